@@ -1,0 +1,1 @@
+"""The gRPC contract: modules generated from proto/podyard/v1 by `make stubs`."""

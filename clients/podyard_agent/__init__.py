@@ -1,0 +1,1 @@
+"""The node agent behind `podyard agent`. Not a public interface."""

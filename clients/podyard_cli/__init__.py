@@ -1,0 +1,1 @@
+"""The `podyard` command. Its flags are public; these modules are not."""

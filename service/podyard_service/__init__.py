@@ -1,0 +1,1 @@
+"""The scheduling service. Only the names exported here are public."""

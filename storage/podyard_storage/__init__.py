@@ -1,0 +1,1 @@
+"""The SQL store. It knows rows and transactions, and nothing of scheduling."""

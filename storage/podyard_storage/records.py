@@ -1,0 +1,109 @@
+"""What goes into the store and comes out of it. Times are seconds since the Unix epoch."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Position(NamedTuple):
+    term: str
+    revision: int
+
+
+class Term(NamedTuple):
+    """One server's time in charge. It holds the revisions from `start` to the next term's start."""
+
+    id: str
+    start: int
+
+
+class PodRow(NamedTuple):
+    arrival: int  # the primary key; with priority, it orders the queues
+    uid: str
+    namespace: str
+    name: str
+    template_id: int
+    priority: int
+    phase: str
+    queue: str | None  # "active", "backoff" or "unschedulable"; None unless the pod waits
+    tries: int
+    backoff_until: float | None
+    reason: str
+    message: str
+    rejected_by: str  # plugin names, comma-separated
+    node_name: str | None
+    created_at: float
+    attempts: bytes  # opaque to the store
+    revision: int
+
+
+class NodeRow(NamedTuple):
+    name: str
+    data: bytes  # opaque: the node as it is now
+    patch: bytes  # opaque: what operators have changed
+    revision: int
+
+
+class EventPage(NamedTuple):
+    """The events of consecutive revisions, both ends included."""
+
+    first_revision: int
+    last_revision: int
+    created_at: float
+    data: bytes  # opaque; the store compresses it
+
+
+class Receipt(NamedTuple):
+    """The answer to a request, kept so that a retry gets the same one."""
+
+    key: str
+    fingerprint: str
+    response: bytes
+    created_at: float
+
+
+@dataclass
+class Commit:
+    """One transaction. No key appears twice in a list, or both as written and as deleted.
+
+    Deletions apply first, so a new pod may take the name of one that goes in the same commit.
+    """
+
+    term: str
+    base_revision: int  # the stored revision that this commit builds on
+    revision: int  # the stored revision afterwards
+    templates: dict[int, bytes] = field(default_factory=dict)  # new ones, by id
+    new_pods: list[PodRow] = field(default_factory=list)
+    changed_pods: list[PodRow] = field(default_factory=list)
+    deleted_pods: list[int] = field(default_factory=list)  # by arrival
+    deleted_templates: list[int] = field(default_factory=list)
+    nodes: list[NodeRow] = field(default_factory=list)  # new or changed
+    deleted_nodes: list[str] = field(default_factory=list)
+    events: list[EventPage] = field(default_factory=list)
+    receipts: list[Receipt] = field(default_factory=list)  # each replaces any with its key
+    expire_receipts_before: float | None = None
+
+
+@dataclass(frozen=True)
+class PodFilter:
+    """Rows that match every field which is not empty."""
+
+    namespace: str = ""
+    name: str = ""
+    phases: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
+    node_name: str = ""
+
+
+class PodPage(NamedTuple):
+    """Rows, their templates and the position, all from one snapshot."""
+
+    rows: list[PodRow]
+    templates: dict[int, bytes]
+    position: Position
+    more: bool  # whether matching rows may follow the last one
+
+
+class NodePage(NamedTuple):
+    rows: list[NodeRow]
+    position: Position
+    more: bool

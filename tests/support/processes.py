@@ -1,0 +1,94 @@
+"""Real `podyard` processes on loopback, each ended by its id when the test is over."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+
+PODYARD = [sys.executable, "-m", "podyard_cli"]
+
+
+def eventually(probe, timeout=30):
+    """The first true value that `probe` returns."""
+    deadline = time.monotonic() + timeout
+    while not (value := probe()):
+        assert time.monotonic() < deadline, "the condition did not come true in time"
+        time.sleep(0.02)
+    return value
+
+
+class Site:
+    """A PODYARD_HOME of its own, with the server and the agents that use it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.address = "127.0.0.1:0"
+        self.server = None
+        self._started = []
+
+    @property
+    def env(self):
+        kept = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
+        return kept | {"PODYARD_HOME": str(self.home), "PODYARD_SERVER": self.address}
+
+    @property
+    def token(self):
+        return (self.home / "token").read_text().strip()
+
+    def spawn(self, *args):
+        """Start a command in the background. Its output goes to the file `process.log`."""
+        log = self.folder / f"{args[0]}-{len(self._started)}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*PODYARD, *map(str, args)],
+                env=self.env,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        process.log = log
+        self._started.append(process)
+        return process
+
+    def serve(self, *args):
+        """Start the server, on the same port as last time, and wait until it listens."""
+        self.server = server = self.spawn("serve", "--listen", self.address, *args)
+
+        def listening():
+            assert server.poll() is None, server.log.read_text()
+            return re.search(r"listening on (\S+:\d+)", server.log.read_text())
+
+        self.address = eventually(listening, timeout=60)[1]
+        return server
+
+    def kill(self, process):
+        process.send_signal(signal.SIGKILL)
+        process.wait()
+
+    def run(self, *args, input=None, env=None):
+        """Run a command to its end."""
+        return subprocess.run(
+            [*PODYARD, *map(str, args)],
+            env=self.env | (env or {}),
+            cwd=self.folder,
+            input=input or "",
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+
+    def close(self):
+        for process in self._started:
+            if process.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    for child in psutil.Process(process.pid).children(recursive=True):
+                        with contextlib.suppress(psutil.Error):
+                            child.kill()
+                self.kill(process)
