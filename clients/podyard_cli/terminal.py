@@ -1,0 +1,37 @@
+"""Failures, notes, and making other people's text safe to show."""
+
+import re
+import sys
+
+# Control characters, line separators, the marks that reorder text, and undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Failure(Exception):
+    """Ends the command. The text gives the cause and the remedy in one line."""
+
+    def __init__(self, text: str, exit_code: int = 1) -> None:
+        super().__init__(text)
+        self.exit_code = exit_code
+
+
+class UsageFailure(Failure):
+    """The command line itself is wrong."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, exit_code=2)
+
+
+def printable(text: str) -> str:
+    """One line in which whatever a terminal would act on is spelled out."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    """Print one line of a command's result."""
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    """Print one line that is not part of the result."""
+    print(printable(text), file=sys.stderr, flush=True)
