@@ -1,0 +1,81 @@
+"""Where clients find the server and the token: an argument, the environment, then a default."""
+
+import ipaddress
+import os
+import re
+from pathlib import Path
+
+from podyard._errors import InvalidArgument, Unauthenticated
+
+DEFAULT_SERVER = "127.0.0.1:7451"
+
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|[\w.-]{1,253}):(?P<port>\d{1,5})", re.ASCII)
+_TOKEN = re.compile(r"[!-~]{1,4096}")
+
+
+def home() -> Path:
+    return Path(os.environ.get("PODYARD_HOME") or "~/.podyard").expanduser()
+
+
+def token_path() -> Path:
+    return home() / "token"
+
+
+def find_server(server: str | None) -> str:
+    """The server's address as HOST:PORT. Raises InvalidArgument if it has another form."""
+    address = (server or os.environ.get("PODYARD_SERVER") or DEFAULT_SERVER).strip()
+    if not _is_address(address):
+        source = "the server address" if server else "PODYARD_SERVER"
+        raise InvalidArgument(
+            f"{source} {address[:80]!r} is not HOST:PORT; "
+            f"write it like {DEFAULT_SERVER} or [::1]:7451"
+        )
+    return address
+
+
+def find_token(token: str | None) -> str | None:
+    """The token as it is now, or None if there is none."""
+    return given_token(token) or stored_token(token_path())
+
+
+def given_token(token: str | None) -> str | None:
+    """The token from the argument or the environment."""
+    if token:
+        return _checked(token, "the token")
+    return _checked(os.environ.get("PODYARD_TOKEN", ""), "PODYARD_TOKEN")
+
+
+def stored_token(path: Path) -> str | None:
+    try:
+        text = path.read_text(encoding="ascii", errors="replace")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise Unauthenticated(
+            f"cannot read the token in {path}: {error.strerror}; "
+            "make it readable, or set PODYARD_TOKEN"
+        ) from None
+    return _checked(text, f"the token in {path}")
+
+
+def _checked(text: str, source: str) -> str | None:
+    token = text.strip()
+    if token and not _TOKEN.fullmatch(token):
+        # The text may be a secret with a typo in it, so the message leaves it out.
+        raise InvalidArgument(
+            f"{source} is malformed: a token is one word of printable ASCII; "
+            "copy it again from the server's token file"
+        )
+    return token or None
+
+
+def _is_address(address: str) -> bool:
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match["port"]) > 65535:
+        return False
+    if match["ipv6"]:
+        try:
+            ipaddress.IPv6Address(match["ipv6"])
+        except ValueError:
+            return False
+    return True
