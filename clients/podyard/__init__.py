@@ -1,1 +1,65 @@
-"""The Python SDK for Podyard."""
+"""The Python SDK for Podyard. The messages are in `podyard.v1`."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "Agent",
+    "AlreadyExists",
+    "AsyncClient",
+    "AsyncStream",
+    "Client",
+    "FailedPrecondition",
+    "InvalidArgument",
+    "NotFound",
+    "OutOfRange",
+    "PermissionDenied",
+    "PodyardError",
+    "ResourceExhausted",
+    "Stream",
+    "Unauthenticated",
+    "Unavailable",
+    "finished",
+    "node",
+    "pod",
+]
+
+if TYPE_CHECKING:
+    from podyard._async_client import AsyncClient, finished
+    from podyard._builders import node, pod
+    from podyard._client import Client, Stream
+    from podyard._errors import (
+        AlreadyExists,
+        FailedPrecondition,
+        InvalidArgument,
+        NotFound,
+        OutOfRange,
+        PermissionDenied,
+        PodyardError,
+        ResourceExhausted,
+        Unauthenticated,
+        Unavailable,
+    )
+    from podyard._stream import AsyncStream
+    from podyard.agent import Agent
+else:
+    # Names load on first use, so that the messages and `podyard.quantity` come without gRPC.
+    _MODULES = dict.fromkeys(__all__, "_errors") | {
+        "Agent": "agent",
+        "AsyncClient": "_async_client",
+        "AsyncStream": "_stream",
+        "Client": "_client",
+        "Stream": "_client",
+        "finished": "_async_client",
+        "node": "_builders",
+        "pod": "_builders",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module 'podyard' has no attribute {name!r}")
+        value = globals()[name] = getattr(_import_module(f"podyard.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,87 @@
+"""Short ways to write the usual Pod and Node messages. The server checks the values."""
+
+from collections.abc import Mapping, Sequence
+
+from podyard.v1.meta_pb2 import ObjectMeta
+from podyard.v1.node_pb2 import Node, NodeStatus
+from podyard.v1.pod_pb2 import Container, EnvVar, Pod, PodSpec, ResourceRequirements
+
+Quantity = str | int | float
+
+
+def pod(
+    name: str = "",
+    *,
+    command: Sequence[str] = (),
+    cpu: Quantity | None = None,
+    memory: Quantity | None = None,
+    resources: Mapping[str, Quantity] | None = None,
+    namespace: str = "",
+    generate_name: str = "pod-",
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    image: str = "",
+    env: Mapping[str, str] | None = None,
+    working_dir: str = "",
+    output_path: str = "",
+    node_name: str = "",
+    node_selector: Mapping[str, str] | None = None,
+    priority: int | None = None,
+    restart_policy: str = "",
+    requeue: str = "",
+    grace_period: int | None = None,
+) -> Pod:
+    """A pod with one container. Without a name, it gets `generate_name` and a random suffix."""
+    if isinstance(command, str):
+        raise TypeError('command is a list of words, such as ["sh", "-c", "echo hi"]')
+    container = Container(
+        name="main",
+        image=image,
+        command=command,
+        working_dir=working_dir,
+        env=[EnvVar(name=key, value=value) for key, value in (env or {}).items()],
+        resources=ResourceRequirements(requests=quantities(resources, cpu=cpu, memory=memory)),
+    )
+    return Pod(
+        metadata=ObjectMeta(
+            name=name,
+            generate_name="" if name else generate_name,
+            namespace=namespace,
+            labels=labels,
+            annotations=annotations,
+        ),
+        spec=PodSpec(
+            containers=[container],
+            node_name=node_name,
+            node_selector=node_selector,
+            priority=priority,
+            restart_policy=restart_policy,
+            termination_grace_period_seconds=grace_period,
+            requeue=requeue,
+            output_path=output_path,
+        ),
+    )
+
+
+def node(
+    name: str,
+    *,
+    cpu: Quantity | None = None,
+    memory: Quantity | None = None,
+    pods: int | None = None,
+    resources: Mapping[str, Quantity] | None = None,
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+) -> Node:
+    """A node that offers all of its capacity to pods."""
+    return Node(
+        metadata=ObjectMeta(name=name, labels=labels, annotations=annotations),
+        status=NodeStatus(capacity=quantities(resources, cpu=cpu, memory=memory, pods=pods)),
+    )
+
+
+def quantities(
+    resources: Mapping[str, Quantity] | None, **named: Quantity | None
+) -> dict[str, str]:
+    given = {name: amount for name, amount in named.items() if amount is not None}
+    return {name: str(amount) for name, amount in {**(resources or {}), **given}.items()}

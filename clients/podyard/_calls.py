@@ -1,0 +1,225 @@
+"""Calls that are retried, and streams that resume where they broke."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import grpc
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+
+from podyard._connection import Connection
+from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError
+from podyard._retries import Retries
+from podyard._stream import Batch
+from podyard.v1 import (
+    agent_service_pb2_grpc,
+    node_service_pb2_grpc,
+    pod_service_pb2_grpc,
+    watch_service_pb2_grpc,
+)
+from podyard.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
+from podyard.v1.pod_pb2 import Pod
+from podyard.v1.pod_service_pb2 import (
+    GetPodRequest,
+    GetPodResponse,
+    ListPodsRequest,
+    ListPodsResponse,
+    PodRef,
+    ReadLogsRequest,
+    ReadLogsResponse,
+)
+from podyard.v1.watch_service_pb2 import EVENT_TYPE_DELETED, Event, WatchRequest, WatchResponse
+
+if TYPE_CHECKING:
+    from grpc.aio import UnaryUnaryMultiCallable
+
+T = TypeVar("T")
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+ListRequest = TypeVar("ListRequest", ListPodsRequest, ListNodesRequest)
+Page = TypeVar("Page", ListPodsResponse, ListNodesResponse)
+
+
+class Stubs:
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self.pods = pod_service_pb2_grpc.PodServiceStub(channel)
+        self.nodes = node_service_pb2_grpc.NodeServiceStub(channel)
+        self.agents = agent_service_pb2_grpc.AgentServiceStub(channel)
+        self.watches = watch_service_pb2_grpc.WatchServiceStub(channel)
+
+
+class Calls:
+    """Everything that one client sends. Each generator's first batch comes within the timeout."""
+
+    def __init__(self, connection: Connection, timeout: float) -> None:
+        if not timeout > 0:
+            raise InvalidArgument(f"timeout: {timeout!r} is not a positive number of seconds")
+        self.connection = connection
+        self._timeout = timeout
+        self._closed = False
+
+    async def close(self) -> None:
+        self._closed = True
+        await self.connection.close()
+
+    async def unary(
+        self,
+        method: "Callable[[Stubs], UnaryUnaryMultiCallable[Request, Response]]",
+        request: Request,
+        *,
+        patient: bool = False,
+    ) -> Response:
+        """Send the same request until it is answered, so it must be harmless to repeat."""
+        retries = self._retries(patient)
+        while True:
+            try:
+                with self._while_open() as stubs:
+                    return await method(stubs)(
+                        request, metadata=retries.metadata(), timeout=retries.time_limit()
+                    )
+            except AioRpcError as error:
+                await retries.pause_or_raise(error)
+
+    async def pages(
+        self,
+        method: "Callable[[Stubs], UnaryUnaryMultiCallable[ListRequest, Page]]",
+        request: ListRequest,
+        items: Callable[[Page], Sequence[T]],
+    ) -> AsyncGenerator[Batch[T], None]:
+        page = await self.unary(method, request)
+        position = page.position
+        yield Batch((), position)
+        while True:
+            yield Batch(items(page), position)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+            page = await self.unary(method, request)
+
+    async def events(
+        self, request: WatchRequest, *, patient: bool = False
+    ) -> AsyncGenerator[Batch[Event], None]:
+        retries = self._retries(patient)
+        while True:
+            try:
+                with self._while_open() as stubs:
+                    call = stubs.watches.Watch(request, metadata=retries.metadata())
+                    try:
+                        async with asyncio.timeout(retries.time_limit()):
+                            response = await call.read()
+                        while isinstance(response, WatchResponse):
+                            retries.outlast_outages()
+                            if response.position.revision > request.after.revision:
+                                retries.note_progress()
+                            request.after.CopyFrom(response.position)
+                            yield Batch(response.events, response.position)
+                            response = await call.read()
+                    finally:
+                        call.cancel()
+                failure = _ENDED
+            except TimeoutError:
+                raise self.connection.silence() from None
+            except AioRpcError as error:
+                failure = error
+            await retries.pause_or_raise(failure)
+
+    async def states(self, ref: PodRef) -> AsyncGenerator[Batch[Pod], None]:
+        """One pod as it is, then after each change."""
+        found = await self._find(ref)
+        pod = found.pod
+        ref = PodRef(namespace=ref.namespace, name=ref.name, uid=pod.metadata.uid)
+        yield Batch([pod])
+        while True:
+            request = WatchRequest(after=found.position, namespace=ref.namespace, names=[ref.name])
+            with contextlib.suppress(OutOfRange):
+                async with contextlib.aclosing(self.events(request, patient=True)) as batches:
+                    async for batch in batches:
+                        for event in batch.items:
+                            if (
+                                event.type == EVENT_TYPE_DELETED
+                                or event.pod.metadata.uid != ref.uid
+                            ):
+                                raise _gone(ref)
+                            pod = event.pod
+                            yield Batch([pod])
+            found = await self._find(ref, patient=True)
+            if found.pod != pod:
+                pod = found.pod
+                yield Batch([pod])
+
+    async def output(
+        self, request: ReadLogsRequest
+    ) -> AsyncGenerator[Batch[ReadLogsResponse], None]:
+        # The uid and the attempt are fixed first: an offset means nothing in another's output.
+        pod = (await self._find(request.pod)).pod
+        request.pod.uid = pod.metadata.uid
+        attempts = pod.status.attempts
+        if attempts and not request.attempt:
+            request.attempt = attempts[-1].number
+        running = any(a.number == request.attempt and not a.cause for a in attempts)
+        yield Batch(())
+        # A running attempt may be silent for hours, so following it counts as open from here on.
+        retries = self._retries(patient=request.follow and running)
+        while True:
+            try:
+                with self._while_open() as stubs:
+                    call = stubs.pods.ReadLogs(request, metadata=retries.metadata())
+                    try:
+                        while isinstance(piece := await call.read(), ReadLogsResponse):
+                            retries.outlast_outages()
+                            retries.note_progress()
+                            request.attempt = piece.attempt
+                            request.offset = piece.offset + len(piece.data)
+                            yield Batch([piece])
+                        return
+                    finally:
+                        call.cancel()
+            except AioRpcError as error:
+                await retries.pause_or_raise(error)
+
+    async def _find(self, ref: PodRef, *, patient: bool = False) -> GetPodResponse:
+        request = GetPodRequest(namespace=ref.namespace, name=ref.name)
+        found = await self.unary(lambda stubs: stubs.pods.GetPod, request, patient=patient)
+        if ref.uid and found.pod.metadata.uid != ref.uid:
+            raise _gone(ref)
+        return found
+
+    def _retries(self, patient: bool) -> Retries:
+        retries = Retries(self.connection, self._timeout)
+        if patient:
+            retries.outlast_outages()
+        return retries
+
+    @cached_property
+    def _stubs(self) -> Stubs:
+        return Stubs(self.connection.channel)
+
+    @contextlib.contextmanager
+    def _while_open(self) -> Iterator[Stubs]:
+        if self._closed:
+            raise _closed()
+        try:
+            yield self._stubs
+        except asyncio.CancelledError:
+            # gRPC ends a closed channel's calls with CancelledError, though no one cancelled
+            # the tasks that made them.
+            task = asyncio.current_task()
+            if self._closed and task is not None and not task.cancelling():
+                raise _closed() from None
+            raise
+
+
+_ENDED = AioRpcError(
+    StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), "it ended the stream", None
+)
+
+
+def _closed() -> PodyardError:
+    return PodyardError("the client is closed", StatusCode.CANCELLED)
+
+
+def _gone(ref: PodRef) -> NotFound:
+    return NotFound(f"pod {ref.namespace}/{ref.name} was deleted")

@@ -1,0 +1,134 @@
+"""The blocking client. Each method is AsyncClient's, run on the loop thread."""
+
+import functools
+import weakref
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from podyard._async_client import AsyncClient
+from podyard._loop_thread import loop_thread
+from podyard._stream import AsyncStream
+from podyard.v1.meta_pb2 import Position
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Stream(Generic[T]):
+    """An iterator that the server has already begun to answer. Dropping it closes it."""
+
+    def __init__(self, client: "Client", stream: AsyncStream[T]) -> None:
+        self._client = client  # A client that is dropped closes, and would end the stream.
+        self._stream = stream
+
+    @property
+    def position(self) -> Position:
+        """Where a watch carries on from what a list or a watch has handed out."""
+        return self._stream.position
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        # Items are taken on this thread: it saves a hand-over for each, and Ctrl-C during the
+        # wait loses none.
+        while True:
+            try:
+                return self._stream._take()
+            except IndexError:
+                if not loop_thread().run(self._stream._has_more):
+                    raise StopIteration from None
+
+    def close(self) -> None:
+        """Release the call. A thread that waits for an item sees the end of the stream."""
+        loop_thread().run(self._stream.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return loop_thread().run(_bound(method, self._client, args, kwargs))
+
+    return call
+
+
+def _streaming(
+    method: Callable[Concatenate[AsyncClient, P], AsyncStream[T]],
+) -> Callable[Concatenate["Client", P], Stream[T]]:
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
+        make = _bound(method, self._client, args, kwargs)
+
+        async def opened() -> AsyncStream[T]:
+            return await make()
+
+        return Stream(self, loop_thread().run(opened))
+
+    return call
+
+
+def _bound(
+    method: Callable[..., T], client: AsyncClient, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Callable[[], T]:
+    """Iterators are read here, on the caller's thread: they may block, or use the client."""
+
+    def read(value: object) -> object:
+        return list(value) if isinstance(value, Iterator) else value
+
+    return functools.partial(
+        method, client, *map(read, args), **{key: read(value) for key, value in kwargs.items()}
+    )
+
+
+class Client:
+    """A blocking client, which any number of threads may share. It connects on first use.
+
+    `server` defaults to PODYARD_SERVER, then 127.0.0.1:7451. `token` defaults to PODYARD_TOKEN,
+    then the file `token` in PODYARD_HOME. A call raises Unavailable once it has had no answer for
+    `timeout` seconds, retries included. An open stream outlasts any outage.
+    """
+
+    def __init__(
+        self, server: str | None = None, *, token: str | None = None, timeout: float = 30.0
+    ) -> None:
+        self._client = AsyncClient(server, token=token, timeout=timeout)
+        weakref.finalize(self, loop_thread().start, self._client.close).atexit = False
+
+    @property
+    def server(self) -> str:
+        """The server's address."""
+        return self._client.server
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    close = _blocking(AsyncClient.close)
+
+    submit = _blocking(AsyncClient.submit)
+    get_pod = _blocking(AsyncClient.get_pod)
+    list_pods = _streaming(AsyncClient.list_pods)
+    cancel = _blocking(AsyncClient.cancel)
+    delete = _blocking(AsyncClient.delete)
+    wait = _blocking(AsyncClient.wait)
+    follow = _streaming(AsyncClient.follow)
+    watch = _streaming(AsyncClient.watch)
+    logs = _streaming(AsyncClient.logs)
+
+    register_nodes = _blocking(AsyncClient.register_nodes)
+    update_node = _blocking(AsyncClient.update_node)
+    get_node = _blocking(AsyncClient.get_node)
+    list_nodes = _streaming(AsyncClient.list_nodes)
+    delete_node = _blocking(AsyncClient.delete_node)
+
+    report_status = _blocking(AsyncClient.report_status)

@@ -1,0 +1,63 @@
+"""When a failed call is made again, and when its caller hears of the failure."""
+
+import math
+import time
+
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+
+from podyard._connection import RETRYABLE, Backoff, Connection
+
+_OUTAGE = frozenset({StatusCode.UNAVAILABLE, StatusCode.CANCELLED})
+
+# The other retryable codes come from a broken connection, but also from a fault or a limit that
+# meets every try. The caller should hear of those at once.
+_MOST_DOUBTFUL_FAILURES = 3
+
+# A try that starts just before the deadline still gets time for an answer, so that the error
+# names the lasting cause and not the last try's haste.
+_SHORTEST_TRY_SECONDS = 0.25
+
+
+class Retries:
+    """The tries of one call or stream."""
+
+    def __init__(self, connection: Connection, timeout: float) -> None:
+        self._connection = connection
+        self._deadline = time.monotonic() + timeout
+        self._backoff = Backoff(cap=0.5)
+        self._doubtful_failures = 0
+        self._sent: tuple[tuple[str, str], ...] = ()
+
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """Credentials for the next try."""
+        self._sent = self._connection.metadata()
+        return self._sent
+
+    def time_limit(self) -> float | None:
+        """Seconds that the next try may take."""
+        left = self._deadline - time.monotonic()
+        return None if left == math.inf else max(left, _SHORTEST_TRY_SECONDS)
+
+    def outlast_outages(self) -> None:
+        self._deadline = math.inf
+
+    def note_progress(self) -> None:
+        self._backoff.reset()
+        self._doubtful_failures = 0
+
+    async def pause_or_raise(self, error: AioRpcError) -> None:
+        """Return when it is time for the next try, or raise the PodyardError for `error`."""
+        left = self._deadline - time.monotonic()
+        if left <= 0 or not self._may_pass(error.code()):
+            raise self._connection.error(error) from None
+        await self._backoff.sleep(at_most=left)
+
+    def _may_pass(self, code: StatusCode) -> bool:
+        if code is StatusCode.UNAUTHENTICATED:
+            # A server that is starting writes its token while the try is on its way.
+            return self._connection.metadata() != self._sent
+        if code in _OUTAGE:
+            return True
+        self._doubtful_failures += 1
+        return code in RETRYABLE and self._doubtful_failures < _MOST_DOUBTFUL_FAILURES

@@ -1,0 +1,121 @@
+"""The iterator that lists, watches and logs are read through."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import AsyncGenerator, Generator, Iterable
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+from podyard.v1.meta_pb2 import Position
+
+T = TypeVar("T")
+
+
+class Batch(NamedTuple, Generic[T]):
+    """One answer of the server, and the position that holds once its items are handed out."""
+
+    items: Iterable[T]
+    position: Position | None = None
+
+
+class AsyncStream(Generic[T]):
+    """An async iterator that starts when it is made, and holds a call open until it is closed.
+
+    `await stream` and `async with stream` return once the server has answered. A stream that is
+    dropped closes itself. Cancelling a wait for the next item loses nothing.
+    """
+
+    def __init__(self, batches: AsyncGenerator[Batch[T], None]) -> None:
+        self._batches = batches
+        self._items: deque[T] = deque()
+        self._position: Position | None = None
+        self._position_after_items: Position | None = None
+        self._opened = self._ended = False
+        # The generator runs in tasks of its own, so that no reader's cancellation reaches it.
+        self._fetch: asyncio.Task[Batch[T] | None] | None = None
+        with contextlib.suppress(RuntimeError):  # With no loop yet, the first use starts it.
+            self._fetching()
+
+    @property
+    def position(self) -> Position:
+        """Where a watch carries on from what a list or a watch has handed out."""
+        if self._position is None:
+            raise RuntimeError("only a list or a watch has a position, once it has been awaited")
+        return self._position
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        while not self._opened and not self._ended:
+            await self._receive()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if not await self._has_more():
+            raise StopAsyncIteration
+        return self._take()
+
+    async def aclose(self) -> None:
+        """Release the call. Whoever waits for an item sees the end of the stream."""
+        self._ended = True
+        self._items.clear()
+        if self._fetch is not None:
+            self._fetch.cancel()
+            await asyncio.wait([self._fetch])
+        await self._batches.aclose()
+
+    def __del__(self) -> None:
+        # asyncio closes a generator that is dropped between batches, but not one inside a task.
+        if self._fetch is not None and not self._fetch.done():
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                self._fetch.get_loop().call_soon_threadsafe(self._fetch.cancel)
+
+    async def _has_more(self) -> bool:
+        while not self._items and not self._ended:
+            await self._receive()
+        return bool(self._items)
+
+    def _take(self) -> T:
+        item = self._items.popleft()
+        if not self._items:
+            self._position = self._position_after_items
+        return item
+
+    def _fetching(self) -> "asyncio.Task[Batch[T] | None]":
+        if self._fetch is None:
+            self._fetch = asyncio.get_running_loop().create_task(_next_batch(self._batches))
+            self._fetch.add_done_callback(_mark_error_as_seen)
+        return self._fetch
+
+    async def _receive(self) -> None:
+        fetch = self._fetching()
+        await asyncio.wait([fetch])
+        if self._ended or fetch is not self._fetch:  # Another reader took the batch.
+            return
+        # A failed fetch stays in place, so that a broken stream never looks like a finished one.
+        batch = fetch.result()
+        self._fetch = None
+        self._opened = True
+        if batch is None:
+            self._ended = True
+            return
+        self._position_after_items = batch.position
+        self._items.extend(batch.items)
+        if not self._items:
+            self._position = batch.position
+
+
+async def _next_batch(batches: AsyncGenerator[Batch[T], None]) -> Batch[T] | None:
+    return await anext(batches, None)
+
+
+def _mark_error_as_seen(task: "asyncio.Task[Any]") -> None:
+    if not task.cancelled():
+        task.exception()
