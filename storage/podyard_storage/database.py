@@ -1,0 +1,99 @@
+"""What the store needs of a database, and the transactions that both kinds share."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Select, Table
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from podyard_storage.errors import StoreError
+
+Rows = Sequence[Sequence[Any]]
+
+
+class Database(ABC):
+    """One connection that writes, and a pool that reads."""
+
+    def __init__(self, location: str, writer: Engine, readers: Engine) -> None:
+        self.location = location
+        self._writer = writer
+        self._readers = readers
+        self._write_lock = threading.Lock()
+        self._closed = False
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that is durable once the block ends, and undone if the block raises."""
+        with self._write_lock, self._explained(), self._writer.begin() as connection:
+            self._begin(connection, write=True)
+            yield connection
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        """One snapshot, which neither waits for the writer nor delays it."""
+        with self._explained(), self._readers.begin() as connection:
+            self._begin(connection, write=False)
+            yield connection
+
+    def close(self) -> None:
+        """Wait for the write under way, and disconnect."""
+        with self._write_lock:
+            self._closed = True
+            self._readers.dispose()
+            self._writer.dispose()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        if self._closed:
+            raise StoreError(f"the store at {self.location} is closed; open it again")
+        try:
+            yield
+        # Drivers raise the last two for a value that they cannot send.
+        except (SQLAlchemyError, OverflowError, UnicodeError) as error:
+            if isinstance(error, DBAPIError) and error.orig is not None:
+                problem = self._explain(error.orig)
+            else:
+                problem = f"{type(error).__name__}; report this if it happens again"
+            # The original may quote a row, so it stays out of tracebacks.
+            raise StoreError(f"database {self.location}: {problem}") from None
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Check that the database is fit for use, and bring its schema up to date."""
+
+    @abstractmethod
+    def insert(
+        self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
+    ) -> None:
+        """Add whole rows. Where the key exists already, set the columns in `updating`, or fail."""
+
+    @abstractmethod
+    def delete(self, connection: Connection, table: Table, keys: Sequence[Any]) -> None:
+        """Remove rows by primary key."""
+
+    @abstractmethod
+    def fetch(self, connection: Connection, query: Select[Any], values: dict[str, Any]) -> Rows:
+        """All the rows of a query that is ordered by its first column, and is kept for reuse."""
+
+    @abstractmethod
+    def _begin(self, connection: Connection, *, write: bool) -> None:
+        """Start the transaction, if the driver does not."""
+
+    @abstractmethod
+    def _explain(self, error: BaseException) -> str:
+        """A driver's error as "cause; remedy"."""
+
+
+def key_of(table: Table) -> str:
+    return table.primary_key.columns[0].name
+
+
+def on_conflict(table: Table, updating: Sequence[str]) -> str:
+    """The clause that makes an INSERT update existing rows, the same in both dialects."""
+    if not updating:
+        return ""
+    assignments = ", ".join(f"{name} = excluded.{name}" for name in updating)
+    return f" ON CONFLICT ({key_of(table)}) DO UPDATE SET {assignments}"

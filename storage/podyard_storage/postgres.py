@@ -1,0 +1,172 @@
+"""The store on PostgreSQL.
+
+Rows travel as one array for each column, and `unnest` turns them back. `executemany` and COPY would
+be simpler, but the server's timeouts cannot end a transaction whose client froze inside either.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import psycopg
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Select,
+    Table,
+    create_engine,
+    event,
+    make_url,
+)
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import ArgumentError
+
+from podyard_storage.database import Database, Rows, key_of, on_conflict
+from podyard_storage.errors import StoreError
+from podyard_storage.migrate import migrate
+
+_MIGRATION_LOCK = int.from_bytes(b"podyard")
+
+# The URL may override these. They turn a silent network into an error within about half a minute.
+_DEFAULT_OPTIONS = {
+    "application_name": "podyard",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "30000",
+}
+
+_WRITER_SETTINGS = """
+    SET lock_timeout = '10s';
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+# By SQLSTATE, or by its class.
+_REMEDIES = {
+    "22": "report this if it happens again",
+    "23": "report this if it happens again",
+    "25006": "connect to the primary, as a user who may write",
+    "42501": "grant this user the right to create and change tables",
+    "53": "give the database server more room",
+    "55P03": "end the transaction that holds the lock",
+}
+
+
+class Postgres(Database):
+    def __init__(self, url: str) -> None:
+        try:
+            # With a bare "@" in it, part of the password would pass for the host, and be logged.
+            if url.count("@") > 1:
+                raise ValueError
+            parsed = make_url(url)
+            writer = _engine(parsed, "READ COMMITTED", size=1)
+            readers = _engine(parsed, "REPEATABLE READ", size=8)
+        except (ArgumentError, ValueError):
+            raise StoreError(
+                "the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+                ", with special characters percent-encoded (%40 for @)"
+            ) from None
+        event.listen(writer, "connect", _set_up_writer)
+        super().__init__(_without_secrets(parsed), writer, readers)
+
+    def prepare(self) -> None:
+        with self.writing() as connection:
+            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+            if encoding not in ("UTF8", "SQL_ASCII"):
+                raise StoreError(
+                    f"database {self.location} has the encoding {encoding}, which cannot hold "
+                    "all text; create one with ENCODING 'UTF8'"
+                )
+            # Another server's migration may take any time.
+            connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            migrate(connection, self.location)
+
+    def insert(
+        self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
+    ) -> None:
+        if rows:
+            columns = zip(_types(table).values(), zip(*rows, strict=True), strict=True)
+            arrays = tuple(_array(kind, values) for kind, values in columns)
+            connection.exec_driver_sql(_insert(table, tuple(updating)), arrays)
+
+    def delete(self, connection: Connection, table: Table, keys: Sequence[Any]) -> None:
+        if keys:
+            key = key_of(table)
+            kind = _types(table)[key]
+            statement = f"DELETE FROM {table.name} WHERE {key} = ANY(%s::{kind}[])"
+            connection.exec_driver_sql(statement, (_array(kind, keys),))
+
+    def fetch(self, connection: Connection, query: Select[Any], values: dict[str, Any]) -> Rows:
+        return connection.execute(query, values).all()
+
+    def _begin(self, connection: Connection, *, write: bool) -> None:
+        """psycopg begins with the first statement, at the engine's isolation level."""
+
+    def _explain(self, error: BaseException) -> str:
+        state = getattr(error, "sqlstate", None) or ""
+        if isinstance(error, psycopg.DataError):  # its message quotes the value
+            return f"a value cannot be stored ({type(error).__name__}); {_REMEDIES['22']}"
+        cause = " ".join(str(error).partition("\n")[0].split())  # later lines quote the row
+        remedy = _REMEDIES.get(state) or _REMEDIES.get(state[:2])
+        return f"{cause}; {remedy or 'check that PostgreSQL is running and the URL is right'}"
+
+
+def _engine(url: URL, isolation_level: str, size: int) -> Engine:
+    return create_engine(
+        url.update_query_dict({**_DEFAULT_OPTIONS, **url.query, "client_encoding": "utf8"}),
+        isolation_level=isolation_level,
+        pool_size=size,
+        pool_use_lifo=True,
+        pool_pre_ping=True,
+        hide_parameters=True,
+        use_native_hstore=False,
+    )
+
+
+def _set_up_writer(connection: psycopg.Connection[Any], _record: object) -> None:
+    connection.execute(_WRITER_SETTINGS)
+    connection.commit()
+
+
+def _without_secrets(url: URL) -> str:
+    query = {
+        name: value
+        for name, value in url.query.items()
+        if not any(word in name.lower() for word in ("pass", "pwd", "secret", "key"))
+    }
+    return str(
+        URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
+    )
+
+
+@cache
+def _types(table: Table) -> dict[str, str]:
+    dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
+    return {c.name: c.type.compile(dialect).partition(" COLLATE")[0] for c in table.columns}
+
+
+@cache
+def _insert(table: Table, updating: tuple[str, ...]) -> str:
+    types = _types(table)
+    arrays = ", ".join(f"%s::{kind}[]" for kind in types.values())
+    return (
+        f"INSERT INTO {table.name} ({', '.join(types)}) "
+        f"SELECT * FROM unnest({arrays}){on_conflict(table, updating)}"
+    )
+
+
+_ELEMENTS: dict[str, Callable[[Any], str]] = {
+    "TEXT": lambda value: '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"',
+    "BYTEA": lambda value: "\\\\x" + value.hex(),
+}
+
+
+def _array(kind: str, values: Sequence[Any]) -> str:
+    """An array's literal. Columns repeat themselves, so each distinct value is written once."""
+    write = _ELEMENTS.get(kind, str)
+    written = {value: "NULL" if value is None else write(value) for value in set(values)}
+    return "{" + ",".join(map(written.__getitem__, values)) + "}"

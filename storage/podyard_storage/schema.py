@@ -1,0 +1,117 @@
+"""The tables as they are at the newest migration.
+
+Columns are in the order of the fields in `records`. Every index is paid for in every commit, so
+there are few: the queues are ordered in the server's memory, and only people read their views.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    Column,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+# SQLite's INTEGER has 64 bits, and only under that name is a primary key the row id.
+INT64 = BigInteger().with_variant(Integer(), "sqlite")
+# Text that compares as bytes on both databases.
+KEY = Text().with_variant(Text(collation="C"), "postgresql")
+
+VIEWS = ("active_q", "backoff_q", "unschedulable_q")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+# Every write begins by updating this one row, which fences and serialises writers.
+state = Table(
+    "podyard_state",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("database_id", Text, nullable=False),
+    Column("term", Text),
+    Column("revision", INT64, nullable=False),
+    CheckConstraint("id = 1", name="one_row"),
+)
+
+terms = Table(
+    "terms",
+    metadata,
+    Column("number", INT64, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False),
+    Column("start", INT64, nullable=False),
+)
+
+templates = Table(
+    "templates",
+    metadata,
+    Column("id", INT64, primary_key=True, autoincrement=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+pods = Table(
+    "pods",
+    metadata,
+    Column("arrival", INT64, primary_key=True, autoincrement=False),
+    Column("uid", Text, nullable=False),
+    Column("namespace", KEY, nullable=False),
+    Column("name", KEY, nullable=False),
+    Column("template_id", INT64, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("phase", Text, nullable=False),
+    Column("queue", Text),
+    Column("tries", INT64, nullable=False),
+    Column("backoff_until", Double),
+    Column("reason", Text, nullable=False),
+    Column("message", Text, nullable=False),
+    Column("rejected_by", Text, nullable=False),
+    Column("node_name", KEY),
+    Column("created_at", Double, nullable=False),
+    Column("attempts", LargeBinary, nullable=False),
+    Column("revision", INT64, nullable=False),
+    UniqueConstraint("namespace", "name"),
+    # With IN, SQLite builds a temporary table for each row that it checks.
+    CheckConstraint(
+        "queue = 'active' OR queue = 'backoff' OR queue = 'unschedulable'", name="known_queue"
+    ),
+    CheckConstraint("queue IS NULL OR node_name IS NULL", name="queued_has_no_node"),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("name", KEY, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
+    Column("patch", LargeBinary, nullable=False),
+    Column("revision", INT64, nullable=False),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("first_revision", INT64, nullable=False),
+    Column("last_revision", INT64, primary_key=True, autoincrement=False),
+    Column("created_at", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+    CheckConstraint("first_revision <= last_revision", name="ordered"),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("key", KEY, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("response", LargeBinary, nullable=False),
+    Column("created_at", Double, nullable=False, index=True),
+)

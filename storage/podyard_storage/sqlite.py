@@ -1,0 +1,172 @@
+"""The store on SQLite.
+
+The driver gives up the GIL at every row that it writes or reads, and beside a busy thread it waits
+milliseconds to get it back. So many rows go in as one statement, and come out as one JSON value.
+"""
+
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import (
+    Connection,
+    Double,
+    Engine,
+    LargeBinary,
+    QueuePool,
+    Select,
+    Table,
+    create_engine,
+    func,
+    select,
+)
+
+from podyard_storage.database import Database, Rows, key_of, on_conflict
+from podyard_storage.errors import StoreError
+from podyard_storage.migrate import migrate
+from podyard_storage.sqlite_file import claim
+
+# Times the widest table's columns, this stays below SQLite's usual limit of 32,766 variables.
+_MAX_CHUNK = 1024
+_BUSY_SECONDS = 5.0
+
+_PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "temp_store = MEMORY")
+_READER_PRAGMAS = (*_PRAGMAS, "query_only = ON")
+_WRITER_PRAGMAS = (*_PRAGMAS, "cache_size = -16384", f"journal_size_limit = {64 << 20}")
+
+_REMEDIES = {
+    sqlite3.SQLITE_BUSY: "end the other program's transaction on it",
+    sqlite3.SQLITE_CONSTRAINT: "report this if it happens again",
+    sqlite3.SQLITE_CORRUPT: "restore it from a backup",
+    sqlite3.SQLITE_FULL: "free some disk space",
+    sqlite3.SQLITE_NOTADB: "name a Podyard database, or a file that does not exist yet",
+}
+
+
+class Sqlite(Database):
+    def __init__(self, path: str) -> None:
+        file = Path(os.path.realpath(os.path.expanduser(path)))
+        super().__init__(
+            f"sqlite:///{file}",
+            writer=_engine(file, _WRITER_PRAGMAS, size=1),
+            readers=_engine(file, _READER_PRAGMAS, size=8),
+        )
+        self._claim = claim(file)
+
+    def prepare(self) -> None:
+        with self.writing() as connection:
+            migrate(connection, self.location)
+        # WAL is recorded in the file, so it waits until the file is known to be Podyard's.
+        with self._explained(), self._writer.connect() as connection:
+            if connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() != "wal":
+                raise StoreError(
+                    f"database {self.location} cannot keep a write-ahead log; use a local disk"
+                )
+
+    def close(self) -> None:
+        super().close()
+        self._claim.release()
+
+    def insert(
+        self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
+    ) -> None:
+        for chunk in _chunks(rows):
+            statement = _insert(table, len(chunk), tuple(updating))
+            connection.exec_driver_sql(statement, tuple(chain.from_iterable(chunk)))
+
+    def delete(self, connection: Connection, table: Table, keys: Sequence[Any]) -> None:
+        for chunk in _chunks(keys):
+            statement = f"DELETE FROM {table.name} WHERE {key_of(table)} IN {_marks(len(chunk))}"
+            connection.exec_driver_sql(statement, tuple(chunk))
+
+    def fetch(self, connection: Connection, query: Select[Any], values: dict[str, Any]) -> Rows:
+        packed, decoders = _packed(query)
+        rows: list[list[Any]] = json.loads(connection.execute(packed, values).scalar_one())
+        for index, decode in decoders:
+            for row in rows:
+                row[index] = decode(row[index])
+        rows.sort(key=itemgetter(0))  # SQLite promises no order inside an aggregate
+        return rows
+
+    def _begin(self, connection: Connection, *, write: bool) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def _explain(self, error: BaseException) -> str:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        remedy = _REMEDIES.get(code, "check the file, its folder's permissions and the disk")
+        return f"{error}; {remedy}"
+
+
+def _engine(file: Path, pragmas: Sequence[str], size: int) -> Engine:
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            f"{file.as_uri()}?mode=rw",  # a file that has vanished is an error, not a new database
+            uri=True,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=256,
+        )
+        try:
+            for pragma in pragmas:
+                connection.execute(f"PRAGMA {pragma}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    return create_engine(
+        "sqlite://",
+        creator=connect,
+        poolclass=QueuePool,
+        pool_size=size,
+        pool_use_lifo=True,
+        max_overflow=-1,
+        hide_parameters=True,
+    )
+
+
+def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Slices whose lengths are powers of two, so that a few prepared statements serve all."""
+    start = 0
+    while left := len(items) - start:
+        size = min(_MAX_CHUNK, 1 << (left.bit_length() - 1))
+        yield items[start : start + size]
+        start += size
+
+
+@cache
+def _marks(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+@cache
+def _insert(table: Table, count: int, updating: tuple[str, ...]) -> str:
+    # Any failure undoes the whole transaction. OR FAIL spares SQLite a journal for the statement.
+    return (
+        f"INSERT OR FAIL INTO {table.name} ({', '.join(table.columns.keys())}) "
+        f"VALUES {','.join([_marks(len(table.columns))] * count)}{on_conflict(table, updating)}"
+    )
+
+
+@cache
+def _packed(query: Select[Any]) -> tuple[Select[Any], list[tuple[int, Callable[[str], Any]]]]:
+    """The query with its rows as one JSON array, and how to restore what JSON cannot hold."""
+    fields: list[Any] = []
+    decoders: list[tuple[int, Callable[[str], Any]]] = []
+    for index, column in enumerate(query.subquery().columns):
+        if isinstance(column.type, LargeBinary):
+            fields.append(func.hex(column))
+            decoders.append((index, bytes.fromhex))
+        elif isinstance(column.type, Double):  # SQLite's JSON keeps only 15 digits
+            fields.append(func.quote(column))
+            decoders.append((index, lambda text: None if text == "NULL" else float(text)))
+        else:
+            fields.append(column)
+    return select(func.json_group_array(func.json_array(*fields))), decoders

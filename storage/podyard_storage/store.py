@@ -1,0 +1,238 @@
+"""The store: what the server commits, loads at start, and reads for its clients."""
+
+import secrets
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from sqlalchemy import Connection, Table, bindparam, delete, func, insert, select, update
+
+from podyard_storage import queries, schema
+from podyard_storage.database import Database
+from podyard_storage.errors import StoreError, Superseded
+from podyard_storage.records import (
+    Commit,
+    EventPage,
+    NodePage,
+    NodeRow,
+    PodFilter,
+    PodPage,
+    PodRow,
+    Position,
+    Receipt,
+    Term,
+)
+from podyard_storage.urls import database_at
+
+__all__ = ["Store"]
+
+_PAGE_TEMPLATE_BYTES = 8 << 20
+_TEMPLATES_PER_QUERY = 10_000
+_LOAD_BATCH = 2_000
+
+_POD_CHANGES = tuple(
+    name
+    for name in PodRow._fields
+    if name not in ("arrival", "uid", "namespace", "name", "created_at")
+)
+_ADVANCE = (
+    update(schema.state)
+    .where(schema.state.c.term == bindparam("held"), schema.state.c.revision == bindparam("base"))
+    .values(revision=bindparam("next"))
+)
+_EXPIRE_RECEIPTS = delete(schema.receipts).where(schema.receipts.c.created_at < bindparam("before"))
+
+
+class Store:
+    """Any thread may call any method. Each raises StoreError, and nothing else, if the database
+    fails, and works again once it is back.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @classmethod
+    def open(cls, url: str) -> Self:
+        """Open a SQLite file or a PostgreSQL database, and bring its schema up to date."""
+        database = database_at(url)
+        try:
+            database.prepare()
+        except BaseException:
+            database.close()
+            raise
+        return cls(database)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @property
+    def location(self) -> str:
+        """The URL with no password, for logs."""
+        return self._database.location
+
+    def begin_term(self) -> Position:
+        """Take charge: from now on, commits of earlier terms are refused."""
+        state, terms = schema.state, schema.terms
+        with self._database.writing() as connection:
+            term = state.c.database_id + f"-{secrets.token_hex(8)}"
+            connection.execute(update(state).values(term=term))
+            position = _position(connection)
+            number = select(func.coalesce(func.max(terms.c.number), 0) + 1).scalar_subquery()
+            connection.execute(
+                insert(terms).values(number=number, id=position.term, start=position.revision)
+            )
+        return position
+
+    def commit(self, commit: Commit) -> None:
+        """Write all of it durably, or none of it.
+
+        After a StoreError other than Superseded, only the stored position tells which: a connection
+        can be lost after the database has committed.
+        """
+        database = self._database
+        events = [(*page[:-1], zlib.compress(page.data, 1)) for page in commit.events]
+        with database.writing() as connection:
+            self._advance(connection, commit)
+            database.delete(connection, schema.pods, commit.deleted_pods)
+            database.delete(connection, schema.templates, commit.deleted_templates)
+            database.delete(connection, schema.nodes, commit.deleted_nodes)
+            if commit.expire_receipts_before is not None:
+                connection.execute(_EXPIRE_RECEIPTS, {"before": commit.expire_receipts_before})
+            database.insert(connection, schema.templates, list(commit.templates.items()))
+            database.insert(connection, schema.pods, commit.new_pods)
+            database.insert(connection, schema.pods, commit.changed_pods, _POD_CHANGES)
+            database.insert(connection, schema.nodes, commit.nodes, NodeRow._fields[1:])
+            database.insert(connection, schema.events, events)
+            database.insert(connection, schema.receipts, commit.receipts, Receipt._fields[1:])
+
+    def _advance(self, connection: Connection, commit: Commit) -> None:
+        values = {"held": commit.term, "base": commit.base_revision, "next": commit.revision}
+        if connection.execute(_ADVANCE, values).rowcount == 1:
+            return
+        stored = _position(connection)
+        if stored.term != commit.term:
+            raise Superseded(
+                f"another server has taken over database {self.location}; "
+                "run one server for each database"
+            )
+        raise StoreError(
+            f"database {self.location} is at revision {stored.revision}, not "
+            f"{commit.base_revision}; load it again before writing"
+        )
+
+    def position(self) -> Position:
+        """The term is empty until the first one begins."""
+        with self._database.reading() as connection:
+            return _position(connection)
+
+    def terms(self) -> list[Term]:
+        """Oldest first. Terms that committed nothing share their start with the next."""
+        with self._database.reading() as connection:
+            return [Term(*row[1:]) for row in self._database.fetch(connection, queries.TERMS, {})]
+
+    def load_templates(self) -> Iterator[tuple[int, bytes]]:
+        return ((row[0], row[1]) for row in self._stream(schema.templates))
+
+    def load_pods(self) -> Iterator[PodRow]:
+        """By arrival."""
+        return map(PodRow._make, self._stream(schema.pods))
+
+    def load_nodes(self) -> Iterator[NodeRow]:
+        """By name."""
+        return map(NodeRow._make, self._stream(schema.nodes))
+
+    def _stream(self, table: Table) -> Iterator[Sequence[Any]]:
+        query = select(table).order_by(*table.primary_key).execution_options(yield_per=_LOAD_BATCH)
+        with self._database.reading() as connection, connection.execute(query) as result:
+            for batch in result.partitions():
+                yield from batch
+
+    def load_receipt_keys(self, since: float) -> list[tuple[str, float]]:
+        """The key and time of each receipt made at `since` or later, oldest first."""
+        with self._database.reading() as connection:
+            rows = self._database.fetch(connection, queries.RECEIPT_KEYS, {"since": since})
+        return [(key, created_at) for created_at, key in rows]
+
+    def list_pods(self, where: PodFilter, after: int, limit: int) -> PodPage:
+        """Pods that arrived after `after`. Large templates shorten a page, but never empty it."""
+        wanted = {
+            "namespace": where.namespace,
+            "name": where.name,
+            "phase": where.phases,
+            "queue": where.queues,
+            "node_name": where.node_name,
+        }
+        values = {column: value for column, value in wanted.items() if value}
+        query = queries.pods_matching(tuple(values))
+        fetch = self._database.fetch
+        with self._database.reading() as connection:
+            position = _position(connection)
+            if _unstorable(where.namespace, where.name, where.node_name):
+                return PodPage([], {}, position, False)
+            found = fetch(connection, query, {**values, "after": after, "limit": limit + 1})
+            rows = _within_template_budget(found[:limit])
+            ids = sorted({row.template_id for row in rows})
+            templates: dict[int, bytes] = {}
+            for start in range(0, len(ids), _TEMPLATES_PER_QUERY):
+                some = {"ids": ids[start : start + _TEMPLATES_PER_QUERY]}
+                templates |= {row[0]: row[1] for row in fetch(connection, queries.TEMPLATES, some)}
+        return PodPage(rows, templates, position, len(found) > len(rows))
+
+    def list_nodes(self, after: str, limit: int) -> NodePage:
+        """Nodes whose names, as bytes, sort after `after`."""
+        values = {"after": after.partition("\0")[0], "limit": limit + 1}
+        with self._database.reading() as connection:
+            position = _position(connection)
+            found = self._database.fetch(connection, queries.NODES, values)
+        return NodePage([NodeRow._make(row) for row in found[:limit]], position, len(found) > limit)
+
+    def get_node(self, name: str) -> NodeRow | None:
+        if _unstorable(name):
+            return None
+        with self._database.reading() as connection:
+            row = connection.execute(queries.NODE, {"name": name}).first()
+        return None if row is None else NodeRow._make(row)
+
+    def get_receipt(self, key: str) -> Receipt | None:
+        if _unstorable(key):
+            return None
+        with self._database.reading() as connection:
+            row = connection.execute(queries.RECEIPT, {"key": key}).first()
+        return None if row is None else Receipt._make(row)
+
+    def events_after(self, revision: int, max_pages: int) -> list[EventPage]:
+        """The pages that end after `revision`, in order. The first may begin before it."""
+        values = {"after": revision, "limit": max_pages}
+        with self._database.reading() as connection:
+            rows = self._database.fetch(connection, queries.EVENTS, values)
+        try:
+            return [EventPage(a, b, time, zlib.decompress(data)) for a, b, time, data in rows]
+        except zlib.error:
+            raise StoreError(
+                f"database {self.location} has damaged events; restore it from a backup"
+            ) from None
+
+
+def _position(connection: Connection) -> Position:
+    term, revision = connection.execute(queries.POSITION).one()
+    return Position(term or "", revision)
+
+
+def _unstorable(*keys: str) -> bool:
+    """PostgreSQL's text cannot hold NUL, and it takes a search for one as an error."""
+    return any("\0" in key for key in keys)
+
+
+def _within_template_budget(found: Sequence[Sequence[Any]]) -> list[PodRow]:
+    rows: list[PodRow] = []
+    counted: set[int] = set()
+    total = 0
+    for *fields, template_size in found:
+        row = PodRow._make(fields)
+        if row.template_id not in counted:
+            counted.add(row.template_id)
+            total += template_size or 0
+            if rows and total > _PAGE_TEMPLATE_BYTES:
+                break
+        rows.append(row)
+    return rows

@@ -1,0 +1,132 @@
+"""A real PostgreSQL in a temporary folder, reachable only through a Unix socket there.
+
+Import the three fixtures into a conftest.py: `postgres_server`, `postgres_url`, `database_url`.
+"""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import eventually
+
+__all__ = ["database_url", "postgres_server", "postgres_url"]
+
+
+def find_binaries():
+    """The folder that holds initdb and postgres, or None."""
+    installed = Path("/usr/lib/postgresql").glob("*/bin")
+    newest_first = sorted(installed, key=lambda folder: float(folder.parent.name), reverse=True)
+    for folder in [*map(Path, os.get_exec_path()), *newest_first]:
+        if all(os.access(folder / name, os.X_OK) for name in ("initdb", "postgres")):
+            return folder
+    return None
+
+
+def missing(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"{what} is not installed, and CI must test it")
+    pytest.skip(f"{what} is not installed")
+
+
+class PostgresServer:
+    def __init__(self):
+        self._binaries = find_binaries() or missing("PostgreSQL")
+        try:
+            import psycopg
+        except ImportError:
+            missing("psycopg")
+        self._psycopg = psycopg
+        self._process = None
+        self._numbers = itertools.count()
+        # A socket's path must be short, and pytest's own folders are closed to other users.
+        self.folder = Path(tempfile.mkdtemp(prefix="podyard-pg-", dir="/tmp"))
+        self._as_owner = {"cwd": self.folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def initialize(self):
+        options = ["--username=podyard", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        done = subprocess.run(
+            [self._binaries / "initdb", "--no-sync", *options, "data"],
+            capture_output=True,
+            text=True,
+            **self._as_owner,
+        )
+        assert done.returncode == 0, done.stderr
+
+    def start(self):
+        log = self.folder / "log"
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [self._binaries / "postgres", "-D", "data", "-k", self.folder, "-h", "", "-p5432"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                **self._as_owner,
+            )
+
+        def answers():
+            assert self._process.poll() is None, log.read_text()
+            try:
+                self.execute("SELECT 1")
+            except self._psycopg.OperationalError:
+                return False
+            return True
+
+        eventually(answers, timeout=60)
+
+    def stop(self):
+        """Stop as a crash would: the next start recovers from the log."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+            self._process = None
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def url(self, database):
+        return f"postgresql://podyard@/{database}?host={self.folder}&port=5432"
+
+    def execute(self, statement):
+        with self._psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def create_database(self, options=""):
+        """The URL of a new, empty database."""
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    server = PostgresServer()
+    try:
+        server.initialize()
+        server.start()
+        yield server
+    finally:
+        server.close()
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    return postgres_server.create_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'podyard.db'}"
+    return request.getfixturevalue("postgres_url")
