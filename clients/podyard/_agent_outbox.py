@@ -1,0 +1,45 @@
+"""Status reports, kept from the moment they are made until the server acknowledges them."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+
+from podyard.v1.agent_service_pb2 import StatusBatch, StatusReport
+
+# With the longest messages, a batch stays well under the server's limit on a request.
+_BATCH = 2000
+
+# A newer report replaces an unsent one of its kind. An end never replaces a start, so the server
+# learns of both, in order.
+_Reports = dict[tuple[str, int, bool], StatusReport]
+
+
+class Outbox:
+    def __init__(self) -> None:
+        self._unsent: _Reports = {}
+        self._sent: dict[int, _Reports] = {}
+        self._sequence = count(1)
+
+    def add(self, report: StatusReport) -> None:
+        self._unsent[report.uid, report.attempt, report.HasField("running")] = report
+
+    def take(self) -> StatusBatch | None:
+        """The next batch to send, if there is anything."""
+        if not self._unsent:
+            return None
+        sequence = next(self._sequence)
+        keys = list(islice(self._unsent, _BATCH))
+        self._sent[sequence] = batch = {key: self._unsent.pop(key) for key in keys}
+        return StatusBatch(sequence=sequence, reports=batch.values())
+
+    def acknowledge(self, sequence: int) -> Iterator[tuple[str, int]]:
+        """Drop a batch, and name the attempts whose end it reported."""
+        batch = self._sent.pop(sequence, {})
+        return ((uid, number) for uid, number, running in batch if not running)
+
+    def rewind(self) -> None:
+        """Count as unsent whatever is unacknowledged."""
+        reports: _Reports = {}
+        for batch in (*self._sent.values(), self._unsent):
+            reports.update(batch)
+        self._unsent = reports
+        self._sent.clear()

@@ -1,0 +1,156 @@
+"""An agent's side of the Subscribe protocol, across any number of streams."""
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import grpc
+
+from podyard._agent_attempt import sendable
+from podyard._agent_holdings import Holdings
+from podyard._agent_outbox import Outbox
+from podyard._agent_stream import Stream, StreamEnded
+from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard.v1.agent_service_pb2 import (
+    Decisions,
+    Hello,
+    LogChunk,
+    LogRequest,
+    StatusReport,
+    SubscribeRequest,
+)
+from podyard.v1.meta_pb2 import Position
+from podyard.v1.node_pb2 import Node
+
+if TYPE_CHECKING:
+    from podyard.agent import Agent
+
+log = logging.getLogger("podyard.agent")
+
+
+class Session:
+    def __init__(
+        self,
+        agent: "Agent",
+        connection: Connection,
+        nodes: dict[str, Node | None],
+        instance_id: str,
+        position: Position | None,
+    ) -> None:
+        """`nodes` has None for a node that is registered already."""
+        self._agent = agent
+        self._connection = connection
+        self._nodes = nodes
+        self._instance_id = instance_id
+        self._position = position
+        self._outbox = Outbox()
+        self._stream: Stream | None = None
+        self._backoff = Backoff(cap=3.0)
+        self._complaint = ""
+        self._has_run = False
+        self.holdings = Holdings(agent.start, agent.stop, self._report)
+
+    async def run(self) -> None:
+        if self._has_run:
+            raise RuntimeError("an agent runs only once; make a new one")
+        self._has_run = True
+        try:
+            while not await self._subscribe():
+                await self._backoff.sleep()
+            await self.holdings.all_ended()
+            await self._release((ref.uid, ref.attempt) for ref in self.holdings.refs())
+        finally:
+            await self.holdings.close()
+            await self._connection.close()
+
+    async def _subscribe(self) -> bool:
+        """Serve one stream. True if no node is left, False if another stream should follow."""
+        hello = Hello(
+            instance_id=self._instance_id,
+            nodes=[node for node in self._nodes.values() if node is not None],
+            node_names=[name for name, node in self._nodes.items() if node is None],
+            held=self.holdings.refs(),
+            position=self._position,
+        )
+        self._outbox.rewind()
+        self._stream = stream = Stream(self._connection, hello, self._outbox)
+        try:
+            while self._nodes:
+                await self._receive(stream)
+        except grpc.aio.AioRpcError as error:
+            if error.code() not in RETRYABLE:
+                raise self._connection.error(error) from None
+            self._complain(str(self._connection.error(error)))
+        except StreamEnded as ended:
+            self._complain(f"lost the server at {self._connection.server}: {ended}")
+        finally:
+            self._stream = None
+            self._agent.connected.clear()
+            await stream.close()
+        return not self._nodes
+
+    async def _receive(self, stream: Stream) -> None:
+        response = await stream.read()
+        match response.WhichOneof("message"):
+            case "welcome":
+                # This may be another database, whose revisions say nothing about the old one's.
+                await self._move_to(response.welcome.position)
+                log.info("connected to the server at %s", self._connection.server)
+                self._complaint = ""
+                self._agent.connected.set()
+            case "decisions":
+                await self._advance(response.decisions.position)
+                self._obey(response.decisions)
+            case "status_ack":
+                await self._advance(response.status_ack.position)
+                await self._release(self._outbox.acknowledge(response.status_ack.sequence))
+            case "log_request":
+                stream.spawn(self._answer(stream, response.log_request))
+            case "heartbeat":
+                # A server that welcomes and then fails at once is not hammered.
+                self._backoff.reset()
+
+    def _obey(self, decisions: Decisions) -> None:
+        for bind in decisions.binds:
+            self.holdings.bind(bind)
+        for evict in decisions.evicts:
+            self.holdings.evict(evict)
+        if removed := set(decisions.removed_nodes):
+            for name in removed:
+                log.info("node %s was deleted", name)
+                self._nodes.pop(name, None)
+            self.holdings.evict_from(removed)
+
+    async def _advance(self, position: Position) -> None:
+        if self._position is None or position.revision > self._position.revision:
+            await self._move_to(position)
+
+    async def _move_to(self, position: Position) -> None:
+        self._position = Position(term=position.term, revision=position.revision)
+        await self._agent.save_position(self._position)
+
+    async def _release(self, keys: Iterable[tuple[str, int]]) -> None:
+        for uid, number in keys:
+            if attempt := self.holdings.release(uid, number):
+                await self._agent.forget(attempt)
+
+    async def _answer(self, stream: Stream, request: LogRequest) -> None:
+        try:
+            answer = SubscribeRequest(log_chunk=await self._agent.read_log(request))
+        except Exception as error:
+            log.exception("could not read a log")
+            why = sendable(f"the agent could not read the log: {error!r}")
+            answer = SubscribeRequest(log_chunk=LogChunk(error=why))
+        answer.log_chunk.id = request.id
+        stream.send(answer)
+
+    def _report(self, report: StatusReport) -> None:
+        self._outbox.add(report)
+        if self._stream:
+            self._stream.flush()
+
+    def _complain(self, complaint: str) -> None:
+        """A long outage takes one line of the log."""
+        if complaint != self._complaint:
+            self._complaint = complaint
+            log.warning("%s (the agent keeps trying)", complaint)

@@ -1,0 +1,107 @@
+"""The base class for agents, which run the pods that the server binds to their nodes."""
+
+import asyncio
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from podyard._agent_attempt import Attempt, Refusal
+from podyard._agent_session import Session
+from podyard._connection import Connection
+from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
+from podyard.v1.meta_pb2 import Position
+from podyard.v1.node_pb2 import Node
+from podyard.v1.pod_pb2 import Pod
+
+__all__ = ["Agent", "Attempt", "Refusal"]
+
+
+class Agent(ABC):
+    """Serves one node or thousands over one stream. Write `start` and `stop`, and await `run`.
+
+        class Sleeper(Agent):
+            async def start(self, attempt):
+                asyncio.get_running_loop().call_later(5, attempt.exited, 0)
+
+            async def stop(self, attempt, grace):
+                attempt.exited(143)
+
+        await Sleeper([podyard.node("a", cpu=4, memory="8Gi")]).run()
+
+    A Node in `nodes` is registered; a name stands for a node that is registered already. `server`
+    and `token` are found as a Client finds them.
+
+    By default each Agent is a new instance, and the pods that an earlier one ran on its nodes are
+    requeued. One whose attempts outlive it keeps its `instance_id` and its `position` (see
+    `save_position`), records each attempt in `start` until `forget`, and calls `adopt`.
+    """
+
+    connected: asyncio.Event
+    """Set while the server has accepted the agent's stream."""
+
+    def __init__(
+        self,
+        nodes: Iterable[Node | str] | Node | str,
+        *,
+        server: str | None = None,
+        token: str | None = None,
+        instance_id: str | None = None,
+        position: Position | None = None,
+    ) -> None:
+        served: dict[str, Node | None] = {}
+        for node in [nodes] if isinstance(nodes, Node | str) else nodes:
+            name = node if isinstance(node, str) else node.metadata.name
+            if name in served:
+                raise ValueError(f"node {name!r} is given twice")
+            served[name] = None if isinstance(node, str) else node
+        if not served:
+            raise ValueError("an agent needs at least one node")
+        self.connected = asyncio.Event()
+        self.__session = Session(
+            self, Connection(server, token), served, instance_id or uuid.uuid4().hex, position
+        )
+
+    @abstractmethod
+    async def start(self, attempt: Attempt) -> None:
+        """Start `attempt.pod`, and return once it runs. Call `attempt.exited` when it has ended.
+
+        It is called once for an attempt, in a task of its own. Raise Refusal to decline. Any
+        other exception fails the pod.
+        """
+
+    @abstractmethod
+    async def stop(self, attempt: Attempt, grace: float) -> None:
+        """Ask the attempt to stop, and see that it is killed after `grace` seconds.
+
+        It is called in a task of its own, after `start` has returned and before the attempt has
+        ended. It is called again if it raises, and if the grace period is shortened, even while
+        the first call is under way. The resources stay reserved until `attempt.exited`.
+        """
+
+    async def read_log(self, request: LogRequest) -> LogChunk:
+        """One piece of an attempt's output. The chunk's id is filled in for you."""
+        return LogChunk(error="this node's agent keeps no logs")
+
+    async def save_position(self, position: Position) -> None:
+        """Store the position for the next run. Decisions made at it wait until this returns."""
+        return
+
+    async def forget(self, attempt: Attempt) -> None:
+        """The server knows that the attempt has ended, so the next run need not adopt it."""
+        return
+
+    def adopt(self, pod: Pod, number: int) -> Attempt:
+        """Before `run`, take back an attempt that this instance started and has not forgotten.
+
+        It counts as running until you say otherwise. The pod needs at least `metadata.uid` and
+        `status.node_name`.
+        """
+        return self.__session.holdings.adopt(pod, number)
+
+    async def run(self) -> None:
+        """Serve the nodes, through any outage, until all are deleted and their attempts have ended.
+
+        Cancelling it stops no attempt. Raises a PodyardError if the server turns the agent away
+        for good, and whatever `save_position` or `forget` raises.
+        """
+        await self.__session.run()
