@@ -1,0 +1,115 @@
+"""One command of a pod, run in a process group of its own."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+
+from podyard_agent.folder import Command
+
+_FIRST_BACKOFF = 1.0
+_LONGEST_BACKOFF = 300.0
+# A run that lasts this long starts the backoff afresh.
+_HEALTHY_SECONDS = 600.0
+
+
+class CannotStart(Exception):
+    def __init__(self, message: str, exit_code: int = 126) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Container:
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self.role = command["role"]
+        self.label = f"container {command['name']}" if command["name"] else "the command"
+        self.process: subprocess.Popen[bytes] | None = None
+        # The process group, for as long as it may have members.
+        self.group: int | None = None
+        # Of the latest run that has ended.
+        self.exit_code: int | None = None
+        # When to start it, on the monotonic clock; None while it runs and once it is done.
+        self.due: float | None = 0.0
+        self.terminated = False
+        self._started = 0.0
+        self._backoff = _FIRST_BACKOFF
+
+    @property
+    def done(self) -> bool:
+        return self.due is None and self.group is None
+
+    def start(self, output: int) -> None:
+        argv, folder = self._command["argv"], self._command["working_dir"]
+        self.due = None
+        try:
+            self.process = subprocess.Popen(
+                argv,
+                cwd=folder,
+                env=self._command["env"],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        except OSError as error:
+            if not (os.path.isdir(folder) and os.access(folder, os.X_OK)):
+                why = f"cannot enter the working folder {folder} on this node: {error.strerror}"
+                raise CannotStart(why) from None
+            if isinstance(error, FileNotFoundError):
+                why = f"cannot run {argv[0]!r}: no such program (or interpreter) on this node"
+                raise CannotStart(why, 127) from None
+            raise CannotStart(f"cannot run {argv[0]!r}: {error.strerror}") from None
+        self.group = self.process.pid
+        self._started = time.monotonic()
+
+    def reaped(self, pid: int, status: int) -> bool:
+        """Take a child's wait status, if that child is this container's first process."""
+        if self.process is None or self.process.pid != pid:
+            return False
+        self.process.returncode = code = os.waitstatus_to_exitcode(status)
+        self.exit_code = 128 - code if code < 0 else code
+        self.process = None
+        return True
+
+    def restart_later(self) -> float:
+        """Returns the delay."""
+        now = time.monotonic()
+        if now - self._started >= _HEALTHY_SECONDS:
+            self._backoff = _FIRST_BACKOFF
+        delay, self._backoff = self._backoff, min(2 * self._backoff, _LONGEST_BACKOFF)
+        self.due = now + delay
+        return delay
+
+    def terminate(self) -> None:
+        self.due = None
+        if not self.terminated:
+            self.terminated = True
+            self._signal(signal.SIGTERM)
+            # A stopped process cannot act on SIGTERM.
+            self._signal(signal.SIGCONT)
+
+    def kill(self) -> None:
+        self.due = None
+        self._signal(signal.SIGKILL)
+        if self.process is None:
+            self.group = None
+        else:
+            # It may have left its group.
+            with contextlib.suppress(PermissionError):
+                os.kill(self.process.pid, signal.SIGKILL)
+
+    def check_group(self) -> None:
+        if self.process is None and not self._signal(0):
+            self.group = None
+
+    def _signal(self, number: int) -> bool:
+        if self.group is None:
+            return False
+        try:
+            os.killpg(self.group, number)
+        except (ProcessLookupError, PermissionError):
+            # macOS denies permission for a group of zombies.
+            return False
+        return True

@@ -1,0 +1,5 @@
+"""What ends an agent."""
+
+
+class AgentError(Exception):
+    """The agent cannot work. The text is one line, with the cause and the remedy."""

@@ -1,0 +1,86 @@
+"""An attempt's folder, through which the agent and the attempt's supervisor talk.
+
+    plan.json      what to run; durable before the supervisor starts
+    progress.json  who supervises it; written before each command starts
+    result.json    how it ended; durable before the supervisor exits
+    alive          a FIFO that only the supervisor holds open for writing, so that a reader meets
+                   the end of the file exactly when it is gone. A byte on it means new progress.
+    orders         a FIFO to the supervisor. Each line is a grace period in which to stop.
+    scratch/       the default working folder
+
+Neither side needs the other's pid, so the reuse of pids cannot mislead them.
+"""
+
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from podyard_agent.files import read_json
+
+
+class Command(TypedDict):
+    name: str
+    role: Literal["init", "sidecar", "main"]
+    argv: list[str]
+    working_dir: str
+    env: dict[str, str]
+
+
+class Plan(TypedDict):
+    uid: str
+    number: int
+    namespace: str
+    name: str
+    commands: list[Command]
+    restart_policy: str
+    grace_seconds: int
+    output_path: str
+
+
+class Progress(TypedDict):
+    # Also the id of the session in which the commands run.
+    supervisor_pid: int
+    # When the supervisor began and when it last wrote this, in seconds since the epoch.
+    began: float
+    updated: float
+    restarts: int
+    message: str
+
+
+class Result(TypedDict):
+    exit_code: int
+    # Stopped on the agent's order.
+    signalled: bool
+    # Stopped by a signal to the supervisor, as when the machine shuts down.
+    interrupted: bool
+    restarts: int
+    message: str
+
+
+class AttemptFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.plan = path / "plan.json"
+        self.progress = path / "progress.json"
+        self.result = path / "result.json"
+        self.alive = path / "alive"
+        self.orders = path / "orders"
+        self.scratch = path / "scratch"
+
+    def read_plan(self) -> Plan | None:
+        plan: Plan | None = read_json(self.plan)
+        return plan
+
+    def read_progress(self) -> Progress | None:
+        try:
+            progress: Progress | None = read_json(self.progress)
+        except ValueError:
+            # It is not synced, so a loss of power can leave it empty.
+            return None
+        return progress
+
+    def read_result(self) -> Result | None:
+        try:
+            result: Result | None = read_json(self.result)
+        except ValueError:
+            return None
+        return result

@@ -1,0 +1,204 @@
+"""The agent that runs pods as processes of this host."""
+
+import asyncio
+import contextlib
+import logging
+import subprocess
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+
+from podyard._connection import Backoff
+from podyard.agent import Agent, Attempt, Refusal
+from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
+from podyard.v1.meta_pb2 import ObjectMeta, Position
+from podyard.v1.node_pb2 import Node
+from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
+from podyard_agent.folder import AttemptFolder, Plan
+from podyard_agent.logs import LogWriter, read_log
+from podyard_agent.plan import make_plan
+from podyard_agent.state import State
+from podyard_agent.strays import kill_strays
+from podyard_agent.supervision import launch, news, order_stop
+from podyard_agent.threads import Threads
+
+log = logging.getLogger("podyard.agent")
+
+_LOG_POLL_SECONDS = 0.05
+_LARGEST_CHUNK = 2**20
+_STUBBORN_SECONDS = 5
+
+
+class HostAgent(Agent):
+    def __init__(
+        self,
+        node: Node,
+        state: State,
+        threads: Threads,
+        *,
+        ignore_images: bool,
+        server: str | None,
+        token: str | None,
+    ) -> None:
+        super().__init__(
+            node, server=server, token=token, instance_id=state.instance_id, position=state.position
+        )
+        self._state = state
+        self._threads = threads
+        self._ignore_images = ignore_images
+        self._attempts: dict[tuple[str, int], Attempt] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._has_trash = asyncio.Event()
+
+    async def run(self) -> None:
+        try:
+            for plan in self._state.inherited:
+                attempt = self.adopt(_outline(plan, self._state.node_name), plan["number"])
+                self._attempts[attempt.uid, attempt.number] = attempt
+                log.info("adopted %s", attempt)
+                self._spawn(self._watch(attempt, None))
+            self._spawn(self._empty_trash())
+            await super().run()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def start(self, attempt: Attempt) -> None:
+        self._attempts[attempt.uid, attempt.number] = attempt
+        folder, output = self._folder(attempt), self._state.log(attempt.uid, attempt.number)
+        try:
+            plan = make_plan(attempt, folder.scratch, ignore_images=self._ignore_images)
+        except Refusal as refusal:
+            await self._threads.call(_log_refusal, output, str(refusal))
+            raise
+        try:
+            supervisor = await self._threads.call(launch, plan, folder, output)
+        except OSError as error:
+            why = f"the agent on {attempt.node_name} cannot start pods now: {error}"
+            raise Refusal(why, permanent=False) from None
+        log.info("started %s", attempt)
+        self._spawn(self._watch(attempt, supervisor))
+
+    async def stop(self, attempt: Attempt, grace: float) -> None:
+        log.info("stopping %s within %.0f s", attempt, grace)
+        await self._threads.call(order_stop, self._folder(attempt), grace)
+
+    async def read_log(self, request: LogRequest) -> LogChunk:
+        attempt = self._attempts.get((request.uid, request.attempt))
+        folder = self._state.log(request.uid, request.attempt)
+        size = min(request.max_bytes, _LARGEST_CHUNK) if request.max_bytes > 0 else _LARGEST_CHUNK
+        deadline = time.monotonic() + request.wait_seconds
+        while True:
+            # Asked before the read, so that no last output can slip in between.
+            ended = attempt is None or attempt.ended
+            try:
+                offset, data, more = await self._threads.call(
+                    read_log, folder, request.offset, size
+                )
+            except FileNotFoundError:
+                if ended:
+                    return LogChunk(
+                        error=f"node {self._state.node_name} has no log of this attempt: it never "
+                        "started there, or its log made room for newer ones"
+                    )
+                offset, data, more = request.offset, b"", False
+            if data or ended or time.monotonic() >= deadline:
+                return LogChunk(data=data, offset=offset, finished=ended and not more)
+            await asyncio.sleep(_LOG_POLL_SECONDS)
+
+    async def save_position(self, position: Position) -> None:
+        try:
+            await self._threads.call(self._state.save_position, position)
+        except OSError as error:
+            # On a full disk the agent must still stop pods and report on them.
+            log.warning("cannot write to the state folder: %s", error)
+
+    async def forget(self, attempt: Attempt) -> None:
+        self._attempts.pop((attempt.uid, attempt.number), None)
+        try:
+            await self._threads.call(self._state.forget, attempt.uid, attempt.number)
+        except OSError as error:
+            log.warning("cannot remove the folder of %s: %s", attempt, error)
+        self._has_trash.set()
+
+    def _folder(self, attempt: Attempt) -> AttemptFolder:
+        return self._state.attempt(attempt.uid, attempt.number)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _watch(self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None) -> None:
+        """An attempt that no one watches would hold its resources for ever, so this persists."""
+        backoff = Backoff(first=0.5, cap=30.0)
+        while not attempt.ended:
+            try:
+                await self._follow(attempt)
+                await self._conclude(attempt, supervisor)
+            except Exception:
+                log.exception("cannot watch %s; trying again", attempt)
+                await backoff.sleep()
+
+    async def _follow(self, attempt: Attempt) -> None:
+        folder = self._folder(attempt)
+        async with contextlib.aclosing(news(folder)) as changes:
+            async for _ in changes:
+                progress = await self._threads.call(folder.read_progress)
+                if progress and progress["restarts"]:
+                    attempt.restarted(progress["restarts"], message=progress["message"])
+
+    async def _conclude(self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None) -> None:
+        """The supervisor is gone. Report the end, once nothing of the attempt runs."""
+        folder = self._folder(attempt)
+        status = await self._threads.call(supervisor.wait) if supervisor else 0
+        await self._clear_strays(attempt)
+        result = await self._threads.call(folder.read_result)
+        if result is None and status > 0:
+            # Requeued, the pod would come back to the same broken installation without end.
+            log.error("the supervisor of %s exited with %d", attempt, status)
+            why = f"the agent's supervisor exited with {status}; check Podyard's installation there"
+            attempt.exited(125, message=why, signalled=False)
+        elif result is None or result["interrupted"]:
+            log.warning("lost %s", attempt)
+            attempt.lost("the machine was shut down, or the pod's supervisor was killed")
+        else:
+            log.info("%s exited with %d", attempt, result["exit_code"])
+            if result["restarts"]:
+                attempt.restarted(result["restarts"])
+            attempt.exited(
+                result["exit_code"], message=result["message"], signalled=result["signalled"]
+            )
+
+    async def _clear_strays(self, attempt: Attempt) -> None:
+        progress = await self._threads.call(self._folder(attempt).read_progress)
+        backoff, warn_at = Backoff(first=0.01), time.monotonic() + _STUBBORN_SECONDS
+        while pids := await self._threads.call(kill_strays, attempt.uid, attempt.number, progress):
+            if time.monotonic() > warn_at:
+                log.warning("%s keeps its resources until processes %s end", attempt, pids)
+                warn_at = float("inf")
+            await backoff.sleep()
+
+    async def _empty_trash(self) -> None:
+        while True:
+            self._has_trash.clear()
+            with contextlib.suppress(OSError):
+                await self._threads.call(self._state.empty_trash)
+            await self._has_trash.wait()
+
+
+def _outline(plan: Plan, node_name: str) -> Pod:
+    """As much of the pod as an adopted attempt needs."""
+    return Pod(
+        metadata=ObjectMeta(uid=plan["uid"], namespace=plan["namespace"], name=plan["name"]),
+        spec=PodSpec(termination_grace_period_seconds=plan["grace_seconds"]),
+        status=PodStatus(node_name=node_name),
+    )
+
+
+def _log_refusal(folder: Path, why: str) -> None:
+    with contextlib.suppress(OSError):
+        folder.mkdir()
+        with contextlib.closing(LogWriter(folder)) as writer:
+            writer.write(writer.remark(why))

@@ -1,0 +1,92 @@
+"""The node agent's entry point."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from podyard._errors import AlreadyExists, FailedPrecondition, InvalidArgument, PodyardError
+from podyard._settings import find_server, home
+from podyard_agent.errors import AgentError
+from podyard_agent.host import HostAgent
+from podyard_agent.machine import GPU, describe_machine, node_name
+from podyard_agent.state import State
+from podyard_agent.supervision import is_supervised
+from podyard_agent.threads import Threads
+
+__all__ = ["AgentError", "AgentSettings", "run_agent"]
+
+log = logging.getLogger("podyard.agent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentSettings:
+    """What is None is detected, or found as a client finds it."""
+
+    name: str | None = None
+    cpu: str | None = None
+    memory: str | None = None
+    gpus: int | None = None
+    resources: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    state_dir: Path | str | None = None
+    ignore_images: bool = False
+    server: str | None = None
+    token: str | None = field(default=None, repr=False)
+
+
+async def run_agent(settings: AgentSettings) -> None:
+    """Serve this machine as a node until it is deleted. Raises AgentError.
+
+    Pods keep running when this is cancelled or fails, and the next agent adopts them.
+    """
+    name = node_name(settings.name)
+    flags = {"cpu": settings.cpu, "memory": settings.memory, GPU: settings.gpus}
+    resources = {**settings.resources} | {k: str(v) for k, v in flags.items() if v is not None}
+    folder = _state_folder(settings.state_dir, name)
+    state, threads = State(folder, name), Threads()
+    try:
+        node = await threads.call(describe_machine, name, resources, settings.labels)
+        server = find_server(settings.server)
+        await threads.call(state.open)
+        agent = HostAgent(
+            node,
+            state,
+            threads,
+            ignore_images=settings.ignore_images,
+            server=server,
+            token=settings.token,
+        )
+        offer = ", ".join(f"{key}={value}" for key, value in sorted(node.status.capacity.items()))
+        log.info("node %s offers %s; its state is in %s", name, offer, folder)
+        await agent.run()
+    except FailedPrecondition:
+        pids = await threads.call(_supervisors, state)
+        stop = f"run `kill {' '.join(map(str, pids))}`, wait for them to end, and " if pids else ""
+        raise AgentError(
+            f"the server at {server} lacks the history that node {name} has seen, so its database "
+            "was replaced or restored; the node's pods were left alone: point --server at the "
+            f"right server or, to give them up, {stop}remove {folder}"
+        ) from None
+    except AlreadyExists:
+        raise AgentError(
+            f"another agent is serving node {name}; stop it, or give this one another --name"
+        ) from None
+    except InvalidArgument as error:
+        raise AgentError(f"cannot serve node {name}: {error}") from None
+    except PodyardError as error:
+        raise AgentError(str(error)) from None
+    finally:
+        # A launch under way ends before another agent can read the folder.
+        await threads.close()
+        state.close()
+
+
+def _state_folder(given: Path | str | None, name: str) -> Path:
+    return Path(given or home() / "agents" / name).expanduser().absolute()
+
+
+def _supervisors(state: State) -> list[int]:
+    """The pids of the supervisors that live."""
+    folders = filter(is_supervised, state.attempts())
+    return [progress["supervisor_pid"] for each in folders if (progress := each.read_progress())]

@@ -1,0 +1,89 @@
+"""From a pod to the commands that run it on this machine."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from podyard.agent import Attempt, Refusal
+from podyard.v1.pod_pb2 import Container
+from podyard_agent.folder import Command, Plan
+
+# All that a pod inherits. The agent's own environment may hold its token and other secrets.
+_INHERITED = (
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TMPDIR",
+    "TZ",
+    "USER",
+)
+_DEFAULT_GRACE = 30
+
+
+def base_environment() -> dict[str, str]:
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return {"PATH": os.defpath} | inherited
+
+
+def make_plan(attempt: Attempt, scratch: Path, *, ignore_images: bool) -> Plan:
+    """Raises Refusal for a pod that this agent can never run."""
+    metadata, spec = attempt.pod.metadata, attempt.pod.spec
+    if not spec.containers:
+        raise Refusal("the pod has no container, so there is nothing to run", permanent=True)
+    identity = {
+        "PODYARD_POD_NAME": metadata.name,
+        "PODYARD_POD_NAMESPACE": metadata.namespace,
+        "PODYARD_POD_UID": metadata.uid,
+        "PODYARD_ATTEMPT": str(attempt.number),
+        "PODYARD_NODE_NAME": attempt.node_name,
+    }
+
+    def command(container: Container, role: Literal["init", "sidecar", "main"]) -> Command:
+        _check(container, attempt.node_name, ignore_images)
+        folder = str(scratch / container.working_dir)
+        own = {variable.name: variable.value for variable in container.env}
+        return Command(
+            name=container.name,
+            role=role,
+            argv=[*container.command, *container.args],
+            working_dir=folder,
+            env=base_environment() | own | {"PWD": folder} | identity,
+        )
+
+    first = [
+        command(container, "sidecar" if container.restart_policy == "Always" else "init")
+        for container in spec.init_containers
+    ]
+    main = [command(container, "main") for container in spec.containers]
+    has_grace = spec.HasField("termination_grace_period_seconds")
+    return Plan(
+        uid=metadata.uid,
+        number=attempt.number,
+        namespace=metadata.namespace,
+        name=metadata.name,
+        commands=first + main,
+        restart_policy=spec.restart_policy or "Never",
+        grace_seconds=spec.termination_grace_period_seconds if has_grace else _DEFAULT_GRACE,
+        output_path=spec.output_path and os.path.join(main[0]["working_dir"], spec.output_path),
+    )
+
+
+def _check(container: Container, node_name: str, ignore_images: bool) -> None:
+    subject = f"container {container.name}" if container.name else "the pod"
+    if container.image and not ignore_images:
+        raise Refusal(
+            f"{subject} names the image {container.image}, and the agent on {node_name} cannot run "
+            "images; remove the image, or start the agent with --ignore-images to run the command "
+            "on the bare host",
+            permanent=True,
+        )
+    if not container.command:
+        raise Refusal(
+            f"{subject} has no command, so the agent on {node_name} has nothing to run; "
+            "give it one",
+            permanent=True,
+        )

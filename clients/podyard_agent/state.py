@@ -1,0 +1,168 @@
+"""The agent's state folder.
+
+    lock           held by the one agent that uses the folder
+    identity.json  the node's name and the instance id
+    position.json  the latest point that the agent has seen of the server's history
+    attempts/      a folder for each attempt, until the server has acknowledged its end
+    logs/          a folder for each attempt, for as long as there is room
+    trash/         what is about to be removed
+
+Every method that touches the disk blocks.
+"""
+
+import contextlib
+import os
+import shutil
+import uuid
+from pathlib import Path
+from urllib.parse import quote
+
+import filelock
+
+from podyard.v1.meta_pb2 import Position
+from podyard_agent.errors import AgentError
+from podyard_agent.files import read_json, sync_folder, write_json
+from podyard_agent.folder import AttemptFolder, Plan
+from podyard_agent.logs import log_size
+
+KEPT_LOGS = 1000
+KEPT_LOG_BYTES = 2**30
+
+_BEFORE_IDENTITY = {"lock", "identity.draft", "lost+found"}
+
+
+class State:
+    def __init__(self, path: Path, node_name: str) -> None:
+        self.path = path
+        self.node_name = node_name
+        self.instance_id = ""
+        self.position: Position | None = None
+        # The attempts that the folder held when it was opened.
+        self.inherited: list[Plan] = []
+        self._identity = path / "identity.json"
+        self._position = path / "position.json"
+        self._attempts = path / "attempts"
+        self._logs = path / "logs"
+        self._trash = path / "trash"
+        self._lock = filelock.FileLock(path / "lock", blocking=False, thread_local=False)
+        # The sizes of the logs of forgotten attempts, oldest first.
+        self._old_logs: dict[str, int] = {}
+
+    def open(self) -> None:
+        """Lock the folder and read it. Raises AgentError."""
+        try:
+            self._claim()
+            self._load()
+        except filelock.Timeout:
+            raise AgentError(
+                f"another agent is using {self.path}; stop it, or give this one another --name "
+                "and state folder"
+            ) from None
+        except OSError as error:
+            raise AgentError(
+                f"cannot use the state folder {self.path}: {error.strerror}; "
+                "choose another with --state-dir"
+            ) from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise AgentError(
+                f"cannot read the state folder {self.path} ({error}); remove it to start afresh, "
+                "once its pods have stopped"
+            ) from None
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def attempt(self, uid: str, number: int) -> AttemptFolder:
+        return AttemptFolder(self._attempts / _folder_name(uid, number))
+
+    def attempts(self) -> list[AttemptFolder]:
+        return [AttemptFolder(path) for path in self._attempts.iterdir() if path.is_dir()]
+
+    def log(self, uid: str, number: int) -> Path:
+        return self._logs / _folder_name(uid, number)
+
+    def save_position(self, position: Position) -> None:
+        write_json(self._position, {"term": position.term, "revision": position.revision})
+
+    def forget(self, uid: str, number: int) -> None:
+        """Drop an attempt's record, and the oldest logs if there are too many. One call at a time.
+
+        If a crash undoes this, the attempt's end is reported again, which is harmless.
+        """
+        self._discard(self.attempt(uid, number).path)
+        self._retain(self.log(uid, number))
+
+    def empty_trash(self) -> None:
+        for path in self._trash.iterdir():
+            shutil.rmtree(path, ignore_errors=True)
+            if path.exists():
+                _make_writable(path)
+                shutil.rmtree(path, ignore_errors=True)
+
+    def _claim(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The agent removes what it finds in its folder, so it takes over no one else's.
+        if set(os.listdir(self.path)) - _BEFORE_IDENTITY and not self._identity.exists():
+            raise AgentError(
+                f"{self.path} holds files that are not an agent's; "
+                "give --state-dir a new or empty folder"
+            )
+        self.path.chmod(0o700)
+        self._lock.acquire()
+        identity = read_json(self._identity)
+        if identity is None:
+            identity = {"node_name": self.node_name, "instance_id": uuid.uuid4().hex}
+            write_json(self._identity, identity)
+            sync_folder(self.path.parent)
+        if (owner := identity["node_name"]) != self.node_name:
+            raise AgentError(
+                f"{self.path} belongs to node {owner}, not {self.node_name}; "
+                f"use --name {owner}, or another --state-dir"
+            )
+        self.instance_id = identity["instance_id"]
+
+    def _load(self) -> None:
+        for path in (self._attempts, self._logs, self._trash):
+            path.mkdir(exist_ok=True)
+        sync_folder(self.path)
+        if position := read_json(self._position):
+            self.position = Position(term=position["term"], revision=position["revision"])
+        for folder in self.attempts():
+            if plan := folder.read_plan():
+                self.inherited.append(plan)
+            else:
+                self._discard(folder.path)
+        held = {_folder_name(plan["uid"], plan["number"]) for plan in self.inherited}
+        logs = filter(Path.is_dir, self._logs.iterdir())
+        for path in sorted(logs, key=lambda path: path.stat().st_mtime):
+            if path.name not in held:
+                self._retain(path, touch=False)
+
+    def _retain(self, log: Path, *, touch: bool = True) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._old_logs[log.name] = log_size(log)
+            if touch:
+                # The next agent orders the logs by this time.
+                os.utime(log)
+        while len(self._old_logs) > KEPT_LOGS or sum(self._old_logs.values()) > KEPT_LOG_BYTES:
+            oldest = next(iter(self._old_logs))
+            del self._old_logs[oldest]
+            self._discard(self._logs / oldest)
+
+    def _discard(self, path: Path) -> None:
+        """A rename is atomic and quick, however large a scratch folder has grown."""
+        with contextlib.suppress(FileNotFoundError):
+            path.rename(self._trash / uuid.uuid4().hex)
+
+
+def _folder_name(uid: str, number: int) -> str:
+    return f"{quote(uid, safe='')}-{number}"
+
+
+def _make_writable(top: Path) -> None:
+    """Build tools leave read-only folders behind."""
+    for parent, folders, _ in os.walk(top):
+        for path in (Path(parent, name) for name in folders):
+            if not path.is_symlink():
+                with contextlib.suppress(OSError):
+                    path.chmod(0o700)
