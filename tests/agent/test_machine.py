@@ -1,0 +1,84 @@
+"""What the agent finds on its machine, and what it leaves alone."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from podyard.quantity import parse_quantity
+from podyard_agent import machine
+from podyard_agent.machine import GPU, describe_machine, node_name
+from podyard_agent.main import AgentError, AgentSettings, run_agent
+from podyard_agent.strays import kill_strays
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [("Ann's MacBook.local", "ann-s-macbook.local"), ("_gpu_07..", "gpu-07"), ("机", "node")],
+)
+def test_the_host_name_is_made_a_valid_node_name(monkeypatch, host, name):
+    monkeypatch.setattr(socket, "gethostname", lambda: host)
+    assert node_name(None) == name
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"name": "../x"}, "not a node name"),
+        ({"cpu": "lots"}, "cpu: 'lots' is not a quantity"),
+        ({"gpus": -1}, "negative"),
+        ({"server": "nowhere"}, "not HOST:PORT"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_is_stored(tmp_path, settings, words):
+    settings = {"state_dir": tmp_path / "state", "server": "127.0.0.1:1"} | settings
+    with pytest.raises(AgentError, match=words):
+        asyncio.run(run_agent(AgentSettings(**settings)))
+    assert not any(tmp_path.iterdir())
+
+
+def test_memory_and_the_cpus_that_the_agent_may_use_are_detected(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {3, 5, 9}, raising=False)
+    node = describe_machine("a" * 62 + ".b", {}, {})
+    assert node.status.capacity["cpu"] == "3"
+    assert parse_quantity("memory", node.status.capacity["memory"]) == psutil.virtual_memory().total
+    assert node.metadata.labels["kubernetes.io/hostname"] == "a" * 62
+    assert node.metadata.labels["kubernetes.io/os"] in ("linux", "darwin")
+    assert node.metadata.labels["kubernetes.io/arch"] not in ("", "x86_64", "aarch64")
+
+
+@pytest.mark.parametrize(
+    ("script", "seconds", "gpus"),
+    [
+        ("printf 'GPU 0: A100\\n  MIG 1g.5gb Device 0:\\nGPU 1: A100\\n'", 20, "2"),
+        ("echo 'GPU 0: A100'; exit 9", 20, None),
+        ("exec sleep 60", 0.1, None),
+    ],
+)
+def test_gpus_count_only_if_nvidia_smi_lists_them(tmp_path, monkeypatch, script, seconds, gpus):
+    program = tmp_path / "nvidia-smi"
+    program.write_text(f"#!/bin/sh\n{script}\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(machine, "_NVIDIA_SMI_SECONDS", seconds)
+    assert describe_machine("a", {}, {}).status.capacity.get(GPU) == gpus
+
+
+def test_a_session_that_reuses_a_supervisors_pid_is_left_alone():
+    with subprocess.Popen(
+        ["sh", "-c", "sleep 60 & echo $!"], stdout=subprocess.PIPE, start_new_session=True
+    ) as leader:
+        member = psutil.Process(int(leader.stdout.readline()))
+    try:
+        then = time.time() - 3600
+        progress = {"supervisor_pid": leader.pid, "began": then, "updated": then}
+        assert kill_strays("no-such-uid", 1, progress) == []
+        assert kill_strays("no-such-uid", 1, progress | {"updated": time.time()}) == [member.pid]
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()

@@ -1,0 +1,350 @@
+"""The Agent base class against a server that each test scripts, over a real socket."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+
+import grpc
+import pytest
+
+import podyard
+from podyard.agent import Agent, Refusal
+from podyard.v1 import agent_service_pb2 as pb
+from podyard.v1.agent_service_pb2_grpc import add_AgentServiceServicer_to_server
+from podyard.v1.meta_pb2 import ObjectMeta, Position
+from podyard.v1.pod_pb2 import Pod, PodStatus
+
+
+def pod(uid, node="a"):
+    return Pod(metadata=ObjectMeta(uid=uid, name=uid), status=PodStatus(node_name=node))
+
+
+def bind(uid, node="a"):
+    return pb.Bind(pod=pod(uid, node), attempt=1)
+
+
+def evict(uid, grace=30, deadline=0):
+    order = pb.Evict(uid=uid, attempt=1, grace_seconds=grace)
+    order.eviction.deadline.FromSeconds(deadline)
+    return order
+
+
+class Peer:
+    """The server's end of one stream."""
+
+    def __init__(self, context, hello):
+        self.context = context
+        self.hello = hello
+        self.held = [ref.uid for ref in hello.held]
+        self.end = asyncio.get_running_loop().create_future()
+
+    async def send(self, **message):
+        await self.context.write(pb.SubscribeResponse(**message))
+
+    async def decide(self, **decisions):
+        await self.send(decisions=pb.Decisions(**decisions))
+
+    async def receive(self, kind):
+        while not (request := await self.context.read()).HasField(kind):
+            pass
+        return getattr(request, kind)
+
+    async def report(self):
+        (report,) = (await self.receive("status")).reports
+        return report
+
+    async def settle(self):
+        """Returns once the agent has acted on all that was sent."""
+        await self.send(log_request=pb.LogRequest(id=7))
+        return await self.receive("log_chunk")
+
+
+class Script:
+    def __init__(self):
+        self.peers = asyncio.Queue()
+        self.runs = []
+
+    async def Subscribe(self, requests, context):
+        peer = Peer(context, (await context.read()).hello)
+        self.peers.put_nowait(peer)
+        if code := await peer.end:
+            await context.abort(code, "as scripted")
+
+    async def ReportStatus(self, request, context):
+        await context.abort(grpc.StatusCode.UNIMPLEMENTED)
+
+    def agent(self, nodes=("a",), **options):
+        return Recorder(nodes, server=self.address, token="secret", **options)
+
+    async def run(self, agent, **welcome):
+        self.runs.append(asyncio.create_task(agent.run()))
+        return await self.accept(**welcome)
+
+    async def accept(self, heartbeat=60, term="t", revision=1):
+        peer = await self.peers.get()
+        position = Position(term=term, revision=revision)
+        await peer.send(welcome=pb.Welcome(position=position, heartbeat_seconds=heartbeat))
+        return peer
+
+    async def again(self, peer, code=grpc.StatusCode.UNAVAILABLE, **welcome):
+        peer.end.set_result(code)
+        return await self.accept(**welcome)
+
+
+class Recorder(Agent):
+    def __init__(self, *args, **options):
+        super().__init__(*args, **options)
+        self.started, self.positions, self.forgotten = [], [], []
+        self.stops = asyncio.Queue()
+        self.may_start = asyncio.Event()
+        self.may_start.set()
+        self.start_error = None
+        self.stop_errors = []
+
+    async def start(self, attempt):
+        self.started.append(attempt)
+        await self.may_start.wait()
+        if self.start_error:
+            raise self.start_error
+
+    async def stop(self, attempt, grace):
+        if self.stop_errors:
+            raise self.stop_errors.pop()
+        self.stops.put_nowait((attempt, grace))
+
+    async def save_position(self, position):
+        self.positions.append((position.term, position.revision, len(self.started)))
+
+    async def forget(self, attempt):
+        self.forgotten.append(attempt.uid)
+
+
+def scripted(test):
+    async def run(**arguments):
+        script, server = Script(), grpc.aio.server()
+        add_AgentServiceServicer_to_server(script, server)
+        script.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        await server.start()
+        try:
+            async with asyncio.timeout(30):
+                await test(script, **arguments)
+        finally:
+            for task in script.runs:
+                if task.cancel():
+                    with contextlib.suppress(asyncio.CancelledError):
+                        await task
+            await server.stop(None)
+
+    @functools.wraps(test)
+    def blocking(**arguments):
+        asyncio.run(run(**arguments))
+
+    signature = inspect.signature(test)
+    blocking.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    return blocking
+
+
+@scripted
+async def test_the_hello_says_who_the_agent_is_and_what_it_holds(script):
+    position = Position(term="old", revision=9)
+    agent = script.agent([podyard.node("a", cpu=1), "b"], instance_id="me", position=position)
+    agent.adopt(pod("kept"), 3)
+    peer = await script.run(agent)
+    assert peer.hello == pb.Hello(
+        instance_id="me",
+        nodes=[podyard.node("a", cpu=1)],
+        node_names=["b"],
+        held=[pb.AttemptRef(uid="kept", attempt=3)],
+        position=position,
+    )
+    assert (await peer.report()).HasField("running")
+    await peer.decide(binds=[pb.Bind(pod=pod("kept"), attempt=3)])
+    await peer.settle()
+    assert agent.started == []
+
+
+@scripted
+async def test_an_end_is_resent_and_starts_nothing_until_it_is_acknowledged(script):
+    agent = script.agent()
+    peer = await script.run(agent)
+    await peer.decide(binds=[bind("p"), bind("p")])
+    await peer.report()
+    agent.started[0].exited(-9, message="a\0b\udc80" + "x" * 2000)
+    agent.started[0].exited(0)
+    await peer.report()
+
+    peer = await script.again(peer)
+    assert peer.held == ["p"]
+    batch = await peer.receive("status")
+    running, exited = batch.reports
+    assert running.HasField("running")
+    assert exited.exited == pb.Exited(exit_code=137, signalled=False)
+    assert exited.message == "a b?" + "x" * 1020
+    await peer.decide(binds=[bind("p")])
+    await peer.settle()
+    assert (len(agent.started), agent.forgotten) == (1, [])
+
+    await peer.send(status_ack=pb.StatusAck(sequence=batch.sequence))
+    await peer.settle()
+    assert agent.forgotten == ["p"]
+    assert (await script.again(peer)).held == []
+
+
+@scripted
+async def test_many_reports_travel_in_few_batches_within_the_limit(script):
+    peer = await script.run(script.agent())
+    await peer.decide(binds=[bind(f"p{n}") for n in range(10_001)])
+    batches = []
+    while sum(map(len, batches)) < 10_001:
+        batches.append((await peer.receive("status")).reports)
+    assert 1 < len(batches) < 20
+    assert len({report.uid for batch in batches for report in batch}) == 10_001
+
+
+@pytest.mark.parametrize(
+    ("error", "permanent", "words"),
+    [
+        (Refusal("busy", permanent=False), False, "busy"),
+        (Refusal("never", permanent=True), True, "never"),
+        (KeyError("bug"), True, "KeyError('bug')"),
+    ],
+)
+@scripted
+async def test_a_start_that_raises_is_a_refusal(script, error, permanent, words):
+    agent = script.agent()
+    agent.start_error = error
+    peer = await script.run(agent)
+    await peer.decide(binds=[bind("p")])
+    report = await peer.report()
+    assert report.HasField("refused")
+    assert report.refused.permanent is permanent
+    assert words in report.message
+
+
+@scripted
+async def test_stop_waits_for_start_and_a_repeated_evict_only_shortens_the_grace(script):
+    agent = script.agent()
+    agent.may_start.clear()
+    peer = await script.run(agent)
+    await peer.decide(binds=[bind("p")])
+    await peer.settle()
+    await peer.decide(evicts=[evict("p", 1000, deadline=5000)])
+    await peer.settle()
+    assert agent.stops.empty()
+    agent.may_start.set()
+    attempt, grace = await agent.stops.get()
+    assert 900 < grace <= 1000
+
+    await peer.decide(evicts=[evict("p", 899, deadline=5000), evict("p", 2000, deadline=6000)])
+    await peer.settle()
+    assert agent.stops.empty()
+    await peer.decide(evicts=[evict("p", 100, deadline=4100)])
+    assert 0 < (await agent.stops.get())[1] <= 100
+    attempt.exited(0)
+    assert (await peer.report()).exited == pb.Exited(exit_code=0, signalled=True)
+
+
+@scripted
+async def test_a_stop_that_raises_is_tried_again(script):
+    agent = script.agent()
+    agent.stop_errors = [OSError("once")]
+    attempt = agent.adopt(pod("p"), 1)
+    peer = await script.run(agent)
+    await peer.decide(evicts=[evict("p")])
+    assert (await agent.stops.get())[0] is attempt
+
+
+@pytest.mark.parametrize("binds", [[], [bind("p")]])
+@scripted
+async def test_an_attempt_evicted_before_its_start_exits_signalled_and_never_starts(script, binds):
+    agent = script.agent()
+    peer = await script.run(agent)
+    await peer.decide(binds=binds, evicts=[evict("p")])
+    assert (await peer.report()).exited.signalled
+    await peer.decide(binds=[bind("p")])
+    await peer.settle()
+    assert agent.started == []
+    assert agent.stops.empty()
+
+
+@scripted
+async def test_a_position_is_saved_before_its_binds_and_a_welcome_always_replaces_it(script):
+    agent = script.agent(position=Position(term="other", revision=500))
+    peer = await script.run(agent, term="new", revision=3)
+    await peer.decide(position=Position(term="new", revision=2))
+    await peer.decide(binds=[bind("p")], position=Position(term="new", revision=4))
+    await peer.report()
+    assert agent.positions == [("new", 3, 0), ("new", 4, 0)]
+    assert (await script.again(peer)).hello.position == Position(term="new", revision=4)
+
+
+@scripted
+async def test_the_agent_beats_and_drops_a_silent_stream(script):
+    peer = await script.run(script.agent(), heartbeat=0.1)
+    await peer.receive("heartbeat")
+    assert (await script.accept()).hello.instance_id == peer.hello.instance_id
+
+
+@pytest.mark.parametrize(
+    "code", ["UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN", "RESOURCE_EXHAUSTED", None]
+)
+@scripted
+async def test_the_agent_subscribes_again_after_a_passing_fault(script, code):
+    agent = script.agent()
+    peer = await script.again(await script.run(agent), code and grpc.StatusCode[code])
+    chunk = await peer.settle()
+    assert (chunk.id, chunk.error) == (7, "this node's agent keeps no logs")
+    assert agent.connected.is_set()
+
+
+@pytest.mark.parametrize(
+    "code", ["ALREADY_EXISTS", "ABORTED", "FAILED_PRECONDITION", "NOT_FOUND", "UNAUTHENTICATED"]
+)
+@scripted
+async def test_a_final_error_is_raised_and_stops_no_attempt(script, code):
+    agent = script.agent()
+    agent.adopt(pod("p"), 1)
+    peer = await script.run(agent)
+    await peer.report()
+    peer.end.set_result(grpc.StatusCode[code])
+    with pytest.raises(podyard.PodyardError) as raised:
+        await script.runs[0]
+    assert raised.value.code.name == code
+    assert agent.stops.empty()
+    assert not agent.connected.is_set()
+
+
+@scripted
+async def test_a_log_hook_that_raises_answers_with_the_error(script):
+    async def read_log(request):
+        raise OSError("no disk")
+
+    agent = script.agent()
+    agent.read_log = read_log
+    assert "no disk" in (await (await script.run(agent)).settle()).error
+
+
+@scripted
+async def test_run_returns_when_no_node_is_left_and_their_attempts_have_ended(script):
+    agent = script.agent(["a", "b"])
+    on_a, on_b = agent.adopt(pod("p", "a"), 1), agent.adopt(pod("q", "b"), 1)
+    peer = await script.run(agent)
+    await peer.decide(removed_nodes=["a"])
+    assert (await agent.stops.get())[0] is on_a
+    peer = await script.again(peer)
+    assert peer.hello.node_names == ["b"]
+    assert agent.stops.empty()
+    await peer.decide(removed_nodes=["b"])
+    assert (await agent.stops.get())[0] is on_b
+    on_a.exited(143)
+    assert (await asyncio.wait(script.runs, timeout=0.1))[1]
+    on_b.exited(143)
+    await script.runs[0]
+    assert agent.forgotten == ["p", "q"]
+
+
+@pytest.mark.parametrize("nodes", [[], ["a", podyard.node("a")]])
+def test_an_agent_needs_distinct_nodes(nodes):
+    with pytest.raises(ValueError, match="node"):
+        Recorder(nodes, server="127.0.0.1:1")
