@@ -33,6 +33,8 @@ def claim(path: Path) -> BaseFileLock:
     try:
         if path.exists() and not path.is_file():
             raise StoreError(f"{path} is not a file; name a file, such as podyard.db")
+        if path.exists() and path.stat().st_size == 1:  # SQLite would take it for empty
+            raise StoreError(f"{path} is not a database; name a file that does not exist yet")
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock.acquire(blocking=False)
         if not path.exists():
