@@ -91,7 +91,6 @@ class Calls:
     ) -> AsyncGenerator[Batch[T], None]:
         page = await self.unary(method, request)
         position = page.position
-        yield Batch((), position)
         while True:
             yield Batch(items(page), position)
             if not page.next_page_token:
@@ -115,7 +114,7 @@ class Calls:
                             if response.position.revision > request.after.revision:
                                 retries.note_progress()
                             request.after.CopyFrom(response.position)
-                            yield Batch(response.events, response.position)
+                            yield Batch(response.events, response.position, _revision)
                             response = await call.read()
                     finally:
                         call.cancel()
@@ -215,6 +214,10 @@ class Calls:
 _ENDED = AioRpcError(
     StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), "it ended the stream", None
 )
+
+
+def _revision(event: Event) -> int:
+    return (event.node if event.HasField("node") else event.pod).metadata.revision
 
 
 def _closed() -> PodyardError:

@@ -36,12 +36,12 @@ class Stream(Generic[T]):
             try:
                 return self._stream._take()
             except IndexError:
-                if not loop_thread().run(self._stream._has_more):
+                if not loop_thread.run(self._stream._has_more):
                     raise StopIteration from None
 
     def close(self) -> None:
         """Release the call. A thread that waits for an item sees the end of the stream."""
-        loop_thread().run(self._stream.aclose)
+        loop_thread.run(self._stream.aclose)
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +55,7 @@ def _blocking(
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return loop_thread().run(_bound(method, self._client, args, kwargs))
+        return loop_thread.run(_bound(method, self._client, args, kwargs))
 
     return call
 
@@ -70,7 +70,7 @@ def _streaming(
         async def opened() -> AsyncStream[T]:
             return await make()
 
-        return Stream(self, loop_thread().run(opened))
+        return Stream(self, loop_thread.run(opened))
 
     return call
 
@@ -100,7 +100,7 @@ class Client:
         self, server: str | None = None, *, token: str | None = None, timeout: float = 30.0
     ) -> None:
         self._client = AsyncClient(server, token=token, timeout=timeout)
-        weakref.finalize(self, loop_thread().start, self._client.close).atexit = False
+        weakref.finalize(self, loop_thread.clean_up, self._client.close).atexit = False
 
     @property
     def server(self) -> str:

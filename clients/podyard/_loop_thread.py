@@ -1,6 +1,7 @@
 """The event loop on which blocking clients run, in a thread that never keeps the process alive."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -8,35 +9,46 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class LoopThread:
+class _LoopThread:
+    """Starts with the first call, so a process may fork until then."""
+
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="podyard", daemon=True)
-        self._thread.start()
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+        self._pid: int | None = None
 
     def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """Wait for the result. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
+        if self._pid not in (None, os.getpid()):
+            # gRPC's threads and this one are gone in the child, so the call would hang.
+            raise RuntimeError(
+                "a Client cannot be used in a process that was forked after a call; "
+                'use threads, or multiprocessing\'s "spawn" start method'
+            )
         if threading.current_thread() is self._thread:
             raise RuntimeError("a Client cannot be used inside `until`; loop over `follow` instead")
-        future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        future = asyncio.run_coroutine_threadsafe(work(), self._running_loop())
         try:
             return future.result()
         finally:
             future.cancel()
 
-    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """Do not wait. Finalizers can call this, on any thread."""
-        asyncio.run_coroutine_threadsafe(work(), self._loop)
+    def clean_up(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """For finalizers: it takes no lock, does not wait, and does nothing before a first call."""
+        if self._loop is not None and self._pid == os.getpid():
+            asyncio.run_coroutine_threadsafe(work(), self._loop)
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._loop is None:
+                loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(
+                    target=loop.run_forever, name="podyard", daemon=True
+                )
+                self._thread.start()
+                self._loop, self._pid = loop, os.getpid()
+            return self._loop
 
 
-_lock = threading.Lock()
-_shared: LoopThread | None = None
-
-
-def loop_thread() -> LoopThread:
-    """The process's one loop thread, started on first use."""
-    global _shared
-    with _lock:
-        if _shared is None:
-            _shared = LoopThread()
-        return _shared
+loop_thread = _LoopThread()

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from podyard.v1.meta_pb2 import Position
@@ -12,10 +12,12 @@ T = TypeVar("T")
 
 
 class Batch(NamedTuple, Generic[T]):
-    """One answer of the server, and the position that holds once its items are handed out."""
+    """One answer of the server."""
 
-    items: Iterable[T]
+    items: Sequence[T]
     position: Position | None = None
+    # Given if `position` holds only after the last item: the revision that each item brings.
+    revision_of: Callable[[T], int] | None = None
 
 
 class AsyncStream(Generic[T]):
@@ -29,7 +31,7 @@ class AsyncStream(Generic[T]):
         self._batches = batches
         self._items: deque[T] = deque()
         self._position: Position | None = None
-        self._position_after_items: Position | None = None
+        self._batch: Batch[T] = Batch(())
         self._opened = self._ended = False
         # The generator runs in tasks of its own, so that no reader's cancellation reaches it.
         self._fetch: asyncio.Task[Batch[T] | None] | None = None
@@ -83,9 +85,11 @@ class AsyncStream(Generic[T]):
         return bool(self._items)
 
     def _take(self) -> T:
+        _, end, revision_of = self._batch
         item = self._items.popleft()
-        if not self._items:
-            self._position = self._position_after_items
+        if end and revision_of:
+            revision = revision_of(item) if self._items else end.revision
+            self._position = Position(term=end.term, revision=revision)
         return item
 
     def _fetching(self) -> "asyncio.Task[Batch[T] | None]":
@@ -106,10 +110,10 @@ class AsyncStream(Generic[T]):
         if batch is None:
             self._ended = True
             return
-        self._position_after_items = batch.position
-        self._items.extend(batch.items)
-        if not self._items:
+        self._batch = batch
+        if not (batch.items and batch.revision_of):
             self._position = batch.position
+        self._items.extend(batch.items)
 
 
 async def _next_batch(batches: AsyncGenerator[Batch[T], None]) -> Batch[T] | None:
