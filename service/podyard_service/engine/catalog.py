@@ -1,0 +1,49 @@
+"""Holds each template and shape once, for as long as a pod uses it."""
+
+from weakref import WeakValueDictionary
+
+from podyard_service.engine.changes import Changes
+from podyard_service.engine.shape import Shape, Template
+
+
+class Entry:
+    """A template under the id that it is stored by."""
+
+    __slots__ = ("data", "grace", "id", "requeue", "shape", "users")
+
+    def __init__(self, id: int, template: Template, shape: Shape) -> None:
+        self.id = id
+        self.data = template.data
+        self.grace = template.grace
+        self.requeue = template.requeue
+        self.shape = shape
+        self.users = 0
+
+
+class Catalog:
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
+        self._entries: dict[bytes, Entry] = {}
+        self._shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+        self._last_id = 0
+
+    def restore(self, id: int, template: Template) -> Entry:
+        shape = self._shapes.setdefault(template.shape.key, template.shape)
+        entry = self._entries[template.data] = Entry(id, template, shape)
+        self._last_id = max(self._last_id, id)
+        return entry
+
+    def acquire(self, template: Template) -> Entry:
+        entry = self._entries.get(template.data)
+        if entry is None:
+            entry = self.restore(self._last_id + 1, template)
+            self._changes.new_templates[entry.id] = entry.data
+        entry.users += 1
+        return entry
+
+    def release(self, entry: Entry) -> None:
+        entry.users -= 1
+        if not entry.users:
+            self._entries.pop(entry.data, None)
+            if self._changes.new_templates.pop(entry.id, None) is None:
+                self._changes.dropped_templates.append(entry.id)

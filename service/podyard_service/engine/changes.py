@@ -1,0 +1,35 @@
+"""What the engine hands over. The caller commits all of it before it publishes any of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from podyard_service.engine.node import Node
+    from podyard_service.engine.pod import Eviction, Pod
+
+
+class Evict(NamedTuple):
+    node_name: str
+    uid: str
+    attempt: int
+    eviction: Eviction
+
+
+@dataclass
+class Changes:
+    """Records are live: read them before the engine's next command."""
+
+    pods: dict[Pod, None] = field(default_factory=dict)  # in order of their first change
+    nodes: dict[Node, None] = field(default_factory=dict)
+    new_templates: dict[int, bytes] = field(default_factory=dict)
+    dropped_templates: list[int] = field(default_factory=list)
+    binds: list[Pod] = field(default_factory=list)  # each is also in `pods`
+    evicts: list[Evict] = field(default_factory=list)
+
+    def take(self) -> Changes:
+        """Move the contents out, leaving this object empty."""
+        taken = Changes()
+        taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
+        return taken

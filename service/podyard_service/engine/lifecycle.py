@@ -1,0 +1,165 @@
+"""What happens to a pod once a node is chosen: bind, run, eviction, and the end of an attempt."""
+
+from podyard.v1 import agent_service_pb2, pod_pb2
+from podyard_service.engine.changes import Changes, Evict
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.deadlines import Deadlines
+from podyard_service.engine.node import Node
+from podyard_service.engine.pod import (
+    NO_VERDICT,
+    Attempt,
+    Cause,
+    Eviction,
+    Phase,
+    Pod,
+    Queue,
+    Verdict,
+)
+from podyard_service.engine.pods import Pods
+from podyard_service.engine.queues import Queues
+
+KEPT_ATTEMPTS = 10
+MAX_BACKOFF_SECONDS = 60
+
+_MESSAGE_LENGTH = 1024
+# A stronger cause replaces a weaker one in an eviction under way. These two never requeue.
+_FINAL = {pod_pb2.CAUSE_CANCELLED: 1, pod_pb2.CAUSE_DELETED: 2}
+_REASONS = {
+    pod_pb2.CAUSE_SUCCEEDED: "Completed",
+    pod_pb2.CAUSE_FAILED: "Error",
+    pod_pb2.CAUSE_CANCELLED: "Cancelled",
+    pod_pb2.CAUSE_DELETED: "Deleted",
+    pod_pb2.CAUSE_NODE_LOST: "NodeLost",
+    pod_pb2.CAUSE_REFUSED: "Refused",
+}
+
+
+class Lifecycle:
+    def __init__(self, cluster: Cluster, pods: Pods, queues: Queues, changes: Changes) -> None:
+        self.grace_periods = Deadlines()
+        self._cluster = cluster
+        self._pods = pods
+        self._queues = queues
+        self._changes = changes
+
+    def bind(self, pod: Pod, node: Node, now: float) -> None:
+        self._queues.remove(pod)
+        self._cluster.place(pod, node)
+        earlier = pod.attempts[1 - KEPT_ATTEMPTS :]
+        number = earlier[-1].number + 1 if earlier else 1
+        pod.attempts = (*earlier, Attempt(number, node.name, now))
+        pod.verdict = NO_VERDICT
+        self._changes.pods[pod] = None
+        self._changes.binds.append(pod)
+
+    def back_off(self, pod: Pod, verdict: Verdict, failures: int, now: float) -> None:
+        self._queues.remove(pod)
+        delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
+        self._queues.add(pod, Queue.BACKOFF, now + delay)
+        pod.verdict = verdict
+        self._changes.pods[pod] = None
+
+    def stop(self, pod: Pod, cause: Cause, grace: int | None, now: float) -> None:
+        """Cancel or delete a pod in any state."""
+        message = f"the pod was {_REASONS[cause].lower()}"
+        if pod.node:
+            self.evict(pod, cause, message, grace, now)
+            return
+        if pod.queue:
+            self._queues.remove(pod)
+            self._finish(pod, cause, message)
+        if cause == pod_pb2.CAUSE_DELETED:
+            self._pods.remove(pod)
+
+    def evict(self, pod: Pod, cause: Cause, message: str, grace: int | None, now: float) -> None:
+        """Tell a bound pod to stop. It holds its resources until its end is known."""
+        attempt = pod.attempts[-1]
+        eviction = Eviction(cause, message, now + (pod.template.grace if grace is None else grace))
+        if current := attempt.eviction:
+            stronger = eviction if _FINAL.get(cause, 0) > _FINAL.get(current.cause, 0) else current
+            eviction = stronger._replace(deadline=min(eviction.deadline, current.deadline))
+            if eviction == current:
+                return
+        attempt.eviction = eviction
+        self.grace_periods.set(pod, eviction.deadline)
+        self._changes.pods[pod] = None
+        self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
+
+    def report(self, report: agent_service_pb2.StatusReport, now: float) -> bool:
+        """Take news from a node. False if it is about an attempt that is unknown or over."""
+        pod = self._pods.by_uid.get(report.uid)
+        if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
+            return False
+        attempt = pod.attempts[-1]
+        message = report.message[:_MESSAGE_LENGTH].replace("\0", "")
+        restarts = max(attempt.restarts, report.restart_count)
+        state = report.WhichOneof("state")
+        news = (Phase.RUNNING, message, restarts)
+        if state == "running" and news == (pod.phase, attempt.message, attempt.restarts):
+            return True
+        attempt.message, attempt.restarts = message, restarts
+        if state == "running":
+            if attempt.started_at is None:
+                attempt.started_at = now
+            pod.phase = Phase.RUNNING
+            self._changes.pods[pod] = None
+        elif state == "exited":
+            attempt.exit_code = report.exited.exit_code
+            self._end(pod, _cause_of_exit(attempt, report.exited), now)
+        elif state == "refused":
+            self._end(pod, pod_pb2.CAUSE_REFUSED, now, for_good=report.refused.permanent)
+        else:
+            self.lose(pod, message or f"node {attempt.node_name} lost track of it", now)
+        return True
+
+    def lose(self, pod: Pod, message: str, now: float) -> None:
+        """End a bound pod's attempt with no result."""
+        pod.attempts[-1].message = message
+        self._end(pod, pod_pb2.CAUSE_NODE_LOST, now)
+
+    def end_grace_periods(self, now: float) -> None:
+        """Where no agent would ever confirm an exit, the deadline stands in for it."""
+        for pod in self.grace_periods.due(now):
+            eviction = pod.attempts[-1].eviction
+            if eviction and pod.node and not pod.node.instance:
+                self._end(pod, eviction.cause, now)
+
+    def _end(self, pod: Pod, cause: Cause, now: float, for_good: bool = False) -> None:
+        attempt, node = pod.attempts[-1], pod.node
+        assert node
+        attempt.cause, attempt.ended_at = cause, now
+        self._cluster.lift(pod, node)
+        self._queues.parked.room_freed(node.row)
+        self.grace_periods.clear(pod)
+        self._changes.pods[pod] = None
+        pod.phase = Phase.PENDING
+
+        eviction = attempt.eviction
+        message = attempt.message or (eviction.message if eviction else "")
+        if cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
+            self._finish(pod, cause, attempt.message or f"exit code {attempt.exit_code}")
+        elif eviction and eviction.cause in _FINAL:
+            self._finish(pod, eviction.cause, eviction.message)
+        elif cause == pod_pb2.CAUSE_REFUSED and not for_good:
+            refusals = sum(each.cause == cause for each in pod.attempts)
+            verdict = Verdict(_REASONS[cause], f"node {node.name} refused it: {message}")
+            self.back_off(pod, verdict, refusals, now)
+        elif for_good or not pod.template.requeue:
+            self._finish(pod, cause, message)
+        else:
+            pod.verdict = Verdict(_REASONS[cause], message)
+            self._queues.add(pod, Queue.ACTIVE)
+        if eviction and eviction.cause == pod_pb2.CAUSE_DELETED:
+            self._pods.remove(pod)
+
+    def _finish(self, pod: Pod, cause: Cause, message: str) -> None:
+        pod.phase = Phase.SUCCEEDED if cause == pod_pb2.CAUSE_SUCCEEDED else Phase.FAILED
+        pod.verdict = Verdict(_REASONS[cause], message)
+        self._changes.pods[pod] = None
+
+
+def _cause_of_exit(attempt: Attempt, exited: agent_service_pb2.Exited) -> Cause:
+    if not exited.signalled:
+        return pod_pb2.CAUSE_FAILED if exited.exit_code else pod_pb2.CAUSE_SUCCEEDED
+    # Told to stop, it has not finished its work, whatever its exit code.
+    return attempt.eviction.cause if attempt.eviction else pod_pb2.CAUSE_NODE_LOST

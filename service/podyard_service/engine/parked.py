@@ -1,0 +1,159 @@
+"""unschedulableQ: parked pods by shape, and which of them an event has woken."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from podyard_service.engine.cluster import Cluster, Numbers, Rows
+from podyard_service.engine.framework import Event
+from podyard_service.engine.line import Line
+from podyard_service.engine.plan import Diagnosis
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.shape import Shape
+
+_ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
+_ROOM_FREED = int(Event.ROOM_FREED)
+
+
+class _Group:
+    __slots__ = ("diagnosis", "line", "slot")
+
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
+        self.line = Line()
+        self.diagnosis: Diagnosis | None = None
+
+
+class Parked:
+    """Moving woken pods to activeQ would rewrite 100,000 rows for one freed slot.
+
+    So an event only marks shapes, in columns with one slot to a shape. The cycle takes the head of
+    the best marked shape as if it stood in activeQ. A shape stays marked while its pods bind, and
+    sleeps again at its first failure. Marks are not stored: a loaded shape starts out marked.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._groups: dict[Shape, _Group] = {}
+        self._by_slot: list[_Group | None] = []
+        self._spare_slots: list[int] = []
+        self._mark: Numbers = np.zeros(0, np.int64)
+        self._wakes_on: Numbers = np.zeros(0, np.int64)
+        self._priority: Numbers = np.zeros(0, np.int64)
+        self._arrival: Numbers = np.zeros(0, np.int64)  # of the head
+        self._needs: dict[str, Numbers] = {}
+        self._events = 0  # not yet turned into marks
+        self._freed: set[int] = set()  # the rows that _IF_ROOM marks refer to
+        self._freed_rows: Rows = np.zeros(0, np.intp)
+        self._woken: _Group | None = None
+        self._settled = True  # whether `_woken` is up to date
+
+    def members(self, shape: Shape) -> Iterator[Pod]:
+        return iter(self._groups[shape].line)
+
+    def add(self, pod: Pod) -> None:
+        """A shape's first pod marks it, until `put_to_sleep`."""
+        group = self._groups.get(pod.shape) or self._open(pod.shape)
+        group.line.add(pod)
+        self._note_head(group)
+
+    def remove(self, pod: Pod) -> None:
+        group = self._groups[pod.shape]
+        group.line.remove(pod)
+        self._note_head(group)
+        if not group.line:
+            del self._groups[pod.shape]
+            self._by_slot[group.slot] = None
+            self._mark[group.slot] = self._wakes_on[group.slot] = 0
+            self._spare_slots.append(group.slot)
+
+    def put_to_sleep(self, shape: Shape, diagnosis: Diagnosis) -> None:
+        """The shape has just been found to fit nowhere."""
+        group = self._groups[shape]
+        slot = group.slot
+        if self._mark[slot]:
+            self._mark[slot], self._settled = _ASLEEP, False
+        if diagnosis is group.diagnosis:
+            return
+        group.diagnosis = diagnosis
+        wakes_on = diagnosis.wakes_on
+        if Event.ROOM_FREED in wakes_on:
+            # A wake-up that is skipped for lack of room is owed once the node grows.
+            wakes_on |= Event.NODE_CAPACITY
+        self._wakes_on[slot] = wakes_on
+        for resource in diagnosis.needs:
+            if resource not in self._needs and self._cluster.offers(resource):
+                self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
+        for resource, column in self._needs.items():
+            column[slot] = diagnosis.needs.get(resource, 0)
+
+    def wake(self, events: Event) -> None:
+        if self._groups:
+            self._events |= int(events)
+
+    def room_freed(self, row: int) -> None:
+        if self._groups:
+            self._events |= _ROOM_FREED
+            self._freed.add(row)
+
+    def head(self) -> Pod | None:
+        """The best of the pods that are worth another try."""
+        if self._events:
+            self._mark_for_events()
+        if not self._settled:
+            self._woken, self._settled = self._best_marked(), True
+        return self._woken.line.head() if self._woken else None
+
+    def _mark_for_events(self) -> None:
+        events, self._events, self._settled = self._events, 0, False
+        if events & _ROOM_FREED:
+            self._freed_rows = np.fromiter(self._freed, np.intp)
+            self._mark[(self._wakes_on & _ROOM_FREED != 0) & (self._mark == _ASLEEP)] = _IF_ROOM
+        if others := events & ~_ROOM_FREED:
+            self._mark[self._wakes_on & others != 0] = _AWAKE
+
+    def _best_marked(self) -> _Group | None:
+        if self._freed:
+            self._drop_marks_without_room()
+        slots = np.flatnonzero(self._mark)
+        if len(slots) > 1:
+            priorities = self._priority[slots]
+            slots = slots[priorities == priorities.max()]
+            return self._by_slot[int(slots[self._arrival[slots].argmin()])]
+        return self._by_slot[int(slots[0])] if len(slots) else None
+
+    def _drop_marks_without_room(self) -> None:
+        cluster, rows = self._cluster, self._freed_rows
+        slots = np.flatnonzero(self._mark == _IF_ROOM)
+        if not len(slots):
+            self._freed.clear()
+            return
+        for resource, needs in self._needs.items():
+            free = cluster.allocatable(resource)[rows] - cluster.requested(resource)[rows]
+            self._mark[slots[needs[slots] > free.max(initial=0)]] = _ASLEEP
+
+    def _note_head(self, group: _Group) -> None:
+        if head := group.line.head():
+            self._arrival[group.slot] = head.arrival
+        if self._mark[group.slot]:
+            self._settled = False
+
+    def _open(self, shape: Shape) -> _Group:
+        if not self._spare_slots:
+            self._grow()
+        group = self._groups[shape] = _Group(self._spare_slots.pop())
+        self._by_slot[group.slot] = group
+        self._priority[group.slot] = shape.priority
+        self._mark[group.slot] = _AWAKE
+        return group
+
+    def _grow(self) -> None:
+        size = len(self._by_slot)
+        extra = max(16, size // 4)
+        self._spare_slots = list(reversed(range(size, size + extra)))
+        self._by_slot += [None] * extra
+        self._mark = np.pad(self._mark, (0, extra))
+        self._wakes_on = np.pad(self._wakes_on, (0, extra))
+        self._priority = np.pad(self._priority, (0, extra))
+        self._arrival = np.pad(self._arrival, (0, extra))
+        self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}

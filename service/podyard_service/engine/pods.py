@@ -1,0 +1,94 @@
+"""Every pod that has a record, by name and by uid."""
+
+from collections.abc import Iterator, Sequence
+from random import Random
+from typing import NamedTuple
+
+from podyard_service.engine.catalog import Catalog
+from podyard_service.engine.changes import Changes
+from podyard_service.engine.identity import generated_name, new_uid
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.refusals import AlreadyExists, NotFound, WrongState
+from podyard_service.engine.selectors import Selector
+from podyard_service.engine.shape import Shape, Template
+
+
+class Submission(NamedTuple):
+    template: Template
+    name: str
+    generate: bool = False  # `name` is a prefix
+
+
+class Pods:
+    def __init__(self, changes: Changes, rng: Random) -> None:
+        self.catalog = Catalog(changes)
+        self.by_uid: dict[str, Pod] = {}
+        self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
+        self._changes = changes
+        self._rng = rng
+        self._last_arrival = 0
+
+    def __iter__(self) -> Iterator[Pod]:
+        """In order of arrival."""
+        return iter(self.by_uid.values())
+
+    def find(self, namespace: str, name: str, uid: str = "") -> Pod:
+        pod = self._by_name.get(namespace, {}).get(name)
+        if pod is None:
+            raise NotFound(f"pod {namespace}/{name} not found")
+        if uid and uid != pod.uid:
+            raise WrongState(f"pod {pod} is another pod by now, with uid {pod.uid}")
+        return pod
+
+    def select(self, namespace: str, selector: Selector) -> list[Pod]:
+        pods = self._by_name.get(namespace, {}).values()
+        shapes: set[Shape] = {pod.shape for pod in pods}
+        matching = {shape for shape in shapes if selector.matches(shape.labels)}
+        return [pod for pod in pods if pod.shape in matching]
+
+    def create(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
+        """All or none. The pods are in no queue yet."""
+        pods = []
+        for (template, _, _), name in zip(submissions, self._names(submissions), strict=True):
+            entry = self.catalog.acquire(template)
+            uid = new_uid(self._rng, now)
+            pod = Pod(self._last_arrival + 1, uid, name, entry, entry.shape, now)
+            self.index(pod)
+            self._changes.pods[pod] = None
+            pods.append(pod)
+        return pods
+
+    def index(self, pod: Pod) -> None:
+        self._last_arrival = pod.arrival
+        self.by_uid[pod.uid] = self._by_name.setdefault(pod.shape.namespace, {})[pod.name] = pod
+
+    def remove(self, pod: Pod) -> None:
+        """Drop a finished pod's record."""
+        names = self._by_name[pod.shape.namespace]
+        del names[pod.name], self.by_uid[pod.uid]
+        if not names:
+            del self._by_name[pod.shape.namespace]
+        self.catalog.release(pod.template)
+        pod.gone = True
+        self._changes.pods[pod] = None
+
+    def _names(self, submissions: Sequence[Submission]) -> list[str]:
+        taken = {(s.template.shape.namespace, s.name) for s in submissions if not s.generate}
+        names = []
+        for index, (template, name, generate) in enumerate(submissions):
+            namespace = template.shape.namespace
+            existing = self._by_name.get(namespace, ())
+            if generate:
+                prefix = name
+                while (name := generated_name(self._rng, prefix)) in existing or (
+                    (namespace, name) in taken
+                ):
+                    pass
+                taken.add((namespace, name))
+            elif name in existing:
+                raise AlreadyExists(
+                    f"pods[{index}].metadata.name: pod {namespace}/{name} already exists; "
+                    "delete it or choose another name"
+                )
+            names.append(name)
+        return names

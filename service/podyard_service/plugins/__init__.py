@@ -1,0 +1,1 @@
+"""The scheduling rules, one to a file, under kube-scheduler's names."""
