@@ -1,0 +1,141 @@
+"""AgentService."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+
+from podyard.v1 import agent_service_pb2 as rpc
+from podyard_service.api import checks
+from podyard_service.api.auth import Caller
+from podyard_service.api.node_admission import admit_nodes
+from podyard_service.api.paging import position_message
+from podyard_service.engine.refusals import Invalid, Refusal, WrongState
+from podyard_service.worker.link import Link
+from podyard_service.worker.loop import Step, Worker
+from podyard_service.worker.outages import Unavailable
+from podyard_service.worker.switchboard import LEASE_SECONDS
+from podyard_storage.records import Position
+
+_HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())
+
+_log = logging.getLogger(__name__)
+
+
+class AgentService:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    async def report_status(
+        self, request: rpc.ReportStatusRequest, caller: Caller
+    ) -> rpc.ReportStatusResponse:
+        return rpc.ReportStatusResponse(ignored=await self._report("reports", request.reports))
+
+    async def subscribe(
+        self, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
+    ) -> AsyncGenerator[bytes]:
+        first = await _next(requests)
+        if first is None or not first.HasField("hello"):
+            raise Invalid("hello", "must be the first message")
+        link = Link(first.hello.instance_id)
+        reader = None
+        try:
+            await self._attach(link, first.hello)
+            del first
+            reader = asyncio.create_task(self._read(link, requests))
+            while True:
+                yield await link.receive()
+        finally:
+            self._worker.switchboard.drop(link, Unavailable("the stream has ended"))
+            if reader:
+                reader.cancel()
+
+    async def _attach(self, link: Link, hello: rpc.Hello) -> None:
+        names = _admit_hello(hello)
+        held = {(each.uid, each.attempt) for each in hello.held}
+        described = {node.metadata.name for node in hello.nodes}
+        switchboard = self._worker.switchboard
+
+        def attach(step: Step) -> None:
+            nodes = step.engine.nodes
+            if hello.position.term:
+                self._check_history(Position(hello.position.term, hello.position.revision), held)
+            for name in names - described:
+                nodes.find(name)
+            switchboard.check_free(step.engine, link, names)
+            switchboard.claim(link, names)
+            nodes.register(hello.nodes, step.now)
+            nodes.attach(
+                [nodes.find(name) for name in sorted(names)], link.instance, held, step.now
+            )
+
+        def welcome(step: Step) -> None:
+            switchboard.welcome(step.engine, link, held, step.position, step.now)
+
+        await self._worker.call(attach, len(names), then=welcome)
+
+    def _check_history(self, seen: Position, held: set[tuple[str, int]]) -> None:
+        """An idle agent may join an unrelated database, which can have nothing of its to rerun."""
+        history = self._worker.history
+        if not history.holds(seen) and (held or history.shares_database(seen)):
+            raise WrongState(
+                f"the agent has seen revision {seen.revision} of a history that this server lacks: "
+                "the database was replaced, or restored from a backup"
+            )
+
+    async def _read(self, link: Link, requests: AsyncIterator[rpc.SubscribeRequest]) -> None:
+        reason: Refusal = Unavailable("the agent closed its side of the stream")
+        try:
+            while request := await _next(requests):
+                match request.WhichOneof("message"):
+                    case "heartbeat":
+                        link.send(_HEARTBEAT)
+                    case "status":
+                        await self._report("status.reports", request.status.reports)
+                        position = position_message(self._worker.history.position)
+                        ack = rpc.StatusAck(sequence=request.status.sequence, position=position)
+                        link.send(rpc.SubscribeResponse(status_ack=ack))
+                    case "log_chunk":
+                        link.answer_log(request.log_chunk)
+                    case "hello":
+                        raise Invalid("hello", "may be sent only once")
+        except Refusal as refusal:
+            reason = refusal
+        except Exception:
+            _log.exception("reading from an agent failed")
+        self._worker.switchboard.drop(link, reason)
+
+    async def _report(self, field: str, reports: Sequence[rpc.StatusReport]) -> int:
+        """Returns how many were ignored."""
+        checks.batch(field, reports, least=0)
+        for index, report in enumerate(reports):
+            if not report.WhichOneof("state"):
+                raise Invalid(f"{field}[{index}].state", "give running, exited, refused or lost")
+
+        def apply(step: Step) -> int:
+            return sum(not step.engine.lifecycle.report(each, step.now) for each in reports)
+
+        return await self._worker.call(apply, len(reports))
+
+
+async def _next(requests: AsyncIterator[rpc.SubscribeRequest]) -> rpc.SubscribeRequest | None:
+    try:
+        async with asyncio.timeout(LEASE_SECONDS):
+            return await anext(requests, None)
+    except TimeoutError:
+        raise Unavailable(f"the agent was silent for {LEASE_SECONDS:.0f} s") from None
+
+
+def _admit_hello(hello: rpc.Hello) -> set[str]:
+    """Returns the names of all its nodes."""
+    if not hello.instance_id:
+        raise Invalid("hello.instance_id", "is required")
+    checks.identifier("hello.instance_id", hello.instance_id)
+    checks.batch("hello.nodes", hello.nodes, least=0)
+    admit_nodes("hello.nodes", hello.nodes)
+    for name in hello.node_names:
+        checks.name("hello.node_names", name)
+    for each in hello.held:
+        checks.identifier("hello.held", each.uid)
+    if not hello.nodes and not hello.node_names and not hello.held:
+        raise Invalid("hello", "names no node")
+    return {*hello.node_names, *(node.metadata.name for node in hello.nodes)}

@@ -1,0 +1,172 @@
+"""Checks of single fields. Each raises Invalid with the field's path."""
+
+import re
+from collections.abc import Collection, Mapping, Sized
+from functools import lru_cache
+
+from google.protobuf.message import Message
+
+from podyard.quantity import parse_quantity
+from podyard.v1 import meta_pb2
+from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.requests import MAX_AMOUNT
+from podyard_service.engine.selectors import Selector
+
+MAX_BATCH = 10_000
+MAX_OBJECT_BYTES = 512 * 1024
+MAX_GRACE_SECONDS = 365 * 24 * 3600
+
+_WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_DNS_LABEL = re.compile(_WORD)
+_DNS_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")
+_LABEL_TEXT = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_SIZED_RESOURCES = ("hugepages-", "attachable-volumes-")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 64 else text[:61] + "...")
+
+
+def name(field: str, text: str) -> None:
+    if len(text) > 253 or not _DNS_NAME.fullmatch(text):
+        raise Invalid(field, _bad_name(text, "'-' and '.'", 253))
+
+
+def short_name(field: str, text: str) -> None:
+    if len(text) > 63 or not _DNS_LABEL.fullmatch(text):
+        raise Invalid(field, _bad_name(text, "and '-'", 63))
+
+
+def _bad_name(text: str, marks: str, length: int) -> str:
+    if not text:
+        return "is required"
+    return (
+        f"{quoted(text)} is not a valid name; use up to {length} lower-case letters, digits, "
+        f"{marks}, with a letter or digit at each end"
+    )
+
+
+def namespace(field: str, text: str) -> str:
+    """Returns the namespace that `text` means."""
+    if text:
+        short_name(field, text)
+    return text or "default"
+
+
+def key(field: str, text: str) -> None:
+    if len(text) > 317 or not _is_key(text):
+        raise Invalid(
+            field,
+            f"{quoted(text)} is not a valid key; use up to 63 letters, digits, '-', '_' and '.', "
+            "optionally after a domain and '/'",
+        )
+
+
+@lru_cache(maxsize=4096)
+def _is_key(text: str) -> bool:
+    domain, slash, rest = text.rpartition("/")
+    if slash and (len(domain) > 253 or not _DNS_NAME.fullmatch(domain)):
+        return False
+    return len(rest) <= 63 and bool(_LABEL_TEXT.fullmatch(rest))
+
+
+def label_value(field: str, text: str) -> None:
+    if text and (len(text) > 63 or not _LABEL_TEXT.fullmatch(text)):
+        raise Invalid(
+            field,
+            f"{quoted(text)} is not a valid label value; use up to 63 letters, digits, '-', '_' "
+            "and '.', with a letter or digit at each end",
+        )
+
+
+def labels(field: str, pairs: Mapping[str, str]) -> None:
+    for each in pairs:
+        key(field, each)
+        label_value(f"{field}[{each}]", pairs[each])
+
+
+def annotations(field: str, pairs: Mapping[str, str]) -> None:
+    for each in pairs:
+        key(field, each.lower())
+
+
+def one_of(field: str, text: str, allowed: Collection[str]) -> None:
+    if text not in allowed:
+        choices = ", ".join(each for each in allowed if each)
+        raise Invalid(field, f"{quoted(text)} is not one of {choices}")
+
+
+def no_nul(field: str, text: str) -> None:
+    if "\0" in text:
+        raise Invalid(field, "holds a NUL character")
+
+
+def identifier(field: str, text: str) -> None:
+    no_nul(field, text)
+    if len(text) > 128:
+        raise Invalid(field, "is longer than 128 characters")
+
+
+def between(field: str, number: int, low: int, high: int) -> None:
+    if not low <= number <= high:
+        raise Invalid(field, f"{number} is not between {low} and {high}")
+
+
+def batch(field: str, items: Sized, least: int = 1) -> None:
+    if len(items) < least:
+        raise Invalid(field, "is empty")
+    if len(items) > MAX_BATCH:
+        raise Invalid(field, f"holds {len(items)} items; send at most {MAX_BATCH} at a time")
+
+
+def quantities(field: str, pairs: Mapping[str, str], of_node: bool = False) -> dict[str, int]:
+    """Returns the amounts."""
+    amounts = {}
+    for resource in pairs:
+        if resource not in _NATIVE_RESOURCES and not (of_node and resource == "pods"):
+            key(field, resource)
+            if "/" not in resource and not resource.startswith(_SIZED_RESOURCES):
+                raise Invalid(
+                    field,
+                    f"{resource!r} is not a resource; use cpu, memory, ephemeral-storage, "
+                    "hugepages-SIZE, or a name with a domain such as nvidia.com/gpu",
+                )
+        try:
+            amounts[resource] = parse_quantity(resource, pairs[resource])
+        except ValueError as error:
+            raise Invalid(f"{field}[{resource}]", str(error)) from None
+        if amounts[resource] > MAX_AMOUNT:
+            raise Invalid(f"{field}[{resource}]", f"{pairs[resource]!r} is more than 2^53 units")
+    return amounts
+
+
+def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
+    labels(f"{field}.match_labels", message.match_labels)
+    for index, each in enumerate(message.match_expressions):
+        at = f"{field}.match_expressions[{index}]"
+        key(f"{at}.key", each.key)
+        one_of(f"{at}.operator", each.operator, ("In", "NotIn", "Exists", "DoesNotExist"))
+        if bool(each.values) != (each.operator in ("In", "NotIn")):
+            raise Invalid(f"{at}.values", "In and NotIn need values, and the others take none")
+        for value in each.values:
+            label_value(f"{at}.values", value)
+    return Selector.of(message)
+
+
+def whole_object(message: Message) -> None:
+    """A field that this server does not know may be a constraint, and must not be dropped."""
+    size = message.ByteSize()
+    if size > MAX_OBJECT_BYTES:
+        raise Invalid("", f"is {size} bytes; the limit is {MAX_OBJECT_BYTES}")
+    message.DiscardUnknownFields()
+    if message.ByteSize() != size:
+        raise Invalid("", "has a field that this server does not know; upgrade the server")
+
+
+def clear_server_fields(metadata: meta_pb2.ObjectMeta) -> None:
+    metadata.ClearField("uid")
+    metadata.ClearField("revision")
+    metadata.ClearField("creation_timestamp")
+    metadata.ClearField("deletion_timestamp")
+    metadata.ClearField("owner")

@@ -1,0 +1,96 @@
+"""NodeService."""
+
+import asyncio
+from collections.abc import Iterable
+
+from podyard.quantity import format_quantity
+from podyard.v1 import node_pb2
+from podyard.v1 import node_service_pb2 as rpc
+from podyard_service.api import checks, paging
+from podyard_service.api.auth import Caller
+from podyard_service.api.node_admission import admit_nodes, admit_patch
+from podyard_service.api.tickets import ticket
+from podyard_service.worker.loop import Step, Worker
+from podyard_storage.store import Store
+
+
+class NodeService:
+    def __init__(self, worker: Worker, store: Store) -> None:
+        self._worker = worker
+        self._store = store
+
+    async def register_nodes(
+        self, request: rpc.RegisterNodesRequest, caller: Caller
+    ) -> rpc.RegisterNodesResponse:
+        checks.batch("nodes", request.nodes)
+        admit_nodes("nodes", request.nodes)
+        created, updated = await self._worker.call(
+            lambda step: step.engine.nodes.register(request.nodes, step.now), len(request.nodes)
+        )
+        return rpc.RegisterNodesResponse(created=created, updated=updated)
+
+    async def update_node(
+        self, request: rpc.UpdateNodeRequest, caller: Caller
+    ) -> rpc.UpdateNodeResponse:
+        checks.name("name", request.name)
+        admit_patch(request.patch)
+        # The engine replaces a node's message when it changes, and the commit stamps its revision.
+        message = await self._worker.call(
+            lambda step: step.engine.nodes.update(request.name, request.patch).message
+        )
+        return rpc.UpdateNodeResponse(node=message)
+
+    async def get_node(self, request: rpc.GetNodeRequest, caller: Caller) -> rpc.GetNodeResponse:
+        checks.name("name", request.name)
+
+        def get(step: Step) -> rpc.GetNodeResponse:
+            response = rpc.GetNodeResponse(node=step.engine.nodes.find(request.name).message)
+            _fill_requested(step, [response.node])
+            return response
+
+        return await self._worker.call(get)
+
+    async def list_nodes(
+        self, request: rpc.ListNodesRequest, caller: Caller
+    ) -> rpc.ListNodesResponse:
+        selector = checks.selector("selector", request.selector)
+        after, position = paging.read_token(request.page_token, "")
+        size = paging.page_size(request.page_size)
+        page = await asyncio.to_thread(self._store.list_nodes, after, size)
+        position = position or page.position
+        response = rpc.ListNodesResponse(position=paging.position_message(position))
+        more, used = page.more, 0
+        for row in page.rows:
+            if used > paging.PAGE_BYTES:
+                more = True
+                break
+            after, node = row.name, node_pb2.Node.FromString(row.data)
+            if selector.matches(node.metadata.labels):
+                response.nodes.append(node)
+                used += len(row.data)
+        if more:
+            response.next_page_token = paging.write_token(after, position)
+        await self._worker.call(lambda step: _fill_requested(step, response.nodes))
+        return response
+
+    async def delete_node(
+        self, request: rpc.DeleteNodeRequest, caller: Caller
+    ) -> rpc.DeleteNodeResponse:
+        checks.name("name", request.name)
+
+        def delete(step: Step) -> rpc.DeleteNodeResponse:
+            lost = step.engine.nodes.delete(request.name, request.force, step.now)
+            self._worker.switchboard.retire(request.name)
+            return rpc.DeleteNodeResponse(lost_attempts=lost)
+
+        once = ticket(caller, request.request_id, "delete node", request.name, request.force)
+        return await self._worker.call_once(delete, rpc.DeleteNodeResponse, once)
+
+
+def _fill_requested(step: Step, messages: Iterable[node_pb2.Node]) -> None:
+    cluster = step.engine.cluster
+    for message in messages:
+        if node := cluster.nodes.get(message.metadata.name):
+            for resource in node.allocatable:
+                amount = int(cluster.requested(resource)[node.row])
+                message.status.requested[resource] = format_quantity(resource, amount)

@@ -1,0 +1,45 @@
+"""Page sizes and tokens. A token holds the last key and the first page's position."""
+
+import base64
+import json
+from typing import TypeVar
+
+from podyard.v1 import meta_pb2
+from podyard_service.engine.refusals import Invalid
+from podyard_storage.records import Position
+
+PAGE_BYTES = 2 * 2**20
+
+_DEFAULT_SIZE = 500
+_MAX_SIZE = 5000
+_Key = TypeVar("_Key", int, str)
+
+
+def page_size(asked: int) -> int:
+    if asked < 0:
+        raise Invalid("page_size", "is negative")
+    return min(asked or _DEFAULT_SIZE, _MAX_SIZE)
+
+
+def write_token(last: int | str, position: Position) -> str:
+    return base64.urlsafe_b64encode(json.dumps([last, *position]).encode()).decode()
+
+
+def read_token(token: str, first: _Key) -> tuple[_Key, Position | None]:
+    """The key to go on after, which is `first` for no token."""
+    if not token:
+        return first, None
+    try:
+        last, term, revision = json.loads(base64.urlsafe_b64decode(token[:1024]))
+        sound = (type(last), type(term), type(revision)) == (type(first), str, int)
+        numbers = [each for each in (last, revision) if isinstance(each, int)]
+        texts = [each for each in (last, term) if isinstance(each, str)]
+        if sound and all(0 <= n < 2**63 for n in numbers) and all(map(str.isprintable, texts)):
+            return last, Position(term, revision)
+    except (ValueError, TypeError):
+        pass
+    raise Invalid("page_token", "is not a token that this list returned")
+
+
+def position_message(position: Position) -> meta_pb2.Position:
+    return meta_pb2.Position(term=position.term, revision=position.revision)

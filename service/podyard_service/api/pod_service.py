@@ -1,0 +1,190 @@
+"""PodService. Changes go through the worker; reads come straight from the database."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import TypeVar
+
+from podyard.v1 import agent_service_pb2, pod_pb2
+from podyard.v1 import pod_service_pb2 as rpc
+from podyard_service.api import checks, paging
+from podyard_service.api.auth import Caller
+from podyard_service.api.pod_admission import PodAdmission
+from podyard_service.api.tickets import ticket
+from podyard_service.engine.pod import Cause, Phase
+from podyard_service.engine.refusals import Invalid, NotFound, WrongState
+from podyard_service.worker.loop import Step, Worker
+from podyard_service.worker.orders import POD_STATUS_BYTES
+from podyard_service.worker.outages import Unavailable
+from podyard_service.worker.rows import QUEUE_NUMBERS, fill_pod
+from podyard_storage.records import PodFilter
+from podyard_storage.store import Store
+
+_Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
+
+_QUEUE_NAMES = {number: str(name) for name, number in QUEUE_NUMBERS.items()}
+_LOG_CHUNK_BYTES = 256 * 1024
+_LOG_WAIT_SECONDS = 5.0
+_SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
+
+
+class PodService:
+    def __init__(self, worker: Worker, store: Store) -> None:
+        self._worker = worker
+        self._store = store
+        self._admission = PodAdmission()
+
+    async def submit_pods(
+        self, request: rpc.SubmitPodsRequest, caller: Caller
+    ) -> rpc.SubmitPodsResponse:
+        submissions = await self._admission.admit(request.pods, caller.name)
+        gist = "\n".join(f"{each.template.shape.namespace}/{each.name}" for each in submissions)
+
+        def submit(step: Step) -> rpc.SubmitPodsResponse:
+            response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
+            add = response.pods.add
+            for pod in step.engine.submit(submissions, step.now):
+                add(namespace=pod.shape.namespace, name=pod.name, uid=pod.uid)
+            return response
+
+        once = ticket(caller, request.request_id, "submit", gist)
+        return await self._worker.call_once(submit, rpc.SubmitPodsResponse, once, len(submissions))
+
+    async def get_pod(self, request: rpc.GetPodRequest, caller: Caller) -> rpc.GetPodResponse:
+        namespace = checks.namespace("namespace", request.namespace)
+        checks.name("name", request.name)
+        where = PodFilter(namespace, request.name)
+        page = await asyncio.to_thread(self._store.list_pods, where, 0, 1)
+        if not page.rows:
+            raise NotFound(f"pod {namespace}/{request.name} not found")
+        response = rpc.GetPodResponse(position=paging.position_message(page.position))
+        fill_pod(response.pod, page.rows[0], page.templates[page.rows[0].template_id])
+        return response
+
+    async def list_pods(self, request: rpc.ListPodsRequest, caller: Caller) -> rpc.ListPodsResponse:
+        where, selector = _filter(request), checks.selector("selector", request.selector)
+        size = paging.page_size(request.page_size)
+        after, position = paging.read_token(request.page_token, 0)
+        limit = max(size, _SELECTOR_SCAN) if selector else size
+        page = await asyncio.to_thread(self._store.list_pods, where, after, limit)
+        position = position or page.position
+        templates = {
+            id: data
+            for id, data in page.templates.items()
+            if not selector or selector.matches(pod_pb2.Pod.FromString(data).metadata.labels)
+        }
+        response = rpc.ListPodsResponse(position=paging.position_message(position))
+        more, used = page.more, 0
+        for row in page.rows:
+            if len(response.pods) == size or used > paging.PAGE_BYTES:
+                more = True
+                break
+            after = row.arrival
+            if (template := templates.get(row.template_id)) is not None:
+                fill_pod(response.pods.add(), row, template)
+                used += len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
+        if more:
+            response.next_page_token = paging.write_token(after, position)
+        return response
+
+    async def cancel_pods(
+        self, request: rpc.CancelPodsRequest, caller: Caller
+    ) -> rpc.CancelPodsResponse:
+        return await self._stop(request, caller, pod_pb2.CAUSE_CANCELLED, rpc.CancelPodsResponse)
+
+    async def delete_pods(
+        self, request: rpc.DeletePodsRequest, caller: Caller
+    ) -> rpc.DeletePodsResponse:
+        return await self._stop(request, caller, pod_pb2.CAUSE_DELETED, rpc.DeletePodsResponse)
+
+    async def _stop(
+        self,
+        request: rpc.CancelPodsRequest | rpc.DeletePodsRequest,
+        caller: Caller,
+        cause: Cause,
+        kind: type[_Stopped],
+    ) -> _Stopped:
+        targets = request.targets
+        grace = request.grace_period_seconds if request.HasField("grace_period_seconds") else None
+        checks.between("grace_period_seconds", grace or 0, 0, checks.MAX_GRACE_SECONDS)
+        checks.batch("targets.pods", targets.pods, least=0)
+        namespace = checks.namespace("targets.namespace", targets.namespace)
+        selector = checks.selector("targets.selector", targets.selector)
+        if bool(selector) == bool(targets.pods):
+            raise Invalid("targets", "give either pods or a selector that is not empty")
+        refs = [_ref(f"targets.pods[{index}]", each) for index, each in enumerate(targets.pods)]
+
+        def stop(step: Step) -> _Stopped:
+            known = step.engine.pods
+            found = (
+                known.select(namespace, selector) if selector else [known.find(*r) for r in refs]
+            )
+            pods = dict.fromkeys(found)
+            for pod in pods:
+                step.engine.lifecycle.stop(pod, cause, grace, step.now)
+            return kind(matched=len(pods), stopping=sum(bool(pod.node) for pod in pods))
+
+        terms = sorted((key, operator, sorted(values)) for key, operator, values in selector)
+        once = ticket(caller, request.request_id, cause, refs, namespace, terms, grace)
+        return await self._worker.call_once(stop, kind, once, max(len(refs), 1))
+
+    async def read_logs(
+        self, request: rpc.ReadLogsRequest, caller: Caller
+    ) -> AsyncGenerator[rpc.ReadLogsResponse]:
+        ref = _ref("pod", request.pod)
+        checks.between("attempt", request.attempt, 0, 2**31 - 1)
+        checks.between("offset", request.offset, 0, 2**62)
+        ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
+        ask.wait_seconds = _LOG_WAIT_SECONDS if request.follow else 0
+        # Asked through the worker, so that the request reaches the agent after the Bind.
+        ask.uid, ask.attempt, node = await self._worker.call(
+            lambda step: _find_attempt(step, ref, request.attempt)
+        )
+        while True:
+            link = self._worker.switchboard.serving.get(node)
+            if link is None:
+                raise Unavailable(f"the agent of node {node} is not connected")
+            chunk = await link.read_log(ask)
+            if chunk.error:
+                raise NotFound(f"node {node} has no output of pod {ref[0]}/{ref[1]}: {chunk.error}")
+            if chunk.data:
+                yield rpc.ReadLogsResponse(
+                    data=chunk.data, offset=chunk.offset, attempt=ask.attempt
+                )
+                ask.offset = chunk.offset + len(chunk.data)
+            if chunk.finished or not (chunk.data or request.follow):
+                return
+
+
+def _ref(field: str, ref: rpc.PodRef) -> tuple[str, str, str]:
+    checks.name(f"{field}.name", ref.name)
+    return checks.namespace(f"{field}.namespace", ref.namespace), ref.name, ref.uid
+
+
+def _filter(request: rpc.ListPodsRequest) -> PodFilter:
+    checks.namespace("namespace", request.namespace)
+    if request.node_name:
+        checks.name("node_name", request.node_name)
+    for phase in request.phases:
+        checks.one_of("phases", phase, tuple(Phase))
+    if not _QUEUE_NAMES.keys() >= set(request.queues):
+        raise Invalid("queues", "holds a value that names no queue")
+    return PodFilter(
+        namespace=request.namespace,
+        phases=tuple(set(request.phases)),
+        queues=tuple({_QUEUE_NAMES[each] for each in request.queues}),
+        node_name=request.node_name,
+    )
+
+
+def _find_attempt(step: Step, ref: tuple[str, str, str], number: int) -> tuple[str, int, str]:
+    """The uid, number and node of the attempt."""
+    pod = step.engine.pods.find(*ref)
+    if not pod.attempts:
+        raise WrongState(f"pod {pod} has not been bound to a node, so it has no output")
+    for attempt in reversed(pod.attempts):
+        if number in (0, attempt.number):
+            node = step.engine.cluster.nodes.get(attempt.node_name)
+            if node is None or not node.instance:
+                raise WrongState(f"node {attempt.node_name} has no agent to ask for the output")
+            return pod.uid, attempt.number, node.name
+    raise NotFound(f"pod {pod} has no record of attempt {number}")

@@ -1,0 +1,103 @@
+"""Serves a service from its descriptor, so that no RPC can miss authentication or error mapping."""
+
+import logging
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message import DecodeError, Message
+
+from podyard_service.api.auth import Authenticator, Unauthenticated
+from podyard_service.engine import refusals
+from podyard_service.worker import outages
+from podyard_storage.errors import StoreError
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+_CODES: dict[type[Exception], grpc.StatusCode] = {
+    refusals.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
+    refusals.NotFound: grpc.StatusCode.NOT_FOUND,
+    refusals.AlreadyExists: grpc.StatusCode.ALREADY_EXISTS,
+    refusals.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
+    outages.Unavailable: grpc.StatusCode.UNAVAILABLE,
+    outages.Overrun: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    outages.Replaced: grpc.StatusCode.ABORTED,
+    outages.UnknownPosition: grpc.StatusCode.OUT_OF_RANGE,
+    Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    StoreError: grpc.StatusCode.UNAVAILABLE,
+}
+_DETAIL_BYTES = 1500  # escaped, it must stay under gRPC's 8 KiB limit on metadata
+
+_log = logging.getLogger(__name__)
+
+
+def add_service(
+    server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, auth: Authenticator
+) -> None:
+    """`servicer` has a method in snake case for each RPC, which takes (request, caller).
+
+    A streamed request is an async iterator. A streamed response is an async generator of messages,
+    or of bytes that are serialised already.
+    """
+    handlers = {}
+    for method in service.methods:
+        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method.name).lower()
+        handlers[method.name] = _handler(method, getattr(servicer, name), auth)
+    generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
+    server.add_generic_rpc_handlers((generic,))
+
+
+def _handler(
+    method: MethodDescriptor, serve: Callable[..., Any], auth: Authenticator
+) -> "grpc.RpcMethodHandler[Any, Any]":
+    request_type = message_factory.GetMessageClass(method.input_type)
+
+    def parse(data: bytes) -> Message:
+        try:
+            return request_type.FromString(data)
+        except DecodeError:
+            raise refusals.Invalid("request", f"is not a {method.input_type.name}") from None
+
+    async def parse_each(requests: AsyncIterator[bytes]) -> AsyncIterator[Message]:
+        async for data in requests:
+            yield parse(data)
+
+    async def unary(data: bytes, context: _Context) -> Any:
+        try:
+            caller = auth.identify(context.invocation_metadata() or ())
+            return (await serve(parse(data), caller)).SerializeToString()
+        except Exception as error:
+            await context.abort(*_status(method, error))
+
+    async def streaming(data: Any, context: _Context) -> None:
+        try:
+            caller = auth.identify(context.invocation_metadata() or ())
+            request = parse_each(data) if method.client_streaming else parse(data)
+            async with aclosing(serve(request, caller)) as responses:
+                async for each in responses:
+                    try:
+                        await context.write(
+                            each if isinstance(each, bytes) else each.SerializeToString()
+                        )
+                    except grpc.aio.InternalError:  # the client has gone
+                        return
+        except Exception as error:
+            await context.abort(*_status(method, error))
+
+    if method.client_streaming:
+        return grpc.stream_stream_rpc_method_handler(streaming)
+    if method.server_streaming:
+        return grpc.unary_stream_rpc_method_handler(streaming)
+    return grpc.unary_unary_rpc_method_handler(unary)
+
+
+def _status(method: MethodDescriptor, error: Exception) -> tuple[grpc.StatusCode, str]:
+    for kind in type(error).__mro__:
+        if code := _CODES.get(kind):
+            return code, str(error).encode()[:_DETAIL_BYTES].decode(errors="ignore")
+    _log.error("%s failed", method.name, exc_info=error)
+    return grpc.StatusCode.INTERNAL, "the server failed; its log has the details"

@@ -1,0 +1,87 @@
+"""WatchService."""
+
+import time
+from collections.abc import AsyncGenerator, Iterable
+
+from podyard.v1 import watch_service_pb2 as rpc
+from podyard_service.api import checks
+from podyard_service.api.auth import Caller
+from podyard_service.api.paging import position_message
+from podyard_service.worker.history import Page
+from podyard_service.worker.loop import Worker
+from podyard_storage.records import Position
+
+BOOKMARK_SECONDS = 5.0
+
+
+class WatchService:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    async def watch(
+        self, request: rpc.WatchRequest, caller: Caller
+    ) -> AsyncGenerator[rpc.WatchResponse]:
+        wanted, history = _Wanted(request), self._worker.history
+        position = history.position
+        if request.HasField("after"):
+            position = Position(request.after.term, request.after.revision)
+            if not history.holds(position):
+                # A read can see a commit a moment before the worker publishes it.
+                await self._worker.call(lambda step: None)
+            history.require(position)
+        yield rpc.WatchResponse(position=position_message(position))
+        sent = time.monotonic()
+        while True:
+            for page in await history.after(position, sent + BOOKMARK_SECONDS - time.monotonic()):
+                events = list(wanted.among(page, position.revision))
+                position = Position(history.position.term, page.last)
+                if events:
+                    yield rpc.WatchResponse(events=events, position=position_message(position))
+                    sent = time.monotonic()
+            if time.monotonic() >= sent + BOOKMARK_SECONDS:
+                yield rpc.WatchResponse(position=position_message(position))
+                sent = time.monotonic()
+
+
+class _Wanted:
+    def __init__(self, request: rpc.WatchRequest) -> None:
+        for kind in request.kinds:
+            checks.one_of("kinds", kind, ("Pod", "Node"))
+        checks.namespace("namespace", request.namespace)
+        checks.batch("names", request.names, least=0)
+        for name in request.names:
+            checks.name("names", name)
+        if request.node_name:
+            checks.name("node_name", request.node_name)
+        self._kinds = {kind.lower() for kind in request.kinds} or {"pod"}
+        self._namespace = request.namespace
+        self._names = set(request.names)
+        self._selector = checks.selector("selector", request.selector)
+        self._node_name = request.node_name
+
+    def among(self, page: Page, after: int) -> Iterable[rpc.Event]:
+        indexes: Iterable[int] = range(len(page.events))
+        if self._names:
+            indexes = sorted(
+                i for name in self._names & page.by_name.keys() for i in page.by_name[name]
+            )
+        events = (page.events[index] for index in indexes if page.first + index > after)
+        return filter(self._passes, events)
+
+    def _passes(self, event: rpc.Event) -> bool:
+        kind = event.WhichOneof("object")
+        if kind not in self._kinds:
+            return False
+        if kind == "node":
+            metadata = event.node.metadata
+            if self._node_name and self._node_name != metadata.name:
+                return False
+        else:
+            metadata = event.pod.metadata
+            if self._namespace and self._namespace != metadata.namespace:
+                return False
+            if self._node_name:
+                attempts = event.pod.status.attempts
+                if not attempts or attempts[-1].node_name != self._node_name:
+                    return False
+        return not self._selector or self._selector.matches(metadata.labels)

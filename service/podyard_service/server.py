@@ -1,0 +1,151 @@
+"""Puts the store, the worker and the gRPC services together, and takes them apart again."""
+
+import asyncio
+import errno
+import gc
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from random import Random
+from typing import NoReturn
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from podyard.v1 import agent_service_pb2, node_service_pb2, pod_service_pb2, watch_service_pb2
+from podyard_service.api.agent_service import AgentService
+from podyard_service.api.auth import Authenticator
+from podyard_service.api.node_service import NodeService
+from podyard_service.api.pod_service import PodService
+from podyard_service.api.routing import add_service
+from podyard_service.api.watch_service import WatchService
+from podyard_service.engine.core import Engine
+from podyard_service.plugins.profiles import default_profile
+from podyard_service.worker.loop import Worker
+from podyard_storage.errors import StoreError
+from podyard_storage.store import Store
+
+SERVICES = (
+    pod_service_pb2.DESCRIPTOR.services_by_name["PodService"],
+    node_service_pb2.DESCRIPTOR.services_by_name["NodeService"],
+    watch_service_pb2.DESCRIPTOR.services_by_name["WatchService"],
+    agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
+)
+
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
+    ("grpc.max_receive_message_length", 32 * 2**20),
+    ("grpc.http2.min_ping_interval_without_data_ms", 4000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.keepalive_time_ms", 60_000),
+    # After a restart every agent subscribes at once, and gRPC's defaults would shed them.
+    ("grpc.server.max_pending_requests", 100_000),
+    ("grpc.server.max_pending_requests_hard_limit", 100_000),
+)
+
+_log = logging.getLogger(__name__)
+
+
+class StartError(Exception):
+    """The server cannot start or go on. One line, with the cause and the remedy."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    database_url: str
+    listen: str
+    token: str | None  # None turns authentication off
+
+
+class Server:
+    def __init__(self, address: str, working: asyncio.Task[None]) -> None:
+        self.address = address
+        self._working = working
+
+    async def failed(self) -> NoReturn:
+        await asyncio.wait([self._working])
+        raise StartError(str(self._working.exception() or "the server has stopped"))
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[Server]:
+    """Serves inside the block. Leaving it finishes the commit under way and ends the streams."""
+    # A step allocates many objects and frees nearly all by reference count.
+    gc.set_threshold(50_000, 20, 100)
+    async with AsyncExitStack() as stack:
+        host = _check_address(settings.listen)
+        server = grpc.aio.server(options=_OPTIONS)
+        status = _Health(server)
+        try:
+            store = await asyncio.to_thread(Store.open, settings.database_url)
+            stack.callback(store.close)
+            port = _listen(server, settings.listen)
+            stack.push_async_callback(server.stop, 1)
+            worker = Worker(store, lambda: Engine(default_profile(), Random()), status.set)
+            await worker.start()
+        except StoreError as error:
+            raise StartError(str(error)) from error
+        working = asyncio.create_task(worker.run())
+        stack.push_async_callback(asyncio.wait, [working])
+        stack.callback(worker.stop)
+
+        auth = Authenticator(settings.token)
+        servicers = (
+            PodService(worker, store),
+            NodeService(worker, store),
+            WatchService(worker),
+            AgentService(worker),
+        )
+        for service, servicer in zip(SERVICES, servicers, strict=True):
+            add_service(server, service, servicer, auth)
+        names = [service.full_name for service in SERVICES]
+        reflection.enable_server_reflection(
+            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+        )
+        await server.start()
+        _log.info("database: %s", store.location)
+        yield Server(f"{host}:{port}", working)
+
+
+class _Health:
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self._servicer = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
+
+    async def set(self, healthy: bool) -> None:
+        response = health_pb2.HealthCheckResponse
+        for name in ("", *(service.full_name for service in SERVICES)):
+            await self._servicer.set(name, response.SERVING if healthy else response.NOT_SERVING)
+
+
+def _check_address(listen: str) -> str:
+    """Returns the host. gRPC would neither say why it cannot listen, nor mind a partial failure."""
+    host, _, port = listen.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
+        raise StartError(f"cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7451")
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        for family, kind, _, _, address in found:
+            try:
+                with socket.socket(family, kind) as probe:
+                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                    probe.bind(address)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE or len(found) == 1:
+                    raise
+    except (OSError, UnicodeError) as error:
+        taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        cause = "the port is taken; stop what uses it or" if taken else f"{error};"
+        raise StartError(f"cannot listen on {listen}: {cause} pass another --listen") from None
+    return host
+
+
+def _listen(server: grpc.aio.Server, listen: str) -> int:
+    try:
+        return server.add_insecure_port(listen)
+    except RuntimeError:
+        raise StartError(f"cannot listen on {listen}; pass another --listen") from None

@@ -1,0 +1,112 @@
+"""The committed events, in order: the latest from memory and the rest from the database."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from functools import cached_property
+
+from podyard.v1 import watch_service_pb2 as watch
+from podyard_service.worker.outages import Unavailable, UnknownPosition
+from podyard_storage.records import EventPage, Position, Term
+from podyard_storage.store import Store
+
+_TAIL_BYTES = 4 * 2**20
+_TAIL_PAGES = 1024
+_PAGES_A_READ = 4
+
+
+class Page:
+    """Parsed at most once, for all watchers."""
+
+    def __init__(self, stored: EventPage) -> None:
+        self.first, self.last, _, self.data = stored
+
+    @cached_property
+    def events(self) -> Sequence[watch.Event]:
+        return watch.WatchResponse.FromString(self.data).events
+
+    @cached_property
+    def by_name(self) -> dict[str, list[int]]:
+        """The indexes of each name's events."""
+        found: dict[str, list[int]] = {}
+        for index, event in enumerate(self.events):
+            subject = event.pod if event.HasField("pod") else event.node
+            found.setdefault(subject.metadata.name, []).append(index)
+        return found
+
+
+class History:
+    """A watcher holds only its position, so a slow one costs no memory and delays no one."""
+
+    def __init__(self, store: Store) -> None:
+        self.position = Position("", 0)
+        self._store = store
+        self._terms: list[Term] = []
+        self._tail: deque[Page] = deque()
+        self._tail_bytes = 0
+        self._advanced = asyncio.Event()
+        self._closed = False
+
+    def reset(self, position: Position, terms: list[Term]) -> None:
+        self._terms = terms
+        self._tail.clear()
+        self._tail_bytes = 0
+        self.append(position, [])
+
+    def append(self, position: Position, pages: list[EventPage]) -> None:
+        self.position = position
+        for page in pages:
+            self._tail.append(Page(page))
+            self._tail_bytes += len(page.data)
+        while self._tail_bytes > _TAIL_BYTES or len(self._tail) > _TAIL_PAGES:
+            self._tail_bytes -= len(self._tail.popleft().data)
+        self._advanced.set()
+        self._advanced = asyncio.Event()
+
+    def close(self) -> None:
+        self._closed = True
+        self._advanced.set()
+
+    def holds(self, position: Position) -> bool:
+        end = self.position.revision
+        for term in reversed(self._terms):
+            if term.id == position.term:
+                return 0 <= position.revision <= end
+            end = term.start
+        return False
+
+    def require(self, position: Position) -> None:
+        if not self.holds(position):
+            raise UnknownPosition(
+                "this server's history does not hold the position; list again and watch from there"
+            )
+
+    def shares_database(self, position: Position) -> bool:
+        """Whether the position comes from this database or from a copy of it."""
+        return position.term.partition("-")[0] == self.position.term.partition("-")[0]
+
+    async def after(self, position: Position, patience: float) -> list[Page]:
+        """The next pages, of which the first may start earlier; none if nothing happens in time."""
+        if position.revision == self.position.revision and not self._closed:
+            try:
+                async with asyncio.timeout(patience):
+                    await self._advanced.wait()
+            except TimeoutError:
+                return []
+        if self._closed:
+            raise Unavailable("the server is stopping")
+        self.require(position)
+        revision, published = position.revision, self.position.revision
+        if revision == published:
+            return []
+        if self._tail and self._tail[0].first <= revision + 1:
+            pages = []
+            for page in reversed(self._tail):
+                if page.last <= revision:
+                    break
+                pages.append(page)
+            return pages[::-1]
+        stored = await asyncio.to_thread(self._store.events_after, revision, _PAGES_A_READ)
+        if not stored or stored[0].first_revision > revision + 1:
+            raise UnknownPosition("the events after the position are no longer kept; list again")
+        return [Page(page) for page in stored if page.last_revision <= published]

@@ -1,0 +1,38 @@
+"""Which request ids have been answered lately. The answers themselves are in the database."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+WINDOW_SECONDS = 15 * 60
+
+_EXPIRY_INTERVAL = 10
+
+
+class Ticket(NamedTuple):
+    key: str  # the caller and its request id
+    fingerprint: str  # tells a retry from another request under the same id
+
+
+class Receipts:
+    def __init__(self, stored: Iterable[tuple[str, float]] = ()) -> None:
+        self._order = deque(stored)
+        self._keys = {key for key, _ in self._order}
+        self._next_expiry = 0.0
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def add(self, key: str, now: float) -> None:
+        self._keys.add(key)
+        self._order.append((key, now))
+
+    def expire(self, now: float) -> float | None:
+        """Now and then, forget old ids and return the time before which their rows can go."""
+        if now < self._next_expiry:
+            return None
+        self._next_expiry = now + _EXPIRY_INTERVAL
+        cutoff = now - WINDOW_SECONDS
+        while self._order and self._order[0][1] < cutoff:
+            self._keys.discard(self._order.popleft()[0])
+        return cutoff

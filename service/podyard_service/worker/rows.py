@@ -1,0 +1,157 @@
+"""A pod as the engine's record, as a stored row and as a message."""
+
+import sys
+from functools import lru_cache
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from podyard.v1 import pod_pb2
+from podyard_service.engine.catalog import Entry
+from podyard_service.engine.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
+from podyard_storage.records import PodRow
+
+QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
+    Queue.ACTIVE: pod_pb2.SCHEDULING_QUEUE_ACTIVE,
+    Queue.BACKOFF: pod_pb2.SCHEDULING_QUEUE_BACKOFF,
+    Queue.UNSCHEDULABLE: pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE,
+}
+
+# Drivers bind exact strings fastest, and an enum's `value` is a slow property.
+_TEXT: dict[str, str] = {each: each.value for each in (*Phase, *Queue)}
+_PHASES = {each.value: each for each in Phase}
+_QUEUES: dict[str | None, Queue] = {each.value: each for each in Queue}
+
+
+def to_row(pod: Pod) -> PodRow:
+    verdict, shape, attempts = pod.verdict, pod.shape, pod.attempts
+    return PodRow(
+        pod.arrival,
+        pod.uid,
+        shape.namespace,
+        pod.name,
+        pod.template.id,
+        shape.priority,
+        _TEXT[pod.phase],
+        _TEXT[pod.queue] if pod.queue else None,
+        pod.tries,
+        pod.backoff_until,
+        verdict.reason,
+        verdict.message,
+        ",".join(verdict.rejected_by),
+        attempts[-1].node_name if attempts and not pod.queue else None,
+        pod.created_at,
+        _encode_attempts(attempts) if attempts else b"",
+        pod.revision,
+    )
+
+
+def from_row(row: PodRow, template: Entry) -> Pod:
+    return Pod(
+        row.arrival,
+        row.uid,
+        row.name,
+        template,
+        template.shape,
+        row.created_at,
+        phase=_PHASES[row.phase],
+        queue=_QUEUES.get(row.queue),
+        tries=row.tries,
+        backoff_until=row.backoff_until,
+        verdict=_verdict(row.reason, row.message, row.rejected_by),
+        attempts=_decode_attempts(row.attempts) if row.attempts else (),
+        revision=row.revision,
+    )
+
+
+def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
+    """Write the whole pod into an empty message."""
+    message.MergeFromString(template)
+    metadata, status = message.metadata, message.status
+    metadata.name = row.name
+    metadata.uid = row.uid
+    metadata.revision = row.revision
+    _stamp(metadata.creation_timestamp, row.created_at)
+    status.phase = row.phase
+    status.priority = row.priority
+    status.arrival = row.arrival
+    status.tries = row.tries
+    if row.attempts:
+        status.MergeFromString(row.attempts)
+    if row.reason:
+        status.reason = row.reason
+        status.message = row.message
+    if row.queue:
+        status.queue = QUEUE_NUMBERS[row.queue]
+        if row.rejected_by:
+            status.rejected_by.extend(row.rejected_by.split(","))
+        if row.backoff_until is not None:
+            _stamp(status.backoff_until, row.backoff_until)
+    elif row.node_name:
+        status.node_name = row.node_name
+        attempt = status.attempts[-1]
+        if attempt.HasField("eviction") and not attempt.cause:
+            metadata.deletion_timestamp.CopyFrom(attempt.eviction.deadline)
+
+
+def fill_eviction(message: pod_pb2.Eviction, eviction: Eviction) -> None:
+    message.cause = eviction.cause
+    message.message = eviction.message
+    _stamp(message.deadline, eviction.deadline)
+
+
+@lru_cache(maxsize=4096)
+def _verdict(reason: str, message: str, rejected_by: str) -> Verdict:
+    return Verdict(reason, message, tuple(rejected_by.split(",")) if rejected_by else ())
+
+
+def _encode_attempts(attempts: tuple[Attempt, ...]) -> bytes:
+    """The stored form is a PodStatus that holds nothing else."""
+    status = pod_pb2.PodStatus()
+    for attempt in attempts:
+        message = status.attempts.add()
+        message.number = attempt.number
+        message.node_name = attempt.node_name
+        _stamp(message.bind_time, attempt.bound_at)
+        if attempt.started_at is not None:
+            _stamp(message.start_time, attempt.started_at)
+        if attempt.ended_at is not None:
+            _stamp(message.end_time, attempt.ended_at)
+            message.cause = attempt.cause
+        if attempt.exit_code is not None:
+            message.exit_code = attempt.exit_code
+        if attempt.message or attempt.restarts:
+            message.message, message.restart_count = attempt.message, attempt.restarts
+        if attempt.eviction:
+            fill_eviction(message.eviction, attempt.eviction)
+    return status.SerializeToString()
+
+
+def _decode_attempts(data: bytes) -> tuple[Attempt, ...]:
+    return tuple(
+        Attempt(
+            each.number,
+            sys.intern(each.node_name),
+            _seconds(each.bind_time),
+            _seconds(each.start_time) if each.HasField("start_time") else None,
+            _seconds(each.end_time) if each.HasField("end_time") else None,
+            each.cause,
+            each.exit_code if each.HasField("exit_code") else None,
+            each.message,
+            each.restart_count,
+            _eviction(each.eviction) if each.HasField("eviction") else None,
+        )
+        for each in pod_pb2.PodStatus.FromString(data).attempts
+    )
+
+
+def _eviction(message: pod_pb2.Eviction) -> Eviction:
+    return Eviction(message.cause, message.message, _seconds(message.deadline))
+
+
+def _stamp(timestamp: Timestamp, seconds: float) -> None:
+    timestamp.seconds, micros = divmod(round(seconds * 1e6), 1_000_000)
+    timestamp.nanos = micros * 1000
+
+
+def _seconds(timestamp: Timestamp) -> float:
+    return timestamp.seconds + timestamp.nanos / 1e9

@@ -1,0 +1,118 @@
+"""Which stream serves which node, and what a new stream is told first."""
+
+import time
+from collections.abc import Collection, Iterable
+
+from podyard.v1 import agent_service_pb2 as agent
+from podyard.v1 import meta_pb2, pod_pb2
+from podyard_service.engine.changes import Evict
+from podyard_service.engine.core import Engine
+from podyard_service.engine.pod import Eviction
+from podyard_service.engine.refusals import AlreadyExists, NotFound, Refusal
+from podyard_service.engine.shape import DEFAULT_GRACE_SECONDS
+from podyard_service.worker.link import Link
+from podyard_service.worker.orders import POD_STATUS_BYTES, Orders
+from podyard_service.worker.outages import Replaced, Unavailable
+from podyard_service.worker.rows import fill_pod, to_row
+from podyard_storage.records import Position
+
+HEARTBEAT_SECONDS = 5.0
+LEASE_SECONDS = 30.0
+
+Held = Collection[tuple[str, int]]
+
+
+class Switchboard:
+    def __init__(self) -> None:
+        self.serving: dict[str, Link] = {}  # by node name; these get each commit's orders
+        self._claims: dict[str, Link] = {}  # the same, and those whose Hello is being committed
+        self._retired: dict[str, Link] = {}
+        self._links: set[Link] = set()
+        self._last_served: dict[str, float] = {}
+        self._started = time.monotonic()
+
+    def check_free(self, engine: Engine, link: Link, names: Iterable[str]) -> None:
+        """Raise if another instance has one of the nodes, or may still be running pods on it."""
+        for name in names:
+            holder = self._claims.get(name)
+            if holder and holder.instance != link.instance:
+                raise AlreadyExists(
+                    f"node {name} is served by another agent; stop that one or use another name"
+                )
+            node = engine.cluster.nodes.get(name)
+            if node and node.pods and node.instance not in ("", link.instance):
+                left = self._last_served.get(name, self._started) + LEASE_SECONDS - time.monotonic()
+                if left > 0:
+                    raise Unavailable(
+                        f"node {name} holds pods under another agent's lease for {left:.0f} s more"
+                    )
+
+    def claim(self, link: Link, names: Collection[str]) -> None:
+        for holder in {self._claims[name] for name in names if name in self._claims} - {link}:
+            self.drop(holder, Replaced("the agent has opened a newer stream"))
+        if not link.closed:
+            link.node_names = set(names)
+            self._claims.update(dict.fromkeys(names, link))
+            self._links.add(link)
+
+    def welcome(self, engine: Engine, link: Link, held: Held, at: Position, now: float) -> None:
+        """Send the whole desired state. The engine must be exactly as committed at `at`."""
+        if link.closed:
+            return
+        position = meta_pb2.Position(term=at.term, revision=at.revision)
+        greeting = agent.Welcome(position=position, heartbeat_seconds=HEARTBEAT_SECONDS)
+        link.send(agent.SubscribeResponse(welcome=greeting))
+        self.serving.update(dict.fromkeys(link.node_names, link))
+        orders, unwanted = Orders(self.serving, {}), set(held)
+        for name in link.node_names:
+            for pod in engine.cluster.nodes[name].pods:
+                attempt, row, message = pod.attempts[-1], to_row(pod), pod_pb2.Pod()
+                unwanted.discard((pod.uid, attempt.number))
+                # An attempt that is to stop is not started first; the agent reports it as ended.
+                if attempt.eviction:
+                    orders.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
+                    continue
+                fill_pod(message, row, pod.template.data)
+                size = len(pod.template.data) + len(row.attempts) + POD_STATUS_BYTES
+                orders.bind(name, message, attempt.number, size)
+        reason = "the server no longer counts this attempt"
+        eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
+        for uid, number in unwanted:
+            orders.evict_on(link, Evict("", uid, number, eviction), now)
+        orders.send(at)
+
+    def retire(self, name: str) -> None:
+        """The node is deleted in this step."""
+        self._last_served.pop(name, None)
+        served = self.serving.pop(name, None)
+        if link := self._claims.pop(name, None):
+            link.node_names.discard(name)
+            if served:
+                self._retired[name] = link
+            else:
+                self.drop(link, NotFound(f"node {name} was deleted"))
+
+    def orders(self) -> Orders:
+        """For the step that is about to be committed."""
+        retired, self._retired = self._retired, {}
+        return Orders(self.serving, retired)
+
+    def drop(self, link: Link, reason: Refusal) -> None:
+        link.close(reason)
+        self._links.discard(link)
+        now = time.monotonic()
+        for name in link.node_names:
+            del self._claims[name]
+            self.serving.pop(name, None)
+            self._last_served[name] = now
+        link.node_names = set()
+
+    def drop_all(self, reason: Refusal) -> None:
+        self._retired.clear()
+        for link in list(self._links):
+            self.drop(link, reason)
+
+    def restart_leases(self) -> None:
+        """No agent could reach the server during an outage, so it does not count against them."""
+        self._last_served.clear()
+        self._started = time.monotonic()
