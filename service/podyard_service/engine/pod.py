@@ -55,7 +55,7 @@ class Attempt:
     bound_at: float
     started_at: float | None = None
     ended_at: float | None = None
-    cause: Cause: TypeAlias = pod_pb2.CAUSE_UNSPECIFIED
+    cause: Cause = pod_pb2.CAUSE_UNSPECIFIED
     exit_code: int | None = None
     message: str = ""
     restarts: int = 0
