@@ -1,0 +1,16 @@
+"""What the YAML and JSON loaders hand over."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from podyard.manifests._errors import FieldPath
+
+MAX_DEPTH = 64
+TOO_DEEP = "is nested too deeply to be a manifest"
+
+
+class Document(NamedTuple):
+    # Dicts, lists, None, and every other scalar as its source text.
+    value: Any
+    # The line of the key or item at a path, or of the nearest one above it that exists.
+    line_of: Callable[[FieldPath], int]

@@ -1,0 +1,57 @@
+"""A message as the object that Kubernetes would show."""
+
+from functools import cache
+from typing import Any
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from podyard.manifests._kinds import KINDS, Manifest
+from podyard.manifests._spelling import TIMESTAMP, enum_names, field_names, map_value
+from podyard.v1.meta_pb2 import ObjectMeta
+from podyard.v1.pod_pb2 import Pod
+
+_map_value = cache(map_value)
+
+
+def to_dict(message: Manifest) -> dict[str, Any]:
+    """Plain data with apiVersion and kind, which `from_dict` reads again.
+
+    Unset fields are left out and map keys are sorted. A pod's placement is its `spec.nodeName`.
+    """
+    kind = type(message)
+    if kind not in KINDS:
+        raise TypeError(f"{kind.__name__} is not a kind of manifest")
+    manifest: dict[str, Any] = {"apiVersion": KINDS[kind], "kind": kind.__name__}
+    manifest |= _message(message)
+    if isinstance(message, Pod) and message.status.node_name:
+        manifest.setdefault("spec", {})["nodeName"] = message.status.node_name
+    return manifest
+
+
+def _message(message: Message) -> dict[str, Any]:
+    descriptor: Any = message.DESCRIPTOR
+    names = field_names(descriptor)
+    result: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if entry := _map_value(field):
+            result[names[field.name]] = {key: _value(entry, value[key]) for key in sorted(value)}
+        elif field.is_repeated:
+            result[names[field.name]] = [_value(field, item) for item in value]
+        else:
+            result[names[field.name]] = _value(field, value)
+    return result
+
+
+def _value(field: FieldDescriptor, value: Any) -> Any:
+    if field.enum_type:
+        # A newer server may send a value that has no name here.
+        return enum_names(field.enum_type).get(value, value)
+    if not field.message_type:
+        return value
+    if field.message_type.full_name != TIMESTAMP:
+        return _message(value)
+    if field.containing_type is ObjectMeta.DESCRIPTOR:
+        # Whole seconds, as in Kubernetes: jq's `fromdate` takes no fraction.
+        value = type(value)(seconds=value.seconds)
+    return value.ToJsonString()
