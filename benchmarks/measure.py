@@ -1,0 +1,139 @@
+"""The measurements, the same for every driver."""
+
+import asyncio
+import math
+import time
+from typing import Any
+
+from benchmarks.driver import Driver
+from benchmarks.servers import Servers, machine_cpu
+from benchmarks.verify import violations
+from benchmarks.workloads import Manifest, Workload, name_of, pod
+
+Figures = dict[str, Any]
+
+
+class Meter:
+    """Wall and CPU time from construction to `read`."""
+
+    def __init__(self, servers: Servers) -> None:
+        self.servers = servers
+        self.cpu, self.own, self.machine = servers.cpu(), time.process_time(), machine_cpu()
+        self.start = time.monotonic()
+
+    def read(self, pods: int, scheduler: str) -> Figures:
+        seconds = time.monotonic() - self.start
+        cpu = {name: now - self.cpu[name] for name, now in self.servers.cpu().items()}
+        own = time.process_time() - self.own
+        other = machine_cpu() - self.machine - own - sum(cpu.values())
+        return {
+            "seconds": round(seconds, 3),
+            "pods_per_s": round(pods / seconds, 1),
+            "pods_per_scheduler_cpu_s": round(pods / cpu[scheduler], 1) if cpu[scheduler] else None,
+            "cpu_s": {name: round(used, 2) for name, used in cpu.items()},
+            "generator_cpu_s": round(own, 2),
+            "other_cpu_s": round(max(other, 0), 2),
+            "peak_rss_mib": self.servers.peak_rss_mib(),
+            "rss_mib": self.servers.rss_mib(),
+        }
+
+
+async def _place(driver: Driver, pods: list[Manifest]) -> None:
+    await driver.send_all(driver.encode(pods))
+    await driver.until_bound(map(name_of, pods))
+
+
+async def _probe(driver: Driver, name: str) -> None:
+    await _place(driver, [pod(name, "probe", 10, 10)])
+
+
+async def _settle(servers: Servers) -> None:
+    """Wait, five seconds at most, until the servers use under a tenth of a core."""
+    for _ in range(10):
+        before = sum(servers.cpu().values())
+        await asyncio.sleep(0.5)
+        if sum(servers.cpu().values()) - before < 0.05:
+            return
+
+
+async def _burst(driver: Driver, pods: list[Manifest]) -> Figures:
+    requests = driver.encode(pods)
+    meter = Meter(driver.servers)
+    await driver.send_all(requests)
+    submitted = time.monotonic() - meter.start
+    await driver.until_bound(map(name_of, pods))
+    return meter.read(len(pods), driver.scheduler) | {"submit_seconds": round(submitted, 3)}
+
+
+async def _one_at_a_time(driver: Driver, pods: list[Manifest]) -> Figures:
+    requests = {name_of(p): driver.encode([p])[0] for p in pods}
+    waits = []
+    async with driver.connect() as send:
+        meter = Meter(driver.servers)
+        for name, request in requests.items():
+            start = time.monotonic()
+            await send(request)
+            await driver.until_bound([name])
+            waits.append(1000 * (driver.bound_at[name] - start))
+    waits.sort()
+    ranks = {f"p{q}_ms": round(waits[math.ceil(len(waits) * q / 100) - 1], 2) for q in (50, 99)}
+    return meter.read(len(pods), driver.scheduler) | ranks
+
+
+async def _drain(driver: Driver, pods: list[Manifest]) -> Figures:
+    """Pods exist before the scheduler starts; the clock starts at its first binding."""
+    driver.servers.kill(driver.scheduler)
+    await driver.send_all(driver.encode(pods))
+    await _settle(driver.servers)
+    before = len(driver.bound_at)
+    driver.start_scheduler()
+    while len(driver.bound_at) == before:
+        driver.servers.check_alive()
+        await asyncio.sleep(0.005)
+    meter, early = Meter(driver.servers), len(driver.bound_at) - before
+    await driver.until_bound(map(name_of, pods))
+    return meter.read(len(pods) - early, driver.scheduler)
+
+
+async def _restarts(driver: Driver) -> dict[str, float]:
+    """Seconds from SIGKILL to the binding of a new pod."""
+    seconds = {}
+    if len(driver.servers.running) > 1:
+        await _settle(driver.servers)
+        start = time.monotonic()
+        driver.servers.kill(driver.scheduler)
+        driver.start_scheduler()
+        await _probe(driver, "after-scheduler-restart")
+        seconds["scheduler"] = round(time.monotonic() - start, 2)
+    await _settle(driver.servers)
+    await driver.stop_watcher()
+    start = time.monotonic()
+    driver.servers.kill()
+    await driver.start_api()
+    driver.start_scheduler()
+    await driver.start_watcher()
+    await _probe(driver, "after-full-restart")
+    return seconds | {"all": round(time.monotonic() - start, 2)}
+
+
+async def run(driver: Driver, workload: Workload, out: Figures, drain: bool, restart: bool) -> None:
+    """Fill `out` as figures arrive, so that a run that times out keeps what it has."""
+    await driver.start_api()
+    await driver.add_cluster(workload)
+    await driver.start_watcher()
+    driver.start_scheduler()
+    await _place(driver, workload.setup_pods)
+    await _probe(driver, "warm-up")
+    await _settle(driver.servers)
+    if workload.one_at_a_time:
+        out |= await _one_at_a_time(driver, workload.pods)
+    elif drain and len(driver.servers.running) > 1:
+        out |= await _drain(driver, workload.pods) | {"drain": True}
+    else:
+        out |= await _burst(driver, workload.pods)
+    if restart:
+        out["restart_s"] = await _restarts(driver)
+    placed = await driver.placements()
+    out["nodes_used"] = len(set(placed.values()))
+    out["victims"] = sum(name_of(p) not in placed for p in workload.setup_pods)
+    out["violations"] = violations(workload, placed)[:10]
