@@ -1,6 +1,7 @@
 """An attempt's folder, through which the agent and the attempt's supervisor talk.
 
     plan.json      what to run; durable before the supervisor starts
+    unstarted      made before the plan; the supervisor removes it durably before any command
     progress.json  who supervises it; written before each command starts
     result.json    how it ended; durable before the supervisor exits
     alive          a FIFO that only the supervisor holds open for writing, so that a reader meets
@@ -60,6 +61,7 @@ class AttemptFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.plan = path / "plan.json"
+        self.unstarted = path / "unstarted"
         self.progress = path / "progress.json"
         self.result = path / "result.json"
         self.alive = path / "alive"

@@ -24,6 +24,7 @@ from podyard_agent.errors import AgentError
 from podyard_agent.files import read_json, sync_folder, write_json
 from podyard_agent.folder import AttemptFolder, Plan
 from podyard_agent.logs import log_size
+from podyard_agent.supervision import may_have_run
 
 KEPT_LOGS = 1000
 KEPT_LOG_BYTES = 2**30
@@ -128,9 +129,11 @@ class State:
         if position := read_json(self._position):
             self.position = Position(term=position["term"], revision=position["revision"])
         for folder in self.attempts():
-            if plan := folder.read_plan():
+            if may_have_run(folder) and (plan := folder.read_plan()):
                 self.inherited.append(plan)
             else:
+                # The server sends its Bind again.
+                self._discard(self._logs / folder.path.name)
                 self._discard(folder.path)
         held = {_folder_name(plan["uid"], plan["number"]) for plan in self.inherited}
         logs = filter(Path.is_dir, self._logs.iterdir())

@@ -26,12 +26,12 @@ _POLL_SECONDS = 0.2 if sys.platform == "darwin" else 5.0
 def launch(plan: Plan, folder: AttemptFolder, log: Path) -> subprocess.Popen[bytes]:
     """Record the attempt durably, then start its supervisor. Blocks.
 
-    After a crash, a folder with no plan has started nothing. One with a plan is never launched
-    again: `alive` is open from before the fork, so a supervisor that exists is always seen.
+    `alive` is open from before the fork, so after a crash a supervisor that exists is always seen.
     """
     log.mkdir(exist_ok=True)
     folder.path.mkdir()
     folder.scratch.mkdir()
+    folder.unstarted.touch()
     with contextlib.ExitStack() as stack:
         fifos = []
         for path in (folder.alive, folder.orders):
@@ -73,6 +73,12 @@ def is_supervised(folder: AttemptFolder) -> bool:
         return True
     finally:
         os.close(alive)
+
+
+def may_have_run(folder: AttemptFolder) -> bool:
+    """False only if no command of the attempt has started, or ever will."""
+    # In this order: without a supervisor, the mark no longer changes.
+    return is_supervised(folder) or not folder.unstarted.exists()
 
 
 async def news(folder: AttemptFolder) -> AsyncGenerator[None, None]:

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from podyard_agent.container import CannotStart, Container
-from podyard_agent.files import write_json
+from podyard_agent.files import sync_folder, write_json
 from podyard_agent.folder import AttemptFolder, Plan, Progress, Result
 from podyard_agent.logs import LogWriter
 
@@ -255,6 +255,8 @@ def main(attempt_path: str, log_path: str, alive: str, orders: str) -> None:
     plan = folder.read_plan()
     if plan is None:
         sys.exit(f"{folder.plan} is missing")
+    folder.unstarted.unlink()
+    sync_folder(folder.path)
     _adopt_orphans()
     result = Supervisor(plan, folder, LogWriter(Path(log_path)), int(alive), int(orders)).run()
     # A result outwaits a full disk.

@@ -2,15 +2,20 @@
 
 import contextlib
 import stat
+import sys
 
 import pytest
 
+from podyard import pod
+from podyard.agent import Attempt
 from podyard.v1.meta_pb2 import Position
 from podyard_agent import logs
 from podyard_agent import state as state_module
 from podyard_agent.errors import AgentError
 from podyard_agent.logs import LogWriter, read_log
+from podyard_agent.plan import make_plan
 from podyard_agent.state import State
+from podyard_agent.supervision import launch
 
 
 @contextlib.contextmanager
@@ -68,6 +73,18 @@ def test_an_attempt_that_a_crash_left_without_a_plan_can_start_afresh(tmp_path):
     with opened(tmp_path) as state:
         assert state.inherited == []
         assert not state.attempt("p", 1).path.exists()
+
+
+def test_an_attempt_whose_supervisor_never_came_up_can_start_afresh(tmp_path, monkeypatch):
+    with opened(tmp_path) as state:
+        for uid, python in (("ran", sys.executable), ("stillborn", "true")):
+            monkeypatch.setattr(sys, "executable", python)
+            folder = state.attempt(uid, 1)
+            plan = make_plan(Attempt(pod(command=["true"]), 1, None), tmp_path, ignore_images=False)
+            launch(plan | {"uid": uid}, folder, state.log(uid, 1)).wait()
+    with opened(tmp_path) as state:
+        assert [plan["uid"] for plan in state.inherited] == ["ran"]
+        assert not state.attempt("stillborn", 1).path.exists()
 
 
 def test_no_uid_names_a_path_outside_the_folder(tmp_path):
