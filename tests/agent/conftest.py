@@ -1,0 +1,13 @@
+import contextlib
+
+import pytest
+
+from tests.agent.yard import Yard
+
+
+@pytest.fixture(scope="module")
+def yard(tmp_path_factory):
+    """A server for a module's tests. Each test that disturbs an agent starts its own."""
+    with contextlib.closing(Yard(tmp_path_factory.mktemp("yard"))) as yard:
+        yard.serve()
+        yield yard

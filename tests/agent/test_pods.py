@@ -1,0 +1,208 @@
+"""How the node agent runs and stops pods."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import podyard
+from podyard.v1.pod_pb2 import CAUSE_CANCELLED, CAUSE_REFUSED, CAUSE_SUCCEEDED, Container
+from podyard_agent.logs import SEGMENT_BYTES, SEGMENTS
+from tests.agent.yard import GATE, alive
+from tests.support.processes import eventually
+
+
+@pytest.fixture(scope="module", autouse=True)
+def agent(yard):
+    return yard.agent("a", "--gpus", "2", "--resource", "example.com/x=3", "--label", "zone=z")
+
+
+def submit_group(yard, name, init=(), sidecars=(), main=(), **options):
+    pod = podyard.pod(name, node_name="a", **options)
+    pod.spec.ClearField("containers")
+    for role, scripts in (("sidecar", sidecars), ("init", init), ("main", main)):
+        for index, script in enumerate(scripts):
+            container = Container(
+                name=f"{role}{index}",
+                command=["sh", "-c"],
+                args=[script],
+                restart_policy="Always" if role == "sidecar" else "",
+            )
+            (pod.spec.containers if role == "main" else pod.spec.init_containers).append(container)
+    yard.client.submit([pod])
+
+
+def test_flags_override_what_is_detected(yard):
+    node = yard.client.get_node("a")
+    offered = {"cpu": "8", "nvidia.com/gpu": "2", "example.com/x": "3"}
+    assert offered.items() <= dict(node.status.capacity).items()
+    assert {"zone": "z", "kubernetes.io/hostname": "a"}.items() <= dict(
+        node.metadata.labels
+    ).items()
+
+
+@pytest.mark.parametrize(("end", "code"), [("exit 0", 0), ("exit 7", 7), ("kill -9 $$", 137)])
+def test_the_exit_code_and_both_outputs_are_kept(yard, end, code):
+    yard.submit(f"code{code}", f"echo out; echo err >&2; {end}")
+    assert yard.ended(f"code{code}").exit_code == code
+    assert yard.output(f"code{code}") == "out\nerr\n"
+
+
+def test_a_pod_gets_its_own_environment_and_none_of_the_agents_secrets(yard):
+    yard.submit("env", f"echo $PPID > env.pid; env; {GATE}", env={"MINE": "é $HOME"})
+    supervisor = yard.process("env.pid")
+    assert yard.token not in str((supervisor.environ(), supervisor.cmdline()))
+    yard.release("env")
+    yard.ended("env")
+    output = yard.output("env")
+    env = dict(line.split("=", 1) for line in output.splitlines())
+    assert {name: value for name, value in env.items() if name.startswith("PODYARD_")} == {
+        "PODYARD_POD_NAME": "env",
+        "PODYARD_POD_NAMESPACE": "default",
+        "PODYARD_POD_UID": yard.client.get_pod("env").metadata.uid,
+        "PODYARD_ATTEMPT": "1",
+        "PODYARD_NODE_NAME": "a",
+    }
+    assert (env["MINE"], env["PATH"]) == ("é $HOME", yard.env["PATH"])
+    assert "hush" not in output
+
+
+def test_the_scratch_folder_goes_and_the_log_stays(yard):
+    yard.submit("scratch", "mkdir d; touch d/f; chmod 500 d; pwd", working_dir="")
+    yard.ended("scratch")
+    scratch = Path(yard.output("scratch").strip())
+    assert scratch.is_relative_to(yard.home.resolve() / "agents" / "a")
+    trash = yard.home / "agents" / "a" / "trash"
+    eventually(lambda: not scratch.exists() and not any(trash.iterdir()))
+    assert yard.output("scratch") == f"{scratch}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "code", "words"),
+    [
+        ("no-program", {"command": ["no-such-program"]}, 127, "'no-such-program': no such program"),
+        ("no-mode", {"command": ["/etc/passwd"]}, 126, "Permission denied"),
+        ("no-folder", {"command": ["true"], "working_dir": "/no/such"}, 126, "folder /no/such"),
+        ("no-output", {"command": ["true"], "output_path": "no/such"}, 126, "output file"),
+    ],
+)
+def test_a_pod_that_cannot_start_fails_saying_why(yard, name, options, code, words):
+    yard.client.submit([podyard.pod(name, node_name="a", restart_policy="Always", **options)])
+    attempt = yard.ended(name)
+    assert attempt.exit_code == code
+    assert words in attempt.message
+    assert yard.output(name) == f"podyard: {attempt.message}\n"
+
+
+def test_a_pod_with_no_command_is_refused(yard):
+    yard.client.submit([podyard.pod("idle", node_name="a")])
+    attempt = yard.ended("idle")
+    assert attempt.cause == CAUSE_REFUSED
+    assert "has no command" in attempt.message
+
+
+def test_an_image_runs_on_the_bare_host_only_with_ignore_images(yard):
+    yard.agent("lenient", "--ignore-images")
+    yard.submit("strict", "touch strict.ran", image="busybox")
+    yard.submit("lenient", "true", image="busybox", node="lenient")
+    attempt = yard.ended("strict")
+    assert attempt.cause == CAUSE_REFUSED
+    assert "--ignore-images" in attempt.message
+    assert "busybox" in yard.output("strict")
+    assert not (yard.folder / "strict.ran").exists()
+    assert yard.ended("lenient").cause == CAUSE_SUCCEEDED
+
+
+def test_a_child_that_traps_sigterm_gets_its_grace_though_its_shell_dies(yard):
+    saver = 'trap "sleep 0.3; echo saved; exit 0" TERM; echo $$ > trap.pid; ' + GATE
+    yard.submit("trap", f"sh -c '{saver}'; echo not reached", grace_period=100)
+    yard.line("trap.pid")
+    yard.client.cancel("trap")
+    attempt = yard.ended("trap")
+    assert (attempt.cause, attempt.exit_code) == (CAUSE_CANCELLED, 143)
+    assert yard.output("trap").splitlines()[-1] == "saved"
+
+
+def test_a_pod_that_outlasts_sigterm_is_killed_when_its_shortened_grace_ends(yard):
+    script = "trap 'echo term >> deaf.terms' TERM; echo $$ > deaf.pid; while :; do sleep 0.05; done"
+    yard.submit("deaf", script, grace_period=1000)
+    shell = yard.process("deaf.pid")
+    yard.client.cancel("deaf")
+    yard.line("deaf.terms")
+    assert alive(shell)
+    yard.client.cancel("deaf", grace_period=1)
+    attempt = yard.ended("deaf")
+    assert (attempt.cause, attempt.exit_code) == (CAUSE_CANCELLED, 137)
+    assert yard.line("deaf.terms") == "term"
+    assert not alive(shell)
+
+
+def test_no_descendant_outlives_its_pod(yard):
+    escape = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(60)"
+    script = (
+        f"(sleep 60 & echo $! > child.pid); {sys.executable} -c '{escape}' > daemon.pid & {GATE}"
+    )
+    yard.submit("parent", script)
+    descendants = [yard.process("child.pid"), yard.process("daemon.pid")]
+    yard.release("parent")
+    assert yard.ended("parent").exit_code == 0
+    assert not any(map(alive, descendants))
+
+
+def test_on_failure_restarts_until_success(yard):
+    script = "echo run; [ -e tried ] || { touch tried; exit 5; }"
+    yard.submit("flaky", script, restart_policy="OnFailure")
+    attempt = yard.ended("flaky")
+    assert (attempt.number, attempt.exit_code, attempt.restart_count) == (1, 0, 1)
+    remark = "podyard: container main ended with exit code 5; restarting in 1 s"
+    assert yard.output("flaky") == f"run\n{remark}\nrun\n"
+
+
+def test_always_restarts_with_growing_backoff_until_cancelled(yard):
+    yard.submit("again", "true", restart_policy="Always")
+    eventually(lambda: yard.running("again").status.attempts[0].restart_count)
+    eventually(lambda: "restarting in 2 s" in yard.output("again"))
+    yard.client.cancel("again")
+    assert yard.ended("again").cause == CAUSE_CANCELLED
+
+
+def test_init_containers_run_in_order_and_sidecars_last_to_the_end(yard):
+    submit_group(
+        yard,
+        "group",
+        sidecars=["trap 'echo sidecar; exit 9' TERM; touch up; sleep 60 & wait"],
+        init=["until [ -e up ]; do sleep 0.05; done; echo first", "echo second"],
+        main=["until [ -e done ]; do sleep 0.05; done; sleep 0.1; echo main", "touch done; exit 4"],
+    )
+    attempt = yard.ended("group")
+    assert (attempt.exit_code, attempt.message) == (4, "container main1 ended with exit code 4")
+    assert yard.output("group") == "first\nsecond\nmain\nsidecar\n"
+
+
+def test_a_failed_init_container_fails_the_pod(yard):
+    submit_group(yard, "unready", init=["exit 6", "echo next"], main=["echo main"])
+    assert yard.ended("unready").exit_code == 6
+    assert yard.output("unready") == ""
+
+
+def test_following_a_log_gives_output_as_it_comes_and_ends_with_the_pod(yard):
+    yard.submit("follow", f"echo one; {GATE}; echo two")
+    yard.running("follow")
+    pieces = yard.client.logs("follow", follow=True)
+    assert next(pieces).data == b"one\n"
+    yard.release("follow")
+    assert [(piece.offset, piece.data) for piece in pieces if piece.data] == [(4, b"two\n")]
+
+
+def test_the_log_is_bounded_and_the_output_file_is_whole(yard):
+    size = (SEGMENTS + 1) * SEGMENT_BYTES
+    copy = yard.folder / "chatty.out"
+    copy.write_text("before\n")
+    yard.submit("chatty", f"head -c {size} /dev/zero; echo end", output_path="chatty.out")
+    yard.ended("chatty")
+    pieces = list(yard.client.logs("chatty"))
+    kept = b"".join(piece.data for piece in pieces)
+    assert pieces[0].offset == 2 * SEGMENT_BYTES
+    assert kept == bytes(size - 2 * SEGMENT_BYTES) + b"end\n"
+    assert copy.read_bytes() == b"before\n" + bytes(size) + b"end\n"
+    copy.unlink()

@@ -1,0 +1,90 @@
+"""A real server and real agents, whose pods are ended with the test."""
+
+import contextlib
+import os
+
+import psutil
+
+import podyard
+from tests.support.processes import Site, eventually
+
+# Shell text that waits until the test calls `yard.release`.
+GATE = "until [ -e $PODYARD_POD_NAME.go ]; do sleep 0.05; done"
+
+
+class Yard(Site):
+    def __init__(self, folder):
+        super().__init__(folder)
+        # Supervisors and pods inherit TMPDIR, so it tells which processes this yard started.
+        self.tmp = folder / "tmp"
+        self.tmp.mkdir()
+        self.client = None
+
+    @property
+    def env(self):
+        token = {"PODYARD_TOKEN": self.token} if self.client else {}
+        return super().env | {"TMPDIR": str(self.tmp), "AGENT_SECRET": "hush"} | token
+
+    def serve(self, *args):
+        server = super().serve(*args)
+        self.client = self.client or podyard.Client(self.address, token=self.token)
+        return server
+
+    def agent(self, name, *args):
+        agent = self.spawn("agent", "--name", name, "--cpu", "8", *args)
+
+        def connected():
+            assert agent.poll() is None, agent.log.read_text()
+            return "connected to the server" in agent.log.read_text()
+
+        eventually(connected, timeout=60)
+        return agent
+
+    def submit(self, name, script, node="a", **options):
+        """A shell script that runs in the yard's folder."""
+        options = {"working_dir": str(self.folder), "node_name": node} | options
+        self.client.submit([podyard.pod(name, command=["sh", "-c", script], **options)])
+
+    def release(self, name):
+        (self.folder / f"{name}.go").touch()
+
+    def line(self, file):
+        """The text of a file, once a pod has written a whole line to it."""
+        path = self.folder / file
+        eventually(lambda: path.exists() and path.read_text().endswith("\n"))
+        return path.read_text().strip()
+
+    def process(self, file):
+        return psutil.Process(int(self.line(file)))
+
+    def running(self, name):
+        return self.client.wait(name, until=lambda pod: pod.status.phase == "Running", timeout=30)
+
+    def ended(self, name):
+        """The last attempt of a pod, once the pod has finished."""
+        return self.client.wait(name, timeout=30).status.attempts[-1]
+
+    def output(self, name, **options):
+        return b"".join(piece.data for piece in self.client.logs(name, **options)).decode()
+
+    def close(self):
+        if self.client:
+            self.client.close()
+        super().close()
+        eventually(lambda: not self._kill_pods())
+
+    def _kill_pods(self):
+        found = False
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get("TMPDIR") == str(self.tmp):
+                    found = True
+                    process.kill()
+        return found
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
