@@ -3,6 +3,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.processes import Site
 
+pytest_plugins = ["tests.support.postgres"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,7 +1,6 @@
 import pytest
 
 from podyard_storage.store import Store
-from tests.support.postgres import database_url, postgres_server, postgres_url  # noqa: F401
 
 
 @pytest.fixture
@@ -19,7 +18,7 @@ def open_store():
 
 
 @pytest.fixture
-def store(database_url, open_store):  # noqa: F811
+def store(database_url, open_store):
     """An empty store in its first term, on each kind of database."""
     store = open_store(database_url)
     store.begin_term()

@@ -1,6 +1,6 @@
 """A real PostgreSQL in a temporary folder, reachable only through a Unix socket there.
 
-Import the three fixtures into a conftest.py: `postgres_server`, `postgres_url`, `database_url`.
+tests/conftest.py loads it as a plugin, so its fixtures are there for every test.
 """
 
 import itertools

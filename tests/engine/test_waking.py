@@ -1,0 +1,118 @@
+"""Parked pods return on the events that can help them. No test here runs the sweep by accident."""
+
+from dataclasses import replace
+
+import pytest
+
+from podyard.v1 import node_pb2
+from podyard_service.engine.framework import FixedFilter, Plugin
+from podyard_service.engine.ranking import Rankings
+from podyard_service.plugins.profiles import default_profile
+from tests.support.builders import node, pod, running
+from tests.support.world import World
+
+
+@pytest.fixture
+def tries(monkeypatch):
+    tried, original = [], Rankings.of
+    monkeypatch.setattr(Rankings, "of", lambda self, s: tried.append(s) or original(self, s))
+    return tried
+
+
+@pytest.mark.parametrize("parked_first", [True, False])
+def test_an_exit_is_not_missed_on_either_side_of_the_failed_try(world, parked_first):
+    world.add(node("n", 4))
+    world.submit(pod("a", cpu=4))
+    world.submit(pod("b", cpu=2), settle=False)
+    if parked_first:
+        world.engine.schedule(world.now)
+    world.report("a")
+    assert world.where("b") == "n"
+
+
+def test_impossible_pods_neither_delay_others_nor_retry_on_heartbeats(world, tries):
+    nodes = [node(f"n{i}") for i in range(1000)]
+    world.add(*nodes)
+    world.submit(*(pod(f"p{i}", priority=100, node_selector={"no": "such"}) for i in range(5000)))
+    tries.clear()
+    world.add(*nodes)
+    world.submit(pod("low", cpu=1))
+    assert world["low"].node
+    world.report("low", running)
+    world.report("low")
+    assert tries == [world["low"].shape]
+
+
+def test_one_freed_slot_writes_one_waiting_pod(world, tries):
+    world.add(node("n", 1))
+    world.submit(*(pod(f"p{i}", cpu=1) for i in range(1000)))
+    tries.clear()
+    world.report("p0")
+    assert (world.written, len(tries)) == (["p0", "p1"], 1)
+
+
+def test_a_freed_slot_tries_no_shape_that_cannot_use_it(world, tries):
+    world.add(node("n", 1))
+    world.submit(pod("first", cpu=1))
+    world.submit(*(pod(f"p{size}", cpu=f"{size}m") for size in range(1500, 600, -1)))
+    tries.clear()
+    world.report("first")
+    assert (world.where("p1000"), len(tries)) == ("n", 1)
+
+
+def test_a_woken_pod_keeps_its_rank_against_newcomers(world):
+    world.add(node("n", 2))
+    world.submit(pod("full", cpu=2))
+    world.submit(pod("old", cpu=1), pod("old-low", cpu=1, priority=-1))
+    world.report("full", settle=False)
+    world.submit(pod("new", cpu=1), pod("new-high", cpu=1, priority=1))
+    assert [name for name, _ in world.binds] == ["full", "new-high", "old"]
+
+
+def test_the_next_of_a_shape_follows_even_if_its_woken_head_is_cancelled(world):
+    world.submit(pod("a", cpu=1), pod("b", cpu=1))
+    world.add(node("n", 1), settle=False)
+    world.cancel("a")
+    assert world.where("b") == "n"
+
+
+@pytest.mark.parametrize(
+    ("waiting", "patch"),
+    [
+        (pod("p", node_selector={"disk": "ssd"}), {"set_labels": {"disk": "ssd"}}),
+        (pod("p", gpu=1), {"set_allocatable": {"nvidia.com/gpu": "1"}}),
+    ],
+)
+def test_a_node_update_wakes_the_pods_it_can_help(world, waiting, patch):
+    world.add(node("n"))
+    world.submit(waiting)
+    assert world.where("p") == "unschedulable"
+    world.engine.nodes.update("n", node_pb2.NodePatch(**patch))
+    world.step()
+    assert world.where("p") == "n"
+
+
+def test_reasons_follow_the_nodes_as_they_join(world):
+    world.submit(pod("a", cpu=8), pod("b", cpu=8))
+    assert world["b"].verdict.message == "no nodes available to schedule pods"
+    world.add(*(node(name) for name in "xyz"))
+    assert world["b"].verdict.message == "0/3 nodes are available: 3 Insufficient cpu."
+
+
+def test_the_sweep_rescues_a_pod_whose_plugin_declared_too_little():
+    class Forgetful(Plugin):
+        name = "Forgetful"
+
+        def filter(self, context):
+            if not context.cluster.nodes["n"].labels:
+                return FixedFilter("node(s) had no label", context.cluster.present)
+            return None
+
+    world = World(replace(default_profile(), filters=(Forgetful(),)))
+    world.add(node("n"))
+    world.submit(pod("p"))
+    world.add(node("n", labels={"a": "b"}))
+    assert world.where("p") == "unschedulable"
+    world.engine.sweep()
+    world.step()
+    assert world.where("p") == "n"

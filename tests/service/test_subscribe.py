@@ -1,0 +1,91 @@
+from podyard.v1 import pod_pb2
+from tests.support.builders import exited, node, pod, running
+from tests.support.wire import failure
+
+
+def test_bind_status_and_evict_share_the_stream(wire):
+    stream = wire.subscribe(nodes=[node("n")])
+    uid = wire.submit(pod("p", cpu=1)).pods[0].uid
+    (bind,) = stream.expect("decisions").binds
+    assert (bind.pod, bind.attempt) == (wire.get("p"), 1)
+    stream.report(running(uid))
+    assert stream.expect("status_ack").sequence == 7
+    assert wire.cancel(targets={"pods": [{"name": "p"}]}, grace_period_seconds=9).stopping == 1
+    (evict,) = stream.expect("decisions").evicts
+    assert (evict.uid, evict.eviction.cause) == (uid, pod_pb2.CAUSE_CANCELLED)
+    assert round(evict.grace_seconds) == 9
+    assert wire.get("p").metadata.deletion_timestamp == evict.eviction.deadline
+    stream.report(exited(uid, code=143, signalled=True))
+    stream.expect("status_ack")
+    assert wire.get("p").status.reason == "Cancelled"
+    assert not wire.get("p").metadata.HasField("deletion_timestamp")
+    stream.send(heartbeat={})
+    stream.expect("heartbeat")
+
+
+def test_a_new_stream_gets_the_desired_set_of_its_own_nodes(wire):
+    wire.register(node("a"), node("b"), node("other"))
+    refs = wire.submit(*(pod(f"on-{n}", node_name=n) for n in ("a", "b", "other"))).pods
+    wire.cancel(targets={"pods": [refs[1]]})
+    stream = wire.subscribe(node_names=["a", "b"], held=[{"uid": "stray", "attempt": 4}])
+    decisions = stream.expect("decisions")
+    assert [each.pod.metadata.name for each in decisions.binds] == ["on-a"]
+    assert {(each.uid, each.eviction.cause) for each in decisions.evicts} == {
+        (refs[1].uid, pod_pb2.CAUSE_CANCELLED),
+        ("stray", pod_pb2.CAUSE_SUPERSEDED),
+    }
+
+
+def test_a_second_instance_is_refused_and_cannot_redescribe_the_node(wire):
+    first = wire.subscribe("one", nodes=[node("n", 4)])
+    failure("ALREADY_EXISTS", wire.subscribe, "two", nodes=[node("n", 1)])
+    wire.submit(pod("p", cpu=4))
+    assert first.expect("decisions").binds
+
+
+def test_an_occupied_node_stays_leased_after_its_stream_ends(wire):
+    first = wire.subscribe("one", nodes=[node("n")])
+    wire.submit(pod("p"))
+    first.expect("decisions")
+    first.send(hello={"instance_id": "one"})
+    failure("INVALID_ARGUMENT", next, first.responses)
+    assert "lease" in failure("UNAVAILABLE", wire.subscribe, "two", node_names=["n"])
+
+
+def test_a_newer_stream_of_the_same_instance_replaces_the_older(wire):
+    old, new = wire.subscribe(nodes=[node("n")]), wire.subscribe(nodes=[node("n")])
+    failure("ABORTED", next, old.responses)
+    wire.submit(pod("p"))
+    assert new.expect("decisions").binds
+
+
+def test_a_history_that_the_server_lacks_is_refused_unless_nothing_could_rerun(wire):
+    ahead = wire.list().position
+    ahead.revision += 1000
+    foreign, held = {"term": "other-1", "revision": 5}, [{"uid": "a", "attempt": 1}]
+    failure("FAILED_PRECONDITION", wire.subscribe, nodes=[node("n")], position=ahead)
+    failure("FAILED_PRECONDITION", wire.subscribe, nodes=[node("n")], position=foreign, held=held)
+    assert wire.subscribe(nodes=[node("n")], position=foreign).position.term == ahead.term
+
+
+def test_deleting_a_node_stops_its_pods_and_tells_the_agent(wire):
+    stream = wire.subscribe(nodes=[node("n")])
+    wire.submit(pod("p"))
+    stream.expect("decisions")
+    failure("FAILED_PRECONDITION", wire.delete_node, "n")
+    assert wire.delete_node("n", force=True).lost_attempts == 1
+    decisions = stream.expect("decisions")
+    assert (len(decisions.evicts), decisions.removed_nodes) == (1, ["n"])
+    failure("NOT_FOUND", wire.subscribe, node_names=["n"])
+
+
+def test_a_reader_that_falls_behind_is_dropped_and_resynchronises(wire):
+    stream = wire.subscribe(nodes=[node("n", pods=1000)])
+    large = [{"args": ["x" * 500_000]}]
+    for batch in range(20):
+        wire.submit(*(pod(f"p{batch}-{i}", containers=large) for i in range(10)))
+    failure("RESOURCE_EXHAUSTED", list, stream.responses)
+    again, binds = wire.subscribe(node_names=["n"]), 0
+    while binds < 200:
+        binds += len(again.expect("decisions").binds)
+    assert binds == 200

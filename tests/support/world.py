@@ -1,0 +1,126 @@
+"""An engine on an injected clock, fed through the real admission and journal."""
+
+from collections import Counter
+from random import Random
+
+import numpy as np
+
+from podyard.v1 import pod_pb2
+from podyard_service.api.node_admission import admit_nodes
+from podyard_service.api.pod_admission import template_of
+from podyard_service.engine.core import Engine
+from podyard_service.engine.plan import Plan
+from podyard_service.engine.pod import Phase, Queue
+from podyard_service.engine.pods import Submission
+from podyard_service.engine.ranking import Ranking
+from podyard_service.plugins.profiles import default_profile
+from podyard_service.worker.journal import Journal
+from podyard_service.worker.loader import load
+from podyard_service.worker.orders import Orders
+from podyard_storage.records import Position
+from tests.support import builders
+
+
+class World:
+    """Each verb is one whole step, unless `settle=False` holds the cycle back."""
+
+    def __init__(self, profile=None, store=None, seed=1):
+        self.profile = profile or default_profile()
+        self.store = store
+        self.position = store.begin_term() if store else Position("term", 0)
+        self.now = 1000.0
+        self.rng = Random(seed)
+        self.engine = Engine(self.profile, self.rng)
+        self.binds = []  # (pod, node), over all steps
+        self.evicts = []
+        self.written = []  # the names of the pods that the last step wrote
+
+    def step(self, settle=True, tries=None):
+        if settle:
+            budget = iter(range(1, tries or 10**9))
+            self.engine.schedule(self.now, lambda: next(budget, 0) > 0)
+        changes = self.engine.changes.take()
+        self.binds += [(pod.name, pod.attempts[-1].node_name) for pod in changes.binds]
+        self.evicts += changes.evicts
+        self.written = [pod.name for pod in changes.pods]
+        commit = Journal(self.position, self.now, Orders({}, {})).record(changes)
+        if self.store:
+            self.store.commit(commit)
+        self.position = Position(commit.term, commit.revision)
+
+    def reloaded(self):
+        engine = Engine(self.profile, self.rng)
+        load(engine, self.store)
+        return engine
+
+    def restart(self):
+        self.engine = self.reloaded()
+
+    def advance(self, seconds):
+        self.now += seconds
+        self.step()
+
+    def add(self, *nodes, settle=True):
+        admit_nodes("nodes", nodes)
+        self.engine.nodes.register(nodes, self.now)
+        self.step(settle)
+
+    def submit(self, *pods, settle=True):
+        submissions = []
+        for pod in pods:
+            name, pod.metadata.name = pod.metadata.name, ""
+            submissions.append(Submission(template_of(pod, "tester"), name))
+        self.engine.submit(submissions, self.now)
+        self.step(settle)
+
+    def __getitem__(self, name):
+        namespace, _, name = name.rpartition("/")
+        return self.engine.pods.find(namespace or "default", name)
+
+    def where(self, name):
+        """A node's name, a queue's, or the phase of a finished pod."""
+        pod = self[name]
+        return pod.node.name if pod.node else pod.queue or pod.phase
+
+    def report(self, name, build=builders.exited, settle=True, **fields):
+        pod = self[name]
+        fields.setdefault("attempt", pod.attempts[-1].number)
+        taken = self.engine.lifecycle.report(build(pod.uid, **fields), self.now)
+        self.step(settle)
+        return taken
+
+    def cancel(self, name, grace=None, cause=pod_pb2.CAUSE_CANCELLED, settle=True):
+        self.engine.lifecycle.stop(self[name], cause, grace, self.now)
+        self.step(settle)
+
+    def delete(self, name, grace=None):
+        self.cancel(name, grace, pod_pb2.CAUSE_DELETED)
+
+    def attach(self, name, instance="agent-1", held=()):
+        self.engine.nodes.attach([self.engine.nodes.find(name)], instance, held, self.now)
+        self.step()
+
+    def best(self, shape, engine=None):
+        """The names of the best nodes, worked out with no cache."""
+        cluster = (engine or self.engine).cluster
+        return names(cluster, Ranking(Plan(cluster, self.profile, shape)).best())
+
+    def check(self):
+        engine, cluster = self.engine, self.engine.cluster
+        for node in cluster.nodes.values():
+            held = sum((Counter(pod.shape.requests) for pod in node.pods), Counter())
+            for resource in {*held, *node.allocatable}:
+                assert cluster.requested(resource)[node.row] == held[resource]
+        assert np.count_nonzero(cluster.present) == len(cluster.nodes)
+        for pod in engine.pods:
+            finished = pod.phase in (Phase.SUCCEEDED, Phase.FAILED)
+            assert [bool(pod.queue), bool(pod.node), finished].count(True) == 1
+            assert not pod.node or pod in cluster.nodes[pod.node.name].pods
+        if engine.next_work(self.now) != self.now:
+            assert not any(pod.queue is Queue.ACTIVE for pod in engine.pods)
+            for shape in {pod.shape for pod in engine.pods if pod.queue is Queue.UNSCHEDULABLE}:
+                assert not self.best(shape), "a parked pod could fit"
+
+
+def names(cluster, rows):
+    return sorted(cluster.rows[row].name for row in rows)
