@@ -3,6 +3,7 @@
 The clock runs from the first submission to the last binding that this process receives, with
 fsync on. Before it starts, the nodes exist, one pod is bound and the requests are encoded. Each
 run has fresh servers on loopback. The exit status is 1 if a run fails or places a pod wrongly.
+With --db, the CPU and memory figures leave PostgreSQL out.
 """
 
 import argparse
