@@ -54,14 +54,12 @@ async def _supervise(work: Coroutine[Any, Any, None]) -> None:
 
 
 async def serve(database_url: str | None, listen: str, insecure: bool, with_agent: bool) -> None:
-    from sqlalchemy import URL
-
     from podyard_service.server import Settings, StartError, running
 
     home = make_home()
     token = None if insecure else server_token()
-    if not database_url:
-        database_url = URL.create("sqlite", database=str(home / "podyard.db")).render_as_string()
+    # A bare path means SQLite, and needs no escaping as a URL would.
+    database_url = database_url or str(home / "podyard.db")
     try:
         settings = Settings(database_url=database_url, listen=listen, token=token)
         async with running(settings) as server:

@@ -6,7 +6,8 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from podyard._settings import home, token_path
+from podyard import InvalidArgument
+from podyard._settings import given_token, home, stored_token, token_path
 from podyard_cli.terminal import Failure
 
 log = logging.getLogger("podyard")
@@ -24,27 +25,25 @@ def make_home() -> Path:
 
 
 def server_token() -> str:
-    """PODYARD_TOKEN, else the token file's content. The file is made if it is missing."""
-    if token := os.environ.get("PODYARD_TOKEN", "").strip():
-        return _usable(token, "PODYARD_TOKEN", "set another, or unset it")
+    """The token that local clients find: PODYARD_TOKEN, else the file, made if it is missing."""
     path = token_path()
     try:
+        if token := given_token(None):
+            return token
         if not path.exists():
             _create(path)
+        token = stored_token(path)
         if path.stat().st_mode & 0o077:
             log.warning("other users can open %s; run chmod 600 on it", path)
-        token = path.read_text(errors="replace").strip()
     except OSError as error:
         raise Failure(
             f"cannot use {path}: {error.strerror}; set PODYARD_HOME to a folder you can write"
         ) from error
-    return _usable(token, str(path), "remove the file to get a new one")
-
-
-def _usable(token: str, source: str, remedy: str) -> str:
-    # gRPC metadata carries printable ASCII only.
-    if not (token and token.isascii() and token.isprintable()):
-        raise Failure(f"{source} does not hold a token (one line of ASCII); {remedy}")
+    except InvalidArgument as error:
+        problem = str(error).partition("; ")[0]
+        raise Failure(f"{problem}; correct it, or remove it to get a new one") from error
+    if not token:
+        raise Failure(f"{path} holds no token; remove the file to get a new one")
     return token
 
 

@@ -1,24 +1,48 @@
-"""The entry point: the table of commands, and how every failure reaches the user."""
+"""The entry point, and how every failure reaches the user."""
 
+import io
+import os
+import signal
 import sys
 
-import typer
-
-from podyard_cli.commands import serve
-from podyard_cli.terminal import Failure, note
-
-app = typer.Typer(add_completion=False)
-app.command()(serve.serve)
-
-
-@app.callback()
-def podyard() -> None:
-    """Place pods on nodes with kube-scheduler's rules, without Kubernetes."""
+from podyard_cli.terminal import Failure, discard_stdout, note
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(typer.main.get_command(app).main(prog_name="podyard", standalone_mode=False))
-    except (Failure, typer.TyperException) as error:
+        # Imported here, so that Ctrl-C while it loads is as quiet as at any other time.
+        from podyard_cli.app import dispatch
+
+        code = dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:
+        discard_stdout()
+        code = 128 + signal.SIGPIPE
+    except Exception as error:
+        if os.environ.get("PODYARD_DEBUG"):
+            raise
+        code = _report(error)
+    sys.exit(code)
+
+
+def _report(error: Exception) -> int:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        discard_stdout()
+    if isinstance(error, Failure):
         note(f"error: {error}")
-        sys.exit(error.exit_code)
+        return error.exit_code
+    if isinstance(error, OSError) and error.strerror:
+        subject = error.filename or "input or output failed"
+        note(f"error: {subject}: {error.strerror}; put that right and try again")
+    else:
+        note(
+            f"error: unexpected {type(error).__name__}: {error};"
+            " set PODYARD_DEBUG=1 to see where it arose, and report it"
+        )
+    return 1

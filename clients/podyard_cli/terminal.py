@@ -1,10 +1,11 @@
 """Failures, notes, and making other people's text safe to show."""
 
+import os
 import re
 import sys
 
 # Control characters, line separators, the marks that reorder text, and undecodable bytes.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Failure(Exception):
@@ -24,7 +25,7 @@ class UsageFailure(Failure):
 
 def printable(text: str) -> str:
     """One line in which whatever a terminal would act on is spelled out."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str) -> None:
@@ -35,3 +36,8 @@ def say(text: str) -> None:
 def note(text: str) -> None:
     """Print one line that is not part of the result."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def discard_stdout() -> None:
+    """Once stdout has failed: keep Python's own flush at exit from failing on it again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -66,6 +66,8 @@ def load_yaml(text: str, source: str) -> Iterator[Document]:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ManifestError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(error.problem):  # libyaml's own limit, met while it looks ahead
+        return ManifestError(TOO_DEEP, source, line)
     content = "".join(text.split("\n")[line - 1 : line])
     problem = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:

@@ -1,1 +1,1 @@
-"""One module a command. Each imports its heavy dependencies only when it runs."""
+"""The commands. None loads the server, the agent, Rich or YAML until it needs them."""

@@ -1,0 +1,55 @@
+"""`podyard agent`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from podyard_cli.options import Labels, Resources, Server, pairs, quantities
+
+
+def agent(
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The node's name; by default the host's.")
+    ] = None,
+    cpu: Annotated[
+        str | None, Option(metavar="Q", help="CPUs to offer; by default all there are.")
+    ] = None,
+    memory: Annotated[
+        str | None, Option(metavar="Q", help="Memory to offer, such as 64Gi; by default all.")
+    ] = None,
+    gpus: Annotated[
+        int | None, Option(metavar="N", min=0, help="GPUs to offer; by default those it finds.")
+    ] = None,
+    resource: Resources = None,
+    label: Labels = None,
+    state_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Where to keep state and logs; by default in PODYARD_HOME."),
+    ] = None,
+    ignore_images: Annotated[
+        bool, Option("--ignore-images", help="Run a pod that names an image on the bare host.")
+    ] = False,
+    server: Server = None,
+) -> None:
+    """Offer this machine as a node and run the pods bound to it.
+
+    When the agent stops its pods keep running, and it adopts them when it starts again.
+    """
+    offered, labels = quantities(cpu, memory, resource), pairs("--label", label)
+
+    from podyard_agent.main import AgentSettings
+    from podyard_cli import daemon
+
+    settings = AgentSettings(
+        name=name,
+        cpu=offered.pop("cpu", None),
+        memory=offered.pop("memory", None),
+        gpus=gpus,
+        resources=offered,
+        labels=labels,
+        state_dir=state_dir,
+        ignore_images=ignore_images,
+        server=server,
+    )
+    daemon.run_until_signal(daemon.agent(settings))

@@ -1,0 +1,182 @@
+"""`podyard cancel` and `podyard delete`."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from typer import Argument, Option
+
+from podyard import AsyncClient, FailedPrecondition, NotFound, finished
+from podyard.v1.node_pb2 import Node
+from podyard.v1.pod_pb2 import Pod
+from podyard.v1.pod_service_pb2 import CancelPodsResponse, DeletePodsResponse, PodRef
+from podyard_cli.inputs import read_inputs
+from podyard_cli.options import (
+    AllNamespaces,
+    Files,
+    GracePeriod,
+    Namespace,
+    Objects,
+    Selector,
+    Server,
+)
+from podyard_cli.session import with_client
+from podyard_cli.targets import (
+    Key,
+    Object,
+    Targets,
+    existing,
+    key_of,
+    parse_targets,
+    pod_words,
+    read,
+    title,
+)
+from podyard_cli.terminal import Failure, UsageFailure, note, say
+
+_BATCH = 10_000
+
+Everything = Annotated[bool, Option("--all", help="Every one in the namespace.")]
+Wait = Annotated[bool, Option("--wait", help="Return only when the pods have stopped.")]
+Ending = Callable[..., Awaitable[CancelPodsResponse | DeletePodsResponse]]
+
+
+def cancel(
+    pods: Annotated[list[str] | None, Argument(metavar="POD", hidden=True)] = None,
+    selector: Selector = None,
+    everything: Everything = False,
+    grace_period: GracePeriod = None,
+    wait: Wait = False,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    server: Server = None,
+) -> None:
+    """Stop pods and keep their records and logs."""
+    if (selector or everything) and pods in (["pods"], ["pod"], ["po"]):
+        pods = None
+    targets = _checked(
+        parse_targets(pod_words(pods), namespace, all_namespaces, selector), everything
+    )
+
+    async def work(client: AsyncClient) -> None:
+        unfinished = []
+        for pod in await _find(client, targets, missing_ok=False):
+            assert isinstance(pod, Pod)
+            if not finished(pod):
+                unfinished.append(pod)
+            elif targets.keys:
+                say(f"{title(pod)} had already finished")
+        await _end(client, client.cancel, unfinished, grace_period, wait, "cancelled")
+
+    with_client(server, work)
+
+
+def delete(
+    objects: Objects = None,
+    filename: Files = None,
+    selector: Selector = None,
+    everything: Everything = False,
+    grace_period: GracePeriod = None,
+    force: Annotated[
+        bool, Option("--force", help="Kill pods at once; delete a node although it holds pods.")
+    ] = False,
+    wait: Wait = False,
+    ignore_not_found: Annotated[
+        bool, Option("--ignore-not-found", help="Pass over names that are not in use.")
+    ] = False,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    server: Server = None,
+) -> None:
+    """Remove pods, stopping them first, or nodes."""
+    wanted: Targets | list[Key]
+    if not filename:
+        wanted = _checked(parse_targets(objects, namespace, all_namespaces, selector), everything)
+    elif objects or selector or everything:
+        raise UsageFailure("-f names the objects itself; leave out the kind, -l and --all")
+    else:
+        inputs = read_inputs(filename, namespace)
+        for entry in inputs:
+            if not entry.item.metadata.name:
+                raise entry.failure("it has no name of its own; delete it by name or with -l")
+        wanted = [key_of(entry.item) for entry in inputs]
+    grace = 0 if force and grace_period is None else grace_period
+
+    async def work(client: AsyncClient) -> None:
+        found = await _find(client, wanted, ignore_not_found)
+        pods = [item for item in found if isinstance(item, Pod)]
+        await _end(client, client.delete, pods, grace, wait, "deleted")
+        for item in found:
+            if isinstance(item, Node):
+                await _delete_node(client, item, force)
+
+    with_client(server, work)
+
+
+def _checked(targets: Targets, everything: bool) -> Targets:
+    if [bool(targets.keys), bool(targets.selector), everything].count(True) != 1:
+        raise UsageFailure("say which, in one way: by name, with -l SELECTOR, or with --all")
+    return targets
+
+
+async def _find(client: AsyncClient, wanted: Targets | list[Key], missing_ok: bool) -> list[Object]:
+    """Everything is looked up first, so that one wrong name changes nothing."""
+    if isinstance(wanted, Targets) and not wanted.keys:
+        items = [item for kind in wanted.names async for item in wanted.fetch(client, kind)]
+        if not items:
+            note(wanted.nothing_found())
+        return items
+    keys = wanted.keys if isinstance(wanted, Targets) else wanted
+    found = await existing(client, keys)
+    return [
+        found.get(key) or await read(client, key) for key in keys if key in found or not missing_ok
+    ]
+
+
+async def _end(
+    client: AsyncClient, call: Ending, pods: list[Pod], grace: int | None, wait: bool, verb: str
+) -> None:
+    stopping = 0
+    for start in range(0, len(pods), _BATCH):
+        batch = pods[start : start + _BATCH]
+        stopping += await _end_batch(call, [_ref(pod) for pod in batch], grace)
+        for pod in batch:
+            say(f"{title(pod)} {verb}")
+    if stopping and wait:
+        await _until_stopped(client, pods)
+    elif stopping:
+        note(f"{stopping} of them still {'has' if stopping == 1 else 'have'} to stop; --wait waits")
+
+
+async def _end_batch(call: Ending, refs: list[PodRef], grace: int | None) -> int:
+    """A pod that has gone since it was looked up fails its whole batch, which is then halved."""
+    try:
+        return (await call(*refs, grace_period=grace)).stopping
+    except (NotFound, FailedPrecondition):
+        if len(refs) == 1:
+            return 0
+    half = len(refs) // 2
+    return await _end_batch(call, refs[:half], grace) + await _end_batch(call, refs[half:], grace)
+
+
+async def _until_stopped(client: AsyncClient, pods: list[Pod]) -> None:
+    uids = {pod.metadata.uid for pod in pods}
+    for pod in (await existing(client, map(key_of, pods))).values():
+        if isinstance(pod, Pod) and pod.metadata.uid in uids and not finished(pod):
+            with contextlib.suppress(NotFound):
+                await client.wait(_ref(pod))
+
+
+async def _delete_node(client: AsyncClient, node: Node, force: bool) -> None:
+    try:
+        lost = (await client.delete_node(node.metadata.name, force=force)).lost_attempts
+    except FailedPrecondition as error:
+        raise Failure(
+            f"{title(node)} still holds pods; wait for them or delete them,"
+            " or add --force to requeue them"
+        ) from error
+    say(f"{title(node)} deleted" + (f"; attempts lost with it: {lost}" if lost else ""))
+
+
+def _ref(pod: Pod) -> PodRef:
+    return PodRef(namespace=pod.metadata.namespace, name=pod.metadata.name, uid=pod.metadata.uid)

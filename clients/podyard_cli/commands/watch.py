@@ -1,0 +1,90 @@
+"""`podyard watch`."""
+
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from typer import Option
+
+from podyard import AsyncClient, OutOfRange
+from podyard.manifests import to_dict
+from podyard.v1.pod_pb2 import Pod
+from podyard.v1.watch_service_pb2 import EventType
+from podyard_cli import summaries
+from podyard_cli.dumps import print_json
+from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
+from podyard_cli.session import with_client
+from podyard_cli.tables import NONE
+from podyard_cli.targets import Key, Object, Targets, existing, key_of, parse_targets, title
+from podyard_cli.terminal import Failure, printable
+
+
+def watch(
+    objects: Objects = None,
+    output: Annotated[
+        Literal["json"] | None, Option("--output", "-o", help="One JSON event a line.")
+    ] = None,
+    selector: Selector = None,
+    watch_only: Annotated[bool, Option("--watch-only", help="Skip what exists already.")] = False,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    server: Server = None,
+) -> None:
+    """Print pods or nodes, then each change, until Ctrl-C."""
+    targets = parse_targets(objects or ["pods"], namespace, all_namespaces, selector)
+    with_client(server, lambda client: _watch(client, targets, output == "json", watch_only))
+
+
+async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_only: bool) -> None:
+    def show(change: str, item: Object) -> None:
+        if as_json:
+            print_json({"type": change, "object": to_dict(item)}, indent=None)
+        else:
+            print(printable(_line(change, item, with_namespace=not targets.namespace)), flush=True)
+
+    named = set(targets.keys)
+    # The watch opens before the listing, so nothing falls between them.
+    async with client.watch(
+        kinds=targets.names,
+        namespace=targets.namespace if "Pod" in targets.names else "",
+        names={name for _, _, name in named},
+        selector=targets.selector,
+    ) as events:
+        listed: dict[Key, int] = {}
+        if not watch_only:
+            async for item in _present(client, targets):
+                listed[key_of(item)] = item.metadata.revision
+                show("ADDED", item)
+        try:
+            async for event in events:
+                item = event.pod if event.HasField("pod") else event.node
+                key = key_of(item)
+                if item.metadata.revision > listed.get(key, 0) and (not named or key in named):
+                    show(EventType.Name(event.type).removeprefix("EVENT_TYPE_"), item)
+        except OutOfRange as error:
+            raise Failure(
+                "the server's history no longer reaches back to this watch; start it again"
+            ) from error
+
+
+async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Object]:
+    """A name that is not in use yet is no error: it may be what the user waits for."""
+    if targets.keys:
+        for item in (await existing(client, targets.keys)).values():
+            yield item
+        return
+    for kind in targets.names:
+        async for item in targets.fetch(client, kind):
+            yield item
+
+
+def _line(change: str, item: Object, with_namespace: bool) -> str:
+    name = title(item)
+    if isinstance(item, Pod):
+        if with_namespace:
+            name = f"{item.metadata.namespace:<12} {name}"
+        status, node = summaries.pod_status(item), item.status.node_name or NONE
+        facts = f"{status:<11} {node:<16} {summaries.pod_detail(item)}"
+    else:
+        facts = summaries.joined(summaries.allocatable(item))
+    return f"{time.strftime('%H:%M:%S')} {change:<8} {name:<28} {facts}".rstrip()

@@ -1,0 +1,43 @@
+"""The environment that `podyard run` sends with a pod."""
+
+import os
+import re
+
+from podyard._settings import find_token
+from podyard_cli.terminal import UsageFailure, note
+
+# Podyard's own settings, and what describes this machine, this login or this shell.
+_STAYS_HERE = re.compile(
+    r"""PODYARD_.* | SSH_.* | XDG_(RUNTIME_DIR|SEAT|SESSION_.*|VTNR) | (\w+_)VISIBLE_DEVICES
+    | HOST | HOSTNAME | DISPLAY | WAYLAND_DISPLAY | XAUTHORITY | WINDOWID | GPU_DEVICE_ORDINAL
+    | DBUS_SESSION_BUS_ADDRESS | GPG_AGENT_INFO | GPG_TTY | KRB5CCNAME | TMPDIR
+    | TMUX | TMUX_PANE | STY | COLUMNS | LINES | PWD | OLDPWD | SHLVL | _
+    | INVOCATION_ID | JOURNAL_STREAM | NOTIFY_SOCKET""",
+    re.VERBOSE,
+)
+
+
+def pod_environment(inherit: bool, settings: list[str]) -> dict[str, str]:
+    """`settings` are NAME=VALUE, or a NAME to copy, and are sent whatever the name."""
+    environment = _inherited() if inherit else {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not name or not (equals or name in os.environ):
+            raise UsageFailure(f"--env {setting!r} names no variable that is set; write NAME=VALUE")
+        environment[name] = value if equals else os.environ[name]
+    return dict(sorted(environment.items()))
+
+
+def _inherited() -> dict[str, str]:
+    token = find_token(None)
+    environment = {}
+    for name, value in os.environ.items():
+        if not name or _STAYS_HERE.fullmatch(name) or value.strip() == token:
+            continue
+        try:
+            (name + value).encode()
+        except UnicodeEncodeError:
+            note(f"warning: the variable {name} is not UTF-8 text, so the pod does not get it")
+        else:
+            environment[name] = value
+    return environment

@@ -1,0 +1,97 @@
+"""Options that several commands share, and the checks of their values."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from typer import Argument, CallbackParam, Context, Option
+
+from podyard.quantity import parse_quantity
+from podyard_cli.terminal import UsageFailure
+
+
+def _or_from_before_the_command(
+    context: Context, parameter: CallbackParam, value: str | None
+) -> str | None:
+    return value or context.find_root().params.get(parameter.name or "")
+
+
+Server = Annotated[
+    str | None,
+    Option(
+        "--server",
+        "-s",
+        metavar="HOST:PORT",
+        callback=_or_from_before_the_command,
+        help="The server; by default PODYARD_SERVER, or 127.0.0.1:7451.",
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        callback=_or_from_before_the_command,
+        help="The pods' namespace; by default 'default'.",
+    ),
+]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Pods of every namespace.")]
+Selector = Annotated[
+    str | None,
+    Option("--selector", "-l", metavar="TERMS", help="By label: 'a=b,c!=d,e in (f,g),!h'."),
+]
+Objects = Annotated[
+    list[str] | None,
+    Argument(metavar="KIND NAME", hidden=True),
+]
+Files = Annotated[
+    list[str] | None,
+    Option(
+        "--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin. Repeatable."
+    ),
+]
+Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="A label. Repeatable.")]
+Resources = Annotated[
+    list[str] | None,
+    Option("--resource", metavar="K=Q", help="Another resource: nvidia.com/gpu=1. Repeatable."),
+]
+GracePeriod = Annotated[
+    int | None,
+    Option(metavar="SECONDS", min=0, max=2**31 - 1, help="The time between SIGTERM and SIGKILL."),
+]
+
+
+def pairs(flag: str, values: Iterable[str] | None) -> dict[str, str]:
+    """Repeated K=V options, each of which may hold several pairs with commas between them."""
+    result: dict[str, str] = {}
+    for pair in (pair for value in values or () for pair in value.split(",")):
+        key, equals, value = pair.strip().partition("=")
+        if not key or not equals:
+            raise UsageFailure(f"{flag} {pair!r} is not KEY=VALUE; write it like {flag} a=b")
+        if result.setdefault(key, value) != value:
+            raise UsageFailure(f"{flag} gives {key} twice; keep one")
+    return result
+
+
+def quantities(cpu: str | None, memory: str | None, others: list[str] | None) -> dict[str, str]:
+    """--cpu, --memory and --resource as one checked mapping."""
+    result = pairs("--resource", others)
+    for resource, text in result.items():
+        _check_quantity(f"--resource {resource}", resource, text)
+    for resource, given in (("cpu", cpu), ("memory", memory)):
+        if given is not None:
+            if resource in result:
+                raise UsageFailure(f"--{resource} and --resource both give {resource}; keep one")
+            _check_quantity(f"--{resource}", resource, given)
+            result[resource] = given
+    return result
+
+
+def _check_quantity(flag: str, resource: str, text: str) -> None:
+    try:
+        parse_quantity(resource, text)
+    except ValueError as error:
+        raise UsageFailure(f"{flag}: {error}") from None
+    if resource == "memory" and re.fullmatch(r"[0-9.]+m", text):
+        raise UsageFailure(f"{flag}: {text} is thousandths of a byte; write {text[:-1]}Mi")

@@ -1,0 +1,45 @@
+"""Runs a command's work against the server."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from podyard import AsyncClient, PodyardError, Unavailable
+
+T = TypeVar("T")
+
+_FIRST_CONTACT_SECONDS = 1.2
+_CONNECT_SECONDS = 0.4
+
+
+def with_client(server: str | None, work: Callable[[AsyncClient], Awaitable[T]]) -> T:
+    """A server that is down fails the command at once. One that is busy gets the usual time."""
+
+    async def session() -> T:
+        async with AsyncClient(server) as client:
+            await _make_contact(client.server)
+            return await work(client)
+
+    return asyncio.run(session())
+
+
+async def _make_contact(server: str) -> None:
+    async with AsyncClient(server, timeout=_FIRST_CONTACT_SECONDS) as client:
+        try:
+            await client.get_node("any")
+        except Unavailable as error:
+            if str(error).startswith("cannot reach") or not _accepts_connections(server):
+                raise
+        except PodyardError:
+            # Any answer shows that the server is there, and the real call gets its own.
+            return
+
+
+def _accepts_connections(server: str) -> bool:
+    host, _, port = server.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError:
+        return False
+    return True

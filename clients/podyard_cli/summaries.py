@@ -1,0 +1,82 @@
+"""Pods and nodes in a few words, for tables and descriptions."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from podyard.quantity import format_quantity, parse_quantity
+from podyard.v1 import pod_pb2
+from podyard.v1.node_pb2 import Node
+from podyard.v1.pod_pb2 import Container, Pod
+
+QUEUES = {
+    pod_pb2.SCHEDULING_QUEUE_ACTIVE: "activeQ",
+    pod_pb2.SCHEDULING_QUEUE_BACKOFF: "backoffQ",
+    pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE: "unschedulableQ",
+}
+
+
+def age(since: Timestamp) -> str:
+    seconds = max(0, int(time.time()) - since.seconds)
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size}{unit}"
+    return f"{seconds}s"
+
+
+def joined(mapping: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={mapping[key]}" for key in sorted(mapping))
+
+
+def pod_status(pod: Pod) -> str:
+    return "Terminating" if pod.metadata.HasField("deletion_timestamp") else pod.status.phase
+
+
+def pod_detail(pod: Pod) -> str:
+    """Why it waits, why it is being stopped, or how it ended."""
+    status = pod.status
+    attempt = status.attempts[-1] if status.attempts else None
+    if attempt and not attempt.cause and attempt.eviction.message:
+        return attempt.eviction.message
+    if status.message:
+        return status.message
+    if status.queue:
+        return f"waiting its turn in {QUEUES.get(status.queue, 'a queue')}"
+    if status.phase == "Pending" and status.node_name:
+        return f"bound to {status.node_name}, not yet started"
+    if attempt and attempt.cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
+        return f"exit code {attempt.exit_code}"
+    return status.reason
+
+
+def pod_requests(pod: Pod) -> str:
+    """What the pod holds on a node: its containers and sidecars, or its hungriest init step."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in pod.spec.init_containers:
+        peak |= running + _requests(container)
+        if container.restart_policy == "Always":
+            running += _requests(container)
+    for container in pod.spec.containers:
+        running += _requests(container)
+    total = (running | peak) + _amounts(pod.spec.overhead)
+    return joined({name: format_quantity(name, amount) for name, amount in total.items()})
+
+
+def _requests(container: Container) -> Counter[str]:
+    return _amounts({**container.resources.limits, **container.resources.requests})
+
+
+def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
+    return Counter({name: parse_quantity(name, text) for name, text in quantities.items()})
+
+
+def allocatable(node: Node) -> dict[str, str]:
+    return {"pods": "110", **node.status.capacity, **node.status.allocatable}
+
+
+def node_usage(node: Node, resource: str) -> str:
+    """As in "500m/4": requested, then allocatable."""
+    return f"{node.status.requested.get(resource, '0')}/{allocatable(node).get(resource, '0')}"

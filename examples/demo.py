@@ -1,0 +1,150 @@
+"""A tour of Podyard on this machine: a server, three agents, and real commands.
+
+Everything lives in a temporary folder and on a free port, and is gone when the tour ends.
+"""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+PODYARD = [sys.executable, "-m", "podyard_cli"]
+PATIENCE_SECONDS = 60
+
+
+class Demo:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
+        self.env["PODYARD_HOME"] = str(folder / "home")
+        self.daemons: dict[subprocess.Popen[bytes], Path] = {}
+
+    def start(self, line: str) -> Path:
+        """Start a server or an agent, and give the file that takes its output."""
+        print(f"$ podyard {line} &")
+        log = self.folder / f"daemon-{len(self.daemons)}.log"
+        with log.open("wb") as output:
+            # In a session of its own it does not get Ctrl-C, and `close` decides the order.
+            process = subprocess.Popen(
+                [*PODYARD, *shlex.split(line)],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.daemons[process] = log
+        return log
+
+    def show(self, line: str) -> None:
+        print(f"$ podyard {line}")
+        code = self._run(line).returncode
+        if code:
+            sys.exit(f"The demo stops here: that command exited with {code}.")
+
+    def get(self, what: str) -> Any:
+        return json.loads(self._run(f"get {what} -o json", stdout=subprocess.PIPE).stdout or "{}")
+
+    def until(self, probe: Callable[[], Any]) -> Any:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (value := probe()):
+            for process, log in self.daemons.items():
+                if process.poll() is not None:
+                    sys.exit(f"The demo stops here: a process ended.\n{log.read_text()}")
+            if time.monotonic() > deadline:
+                sys.exit("The demo stops here: it has waited too long.")
+            time.sleep(0.1)
+        return value
+
+    def close(self) -> None:
+        """Pods outlive their agent by design, so they are ended first."""
+        if len(self.daemons) > 1:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                line = "delete pods --all --force --wait"
+                self._run(line, capture_output=True, timeout=10, start_new_session=True)
+        leftovers = []
+        for process in reversed(self.daemons):
+            if process.poll() is None:
+                with contextlib.suppress(psutil.Error):
+                    leftovers += psutil.Process(process.pid).children(recursive=True)
+                process.terminate()
+        for process in self.daemons:
+            try:
+                process.wait(10)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+        for leftover in leftovers:
+            with contextlib.suppress(psutil.Error):
+                leftover.kill()
+
+    def _run(self, line: str, **options: Any) -> subprocess.CompletedProcess[bytes]:
+        command = [*PODYARD, *shlex.split(line)]
+        return subprocess.run(command, env=self.env, cwd=self.folder, **options)
+
+
+def tour(demo: Demo) -> None:
+    print("# A server, and three agents that each offer part of this machine as a node.")
+    log = demo.start("serve --listen 127.0.0.1:0")
+    address = demo.until(lambda: re.search(r"listening on (\S+)\n", log.read_text()))[1]
+    demo.env["PODYARD_SERVER"] = address
+    demo.start("agent --name small-1 --cpu 2 --memory 4Gi")
+    demo.start("agent --name small-2 --cpu 2 --memory 4Gi")
+    demo.start("agent --name big --cpu 8 --memory 32Gi --label disk=ssd")
+    demo.until(lambda: len(demo.get("nodes").get("items", ())) == 3)
+    demo.show("get nodes")
+
+    print("\n# With --wait, a pod behaves like a local command: its output, and its exit code.")
+    demo.show("run --name hello --node-selector disk=ssd --wait -- echo hello from a pod")
+
+    print("\n# Only one node has 6 CPUs. While the first of these runs, the second has to wait.")
+    demo.show(
+        "run --name first --cpu 6 -- sh -c"
+        " 'for i in $(seq 600); do [ -e done ] && break; sleep 0.2; done'"
+    )
+    demo.show("run --name second --cpu 6 -- echo my turn at last")
+    demo.until(lambda: demo.get("pod second").get("status", {}).get("reason"))
+    demo.show("get pods")
+    demo.show("describe pod second")
+
+    print("\n# The first pod ends when a file appears. Its CPUs return, and the second is bound.")
+    print("$ touch done")
+    (demo.folder / "done").touch()
+    demo.show("logs -f second")
+    demo.until(lambda: demo.get("pod second").get("status", {}).get("phase") == "Succeeded")
+    demo.show("get pods")
+
+
+def main() -> None:
+    sys.stdout.reconfigure(line_buffering=True)
+    endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+    def leave(number: int, _: object) -> None:
+        sys.exit(128 + number)
+
+    for number in endings:
+        signal.signal(number, leave)
+    with tempfile.TemporaryDirectory(prefix="podyard-demo-") as folder:
+        demo = Demo(Path(folder))
+        try:
+            tour(demo)
+        finally:
+            for number in endings:
+                signal.signal(number, signal.SIG_IGN)
+            demo.close()
+    print("\n# All cleaned up. To keep going on your own: podyard serve --agent")
+
+
+if __name__ == "__main__":
+    main()

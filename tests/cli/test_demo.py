@@ -1,0 +1,51 @@
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.processes import eventually
+
+DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
+
+
+@pytest.fixture
+def demo(tmp_path):
+    with subprocess.Popen(
+        [sys.executable, DEMO],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        yield process
+        process.terminate()
+
+
+def alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_the_demo_shows_a_pod_wait_and_then_run(demo, tmp_path):
+    output = demo.communicate()[0]
+    assert demo.returncode == 0, output
+    assert "\nhello from a pod\n" in output
+    waited = output.index("0/3 nodes are available: 3 Insufficient cpu.")
+    assert waited < output.index("\nmy turn at last\n")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_ctrl_c_leaves_no_process_and_no_file(demo, tmp_path):
+    assert any("--name second" in line for line in demo.stdout)
+    started = psutil.Process(demo.pid).children(recursive=True)
+    assert len(started) >= 4
+    os.killpg(demo.pid, signal.SIGINT)
+    assert demo.wait() == 130
+    eventually(lambda: not any(map(alive, started)))
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,71 @@
+"""What needs no server: wrong command lines, a server that is down, and what gets imported."""
+
+import re
+import socket
+from importlib import metadata
+
+import pytest
+
+from podyard_cli.app import dispatch
+from podyard_cli.terminal import Failure
+
+
+@pytest.fixture
+def closed_port(tmp_path, monkeypatch):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        monkeypatch.setenv("PODYARD_HOME", str(tmp_path))
+        monkeypatch.setenv("PODYARD_SERVER", address)
+        yield address
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("gett pods", "No such command 'gett'"),
+        ("get pods --wide", "see `podyard get --help`"),
+        ("get pods -o xml", "json"),
+        ("get", "say pods or nodes"),
+        ("get jobs", "'jobs' is not a kind"),
+        ("get pod/a b", "'b' is not KIND/NAME"),
+        ("get pod a -l x=y", "names and a selector"),
+        ("get pod a -A", "use -n instead of -A"),
+        ("delete pods", "say which"),
+        ("delete pods a --all", "say which"),
+        ("delete pods --selector=", "the selector is empty"),
+        ("cancel", "say which"),
+        ("cancel node/a", "is not a pod"),
+        ("logs a b", "one pod at a time"),
+        ("apply", "give -f FILE"),
+        ("run", "Missing argument"),
+        ("run --cpu lots true", "--cpu: 'lots' is not a quantity"),
+        ("run --memory 512m true", "write 512Mi"),
+        ("run --resource a.b/gpu=0.5 true", "not a whole number"),
+        ("run --label a true", "is not KEY=VALUE"),
+        ("run --label a=1 --label a=2 true", "gives a twice"),
+        ("run --restart sometimes true", "say Never, OnFailure or Always"),
+        ("run --priority 99999999999 true", "--priority"),
+        ("run --env NOT_SET_ANYWHERE true", "write NAME=VALUE"),
+        ("run echo \udcff", "is not UTF-8"),
+        ("agent --memory 4GB", "--memory: '4GB' is not a quantity"),
+        ("serve --listen 7451", "is not HOST:PORT"),
+    ],
+    ids=ascii,
+)
+def test_wrong_usage_names_the_cause(closed_port, line, expected):
+    with pytest.raises(Failure) as caught:
+        dispatch(line.split())
+    assert expected in str(caught.value)
+    assert caught.value.exit_code == 2
+
+
+def test_the_version_is_the_distributions(capsys):
+    assert dispatch(["--version"]) == 0
+    assert capsys.readouterr().out == f"podyard {metadata.version('podyard')}\n"
+
+
+def test_a_server_that_is_down_is_one_line(site, closed_port):
+    result = site.run("--server", closed_port, "get", "pods")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.fullmatch(f"error: cannot reach .*{closed_port}.*podyard serve.*\n", result.stderr)
