@@ -1,34 +1,37 @@
 """The table of commands."""
 
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from podyard import PodyardError
-from podyard.manifests import ManifestError
-from podyard_cli.commands import agent, apply, describe, end, get, logs, run, serve, watch
 from podyard_cli.options import Namespace, Server
 from podyard_cli.terminal import Failure, UsageFailure, say
 
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command()(serve.serve)
-app.command()(agent.agent)
-# Whatever follows the program's name is the program's own, even without "--".
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(apply.apply)
-app.command()(get.get)
-app.command()(describe.describe)
-app.command()(logs.logs)
-app.command()(watch.watch)
-app.command()(end.cancel)
-app.command()(end.delete)
+# Each command is the function of its name in this module of podyard_cli.commands.
+_MODULES = {
+    name: name for name in ("serve", "agent", "run", "apply", "get", "describe", "logs", "watch")
+} | {"cancel": "end", "delete": "end"}
+_HELP = ("-h", "--help")
 
 
-@app.callback(invoke_without_command=True)
+def _app(arguments: list[str]) -> typer.Typer:
+    """Loading a command takes time, so only those that the line may mean are loaded."""
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": _HELP, "max_content_width": 100},
+    )
+    app.callback(invoke_without_command=True)(podyard)
+    mentioned = [name for name in _MODULES if name in arguments]
+    for name in mentioned if mentioned and set(_HELP).isdisjoint(arguments) else _MODULES:
+        function = getattr(import_module(f"podyard_cli.commands.{_MODULES[name]}"), name)
+        # For `run`, whatever follows the program's name is the program's own, even without "--".
+        app.command(context_settings={"allow_interspersed_args": name != "run"})(function)
+    return app
+
+
 def podyard(
     context: typer.Context,
     server: Server = None,
@@ -52,7 +55,7 @@ def dispatch(arguments: list[str]) -> int:
             argument.encode()
         except UnicodeEncodeError:
             raise UsageFailure(f"the argument {argument} is not UTF-8 text; retype it") from None
-    command = typer.main.get_command(app)
+    command = typer.main.get_command(_app(arguments))
     try:
         with command.make_context("podyard", arguments) as context:
             command.invoke(context)
@@ -62,6 +65,6 @@ def dispatch(arguments: list[str]) -> int:
         path = getattr(getattr(error, "ctx", None), "command_path", "podyard")
         problem = " ".join(error.format_message().split()).rstrip(".")
         raise UsageFailure(f"{problem}; see `{path} --help`") from error
-    except (ManifestError, PodyardError) as error:
+    except PodyardError as error:
         raise Failure(str(error)) from error
     return 0

@@ -65,7 +65,7 @@ async def serve(database_url: str | None, listen: str, insecure: bool, with_agen
         async with running(settings) as server:
             _warn_of_exposure(server.address, insecure)
             print(f"podyard is listening on {server.address}", flush=True)
-            jobs = [server.failed()]
+            jobs: list[Coroutine[Any, Any, Any]] = [server.failed()]
             if with_agent:
                 jobs.append(_local_agent(server.address, token))
             await _until_one_fails(jobs)

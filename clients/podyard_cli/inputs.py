@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from podyard.manifests import ManifestError
 from podyard.manifests._reader import read_with_sources
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.targets import Key, Object, key_of, title
@@ -18,11 +19,14 @@ class Input(NamedTuple):
 
 def read_inputs(paths: list[str], namespace: str | None) -> list[Input]:
     """Every file, read to its end. Each pod has its namespace, and no name comes twice."""
-    inputs = [
-        Input(source, item)
-        for path in dict.fromkeys(paths)
-        for source, item in read_with_sources(path, lambda text: note(f"warning: {text}"))
-    ]
+    try:
+        inputs = [
+            Input(source, item)
+            for path in dict.fromkeys(paths)
+            for source, item in read_with_sources(path, lambda text: note(f"warning: {text}"))
+        ]
+    except ManifestError as error:
+        raise Failure(str(error)) from error
     if not inputs:
         place = ", ".join("standard input" if path == "-" else path for path in paths)
         raise Failure(f"found no Pod or Node in {place}; give manifests of these kinds")

@@ -2,12 +2,14 @@
 
 import re
 import socket
+import subprocess
 from importlib import metadata
 
 import pytest
 
 from podyard_cli.app import dispatch
 from podyard_cli.terminal import Failure
+from tests.support.processes import PODYARD
 
 
 @pytest.fixture
@@ -69,3 +71,15 @@ def test_a_server_that_is_down_is_one_line(site, closed_port):
     result = site.run("--server", closed_port, "get", "pods")
     assert (result.returncode, result.stdout) == (1, "")
     assert re.fullmatch(f"error: cannot reach .*{closed_port}.*podyard serve.*\n", result.stderr)
+
+
+def test_help_lists_every_command(capsys):
+    assert dispatch(["--help", "run"]) == 0
+    listed = re.findall(r"^  ([a-z]+)  ", capsys.readouterr().out, re.MULTILINE)
+    assert " ".join(listed) == "serve agent run apply get describe logs watch cancel delete"
+
+
+def test_closed_standard_streams_are_no_crash(site):
+    command = ["sh", "-c", 'exec "$@" <&- >&-', "sh", *PODYARD, "apply", "-f", "-"]
+    result = subprocess.run(command, env=site.env, capture_output=True, text=True)
+    assert re.fullmatch("error: found no Pod or Node in standard input.*\n", result.stderr)

@@ -142,8 +142,8 @@ def _kind_name(manifest: object, implied: str | None) -> str:
         if key := closest("kind", map(str, manifest.keys() - {"kind"}), cutoff=0.7):
             raise FieldError("unknown field; did you mean kind?", key)
         raise FieldError("the object has no kind; add one, such as 'kind: Pod'")
-    if not isinstance(name, str):
-        raise FieldError(f"expected text such as Pod, found {quoted(name)}", "kind")
+    if not isinstance(name, str) or not name.isascii():
+        raise FieldError(f"expected a name such as Pod, found {quoted(name)}", "kind")
     return name
 
 

@@ -74,6 +74,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Manife
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     if "\t" in content[: len(content) - len(content.lstrip())]:
         remedy = "indent with spaces, not tabs"
+    elif "\xa0" in text:
+        remedy = "replace the no-break spaces with plain ones"
+    elif content.startswith("```"):
+        remedy = "remove the Markdown fence"
     elif "{{" in content:
         remedy = "render the template first"
     else:

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from typer import Option
 
 from podyard import AsyncClient
-from podyard.manifests import to_dict
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli import summaries
@@ -45,6 +44,8 @@ def get(
 
 
 async def _manifests(client: AsyncClient, targets: Targets) -> list[dict[str, object]]:
+    from podyard.manifests import to_dict
+
     return [to_dict(item) for kind in targets.names async for item in targets.fetch(client, kind)]
 
 
