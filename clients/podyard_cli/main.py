@@ -1,5 +1,6 @@
 """The entry point, and how every failure reaches the user."""
 
+import gc
 import io
 import os
 import signal
@@ -29,6 +30,8 @@ def main() -> None:
         if os.environ.get("PODYARD_DEBUG"):
             raise
         code = _report(error)
+    # The collection at exit would walk every loaded module, which takes a sixth of a short command.
+    gc.freeze()
     sys.exit(code)
 
 
