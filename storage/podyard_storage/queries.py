@@ -11,7 +11,6 @@ _LIMIT = bindparam("limit", type_=INT64)
 
 POSITION = select(state.c.term, state.c.revision)
 TERMS = select(terms).order_by(terms.c.number)
-NODE = select(nodes).where(nodes.c.name == bindparam("name"))
 NODES = select(nodes).where(nodes.c.name > bindparam("after")).order_by(nodes.c.name).limit(_LIMIT)
 RECEIPT = select(receipts).where(receipts.c.key == bindparam("key"))
 RECEIPT_KEYS = (

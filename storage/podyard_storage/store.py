@@ -186,13 +186,6 @@ class Store:
             found = self._database.fetch(connection, queries.NODES, values)
         return NodePage([NodeRow._make(row) for row in found[:limit]], position, len(found) > limit)
 
-    def get_node(self, name: str) -> NodeRow | None:
-        if _unstorable(name):
-            return None
-        with self._database.reading() as connection:
-            row = connection.execute(queries.NODE, {"name": name}).first()
-        return None if row is None else NodeRow._make(row)
-
     def get_receipt(self, key: str) -> Receipt | None:
         if _unstorable(key):
             return None

@@ -79,7 +79,6 @@ def test_every_call_fails_while_the_server_is_down_and_works_once_it_is_back(
         lambda: store.load_receipt_keys(0),
         lambda: store.list_pods(PodFilter(), 0, 1),
         lambda: store.list_nodes("", 1),
-        lambda: store.get_node("a"),
         lambda: store.get_receipt("a"),
         lambda: store.events_after(0, 1),
     ]

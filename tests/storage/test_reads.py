@@ -75,15 +75,12 @@ def test_node_names_compare_as_bytes(store):
     write(store, nodes=[node(name) for name in reversed(names)])
     assert store.list_nodes("", 7) == ([node(name) for name in names], store.position(), False)
     assert store.list_nodes("a", 2) == ([node("a-b"), node("a.a")], store.position(), True)
-    assert store.get_node("a0") == node("a0")
-    assert store.get_node("b") is None
 
 
 def test_a_search_for_nul_finds_nothing_and_is_no_error(store):
     write(store, new_pods=[pod(1, name="a")], nodes=[node("a"), node("b")])
     assert store.list_pods(PodFilter(name="a\0"), 0, 5).rows == []
     assert store.list_nodes("a\0", 5).rows == [node("b")]
-    assert store.get_node("a\0") is None
     assert store.get_receipt("a\0") is None
 
 

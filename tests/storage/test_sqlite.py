@@ -106,7 +106,7 @@ def test_a_second_store_is_refused_by_any_path_until_the_first_closes(store, fil
         assert "in use by another Podyard server" in refusal(path)
     write(store, nodes=[node("a")])
     store.close()
-    assert open_store(link).get_node("a") == node("a")
+    assert open_store(link).list_nodes("", 9).rows == [node("a")]
 
 
 def test_a_killed_process_frees_the_file_and_keeps_its_commits(file, open_store):

@@ -55,7 +55,7 @@ class Ranking:
         if not self._tied:
             self._top = int(self._totals.max(initial=_UNFIT))
             if self._top != _UNFIT:
-                self._ties = np.flatnonzero(self._totals == self._top)
+                self._ties = (self._totals == self._top).nonzero()[0]
                 self._tied = len(self._ties)
         return self._ties[: self._tied]
 
@@ -129,7 +129,7 @@ class Ranking:
         for weight, scorer in self._scorers:
             scores = scorer.score(view)
             totals += scores if weight == 1 else weight * scores
-        totals[unfit] = _UNFIT
+        np.putmask(totals, unfit, _UNFIT)
         return totals
 
 
