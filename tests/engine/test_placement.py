@@ -5,10 +5,8 @@ import pytest
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework import Plugin
-from podyard_service.engine.plan import Plan
 from podyard_service.engine.refusals import AlreadyExists, Invalid
-from podyard_service.engine.requests import pod_requests
-from podyard_service.engine.view import ALL
+from podyard_service.engine.requests import take_demand
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import container, node, pod
 from tests.support.world import World
@@ -17,10 +15,12 @@ from tests.support.world import World
 def scores(world, message):
     world.submit(message, settle=False)
     cluster = world.engine.cluster
-    plan = Plan(cluster, world.profile, list(world.engine.pods)[-1].shape)
+    plan = world.engine.cycle.rankings.plan(list(world.engine.pods)[-1].shape)
     return {
-        plugin.name: {name: scorer.score(ALL)[each.row] for name, each in cluster.nodes.items()}
-        for plugin, _, scorer in plan.scorers
+        plugin.name: {
+            name: scorer.score(plan.everywhere)[each.row] for name, each in cluster.nodes.items()
+        }
+        for plugin, (_, scorer) in plan.scorers.items()
     }
 
 
@@ -44,7 +44,7 @@ def test_requests_are_the_peak_of_start_up_and_running_plus_overhead():
         containers=[container(cpu=1), {"name": "b", "resources": {"limits": {"memory": "2Gi"}}}],
         overhead={"cpu": "100m"},
     )
-    assert pod_requests(spec)[0] == {"cpu": 3600, "memory": 3 * 2**30, "pods": 1}
+    assert take_demand(spec).requests == {"cpu": 3600, "memory": 3 * 2**30, "pods": 1}
 
 
 def test_a_node_reports_every_shortage_but_only_its_first_failing_plugin(world):
@@ -126,7 +126,7 @@ def test_a_plugin_that_raises_sends_only_its_own_pod_to_backoff():
         broken = True
 
         def filter(self, context):
-            if self.broken and context.shape.labels:
+            if self.broken and context.shape.family.labels:
                 raise ZeroDivisionError("oops")
 
     faulty = Faulty()

@@ -9,7 +9,7 @@ from podyard.v1 import pod_pb2
 from podyard_service.api.node_admission import admit_nodes
 from podyard_service.api.pod_admission import template_of
 from podyard_service.engine.core import Engine
-from podyard_service.engine.plan import Plan
+from podyard_service.engine.plan import Basis, Plan
 from podyard_service.engine.pod import Phase, Queue
 from podyard_service.engine.pods import Submission
 from podyard_service.engine.ranking import Ranking
@@ -103,14 +103,17 @@ class World:
     def best(self, shape, engine=None):
         """The names of the best nodes, worked out with no cache."""
         cluster = (engine or self.engine).cluster
-        return names(cluster, Ranking(Plan(cluster, self.profile, shape)).best())
+        return names(cluster, Ranking(Plan(Basis(cluster, self.profile, shape), shape)).best())
 
     def check(self):
         engine, cluster = self.engine, self.engine.cluster
         for node in cluster.nodes.values():
             held = sum((Counter(pod.shape.requests) for pod in node.pods), Counter())
             for resource in {*held, *node.allocatable}:
-                assert cluster.requested(resource)[node.row] == held[resource]
+                assert (
+                    cluster.free(resource)[node.row]
+                    == node.allocatable.get(resource, 0) - held[resource]
+                )
         assert np.count_nonzero(cluster.present) == len(cluster.nodes)
         for pod in engine.pods:
             finished = pod.phase in (Phase.SUCCEEDED, Phase.FAILED)

@@ -154,11 +154,15 @@ def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
     return Selector.of(message)
 
 
+def object_size(size: int) -> None:
+    if size > MAX_OBJECT_BYTES:
+        raise Invalid("", f"is {size} bytes; the limit is {MAX_OBJECT_BYTES}")
+
+
 def whole_object(message: Message) -> None:
     """A field that this server does not know may be a constraint, and must not be dropped."""
     size = message.ByteSize()
-    if size > MAX_OBJECT_BYTES:
-        raise Invalid("", f"is {size} bytes; the limit is {MAX_OBJECT_BYTES}")
+    object_size(size)
     message.DiscardUnknownFields()
     if message.ByteSize() != size:
         raise Invalid("", "has a field that this server does not know; upgrade the server")

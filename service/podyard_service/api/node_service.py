@@ -91,6 +91,6 @@ def _fill_requested(step: Step, messages: Iterable[node_pb2.Node]) -> None:
     cluster = step.engine.cluster
     for message in messages:
         if node := cluster.nodes.get(message.metadata.name):
-            for resource in node.allocatable:
-                amount = int(cluster.requested(resource)[node.row])
+            for resource, allocatable in node.allocatable.items():
+                amount = allocatable - int(cluster.free(resource)[node.row])
                 message.status.requested[resource] = format_quantity(resource, amount)

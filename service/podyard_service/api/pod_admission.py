@@ -1,20 +1,22 @@
 """Checks submitted pods and reduces them to names and templates."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from podyard.v1 import pod_pb2
 from podyard_service.api import checks
 from podyard_service.engine.identity import SUFFIX_LENGTH
 from podyard_service.engine.pods import Submission
 from podyard_service.engine.refusals import Invalid
-from podyard_service.engine.requests import MAX_AMOUNT
-from podyard_service.engine.shape import Template
+from podyard_service.engine.requests import MAX_AMOUNT, Amounts, take_demand
+from podyard_service.engine.template import Frame, Template
 
 MAX_PRIORITY = 1_000_000_000
 
 _REMEMBERED_BYTES = 2**20
 _NEW_TEMPLATES_A_TURN = 200
+
+_Frames = dict[tuple[bytes, bool], Frame]
 
 
 class PodAdmission:
@@ -25,6 +27,7 @@ class PodAdmission:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, bytes], Template] = {}
+        self._frames: _Frames = {}
         self._known_bytes = 0
 
     async def admit(self, pods: Sequence[pod_pb2.Pod], owner: str) -> list[Submission]:
@@ -37,18 +40,19 @@ class PodAdmission:
             try:
                 metadata = pod.metadata
                 name, metadata.name = metadata.name, ""
+                prefix = "" if name else metadata.generate_name
                 key = owner, pod.SerializeToString(deterministic=True)
                 template = self._known.get(key)
                 if template is None:
-                    template = self._remember(key, template_of(pod, owner))
+                    template = self._remember(key, template_of(pod, owner, self._frames))
                     new += 1
-                if not name and metadata.generate_name:
-                    submissions.append(Submission(template, metadata.generate_name, generate=True))
+                if prefix:
+                    submissions.append(Submission(template, prefix, generate=True))
                 else:
                     checks.name("metadata.name", name)
-                    if (template.shape.namespace, name) in named:
+                    if (template.namespace, name) in named:
                         raise Invalid("metadata.name", f"{name!r} is in the batch twice")
-                    named.add((template.shape.namespace, name))
+                    named.add((template.namespace, name))
                     submissions.append(Submission(template, name))
             except Invalid as error:
                 raise error.within(f"pods[{index}]") from None
@@ -60,36 +64,71 @@ class PodAdmission:
     def _remember(self, key: tuple[str, bytes], template: Template) -> Template:
         self._known_bytes += len(key[1]) + 1024
         if self._known_bytes > _REMEMBERED_BYTES:
-            self._known, self._known_bytes = {}, 0
+            self._known, self._frames, self._known_bytes = {}, {}, 0
         self._known[key] = template
         return template
 
 
-def template_of(pod: pod_pb2.Pod, owner: str) -> Template:
-    """Check a pod whose name was taken off. Changes the message."""
+def template_of(pod: pod_pb2.Pod, owner: str, frames: _Frames | None = None) -> Template:
+    """Check a pod whose name was taken off. Consumes the message.
+
+    `frames` remembers pods without their quantities, so that pods which differ in nothing else are
+    checked once.
+    """
     metadata = pod.metadata
     pod.ClearField("status")
     checks.clear_server_fields(metadata)
-    checks.whole_object(pod)
     metadata.owner = owner
-    metadata.namespace = checks.namespace("metadata.namespace", metadata.namespace)
+    metadata.namespace = metadata.namespace or "default"
+    data = pod.SerializeToString(deterministic=True)
+    checks.object_size(len(data))
+    try:
+        demand = take_demand(pod.spec, _read_quantities)
+    except (Invalid, ValueError):
+        _name_wrong_quantity(pod_pb2.Pod.FromString(data).spec)
+        raise
+    for resource, amount in demand.requests.items():
+        if amount > MAX_AMOUNT:
+            raise Invalid("spec", f"requests more than 2^53 units of {resource} in all")
+    frames = {} if frames is None else frames
+    key = pod.SerializeToString(deterministic=True), demand.best_effort
+    frame = frames.get(key)
+    if frame is None:
+        _check_frame(pod)
+        frame = frames[key] = Frame.of(pod, demand.best_effort)
+    return Template(data, frame, demand)
+
+
+def _read_quantities(pairs: Mapping[str, str]) -> Amounts:
+    return checks.quantities("", pairs)
+
+
+def _name_wrong_quantity(spec: pod_pb2.PodSpec) -> None:
+    checks.quantities("spec.overhead", spec.overhead)
+    for field in ("containers", "init_containers"):
+        for index, container in enumerate(getattr(spec, field)):
+            at, resources = f"spec.{field}[{index}].resources", container.resources
+            requests = checks.quantities(f"{at}.requests", resources.requests)
+            for resource, limit in checks.quantities(f"{at}.limits", resources.limits).items():
+                if requests.get(resource, 0) > limit:
+                    raise Invalid(f"{at}.requests[{resource}]", "is more than the limit")
+
+
+def _check_frame(pod: pod_pb2.Pod) -> None:
+    metadata = pod.metadata
+    checks.whole_object(pod)
+    checks.namespace("metadata.namespace", metadata.namespace)
     if metadata.generate_name:
         checks.name("metadata.generate_name", metadata.generate_name + "x" * SUFFIX_LENGTH)
     checks.labels("metadata.labels", metadata.labels)
     checks.annotations("metadata.annotations", metadata.annotations)
     _check_spec(pod.spec)
-    template = Template.parse(pod.SerializeToString(deterministic=True))
-    for resource, amount in template.shape.requests.items():
-        if amount > MAX_AMOUNT:
-            raise Invalid("spec", f"requests more than 2^53 units of {resource} in all")
-    return template
 
 
 def _check_spec(spec: pod_pb2.PodSpec) -> None:
     if spec.node_name:
         checks.name("spec.node_name", spec.node_name)
     checks.labels("spec.node_selector", spec.node_selector)
-    checks.quantities("spec.overhead", spec.overhead)
     checks.between("spec.priority", spec.priority, -(2**31), MAX_PRIORITY)
     checks.one_of("spec.restart_policy", spec.restart_policy, ("", "Never", "OnFailure", "Always"))
     checks.one_of("spec.requeue", spec.requeue, ("", "Always", "Never"))
@@ -126,8 +165,3 @@ def _check_container(container: pod_pb2.Container) -> None:
         if not variable.name or "=" in variable.name:
             raise Invalid(f"env[{index}].name", "must not be empty or hold '='")
         checks.no_nul(f"env[{index}]", variable.name + variable.value)
-    resources = container.resources
-    requests = checks.quantities("resources.requests", resources.requests)
-    for resource, limit in checks.quantities("resources.limits", resources.limits).items():
-        if requests.get(resource, 0) > limit:
-            raise Invalid(f"resources.requests[{resource}]", "is more than the limit")

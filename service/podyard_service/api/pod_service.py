@@ -37,7 +37,7 @@ class PodService:
         self, request: rpc.SubmitPodsRequest, caller: Caller
     ) -> rpc.SubmitPodsResponse:
         submissions = await self._admission.admit(request.pods, caller.name)
-        gist = "\n".join(f"{each.template.shape.namespace}/{each.name}" for each in submissions)
+        gist = "\n".join(f"{each.template.namespace}/{each.name}" for each in submissions)
 
         def submit(step: Step) -> rpc.SubmitPodsResponse:
             response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))

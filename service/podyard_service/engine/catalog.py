@@ -1,9 +1,12 @@
-"""Holds each template and shape once, for as long as a pod uses it."""
+"""Holds each template, shape and family once, for as long as a pod uses it."""
 
+from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
 from podyard_service.engine.changes import Changes
-from podyard_service.engine.shape import Shape, Template
+from podyard_service.engine.requests import Demand
+from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.template import Template
 
 
 class Entry:
@@ -14,8 +17,8 @@ class Entry:
     def __init__(self, id: int, template: Template, shape: Shape) -> None:
         self.id = id
         self.data = template.data
-        self.grace = template.grace
-        self.requeue = template.requeue
+        self.grace = template.frame.grace
+        self.requeue = template.frame.requeue
         self.shape = shape
         self.users = 0
 
@@ -24,11 +27,21 @@ class Catalog:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._entries: dict[bytes, Entry] = {}
-        self._shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+        self._families: WeakValueDictionary[Hashable, Family] = WeakValueDictionary()
+        self._shapes: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
         self._last_id = 0
 
+    def shape(self, family: Family, demand: Demand, priority: int) -> Shape:
+        family = self._families.setdefault(family.key, family)
+        assumed = *demand.assumed.values(), *demand.assumed_main.values(), demand.best_effort_main
+        key = family, priority, frozenset(demand.requests.items()), assumed
+        shape = self._shapes.get(key)
+        if shape is None:
+            shape = self._shapes[key] = Shape(family, demand, priority)
+        return shape
+
     def restore(self, id: int, template: Template) -> Entry:
-        shape = self._shapes.setdefault(template.shape.key, template.shape)
+        shape = self.shape(template.frame.family, template.demand, template.frame.priority)
         entry = self._entries[template.data] = Entry(id, template, shape)
         self._last_id = max(self._last_id, id)
         return entry

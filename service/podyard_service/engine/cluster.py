@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from podyard_service.engine.node import Node
 from podyard_service.engine.pod import Pod
+from podyard_service.engine.requests import Measure
 
 Mask = NDArray[np.bool_]
-Numbers = NDArray[np.int64]
+Numbers = NDArray[np.float64]  # whole numbers, as doubles, which NumPy divides five times faster
 Rows = NDArray[np.intp]
 
 _T = TypeVar("_T")
@@ -33,8 +34,8 @@ class Cluster:
         self.layout = 0  # raised by every change other than a pod's coming or going
         self._spare_rows: list[int] = []
         self._allocatable: dict[str, Numbers] = {}
-        self._requested: dict[str, Numbers] = {}
-        self._assumed: dict[str, Numbers] = {}
+        self._free: dict[str, Numbers] = {}
+        self._held: dict[Measure, Numbers] = {}
         self._derived: dict[Hashable, Any] = {}
         self._log: list[int] = []  # the row of each pod that came or went
         self._log_start = 0
@@ -52,12 +53,17 @@ class Cluster:
     def allocatable(self, resource: str) -> Numbers:
         return self._column(self._allocatable, resource)
 
-    def requested(self, resource: str) -> Numbers:
-        return self._column(self._requested, resource)
+    def free(self, resource: str) -> Numbers:
+        """Allocatable less requested. It is negative on a node that has shrunk below its pods."""
+        return self._column(self._free, resource)
 
-    def assumed(self, resource: str) -> Numbers:
-        """As `requested`, for "cpu" and "memory", with defaults for containers that state none."""
-        return self._column(self._assumed, resource)
+    def held(self, measure: Measure) -> Numbers:
+        """The sum over each node's pods. It is kept up from the first call on."""
+        column = self._held.get(measure)
+        if column is None:
+            sums = [sum(measure(p.shape) for p in node.pods) if node else 0 for node in self.rows]
+            column = self._held[measure] = np.array(sums, float)
+        return column
 
     def offers(self, resource: str) -> bool:
         return resource in self._allocatable
@@ -90,7 +96,9 @@ class Cluster:
         for resource in node.allocatable:
             self._ensure(resource)
         for resource, column in self._allocatable.items():
-            column[node.row] = node.allocatable.get(resource, 0)
+            amount = node.allocatable.get(resource, 0)
+            self._free[resource][node.row] += amount - column[node.row]
+            column[node.row] = amount
         self.invalidate()
 
     def remove(self, node: Node) -> None:
@@ -98,7 +106,7 @@ class Cluster:
         del self.nodes[node.name]
         self.rows[node.row] = None
         self.present[node.row] = False
-        for column in self._allocatable.values():
+        for column in (*self._allocatable.values(), *self._free.values()):
             column[node.row] = 0
         self._spare_rows.append(node.row)
         self.invalidate()
@@ -120,11 +128,11 @@ class Cluster:
     def _count(self, pod: Pod, row: int, sign: int) -> None:
         shape = pod.shape
         for resource, amount in shape.requests.items():
-            if resource not in self._requested:
+            if resource not in self._free:
                 self._ensure(resource)
-            self._requested[resource][row] += sign * amount
-        for resource, amount in shape.assumed.items():
-            self._assumed[resource][row] += sign * amount
+            self._free[resource][row] -= sign * amount
+        for measure, column in self._held.items():
+            column[row] += sign * measure(shape)
         if len(self._log) == _LOG_LENGTH:
             del self._log[: _LOG_LENGTH // 2]
             self._log_start += _LOG_LENGTH // 2
@@ -135,12 +143,12 @@ class Cluster:
         return self.derived("zeros", self._zeros) if column is None else column
 
     def _zeros(self) -> Numbers:
-        return np.zeros(self.size, np.int64)
+        return np.zeros(self.size)
 
     def _ensure(self, resource: str) -> None:
         if resource not in self._allocatable:
             self._allocatable[resource] = self._zeros()
-            self._requested[resource] = self._zeros()
+            self._free[resource] = self._zeros()
             self.invalidate()
 
     def _grow(self) -> None:
@@ -149,8 +157,7 @@ class Cluster:
         self._spare_rows = list(reversed(range(self.size, self.size + extra)))
         self.rows += [None] * extra
         self.present = np.pad(self.present, (0, extra))
-        for columns in (self._allocatable, self._requested, self._assumed):
+        for columns in (self._allocatable, self._free):
             for resource, column in columns.items():
                 columns[resource] = np.pad(column, (0, extra))
-        for resource in ("cpu", "memory"):
-            self._assumed.setdefault(resource, self._zeros())
+        self._held = {each: np.pad(column, (0, extra)) for each, column in self._held.items()}

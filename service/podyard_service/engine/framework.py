@@ -72,7 +72,7 @@ class Context(NamedTuple):
 
     cluster: Cluster
     shape: Shape
-    spec: pod_pb2.PodSpec  # the parts that scheduling reads
+    spec: pod_pb2.PodSpec  # the family's part
 
 
 class Plugin:
@@ -80,6 +80,7 @@ class Plugin:
 
     name: str
     wakes_on = Event(0)  # every event that can turn its filter's "no" into "yes"
+    by_family = False  # True if it reads neither amounts nor priority: shapes then share rules
 
     def filter(self, context: Context) -> Filter | None:
         return None

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from podyard_service.engine.cluster import Cluster, Numbers, Rows
+from podyard_service.engine.cluster import Cluster, Rows
 from podyard_service.engine.framework import Event
 from podyard_service.engine.line import Line
 from podyard_service.engine.plan import Diagnosis
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.shape import Shape
+
+_Column = NDArray[np.int64]
 
 _ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
 _ROOM_FREED = int(Event.ROOM_FREED)
@@ -37,11 +40,11 @@ class Parked:
         self._groups: dict[Shape, _Group] = {}
         self._by_slot: list[_Group | None] = []
         self._spare_slots: list[int] = []
-        self._mark: Numbers = np.zeros(0, np.int64)
-        self._wakes_on: Numbers = np.zeros(0, np.int64)
-        self._priority: Numbers = np.zeros(0, np.int64)
-        self._arrival: Numbers = np.zeros(0, np.int64)  # of the head
-        self._needs: dict[str, Numbers] = {}
+        self._mark: _Column = np.zeros(0, np.int64)
+        self._wakes_on: _Column = np.zeros(0, np.int64)
+        self._priority: _Column = np.zeros(0, np.int64)
+        self._arrival: _Column = np.zeros(0, np.int64)  # of the head
+        self._needs: dict[str, _Column] = {}
         self._events = 0  # not yet turned into marks
         self._freed: set[int] = set()  # the rows that _IF_ROOM marks refer to
         self._freed_rows: Rows = np.zeros(0, np.intp)
@@ -129,7 +132,7 @@ class Parked:
             self._freed.clear()
             return
         for resource, needs in self._needs.items():
-            free = cluster.allocatable(resource)[rows] - cluster.requested(resource)[rows]
+            free = cluster.free(resource)[rows]
             self._mark[slots[needs[slots] > free.max(initial=0)]] = _ASLEEP
 
     def _note_head(self, group: _Group) -> None:

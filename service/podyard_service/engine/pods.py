@@ -10,7 +10,8 @@ from podyard_service.engine.identity import generated_name, new_uid
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.refusals import AlreadyExists, NotFound, WrongState
 from podyard_service.engine.selectors import Selector
-from podyard_service.engine.shape import Shape, Template
+from podyard_service.engine.shape import Family
+from podyard_service.engine.template import Template
 
 
 class Submission(NamedTuple):
@@ -42,9 +43,9 @@ class Pods:
 
     def select(self, namespace: str, selector: Selector) -> list[Pod]:
         pods = self._by_name.get(namespace, {}).values()
-        shapes: set[Shape] = {pod.shape for pod in pods}
-        matching = {shape for shape in shapes if selector.matches(shape.labels)}
-        return [pod for pod in pods if pod.shape in matching]
+        families: set[Family] = {pod.shape.family for pod in pods}
+        matching = {family for family in families if selector.matches(family.labels)}
+        return [pod for pod in pods if pod.shape.family in matching]
 
     def create(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
         """All or none. The pods are in no queue yet."""
@@ -73,10 +74,10 @@ class Pods:
         self._changes.pods[pod] = None
 
     def _names(self, submissions: Sequence[Submission]) -> list[str]:
-        taken = {(s.template.shape.namespace, s.name) for s in submissions if not s.generate}
+        taken = {(s.template.namespace, s.name) for s in submissions if not s.generate}
         names = []
         for index, (template, name, generate) in enumerate(submissions):
-            namespace = template.shape.namespace
+            namespace = template.namespace
             existing = self._by_name.get(namespace, ())
             if generate:
                 prefix = name

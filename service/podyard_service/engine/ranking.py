@@ -7,9 +7,9 @@ import numpy as np
 
 from podyard_service.engine.cluster import Cluster, Numbers, Rows
 from podyard_service.engine.framework import Profile, Reach
-from podyard_service.engine.plan import Diagnosis, Plan
-from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import ALL, OneMore, View
+from podyard_service.engine.plan import Basis, Diagnosis, Plan
+from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.view import OneMore, View
 
 _UNFIT = -1
 _UNKNOWN = -2
@@ -28,20 +28,10 @@ class Ranking:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._cluster = cluster = plan.cluster
-        self._filters = [rule for _, rule in plan.filters if rule.reach is Reach.OWN_PODS]
-        self._scorers = [(w, rule) for _, w, rule in plan.scorers if rule.reach is Reach.OWN_PODS]
-        self._barred = cluster.derived("absent", lambda: ~cluster.present)
-        self._base = cluster.derived("zeros", lambda: np.zeros(cluster.size, np.int64))
-        for _, rule in plan.filters:
-            if rule.reach is Reach.NODE:
-                for rejection in rule.check(ALL):
-                    self._barred = self._barred | rejection.nodes
-        for _, weight, scorer in plan.scorers:
-            if scorer.reach is Reach.NODE:
-                self._base = self._base + weight * scorer.score(ALL)
-
+        self._filters = [rule for rule in plan.filters.values() if rule.reach is Reach.OWN_PODS]
+        self._scorers = [each for each in plan.scorers.values() if each[1].reach is Reach.OWN_PODS]
         self._version = cluster.version
-        self._totals = self._evaluate(ALL)
+        self._totals = self._evaluate(self.plan.everywhere)
         self._ahead: Numbers | None = None  # the totals with one more pod, or _UNKNOWN
         self._top = _UNFIT
         self._ties: Rows = np.zeros(0, np.intp)  # its first `_tied` rows have the top total
@@ -95,7 +85,7 @@ class Ranking:
     def _follow_own_pick(self) -> None:
         row = self._ties[self._picked]
         if self._ahead is None:
-            self._ahead = np.full(self._cluster.size, _UNKNOWN)
+            self._ahead = np.full(self._cluster.size, float(_UNKNOWN))
         total = self._ahead[row]
         if total == _UNKNOWN:
             total = self._evaluate(View(np.array([row])))[0]
@@ -113,7 +103,7 @@ class Ranking:
     def _rescore(self, changed: list[int] | None) -> None:
         self._tied = 0
         if changed is None or len(changed) > self._cluster.size // 4:
-            self._totals, self._ahead = self._evaluate(ALL), None
+            self._totals, self._ahead = self._evaluate(self.plan.everywhere), None
             return
         rows = np.array(changed, np.intp)
         self._totals[rows] = self._evaluate(View(rows))
@@ -121,11 +111,11 @@ class Ranking:
             self._ahead[rows] = _UNKNOWN
 
     def _evaluate(self, view: View) -> Numbers:
-        unfit = view.take(self._barred)
+        unfit = view.take(self.plan.barred)
         for rule in self._filters:
             for rejection in rule.check(view):
                 unfit = unfit | rejection.nodes
-        totals = view.take(self._base).copy()
+        totals = view.take(self.plan.base).copy()
         for weight, scorer in self._scorers:
             scores = scorer.score(view)
             totals += scores if weight == 1 else weight * scores
@@ -141,19 +131,34 @@ class Rankings:
         self._profile = profile
         self._layout = cluster.layout
         self._recent: dict[Shape, Ranking | None] = {}
+        self._bases: dict[Family, Basis] = {}
 
     def of(self, shape: Shape) -> Ranking:
         cluster, recent = self._cluster, self._recent
         if self._layout != cluster.layout:
             self._layout = cluster.layout
             recent.clear()
+            self._bases.clear()
         # Many shapes come only once, so a ranking is kept from a shape's second try on.
         known = shape in recent
-        ranking = recent.pop(shape, None) or Ranking(Plan(cluster, self._profile, shape))
+        ranking = recent.pop(shape, None) or Ranking(self.plan(shape))
         recent[shape] = ranking if known else None
-        if len(recent) > max(16, _CACHED_CELLS // max(cluster.size, 2000)):
+        if len(recent) > self._capacity():
             del recent[next(iter(recent))]
         return ranking
 
+    def plan(self, shape: Shape) -> Plan:
+        bases, family = self._bases, shape.family
+        basis = bases[family] = bases.pop(family, None) or Basis(
+            self._cluster, self._profile, shape
+        )
+        if len(bases) > self._capacity():
+            del bases[next(iter(bases))]
+        return Plan(basis, shape)
+
+    def _capacity(self) -> int:
+        return max(16, _CACHED_CELLS // max(self._cluster.size, 2000))
+
     def forget(self, shape: Shape) -> None:
+        self._bases.pop(shape.family, None)
         self._recent.pop(shape, None)

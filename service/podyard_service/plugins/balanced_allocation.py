@@ -1,39 +1,64 @@
-"""NodeResourcesBalancedAllocation: prefers nodes whose CPU and memory would be equally full."""
+"""NodeResourcesBalancedAllocation: prefers nodes whose resources would be equally full."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from podyard_service.engine.cluster import Numbers
+from podyard_service.engine.cluster import Mask, Numbers
 from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.requests import Measure
+from podyard_service.engine.shape import Shape
 from podyard_service.engine.view import View
-from podyard_service.plugins.usage import Usage, offered_everywhere
-
-_SCORED = ("cpu", "memory")
+from podyard_service.plugins.usage import Usage, is_scored
 
 
 class BalancedAllocation(Plugin):
     name = "NodeResourcesBalancedAllocation"
 
+    def __init__(self, resources: Sequence[str] = ("cpu", "memory")) -> None:
+        self._resources = tuple(resources)
+        self._measures = [Measure(each) for each in resources]
+
     def scorer(self, context: Context) -> Scorer | None:
-        if context.shape.requests.keys().isdisjoint(_SCORED):
+        cluster, shape = context.cluster, context.shape
+        if shape.requests.keys().isdisjoint(self._resources):
             return None
-        return _Balance(context)
+        usages = [Usage.of(cluster, each) for each in self._measures if is_scored(each, shape)]
+        return _Balance(shape, usages)
 
 
 class _Balance(Scorer):
+    """The operations keep kube-scheduler's order, since the result is cut to a whole number."""
+
     reach = Reach.OWN_PODS
 
-    def __init__(self, context: Context) -> None:
-        self._usages = [Usage(context, resource) for resource in _SCORED]
-        self._everywhere = offered_everywhere(context.cluster, _SCORED)
+    def __init__(self, shape: Shape, usages: list[Usage]) -> None:
+        self._shape = shape
+        self._usages = usages
 
     def score(self, view: View) -> Numbers:
-        cpu, memory = (
-            np.minimum(usage.with_pod(view) / view.take(usage.divisor()), 1.0)
-            for usage in self._usages
-        )
-        deviation = np.abs(cpu - memory) / 2
-        if not self._everywhere:
-            for usage in self._usages:
-                deviation[view.take(usage.allocatable) == 0] = 0
-        scores: Numbers = ((1 - deviation) * 100).astype(np.int64)
-        return scores
+        usages = self._usages
+        fractions = [usage.fraction(view, self._shape) for usage in usages]
+        if len(usages) == 2 and usages[0].everywhere and usages[1].everywhere:
+            deviation = fractions[0]
+            deviation -= fractions[1]
+            np.abs(deviation, out=deviation)
+            deviation *= 0.5
+        else:
+            deviation = _deviation(np.array(fractions), [view.take(u.offered) for u in usages])
+        scores = np.subtract(1.0, deviation, out=deviation)
+        scores *= 100.0
+        return np.floor(scores, out=scores)
+
+
+def _deviation(fractions: Numbers, offered: Sequence[Mask]) -> Numbers:
+    """Over the resources that each node has."""
+    counted = np.array(offered)
+    count = counted.sum(axis=0)
+    divisor = np.maximum(count, 1)
+    # Built-in sums add row by row, as kube-scheduler does; NumPy's may pair them up.
+    mean = sum(fractions) / divisor
+    spread = np.sqrt(sum((fractions - mean) ** 2 * counted) / divisor)
+    gap = fractions.max(axis=0) - np.where(counted, fractions, 1.0).min(axis=0)
+    deviation: Numbers = np.where(count == 2, gap / 2, spread)
+    return deviation

@@ -8,6 +8,7 @@ from podyard_service.engine.selectors import Selector
 class NodeAffinity(Plugin):
     name = "NodeAffinity"
     wakes_on = Event.NODE_LABELS
+    by_family = True
 
     def filter(self, context: Context) -> Filter | None:
         if not context.spec.node_selector:

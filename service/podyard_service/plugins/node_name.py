@@ -7,6 +7,7 @@ from podyard_service.engine.framework import Context, Filter, FixedFilter, Plugi
 
 class NodeName(Plugin):
     name = "NodeName"
+    by_family = True
 
     def filter(self, context: Context) -> Filter | None:
         if not context.spec.node_name:

@@ -1,6 +1,6 @@
-"""NodeResourcesFit: the pod must fit, and the node with the most left over is preferred."""
+"""NodeResourcesFit: the pod must fit, and a strategy says how full a node should be."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -14,21 +14,26 @@ from podyard_service.engine.framework import (
     Rejection,
     Scorer,
 )
+from podyard_service.engine.requests import Measure
+from podyard_service.engine.shape import Shape
 from podyard_service.engine.view import View
-from podyard_service.plugins.usage import Usage, offered_everywhere
-
-_SCORED = ("cpu", "memory")
+from podyard_service.plugins.usage import Usage, is_scored
 
 
 class NodeResourcesFit(Plugin):
     name = "NodeResourcesFit"
     wakes_on = Event.ROOM_FREED | Event.NODE_CAPACITY
 
+    def __init__(self) -> None:
+        self._weights = [(Measure(each, "assumed"), 1) for each in ("cpu", "memory")]
+
     def filter(self, context: Context) -> Filter:
         return _Fit(context)
 
     def scorer(self, context: Context) -> Scorer:
-        return _LeastAllocated(context)
+        cluster, shape = context.cluster, context.shape
+        usages = [(Usage.of(cluster, m), w) for m, w in self._weights if is_scored(m, shape)]
+        return _Mean(shape, usages, Usage.percent_left)
 
 
 class _Fit(Filter):
@@ -37,37 +42,43 @@ class _Fit(Filter):
     reach = Reach.OWN_PODS
 
     def __init__(self, context: Context) -> None:
-        self.needs = context.shape.requests
-        self._usages = [Usage(context, resource) for resource in self.needs]
+        self._cluster = context.cluster
+        self.needs = self._requests = context.shape.requests
 
     def check(self, view: View) -> Iterable[Rejection]:
-        for usage in self._usages:
-            resource = usage.resource
+        for resource, amount in self._requests.items():
+            free = view.take(self._cluster.free(resource))
+            if view.hypothetical:
+                free = free - view.added(Measure(resource))
             reason = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
-            yield Rejection(reason, usage.with_pod(view) > view.take(usage.allocatable))
+            yield Rejection(reason, free < float(amount))
 
 
-class _LeastAllocated(Scorer):
-    """The mean percentage left, over the resources that the node has."""
+class _Mean(Scorer):
+    """The weighted mean of a percentage, over the resources that the node has."""
 
     reach = Reach.OWN_PODS
 
-    def __init__(self, context: Context) -> None:
-        self._usages = [Usage(context, resource, assumed=True) for resource in _SCORED]
-        self._everywhere = offered_everywhere(context.cluster, _SCORED)
+    def __init__(
+        self,
+        shape: Shape,
+        usages: list[tuple[Usage, int]],
+        percent: Callable[[Usage, View, Shape], Numbers],
+    ) -> None:
+        self._shape = shape
+        self._usages = usages
+        self._percent = percent
 
     def score(self, view: View) -> Numbers:
-        first, second = (self._percent_left(usage, view) for usage in self._usages)
-        first += second
-        if self._everywhere:
-            return first >> 1
-        offered = sum(view.take(usage.allocatable) > 0 for usage in self._usages)
-        return first // np.maximum(offered, 1)
-
-    @staticmethod
-    def _percent_left(usage: Usage, view: View) -> Numbers:
-        left = view.take(usage.allocatable) - usage.with_pod(view)
-        np.maximum(left, 0, out=left)
-        left *= 100
-        left //= view.take(usage.divisor())
-        return left
+        total: Numbers | None = None
+        weights: Numbers | int = 0
+        for usage, weight in self._usages:
+            percent = self._percent(usage, view, self._shape)
+            if weight != 1:
+                percent *= weight
+            total = percent if total is None else np.add(total, percent, out=total)
+            weights = weights + (weight if usage.everywhere else weight * view.take(usage.offered))
+        if total is None:
+            return view.filled(0)
+        total /= float(weights) if isinstance(weights, int) else np.maximum(weights, 1)
+        return np.floor(total, out=total)

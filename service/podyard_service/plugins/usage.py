@@ -1,40 +1,63 @@
-"""One resource on every node, as the resource rules read it."""
+"""One resource on every node, as the scores read it."""
 
 import numpy as np
 
 from podyard_service.engine.cluster import Cluster, Numbers
-from podyard_service.engine.framework import Context
+from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.view import View
 
+# Up to here a division of doubles cannot round a percentage up to the next whole number.
+_EXACT_DIVISOR = 2**46
+
 
 class Usage:
-    """With `assumed`, a container that states no CPU or memory request counts as a small one."""
+    """Holds nothing of any pod, so it is made once for each layout."""
 
-    def __init__(self, context: Context, resource: str, assumed: bool = False) -> None:
-        cluster = context.cluster
-        self.resource = resource
-        self.allocatable = cluster.allocatable(resource)
-        self._cluster = cluster
-        self._assumed = assumed and resource in context.shape.assumed
-        self._column = cluster.assumed(resource) if self._assumed else cluster.requested(resource)
-        self.request = self.weigh(context.shape)
+    def __init__(self, cluster: Cluster, measure: Measure) -> None:
+        self.measure = measure
+        self.allocatable = cluster.allocatable(measure.resource)
+        self.offered = self.allocatable > 0
+        self.everywhere = bool(self.offered[cluster.present].all())
+        self._column = cluster.held(measure)
+        self._divisor = np.maximum(self.allocatable, 1)
+        self._exact = self._divisor.max(initial=1) <= _EXACT_DIVISOR
 
-    def weigh(self, shape: Shape) -> int:
-        return (shape.assumed if self._assumed else shape.requests).get(self.resource, 0)
+    @staticmethod
+    def of(cluster: Cluster, measure: Measure) -> "Usage":
+        return cluster.derived(measure, lambda: Usage(cluster, measure))
 
-    def with_pod(self, view: View) -> Numbers:
-        """What each node's pods would hold, the new one included. The caller may change it."""
-        return view.total(self._column, self.weigh) + self.request
+    def used(self, view: View, shape: Shape) -> Numbers:
+        """With a pod of the shape, capped at allocatable. The caller may change the result."""
+        used = view.total(self._column, self.measure) + self.measure(shape)
+        return np.minimum(used, view.take(self.allocatable), out=used)
 
-    def divisor(self) -> Numbers:
-        """`allocatable`, with 1 where the node lacks the resource."""
-        key = ("divisor", self.resource)
-        return self._cluster.derived(key, lambda: np.maximum(self.allocatable, 1))
+    def fraction(self, view: View, shape: Shape) -> Numbers:
+        """0 where the node lacks the resource."""
+        used = self.used(view, shape)
+        used /= view.take(self._divisor)
+        return used
+
+    def percent_used(self, view: View, shape: Shape) -> Numbers:
+        return self._percent(self.used(view, shape), view)
+
+    def percent_left(self, view: View, shape: Shape) -> Numbers:
+        used = self.used(view, shape)
+        return self._percent(np.subtract(view.take(self.allocatable), used, out=used), view)
+
+    def _percent(self, amounts: Numbers, view: View) -> Numbers:
+        """Rounded down. Integer division takes five times as long, so only huge nodes get it."""
+        divisor = view.take(self._divisor)
+        if not self._exact:
+            return (amounts.astype(np.int64) * 100 // divisor.astype(np.int64)).astype(float)
+        amounts *= 100.0
+        amounts /= divisor
+        return np.floor(amounts, out=amounts)
 
 
-def offered_everywhere(cluster: Cluster, resources: tuple[str, ...]) -> bool:
-    def build() -> bool:
-        return all(cluster.allocatable(each)[cluster.present].all() for each in resources)
-
-    return cluster.derived(("everywhere", resources), build)
+def is_scored(measure: Measure, shape: Shape) -> bool:
+    """An extended resource counts only for a pod that requests it."""
+    resource = measure.resource
+    return resource in ("cpu", "memory", "ephemeral-storage") or (
+        resource != "pods" and resource in shape.requests
+    )

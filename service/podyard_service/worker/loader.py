@@ -3,7 +3,7 @@
 from podyard.v1 import node_pb2
 from podyard_service.engine.core import Engine
 from podyard_service.engine.node import Node
-from podyard_service.engine.shape import Template
+from podyard_service.engine.template import Template
 from podyard_service.worker.rows import from_row
 from podyard_storage.store import Store
 

@@ -9,7 +9,7 @@ from podyard_service.engine.changes import Evict
 from podyard_service.engine.core import Engine
 from podyard_service.engine.pod import Eviction
 from podyard_service.engine.refusals import AlreadyExists, NotFound, Refusal
-from podyard_service.engine.shape import DEFAULT_GRACE_SECONDS
+from podyard_service.engine.template import DEFAULT_GRACE_SECONDS
 from podyard_service.worker.link import Link
 from podyard_service.worker.orders import POD_STATUS_BYTES, Orders
 from podyard_service.worker.outages import Replaced, Unavailable

@@ -1,0 +1,64 @@
+"""A valid pod without its name, its status and what else the server sets for each pod."""
+
+from typing import NamedTuple
+
+from podyard.v1 import pod_pb2
+from podyard_service.engine.requests import Demand, take_demand
+from podyard_service.engine.shape import Family
+
+DEFAULT_GRACE_SECONDS = 30
+
+
+class Frame(NamedTuple):
+    """All that the engine reads of a template, other than its amounts."""
+
+    family: Family
+    priority: int
+    grace: int
+    requeue: bool
+
+    @classmethod
+    def of(cls, pod: pod_pb2.Pod, best_effort: bool) -> "Frame":
+        """Consumes the message, whose quantities are already taken out."""
+        spec = pod.spec
+        stated = spec.HasField("termination_grace_period_seconds")
+        grace = spec.termination_grace_period_seconds if stated else DEFAULT_GRACE_SECONDS
+        priority, requeue = spec.priority, spec.requeue != "Never"
+        _keep_what_rules_read(pod)
+        return cls(Family(pod, best_effort), priority, grace, requeue)
+
+
+class Template(NamedTuple):
+    data: bytes
+    frame: Frame
+    demand: Demand
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Template":
+        pod = pod_pb2.Pod.FromString(data)
+        demand = take_demand(pod.spec)
+        return cls(data, Frame.of(pod, demand.best_effort), demand)
+
+    @property
+    def namespace(self) -> str:
+        return self.frame.family.namespace
+
+
+def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
+    # Fields are removed by name, so that a new field is part of the family until listed here.
+    metadata, spec = pod.metadata, pod.spec
+    metadata.ClearField("annotations")
+    metadata.ClearField("generate_name")
+    metadata.ClearField("owner")
+    spec.ClearField("priority")
+    spec.ClearField("restart_policy")
+    spec.ClearField("termination_grace_period_seconds")
+    spec.ClearField("requeue")
+    spec.ClearField("output_path")
+    for container in (*spec.containers, *spec.init_containers):
+        container.ClearField("name")
+        container.ClearField("command")
+        container.ClearField("args")
+        container.ClearField("working_dir")
+        container.ClearField("env")
+        container.ClearField("resources")
