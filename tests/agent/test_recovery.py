@@ -154,3 +154,14 @@ def test_pods_outlive_the_server_and_a_server_with_another_history_cannot_stop_t
         assert idle.poll() is None
         yard.submit("fresh", "true", node="idle")
         assert yard.ended("fresh").exit_code == 0
+
+
+def test_closing_a_site_ends_the_pods_of_an_agent_that_is_gone(tmp_path):
+    with contextlib.closing(Yard(tmp_path)) as yard:
+        yard.serve()
+        agent = yard.agent("a")
+        shell = submit_gated(yard, "left", "a")
+        supervisor = shell.parent()
+        yard.kill(agent)
+        assert alive(shell)
+    eventually(lambda: not alive(shell) and not alive(supervisor))

@@ -1,8 +1,5 @@
 """A real server and real agents, whose pods are ended with the test."""
 
-import contextlib
-import os
-
 import psutil
 
 import podyard
@@ -15,15 +12,12 @@ GATE = "until [ -e $PODYARD_POD_NAME.go ]; do sleep 0.05; done"
 class Yard(Site):
     def __init__(self, folder):
         super().__init__(folder)
-        # Supervisors and pods inherit TMPDIR, so it tells which processes this yard started.
-        self.tmp = folder / "tmp"
-        self.tmp.mkdir()
         self.client = None
 
     @property
     def env(self):
         token = {"PODYARD_TOKEN": self.token} if self.client else {}
-        return super().env | {"TMPDIR": str(self.tmp), "AGENT_SECRET": "hush"} | token
+        return super().env | {"AGENT_SECRET": "hush"} | token
 
     def serve(self, *args):
         server = super().serve(*args)
@@ -71,16 +65,6 @@ class Yard(Site):
         if self.client:
             self.client.close()
         super().close()
-        eventually(lambda: not self._kill_pods())
-
-    def _kill_pods(self):
-        found = False
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.pid != os.getpid() and process.environ().get("TMPDIR") == str(self.tmp):
-                    found = True
-                    process.kill()
-        return found
 
 
 def alive(process):

@@ -28,6 +28,9 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         self.home = folder / "home"
+        # Supervisors and pods inherit TMPDIR, so it marks them even once their agent is gone.
+        self.tmp = folder / "tmp"
+        self.tmp.mkdir(parents=True, exist_ok=True)
         self.address = "127.0.0.1:0"
         self.server = None
         self._started = []
@@ -35,7 +38,8 @@ class Site:
     @property
     def env(self):
         kept = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
-        return kept | {"PODYARD_HOME": str(self.home), "PODYARD_SERVER": self.address}
+        ours = {"PODYARD_HOME": str(self.home), "PODYARD_SERVER": self.address}
+        return kept | ours | {"TMPDIR": str(self.tmp)}
 
     @property
     def token(self):
@@ -92,3 +96,13 @@ class Site:
                         with contextlib.suppress(psutil.Error):
                             child.kill()
                 self.kill(process)
+        eventually(lambda: not self._kill_pods())
+
+    def _kill_pods(self):
+        found = False
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get("TMPDIR") == str(self.tmp):
+                    found = True
+                    process.kill()
+        return found
