@@ -4,6 +4,7 @@ Everything lives in a temporary folder and on a free port, and is gone when the 
 """
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -127,7 +128,8 @@ def tour(demo: Demo) -> None:
 
 
 def main() -> None:
-    sys.stdout.reconfigure(line_buffering=True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
     def leave(number: int, _: object) -> None:

@@ -8,6 +8,7 @@ __all__ = [
     "AlreadyExists",
     "AsyncClient",
     "AsyncStream",
+    "Attempt",
     "Client",
     "FailedPrecondition",
     "InvalidArgument",
@@ -15,6 +16,7 @@ __all__ = [
     "OutOfRange",
     "PermissionDenied",
     "PodyardError",
+    "Refusal",
     "ResourceExhausted",
     "Stream",
     "Unauthenticated",
@@ -41,14 +43,16 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from podyard._stream import AsyncStream
-    from podyard.agent import Agent
+    from podyard.agent import Agent, Attempt, Refusal
 else:
     # Names load on first use, so that the messages and `podyard.quantity` come without gRPC.
     _MODULES = dict.fromkeys(__all__, "_errors") | {
         "Agent": "agent",
         "AsyncClient": "_async_client",
         "AsyncStream": "_stream",
+        "Attempt": "agent",
         "Client": "_client",
+        "Refusal": "agent",
         "Stream": "_client",
         "finished": "_async_client",
         "node": "_builders",

@@ -9,6 +9,7 @@ import grpc
 from grpc import StatusCode
 
 from podyard._errors import PodyardError, Unauthenticated, Unavailable, error_for
+from podyard._outage_log import OutageLog
 from podyard._settings import find_server, given_token, stored_token, token_path
 
 # The codes after which a stream is opened again.
@@ -50,6 +51,7 @@ class Connection:
         self._token = given_token(token)
         self._token_path = token_path()
         self._channel: grpc.aio.Channel | None = None
+        self.outage = OutageLog(self.server, self.is_connected)
 
     @property
     def channel(self) -> grpc.aio.Channel:
@@ -58,6 +60,10 @@ class Connection:
             proxy = ("grpc.enable_http_proxy", int(not _is_loopback(self.server)))
             self._channel = grpc.aio.insecure_channel(f"dns:///{self.server}", (*_OPTIONS, proxy))
         return self._channel
+
+    def is_connected(self) -> bool:
+        channel = self._channel
+        return channel is not None and channel.get_state() is grpc.ChannelConnectivity.READY
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """Credentials for one call. The token file is read anew, as a server may write it later."""
@@ -72,7 +78,7 @@ class Connection:
             return self.silence()
         if code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
             return error_for(code, details)
-        if self._channel and self._channel.get_state() is grpc.ChannelConnectivity.READY:
+        if self.is_connected():
             return Unavailable(f"the server at {self.server} cannot answer now: {details}")
         return Unavailable(
             f"cannot reach the server at {self.server} ({_cause(details)}); start it with "
@@ -87,6 +93,7 @@ class Connection:
 
     async def close(self) -> None:
         """End the calls under way. The next use of `channel` opens a new one."""
+        self.outage.close()
         channel, self._channel = self._channel, None
         if channel is not None:
             await channel.close(None)

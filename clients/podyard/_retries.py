@@ -7,6 +7,7 @@ from grpc import StatusCode
 from grpc.aio import AioRpcError
 
 from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard._outage_log import log
 
 _OUTAGE = frozenset({StatusCode.UNAVAILABLE, StatusCode.CANCELLED})
 
@@ -18,6 +19,10 @@ _MOST_DOUBTFUL_FAILURES = 3
 # names the lasting cause and not the last try's haste.
 _SHORTEST_TRY_SECONDS = 0.25
 
+# A server that is there may still put a call off, as it does a log read while the node's agent
+# reconnects. That is news only after this many tries, which take about five seconds.
+_MOST_QUIET_DELAYS = 16
+
 
 class Retries:
     """The tries of one call or stream."""
@@ -27,6 +32,7 @@ class Retries:
         self._deadline = time.monotonic() + timeout
         self._backoff = Backoff(cap=0.5)
         self._doubtful_failures = 0
+        self._delays = 0
         self._sent: tuple[tuple[str, str], ...] = ()
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
@@ -44,14 +50,27 @@ class Retries:
 
     def note_progress(self) -> None:
         self._backoff.reset()
-        self._doubtful_failures = 0
+        self._doubtful_failures = self._delays = 0
+        self._connection.outage.ended()
 
     async def pause_or_raise(self, error: AioRpcError) -> None:
         """Return when it is time for the next try, or raise the PodyardError for `error`."""
         left = self._deadline - time.monotonic()
         if left <= 0 or not self._may_pass(error.code()):
             raise self._connection.error(error) from None
+        if error.code() in _OUTAGE:
+            self._tell(error)
         await self._backoff.sleep(at_most=left)
+
+    def _tell(self, error: AioRpcError) -> None:
+        if self._connection.is_connected():
+            self._delays += 1
+            if self._delays == _MOST_QUIET_DELAYS:
+                log.info("%s; still trying", error.details())
+        else:
+            self._delays = 0
+            if self._deadline == math.inf:
+                self._connection.outage.began()
 
     def _may_pass(self, code: StatusCode) -> bool:
         if code is StatusCode.UNAUTHENTICATED:

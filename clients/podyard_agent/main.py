@@ -1,6 +1,7 @@
 """The node agent's entry point."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,9 @@ from podyard_agent.threads import Threads
 __all__ = ["AgentError", "AgentSettings", "run_agent"]
 
 log = logging.getLogger("podyard.agent")
+
+# The server names a field, and the user typed a flag.
+_FLAGS = {"metadata.labels": "--label", "status.capacity": "--resource"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +77,10 @@ async def run_agent(settings: AgentSettings) -> None:
             f"another agent is serving node {name}; stop it, or give this one another --name"
         ) from None
     except InvalidArgument as error:
-        raise AgentError(f"cannot serve node {name}: {error}") from None
+        problem = re.sub(r"^hello\.nodes\[0\]\.", "", str(error))
+        for path, flag in _FLAGS.items():
+            problem = re.sub(rf"^{re.escape(path)}\b", flag, problem)
+        raise AgentError(f"cannot serve node {name}: {problem}") from None
     except PodyardError as error:
         raise AgentError(str(error)) from None
     finally:

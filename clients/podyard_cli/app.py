@@ -1,5 +1,6 @@
 """The table of commands."""
 
+import re
 from importlib import import_module
 from typing import Annotated
 
@@ -66,5 +67,12 @@ def dispatch(arguments: list[str]) -> int:
         problem = " ".join(error.format_message().split()).rstrip(".")
         raise UsageFailure(f"{problem}; see `{path} --help`") from error
     except PodyardError as error:
-        raise Failure(str(error)) from error
+        raise Failure(_with_remedy(str(error))) from error
     return 0
+
+
+def _with_remedy(problem: str) -> str:
+    if match := re.fullmatch(r"(pod|node) \S+ not found", problem):
+        listing = "pods -A" if match[1] == "pod" else "nodes"
+        return f"{problem}; `podyard get {listing}` lists those that exist"
+    return problem

@@ -1,9 +1,11 @@
 """The environment that `podyard run` sends with a pod."""
 
+import contextlib
 import os
 import re
 
-from podyard._settings import find_token
+from podyard import PodyardError
+from podyard._settings import given_token, stored_token, token_path
 from podyard_cli.terminal import UsageFailure, note
 
 # Podyard's own settings, and what describes this machine, this login or this shell.
@@ -15,6 +17,8 @@ _STAYS_HERE = re.compile(
     | INVOCATION_ID | JOURNAL_STREAM | NOTIFY_SOCKET""",
     re.VERBOSE,
 )
+# A shorter token, such as "dev", turns up inside other values by chance.
+_DISTINCTIVE_LENGTH = 12
 
 
 def pod_environment(inherit: bool, settings: list[str]) -> dict[str, str]:
@@ -29,10 +33,10 @@ def pod_environment(inherit: bool, settings: list[str]) -> dict[str, str]:
 
 
 def _inherited() -> dict[str, str]:
-    token = find_token(None)
+    tokens = _tokens()
     environment = {}
     for name, value in os.environ.items():
-        if not name or _STAYS_HERE.fullmatch(name) or value.strip() == token:
+        if not name or _STAYS_HERE.fullmatch(name) or any(_holds(value, t) for t in tokens):
             continue
         try:
             (name + value).encode()
@@ -41,3 +45,15 @@ def _inherited() -> dict[str, str]:
         else:
             environment[name] = value
     return environment
+
+
+def _tokens() -> list[str]:
+    """The file's token is a credential even while PODYARD_TOKEN overrides it."""
+    tokens = [given_token(None)]
+    with contextlib.suppress(PodyardError):
+        tokens.append(stored_token(token_path()))
+    return [token for token in tokens if token]
+
+
+def _holds(value: str, token: str) -> bool:
+    return token in value if len(token) >= _DISTINCTIVE_LENGTH else token == value.strip()

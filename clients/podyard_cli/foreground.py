@@ -22,7 +22,14 @@ async def run_in_foreground(client: AsyncClient, submission: Awaitable[PodRef]) 
     # Signals are held from before the submission, so that none leaves a pod behind unseen.
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    ref = await submission
+    submitting = asyncio.ensure_future(submission)
+    if (early := await _signal_before(submitting, signals)) is not None:
+        note("podyard: waiting for the server, to cancel the pod; press Ctrl-C again to leave")
+        if await _signal_before(submitting, signals) is not None:
+            note("podyard: the pod may have been submitted; look for it with `podyard get pods`")
+            return 128 + early
+        signals.put_nowait(early)
+    ref = submitting.result()
     attending = asyncio.create_task(_Attendant(client, ref).attend())
     try:
         received = await _signal_before(attending, signals)
@@ -34,6 +41,7 @@ async def run_in_foreground(client: AsyncClient, submission: Awaitable[PodRef]) 
             stopping.result()
             return 128 + received
         stopping.cancel()
+        note(f"podyard: killing pod {ref.name}; press Ctrl-C again to leave")
         killing = asyncio.create_task(_cancel(client, ref, grace_period=0))
         if await _signal_before(killing, signals) is None:
             killing.result()
@@ -99,6 +107,7 @@ class _Attendant:
         self._ref = ref
         self._copies: dict[int, asyncio.Task[None]] = {}
         self._told = ""
+        self._over = False
         self._timer: asyncio.TimerHandle | None = None
 
     async def attend(self) -> Pod:
@@ -108,6 +117,7 @@ class _Attendant:
                     self._tell(pod)
                     self._copy(pod, group)
                     if finished(pod):
+                        self._over = True
                         break
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
@@ -153,7 +163,9 @@ class _Attendant:
         if earlier:
             await asyncio.wait(earlier)
         try:
-            await copy_output(self._client, self._ref, number, follow=True)
+            await copy_output(
+                self._client, self._ref, number, follow=True, is_over=lambda: self._over
+            )
         except NotFound:
             # The pod is gone, which its state reports.
             return

@@ -1,18 +1,87 @@
 """Copies an attempt's output to stdout."""
 
+import asyncio
+import os
+import select
 import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 
-from podyard import AsyncClient
-from podyard.v1.pod_service_pb2 import PodRef
+from podyard import AsyncClient, AsyncStream, Unavailable
+from podyard.v1.pod_service_pb2 import PodRef, ReadLogsResponse
 from podyard_cli.terminal import note
 
+_PATIENCE_SECONDS = 30.0
 
-async def copy_output(client: AsyncClient, pod: PodRef, attempt: int, follow: bool) -> None:
-    expected = 0
+# A write whose copy was cancelled ends before the next copy's first.
+_writing = threading.Lock()
+
+
+async def copy_output(
+    client: AsyncClient,
+    pod: PodRef,
+    attempt: int,
+    follow: bool,
+    is_over: Callable[[], bool] = lambda: False,
+) -> None:
+    """Once `is_over`, all the output exists, and a long silence raises Unavailable."""
+    expected, gaps = 0, []
     async with client.logs(pod, attempt=attempt, follow=follow) as pieces:
-        async for piece in pieces:
+        while piece := await _next_piece(pieces, is_over):
             if piece.offset > expected:
-                note(f"podyard: the node no longer has {piece.offset - expected} bytes of output")
+                gaps.append(piece.offset - expected)
+                if len(gaps) == 1:
+                    note(
+                        f"podyard: the node no longer has {gaps[0]} bytes of output;"
+                        " `podyard run --output FILE` keeps all of a pod's"
+                    )
             expected = piece.offset + len(piece.data)
-            sys.stdout.buffer.write(piece.data)
-            sys.stdout.buffer.flush()
+            await _write(piece.data)
+    if len(gaps) > 1:
+        note(f"podyard: in all, {sum(gaps)} bytes of output are missing, in {len(gaps)} places")
+
+
+async def _next_piece(
+    pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool]
+) -> ReadLogsResponse | None:
+    while True:
+        was_over = is_over()
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await anext(pieces, None)
+        except TimeoutError:
+            if was_over:
+                raise Unavailable(
+                    "its node does not answer; `podyard logs` shows it once the agent is back"
+                ) from None
+
+
+async def _write(data: bytes) -> None:
+    """A reader that stalls, as a pager does, must hold up neither signals nor the exit.
+
+    So this uses a daemon thread, and passes by the lock of `sys.stdout`, which the exit takes.
+    """
+    written: Future[None] = Future()
+    written.set_running_or_notify_cancel()
+    descriptor = sys.stdout.fileno()
+
+    def work() -> None:
+        try:
+            with _writing:
+                _write_all(descriptor, memoryview(data))
+        except OSError as error:
+            written.set_exception(error)
+        else:
+            written.set_result(None)
+
+    threading.Thread(target=work, daemon=True).start()
+    await asyncio.wrap_future(written)
+
+
+def _write_all(descriptor: int, data: memoryview) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])

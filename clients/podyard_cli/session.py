@@ -1,16 +1,23 @@
 """Runs a command's work against the server."""
 
 import asyncio
+import logging
 import socket
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from podyard import AsyncClient, PodyardError, Unavailable
+from podyard_cli.terminal import note
 
 T = TypeVar("T")
 
 _FIRST_CONTACT_SECONDS = 1.2
 _CONNECT_SECONDS = 0.4
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"podyard: {record.getMessage()}")
 
 
 def with_client(server: str | None, work: Callable[[AsyncClient], Awaitable[T]]) -> T:
@@ -21,6 +28,9 @@ def with_client(server: str | None, work: Callable[[AsyncClient], Awaitable[T]])
             await _make_contact(client.server)
             return await work(client)
 
+    outages = logging.getLogger("podyard.client")
+    outages.setLevel(logging.INFO)
+    outages.handlers = [_Notes()]
     return asyncio.run(session())
 
 

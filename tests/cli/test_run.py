@@ -1,10 +1,17 @@
 """run and logs, with a real agent."""
 
+import asyncio
+import os
+import select
 import signal
 
 import pytest
 
+import podyard
+from podyard.v1.agent_service_pb2 import LogChunk
+from podyard_cli import output as copying
 from podyard_cli.environment import pod_environment
+from podyard_cli.foreground import run_in_foreground
 from tests.support.processes import eventually
 
 # Each ends by itself if the test does not get to end it.
@@ -56,6 +63,25 @@ def test_credentials_and_what_describes_this_host_stay_here(monkeypatch):
     assert pod_environment(inherit=False, settings=["HOSTNAME"]) == {"HOSTNAME": "value"}
 
 
+def test_a_token_stays_here_inside_a_value_and_when_overridden(monkeypatch, tmp_path):
+    (tmp_path / "token").write_text("the-token-in-the-file\n")
+    monkeypatch.setenv("PODYARD_HOME", str(tmp_path))
+    monkeypatch.setenv("PODYARD_TOKEN", "dev")
+    monkeypatch.setenv("HEADER", "Bearer the-token-in-the-file")
+    monkeypatch.setenv("COPY", "dev")
+    monkeypatch.setenv("TOOLS", "/home/dev/bin")
+    sent = pod_environment(inherit=True, settings=[])
+    assert sent.keys() & {"HEADER", "COPY", "TOOLS"} == {"TOOLS"}
+
+
+def test_mistakes_are_named_in_the_users_terms(shell):
+    assert "first word is empty" in shell.error("run", "--", "")
+    assert "podyard get pods" in shell.error("logs", "nowhere")
+    for flag, value in (("--label", "a b=c"), ("--resource", "gpu=1")):
+        refused = shell.run("agent", "--name", "odd", flag, value)
+        assert f"error: cannot serve node odd: {flag}" in refused.stderr
+
+
 def test_a_refusal_by_the_server_names_the_flag(shell):
     assert shell.error("run", "--name", "Not_A_Name", "true").startswith("error: --name")
 
@@ -96,6 +122,85 @@ def test_a_closed_pipe_ends_the_pod(shell):
     process.stdout.close()
     assert process.wait() == 141
     assert shell.until("a", "Failed").status.reason == "Cancelled"
+
+
+def test_signals_work_while_no_one_reads_the_output(shell):
+    reader, writer = os.pipe()
+    script = f"head -c 1000000 /dev/zero; {IDLE}"
+    process = shell.start("run", "--name", "a", "--wait", "sh", "-c", script, stdout=writer)
+    eventually(lambda: not select.select([], [writer], [], 0)[1])
+    process.terminate()
+    assert shell.until("a", "Failed").status.reason == "Cancelled"
+    process.terminate()
+    assert process.wait(30) == 143
+    os.close(reader)
+    os.close(writer)
+
+
+def test_an_outage_is_told_once_and_so_is_its_end(site, shell_on):
+    site.serve("--agent")
+    shell = shell_on(site)
+    script = f"echo one; {UNTIL_GO}; exit 4"
+    run = shell.start("run", "--name", "a", "--wait", "sh", "-c", script)
+    assert run.stdout.readline() == "one\n"
+    logs = shell.start("logs", "-f", "a")
+    assert logs.stdout.readline() == "one\n"
+
+    site.kill(site.server)
+    for process in (run, logs):
+        assert any(f"lost the server at {site.address}" in line for line in process.stderr)
+    site.serve()
+    for process in (run, logs):
+        assert process.stderr.readline() == f"podyard: the server at {site.address} is back\n"
+    assert "is not connected; still trying" in logs.stderr.readline()
+
+    site.spawn("agent")
+    (site.folder / "go").touch()
+    assert (run.wait(60), logs.wait(60)) == (4, 0)
+    assert "the server" not in run.stderr.read() + logs.stderr.read()
+
+
+def test_the_exit_code_arrives_although_the_output_never_ends(site, monkeypatch, capfd):
+    site.serve()
+    monkeypatch.setattr(copying, "_PATIENCE_SECONDS", 0.2)
+
+    class Mute(podyard.Agent):
+        async def start(self, attempt):
+            self.attempt = attempt
+
+        async def stop(self, attempt, grace):
+            attempt.exited(143)
+
+        async def read_log(self, request):
+            if not request.offset:
+                return LogChunk(data=b"begun\n")
+            self.attempt.exited(5)
+            return await asyncio.Future()
+
+    async def main():
+        agent = Mute(podyard.node("n", cpu=1), server=site.address, token=site.token)
+        running = asyncio.create_task(agent.run())
+        async with podyard.AsyncClient(site.address, token=site.token) as client:
+
+            async def submit():
+                return (await client.submit([podyard.pod("a")])).pods[0]
+
+            code = await asyncio.wait_for(run_in_foreground(client, submit()), 30)
+        running.cancel()
+        return code
+
+    assert asyncio.run(main()) == 5
+    assert "cannot show all the output" in capfd.readouterr().err
+
+
+def test_a_second_ctrl_c_leaves_a_submission_that_gets_no_answer(capfd):
+    async def unanswered():
+        for _ in range(2):
+            signal.raise_signal(signal.SIGINT)
+        await asyncio.Event().wait()
+
+    assert asyncio.run(asyncio.wait_for(run_in_foreground(None, unanswered()), 30)) == 130
+    assert "may have been submitted" in capfd.readouterr().err
 
 
 def test_output_is_whole_across_a_server_restart_and_a_second_attempt(site, shell_on):

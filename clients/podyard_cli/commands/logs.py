@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from podyard import AsyncClient, finished
+from podyard import AsyncClient, Unavailable, finished
 from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.options import Namespace, Server
 from podyard_cli.output import copy_output
@@ -43,4 +43,10 @@ async def _logs(client: AsyncClient, ref: PodRef, attempt: int, follow: bool) ->
         if finished(pod):
             raise Failure(f"pod {ref.name} has no output, since it never ran: {pod_detail(pod)}")
         raise Failure(f"pod {ref.name} has not started ({pod_detail(pod)}); add -f to wait for it")
-    await copy_output(client, ref, attempt, follow)
+    try:
+        await copy_output(client, ref, attempt, follow)
+    except Unavailable as error:
+        _, put_off, why = str(error).partition(" cannot answer now: ")
+        if not put_off or "agent" not in why:
+            raise
+        raise Failure(f"{why}; it holds the output, so start `podyard agent` there") from error

@@ -76,6 +76,8 @@ def run(
 
     The command starts in this folder, with this environment and with no shell.
     """
+    if not command[0]:
+        raise UsageFailure("the command's first word is empty; name a program to run")
     policy = _RESTART_POLICIES.get(restart.lower().replace("-", ""))
     if policy is None:
         raise UsageFailure(f"--restart {restart!r} is no policy; say Never, OnFailure or Always")
