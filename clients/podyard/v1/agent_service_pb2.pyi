@@ -31,6 +31,7 @@ class SubscribeRequest(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     LOG_CHUNK_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello:
         """First, and only once."""
@@ -47,6 +48,10 @@ class SubscribeRequest(_message.Message):
     def log_chunk(self) -> Global___LogChunk:
         """The answer to a LogRequest."""
 
+    @_builtins.property
+    def nodes(self) -> Global___NodeBatch:
+        """New descriptions of nodes that the stream serves."""
+
     def __init__(
         self,
         *,
@@ -54,12 +59,13 @@ class SubscribeRequest(_message.Message):
         heartbeat: Global___Heartbeat | None = ...,
         status: Global___StatusBatch | None = ...,
         log_chunk: Global___LogChunk | None = ...,
+        nodes: Global___NodeBatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "status", "log_chunk"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "status", "log_chunk", "nodes"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -126,17 +132,24 @@ class Hello(_message.Message):
     NODE_NAMES_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """A random id of up to 128 characters, kept for as long as the agent remembers its attempts.
     When another instance takes over a node, the attempts there are lost and their pods requeued.
     """
+    sequence: _builtins.int
+    """Optional. It rises from one stream to the next, as a clock's reading does, so that a delayed
+    Hello cannot displace a newer stream.
+    """
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_node_pb2.Node]:
-        """Nodes to register, as RegisterNodes does, and to serve."""
+        """Nodes to register and to serve. What RegisterNodes stated of them, and these do not, is kept."""
 
     @_builtins.property
     def node_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Nodes to serve that are registered already."""
+        """Nodes to serve that are registered already. With a position, those that are gone are answered
+        in removed_nodes.
+        """
 
     @_builtins.property
     def held(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptRef]:
@@ -154,14 +167,39 @@ class Hello(_message.Message):
         node_names: _abc.Iterable[_builtins.str] | None = ...,
         held: _abc.Iterable[Global___AttemptRef] | None = ...,
         position: _meta_pb2.Position | None = ...,
+        sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "instance_id", b"instance_id", "node_names", b"node_names", "nodes", b"nodes", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "instance_id", b"instance_id", "node_names", b"node_names", "nodes", b"nodes", "position", b"position", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hello: _TypeAlias = Hello  # noqa: Y015
+
+@_typing.final
+class NodeBatch(_message.Message):
+    """Replaces the descriptions in the Hello, as when a condition changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_node_pb2.Node]:
+        """Those that the stream does not serve are ignored."""
+
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_node_pb2.Node] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeBatch: _TypeAlias = NodeBatch  # noqa: Y015
 
 @_typing.final
 class Welcome(_message.Message):

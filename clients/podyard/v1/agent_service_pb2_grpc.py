@@ -60,7 +60,7 @@ class AgentServiceServicer:
         ALREADY_EXISTS       another instance is subscribed for one of the nodes
         ABORTED              the same instance has opened a newer stream
         FAILED_PRECONDITION  the server's history lacks the agent's position
-        NOT_FOUND            a node in node_names is not registered
+        NOT_FOUND            a node in node_names is not registered, and the Hello has no position
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -42,7 +42,7 @@ class AgentServiceStub:
       ALREADY_EXISTS       another instance is subscribed for one of the nodes
       ABORTED              the same instance has opened a newer stream
       FAILED_PRECONDITION  the server's history lacks the agent's position
-      NOT_FOUND            a node in node_names is not registered
+      NOT_FOUND            a node in node_names is not registered, and the Hello has no position
     """
     ReportStatus: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ReportStatusRequest, _agent_service_pb2.ReportStatusResponse]
     """Reports status without a stream, for a platform that takes its placements from Watch. On a
@@ -63,7 +63,7 @@ class AgentServiceAsyncStub(AgentServiceStub):
       ALREADY_EXISTS       another instance is subscribed for one of the nodes
       ABORTED              the same instance has opened a newer stream
       FAILED_PRECONDITION  the server's history lacks the agent's position
-      NOT_FOUND            a node in node_names is not registered
+      NOT_FOUND            a node in node_names is not registered, and the Hello has no position
     """
     ReportStatus: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ReportStatusRequest, _agent_service_pb2.ReportStatusResponse]  # type: ignore[assignment]
     """Reports status without a stream, for a platform that takes its placements from Watch. On a
@@ -87,7 +87,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
           ALREADY_EXISTS       another instance is subscribed for one of the nodes
           ABORTED              the same instance has opened a newer stream
           FAILED_PRECONDITION  the server's history lacks the agent's position
-          NOT_FOUND            a node in node_names is not registered
+          NOT_FOUND            a node in node_names is not registered, and the Hello has no position
         """
 
     @_abc_1.abstractmethod

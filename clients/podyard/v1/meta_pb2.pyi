@@ -77,6 +77,7 @@ class ObjectMeta(_message.Message):
     CREATION_TIMESTAMP_FIELD_NUMBER: _builtins.int
     DELETION_TIMESTAMP_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    OWNER_REFERENCES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Lower-case letters, digits, '-' and '.'; at most 253 characters."""
     generate_name: _builtins.str
@@ -105,6 +106,10 @@ class ObjectMeta(_message.Message):
     def deletion_timestamp(self) -> _timestamp_pb2.Timestamp:
         """Set by the server while a pod is being evicted: the end of its grace period."""
 
+    @_builtins.property
+    def owner_references(self) -> _containers.RepeatedCompositeFieldContainer[Global___OwnerReference]:
+        """What the object belongs to. Spreading reads a pod's controller from here."""
+
     def __init__(
         self,
         *,
@@ -118,14 +123,53 @@ class ObjectMeta(_message.Message):
         creation_timestamp: _timestamp_pb2.Timestamp | None = ...,
         deletion_timestamp: _timestamp_pb2.Timestamp | None = ...,
         owner: _builtins.str = ...,
+        owner_references: _abc.Iterable[Global___OwnerReference] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["creation_timestamp", b"creation_timestamp", "deletion_timestamp", b"deletion_timestamp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "creation_timestamp", b"creation_timestamp", "deletion_timestamp", b"deletion_timestamp", "generate_name", b"generate_name", "labels", b"labels", "name", b"name", "namespace", b"namespace", "owner", b"owner", "revision", b"revision", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "creation_timestamp", b"creation_timestamp", "deletion_timestamp", b"deletion_timestamp", "generate_name", b"generate_name", "labels", b"labels", "name", b"name", "namespace", b"namespace", "owner", b"owner", "owner_references", b"owner_references", "revision", b"revision", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ObjectMeta: _TypeAlias = ObjectMeta  # noqa: Y015
+
+@_typing.final
+class OwnerReference(_message.Message):
+    """Names what an object belongs to, which need not exist."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    API_VERSION_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    CONTROLLER_FIELD_NUMBER: _builtins.int
+    api_version: _builtins.str
+    """Such as "apps/v1"."""
+    kind: _builtins.str
+    """Such as "ReplicaSet"."""
+    name: _builtins.str
+    """Its name, in the same namespace."""
+    uid: _builtins.str
+    """Its uid."""
+    controller: _builtins.bool
+    """Whether it manages the object. At most one does."""
+    def __init__(
+        self,
+        *,
+        api_version: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        controller: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["api_version", b"api_version", "controller", b"controller", "kind", b"kind", "name", b"name", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OwnerReference: _TypeAlias = OwnerReference  # noqa: Y015
 
 @_typing.final
 class Position(_message.Message):

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from podyard.v1 import meta_pb2 as _meta_pb2
 import builtins as _builtins
@@ -26,10 +27,15 @@ class Node(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     METADATA_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def metadata(self) -> _meta_pb2.ObjectMeta:
         """Its name and labels."""
+
+    @_builtins.property
+    def spec(self) -> Global___NodeSpec:
+        """Which pods it keeps away."""
 
     @_builtins.property
     def status(self) -> Global___NodeStatus:
@@ -39,15 +45,80 @@ class Node(_message.Message):
         self,
         *,
         metadata: _meta_pb2.ObjectMeta | None = ...,
+        spec: Global___NodeSpec | None = ...,
         status: Global___NodeStatus | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "spec", b"spec", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "spec", b"spec", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class NodeSpec(_message.Message):
+    """Which pods a node keeps away."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
+    TAINTS_FIELD_NUMBER: _builtins.int
+    unschedulable: _builtins.bool
+    """Whether it is cordoned: it keeps its pods and gets no more."""
+    @_builtins.property
+    def taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]:
+        """At most one for each key and effect."""
+
+    def __init__(
+        self,
+        *,
+        unschedulable: _builtins.bool = ...,
+        taints: _abc.Iterable[Global___Taint] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeSpec: _TypeAlias = NodeSpec  # noqa: Y015
+
+@_typing.final
+class Taint(_message.Message):
+    """Keeps away the pods that do not tolerate it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    EFFECT_FIELD_NUMBER: _builtins.int
+    TIME_ADDED_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """Spelt like a label's key."""
+    value: _builtins.str
+    """Spelt like a label's value."""
+    effect: _builtins.str
+    """"PreferNoSchedule" lowers the score, "NoSchedule" filters, and "NoExecute" also evicts."""
+    @_builtins.property
+    def time_added(self) -> _timestamp_pb2.Timestamp:
+        """Set by the server for "NoExecute": from when toleration_seconds count."""
+
+    def __init__(
+        self,
+        *,
+        key: _builtins.str = ...,
+        value: _builtins.str = ...,
+        effect: _builtins.str = ...,
+        time_added: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time_added", b"time_added"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect", "key", b"key", "time_added", b"time_added", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Taint: _TypeAlias = Taint  # noqa: Y015
 
 @_typing.final
 class NodeStatus(_message.Message):
@@ -119,6 +190,9 @@ class NodeStatus(_message.Message):
     ALLOCATABLE_FIELD_NUMBER: _builtins.int
     REQUESTED_FIELD_NUMBER: _builtins.int
     AGENT_INSTANCE_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    OVERRIDES_FIELD_NUMBER: _builtins.int
     agent_instance: _builtins.str
     """Set by the server: the agent instance that owns the node. Empty if it never had an agent."""
     @_builtins.property
@@ -133,6 +207,18 @@ class NodeStatus(_message.Message):
     def requested(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Set by the server, in GetNode and ListNodes only: what its pods hold, "pods" included."""
 
+    @_builtins.property
+    def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeCondition]:
+        """Its health. A bad condition acts as Kubernetes' taint for it does."""
+
+    @_builtins.property
+    def images(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContainerImage]:
+        """The images that it has, which draw the pods that use them."""
+
+    @_builtins.property
+    def overrides(self) -> Global___NodePatch:
+        """Set by the server: all that UpdateNode has set and that is still in force."""
+
     def __init__(
         self,
         *,
@@ -140,18 +226,113 @@ class NodeStatus(_message.Message):
         allocatable: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         requested: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         agent_instance: _builtins.str = ...,
+        conditions: _abc.Iterable[Global___NodeCondition] | None = ...,
+        images: _abc.Iterable[Global___ContainerImage] | None = ...,
+        overrides: Global___NodePatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "requested", b"requested"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
 
 @_typing.final
+class NodeCondition(_message.Message):
+    """One aspect of a node's health."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    LAST_TRANSITION_TIME_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """"Ready", "MemoryPressure", "DiskPressure", "PIDPressure" and "NetworkUnavailable" have effects."""
+    status: _builtins.str
+    """"True", "False" or "Unknown"."""
+    reason: _builtins.str
+    """One word for why."""
+    message: _builtins.str
+    """The same for people."""
+    @_builtins.property
+    def last_transition_time(self) -> _timestamp_pb2.Timestamp:
+        """Set by the server: when the status last changed."""
+
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        status: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        message: _builtins.str = ...,
+        last_transition_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["last_transition_time", b"last_transition_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_transition_time", b"last_transition_time", "message", b"message", "reason", b"reason", "status", b"status", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeCondition: _TypeAlias = NodeCondition  # noqa: Y015
+
+@_typing.final
+class ContainerImage(_message.Message):
+    """An image on a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    size_bytes: _builtins.int
+    """Its size."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names that it goes by, with their tags."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        size_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContainerImage: _TypeAlias = ContainerImage  # noqa: Y015
+
+@_typing.final
+class ContainerImages(_message.Message):
+    """A list of images, which may be empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContainerImage]:
+        """The images."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[Global___ContainerImage] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContainerImages: _TypeAlias = ContainerImages  # noqa: Y015
+
+@_typing.final
 class NodePatch(_message.Message):
-    """An operator's changes to a node. They outlast the node's next registration."""
+    """An operator's changes to a node. All but conditions and images outlast its next registration."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -198,6 +379,16 @@ class NodePatch(_message.Message):
     SET_LABELS_FIELD_NUMBER: _builtins.int
     REMOVE_LABELS_FIELD_NUMBER: _builtins.int
     SET_ALLOCATABLE_FIELD_NUMBER: _builtins.int
+    SET_TAINTS_FIELD_NUMBER: _builtins.int
+    REMOVE_TAINTS_FIELD_NUMBER: _builtins.int
+    UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
+    SET_CONDITIONS_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
+    unschedulable: _builtins.bool
+    """Cordons or uncordons it."""
+    reset: _builtins.bool
+    """First forget every earlier patch, which returns the node to how it was registered."""
     @_builtins.property
     def set_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Labels to add or overwrite."""
@@ -210,17 +401,41 @@ class NodePatch(_message.Message):
     def set_allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Allocatable quantities to overwrite. Lowering one evicts nothing."""
 
+    @_builtins.property
+    def set_taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]:
+        """Taints to add, each in place of any with its key and effect."""
+
+    @_builtins.property
+    def remove_taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]:
+        """Taints to remove, by key and effect. An empty effect means all three."""
+
+    @_builtins.property
+    def set_conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeCondition]:
+        """Conditions to set, each in place of any of its type."""
+
+    @_builtins.property
+    def images(self) -> Global___ContainerImages:
+        """Replaces all its images."""
+
     def __init__(
         self,
         *,
         set_labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         remove_labels: _abc.Iterable[_builtins.str] | None = ...,
         set_allocatable: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        set_taints: _abc.Iterable[Global___Taint] | None = ...,
+        remove_taints: _abc.Iterable[Global___Taint] | None = ...,
+        unschedulable: _builtins.bool | None = ...,
+        set_conditions: _abc.Iterable[Global___NodeCondition] | None = ...,
+        images: Global___ContainerImages | None = ...,
+        reset: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable", "images", b"images", "unschedulable", b"unschedulable"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["remove_labels", b"remove_labels", "set_allocatable", b"set_allocatable", "set_labels", b"set_labels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable", "images", b"images", "remove_labels", b"remove_labels", "remove_taints", b"remove_taints", "reset", b"reset", "set_allocatable", b"set_allocatable", "set_conditions", b"set_conditions", "set_labels", b"set_labels", "set_taints", b"set_taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__unschedulable: _TypeAlias = _typing.Literal["unschedulable"]  # noqa: Y015
+    _WhichOneofArgType__unschedulable: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__unschedulable) -> _WhichOneofReturnType__unschedulable | None: ...
 
 Global___NodePatch: _TypeAlias = NodePatch  # noqa: Y015

@@ -55,6 +55,11 @@ class NodeServiceStub:
                 request_serializer=podyard_dot_v1_dot_node__service__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=podyard_dot_v1_dot_node__service__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.DrainNode = channel.unary_unary(
+                '/podyard.v1.NodeService/DrainNode',
+                request_serializer=podyard_dot_v1_dot_node__service__pb2.DrainNodeRequest.SerializeToString,
+                response_deserializer=podyard_dot_v1_dot_node__service__pb2.DrainNodeResponse.FromString,
+                _registered_method=True)
         self.DeleteNode = channel.unary_unary(
                 '/podyard.v1.NodeService/DeleteNode',
                 request_serializer=podyard_dot_v1_dot_node__service__pb2.DeleteNodeRequest.SerializeToString,
@@ -67,7 +72,8 @@ class NodeServiceServicer:
     """
 
     def RegisterNodes(self, request, context):
-        """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept.
+        """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept, and so is
+        what a node's agent states and this description does not.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -89,6 +95,14 @@ class NodeServiceServicer:
 
     def ListNodes(self, request, context):
         """Reads nodes a page at a time, by name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DrainNode(self, request, context):
+        """Cordons a node and evicts those of its pods that every budget allows now. Call it again until
+        none remains.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -123,6 +137,11 @@ def add_NodeServiceServicer_to_server(servicer, server):
                     servicer.ListNodes,
                     request_deserializer=podyard_dot_v1_dot_node__service__pb2.ListNodesRequest.FromString,
                     response_serializer=podyard_dot_v1_dot_node__service__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'DrainNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.DrainNode,
+                    request_deserializer=podyard_dot_v1_dot_node__service__pb2.DrainNodeRequest.FromString,
+                    response_serializer=podyard_dot_v1_dot_node__service__pb2.DrainNodeResponse.SerializeToString,
             ),
             'DeleteNode': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteNode,
@@ -239,6 +258,33 @@ class NodeService:
             '/podyard.v1.NodeService/ListNodes',
             podyard_dot_v1_dot_node__service__pb2.ListNodesRequest.SerializeToString,
             podyard_dot_v1_dot_node__service__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DrainNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podyard.v1.NodeService/DrainNode',
+            podyard_dot_v1_dot_node__service__pb2.DrainNodeRequest.SerializeToString,
+            podyard_dot_v1_dot_node__service__pb2.DrainNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,13 +34,19 @@ class NodeServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> NodeServiceAsyncStub: ...
     RegisterNodes: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.RegisterNodesRequest, _node_service_pb2.RegisterNodesResponse]
-    """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept."""
+    """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept, and so is
+    what a node's agent states and this description does not.
+    """
     UpdateNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.UpdateNodeRequest, _node_service_pb2.UpdateNodeResponse]
     """Changes one node."""
     GetNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.GetNodeRequest, _node_service_pb2.GetNodeResponse]
     """Reads one node."""
     ListNodes: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.ListNodesRequest, _node_service_pb2.ListNodesResponse]
     """Reads nodes a page at a time, by name."""
+    DrainNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.DrainNodeRequest, _node_service_pb2.DrainNodeResponse]
+    """Cordons a node and evicts those of its pods that every budget allows now. Call it again until
+    none remains.
+    """
     DeleteNode: _grpc.UnaryUnaryMultiCallable[_node_service_pb2.DeleteNodeRequest, _node_service_pb2.DeleteNodeResponse]
     """Removes a node. FAILED_PRECONDITION if pods are bound to it, unless forced."""
 
@@ -50,13 +56,19 @@ class NodeServiceAsyncStub(NodeServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     RegisterNodes: _aio.UnaryUnaryMultiCallable[_node_service_pb2.RegisterNodesRequest, _node_service_pb2.RegisterNodesResponse]  # type: ignore[assignment]
-    """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept."""
+    """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept, and so is
+    what a node's agent states and this description does not.
+    """
     UpdateNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.UpdateNodeRequest, _node_service_pb2.UpdateNodeResponse]  # type: ignore[assignment]
     """Changes one node."""
     GetNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.GetNodeRequest, _node_service_pb2.GetNodeResponse]  # type: ignore[assignment]
     """Reads one node."""
     ListNodes: _aio.UnaryUnaryMultiCallable[_node_service_pb2.ListNodesRequest, _node_service_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Reads nodes a page at a time, by name."""
+    DrainNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.DrainNodeRequest, _node_service_pb2.DrainNodeResponse]  # type: ignore[assignment]
+    """Cordons a node and evicts those of its pods that every budget allows now. Call it again until
+    none remains.
+    """
     DeleteNode: _aio.UnaryUnaryMultiCallable[_node_service_pb2.DeleteNodeRequest, _node_service_pb2.DeleteNodeResponse]  # type: ignore[assignment]
     """Removes a node. FAILED_PRECONDITION if pods are bound to it, unless forced."""
 
@@ -69,7 +81,9 @@ class NodeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _node_service_pb2.RegisterNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_node_service_pb2.RegisterNodesResponse, _abc.Awaitable[_node_service_pb2.RegisterNodesResponse]]:
-        """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept."""
+        """Adds nodes or replaces their descriptions, all or none. What UpdateNode set is kept, and so is
+        what a node's agent states and this description does not.
+        """
 
     @_abc_1.abstractmethod
     def UpdateNode(
@@ -94,6 +108,16 @@ class NodeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_node_service_pb2.ListNodesResponse, _abc.Awaitable[_node_service_pb2.ListNodesResponse]]:
         """Reads nodes a page at a time, by name."""
+
+    @_abc_1.abstractmethod
+    def DrainNode(
+        self,
+        request: _node_service_pb2.DrainNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_node_service_pb2.DrainNodeResponse, _abc.Awaitable[_node_service_pb2.DrainNodeResponse]]:
+        """Cordons a node and evicts those of its pods that every budget allows now. Call it again until
+        none remains.
+        """
 
     @_abc_1.abstractmethod
     def DeleteNode(

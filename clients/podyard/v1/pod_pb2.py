@@ -23,10 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from podyard.v1 import constraints_pb2 as podyard_dot_v1_dot_constraints__pb2
 from podyard.v1 import meta_pb2 as podyard_dot_v1_dot_meta__pb2
+from podyard.v1 import volumes_pb2 as podyard_dot_v1_dot_volumes__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14podyard/v1/pod.proto\x12\npodyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15podyard/v1/meta.proto\"y\n\x03Pod\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12!\n\x04spec\x18\x02 \x01(\x0b\x32\x13.podyard.v1.PodSpec\x12%\n\x06status\x18\x03 \x01(\x0b\x32\x15.podyard.v1.PodStatus\"\x86\x04\n\x07PodSpec\x12)\n\ncontainers\x18\x01 \x03(\x0b\x32\x15.podyard.v1.Container\x12.\n\x0finit_containers\x18\x02 \x03(\x0b\x32\x15.podyard.v1.Container\x12\x33\n\x08overhead\x18\x03 \x03(\x0b\x32!.podyard.v1.PodSpec.OverheadEntry\x12\x11\n\tnode_name\x18\x04 \x01(\t\x12<\n\rnode_selector\x18\x05 \x03(\x0b\x32%.podyard.v1.PodSpec.NodeSelectorEntry\x12\x15\n\x08priority\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x16\n\x0erestart_policy\x18\x07 \x01(\t\x12-\n termination_grace_period_seconds\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x0f\n\x07requeue\x18\t \x01(\t\x12\x13\n\x0boutput_path\x18\n \x01(\t\x1a/\n\rOverheadEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_priorityB#\n!_termination_grace_period_seconds\"\xca\x01\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05image\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x03(\t\x12\x0c\n\x04\x61rgs\x18\x04 \x03(\t\x12\x13\n\x0bworking_dir\x18\x05 \x01(\t\x12\x1f\n\x03\x65nv\x18\x06 \x03(\x0b\x32\x12.podyard.v1.EnvVar\x12\x33\n\tresources\x18\x07 \x01(\x0b\x32 .podyard.v1.ResourceRequirements\x12\x16\n\x0erestart_policy\x18\x08 \x01(\t\"%\n\x06\x45nvVar\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xf6\x01\n\x14ResourceRequirements\x12@\n\x08requests\x18\x01 \x03(\x0b\x32..podyard.v1.ResourceRequirements.RequestsEntry\x12<\n\x06limits\x18\x02 \x03(\x0b\x32,.podyard.v1.ResourceRequirements.LimitsEntry\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x9b\x02\n\tPodStatus\x12\r\n\x05phase\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\tnode_name\x18\x04 \x01(\t\x12*\n\x05queue\x18\x05 \x01(\x0e\x32\x1b.podyard.v1.SchedulingQueue\x12\x10\n\x08priority\x18\x06 \x01(\x05\x12\x0f\n\x07\x61rrival\x18\x07 \x01(\x03\x12\r\n\x05tries\x18\x08 \x01(\x05\x12\x31\n\rbackoff_until\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0brejected_by\x18\n \x03(\t\x12%\n\x08\x61ttempts\x18\x0b \x03(\x0b\x32\x13.podyard.v1.Attempt\"\xd1\x02\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x11\n\tnode_name\x18\x02 \x01(\t\x12-\n\tbind_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05\x63\x61use\x18\x06 \x01(\x0e\x32\x11.podyard.v1.Cause\x12\x16\n\texit_code\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x15\n\rrestart_count\x18\t \x01(\x05\x12&\n\x08\x65viction\x18\n \x01(\x0b\x32\x14.podyard.v1.EvictionB\x0c\n\n_exit_code\"k\n\x08\x45viction\x12 \n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x11.podyard.v1.Cause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*\x92\x01\n\x0fSchedulingQueue\x12 \n\x1cSCHEDULING_QUEUE_UNSPECIFIED\x10\x00\x12\x1b\n\x17SCHEDULING_QUEUE_ACTIVE\x10\x01\x12\x1c\n\x18SCHEDULING_QUEUE_BACKOFF\x10\x02\x12\"\n\x1eSCHEDULING_QUEUE_UNSCHEDULABLE\x10\x03*\xab\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43\x41USE_SUCCEEDED\x10\x01\x12\x10\n\x0c\x43\x41USE_FAILED\x10\x02\x12\x13\n\x0f\x43\x41USE_CANCELLED\x10\x03\x12\x11\n\rCAUSE_DELETED\x10\x04\x12\x13\n\x0f\x43\x41USE_NODE_LOST\x10\x05\x12\x11\n\rCAUSE_REFUSED\x10\x06\x12\x14\n\x10\x43\x41USE_SUPERSEDED\x10\x07\x42\x16Z\x14podyard/v1;podyardv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14podyard/v1/pod.proto\x12\npodyard.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cpodyard/v1/constraints.proto\x1a\x15podyard/v1/meta.proto\x1a\x18podyard/v1/volumes.proto\"y\n\x03Pod\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12!\n\x04spec\x18\x02 \x01(\x0b\x32\x13.podyard.v1.PodSpec\x12%\n\x06status\x18\x03 \x01(\x0b\x32\x15.podyard.v1.PodStatus\"\xb1\x06\n\x07PodSpec\x12)\n\ncontainers\x18\x01 \x03(\x0b\x32\x15.podyard.v1.Container\x12.\n\x0finit_containers\x18\x02 \x03(\x0b\x32\x15.podyard.v1.Container\x12\x33\n\x08overhead\x18\x03 \x03(\x0b\x32!.podyard.v1.PodSpec.OverheadEntry\x12\x11\n\tnode_name\x18\x04 \x01(\t\x12<\n\rnode_selector\x18\x05 \x03(\x0b\x32%.podyard.v1.PodSpec.NodeSelectorEntry\x12\x15\n\x08priority\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x16\n\x0erestart_policy\x18\x07 \x01(\t\x12-\n termination_grace_period_seconds\x18\x08 \x01(\x03H\x01\x88\x01\x01\x12\x0f\n\x07requeue\x18\t \x01(\t\x12\x13\n\x0boutput_path\x18\n \x01(\t\x12\x16\n\x0escheduler_name\x18\x0b \x01(\t\x12\x1b\n\x13priority_class_name\x18\x0c \x01(\t\x12\x19\n\x11preemption_policy\x18\r \x01(\t\x12+\n\x0btolerations\x18\x0e \x03(\x0b\x32\x16.podyard.v1.Toleration\x12&\n\x08\x61\x66\x66inity\x18\x0f \x01(\x0b\x32\x14.podyard.v1.Affinity\x12I\n\x1btopology_spread_constraints\x18\x10 \x03(\x0b\x32$.podyard.v1.TopologySpreadConstraint\x12\x14\n\x0chost_network\x18\x11 \x01(\x08\x12#\n\x07volumes\x18\x12 \x03(\x0b\x32\x12.podyard.v1.Volume\x1a/\n\rOverheadEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x33\n\x11NodeSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_priorityB#\n!_termination_grace_period_seconds\"\xf4\x01\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05image\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x03(\t\x12\x0c\n\x04\x61rgs\x18\x04 \x03(\t\x12\x13\n\x0bworking_dir\x18\x05 \x01(\t\x12\x1f\n\x03\x65nv\x18\x06 \x03(\x0b\x32\x12.podyard.v1.EnvVar\x12\x33\n\tresources\x18\x07 \x01(\x0b\x32 .podyard.v1.ResourceRequirements\x12\x16\n\x0erestart_policy\x18\x08 \x01(\t\x12(\n\x05ports\x18\t \x03(\x0b\x32\x19.podyard.v1.ContainerPort\"s\n\rContainerPort\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontainer_port\x18\x02 \x01(\x05\x12\x11\n\thost_port\x18\x03 \x01(\x05\x12\x10\n\x08protocol\x18\x04 \x01(\t\x12\x17\n\x07host_ip\x18\x05 \x01(\tR\x06hostIP\"%\n\x06\x45nvVar\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"\xf6\x01\n\x14ResourceRequirements\x12@\n\x08requests\x18\x01 \x03(\x0b\x32..podyard.v1.ResourceRequirements.RequestsEntry\x12<\n\x06limits\x18\x02 \x03(\x0b\x32,.podyard.v1.ResourceRequirements.LimitsEntry\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x94\x03\n\tPodStatus\x12\r\n\x05phase\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x11\n\tnode_name\x18\x04 \x01(\t\x12*\n\x05queue\x18\x05 \x01(\x0e\x32\x1b.podyard.v1.SchedulingQueue\x12\x10\n\x08priority\x18\x06 \x01(\x05\x12\x0f\n\x07\x61rrival\x18\x07 \x01(\x03\x12\r\n\x05tries\x18\x08 \x01(\x05\x12\x31\n\rbackoff_until\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0brejected_by\x18\n \x03(\t\x12%\n\x08\x61ttempts\x18\x0b \x03(\x0b\x32\x13.podyard.v1.Attempt\x12\x1b\n\x13nominated_node_name\x18\x0c \x01(\t\x12\x0f\n\x07victims\x18\r \x03(\t\x12\x19\n\x11preemption_policy\x18\x0e \x01(\t\x12.\n\nstart_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xd1\x02\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x11\n\tnode_name\x18\x02 \x01(\t\x12-\n\tbind_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12 \n\x05\x63\x61use\x18\x06 \x01(\x0e\x32\x11.podyard.v1.Cause\x12\x16\n\texit_code\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x0f\n\x07message\x18\x08 \x01(\t\x12\x15\n\rrestart_count\x18\t \x01(\x05\x12&\n\x08\x65viction\x18\n \x01(\x0b\x32\x14.podyard.v1.EvictionB\x0c\n\n_exit_code\"~\n\x08\x45viction\x12 \n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x11.podyard.v1.Cause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12,\n\x08\x64\x65\x61\x64line\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpreemptor\x18\x04 \x01(\t*\x92\x01\n\x0fSchedulingQueue\x12 \n\x1cSCHEDULING_QUEUE_UNSPECIFIED\x10\x00\x12\x1b\n\x17SCHEDULING_QUEUE_ACTIVE\x10\x01\x12\x1c\n\x18SCHEDULING_QUEUE_BACKOFF\x10\x02\x12\"\n\x1eSCHEDULING_QUEUE_UNSCHEDULABLE\x10\x03*\xe6\x01\n\x05\x43\x61use\x12\x15\n\x11\x43\x41USE_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x43\x41USE_SUCCEEDED\x10\x01\x12\x10\n\x0c\x43\x41USE_FAILED\x10\x02\x12\x13\n\x0f\x43\x41USE_CANCELLED\x10\x03\x12\x11\n\rCAUSE_DELETED\x10\x04\x12\x13\n\x0f\x43\x41USE_NODE_LOST\x10\x05\x12\x11\n\rCAUSE_REFUSED\x10\x06\x12\x14\n\x10\x43\x41USE_SUPERSEDED\x10\x07\x12\x13\n\x0f\x43\x41USE_PREEMPTED\x10\x08\x12\x11\n\rCAUSE_TAINTED\x10\t\x12\x11\n\rCAUSE_DRAINED\x10\nB\x16Z\x14podyard/v1;podyardv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,32 +44,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESOURCEREQUIREMENTS_REQUESTSENTRY']._serialized_options = b'8\001'
   _globals['_RESOURCEREQUIREMENTS_LIMITSENTRY']._loaded_options = None
   _globals['_RESOURCEREQUIREMENTS_LIMITSENTRY']._serialized_options = b'8\001'
-  _globals['_SCHEDULINGQUEUE']._serialized_start=1965
-  _globals['_SCHEDULINGQUEUE']._serialized_end=2111
-  _globals['_CAUSE']._serialized_start=2114
-  _globals['_CAUSE']._serialized_end=2285
-  _globals['_POD']._serialized_start=92
-  _globals['_POD']._serialized_end=213
-  _globals['_PODSPEC']._serialized_start=216
-  _globals['_PODSPEC']._serialized_end=734
-  _globals['_PODSPEC_OVERHEADENTRY']._serialized_start=584
-  _globals['_PODSPEC_OVERHEADENTRY']._serialized_end=631
-  _globals['_PODSPEC_NODESELECTORENTRY']._serialized_start=633
-  _globals['_PODSPEC_NODESELECTORENTRY']._serialized_end=684
-  _globals['_CONTAINER']._serialized_start=737
-  _globals['_CONTAINER']._serialized_end=939
-  _globals['_ENVVAR']._serialized_start=941
-  _globals['_ENVVAR']._serialized_end=978
-  _globals['_RESOURCEREQUIREMENTS']._serialized_start=981
-  _globals['_RESOURCEREQUIREMENTS']._serialized_end=1227
-  _globals['_RESOURCEREQUIREMENTS_REQUESTSENTRY']._serialized_start=1133
-  _globals['_RESOURCEREQUIREMENTS_REQUESTSENTRY']._serialized_end=1180
-  _globals['_RESOURCEREQUIREMENTS_LIMITSENTRY']._serialized_start=1182
-  _globals['_RESOURCEREQUIREMENTS_LIMITSENTRY']._serialized_end=1227
-  _globals['_PODSTATUS']._serialized_start=1230
-  _globals['_PODSTATUS']._serialized_end=1513
-  _globals['_ATTEMPT']._serialized_start=1516
-  _globals['_ATTEMPT']._serialized_end=1853
-  _globals['_EVICTION']._serialized_start=1855
-  _globals['_EVICTION']._serialized_end=1962
+  _globals['_SCHEDULINGQUEUE']._serialized_start=2619
+  _globals['_SCHEDULINGQUEUE']._serialized_end=2765
+  _globals['_CAUSE']._serialized_start=2768
+  _globals['_CAUSE']._serialized_end=2998
+  _globals['_POD']._serialized_start=148
+  _globals['_POD']._serialized_end=269
+  _globals['_PODSPEC']._serialized_start=272
+  _globals['_PODSPEC']._serialized_end=1089
+  _globals['_PODSPEC_OVERHEADENTRY']._serialized_start=939
+  _globals['_PODSPEC_OVERHEADENTRY']._serialized_end=986
+  _globals['_PODSPEC_NODESELECTORENTRY']._serialized_start=988
+  _globals['_PODSPEC_NODESELECTORENTRY']._serialized_end=1039
+  _globals['_CONTAINER']._serialized_start=1092
+  _globals['_CONTAINER']._serialized_end=1336
+  _globals['_CONTAINERPORT']._serialized_start=1338
+  _globals['_CONTAINERPORT']._serialized_end=1453
+  _globals['_ENVVAR']._serialized_start=1455
+  _globals['_ENVVAR']._serialized_end=1492
+  _globals['_RESOURCEREQUIREMENTS']._serialized_start=1495
+  _globals['_RESOURCEREQUIREMENTS']._serialized_end=1741
+  _globals['_RESOURCEREQUIREMENTS_REQUESTSENTRY']._serialized_start=1647
+  _globals['_RESOURCEREQUIREMENTS_REQUESTSENTRY']._serialized_end=1694
+  _globals['_RESOURCEREQUIREMENTS_LIMITSENTRY']._serialized_start=1696
+  _globals['_RESOURCEREQUIREMENTS_LIMITSENTRY']._serialized_end=1741
+  _globals['_PODSTATUS']._serialized_start=1744
+  _globals['_PODSTATUS']._serialized_end=2148
+  _globals['_ATTEMPT']._serialized_start=2151
+  _globals['_ATTEMPT']._serialized_end=2488
+  _globals['_EVICTION']._serialized_start=2490
+  _globals['_EVICTION']._serialized_end=2616
 # @@protoc_insertion_point(module_scope)

@@ -9,7 +9,9 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from podyard.v1 import constraints_pb2 as _constraints_pb2
 from podyard.v1 import meta_pb2 as _meta_pb2
+from podyard.v1 import volumes_pb2 as _volumes_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -71,6 +73,12 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     """The agent refused the Bind."""
     CAUSE_SUPERSEDED: _Cause.ValueType  # 7
     """In an Evict only: the agent holds an attempt that the server no longer counts."""
+    CAUSE_PREEMPTED: _Cause.ValueType  # 8
+    """A pod of higher priority needed its place."""
+    CAUSE_TAINTED: _Cause.ValueType  # 9
+    """It does not, or no longer, tolerate a NoExecute taint of its node."""
+    CAUSE_DRAINED: _Cause.ValueType  # 10
+    """Its node was drained."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper):
     """Why an attempt ended, or is told to."""
@@ -91,6 +99,12 @@ CAUSE_REFUSED: Cause.ValueType  # 6
 """The agent refused the Bind."""
 CAUSE_SUPERSEDED: Cause.ValueType  # 7
 """In an Evict only: the agent holds an attempt that the server no longer counts."""
+CAUSE_PREEMPTED: Cause.ValueType  # 8
+"""A pod of higher priority needed its place."""
+CAUSE_TAINTED: Cause.ValueType  # 9
+"""It does not, or no longer, tolerate a NoExecute taint of its node."""
+CAUSE_DRAINED: Cause.ValueType  # 10
+"""Its node was drained."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final
@@ -108,7 +122,7 @@ class Pod(_message.Message):
 
     @_builtins.property
     def spec(self) -> Global___PodSpec:
-        """What it needs and runs. Stays as submitted."""
+        """What it needs and runs. Only UpdatePod changes it."""
 
     @_builtins.property
     def status(self) -> Global___PodStatus:
@@ -185,10 +199,18 @@ class PodSpec(_message.Message):
     TERMINATION_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
     REQUEUE_FIELD_NUMBER: _builtins.int
     OUTPUT_PATH_FIELD_NUMBER: _builtins.int
+    SCHEDULER_NAME_FIELD_NUMBER: _builtins.int
+    PRIORITY_CLASS_NAME_FIELD_NUMBER: _builtins.int
+    PREEMPTION_POLICY_FIELD_NUMBER: _builtins.int
+    TOLERATIONS_FIELD_NUMBER: _builtins.int
+    AFFINITY_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_SPREAD_CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    HOST_NETWORK_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
     node_name: _builtins.str
     """Pins the pod to this node. It still has to pass the filters there."""
     priority: _builtins.int
-    """Higher goes first. At most one billion; 0 if unset."""
+    """Higher goes first. At most one billion. If unset, it comes from the priority class."""
     restart_policy: _builtins.str
     """What the agent does when a container exits: "Never" (the default), "OnFailure" or "Always"."""
     termination_grace_period_seconds: _builtins.int
@@ -201,6 +223,16 @@ class PodSpec(_message.Message):
     """A file on the node to which the pod's output is appended, besides its log. A relative path
     starts at the first container's working folder.
     """
+    scheduler_name: _builtins.str
+    """The profile that places it; "default-scheduler" if empty. An unknown one is refused."""
+    priority_class_name: _builtins.str
+    """A PriorityClass; an unknown one is refused. With neither this nor a priority, the pod gets the
+    default class, or else 0.
+    """
+    preemption_policy: _builtins.str
+    """"PreemptLowerPriority" or "Never". If empty, it comes from the priority class."""
+    host_network: _builtins.bool
+    """Makes every container port a host port."""
     @_builtins.property
     def containers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Container]:
         """Run side by side. A pod that only wants a placement needs no command or image."""
@@ -217,6 +249,22 @@ class PodSpec(_message.Message):
     def node_selector(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Labels that the node must have."""
 
+    @_builtins.property
+    def tolerations(self) -> _containers.RepeatedCompositeFieldContainer[_constraints_pb2.Toleration]:
+        """The taints that it accepts."""
+
+    @_builtins.property
+    def affinity(self) -> _constraints_pb2.Affinity:
+        """Where it must or would like to be."""
+
+    @_builtins.property
+    def topology_spread_constraints(self) -> _containers.RepeatedCompositeFieldContainer[_constraints_pb2.TopologySpreadConstraint]:
+        """How it is spread with its like."""
+
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_volumes_pb2.Volume]:
+        """The storage that it uses."""
+
     def __init__(
         self,
         *,
@@ -230,10 +278,18 @@ class PodSpec(_message.Message):
         termination_grace_period_seconds: _builtins.int | None = ...,
         requeue: _builtins.str = ...,
         output_path: _builtins.str = ...,
+        scheduler_name: _builtins.str = ...,
+        priority_class_name: _builtins.str = ...,
+        preemption_policy: _builtins.str = ...,
+        tolerations: _abc.Iterable[_constraints_pb2.Toleration] | None = ...,
+        affinity: _constraints_pb2.Affinity | None = ...,
+        topology_spread_constraints: _abc.Iterable[_constraints_pb2.TopologySpreadConstraint] | None = ...,
+        host_network: _builtins.bool = ...,
+        volumes: _abc.Iterable[_volumes_pb2.Volume] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "containers", b"containers", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "priority", b"priority", "requeue", b"requeue", "restart_policy", b"restart_policy", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "containers", b"containers", "host_network", b"host_network", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -260,6 +316,7 @@ class Container(_message.Message):
     ENV_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     RESTART_POLICY_FIELD_NUMBER: _builtins.int
+    PORTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique within the pod. A pod's only container may go without."""
     image: _builtins.str
@@ -284,6 +341,10 @@ class Container(_message.Message):
     def resources(self) -> Global___ResourceRequirements:
         """What it needs."""
 
+    @_builtins.property
+    def ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContainerPort]:
+        """The ports that it listens on."""
+
     def __init__(
         self,
         *,
@@ -295,14 +356,53 @@ class Container(_message.Message):
         env: _abc.Iterable[Global___EnvVar] | None = ...,
         resources: Global___ResourceRequirements | None = ...,
         restart_policy: _builtins.str = ...,
+        ports: _abc.Iterable[Global___ContainerPort] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resources", b"resources"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "env", b"env", "image", b"image", "name", b"name", "resources", b"resources", "restart_policy", b"restart_policy", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "env", b"env", "image", b"image", "name", b"name", "ports", b"ports", "resources", b"resources", "restart_policy", b"restart_policy", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Container: _TypeAlias = Container  # noqa: Y015
+
+@_typing.final
+class ContainerPort(_message.Message):
+    """A port. No two pods on a node get the same host port."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CONTAINER_PORT_FIELD_NUMBER: _builtins.int
+    HOST_PORT_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    HOST_IP_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """For people."""
+    container_port: _builtins.int
+    """From 1 to 65535."""
+    host_port: _builtins.int
+    """The port to reserve on the node, if any."""
+    protocol: _builtins.str
+    """"TCP" (the default), "UDP" or "SCTP"."""
+    host_ip: _builtins.str
+    """The address to reserve it on; all of them if empty or "0.0.0.0"."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        container_port: _builtins.int = ...,
+        host_port: _builtins.int = ...,
+        protocol: _builtins.str = ...,
+        host_ip: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["container_port", b"container_port", "host_ip", b"host_ip", "host_port", b"host_port", "name", b"name", "protocol", b"protocol"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContainerPort: _TypeAlias = ContainerPort  # noqa: Y015
 
 @_typing.final
 class EnvVar(_message.Message):
@@ -419,6 +519,10 @@ class PodStatus(_message.Message):
     BACKOFF_UNTIL_FIELD_NUMBER: _builtins.int
     REJECTED_BY_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
+    NOMINATED_NODE_NAME_FIELD_NUMBER: _builtins.int
+    VICTIMS_FIELD_NUMBER: _builtins.int
+    PREEMPTION_POLICY_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"Pending" (waiting, or bound and not yet started), "Running", "Succeeded" or "Failed"."""
     reason: _builtins.str
@@ -435,6 +539,10 @@ class PodStatus(_message.Message):
     """Its place in the order of arrival, which ranks pods of one priority."""
     tries: _builtins.int
     """How many passes through the scheduling cycle have changed this status."""
+    nominated_node_name: _builtins.str
+    """While it waits for its victims to exit: the node that is held for it."""
+    preemption_policy: _builtins.str
+    """"Never" if it may not preempt, otherwise empty."""
     @_builtins.property
     def backoff_until(self) -> _timestamp_pb2.Timestamp:
         """In backoffQ: when it returns to activeQ."""
@@ -446,6 +554,14 @@ class PodStatus(_message.Message):
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
         """Its latest runs, oldest first; at most ten."""
+
+    @_builtins.property
+    def victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The pods that it has preempted, as "namespace/name"; the latest 100."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When its latest attempt started, unless it waits again."""
 
     def __init__(
         self,
@@ -461,10 +577,14 @@ class PodStatus(_message.Message):
         backoff_until: _timestamp_pb2.Timestamp | None = ...,
         rejected_by: _abc.Iterable[_builtins.str] | None = ...,
         attempts: _abc.Iterable[Global___Attempt] | None = ...,
+        nominated_node_name: _builtins.str = ...,
+        victims: _abc.Iterable[_builtins.str] | None = ...,
+        preemption_policy: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["backoff_until", b"backoff_until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backoff_until", b"backoff_until", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempts", b"attempts", "backoff_until", b"backoff_until", "message", b"message", "node_name", b"node_name", "phase", b"phase", "priority", b"priority", "queue", b"queue", "reason", b"reason", "rejected_by", b"rejected_by", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempts", b"attempts", "backoff_until", b"backoff_until", "message", b"message", "node_name", b"node_name", "nominated_node_name", b"nominated_node_name", "phase", b"phase", "preemption_policy", b"preemption_policy", "priority", b"priority", "queue", b"queue", "reason", b"reason", "rejected_by", b"rejected_by", "start_time", b"start_time", "tries", b"tries", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -547,10 +667,13 @@ class Eviction(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
+    PREEMPTOR_FIELD_NUMBER: _builtins.int
     cause: Global___Cause.ValueType
     """Why."""
     message: _builtins.str
     """The same for people."""
+    preemptor: _builtins.str
+    """For a preemption: the pod that needs the room, as "namespace/name"."""
     @_builtins.property
     def deadline(self) -> _timestamp_pb2.Timestamp:
         """When the grace period ends, by the server's clock."""
@@ -561,10 +684,11 @@ class Eviction(_message.Message):
         cause: Global___Cause.ValueType = ...,
         message: _builtins.str = ...,
         deadline: _timestamp_pb2.Timestamp | None = ...,
+        preemptor: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "deadline", b"deadline", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "deadline", b"deadline", "message", b"message", "preemptor", b"preemptor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,11 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from podyard.v1 import constraints_pb2 as podyard_dot_v1_dot_constraints__pb2
+from podyard.v1 import explanation_pb2 as podyard_dot_v1_dot_explanation__pb2
 from podyard.v1 import meta_pb2 as podyard_dot_v1_dot_meta__pb2
 from podyard.v1 import pod_pb2 as podyard_dot_v1_dot_pod__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpodyard/v1/pod_service.proto\x12\npodyard.v1\x1a\x15podyard/v1/meta.proto\x1a\x14podyard/v1/pod.proto\"6\n\x06PodRef\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\"n\n\nPodTargets\x12 \n\x04pods\x18\x01 \x03(\x0b\x32\x12.podyard.v1.PodRef\x12+\n\x08selector\x18\x02 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\x12\x11\n\tnamespace\x18\x03 \x01(\t\"F\n\x11SubmitPodsRequest\x12\x1d\n\x04pods\x18\x01 \x03(\x0b\x32\x0f.podyard.v1.Pod\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"^\n\x12SubmitPodsResponse\x12 \n\x04pods\x18\x01 \x03(\x0b\x32\x12.podyard.v1.PodRef\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.podyard.v1.Position\"0\n\rGetPodRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"V\n\x0eGetPodResponse\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.podyard.v1.Pod\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.podyard.v1.Position\"\xc8\x01\n\x0fListPodsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12+\n\x08selector\x18\x02 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\x12\x0e\n\x06phases\x18\x03 \x03(\t\x12+\n\x06queues\x18\x04 \x03(\x0e\x32\x1b.podyard.v1.SchedulingQueue\x12\x11\n\tnode_name\x18\x05 \x01(\t\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"r\n\x10ListPodsResponse\x12\x1d\n\x04pods\x18\x01 \x03(\x0b\x32\x0f.podyard.v1.Pod\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12&\n\x08position\x18\x03 \x01(\x0b\x32\x14.podyard.v1.Position\"\x8c\x01\n\x11\x43\x61ncelPodsRequest\x12\'\n\x07targets\x18\x01 \x01(\x0b\x32\x16.podyard.v1.PodTargets\x12!\n\x14grace_period_seconds\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x03 \x01(\tB\x17\n\x15_grace_period_seconds\"7\n\x12\x43\x61ncelPodsResponse\x12\x0f\n\x07matched\x18\x01 \x01(\x05\x12\x10\n\x08stopping\x18\x02 \x01(\x05\"\x8c\x01\n\x11\x44\x65letePodsRequest\x12\'\n\x07targets\x18\x01 \x01(\x0b\x32\x16.podyard.v1.PodTargets\x12!\n\x14grace_period_seconds\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x03 \x01(\tB\x17\n\x15_grace_period_seconds\"7\n\x12\x44\x65letePodsResponse\x12\x0f\n\x07matched\x18\x01 \x01(\x05\x12\x10\n\x08stopping\x18\x02 \x01(\x05\"c\n\x0fReadLogsRequest\x12\x1f\n\x03pod\x18\x01 \x01(\x0b\x32\x12.podyard.v1.PodRef\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\"A\n\x10ReadLogsResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\x32\xc4\x03\n\nPodService\x12K\n\nSubmitPods\x12\x1d.podyard.v1.SubmitPodsRequest\x1a\x1e.podyard.v1.SubmitPodsResponse\x12?\n\x06GetPod\x12\x19.podyard.v1.GetPodRequest\x1a\x1a.podyard.v1.GetPodResponse\x12\x45\n\x08ListPods\x12\x1b.podyard.v1.ListPodsRequest\x1a\x1c.podyard.v1.ListPodsResponse\x12K\n\nCancelPods\x12\x1d.podyard.v1.CancelPodsRequest\x1a\x1e.podyard.v1.CancelPodsResponse\x12K\n\nDeletePods\x12\x1d.podyard.v1.DeletePodsRequest\x1a\x1e.podyard.v1.DeletePodsResponse\x12G\n\x08ReadLogs\x12\x1b.podyard.v1.ReadLogsRequest\x1a\x1c.podyard.v1.ReadLogsResponse0\x01\x42\x16Z\x14podyard/v1;podyardv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpodyard/v1/pod_service.proto\x12\npodyard.v1\x1a\x1cpodyard/v1/constraints.proto\x1a\x1cpodyard/v1/explanation.proto\x1a\x15podyard/v1/meta.proto\x1a\x14podyard/v1/pod.proto\"6\n\x06PodRef\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\"n\n\nPodTargets\x12 \n\x04pods\x18\x01 \x03(\x0b\x32\x12.podyard.v1.PodRef\x12+\n\x08selector\x18\x02 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\x12\x11\n\tnamespace\x18\x03 \x01(\t\"W\n\x11SubmitPodsRequest\x12\x1d\n\x04pods\x18\x01 \x03(\x0b\x32\x0f.podyard.v1.Pod\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"\x89\x01\n\x12SubmitPodsResponse\x12 \n\x04pods\x18\x01 \x03(\x0b\x32\x12.podyard.v1.PodRef\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.podyard.v1.Position\x12)\n\nplacements\x18\x03 \x03(\x0b\x32\x15.podyard.v1.Placement\"\xb0\x01\n\x10UpdatePodRequest\x12\x1f\n\x03pod\x18\x01 \x01(\x0b\x32\x12.podyard.v1.PodRef\x12\x12\n\x08priority\x18\x02 \x01(\x05H\x00\x12\x1d\n\x13priority_class_name\x18\x03 \x01(\tH\x00\x12,\n\x0btolerations\x18\x04 \x01(\x0b\x32\x17.podyard.v1.Tolerations\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\x06\n\x04rank\"4\n\x0bTolerations\x12%\n\x05items\x18\x01 \x03(\x0b\x32\x16.podyard.v1.Toleration\"\x13\n\x11UpdatePodResponse\"\x9c\x01\n\x11\x45xplainPodRequest\x12!\n\x03ref\x18\x01 \x01(\x0b\x32\x12.podyard.v1.PodRefH\x00\x12\x1e\n\x03pod\x18\x02 \x01(\x0b\x32\x0f.podyard.v1.PodH\x00\x12\x12\n\nnode_names\x18\x03 \x03(\t\x12\x11\n\tmax_nodes\x18\x04 \x01(\x05\x12\x12\n\nskip_nodes\x18\x05 \x01(\x05\x42\t\n\x07subject\"B\n\x12\x45xplainPodResponse\x12,\n\x0b\x65xplanation\x18\x01 \x01(\x0b\x32\x17.podyard.v1.Explanation\"0\n\rGetPodRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\"V\n\x0eGetPodResponse\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.podyard.v1.Pod\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.podyard.v1.Position\"\xc8\x01\n\x0fListPodsRequest\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12+\n\x08selector\x18\x02 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\x12\x0e\n\x06phases\x18\x03 \x03(\t\x12+\n\x06queues\x18\x04 \x03(\x0e\x32\x1b.podyard.v1.SchedulingQueue\x12\x11\n\tnode_name\x18\x05 \x01(\t\x12\x11\n\tpage_size\x18\x06 \x01(\x05\x12\x12\n\npage_token\x18\x07 \x01(\t\"r\n\x10ListPodsResponse\x12\x1d\n\x04pods\x18\x01 \x03(\x0b\x32\x0f.podyard.v1.Pod\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12&\n\x08position\x18\x03 \x01(\x0b\x32\x14.podyard.v1.Position\"\x8c\x01\n\x11\x43\x61ncelPodsRequest\x12\'\n\x07targets\x18\x01 \x01(\x0b\x32\x16.podyard.v1.PodTargets\x12!\n\x14grace_period_seconds\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x03 \x01(\tB\x17\n\x15_grace_period_seconds\"7\n\x12\x43\x61ncelPodsResponse\x12\x0f\n\x07matched\x18\x01 \x01(\x05\x12\x10\n\x08stopping\x18\x02 \x01(\x05\"\x8c\x01\n\x11\x44\x65letePodsRequest\x12\'\n\x07targets\x18\x01 \x01(\x0b\x32\x16.podyard.v1.PodTargets\x12!\n\x14grace_period_seconds\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x03 \x01(\tB\x17\n\x15_grace_period_seconds\"7\n\x12\x44\x65letePodsResponse\x12\x0f\n\x07matched\x18\x01 \x01(\x05\x12\x10\n\x08stopping\x18\x02 \x01(\x05\"c\n\x0fReadLogsRequest\x12\x1f\n\x03pod\x18\x01 \x01(\x0b\x32\x12.podyard.v1.PodRef\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\"A\n\x10ReadLogsResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0e\n\x06offset\x18\x02 \x01(\x03\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\x32\xdb\x04\n\nPodService\x12K\n\nSubmitPods\x12\x1d.podyard.v1.SubmitPodsRequest\x1a\x1e.podyard.v1.SubmitPodsResponse\x12?\n\x06GetPod\x12\x19.podyard.v1.GetPodRequest\x1a\x1a.podyard.v1.GetPodResponse\x12\x45\n\x08ListPods\x12\x1b.podyard.v1.ListPodsRequest\x1a\x1c.podyard.v1.ListPodsResponse\x12H\n\tUpdatePod\x12\x1c.podyard.v1.UpdatePodRequest\x1a\x1d.podyard.v1.UpdatePodResponse\x12K\n\nExplainPod\x12\x1d.podyard.v1.ExplainPodRequest\x1a\x1e.podyard.v1.ExplainPodResponse\x12K\n\nCancelPods\x12\x1d.podyard.v1.CancelPodsRequest\x1a\x1e.podyard.v1.CancelPodsResponse\x12K\n\nDeletePods\x12\x1d.podyard.v1.DeletePodsRequest\x1a\x1e.podyard.v1.DeletePodsResponse\x12G\n\x08ReadLogs\x12\x1b.podyard.v1.ReadLogsRequest\x1a\x1c.podyard.v1.ReadLogsResponse0\x01\x42\x16Z\x14podyard/v1;podyardv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,34 +36,44 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'podyard.v1.pod_service_pb2'
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z\024podyard/v1;podyardv1'
-  _globals['_PODREF']._serialized_start=89
-  _globals['_PODREF']._serialized_end=143
-  _globals['_PODTARGETS']._serialized_start=145
-  _globals['_PODTARGETS']._serialized_end=255
-  _globals['_SUBMITPODSREQUEST']._serialized_start=257
-  _globals['_SUBMITPODSREQUEST']._serialized_end=327
-  _globals['_SUBMITPODSRESPONSE']._serialized_start=329
-  _globals['_SUBMITPODSRESPONSE']._serialized_end=423
-  _globals['_GETPODREQUEST']._serialized_start=425
-  _globals['_GETPODREQUEST']._serialized_end=473
-  _globals['_GETPODRESPONSE']._serialized_start=475
-  _globals['_GETPODRESPONSE']._serialized_end=561
-  _globals['_LISTPODSREQUEST']._serialized_start=564
-  _globals['_LISTPODSREQUEST']._serialized_end=764
-  _globals['_LISTPODSRESPONSE']._serialized_start=766
-  _globals['_LISTPODSRESPONSE']._serialized_end=880
-  _globals['_CANCELPODSREQUEST']._serialized_start=883
-  _globals['_CANCELPODSREQUEST']._serialized_end=1023
-  _globals['_CANCELPODSRESPONSE']._serialized_start=1025
-  _globals['_CANCELPODSRESPONSE']._serialized_end=1080
-  _globals['_DELETEPODSREQUEST']._serialized_start=1083
-  _globals['_DELETEPODSREQUEST']._serialized_end=1223
-  _globals['_DELETEPODSRESPONSE']._serialized_start=1225
-  _globals['_DELETEPODSRESPONSE']._serialized_end=1280
-  _globals['_READLOGSREQUEST']._serialized_start=1282
-  _globals['_READLOGSREQUEST']._serialized_end=1381
-  _globals['_READLOGSRESPONSE']._serialized_start=1383
-  _globals['_READLOGSRESPONSE']._serialized_end=1448
-  _globals['_PODSERVICE']._serialized_start=1451
-  _globals['_PODSERVICE']._serialized_end=1903
+  _globals['_PODREF']._serialized_start=149
+  _globals['_PODREF']._serialized_end=203
+  _globals['_PODTARGETS']._serialized_start=205
+  _globals['_PODTARGETS']._serialized_end=315
+  _globals['_SUBMITPODSREQUEST']._serialized_start=317
+  _globals['_SUBMITPODSREQUEST']._serialized_end=404
+  _globals['_SUBMITPODSRESPONSE']._serialized_start=407
+  _globals['_SUBMITPODSRESPONSE']._serialized_end=544
+  _globals['_UPDATEPODREQUEST']._serialized_start=547
+  _globals['_UPDATEPODREQUEST']._serialized_end=723
+  _globals['_TOLERATIONS']._serialized_start=725
+  _globals['_TOLERATIONS']._serialized_end=777
+  _globals['_UPDATEPODRESPONSE']._serialized_start=779
+  _globals['_UPDATEPODRESPONSE']._serialized_end=798
+  _globals['_EXPLAINPODREQUEST']._serialized_start=801
+  _globals['_EXPLAINPODREQUEST']._serialized_end=957
+  _globals['_EXPLAINPODRESPONSE']._serialized_start=959
+  _globals['_EXPLAINPODRESPONSE']._serialized_end=1025
+  _globals['_GETPODREQUEST']._serialized_start=1027
+  _globals['_GETPODREQUEST']._serialized_end=1075
+  _globals['_GETPODRESPONSE']._serialized_start=1077
+  _globals['_GETPODRESPONSE']._serialized_end=1163
+  _globals['_LISTPODSREQUEST']._serialized_start=1166
+  _globals['_LISTPODSREQUEST']._serialized_end=1366
+  _globals['_LISTPODSRESPONSE']._serialized_start=1368
+  _globals['_LISTPODSRESPONSE']._serialized_end=1482
+  _globals['_CANCELPODSREQUEST']._serialized_start=1485
+  _globals['_CANCELPODSREQUEST']._serialized_end=1625
+  _globals['_CANCELPODSRESPONSE']._serialized_start=1627
+  _globals['_CANCELPODSRESPONSE']._serialized_end=1682
+  _globals['_DELETEPODSREQUEST']._serialized_start=1685
+  _globals['_DELETEPODSREQUEST']._serialized_end=1825
+  _globals['_DELETEPODSRESPONSE']._serialized_start=1827
+  _globals['_DELETEPODSRESPONSE']._serialized_end=1882
+  _globals['_READLOGSREQUEST']._serialized_start=1884
+  _globals['_READLOGSREQUEST']._serialized_end=1983
+  _globals['_READLOGSRESPONSE']._serialized_start=1985
+  _globals['_READLOGSRESPONSE']._serialized_end=2050
+  _globals['_PODSERVICE']._serialized_start=2053
+  _globals['_PODSERVICE']._serialized_end=2656
 # @@protoc_insertion_point(module_scope)

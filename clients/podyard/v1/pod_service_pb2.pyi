@@ -7,6 +7,8 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from podyard.v1 import constraints_pb2 as _constraints_pb2
+from podyard.v1 import explanation_pb2 as _explanation_pb2
 from podyard.v1 import meta_pb2 as _meta_pb2
 from podyard.v1 import pod_pb2 as _pod_pb2
 import builtins as _builtins
@@ -60,7 +62,7 @@ class PodTargets(_message.Message):
     SELECTOR_FIELD_NUMBER: _builtins.int
     NAMESPACE_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
-    """The selector's namespace. Empty means "default"."""
+    """For the selector, and for the pods that state none. Empty means "default"."""
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodRef]:
         """Pods by name; at most 10,000. If one is missing the call is NOT_FOUND and changes nothing."""
@@ -92,10 +94,13 @@ class SubmitPodsRequest(_message.Message):
 
     PODS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """Any unique text of up to 128 characters. For 15 minutes, a request with the same id gets the
-    first one's answer and changes nothing.
+    first one's answer and changes nothing. It is refused if it names other pods.
     """
+    dry_run: _builtins.bool
+    """Check the pods and say where they would go, but change nothing."""
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[_pod_pb2.Pod]:
         """From 1 to 10,000 pods, of at most 512 KiB each."""
@@ -105,10 +110,11 @@ class SubmitPodsRequest(_message.Message):
         *,
         pods: _abc.Iterable[_pod_pb2.Pod] | None = ...,
         request_id: _builtins.str = ...,
+        dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pods", b"pods", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "pods", b"pods", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,6 +128,7 @@ class SubmitPodsResponse(_message.Message):
 
     PODS_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
+    PLACEMENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodRef]:
         """In the request's order."""
@@ -130,19 +137,179 @@ class SubmitPodsResponse(_message.Message):
     def position(self) -> _meta_pb2.Position:
         """Just before the pods arrived: a Watch from here sees all that happens to them."""
 
+    @_builtins.property
+    def placements(self) -> _containers.RepeatedCompositeFieldContainer[_explanation_pb2.Placement]:
+        """For a dry run only, in the request's order."""
+
     def __init__(
         self,
         *,
         pods: _abc.Iterable[Global___PodRef] | None = ...,
         position: _meta_pb2.Position | None = ...,
+        placements: _abc.Iterable[_explanation_pb2.Placement] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pods", b"pods", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["placements", b"placements", "pods", b"pods", "position", b"position"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SubmitPodsResponse: _TypeAlias = SubmitPodsResponse  # noqa: Y015
+
+@_typing.final
+class UpdatePodRequest(_message.Message):
+    """Asks to change a waiting pod. What is unset stays as it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POD_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    PRIORITY_CLASS_NAME_FIELD_NUMBER: _builtins.int
+    TOLERATIONS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    priority: _builtins.int
+    """A new priority."""
+    priority_class_name: _builtins.str
+    """A new class."""
+    request_id: _builtins.str
+    """As in SubmitPodsRequest."""
+    @_builtins.property
+    def pod(self) -> Global___PodRef:
+        """Which."""
+
+    @_builtins.property
+    def tolerations(self) -> Global___Tolerations:
+        """Replaces all its tolerations."""
+
+    def __init__(
+        self,
+        *,
+        pod: Global___PodRef | None = ...,
+        priority: _builtins.int = ...,
+        priority_class_name: _builtins.str = ...,
+        tolerations: Global___Tolerations | None = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "priority", b"priority", "priority_class_name", b"priority_class_name", "rank", b"rank", "tolerations", b"tolerations"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "priority", b"priority", "priority_class_name", b"priority_class_name", "rank", b"rank", "request_id", b"request_id", "tolerations", b"tolerations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_rank: _TypeAlias = _typing.Literal["priority", "priority_class_name"]  # noqa: Y015
+    _WhichOneofArgType_rank: _TypeAlias = _typing.Literal["rank", b"rank"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_rank) -> _WhichOneofReturnType_rank | None: ...
+
+Global___UpdatePodRequest: _TypeAlias = UpdatePodRequest  # noqa: Y015
+
+@_typing.final
+class Tolerations(_message.Message):
+    """A list of tolerations, which may be empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedCompositeFieldContainer[_constraints_pb2.Toleration]:
+        """The tolerations."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[_constraints_pb2.Toleration] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tolerations: _TypeAlias = Tolerations  # noqa: Y015
+
+@_typing.final
+class UpdatePodResponse(_message.Message):
+    """The change is committed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdatePodResponse: _TypeAlias = UpdatePodResponse  # noqa: Y015
+
+@_typing.final
+class ExplainPodRequest(_message.Message):
+    """Asks how each node fares for a pod."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REF_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    NODE_NAMES_FIELD_NUMBER: _builtins.int
+    MAX_NODES_FIELD_NUMBER: _builtins.int
+    SKIP_NODES_FIELD_NUMBER: _builtins.int
+    max_nodes: _builtins.int
+    """The most nodes to list: 500 if unset, and never more than 5,000."""
+    skip_nodes: _builtins.int
+    """How many nodes to leave out at the start of the list."""
+    @_builtins.property
+    def ref(self) -> Global___PodRef:
+        """A known pod. One that is bound is explained as if it had to be placed again."""
+
+    @_builtins.property
+    def pod(self) -> _pod_pb2.Pod:
+        """A pod that is not submitted. It needs no name."""
+
+    @_builtins.property
+    def node_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """List only these nodes. All still take part in the decision."""
+
+    def __init__(
+        self,
+        *,
+        ref: Global___PodRef | None = ...,
+        pod: _pod_pb2.Pod | None = ...,
+        node_names: _abc.Iterable[_builtins.str] | None = ...,
+        max_nodes: _builtins.int = ...,
+        skip_nodes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "ref", b"ref", "subject", b"subject"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_nodes", b"max_nodes", "node_names", b"node_names", "pod", b"pod", "ref", b"ref", "skip_nodes", b"skip_nodes", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["ref", "pod"]  # noqa: Y015
+    _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_subject) -> _WhichOneofReturnType_subject | None: ...
+
+Global___ExplainPodRequest: _TypeAlias = ExplainPodRequest  # noqa: Y015
+
+@_typing.final
+class ExplainPodResponse(_message.Message):
+    """How each node fares. A list of nodes that would pass 2 MiB ends early."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def explanation(self) -> _explanation_pb2.Explanation:
+        """The answer."""
+
+    def __init__(
+        self,
+        *,
+        explanation: _explanation_pb2.Explanation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainPodResponse: _TypeAlias = ExplainPodResponse  # noqa: Y015
 
 @_typing.final
 class GetPodRequest(_message.Message):

@@ -54,6 +54,16 @@ class PodServiceStub:
                 request_serializer=podyard_dot_v1_dot_pod__service__pb2.ListPodsRequest.SerializeToString,
                 response_deserializer=podyard_dot_v1_dot_pod__service__pb2.ListPodsResponse.FromString,
                 _registered_method=True)
+        self.UpdatePod = channel.unary_unary(
+                '/podyard.v1.PodService/UpdatePod',
+                request_serializer=podyard_dot_v1_dot_pod__service__pb2.UpdatePodRequest.SerializeToString,
+                response_deserializer=podyard_dot_v1_dot_pod__service__pb2.UpdatePodResponse.FromString,
+                _registered_method=True)
+        self.ExplainPod = channel.unary_unary(
+                '/podyard.v1.PodService/ExplainPod',
+                request_serializer=podyard_dot_v1_dot_pod__service__pb2.ExplainPodRequest.SerializeToString,
+                response_deserializer=podyard_dot_v1_dot_pod__service__pb2.ExplainPodResponse.FromString,
+                _registered_method=True)
         self.CancelPods = channel.unary_unary(
                 '/podyard.v1.PodService/CancelPods',
                 request_serializer=podyard_dot_v1_dot_pod__service__pb2.CancelPodsRequest.SerializeToString,
@@ -100,6 +110,20 @@ class PodServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdatePod(self, request, context):
+        """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExplainPod(self, request, context):
+        """Says how each node fares for a pod. Changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CancelPods(self, request, context):
         """Ends pods and keeps their records. A bound pod is evicted first; a finished one is left alone.
         """
@@ -139,6 +163,16 @@ def add_PodServiceServicer_to_server(servicer, server):
                     servicer.ListPods,
                     request_deserializer=podyard_dot_v1_dot_pod__service__pb2.ListPodsRequest.FromString,
                     response_serializer=podyard_dot_v1_dot_pod__service__pb2.ListPodsResponse.SerializeToString,
+            ),
+            'UpdatePod': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdatePod,
+                    request_deserializer=podyard_dot_v1_dot_pod__service__pb2.UpdatePodRequest.FromString,
+                    response_serializer=podyard_dot_v1_dot_pod__service__pb2.UpdatePodResponse.SerializeToString,
+            ),
+            'ExplainPod': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExplainPod,
+                    request_deserializer=podyard_dot_v1_dot_pod__service__pb2.ExplainPodRequest.FromString,
+                    response_serializer=podyard_dot_v1_dot_pod__service__pb2.ExplainPodResponse.SerializeToString,
             ),
             'CancelPods': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelPods,
@@ -242,6 +276,60 @@ class PodService:
             '/podyard.v1.PodService/ListPods',
             podyard_dot_v1_dot_pod__service__pb2.ListPodsRequest.SerializeToString,
             podyard_dot_v1_dot_pod__service__pb2.ListPodsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdatePod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podyard.v1.PodService/UpdatePod',
+            podyard_dot_v1_dot_pod__service__pb2.UpdatePodRequest.SerializeToString,
+            podyard_dot_v1_dot_pod__service__pb2.UpdatePodResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExplainPod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/podyard.v1.PodService/ExplainPod',
+            podyard_dot_v1_dot_pod__service__pb2.ExplainPodRequest.SerializeToString,
+            podyard_dot_v1_dot_pod__service__pb2.ExplainPodResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,10 @@ class PodServiceStub:
     """Reads one pod."""
     ListPods: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.ListPodsRequest, _pod_service_pb2.ListPodsResponse]
     """Reads pods a page at a time, in order of arrival."""
+    UpdatePod: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.UpdatePodRequest, _pod_service_pb2.UpdatePodResponse]
+    """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait."""
+    ExplainPod: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.ExplainPodRequest, _pod_service_pb2.ExplainPodResponse]
+    """Says how each node fares for a pod. Changes nothing."""
     CancelPods: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.CancelPodsRequest, _pod_service_pb2.CancelPodsResponse]
     """Ends pods and keeps their records. A bound pod is evicted first; a finished one is left alone."""
     DeletePods: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.DeletePodsRequest, _pod_service_pb2.DeletePodsResponse]
@@ -69,6 +73,10 @@ class PodServiceAsyncStub(PodServiceStub):
     """Reads one pod."""
     ListPods: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.ListPodsRequest, _pod_service_pb2.ListPodsResponse]  # type: ignore[assignment]
     """Reads pods a page at a time, in order of arrival."""
+    UpdatePod: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.UpdatePodRequest, _pod_service_pb2.UpdatePodResponse]  # type: ignore[assignment]
+    """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait."""
+    ExplainPod: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.ExplainPodRequest, _pod_service_pb2.ExplainPodResponse]  # type: ignore[assignment]
+    """Says how each node fares for a pod. Changes nothing."""
     CancelPods: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.CancelPodsRequest, _pod_service_pb2.CancelPodsResponse]  # type: ignore[assignment]
     """Ends pods and keeps their records. A bound pod is evicted first; a finished one is left alone."""
     DeletePods: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.DeletePodsRequest, _pod_service_pb2.DeletePodsResponse]  # type: ignore[assignment]
@@ -109,6 +117,22 @@ class PodServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_pod_service_pb2.ListPodsResponse, _abc.Awaitable[_pod_service_pb2.ListPodsResponse]]:
         """Reads pods a page at a time, in order of arrival."""
+
+    @_abc_1.abstractmethod
+    def UpdatePod(
+        self,
+        request: _pod_service_pb2.UpdatePodRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pod_service_pb2.UpdatePodResponse, _abc.Awaitable[_pod_service_pb2.UpdatePodResponse]]:
+        """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait."""
+
+    @_abc_1.abstractmethod
+    def ExplainPod(
+        self,
+        request: _pod_service_pb2.ExplainPodRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_pod_service_pb2.ExplainPodResponse, _abc.Awaitable[_pod_service_pb2.ExplainPodResponse]]:
+        """Says how each node fares for a pod. Changes nothing."""
 
     @_abc_1.abstractmethod
     def CancelPods(

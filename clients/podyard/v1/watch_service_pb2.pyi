@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from podyard.v1 import meta_pb2 as _meta_pb2
 from podyard.v1 import node_pb2 as _node_pb2
+from podyard.v1 import objects_pb2 as _objects_pb2
 from podyard.v1 import pod_pb2 as _pod_pb2
 import builtins as _builtins
 import sys
@@ -52,8 +53,8 @@ Global___EventType: _TypeAlias = EventType  # noqa: Y015
 
 @_typing.final
 class WatchRequest(_message.Message):
-    """Says where to start and what to send. An event passes if its object, as it is after the change,
-    passes every filter given.
+    """Says where to start and what to send. An event passes if its object passes every filter given.
+    A node or an Object whose labels change passes by its old labels as well.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -65,16 +66,16 @@ class WatchRequest(_message.Message):
     SELECTOR_FIELD_NUMBER: _builtins.int
     NODE_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
-    """Pods of this namespace. Empty means all."""
+    """Of the kinds that have a namespace, only this one. Empty means all."""
     node_name: _builtins.str
-    """This node, and pods whose latest attempt is or was there."""
+    """This node, and pods with an attempt there, ended or not: so a watcher sees a pod leave."""
     @_builtins.property
     def after(self) -> _meta_pb2.Position:
         """Send what follows this position. If unset, what follows now."""
 
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Any of "Pod" and "Node". Pods only if empty."""
+        """"Pod", "Node", or any kind of Object. Pods only if empty."""
 
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -141,6 +142,8 @@ class Event(_message.Message):
     TYPE_FIELD_NUMBER: _builtins.int
     POD_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    OTHER_FIELD_NUMBER: _builtins.int
+    PREVIOUS_FIELD_NUMBER: _builtins.int
     type: Global___EventType.ValueType
     """What happened."""
     @_builtins.property
@@ -151,18 +154,28 @@ class Event(_message.Message):
     def node(self) -> _node_pb2.Node:
         """A node."""
 
+    @_builtins.property
+    def other(self) -> _objects_pb2.Object:
+        """Any other kind."""
+
+    @_builtins.property
+    def previous(self) -> _meta_pb2.ObjectMeta:
+        """If the change was to its labels: metadata that holds the old ones, and nothing else."""
+
     def __init__(
         self,
         *,
         type: Global___EventType.ValueType = ...,
         pod: _pod_pb2.Pod | None = ...,
         node: _node_pb2.Node | None = ...,
+        other: _objects_pb2.Object | None = ...,
+        previous: _meta_pb2.ObjectMeta | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "object", b"object", "pod", b"pod"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "object", b"object", "other", b"other", "pod", b"pod", "previous", b"previous"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "object", b"object", "pod", b"pod", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "object", b"object", "other", b"other", "pod", b"pod", "previous", b"previous", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_object: _TypeAlias = _typing.Literal["pod", "node"]  # noqa: Y015
+    _WhichOneofReturnType_object: _TypeAlias = _typing.Literal["pod", "node", "other"]  # noqa: Y015
     _WhichOneofArgType_object: _TypeAlias = _typing.Literal["object", b"object"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_object) -> _WhichOneofReturnType_object | None: ...
 
