@@ -1,5 +1,6 @@
 """A message as the object that Kubernetes would show."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -7,8 +8,9 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from podyard.manifests._kinds import KINDS, Manifest
-from podyard.manifests._spelling import TIMESTAMP, enum_names, field_names, map_value
+from podyard.manifests._spelling import TIMESTAMP, enum_names, map_value
 from podyard.v1.meta_pb2 import ObjectMeta
+from podyard.v1.objects_pb2 import PodDisruptionBudget
 from podyard.v1.pod_pb2 import Pod
 
 _map_value = cache(map_value)
@@ -26,20 +28,23 @@ def to_dict(message: Manifest) -> dict[str, Any]:
     manifest |= _message(message)
     if isinstance(message, Pod) and message.status.node_name:
         manifest.setdefault("spec", {})["nodeName"] = message.status.node_name
+    if isinstance(message, PodDisruptionBudget):
+        # Kubernetes takes text only for a percentage.
+        for key, limit in manifest.get("spec", {}).items():
+            if isinstance(limit, str) and re.fullmatch(r"0|[1-9][0-9]{0,9}", limit):
+                manifest["spec"][key] = int(limit)
     return manifest
 
 
 def _message(message: Message) -> dict[str, Any]:
-    descriptor: Any = message.DESCRIPTOR
-    names = field_names(descriptor)
     result: dict[str, Any] = {}
     for field, value in message.ListFields():
         if entry := _map_value(field):
-            result[names[field.name]] = {key: _value(entry, value[key]) for key in sorted(value)}
+            result[field.json_name] = {key: _value(entry, value[key]) for key in sorted(value)}
         elif field.is_repeated:
-            result[names[field.name]] = [_value(field, item) for item in value]
+            result[field.json_name] = [_value(field, item) for item in value]
         else:
-            result[names[field.name]] = _value(field, value)
+            result[field.json_name] = _value(field, value)
     return result
 
 

@@ -1,20 +1,11 @@
-"""How a manifest spells the protos' fields and enum values."""
+"""How a manifest spells the protos' maps, times and enum values."""
 
 import re
 from functools import cache
 
-from google.protobuf.descriptor import Descriptor, EnumDescriptor, FieldDescriptor
-
-from podyard.manifests._kubernetes import FIELDS
+from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 
 TIMESTAMP = "google.protobuf.Timestamp"
-
-
-@cache
-def field_names(message: Descriptor) -> dict[str, str]:
-    """The manifest's name for each field, by its name in the proto."""
-    known = {name.lower(): name for name in FIELDS.get(message.name, ())}
-    return {f.name: known.get(f.json_name.lower(), f.json_name) for f in message.fields}
 
 
 @cache

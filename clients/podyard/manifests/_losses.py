@@ -1,0 +1,93 @@
+"""What becomes of a Kubernetes field that the protos lack: a warning, unless a table says else."""
+
+from dataclasses import dataclass, field
+
+from podyard.manifests._errors import FieldError
+from podyard.manifests._shapes import check_shape
+
+# Dropped with no warning: a server wrote it, or the warning about its kind covers it.
+QUIET = {
+    type_name: frozenset(names.split())
+    for type_name, names in {
+        "Namespace": "status",
+        "NodeCondition": "lastHeartbeatTime",
+        "NodeSpec": "configSource externalID podCIDR podCIDRs providerID",
+        "NodeStatus": """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
+            volumesAttached volumesInUse""",
+        "ObjectMeta": """deletionGracePeriodSeconds generation managedFields resourceVersion
+            selfLink""",
+        "ObjectReference": "apiVersion fieldPath kind resourceVersion",
+        "OwnerReference": "blockOwnerDeletion",
+        "PersistentVolumeClaimStatus": """accessModes allocatedResourceStatuses allocatedResources
+            capacity conditions currentVolumeAttributesClassName modifyVolumeStatus""",
+        "PersistentVolumeStatus": "lastPhaseTransitionTime message reason",
+        "PodDisruptionBudgetStatus": "conditions observedGeneration",
+        "PodStatus": """conditions containerStatuses ephemeralContainerStatuses
+            extendedResourceClaimStatus hostIP hostIPs initContainerStatuses observedGeneration
+            podIP podIPs qosClass resize resourceClaimStatuses""",
+        "ReplicaSet": "status",
+        "ReplicaSetSpec": "replicas template",
+        "ReplicationController": "status",
+        "ReplicationControllerSpec": "replicas template",
+        "Service": "status",
+        "StatefulSet": "status",
+        "StatefulSetSpec": "replicas template",
+    }.items()
+}
+
+_WITHOUT = "remove it to schedule without it"
+# These constrain placement, so dropping one is an error. Each has its remedy.
+REFUSED = {
+    "PersistentVolumeClaimSpec": {"volumeAttributesClassName": "select volumes by label instead"},
+    "PersistentVolumeSpec": {"volumeAttributesClassName": "select volumes by label instead"},
+    "PodSpec": {
+        "resourceClaims": "request an extended resource such as nvidia.com/gpu instead",
+        "resources": "put the requests on the containers",
+        "runtimeClassName": "give the class's overhead, nodeSelector and tolerations instead",
+        "schedulingGates": "remove it, and submit the pod when it may start",
+    },
+    "ResourceRequirements": {"claims": _WITHOUT},
+    "Volume": {"ephemeral": "create the claim, and name it under persistentVolumeClaim"},
+}
+
+_REASONS = {
+    "portworxVolume": "Podyard does not count it against an attach limit",
+    "valueFrom": "Podyard does not act on it, so the variable is empty",
+}
+
+
+@dataclass(slots=True)
+class Losses:
+    """The warnings of one reading, each once and in order."""
+
+    # A cluster's dump cannot be rewritten to suit Podyard, so there no real field is refused.
+    lenient: bool = False
+    texts: dict[str, None] = field(default_factory=dict)
+
+    def add(self, text: str) -> None:
+        self.texts[text] = None
+
+    def drop(self, type_name: str, key: str, shape: str, value: object, title: str) -> None:
+        """Account for a real field, which a warning calls `title`. Raises FieldError."""
+        quiet = key in QUIET.get(type_name, ())
+        if quiet and self.lenient:
+            return
+        check_shape(shape, value)
+        # An empty volume source, such as `emptyDir: {}`, still says something.
+        if quiet or value is None or (_is_empty(value) and type_name != "Volume"):
+            return
+        if remedy := REFUSED.get(type_name, {}).get(key):
+            if not self.lenient:
+                problem = "constrains placement in a way Podyard does not support"
+                raise FieldError(f"{problem}; {remedy}")
+            self.add(
+                f"ignored {title}: it constrains placement, so Kubernetes may decide otherwise"
+            )
+        else:
+            self.add(f"ignored {title}: {_REASONS.get(key, 'Podyard does not act on it')}")
+
+
+def _is_empty(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(item is None or item in ({}, []) for item in value.values())
+    return value in ("", [], ())

@@ -1,0 +1,82 @@
+"""What Kubernetes reads into an object beyond its fields: defaults, old versions, annotations."""
+
+from typing import Any
+
+from podyard.manifests._kinds import Manifest
+from podyard.manifests._losses import Losses
+from podyard.manifests._scalars import text
+from podyard.manifests._shapes import as_mapping
+from podyard.v1.meta_pb2 import LabelSelector
+from podyard.v1.node_pb2 import Node
+from podyard.v1.objects_pb2 import (
+    PodDisruptionBudget,
+    ReplicaSet,
+    ReplicationController,
+    StatefulSet,
+)
+from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
+
+_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+_BETA_DEFAULT = "storageclass.beta.kubernetes.io/is-default-class"
+_DEFAULT = "storageclass.kubernetes.io/is-default-class"
+# Constraints that were annotations before they were fields. Kubernetes 1.34 ignores them too.
+_RETIRED_ANNOTATIONS = {
+    "pod.alpha.kubernetes.io/init-containers": "spec.initContainers",
+    "pod.beta.kubernetes.io/init-containers": "spec.initContainers",
+    "scheduler.alpha.kubernetes.io/affinity": "spec.affinity",
+    "scheduler.alpha.kubernetes.io/critical-pod": "spec.priorityClassName",
+    "scheduler.alpha.kubernetes.io/name": "spec.schedulerName",
+    "scheduler.alpha.kubernetes.io/taints": "spec.taints",
+    "scheduler.alpha.kubernetes.io/tolerations": "spec.tolerations",
+    "volume.alpha.kubernetes.io/node-affinity": "spec.nodeAffinity",
+    "volume.alpha.kubernetes.io/storage-class": "spec.storageClassName",
+}
+# In these versions a controller with no selector selects by its template's labels.
+_SELECTOR_OPTIONAL = ("extensions/v1beta1", "apps/v1beta1")
+
+
+def complete(message: Manifest, manifest: dict[str, Any], losses: Losses) -> None:
+    """Change the message to say in today's fields what the manifest that it came from means."""
+    annotations = message.metadata.annotations
+    for key in sorted(annotations):
+        if field := _RETIRED_ANNOTATIONS.get(key):
+            losses.add(f"the annotation {key} has no effect; use {field}")
+    version = manifest.get("apiVersion")
+    match message:
+        case Node():
+            # Without quotes, YAML makes a boolean of a condition's "True".
+            for condition in message.status.conditions:
+                if condition.status.lower() in ("true", "false"):
+                    condition.status = condition.status.capitalize()
+        case PersistentVolume() | PersistentVolumeClaim() if _BETA_CLASS in annotations:
+            # The annotation wins over the field.
+            message.spec.storage_class_name = annotations[_BETA_CLASS]
+        case StorageClass() if annotations.get(_BETA_DEFAULT) == "true":
+            annotations[_DEFAULT] = "true"
+        case PodDisruptionBudget() if version == "policy/v1beta1":
+            # There an empty selector selects no pod, as a missing one does in policy/v1.
+            if message.spec.HasField("selector") and message.spec.selector == LabelSelector():
+                message.spec.ClearField("selector")
+        case ReplicationController():
+            _warn_of_no_pods(message, losses)
+            if not message.spec.selector and (labels := _template_labels(manifest)):
+                message.spec.selector.update(labels)
+        case ReplicaSet() | StatefulSet():
+            _warn_of_no_pods(message, losses)
+            defaults = version in _SELECTOR_OPTIONAL and not message.spec.HasField("selector")
+            if defaults and (labels := _template_labels(manifest)):
+                message.spec.selector.match_labels.update(labels)
+
+
+def _warn_of_no_pods(controller: Manifest, losses: Losses) -> None:
+    losses.add(
+        f"no pods are created for a {type(controller).__name__}: Podyard ignores its replicas and"
+        " template, and uses only its selector, to spread pods"
+    )
+
+
+def _template_labels(manifest: dict[str, Any]) -> dict[str, str]:
+    value: Any = manifest
+    for key in ("spec", "template", "metadata", "labels"):
+        value = as_mapping(value).get(key) or {}
+    return {text(k): "" if v is None else text(v) for k, v in as_mapping(value).items()}

@@ -1,0 +1,79 @@
+"""Checks of what Podyard drops, since a constraint that is indented too far may hide in there."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from podyard.manifests._errors import FieldError, closest, quoted
+from podyard.manifests._schema import shapes
+
+
+def check_shape(shape: str, value: object) -> None:
+    """Raises FieldError unless the value is null or has this shape of the schema."""
+    if value is None or shape == "*":
+        return
+    if not shape:
+        if isinstance(value, dict | list | tuple):
+            raise FieldError(f"expected one value, found {quoted(value)}; check its indentation")
+        return
+    parts: Iterable[tuple[str | int, str | None, object]]
+    if shape.startswith("["):
+        parts = ((index, shape[1:-1], item) for index, item in enumerate(as_list(value)))
+    elif shape == "{}":
+        parts = ((str(key), "", item) for key, item in as_mapping(value).items())
+    else:
+        parts = ((str(key), shapes(shape).get(key), v) for key, v in as_mapping(value).items())
+    for key, inner, item in parts:
+        try:
+            if inner is None:
+                raise UnknownField(str(key), shape)
+            check_shape(inner, item)
+        except FieldError as error:
+            raise error.under(key) from None
+
+
+def as_list(value: object) -> list[Any] | tuple[Any, ...]:
+    if not isinstance(value, list | tuple):
+        raise FieldError(f"expected a list, found {quoted(value)}; start each item with '- '")
+    return value
+
+
+def as_mapping(value: object) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        raise FieldError(f"expected a mapping ('key: value'), found {quoted(value)}")
+    return value
+
+
+class UnknownField(FieldError):
+    """Its advice waits for the path, which tells whether the key belongs further out."""
+
+    def __init__(self, key: str, type_name: str, own: Iterable[str] = ()) -> None:
+        super().__init__("unknown field")
+        self._key, self._type_name, self._own = key, type_name, list(own)
+
+    def advise(self, kind: str) -> None:
+        """Call this when the path starts at an object of this kind."""
+        self.problem = f"unknown field; {self._advice(kind)}"
+
+    def _advice(self, kind: str) -> str:
+        here = dict.fromkeys([*self._own, *shapes(self._type_name)])
+        if match := closest(self._key, here, cutoff=0.85):
+            return f"did you mean {match}?"
+        if home := self._home(kind):
+            return f"it belongs {home}: check its indentation"
+        if match := closest(self._key, here):
+            return f"did you mean {match}?"
+        return f"{self._type_name} has {', '.join(self._own or here)}"
+
+    def _home(self, kind: str) -> str | None:
+        """The nearest place for the key: one level down, around it, or beside what is around it."""
+        around = [("at the top", kind)]
+        for step in self.path[:-1]:
+            if isinstance(step, str):
+                around.append((f"under {step}", shapes(around[-1][1]).get(step, "").strip("[]")))
+        for place, type_name in reversed(around):
+            if self._key in shapes(type_name):
+                return place
+            for name, shape in shapes(type_name).items():
+                if self._key in shapes(shape.strip("[]")):
+                    return f"under {name}"
+        return None
