@@ -5,12 +5,14 @@ import datetime
 import json
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from podyard.manifests import ManifestError, from_dict, parse, to_dict
 from podyard.manifests._kinds import KINDS
-from podyard.manifests._kubernetes import FIELDS
+from podyard.manifests._reader import snapshot_from_dicts
+from podyard.manifests._schema import shapes
 from podyard.manifests._spelling import TIMESTAMP, map_value
 from podyard.v1 import pod_pb2
 from podyard.v1.pod_pb2 import Pod
@@ -29,10 +31,10 @@ def failure(text):
 
 
 def test_a_harmless_field_is_named_once_a_file():
-    pod = "kind: Pod\nspec: {containers: [{tty: true}, {tty: true, ports: [{containerPort: 80}]}]}"
+    pod = "kind: Pod\nspec: {containers: [{tty: true}, {tty: true, stdin: true}]}"
     assert warnings_of(f"{pod}\n---\n{pod}") == [
         "f: ignored Pod field spec.containers[].tty: Podyard does not act on it",
-        "f: ignored Pod field spec.containers[].ports: Podyard does not act on it",
+        "f: ignored Pod field spec.containers[].stdin: Podyard does not act on it",
     ]
 
 
@@ -62,24 +64,28 @@ items:
 @pytest.mark.parametrize(
     ("kind", "body", "path"),
     [
-        ("Pod", "spec: {affinity: {nodeAffinity: {a: b}}}", "spec.affinity"),
-        ("Pod", "spec: {topologySpreadConstraints: [{maxSkew: 1}]}", "spec.topologySpread"),
         ("Pod", "spec: {schedulingGates: [{name: a}]}", "spec.schedulingGates"),
-        ("Pod", "spec: {schedulerName: volcano}", "spec.schedulerName"),
-        ("Pod", "spec: {priorityClassName: high}", "spec.priorityClassName"),
+        ("Pod", "spec: {runtimeClassName: kata}", "spec.runtimeClassName"),
+        ("Pod", "spec: {runtimeClassName: 'no'}", "spec.runtimeClassName"),
+        ("Pod", "spec: {resourceClaims: [{name: a}]}", "spec.resourceClaims"),
         ("Pod", "spec: {resources: {requests: {cpu: 1}}}", "spec.resources"),
-        ("Pod", "spec: {containers: [{ports: [{hostPort: 80}]}]}", "spec.containers[0].ports[0]"),
-        ("Pod", "spec: {hostNetwork: true, containers: [{ports: [{name: a}]}]}", "spec.hostNet"),
-        ("Pod", "spec: {volumes: [{persistentVolumeClaim: {claimName: a}}]}", "spec.volumes[0]"),
-        ("Node", "spec: {taints: [{key: a}]}", "spec.taints"),
-        ("Node", "spec: {unschedulable: true}", "spec.unschedulable"),
-        ("Node", "status: {conditions: [{type: Ready, status: Unknown}]}", "status.conditions[0]"),
+        ("Pod", "spec: {containers: [{resources: {claims: [{name: a}]}}]}", "spec.containers[0]"),
+        (
+            "Pod",
+            "spec: {volumes: [{ephemeral: {volumeClaimTemplate: {spec: {volumeName: a}}}}]}",
+            "spec.volumes[0].ephemeral",
+        ),
+        ("PersistentVolume", "spec: {volumeAttributesClassName: a}", "spec.volumeAttributes"),
+        ("PersistentVolumeClaim", "spec: {volumeAttributesClassName: a}", "spec.volumeAttributes"),
     ],
 )
-def test_a_constraint_is_never_dropped(kind, body, path):
+def test_a_constraint_is_refused_in_a_manifest_and_named_in_a_dump(kind, body, path):
     text = failure(f"kind: {kind}\n{body}")
     assert text.startswith(f"f:2: {path}")
     assert "constrains placement" in text
+    warnings = []
+    assert len(snapshot_from_dicts([yaml.safe_load(f"kind: {kind}\n{body}")], warnings.append)) == 1
+    assert ["it constrains placement" in warning for warning in warnings] == [True]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +100,16 @@ def test_a_constraint_is_never_dropped(kind, body, path):
         ("spec: {containers: [{ports: [{hostport: 1}]}]}", "did you mean hostPort?"),
         ("spec: {containers: [{requests: {cpu: 1}}]}", "it belongs under resources"),
         ("spec: {containers: [{nodeSelector: {a: b}}]}", "it belongs under spec"),
+        ("spec: {affinity: {tolerations: []}}", "it belongs under spec"),
+        ("spec: {nodeAffinity: {}}", "it belongs under affinity"),
+        ("spec: {status: {}}", "it belongs at the top"),
+        ("spec: {containers: [{securityContext: {resources: {}}}]}", "belongs under containers"),
+        ("spec: {volumes: [{storageos: {secretName: a}}]}", "did you mean secretRef?"),
+        ("spec: {volumes: [{claimName: a}]}", "it belongs under persistentVolumeClaim"),
+        ("spec: {volumes: [{rbd: {}, iscsi: {}}]}", "[0].iscsi: a volume has one source"),
+        ("spec: {volumes: [{emptyDir: {}, rbd: {}}]}", "this one has emptyDir too"),
+        ("spec: {hostname: {nodeName: a}}", "spec.hostname: expected one value"),
+        ("spec: {volumes: [{csi: {volumeAttributes: {rbd: {}}}}]}", "rbd: expected one value"),
         ("labels: {a: b}", "it belongs under metadata"),
         ("apiversion: v1", "did you mean apiVersion?"),
         ("apiVersion: apps/v1", "apiVersion: a Pod needs v1"),
@@ -123,6 +139,9 @@ def test_a_mistake_is_an_error_with_its_place_and_a_remedy(body, expected):
         ("kind: pod", "did you mean Pod?"),
         ("kind: Nodes", "did you mean Node?"),
         ("kind: list", "did you mean List?"),
+        ("kind: PersistentVolumeClaims", "did you mean PersistentVolumeClaim?"),
+        ("kind: Statefulset\napiVersion: apps/v1", "did you mean StatefulSet?"),
+        ("kind: PriorityClass\napiVersion: scheduling.k8.io/v1", "needs scheduling.k8s.io/v1"),
         ("Kind: Pod", "did you mean kind?"),
         ("apiVersion: v1", "has no kind"),
     ],
@@ -133,7 +152,15 @@ def test_a_misspelt_kind_is_not_skipped(head, expected):
 
 @pytest.mark.parametrize(
     ("version", "kind"),
-    [("apps/v1", "Deployment"), ("v1", "PodTemplate"), ("longhorn.io/v1beta2", "Node")],
+    [
+        ("apps/v1", "Deployment"),
+        ("v1", "PodTemplate"),
+        ("v1", "ServiceAccount"),
+        ("longhorn.io/v1beta2", "Node"),
+        ("serving.knative.dev/v1", "Service"),
+        ("apiregistration.k8s.io/v1", "APIService"),
+        ("storage.k8s.io/v1", "CSIDriver"),
+    ],
 )
 def test_another_kind_is_named_in_a_warning(version, kind):
     text = f"apiVersion: {version}\nkind: {kind}\nwhatever: 1"
@@ -200,22 +227,24 @@ def filled(descriptor):
             return {"seconds": 9} if is_time else filled(field.message_type)
         return {field.TYPE_STRING: "1", field.TYPE_BOOL: True}.get(field.type, 1)
 
+    rivals = [f for oneof in descriptor.oneofs for f in oneof.fields[1:]]
     return {
         f.name: {"k": one(map_value(f))} if map_value(f) else [one(f)] if f.is_repeated else one(f)
         for f in descriptor.fields
+        if f not in rivals
     }
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_field_of_the_protos_survives_the_round_trip(kind):
     message = kind(**filled(kind.DESCRIPTOR))
-    assert from_dict(to_dict(message)) == message
-    assert parse(json.dumps(to_dict(message))) == [message]
+    assert from_dict(to_dict(message), warn=len) == message
+    for dump in (json.dumps, yaml.safe_dump):
+        assert parse(dump(to_dict(message)), warn=len) == [message]
 
 
-KEYS = st.sampled_from(
-    sorted({"metadata", "containers", "labels", "priority", "capacity"}.union(*FIELDS.values()))
-)
+TYPES = ("ObjectMeta", "PodSpec", "Container", "Volume", "NodeStatus", "StatefulSetSpec")
+KEYS = st.sampled_from(sorted({"metadata", "spec"}.union(*map(shapes, TYPES))))
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=2),

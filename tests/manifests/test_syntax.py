@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from podyard.manifests import ManifestError, parse, read, to_dict
 
@@ -30,7 +31,7 @@ def failure(data):
 
 
 def test_the_examples_say_what_their_text_says():
-    cpu, gpu, prepare, train, _ = read(EXAMPLES)
+    cpu, gpu, prepare, train, _ = read(EXAMPLES, warn=len)
     assert dict(cpu.status.allocatable) == {"cpu": "15500m", "memory": "60Gi"}
     assert gpu.status.capacity["nvidia.com/gpu"] == "4"
     assert prepare.spec.containers[0].command == ["sh", "-c", "echo preparing shard $SHARD"]
@@ -60,6 +61,23 @@ def test_saving_a_file_another_way_changes_nothing(text, line_end, mark, encodin
 )
 def test_every_way_to_group_objects_gives_the_same(text):
     assert parse(text) == parse(PODS)
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.rglob("*.yaml")), ids=lambda path: path.name)
+def test_an_example_has_no_warning_and_survives_other_writers(path):
+    warnings = []
+    expected = read(path, warn=warnings.append)
+    documents = list(yaml.safe_load_all(path.read_text()))
+    for data in (
+        yaml.safe_dump_all(documents, indent=4),
+        yaml.safe_dump_all(documents, default_flow_style=True, width=20),
+        yaml.safe_dump_all(documents, canonical=True),
+        json.dumps(documents, indent=2).replace("\n", "\r\n").encode("utf-16"),
+        yaml.safe_dump_all(map(to_dict, expected)),
+    ):
+        assert parse(data, warn=warnings.append) == expected
+    assert expected
+    assert warnings == []
 
 
 def test_scalars_keep_their_source_text():
@@ -129,6 +147,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ('{"kind": "Pod",\n"metadata": {"name": "\\ud800"}}', "f:2: metadata.name"),
         ('{"kind": "Pod"\n"spec": {}}', "f:2: not valid JSON"),
         ("```yaml\nkind: Pod\n```", "remove the Markdown fence"),
+        ('// pods\n{"kind": "Pod"}', "remove the comment at the top"),
         ("kind:\xa0Pod\nspec: {}", "no-break spaces"),
         ("kind: \uff30od", "f:1: kind: expected a name such as Pod"),
         ("just words", "f:1: expected an object with apiVersion and kind"),

@@ -24,12 +24,15 @@ _QUANTITY_MAPS = frozenset({"allocatable", "capacity", "limits", "overhead", "re
 
 
 @cache
-def converter(message: Descriptor, path: str) -> Converter:
-    """`path` is how a warning about one of its fields starts: "Pod field spec.containers[]."."""
+def converter(message: Descriptor, type_name: str, path: str) -> Converter:
+    """`type_name` is Kubernetes' type at this place, since one message may stand for two.
+
+    `path` is how a warning names the place: "Pod field spec.containers[].".
+    """
     # Filled on first use, which keeps the start quick and lets a message contain itself.
     table: dict[str, tuple[str, Converter]] = {}
     fields = {field.json_name: field for field in message.fields}
-    known = shapes(message.name)
+    known = shapes(type_name)
     sources = {key for key, shape in known.items() if shape.endswith("VolumeSource")}
 
     def convert(mapping: Any, losses: Losses) -> dict[str, Any]:
@@ -39,10 +42,11 @@ def converter(message: Descriptor, path: str) -> Converter:
                 if key not in table:
                     if key not in fields:
                         if key not in known:
-                            raise UnknownField(str(key), message.name, fields)
-                        losses.drop(message.name, key, known[key], value, path + key)
+                            raise UnknownField(str(key), type_name, fields)
+                        losses.drop(type_name, key, known[key], value, path + key)
                         continue
-                    table[key] = fields[key].name, _field(fields[key], path + key)
+                    inner = known.get(key, "").strip("[]")
+                    table[key] = fields[key].name, _field(fields[key], inner, path + key)
                 if value is not None:
                     name, read = table[key]
                     arguments[name] = read(value, losses)
@@ -62,22 +66,24 @@ def _refuse_rivals(sources: list[str]) -> None:
         raise FieldError(f"{problem}; make it two volumes", sources[1])
 
 
-def _field(field: FieldDescriptor, path: str) -> Converter:
+def _field(field: FieldDescriptor, type_name: str, path: str) -> Converter:
     if entry := map_value(field):
         if entry.type != FieldDescriptor.TYPE_STRING:
-            read = _single(entry, f"{path}.*")
+            read = _single(entry, "", f"{path}.*")
             return _map(lambda _, value, losses: read(value, losses))
         if field.name in _QUANTITY_MAPS:
             return _map(lambda resource, value, _: quantity(resource, value))
         return _map(lambda _, value, __: "" if value is None else text(value))
-    return _list(_single(field, f"{path}[]")) if field.is_repeated else _single(field, path)
+    if field.is_repeated:
+        return _list(_single(field, type_name, f"{path}[]"))
+    return _single(field, type_name, path)
 
 
-def _single(field: FieldDescriptor, path: str) -> Converter:
+def _single(field: FieldDescriptor, type_name: str, path: str) -> Converter:
     if read := scalar_reader(field):
         return lambda value, _: read(value)
     assert field.message_type
-    return converter(field.message_type, f"{path}.")
+    return converter(field.message_type, type_name or field.message_type.name, f"{path}.")
 
 
 def _list(read: Converter) -> Converter:

@@ -35,7 +35,6 @@ QUIET = {
     }.items()
 }
 
-_WITHOUT = "remove it to schedule without it"
 # These constrain placement, so dropping one is an error. Each has its remedy.
 REFUSED = {
     "PersistentVolumeClaimSpec": {"volumeAttributesClassName": "select volumes by label instead"},
@@ -46,7 +45,9 @@ REFUSED = {
         "runtimeClassName": "give the class's overhead, nodeSelector and tolerations instead",
         "schedulingGates": "remove it, and submit the pod when it may start",
     },
-    "ResourceRequirements": {"claims": _WITHOUT},
+    "ResourceRequirements": {
+        "claims": "request an extended resource such as nvidia.com/gpu instead"
+    },
     "Volume": {"ephemeral": "create the claim, and name it under persistentVolumeClaim"},
 }
 
@@ -70,7 +71,8 @@ class Losses:
     def drop(self, type_name: str, key: str, shape: str, value: object, title: str) -> None:
         """Account for a real field, which a warning calls `title`. Raises FieldError."""
         quiet = key in QUIET.get(type_name, ())
-        if quiet and self.lenient:
+        # Servers add fields to what they write with each release, and none is a constraint.
+        if quiet and self.lenient and key != "template":
             return
         check_shape(shape, value)
         # An empty volume source, such as `emptyDir: {}`, still says something.

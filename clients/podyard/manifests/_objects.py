@@ -83,7 +83,7 @@ def _message_type(name: str, manifest: dict[str, Any]) -> type[Manifest] | None:
     if not isinstance(version, str):
         raise FieldError(f"expected text such as v1, found {quoted(version)}", "apiVersion")
     kind = _BY_NAME.get(name)
-    if kind and version in ("", KINDS[kind], *OLD_VERSIONS.get(kind, ())):
+    if kind and version in ("", *_versions(kind)):
         return kind
     group = version.rpartition("/")[0]
     # A custom resource, whose group is someone's domain, may have any name, even Node.
@@ -94,22 +94,30 @@ def _message_type(name: str, manifest: dict[str, Any]) -> type[Manifest] | None:
         raise FieldError(f"a {name} needs {KINDS[kind]}, not {quoted(version)}", "apiVersion")
     if name in CORE_KINDS or name in WORKLOAD_KINDS:
         return None
-    # Other groups have many kinds that are not listed here, so only a near miss counts there.
-    cutoff = 0.6 if version == "v1" else 0.8 if group else 0.7
-    match = closest(name, [*CORE_KINDS, *WORKLOAD_KINDS, *_BY_NAME, *_LISTS], cutoff)
+    if group:
+        # A group has kinds that are not listed here, so only a near miss counts.
+        ours = (kind.__name__ for kind in KINDS if version in _versions(kind))
+        match = closest(name, ours, cutoff=0.8)
+    else:
+        match = closest(name, [*CORE_KINDS, *WORKLOAD_KINDS, *_BY_NAME, *_LISTS])
     if match in _BY_NAME or match in _LISTS:
         raise FieldError(f"unknown kind {quoted(name)}; did you mean {match}?", "kind")
     return None
+
+
+def _versions(kind: type[Manifest]) -> tuple[str, ...]:
+    return (KINDS[kind], *OLD_VERSIONS.get(kind, ()))
 
 
 def _build(kind: type[Manifest], manifest: dict[str, Any], losses: Losses) -> Manifest:
     body = dict(manifest)
     body.pop("apiVersion", None)
     body.pop("kind", None)
+    name = kind.__name__
     try:
-        message = kind(**converter(kind.DESCRIPTOR, f"{kind.__name__} field ")(body, losses))
+        message = kind(**converter(kind.DESCRIPTOR, name, f"{name} field ")(body, losses))
     except UnknownField as error:
-        error.advise(kind.__name__)
+        error.advise(name)
         raise
     complete(message, manifest, losses)
     return message

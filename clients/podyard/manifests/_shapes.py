@@ -74,6 +74,8 @@ class UnknownField(FieldError):
             if self._key in shapes(type_name):
                 return place
             for name, shape in shapes(type_name).items():
-                if self._key in shapes(shape.strip("[]")):
+                # Sources exclude each other, so one is never the home of another's key.
+                rival = shape.endswith("VolumeSource") and type_name != self._type_name
+                if not rival and self._key in shapes(shape.strip("[]")):
                     return f"under {name}"
         return None

@@ -78,6 +78,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Manife
         remedy = "replace the no-break spaces with plain ones"
     elif content.startswith("```"):
         remedy = "remove the Markdown fence"
+    elif text.lstrip().startswith(("//", "/*")):
+        remedy = "remove the comment at the top, since JSON has none and YAML's start with #"
     elif "{{" in content:
         remedy = "render the template first"
     else:
