@@ -4,6 +4,7 @@ import asyncio
 import errno
 import gc
 import logging
+import os
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,15 +16,22 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from podyard.v1 import agent_service_pb2, node_service_pb2, pod_service_pb2, watch_service_pb2
+from podyard.v1 import (
+    agent_service_pb2,
+    node_service_pb2,
+    object_service_pb2,
+    pod_service_pb2,
+    watch_service_pb2,
+)
 from podyard_service.api.agent_service import AgentService
 from podyard_service.api.auth import Authenticator
 from podyard_service.api.node_service import NodeService
+from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
 from podyard_service.api.routing import add_service
 from podyard_service.api.watch_service import WatchService
+from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.plugins.profiles import default_profile
 from podyard_service.worker.loop import Worker
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
@@ -31,6 +39,7 @@ from podyard_storage.store import Store
 SERVICES = (
     pod_service_pb2.DESCRIPTOR.services_by_name["PodService"],
     node_service_pb2.DESCRIPTOR.services_by_name["NodeService"],
+    object_service_pb2.DESCRIPTOR.services_by_name["ObjectService"],
     watch_service_pb2.DESCRIPTOR.services_by_name["WatchService"],
     agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
 )
@@ -59,6 +68,7 @@ class Settings:
     database_url: str
     listen: str
     token: str | None  # None turns authentication off
+    config: str | os.PathLike[str] | None = None
 
 
 class Server:
@@ -81,13 +91,14 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         server = grpc.aio.server(options=_OPTIONS)
         status = _Health(server)
         try:
+            profiles = load_profiles(settings.config)
             store = await asyncio.to_thread(Store.open, settings.database_url)
             stack.callback(store.close)
             port = _listen(server, settings.listen)
             stack.push_async_callback(server.stop, 1)
-            worker = Worker(store, lambda: Engine(default_profile(), Random()), status.set)
+            worker = Worker(store, lambda: Engine(profiles, Random()), status.set)
             await worker.start()
-        except StoreError as error:
+        except (ConfigError, StoreError) as error:
             raise StartError(str(error)) from error
         working = asyncio.create_task(worker.run())
         stack.push_async_callback(asyncio.wait, [working])
@@ -97,6 +108,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         servicers = (
             PodService(worker, store),
             NodeService(worker, store),
+            ObjectService(worker),
             WatchService(worker),
             AgentService(worker),
         )

@@ -34,12 +34,21 @@ class PodRow(NamedTuple):
     created_at: float
     attempts: bytes  # opaque to the store
     revision: int
+    nominated_node: str | None = None
 
 
 class NodeRow(NamedTuple):
     name: str
     data: bytes  # opaque: the node as it is now
     patch: bytes  # opaque: what operators have changed
+    revision: int
+    registered: bytes = b""  # opaque: its registration
+    reported: bytes = b""  # opaque: what its agent has stated
+
+
+class ObjectRow(NamedTuple):
+    key: str  # "kind/namespace/name"
+    data: bytes  # opaque
     revision: int
 
 
@@ -78,6 +87,8 @@ class Commit:
     deleted_templates: list[int] = field(default_factory=list)
     nodes: list[NodeRow] = field(default_factory=list)  # new or changed
     deleted_nodes: list[str] = field(default_factory=list)
+    objects: list[ObjectRow] = field(default_factory=list)  # new or changed
+    deleted_objects: list[str] = field(default_factory=list)
     events: list[EventPage] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)  # each replaces any with its key
     expire_receipts_before: float | None = None

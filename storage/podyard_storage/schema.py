@@ -80,6 +80,7 @@ pods = Table(
     Column("created_at", Double, nullable=False),
     Column("attempts", LargeBinary, nullable=False),
     Column("revision", INT64, nullable=False),
+    Column("nominated_node", KEY),
     UniqueConstraint("namespace", "name"),
     # With IN, SQLite builds a temporary table for each row that it checks.
     CheckConstraint(
@@ -94,6 +95,16 @@ nodes = Table(
     Column("name", KEY, primary_key=True),
     Column("data", LargeBinary, nullable=False),
     Column("patch", LargeBinary, nullable=False),
+    Column("revision", INT64, nullable=False),
+    Column("registered", LargeBinary, nullable=False),
+    Column("reported", LargeBinary, nullable=False),
+)
+
+objects = Table(
+    "objects",
+    metadata,
+    Column("key", KEY, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
     Column("revision", INT64, nullable=False),
 )
 

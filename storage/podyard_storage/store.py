@@ -15,6 +15,7 @@ from podyard_storage.records import (
     EventPage,
     NodePage,
     NodeRow,
+    ObjectRow,
     PodFilter,
     PodPage,
     PodRow,
@@ -96,12 +97,14 @@ class Store:
             database.delete(connection, schema.pods, commit.deleted_pods)
             database.delete(connection, schema.templates, commit.deleted_templates)
             database.delete(connection, schema.nodes, commit.deleted_nodes)
+            database.delete(connection, schema.objects, commit.deleted_objects)
             if commit.expire_receipts_before is not None:
                 connection.execute(_EXPIRE_RECEIPTS, {"before": commit.expire_receipts_before})
             database.insert(connection, schema.templates, list(commit.templates.items()))
             database.insert(connection, schema.pods, commit.new_pods)
             database.insert(connection, schema.pods, commit.changed_pods, _POD_CHANGES)
             database.insert(connection, schema.nodes, commit.nodes, NodeRow._fields[1:])
+            database.insert(connection, schema.objects, commit.objects, ObjectRow._fields[1:])
             database.insert(connection, schema.events, events)
             database.insert(connection, schema.receipts, commit.receipts, Receipt._fields[1:])
 
@@ -140,6 +143,10 @@ class Store:
     def load_nodes(self) -> Iterator[NodeRow]:
         """By name."""
         return map(NodeRow._make, self._stream(schema.nodes))
+
+    def load_objects(self) -> Iterator[ObjectRow]:
+        """By key."""
+        return map(ObjectRow._make, self._stream(schema.objects))
 
     def _stream(self, table: Table) -> Iterator[Sequence[Any]]:
         query = select(table).order_by(*table.primary_key).execution_options(yield_per=_LOAD_BATCH)

@@ -15,7 +15,7 @@ from tests.support.world import World
 def scores(world, message):
     world.submit(message, settle=False)
     cluster = world.engine.cluster
-    plan = world.engine.cycle.rankings.plan(list(world.engine.pods)[-1].shape)
+    plan = world.plan(list(world.engine.pods)[-1].shape)
     return {
         plugin.name: {
             name: scorer.score(plan.everywhere)[each.row] for name, each in cluster.nodes.items()

@@ -30,7 +30,7 @@ def test_every_bind_goes_to_a_node_that_a_fresh_evaluation_ranks_first(seed, mon
         if rng.random() < 0.1:
             world.add(node(f"n{rng.randrange(40)}", *rng.choice(sizes)))
         for each in {each.shape for each in world.engine.pods}:
-            cached = world.engine.cycle.rankings.of(each).best()
+            cached = world.engine.rankings.of(each).best()
             assert names(world.engine.cluster, cached) == world.best(each)
         world.check()
     assert len(world.binds) > 200

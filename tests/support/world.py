@@ -5,15 +5,19 @@ from random import Random
 
 import numpy as np
 
-from podyard.v1 import pod_pb2
-from podyard_service.api.node_admission import admit_nodes
-from podyard_service.api.pod_admission import template_of
+from podyard.v1 import node_pb2, pod_pb2
+from podyard.v1.pod_service_pb2 import UpdatePodRequest
+from podyard_service.api.node_admission import admit_nodes, admit_patch
+from podyard_service.api.object_admission import admit_objects
+from podyard_service.api.pod_admission import template_of, updated
+from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
+from podyard_service.engine.explain import Survey, set_aside
+from podyard_service.engine.objects import Key, copied, wrapped
 from podyard_service.engine.plan import Basis, Plan
 from podyard_service.engine.pod import Phase, Queue
 from podyard_service.engine.pods import Submission
 from podyard_service.engine.ranking import Ranking
-from podyard_service.plugins.profiles import default_profile
 from podyard_service.worker.journal import Journal
 from podyard_service.worker.loader import load
 from podyard_service.worker.orders import Orders
@@ -24,13 +28,13 @@ from tests.support import builders
 class World:
     """Each verb is one whole step, unless `settle=False` holds the cycle back."""
 
-    def __init__(self, profile=None, store=None, seed=1):
-        self.profile = profile or default_profile()
+    def __init__(self, profile=None, store=None, seed=1, config=None):
+        self.profiles = load_profiles(config) | ({"default-scheduler": profile} if profile else {})
         self.store = store
         self.position = store.begin_term() if store else Position("term", 0)
         self.now = 1000.0
         self.rng = Random(seed)
-        self.engine = Engine(self.profile, self.rng)
+        self.engine = Engine(self.profiles, self.rng)
         self.binds = []  # (pod, node), over all steps
         self.evicts = []
         self.written = []  # the names of the pods that the last step wrote
@@ -49,7 +53,7 @@ class World:
         self.position = Position(commit.term, commit.revision)
 
     def reloaded(self):
-        engine = Engine(self.profile, self.rng)
+        engine = Engine(self.profiles, self.rng)
         load(engine, self.store)
         return engine
 
@@ -65,13 +69,32 @@ class World:
         self.engine.nodes.register(nodes, self.now)
         self.step(settle)
 
-    def submit(self, *pods, settle=True):
-        submissions = []
-        for pod in pods:
-            name, pod.metadata.name = pod.metadata.name, ""
-            submissions.append(Submission(template_of(pod, "tester"), name))
-        self.engine.submit(submissions, self.now)
+    def patch(self, name, settle=True, **fields):
+        admit_patch(patch := node_pb2.NodePatch(**fields))
+        self.engine.nodes.update(name, patch, self.now)
         self.step(settle)
+
+    def apply(self, *objects, settle=True):
+        outcomes = self.engine.registry.apply(admit_objects(list(map(wrapped, objects))), self.now)
+        self.step(settle)
+        return outcomes
+
+    def remove(self, kind, name, namespace="", settle=True):
+        self.engine.registry.delete(Key(kind, namespace, name), self.now)
+        self.step(settle)
+
+    def submit(self, *pods, settle=True):
+        self.engine.submit(submissions(pods), self.now)
+        self.step(settle)
+
+    def update(self, name, settle=True, **fields):
+        pod, request = self[name], UpdatePodRequest(**fields)
+        self.engine.update(pod, updated(pod.template.data, request), request.HasField("rank"))
+        self.step(settle)
+
+    def explain(self, name):
+        with set_aside(self.engine, self[name]):
+            return Survey(self.engine, self[name]).explanation()
 
     def __getitem__(self, name):
         namespace, _, name = name.rpartition("/")
@@ -103,7 +126,11 @@ class World:
     def best(self, shape, engine=None):
         """The names of the best nodes, worked out with no cache."""
         cluster = (engine or self.engine).cluster
-        return names(cluster, Ranking(Plan(Basis(cluster, self.profile, shape), shape)).best())
+        return names(cluster, Ranking(self.plan(shape, engine)).best())
+
+    def plan(self, shape, engine=None):
+        cluster = (engine or self.engine).cluster
+        return Plan(Basis(cluster, self.profiles[shape.family.profile], shape), shape)
 
     def check(self):
         engine, cluster = self.engine, self.engine.cluster
@@ -123,6 +150,14 @@ class World:
             assert not any(pod.queue is Queue.ACTIVE for pod in engine.pods)
             for shape in {pod.shape for pod in engine.pods if pod.queue is Queue.UNSCHEDULABLE}:
                 assert not self.best(shape), "a parked pod could fit"
+
+
+def submissions(pods):
+    found = []
+    for pod in map(copied, pods):
+        name, pod.metadata.name = pod.metadata.name, ""
+        found.append(Submission(template_of(pod, "tester"), name))
+    return found
 
 
 def names(cluster, rows):

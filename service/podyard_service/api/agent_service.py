@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from podyard.v1 import agent_service_pb2 as rpc
+from podyard.v1 import node_pb2
 from podyard_service.api import checks
 from podyard_service.api.auth import Caller
 from podyard_service.api.node_admission import admit_nodes
@@ -36,7 +37,7 @@ class AgentService:
         first = await _next(requests)
         if first is None or not first.HasField("hello"):
             raise Invalid("hello", "must be the first message")
-        link = Link(first.hello.instance_id)
+        link = Link(first.hello.instance_id, first.hello.sequence)
         reader = None
         try:
             await self._attach(link, first.hello)
@@ -54,22 +55,25 @@ class AgentService:
         held = {(each.uid, each.attempt) for each in hello.held}
         described = {node.metadata.name for node in hello.nodes}
         switchboard = self._worker.switchboard
+        gone: list[str] = []
 
         def attach(step: Step) -> None:
             nodes = step.engine.nodes
+            if link.closed:
+                raise link.closed
             if hello.position.term:
                 self._check_history(Position(hello.position.term, hello.position.revision), held)
-            for name in names - described:
-                nodes.find(name)
-            switchboard.check_free(step.engine, link, names)
-            switchboard.claim(link, names)
-            nodes.register(hello.nodes, step.now)
-            nodes.attach(
-                [nodes.find(name) for name in sorted(names)], link.instance, held, step.now
-            )
+            gone[:] = sorted(names - described - step.engine.cluster.nodes.keys())
+            if gone and not hello.position.term:
+                nodes.find(gone[0])
+            served = sorted(names.difference(gone))
+            switchboard.check_free(step.engine, link, served)
+            nodes.register(hello.nodes, step.now, by_agent=True)
+            switchboard.claim(link, served)
+            nodes.attach([nodes.find(name) for name in served], link.instance, held, step.now)
 
         def welcome(step: Step) -> None:
-            switchboard.welcome(step.engine, link, held, step.position, step.now)
+            switchboard.welcome(step.engine, link, held, gone, step.position, step.now)
 
         await self._worker.call(attach, len(names), then=welcome)
 
@@ -96,6 +100,8 @@ class AgentService:
                         link.send(rpc.SubscribeResponse(status_ack=ack))
                     case "log_chunk":
                         link.answer_log(request.log_chunk)
+                    case "nodes":
+                        await self._redescribe(link, request.nodes.nodes)
                     case "hello":
                         raise Invalid("hello", "may be sent only once")
         except Refusal as refusal:
@@ -103,6 +109,16 @@ class AgentService:
         except Exception:
             _log.exception("reading from an agent failed")
         self._worker.switchboard.drop(link, reason)
+
+    async def _redescribe(self, link: Link, nodes: Sequence[node_pb2.Node]) -> None:
+        checks.batch("nodes.nodes", nodes, least=0)
+        admit_nodes("nodes.nodes", nodes)
+
+        def apply(step: Step) -> None:
+            served = [each for each in nodes if each.metadata.name in link.node_names]
+            step.engine.nodes.register(served, step.now, by_agent=True)
+
+        await self._worker.call(apply, len(nodes))
 
     async def _report(self, field: str, reports: Sequence[rpc.StatusReport]) -> int:
         """Returns how many were ignored."""

@@ -5,16 +5,20 @@ from collections.abc import Collection, Mapping, Sized
 from functools import lru_cache
 
 from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from podyard.quantity import parse_quantity
 from podyard.v1 import meta_pb2
+from podyard.v1.node_service_pb2 import DrainNodeRequest
+from podyard.v1.pod_service_pb2 import CancelPodsRequest, DeletePodsRequest, PodRef
 from podyard_service.engine.refusals import Invalid
 from podyard_service.engine.requests import MAX_AMOUNT
-from podyard_service.engine.selectors import Selector
+from podyard_service.engine.selectors import Expression, Selector
 
 MAX_BATCH = 10_000
 MAX_OBJECT_BYTES = 512 * 1024
 MAX_GRACE_SECONDS = 365 * 24 * 3600
+OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
 _WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_WORD)
@@ -144,14 +148,35 @@ def quantities(field: str, pairs: Mapping[str, str], of_node: bool = False) -> d
 def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
     labels(f"{field}.match_labels", message.match_labels)
     for index, each in enumerate(message.match_expressions):
-        at = f"{field}.match_expressions[{index}]"
-        key(f"{at}.key", each.key)
-        one_of(f"{at}.operator", each.operator, ("In", "NotIn", "Exists", "DoesNotExist"))
-        if bool(each.values) != (each.operator in ("In", "NotIn")):
-            raise Invalid(f"{at}.values", "In and NotIn need values, and the others take none")
-        for value in each.values:
-            label_value(f"{at}.values", value)
+        requirement(f"{field}.match_expressions[{index}]", each)
     return Selector.of(message)
+
+
+def requirement(field: str, message: Expression) -> None:
+    key(f"{field}.key", message.key)
+    one_of(f"{field}.operator", message.operator, OPERATORS)
+    if bool(message.values) != (message.operator in ("In", "NotIn")):
+        raise Invalid(f"{field}.values", "In and NotIn need values, and the others take none")
+    for value in message.values:
+        label_value(f"{field}.values", value)
+
+
+def descriptive_metadata(metadata: meta_pb2.ObjectMeta) -> None:
+    labels("metadata.labels", metadata.labels)
+    annotations("metadata.annotations", metadata.annotations)
+    if sum(each.controller for each in metadata.owner_references) > 1:
+        raise Invalid("metadata.owner_references", "only one can be the controller")
+
+
+def pod_ref(field: str, ref: PodRef, default: str = "") -> tuple[str, str, str]:
+    """Its namespace, name and uid."""
+    name(f"{field}.name", ref.name)
+    return namespace(f"{field}.namespace", ref.namespace or default), ref.name, ref.uid
+
+
+def grace(request: CancelPodsRequest | DeletePodsRequest | DrainNodeRequest) -> int | None:
+    between("grace_period_seconds", request.grace_period_seconds, 0, MAX_GRACE_SECONDS)
+    return request.grace_period_seconds if request.HasField("grace_period_seconds") else None
 
 
 def object_size(size: int) -> None:
@@ -159,13 +184,24 @@ def object_size(size: int) -> None:
         raise Invalid("", f"is {size} bytes; the limit is {MAX_OBJECT_BYTES}")
 
 
-def whole_object(message: Message) -> None:
-    """A field that this server does not know may be a constraint, and must not be dropped."""
-    size = message.ByteSize()
-    object_size(size)
+def known_fields(message: Message) -> None:
+    """A field that this server does not know may be a constraint or a dry run, so it is refused."""
+    data = message.SerializeToString()
     message.DiscardUnknownFields()
-    if message.ByteSize() != size:
-        raise Invalid("", "has a field that this server does not know; upgrade the server")
+    if message.ByteSize() != len(data):
+        path = _unknown(type(message).FromString(data)) or ""
+        raise Invalid(path[1:], "has a field that this server does not know; upgrade the server")
+
+
+def _unknown(message: Message) -> str | None:
+    if len(UnknownFieldSet(message)):
+        return ""
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for index, part in enumerate(value if field.is_repeated else [value]):
+                if (path := _unknown(part)) is not None:
+                    return f".{field.name}{f'[{index}]' if field.is_repeated else ''}{path}"
+    return None
 
 
 def clear_server_fields(metadata: meta_pb2.ObjectMeta) -> None:

@@ -10,6 +10,7 @@ from podyard_service.api import checks, paging
 from podyard_service.api.auth import Caller
 from podyard_service.api.node_admission import admit_nodes, admit_patch
 from podyard_service.api.tickets import ticket
+from podyard_service.engine.drain import drain
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
 
@@ -25,7 +26,10 @@ class NodeService:
         checks.batch("nodes", request.nodes)
         admit_nodes("nodes", request.nodes)
         created, updated = await self._worker.call(
-            lambda step: step.engine.nodes.register(request.nodes, step.now), len(request.nodes)
+            lambda step: step.engine.nodes.register(
+                request.nodes, step.now, dry_run=request.dry_run
+            ),
+            len(request.nodes),
         )
         return rpc.RegisterNodesResponse(created=created, updated=updated)
 
@@ -36,7 +40,7 @@ class NodeService:
         admit_patch(request.patch)
         # The engine replaces a node's message when it changes, and the commit stamps its revision.
         message = await self._worker.call(
-            lambda step: step.engine.nodes.update(request.name, request.patch).message
+            lambda step: step.engine.nodes.update(request.name, request.patch, step.now).message
         )
         return rpc.UpdateNodeResponse(node=message)
 
@@ -48,7 +52,7 @@ class NodeService:
             _fill_requested(step, [response.node])
             return response
 
-        return await self._worker.call(get)
+        return await self._worker.read(get)
 
     async def list_nodes(
         self, request: rpc.ListNodesRequest, caller: Caller
@@ -70,8 +74,17 @@ class NodeService:
                 used += len(row.data)
         if more:
             response.next_page_token = paging.write_token(after, position)
-        await self._worker.call(lambda step: _fill_requested(step, response.nodes))
+        await self._worker.read(lambda step: _fill_requested(step, response.nodes))
         return response
+
+    async def drain_node(
+        self, request: rpc.DrainNodeRequest, caller: Caller
+    ) -> rpc.DrainNodeResponse:
+        checks.name("name", request.name)
+        grace = checks.grace(request)
+        return await self._worker.call(
+            lambda step: drain(step.engine, request.name, grace, step.now)
+        )
 
     async def delete_node(
         self, request: rpc.DeleteNodeRequest, caller: Caller

@@ -1,22 +1,27 @@
 """Checks submitted pods and reduces them to names and templates."""
 
 import asyncio
+import ipaddress
 from collections.abc import Mapping, Sequence
 
 from podyard.v1 import pod_pb2
-from podyard_service.api import checks
+from podyard.v1.pod_service_pb2 import UpdatePodRequest
+from podyard_service.api import checks, constraint_checks, volume_checks
 from podyard_service.engine.identity import SUFFIX_LENGTH
 from podyard_service.engine.pods import Submission
+from podyard_service.engine.priorities import SYSTEM_CLASSES
 from podyard_service.engine.refusals import Invalid
 from podyard_service.engine.requests import MAX_AMOUNT, Amounts, take_demand
+from podyard_service.engine.shape import ANY_ADDRESS
 from podyard_service.engine.template import Frame, Template
 
 MAX_PRIORITY = 1_000_000_000
+PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 
 _REMEMBERED_BYTES = 2**20
 _NEW_TEMPLATES_A_TURN = 200
 
-_Frames = dict[tuple[bytes, bool], Frame]
+Frames = dict[tuple[bytes, bool], Frame]
 
 
 class PodAdmission:
@@ -27,7 +32,7 @@ class PodAdmission:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, bytes], Template] = {}
-        self._frames: _Frames = {}
+        self._frames: Frames = {}
         self._known_bytes = 0
 
     async def admit(self, pods: Sequence[pod_pb2.Pod], owner: str) -> list[Submission]:
@@ -69,7 +74,7 @@ class PodAdmission:
         return template
 
 
-def template_of(pod: pod_pb2.Pod, owner: str, frames: _Frames | None = None) -> Template:
+def template_of(pod: pod_pb2.Pod, owner: str, frames: Frames | None = None) -> Template:
     """Check a pod whose name was taken off. Consumes the message.
 
     `frames` remembers pods without their quantities, so that pods which differ in nothing else are
@@ -99,6 +104,19 @@ def template_of(pod: pod_pb2.Pod, owner: str, frames: _Frames | None = None) -> 
     return Template(data, frame, demand)
 
 
+def updated(data: bytes, request: UpdatePodRequest) -> Template:
+    """A stored template with the request's changes."""
+    pod = pod_pb2.Pod.FromString(data)
+    if rank := request.WhichOneof("rank"):
+        pod.spec.ClearField("priority")
+        pod.spec.ClearField("priority_class_name")
+        setattr(pod.spec, rank, getattr(request, rank))
+    if request.HasField("tolerations"):
+        pod.spec.ClearField("tolerations")
+        pod.spec.tolerations.extend(request.tolerations.items)
+    return template_of(pod, pod.metadata.owner)
+
+
 def _read_quantities(pairs: Mapping[str, str]) -> Amounts:
     return checks.quantities("", pairs)
 
@@ -116,12 +134,10 @@ def _name_wrong_quantity(spec: pod_pb2.PodSpec) -> None:
 
 def _check_frame(pod: pod_pb2.Pod) -> None:
     metadata = pod.metadata
-    checks.whole_object(pod)
     checks.namespace("metadata.namespace", metadata.namespace)
     if metadata.generate_name:
         checks.name("metadata.generate_name", metadata.generate_name + "x" * SUFFIX_LENGTH)
-    checks.labels("metadata.labels", metadata.labels)
-    checks.annotations("metadata.annotations", metadata.annotations)
+    checks.descriptive_metadata(metadata)
     _check_spec(pod.spec)
 
 
@@ -129,7 +145,17 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
     if spec.node_name:
         checks.name("spec.node_name", spec.node_name)
     checks.labels("spec.node_selector", spec.node_selector)
-    checks.between("spec.priority", spec.priority, -(2**31), MAX_PRIORITY)
+    if spec.priority != SYSTEM_CLASSES.get(spec.priority_class_name):
+        checks.between("spec.priority", spec.priority, -(2**31), MAX_PRIORITY)
+    for field in ("priority_class_name", "scheduler_name"):
+        if name := getattr(spec, field):
+            checks.name(f"spec.{field}", name)
+    checks.one_of("spec.preemption_policy", spec.preemption_policy, PREEMPTION_POLICIES)
+    constraint_checks.tolerations("spec.tolerations", spec.tolerations)
+    if spec.HasField("affinity"):
+        constraint_checks.affinity("spec.affinity", spec.affinity)
+    constraint_checks.spread("spec.topology_spread_constraints", spec.topology_spread_constraints)
+    volume_checks.pod_volumes("spec.volumes", spec.volumes)
     checks.one_of("spec.restart_policy", spec.restart_policy, ("", "Never", "OnFailure", "Always"))
     checks.one_of("spec.requeue", spec.requeue, ("", "Always", "Never"))
     checks.no_nul("spec.output_path", spec.output_path)
@@ -152,8 +178,22 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
                     raise Invalid("restart_policy", "only an init container takes one: Always")
                 names.add(container.name)
                 _check_container(container)
+                _check_ports(container.ports, spec.host_network)
             except Invalid as error:
                 raise error.within(f"spec.{field}[{index}]") from None
+
+
+def _check_ports(ports: Sequence[pod_pb2.ContainerPort], host_network: bool) -> None:
+    for at, port in constraint_checks.each_of("ports", ports):
+        checks.between(f"{at}.container_port", port.container_port, 1, 65535)
+        checks.between(f"{at}.host_port", port.host_port, 0, 65535)
+        checks.one_of(f"{at}.protocol", port.protocol, ("", "TCP", "UDP", "SCTP"))
+        if host_network and port.host_port not in (0, port.container_port):
+            raise Invalid(f"{at}.host_port", "must equal container_port with host_network")
+        try:
+            ipaddress.ip_address(port.host_ip or ANY_ADDRESS)
+        except ValueError:
+            raise Invalid(f"{at}.host_ip", f"{checks.quoted(port.host_ip)} is no address") from None
 
 
 def _check_container(container: pod_pb2.Container) -> None:

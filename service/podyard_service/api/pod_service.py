@@ -8,7 +8,9 @@ from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard.v1 import pod_service_pb2 as rpc
 from podyard_service.api import checks, paging
 from podyard_service.api.auth import Caller
-from podyard_service.api.pod_admission import PodAdmission
+from podyard_service.api.constraint_checks import each_of
+from podyard_service.api.explaining import dry_run, explainer
+from podyard_service.api.pod_admission import PodAdmission, updated
 from podyard_service.api.tickets import ticket
 from podyard_service.engine.pod import Cause, Phase
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
@@ -22,6 +24,7 @@ from podyard_storage.store import Store
 _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
 
 _QUEUE_NAMES = {number: str(name) for name, number in QUEUE_NUMBERS.items()}
+_EXPLAIN_WEIGHT = 500  # it costs about as much as submitting this many pods
 _LOG_CHUNK_BYTES = 256 * 1024
 _LOG_WAIT_SECONDS = 5.0
 _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
@@ -37,6 +40,10 @@ class PodService:
         self, request: rpc.SubmitPodsRequest, caller: Caller
     ) -> rpc.SubmitPodsResponse:
         submissions = await self._admission.admit(request.pods, caller.name)
+        if request.dry_run:
+            return await self._worker.call(
+                lambda step: dry_run(step, submissions), len(submissions)
+            )
         gist = "\n".join(f"{each.template.namespace}/{each.name}" for each in submissions)
 
         def submit(step: Step) -> rpc.SubmitPodsResponse:
@@ -86,6 +93,27 @@ class PodService:
             response.next_page_token = paging.write_token(after, position)
         return response
 
+    async def update_pod(
+        self, request: rpc.UpdatePodRequest, caller: Caller
+    ) -> rpc.UpdatePodResponse:
+        ref, rerank = checks.pod_ref("pod", request.pod), request.HasField("rank")
+        if not rerank and not request.HasField("tolerations"):
+            raise Invalid("", "give a priority, a priority_class_name or tolerations")
+
+        def update(step: Step) -> rpc.UpdatePodResponse:
+            pod = step.engine.pods.find(*ref)
+            step.engine.update(pod, updated(pod.template.data, request), rerank)
+            return rpc.UpdatePodResponse()
+
+        gist = ref, request.priority, request.priority_class_name, str(request.tolerations)
+        once = ticket(caller, request.request_id, "update", gist)
+        return await self._worker.call_once(update, rpc.UpdatePodResponse, once)
+
+    async def explain_pod(
+        self, request: rpc.ExplainPodRequest, caller: Caller
+    ) -> rpc.ExplainPodResponse:
+        return await self._worker.call(explainer(request, caller.name), _EXPLAIN_WEIGHT)
+
     async def cancel_pods(
         self, request: rpc.CancelPodsRequest, caller: Caller
     ) -> rpc.CancelPodsResponse:
@@ -104,14 +132,15 @@ class PodService:
         kind: type[_Stopped],
     ) -> _Stopped:
         targets = request.targets
-        grace = request.grace_period_seconds if request.HasField("grace_period_seconds") else None
-        checks.between("grace_period_seconds", grace or 0, 0, checks.MAX_GRACE_SECONDS)
+        grace = checks.grace(request)
         checks.batch("targets.pods", targets.pods, least=0)
         namespace = checks.namespace("targets.namespace", targets.namespace)
         selector = checks.selector("targets.selector", targets.selector)
         if bool(selector) == bool(targets.pods):
             raise Invalid("targets", "give either pods or a selector that is not empty")
-        refs = [_ref(f"targets.pods[{index}]", each) for index, each in enumerate(targets.pods)]
+        refs = [
+            checks.pod_ref(at, ref, namespace) for at, ref in each_of("targets.pods", targets.pods)
+        ]
 
         def stop(step: Step) -> _Stopped:
             known = step.engine.pods
@@ -130,7 +159,7 @@ class PodService:
     async def read_logs(
         self, request: rpc.ReadLogsRequest, caller: Caller
     ) -> AsyncGenerator[rpc.ReadLogsResponse]:
-        ref = _ref("pod", request.pod)
+        ref = checks.pod_ref("pod", request.pod)
         checks.between("attempt", request.attempt, 0, 2**31 - 1)
         checks.between("offset", request.offset, 0, 2**62)
         ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
@@ -153,11 +182,6 @@ class PodService:
                 ask.offset = chunk.offset + len(chunk.data)
             if chunk.finished or not (chunk.data or request.follow):
                 return
-
-
-def _ref(field: str, ref: rpc.PodRef) -> tuple[str, str, str]:
-    checks.name(f"{field}.name", ref.name)
-    return checks.namespace(f"{field}.namespace", ref.namespace), ref.name, ref.uid
 
 
 def _filter(request: rpc.ListPodsRequest) -> PodFilter:

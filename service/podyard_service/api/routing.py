@@ -11,6 +11,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
+from podyard_service.api import checks
 from podyard_service.api.auth import Authenticator, Unauthenticated
 from podyard_service.engine import refusals
 from podyard_service.worker import outages
@@ -58,9 +59,13 @@ def _handler(
 
     def parse(data: bytes) -> Message:
         try:
-            return request_type.FromString(data)
+            request = request_type.FromString(data)
         except DecodeError:
             raise refusals.Invalid("request", f"is not a {method.input_type.name}") from None
+        # An agent may be newer than the server, and its news must still get through.
+        if method.containing_service.name != "AgentService":
+            checks.known_fields(request)
+        return request
 
     async def parse_each(requests: AsyncIterator[bytes]) -> AsyncIterator[Message]:
         async for data in requests:

@@ -7,7 +7,8 @@ from podyard.v1 import watch_service_pb2 as rpc
 from podyard_service.api import checks
 from podyard_service.api.auth import Caller
 from podyard_service.api.paging import position_message
-from podyard_service.worker.history import Page
+from podyard_service.engine.objects import KINDS
+from podyard_service.worker.history import Page, subject_of
 from podyard_service.worker.loop import Worker
 from podyard_storage.records import Position
 
@@ -46,14 +47,14 @@ class WatchService:
 class _Wanted:
     def __init__(self, request: rpc.WatchRequest) -> None:
         for kind in request.kinds:
-            checks.one_of("kinds", kind, ("Pod", "Node"))
+            checks.one_of("kinds", kind, ("Pod", "Node", *sorted(KINDS)))
         checks.namespace("namespace", request.namespace)
         checks.batch("names", request.names, least=0)
         for name in request.names:
             checks.name("names", name)
         if request.node_name:
             checks.name("node_name", request.node_name)
-        self._kinds = {kind.lower() for kind in request.kinds} or {"pod"}
+        self._kinds = set(request.kinds) or {"Pod"}
         self._namespace = request.namespace
         self._names = set(request.names)
         self._selector = checks.selector("selector", request.selector)
@@ -69,19 +70,18 @@ class _Wanted:
         return filter(self._passes, events)
 
     def _passes(self, event: rpc.Event) -> bool:
-        kind = event.WhichOneof("object")
-        if kind not in self._kinds:
+        subject = subject_of(event)
+        if type(subject).__name__ not in self._kinds:
             return False
-        if kind == "node":
-            metadata = event.node.metadata
-            if self._node_name and self._node_name != metadata.name:
+        metadata = subject.metadata
+        if self._namespace and metadata.namespace not in ("", self._namespace):
+            return False
+        if self._node_name:
+            nodes = [each.node_name for each in event.pod.status.attempts]
+            if self._node_name not in (event.node.metadata.name, *nodes):
                 return False
-        else:
-            metadata = event.pod.metadata
-            if self._namespace and self._namespace != metadata.namespace:
-                return False
-            if self._node_name:
-                attempts = event.pod.status.attempts
-                if not attempts or attempts[-1].node_name != self._node_name:
-                    return False
-        return not self._selector or self._selector.matches(metadata.labels)
+        return (
+            not self._selector
+            or self._selector.matches(metadata.labels)
+            or (event.HasField("previous") and self._selector.matches(event.previous.labels))
+        )

@@ -1,11 +1,13 @@
 """Holds each template, shape and family once, for as long as a pod uses it."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from weakref import WeakValueDictionary
 
+from podyard.v1 import pod_pb2
 from podyard_service.engine.changes import Changes
+from podyard_service.engine.pod import Attempt
 from podyard_service.engine.requests import Demand
-from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.shape import Family, Marks, Shape
 from podyard_service.engine.template import Template
 
 
@@ -19,7 +21,7 @@ class Entry:
         self.data = template.data
         self.grace = template.frame.grace
         self.requeue = template.frame.requeue
-        self.shape = shape
+        self.shape = shape  # before its priority class is looked up
         self.users = 0
 
 
@@ -31,17 +33,34 @@ class Catalog:
         self._shapes: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
         self._last_id = 0
 
-    def shape(self, family: Family, demand: Demand, priority: int) -> Shape:
+    def shape(self, family: Family, demand: Demand, priority: int, preempts: bool) -> Shape:
         family = self._families.setdefault(family.key, family)
         assumed = *demand.assumed.values(), *demand.assumed_main.values(), demand.best_effort_main
-        key = family, priority, frozenset(demand.requests.items()), assumed
+        key = family, priority, preempts, frozenset(demand.requests.items()), assumed
         shape = self._shapes.get(key)
         if shape is None:
-            shape = self._shapes[key] = Shape(family, demand, priority)
+            shape = self._shapes[key] = Shape(family, demand, priority, preempts)
         return shape
 
+    def ranked(self, shape: Shape, priority: int, preempts: bool) -> Shape:
+        if priority == shape.priority and preempts == shape.preempts:
+            return shape
+        return self.shape(shape.family, shape.demand, priority, preempts)
+
+    def marked(self, shape: Shape, attempts: Sequence[Attempt]) -> Shape:
+        """The shape of a pod that has this past."""
+        family = shape.family
+        leaving = bool(attempts and attempts[-1].eviction and attempts[-1].ended_at is None)
+        expelled = any(each.cause == pod_pb2.CAUSE_TAINTED for each in attempts)
+        marks = Marks(family.marks.best_effort, leaving, expelled)
+        if marks == family.marks:
+            return shape
+        family = self._families.get((family.data, marks)) or Family(family.message(), marks)
+        return self.shape(family, shape.demand, shape.priority, shape.preempts)
+
     def restore(self, id: int, template: Template) -> Entry:
-        shape = self.shape(template.frame.family, template.demand, template.frame.priority)
+        frame = template.frame
+        shape = self.shape(frame.family, template.demand, frame.priority or 0, True)
         entry = self._entries[template.data] = Entry(id, template, shape)
         self._last_id = max(self._last_id, id)
         return entry

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from podyard_service.engine.node import Node
+    from podyard_service.engine.objects import Described, Key
     from podyard_service.engine.pod import Eviction, Pod
 
 
@@ -17,12 +18,18 @@ class Evict(NamedTuple):
     eviction: Eviction
 
 
+class ObjectChange(NamedTuple):
+    before: Described | None  # as it was last committed
+    after: Described | None
+
+
 @dataclass
 class Changes:
     """Records are live: read them before the engine's next command."""
 
-    pods: dict[Pod, None] = field(default_factory=dict)  # in order of their first change
-    nodes: dict[Node, None] = field(default_factory=dict)
+    pods: dict[Pod, None] = field(default_factory=dict)  # a bind follows the exit it needed
+    nodes: dict[Node, dict[str, str]] = field(default_factory=dict)  # with the labels they had
+    objects: dict[Key, ObjectChange] = field(default_factory=dict)
     new_templates: dict[int, bytes] = field(default_factory=dict)
     dropped_templates: list[int] = field(default_factory=list)
     binds: list[Pod] = field(default_factory=list)  # each is also in `pods`

@@ -1,24 +1,18 @@
 """Nodes and what is bound to them, as NumPy columns with one row to a node."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
-
 import numpy as np
-from numpy.typing import NDArray
 
+from podyard_service.engine.census import Census
+from podyard_service.engine.columns import Mask, Numbers
+from podyard_service.engine.memo import Memo
 from podyard_service.engine.node import Node
+from podyard_service.engine.nominees import Nominees
+from podyard_service.engine.objects import Objects
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.requests import Measure
+from podyard_service.engine.shape import Shape
 
-Mask = NDArray[np.bool_]
-Numbers = NDArray[np.float64]  # whole numbers, as doubles, which NumPy divides five times faster
-Rows = NDArray[np.intp]
-
-_T = TypeVar("_T")
 _LOG_LENGTH = 16384
-_DERIVED_LIMIT = 256
 
 
 class Cluster:
@@ -32,12 +26,17 @@ class Cluster:
         self.rows: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
         self.layout = 0  # raised by every change other than a pod's coming or going
+        self.derived = Memo()  # for what is worked out from nodes' descriptions alone
+        self.objects = Objects(self.replan)
+        self.census = Census(self.replan)
+        self.nominees = Nominees()
+        self.last_placed: tuple[Shape | None, int] = None, 0  # if that is the latest change
         self._spare_rows: list[int] = []
         self._allocatable: dict[str, Numbers] = {}
         self._free: dict[str, Numbers] = {}
         self._held: dict[Measure, Numbers] = {}
-        self._derived: dict[Hashable, Any] = {}
-        self._log: list[int] = []  # the row of each pod that came or went
+        self._priorities: dict[int, int] = {}  # how many bound pods have each
+        self._log: list[int] = []  # the row of each change to pods
         self._log_start = 0
 
     @property
@@ -47,8 +46,13 @@ class Cluster:
 
     @property
     def version(self) -> int:
-        """Counts the pods that came or went."""
+        """Counts the changes to pods."""
         return self._log_start + len(self._log)
+
+    def node_at(self, row: int) -> Node:
+        node = self.rows[row]
+        assert node
+        return node
 
     def allocatable(self, resource: str) -> Numbers:
         return self._column(self._allocatable, resource)
@@ -68,18 +72,11 @@ class Cluster:
     def offers(self, resource: str) -> bool:
         return resource in self._allocatable
 
-    def derived(self, key: Hashable, build: Callable[[], _T]) -> _T:
-        """`build()`, kept until the layout changes. It may read nodes, but not their pods."""
-        try:
-            return cast(_T, self._derived[key])
-        except KeyError:
-            if len(self._derived) >= _DERIVED_LIMIT:
-                self._derived.clear()
-            value = self._derived[key] = build()
-            return value
+    def holds_lower(self, priority: int) -> bool:
+        return min(self._priorities, default=priority) < priority
 
     def changed_since(self, version: int) -> list[int] | None:
-        """The rows where pods came or went, or None if that is too long ago to say."""
+        """The rows whose pods changed, or None if that is too long ago to say."""
         start = version - self._log_start
         return self._log[start:] if start >= 0 else None
 
@@ -99,7 +96,7 @@ class Cluster:
             amount = node.allocatable.get(resource, 0)
             self._free[resource][node.row] += amount - column[node.row]
             column[node.row] = amount
-        self.invalidate()
+        self._invalidate()
 
     def remove(self, node: Node) -> None:
         """Remove a node that holds no pod."""
@@ -109,34 +106,74 @@ class Cluster:
         for column in (*self._allocatable.values(), *self._free.values()):
             column[node.row] = 0
         self._spare_rows.append(node.row)
-        self.invalidate()
+        self._invalidate()
 
-    def invalidate(self) -> None:
+    def replan(self) -> None:
+        """Have every plugin make its rules anew."""
         self.layout += 1
-        self._derived.clear()
+
+    def trim(self) -> None:
+        """Call this only while no plan is in use."""
+        if self.census.overgrown:
+            self._reset_census()
 
     def place(self, pod: Pod, node: Node) -> None:
         pod.node = node
         node.pods[pod] = None
-        self._count(pod, node.row, 1)
+        self._count(pod.shape, node.row, 1)
+        self.last_placed = pod.shape, node.row
 
     def lift(self, pod: Pod, node: Node) -> None:
         pod.node = None
         del node.pods[pod]
-        self._count(pod, node.row, -1)
+        self._count(pod.shape, node.row, -1)
 
-    def _count(self, pod: Pod, row: int, sign: int) -> None:
-        shape = pod.shape
+    def reshape(self, pod: Pod, node: Node, shape: Shape) -> None:
+        """Give a bound pod a shape that differs only in its family."""
+        self.census.count(shape.family, node.row, 1)
+        self.census.count(pod.shape.family, node.row, -1)
+        pod.shape = shape
+        self.touch(node.row)
+
+    def nominate(self, pod: Pod, node: Node | None) -> None:
+        """None withdraws the pod's nomination."""
+        for each, sign in ((pod.nominated, -1), (node, 1)):
+            if each:
+                self.nominees.count(pod, each.row, sign)
+                self.touch(each.row)
+        pod.nominated = node
+        if node:
+            self.census.learn_terms(pod.shape.family)
+
+    def touch(self, row: int) -> None:
+        """Something about the row's pods has changed."""
+        if len(self._log) == _LOG_LENGTH:
+            del self._log[: _LOG_LENGTH // 2]
+            self._log_start += _LOG_LENGTH // 2
+        self._log.append(row)
+        self.last_placed = None, row
+
+    def _count(self, shape: Shape, row: int, sign: int) -> None:
         for resource, amount in shape.requests.items():
             if resource not in self._free:
                 self._ensure(resource)
             self._free[resource][row] -= sign * amount
         for measure, column in self._held.items():
             column[row] += sign * measure(shape)
-        if len(self._log) == _LOG_LENGTH:
-            del self._log[: _LOG_LENGTH // 2]
-            self._log_start += _LOG_LENGTH // 2
-        self._log.append(row)
+        if pods := self._priorities.get(shape.priority, 0) + sign:
+            self._priorities[shape.priority] = pods
+        else:
+            del self._priorities[shape.priority]
+        self.census.count(shape.family, row, sign)
+        self.touch(row)
+
+    def _invalidate(self) -> None:
+        self.replan()
+        self.derived.clear()
+
+    def _reset_census(self) -> None:
+        self.census.reset(self.size, (pod.shape.family for pod in self.nominees))
+        self.replan()
 
     def _column(self, columns: dict[str, Numbers], resource: str) -> Numbers:
         column = columns.get(resource)
@@ -149,7 +186,7 @@ class Cluster:
         if resource not in self._allocatable:
             self._allocatable[resource] = self._zeros()
             self._free[resource] = self._zeros()
-            self.invalidate()
+            self._invalidate()
 
     def _grow(self) -> None:
         # Every try computes over spare rows too, so the steps are small.
@@ -161,3 +198,5 @@ class Cluster:
             for resource, column in columns.items():
                 columns[resource] = np.pad(column, (0, extra))
         self._held = {each: np.pad(column, (0, extra)) for each, column in self._held.items()}
+        self.nominees.resize(self.size)
+        self._reset_census()

@@ -1,44 +1,62 @@
-"""The scheduling cycle: take the next pod, and bind it or park it."""
+"""The scheduling cycle: take the next pod, and bind it, make room for it, or park it."""
 
 import logging
 from collections.abc import Callable
-from itertools import islice
 from random import Random
+from typing import NamedTuple
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.framework import Profile
 from podyard_service.engine.lifecycle import Lifecycle
-from podyard_service.engine.plan import Diagnosis
+from podyard_service.engine.node import Node
+from podyard_service.engine.objects import Described
+from podyard_service.engine.plan import Diagnosis, Plan
 from podyard_service.engine.pod import Pod, Queue, Verdict
+from podyard_service.engine.preemption import Choice, Preemption, fits_after
 from podyard_service.engine.queues import Queues
-from podyard_service.engine.ranking import Rankings
+from podyard_service.engine.rankings import Rankings
+from podyard_service.engine.registry import Registry
+from podyard_service.engine.retelling import Retelling
+from podyard_service.engine.view import OneNode
 
 AVOID_SECONDS = 120  # for how long a pod shuns a node that refused it
-
-# When nodes join or leave, this many parked pods of a shape learn the new reason. The rest keep
-# that of their own last try, since every reason is a row to write.
-_RETOLD = 100
+KEPT_VICTIMS = 100
 
 _log = logging.getLogger(__name__)
+
+
+class Bind(NamedTuple):
+    node: Node
+    reserved: list[Described]  # objects that change with it
+
+
+class Wait(NamedTuple):
+    plan: Plan
+    diagnosis: Diagnosis
+    preempt: Choice | None = None
+    withdraw: bool = False  # its nomination can no longer be met
 
 
 class Cycle:
     def __init__(
         self,
         cluster: Cluster,
-        profile: Profile,
+        rankings: Rankings,
+        preemption: Preemption,
         queues: Queues,
         lifecycle: Lifecycle,
+        registry: Registry,
         changes: Changes,
         rng: Random,
     ) -> None:
-        self.rankings = Rankings(cluster, profile)
+        self.retelling = Retelling(queues.parked, changes)
         self._cluster = cluster
+        self._rankings = rankings
+        self._preemption = preemption
         self._queues = queues
         self._lifecycle = lifecycle
-        self._changes = changes
+        self._registry = registry
         self._rng = rng
 
     def run(self, now: float, proceed: Callable[[], bool]) -> None:
@@ -46,45 +64,94 @@ class Cycle:
         while pod := self._queues.head():
             self._try(pod, now)
             if not proceed():
-                return
+                break
+        self.retelling.run(now)
+
+    def decide(self, pod: Pod, now: float) -> Bind | Wait:
+        """Changes nothing. Raises whatever a plugin raises."""
+        ranking = self._rankings.of(pod.shape)
+        plan, held = ranking.plan, pod.nominated
+        if held and not plan.unfit(OneNode(held.row), ignored=(pod,))[0]:
+            return bind_to(plan, held.row)
+        row = ranking.pick(self._rng, self._avoided(pod, now) if pod.attempts else ())
+        if row is not None:
+            return bind_to(plan, row)
+        if not held:
+            return Wait(plan, ranking.diagnosis(), self._preemption.choose(plan, self._rng))
+        # Equals that were nominated later had to leave room for it, so they cannot oust it.
+        nominees = self._cluster.nominees.by_row[held.row]
+        later = [
+            p for p in nominees[nominees.index(pod) :] if p.shape.priority == pod.shape.priority
+        ]
+        return Wait(plan, ranking.diagnosis(), withdraw=not fits_after(plan, held, (), later))
 
     def _try(self, pod: Pod, now: float) -> None:
+        if pod.attempts and self._held_back(pod, now):
+            return
         try:
-            ranking = self.rankings.of(pod.shape)
-            row = ranking.pick(self._rng, self._avoided(pod, now) if pod.attempts else ())
-            outcome = ranking.diagnosis() if row is None else self._cluster.rows[row]
+            decision = self.decide(pod, now)
         except Exception as error:
             _log.exception("a plugin failed on pod %s", pod)
-            self.rankings.forget(pod.shape)
+            self._rankings.forget(pod.shape)
             pod.tries += 1
             verdict = Verdict("SchedulerError", f"a plugin failed: {error!r}"[:1024])
             self._lifecycle.back_off(pod, verdict, pod.tries, now)
             return
-        if isinstance(outcome, Diagnosis):
-            self._park(pod, outcome)
-        else:
-            assert outcome
+        if isinstance(decision, Bind):
             pod.tries += 1
-            self._lifecycle.bind(pod, outcome, now)
+            self._lifecycle.bind(pod, decision.node, now)
+            for message in decision.reserved:
+                self._registry.put(message, now)
+        elif decision.withdraw:
+            self._queues.nominate(pod, None)
+        else:
+            self._park(pod, decision, now)
 
-    def _park(self, pod: Pod, diagnosis: Diagnosis) -> None:
-        parked, verdict = self._queues.parked, diagnosis.verdict
-        if pod.queue is Queue.ACTIVE:
-            self._queues.remove(pod)
-            self._queues.add(pod, Queue.UNSCHEDULABLE)
-            self._tell(pod, verdict)
-        elif pod.verdict != verdict:
-            others = _node_count(pod.verdict) != _node_count(verdict)
-            self._tell(pod, verdict)
-            for other in islice(parked.members(pod.shape), _RETOLD if others else 0):
-                if other.verdict != verdict:
-                    self._tell(other, verdict)
-        parked.put_to_sleep(pod.shape, diagnosis)
+    def _park(self, pod: Pod, wait: Wait, now: float) -> None:
+        queues, verdict = self._queues, wait.diagnosis.verdict
+        if pod.queue is Queue.ACTIVE or wait.preempt:
+            queues.move(pod, Queue.UNSCHEDULABLE)
+            if wait.preempt:
+                self._preempt(pod, wait.preempt, now)
+            self.retelling.tell(pod, verdict)
+            self.retelling.supersede(pod)
+        else:
+            self.retelling.note(pod, verdict)
+        if pod.nominated:
+            queues.confirm(pod)
+            queues.watchful.set(pod, wait.plan.heeds())
+        queues.parked.put_to_sleep(pod, wait.diagnosis)
 
-    def _tell(self, pod: Pod, verdict: Verdict) -> None:
-        pod.verdict = verdict
-        pod.tries += 1
-        self._changes.pods[pod] = None
+    def _preempt(self, pod: Pod, choice: Choice, now: float) -> None:
+        node, priority = choice.node, pod.shape.priority
+        for other in list(self._cluster.nominees.by_row.get(node.row, ())):
+            if other.shape.priority < priority:
+                self._queues.nominate(other, None)
+        for victim in choice.victims:
+            message = (
+                f"preempted on node {node.name} by pod {pod}, "
+                f"whose priority is {priority} against {victim.shape.priority}"
+            )
+            self._lifecycle.evict(victim, pod_pb2.CAUSE_PREEMPTED, message, None, now, str(pod))
+        pod.victims = (*pod.victims, *map(str, choice.victims))[-KEPT_VICTIMS:]
+        self._queues.nominate(pod, node)
+
+    def _held_back(self, pod: Pod, now: float) -> bool:
+        """Send a victim to backoffQ while it could spoil a higher pod's nomination from elsewhere.
+
+        A nomination guards only its own node. Otherwise two victims of a zone-wide anti-affinity
+        could take turns to return to that zone, and be evicted without end.
+        """
+        last, watchful = pod.attempts[-1], self._queues.watchful
+        if last.cause != pod_pb2.CAUSE_PREEMPTED or not watchful or pod.nominated:
+            return False
+        for nominee in watchful.heeding(pod.shape.family):
+            if nominee.shape.priority > pod.shape.priority:
+                verdict = Verdict("Preempted", f"waits until pod {nominee} is bound")
+                waited = int(now - (last.ended_at or now))
+                self._lifecycle.back_off(pod, verdict, max(waited.bit_length() - 1, 1), now)
+                return True
+        return False
 
     def _avoided(self, pod: Pod, now: float) -> set[int]:
         return {
@@ -96,5 +163,7 @@ class Cycle:
         }
 
 
-def _node_count(verdict: Verdict) -> str:
-    return verdict.message.partition(" ")[0]
+def bind_to(plan: Plan, row: int) -> Bind:
+    node = plan.cluster.node_at(row)
+    rules = plan.filters.values()
+    return Bind(node, [each for rule in rules if rule.reserves for each in rule.reserve(row)])

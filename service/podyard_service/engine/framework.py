@@ -1,15 +1,18 @@
 """What a scheduling rule is. A rule takes all nodes at once and answers with a vector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from typing import NamedTuple
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.cluster import Cluster, Mask, Numbers
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask, Numbers
+from podyard_service.engine.counts import Count, EveryPod
+from podyard_service.engine.objects import Described
 from podyard_service.engine.requests import Amounts
-from podyard_service.engine.shape import Shape
+from podyard_service.engine.shape import Family, Shape
 from podyard_service.engine.view import View
 
 
@@ -19,19 +22,29 @@ class Event(IntFlag):
     NODE_SET = auto()  # a node joined or left; this wakes every parked pod
     NODE_LABELS = auto()
     NODE_CAPACITY = auto()
+    NODE_TAINTS = auto()  # or its cordon, or its conditions
+    NODE_OTHER = auto()  # its annotations or images
     ROOM_FREED = auto()  # a pod left, which can help on its own node only
+    STORAGE = auto()  # a volume, a claim, a storage class or a CSINode changed
+    GROUPS = auto()  # a Namespace, a Service or a controller changed
 
 
 class Reach(Enum):
     """What a rule's answer for a node depends on, and so for how long it is cached."""
 
-    NODE = auto()  # nodes' descriptions
+    NODE = auto()  # nodes' descriptions, and objects
     OWN_PODS = auto()  # also the pods on that node
+    CLUSTER = auto()  # also other nodes' pods or, for a score, which nodes are feasible
 
 
 class Rejection(NamedTuple):
     reason: str  # completes "3 ...", as in "3 Insufficient cpu"
     nodes: Mask  # True where it applies
+    final: bool = False  # preemption does not try to undo it
+
+
+class Unplaceable(Exception):
+    """Raised in place of a filter when no node can do, whatever it is like. Says why."""
 
 
 class Filter(ABC):
@@ -39,9 +52,25 @@ class Filter(ABC):
 
     reach: Reach
     needs: Amounts | None = None  # it rejects every node that has less than this free
+    monotone = False  # more pods never turn its "no" into "yes", and no rejection is final
+    heeds: Collection[Count] = (EveryPod(),)  # with Reach.CLUSTER: the pods that it depends on
+    ahead: Rejection | None = None  # some of its rejections, which come before every other filter's
+    reserves = False  # whether `reserve` is called
 
     @abstractmethod
     def check(self, view: View) -> Iterable[Rejection]: ...
+
+    def detail(self, view: View) -> str:
+        """For a view of one rejected node: why, in numbers and names."""
+        return ""
+
+    def shortfall(self, view: View) -> Numbers | float:
+        """Among rejected nodes, the one with the least is the nearest miss."""
+        return 0
+
+    def reserve(self, row: int) -> Iterable[Described]:
+        """Changed copies of objects, to be stored in the commit that binds the pod to this row."""
+        return ()
 
 
 class Scorer(ABC):
@@ -51,11 +80,14 @@ class Scorer(ABC):
 
     @abstractmethod
     def score(self, view: View) -> Numbers:
-        """From 0 to 100, before the profile's weight."""
+        """Whole numbers, before the profile's weight.
+
+        With Reach.CLUSTER the view is exactly the feasible nodes, of which there is at least one.
+        """
 
 
 class FixedFilter(Filter):
-    """Rejects the nodes of a mask that depends on their descriptions alone."""
+    """Rejects the nodes of a mask that does not depend on pods."""
 
     reach = Reach.NODE
 
@@ -64,7 +96,20 @@ class FixedFilter(Filter):
         self._rejected = rejected
 
     def check(self, view: View) -> Iterable[Rejection]:
-        yield Rejection(self._reason, view.take(self._rejected))
+        yield Rejection(self._reason, view.take(self._rejected), final=True)
+
+
+class FixedScorer(Scorer):
+    """Gives scores that do not depend on pods: a column, or one number for all nodes."""
+
+    reach = Reach.NODE
+
+    def __init__(self, scores: Numbers | int) -> None:
+        self._scores = scores
+
+    def score(self, view: View) -> Numbers:
+        scores = self._scores
+        return view.filled(scores) if isinstance(scores, int) else view.take(scores)
 
 
 class Context(NamedTuple):
@@ -72,7 +117,15 @@ class Context(NamedTuple):
 
     cluster: Cluster
     shape: Shape
-    spec: pod_pb2.PodSpec  # the family's part
+    pod: pod_pb2.Pod  # the family's part: no name, commands, quantities or priority
+
+    @property
+    def family(self) -> Family:
+        return self.shape.family
+
+    @property
+    def spec(self) -> pod_pb2.PodSpec:
+        return self.pod.spec
 
 
 class Plugin:
@@ -93,3 +146,5 @@ class Plugin:
 class Profile:
     filters: tuple[Plugin, ...]  # in order: a node reports only the first that rejects it
     scorers: tuple[tuple[Plugin, int], ...]  # with their weights
+    preempts: bool = True
+    reports_all: bool = False  # a node reports every filter that rejects it

@@ -4,6 +4,7 @@ from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard_service.engine.changes import Changes, Evict
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.deadlines import Deadlines
+from podyard_service.engine.expulsion import expulsion
 from podyard_service.engine.node import Node
 from podyard_service.engine.pod import (
     NO_VERDICT,
@@ -31,26 +32,47 @@ _REASONS = {
     pod_pb2.CAUSE_DELETED: "Deleted",
     pod_pb2.CAUSE_NODE_LOST: "NodeLost",
     pod_pb2.CAUSE_REFUSED: "Refused",
+    pod_pb2.CAUSE_PREEMPTED: "Preempted",
+    pod_pb2.CAUSE_TAINTED: "Tainted",
+    pod_pb2.CAUSE_DRAINED: "Drained",
 }
 
 
 class Lifecycle:
     def __init__(self, cluster: Cluster, pods: Pods, queues: Queues, changes: Changes) -> None:
         self.grace_periods = Deadlines()
+        self.expulsions = Deadlines()
         self._cluster = cluster
         self._pods = pods
         self._queues = queues
         self._changes = changes
 
     def bind(self, pod: Pod, node: Node, now: float) -> None:
-        self._queues.remove(pod)
+        self._queues.remove(pod, bound_to=node)
         self._cluster.place(pod, node)
+        self._queues.moved(pod.shape.family, node.row)
         earlier = pod.attempts[1 - KEPT_ATTEMPTS :]
         number = earlier[-1].number + 1 if earlier else 1
         pod.attempts = (*earlier, Attempt(number, node.name, now))
         pod.verdict = NO_VERDICT
+        self._changes.pods.pop(pod, None)
         self._changes.pods[pod] = None
         self._changes.binds.append(pod)
+        if node.expelling:
+            self.review_taints(pod, node)
+
+    def review_taints(self, pod: Pod, node: Node) -> None:
+        """Set or clear the time at which its node's taints evict a bound pod."""
+        if due := expulsion(pod, node):
+            self.expulsions.set(pod, due[0])
+        else:
+            self.expulsions.clear(pod)
+
+    def expel(self, now: float) -> None:
+        for pod in self.expulsions.due(now):
+            if pod.node and not pod.attempts[-1].eviction and (due := expulsion(pod, pod.node)):
+                message = f"node {pod.node.name} has the taint {due[1]}"
+                self.evict(pod, pod_pb2.CAUSE_TAINTED, message, None, now)
 
     def back_off(self, pod: Pod, verdict: Verdict, failures: int, now: float) -> None:
         self._queues.remove(pod)
@@ -71,16 +93,24 @@ class Lifecycle:
         if cause == pod_pb2.CAUSE_DELETED:
             self._pods.remove(pod)
 
-    def evict(self, pod: Pod, cause: Cause, message: str, grace: int | None, now: float) -> None:
+    def evict(
+        self, pod: Pod, cause: Cause, message: str, grace: int | None, now: float, by: str = ""
+    ) -> None:
         """Tell a bound pod to stop. It holds its resources until its end is known."""
-        attempt = pod.attempts[-1]
-        eviction = Eviction(cause, message, now + (pod.template.grace if grace is None else grace))
+        attempt, node = pod.attempts[-1], pod.node
+        assert node
+        deadline = now + (pod.template.grace if grace is None else grace)
+        eviction = Eviction(cause, message, deadline, by)
         if current := attempt.eviction:
             stronger = eviction if _FINAL.get(cause, 0) > _FINAL.get(current.cause, 0) else current
             eviction = stronger._replace(deadline=min(eviction.deadline, current.deadline))
             if eviction == current:
                 return
         attempt.eviction = eviction
+        if not current:
+            self._queues.moved(pod.shape.family, node.row)
+            self._cluster.reshape(pod, node, self._pods.catalog.marked(pod.shape, pod.attempts))
+            self._queues.moved(pod.shape.family, node.row)
         self.grace_periods.set(pod, eviction.deadline)
         self._changes.pods[pod] = None
         self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
@@ -101,12 +131,13 @@ class Lifecycle:
         if state == "running":
             if attempt.started_at is None:
                 attempt.started_at = now
+                self._cluster.touch(pod.node.row)  # preemption spares the older of two equals
             pod.phase = Phase.RUNNING
             self._changes.pods[pod] = None
         elif state == "exited":
             attempt.exit_code = report.exited.exit_code
             self._end(pod, _cause_of_exit(attempt, report.exited), now)
-        elif state == "refused":
+        elif state == "refused" and attempt.started_at is None:
             self._end(pod, pod_pb2.CAUSE_REFUSED, now, for_good=report.refused.permanent)
         else:
             self.lose(pod, message or f"node {attempt.node_name} lost track of it", now)
@@ -129,13 +160,17 @@ class Lifecycle:
         assert node
         attempt.cause, attempt.ended_at = cause, now
         self._cluster.lift(pod, node)
-        self._queues.parked.room_freed(node.row)
+        self._queues.moved(pod.shape.family, node.row, freed=True)
         self.grace_periods.clear(pod)
+        self.expulsions.clear(pod)
+        if attempt.eviction:
+            pod.shape = self._pods.catalog.marked(pod.shape, pod.attempts)
         self._changes.pods[pod] = None
         pod.phase = Phase.PENDING
 
         eviction = attempt.eviction
-        message = attempt.message or (eviction.message if eviction else "")
+        evicted = eviction and (eviction.cause == cause or not attempt.message)
+        message = eviction.message if eviction and evicted else attempt.message
         if cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
             self._finish(pod, cause, attempt.message or f"exit code {attempt.exit_code}")
         elif eviction and eviction.cause in _FINAL:

@@ -18,6 +18,9 @@ class Line:
     def __len__(self) -> int:
         return len(self._pods)
 
+    def __contains__(self, pod: Pod) -> bool:
+        return pod.rank in self._pods
+
     def __iter__(self) -> Iterator[Pod]:
         """In the order in which they joined."""
         return iter(self._pods.values())

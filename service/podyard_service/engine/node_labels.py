@@ -1,26 +1,21 @@
 """Node labels as columns, so that a selector is a few vector operations."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster, Mask, Rows
+from podyard.v1 import constraints_pb2
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask
+from podyard_service.engine.node_classes import NodeClasses
 from podyard_service.engine.selectors import Requirement, Selector
 
 
-class LabelColumn(NamedTuple):
-    codes: Rows  # by row: 0 for a node without the label, else the code of its value
-    values: dict[str | None, int]  # value to code, in order of code
-
-
-def label_column(cluster: Cluster, key: str) -> LabelColumn:
-    def build() -> LabelColumn:
-        values: dict[str | None, int] = {None: 0}
-        found = (node.labels.get(key) if node else None for node in cluster.rows)
-        codes = [values.setdefault(value, len(values)) for value in found]
-        return LabelColumn(np.array(codes, np.intp), values)
-
-    return cluster.derived(("label", key), build)
+def label_column(cluster: Cluster, key: str) -> NodeClasses[str | None]:
+    """A node without the label has code 0."""
+    return cluster.derived(
+        ("label", key), lambda: NodeClasses(cluster, lambda node: node.labels.get(key), None)
+    )
 
 
 def nodes_matching(cluster: Cluster, selector: Selector) -> Mask:
@@ -30,11 +25,36 @@ def nodes_matching(cluster: Cluster, selector: Selector) -> Mask:
     return mask
 
 
+def nodes_named(cluster: Cluster, names: Iterable[str]) -> Mask:
+    mask = np.zeros(cluster.size, bool)
+    mask[[node.row for name in names if (node := cluster.nodes.get(name))]] = True
+    return mask
+
+
+def nodes_of_term(cluster: Cluster, term: constraints_pb2.NodeSelectorTerm) -> Mask:
+    if not term.match_expressions and not term.match_fields:
+        return np.zeros(cluster.size, bool)
+    mask = nodes_matching(cluster, Selector.stated(term.match_expressions))
+    for field in term.match_fields:
+        named = nodes_named(cluster, field.values)
+        mask = mask & (named if field.operator == "In" else ~named)
+    return mask
+
+
+def nodes_selected(cluster: Cluster, selector: constraints_pb2.NodeSelector) -> Mask:
+    mask = np.zeros(cluster.size, bool)
+    for term in selector.node_selector_terms:
+        mask |= nodes_of_term(cluster, term)
+    return mask
+
+
 def _nodes_meeting(cluster: Cluster, requirement: Requirement) -> Mask:
-    codes, values = label_column(cluster, requirement.key)
+    column = label_column(cluster, requirement.key)
+    if requirement.operator in ("Gt", "Lt"):
+        return cluster.derived(requirement, lambda: column.where(requirement.accepts))
     # Values that the requirement does not name all fare alike, and so need no look of their own.
-    accepted = np.full(len(values), requirement.operator in ("NotIn", "Exists"))
+    accepted = np.full(len(column.values), requirement.operator in ("NotIn", "Exists"))
     for value in (None, *requirement.values):
-        if value in values:
-            accepted[values[value]] = requirement.accepts(value)
-    return accepted[codes]
+        if value in column.values:
+            accepted[column.values[value]] = requirement.accepts(value)
+    return accepted[column.codes]

@@ -6,23 +6,24 @@ from random import Random
 from podyard.v1 import node_pb2, pod_pb2
 from podyard_service.engine.changes import Changes, Evict
 from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.descriptions import Sources, stamp
 from podyard_service.engine.framework import Event
 from podyard_service.engine.identity import new_uid
 from podyard_service.engine.lifecycle import Lifecycle
-from podyard_service.engine.node import Node, described, followed_by
-from podyard_service.engine.parked import Parked
+from podyard_service.engine.node import Node
 from podyard_service.engine.pod import Eviction
-from podyard_service.engine.refusals import NotFound, WrongState
+from podyard_service.engine.queues import Queues
+from podyard_service.engine.refusals import Invalid, NotFound, WrongState
 
-_NO_PATCH = node_pb2.NodePatch()
+MAX_NODE_BYTES = 2**20  # of its descriptions and patches together
 
 
 class Nodes:
     def __init__(
-        self, cluster: Cluster, parked: Parked, lifecycle: Lifecycle, changes: Changes, rng: Random
+        self, cluster: Cluster, queues: Queues, lifecycle: Lifecycle, changes: Changes, rng: Random
     ) -> None:
         self._cluster = cluster
-        self._parked = parked
+        self._queues = queues
         self._lifecycle = lifecycle
         self._changes = changes
         self._rng = rng
@@ -33,27 +34,38 @@ class Nodes:
             raise NotFound(f"node {name} not found")
         return node
 
-    def register(self, messages: Iterable[node_pb2.Node], now: float) -> tuple[int, int]:
-        """Returns how many nodes were new, and how many changed."""
-        created = updated = 0
+    def register(
+        self,
+        messages: Iterable[node_pb2.Node],
+        now: float,
+        *,
+        by_agent: bool = False,
+        dry_run: bool = False,
+    ) -> tuple[int, int]:
+        """All or none. Returns how many nodes were new, and how many changed."""
+        restate = Sources.with_report if by_agent else Sources.with_registration
+        news = []
         for message in messages:
-            if node := self._cluster.nodes.get(message.metadata.name):
-                updated += self._redescribe(
-                    node, message, node_pb2.NodePatch.FromString(node.patch)
-                )
+            node = self._cluster.nodes.get(message.metadata.name)
+            sources = restate(node.sources if node else Sources(), message)
+            _check_size("nodes", message.metadata.name, sources)
+            news.append((node, sources))
+        updated = 0
+        for node, sources in news:
+            if node is None:
+                if not dry_run:
+                    self._add(sources, now)
+            elif dry_run:
+                updated += _described(node, sources, now) != node.message
             else:
-                self._add(described(message, _NO_PATCH), now)
-                created += 1
-        return created, updated
+                updated += self._redescribe(node, sources, now)
+        return sum(node is None for node, _ in news), updated
 
-    def update(self, name: str, patch: node_pb2.NodePatch) -> Node:
+    def update(self, name: str, patch: node_pb2.NodePatch, now: float) -> Node:
         node = self.find(name)
-        earlier = node_pb2.NodePatch.FromString(node.patch)
-        both = followed_by(earlier, patch)
-        if both != earlier:
-            node.patch = both.SerializeToString()
-            self._changes.nodes[node] = None
-        self._redescribe(node, node.message, patch)
+        sources = node.sources.with_patch(patch)
+        _check_size("patch", name, sources)
+        self._redescribe(node, sources, now)
         return node
 
     def delete(self, name: str, force: bool, now: float) -> int:
@@ -69,10 +81,12 @@ class Nodes:
             eviction = Eviction(pod_pb2.CAUSE_NODE_LOST, message, now + pod.template.grace)
             self._changes.evicts.append(Evict(name, pod.uid, pod.attempts[-1].number, eviction))
             self._lifecycle.lose(pod, message, now)
+        for pod in list(self._cluster.nominees.by_row.get(node.row, ())):
+            self._queues.nominate(pod, None)
         self._cluster.remove(node)
-        self._parked.wake(Event.NODE_SET)
+        self._queues.wake(Event.NODE_SET)
         node.gone = True
-        self._changes.nodes[node] = None
+        self._changed(node)
         return len(pods)
 
     def attach(
@@ -92,29 +106,68 @@ class Nodes:
                     self._lifecycle.lose(pod, f"the agent of node {node.name} lost it", now)
             if node.instance != instance:
                 node.message.status.agent_instance = instance
-                self._changes.nodes[node] = None
+                self._changed(node)
 
-    def _add(self, message: node_pb2.Node, now: float) -> None:
+    def _add(self, sources: Sources, now: float) -> None:
+        message = sources.described()
+        stamp(message, node_pb2.Node(), now)
         message.metadata.uid = new_uid(self._rng, now)
         message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
-        node = Node(message)
+        node = Node(message, sources)
         self._cluster.add(node)
-        self._parked.wake(Event.NODE_SET)
-        self._changes.nodes[node] = None
+        self._queues.wake(Event.NODE_SET)
+        self._changed(node)
 
-    def _redescribe(self, node: Node, source: node_pb2.Node, patch: node_pb2.NodePatch) -> bool:
-        old, new = node.message, described(source, patch)
-        new.metadata.uid, new.metadata.revision = old.metadata.uid, old.metadata.revision
-        new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)
-        new.status.agent_instance = old.status.agent_instance
+    def _redescribe(self, node: Node, sources: Sources, now: float) -> bool:
+        if sources == node.sources:
+            return False
+        self._changed(node)
+        node.sources = sources
+        old, new = node.message, _described(node, sources, now)
         if new == old:
             return False
-        labels, allocatable = node.labels, node.allocatable
+        expelling = node.expelling
         node.describe(new)
-        self._cluster.refresh(node)
-        if node.labels != labels:
-            self._parked.wake(Event.NODE_LABELS)
-        if node.allocatable != allocatable:
-            self._parked.wake(Event.NODE_CAPACITY)
-        self._changes.nodes[node] = None
+        if events := _events(old, new):
+            self._cluster.refresh(node)
+            self._queues.wake(events)
+        if node.expelling != expelling:
+            for pod in node.pods:
+                self._lifecycle.review_taints(pod, node)
         return True
+
+    def _changed(self, node: Node) -> None:
+        """Call this before its labels change."""
+        self._changes.nodes.setdefault(node, node.labels)
+
+
+def _check_size(field: str, name: str, sources: Sources) -> None:
+    if sum(map(len, sources)) > MAX_NODE_BYTES:
+        raise Invalid(field, f"would make node {name} larger than {MAX_NODE_BYTES} bytes")
+
+
+def _described(node: Node, sources: Sources, now: float) -> node_pb2.Node:
+    old, new = node.message, sources.described()
+    stamp(new, old, now)
+    new.metadata.uid, new.metadata.revision = old.metadata.uid, old.metadata.revision
+    new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)
+    new.status.agent_instance = old.status.agent_instance
+    return new
+
+
+def _events(old: node_pb2.Node, new: node_pb2.Node) -> Event:
+    """A condition's message may change often, and means nothing to scheduling."""
+    events = Event(0)
+    if old.metadata.labels != new.metadata.labels:
+        events |= Event.NODE_LABELS
+    if old.status.allocatable != new.status.allocatable:
+        events |= Event.NODE_CAPACITY
+    health = [{c.type: c.status for c in each.status.conditions} for each in (old, new)]
+    if old.spec != new.spec or health[0] != health[1]:
+        events |= Event.NODE_TAINTS
+    if (
+        old.metadata.annotations != new.metadata.annotations
+        or old.status.images != new.status.images
+    ):
+        events |= Event.NODE_OTHER
+    return events

@@ -5,17 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard_service.engine.cluster import Cluster, Rows
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask, Rows
+from podyard_service.engine.counts import Watchers
 from podyard_service.engine.framework import Event
 from podyard_service.engine.line import Line
 from podyard_service.engine.plan import Diagnosis
 from podyard_service.engine.pod import Pod
-from podyard_service.engine.shape import Shape
+from podyard_service.engine.shape import Family, Shape
 
 _Column = NDArray[np.int64]
 
 _ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
 _ROOM_FREED = int(Event.ROOM_FREED)
+_NO_REACH = -(2**31)
+_INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
+
+# Nominees wait apart from the rest of their shape, which may still need to preempt.
+_Key = tuple[Shape, bool]
 
 
 class _Group:
@@ -37,42 +44,49 @@ class Parked:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._groups: dict[Shape, _Group] = {}
+        self._groups: dict[_Key, _Group] = {}
         self._by_slot: list[_Group | None] = []
         self._spare_slots: list[int] = []
         self._mark: _Column = np.zeros(0, np.int64)
         self._wakes_on: _Column = np.zeros(0, np.int64)
         self._priority: _Column = np.zeros(0, np.int64)
+        self._reach: _Column = np.zeros(0, np.int64)  # it may evict pods below this priority
         self._arrival: _Column = np.zeros(0, np.int64)  # of the head
         self._needs: dict[str, _Column] = {}
+        self._watchers: Watchers[_Group] = Watchers()
+        self._moved: set[Family] = set()
         self._events = 0  # not yet turned into marks
         self._freed: set[int] = set()  # the rows that _IF_ROOM marks refer to
         self._freed_rows: Rows = np.zeros(0, np.intp)
         self._woken: _Group | None = None
         self._settled = True  # whether `_woken` is up to date
 
-    def members(self, shape: Shape) -> Iterator[Pod]:
-        return iter(self._groups[shape].line)
+    def members(self, shape: Shape, nominated: bool) -> Iterator[Pod]:
+        group = self._groups.get((shape, nominated))
+        return iter(group.line if group else ())
 
-    def add(self, pod: Pod) -> None:
+    def add(self, pod: Pod, awake: bool = False) -> None:
         """A shape's first pod marks it, until `put_to_sleep`."""
-        group = self._groups.get(pod.shape) or self._open(pod.shape)
+        group = self._groups.get(_key(pod)) or self._open(_key(pod))
         group.line.add(pod)
+        if awake:
+            self._mark[group.slot] = _AWAKE
         self._note_head(group)
 
     def remove(self, pod: Pod) -> None:
-        group = self._groups[pod.shape]
+        group = self._groups[_key(pod)]
         group.line.remove(pod)
         self._note_head(group)
         if not group.line:
-            del self._groups[pod.shape]
+            del self._groups[_key(pod)]
+            self._watchers.set(group)
             self._by_slot[group.slot] = None
             self._mark[group.slot] = self._wakes_on[group.slot] = 0
             self._spare_slots.append(group.slot)
 
-    def put_to_sleep(self, shape: Shape, diagnosis: Diagnosis) -> None:
-        """The shape has just been found to fit nowhere."""
-        group = self._groups[shape]
+    def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis) -> None:
+        """The pod's shape has just been found to fit nowhere."""
+        group = self._groups[_key(pod)]
         slot = group.slot
         if self._mark[slot]:
             self._mark[slot], self._settled = _ASLEEP, False
@@ -84,6 +98,9 @@ class Parked:
             # A wake-up that is skipped for lack of room is owed once the node grows.
             wakes_on |= Event.NODE_CAPACITY
         self._wakes_on[slot] = wakes_on
+        preempts = diagnosis.preempts and not pod.nominated
+        self._reach[slot] = pod.shape.priority if preempts else _NO_REACH
+        self._watchers.set(group, diagnosis.heeds)
         for resource in diagnosis.needs:
             if resource not in self._needs and self._cluster.offers(resource):
                 self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
@@ -99,10 +116,17 @@ class Parked:
             self._events |= _ROOM_FREED
             self._freed.add(row)
 
+    def moved(self, family: Family) -> None:
+        if self._watchers:
+            self._moved.add(family)
+
     def head(self) -> Pod | None:
         """The best of the pods that are worth another try."""
         if self._events:
             self._mark_for_events()
+        while self._moved:
+            for group in self._watchers.heeding(self._moved.pop()):
+                self._mark[group.slot], self._settled = _AWAKE, False
         if not self._settled:
             self._woken, self._settled = self._best_marked(), True
         return self._woken.line.head() if self._woken else None
@@ -131,9 +155,30 @@ class Parked:
         if not len(slots):
             self._freed.clear()
             return
+        cramped = np.zeros(len(slots), bool)
         for resource, needs in self._needs.items():
-            free = cluster.free(resource)[rows]
-            self._mark[slots[needs[slots] > free.max(initial=0)]] = _ASLEEP
+            cramped |= needs[slots] > cluster.free(resource)[rows].max(initial=0)
+        slots = slots[cramped]
+        if cluster.holds_lower(int(self._reach[slots].max(initial=_NO_REACH))):
+            slots = slots[~self._could_make_room(slots)]
+        self._mark[slots] = _ASLEEP
+
+    def _could_make_room(self, slots: Rows) -> Mask:
+        """On one of the freed rows, by evicting every pod that the shape outranks."""
+        cluster, reach = self._cluster, self._reach[slots]
+        if len(self._freed_rows) > _INSPECTED_ROWS:
+            return reach > _NO_REACH
+        could = np.zeros(len(slots), bool)
+        for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
+            shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
+            outranked = np.searchsorted([shape.priority for shape in shapes], reach)
+            fits = outranked > 0
+            for resource, needs in self._needs.items():
+                held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
+                room = cluster.free(resource)[node.row] + held[outranked]
+                fits &= needs[slots] <= np.maximum(room, 0)
+            could |= fits
+        return could
 
     def _note_head(self, group: _Group) -> None:
         if head := group.line.head():
@@ -141,12 +186,12 @@ class Parked:
         if self._mark[group.slot]:
             self._settled = False
 
-    def _open(self, shape: Shape) -> _Group:
+    def _open(self, key: _Key) -> _Group:
         if not self._spare_slots:
             self._grow()
-        group = self._groups[shape] = _Group(self._spare_slots.pop())
+        group = self._groups[key] = _Group(self._spare_slots.pop())
         self._by_slot[group.slot] = group
-        self._priority[group.slot] = shape.priority
+        self._priority[group.slot] = key[0].priority
         self._mark[group.slot] = _AWAKE
         return group
 
@@ -158,5 +203,10 @@ class Parked:
         self._mark = np.pad(self._mark, (0, extra))
         self._wakes_on = np.pad(self._wakes_on, (0, extra))
         self._priority = np.pad(self._priority, (0, extra))
+        self._reach = np.pad(self._reach, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}
+
+
+def _key(pod: Pod) -> _Key:
+    return pod.shape, pod.nominated is not None

@@ -46,6 +46,7 @@ class Eviction(NamedTuple):
     cause: Cause
     message: str
     deadline: float
+    preemptor: str = ""
 
 
 @dataclass(slots=True)
@@ -79,6 +80,8 @@ class Pod:
     backoff_until: float | None = None
     verdict: Verdict = NO_VERDICT
     attempts: tuple[Attempt, ...] = ()
+    nominated: Node | None = None  # only while it is parked
+    victims: tuple[str, ...] = ()
     revision: int = 0  # 0 until it is first committed
     gone: bool = False
 

@@ -8,6 +8,7 @@ from podyard_service.engine.catalog import Catalog
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.identity import generated_name, new_uid
 from podyard_service.engine.pod import Pod
+from podyard_service.engine.priorities import Standing
 from podyard_service.engine.refusals import AlreadyExists, NotFound, WrongState
 from podyard_service.engine.selectors import Selector
 from podyard_service.engine.shape import Family
@@ -47,13 +48,16 @@ class Pods:
         matching = {family for family in families if selector.matches(family.labels)}
         return [pod for pod in pods if pod.shape.family in matching]
 
-    def create(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
+    def create(
+        self, submissions: Sequence[Submission], standings: Sequence[Standing], now: float
+    ) -> list[Pod]:
         """All or none. The pods are in no queue yet."""
         pods = []
-        for (template, _, _), name in zip(submissions, self._names(submissions), strict=True):
-            entry = self.catalog.acquire(template)
-            uid = new_uid(self._rng, now)
-            pod = Pod(self._last_arrival + 1, uid, name, entry, entry.shape, now)
+        catalog, names = self.catalog, self.names(submissions)
+        for (template, _, _), name, standing in zip(submissions, names, standings, strict=True):
+            entry = catalog.acquire(template)
+            shape = catalog.ranked(entry.shape, *standing)
+            pod = Pod(self._last_arrival + 1, new_uid(self._rng, now), name, entry, shape, now)
             self.index(pod)
             self._changes.pods[pod] = None
             pods.append(pod)
@@ -73,7 +77,8 @@ class Pods:
         pod.gone = True
         self._changes.pods[pod] = None
 
-    def _names(self, submissions: Sequence[Submission]) -> list[str]:
+    def names(self, submissions: Sequence[Submission]) -> list[str]:
+        """Those stated, and new ones for the prefixes. Raises AlreadyExists."""
         taken = {(s.template.namespace, s.name) for s in submissions if not s.generate}
         names = []
         for index, (template, name, generate) in enumerate(submissions):

@@ -1,20 +1,43 @@
-"""The three queues that pods wait in."""
+"""The three queues that pods wait in, and the nominations that some parked pods hold."""
 
+from collections import Counter
+
+from podyard_service.engine.changes import Changes
 from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.counts import Watchers
 from podyard_service.engine.deadlines import Deadlines
+from podyard_service.engine.framework import Event
 from podyard_service.engine.line import Line
+from podyard_service.engine.node import Node
 from podyard_service.engine.parked import Parked
 from podyard_service.engine.pod import Pod, Queue
+from podyard_service.engine.shape import Family
 
 
 class Queues:
-    def __init__(self, cluster: Cluster) -> None:
+    """Trying every nominee whenever a victim exits would take quadratic time.
+
+    So a nominee is due only when its own node's pods change. For other nodes, nominees of one shape
+    wake head first, as any parked pods do. Whatever else might spoil a nomination puts it in doubt,
+    which is settled when nothing else is to be tried.
+    """
+
+    def __init__(self, cluster: Cluster, changes: Changes) -> None:
         self.parked = Parked(cluster)
-        self._active = Line()
         self.backoff = Deadlines()
+        self.waiting: Counter[Family] = Counter()
+        self.watchful: Watchers[Pod] = Watchers()  # nominees with filters that span nodes
+        self._cluster = cluster
+        self._changes = changes
+        self._nominees = cluster.nominees.by_row
+        self._active = Line()
+        self._due = Line()
+        self._in_doubt: dict[Pod, None] = {}
+        self._all_in_doubt = False
 
     def add(self, pod: Pod, queue: Queue, backoff_until: float | None = None) -> None:
         pod.queue, pod.backoff_until = queue, backoff_until
+        self.waiting[pod.shape.family] += 1
         if backoff_until is not None:
             self.backoff.set(pod, backoff_until)
         elif queue is Queue.ACTIVE:
@@ -22,19 +45,77 @@ class Queues:
         else:
             self.parked.add(pod)
 
-    def remove(self, pod: Pod) -> None:
-        """Take the pod out of its queue, if it is in one."""
+    def remove(self, pod: Pod, bound_to: Node | None = None) -> None:
+        """Take the pod out of its queue, if it is in one, and withdraw its nomination."""
         if pod.queue is Queue.ACTIVE:
             self._active.remove(pod)
         elif pod.queue is Queue.UNSCHEDULABLE:
             self.parked.remove(pod)
+            self._withdraw(pod, freed=pod.nominated is not bound_to)
         elif pod.queue is Queue.BACKOFF:
             self.backoff.clear(pod)
+        else:
+            return
         pod.queue = pod.backoff_until = None
+        family = pod.shape.family
+        if waiting := self.waiting[family] - 1:
+            self.waiting[family] = waiting
+        else:
+            self.waiting.pop(family)
+
+    def move(self, pod: Pod, queue: Queue) -> None:
+        self.remove(pod)
+        self.add(pod, queue)
+        self._changes.pods[pod] = None
+
+    def nominate(self, pod: Pod, node: Node | None) -> None:
+        """Hold a node for a parked pod, or with None stop doing so. The pod is tried again."""
+        self.parked.remove(pod)
+        self._withdraw(pod, freed=True)
+        if node:
+            self._cluster.nominate(pod, node)
+            self.moved(pod.shape.family, node.row)
+        self.parked.add(pod, awake=not node)
+        self._changes.pods[pod] = None
+
+    def wake(self, events: Event) -> None:
+        self.parked.wake(events)
+        self._all_in_doubt = bool(self._nominees)
+
+    def moved(self, family: Family, row: int, freed: bool = False) -> None:
+        """A pod of the family has come to the row or left it, as a resident or as a nominee."""
+        self.parked.moved(family)
+        if freed:
+            self.parked.room_freed(row)
+        if self._nominees:
+            for pod in self._nominees.get(row, ()):
+                if pod not in self._due:
+                    self._due.add(pod)
+            if self.watchful:
+                self._in_doubt.update(dict.fromkeys(self.watchful.heeding(family)))
+
+    def confirm(self, nominee: Pod) -> None:
+        """Its nomination has just been found sound."""
+        if nominee in self._due:
+            self._due.remove(nominee)
+        self._in_doubt.pop(nominee, None)
 
     def head(self) -> Pod | None:
         """The next pod to try. A woken pod keeps its rank against those in activeQ."""
-        active, woken = self._active.head(), self.parked.head()
-        if active and woken:
-            return active if active.rank < woken.rank else woken
-        return active or woken
+        head, woken = self._active.head(), self.parked.head()
+        if woken and not (head and head.rank < woken.rank):
+            head = woken
+        if not self._nominees:
+            return head
+        if (due := self._due.head()) and not (head and head.rank < due.rank):
+            return due
+        if self._all_in_doubt and not head:
+            self._in_doubt, self._all_in_doubt = dict.fromkeys(self._cluster.nominees), False
+        return head or next(reversed(self._in_doubt), None)
+
+    def _withdraw(self, pod: Pod, freed: bool) -> None:
+        if node := pod.nominated:
+            self.confirm(pod)
+            self.watchful.set(pod)
+            self._cluster.nominate(pod, None)
+            self.moved(pod.shape.family, node.row, freed)

@@ -5,15 +5,14 @@ from random import Random
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster, Numbers, Rows
-from podyard_service.engine.framework import Profile, Reach
-from podyard_service.engine.plan import Basis, Diagnosis, Plan
-from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.columns import Numbers, Rows
+from podyard_service.engine.framework import Reach
+from podyard_service.engine.plan import Diagnosis, Plan
 from podyard_service.engine.view import OneMore, View
 
-_UNFIT = -1
-_UNKNOWN = -2
-_CACHED_CELLS = 2_000_000  # rankings times nodes
+_UNFIT = -np.inf
+_UNKNOWN = np.inf
+_NO_ROWS: Rows = np.zeros(0, np.intp)
 
 
 class Ranking:
@@ -23,46 +22,59 @@ class Ranking:
     node. So the totals are kept, and only the rows that changed are scored again. Even one row
     costs some thirty NumPy calls, so while the shape's own pods are all that changes, a picked
     node's next total is looked up: it was computed for many rows at once, each with one more pod.
+
+    Rules of Reach.CLUSTER cannot be kept by row. They run for each pick, on top of the totals.
     """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._cluster = cluster = plan.cluster
-        self._filters = [rule for rule in plan.filters.values() if rule.reach is Reach.OWN_PODS]
-        self._scorers = [each for each in plan.scorers.values() if each[1].reach is Reach.OWN_PODS]
+        scorers = plan.scorers.values()
+        self._local_scorers = [each for each in scorers if each[1].reach is Reach.OWN_PODS]
+        self._wide_scorers = [each for each in scorers if each[1].reach is Reach.CLUSTER]
+        self._wide = bool(plan.wide or self._wide_scorers)
         self._version = cluster.version
-        self._totals = self._evaluate(self.plan.everywhere)
+        self._totals = self._evaluate(plan.everywhere)
         self._ahead: Numbers | None = None  # the totals with one more pod, or _UNKNOWN
         self._top = _UNFIT
-        self._ties: Rows = np.zeros(0, np.intp)  # its first `_tied` rows have the top total
-        self._tied = 0
-        self._picked = -1  # the index in `_ties` of the last pick, until that is accounted for
+        self._ties = _NO_ROWS  # its first `_tied` rows have the top total
+        self._tied: int | None = None  # None while the ties are to be found again
+        self._picked = 0  # the index in `_ties` of the last pick
         self._diagnosis: Diagnosis | None = None
+
+    def standings(self) -> tuple[Rows, Numbers]:
+        """The feasible rows and their totals."""
+        self._catch_up()
+        plan, fit = self.plan, self._totals > _UNFIT
+        if plan.wide:
+            fit &= ~plan.unfit(plan.everywhere, plan.wide)
+        rows = fit.nonzero()[0]
+        totals, feasible = self._totals[rows], View(rows)
+        for weight, scorer in self._wide_scorers if len(rows) else ():
+            totals += weight * scorer.score(feasible)
+        return rows, totals
 
     def best(self) -> Rows:
         """The rows with the top total; none if the shape fits nowhere."""
         self._catch_up()
-        if not self._tied:
-            self._top = int(self._totals.max(initial=_UNFIT))
-            if self._top != _UNFIT:
-                self._ties = (self._totals == self._top).nonzero()[0]
-                self._tied = len(self._ties)
+        if self._tied is None:
+            if self._wide:
+                self._ties = highest(*self.standings())
+            else:
+                self._top = top = self._totals.max(initial=_UNFIT)
+                self._ties = (self._totals == top).nonzero()[0] if top > _UNFIT else _NO_ROWS
+            self._tied = len(self._ties)
         return self._ties[: self._tied]
 
     def pick(self, rng: Random, avoid: Collection[int] = ()) -> int | None:
-        """One of the best rows, where the caller must place a pod of this shape at once.
-
-        Rows in `avoid` are used only if no other fits.
-        """
+        """One of the best rows. Those in `avoid` are used only if no other fits."""
         best = self.best()
         if not len(best):
             return None
         if avoid:
-            totals = self._totals.copy()
-            totals[list(avoid)] = _UNFIT
-            if (top := totals.max()) != _UNFIT:
-                others = np.flatnonzero(totals == top)
-                return int(others[rng.randrange(len(others))])
+            rows, totals = self.standings()
+            if (others := ~np.isin(rows, list(avoid))).any():
+                return int(rng.choice(highest(rows[others], totals[others]).tolist()))
         self._picked = int(rng.random() * len(best))
         return int(best[self._picked])
 
@@ -73,19 +85,20 @@ class Ranking:
         return self._diagnosis
 
     def _catch_up(self) -> None:
-        version = self._cluster.version
+        cluster = self._cluster
+        version = cluster.version
         if version == self._version:
             return
-        if self._picked >= 0 and version == self._version + 1:
-            self._follow_own_pick()
+        shape, row = cluster.last_placed
+        if version == self._version + 1 and shape is self.plan.shape:
+            self._follow_own_pod(row)
         else:
-            self._rescore(self._cluster.changed_since(self._version))
-        self._version, self._picked, self._diagnosis = version, -1, None
+            self._rescore(cluster.changed_since(self._version))
+        self._version, self._diagnosis = version, None
 
-    def _follow_own_pick(self) -> None:
-        row = self._ties[self._picked]
+    def _follow_own_pod(self, row: int) -> None:
         if self._ahead is None:
-            self._ahead = np.full(self._cluster.size, float(_UNKNOWN))
+            self._ahead = np.full(self._cluster.size, _UNKNOWN)
         total = self._ahead[row]
         if total == _UNKNOWN:
             total = self._evaluate(View(np.array([row])))[0]
@@ -94,14 +107,16 @@ class Ranking:
         else:
             self._ahead[row] = _UNKNOWN
         self._totals[row] = total
-        if total < self._top:
-            self._tied -= 1
-            self._ties[self._picked] = self._ties[self._tied]
+        tied, picked = self._tied, self._picked
+        if self._wide or not tied or picked >= tied or self._ties[picked] != row:
+            self._tied = None
+        elif total < self._top:
+            self._ties[picked], self._tied = self._ties[tied - 1], tied - 1 or None
         elif total > self._top:
-            self._top, self._ties[0], self._tied = int(total), row, 1
+            self._top, self._ties[0], self._tied = total, row, 1
 
     def _rescore(self, changed: list[int] | None) -> None:
-        self._tied = 0
+        self._tied = None
         if changed is None or len(changed) > self._cluster.size // 4:
             self._totals, self._ahead = self._evaluate(self.plan.everywhere), None
             return
@@ -111,54 +126,14 @@ class Ranking:
             self._ahead[rows] = _UNKNOWN
 
     def _evaluate(self, view: View) -> Numbers:
-        unfit = view.take(self.plan.barred)
-        for rule in self._filters:
-            for rejection in rule.check(view):
-                unfit = unfit | rejection.nodes
         totals = view.take(self.plan.base).copy()
-        for weight, scorer in self._scorers:
+        for weight, scorer in self._local_scorers:
             scores = scorer.score(view)
             totals += scores if weight == 1 else weight * scores
-        np.putmask(totals, unfit, _UNFIT)
+        np.putmask(totals, self.plan.unfit(view, self.plan.local), _UNFIT)
         return totals
 
 
-class Rankings:
-    """The rankings of recently tried shapes."""
-
-    def __init__(self, cluster: Cluster, profile: Profile) -> None:
-        self._cluster = cluster
-        self._profile = profile
-        self._layout = cluster.layout
-        self._recent: dict[Shape, Ranking | None] = {}
-        self._bases: dict[Family, Basis] = {}
-
-    def of(self, shape: Shape) -> Ranking:
-        cluster, recent = self._cluster, self._recent
-        if self._layout != cluster.layout:
-            self._layout = cluster.layout
-            recent.clear()
-            self._bases.clear()
-        # Many shapes come only once, so a ranking is kept from a shape's second try on.
-        known = shape in recent
-        ranking = recent.pop(shape, None) or Ranking(self.plan(shape))
-        recent[shape] = ranking if known else None
-        if len(recent) > self._capacity():
-            del recent[next(iter(recent))]
-        return ranking
-
-    def plan(self, shape: Shape) -> Plan:
-        bases, family = self._bases, shape.family
-        basis = bases[family] = bases.pop(family, None) or Basis(
-            self._cluster, self._profile, shape
-        )
-        if len(bases) > self._capacity():
-            del bases[next(iter(bases))]
-        return Plan(basis, shape)
-
-    def _capacity(self) -> int:
-        return max(16, _CACHED_CELLS // max(self._cluster.size, 2000))
-
-    def forget(self, shape: Shape) -> None:
-        self._bases.pop(shape.family, None)
-        self._recent.pop(shape, None)
+def highest(rows: Rows, totals: Numbers) -> Rows:
+    top: Rows = rows[totals == totals.max(initial=_UNFIT)]
+    return top

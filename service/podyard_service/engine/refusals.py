@@ -7,7 +7,7 @@ class Refusal(Exception):
 
 class Invalid(Refusal):
     def __init__(self, field: str, problem: str) -> None:
-        super().__init__(f"{field}: {problem}")
+        super().__init__(f"{field or 'request'}: {problem}")
         self.field = field
         self.problem = problem
 

@@ -1,9 +1,21 @@
 """Label selectors, compiled into values that can be compared and used as keys."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from podyard.v1 import meta_pb2
+from podyard.v1 import constraints_pb2, meta_pb2
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
+
+Expression = meta_pb2.LabelSelectorRequirement | constraints_pb2.NodeSelectorRequirement
+
+
+def integer(text: str | None) -> int | None:
+    """A label's value as "Gt" and "Lt" read it."""
+    if text is None or not _INTEGER.fullmatch(text):
+        return None
+    return int(text) if -(2**63) <= int(text) < 2**63 else None
 
 
 class Requirement(NamedTuple):
@@ -20,8 +32,12 @@ class Requirement(NamedTuple):
                 return value not in self.values
             case "Exists":
                 return value is not None
-            case _:
+            case "DoesNotExist":
                 return value is None
+        number, bound = integer(value), integer(min(self.values, default=None))
+        if number is None or bound is None:
+            return False
+        return number > bound if self.operator == "Gt" else number < bound
 
 
 class Selector(frozenset[Requirement]):
@@ -31,15 +47,40 @@ class Selector(frozenset[Requirement]):
 
     @classmethod
     def of(cls, message: meta_pb2.LabelSelector) -> "Selector":
-        stated = (
-            Requirement(each.key, each.operator, frozenset(each.values))
-            for each in message.match_expressions
-        )
-        return cls((*cls.exactly(message.match_labels), *stated))
+        return cls((*cls.exactly(message.match_labels), *cls.stated(message.match_expressions)))
+
+    @classmethod
+    def stated(cls, expressions: Iterable[Expression]) -> "Selector":
+        return cls(Requirement(e.key, e.operator, frozenset(e.values)) for e in expressions)
 
     @classmethod
     def exactly(cls, labels: Mapping[str, str]) -> "Selector":
         return cls(Requirement(key, "In", frozenset((labels[key],))) for key in labels)
 
+    def narrowed(self, operator: str, keys: Iterable[str], labels: Mapping[str, str]) -> "Selector":
+        """With a requirement on the value that `labels` has, for each of `keys` that it has."""
+        more = (Requirement(k, operator, frozenset((labels[k],))) for k in keys if k in labels)
+        return Selector((*self, *more))
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(each.accepts(labels.get(each.key)) for each in self)
+
+    def anchors(self) -> list[tuple[str, str]] | None:
+        """Labels of which every match has one, or None if there are no such."""
+        listing = [each for each in self if each.operator == "In"]
+        if not listing:
+            return None
+        key, _, values = min(listing, key=lambda each: (len(each.values), each.key))
+        return [(key, value) for value in values]
+
+    def __str__(self) -> str:
+        return ",".join(sorted(map(_spelt, self))) or "any labels"
+
+
+def _spelt(requirement: Requirement) -> str:
+    key, operator, values = requirement
+    if not values:
+        return key if operator == "Exists" else f"!{key}"
+    if len(values) > 1:
+        return f"{key} {operator.lower()} ({','.join(sorted(values))})"
+    return key + {"In": "=", "NotIn": "!=", "Gt": ">", "Lt": "<"}[operator] + min(values)

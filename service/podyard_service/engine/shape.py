@@ -1,35 +1,100 @@
 """What scheduling reads of a pod. Pods that are alike share these objects."""
 
-from podyard.v1 import pod_pb2
-from podyard_service.engine.requests import Demand
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from podyard.v1 import pod_pb2, volumes_pb2
+from podyard_service.engine.requests import Demand, is_sidecar
+from podyard_service.engine.taints import tolerations_of
+from podyard_service.engine.terms import terms_of
+
+DEFAULT_PROFILE = "default-scheduler"
+ANY_ADDRESS = "0.0.0.0"
+
+
+class HostPort(NamedTuple):
+    number: int
+    protocol: str
+    address: str
+
+
+class Marks(NamedTuple):
+    """What scheduling reads of a pod beyond the fields of its family's message."""
+
+    best_effort: bool
+    leaving: bool = False  # it is bound, and has been told to stop
+    expelled: bool = False  # a taint has evicted it before
 
 
 class Family:
     """A shape without its amounts and its priority. Immutable; compare by identity."""
 
-    __slots__ = ("__weakref__", "best_effort", "data", "key", "labels", "namespace")
+    __slots__ = (
+        "__weakref__",
+        "data",
+        "key",
+        "labels",
+        "marks",
+        "namespace",
+        "ports",
+        "profile",
+        "terms",
+        "tolerations",
+        "volumes",
+    )
 
-    def __init__(self, pod: pod_pb2.Pod, best_effort: bool) -> None:
+    def __init__(self, pod: pod_pb2.Pod, marks: Marks) -> None:
         """`pod` holds only what scheduling reads."""
+        spec = pod.spec
         self.data = pod.SerializeToString(deterministic=True)
-        self.key = self.data, best_effort
+        self.marks = marks
+        self.key = self.data, marks
         self.namespace = pod.metadata.namespace
         self.labels = dict(pod.metadata.labels.items())
-        self.best_effort = best_effort
+        self.profile = spec.scheduler_name or DEFAULT_PROFILE
+        self.tolerations = tolerations_of(spec.tolerations)
+        self.terms = tuple(terms_of(pod)) if spec.HasField("affinity") else ()
+        self.ports = tuple(host_ports(spec))
+        # Copies, since a part of a message would keep the whole alive.
+        parse = volumes_pb2.Volume.FromString
+        self.volumes = tuple(parse(each.SerializeToString()) for each in spec.volumes)
 
     def message(self) -> pod_pb2.Pod:
         # Parsed, a pod takes some 3 KiB; parsing it again takes microseconds.
         return pod_pb2.Pod.FromString(self.data)
 
+    def traits(self) -> Iterator[Hashable]:
+        """What pods are indexed by.
+
+        Each label as (key, value), each Term, each host port's number, each claim as
+        ("claim", namespace, name), and the field name of each volume's source.
+        """
+        yield from self.labels.items()
+        yield from self.terms
+        yield from (port.number for port in self.ports)
+        for volume in self.volumes:
+            yield volume.WhichOneof("source")
+            if name := volume.persistent_volume_claim.claim_name:
+                yield "claim", self.namespace, name
+
 
 class Shape:
     """Pods of one shape get the same answer from every plugin. Immutable; compare by identity."""
 
-    __slots__ = ("__weakref__", "demand", "family", "namespace", "priority", "requests")
+    __slots__ = ("__weakref__", "demand", "family", "namespace", "preempts", "priority", "requests")
 
-    def __init__(self, family: Family, demand: Demand, priority: int) -> None:
+    def __init__(self, family: Family, demand: Demand, priority: int, preempts: bool) -> None:
         self.family = family
         self.namespace = family.namespace
         self.demand = demand
         self.requests = demand.requests
         self.priority = priority
+        self.preempts = preempts
+
+
+def host_ports(spec: pod_pb2.PodSpec) -> Iterator[HostPort]:
+    """Those that the pod holds while it runs."""
+    for container in (*spec.containers, *filter(is_sidecar, spec.init_containers)):
+        for port in container.ports:
+            if number := port.host_port or (port.container_port if spec.host_network else 0):
+                yield HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.requests import Demand, take_demand
-from podyard_service.engine.shape import Family
+from podyard_service.engine.shape import Family, Marks
 
 DEFAULT_GRACE_SECONDS = 30
 
@@ -13,7 +13,9 @@ class Frame(NamedTuple):
     """All that the engine reads of a template, other than its amounts."""
 
     family: Family
-    priority: int
+    priority: int | None
+    priority_class: str
+    preemption_policy: str
     grace: int
     requeue: bool
 
@@ -23,9 +25,11 @@ class Frame(NamedTuple):
         spec = pod.spec
         stated = spec.HasField("termination_grace_period_seconds")
         grace = spec.termination_grace_period_seconds if stated else DEFAULT_GRACE_SECONDS
-        priority, requeue = spec.priority, spec.requeue != "Never"
+        priority = spec.priority if spec.HasField("priority") else None
+        rank = priority, spec.priority_class_name, spec.preemption_policy
+        requeue = spec.requeue != "Never"
         _keep_what_rules_read(pod)
-        return cls(Family(pod, best_effort), priority, grace, requeue)
+        return cls(Family(pod, Marks(best_effort)), *rank, grace, requeue)
 
 
 class Template(NamedTuple):
@@ -51,10 +55,16 @@ def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
     metadata.ClearField("generate_name")
     metadata.ClearField("owner")
     spec.ClearField("priority")
+    spec.ClearField("priority_class_name")
+    spec.ClearField("preemption_policy")
     spec.ClearField("restart_policy")
     spec.ClearField("termination_grace_period_seconds")
     spec.ClearField("requeue")
     spec.ClearField("output_path")
+    for index in reversed(range(len(spec.volumes))):
+        spec.volumes[index].ClearField("name")
+        if not spec.volumes[index].WhichOneof("source"):
+            del spec.volumes[index]
     for container in (*spec.containers, *spec.init_containers):
         container.ClearField("name")
         container.ClearField("command")

@@ -1,11 +1,12 @@
 """The nodes that a rule is asked about: as they are, or as they would be."""
 
-from typing import Protocol, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard_service.engine.cluster import Numbers, Rows
+from podyard_service.engine.columns import Numbers, Rows
 from podyard_service.engine.shape import Shape
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
@@ -15,6 +16,12 @@ class Weigh(Protocol):
     """What one pod adds to a sum. Equal weighs give equal answers, so results can be kept."""
 
     def __call__(self, shape: Shape, /) -> int: ...
+
+
+class Move(NamedTuple):
+    at: int  # an index into the view
+    shape: Shape
+    sign: int  # 1 for a pod that would come, -1 for one that would go
 
 
 class View:
@@ -41,6 +48,17 @@ class View:
         """The sum of `weigh` over the pods that a node would gain, less those it would lose."""
         return 0
 
+    def moves(self) -> Iterable[Move]:
+        """The same pod by pod, for a rule that is no sum. This is far slower than `added`."""
+        return ()
+
+    def without_nominees(self) -> "View":
+        return self
+
+    def only_row(self) -> int:
+        assert self.rows is not None and len(self.rows) == 1
+        return int(self.rows[0])
+
     def total(self, column: Numbers, weigh: Weigh) -> Numbers:
         """`column` holds, for each node, the sum of `weigh` over its pods."""
         return self.take(column) + self.added(weigh) if self.hypothetical else self.take(column)
@@ -57,3 +75,21 @@ class OneMore(View):
 
     def added(self, weigh: Weigh) -> int:
         return weigh(self._shape)
+
+    def moves(self) -> Iterable[Move]:
+        return (Move(index, self._shape, 1) for index in range(self.size))
+
+
+class OneNode(View):
+    """One node, less some of its pods."""
+
+    def __init__(self, row: int, without: Sequence[Shape] = ()) -> None:
+        super().__init__(np.array([row]))
+        self.hypothetical = bool(without)
+        self._without = without
+
+    def added(self, weigh: Weigh) -> int:
+        return -sum(map(weigh, self._without))
+
+    def moves(self) -> Iterable[Move]:
+        return (Move(0, shape, -1) for shape in self._without)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from podyard_service.engine.cluster import Mask, Numbers
+from podyard_service.engine.columns import Mask, Numbers
 from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
 from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Shape

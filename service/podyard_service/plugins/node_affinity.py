@@ -1,8 +1,34 @@
-"""NodeAffinity: the node must have the labels that the pod selects."""
+"""NodeAffinity: the node must have the labels that the pod requires, and should have the rest."""
 
-from podyard_service.engine.framework import Context, Event, Filter, FixedFilter, Plugin
-from podyard_service.engine.node_labels import nodes_matching
+from collections.abc import Iterable
+from typing import Final
+
+import numpy as np
+
+from podyard.v1 import constraints_pb2, pod_pb2
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask, Numbers
+from podyard_service.engine.framework import (
+    Context,
+    Event,
+    Filter,
+    FixedFilter,
+    Plugin,
+    Rejection,
+    Scorer,
+    Unplaceable,
+)
+from podyard_service.engine.node_labels import (
+    nodes_matching,
+    nodes_named,
+    nodes_of_term,
+    nodes_selected,
+)
 from podyard_service.engine.selectors import Selector
+from podyard_service.engine.view import View
+from podyard_service.plugins.scaling import relative
+
+_REQUIRED: Final = "required_during_scheduling_ignored_during_execution"
 
 
 class NodeAffinity(Plugin):
@@ -10,8 +36,100 @@ class NodeAffinity(Plugin):
     wakes_on = Event.NODE_LABELS
     by_family = True
 
+    def __init__(self, added: constraints_pb2.NodeAffinity | None = None) -> None:
+        """`added` applies to every pod of the profile, besides the pod's own."""
+        self._added = added or constraints_pb2.NodeAffinity()
+
     def filter(self, context: Context) -> Filter | None:
-        if not context.spec.node_selector:
+        cluster, spec, added = context.cluster, context.spec, self._added
+        own, enforced = spec.affinity.node_affinity, added.HasField(_REQUIRED)
+        if not spec.node_selector and not own.HasField(_REQUIRED) and not enforced:
             return None
-        matching = nodes_matching(context.cluster, Selector.exactly(context.spec.node_selector))
-        return FixedFilter("node(s) didn't match Pod's node affinity/selector", ~matching)
+        rule = Selection(context)
+        if enforced:
+            rule.outside = ~nodes_selected(cluster, getattr(added, _REQUIRED))
+        names = _only_names(own.required_during_scheduling_ignored_during_execution)
+        if names == set():
+            raise Unplaceable("pod affinity terms conflict")
+        if names:
+            reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+            rule.ahead = Rejection(reason, ~nodes_named(cluster, names), final=True)
+        return rule
+
+    def scorer(self, context: Context) -> Scorer | None:
+        terms = [
+            *self._added.preferred_during_scheduling_ignored_during_execution,
+            *context.spec.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution,
+        ]
+        return relative(preference(context.cluster, terms), 100) if terms else None
+
+
+class Selection(FixedFilter):
+    """The pod's node selector and its required affinity."""
+
+    outside: Mask | None = None  # what the profile's own affinity excludes
+
+    def __init__(self, context: Context) -> None:
+        reason = "node(s) didn't match Pod's node affinity/selector"
+        super().__init__(reason, ~nodes_allowed(context.cluster, context.spec))
+        self._context = context
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        if self.outside is None:
+            return super().check(view)
+        outside, (own,) = view.take(self.outside), super().check(view)
+        return (
+            Rejection("node(s) didn't match scheduler-enforced node affinity", outside, final=True),
+            own._replace(nodes=own.nodes & ~outside),
+        )
+
+    def detail(self, view: View) -> str:
+        node, spec = self._context.cluster.node_at(view.only_row()), self._context.spec
+
+        def unmet(selector: Selector, values: dict[str, str]) -> list[str]:
+            return sorted(
+                f"{Selector([each])} (it has {values.get(each.key, 'no such label') or 'no value'})"
+                for each in selector
+                if not each.accepts(values.get(each.key))
+            )
+
+        required = spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+        terms = [
+            unmet(Selector.stated(term.match_expressions), node.labels)
+            + unmet(Selector.stated(term.match_fields), {"metadata.name": node.name})
+            for term in required.node_selector_terms
+            if term.match_expressions or term.match_fields
+        ]
+        lacks = unmet(Selector.exactly(spec.node_selector), node.labels)
+        if terms:
+            lacks.extend(sorted(terms, key=len)[0])
+        return f"needs {', '.join(lacks)}" if lacks else ""
+
+
+def nodes_allowed(cluster: Cluster, spec: pod_pb2.PodSpec) -> Mask:
+    mask = nodes_matching(cluster, Selector.exactly(spec.node_selector))
+    affinity = spec.affinity.node_affinity
+    if affinity.HasField(_REQUIRED):
+        mask = mask & nodes_selected(cluster, getattr(affinity, _REQUIRED))
+    return mask
+
+
+def preference(
+    cluster: Cluster, terms: Iterable[constraints_pb2.PreferredSchedulingTerm]
+) -> Numbers:
+    """The sum of the weights that each node earns."""
+    raw = np.zeros(cluster.size)
+    for term in terms:
+        raw += term.weight * nodes_of_term(cluster, term.preference)
+    return raw
+
+
+def _only_names(selector: constraints_pb2.NodeSelector) -> set[str] | None:
+    """The nodes that the terms name, if every term names some."""
+    names: set[str] = set()
+    for term in selector.node_selector_terms:
+        listed = [set(each.values) for each in term.match_fields if each.operator == "In"]
+        if not listed:
+            return None
+        names |= set.intersection(*listed)
+    return names if selector.node_selector_terms else None

@@ -1,8 +1,7 @@
 """NodeName: a pod that names a node goes nowhere else."""
 
-import numpy as np
-
 from podyard_service.engine.framework import Context, Filter, FixedFilter, Plugin
+from podyard_service.engine.node_labels import nodes_named
 
 
 class NodeName(Plugin):
@@ -12,7 +11,5 @@ class NodeName(Plugin):
     def filter(self, context: Context) -> Filter | None:
         if not context.spec.node_name:
             return None
-        others = np.ones(context.cluster.size, bool)
-        if node := context.cluster.nodes.get(context.spec.node_name):
-            others[node.row] = False
+        others = ~nodes_named(context.cluster, [context.spec.node_name])
         return FixedFilter("node(s) didn't match the requested node name", others)

@@ -1,10 +1,12 @@
 """NodeResourcesFit: the pod must fit, and a strategy says how full a node should be."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from podyard_service.engine.cluster import Numbers
+from podyard.quantity import format_quantity
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Numbers
 from podyard_service.engine.framework import (
     Context,
     Event,
@@ -14,9 +16,9 @@ from podyard_service.engine.framework import (
     Rejection,
     Scorer,
 )
-from podyard_service.engine.requests import Measure
-from podyard_service.engine.shape import Shape
+from podyard_service.engine.requests import Amounts, Measure
 from podyard_service.engine.view import View
+from podyard_service.plugins.allocation import Strategy, least_allocated
 from podyard_service.plugins.usage import Usage, is_scored
 
 
@@ -24,61 +26,76 @@ class NodeResourcesFit(Plugin):
     name = "NodeResourcesFit"
     wakes_on = Event.ROOM_FREED | Event.NODE_CAPACITY
 
-    def __init__(self) -> None:
-        self._weights = [(Measure(each, "assumed"), 1) for each in ("cpu", "memory")]
+    def __init__(
+        self,
+        strategy: Strategy = least_allocated,
+        weights: Mapping[str, int] | None = None,
+        ignored: Collection[str] = (),
+    ) -> None:
+        """`ignored` holds extended resources, or their domains, that need not fit."""
+        self._strategy = strategy
+        self._ignored = frozenset(ignored)
+        self._weights = [
+            (Measure(resource, "assumed" if resource in ("cpu", "memory") else "requests"), weight)
+            for resource, weight in (weights or {"cpu": 1, "memory": 1}).items()
+        ]
 
     def filter(self, context: Context) -> Filter:
-        return _Fit(context)
+        requests = context.shape.requests
+        if self._ignored:
+            requests = {
+                resource: amount
+                for resource, amount in requests.items()
+                if "/" not in resource
+                or self._ignored.isdisjoint((resource, resource.partition("/")[0]))
+            }
+        return _Fit(context.cluster, requests)
 
     def scorer(self, context: Context) -> Scorer:
         cluster, shape = context.cluster, context.shape
         usages = [(Usage.of(cluster, m), w) for m, w in self._weights if is_scored(m, shape)]
-        return _Mean(shape, usages, Usage.percent_left)
+        return self._strategy(shape, usages)
 
 
 class _Fit(Filter):
     """Only what the pod requests is checked, so it may join a node that is over in another way."""
 
     reach = Reach.OWN_PODS
+    monotone = True
 
-    def __init__(self, context: Context) -> None:
-        self._cluster = context.cluster
-        self.needs = self._requests = context.shape.requests
+    def __init__(self, cluster: Cluster, requests: Amounts) -> None:
+        self._cluster = cluster
+        self.needs = self._requests = requests
 
     def check(self, view: View) -> Iterable[Rejection]:
         for resource, amount in self._requests.items():
-            free = view.take(self._cluster.free(resource))
-            if view.hypothetical:
-                free = free - view.added(Measure(resource))
             reason = "Too many pods" if resource == "pods" else f"Insufficient {resource}"
-            yield Rejection(reason, free < float(amount))
+            yield Rejection(reason, self._free(resource, view) < float(amount))
+
+    def shortfall(self, view: View) -> Numbers:
+        missing = view.filled(0)
+        for resource, amount in self._requests.items():
+            missing += np.maximum(1 - self._free(resource, view) / amount, 0)
+        return missing
+
+    def detail(self, view: View) -> str:
+        parts = []
+        for resource, amount in self._requests.items():
+            free = max(int(self._free(resource, view)[0]), 0)
+            if free < amount:
+                unit = {"cpu": "CPU", "pods": "pod slot"}.get(resource, resource)
+                part = f"needs {_spelt(resource, amount)} {unit}, {_spelt(resource, free)} free"
+                if held := int(np.max(view.added(Measure(resource)))):
+                    part += f" ({_spelt(resource, held)} is held for nominated pods)"
+                parts.append(part)
+        return "; ".join(parts)
+
+    def _free(self, resource: str, view: View) -> Numbers:
+        free = view.take(self._cluster.free(resource))
+        return free - view.added(Measure(resource)) if view.hypothetical else free
 
 
-class _Mean(Scorer):
-    """The weighted mean of a percentage, over the resources that the node has."""
-
-    reach = Reach.OWN_PODS
-
-    def __init__(
-        self,
-        shape: Shape,
-        usages: list[tuple[Usage, int]],
-        percent: Callable[[Usage, View, Shape], Numbers],
-    ) -> None:
-        self._shape = shape
-        self._usages = usages
-        self._percent = percent
-
-    def score(self, view: View) -> Numbers:
-        total: Numbers | None = None
-        weights: Numbers | int = 0
-        for usage, weight in self._usages:
-            percent = self._percent(usage, view, self._shape)
-            if weight != 1:
-                percent *= weight
-            total = percent if total is None else np.add(total, percent, out=total)
-            weights = weights + (weight if usage.everywhere else weight * view.take(usage.offered))
-        if total is None:
-            return view.filled(0)
-        total /= float(weights) if isinstance(weights, int) else np.maximum(weights, 1)
-        return np.floor(total, out=total)
+def _spelt(resource: str, amount: int) -> str:
+    if resource == "cpu":
+        return f"{amount // 1000}.{amount % 1000:03}".rstrip("0").rstrip(".")
+    return format_quantity(resource, amount)

@@ -2,14 +2,29 @@
 
 from podyard_service.engine.framework import Profile
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
+from podyard_service.plugins.image_locality import ImageLocality
+from podyard_service.plugins.inter_pod_affinity import InterPodAffinity
 from podyard_service.plugins.node_affinity import NodeAffinity
 from podyard_service.plugins.node_name import NodeName
+from podyard_service.plugins.node_ports import NodePorts
 from podyard_service.plugins.node_resources_fit import NodeResourcesFit
+from podyard_service.plugins.node_unschedulable import NodeUnschedulable
+from podyard_service.plugins.pod_topology_spread import PodTopologySpread
+from podyard_service.plugins.taint_toleration import TaintToleration
 
 
 def default_profile() -> Profile:
-    fit = NodeResourcesFit()
+    taints, affinity, fit = TaintToleration(), NodeAffinity(), NodeResourcesFit()
+    spread, pods = PodTopologySpread(), InterPodAffinity()
     return Profile(
-        filters=(NodeName(), NodeAffinity(), fit),
-        scorers=((fit, 1), (BalancedAllocation(), 1)),
+        filters=(NodeUnschedulable(), NodeName(), taints, affinity, NodePorts(), fit, spread, pods),
+        scorers=(
+            (taints, 3),
+            (affinity, 2),
+            (fit, 1),
+            (spread, 2),
+            (pods, 2),
+            (BalancedAllocation(), 1),
+            (ImageLocality(), 1),
+        ),
     )

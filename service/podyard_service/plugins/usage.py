@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster, Numbers
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Numbers
 from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.view import View

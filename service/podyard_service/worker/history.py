@@ -6,13 +6,20 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from podyard.v1 import watch_service_pb2 as watch
+from podyard_service.engine.objects import Described, unwrapped
 from podyard_service.worker.outages import Unavailable, UnknownPosition
 from podyard_storage.records import EventPage, Position, Term
 from podyard_storage.store import Store
 
 _TAIL_BYTES = 4 * 2**20
 _TAIL_PAGES = 1024
-_PAGES_A_READ = 4
+_PAGES_A_READ = 1  # a stalled watcher keeps what it has read
+
+
+def subject_of(event: watch.Event) -> Described:
+    if event.HasField("other"):
+        return unwrapped(event.other)
+    return event.pod if event.HasField("pod") else event.node
 
 
 class Page:
@@ -30,13 +37,12 @@ class Page:
         """The indexes of each name's events."""
         found: dict[str, list[int]] = {}
         for index, event in enumerate(self.events):
-            subject = event.pod if event.HasField("pod") else event.node
-            found.setdefault(subject.metadata.name, []).append(index)
+            found.setdefault(subject_of(event).metadata.name, []).append(index)
         return found
 
 
 class History:
-    """A watcher holds only its position, so a slow one costs no memory and delays no one."""
+    """A watcher holds its position and one page, so a slow one delays no one."""
 
     def __init__(self, store: Store) -> None:
         self.position = Position("", 0)

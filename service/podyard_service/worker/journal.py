@@ -1,12 +1,15 @@
 """Turns one step's changes into its transaction and the messages that follow it."""
 
+from collections.abc import Mapping
+
 from podyard.v1 import watch_service_pb2 as watch
-from podyard_service.engine.changes import Changes
+from podyard_service.engine.changes import Changes, ObjectChange
 from podyard_service.engine.node import Node
+from podyard_service.engine.objects import Key, wrapped
 from podyard_service.engine.pod import Pod
 from podyard_service.worker.orders import MESSAGE_BYTES, POD_STATUS_BYTES, Orders
 from podyard_service.worker.rows import fill_pod, to_row
-from podyard_storage.records import Commit, EventPage, NodeRow, Position
+from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
 
 
 class Journal:
@@ -27,8 +30,10 @@ class Journal:
         commit = self._commit
         commit.templates = changes.new_templates
         commit.deleted_templates = changes.dropped_templates
-        for node in changes.nodes:
-            self._record_node(node)
+        for node, labels in changes.nodes.items():
+            self._record_node(node, labels)
+        for key, change in changes.objects.items():
+            self._record_object(key, change)
         returned = {row.name for row in commit.nodes}
         commit.deleted_nodes = [name for name in commit.deleted_nodes if name not in returned]
         bound = set(changes.binds)
@@ -39,17 +44,44 @@ class Journal:
             self._orders.evict(evict, self._now)
         return commit
 
-    def _record_node(self, node: Node) -> None:
+    def _record_node(self, node: Node, labels: dict[str, str]) -> None:
         commit, metadata = self._commit, node.message.metadata
         stored = bool(metadata.revision)
         event = self._open_event(node.message.ByteSize(), stored, node.gone)
         metadata.revision = commit.revision
         event.node.CopyFrom(node.message)
+        if stored and labels != node.labels:
+            self._note_labels(event, labels)
         if not node.gone:
-            data = node.message.SerializeToString()
-            commit.nodes.append(NodeRow(node.name, data, node.patch, commit.revision))
+            data, (registered, reported, patch) = node.message.SerializeToString(), node.sources
+            row = NodeRow(node.name, data, patch, commit.revision, registered, reported)
+            commit.nodes.append(row)
         elif stored:
             commit.deleted_nodes.append(node.name)
+
+    def _record_object(self, key: Key, change: ObjectChange) -> None:
+        commit, (before, after) = self._commit, change
+        if before and after and before.metadata.uid != after.metadata.uid:
+            self._record_object(key, ObjectChange(before, None))
+            commit.deleted_objects.pop()
+            before = None
+        if not (message := after or before):
+            return
+        event = self._open_event(message.ByteSize(), before is not None, after is None)
+        message.metadata.revision = commit.revision
+        event.other.CopyFrom(wrapped(message))
+        if before and before.metadata.labels != message.metadata.labels:
+            self._note_labels(event, before.metadata.labels)
+        if after:
+            data = event.other.SerializeToString()
+            commit.objects.append(ObjectRow("/".join(key), data, commit.revision))
+        else:
+            commit.deleted_objects.append("/".join(key))
+
+    def _note_labels(self, event: watch.Event, labels: Mapping[str, str]) -> None:
+        event.previous.SetInParent()
+        event.previous.labels.update(labels)
+        self._page_bytes += event.previous.ByteSize()
 
     def _record_pod(self, pod: Pod, bound: bool) -> None:
         commit, template = self._commit, pod.template.data

@@ -16,8 +16,9 @@ _LOG_ANSWER_SECONDS = 15
 class Link:
     """`send` never waits, so that no agent can hold up the worker."""
 
-    def __init__(self, instance: str) -> None:
+    def __init__(self, instance: str, sequence: int = 0) -> None:
         self.instance = instance
+        self.sequence = sequence
         self.node_names: set[str] = set()
         self.closed: Refusal | None = None
         self._outbox: deque[bytes] = deque()

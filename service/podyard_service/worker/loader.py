@@ -1,8 +1,10 @@
 """Rebuilds the engine from the database, of which its memory is only an index."""
 
-from podyard.v1 import node_pb2
+from podyard.v1 import node_pb2, objects_pb2
 from podyard_service.engine.core import Engine
+from podyard_service.engine.descriptions import Sources
 from podyard_service.engine.node import Node
+from podyard_service.engine.objects import Key, copied, unwrapped
 from podyard_service.engine.template import Template
 from podyard_service.worker.rows import from_row
 from podyard_storage.store import Store
@@ -11,8 +13,12 @@ from podyard_storage.store import Store
 def load(engine: Engine, store: Store) -> None:
     """Fill a new engine."""
     for node in store.load_nodes():
-        engine.cluster.add(Node(node_pb2.Node.FromString(node.data), node.patch))
+        sources = Sources(node.registered, node.reported, node.patch)
+        engine.cluster.add(Node(node_pb2.Node.FromString(node.data), sources))
+    for stored in store.load_objects():
+        message = copied(unwrapped(objects_pb2.Object.FromString(stored.data)))
+        engine.cluster.objects.set(Key.of(message), message)
     catalog = engine.pods.catalog
     entries = {id: catalog.restore(id, Template.parse(data)) for id, data in store.load_templates()}
     for row in store.load_pods():
-        engine.restore(from_row(row, entries[row.template_id]))
+        engine.restore(from_row(row, entries[row.template_id], catalog), row.nominated_node)

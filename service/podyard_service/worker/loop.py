@@ -31,6 +31,7 @@ _STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
 _CYCLE_SECONDS = 0.025
 _CYCLE_SECONDS_AN_OBJECT = 40e-6  # a pod that binds in the step that admits it is written once
 _SWEEP_SECONDS = 300
+_LONGEST_PAUSE = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ class Worker:
         self._inbox: deque[_Call[Any]] = deque()
         self._wake = asyncio.Event()
         self._stopping = False
+        self._failures = 0  # since the last commit
         self._next_sweep = time.time() + _SWEEP_SECONDS
         self._thread = ThreadPoolExecutor(1, "podyard-commit")
 
@@ -95,6 +97,19 @@ class Worker:
         self._inbox.append(_Call(apply, answer, weight, ticket, then))
         self._wake.set()
         return await answer
+
+    async def read(self, look: Callable[[Step], _T]) -> _T:
+        """Run `look` between steps, while the engine equals the database. It changes nothing."""
+        result: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+
+        def then(step: Step) -> None:
+            try:
+                result.set_result(look(step))
+            except Exception as error:
+                result.set_exception(error)
+
+        await self.call(lambda step: None, then=then)
+        return result.result()
 
     async def call_once(
         self, apply: Callable[[Step], _M], kind: type[_M], ticket: Ticket | None, weight: int = 1
@@ -206,6 +221,7 @@ class Worker:
         # Committing inline would stop requests from gathering for the next step. Nothing is
         # scheduled meanwhile, since that would fight the commit for the interpreter.
         await asyncio.get_running_loop().run_in_executor(self._thread, self._store.commit, commit)
+        self._failures = 0
         position = Position(commit.term, commit.revision)
         orders.send(position)
         self.history.append(position, commit.events)
@@ -234,7 +250,9 @@ class Worker:
 
     async def _recover(self) -> None:
         await self._on_health(False)
-        await asyncio.sleep(0.1)
+        # A database that reads but cannot write would otherwise be reloaded without pause.
+        await asyncio.sleep(min(0.1 * 2**self._failures, _LONGEST_PAUSE))
+        self._failures = min(self._failures + 1, 16)
         try:
             await self._load()
         except Superseded:
@@ -242,7 +260,6 @@ class Worker:
         except StoreError as error:
             self._outage = f"the database failed: {error}"
             self._refuse_inbox()
-            await asyncio.sleep(0.4)
 
     async def _load(self) -> None:
         loop = asyncio.get_running_loop()

@@ -6,7 +6,7 @@ from functools import lru_cache
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.catalog import Entry
+from podyard_service.engine.catalog import Catalog, Entry
 from podyard_service.engine.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
 from podyard_storage.records import PodRow
 
@@ -40,25 +40,28 @@ def to_row(pod: Pod) -> PodRow:
         ",".join(verdict.rejected_by),
         attempts[-1].node_name if attempts and not pod.queue else None,
         pod.created_at,
-        _encode_attempts(attempts) if attempts else b"",
+        _encode_past(pod) if attempts or pod.victims or not shape.preempts else b"",
         pod.revision,
+        pod.nominated.name if pod.nominated else None,
     )
 
 
-def from_row(row: PodRow, template: Entry) -> Pod:
+def from_row(row: PodRow, template: Entry, catalog: Catalog) -> Pod:
+    past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
     return Pod(
         row.arrival,
         row.uid,
         row.name,
         template,
-        template.shape,
+        catalog.ranked(template.shape, row.priority, not (past and past.preemption_policy)),
         row.created_at,
         phase=_PHASES[row.phase],
         queue=_QUEUES.get(row.queue),
         tries=row.tries,
         backoff_until=row.backoff_until,
         verdict=_verdict(row.reason, row.message, row.rejected_by),
-        attempts=_decode_attempts(row.attempts) if row.attempts else (),
+        attempts=_decode_attempts(past) if past else (),
+        victims=tuple(past.victims) if past else (),
         revision=row.revision,
     )
 
@@ -84,11 +87,15 @@ def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
         status.queue = QUEUE_NUMBERS[row.queue]
         if row.rejected_by:
             status.rejected_by.extend(row.rejected_by.split(","))
+        if row.nominated_node:
+            status.nominated_node_name = row.nominated_node
         if row.backoff_until is not None:
             _stamp(status.backoff_until, row.backoff_until)
     elif row.node_name:
         status.node_name = row.node_name
         attempt = status.attempts[-1]
+        if attempt.HasField("start_time"):
+            status.start_time.CopyFrom(attempt.start_time)
         if attempt.HasField("eviction") and not attempt.cause:
             metadata.deletion_timestamp.CopyFrom(attempt.eviction.deadline)
 
@@ -96,6 +103,7 @@ def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
 def fill_eviction(message: pod_pb2.Eviction, eviction: Eviction) -> None:
     message.cause = eviction.cause
     message.message = eviction.message
+    message.preemptor = eviction.preemptor
     _stamp(message.deadline, eviction.deadline)
 
 
@@ -104,10 +112,14 @@ def _verdict(reason: str, message: str, rejected_by: str) -> Verdict:
     return Verdict(reason, message, tuple(rejected_by.split(",")) if rejected_by else ())
 
 
-def _encode_attempts(attempts: tuple[Attempt, ...]) -> bytes:
-    """The stored form is a PodStatus that holds nothing else."""
+def _encode_past(pod: Pod) -> bytes:
+    """A PodStatus that holds what has no column: attempts, victims and the preemption policy."""
     status = pod_pb2.PodStatus()
-    for attempt in attempts:
+    if pod.victims:
+        status.victims.extend(pod.victims)
+    if not pod.shape.preempts:
+        status.preemption_policy = "Never"
+    for attempt in pod.attempts:
         message = status.attempts.add()
         message.number = attempt.number
         message.node_name = attempt.node_name
@@ -126,7 +138,7 @@ def _encode_attempts(attempts: tuple[Attempt, ...]) -> bytes:
     return status.SerializeToString()
 
 
-def _decode_attempts(data: bytes) -> tuple[Attempt, ...]:
+def _decode_attempts(past: pod_pb2.PodStatus) -> tuple[Attempt, ...]:
     return tuple(
         Attempt(
             each.number,
@@ -140,12 +152,12 @@ def _decode_attempts(data: bytes) -> tuple[Attempt, ...]:
             each.restart_count,
             _eviction(each.eviction) if each.HasField("eviction") else None,
         )
-        for each in pod_pb2.PodStatus.FromString(data).attempts
+        for each in past.attempts
     )
 
 
 def _eviction(message: pod_pb2.Eviction) -> Eviction:
-    return Eviction(message.cause, message.message, _seconds(message.deadline))
+    return Eviction(message.cause, message.message, _seconds(message.deadline), message.preemptor)
 
 
 def _stamp(timestamp: Timestamp, seconds: float) -> None:

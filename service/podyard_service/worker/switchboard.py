@@ -39,6 +39,8 @@ class Switchboard:
                 raise AlreadyExists(
                     f"node {name} is served by another agent; stop that one or use another name"
                 )
+            if holder and 0 < link.sequence < holder.sequence:
+                raise Unavailable("the agent has a newer stream")
             node = engine.cluster.nodes.get(name)
             if node and node.pods and node.instance not in ("", link.instance):
                 left = self._last_served.get(name, self._started) + LEASE_SECONDS - time.monotonic()
@@ -55,15 +57,20 @@ class Switchboard:
             self._claims.update(dict.fromkeys(names, link))
             self._links.add(link)
 
-    def welcome(self, engine: Engine, link: Link, held: Held, at: Position, now: float) -> None:
-        """Send the whole desired state. The engine must be exactly as committed at `at`."""
+    def welcome(
+        self, engine: Engine, link: Link, held: Held, gone: Iterable[str], at: Position, now: float
+    ) -> None:
+        """Send the whole desired state. The engine must be exactly as committed at `at`.
+
+        `gone` names the nodes that were deleted while the agent was away.
+        """
         if link.closed:
             return
         position = meta_pb2.Position(term=at.term, revision=at.revision)
         greeting = agent.Welcome(position=position, heartbeat_seconds=HEARTBEAT_SECONDS)
         link.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(link.node_names, link))
-        orders, unwanted = Orders(self.serving, {}), set(held)
+        orders, unwanted = Orders(self.serving, dict.fromkeys(gone, link)), set(held)
         for name in link.node_names:
             for pod in engine.cluster.nodes[name].pods:
                 attempt, row, message = pod.attempts[-1], to_row(pod), pod_pb2.Pod()
@@ -78,6 +85,9 @@ class Switchboard:
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:
+            other = engine.pods.by_uid.get(uid)
+            if other and other.node and other.attempts[-1].number == number:
+                continue  # it runs on a node that another of the agent's streams serves
             orders.evict_on(link, Evict("", uid, number, eviction), now)
         orders.send(at)
 

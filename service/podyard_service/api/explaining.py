@@ -1,0 +1,72 @@
+"""ExplainPod and dry runs: questions to the engine that change nothing."""
+
+from collections.abc import Callable, Sequence
+
+from podyard.v1 import pod_service_pb2 as rpc
+from podyard_service.api import checks, paging
+from podyard_service.api.pod_admission import template_of
+from podyard_service.engine.explain import Survey, set_aside
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.pods import Submission
+from podyard_service.engine.refusals import Invalid, WrongState
+from podyard_service.engine.rehearsal import rehearse, stand_in
+from podyard_service.worker.loop import Step
+
+_DRY_RUN_BYTES = 3 * 2**20
+
+
+def explainer(
+    request: rpc.ExplainPodRequest, owner: str
+) -> Callable[[Step], rpc.ExplainPodResponse]:
+    checks.batch("node_names", request.node_names, least=0)
+    checks.between("skip_nodes", request.skip_nodes, 0, 2**31 - 1)
+    checks.between("max_nodes", request.max_nodes, 0, 2**31 - 1)
+    subject = _subject(request, owner)
+
+    def explain(step: Step) -> rpc.ExplainPodResponse:
+        engine, pod = step.engine, subject(step)
+        only = {engine.nodes.find(name).name for name in request.node_names}
+        most = paging.page_size(request.max_nodes)
+        with set_aside(engine, pod):
+            try:
+                answer = Survey(engine, pod).explanation(
+                    only, request.skip_nodes, most, paging.PAGE_BYTES
+                )
+            except Exception as error:
+                engine.rankings.forget(pod.shape)
+                raise WrongState(f"a plugin failed: {error!r}") from error
+        return rpc.ExplainPodResponse(explanation=answer)
+
+    return explain
+
+
+def dry_run(step: Step, submissions: Sequence[Submission]) -> rpc.SubmitPodsResponse:
+    response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
+    outcomes = rehearse(step.engine, submissions, step.now)
+    for submission, (name, placement) in zip(submissions, outcomes, strict=True):
+        response.pods.add(namespace=submission.template.namespace, name=name)
+        response.placements.append(placement)
+    if response.ByteSize() > _DRY_RUN_BYTES:
+        raise Invalid("pods", "the answer would be too large; send fewer at a time")
+    return response
+
+
+def _subject(request: rpc.ExplainPodRequest, owner: str) -> Callable[[Step], Pod]:
+    if request.HasField("ref"):
+        ref = checks.pod_ref("ref", request.ref)
+        return lambda step: step.engine.pods.find(*ref)
+    if not request.HasField("pod"):
+        raise Invalid("subject", "give a ref or a pod")
+    request.pod.metadata.name = ""
+    try:
+        template = template_of(request.pod, owner)
+    except Invalid as error:
+        raise error.within("pod") from None
+
+    def unsubmitted(step: Step) -> Pod:
+        try:
+            return stand_in(step.engine, template, step.engine.admit(template.frame))
+        except Invalid as error:
+            raise error.within("pod") from None
+
+    return unsubmitted

@@ -1,0 +1,120 @@
+"""How every node fares for one pod, and why."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from podyard.v1.explanation_pb2 import Explanation, NodeVerdict
+from podyard_service.engine.columns import Mask, Numbers, Rows
+from podyard_service.engine.core import Engine
+from podyard_service.engine.framework import Reach
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.ranking import highest
+from podyard_service.engine.view import OneNode, View
+
+
+@contextmanager
+def set_aside(engine: Engine, pod: Pod) -> Iterator[None]:
+    """Inside the block the pod holds no node, so that it is not in its own way."""
+    cluster, node, nominated, shape = engine.cluster, pod.node, pod.nominated, pod.shape
+    if node:
+        cluster.lift(pod, node)
+        pod.shape = engine.pods.catalog.marked(shape, pod.attempts[:-1])
+    elif nominated:
+        order = list(cluster.nominees.by_row[nominated.row])
+        cluster.nominate(pod, None)
+    try:
+        yield
+    finally:
+        if node:
+            pod.shape = shape
+            cluster.place(pod, node)
+        elif nominated:
+            cluster.nominate(pod, nominated)
+            cluster.nominees.by_row[nominated.row] = order
+
+
+class Survey:
+    """Read it before the engine changes. Raises whatever a plugin raises."""
+
+    def __init__(self, engine: Engine, pod: Pod) -> None:
+        ranking = engine.rankings.of(pod.shape)
+        self._plan = plan = ranking.plan
+        self.feasible, self._totals = ranking.standings()
+        self.best = highest(self.feasible, self._totals)
+        self.message = "" if len(self.feasible) else ranking.diagnosis().verdict.message
+        self.preemption = engine.preemption.choose(plan, engine.rng) if self.message else None
+        self._scores: dict[str, Numbers] = {}  # for the feasible rows
+        for plugin, (weight, scorer) in plan.scorers.items() if len(self.feasible) else ():
+            scores = weight * scorer.score(View(self.feasible))
+            self._scores[plugin.name] = self._scores.get(plugin.name, 0) + scores
+
+    def names(self, rows: Rows) -> list[str]:
+        nodes = self._plan.cluster.rows
+        return [node.name for row in rows if (node := nodes[row])]
+
+    def explanation(
+        self, only: Collection[str] = (), skip: int = 0, most: int = 2**31, size: int = 2**62
+    ) -> Explanation:
+        """Lists at most `most` nodes, and stops once they take `size` bytes."""
+        plan, misses = self._plan, self._misses()
+        answer = Explanation(
+            total_nodes=len(plan.cluster.nodes),
+            feasible_nodes=len(self.feasible),
+            best_nodes=len(self.best),
+            message=self.message,
+            scheduler_name=plan.shape.family.profile,
+        )
+        if self.message and len(misses) and not plan.refusals:
+            answer.nearest_miss = self.names(misses[:1])[0]
+        if self.preemption:
+            answer.nominated_node_name = self.preemption.node.name
+            answer.victims.extend(sorted(map(str, self.preemption.victims)))
+        places = {row: index for index, row in enumerate(self.feasible.tolist())}
+        rows = np.concatenate([self.feasible[np.argsort(-self._totals, kind="stable")], misses])
+        listed = zip(rows.tolist(), self.names(rows), strict=True)
+        for row, name in [each for each in listed if not only or each[1] in only][skip:][:most]:
+            verdict = answer.nodes.add(name=name)
+            if row in places:
+                verdict.scores.update({k: int(v[places[row]]) for k, v in self._scores.items()})
+                verdict.total = int(self._totals[places[row]])
+            else:
+                self._object(verdict, row)
+            if (size := size - verdict.ByteSize()) < 0:
+                break
+        return answer
+
+    def _misses(self) -> Rows:
+        """Rejected rows: by the objections that no exit can lift, all objections, and how far."""
+        plan, view = self._plan, self._plan.everywhere
+        lasting, objections, shortfall = view.filled(0), view.filled(0), view.filled(0)
+        for rule in plan.filters.values():
+            rejected: Mask = np.zeros(view.size, bool)
+            for each in plan.passes(view):
+                for rejection in rule.check(each):
+                    rejected = rejected | rejection.nodes
+            lasting += rejected & (rule.reach is Reach.NODE)
+            objections += rejected
+            shortfall += rejected * rule.shortfall(plan.passes(view)[0])
+        order = np.lexsort((shortfall, objections, lasting))
+        missed = plan.cluster.present.copy()
+        missed[self.feasible] = False
+        return order[missed[order]]
+
+    def _object(self, verdict: NodeVerdict, row: int) -> None:
+        plan, node = self._plan, OneNode(row)
+        counted = [plugin for plugin, rejection in plan.judge(node) if rejection.nodes[0]][:1]
+        for plugin in plan.order:
+            if plugin in plan.refusals:
+                verdict.objections.add(plugin=plugin.name, reasons=[plan.refusals[plugin]])
+        for plugin in dict.fromkeys((*counted, *plan.order)):
+            rule = plan.filters.get(plugin)
+            for view in plan.passes(node):
+                if rule and (
+                    reasons := [each.reason for each in rule.check(view) if each.nodes[0]]
+                ):
+                    verdict.objections.add(
+                        plugin=plugin.name, reasons=reasons, detail=rule.detail(view)
+                    )
+                    break

@@ -1,0 +1,87 @@
+"""The waiting pods for which a node is held."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.view import Move, View, Weigh
+
+_CACHED_COLUMNS = 64
+
+
+class Nominees:
+    def __init__(self) -> None:
+        self.by_row: dict[int, list[Pod]] = {}  # in order of nomination
+        self._size = 0
+        self._columns: dict[tuple[Weigh, int], Numbers] = {}
+
+    def __iter__(self) -> Iterator[Pod]:
+        return (pod for pods in self.by_row.values() for pod in pods)
+
+    def resize(self, size: int) -> None:
+        self._size = size
+        self._columns.clear()
+
+    def count(self, pod: Pod, row: int, sign: int) -> None:
+        if sign > 0:
+            self.by_row.setdefault(row, []).append(pod)
+        else:
+            self.by_row[row].remove(pod)
+            if not self.by_row[row]:
+                del self.by_row[row]
+        if not self.by_row:
+            self._columns.clear()
+        for (weigh, priority), column in self._columns.items():
+            if pod.shape.priority >= priority:
+                column[row] += sign * weigh(pod.shape)
+
+    def column(self, weigh: Weigh, priority: int) -> Numbers:
+        """The sum over each node's nominees of at least this priority."""
+        column = self._columns.get((weigh, priority))
+        if column is None:
+            if len(self._columns) == _CACHED_COLUMNS:
+                self._columns.clear()
+            column = np.zeros(self._size)
+            for row, pods in self.by_row.items():
+                column[row] = sum(weigh(p.shape) for p in pods if p.shape.priority >= priority)
+            self._columns[weigh, priority] = column
+        return column
+
+
+class WithNominees(View):
+    """Each node of another view, with its nominees of at least some priority, bar the `ignored`."""
+
+    hypothetical = True
+
+    def __init__(
+        self, inner: View, nominees: Nominees, priority: int, ignored: Collection[Pod] = ()
+    ) -> None:
+        super().__init__(inner.rows, inner.size)
+        self._inner = inner
+        self._nominees = nominees
+        self._priority = priority
+        self._ignored = ignored
+
+    def without_nominees(self) -> View:
+        return self._inner
+
+    def added(self, weigh: Weigh) -> Numbers:
+        if self._ignored:
+            added = self.filled(0)
+            for index, shape, _ in self._arrivals():
+                added[index] += weigh(shape)
+        else:
+            added = self.take(self._nominees.column(weigh, self._priority))
+        return added + self._inner.added(weigh) if self._inner.hypothetical else added
+
+    def moves(self) -> Iterator[Move]:
+        yield from self._inner.moves()
+        yield from self._arrivals()
+
+    def _arrivals(self) -> Iterator[Move]:
+        for index, row in enumerate(range(self.size) if self.rows is None else self.rows.tolist()):
+            for pod in self._nominees.by_row.get(row, ()):
+                if pod.shape.priority >= self._priority and pod not in self._ignored:
+                    yield Move(index, pod.shape, 1)

@@ -1,0 +1,64 @@
+"""The rankings of recently tried shapes."""
+
+from collections.abc import Mapping
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.framework import Context, Plugin, Profile, Unplaceable
+from podyard_service.engine.plan import Basis, Plan
+from podyard_service.engine.ranking import Ranking
+from podyard_service.engine.shape import Family, Shape
+
+_CACHED_CELLS = 2_000_000  # rankings times nodes
+
+
+class _NoProfile(Plugin):
+    """For a stored pod whose profile has since left the configuration."""
+
+    name = "Profile"
+
+    def filter(self, context: Context) -> None:
+        raise Unplaceable(f"the server has no profile named {context.family.profile}")
+
+
+_MISSING = Profile((_NoProfile(),), ())
+
+
+class Rankings:
+    def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile]) -> None:
+        self._cluster = cluster
+        self._profiles = profiles
+        self._layout = -1
+        self._capacity = 0
+        self._recent: dict[Shape, Ranking | None] = {}
+        self._bases: dict[Family, Basis] = {}
+
+    def of(self, shape: Shape) -> Ranking:
+        """It makes every ranking that was returned before unfit for further use."""
+        cluster, recent = self._cluster, self._recent
+        cluster.trim()
+        if self._layout != cluster.layout:
+            self._layout = cluster.layout
+            self._capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
+            recent.clear()
+            self._bases.clear()
+        # Many shapes come only once, so a ranking is kept from a shape's second try on.
+        known = shape in recent
+        ranking = recent.pop(shape, None) or Ranking(Plan(self._basis(shape), shape))
+        recent[shape] = ranking if known else None
+        if len(recent) > self._capacity:
+            del recent[next(iter(recent))]
+        return ranking
+
+    def forget(self, shape: Shape) -> None:
+        self._bases.pop(shape.family, None)
+        self._recent.pop(shape, None)
+
+    def _basis(self, shape: Shape) -> Basis:
+        bases, family = self._bases, shape.family
+        basis = bases.pop(family, None)
+        if basis is None:
+            basis = Basis(self._cluster, self._profiles.get(family.profile, _MISSING), shape)
+        bases[family] = basis
+        if len(bases) > self._capacity:
+            del bases[next(iter(bases))]
+        return basis

@@ -1,0 +1,129 @@
+"""Every node's pods as matrices, most important first: a slot to a row, a node to a column."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask, Numbers, Rows
+from podyard_service.engine.counts import Count
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.view import Move, View, Weigh
+
+_NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
+_CACHED_WEIGHS = 256
+
+
+class Residents:
+    """Only preemption reads these, so they are brought up to date when it asks."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._version: int | None = None
+        self._clear(0)
+
+    def refresh(self) -> None:
+        cluster = self._cluster
+        changed = None if self._version is None else cluster.changed_since(self._version)
+        self._version = cluster.version
+        if changed is None or len(self.shapes) > 2 * self.ids.size + 1024:
+            self._clear(cluster.size)
+            changed = list(range(cluster.size))
+        for row in set(changed):
+            node = cluster.rows[row]
+            self._load(row, sorted(node.pods, key=_importance) if node else [])
+        self._widen(0)
+
+    def weights(self, weigh: Weigh) -> Numbers:
+        """What a pod weighs, by the id of its shape."""
+        known = self._weights.pop(weigh, None)
+        if known is None:
+            known = np.zeros(1)
+        if len(known) <= len(self.shapes):
+            new = self.shapes[len(known) - 1 :]
+            if isinstance(weigh, Count):
+                families: set[Family] = {shape.family for shape in new}
+                by_family = {family: weigh.weigh(family) for family in families}
+                known = np.append(known, [by_family[shape.family] for shape in new])
+            else:
+                known = np.append(known, [weigh(shape) for shape in new])
+        self._weights[weigh] = known
+        if len(self._weights) > _CACHED_WEIGHS:
+            del self._weights[next(iter(self._weights))]
+        return known
+
+    def _clear(self, size: int) -> None:
+        self.pods: dict[int, list[Pod]] = {}
+        self.shapes: list[Shape] = []  # the one at index i has id i + 1; id 0 is an empty slot
+        self.ids: NDArray[np.int32] = np.zeros((0, size), np.int32)
+        self.priority: Numbers = np.zeros((0, size))  # infinite for an empty slot
+        self.start: Numbers = np.zeros((0, size))
+        self.leaving: Mask = np.zeros((0, size), bool)
+        self._ids: dict[Shape, int] = {}
+        self._weights: dict[Weigh, Numbers] = {}
+
+    def _load(self, row: int, pods: list[Pod]) -> None:
+        count = len(pods)
+        self._widen(count)
+        self.pods[row] = pods
+        for pod in pods:
+            if pod.shape not in self._ids:
+                self.shapes.append(pod.shape)
+                self._ids[pod.shape] = len(self.shapes)
+        self.ids[:count, row] = [self._ids[pod.shape] for pod in pods]
+        self.priority[:count, row] = [pod.shape.priority for pod in pods]
+        self.start[:count, row] = [_start(pod) for pod in pods]
+        self.leaving[:count, row] = [pod.shape.family.marks.leaving for pod in pods]
+        self.ids[count:, row], self.priority[count:, row] = 0, np.inf
+
+    def _widen(self, slots: int) -> None:
+        depth, width = self.ids.shape
+        if slots > depth or width < self._cluster.size:
+            extra = (0, max(slots - depth, 0)), (0, self._cluster.size - width)
+            self.ids = np.pad(self.ids, extra)
+            self.priority = np.pad(self.priority, extra, constant_values=np.inf)
+            self.start = np.pad(self.start, extra)
+            self.leaving = np.pad(self.leaving, extra)
+
+
+class Without(View):
+    """Each node less the pods in `removed`, which can be put back a slot at a time."""
+
+    hypothetical = True
+
+    def __init__(
+        self, rows: Rows, residents: Residents, ids: NDArray[np.int32], removed: Mask
+    ) -> None:
+        super().__init__(rows)
+        self.removed = removed
+        self._residents = residents
+        self._ids = ids
+        self._sums: dict[Weigh, tuple[Numbers, Numbers]] = {}  # weights by slot, and the result
+
+    def added(self, weigh: Weigh) -> Numbers:
+        if weigh not in self._sums:
+            weights = self._residents.weights(weigh)[self._ids]
+            self._sums[weigh] = weights, -(weights * self.removed).sum(axis=0)
+        return self._sums[weigh][1]
+
+    def moves(self) -> Iterator[Move]:
+        for slot, index in zip(*self.removed.nonzero(), strict=True):
+            yield Move(int(index), self._residents.shapes[self._ids[slot, index] - 1], -1)
+
+    def toggle(self, slot: int, where: Mask, sign: int) -> None:
+        """Put back (1) or remove again (-1) the slot's pods on some nodes."""
+        self.removed[slot] ^= where
+        factor = where * float(sign)
+        for weights, added in self._sums.values():
+            added += weights[slot] * factor
+
+
+def _start(pod: Pod) -> float:
+    attempt = pod.attempts[-1]
+    return attempt.bound_at + _NOT_STARTED if attempt.started_at is None else attempt.started_at
+
+
+def _importance(pod: Pod) -> tuple[int, float, int]:
+    return -pod.shape.priority, _start(pod), pod.arrival

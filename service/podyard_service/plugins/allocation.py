@@ -1,0 +1,88 @@
+"""NodeResourcesFit's scoring strategies: how full a node should be."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.framework import Reach, Scorer
+from podyard_service.engine.shape import Shape
+from podyard_service.engine.view import View
+from podyard_service.plugins.usage import Usage
+
+Weighted = list[tuple[Usage, int]]
+Strategy = Callable[[Shape, Weighted], Scorer]
+
+
+def least_allocated(shape: Shape, usages: Weighted) -> Scorer:
+    return _Mean(shape, usages, Usage.percent_left)
+
+
+def most_allocated(shape: Shape, usages: Weighted) -> Scorer:
+    return _Mean(shape, usages, Usage.percent_used)
+
+
+def requested_to_capacity_ratio(points: Sequence[tuple[int, int]]) -> Strategy:
+    """`points` are (utilisation from 0 to 100, score from 0 to 10), by rising utilisation."""
+    table = curve([(utilisation, score * 10) for utilisation, score in points])
+    return lambda shape, usages: _Curve(shape, usages, table)
+
+
+def curve(points: Sequence[tuple[int, int]]) -> Numbers:
+    """The broken line through the points at 0, 1 ... 100, flat past its ends."""
+
+    def at(x: int) -> int:
+        for index, (x1, y1) in enumerate(points):
+            if x <= x1:
+                x0, y0 = points[index - 1]
+                return y0 + int((y1 - y0) * (x - x0) / (x1 - x0)) if index else y1
+        return points[-1][1]
+
+    return np.array([at(x) for x in range(101)], float)
+
+
+class _Mean(Scorer):
+    """The weighted mean of a percentage, over the resources that the node has."""
+
+    reach = Reach.OWN_PODS
+
+    def __init__(
+        self, shape: Shape, usages: Weighted, percent: Callable[[Usage, View, Shape], Numbers]
+    ) -> None:
+        self._shape = shape
+        self._usages = usages
+        self._percent = percent
+
+    def score(self, view: View) -> Numbers:
+        total: Numbers | None = None
+        weights: Numbers | int = 0
+        for usage, weight in self._usages:
+            percent = self._percent(usage, view, self._shape)
+            if weight != 1:
+                percent *= weight
+            total = percent if total is None else np.add(total, percent, out=total)
+            weights = weights + (weight if usage.everywhere else weight * view.take(usage.offered))
+        if total is None:
+            return view.filled(0)
+        total /= float(weights) if isinstance(weights, int) else np.maximum(weights, 1)
+        return np.floor(total, out=total)
+
+
+class _Curve(Scorer):
+    """The rounded weighted mean over the resources that the node has and that score above 0."""
+
+    reach = Reach.OWN_PODS
+
+    def __init__(self, shape: Shape, usages: Weighted, table: Numbers) -> None:
+        self._shape = shape
+        self._usages = usages
+        self._table = table
+
+    def score(self, view: View) -> Numbers:
+        total, weights = view.filled(0), view.filled(0)
+        for usage, weight in self._usages:
+            scores = self._table[usage.percent_used(view, self._shape).astype(np.intp)]
+            scores *= view.take(usage.offered)
+            total += weight * scores
+            weights += weight * (scores > 0)
+        return np.floor(total / np.maximum(weights, 1) + 0.5)

@@ -1,0 +1,38 @@
+"""Topology domains: the nodes that share one value of a label."""
+
+import numpy as np
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.node_labels import label_column
+from podyard_service.engine.view import View
+
+
+class Domains:
+    def __init__(self, cluster: Cluster, key: str) -> None:
+        column = label_column(cluster, key)
+        self.key = key
+        self.codes = column.codes  # 0 for a node that is in no domain
+        self.values = column.values
+        self.labelled = column.codes > 0
+        self.single = int(self.labelled.sum()) == len(column.values) - 1  # no domain has two nodes
+
+    @staticmethod
+    def of(cluster: Cluster, key: str) -> "Domains":
+        return cluster.derived(("domains", key), lambda: Domains(cluster, key))
+
+    def sums(self, column: Numbers) -> Numbers:
+        """By code. The first is the sum over the nodes that are in no domain."""
+        return np.bincount(self.codes, column, len(self.values)).astype(float, copy=False)
+
+    def around(self, column: Numbers, view: View) -> Numbers:
+        """For each node, the sum over its domain; 0 if it is in none."""
+        if self.single:
+            return view.take(column) * view.take(self.labelled)
+        sums = self.sums(column)
+        sums[0] = 0
+        return sums[view.take(self.codes)]
+
+    def name(self, view: View) -> str:
+        """The domain of the view's one node."""
+        return f"{self.key}={list(self.values)[self.codes[view.only_row()]]}"

@@ -1,0 +1,59 @@
+"""NodePorts: no two pods on a node hold the same host port."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from podyard_service.engine.counts import Anchors, Count
+from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.shape import ANY_ADDRESS, Family, HostPort
+from podyard_service.engine.view import View
+
+
+class NodePorts(Plugin):
+    name = "NodePorts"
+    wakes_on = Event.ROOM_FREED
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        return _Free(context) if context.family.ports else None
+
+
+@dataclass(frozen=True)
+class _Holders(Count):
+    ports: frozenset[HostPort]
+
+    def weigh(self, family: Family) -> int:
+        return any(_clash(own, other) for own in self.ports for other in family.ports)
+
+    def anchors(self) -> Anchors:
+        return [port.number for port in self.ports]
+
+
+class _Free(Filter):
+    reach = Reach.OWN_PODS
+    monotone = True
+
+    def __init__(self, context: Context) -> None:
+        self._cluster = context.cluster
+        self._holders = _Holders(frozenset(context.family.ports))
+        self._column = context.cluster.census.column(self._holders)
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        reason = "node(s) didn't have free ports for the requested pod ports"
+        yield Rejection(reason, view.total(self._column, self._holders) > 0)
+
+    def detail(self, view: View) -> str:
+        row = view.only_row()
+        pods = *self._cluster.node_at(row).pods, *self._cluster.nominees.by_row.get(row, ())
+        return ", ".join(
+            f"port {own.number}/{own.protocol} is held by {pod}"
+            for own in sorted(self._holders.ports)
+            for pod in pods
+            if any(_clash(own, other) for other in pod.shape.family.ports)
+        )
+
+
+def _clash(one: HostPort, other: HostPort) -> bool:
+    return one[:2] == other[:2] and (
+        one.address == other.address or ANY_ADDRESS in (one.address, other.address)
+    )

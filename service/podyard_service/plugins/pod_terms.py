@@ -1,0 +1,96 @@
+"""The pods that a pod's affinity terms select, and the pods whose terms select it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from podyard.v1.objects_pb2 import Namespace
+from podyard_service.engine.counts import Anchors, Count
+from podyard_service.engine.framework import Context
+from podyard_service.engine.objects import Objects
+from podyard_service.engine.shape import Family
+from podyard_service.engine.terms import Term
+
+_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class _Resolved(NamedTuple):
+    """A term with the verdict on each namespace that has an object."""
+
+    term: Term
+    declared: frozenset[tuple[str, bool]]
+
+    def selects(self, family: Family) -> bool:
+        term, namespace = self.term, family.namespace
+        if term.selector is None or not term.selector.matches(family.labels):
+            return False
+        if namespace in term.namespaces or term.namespace_selector is None:
+            return namespace in term.namespaces
+        # kube-scheduler also tries the selector on no labels at all.
+        if term.namespace_selector.matches({}) or (namespace, True) in self.declared:
+            return True
+        return (namespace, False) not in self.declared and term.namespace_selector.matches(
+            {_NAME_LABEL: namespace}
+        )
+
+
+@dataclass(frozen=True)
+class Targets(Count):
+    """The pods that all of some terms select."""
+
+    terms: tuple[_Resolved, ...]
+
+    @classmethod
+    def of(cls, objects: Objects, terms: Iterable[Term]) -> "Targets":
+        def resolved(term: Term) -> _Resolved:
+            selector = term.namespace_selector
+            verdicts = (
+                (each.metadata.name, selector.matches(_labels(objects, each.metadata.name)))
+                for each in (objects.all(Namespace) if selector else ())
+                if selector
+            )
+            return _Resolved(term._replace(anti=False, weight=0, key=""), frozenset(verdicts))
+
+        return cls(tuple(map(resolved, terms)))
+
+    def weigh(self, family: Family) -> int:
+        return all(each.selects(family) for each in self.terms)
+
+    def anchors(self) -> Anchors:
+        selector = self.terms[0].term.selector
+        return () if selector is None else selector.anchors()
+
+    def __str__(self) -> str:
+        return " and ".join(dict.fromkeys(str(each.term.selector) for each in self.terms))
+
+
+@dataclass(frozen=True)
+class Bearers(Count):
+    """The pods that have some terms. Each term that a pod has adds its worth."""
+
+    worths: frozenset[tuple[Term, int]]
+
+    def weigh(self, family: Family) -> int:
+        return sum(worth * family.terms.count(term) for term, worth in self.worths)
+
+    def anchors(self) -> Anchors:
+        return [term for term, _ in self.worths]
+
+
+def bearers_by_key(context: Context, worth: Callable[[Term], int]) -> dict[str, Bearers]:
+    """By topology key: the pods with a term that selects this one and is worth something."""
+    family, found = context.family, dict[str, set[tuple[Term, int]]]()
+    labels = _labels(context.cluster.objects, family.namespace)
+    for term in context.cluster.census.terms_near(family):
+        in_scope = family.namespace in term.namespaces or (
+            term.namespace_selector is not None and term.namespace_selector.matches(labels)
+        )
+        matches = term.selector is not None and term.selector.matches(family.labels)
+        if in_scope and matches and worth(term):
+            found.setdefault(term.key, set()).add((term, worth(term)))
+    return {key: Bearers(frozenset(worths)) for key, worths in found.items()}
+
+
+def _labels(objects: Objects, namespace: str) -> dict[str, str]:
+    declared = objects.get(Namespace, namespace)
+    return {**(declared.metadata.labels if declared else {}), _NAME_LABEL: namespace}

@@ -1,0 +1,26 @@
+"""Scores that are relative to the best of the feasible nodes."""
+
+import numpy as np
+
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.framework import FixedScorer, Reach, Scorer
+from podyard_service.engine.view import View
+
+
+def relative(raw: Numbers, scale: int, reverse: bool = False) -> Scorer:
+    """`scale * raw // max`, or 0 if the maximum is 0; with `reverse`, that taken from `scale`."""
+    return _Relative(raw, scale, reverse) if raw.any() else FixedScorer(scale if reverse else 0)
+
+
+class _Relative(Scorer):
+    reach = Reach.CLUSTER
+
+    def __init__(self, raw: Numbers, scale: int, reverse: bool) -> None:
+        self._raw = raw
+        self._scale = scale
+        self._reverse = reverse
+
+    def score(self, view: View) -> Numbers:
+        raw = view.take(self._raw)
+        scores: Numbers = np.floor(raw * self._scale / max(raw.max(), 1))
+        return self._scale - scores if self._reverse else scores

@@ -1,0 +1,36 @@
+"""The selectors that Services and controllers lend to the pods they cover."""
+
+from podyard.v1.objects_pb2 import ReplicaSet, ReplicationController, Service, StatefulSet
+from podyard_service.engine.framework import Context
+from podyard_service.engine.selectors import Selector
+
+
+def services_of(context: Context) -> list[Service]:
+    """Those that select the pod, by name."""
+    family = context.family
+    selecting = (
+        each
+        for each in context.cluster.objects.all(Service, family.namespace)
+        if each.spec.selector and each.spec.selector.items() <= family.labels.items()
+    )
+    return sorted(selecting, key=lambda each: each.metadata.name)
+
+
+def siblings(context: Context) -> Selector:
+    """What the pod's Services and its controller all select. Empty if it has neither."""
+    objects, namespace = context.cluster.objects, context.family.namespace
+    labels = {k: v for each in services_of(context) for k, v in each.spec.selector.items()}
+    further = Selector()
+    for owner in context.pod.metadata.owner_references:
+        kind = (owner.api_version, owner.kind) if owner.controller else None
+        if kind == ("v1", "ReplicationController"):
+            if controller := objects.get(ReplicationController, owner.name, namespace):
+                labels.update(controller.spec.selector)
+        elif kind == ("apps/v1", "ReplicaSet"):
+            if replicas := objects.get(ReplicaSet, owner.name, namespace):
+                further = Selector.of(replicas.spec.selector)
+        elif kind == ("apps/v1", "StatefulSet") and (
+            members := objects.get(StatefulSet, owner.name, namespace)
+        ):
+            further = Selector.of(members.spec.selector)
+    return Selector(Selector.exactly(labels) | further)

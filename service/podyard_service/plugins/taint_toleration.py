@@ -1,0 +1,83 @@
+"""TaintToleration: a pod avoids the nodes whose taints it does not tolerate."""
+
+from collections.abc import Collection
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask
+from podyard_service.engine.framework import Context, Event, Filter, FixedFilter, Plugin, Scorer
+from podyard_service.engine.node import Node
+from podyard_service.engine.node_classes import node_classes
+from podyard_service.engine.shape import Family
+from podyard_service.engine.taints import (
+    MEMORY_PRESSURE,
+    NO_EXECUTE,
+    NO_SCHEDULE,
+    PREFER_NO_SCHEDULE,
+    Taint,
+    untolerated,
+)
+from podyard_service.engine.view import View
+from podyard_service.plugins.scaling import relative
+
+_Taints = tuple[tuple[Taint, ...], tuple[Taint, ...]]  # a node's own, and its conditions'
+_NONE: _Taints = (), ()
+
+
+class TaintToleration(Plugin):
+    wakes_on = Event.NODE_TAINTS
+    by_family = True
+
+    def __init__(
+        self,
+        name: str = "TaintToleration",
+        scale: int = 100,
+        effects: Collection[str] = (NO_SCHEDULE, NO_EXECUTE),
+        conditions: bool = True,
+    ) -> None:
+        self.name = name
+        self._scale = scale
+        self._effects = effects
+        self._conditions = conditions
+
+    def filter(self, context: Context) -> Filter | None:
+        rejected = self.repelling(context.cluster, context.family)
+        return _Tainted(self, context, rejected) if rejected.any() else None
+
+    def scorer(self, context: Context) -> Scorer:
+        tolerations = context.family.tolerations
+
+        def count(taints: _Taints) -> int:
+            soft = (each for each in taints[0] if each.effect == PREFER_NO_SCHEDULE)
+            return len(untolerated(soft, tolerations))
+
+        raw = node_classes(context.cluster, _taints, _NONE).numbers(count)
+        return relative(raw, self._scale, reverse=True)
+
+    def repelling(self, cluster: Cluster, family: Family) -> Mask:
+        nodes = node_classes(cluster, _taints, _NONE)
+        return nodes.where(lambda taints: self.obstacles(taints, family))
+
+    def obstacles(self, taints: _Taints, family: Family) -> list[Taint]:
+        own, symptoms = taints
+        if not self._conditions:
+            symptoms = ()
+        elif not family.marks.best_effort:
+            symptoms = tuple(each for each in symptoms if each.key != MEMORY_PRESSURE)
+        hard = dict.fromkeys(each for each in (*own, *symptoms) if each.effect in self._effects)
+        return untolerated(hard, family.tolerations)
+
+
+class _Tainted(FixedFilter):
+    def __init__(self, plugin: TaintToleration, context: Context, rejected: Mask) -> None:
+        super().__init__("node(s) had untolerated taint(s)", rejected)
+        self._plugin = plugin
+        self._context = context
+
+    def detail(self, view: View) -> str:
+        taints = _taints(self._context.cluster.node_at(view.only_row()))
+        obstacles = self._plugin.obstacles(taints, self._context.family)
+        return f"does not tolerate {', '.join(map(str, obstacles))}"
+
+
+def _taints(node: Node) -> _Taints:
+    return node.taints, node.symptoms
