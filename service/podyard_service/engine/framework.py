@@ -10,6 +10,7 @@ from podyard.v1 import pod_pb2
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Numbers
 from podyard_service.engine.counts import Count, EveryPod
+from podyard_service.engine.extenders import Extender
 from podyard_service.engine.objects import Described
 from podyard_service.engine.requests import Amounts
 from podyard_service.engine.shape import Family, Shape
@@ -148,3 +149,4 @@ class Profile:
     scorers: tuple[tuple[Plugin, int], ...]  # with their weights
     preempts: bool = True
     reports_all: bool = False  # a node reports every filter that rejects it
+    extenders: tuple[Extender, ...] = ()
