@@ -36,8 +36,14 @@ class NodeAffinity(Plugin):
     wakes_on = Event.NODE_LABELS
     by_family = True
 
-    def __init__(self, added: constraints_pb2.NodeAffinity | None = None) -> None:
-        """`added` applies to every pod of the profile, besides the pod's own."""
+    def __init__(
+        self, added: constraints_pb2.NodeAffinity | None = None, narrows: bool = True
+    ) -> None:
+        """`added` applies to every pod of the profile, besides the pod's own.
+
+        With `narrows`, the nodes that a pod's terms do not name skip every other filter.
+        """
+        self._narrows = narrows
         self._added = added or constraints_pb2.NodeAffinity()
 
     def filter(self, context: Context) -> Filter | None:
@@ -48,7 +54,7 @@ class NodeAffinity(Plugin):
         rule = Selection(context)
         if enforced:
             rule.outside = ~nodes_selected(cluster, getattr(added, _REQUIRED))
-        names = _only_names(own.required_during_scheduling_ignored_during_execution)
+        names = _only_names(getattr(own, _REQUIRED)) if self._narrows else None
         if names == set():
             raise Unplaceable("pod affinity terms conflict")
         if names:

@@ -46,7 +46,7 @@ class NodeResourcesFit(Plugin):
             requests = {
                 resource: amount
                 for resource, amount in requests.items()
-                if "/" not in resource
+                if not is_extended(resource)
                 or self._ignored.isdisjoint((resource, resource.partition("/")[0]))
             }
         return _Fit(context.cluster, requests)
@@ -55,6 +55,10 @@ class NodeResourcesFit(Plugin):
         cluster, shape = context.cluster, context.shape
         usages = [(Usage.of(cluster, m), w) for m, w in self._weights if is_scored(m, shape)]
         return self._strategy(shape, usages)
+
+
+def is_extended(resource: str) -> bool:
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 class _Fit(Filter):

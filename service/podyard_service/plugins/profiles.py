@@ -1,6 +1,8 @@
 """Which plugins run, in which order and with which weights."""
 
 from podyard_service.engine.framework import Profile
+from podyard_service.engine.shape import DEFAULT_PROFILE
+from podyard_service.plugins.allocation import Strategy, least_allocated, most_allocated
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
 from podyard_service.plugins.image_locality import ImageLocality
 from podyard_service.plugins.inter_pod_affinity import InterPodAffinity
@@ -13,8 +15,12 @@ from podyard_service.plugins.pod_topology_spread import PodTopologySpread
 from podyard_service.plugins.taint_toleration import TaintToleration
 
 
-def default_profile() -> Profile:
-    taints, affinity, fit = TaintToleration(), NodeAffinity(), NodeResourcesFit()
+def built_in_profiles() -> dict[str, Profile]:
+    return {DEFAULT_PROFILE: default_profile(), "binpack": default_profile(most_allocated)}
+
+
+def default_profile(strategy: Strategy = least_allocated) -> Profile:
+    taints, affinity, fit = TaintToleration(), NodeAffinity(), NodeResourcesFit(strategy)
     spread, pods = PodTopologySpread(), InterPodAffinity()
     return Profile(
         filters=(NodeUnschedulable(), NodeName(), taints, affinity, NodePorts(), fit, spread, pods),

@@ -1,0 +1,144 @@
+"""A value of a configuration that knows its place, so that every fault can name it."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from podyard.manifests._convert import converter
+from podyard.manifests._errors import FieldError, FieldPath, closest, quoted
+from podyard.manifests._losses import Losses
+from podyard.manifests._scalars import _boolean, _integer, _number, text
+from podyard.manifests._shapes import UnknownField, as_list, as_mapping
+from podyard_service.api import checks
+from podyard_service.engine.refusals import Invalid
+
+_T = TypeVar("_T")
+_M = TypeVar("_M", bound=Message)
+
+MAX_INT32 = 2**31 - 1
+
+
+class Field:
+    """An absent field is null. Reading a null one without a default is an error.
+
+    Files give every scalar as text, and mappings may hold Python's own; both read alike.
+    """
+
+    def __init__(self, value: Any, path: FieldPath = (), ignored: list[str] | None = None) -> None:
+        self.value = dict(value) if isinstance(value, Mapping) else value
+        self.path = path
+        self.ignored = [] if ignored is None else ignored  # one list for the whole document
+        self._spellings: dict[str, str] = {}
+
+    @property
+    def given(self) -> bool:
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> "Field":
+        key = self._spellings.get(key, key)
+        return Field(self._read(as_mapping, {}).get(key), (*self.path, key), self.ignored)
+
+    def __iter__(self) -> Iterator["Field"]:
+        for index, item in enumerate(self._read(as_list, [])):
+            yield Field(item, (*self.path, index), self.ignored)
+
+    def entries(self) -> dict[str, "Field"]:
+        return {
+            str(key): Field(value, (*self.path, str(key)), self.ignored)
+            for key, value in self._read(as_mapping, {}).items()
+        }
+
+    def only(self, *keys: str) -> "Field":
+        """Itself, if it is null or a mapping with none but these keys."""
+        for key, entry in self.entries().items():
+            if key not in keys:
+                raise entry.error(f"unknown field; {suggestion(key, keys)}")
+        return self
+
+    def in_any_case(self, *keys: str) -> "Field":
+        """As `only`, for keys whose capitals changed between releases."""
+        known = {key.lower(): key for key in keys}
+        for spelt, entry in self.entries().items():
+            key = known.get(spelt.lower())
+            if key and self._spellings.setdefault(key, spelt) != spelt:
+                raise entry.error(f"repeats {self._spellings[key]}; remove one")
+        return self.only(*(self._spellings.get(key, key) for key in keys))
+
+    def text(self, default: str | None = None) -> str:
+        return self._read(text, default)
+
+    def boolean(self, default: bool | None = False) -> bool:
+        return self._read(_boolean, default)
+
+    def number(self) -> float:
+        return self._read(_number, None)
+
+    def integer(self, least: int, most: int, default: int | None = None) -> int:
+        return self._read(lambda value: _integer(value, range(least, most + 1)), default)
+
+    def choice(self, choices: Collection[str], default: str | None = None) -> str:
+        value = self.text("") or default
+        if value is None:
+            raise self.error(f"is missing; {suggestion('', choices)}")
+        if value not in choices:
+            raise self.error(f"{quoted(value)} is unknown; {suggestion(value, choices)}")
+        return value
+
+    def key(self) -> str:
+        """A label's key or a resource's name."""
+        with self.checked():
+            checks.key("", self.text())
+        return self.text()
+
+    def message(self, kind: type[_M]) -> _M:
+        name, losses = kind.DESCRIPTOR.name, Losses()
+        descriptor: Any = kind.DESCRIPTOR
+        try:
+            message = kind(**converter(descriptor, name, f"{name}.")(self.value, losses))
+        except FieldError as error:
+            if isinstance(error, UnknownField):
+                error.advise(name)
+            raise error.under(*self.path) from None
+        self.ignored += (each.removeprefix("ignored ") for each in losses.texts)
+        return message
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """For admission's checks of this value, which are given "" as its name."""
+        try:
+            yield
+        except Invalid as error:
+            steps = re.findall(r"\w+", error.field)
+            path = (int(step) if step.isdigit() else camel_case(step) for step in steps)
+            raise FieldError(error.problem, *self.path, *path) from None
+
+    def error(self, problem: str) -> FieldError:
+        return FieldError(problem, *self.path)
+
+    def ignore(self, reason: str) -> None:
+        """Has the warning name this field, if it is given."""
+        if self.given:
+            self.ignored.append(f"{str(self.error('')).removesuffix(': ')} ({reason})")
+
+    def _read(self, read: Callable[[Any], _T], default: _T | None) -> _T:
+        if self.value is None:
+            if default is None:
+                raise self.error("is missing")
+            return default
+        try:
+            return read(self.value)
+        except FieldError as error:
+            raise error.under(*self.path) from None
+
+
+def suggestion(word: str, choices: Collection[str]) -> str:
+    if match := closest(word, choices):
+        return f"did you mean {match}?"
+    return f"use one of {', '.join(choices)}" if choices else "none is taken here"
+
+
+def camel_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])_([a-z0-9])", lambda match: match[1].upper(), name)

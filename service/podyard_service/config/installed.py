@@ -1,0 +1,88 @@
+"""Other packages' plugins, found by entry point. Only one that a file names is imported."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from importlib.metadata import EntryPoint, entry_points
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from podyard_service.config.fields import Field, camel_case
+from podyard_service.engine.framework import Plugin
+
+_GROUP = "podyard.plugins"
+
+
+class Installed:
+    def __init__(self) -> None:
+        self.names: dict[str, list[EntryPoint]] = {}
+        self._classes: dict[str, type[Plugin]] = {}
+        for entry in entry_points(group=_GROUP):
+            self.names.setdefault(entry.name, []).append(entry)
+
+    def load(self, title: Field) -> None:
+        name = title.text()
+        entry, *rivals = self.names[name]
+        if others := [each.value for each in rivals if each.value != entry.value]:
+            raise title.error(f"both {entry.value} and {others[0]} are {name}; uninstall one")
+        try:
+            found = entry.load()
+        except Exception as error:
+            raise title.error(f"{entry.value} cannot be imported: {error!r}") from error
+        if not (isinstance(found, type) and issubclass(found, Plugin)):
+            raise title.error(f"{entry.value} is no subclass of podyard_service.plugin.Plugin")
+        self._classes[name] = found
+        if not self.points(name):
+            raise title.error(f"{entry.value} defines neither filter nor scorer")
+
+    def points(self, name: str) -> list[str]:
+        found = self._classes[name]
+        overridden = {
+            "filter": found.filter is not Plugin.filter,
+            "score": found.scorer is not Plugin.scorer,
+        }
+        return [point for point, own in overridden.items() if own]
+
+    def make(self, name: str, args: Field) -> Plugin:
+        """`args` are the constructor's parameters in camel case, read by their annotations."""
+        found = self._classes[name]
+        try:
+            signature = inspect.signature(found, eval_str=True)
+        except NameError as error:
+            raise args.error(f"the annotations of {name} cannot be read: {error}") from error
+        parameters = {
+            camel_case(each.name): each
+            for each in signature.parameters.values()
+            if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+        }
+        args.only(*parameters, "apiVersion", "kind")
+        values = {
+            each.name: _value(args[key], each.annotation)
+            for key, each in parameters.items()
+            if args[key].given or each.default is each.empty
+        }
+        try:
+            plugin = found(**values)
+            plugin.name = name
+        except ValueError as error:
+            raise args.error(" ".join(str(error).split())) from error
+        except Exception as error:
+            raise args.error(f"{name} cannot be made: {error!r}") from error
+        return plugin
+
+
+def _value(field: Field, annotation: Any) -> Any:
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if not field.given:
+        raise field.error("is missing")
+    if origin in (Union, UnionType) and inner[1:] == (NoneType,):
+        return _value(field, inner[0])
+    if origin in (list, Sequence):
+        return [_value(item, inner[0]) for item in field]
+    if origin in (dict, Mapping) and inner[0] is str:
+        return {key: _value(entry, inner[1]) for key, entry in field.entries().items()}
+    if annotation is int:
+        return field.integer(-(2**63), 2**63 - 1)
+    if read := {str: field.text, bool: field.boolean, float: field.number}.get(annotation):
+        return read()
+    remedy = "annotate it as str, int, float or bool, or as a list or a dict of those"
+    raise field.error(f"the plugin's parameter has no type that a file can give; {remedy}")

@@ -1,0 +1,50 @@
+"""A file or a mapping as profiles, with each fault put down to its line."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from podyard.manifests._document import Document
+from podyard.manifests._errors import FieldError, ManifestError
+from podyard.manifests._text import load
+from podyard_service.config.errors import ConfigError
+from podyard_service.config.fields import Field
+from podyard_service.config.scheduler_configuration import read_configuration
+from podyard_service.engine.framework import Profile
+
+_READERS = {"KubeSchedulerConfiguration": read_configuration}
+
+
+def profiles_in(
+    config: Mapping[str, Any] | str | os.PathLike[str], warn: Callable[[str], object]
+) -> dict[str, Profile]:
+    if isinstance(config, str | os.PathLike):
+        source = os.fspath(config)
+        document = _document(source)
+    else:
+        source, document = "config", Document(config, lambda path: 0)
+    root = Field(document.value)
+    try:
+        profiles = _READERS[root["kind"].choice(_READERS)](root)
+    except FieldError as error:
+        located = ManifestError(str(error), source, document.line_of(error.path))
+        raise ConfigError(str(located)) from None
+    if root.ignored:
+        warn(f"{source}: ignored {'; '.join(root.ignored)}")
+    return profiles
+
+
+def _document(path: str) -> Document:
+    remedy = "give a file with one KubeSchedulerConfiguration or one Policy"
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}; {remedy}") from None
+    try:
+        documents = [each for each in load(data, path) if each.value is not None]
+    except ManifestError as error:
+        raise ConfigError(str(error)) from None
+    if len(documents) != 1:
+        raise ConfigError(f"{path}: holds {len(documents)} documents; {remedy}")
+    return documents[0]
