@@ -80,8 +80,15 @@ class WithNominees(View):
         yield from self._inner.moves()
         yield from self._arrivals()
 
+    def moves_of(self, weigh: Weigh) -> Iterator[Move]:
+        yield from self._inner.moves_of(weigh)
+        yield from (move for move in self._arrivals() if weigh(move.shape))
+
     def _arrivals(self) -> Iterator[Move]:
-        for index, row in enumerate(range(self.size) if self.rows is None else self.rows.tolist()):
-            for pod in self._nominees.by_row.get(row, ()):
+        by_row = self._nominees.by_row
+        rows = np.arange(self.size) if self.rows is None else self.rows
+        held = np.isin(rows, list(by_row)).nonzero()[0].tolist() if self.size != 1 else [0]
+        for index in held:
+            for pod in by_row.get(rows[index], ()):
                 if pod.shape.priority >= self._priority and pod not in self._ignored:
                     yield Move(index, pod.shape, 1)

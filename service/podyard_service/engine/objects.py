@@ -1,6 +1,6 @@
 """Everything other than nodes and pods that scheduling reads, as the messages that were applied."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from podyard.v1 import meta_pb2, objects_pb2
@@ -30,7 +30,13 @@ class Described(Protocol):
     def ByteSize(self) -> int: ...
 
 
+class Index(Protocol):
+    def note(self, old: Described | None, new: Described | None) -> None:
+        """An object has just been created, replaced or removed."""
+
+
 _D = TypeVar("_D", bound=Described)
+_I = TypeVar("_I", bound=Index)
 
 
 class Key(NamedTuple):
@@ -71,6 +77,7 @@ class Objects:
         self._on_change = on_change
         self._kinds: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in KINDS}
         self._memos = {kind: Memo() for kind in KINDS}
+        self._indexes: dict[Hashable, Any] = {}
 
     def get(self, kind: type[_D], name: str, namespace: str = "") -> _D | None:
         found: _D | None = self._kinds[kind.__name__].get(namespace, {}).get(name)
@@ -93,9 +100,17 @@ class Objects:
         """A cache that is cleared whenever an object of that kind changes."""
         return self._memos[kind.__name__]
 
+    def index(self, key: Hashable, build: Callable[[], _I]) -> _I:
+        """For what costs too much to derive anew: it is built once, and told of every change."""
+        if key not in self._indexes:
+            self._indexes[key] = build()
+        index: _I = self._indexes[key]
+        return index
+
     def set(self, key: Key, message: Described | None) -> None:
         """None removes the object."""
         space = self._kinds[key.kind].setdefault(key.namespace, {})
+        old = space.get(key.name)
         if message is None:
             space.pop(key.name, None)
             if not space:
@@ -103,4 +118,6 @@ class Objects:
         else:
             space[key.name] = message
         self._memos[key.kind].clear()
+        for index in self._indexes.values():
+            index.note(old, message)
         self._on_change()

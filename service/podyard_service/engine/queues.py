@@ -4,6 +4,7 @@ from collections import Counter
 
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.consultations import Consultations, Panel
 from podyard_service.engine.counts import Watchers
 from podyard_service.engine.deadlines import Deadlines
 from podyard_service.engine.framework import Event
@@ -26,7 +27,10 @@ class Queues:
         self.parked = Parked(cluster)
         self.backoff = Deadlines()
         self.waiting: Counter[Family] = Counter()
+        self.claimants: Counter[tuple[str, str]] = Counter()  # waiting pods, by claim
         self.watchful: Watchers[Pod] = Watchers()  # nominees with filters that span nodes
+        self.consultations = Consultations()
+        self._benched = self.consultations.members
         self._cluster = cluster
         self._changes = changes
         self._nominees = cluster.nominees.by_row
@@ -38,6 +42,8 @@ class Queues:
     def add(self, pod: Pod, queue: Queue, backoff_until: float | None = None) -> None:
         pod.queue, pod.backoff_until = queue, backoff_until
         self.waiting[pod.shape.family] += 1
+        for claim in pod.shape.family.claims:
+            self.claimants[claim] += 1
         if backoff_until is not None:
             self.backoff.set(pod, backoff_until)
         elif queue is Queue.ACTIVE:
@@ -47,6 +53,8 @@ class Queues:
 
     def remove(self, pod: Pod, bound_to: Node | None = None) -> None:
         """Take the pod out of its queue, if it is in one, and withdraw its nomination."""
+        if self._benched:
+            self._leave_lane(pod)
         if pod.queue is Queue.ACTIVE:
             self._active.remove(pod)
         elif pod.queue is Queue.UNSCHEDULABLE:
@@ -62,6 +70,10 @@ class Queues:
             self.waiting[family] = waiting
         else:
             self.waiting.pop(family)
+        for claim in family.claims:
+            self.claimants[claim] -= 1
+            if not self.claimants[claim]:
+                del self.claimants[claim]
 
     def move(self, pod: Pod, queue: Queue) -> None:
         self.remove(pod)
@@ -70,13 +82,38 @@ class Queues:
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
         """Hold a node for a parked pod, or with None stop doing so. The pod is tried again."""
+        self._leave_lane(pod)
         self.parked.remove(pod)
         self._withdraw(pod, freed=True)
         if node:
             self._cluster.nominate(pod, node)
             self.moved(pod.shape.family, node.row)
-        self.parked.add(pod, awake=not node)
+        self.parked.add(pod)
+        if not node:
+            self.parked.rouse(pod)
         self._changes.pods[pod] = None
+
+    def bench(self, pod: Pod, panel: Panel) -> None:
+        """The pod stays in its queue, but is tried only when its extenders are ready for it."""
+        if pod.queue is Queue.UNSCHEDULABLE:
+            self.parked.hush(pod)
+            self.confirm(pod)
+        elif pod not in self._benched:
+            self._active.remove(pod)
+        self.consultations.join(pod, panel)
+
+    def unbench(self, parked: Pod, alone: bool) -> None:
+        """With `alone` it waits apart from its shape, whose other pods may get other answers."""
+        self._leave_lane(parked)
+        self.parked.set_apart(parked, alone)
+
+    def _leave_lane(self, pod: Pod) -> None:
+        if pod in self._benched:
+            self.consultations.leave(pod)
+            if pod.queue is Queue.ACTIVE:
+                self._active.add(pod)
+            else:
+                self.parked.rouse(pod)
 
     def wake(self, events: Event) -> None:
         self.parked.wake(events)
@@ -105,6 +142,9 @@ class Queues:
         head, woken = self._active.head(), self.parked.head()
         if woken and not (head and head.rank < woken.rank):
             head = woken
+        if self._benched:
+            ready = (*self.consultations.heads(), *filter(None, [head]))
+            head = min(ready, key=lambda pod: pod.rank, default=None)
         if not self._nominees:
             return head
         if (due := self._due.head()) and not (head and head.rank < due.rank):

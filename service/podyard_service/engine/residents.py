@@ -74,7 +74,7 @@ class Residents:
                 self._ids[pod.shape] = len(self.shapes)
         self.ids[:count, row] = [self._ids[pod.shape] for pod in pods]
         self.priority[:count, row] = [pod.shape.priority for pod in pods]
-        self.start[:count, row] = [_start(pod) for pod in pods]
+        self.start[:count, row] = [start_of(pod) for pod in pods]
         self.leaving[:count, row] = [pod.shape.family.marks.leaving for pod in pods]
         self.ids[count:, row], self.priority[count:, row] = 0, np.inf
 
@@ -109,7 +109,13 @@ class Without(View):
         return self._sums[weigh][1]
 
     def moves(self) -> Iterator[Move]:
-        for slot, index in zip(*self.removed.nonzero(), strict=True):
+        return self._moves(self.removed)
+
+    def moves_of(self, weigh: Weigh) -> Iterator[Move]:
+        return self._moves(self.removed & (self._residents.weights(weigh)[self._ids] != 0))
+
+    def _moves(self, removed: Mask) -> Iterator[Move]:
+        for slot, index in zip(*removed.nonzero(), strict=True):
             yield Move(int(index), self._residents.shapes[self._ids[slot, index] - 1], -1)
 
     def toggle(self, slot: int, where: Mask, sign: int) -> None:
@@ -120,10 +126,10 @@ class Without(View):
             added += weights[slot] * factor
 
 
-def _start(pod: Pod) -> float:
+def start_of(pod: Pod) -> float:
     attempt = pod.attempts[-1]
     return attempt.bound_at + _NOT_STARTED if attempt.started_at is None else attempt.started_at
 
 
 def _importance(pod: Pod) -> tuple[int, float, int]:
-    return -pod.shape.priority, _start(pod), pod.arrival
+    return -pod.shape.priority, start_of(pod), pod.arrival

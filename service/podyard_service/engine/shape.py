@@ -31,6 +31,7 @@ class Family:
 
     __slots__ = (
         "__weakref__",
+        "claims",
         "data",
         "key",
         "labels",
@@ -58,6 +59,8 @@ class Family:
         # Copies, since a part of a message would keep the whole alive.
         parse = volumes_pb2.Volume.FromString
         self.volumes = tuple(parse(each.SerializeToString()) for each in spec.volumes)
+        claims = (each.persistent_volume_claim.claim_name for each in self.volumes)
+        self.claims = tuple(dict.fromkeys((self.namespace, name) for name in claims if name))
 
     def message(self) -> pod_pb2.Pod:
         # Parsed, a pod takes some 3 KiB; parsing it again takes microseconds.
@@ -72,10 +75,8 @@ class Family:
         yield from self.labels.items()
         yield from self.terms
         yield from (port.number for port in self.ports)
-        for volume in self.volumes:
-            yield volume.WhichOneof("source")
-            if name := volume.persistent_volume_claim.claim_name:
-                yield "claim", self.namespace, name
+        yield from (volume.WhichOneof("source") for volume in self.volumes)
+        yield from (("claim", *claim) for claim in self.claims)
 
 
 class Shape:

@@ -52,6 +52,10 @@ class View:
         """The same pod by pod, for a rule that is no sum. This is far slower than `added`."""
         return ()
 
+    def moves_of(self, weigh: Weigh) -> Iterable[Move]:
+        """Only the moves of pods that weigh something."""
+        return (move for move in self.moves() if weigh(move.shape))
+
     def without_nominees(self) -> "View":
         return self
 

@@ -1,0 +1,179 @@
+"""How many distinct volumes of each driver every node has attached, or would have."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.objects import Described
+from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.storage import ClaimName, Storage, claim_name
+from podyard_service.engine.view import View
+
+
+class Attachment(NamedTuple):
+    driver: str
+    id: str
+
+
+Resolve = Callable[[Storage, Family], Iterable[Attachment]]
+
+
+class Ledger:
+    """Distinct volumes are no sum over pods, and a claim's volume changes with other objects.
+
+    So the census cannot keep them. The ledger counts a row again when it is next read after a
+    change to the row's pods or to their claims. Get it through `of`.
+    """
+
+    def __init__(self, cluster: Cluster, resolve: Resolve) -> None:
+        self.edition = 0  # raised whenever `used_by` or `shared` would answer differently
+        self.shared: Counter[Attachment] = Counter()  # rows where it has two users, or a nominee
+        self._cluster = cluster
+        self._storage = Storage.of(cluster.objects)
+        self._resolve = resolve
+        self._version: int | None = None
+        self._resolved: WeakKeyDictionary[Family, frozenset[Attachment]] = WeakKeyDictionary()
+        self._stale_rows: set[int] = set()
+        self._by_row: dict[int, tuple[Counter[Attachment], set[Attachment]]] = {}
+        self._users: dict[Attachment, dict[int, int]] = {}  # pods, by row
+        self._columns: dict[str, Numbers] = {}
+
+    @classmethod
+    def of(cls, cluster: Cluster, resolve: Resolve) -> "Ledger":
+        """Kept under `resolve`, which should therefore be a function of a module."""
+        return cluster.objects.index(resolve, lambda: cls(cluster, resolve))
+
+    def used_by(self, family: Family) -> frozenset[Attachment]:
+        if not family.volumes:
+            return frozenset()
+        if family not in self._resolved:
+            self._resolved[family] = frozenset(self._resolve(self._storage, family))
+        return self._resolved[family]
+
+    def count(self, view: View, driver: str, own: frozenset[Attachment]) -> tuple[Numbers, Numbers]:
+        """How many of the driver's volumes in `own` each node lacks, and how many it has in all.
+
+        A pod that the view adds is a nominee, or uses only `own`.
+        """
+        self._catch_up()
+        attached = view.take(self._column(driver)).copy()
+        lacking = view.filled(0)
+        for volume in own:
+            users, by_row = np.zeros(self._cluster.size), self._users.get(volume, {})
+            users[list(by_row)] = list(by_row.values())
+            before = view.take(users) > 0
+            after = view.total(users, _Uses(self, self.edition, volume)) > 0
+            attached += after
+            attached -= before
+            lacking += ~after
+        if view.hypothetical:
+            attached += view.added(_Others(self, self.edition, driver, own, shared=False))
+            if self.shared:
+                self._move_shared(view, _Others(self, self.edition, driver, own, True), attached)
+        return lacking, attached
+
+    def note(self, old: Described | None, new: Described | None) -> None:
+        match message := new or old:
+            case PersistentVolumeClaim():
+                self._forget([claim_name(message)])
+            case PersistentVolume():
+                self._forget(self._storage.naming(message.metadata.name))
+            case StorageClass():
+                self._version = None
+                self._forget(())
+
+    def _move_shared(self, view: View, others: "_Others", attached: Numbers) -> None:
+        moved: Counter[tuple[int, Attachment]] = Counter()
+        for index, shape, sign in view.moves_of(others):
+            for volume in others.volumes(shape):
+                moved[index, volume] += sign
+        for (index, volume), change in moved.items():
+            row = index if view.rows is None else int(view.rows[index])
+            users = self._users.get(volume, {}).get(row, 0)
+            attached[index] += (users + change > 0) - (users > 0)
+
+    def _forget(self, claims: Iterable[ClaimName]) -> None:
+        census = self._cluster.census
+        self.edition += 1
+        self._resolved.clear()
+        for family in census.families([("claim", *claim) for claim in claims]):
+            self._stale_rows.update(census.rows(family))
+        self._stale_rows.update(self._cluster.nominees.by_row)
+
+    def _column(self, driver: str) -> Numbers:
+        column, size = self._columns.get(driver, np.zeros(0)), self._cluster.size
+        if len(column) < size:
+            column = self._columns[driver] = np.pad(column, (0, size - len(column)))
+        return column
+
+    def _catch_up(self) -> None:
+        cluster = self._cluster
+        changed = None if self._version is None else cluster.changed_since(self._version)
+        for row in range(cluster.size) if changed is None else self._stale_rows.union(changed):
+            self._recount(row)
+        self._version = cluster.version
+        self._stale_rows.clear()
+
+    def _recount(self, row: int) -> None:
+        node = self._cluster.rows[row]
+        pods, nominees = node.pods if node else (), self._cluster.nominees.by_row.get(row, ())
+        held = Counter(volume for pod in pods for volume in self.used_by(pod.shape.family))
+        shared = {volume for volume, users in held.items() if users > 1}
+        shared.update(volume for pod in nominees for volume in self.used_by(pod.shape.family))
+        was_held, was_shared = self._by_row.pop(row, (Counter(), set()))
+        if held or shared:
+            self._by_row[row] = held, shared
+        for volume in was_held.keys() - held.keys():
+            self._column(volume.driver)[row] -= 1
+            del self._users[volume][row]
+            if not self._users[volume]:
+                del self._users[volume]
+        for volume, users in held.items():
+            if volume not in was_held:
+                self._column(volume.driver)[row] += 1
+            self._users.setdefault(volume, {})[row] = users
+        for volume in shared ^ was_shared:
+            self.edition += 1
+            self.shared[volume] += 1 if volume in shared else -1
+            if not self.shared[volume]:
+                del self.shared[volume]
+
+
+@dataclass(frozen=True)
+class _Uses:
+    """1 for a pod that uses the volume. The edition keeps stale results from being reused."""
+
+    ledger: Ledger
+    edition: int
+    volume: Attachment
+
+    def __call__(self, shape: Shape, /) -> int:
+        return self.volume in self.ledger.used_by(shape.family)
+
+
+@dataclass(frozen=True)
+class _Others:
+    """A pod's volumes of one driver, bar `own`. Those that are not shared come and go with it."""
+
+    ledger: Ledger
+    edition: int
+    driver: str
+    own: frozenset[Attachment]
+    shared: bool
+
+    def volumes(self, shape: Shape) -> list[Attachment]:
+        return [
+            volume
+            for volume in self.ledger.used_by(shape.family) - self.own
+            if volume.driver == self.driver and (volume in self.ledger.shared) == self.shared
+        ]
+
+    def __call__(self, shape: Shape, /) -> int:
+        return len(self.volumes(shape))

@@ -1,0 +1,226 @@
+"""NodeVolumeLimits and its classic forms: a node can attach only so many volumes of a driver."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard.v1.volumes_pb2 import CSINode, PersistentVolumeSpec, Volume
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.node import Node
+from podyard_service.engine.shape import Family
+from podyard_service.engine.storage import Storage
+from podyard_service.engine.view import View
+from podyard_service.plugins.volumes.attachments import Attachment, Ledger, Resolve
+from podyard_service.plugins.volumes.pod_claims import claims_of
+
+_PREFIX = "attachable-volumes-"
+_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
+_NITRO = re.compile("^[cmr]5.*|t3|z1d")
+_NITRO_LIMIT = 25
+
+
+class _Kind(NamedTuple):
+    """A kind of disk that predates CSI."""
+
+    source: str  # the field that describes one, in a pod and in a volume
+    id: str  # the field of that which identifies it
+    plugin: str
+    driver: str  # the CSI driver that has taken it over
+    limit: int
+
+
+_KINDS = {
+    "EBS": _Kind("aws_elastic_block_store", "volume_id", "aws-ebs", "ebs.csi.aws.com", 39),
+    "GCEPD": _Kind("gce_persistent_disk", "pd_name", "gce-pd", "pd.csi.storage.gke.io", 16),
+    "AzureDisk": _Kind("azure_disk", "disk_name", "azure-disk", "disk.csi.azure.com", 16),
+    "Cinder": _Kind("cinder", "volume_id", "cinder", "cinder.csi.openstack.org", 256),
+}
+_BY_SOURCE: dict[str | None, _Kind] = {kind.source: kind for kind in _KINDS.values()}
+_SUCCESSORS = {f"kubernetes.io/{kind.plugin}": kind.driver for kind in _KINDS.values()}
+
+
+class NodeVolumeLimits(Plugin):
+    name = "NodeVolumeLimits"
+    wakes_on = Event.ROOM_FREED | Event.STORAGE
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        if not context.family.volumes:
+            return None
+        list(claims_of(context))
+        return _csi_filter(context, _all_disks, _stated_limits)
+
+
+class MaxCSIVolumeCountPred(Plugin):
+    name = "MaxCSIVolumeCountPred"
+    wakes_on = Event.ROOM_FREED | Event.STORAGE | Event.NODE_CAPACITY
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        if not context.family.claims:
+            return None
+        return _csi_filter(context, _csi_disks, _allocatable_limits)
+
+
+class MaxPDVolumeCount(Plugin):
+    wakes_on = Event.ROOM_FREED | Event.STORAGE | Event.NODE_CAPACITY | Event.NODE_LABELS
+    by_family = True
+
+    def __init__(self, kind: str, limit: int | None = None) -> None:
+        """`kind` is EBS, GCEPD, AzureDisk or Cinder. A positive `limit` replaces its default."""
+        self.name = f"Max{kind}VolumeCount"
+        self._kind = _KINDS[kind]
+        self._limit = limit if limit and limit > 0 else None
+
+    def filter(self, context: Context) -> Filter | None:
+        quota = self._quota(context)
+        return _Limited([quota], strict=True) if quota else None
+
+    def pressure(self, context: Context) -> Callable[[View], tuple[Numbers, Numbers]] | None:
+        """For each node: the pod's volumes that are new to it, and its limit less those attached.
+
+        None for a pod that has no disk of this kind.
+        """
+        quota = self._quota(context)
+        return quota.pressure if quota else None
+
+    def _quota(self, context: Context) -> "_Quota | None":
+        if not context.family.volumes:
+            return None
+        cluster, driver = context.cluster, self._kind.plugin
+        ledger = Ledger.of(cluster, _classic_disks)
+        own = frozenset(each for each in ledger.used_by(context.family) if each.driver == driver)
+        if not own:
+            return None
+        return _Quota(ledger, driver, own, _by_node(cluster, self, self._limit_of))
+
+    def _limit_of(self, node: Node) -> float:
+        kind = self._kind
+        nitro = kind is _KINDS["EBS"] and _NITRO.search(node.labels.get(_INSTANCE_TYPE, ""))
+        default = self._limit or (_NITRO_LIMIT if nitro else kind.limit)
+        return node.allocatable.get(_PREFIX + kind.plugin, default)
+
+
+class _Quota(NamedTuple):
+    ledger: Ledger
+    driver: str
+    own: frozenset[Attachment]
+    limits: Numbers  # infinite where there is none
+
+    def pressure(self, view: View) -> tuple[Numbers, Numbers]:
+        new, attached = self.ledger.count(view, self.driver, self.own)
+        return new, view.take(self.limits) - attached
+
+
+class _Limited(Filter):
+    reach = Reach.OWN_PODS
+
+    def __init__(self, quotas: list[_Quota], strict: bool) -> None:
+        """Unless `strict`, a node above its limit still takes a pod whose volumes it all has."""
+        self.monotone = self._strict = strict
+        self._quotas = quotas
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        yield Rejection("node(s) exceed max volume count", self.shortfall(view) > 0)
+
+    def shortfall(self, view: View) -> Numbers:
+        return sum((self._excess(quota, view) for quota in self._quotas), view.filled(0))
+
+    def detail(self, view: View) -> str:
+        parts = []
+        for quota in self._quotas:
+            if self._excess(quota, view)[0]:
+                (new,), (room,) = quota.pressure(view)
+                (limit,) = view.take(quota.limits)
+                parts.append(
+                    f"needs {new:.0f} more {quota.driver} volume(s), "
+                    f"{limit - room:.0f} of {limit:.0f} attached"
+                )
+        return "; ".join(parts)
+
+    def _excess(self, quota: _Quota, view: View) -> Numbers:
+        new, room = quota.pressure(view)
+        excess: Numbers = np.maximum(new - room, 0) * (self._strict | (new > 0))
+        return excess
+
+
+def _csi_filter(
+    context: Context, resolve: Resolve, limits_of: Callable[[Cluster, str], Numbers]
+) -> Filter | None:
+    ledger = Ledger.of(context.cluster, resolve)
+    volumes, quotas = ledger.used_by(context.family), []
+    for driver in sorted({each.driver for each in volumes}):
+        if np.isfinite(limits := limits_of(context.cluster, driver)).any():
+            own = frozenset(each for each in volumes if each.driver == driver)
+            quotas.append(_Quota(ledger, driver, own, limits))
+    return _Limited(quotas, strict=False) if quotas else None
+
+
+def _by_node(cluster: Cluster, key: object, limit_of: Callable[[Node], float]) -> Numbers:
+    def column() -> Numbers:
+        return np.array([limit_of(node) if node else np.inf for node in cluster.rows], float)
+
+    return cluster.derived((_by_node, key), column)
+
+
+def _stated_limits(cluster: Cluster, driver: str) -> Numbers:
+    """By the CSINodes. The column is kept until one of them or a node changes."""
+
+    def limit_of(node: Node) -> float:
+        stated = cluster.objects.get(CSINode, node.name)
+        for each in stated.spec.drivers if stated else ():
+            if each.name == driver and each.allocatable.HasField("count"):
+                return each.allocatable.count
+        return np.inf
+
+    return _by_node(cluster, cluster.objects.derived(CSINode)(driver, object), limit_of)
+
+
+def _allocatable_limits(cluster: Cluster, driver: str) -> Numbers:
+    """By each node's allocatable, or failing that by its CSINode."""
+    resource = f"{_PREFIX}csi-{driver}"
+    if len(resource) >= 63:
+        digest = hashlib.sha1(driver.encode(), usedforsecurity=False).hexdigest()
+        resource = f"{_PREFIX}csi-{driver[:23]}{digest[:16]}"
+    own = _by_node(cluster, resource, lambda node: node.allocatable.get(resource, np.inf))
+    return np.where(np.isfinite(own), own, _stated_limits(cluster, driver))
+
+
+def _old_disk(described: Volume | PersistentVolumeSpec) -> Iterator[tuple[_Kind, str]]:
+    if kind := _BY_SOURCE.get(described.WhichOneof("source")):
+        yield kind, getattr(getattr(described, kind.source), kind.id)
+
+
+def _csi_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
+    for claim in filter(None, map(storage.claim, family.claims)):
+        if (volume := storage.volume(claim.spec.volume_name)) and volume.spec.HasField("csi"):
+            yield Attachment(volume.spec.csi.driver, volume.spec.csi.volume_handle)
+
+
+def _all_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
+    """Older kinds of disk count for their CSI driver, and an unbound claim for its class's."""
+    yield from _csi_disks(storage, family)
+    described: list[Volume | PersistentVolumeSpec] = list(family.volumes)
+    for claim in filter(None, map(storage.claim, family.claims)):
+        if volume := storage.volume(claim.spec.volume_name):
+            described.append(volume.spec)
+        elif source := storage.class_of(claim):
+            driver = _SUCCESSORS.get(source.provisioner, source.provisioner)
+            yield Attachment(driver, f"claim {family.namespace}/{claim.metadata.name}")
+    yield from (Attachment(kind.driver, id) for each in described for kind, id in _old_disk(each))
+
+
+def _classic_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
+    """A claim whose volume is not known may turn out to be of any kind, and counts for each."""
+    described: list[Volume | PersistentVolumeSpec] = list(family.volumes)
+    for name in family.claims:
+        if (claim := storage.claim(name)) and (volume := storage.volume(claim.spec.volume_name)):
+            described.append(volume.spec)
+        else:
+            yield from (Attachment(k.plugin, f"claim {'/'.join(name)}") for k in _KINDS.values())
+    yield from (Attachment(kind.plugin, id) for each in described for kind, id in _old_disk(each))

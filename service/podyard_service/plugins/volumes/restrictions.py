@@ -1,0 +1,160 @@
+"""VolumeRestrictions: disks that a node's pods cannot share, and claims for one pod alone."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard_service.engine.counts import Anchors, Count
+from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.shape import Family
+from podyard_service.engine.storage import ClaimName, claim_name
+from podyard_service.engine.view import View
+from podyard_service.plugins.volumes.pod_claims import claims_of
+
+_IN_USE = (
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode "
+    "already in-use by another pod"
+)
+
+
+class VolumeRestrictions(Plugin):
+    name = "VolumeRestrictions"
+    wakes_on = Event.ROOM_FREED | Event.STORAGE
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        if not context.family.volumes:
+            return None
+        claims = claims_of(context)
+        sole = [claim_name(each) for each in claims if "ReadWriteOncePod" in each.spec.access_modes]
+        disks = _disk_filter(context)
+        return _Exclusive(context, sole, disks) if sole else disks
+
+
+class NoDiskConflict(Plugin):
+    name = "NoDiskConflict"
+    wakes_on = Event.ROOM_FREED
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        return _disk_filter(context) if context.family.volumes else None
+
+
+class _Mount(NamedTuple):
+    source: str  # the field of Volume
+    disk: str
+    shareable: bool
+
+    def clashes(self, other: "_Mount") -> bool:
+        return self[:2] == other[:2] and not (self.shareable and other.shareable)
+
+
+def _mounts(family: Family) -> Iterator[_Mount]:
+    for volume in family.volumes:
+        match source := volume.WhichOneof("source"):
+            case "aws_elastic_block_store":
+                yield _Mount(source, volume.aws_elastic_block_store.volume_id, False)
+            case "gce_persistent_disk":
+                disk = volume.gce_persistent_disk
+                yield _Mount(source, disk.pd_name, disk.read_only)
+            case "iscsi":
+                yield _Mount(source, volume.iscsi.iqn, volume.iscsi.read_only)
+            case "rbd":
+                rbd = volume.rbd
+                for monitor in rbd.monitors:
+                    name = f"{rbd.pool or 'rbd'}/{rbd.image} at {monitor}"
+                    yield _Mount(source, name, rbd.read_only)
+
+
+@dataclass(frozen=True)
+class _Rivals(Count):
+    mounts: frozenset[_Mount]
+
+    def weigh(self, family: Family) -> int:
+        return any(own.clashes(other) for other in _mounts(family) for own in self.mounts)
+
+    def anchors(self) -> Anchors:
+        return {mount.source for mount in self.mounts}
+
+
+@dataclass(frozen=True)
+class _Users(Count):
+    claim: ClaimName
+
+    def weigh(self, family: Family) -> int:
+        return self.claim in family.claims
+
+    def anchors(self) -> Anchors:
+        return [("claim", *self.claim)]
+
+
+class _Disks(Filter):
+    reach = Reach.OWN_PODS
+    monotone = True
+
+    def __init__(self, context: Context, rivals: _Rivals) -> None:
+        self.rivals = rivals
+        self._cluster = context.cluster
+        self._column = context.cluster.census.column(rivals)
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        yield Rejection("node(s) had no available disk", view.total(self._column, self.rivals) > 0)
+
+    def detail(self, view: View) -> str:
+        row = view.only_row()
+        pods = *self._cluster.node_at(row).pods, *self._cluster.nominees.by_row.get(row, ())
+        return ", ".join(
+            f"disk {own.disk} is held by {pod}"
+            for own in sorted(self.rivals.mounts)
+            for pod in pods
+            if any(map(own.clashes, _mounts(pod.shape.family)))
+        )
+
+
+def _disk_filter(context: Context) -> _Disks | None:
+    mounts = frozenset(_mounts(context.family))
+    return _Disks(context, _Rivals(mounts)) if mounts else None
+
+
+class _Exclusive(Filter):
+    reach = Reach.CLUSTER
+    monotone = True
+
+    def __init__(self, context: Context, claims: list[ClaimName], disks: _Disks | None) -> None:
+        self._cluster = context.cluster
+        self._users = [_Users(claim) for claim in claims]
+        self._disks = disks
+        self.heeds = (*self._users, disks.rivals) if disks else self._users
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        clash = np.zeros(view.size, bool)
+        if self._disks:
+            (rejection,) = self._disks.check(view)
+            clash = rejection.nodes
+            yield rejection
+        # kube-scheduler counts a claim in use once, however many pods use it. With none in use
+        # and no disk to check, it skips this filter, nominees and all.
+        taken = sum(self._cluster.census.total(users) > 0 for users in self._users)
+        seen = view if taken or self._disks else view.without_nominees()
+        conflicts = view.filled(taken)
+        for users in self._users:
+            conflicts += seen.added(users)
+        yield Rejection(_IN_USE, (conflicts > 0) & ~clash)
+
+    def detail(self, view: View) -> str:
+        if self._disks and (detail := self._disks.detail(view)):
+            return detail
+        cluster, census = self._cluster, self._cluster.census
+        nominees = cluster.nominees.by_row.get(view.only_row(), ())
+        parts = []
+        for users in self._users:
+            rows = {row for each in census.families(users.anchors()) for row in census.rows(each)}
+            residents = (pod for row in sorted(rows) for pod in cluster.node_at(row).pods)
+            parts += [
+                f"claim {users.claim[1]} is held by {pod} on node {node.name}"
+                for pod in (*residents, *nominees)
+                if users(pod.shape) and (node := pod.node or pod.nominated)
+            ]
+        return ", ".join(parts)
