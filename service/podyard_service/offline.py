@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -56,7 +56,7 @@ def explain_offline(
     def warn(text: str) -> None:
         warnings.warn(text, stacklevel=2)
 
-    snapshot = Snapshot(snapshot_from_dicts(objects, warn), load_profiles(config), warn)
+    snapshot = Snapshot(snapshot_from_dicts(objects, warn), load_profiles(config, warn), warn)
     subject = from_dict(pod, warn=warn)
     if not isinstance(subject, pod_pb2.Pod):
         raise ManifestError(f"pod: expected a Pod, found a {type(subject).__name__}")
@@ -83,6 +83,7 @@ class Snapshot:
         self._engine = engine = Engine(profiles, Random(0))
         self._frames: Frames = {}
         self._holders: dict[tuple[str, str], Pod] = {}  # the placed and the nominated
+        self._strangers: list[Pod] = []  # Kubernetes' nominees that name a built-in profile
         engine.budgets.given = True
         pods: dict[tuple[str, str], pod_pb2.Pod] = {}
         for message in messages:
@@ -110,7 +111,12 @@ class Snapshot:
         with _blamed(message):
             pod = self._stand_in(message, unpin=placed)
             engine.check_profile(pod.shape.family)
-        with set_aside(engine, holder or pod):
+        with ExitStack() as stack:
+            stack.enter_context(set_aside(engine, holder or pod))
+            # The kube-scheduler that a file describes knows only the nominees of that file.
+            if not engine.profiles[pod.shape.family.profile].built_in:
+                for stranger in self._strangers:
+                    stack.enter_context(set_aside(engine, stranger))
             return Survey(engine, pod).explanation()
 
     def _add(self, message: pod_pb2.Pod, warn: _Warn) -> None:
@@ -120,9 +126,11 @@ class Snapshot:
             self.waiting.append(message)
             if node := cluster.nodes.get(status.nominated_node_name):
                 pod = self._stand_in(message, unpin=False)
-                if pod.shape.family.profile in engine.profiles:
+                if profile := engine.profiles.get(pod.shape.family.profile):
                     cluster.nominate(pod, node)
                     self._holders[_name(message)] = pod
+                    if profile.built_in and not status.arrival:
+                        self._strangers.append(pod)
         elif node := cluster.nodes.get(name):
             pod = self._holders[_name(message)] = self._stand_in(message, unpin=True)
             pod.arrival = len(self._holders)

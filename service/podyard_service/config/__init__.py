@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,12 +21,22 @@ def load_profiles(
 ) -> dict[str, Profile]:
     """The built-in profiles, under those of a KubeSchedulerConfiguration or a Policy.
 
-    `warn` is called at most once, with every setting that has no effect. Raises ConfigError.
+    `warn` gets one line for all of the file's settings that have no effect. Raises ConfigError.
     """
-    profiles = built_in_profiles()
+    volume_limit = _volume_limit(warn)
+    profiles = built_in_profiles(volume_limit)
     if config is not None:
         # A server with no configuration starts without the manifest reader.
         from podyard_service.config.source import profiles_in
 
-        profiles |= profiles_in(config, warn)
+        profiles |= profiles_in(config, volume_limit, warn)
     return profiles
+
+
+def _volume_limit(warn: Callable[[str], object]) -> int | None:
+    text = os.environ.get("KUBE_MAX_PD_VOLS", "").strip()
+    if re.fullmatch("[0-9]{1,9}", text) and int(text):
+        return int(text)
+    if text:
+        warn(f"ignored KUBE_MAX_PD_VOLS={text!r}, which is no positive whole number")
+    return None

@@ -1,7 +1,7 @@
 """A value of a configuration that knows its place, so that every fault can name it."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -39,16 +39,17 @@ class Field:
 
     def __getitem__(self, key: str) -> "Field":
         key = self._spellings.get(key, key)
-        return Field(self._read(as_mapping, {}).get(key), (*self.path, key), self.ignored)
+        return Field(self._mapping().get(key), (*self.path, key), self.ignored)
 
     def __iter__(self) -> Iterator["Field"]:
-        for index, item in enumerate(self._read(as_list, [])):
+        items: Sequence[Any] = self._read(as_list, ())
+        for index, item in enumerate(items):
             yield Field(item, (*self.path, index), self.ignored)
 
     def entries(self) -> dict[str, "Field"]:
         return {
             str(key): Field(value, (*self.path, str(key)), self.ignored)
-            for key, value in self._read(as_mapping, {}).items()
+            for key, value in self._mapping().items()
         }
 
     def only(self, *keys: str) -> "Field":
@@ -122,6 +123,9 @@ class Field:
         """Has the warning name this field, if it is given."""
         if self.given:
             self.ignored.append(f"{str(self.error('')).removesuffix(': ')} ({reason})")
+
+    def _mapping(self) -> dict[Any, Any]:
+        return self._read(as_mapping, {})
 
     def _read(self, read: Callable[[Any], _T], default: _T | None) -> _T:
         if self.value is None:

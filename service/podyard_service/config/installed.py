@@ -1,7 +1,7 @@
 """Other packages' plugins, found by entry point. Only one that a file names is imported."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -10,6 +10,12 @@ from podyard_service.config.fields import Field, camel_case
 from podyard_service.engine.framework import Plugin
 
 _GROUP = "podyard.plugins"
+_SCALARS: dict[type, Callable[[Field], object]] = {
+    str: Field.text,
+    int: lambda field: field.integer(-(2**63), 2**63 - 1),
+    float: Field.number,
+    bool: Field.boolean,
+}
 
 
 class Installed:
@@ -80,9 +86,7 @@ def _value(field: Field, annotation: Any) -> Any:
         return [_value(item, inner[0]) for item in field]
     if origin in (dict, Mapping) and inner[0] is str:
         return {key: _value(entry, inner[1]) for key, entry in field.entries().items()}
-    if annotation is int:
-        return field.integer(-(2**63), 2**63 - 1)
-    if read := {str: field.text, bool: field.boolean, float: field.number}.get(annotation):
-        return read()
+    if annotation in _SCALARS:
+        return _SCALARS[annotation](field)
     remedy = "annotate it as str, int, float or bool, or as a list or a dict of those"
     raise field.error(f"the plugin's parameter has no type that a file can give; {remedy}")

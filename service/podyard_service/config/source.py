@@ -10,14 +10,15 @@ from podyard.manifests._errors import FieldError, ManifestError
 from podyard.manifests._text import load
 from podyard_service.config.errors import ConfigError
 from podyard_service.config.fields import Field
+from podyard_service.config.policy import read_policy
 from podyard_service.config.scheduler_configuration import read_configuration
 from podyard_service.engine.framework import Profile
 
-_READERS = {"KubeSchedulerConfiguration": read_configuration}
-
 
 def profiles_in(
-    config: Mapping[str, Any] | str | os.PathLike[str], warn: Callable[[str], object]
+    config: Mapping[str, Any] | str | os.PathLike[str],
+    volume_limit: int | None,
+    warn: Callable[[str], object],
 ) -> dict[str, Profile]:
     if isinstance(config, str | os.PathLike):
         source = os.fspath(config)
@@ -26,7 +27,8 @@ def profiles_in(
         source, document = "config", Document(config, lambda path: 0)
     root = Field(document.value)
     try:
-        profiles = _READERS[root["kind"].choice(_READERS)](root)
+        legacy = root["kind"].choice(("KubeSchedulerConfiguration", "Policy")) == "Policy"
+        profiles = read_policy(root, volume_limit) if legacy else read_configuration(root)
     except FieldError as error:
         located = ManifestError(str(error), source, document.line_of(error.path))
         raise ConfigError(str(located)) from None

@@ -150,3 +150,4 @@ class Profile:
     preempts: bool = True
     reports_all: bool = False  # a node reports every filter that rejects it
     extenders: tuple[Extender, ...] = ()
+    built_in: bool = False  # no configuration defines it

@@ -1,9 +1,13 @@
 """Which plugins run, in which order and with which weights."""
 
+from dataclasses import replace
+
 from podyard_service.engine.framework import Profile
 from podyard_service.engine.shape import DEFAULT_PROFILE
+from podyard_service.plugins import volumes
 from podyard_service.plugins.allocation import Strategy, least_allocated, most_allocated
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
+from podyard_service.plugins.classic.profile import CLASSIC_PROFILE, Classic
 from podyard_service.plugins.image_locality import ImageLocality
 from podyard_service.plugins.inter_pod_affinity import InterPodAffinity
 from podyard_service.plugins.node_affinity import NodeAffinity
@@ -15,15 +19,33 @@ from podyard_service.plugins.pod_topology_spread import PodTopologySpread
 from podyard_service.plugins.taint_toleration import TaintToleration
 
 
-def built_in_profiles() -> dict[str, Profile]:
-    return {DEFAULT_PROFILE: default_profile(), "binpack": default_profile(most_allocated)}
+def built_in_profiles(volume_limit: int | None = None) -> dict[str, Profile]:
+    profiles = {
+        DEFAULT_PROFILE: default_profile(),
+        CLASSIC_PROFILE: Classic(volume_limit).profile(),
+        "binpack": default_profile(most_allocated),
+    }
+    return {name: replace(profile, built_in=True) for name, profile in profiles.items()}
 
 
 def default_profile(strategy: Strategy = least_allocated) -> Profile:
     taints, affinity, fit = TaintToleration(), NodeAffinity(), NodeResourcesFit(strategy)
     spread, pods = PodTopologySpread(), InterPodAffinity()
     return Profile(
-        filters=(NodeUnschedulable(), NodeName(), taints, affinity, NodePorts(), fit, spread, pods),
+        filters=(
+            NodeUnschedulable(),
+            NodeName(),
+            taints,
+            affinity,
+            NodePorts(),
+            fit,
+            volumes.VolumeRestrictions(),
+            volumes.NodeVolumeLimits(),
+            volumes.VolumeBinding(),
+            volumes.VolumeZone(),
+            spread,
+            pods,
+        ),
         scorers=(
             (taints, 3),
             (affinity, 2),

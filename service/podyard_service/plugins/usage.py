@@ -28,9 +28,13 @@ class Usage:
     def of(cluster: Cluster, measure: Measure) -> "Usage":
         return cluster.derived(measure, lambda: Usage(cluster, measure))
 
+    def wanted(self, view: View, shape: Shape) -> Numbers:
+        """With a pod of the shape. The caller may change the result."""
+        return view.total(self._column, self.measure) + self.measure(shape)
+
     def used(self, view: View, shape: Shape) -> Numbers:
-        """With a pod of the shape, capped at allocatable. The caller may change the result."""
-        used = view.total(self._column, self.measure) + self.measure(shape)
+        """The same, capped at allocatable."""
+        used = self.wanted(view, shape)
         return np.minimum(used, view.take(self.allocatable), out=used)
 
     def fraction(self, view: View, shape: Shape) -> Numbers:

@@ -1,0 +1,11 @@
+"""EqualPriority: old Policy files list it, and it changes no decision."""
+
+from podyard_service.engine.framework import Context, FixedScorer, Plugin, Scorer
+
+
+class EqualPriority(Plugin):
+    name = "EqualPriority"
+    by_family = True
+
+    def scorer(self, context: Context) -> Scorer:
+        return FixedScorer(1)

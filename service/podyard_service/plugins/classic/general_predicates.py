@@ -1,0 +1,48 @@
+"""GeneralPredicates: several filters as one, so that a node reports each of them that fails."""
+
+from collections.abc import Iterable
+
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.framework import Context, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.view import View
+
+
+class GeneralPredicates(Plugin):
+    name = "GeneralPredicates"
+
+    def __init__(self, *parts: Plugin) -> None:
+        """Each part's filter has Reach.NODE, or else Reach.OWN_PODS and is monotone."""
+        self._parts = parts
+        for part in parts:
+            self.wakes_on |= part.wakes_on
+
+    def filter(self, context: Context) -> Filter:
+        rules = [rule for part in self._parts if (rule := part.filter(context))]
+        return rules[0] if len(rules) == 1 else _All(rules)
+
+
+class _All(Filter):
+    reach = Reach.OWN_PODS
+    monotone = True
+
+    def __init__(self, rules: list[Filter]) -> None:
+        self._rules = rules
+        self.needs = {name: need for rule in rules for name, need in (rule.needs or {}).items()}
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        # None needs to be final: what no eviction can undo still fails with all victims gone.
+        for rule in self._rules:
+            for reason, nodes, _ in rule.check(view):
+                yield Rejection(reason, nodes)
+
+    def shortfall(self, view: View) -> Numbers:
+        """Each part that objects outweighs any lack of room, and a lasting one outweighs those."""
+        total = view.filled(0)
+        for rule in self._rules:
+            rejected = sum(each.nodes for each in rule.check(view)) > 0
+            total += rejected * (rule.shortfall(view) + (1e6 if rule.reach is Reach.NODE else 1e3))
+        return total
+
+    def detail(self, view: View) -> str:
+        failed = (rule for rule in self._rules if any(each.nodes[0] for each in rule.check(view)))
+        return "; ".join(filter(None, (rule.detail(view) for rule in failed)))

@@ -1,0 +1,87 @@
+"""CheckNodeCondition and the three pressure checks. No toleration gets a pod past them."""
+
+from collections.abc import Iterable
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask
+from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.node import Node
+from podyard_service.engine.node_classes import node_classes
+from podyard_service.engine.view import View
+
+_CORDON = "spec.unschedulable"
+_PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+
+
+class CheckNodeCondition(Plugin):
+    name = "CheckNodeCondition"
+    wakes_on = Event.NODE_TAINTS
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        reasons = {
+            "Ready": "node(s) were not ready",
+            "NetworkUnavailable": "node(s) had unavailable network",
+            _CORDON: "node(s) were unschedulable",
+        }
+        return _ailing(context.cluster, reasons)
+
+
+class CheckNodePressure(Plugin):
+    wakes_on = Event.NODE_TAINTS
+
+    def __init__(self, resource: str) -> None:
+        """`resource` is Memory, Disk or PID."""
+        self.name = f"CheckNode{resource}Pressure"
+        self._reasons = {f"{resource}Pressure": f"node(s) had {resource.lower()} pressure"}
+        self._best_effort_only = resource == "Memory"
+        self.by_family = not self._best_effort_only
+
+    def filter(self, context: Context) -> Filter | None:
+        if self._best_effort_only and not context.shape.demand.best_effort_main:
+            return None
+        return _ailing(context.cluster, self._reasons)
+
+
+class _Ailing(Filter):
+    reach = Reach.NODE
+
+    def __init__(self, cluster: Cluster, reasons: dict[str, str], nodes: dict[str, Mask]) -> None:
+        self._cluster = cluster
+        self._reasons = reasons
+        self._nodes = nodes
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        for ailment, nodes in self._nodes.items():
+            yield Rejection(self._reasons[ailment], view.take(nodes), final=True)
+
+    def detail(self, view: View) -> str:
+        ailments = _ailments(self._cluster.node_at(view.only_row()))
+        return ", ".join(f"{name} is {status}" for name, status in ailments if name in self._nodes)
+
+
+def _ailing(cluster: Cluster, reasons: dict[str, str]) -> Filter | None:
+    known = cluster.derived(_index, lambda: _index(cluster))
+    nodes = {ailment: known[ailment] for ailment in reasons if ailment in known}
+    return _Ailing(cluster, reasons, nodes) if nodes else None
+
+
+def _index(cluster: Cluster) -> dict[str, Mask]:
+    """The nodes with each ailment that some node has."""
+    classes = node_classes(cluster, _ailments, tuple[tuple[str, str], ...]())
+
+    def having(name: str) -> Mask:
+        return classes.where(lambda ailments: name in dict(ailments))
+
+    return {name: having(name) for name in {name for each in classes.values for name, _ in each}}
+
+
+def _ailments(node: Node) -> tuple[tuple[str, str], ...]:
+    found = [
+        (each.type, each.status)
+        for each in node.message.status.conditions
+        if (each.type == "Ready" and each.status != "True")
+        or (each.type == "NetworkUnavailable" and each.status != "False")
+        or (each.type in _PRESSURES and each.status == "True")
+    ]
+    return (*found, (_CORDON, "true")) if node.message.spec.unschedulable else tuple(found)

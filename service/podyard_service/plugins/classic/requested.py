@@ -1,0 +1,58 @@
+"""LeastRequested, MostRequested and RequestedToCapacityRatio: how full a node should be."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.requests import Measure
+from podyard_service.engine.shape import Shape
+from podyard_service.engine.view import View
+from podyard_service.plugins.allocation import curve
+from podyard_service.plugins.usage import Usage
+
+_Rate = Callable[[Usage, View, Shape], Numbers]
+
+
+class RequestedPriority(Plugin):
+    """The mean, rounded down, of what `rate` gives for CPU and for memory."""
+
+    def __init__(self, rate: _Rate) -> None:
+        self._rate = rate
+
+    def scorer(self, context: Context) -> Scorer:
+        return _Mean(context, self._rate)
+
+
+def least_requested(usage: Usage, view: View, shape: Shape) -> Numbers:
+    return np.floor(usage.percent_left(view, shape) / 10)
+
+
+def most_requested(usage: Usage, view: View, shape: Shape) -> Numbers:
+    within = usage.wanted(view, shape) <= view.take(usage.allocatable)
+    return np.floor(usage.percent_used(view, shape) / 10) * within
+
+
+def capacity_ratio(points: Sequence[tuple[int, int]]) -> _Rate:
+    """Utilisation is 100 less the percentage that is left, so it is rounded up."""
+    table = curve(points)
+    return lambda usage, view, shape: table[100 - usage.percent_left(view, shape).astype(np.intp)]
+
+
+def cpu_and_memory(cluster: Cluster) -> list[Usage]:
+    return [Usage.of(cluster, Measure(each, "assumed_main")) for each in ("cpu", "memory")]
+
+
+class _Mean(Scorer):
+    reach = Reach.OWN_PODS
+
+    def __init__(self, context: Context, rate: _Rate) -> None:
+        self._shape = context.shape
+        self._usages = cpu_and_memory(context.cluster)
+        self._rate = rate
+
+    def score(self, view: View) -> Numbers:
+        cpu, memory = (self._rate(usage, view, self._shape) for usage in self._usages)
+        return np.floor((cpu + memory) / 2)

@@ -1,0 +1,127 @@
+"""CheckServiceAffinity: a Service's pods stay on nodes that agree on some labels."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from podyard_service.engine.columns import Mask, Numbers
+from podyard_service.engine.counts import Selected
+from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.node_labels import nodes_matching
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.selectors import Selector
+from podyard_service.engine.shape import Shape
+from podyard_service.engine.view import View
+from podyard_service.plugins.siblings import services_of
+
+_REASON = "node(s) didn't match service affinity"
+_NEVER = np.inf, np.inf
+
+
+class CheckServiceAffinity(Plugin):
+    name = "CheckServiceAffinity"
+    wakes_on = Event.NODE_LABELS | Event.GROUPS
+    by_family = True
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+
+    def filter(self, context: Context) -> Filter | None:
+        stated = context.spec.node_selector
+        pins = {key: stated[key] for key in self._labels if key in stated}
+        unpinned = [key for key in self._labels if key not in pins]
+        if unpinned and services_of(context):
+            return _Following(context, pins, unpinned)
+        return _Pinned(context, pins) if pins else None
+
+
+class _Pinned(Filter):
+    reach = Reach.NODE
+
+    def __init__(self, context: Context, pins: dict[str, str]) -> None:
+        self._cluster = context.cluster
+        self._stated = pins
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        yield Rejection(_REASON, view.take(self._differing(self._stated)), final=True)
+
+    def detail(self, view: View) -> str:
+        labels = self._cluster.node_at(view.only_row()).labels
+        unmet = (
+            f"{key}={value} (it has {labels.get(key, 'no such label') or 'no value'})"
+            for key, value in self._pins().items()
+            if labels.get(key) != value
+        )
+        return f"needs {', '.join(unmet)}"
+
+    def _pins(self) -> dict[str, str]:
+        return self._stated
+
+    def _differing(self, pins: Mapping[str, str]) -> Mask:
+        return ~nodes_matching(self._cluster, Selector.exactly(pins))
+
+
+class _Following(_Pinned):
+    """The labels that the pod leaves open come from the node of its first placed peer.
+
+    Each row's earliest peer is kept in a column, and only rows whose pods changed are read again.
+    """
+
+    reach = Reach.CLUSTER
+
+    def __init__(self, context: Context, pins: dict[str, str], unpinned: list[str]) -> None:
+        super().__init__(context, pins)
+        cluster, family = context.cluster, context.family
+        self._unpinned = unpinned
+        self._peers = Selected(family.namespace, Selector.exactly(family.labels), leaving=True)
+        self._column = cluster.census.column(self._peers)
+        self._earliest: Numbers = np.full((2, cluster.size), np.inf)
+        self._version: int | None = None
+        self.heeds = (self._peers,)
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        first = self._first()
+        rejected = view.take(self._differing(self._pins_from(first)))
+        # A newcomer is never first, and on the first peer's node alone does an exit matter.
+        if first is not None and (view := view.without_nominees()).hypothetical:
+            places = np.flatnonzero(view.take(np.arange(self._cluster.size)) == first)
+            second = self._first(skipped=first)
+            if second is not None and self._differing(self._pins_from(second))[first]:
+                for place in places.tolist():
+                    gone = Counter(m.shape for m in view.moves() if m.at == place and m.sign < 0)
+                    rejected[place] |= self._placed(first, gone) > tuple(self._earliest[:, second])
+        yield Rejection(_REASON, rejected)
+
+    def _pins(self) -> dict[str, str]:
+        return self._pins_from(self._first())
+
+    def _pins_from(self, row: int | None) -> dict[str, str]:
+        labels = {} if row is None else self._cluster.node_at(row).labels
+        return self._stated | {key: labels[key] for key in self._unpinned if key in labels}
+
+    def _first(self, skipped: int = -1) -> int | None:
+        cluster, rows = self._cluster, np.flatnonzero(self._column)
+        changed = None if self._version is None else cluster.changed_since(self._version)
+        for row in rows.tolist() if changed is None else set(changed):
+            self._earliest[:, row] = self._placed(row, Counter()) if self._column[row] else _NEVER
+        self._version = cluster.version
+        rows = rows[rows != skipped]
+        for criterion in self._earliest:
+            rows = rows[criterion[rows] == criterion[rows].min(initial=np.inf)]
+        return int(rows[0]) if len(rows) else None
+
+    def _placed(self, row: int, gone: Counter[Shape]) -> tuple[float, float]:
+        """When the row's earliest peer came. Of like pods the latest go, as in preemption."""
+        earliest: tuple[float, float] = _NEVER
+        peers = (pod for pod in self._cluster.node_at(row).pods if self._peers(pod.shape))
+        for pod in sorted(peers, key=_seniority, reverse=True):
+            gone[pod.shape] -= 1
+            if gone[pod.shape] < 0:
+                earliest = _seniority(pod)
+        return earliest
+
+
+def _seniority(pod: Pod) -> tuple[float, float]:
+    """From what is stored, so that a restart keeps the order."""
+    return pod.attempts[-1].bound_at, pod.arrival

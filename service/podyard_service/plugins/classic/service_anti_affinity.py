@@ -1,0 +1,40 @@
+"""ServiceAntiAffinityPriority: spreads a Service's pods over the values of one node label."""
+
+import numpy as np
+
+from podyard_service.engine.columns import Numbers
+from podyard_service.engine.counts import Selected
+from podyard_service.engine.framework import Context, FixedScorer, Plugin, Reach, Scorer
+from podyard_service.engine.selectors import Selector
+from podyard_service.engine.view import View
+from podyard_service.plugins.domains import Domains
+from podyard_service.plugins.siblings import services_of
+
+
+class ServiceAntiAffinityPriority(Plugin):
+    name = "ServiceAntiAffinityPriority"
+    by_family = True
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def scorer(self, context: Context) -> Scorer:
+        domains, services = Domains.of(context.cluster, self._label), services_of(context)
+        if not services:
+            return FixedScorer(np.where(domains.labelled, 10.0, 0.0))
+        members = Selected(context.family.namespace, Selector.exactly(services[0].spec.selector))
+        return _Apart(context.cluster.census.column(members), domains)
+
+
+class _Apart(Scorer):
+    reach = Reach.CLUSTER
+
+    def __init__(self, column: Numbers, domains: Domains) -> None:
+        self._column = column
+        self._domains = domains
+
+    def score(self, view: View) -> Numbers:
+        counts, codes = view.take(self._column), view.take(self._domains.codes)
+        total, near = counts.sum(), np.bincount(codes, counts)[codes]
+        scores: Numbers = np.floor(10 * ((total - near) / total)) if total else view.filled(10)
+        return scores * (codes > 0)
