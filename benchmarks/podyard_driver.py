@@ -1,4 +1,4 @@
-"""`podyard serve` with its default settings, and agents that only listen for Binds."""
+"""`podyard serve` with its default settings, and agents that run nothing and obey at once."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,17 @@ from benchmarks.workloads import Manifest, Workload, name_of
 from podyard import AsyncClient
 from podyard._connection import Connection
 from podyard.manifests import ManifestError, from_dict
-from podyard.v1.agent_service_pb2 import Heartbeat, Hello, SubscribeRequest
+from podyard.v1.agent_service_pb2 import (
+    Exited,
+    Heartbeat,
+    Hello,
+    StatusBatch,
+    StatusReport,
+    SubscribeRequest,
+)
 from podyard.v1.agent_service_pb2_grpc import AgentServiceStub
 from podyard.v1.node_pb2 import Node
+from podyard.v1.objects_pb2 import PriorityClass
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import SubmitPodsRequest
 
@@ -29,7 +37,7 @@ BATCH_SIZE = 500
 NODES_PER_STREAM = 100
 
 T = TypeVar("T")
-Message = TypeVar("Message", Pod, Node)
+Message = TypeVar("Message", Pod, Node, PriorityClass)
 
 
 class Podyard(Driver):
@@ -66,10 +74,10 @@ class Podyard(Driver):
         """The server is the scheduler."""
 
     async def add_cluster(self, workload: Workload) -> None:
-        if workload.classes:
-            raise RunError("Podyard has no priority classes")
         self._node_names = [name_of(node) for node in workload.nodes]
         async with AsyncClient(self._address, token=self._token) as client:
+            if workload.classes:
+                await client.apply_objects(_message(c, PriorityClass) for c in workload.classes)
             for nodes in _batches(workload.nodes, BATCH_SIZE):
                 await client.register_nodes(_message(node, Node) for node in nodes)
 
@@ -110,11 +118,15 @@ class Podyard(Driver):
         """One agent, on a connection of its own."""
         interval: asyncio.Future[float] = asyncio.get_running_loop().create_future()
 
+        outbox: asyncio.Queue[SubscribeRequest] = asyncio.Queue()
+
         async def requests() -> AsyncIterator[SubscribeRequest]:
             yield SubscribeRequest(hello=Hello(instance_id=f"bench-{names[0]}", node_names=names))
             while True:
-                await asyncio.sleep(await interval)
-                yield SubscribeRequest(heartbeat=Heartbeat())
+                try:
+                    yield await asyncio.wait_for(outbox.get(), await interval)
+                except TimeoutError:
+                    yield SubscribeRequest(heartbeat=Heartbeat())
 
         served = set(names)
         async with self._connection() as connection:
@@ -129,6 +141,12 @@ class Podyard(Driver):
                     if node not in served or self._streamed.setdefault(name, node) != node:
                         raise RunError(f"the Bind of {name} to {node} is misdirected or a second")
                     self.observe(name)
+                if evicts := response.decisions.evicts:
+                    stopped = Exited(exit_code=143, signalled=True)
+                    ends = (
+                        StatusReport(uid=e.uid, attempt=e.attempt, exited=stopped) for e in evicts
+                    )
+                    outbox.put_nowait(SubscribeRequest(status=StatusBatch(reports=ends)))
         raise RunError("the server ended a Subscribe stream")
 
     async def placements(self) -> dict[str, str]:
@@ -165,4 +183,6 @@ def _message(manifest: Manifest, kind: type[Message]) -> Message:
     except ManifestError as error:
         raise RunError(str(error)) from error
     assert isinstance(message, kind)
+    if isinstance(message, Pod):
+        message.spec.requeue = "Never"  # as in Kubernetes, where a victim is deleted
     return message

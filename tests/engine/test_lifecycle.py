@@ -1,6 +1,6 @@
 import pytest
 
-from podyard.v1 import node_pb2, pod_pb2
+from podyard.v1 import pod_pb2
 from podyard_service.engine.refusals import NotFound, WrongState
 from tests.support.builders import node, pod, refused, running
 
@@ -77,9 +77,19 @@ def test_a_refused_pod_backs_off_and_then_prefers_another_node(world):
     assert [name for _, name in world.binds] == ["best", "other", "best"]
 
 
-def test_a_refusal_for_good_fails_the_pod(busy):
-    busy.report("p", refused, permanent=True)
-    assert (busy.where("p"), busy["p"].verdict[:2]) == ("Failed", ("Refused", "no"))
+def test_a_refusal_for_good_fails_the_pod(world):
+    world.add(node("n"))
+    world.submit(pod("p"))
+    world.report("p", refused, permanent=True)
+    assert (world.where("p"), world["p"].verdict[:2]) == ("Failed", ("Refused", "no"))
+
+
+def test_a_refusal_after_the_start_cannot_rerun_a_pod_that_runs_once(world):
+    world.add(node("n"))
+    world.submit(pod("p", requeue="Never"))
+    world.report("p", running)
+    world.report("p", refused)
+    assert (world.where("p"), world["p"].verdict.reason) == ("Failed", "NodeLost")
 
 
 def test_only_the_latest_attempts_are_kept_and_their_numbers_go_on(world):
@@ -123,9 +133,8 @@ def test_a_started_attempt_survives_only_with_the_instance_that_holds_it(
 
 def test_registering_again_keeps_what_an_operator_set(world):
     world.add(node("n", 4, labels={"a": "1", "b": "1", "c": "1"}))
-    update = world.engine.nodes.update
-    update("n", node_pb2.NodePatch(set_labels={"a": "2"}, remove_labels=["b", "c"]))
-    update("n", node_pb2.NodePatch(set_labels={"c": "2"}, set_allocatable={"cpu": "3"}))
+    world.patch("n", set_labels={"a": "2"}, remove_labels=["b", "c"])
+    world.patch("n", set_labels={"c": "2"}, set_allocatable={"cpu": "3"})
     world.add(node("n", 8, "1Gi", labels={"a": "1", "b": "1", "c": "1", "d": "1"}))
     found = world.engine.nodes.find("n")
     assert found.labels == {"a": "2", "c": "2", "d": "1"}

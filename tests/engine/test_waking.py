@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from podyard.v1 import node_pb2
 from podyard_service.engine.framework import FixedFilter, Plugin
-from podyard_service.engine.ranking import Rankings
+from podyard_service.engine.rankings import Rankings
 from podyard_service.plugins.profiles import default_profile
-from tests.support.builders import node, pod, running
+from tests.support.builders import ZONE, apart, near, node, pod, running, term, zoned
 from tests.support.world import World
 
 
@@ -87,8 +86,7 @@ def test_a_node_update_wakes_the_pods_it_can_help(world, waiting, patch):
     world.add(node("n"))
     world.submit(waiting)
     assert world.where("p") == "unschedulable"
-    world.engine.nodes.update("n", node_pb2.NodePatch(**patch))
-    world.step()
+    world.patch("n", **patch)
     assert world.where("p") == "n"
 
 
@@ -116,3 +114,37 @@ def test_the_sweep_rescues_a_pod_whose_plugin_declared_too_little():
     world.engine.sweep()
     world.step()
     assert world.where("p") == "n"
+
+
+def test_a_node_that_helps_nobody_rewrites_a_bounded_number_of_rows(world):
+    world.submit(*(pod(f"p{i}", cpu=8, labels={"job": str(i % 1500)}) for i in range(3000)))
+    world.add(node("n"))
+    assert len(world.written) == 1000
+    assert world.engine.next_work(world.now) is None
+
+
+def test_a_small_queue_ends_up_with_true_reasons_however_fast_nodes_join(world):
+    world.submit(*(pod(f"p{i}", cpu=8) for i in range(600)))
+    for name in "abcde":
+        world.add(node(name))
+    world.advance(1)
+    reasons = {each.verdict.message for each in world.engine.pods}
+    assert reasons == {"0/5 nodes are available: 5 Insufficient cpu."}
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_pod_on_another_node_wakes_only_the_shapes_that_heed_it(world, tries, arrives):
+    world.add(zoned("a", "z"), zoned("b", "z"))
+    if not arrives:
+        world.submit(pod("db", labels={"app": "db"}, node_name="a"))
+    affinity = (near if arrives else apart)(term(ZONE, app="db"))
+    world.submit(pod("p", node_name="b", affinity=affinity))
+    tries.clear()
+    world.submit(pod("unrelated", labels={"app": "other"}))
+    world.report("unrelated")
+    assert world["p"].shape not in tries
+    if arrives:
+        world.submit(pod("db", labels={"app": "db"}, node_name="a"))
+    else:
+        world.report("db")
+    assert world.where("p") == "b"

@@ -38,7 +38,7 @@ def from_a_newer_client():
         (pod("p", containers=[container(), container()]), ".spec.containers[1].name"),
         (pod("p", containers=[container(command=["a\0"])]), ".spec.containers[0].command"),
         (pod("p", containers=[container(args=["x" * 2**20])]), ""),
-        (from_a_newer_client(), ""),
+        (from_a_newer_client(), ".spec"),
     ],
 )
 def test_bad_input_names_its_field_and_stores_nothing(wire, bad, field):
@@ -133,3 +133,9 @@ def test_a_platform_with_no_agent_reports_status_itself(wire):
     assert wire.get("a").status.phase == "Running"
     assert [wire.report(exited(first.uid, code=c)).ignored for c in (0, 1)] == [0, 1]
     assert (wire.get("a").status.phase, wire.get("b").status.node_name) == ("Succeeded", "n")
+
+
+def test_a_targets_namespace_holds_for_the_pods_that_state_none(wire):
+    wire.submit(pod("x"), pod("x", namespace="team"))
+    wire.delete(targets={"namespace": "team", "pods": [{"name": "x"}]})
+    assert [each.metadata.namespace for each in wire.list().pods] == ["default"]

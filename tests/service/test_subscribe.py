@@ -89,3 +89,34 @@ def test_a_reader_that_falls_behind_is_dropped_and_resynchronises(wire):
     while binds < 200:
         binds += len(again.expect("decisions").binds)
     assert binds == 200
+
+
+def test_a_gateway_learns_of_a_node_that_was_deleted_while_it_was_away(wire):
+    wire.register(node("g1"), node("g2"))
+    first = wire.subscribe(node_names=["g1", "g2"])
+    (ref,) = wire.submit(pod("p", node_name="g2")).pods
+    first.responses.cancel()
+    wire.delete_node("g2", force=True)
+    held = [{"uid": ref.uid, "attempt": 1}]
+    second = wire.subscribe(node_names=["g1", "g2"], held=held, position=first.position)
+    decisions = second.expect("decisions")
+    assert (decisions.removed_nodes, decisions.evicts[0].uid) == (["g2"], ref.uid)
+    second.responses.cancel()
+
+
+def test_a_delayed_hello_does_not_displace_the_live_stream(wire):
+    live = wire.subscribe(nodes=[node("n")], sequence=2)
+    failure("UNAVAILABLE", wire.subscribe, nodes=[node("n")], sequence=1)
+    wire.submit(pod("p"))
+    assert live.expect("decisions").binds
+    live.responses.cancel()
+
+
+def test_an_agent_describes_its_own_nodes_again_and_no_others(wire):
+    wire.register(node("other", 1))
+    stream = wire.subscribe(nodes=[node("n", 1)])
+    wire.submit(pod("p", 2), pod("q", 2))
+    stream.send(nodes={"nodes": [node("n", 2), node("other", 2)]})
+    assert len(stream.expect("decisions").binds) == 1
+    assert not wire.get("q").status.node_name
+    stream.responses.cancel()

@@ -69,3 +69,24 @@ def test_a_watcher_that_stopped_reading_misses_nothing(wire):
         wire.submit(*(pod(f"p{batch}-{i}", containers=large) for i in range(50)))
     expected = [f"p{batch}-{i}" for batch in range(8) for i in range(50)]
     assert [summary(each)[1] for each in take(stalled, 400)] == expected
+
+
+def test_a_nodes_watcher_sees_a_pod_leave_for_another_node(wire):
+    wire.register(node("a"))
+    wire.submit(pod("p"))
+    wire.register(node("b"))
+    events = wire.watch(node_name="a")
+    next(events)
+    wire.delete_node("a", force=True)
+    assert next(events).events[0].pod.status.node_name == "b"
+    events.cancel()
+
+
+def test_a_selectors_watcher_sees_a_node_stop_matching(wire):
+    wire.register(node("a", labels={"pool": "x"}))
+    events = wire.watch(kinds=["Node"], selector={"match_labels": {"pool": "x"}})
+    next(events)
+    wire.register(node("a"))
+    (event,) = next(events).events
+    assert (event.previous.labels, event.node.metadata.labels) == ({"pool": "x"}, {})
+    events.cancel()

@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from podyard_service.api.pod_admission import PodAdmission
+from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.plugins.profiles import default_profile
 from podyard_service.worker.link import Link
 from podyard_service.worker.loop import Worker
 from podyard_service.worker.outages import Unavailable
@@ -27,7 +27,7 @@ def store(tmp_path):
 def drive(store, scenario):
     async def main():
         health = asyncio.Queue()
-        worker = Worker(store, lambda: Engine(default_profile(), Random()), health.put)
+        worker = Worker(store, lambda: Engine(load_profiles(), Random()), health.put)
         await worker.start()
         assert await health.get()
         working = asyncio.create_task(worker.run())
@@ -64,7 +64,7 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
         link, board, commit = Link("agent"), worker.switchboard, store.commit
         await worker.call(
             lambda step: (step.engine.nodes.register([node("n")], 0), board.claim(link, ["n"])),
-            then=lambda step: board.welcome(step.engine, link, (), step.position, step.now),
+            then=lambda step: board.welcome(step.engine, link, (), (), step.position, step.now),
         )
         await link.receive()
         before = worker.history.position

@@ -9,9 +9,9 @@ from alembic.script import ScriptDirectory
 
 import podyard_migrations
 from podyard_storage import schema
-from podyard_storage.records import EventPage, NodeRow, PodRow, Receipt
+from podyard_storage.records import EventPage, NodeRow, ObjectRow, PodRow, Receipt
 from podyard_storage.store import Store
-from tests.storage.builders import connect, refusal, sql
+from tests.storage.builders import connect, pod, refusal, sql
 
 
 def describe(url):
@@ -52,6 +52,7 @@ def test_columns_are_in_the_order_of_the_records_fields():
     for table, record in [
         (schema.pods, PodRow),
         (schema.nodes, NodeRow),
+        (schema.objects, ObjectRow),
         (schema.events, EventPage),
         (schema.receipts, Receipt),
     ]:
@@ -85,6 +86,23 @@ def test_a_failed_migration_leaves_nothing_behind(database_url, monkeypatch, ope
     with connect(database_url) as connection:
         assert sa.inspect(connection).get_table_names() == []
     assert open_store(database_url).position() == ("", 0)
+
+
+def test_the_first_schema_is_upgraded_with_its_rows(database_url, monkeypatch, open_store):
+    upgrade = command.upgrade
+    with monkeypatch.context() as patch:
+        patch.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
+        Store.open(database_url).close()
+    parked = pod(1, queue="unschedulable")
+    with connect(database_url) as connection:
+        old = sa.MetaData()
+        old.reflect(connection)
+        node = {"name": "n", "data": b"\0d", "patch": b"p", "revision": 1}
+        connection.execute(old.tables["nodes"].insert(), node)
+        connection.execute(old.tables["pods"].insert().values(parked[:-1]))
+    store = open_store(database_url)
+    assert list(store.load_nodes()) == [NodeRow("n", b"\0d", b"p", 1, b"\0d", b"")]
+    assert list(store.load_pods()) == [parked]
 
 
 def test_a_newer_schema_is_refused_and_left_alone(database_url):

@@ -1,8 +1,10 @@
 """Messages that fit on one line. Keywords that are not listed go to the spec."""
 
-from podyard.v1 import agent_service_pb2, node_pb2, pod_pb2
+from podyard.v1 import agent_service_pb2, node_pb2, objects_pb2, pod_pb2
 
 GPU = "nvidia.com/gpu"
+HOST = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
 
 
 def _quantities(cpu, memory, gpu, resources):
@@ -10,9 +12,14 @@ def _quantities(cpu, memory, gpu, resources):
     return {name: str(value) for name, value in given.items() if value is not None}
 
 
-def node(name, cpu=4, memory="16Gi", gpu=None, pods=None, labels=None, resources=None):
+def node(name, cpu=4, memory="16Gi", gpu=None, pods=None, labels=None, resources=None, **spec):
     capacity = _quantities(cpu, memory, gpu, {"pods": pods} | (resources or {}))
-    return node_pb2.Node(metadata={"name": name, "labels": labels}, status={"capacity": capacity})
+    metadata = {"name": name, "labels": labels}
+    return node_pb2.Node(metadata=metadata, spec=spec or None, status={"capacity": capacity})
+
+
+def zoned(name, zone, cpu=4, **fields):
+    return node(name, cpu, labels={HOST: name, ZONE: zone}, **fields)
 
 
 def container(name="main", cpu=None, memory=None, gpu=None, resources=None, **fields):
@@ -37,3 +44,28 @@ def exited(uid, attempt=1, code=0, signalled=False):
 def refused(uid, attempt=1, permanent=False):
     state = {"permanent": permanent}
     return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, refused=state, message="no")
+
+
+def term(key, **labels):
+    return {"topology_key": key, "label_selector": {"match_labels": labels}}
+
+
+def near(*terms):
+    return {"pod_affinity": {"required_during_scheduling_ignored_during_execution": terms}}
+
+
+def apart(*terms):
+    return {"pod_anti_affinity": {"required_during_scheduling_ignored_during_execution": terms}}
+
+
+def spread(key, skew=1, action="DoNotSchedule", **labels):
+    return term(key, **labels) | {"max_skew": skew, "when_unsatisfiable": action}
+
+
+def priority_class(name, value, **fields):
+    return objects_pb2.PriorityClass(metadata={"name": name}, value=value, **fields)
+
+
+def budget(name, labels, **limit):
+    spec = {"selector": {"match_labels": labels}} | {k: str(v) for k, v in limit.items()}
+    return objects_pb2.PodDisruptionBudget(metadata={"name": name}, spec=spec)

@@ -10,11 +10,14 @@ from podyard.v1 import (
     agent_service_pb2_grpc,
     node_service_pb2,
     node_service_pb2_grpc,
+    object_service_pb2,
+    object_service_pb2_grpc,
     pod_service_pb2,
     pod_service_pb2_grpc,
     watch_service_pb2,
     watch_service_pb2_grpc,
 )
+from podyard_service.engine.objects import unwrapped, wrapped
 
 
 class Wire:
@@ -24,6 +27,7 @@ class Wire:
         self.call = {"metadata": [("authorization", f"Bearer {site.token}")], "timeout": 60}
         self.pods = pod_service_pb2_grpc.PodServiceStub(self.channel)
         self.nodes = node_service_pb2_grpc.NodeServiceStub(self.channel)
+        self.objects = object_service_pb2_grpc.ObjectServiceStub(self.channel)
         self.agents = agent_service_pb2_grpc.AgentServiceStub(self.channel)
         self.watches = watch_service_pb2_grpc.WatchServiceStub(self.channel)
 
@@ -57,6 +61,14 @@ class Wire:
     def delete_node(self, name, **fields):
         request = node_service_pb2.DeleteNodeRequest(name=name, **fields)
         return self.nodes.DeleteNode(request, **self.call)
+
+    def apply(self, *objects, **fields):
+        request = object_service_pb2.ApplyObjectsRequest(objects=map(wrapped, objects), **fields)
+        return self.objects.ApplyObjects(request, **self.call).outcomes
+
+    def get_object(self, kind, name):
+        request = object_service_pb2.GetObjectRequest(ref={"kind": kind, "name": name})
+        return unwrapped(self.objects.GetObject(request, **self.call).object)
 
     def report(self, *reports):
         return self.agents.ReportStatus(agent.ReportStatusRequest(reports=reports), **self.call)

@@ -17,7 +17,9 @@ from podyard_service.engine.objects import Key, copied, wrapped
 from podyard_service.engine.plan import Basis, Plan
 from podyard_service.engine.pod import Phase, Queue
 from podyard_service.engine.pods import Submission
+from podyard_service.engine.preemption import Preemption, can_be_met
 from podyard_service.engine.ranking import Ranking
+from podyard_service.engine.view import OneNode
 from podyard_service.worker.journal import Journal
 from podyard_service.worker.loader import load
 from podyard_service.worker.orders import Orders
@@ -37,6 +39,7 @@ class World:
         self.engine = Engine(self.profiles, self.rng)
         self.binds = []  # (pod, node), over all steps
         self.evicts = []
+        self.questions = []
         self.written = []  # the names of the pods that the last step wrote
 
     def step(self, settle=True, tries=None):
@@ -46,6 +49,7 @@ class World:
         changes = self.engine.changes.take()
         self.binds += [(pod.name, pod.attempts[-1].node_name) for pod in changes.binds]
         self.evicts += changes.evicts
+        self.questions += changes.questions
         self.written = [pod.name for pod in changes.pods]
         commit = Journal(self.position, self.now, Orders({}, {})).record(changes)
         if self.store:
@@ -119,6 +123,16 @@ class World:
     def delete(self, name, grace=None):
         self.cancel(name, grace, pod_pb2.CAUSE_DELETED)
 
+    def exiting(self):
+        """The names of the pods that were told to stop and still hold their place."""
+        return sorted(p.name for p in self.engine.pods if p.node and p.attempts[-1].eviction)
+
+    def evicted(self, *names, settle=True):
+        """These pods, or all that are exiting, obey their Evict."""
+        for name in names or [str(p) for p in self.engine.pods if p.name in self.exiting()]:
+            self.report(name, code=143, signalled=True, settle=False)
+        self.step(settle)
+
     def attach(self, name, instance="agent-1", held=()):
         self.engine.nodes.attach([self.engine.nodes.find(name)], instance, held, self.now)
         self.step()
@@ -147,9 +161,30 @@ class World:
             assert [bool(pod.queue), bool(pod.node), finished].count(True) == 1
             assert not pod.node or pod in cluster.nodes[pod.node.name].pods
         if engine.next_work(self.now) != self.now:
-            assert not any(pod.queue is Queue.ACTIVE for pod in engine.pods)
-            for shape in {pod.shape for pod in engine.pods if pod.queue is Queue.UNSCHEDULABLE}:
-                assert not self.best(shape), "a parked pod could fit"
+            active = {pod for pod in engine.pods if pod.queue is Queue.ACTIVE}
+            assert active <= engine.queues.consultations.members.keys()
+            parked = [pod for pod in engine.pods if pod.queue is Queue.UNSCHEDULABLE]
+            for pod in {(pod.shape, pod.nominated and pod): pod for pod in parked}.values():
+                if "Extender" not in pod.verdict.rejected_by:
+                    self._check_parked(pod)
+        assert {*cluster.nominees} == {pod for pod in engine.pods if pod.nominated}
+        assert engine.queues.waiting == Counter(p.shape.family for p in engine.pods if p.queue)
+
+    def _check_parked(self, pod):
+        engine = self.engine
+        if (
+            pod in engine.queues.consultations.members
+            or pod.shape.family.profile not in self.profiles
+        ):
+            return
+        assert not self.best(pod.shape), f"{pod} is parked and could fit"
+        plan = self.plan(pod.shape)
+        if pod.nominated:
+            assert plan.unfit(OneNode(pod.nominated.row), ignored=[pod])[0], f"{pod} could bind"
+            assert can_be_met(plan, pod), f"{pod} holds a node in vain"
+        elif not plan.profile.extenders:
+            fresh = Preemption(engine.cluster, engine.budgets)
+            assert not fresh.choose(plan, Random(0)), f"{pod} is parked and could preempt"
 
 
 def submissions(pods):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from podyard_service.engine.consultations import Question
     from podyard_service.engine.node import Node
     from podyard_service.engine.objects import Described, Key
     from podyard_service.engine.pod import Eviction, Pod
@@ -34,6 +35,7 @@ class Changes:
     dropped_templates: list[int] = field(default_factory=list)
     binds: list[Pod] = field(default_factory=list)  # each is also in `pods`
     evicts: list[Evict] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)  # each needs an answer
 
     def take(self) -> Changes:
         """Move the contents out, leaving this object empty."""

@@ -3,18 +3,18 @@
 import logging
 from collections.abc import Callable
 from random import Random
-from typing import NamedTuple
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.advised import AdvisedTry, Outcome, panel_of
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.consultations import Question
+from podyard_service.engine.decisions import Bind, Failure, Wait
 from podyard_service.engine.lifecycle import Lifecycle
-from podyard_service.engine.node import Node
-from podyard_service.engine.objects import Described
-from podyard_service.engine.plan import Diagnosis, Plan
 from podyard_service.engine.pod import Pod, Queue, Verdict
-from podyard_service.engine.preemption import Choice, Preemption, fits_after
+from podyard_service.engine.preemption import Choice, Preemption, can_be_met
 from podyard_service.engine.queues import Queues
+from podyard_service.engine.ranking import Ranking
 from podyard_service.engine.rankings import Rankings
 from podyard_service.engine.registry import Registry
 from podyard_service.engine.retelling import Retelling
@@ -24,18 +24,6 @@ AVOID_SECONDS = 120  # for how long a pod shuns a node that refused it
 KEPT_VICTIMS = 100
 
 _log = logging.getLogger(__name__)
-
-
-class Bind(NamedTuple):
-    node: Node
-    reserved: list[Described]  # objects that change with it
-
-
-class Wait(NamedTuple):
-    plan: Plan
-    diagnosis: Diagnosis
-    preempt: Choice | None = None
-    withdraw: bool = False  # its nomination can no longer be met
 
 
 class Cycle:
@@ -57,6 +45,7 @@ class Cycle:
         self._queues = queues
         self._lifecycle = lifecycle
         self._registry = registry
+        self._changes = changes
         self._rng = rng
 
     def run(self, now: float, proceed: Callable[[], bool]) -> None:
@@ -67,55 +56,71 @@ class Cycle:
                 break
         self.retelling.run(now)
 
-    def decide(self, pod: Pod, now: float) -> Bind | Wait:
-        """Changes nothing. Raises whatever a plugin raises."""
-        ranking = self._rankings.of(pod.shape)
+    def decide(self, pod: Pod, ranking: Ranking, now: float) -> Bind | Wait:
+        """Without extenders. Changes nothing, and raises whatever a plugin raises."""
         plan, held = ranking.plan, pod.nominated
         if held and not plan.unfit(OneNode(held.row), ignored=(pod,))[0]:
-            return bind_to(plan, held.row)
+            return Bind.to(plan, held.row)
         row = ranking.pick(self._rng, self._avoided(pod, now) if pod.attempts else ())
         if row is not None:
-            return bind_to(plan, row)
-        if not held:
-            return Wait(plan, ranking.diagnosis(), self._preemption.choose(plan, self._rng))
-        # Equals that were nominated later had to leave room for it, so they cannot oust it.
-        nominees = self._cluster.nominees.by_row[held.row]
-        later = [
-            p for p in nominees[nominees.index(pod) :] if p.shape.priority == pod.shape.priority
-        ]
-        return Wait(plan, ranking.diagnosis(), withdraw=not fits_after(plan, held, (), later))
+            return Bind.to(plan, row)
+        if held:
+            return Wait(plan, ranking.diagnosis(), withdraw=not can_be_met(plan, pod))
+        return Wait(plan, ranking.diagnosis(), self._preemption.choose(plan, self._rng))
 
     def _try(self, pod: Pod, now: float) -> None:
         if pod.attempts and self._held_back(pod, now):
             return
+        outcome: Outcome | None
         try:
-            decision = self.decide(pod, now)
+            ranking = self._rankings.of(pod.shape)
+            if ranking.plan.profile.extenders and panel_of(ranking.plan):
+                outcome = self._consult(pod, ranking, now)
+            else:
+                outcome = self.decide(pod, ranking, now)
         except Exception as error:
             _log.exception("a plugin failed on pod %s", pod)
             self._rankings.forget(pod.shape)
-            pod.tries += 1
-            verdict = Verdict("SchedulerError", f"a plugin failed: {error!r}"[:1024])
-            self._lifecycle.back_off(pod, verdict, pod.tries, now)
-            return
-        if isinstance(decision, Bind):
-            pod.tries += 1
-            self._lifecycle.bind(pod, decision.node, now)
-            for message in decision.reserved:
-                self._registry.put(message, now)
-        elif decision.withdraw:
-            self._queues.nominate(pod, None)
-        else:
-            self._park(pod, decision, now)
+            outcome = Failure(f"a plugin failed: {error!r}")
+        match outcome:
+            case Bind():
+                pod.tries += 1
+                self._lifecycle.bind(pod, outcome.node, now)
+                for message in outcome.reserved:
+                    self._registry.put(message, now)
+            case Wait(withdraw=True):
+                self._queues.nominate(pod, None)
+            case Wait():
+                self._park(pod, outcome, now)
+            case Failure():
+                pod.tries += 1
+                verdict = Verdict("SchedulerError", outcome.message[:1024].replace("\0", ""))
+                self._lifecycle.back_off(pod, verdict, pod.tries, now)
+            case Question():
+                self._queues.consultations.ask(outcome)
+                self._changes.questions.append(outcome)
+
+    def _consult(self, pod: Pod, ranking: Ranking, now: float) -> Outcome | None:
+        """None while it is another pod's turn."""
+        consultations = self._queues.consultations
+        self._queues.bench(pod, panel_of(ranking.plan))
+        if not consultations.has_turn(pod):
+            return None
+        advised = AdvisedTry(pod, ranking, consultations.advice(pod), self._preemption, self._rng)
+        return advised.decide(self._avoided(pod, now))
 
     def _park(self, pod: Pod, wait: Wait, now: float) -> None:
         queues, verdict = self._queues, wait.diagnosis.verdict
-        if pod.queue is Queue.ACTIVE or wait.preempt:
+        fresh = pod.queue is Queue.ACTIVE or wait.preempt
+        if fresh:
             queues.move(pod, Queue.UNSCHEDULABLE)
-            if wait.preempt:
-                self._preempt(pod, wait.preempt, now)
+        if wait.preempt:
+            self._preempt(pod, wait.preempt, now)
+        queues.unbench(pod, alone=wait.alone)
+        if fresh or (wait.alone and verdict != pod.verdict):
             self.retelling.tell(pod, verdict)
             self.retelling.supersede(pod)
-        else:
+        elif not wait.alone:
             self.retelling.note(pod, verdict)
         if pod.nominated:
             queues.confirm(pod)
@@ -161,9 +166,3 @@ class Cycle:
             and now - (attempt.ended_at or 0) < AVOID_SECONDS
             and (node := self._cluster.nodes.get(attempt.node_name))
         }
-
-
-def bind_to(plan: Plan, row: int) -> Bind:
-    node = plan.cluster.node_at(row)
-    rules = plan.filters.values()
-    return Bind(node, [each for rule in rules if rule.reserves for each in rule.reserve(row)])

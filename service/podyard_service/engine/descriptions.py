@@ -34,6 +34,12 @@ class Sources(NamedTuple):
         earlier = NodePatch.FromString(b"" if patch.reset else self.patch)
         return sources._replace(patch=_data(_followed_by(earlier, patch)))._pruned()
 
+    def says_as_much_as(self, other: "Sources") -> bool:
+        """Whether the two differ at most in who has stated what."""
+        if self == other or self.patch != other.patch:
+            return self == other
+        return self._replace(patch=b"").described() == other._replace(patch=b"").described()
+
     def described(self) -> Node:
         """Without what the server sets."""
         node = Node.FromString(self.registered + self.reported)

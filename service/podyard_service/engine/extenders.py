@@ -24,7 +24,7 @@ class Extender:
     prioritize_verb: str = ""
     preempt_verb: str = ""
     weight: int = 1
-    legacy: bool = False  # from a Policy: 1.14's spelling, and scores that are added unscaled
+    legacy: bool = False  # from a Policy: its scores are added unscaled
     node_cache_capable: bool = False
     ignorable: bool = False
     managed_resources: frozenset[str] = frozenset()  # if any, only pods that ask for one concern it

@@ -14,17 +14,25 @@ from podyard_service.engine.node import Node
 from podyard_service.engine.pod import Eviction
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
+from podyard_service.engine.registry import Registry
 
 MAX_NODE_BYTES = 2**20  # of its descriptions and patches together
 
 
 class Nodes:
     def __init__(
-        self, cluster: Cluster, queues: Queues, lifecycle: Lifecycle, changes: Changes, rng: Random
+        self,
+        cluster: Cluster,
+        queues: Queues,
+        lifecycle: Lifecycle,
+        registry: Registry,
+        changes: Changes,
+        rng: Random,
     ) -> None:
         self._cluster = cluster
         self._queues = queues
         self._lifecycle = lifecycle
+        self._registry = registry
         self._changes = changes
         self._rng = rng
 
@@ -84,6 +92,7 @@ class Nodes:
         for pod in list(self._cluster.nominees.by_row.get(node.row, ())):
             self._queues.nominate(pod, None)
         self._cluster.remove(node)
+        self._registry.forget_node(name, now)
         self._queues.wake(Event.NODE_SET)
         node.gone = True
         self._changed(node)
@@ -119,7 +128,7 @@ class Nodes:
         self._changed(node)
 
     def _redescribe(self, node: Node, sources: Sources, now: float) -> bool:
-        if sources == node.sources:
+        if sources.says_as_much_as(node.sources):
             return False
         self._changed(node)
         node.sources = sources

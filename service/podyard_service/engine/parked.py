@@ -21,8 +21,9 @@ _ROOM_FREED = int(Event.ROOM_FREED)
 _NO_REACH = -(2**31)
 _INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
 
-# Nominees wait apart from the rest of their shape, which may still need to preempt.
-_Key = tuple[Shape, bool]
+# Nominees wait apart from the rest of their shape, which may still need to preempt. A pod that
+# is set apart has a group of its own.
+_Key = tuple[Shape, bool | Pod]
 
 
 class _Group:
@@ -54,6 +55,7 @@ class Parked:
         self._arrival: _Column = np.zeros(0, np.int64)  # of the head
         self._needs: dict[str, _Column] = {}
         self._watchers: Watchers[_Group] = Watchers()
+        self._apart: set[Pod] = set()
         self._moved: set[Family] = set()
         self._events = 0  # not yet turned into marks
         self._freed: set[int] = set()  # the rows that _IF_ROOM marks refer to
@@ -65,28 +67,42 @@ class Parked:
         group = self._groups.get((shape, nominated))
         return iter(group.line if group else ())
 
-    def add(self, pod: Pod, awake: bool = False) -> None:
+    def add(self, pod: Pod) -> None:
         """A shape's first pod marks it, until `put_to_sleep`."""
-        group = self._groups.get(_key(pod)) or self._open(_key(pod))
+        group = self._groups.get(self._key(pod)) or self._open(self._key(pod))
         group.line.add(pod)
-        if awake:
-            self._mark[group.slot] = _AWAKE
         self._note_head(group)
 
     def remove(self, pod: Pod) -> None:
-        group = self._groups[_key(pod)]
+        key = self._key(pod)
+        group = self._groups[key]
+        self._apart.discard(pod)
         group.line.remove(pod)
         self._note_head(group)
         if not group.line:
-            del self._groups[_key(pod)]
+            del self._groups[key]
             self._watchers.set(group)
             self._by_slot[group.slot] = None
             self._mark[group.slot] = self._wakes_on[group.slot] = 0
             self._spare_slots.append(group.slot)
 
+    def set_apart(self, pod: Pod, apart: bool) -> None:
+        if apart != (pod in self._apart):
+            self.remove(pod)
+            if apart:
+                self._apart.add(pod)
+            self.add(pod)
+
+    def hush(self, pod: Pod) -> None:
+        """Unmark its group, until `rouse`."""
+        self._mark[self._groups[self._key(pod)].slot], self._settled = _ASLEEP, False
+
+    def rouse(self, pod: Pod) -> None:
+        self._mark[self._groups[self._key(pod)].slot], self._settled = _AWAKE, False
+
     def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis) -> None:
         """The pod's shape has just been found to fit nowhere."""
-        group = self._groups[_key(pod)]
+        group = self._groups[self._key(pod)]
         slot = group.slot
         if self._mark[slot]:
             self._mark[slot], self._settled = _ASLEEP, False
@@ -180,6 +196,9 @@ class Parked:
             could |= fits
         return could
 
+    def _key(self, pod: Pod) -> _Key:
+        return pod.shape, pod if pod in self._apart else pod.nominated is not None
+
     def _note_head(self, group: _Group) -> None:
         if head := group.line.head():
             self._arrival[group.slot] = head.arrival
@@ -206,7 +225,3 @@ class Parked:
         self._reach = np.pad(self._reach, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}
-
-
-def _key(pod: Pod) -> _Key:
-    return pod.shape, pod.nominated is not None

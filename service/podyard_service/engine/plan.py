@@ -1,7 +1,7 @@
 """A profile's rules, prepared for one shape, and their plain evaluation with no cache."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -154,9 +154,9 @@ class Plan(Rules):
                     reached = passing
             reached = passing
 
-    def diagnose(self) -> Diagnosis:
-        """For a shape that fits nowhere."""
-        reasons: Counter[str] = Counter()
+    def diagnose(self, further: Mapping[str, int] | None = None) -> Diagnosis:
+        """For a shape that fits nowhere. `further` counts reasons from outside the filters."""
+        reasons = Counter(further)
         causes = dict.fromkeys([each for each in self.order if each in self.refusals][:1])
         for plugin, (reason, nodes, _) in () if causes else self.judge(self.everywhere):
             if count := int(np.count_nonzero(nodes)):

@@ -82,6 +82,7 @@ class Pod:
     attempts: tuple[Attempt, ...] = ()
     nominated: Node | None = None  # only while it is parked
     victims: tuple[str, ...] = ()
+    spurned: frozenset[str] = frozenset()  # nodes that an extender denied it as a nominee
     revision: int = 0  # 0 until it is first committed
     gone: bool = False
 

@@ -13,7 +13,7 @@ from podyard_service.engine.counts import Selected
 from podyard_service.engine.node import Node
 from podyard_service.engine.plan import Plan
 from podyard_service.engine.pod import Pod
-from podyard_service.engine.residents import Residents, Without
+from podyard_service.engine.residents import Residents, Without, start_of
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.view import OneNode, View
 
@@ -27,6 +27,14 @@ class Choice(NamedTuple):
     node: Node
     victims: list[Pod]  # none if pods that are exiting already make the room
     violations: int  # how many of them break a budget
+
+    def cost(self) -> tuple[float, ...]:
+        """The order in which Search ranks nodes, for victims that were chosen elsewhere."""
+        priorities = [pod.shape.priority for pod in self.victims]
+        top = max(priorities, default=-np.inf)
+        starts = [start_of(pod) for pod in self.victims if pod.shape.priority == top]
+        total = sum(priority + 2**31 for priority in priorities)
+        return self.violations, top, total, len(priorities), -min(starts, default=np.inf)
 
 
 class Search:
@@ -57,6 +65,10 @@ class Search:
             costs = criterion[rows]
             rows = rows[costs == costs.min(initial=np.inf)]
         return rows
+
+    def ranked(self, rows: Rows) -> Rows:
+        order: Rows = np.lexsort(self._costs[::-1, rows])
+        return rows[order]
 
     def choice(self, row: int) -> Choice:
         node, pods = self.plan.cluster.node_at(row), self._residents.pods[row]
@@ -153,6 +165,15 @@ class Preemption:
         search = self.search(plan)
         rows = search.cheapest(search.candidates()) if search else ()
         return search.choice(int(rows[rng.randrange(len(rows))])) if search and len(rows) else None
+
+
+def can_be_met(plan: Plan, nominee: Pod) -> bool:
+    """Equals that were nominated later had to leave room for it, so they cannot oust it."""
+    assert nominee.nominated
+    nominees = plan.cluster.nominees.by_row[nominee.nominated.row]
+    later = nominees[nominees.index(nominee) :]
+    equals = [pod for pod in later if pod.shape.priority == nominee.shape.priority]
+    return fits_after(plan, nominee.nominated, (), equals)
 
 
 def fits_after(plan: Plan, node: Node, victims: Iterable[Pod], ignored: Sequence[Pod] = ()) -> bool:

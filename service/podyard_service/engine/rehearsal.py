@@ -8,7 +8,8 @@ from podyard.v1 import pod_pb2
 from podyard.v1.explanation_pb2 import Placement
 from podyard_service.engine.catalog import Entry
 from podyard_service.engine.core import Engine
-from podyard_service.engine.cycle import KEPT_VICTIMS, Bind
+from podyard_service.engine.cycle import KEPT_VICTIMS
+from podyard_service.engine.decisions import Bind
 from podyard_service.engine.objects import Key
 from podyard_service.engine.pod import Attempt, Eviction, Pod
 from podyard_service.engine.pods import Submission
@@ -39,7 +40,7 @@ def rehearse(
     with ExitStack() as undo:
         for pod in sorted(pods, key=lambda pod: pod.rank):
             try:
-                decision = engine.cycle.decide(pod, now)
+                decision = engine.cycle.decide(pod, engine.rankings.of(pod.shape), now)
             except Exception as error:
                 engine.rankings.forget(pod.shape)
                 raise WrongState(f"a plugin failed on pod {pod}: {error!r}") from error

@@ -12,8 +12,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from google.protobuf.message import Message
 
+from podyard_service.engine.consultations import Advice, Question
 from podyard_service.engine.core import Engine
 from podyard_service.engine.refusals import Invalid, Refusal
+from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
 from podyard_service.worker.journal import Journal
 from podyard_service.worker.loader import load
@@ -21,7 +23,7 @@ from podyard_service.worker.outages import Unavailable
 from podyard_service.worker.receipts import WINDOW_SECONDS, Receipts, Ticket
 from podyard_service.worker.switchboard import Switchboard
 from podyard_storage.errors import StoreError, Superseded
-from podyard_storage.records import Position, Receipt, Term
+from podyard_storage.records import Commit, Position, Receipt, Term
 from podyard_storage.store import Store
 
 _T = TypeVar("_T")
@@ -66,6 +68,7 @@ class Worker:
     ) -> None:
         self.history = History(store)
         self.switchboard = Switchboard()
+        self._couriers = Couriers(self._take_advice)
         self._store = store
         self._new_engine = new_engine
         self._on_health = on_health
@@ -154,6 +157,7 @@ class Worker:
             self._refuse_inbox()
             self.history.close()
             self._thread.shutdown()
+            await self._couriers.close()
 
     def stop(self) -> None:
         """Make `run` return after the commit under way."""
@@ -214,17 +218,23 @@ class Worker:
         changes = step.engine.changes.take()
         orders = self.switchboard.orders()
         commit = Journal(step.position, step.now, orders).record(changes)
-        if not commit.events and not receipts:
-            return
+        if commit.events or receipts:
+            await self._commit(commit, receipts, step.now)
+            position = Position(commit.term, commit.revision)
+            orders.send(position)
+            self.history.append(position, commit.events)
+        self._couriers.send(changes.questions)
+
+    async def _take_advice(self, question: Question, advice: Advice) -> None:
+        await self.call(lambda step: step.engine.queues.consultations.answer(question, advice))
+
+    async def _commit(self, commit: Commit, receipts: list[Receipt], now: float) -> None:
         commit.receipts = receipts
-        commit.expire_receipts_before = self._receipts.expire(step.now)
+        commit.expire_receipts_before = self._receipts.expire(now)
         # Committing inline would stop requests from gathering for the next step. Nothing is
         # scheduled meanwhile, since that would fight the commit for the interpreter.
         await asyncio.get_running_loop().run_in_executor(self._thread, self._store.commit, commit)
         self._failures = 0
-        position = Position(commit.term, commit.revision)
-        orders.send(position)
-        self.history.append(position, commit.events)
 
     async def _idle(self) -> None:
         assert self._engine

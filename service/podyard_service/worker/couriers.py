@@ -1,0 +1,42 @@
+"""Carries questions to extenders beside the worker's steps, and brings the answers back."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
+
+from podyard_service.engine.consultations import Advice, Question
+from podyard_service.worker.outages import Unavailable
+
+if TYPE_CHECKING:
+    from podyard_service.worker.extender_calls import ExtenderCalls
+
+
+class Couriers:
+    def __init__(self, deliver: Callable[[Question, Advice], Awaitable[None]]) -> None:
+        self._deliver = deliver
+        self._calls: ExtenderCalls | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def send(self, questions: Iterable[Question]) -> None:
+        for question in questions:
+            if self._calls is None:
+                # A server with no extender never loads an HTTP client.
+                from podyard_service.worker.extender_calls import ExtenderCalls
+
+                self._calls = ExtenderCalls()
+            task = asyncio.create_task(self._carry(question, self._calls.put(question)))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._calls:
+            await self._calls.close()
+
+    async def _carry(self, question: Question, call: Awaitable[Advice]) -> None:
+        advice = await call
+        with contextlib.suppress(Unavailable):  # the engine that asked is gone
+            await self._deliver(question, advice)
