@@ -17,6 +17,7 @@ from podyard_service.api.node_admission import admit_node
 from podyard_service.api.object_admission import check_object
 from podyard_service.api.pod_admission import Frames, template_of
 from podyard_service.config import load_profiles
+from podyard_service.engine.claims import settle_unstated
 from podyard_service.engine.core import Engine
 from podyard_service.engine.explain import Survey, set_aside
 from podyard_service.engine.framework import Profile
@@ -99,6 +100,7 @@ class Snapshot:
                 else:
                     check_object(other := copied(message), stated_status=True)
                     engine.cluster.objects.set(Key.of(other), other)
+        settle_unstated(engine.cluster.objects)
         for message in pods.values():
             if message.status.phase not in ("Succeeded", "Failed"):
                 with _blamed(message):

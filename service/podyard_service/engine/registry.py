@@ -5,13 +5,17 @@ from random import Random
 
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1.objects_pb2 import PriorityClass
+from podyard.v1.volumes_pb2 import PersistentVolumeClaim
 from podyard_service.engine.changes import Changes, ObjectChange
+from podyard_service.engine.claims import Binder
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.framework import Event
 from podyard_service.engine.identity import new_uid
-from podyard_service.engine.objects import Described, Key, copied
+from podyard_service.engine.objects import KINDS, Described, Key, copied
 from podyard_service.engine.queues import Queues
-from podyard_service.engine.refusals import Invalid, NotFound
+from podyard_service.engine.refusals import Invalid, NotFound, WrongState
+from podyard_service.engine.storage import ClaimUsers, claim_name
+from podyard_service.engine.storage_updates import reconcile
 
 _STORAGE = ("CSINode", "PersistentVolume", "PersistentVolumeClaim", "StorageClass")
 _GROUPS = ("Namespace", "ReplicaSet", "ReplicationController", "Service", "StatefulSet")
@@ -20,6 +24,7 @@ _EVENTS = dict.fromkeys(_STORAGE, Event.STORAGE) | dict.fromkeys(_GROUPS, Event.
 
 class Registry:
     def __init__(self, cluster: Cluster, queues: Queues, changes: Changes, rng: Random) -> None:
+        self._cluster = cluster
         self._objects = cluster.objects
         self._queues = queues
         self._changes = changes
@@ -36,36 +41,77 @@ class Registry:
     ) -> list[rpc.ApplyOutcome.ValueType]:
         """All or none. The messages are admitted, and each names a different object."""
         self._check_default_class(messages)
-        outcomes = []
-        for message in map(copied, messages):
-            old = self._objects.at(Key.of(message))
+        outcomes, changed = [], []
+        for index, message in enumerate(map(copied, messages)):
+            key = Key.of(message)
+            old = self._objects.at(key)
+            try:
+                reconcile(message, old)
+            except Invalid as error:
+                raise error.within(f"objects[{index}].{KINDS[key.kind]}") from None
             if old is None:
                 outcomes.append(rpc.APPLY_OUTCOME_CREATED)
             else:
                 _keep_identity(message, old)
                 same = message == old
                 outcomes.append(rpc.APPLY_OUTCOME_UNCHANGED if same else rpc.APPLY_OUTCOME_UPDATED)
-            if not dry_run and message != old:
-                self.put(message, now)
+            if message != old:
+                changed.append(message)
+        if not dry_run:
+            for message in changed:
+                self._store(message, now)
+            self._binder(now).settle(changed)
         return outcomes
 
     def delete(self, key: Key, now: float) -> None:
-        self.find(key)
+        message = self.find(key)
+        if isinstance(message, PersistentVolumeClaim) and (users := self._users(message)):
+            raise WrongState(f"{key} is used by {users} unfinished pod(s); end them first")
+        self._binder(now).let_go(message)
         self._set(key, None)
+        self._wake(key.kind)
 
     def put(self, message: Described, now: float) -> None:
-        """Keeps the message."""
+        """Keeps a message that a filter has reserved for a pod that was just bound.
+
+        Waking every pod that waits for storage at each bind would be quadratic. A volume that is
+        taken helps nobody, and a claim that is settled helps only if another pod shares it.
+        """
+        shared = isinstance(message, PersistentVolumeClaim) and self._users(message) > 1
+        key = self._keep(message, now)
+        if shared or key.kind not in ("PersistentVolume", "PersistentVolumeClaim"):
+            self._wake(key.kind)
+        else:
+            self._queues.wake(Event(0))  # a nominee may have counted on it
+
+    def forget_node(self, name: str, now: float) -> None:
+        self._binder(now).unpin(name)
+
+    def _binder(self, now: float) -> Binder:
+        return Binder(self._objects, lambda message: self._store(message, now))
+
+    def _users(self, claim: PersistentVolumeClaim) -> int:
+        name = claim_name(claim)
+        return self._queues.claimants[name] + self._cluster.census.total(ClaimUsers(name))
+
+    def _store(self, message: Described, now: float) -> None:
+        self._wake(self._keep(message, now).kind)
+
+    def _keep(self, message: Described, now: float) -> Key:
         if not message.metadata.uid:
             message.metadata.uid = new_uid(self._rng, now)
             message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
-        self._set(Key.of(message), message)
+        self._set(key := Key.of(message), message)
+        return key
 
     def _set(self, key: Key, message: Described | None) -> None:
         earlier = self._changes.objects.get(key)
         before = earlier.before if earlier else self._objects.at(key)
         self._changes.objects[key] = ObjectChange(before, message)
         self._objects.set(key, message)
-        if event := _EVENTS.get(key.kind):
+
+    def _wake(self, kind: str) -> None:
+        if event := _EVENTS.get(kind):
             self._queues.wake(event)
 
     def _check_default_class(self, messages: Sequence[Described]) -> None:

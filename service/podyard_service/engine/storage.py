@@ -1,15 +1,17 @@
 """What volumes, claims and storage classes mean, and an index of which refers to which."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
+from podyard_service.engine.counts import Anchors, Count
 from podyard_service.engine.objects import Described, Objects, copied
+from podyard_service.engine.shape import Family
 from podyard_service.engine.volume_pool import Pool, mode_of, size_of
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
-DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
 WAIT_FOR_CONSUMER = "WaitForFirstConsumer"
 
@@ -67,15 +69,26 @@ def bound_pair(
     return volume, claim
 
 
+@dataclass(frozen=True)
+class ClaimUsers(Count):
+    claim: ClaimName
+
+    def weigh(self, family: Family) -> int:
+        return self.claim in family.claims
+
+    def anchors(self) -> Anchors:
+        return [("claim", *self.claim)]
+
+
 class Storage:
     """Get it through `of`."""
 
     def __init__(self, objects: Objects) -> None:
-        self.unbound: set[ClaimName] = set()
+        self.unbound: dict[str, dict[ClaimName, None]] = {}  # by class
         self._objects = objects
         self._pools: dict[str, Pool] = {}
-        self._volumes_by_claim: dict[ClaimName, set[str]] = {}
-        self._claims_by_volume: dict[str, set[ClaimName]] = {}
+        self._volumes_by_claim: dict[ClaimName, dict[str, None]] = {}
+        self._claims_by_volume: dict[str, dict[ClaimName, None]] = {}
         for volume in sorted(objects.all(PersistentVolume), key=size_of):
             self.note(None, volume)
         for claim in objects.all(PersistentVolumeClaim):
@@ -96,12 +109,14 @@ class Storage:
 
     def waits_for_pod(self, claim: PersistentVolumeClaim) -> bool:
         """Whether its volume is to be chosen together with its first pod's node."""
-        found = None if claim.spec.volume_name else self.class_of(claim)
+        return not claim.spec.volume_name and self.delays(claim.spec.storage_class_name)
+
+    def delays(self, class_name: str) -> bool:
+        found = self._objects.get(StorageClass, class_name)
         return bool(found and found.volume_binding_mode == WAIT_FOR_CONSUMER)
 
-    def pool(self, claim: PersistentVolumeClaim) -> Pool:
-        """The free volumes of the claim's class."""
-        return self._pools.get(claim.spec.storage_class_name) or Pool()
+    def pool(self, class_name: str) -> Pool:
+        return self._pools.get(class_name) or Pool()
 
     def held_for(self, claim: PersistentVolumeClaim) -> Iterator[PersistentVolume]:
         """In order of name."""
@@ -118,11 +133,14 @@ class Storage:
             if isinstance(message, PersistentVolume):
                 self._note_volume(message, present)
             elif isinstance(message, PersistentVolumeClaim):
-                name = claim_name(message)
-                if message.spec.volume_name:
-                    _link(self._claims_by_volume, message.spec.volume_name, name, present)
-                if not is_bound(message):
-                    (self.unbound.add if present else self.unbound.remove)(name)
+                self._note_claim(message, present)
+
+    def _note_claim(self, claim: PersistentVolumeClaim, present: bool) -> None:
+        name = claim_name(claim)
+        if claim.spec.volume_name:
+            _link(self._claims_by_volume, claim.spec.volume_name, name, present)
+        if not is_bound(claim):
+            _link(self.unbound, claim.spec.storage_class_name, name, present)
 
     def _note_volume(self, volume: PersistentVolume, present: bool) -> None:
         class_name = volume.spec.storage_class_name
@@ -141,10 +159,10 @@ class Storage:
                 self._pools[class_name] = Pool(pool.volumes)
 
 
-def _link(links: dict[_K, set[_V]], key: _K, value: _V, present: bool) -> None:
+def _link(links: dict[_K, dict[_V, None]], key: _K, value: _V, present: bool) -> None:
     if present:
-        links.setdefault(key, set()).add(value)
+        links.setdefault(key, {})[value] = None
     else:
-        links[key].remove(value)
+        del links[key][value]
         if not links[key]:
             del links[key]

@@ -14,7 +14,7 @@ from podyard_service.engine.columns import Numbers
 from podyard_service.engine.objects import Described
 from podyard_service.engine.shape import Family, Shape
 from podyard_service.engine.storage import ClaimName, Storage, claim_name
-from podyard_service.engine.view import View
+from podyard_service.engine.view import OneMore, View
 
 
 class Attachment(NamedTuple):
@@ -34,15 +34,16 @@ class Ledger:
 
     def __init__(self, cluster: Cluster, resolve: Resolve) -> None:
         self.edition = 0  # raised whenever `used_by` or `shared` would answer differently
-        self.shared: Counter[Attachment] = Counter()  # rows where it has two users, or a nominee
+        self.shared: Counter[Attachment] = Counter()  # rows where two pods or nominees use it
         self._cluster = cluster
         self._storage = Storage.of(cluster.objects)
         self._resolve = resolve
         self._version: int | None = None
         self._resolved: WeakKeyDictionary[Family, frozenset[Attachment]] = WeakKeyDictionary()
         self._stale_rows: set[int] = set()
-        self._by_row: dict[int, tuple[Counter[Attachment], set[Attachment]]] = {}
+        self._by_row: dict[int, tuple[Counter[Attachment], Counter[Attachment]]] = {}
         self._users: dict[Attachment, dict[int, int]] = {}  # pods, by row
+        self._wanted: Counter[Attachment] = Counter()  # rows where a pod or a nominee uses it
         self._columns: dict[str, Numbers] = {}
 
     @classmethod
@@ -63,20 +64,23 @@ class Ledger:
         A pod that the view adds is a nominee, or uses only `own`.
         """
         self._catch_up()
-        attached = view.take(self._column(driver)).copy()
-        lacking = view.filled(0)
+        attached, lacking = view.take(self._column(driver)).copy(), view.filled(0)
+        repeats = isinstance(view.without_nominees(), OneMore)
         for volume in own:
             users, by_row = np.zeros(self._cluster.size), self._users.get(volume, {})
             users[list(by_row)] = list(by_row.values())
-            before = view.take(users) > 0
-            after = view.total(users, _Uses(self, self.edition, volume)) > 0
-            attached += after
-            attached -= before
-            lacking += ~after
+            users = after = view.take(users)
+            if view.hypothetical and (repeats or volume in self._wanted):
+                after = users + view.added(_Uses(self, self.edition, volume))
+                attached += np.sign(after) - np.sign(users)
+                if volume not in self.shared:
+                    attached -= after - users  # the sum below includes it
+            lacking += after == 0
         if view.hypothetical:
-            attached += view.added(_Others(self, self.edition, driver, own, shared=False))
+            attached += view.added(_Sole(self, self.edition, driver))
             if self.shared:
-                self._move_shared(view, _Others(self, self.edition, driver, own, True), attached)
+                skipped = frozenset(volume for volume in own if volume in self.shared)
+                self._move(view, _Shared(self, self.edition, driver, skipped), attached)
         return lacking, attached
 
     def note(self, old: Described | None, new: Described | None) -> None:
@@ -89,10 +93,10 @@ class Ledger:
                 self._version = None
                 self._forget(())
 
-    def _move_shared(self, view: View, others: "_Others", attached: Numbers) -> None:
+    def _move(self, view: View, shared: "_Shared", attached: Numbers) -> None:
         moved: Counter[tuple[int, Attachment]] = Counter()
-        for index, shape, sign in view.moves_of(others):
-            for volume in others.volumes(shape):
+        for index, shape, sign in view.moves_of(shared):
+            for volume in shared.volumes(shape):
                 moved[index, volume] += sign
         for (index, volume), change in moved.items():
             row = index if view.rows is None else int(view.rows[index])
@@ -125,11 +129,10 @@ class Ledger:
         node = self._cluster.rows[row]
         pods, nominees = node.pods if node else (), self._cluster.nominees.by_row.get(row, ())
         held = Counter(volume for pod in pods for volume in self.used_by(pod.shape.family))
-        shared = {volume for volume, users in held.items() if users > 1}
-        shared.update(volume for pod in nominees for volume in self.used_by(pod.shape.family))
-        was_held, was_shared = self._by_row.pop(row, (Counter(), set()))
-        if held or shared:
-            self._by_row[row] = held, shared
+        wanted = held + Counter(v for pod in nominees for v in self.used_by(pod.shape.family))
+        was_held, was_wanted = self._by_row.pop(row, (Counter(), Counter()))
+        if wanted:
+            self._by_row[row] = held, wanted
         for volume in was_held.keys() - held.keys():
             self._column(volume.driver)[row] -= 1
             del self._users[volume][row]
@@ -139,11 +142,17 @@ class Ledger:
             if volume not in was_held:
                 self._column(volume.driver)[row] += 1
             self._users.setdefault(volume, {})[row] = users
-        for volume in shared ^ was_shared:
-            self.edition += 1
-            self.shared[volume] += 1 if volume in shared else -1
-            if not self.shared[volume]:
-                del self.shared[volume]
+        for volume in wanted.keys() | was_wanted.keys():
+            _add(self._wanted, volume, (volume in wanted) - (volume in was_wanted))
+            if change := (wanted[volume] > 1) - (was_wanted[volume] > 1):
+                _add(self.shared, volume, change)
+                self.edition += 1
+
+
+def _add(counts: Counter[Attachment], volume: Attachment, change: int) -> None:
+    counts[volume] += change
+    if not counts[volume]:
+        del counts[volume]
 
 
 @dataclass(frozen=True)
@@ -159,21 +168,30 @@ class _Uses:
 
 
 @dataclass(frozen=True)
-class _Others:
-    """A pod's volumes of one driver, bar `own`. Those that are not shared come and go with it."""
+class _Sole:
+    """A pod's volumes that it shares on no node. They come and go with it, and so add up."""
 
     ledger: Ledger
     edition: int
     driver: str
-    own: frozenset[Attachment]
-    shared: bool
+
+    def __call__(self, shape: Shape, /) -> int:
+        volumes, shared = self.ledger.used_by(shape.family), self.ledger.shared
+        return sum(each.driver == self.driver and each not in shared for each in volumes)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """Its other volumes, which are followed pod by pod."""
+
+    ledger: Ledger
+    edition: int
+    driver: str
+    skipped: frozenset[Attachment]
 
     def volumes(self, shape: Shape) -> list[Attachment]:
-        return [
-            volume
-            for volume in self.ledger.used_by(shape.family) - self.own
-            if volume.driver == self.driver and (volume in self.ledger.shared) == self.shared
-        ]
+        volumes, shared = self.ledger.used_by(shape.family) - self.skipped, self.ledger.shared
+        return [each for each in volumes if each.driver == self.driver and each in shared]
 
     def __call__(self, shape: Shape, /) -> int:
         return len(self.volumes(shape))

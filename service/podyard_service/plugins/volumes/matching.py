@@ -49,7 +49,7 @@ def match_claims(cluster: Cluster, claims: Sequence[PersistentVolumeClaim]) -> l
             reached = nodes_reaching(cluster, held[0].spec.node_affinity)
             matches.append(Match(claim, held, np.where(reached, 0, _NONE)))
         else:
-            pool = storage.pool(claim)
+            pool = storage.pool(claim.spec.storage_class_name)
             taken = [each.slots for each in matches if each.volumes is pool.volumes]
             matches.append(Match(claim, pool.volumes, _smallest(cluster, pool, claim, taken)))
     return matches

@@ -9,7 +9,7 @@ import numpy as np
 from podyard_service.engine.counts import Anchors, Count
 from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
 from podyard_service.engine.shape import Family
-from podyard_service.engine.storage import ClaimName, claim_name
+from podyard_service.engine.storage import ClaimName, ClaimUsers, claim_name
 from podyard_service.engine.view import View
 from podyard_service.plugins.volumes.pod_claims import claims_of
 
@@ -79,17 +79,6 @@ class _Rivals(Count):
         return {mount.source for mount in self.mounts}
 
 
-@dataclass(frozen=True)
-class _Users(Count):
-    claim: ClaimName
-
-    def weigh(self, family: Family) -> int:
-        return self.claim in family.claims
-
-    def anchors(self) -> Anchors:
-        return [("claim", *self.claim)]
-
-
 class _Disks(Filter):
     reach = Reach.OWN_PODS
     monotone = True
@@ -124,7 +113,7 @@ class _Exclusive(Filter):
 
     def __init__(self, context: Context, claims: list[ClaimName], disks: _Disks | None) -> None:
         self._cluster = context.cluster
-        self._users = [_Users(claim) for claim in claims]
+        self._users = [ClaimUsers(claim) for claim in claims]
         self._disks = disks
         self.heeds = (*self._users, disks.rivals) if disks else self._users
 
