@@ -23,6 +23,7 @@ __all__ = [
     "Unavailable",
     "finished",
     "node",
+    "object_of",
     "pod",
 ]
 
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         Unauthenticated,
         Unavailable,
     )
+    from podyard._objects import object_of
     from podyard._stream import AsyncStream
     from podyard.agent import Agent, Attempt, Refusal
 else:
@@ -56,6 +58,7 @@ else:
         "Stream": "_client",
         "finished": "_async_client",
         "node": "_builders",
+        "object_of": "_objects",
         "pod": "_builders",
     }
 

@@ -1,6 +1,7 @@
 """An agent's side of the Subscribe protocol, across any number of streams."""
 
 import logging
+import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from podyard.v1.agent_service_pb2 import (
     Hello,
     LogChunk,
     LogRequest,
+    NodeBatch,
     StatusReport,
     SubscribeRequest,
 )
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
     from podyard.agent import Agent
 
 log = logging.getLogger("podyard.agent")
+
+# Even with many labels and images, a batch stays well under the server's limit on a request.
+_NODE_BATCH = 500
 
 
 class Session:
@@ -41,6 +46,8 @@ class Session:
         self._agent = agent
         self._connection = connection
         self._nodes = nodes
+        self._given = frozenset(nodes)
+        self._sequence = 0
         self._instance_id = instance_id
         self._position = position
         self._outbox = Outbox()
@@ -63,14 +70,29 @@ class Session:
             await self.holdings.close()
             await self._connection.close()
 
+    def redescribe(self, nodes: Iterable[Node]) -> None:
+        # Copied, so that a caller may change and pass the same message again.
+        latest = {node.metadata.name: node for node in NodeBatch(nodes=nodes).nodes}
+        if strangers := latest.keys() - self._given:
+            raise ValueError(f"node {min(strangers)!r} is not one of this agent's")
+        served = [node for name, node in latest.items() if name in self._nodes]
+        self._nodes.update((node.metadata.name, node) for node in served)
+        if self._stream:
+            for start in range(0, len(served), _NODE_BATCH):
+                batch = NodeBatch(nodes=served[start : start + _NODE_BATCH])
+                self._stream.send(SubscribeRequest(nodes=batch))
+
     async def _subscribe(self) -> bool:
         """Serve one stream. True if no node is left, False if another stream should follow."""
+        # It rises even if the clock is set back.
+        self._sequence = max(self._sequence + 1, time.time_ns())
         hello = Hello(
             instance_id=self._instance_id,
             nodes=[node for node in self._nodes.values() if node is not None],
             node_names=[name for name, node in self._nodes.items() if node is None],
             held=self.holdings.refs(),
             position=self._position,
+            sequence=self._sequence,
         )
         self._outbox.rewind()
         self._stream = stream = Stream(self._connection, hello, self._outbox)

@@ -8,20 +8,42 @@ from typing import TYPE_CHECKING, Any, Self
 
 from podyard._builders import Quantity, quantities
 from podyard._calls import Calls, Request, Response, Stubs
-from podyard._connection import Connection
+from podyard._connection import Backoff, Connection
+from podyard._errors import InvalidArgument
+from podyard._objects import Other, OtherT, kind_name, unwrapped, wrapped
 from podyard._selectors import Selector, label_selector
 from podyard._stream import AsyncStream
+from podyard._taints import taint_changes, taint_list, toleration_list
 from podyard.v1.agent_service_pb2 import ReportStatusRequest, ReportStatusResponse, StatusReport
+from podyard.v1.constraints_pb2 import Toleration
+from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.meta_pb2 import Position
-from podyard.v1.node_pb2 import Node, NodePatch
+from podyard.v1.node_pb2 import (
+    ContainerImage,
+    ContainerImages,
+    Node,
+    NodeCondition,
+    NodePatch,
+    Taint,
+)
 from podyard.v1.node_service_pb2 import (
     DeleteNodeRequest,
     DeleteNodeResponse,
+    DrainNodeRequest,
+    DrainNodeResponse,
     GetNodeRequest,
     ListNodesRequest,
     RegisterNodesRequest,
     RegisterNodesResponse,
     UpdateNodeRequest,
+)
+from podyard.v1.object_service_pb2 import (
+    ApplyObjectsRequest,
+    ApplyObjectsResponse,
+    DeleteObjectRequest,
+    GetObjectRequest,
+    ListObjectsRequest,
+    ObjectRef,
 )
 from podyard.v1.pod_pb2 import Pod, SchedulingQueue
 from podyard.v1.pod_service_pb2 import (
@@ -29,6 +51,7 @@ from podyard.v1.pod_service_pb2 import (
     CancelPodsResponse,
     DeletePodsRequest,
     DeletePodsResponse,
+    ExplainPodRequest,
     GetPodRequest,
     ListPodsRequest,
     PodRef,
@@ -37,6 +60,8 @@ from podyard.v1.pod_service_pb2 import (
     ReadLogsResponse,
     SubmitPodsRequest,
     SubmitPodsResponse,
+    Tolerations,
+    UpdatePodRequest,
 )
 from podyard.v1.watch_service_pb2 import Event, WatchRequest
 
@@ -79,10 +104,13 @@ class AsyncClient:
         await self.close()
 
     async def submit(
-        self, pods: Iterable[Pod], *, request_id: str | None = None
+        self, pods: Iterable[Pod], *, request_id: str | None = None, dry_run: bool = False
     ) -> SubmitPodsResponse:
-        """Submit all the pods or none. A `request_id` of your own makes your retries safe too."""
-        request = SubmitPodsRequest(pods=pods, request_id=request_id or _new_id())
+        """Submit all the pods or none. A `request_id` of your own makes your retries safe too.
+
+        A dry run stores nothing, and its answer's `placements` say what would become of each pod.
+        """
+        request = SubmitPodsRequest(pods=pods, request_id=request_id or _new_id(), dry_run=dry_run)
         return await self._change(lambda stubs: stubs.pods.SubmitPods, request)
 
     async def get_pod(self, name: str, *, namespace: str = "default") -> Pod:
@@ -110,6 +138,50 @@ class AsyncClient:
         return AsyncStream(
             self._calls.pages(lambda stubs: stubs.pods.ListPods, request, lambda page: page.pods)
         )
+
+    async def update_pod(
+        self,
+        pod: str | PodRef,
+        *,
+        namespace: str = "default",
+        priority: int | None = None,
+        priority_class: str | None = None,
+        tolerations: Iterable[Toleration | str] | None = None,
+    ) -> None:
+        """Replace a waiting pod's priority or its class, or all its tolerations."""
+        if priority is not None and priority_class is not None:
+            raise InvalidArgument("give a priority or a priority_class, not both")
+        request = UpdatePodRequest(pod=_ref(pod, namespace), request_id=_new_id())
+        if priority is not None:
+            request.priority = priority
+        if priority_class is not None:
+            request.priority_class_name = priority_class
+        if tolerations is not None:
+            request.tolerations.CopyFrom(Tolerations(items=toleration_list(tolerations)))
+        await self._change(lambda stubs: stubs.pods.UpdatePod, request)
+
+    async def explain(
+        self,
+        pod: str | PodRef | Pod,
+        *,
+        namespace: str = "default",
+        node_names: Iterable[str] = (),
+        max_nodes: int | None = None,
+        skip_nodes: int = 0,
+    ) -> Explanation:
+        """How each node fares for a known pod, or for a Pod that is not submitted.
+
+        All nodes take part in the decision. The last three arguments only shorten the list.
+        """
+        if max_nodes is not None and max_nodes < 1:
+            raise InvalidArgument("max_nodes: must be at least 1, or None for all")
+        request = ExplainPodRequest(node_names=_words(node_names), skip_nodes=skip_nodes)
+        if isinstance(pod, Pod):
+            request.pod.CopyFrom(pod)
+            request.pod.metadata.namespace = pod.metadata.namespace or namespace
+        else:
+            request.ref.CopyFrom(_ref(pod, namespace))
+        return await self._calls.explanation(request, max_nodes)
 
     async def cancel(
         self,
@@ -217,9 +289,11 @@ class AsyncClient:
         )
         return AsyncStream(self._calls.output(request))
 
-    async def register_nodes(self, nodes: Iterable[Node]) -> RegisterNodesResponse:
+    async def register_nodes(
+        self, nodes: Iterable[Node], *, dry_run: bool = False
+    ) -> RegisterNodesResponse:
         """Add nodes or replace their descriptions, all or none."""
-        request = RegisterNodesRequest(nodes=nodes)
+        request = RegisterNodesRequest(nodes=nodes, dry_run=dry_run)
         return await self._change(lambda stubs: stubs.nodes.RegisterNodes, request)
 
     async def update_node(
@@ -229,12 +303,27 @@ class AsyncClient:
         set_labels: Mapping[str, str] | None = None,
         remove_labels: Iterable[str] = (),
         set_allocatable: Mapping[str, Quantity] | None = None,
+        set_taints: Iterable[Taint | str] = (),
+        remove_taints: Iterable[Taint | str] = (),
+        unschedulable: bool | None = None,
+        set_conditions: Iterable[NodeCondition] = (),
+        images: Iterable[ContainerImage] | None = None,
+        reset: bool = False,
     ) -> Node:
-        """Change a node, in a way that outlasts its next registration."""
+        """Change a node. All but conditions and images outlast its next registration.
+
+        `reset` first forgets every earlier change.
+        """
         patch = NodePatch(
             set_labels=set_labels,
             remove_labels=_words(remove_labels),
             set_allocatable=quantities(set_allocatable),
+            set_taints=taint_list(set_taints),
+            remove_taints=taint_list(remove_taints, removal=True),
+            unschedulable=unschedulable,
+            set_conditions=set_conditions,
+            images=None if images is None else ContainerImages(items=images),
+            reset=reset,
         )
         request = UpdateNodeRequest(name=name, patch=patch)
         return (await self._change(lambda stubs: stubs.nodes.UpdateNode, request)).node
@@ -251,10 +340,90 @@ class AsyncClient:
             self._calls.pages(lambda stubs: stubs.nodes.ListNodes, request, lambda page: page.nodes)
         )
 
+    async def cordon(self, name: str) -> Node:
+        """Bind no more pods to a node. It keeps those that it has."""
+        return await self.update_node(name, unschedulable=True)
+
+    async def uncordon(self, name: str) -> Node:
+        """Let a node have pods again."""
+        return await self.update_node(name, unschedulable=False)
+
+    async def taint(self, name: str, *changes: Taint | str) -> Node:
+        """As in kubectl, "key=value:NoSchedule" sets a taint and "key:NoSchedule-" removes it."""
+        added, removed = taint_changes(changes)
+        return await self.update_node(name, set_taints=added, remove_taints=removed)
+
+    async def drain(
+        self,
+        name: str,
+        *,
+        grace_period: float | None = None,
+        timeout: float | None = None,
+        progress: Callable[[DrainNodeResponse], object] | None = None,
+    ) -> None:
+        """Cordon a node, evict its pods as their budgets allow, and return once it is empty.
+
+        `progress` gets each of the server's answers. Raises TimeoutError after `timeout` seconds.
+        """
+        request = DrainNodeRequest(name=name, grace_period_seconds=_whole_seconds(grace_period))
+        clock, backoff = asyncio.get_running_loop().time, Backoff()
+        deadline = clock() + (math.inf if timeout is None else timeout)
+        while True:
+            state = await self._change(lambda stubs: stubs.nodes.DrainNode, request)
+            if progress:
+                progress(state)
+            if not state.remaining:
+                return
+            if clock() >= deadline:
+                raise TimeoutError(
+                    f"node {name} still holds {state.remaining} pod(s) after {timeout:g} s"
+                )
+            if state.evicted:
+                backoff.reset()
+            await backoff.sleep(at_most=deadline - clock())
+
     async def delete_node(self, name: str, *, force: bool = False) -> DeleteNodeResponse:
         """Remove a node. If pods are bound to it this takes `force`, and they are requeued."""
         request = DeleteNodeRequest(name=name, force=force, request_id=_new_id())
         return await self._change(lambda stubs: stubs.nodes.DeleteNode, request)
+
+    async def apply_objects(
+        self, objects: Iterable[Other], *, dry_run: bool = False
+    ) -> ApplyObjectsResponse:
+        """Add or replace priority classes, budgets, volumes and the like, all or none."""
+        request = ApplyObjectsRequest(objects=map(wrapped, objects), dry_run=dry_run)
+        return await self._change(lambda stubs: stubs.objects.ApplyObjects, request)
+
+    async def get_object(
+        self, kind: type[OtherT] | str, name: str, *, namespace: str = "default"
+    ) -> OtherT:
+        """One object. Its kind is a message class such as PriorityClass, or that class's name."""
+        request = GetObjectRequest(ref=_object_ref(kind, name, namespace))
+        response = await self._calls.unary(lambda stubs: stubs.objects.GetObject, request)
+        found: OtherT = unwrapped(response.object)
+        return found
+
+    def list_objects(
+        self, kind: type[OtherT] | str, *, namespace: str = "", selector: Selector | None = None
+    ) -> AsyncStream[OtherT]:
+        """The objects of one kind, by namespace and name; by default of all namespaces."""
+        request = ListObjectsRequest(
+            kind=kind_name(kind), namespace=namespace, selector=label_selector(selector)
+        )
+        return AsyncStream(
+            self._calls.pages(
+                lambda stubs: stubs.objects.ListObjects,
+                request,
+                lambda page: [unwrapped(each) for each in page.objects],
+            )
+        )
+
+    async def delete_object(
+        self, kind: type[Other] | str, name: str, *, namespace: str = "default"
+    ) -> None:
+        """Remove an object. A claim or a volume that is in use is refused."""
+        request = DeleteObjectRequest(ref=_object_ref(kind, name, namespace), request_id=_new_id())
+        await self._change(lambda stubs: stubs.objects.DeleteObject, request)
 
     async def report_status(self, reports: Iterable[StatusReport]) -> ReportStatusResponse:
         """Say what became of attempts on nodes that have no agent."""
@@ -294,6 +463,10 @@ def _whole_seconds(seconds: float | None) -> int | None:
 def _ref(pod: str | PodRef, namespace: str) -> PodRef:
     ref = PodRef(name=pod) if isinstance(pod, str) else pod
     return PodRef(namespace=ref.namespace or namespace or "default", name=ref.name, uid=ref.uid)
+
+
+def _object_ref(kind: type[object] | str, name: str, namespace: str) -> ObjectRef:
+    return ObjectRef(kind=kind_name(kind), namespace=namespace, name=name)
 
 
 def _targets(pods: Iterable[str | PodRef], selector: Selector | None, namespace: str) -> PodTargets:

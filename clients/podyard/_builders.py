@@ -1,9 +1,11 @@
 """Short ways to write the usual Pod and Node messages. The server checks the values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+from podyard._taints import taint_list, toleration_list
+from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.meta_pb2 import ObjectMeta
-from podyard.v1.node_pb2 import Node, NodeStatus
+from podyard.v1.node_pb2 import Node, NodeSpec, NodeStatus, Taint
 from podyard.v1.pod_pb2 import Container, EnvVar, Pod, PodSpec, ResourceRequirements
 
 Quantity = str | int | float
@@ -27,6 +29,9 @@ def pod(
     node_name: str = "",
     node_selector: Mapping[str, str] | None = None,
     priority: int | None = None,
+    priority_class: str = "",
+    scheduler_name: str = "",
+    tolerations: Iterable[Toleration | str] = (),
     restart_policy: str = "",
     requeue: str = "",
     grace_period: int | None = None,
@@ -55,6 +60,9 @@ def pod(
             node_name=node_name,
             node_selector=node_selector,
             priority=priority,
+            priority_class_name=priority_class,
+            scheduler_name=scheduler_name,
+            tolerations=toleration_list(tolerations),
             restart_policy=restart_policy,
             termination_grace_period_seconds=grace_period,
             requeue=requeue,
@@ -72,10 +80,13 @@ def node(
     resources: Mapping[str, Quantity] | None = None,
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, str] | None = None,
+    taints: Iterable[Taint | str] = (),
 ) -> Node:
     """A node that offers all of its capacity to pods."""
+    listed = taint_list(taints)
     return Node(
         metadata=ObjectMeta(name=name, labels=labels, annotations=annotations),
+        spec=NodeSpec(taints=listed) if listed else None,
         status=NodeStatus(capacity=quantities(resources, cpu=cpu, memory=memory, pods=pods)),
     )
 

@@ -12,17 +12,22 @@ from grpc.aio import AioRpcError
 
 from podyard._connection import Connection
 from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError
+from podyard._objects import object_of
 from podyard._retries import Retries
 from podyard._stream import Batch
 from podyard.v1 import (
     agent_service_pb2_grpc,
     node_service_pb2_grpc,
+    object_service_pb2_grpc,
     pod_service_pb2_grpc,
     watch_service_pb2_grpc,
 )
+from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
+from podyard.v1.object_service_pb2 import ListObjectsRequest, ListObjectsResponse
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import (
+    ExplainPodRequest,
     GetPodRequest,
     GetPodResponse,
     ListPodsRequest,
@@ -39,14 +44,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Request = TypeVar("Request")
 Response = TypeVar("Response")
-ListRequest = TypeVar("ListRequest", ListPodsRequest, ListNodesRequest)
-Page = TypeVar("Page", ListPodsResponse, ListNodesResponse)
+ListRequest = TypeVar("ListRequest", ListPodsRequest, ListNodesRequest, ListObjectsRequest)
+Page = TypeVar("Page", ListPodsResponse, ListNodesResponse, ListObjectsResponse)
+
+_EXPLAINED_NODES = 5000  # the server's limit on one answer
 
 
 class Stubs:
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.pods = pod_service_pb2_grpc.PodServiceStub(channel)
         self.nodes = node_service_pb2_grpc.NodeServiceStub(channel)
+        self.objects = object_service_pb2_grpc.ObjectServiceStub(channel)
         self.agents = agent_service_pb2_grpc.AgentServiceStub(channel)
         self.watches = watch_service_pb2_grpc.WatchServiceStub(channel)
 
@@ -97,6 +105,27 @@ class Calls:
                 return
             request.page_token = page.next_page_token
             page = await self.unary(method, request)
+
+    async def explanation(self, request: ExplainPodRequest, most: int | None) -> Explanation:
+        """The first answer, with the nodes of as many more as it takes.
+
+        Each answer is worked out anew, so a node may move between two. It is listed once.
+        """
+
+        async def ask(count: int) -> Explanation:
+            request.max_nodes = min(count, _EXPLAINED_NODES)
+            return (await self.unary(lambda stubs: stubs.pods.ExplainPod, request)).explanation
+
+        whole = page = await ask(most or _EXPLAINED_NODES)
+        end = len(set(request.node_names)) or whole.total_nodes
+        end = min(end, request.skip_nodes + (most or end))
+        listed = {each.name for each in whole.nodes}
+        while page.nodes and request.skip_nodes + len(page.nodes) < end:
+            request.skip_nodes += len(page.nodes)
+            page = await ask(end - request.skip_nodes)
+            whole.nodes.extend(each for each in page.nodes if each.name not in listed)
+            listed.update(each.name for each in page.nodes)
+        return whole
 
     async def events(
         self, request: WatchRequest, *, patient: bool = False
@@ -217,7 +246,7 @@ _ENDED = AioRpcError(
 
 
 def _revision(event: Event) -> int:
-    return (event.node if event.HasField("node") else event.pod).metadata.revision
+    return object_of(event).metadata.revision
 
 
 def _closed() -> PodyardError:

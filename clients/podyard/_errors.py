@@ -21,7 +21,7 @@ class InvalidArgument(PodyardError):
 
 
 class NotFound(PodyardError):
-    """The pod or node does not exist."""
+    """The pod, node or object does not exist."""
 
     code = StatusCode.NOT_FOUND
 

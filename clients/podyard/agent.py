@@ -98,6 +98,14 @@ class Agent(ABC):
         """
         return self.__session.holdings.adopt(pod, number)
 
+    def redescribe(self, nodes: Iterable[Node] | Node) -> None:
+        """Replace the descriptions of some of the agent's nodes, as when a condition changes.
+
+        Call it from the agent's event loop. The server hears of it at once, or else when the agent
+        next connects. A node that was deleted stays deleted.
+        """
+        self.__session.redescribe([nodes] if isinstance(nodes, Node) else nodes)
+
     async def run(self) -> None:
         """Serve the nodes, through any outage, until all are deleted and their attempts have ended.
 

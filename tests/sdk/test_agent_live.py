@@ -62,3 +62,21 @@ def test_the_example_agent_runs_stops_and_refuses_pods(shared_site):
     finally:
         agent.terminate()
         agent.wait()
+
+
+def test_an_agent_learns_of_nodes_that_were_deleted_while_it_was_away(shared_site):
+    access = {"server": shared_site.address, "token": shared_site.token}
+
+    async def scenario():
+        async with podyard.AsyncClient(**access) as client:
+            await client.register_nodes([podyard.node("kept"), podyard.node("gone")])
+            position = (await client.list_nodes()).position
+            await client.delete_node("gone")
+            agent = Instant(["kept", "gone"], position=position, **access)
+            run = asyncio.create_task(agent.run())
+            await asyncio.wait_for(agent.connected.wait(), 30)
+            assert (await client.get_node("kept")).status.agent_instance
+            await client.delete_node("kept")
+            await asyncio.wait_for(run, 30)
+
+    asyncio.run(scenario())

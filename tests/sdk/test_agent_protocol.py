@@ -152,6 +152,7 @@ async def test_the_hello_says_who_the_agent_is_and_what_it_holds(script):
     agent.adopt(pod("kept"), 3)
     peer = await script.run(agent)
     assert peer.hello == pb.Hello(
+        sequence=peer.hello.sequence,
         instance_id="me",
         nodes=[podyard.node("a", cpu=1)],
         node_names=["b"],
@@ -348,3 +349,22 @@ async def test_run_returns_when_no_node_is_left_and_their_attempts_have_ended(sc
 def test_an_agent_needs_distinct_nodes(nodes):
     with pytest.raises(ValueError, match="node"):
         Recorder(nodes, server="127.0.0.1:1")
+
+
+@scripted
+async def test_a_new_description_is_sent_at_once_and_in_later_hellos(script):
+    agent = script.agent([podyard.node("a", cpu=1), "b", "c"])
+    first = await script.run(agent)
+    await first.decide(removed_nodes=["c"])
+    await first.settle()
+    agent.redescribe([podyard.node("a", cpu=2), podyard.node("c", cpu=2)])
+    assert list((await first.receive("nodes")).nodes) == [podyard.node("a", cpu=2)]
+    with pytest.raises(ValueError, match="'d' is not one of this agent's"):
+        agent.redescribe(podyard.node("d"))
+
+    second = await script.again(first)
+    assert (list(second.hello.nodes), second.hello.node_names) == (
+        [podyard.node("a", cpu=2)],
+        ["b"],
+    )
+    assert second.hello.sequence > first.hello.sequence > 0
