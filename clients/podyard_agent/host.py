@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import subprocess
 import time
 from collections.abc import Coroutine
@@ -15,6 +16,8 @@ from podyard.v1.meta_pb2 import ObjectMeta, Position
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
 from podyard_agent.folder import AttemptFolder, Plan
+from podyard_agent.gauges import read_gauges
+from podyard_agent.health import Health
 from podyard_agent.logs import LogWriter, read_log
 from podyard_agent.plan import make_plan
 from podyard_agent.state import State
@@ -24,6 +27,7 @@ from podyard_agent.threads import Threads
 
 log = logging.getLogger("podyard.agent")
 
+_HEALTH_SECONDS = 5.0
 _LOG_POLL_SECONDS = 0.05
 _LARGEST_CHUNK = 2**20
 _STUBBORN_SECONDS = 5
@@ -35,6 +39,7 @@ class HostAgent(Agent):
         node: Node,
         state: State,
         threads: Threads,
+        health: Health,
         *,
         ignore_images: bool,
         server: str | None,
@@ -43,6 +48,8 @@ class HostAgent(Agent):
         super().__init__(
             node, server=server, token=token, instance_id=state.instance_id, position=state.position
         )
+        self._node = node
+        self._health = health
         self._state = state
         self._threads = threads
         self._ignore_images = ignore_images
@@ -58,6 +65,8 @@ class HostAgent(Agent):
                 log.info("adopted %s", attempt)
                 self._spawn(self._watch(attempt, None))
             self._spawn(self._empty_trash())
+            await self._check_health()
+            self._spawn(self._watch_health())
             await super().run()
         finally:
             for task in self._tasks:
@@ -179,6 +188,30 @@ class HostAgent(Agent):
                 log.warning("%s keeps its resources until processes %s end", attempt, pids)
                 warn_at = float("inf")
             await backoff.sleep()
+
+    async def _watch_health(self) -> None:
+        while True:
+            await asyncio.sleep(_HEALTH_SECONDS)
+            try:
+                await self._check_health()
+            except Exception:
+                log.exception("cannot check the machine's health; trying again")
+
+    async def _check_health(self) -> None:
+        folder, reported = self._state.path, self._node.status.conditions
+        readings = await self._threads.call(read_gauges, folder)
+        writable = await self._threads.call(os.access, folder, os.W_OK)
+        conditions = self._health.conditions(readings, writable, time.monotonic())
+        changed = [each for each in conditions if each not in reported]
+        for each in changed:
+            if each.message:
+                log.warning("%s is %s: %s", each.type, each.status, each.message)
+            elif reported:
+                log.info("%s is %s again", each.type, each.status)
+        if changed:
+            del reported[:]
+            reported.extend(conditions)
+            self.redescribe(self._node)
 
     async def _empty_trash(self) -> None:
         while True:

@@ -2,13 +2,15 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from podyard._errors import AlreadyExists, FailedPrecondition, InvalidArgument, PodyardError
 from podyard._settings import find_server, home
+from podyard._taints import taint_list
 from podyard_agent.errors import AgentError
+from podyard_agent.health import Health, floors_from
 from podyard_agent.host import HostAgent
 from podyard_agent.machine import GPU, describe_machine, node_name
 from podyard_agent.state import State
@@ -20,7 +22,7 @@ __all__ = ["AgentError", "AgentSettings", "run_agent"]
 log = logging.getLogger("podyard.agent")
 
 # The server names a field, and the user typed a flag.
-_FLAGS = {"metadata.labels": "--label", "status.capacity": "--resource"}
+_FLAGS = {"metadata.labels": "--label", "spec.taints": "--taint", "status.capacity": "--resource"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,9 @@ class AgentSettings:
     gpus: int | None = None
     resources: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
+    taints: Sequence[str] = ()
+    min_free: Mapping[str, str] = field(default_factory=dict)
+    ignore_pressure: bool = False
     state_dir: Path | str | None = None
     ignore_images: bool = False
     server: str | None = None
@@ -47,16 +52,19 @@ async def run_agent(settings: AgentSettings) -> None:
     name = node_name(settings.name)
     flags = {"cpu": settings.cpu, "memory": settings.memory, GPU: settings.gpus}
     resources = {**settings.resources} | {k: str(v) for k, v in flags.items() if v is not None}
+    health = Health({} if settings.ignore_pressure else floors_from(settings.min_free))
     folder = _state_folder(settings.state_dir, name)
     state, threads = State(folder, name), Threads()
     try:
         node = await threads.call(describe_machine, name, resources, settings.labels)
+        node.spec.taints.extend(taint_list(settings.taints))
         server = find_server(settings.server)
         await threads.call(state.open)
         agent = HostAgent(
             node,
             state,
             threads,
+            health,
             ignore_images=settings.ignore_images,
             server=server,
             token=settings.token,
