@@ -1,4 +1,4 @@
-"""A tour of Podyard on this machine: a server, three agents, and real commands.
+"""A tour of Podyard on this machine: a server, three agents, real commands, and a preemption.
 
 Everything lives in a temporary folder and on a free port, and is gone when the tour ends.
 """
@@ -22,6 +22,13 @@ import psutil
 
 PODYARD = [sys.executable, "-m", "podyard_cli"]
 PATIENCE_SECONDS = 60
+TRAINING = """\
+if [ -e checkpoint ]; then echo "resuming from step $(cat checkpoint)"; exit; fi
+trap 'echo $step > checkpoint; echo "saved a checkpoint at step $step"; exit' TERM
+step=0
+touch training
+while [ $step -lt 600 ]; do step=$((step + 1)); sleep 0.2 & wait; done
+"""
 
 
 class Demo:
@@ -56,6 +63,9 @@ class Demo:
 
     def get(self, what: str) -> Any:
         return json.loads(self._run(f"get {what} -o json", stdout=subprocess.PIPE).stdout or "{}")
+
+    def status(self, pod: str) -> Any:
+        return self.get(f"pod {pod}").get("status", {})
 
     def until(self, probe: Callable[[], Any]) -> Any:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -115,16 +125,37 @@ def tour(demo: Demo) -> None:
         " 'for i in $(seq 600); do [ -e done ] && break; sleep 0.2; done'"
     )
     demo.show("run --name second --cpu 6 -- echo my turn at last")
-    demo.until(lambda: demo.get("pod second").get("status", {}).get("reason"))
+    demo.until(lambda: demo.status("second").get("reason"))
     demo.show("get pods")
-    demo.show("describe pod second")
+    demo.show("explain second")
 
     print("\n# The first pod ends when a file appears. Its CPUs return, and the second is bound.")
     print("$ touch done")
     (demo.folder / "done").touch()
     demo.show("logs -f second")
-    demo.until(lambda: demo.get("pod second").get("status", {}).get("phase") == "Succeeded")
+    demo.until(lambda: demo.status("second").get("phase") == "Succeeded")
     demo.show("get pods")
+    preemption(demo)
+
+
+def preemption(demo: Demo) -> None:
+    print("\n# A long job takes the big node. On SIGTERM it saves a checkpoint to resume from.")
+    script = demo.folder / "train.sh"
+    script.write_text(TRAINING)
+    demo.show("run --name train --cpu 6 -- sh train.sh")
+    demo.until((demo.folder / "training").exists)
+
+    print(
+        "\n# An urgent pod needs those CPUs. It preempts the job, and starts once that has exited."
+    )
+    demo.show("run --name urgent --cpu 6 --priority 1000 --dry-run -- echo urgent work done")
+    demo.show("run --name urgent --cpu 6 --priority 1000 --wait -- echo urgent work done")
+
+    print("\n# The job kept its place in line, and runs again.")
+    demo.until(lambda: demo.status("train").get("phase") == "Succeeded")
+    demo.show("logs train --attempt 1")
+    demo.show("logs train --attempt 2")
+    demo.show("describe pod train")
 
 
 def main() -> None:

@@ -7,13 +7,17 @@ from typing import Annotated
 import typer
 
 from podyard import PodyardError
+from podyard_cli.kinds import ALIASES, KINDS
 from podyard_cli.options import Namespace, Server
 from podyard_cli.terminal import Failure, UsageFailure, say
 
 # Each command is the function of its name in this module of podyard_cli.commands.
-_MODULES = {
-    name: name for name in ("serve", "agent", "run", "apply", "get", "describe", "logs", "watch")
-} | {"cancel": "end", "delete": "end"}
+_MODULES = (
+    {name: name for name in ("serve", "agent", "run", "apply", "update")}
+    | {name: name for name in ("get", "describe", "explain", "logs", "watch")}
+    | dict.fromkeys(("cancel", "delete"), "end")
+    | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
+)
 _HELP = ("-h", "--help")
 
 
@@ -72,7 +76,8 @@ def dispatch(arguments: list[str]) -> int:
 
 
 def _with_remedy(problem: str) -> str:
-    if match := re.fullmatch(r"(pod|node) \S+ not found", problem):
-        listing = "pods -A" if match[1] == "pod" else "nodes"
+    match = re.fullmatch(r"(\w+) \S+ not found", problem)
+    if match and (kind := KINDS.get(ALIASES.get(match[1].lower(), ""))):
+        listing = kind.plural + (" -A" if kind.namespaced else "")
         return f"{problem}; `podyard get {listing}` lists those that exist"
     return problem

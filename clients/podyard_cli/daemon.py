@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import signal
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import uvloop
@@ -53,7 +54,9 @@ async def _supervise(work: Coroutine[Any, Any, None]) -> None:
         task.result()
 
 
-async def serve(database_url: str | None, listen: str, insecure: bool, with_agent: bool) -> None:
+async def serve(
+    database_url: str | None, listen: str, config: Path | None, insecure: bool, with_agent: bool
+) -> None:
     from podyard_service.server import Settings, StartError, running
 
     home = make_home()
@@ -61,7 +64,7 @@ async def serve(database_url: str | None, listen: str, insecure: bool, with_agen
     # A bare path means SQLite, and needs no escaping as a URL would.
     database_url = database_url or str(home / "podyard.db")
     try:
-        settings = Settings(database_url=database_url, listen=listen, token=token)
+        settings = Settings(database_url=database_url, listen=listen, token=token, config=config)
         async with running(settings) as server:
             _warn_of_exposure(server.address, insecure)
             print(f"podyard is listening on {server.address}", flush=True)

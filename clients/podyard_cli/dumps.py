@@ -16,6 +16,10 @@ def print_json(value: Any, indent: int | None = 2) -> None:
 
 
 def print_yaml(value: Any) -> None:
+    _write(yaml_text(value))
+
+
+def yaml_text(value: Any) -> str:
     import yaml
 
     def represent(dumper: Any, text: str) -> Any:
@@ -24,7 +28,7 @@ def print_yaml(value: Any) -> None:
 
     dumper: Any = type("Dumper", (getattr(yaml, "CSafeDumper", yaml.SafeDumper),), {})
     dumper.add_representer(str, represent)
-    _write(yaml.dump(value, Dumper=dumper, sort_keys=False, allow_unicode=True, width=2**30))
+    return str(yaml.dump(value, Dumper=dumper, sort_keys=False, allow_unicode=True, width=2**30))
 
 
 def _write(text: str) -> None:

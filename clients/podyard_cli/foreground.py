@@ -6,7 +6,14 @@ import signal
 from collections.abc import Awaitable
 
 from podyard import AsyncClient, NotFound, PodyardError, finished
-from podyard.v1.pod_pb2 import CAUSE_FAILED, CAUSE_NODE_LOST, CAUSE_REFUSED, Pod
+from podyard.v1.pod_pb2 import (
+    CAUSE_CANCELLED,
+    CAUSE_DELETED,
+    CAUSE_FAILED,
+    CAUSE_NODE_LOST,
+    CAUSE_REFUSED,
+    Pod,
+)
 from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.output import copy_output
 from podyard_cli.summaries import pod_detail
@@ -137,6 +144,9 @@ class _Attendant:
                 self._timer = asyncio.get_running_loop().call_later(
                     _QUIET_SECONDS, self._note, text
                 )
+        elif pod.status.phase == "Running" and pod.status.attempts[-1].eviction.cause:
+            if pod.status.attempts[-1].eviction.cause not in (CAUSE_CANCELLED, CAUSE_DELETED):
+                self._note(f"is being stopped: {pod_detail(pod)}")
         elif pod.status.phase == "Running" and (self._told or pod.status.attempts[-1].number > 1):
             number = pod.status.attempts[-1].number
             again = f" (attempt {number})" if number > 1 else ""

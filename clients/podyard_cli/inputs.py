@@ -1,24 +1,26 @@
 """The objects that -f names."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from podyard.manifests import ManifestError
 from podyard.manifests._reader import read_with_sources
-from podyard.v1.pod_pb2 import Pod
+from podyard_cli.kinds import KINDS
 from podyard_cli.targets import Key, Object, key_of, title
 from podyard_cli.terminal import Failure, note
 
+ItemT = TypeVar("ItemT", bound=Object, covariant=True)
 
-class Input(NamedTuple):
+
+class Input(NamedTuple, Generic[ItemT]):
     source: str
-    item: Object
+    item: ItemT
 
     def failure(self, problem: str) -> Failure:
         return Failure(f"{self.source}: {title(self.item)}: {problem}")
 
 
-def read_inputs(paths: list[str], namespace: str | None) -> list[Input]:
-    """Every file, read to its end. Each pod has its namespace, and no name comes twice."""
+def read_inputs(paths: list[str], namespace: str | None) -> list[Input[Object]]:
+    """Every file, read to its end. Namespaces are filled in, and no name comes twice."""
     try:
         inputs = [
             Input(source, item)
@@ -29,11 +31,11 @@ def read_inputs(paths: list[str], namespace: str | None) -> list[Input]:
         raise Failure(str(error)) from error
     if not inputs:
         place = ", ".join("standard input" if path == "-" else path for path in paths)
-        raise Failure(f"found no Pod or Node in {place}; give manifests of these kinds")
-    seen: dict[Key, Input] = {}
+        raise Failure(f"found no object in {place}; give manifests of Pods, Nodes or the like")
+    seen: dict[Key, Input[Object]] = {}
     for entry in inputs:
         metadata = entry.item.metadata
-        if isinstance(entry.item, Pod):
+        if KINDS[type(entry.item).__name__].namespaced:
             metadata.namespace = metadata.namespace or namespace or "default"
             if namespace and metadata.namespace != namespace:
                 raise entry.failure(

@@ -6,7 +6,10 @@ from typing import Annotated
 
 from typer import Argument, CallbackParam, Context, Option
 
+from podyard import InvalidArgument
+from podyard._taints import toleration_list
 from podyard.quantity import parse_quantity
+from podyard.v1.constraints_pb2 import Toleration
 from podyard_cli.terminal import UsageFailure
 
 
@@ -33,10 +36,10 @@ Namespace = Annotated[
         "-n",
         metavar="NAME",
         callback=_or_from_before_the_command,
-        help="The pods' namespace; by default 'default'.",
+        help="The namespace; by default 'default'.",
     ),
 ]
-AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Pods of every namespace.")]
+AllNamespaces = Annotated[bool, Option("--all-namespaces", "-A", help="Look in every namespace.")]
 Selector = Annotated[
     str | None,
     Option("--selector", "-l", metavar="TERMS", help="By label: 'a=b,c!=d,e in (f,g),!h'."),
@@ -56,6 +59,20 @@ Resources = Annotated[
     list[str] | None,
     Option("--resource", metavar="K=Q", help="Another resource: nvidia.com/gpu=1. Repeatable."),
 ]
+Priority = Annotated[
+    int | None, Option(metavar="N", min=-(2**31), max=10**9, help="Higher goes first.")
+]
+PriorityClass = Annotated[
+    str | None, Option(metavar="NAME", help="Take the priority from this PriorityClass.")
+]
+Tolerations = Annotated[
+    list[str] | None,
+    Option(
+        "--toleration",
+        metavar="TAINT",
+        help="A taint to accept: KEY[=VALUE][:EFFECT[:SECONDS]], or * for all. Repeatable.",
+    ),
+]
 GracePeriod = Annotated[
     int | None,
     Option(metavar="SECONDS", min=0, max=2**31 - 1, help="The time between SIGTERM and SIGKILL."),
@@ -72,6 +89,13 @@ def pairs(flag: str, values: Iterable[str] | None) -> dict[str, str]:
         if result.setdefault(key, value) != value:
             raise UsageFailure(f"{flag} gives {key} twice; keep one")
     return result
+
+
+def tolerations(values: Iterable[str] | None) -> list[Toleration]:
+    try:
+        return toleration_list(each for value in values or () for each in value.split(","))
+    except InvalidArgument as error:
+        raise UsageFailure(str(error)) from None
 
 
 def quantities(cpu: str | None, memory: str | None, others: list[str] | None) -> dict[str, str]:

@@ -2,10 +2,11 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from podyard._taints import taint_text
 from podyard.quantity import format_quantity, parse_quantity
 from podyard.v1 import pod_pb2
 from podyard.v1.node_pb2 import Node
@@ -16,6 +17,7 @@ QUEUES = {
     pod_pb2.SCHEDULING_QUEUE_BACKOFF: "backoffQ",
     pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE: "unschedulableQ",
 }
+_BAD_CONDITIONS = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 
 
 def age(since: Timestamp) -> str:
@@ -40,6 +42,8 @@ def pod_detail(pod: Pod) -> str:
     attempt = status.attempts[-1] if status.attempts else None
     if attempt and not attempt.cause and attempt.eviction.message:
         return attempt.eviction.message
+    if status.nominated_node_name:
+        return f"nominated for {status.nominated_node_name}, where pods have yet to exit"
     if status.message:
         return status.message
     if status.queue:
@@ -71,6 +75,26 @@ def _requests(container: Container) -> Counter[str]:
 
 def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
     return Counter({name: parse_quantity(name, text) for name, text in quantities.items()})
+
+
+def node_status(node: Node) -> str:
+    """As in "Ready,DiskPressure,SchedulingDisabled". A node that says nothing is ready."""
+    conditions = {each.type: each.status for each in node.status.conditions}
+    words = ["Ready" if conditions.get("Ready", "True") == "True" else "NotReady"]
+    words += (kind for kind in _BAD_CONDITIONS if conditions.get(kind) == "True")
+    return ",".join([*words, "SchedulingDisabled"] if node.spec.unschedulable else words)
+
+
+def overrides(node: Node) -> Iterator[str]:
+    """What operators have set, over the node's own description."""
+    patch = node.status.overrides
+    if patch.HasField("unschedulable"):
+        yield "cordoned" if patch.unschedulable else "uncordoned"
+    yield from (f"taint {taint_text(each)}" for each in patch.set_taints)
+    yield from (f"no taint {taint_text(each)}" for each in patch.remove_taints)
+    yield from (f"label {key}={value}" for key, value in sorted(patch.set_labels.items()))
+    yield from (f"no label {key}" for key in patch.remove_labels)
+    yield from (f"allocatable {k}={v}" for k, v in sorted(patch.set_allocatable.items()))
 
 
 def allocatable(node: Node) -> dict[str, str]:

@@ -7,7 +7,13 @@ from podyard_cli.terminal import printable
 
 NONE = "<none>"
 
-_COLOURS = {"Pending": "yellow", "Running": "green", "Failed": "red", "Terminating": "magenta"}
+_COLOURS = {
+    "NotReady": "red",
+    "Pending": "yellow",
+    "Running": "green",
+    "Failed": "red",
+    "Terminating": "magenta",
+}
 # Rich takes about a millisecond a row, and no one reads this many on a screen.
 _MOST_FITTED_ROWS = 500
 

@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
 from podyard import AsyncClient, NotFound
+from podyard._objects import Other
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
+from podyard.v1.pod_service_pb2 import PodRef
+from podyard_cli.kinds import ALIASES, ALL, CHOICES, KINDS, kind_named
 from podyard_cli.terminal import UsageFailure
 
-Object = Pod | Node
-# The kind, the namespace ("" for a node) and the name.
+Object = Pod | Node | Other
+# The kind, the namespace ("" for a kind that has none) and the name.
 Key = tuple[str, str, str]
 
-_ALIASES = dict.fromkeys(("pod", "pods", "po"), "Pod") | dict.fromkeys(
-    ("node", "nodes", "no"), "Node"
-)
 # Past this many names, listing their kind is quicker than asking for each.
 _MOST_SINGLE_READS = 200
 
@@ -31,7 +31,7 @@ class Targets:
     @property
     def keys(self) -> list[Key]:
         return [
-            (kind, self.namespace if kind == "Pod" else "", name)
+            (kind, self.namespace if KINDS[kind].namespaced else "", name)
             for kind, names in self.names.items()
             for name in names
         ]
@@ -42,12 +42,13 @@ class Targets:
                 if key[0] == kind:
                     yield await read(client, key)
         else:
-            async for item in _listing(client, kind, self.namespace, self.selector):
+            async for item in listing(client, kind, self.namespace, self.selector):
                 yield item
 
     def nothing_found(self) -> str:
-        kinds = " or ".join(f"{kind.lower()}s" for kind in self.names)
-        place = f" in namespace {self.namespace}" if self.namespace and "Pod" in self.names else ""
+        kinds = " or ".join(KINDS[kind].plural for kind in self.names)
+        namespaced = any(KINDS[kind].namespaced for kind in self.names)
+        place = f" in namespace {self.namespace}" if self.namespace and namespaced else ""
         return f"no {kinds}{place}" + (f" match {self.selector}" if self.selector else "")
 
 
@@ -59,18 +60,17 @@ def parse_targets(
 ) -> Targets:
     """`KIND[,KIND] [NAME]...` or `KIND/NAME...`."""
     if not words:
-        raise UsageFailure("the kind is missing; say pods or nodes")
+        raise UsageFailure(f"the kind is missing; say one of {CHOICES}")
     names: dict[str, list[str]] = {}
     if "/" in words[0]:
         for word in dict.fromkeys(words):
             kind, _, name = word.partition("/")
             if not name:
                 raise UsageFailure(f"{word!r} is not KIND/NAME; write it like pod/train")
-            names.setdefault(_kind(kind), []).append(name)
+            names.setdefault(kind_named(kind), []).append(name)
     else:
-        # As in kubectl, "all" leaves nodes out, and so does `delete all --all`.
-        kinds = "pods" if words[0] == "all" else words[0]
-        names = {_kind(kind): list(dict.fromkeys(words[1:])) for kind in kinds.split(",")}
+        kinds = ALL if words[0] == "all" else words[0]
+        names = {kind_named(kind): list(dict.fromkeys(words[1:])) for kind in kinds.split(",")}
     for name in (name for group in names.values() for name in group):
         if "/" in name or not name:
             raise UsageFailure(f"{name!r} is not a name; write KIND NAME, and -n for a namespace")
@@ -78,33 +78,40 @@ def parse_targets(
         raise UsageFailure("the selector is empty; write it like -l app=web, or leave -l out")
     if selector and any(names.values()):
         raise UsageFailure("names and a selector cannot be combined; give one or the other")
-    if all_namespaces and names.get("Pod"):
-        raise UsageFailure("a pod's name holds within one namespace; use -n instead of -A")
+    if all_namespaces and any(names[kind] for kind in names if KINDS[kind].namespaced):
+        raise UsageFailure("a name holds within one namespace; use -n instead of -A")
     return Targets(names, "" if all_namespaces else namespace or "default", selector)
 
 
 def pod_words(words: list[str] | None) -> list[str]:
     """For commands that take only pods, where `NAME`, `pod NAME` and `pod/NAME` are all at home."""
+    return _words_of("Pod", words, kind_alone=False)
+
+
+def node_words(words: list[str] | None, kind_alone: bool) -> list[str]:
+    """As `pod_words`. With `kind_alone` a flag picks the nodes, so a lone "nodes" is no name."""
+    return _words_of("Node", words, kind_alone)
+
+
+def _words_of(kind: str, words: list[str] | None, kind_alone: bool) -> list[str]:
     names = list(words or ())
-    if len(names) > 1 and _ALIASES.get(names[0].lower()) == "Pod":
+    if len(names) > (0 if kind_alone else 1) and ALIASES.get(names[0].lower()) == kind:
         del names[0]
     for index, word in enumerate(names):
-        kind, slash, name = word.partition("/")
-        if slash and _kind(kind) != "Pod":
-            raise UsageFailure(f"{word} is not a pod; give a pod's name")
+        prefix, slash, name = word.partition("/")
+        if slash and kind_named(prefix) != kind:
+            raise UsageFailure(f"{word} is not a {kind.lower()}; give a {kind.lower()}'s name")
         names[index] = name if slash else word
-    return ["pods", *names]
-
-
-def _kind(word: str) -> str:
-    if word.lower() not in _ALIASES:
-        raise UsageFailure(f"{word!r} is not a kind; say pods or nodes, then any names")
-    return _ALIASES[word.lower()]
+    return [kind, *names]
 
 
 def key_of(item: Object) -> Key:
-    namespace = item.metadata.namespace if isinstance(item, Pod) else ""
-    return type(item).__name__, namespace, item.metadata.name
+    kind = type(item).__name__
+    return kind, item.metadata.namespace if KINDS[kind].namespaced else "", item.metadata.name
+
+
+def pod_ref(pod: Pod) -> PodRef:
+    return PodRef(namespace=pod.metadata.namespace, name=pod.metadata.name, uid=pod.metadata.uid)
 
 
 def title(item: Object) -> str:
@@ -116,7 +123,10 @@ async def read(client: AsyncClient, key: Key) -> Object:
     kind, namespace, name = key
     if kind == "Pod":
         return await client.get_pod(name, namespace=namespace)
-    return await client.get_node(name)
+    if kind == "Node":
+        return await client.get_node(name)
+    other: Other = await client.get_object(kind, name, namespace=namespace)
+    return other
 
 
 async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Object]:
@@ -125,7 +135,7 @@ async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Object
     found: dict[Key, Object] = {}
     if len(wanted) > _MOST_SINGLE_READS:
         for kind, namespace in {key[:2] for key in wanted}:
-            async for item in _listing(client, kind, namespace, None):
+            async for item in listing(client, kind, namespace, None):
                 if (key := key_of(item)) in wanted:
                     found[key] = item
         return found
@@ -138,9 +148,12 @@ async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Object
     return found
 
 
-def _listing(
+def listing(
     client: AsyncClient, kind: str, namespace: str, selector: str | None
 ) -> AsyncIterator[Object]:
     if kind == "Pod":
         return client.list_pods(namespace=namespace, selector=selector)
-    return client.list_nodes(selector=selector)
+    if kind == "Node":
+        return client.list_nodes(selector=selector)
+    others: AsyncIterator[Other] = client.list_objects(kind, namespace=namespace, selector=selector)
+    return others

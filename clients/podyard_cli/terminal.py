@@ -28,9 +28,9 @@ def printable(text: str) -> str:
     return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def say(text: str) -> None:
+def say(text: str, flush: bool = False) -> None:
     """Print one line of a command's result."""
-    print(printable(text))
+    print(printable(text), flush=flush)
 
 
 def note(text: str) -> None:

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -32,12 +33,16 @@ def alive(process):
     return False
 
 
-def test_the_demo_shows_a_pod_wait_and_then_run(demo, tmp_path):
+def test_the_demo_shows_a_pod_wait_and_another_preempt(demo, tmp_path):
     output = demo.communicate()[0]
     assert demo.returncode == 0, output
     assert "\nhello from a pod\n" in output
     waited = output.index("0/3 nodes are available: 3 Insufficient cpu.")
     assert waited < output.index("\nmy turn at last\n")
+    assert "would go to big after evicting default/train" in output
+    assert "\nurgent work done\n" in output
+    step = re.search(r"\nsaved a checkpoint at step (\d+)\n", output)[1]
+    assert f"\nresuming from step {step}\n" in output
     assert list(tmp_path.iterdir()) == []
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import podyard
 from podyard.v1.agent_service_pb2 import StatusReport
-from podyard_cli.commands.apply import _batches
+from podyard_cli.batches import batches
 from podyard_cli.inputs import Input
 from podyard_cli.summaries import pod_requests
 from tests.support.processes import eventually
@@ -110,8 +110,8 @@ def test_many_pods_are_compared_by_listing(shell):
 def test_batches_are_cut_by_count_and_by_bytes():
     small = Input("", podyard.pod("a"))
     large = Input("", podyard.pod("a", annotations={"a": "x" * 6 * 2**20}))
-    assert [len(batch) for batch in _batches([small] * 10_001)] == [10_000, 1]
-    assert [len(batch) for batch in _batches([large] * 5)] == [2, 2, 1]
+    assert [len(batch) for batch in batches([small] * 10_001)] == [10_000, 1]
+    assert [len(batch) for batch in batches([large] * 5)] == [2, 2, 1]
 
 
 def test_a_pod_holds_the_larger_of_its_containers_and_its_init_steps():
@@ -136,7 +136,8 @@ def test_piped_tables_are_plain_and_whole(shell):
     header, row = (line.split() for line in table.splitlines())
     assert header[:4] == ["NAMESPACE", "NAME", "STATUS", "NODE"]
     assert row[:4] == [shell.namespace, name, "Pending", node]
-    assert shell.ok("get", "node", node, "--no-headers").split()[:3] == [node, "1500m/4", "0/8Gi"]
+    row = shell.ok("get", "node", node, "--no-headers").split()
+    assert row[:4] == [node, "Ready", "1500m/4", "0/8Gi"]
 
 
 def test_users_text_is_never_markup_or_an_escape(shell):
@@ -219,7 +220,7 @@ def test_a_slow_server_is_not_taken_for_a_dead_one(shell):
     assert process.communicate()[0] == "pod/a\n"
 
 
-@pytest.mark.parametrize("command", [("get", "pods"), ("run", "true")])
+@pytest.mark.parametrize("command", [("get", "pods,pc"), ("run", "true"), ("explain", "a")])
 def test_client_commands_load_nothing_heavy(shell, command):
     submit(shell, "a")
     result = shell.run(*command, env={"PYTHONPROFILEIMPORTTIME": "1"})

@@ -28,7 +28,7 @@ def closed_port(tmp_path, monkeypatch):
         ("gett pods", "No such command 'gett'"),
         ("get pods --wide", "see `podyard get --help`"),
         ("get pods -o xml", "json"),
-        ("get", "say pods or nodes"),
+        ("get", "say one of pods, nodes, pvc"),
         ("get jobs", "'jobs' is not a kind"),
         ("get pod/a b", "'b' is not KIND/NAME"),
         ("get pod a -l x=y", "names and a selector"),
@@ -50,6 +50,18 @@ def closed_port(tmp_path, monkeypatch):
         ("run --priority 99999999999 true", "--priority"),
         ("run --env NOT_SET_ANYWHERE true", "write NAME=VALUE"),
         ("run echo \udcff", "is not UTF-8"),
+        ("run --toleration a:Never true", "write KEY[=VALUE][:EFFECT[:SECONDS]]"),
+        ("run --wait --dry-run true", "nothing to wait for"),
+        ("update a", "say what to change"),
+        ("update a --priority 1 --priority-class b", "keep one"),
+        ("explain a --config c.yaml", "--config goes with -f"),
+        ("explain a --all --node n", "keep one"),
+        ("cordon", "say which nodes"),
+        ("cordon pod/a", "is not a node"),
+        ("drain a --timeout soon", "write it like 90s"),
+        ("taint nodes a", "the taint is missing"),
+        ("taint nodes a b=c", "write KEY[=VALUE]:EFFECT"),
+        ("taint nodes a --all b:NoSchedule", "say which nodes"),
         ("agent --memory 4GB", "--memory: '4GB' is not a quantity"),
         ("serve --listen 7451", "is not HOST:PORT"),
     ],
@@ -76,10 +88,13 @@ def test_a_server_that_is_down_is_one_line(site, closed_port):
 def test_help_lists_every_command(capsys):
     assert dispatch(["--help", "run"]) == 0
     listed = re.findall(r"^  ([a-z]+)  ", capsys.readouterr().out, re.MULTILINE)
-    assert " ".join(listed) == "serve agent run apply get describe logs watch cancel delete"
+    assert " ".join(listed) == (
+        "serve agent run apply update get describe explain logs watch cancel delete"
+        " cordon uncordon taint drain"
+    )
 
 
 def test_closed_standard_streams_are_no_crash(site):
     command = ["sh", "-c", 'exec "$@" <&- >&-', "sh", *PODYARD, "apply", "-f", "-"]
     result = subprocess.run(command, env=site.env, capture_output=True, text=True)
-    assert re.fullmatch("error: found no Pod or Node in standard input.*\n", result.stderr)
+    assert re.fullmatch("error: found no object in standard input.*\n", result.stderr)

@@ -33,6 +33,9 @@ def to_dict(message: Manifest) -> dict[str, Any]:
         for key, limit in manifest.get("spec", {}).items():
             if isinstance(limit, str) and re.fullmatch(r"0|[1-9][0-9]{0,9}", limit):
                 manifest["spec"][key] = int(limit)
+        if "status" in manifest:
+            # Zero is the value that matters most.
+            manifest["status"].setdefault("disruptionsAllowed", 0)
     return manifest
 
 

@@ -23,6 +23,20 @@ def agent(
     ] = None,
     resource: Resources = None,
     label: Labels = None,
+    taint: Annotated[
+        list[str] | None, Option(metavar="K[=V]:EFFECT", help="A taint. Repeatable.")
+    ] = None,
+    min_free: Annotated[
+        list[str] | None,
+        Option(
+            metavar="K=Q",
+            help="Report pressure below this much memory, disk, inodes or pids: disk=20Gi,"
+            " memory=5%. 0 turns a check off. Repeatable.",
+        ),
+    ] = None,
+    ignore_pressure: Annotated[
+        bool, Option("--ignore-pressure", help="Never report memory, disk or PID pressure.")
+    ] = False,
     state_dir: Annotated[
         Path | None,
         Option(metavar="DIR", help="Where to keep state and logs; by default in PODYARD_HOME."),
@@ -48,6 +62,9 @@ def agent(
         gpus=gpus,
         resources=offered,
         labels=labels,
+        taints=[each for value in taint or () for each in value.split(",")],
+        min_free=pairs("--min-free", min_free),
+        ignore_pressure=ignore_pressure,
         state_dir=state_dir,
         ignore_images=ignore_images,
         server=server,

@@ -1,147 +1,139 @@
 """`podyard apply`."""
 
-import contextlib
-import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated
 
-from podyard import AsyncClient, PodyardError
-from podyard.manifests import to_dict
-from podyard.quantity import parse_quantity
-from podyard.v1.node_pb2 import Node
+from typer import Option
+
+from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
+from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.pod_pb2 import Pod
+from podyard_cli.applying import ChangedPod, Plan, make_plan, send_nodes, send_objects
+from podyard_cli.batches import batches, blaming, camel_case
+from podyard_cli.explanations import placement_text
 from podyard_cli.inputs import Input, read_inputs
 from podyard_cli.options import Files, Namespace, Server
 from podyard_cli.session import with_client
-from podyard_cli.targets import Key, Object, existing, key_of, title
-from podyard_cli.terminal import UsageFailure, say
+from podyard_cli.targets import Key, Object, key_of, pod_ref, title
+from podyard_cli.terminal import Failure, UsageFailure, note, say
 
-# The server's limit on a batch, and half of its limit on a request.
-_BATCH_OBJECTS = 10_000
-_BATCH_BYTES = 16 * 2**20
-_SPEC_DEFAULTS = {
-    "priority": 0,
-    "requeue": "Always",
-    "restartPolicy": "Never",
-    "terminationGracePeriodSeconds": 30,
-}
+_Placer = Callable[[list[Pod]], Awaitable[Sequence[Placement]]]
 
 
-def apply(filename: Files = None, namespace: Namespace = None, server: Server = None) -> None:
-    """Register the nodes and submit the pods of Kubernetes manifests.
+def apply(
+    filename: Files = None,
+    dry_run: Annotated[
+        bool,
+        Option(
+            "--dry-run", help="Store nothing; say where pods would go and whom they would evict."
+        ),
+    ] = False,
+    namespace: Namespace = None,
+    server: Server = None,
+) -> None:
+    """Store the pods, nodes and other objects of Kubernetes manifests.
 
-    Pods that exist unchanged are skipped. A pod cannot be changed: delete it first.
+    What exists unchanged is skipped. A waiting pod's priority and tolerations can be changed; for
+    any other change, delete the pod first.
     """
     if not filename:
         raise UsageFailure("there is nothing to apply; give -f FILE, -f FOLDER or -f -")
     inputs = read_inputs(filename, namespace)
-    with_client(server, lambda client: _apply(client, inputs))
+    with_client(server, lambda client: _apply(client, inputs, dry_run))
 
 
-async def _apply(client: AsyncClient, inputs: list[Input]) -> None:
-    live = await existing(client, (key_of(e.item) for e in inputs if e.item.metadata.name))
-    nodes, fresh, unchanged = [], [], []
-    for entry in inputs:
-        known = live.get(key_of(entry.item))
-        if isinstance(entry.item, Node):
-            nodes.append(entry)
-        elif isinstance(known, Pod):
-            _refuse_change(entry, entry.item, known)
-            unchanged.append(entry)
-        else:
-            entry.item.ClearField("status")
-            fresh.append(entry)
-    for batch in _batches(nodes):
-        await _register(client, batch, live)
-    for entry in unchanged:
-        say(f"{title(entry.item)} unchanged")
-    for batch in _batches(fresh):
-        with _blaming(batch):
-            response = await client.submit(e.item for e in batch if isinstance(e.item, Pod))
+async def _apply(client: AsyncClient, inputs: list[Input[Object]], dry_run: bool) -> None:
+    plan = await make_plan(client, inputs)
+    changed: set[Key] = set()
+
+    def tell(item: Object, outcome: str) -> None:
+        say(f"{title(item)} {outcome}" + (" (dry run)" if dry_run else ""))
+        if outcome != "unchanged":
+            changed.add(key_of(item))
+
+    for objects in batches(plan.objects):
+        outcomes = await send_objects(client, objects, dry_run)
+        for (_, other), outcome in zip(objects, outcomes, strict=True):
+            tell(other, outcome)
+    for nodes in batches(plan.nodes):
+        outcomes = await send_nodes(client, nodes, plan.live, dry_run)
+        for (_, node), outcome in zip(nodes, outcomes, strict=True):
+            tell(node, outcome)
+    for entry in plan.unchanged_pods:
+        tell(entry.item, "unchanged")
+    await (_rehearse_pods(client, plan, changed) if dry_run else _send_pods(client, plan))
+
+
+async def _send_pods(client: AsyncClient, plan: Plan) -> None:
+    missed = [pod.entry for pod in plan.changed_pods if not await _update(client, pod)]
+    for batch in batches(plan.new_pods):
+        with blaming(batch):
+            response = await client.submit(entry.item for entry in batch)
         for ref in response.pods:
             say(f"pod/{ref.name} created")
+    if missed:
+        names = ", ".join(title(entry.item) for entry in missed)
+        raise Failure(f"{names} stopped waiting before the change came; the rest is applied")
 
 
-async def _register(client: AsyncClient, batch: list[Input], before: dict[Key, Object]) -> None:
-    with _blaming(batch):
-        response = await client.register_nodes(e.item for e in batch if isinstance(e.item, Node))
-    keys = [key_of(entry.item) for entry in batch]
-    after = await existing(client, before.keys() & keys) if response.updated else {}
-    for entry, key in zip(batch, keys, strict=True):
-        if key not in before:
-            outcome = "created"
-        elif key in after and after[key].metadata.revision != before[key].metadata.revision:
-            outcome = "configured"
-        else:
-            outcome = "unchanged"
-        say(f"{title(entry.item)} {outcome}")
-
-
-def _batches(inputs: list[Input]) -> Iterator[list[Input]]:
-    batch: list[Input] = []
-    room = _BATCH_BYTES
-    for entry in inputs:
-        size = entry.item.ByteSize()
-        if batch and (size > room or len(batch) == _BATCH_OBJECTS):
-            yield batch
-            batch, room = [], _BATCH_BYTES
-        batch.append(entry)
-        room -= size
-    if batch:
-        yield batch
-
-
-@contextlib.contextmanager
-def _blaming(batch: list[Input]) -> Iterator[None]:
-    """Turn the server's "pods[3].spec.node_name: ..." into the file's own terms."""
+async def _update(client: AsyncClient, pod: ChangedPod) -> bool:
+    """False if it waits no more, as when a node from the same files has taken it."""
     try:
-        yield
-    except PodyardError as error:
-        match = re.fullmatch(r"(?:pods|nodes)\[(\d+)\](?:\.|: | )?([\w.\[\]]*)(.*)", str(error))
-        if not match:
-            raise
-        path = re.sub(r"_([a-z])(?![^\[]*\])", lambda letter: letter[1].upper(), match[2])
-        raise batch[int(match[1])].failure(path + match[3]) from error
+        await client.update_pod(pod_ref(pod.live), **pod.update._asdict())
+    except (FailedPrecondition, NotFound):
+        return False
+    except InvalidArgument as error:
+        path, colon, problem = str(error).partition(": ")
+        raise pod.entry.failure(camel_case(path) + colon + problem) from error
+    say(f"{title(pod.live)} configured")
+    return True
 
 
-def _refuse_change(entry: Input, wanted: Pod, live: Pod) -> None:
-    ours, theirs = _as_submitted(wanted), _as_submitted(live)
-    # `get` shows where the scheduler put a pod as spec.nodeName, which is no change.
-    placements = (live.status.node_name, wanted.status.node_name)
-    if not live.spec.node_name and wanted.spec.node_name in placements:
-        ours["spec"].pop("nodeName", None)
-    if ours != theirs:
-        namespace = live.metadata.namespace
-        flag = "" if namespace == "default" else f" -n {namespace}"
-        raise entry.failure(
-            f"{_difference(ours, theirs).removeprefix('.')} differs from the pod on the server,"
-            " and a pod cannot be changed; rename it, or first run"
-            f" `podyard delete pod {live.metadata.name}{flag} --wait`"
-        )
+async def _rehearse_pods(client: AsyncClient, plan: Plan, changed: set[Key]) -> None:
+    entries = [*(pod.entry for pod in plan.changed_pods), *plan.new_pods]
+    if not entries:
+        return
+    place = await _placer(client, plan, changed, entries)
+    for index, batch in enumerate(batches(entries)):
+        if index == 1:
+            note("warning: the pods fill several batches, and each is placed as if it came alone")
+        known = [key_of(entry.item) in plan.live for entry in batch]
+        pods = [_double(e.item) if k else e.item for e, k in zip(batch, known, strict=True)]
+        with blaming(batch):
+            placements = await place(pods)
+        for entry, is_known, placement in zip(batch, known, placements, strict=True):
+            outcome = "configured" if is_known else "created"
+            say(f"{title(entry.item)} {outcome} (dry run): {placement_text(placement)}")
 
 
-def _as_submitted(pod: Pod) -> dict[str, Any]:
-    """What its author chose, in a form in which equal meanings are equal."""
-    metadata = {"labels": dict(pod.metadata.labels), "annotations": dict(pod.metadata.annotations)}
-    spec = _SPEC_DEFAULTS | to_dict(Pod(spec=pod.spec))["spec"]
-    spec["overhead"] = _amounts(spec.get("overhead", {}))
-    for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
-        resources = container.setdefault("resources", {})
-        for part in ("requests", "limits"):
-            resources[part] = _amounts(resources.get(part, {}))
-    return {"metadata": metadata, "spec": spec}
+async def _placer(
+    client: AsyncClient, plan: Plan, changed: set[Key], pods: list[Input[Pod]]
+) -> _Placer:
+    """The server, unless the pods would meet nodes or objects that it does not have."""
+
+    async def on_server(batch: list[Pod]) -> Sequence[Placement]:
+        return (await client.submit(batch, dry_run=True)).placements
+
+    if not changed:
+        return on_server
+
+    from podyard_cli.rehearsal import ClusterCopy
+
+    note(
+        "podyard: the files change nodes or objects, so the pods are placed on a copy of the"
+        " cluster, by the built-in profiles"
+    )
+    copy = await ClusterCopy.of(client, (entry.item.spec.scheduler_name for entry in pods))
+    for batch in batches([entry for entry in plan.objects if key_of(entry.item) in changed]):
+        copy.apply_objects(entry.item for entry in batch)
+    for entry in plan.nodes:
+        if key_of(entry.item) in changed:
+            copy.register_node(entry.item)
+    return copy.placements
 
 
-def _amounts(quantities: dict[str, str]) -> dict[str, int]:
-    return {name: parse_quantity(name, text) for name, text in quantities.items()}
-
-
-def _difference(ours: Any, theirs: Any) -> str:
-    """The path to the first place where two unequal values part."""
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
-        return f".{key}{_difference(ours.get(key), theirs.get(key))}"
-    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        index = next(index for index, item in enumerate(ours) if item != theirs[index])
-        return f"[{index}]{_difference(ours[index], theirs[index])}"
-    return ""
+def _double(pod: Pod) -> Pod:
+    """The same pod under a name that is free."""
+    double = Pod(metadata=pod.metadata, spec=pod.spec)
+    double.metadata.name, double.metadata.generate_name = "", "dry-run-"
+    return double

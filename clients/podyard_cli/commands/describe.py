@@ -1,24 +1,32 @@
 """`podyard describe`."""
 
+import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from podyard import AsyncClient
+from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
+from podyard._taints import taint_text, toleration_text
+from podyard.manifests import to_dict
 from podyard.manifests._spelling import enum_names
 from podyard.quantity import parse_quantity
+from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Attempt, Cause, Container, Pod
 from podyard_cli import summaries
+from podyard_cli.dumps import yaml_text
+from podyard_cli.explanations import nearest_miss
+from podyard_cli.fields import field, listing, mapping, table
 from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
 from podyard_cli.session import with_client
-from podyard_cli.tables import NONE, aligned
-from podyard_cli.targets import Targets, parse_targets
+from podyard_cli.tables import NONE
+from podyard_cli.targets import Object, Targets, parse_targets, pod_ref
 from podyard_cli.terminal import note, say
 
-_VALUE_COLUMN = 17
+_CONSTRAINTS = ("affinity", "topologySpreadConstraints", "volumes")
 
 
 def describe(
@@ -28,7 +36,7 @@ def describe(
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Show pods or nodes in detail.
+    """Show pods, nodes or other objects in detail.
 
     For a pod: why it waits, and its attempts. For a node: what it offers, and what it holds.
     """
@@ -40,11 +48,7 @@ async def _describe(client: AsyncClient, targets: Targets) -> None:
     printed = False
     for kind in targets.names:
         async for item in targets.fetch(client, kind):
-            if isinstance(item, Pod):
-                lines = _pod(item)
-            else:
-                pods = client.list_pods(node_name=item.metadata.name, phases=("Pending", "Running"))
-                lines = _node(item, [pod async for pod in pods])
+            lines = await _lines(client, item)
             if printed:
                 print()
             for line in lines:
@@ -54,44 +58,74 @@ async def _describe(client: AsyncClient, targets: Targets) -> None:
         note(targets.nothing_found())
 
 
-def _pod(pod: Pod) -> Iterator[str]:
+async def _lines(client: AsyncClient, item: Object) -> Iterator[str]:
+    if isinstance(item, Pod):
+        return _pod(item, await _explanation(client, item))
+    if isinstance(item, Node):
+        pods = client.list_pods(node_name=item.metadata.name, phases=("Pending", "Running"))
+        return _node(item, [pod async for pod in pods])
+    return _other(item)
+
+
+async def _explanation(client: AsyncClient, pod: Pod) -> Explanation:
+    """Empty unless the pod waits. A pod that the server cannot explain is still described."""
+    if pod.status.queue:
+        try:
+            return await client.explain(pod_ref(pod), max_nodes=1)
+        except (FailedPrecondition, InvalidArgument, NotFound) as error:
+            note(f"warning: cannot find the nearest miss: {error}")
+    return Explanation()
+
+
+def _pod(pod: Pod, explanation: Explanation) -> Iterator[str]:
     spec, status = pod.spec, pod.status
     yield from _metadata(pod.metadata)
-    yield from _field("Status", summaries.pod_status(pod))
-    yield from _field("Reason", status.reason)
-    yield from _field(
-        "Waiting" if status.phase == "Pending" else "Detail", summaries.pod_detail(pod)
-    )
-    yield from _field("Queue", summaries.QUEUES.get(status.queue, ""))
-    yield from _field("Rejected by", ", ".join(status.rejected_by))
-    yield from _field("Next try", _time(status.backoff_until))
-    yield from _field("Killed at", _time(pod.metadata.deletion_timestamp))
-    yield from _field("Node", status.node_name or NONE)
-    yield from _field("Pinned to", spec.node_name)
-    yield from _mapping("Node selector", spec.node_selector)
-    yield from _field("Priority", str(status.priority))
-    yield from _field("Requests", summaries.pod_requests(pod) or NONE)
-    yield from _field("Restart policy", spec.restart_policy or "Never")
-    yield from _field("Output file", spec.output_path)
+    yield from field("Status", summaries.pod_status(pod))
+    yield from field("Reason", status.reason)
+    waits = summaries.pod_status(pod) == "Pending"
+    yield from field("Waiting" if waits else "Detail", summaries.pod_detail(pod))
+    yield from nearest_miss(explanation)
+    yield from field("Nominated for", status.nominated_node_name)
+    yield from listing("Has preempted", status.victims)
+    yield from field("Queue", summaries.QUEUES.get(status.queue, ""))
+    yield from field("Rejected by", ", ".join(status.rejected_by))
+    yield from field("Next try", _time(status.backoff_until))
+    yield from field("Killed at", _time(pod.metadata.deletion_timestamp))
+    yield from field("Node", status.node_name or NONE)
+    yield from field("Pinned to", spec.node_name)
+    yield from mapping("Node selector", spec.node_selector)
+    yield from listing("Tolerations", map(toleration_text, spec.tolerations))
+    yield from field("Scheduler", spec.scheduler_name)
+    yield from field("Priority", str(status.priority))
+    yield from field("Priority class", spec.priority_class_name)
+    yield from field("Preemption", status.preemption_policy)
+    yield from field("Requests", summaries.pod_requests(pod) or NONE)
+    yield from field("Restart policy", spec.restart_policy or "Never")
+    yield from field("Output file", spec.output_path)
+    stated = to_dict(pod).get("spec", {})
+    if constraints := {key: stated[key] for key in _CONSTRAINTS if key in stated}:
+        yield from _outline("Constraints", constraints)
     for container in spec.init_containers:
         role = "Sidecar" if container.restart_policy == "Always" else "Init container"
         yield from _container(role, container)
     for container in spec.containers:
         yield from _container("Container", container)
     header = ("#", "NODE", "BOUND", "STARTED", "ENDED", "RESULT", "EXIT", "RESTARTS", "MESSAGE")
-    yield from _table("Attempts", header, [_attempt(attempt) for attempt in status.attempts])
+    yield from table("Attempts", header, [_attempt(attempt) for attempt in status.attempts])
+    if evictions := [_eviction(each) for each in status.attempts if each.eviction.cause]:
+        yield from table("Evictions", ("#", "CAUSE", "BY", "DEADLINE", "WHY"), evictions)
 
 
 def _container(role: str, container: Container) -> Iterator[str]:
     yield f"{role} {container.name}".rstrip() + ":"
-    yield from _field("  Image", container.image)
-    yield from _field("  Command", shlex.join([*container.command, *container.args]))
-    yield from _field("  Folder", container.working_dir)
-    yield from _field("  Requests", summaries.joined(container.resources.requests))
-    yield from _field("  Limits", summaries.joined(container.resources.limits))
+    yield from field("  Image", container.image)
+    yield from field("  Command", shlex.join([*container.command, *container.args]))
+    yield from field("  Folder", container.working_dir)
+    yield from field("  Requests", summaries.joined(container.resources.requests))
+    yield from field("  Limits", summaries.joined(container.resources.limits))
     if container.env:
         # Values are often secrets, and descriptions get pasted into chats.
-        yield from _field("  Variables", f"{len(container.env)} (`get -o yaml` shows them)")
+        yield from field("  Variables", f"{len(container.env)} (`get -o yaml` shows them)")
 
 
 def _attempt(attempt: Attempt) -> Sequence[str]:
@@ -101,16 +135,35 @@ def _attempt(attempt: Attempt) -> Sequence[str]:
         _time(attempt.bind_time),
         _time(attempt.start_time),
         _time(attempt.end_time),
-        enum_names(Cause.DESCRIPTOR).get(attempt.cause, "Unknown") if attempt.cause else "",
+        _cause(attempt.cause),
         str(attempt.exit_code) if attempt.HasField("exit_code") else "",
         str(attempt.restart_count),
-        "; ".join(dict.fromkeys(filter(None, (attempt.eviction.message, attempt.message)))),
+        attempt.message,
     )
+
+
+def _eviction(attempt: Attempt) -> Sequence[str]:
+    order = attempt.eviction
+    cause, deadline = _cause(order.cause), _time(order.deadline)
+    return str(attempt.number), cause, order.preemptor, deadline, order.message
+
+
+def _cause(cause: int) -> str:
+    return enum_names(Cause.DESCRIPTOR).get(cause, "Unknown") if cause else ""
 
 
 def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
     yield from _metadata(node.metadata)
-    yield from _field("Agent", node.status.agent_instance or NONE)
+    yield from field("Status", summaries.node_status(node))
+    yield from field("Agent", node.status.agent_instance or NONE)
+    yield from listing("Taints", [*map(taint_text, node.spec.taints)] or [NONE])
+    yield from listing("Overrides", summaries.overrides(node))
+    yield from field("Images", str(len(node.status.images) or ""))
+    conditions = [
+        (each.type, each.status, _time(each.last_transition_time), each.reason, each.message)
+        for each in node.status.conditions
+    ]
+    yield from table("Conditions", ("TYPE", "STATUS", "SINCE", "REASON", "MESSAGE"), conditions)
     offered = dict.fromkeys(node.status.requested, "0") | summaries.allocatable(node)
     resources = []
     for name in sorted(offered):
@@ -118,7 +171,7 @@ def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
         if whole := parse_quantity(name, offered[name]):
             requested += f" ({100 * parse_quantity(name, requested) // whole}%)"
         resources.append((name, node.status.capacity.get(name, ""), offered[name], requested))
-    yield from _table("Resources", ("RESOURCE", "CAPACITY", "ALLOCATABLE", "REQUESTED"), resources)
+    yield from table("Resources", ("RESOURCE", "CAPACITY", "ALLOCATABLE", "REQUESTED"), resources)
     rows = [
         (
             pod.metadata.namespace,
@@ -130,33 +183,31 @@ def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
         )
         for pod in pods
     ]
-    yield from _table("Pods", ("NAMESPACE", "NAME", "STATUS", "PRIORITY", "AGE", "REQUESTS"), rows)
+    yield from table("Pods", ("NAMESPACE", "NAME", "STATUS", "PRIORITY", "AGE", "REQUESTS"), rows)
+
+
+def _other(item: Object) -> Iterator[str]:
+    yield from _metadata(item.metadata)
+    for key, value in to_dict(item).items():
+        if key not in ("apiVersion", "kind", "metadata"):
+            name = re.sub("[A-Z]", r" \g<0>", key).capitalize()
+            nested = isinstance(value, dict | list)
+            yield from _outline(name, value) if nested else field(name, str(value))
+
+
+def _outline(name: str, value: Any) -> Iterator[str]:
+    yield f"{name}:"
+    yield from (f"  {line}" for line in yaml_text(value).rstrip("\n").split("\n"))
 
 
 def _metadata(metadata: ObjectMeta) -> Iterator[str]:
     created = metadata.creation_timestamp
-    yield from _field("Name", metadata.name)
-    yield from _field("Namespace", metadata.namespace)
-    yield from _field("Owner", metadata.owner)
-    yield from _field("Created", f"{_time(created)} ({summaries.age(created)} ago)")
-    yield from _mapping("Labels", metadata.labels)
-    yield from _mapping("Annotations", metadata.annotations)
-
-
-def _field(name: str, value: str) -> Iterator[str]:
-    if value:
-        yield f"{name}:".ljust(_VALUE_COLUMN) + value
-
-
-def _mapping(name: str, mapping: Mapping[str, str]) -> Iterator[str]:
-    for index, key in enumerate(sorted(mapping)):
-        yield ("" if index else f"{name}:").ljust(_VALUE_COLUMN) + f"{key}={mapping[key]}"
-
-
-def _table(name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterable[str]:
-    if not rows:
-        return _field(name, NONE)
-    return [f"{name}:", *(f"  {line}" for line in aligned([header, *rows]))]
+    yield from field("Name", metadata.name)
+    yield from field("Namespace", metadata.namespace)
+    yield from field("Owner", metadata.owner)
+    yield from field("Created", f"{_time(created)} ({summaries.age(created)} ago)")
+    yield from mapping("Labels", metadata.labels)
+    yield from mapping("Annotations", metadata.annotations)
 
 
 def _time(stamp: Timestamp) -> str:

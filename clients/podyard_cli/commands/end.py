@@ -10,7 +10,9 @@ from podyard import AsyncClient, FailedPrecondition, NotFound, finished
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import CancelPodsResponse, DeletePodsResponse, PodRef
+from podyard.v1.volumes_pb2 import PersistentVolumeClaim
 from podyard_cli.inputs import read_inputs
+from podyard_cli.kinds import KINDS
 from podyard_cli.options import (
     AllNamespaces,
     Files,
@@ -28,6 +30,7 @@ from podyard_cli.targets import (
     existing,
     key_of,
     parse_targets,
+    pod_ref,
     pod_words,
     read,
     title,
@@ -88,7 +91,7 @@ def delete(
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Remove pods, stopping them first, or nodes."""
+    """Remove pods, stopping them first, or nodes or other objects."""
     wanted: Targets | list[Key]
     if not filename:
         wanted = _checked(parse_targets(objects, namespace, all_namespaces, selector), everything)
@@ -105,10 +108,15 @@ def delete(
     async def work(client: AsyncClient) -> None:
         found = await _find(client, wanted, ignore_not_found)
         pods = [item for item in found if isinstance(item, Pod)]
-        await _end(client, client.delete, pods, grace, wait, "deleted")
-        for item in found:
+        # A claim cannot go while a pod still uses it.
+        claims = any(isinstance(item, PersistentVolumeClaim) for item in found)
+        await _end(client, client.delete, pods, grace, wait or claims, "deleted")
+        order = list(KINDS)
+        for item in sorted(found, key=lambda item: order.index(type(item).__name__)):
             if isinstance(item, Node):
                 await _delete_node(client, item, force)
+            elif not isinstance(item, Pod):
+                await _delete_object(client, item)
 
     with_client(server, work)
 
@@ -139,7 +147,7 @@ async def _end(
     stopping = 0
     for start in range(0, len(pods), _BATCH):
         batch = pods[start : start + _BATCH]
-        stopping += await _end_batch(call, [_ref(pod) for pod in batch], grace)
+        stopping += await _end_batch(call, [pod_ref(pod) for pod in batch], grace)
         for pod in batch:
             say(f"{title(pod)} {verb}")
     if stopping and wait:
@@ -164,7 +172,13 @@ async def _until_stopped(client: AsyncClient, pods: list[Pod]) -> None:
     for pod in (await existing(client, map(key_of, pods))).values():
         if isinstance(pod, Pod) and pod.metadata.uid in uids and not finished(pod):
             with contextlib.suppress(NotFound):
-                await client.wait(_ref(pod))
+                await client.wait(pod_ref(pod))
+
+
+async def _delete_object(client: AsyncClient, item: Object) -> None:
+    kind, namespace, name = key_of(item)
+    await client.delete_object(kind, name, namespace=namespace)
+    say(f"{title(item)} deleted")
 
 
 async def _delete_node(client: AsyncClient, node: Node, force: bool) -> None:
@@ -176,7 +190,3 @@ async def _delete_node(client: AsyncClient, node: Node, force: bool) -> None:
             " or add --force to requeue them"
         ) from error
     say(f"{title(node)} deleted" + (f"; attempts lost with it: {lost}" if lost else ""))
-
-
-def _ref(pod: Pod) -> PodRef:
-    return PodRef(namespace=pod.metadata.namespace, name=pod.metadata.name, uid=pod.metadata.uid)

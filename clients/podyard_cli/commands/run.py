@@ -9,17 +9,22 @@ from typer import Argument, Exit, Option
 import podyard
 from podyard import AsyncClient, InvalidArgument
 from podyard.v1.pod_pb2 import Pod
-from podyard.v1.pod_service_pb2 import PodRef
+from podyard.v1.pod_service_pb2 import PodRef, SubmitPodsResponse
 from podyard_cli.environment import pod_environment
+from podyard_cli.explanations import placement_text
 from podyard_cli.foreground import run_in_foreground
 from podyard_cli.options import (
     GracePeriod,
     Labels,
     Namespace,
+    Priority,
+    PriorityClass,
     Resources,
     Server,
+    Tolerations,
     pairs,
     quantities,
+    tolerations,
 )
 from podyard_cli.session import with_client
 from podyard_cli.terminal import Failure, UsageFailure, say
@@ -32,6 +37,9 @@ _FLAGS = {
     "metadata.labels": "--label",
     "spec.node_selector": "--node-selector",
     "spec.priority": "--priority",
+    "spec.priority_class_name": "--priority-class",
+    "spec.scheduler_name": "--scheduler",
+    "spec.tolerations": "--toleration",
     "spec.termination_grace_period_seconds": "--grace-period",
     "spec.containers[0].resources.requests": "--resource",
 }
@@ -45,9 +53,13 @@ def run(
     cpu: Annotated[str | None, Option(metavar="Q", help="CPUs to reserve; by default 1.")] = None,
     memory: Annotated[str | None, Option(metavar="Q", help="Memory to reserve: 4Gi.")] = None,
     resource: Resources = None,
-    priority: Annotated[
-        int | None, Option(metavar="N", min=-(2**31), max=10**9, help="Higher goes first.")
+    priority: Priority = None,
+    priority_class: PriorityClass = None,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The profile that places it; by default default-scheduler."),
     ] = None,
+    toleration: Tolerations = None,
     label: Labels = None,
     node_selector: Annotated[
         list[str] | None, Option(metavar="K=V", help="A label the node must have. Repeatable.")
@@ -69,6 +81,9 @@ def run(
     wait: Annotated[
         bool, Option("--wait", help="Show its output, exit with its code, cancel it on Ctrl-C.")
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only say where it would go, and whom it would evict.")
+    ] = False,
     namespace: Namespace = None,
     server: Server = None,
 ) -> None:
@@ -78,6 +93,8 @@ def run(
     """
     if not command[0]:
         raise UsageFailure("the command's first word is empty; name a program to run")
+    if wait and dry_run:
+        raise UsageFailure("a dry run leaves nothing to wait for; keep --wait or --dry-run")
     policy = _RESTART_POLICIES.get(restart.lower().replace("-", ""))
     if policy is None:
         raise UsageFailure(f"--restart {restart!r} is no policy; say Never, OnFailure or Always")
@@ -89,6 +106,9 @@ def run(
             command=command,
             resources={"cpu": "1"} | quantities(cpu, memory, resource),
             priority=priority,
+            priority_class=priority_class or "",
+            scheduler_name=scheduler or "",
+            tolerations=tolerations(toleration),
             labels=pairs("--label", label),
             node_selector=pairs("--node-selector", node_selector),
             restart_policy=policy,
@@ -101,7 +121,9 @@ def run(
         raise Failure("a variable or the folder's path is not UTF-8 text; rename it") from None
     if wait:
         raise Exit(with_client(server, lambda c: run_in_foreground(c, _submit(c, pod))))
-    say(with_client(server, lambda client: _submit(client, pod)).name)
+    response = with_client(server, lambda client: _send(client, pod, dry_run))
+    name = response.pods[0].name
+    say(f"pod/{name} {placement_text(response.placements[0])}" if dry_run else name)
 
 
 def _name_prefix(program: str) -> str:
@@ -117,8 +139,12 @@ def _working_folder(given: str | None) -> str:
 
 
 async def _submit(client: AsyncClient, pod: Pod) -> PodRef:
+    return (await _send(client, pod, dry_run=False)).pods[0]
+
+
+async def _send(client: AsyncClient, pod: Pod, dry_run: bool) -> SubmitPodsResponse:
     try:
-        return (await client.submit([pod])).pods[0]
+        return await client.submit([pod], dry_run=dry_run)
     except (InvalidArgument, podyard.AlreadyExists) as error:
         problem = re.sub(r"^pods\[0\](\.|: )", "", str(error))
         for field, flag in _FLAGS.items():

@@ -1,6 +1,7 @@
 """`podyard serve`."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -19,6 +20,10 @@ def serve(
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
     ] = "127.0.0.1:7451",
+    config: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Profiles: a KubeSchedulerConfiguration or a Policy."),
+    ] = None,
     insecure: Annotated[bool, Option("--insecure", help="Turn authentication off.")] = False,
     agent: Annotated[bool, Option("--agent", help="Also run pods on this machine.")] = False,
 ) -> None:
@@ -29,4 +34,4 @@ def serve(
 
     from podyard_cli import daemon
 
-    daemon.run_until_signal(daemon.serve(db, listen, insecure, agent))
+    daemon.run_until_signal(daemon.serve(db, listen, config, insecure, agent))

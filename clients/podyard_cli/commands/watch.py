@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from podyard import AsyncClient, OutOfRange
+from podyard import AsyncClient, OutOfRange, object_of
+from podyard._taints import taint_text
 from podyard.manifests import to_dict
+from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.watch_service_pb2 import EventType
-from podyard_cli import summaries
+from podyard_cli import columns, summaries
 from podyard_cli.dumps import print_json
 from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
 from podyard_cli.session import with_client
@@ -30,7 +32,7 @@ def watch(
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Print pods or nodes, then each change, until Ctrl-C."""
+    """Print pods, nodes or other objects, then each change, until Ctrl-C."""
     targets = parse_targets(objects or ["pods"], namespace, all_namespaces, selector)
     with_client(server, lambda client: _watch(client, targets, output == "json", watch_only))
 
@@ -46,7 +48,7 @@ async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_onl
     # The watch opens before the listing, so nothing falls between them.
     async with client.watch(
         kinds=targets.names,
-        namespace=targets.namespace if "Pod" in targets.names else "",
+        namespace=targets.namespace,
         names={name for _, _, name in named},
         selector=targets.selector,
     ) as events:
@@ -57,7 +59,7 @@ async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_onl
                 show("ADDED", item)
         try:
             async for event in events:
-                item = event.pod if event.HasField("pod") else event.node
+                item = object_of(event)
                 key = key_of(item)
                 if item.metadata.revision > listed.get(key, 0) and (not named or key in named):
                     show(EventType.Name(event.type).removeprefix("EVENT_TYPE_"), item)
@@ -80,11 +82,17 @@ async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Objec
 
 def _line(change: str, item: Object, with_namespace: bool) -> str:
     name = title(item)
+    if with_namespace and item.metadata.namespace:
+        name = f"{item.metadata.namespace:<12} {name}"
     if isinstance(item, Pod):
-        if with_namespace:
-            name = f"{item.metadata.namespace:<12} {name}"
         status, node = summaries.pod_status(item), item.status.node_name or NONE
         facts = f"{status:<11} {node:<16} {summaries.pod_detail(item)}"
+    elif isinstance(item, Node):
+        offer, taints = summaries.joined(summaries.allocatable(item)), item.spec.taints
+        facts = f"{summaries.node_status(item):<11} {offer} {','.join(map(taint_text, taints))}"
     else:
-        facts = summaries.joined(summaries.allocatable(item))
+        cells = columns.facts(item)
+        # No event tells of a change to what a budget allows.
+        cells.pop("ALLOWED-DISRUPTIONS", None)
+        facts = " ".join(f"{key.lower()}={value}" for key, value in cells.items() if value)
     return f"{time.strftime('%H:%M:%S')} {change:<8} {name:<28} {facts}".rstrip()

@@ -1,0 +1,163 @@
+"""`podyard cordon`, `uncordon`, `taint` and `drain`."""
+
+import re
+import time
+from typing import Annotated
+
+from typer import Argument, Option
+
+from podyard import AsyncClient, InvalidArgument
+from podyard._taints import taint_changes, taint_text
+from podyard.v1.node_pb2 import Node, Taint
+from podyard.v1.node_service_pb2 import DrainNodeResponse
+from podyard_cli.options import GracePeriod, Selector, Server
+from podyard_cli.session import with_client
+from podyard_cli.targets import Targets, node_words, parse_targets, title
+from podyard_cli.terminal import Failure, UsageFailure, note, say
+
+Nodes = Annotated[list[str] | None, Argument(metavar="NODE", hidden=True)]
+
+_UNITS = {"h": 3600, "m": 60, "s": 1, "": 1}
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
+
+
+def cordon(nodes: Nodes = None, selector: Selector = None, server: Server = None) -> None:
+    """Bind no more pods to nodes. They keep those that they have."""
+    targets = _targets(nodes, selector)
+    with_client(server, lambda client: _set_cordons(client, targets, True))
+
+
+def uncordon(nodes: Nodes = None, selector: Selector = None, server: Server = None) -> None:
+    """Let nodes have pods again."""
+    targets = _targets(nodes, selector)
+    with_client(server, lambda client: _set_cordons(client, targets, False))
+
+
+def taint(
+    words: Annotated[list[str], Argument(metavar="NODE TAINT", hidden=True)],
+    selector: Selector = None,
+    everything: Annotated[bool, Option("--all", help="Every node.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a taint's value.")] = False,
+    server: Server = None,
+) -> None:
+    """Add taints to nodes, or remove them.
+
+    KEY[=VALUE]:EFFECT adds one, KEY:EFFECT- removes it, and KEY- removes all with that key. The
+    effects are PreferNoSchedule, NoSchedule, and NoExecute, which also evicts.
+    """
+    changes = [word for word in words if re.search(r"[=:]|-$", word)]
+    if not changes:
+        raise UsageFailure("the taint is missing; write it like dedicated=gpu:NoSchedule")
+    try:
+        added, removed = taint_changes(changes)
+    except InvalidArgument as error:
+        raise UsageFailure(str(error)) from None
+    targets = _targets([word for word in words if word not in changes], selector, everything)
+
+    async def work(client: AsyncClient) -> None:
+        nodes = await _find(client, targets)
+        for gone in removed:
+            if nodes and not any(_matching(node, gone) for node in nodes):
+                raise Failure(f"found no taint {taint_text(gone)}; `podyard get nodes` shows them")
+        for node in nodes if not overwrite else ():
+            _refuse_new_values(node, added)
+        for node in nodes:
+            await client.update_node(node.metadata.name, set_taints=added, remove_taints=removed)
+            outcome = "modified" if added and removed else "tainted" if added else "untainted"
+            say(f"{title(node)} {outcome}")
+
+    with_client(server, work)
+
+
+def drain(
+    nodes: Nodes = None,
+    selector: Selector = None,
+    grace_period: GracePeriod = None,
+    timeout: Annotated[
+        str, Option(metavar="TIME", help="When to give up, such as 90s or 5m; 0 is never.")
+    ] = "0",
+    server: Server = None,
+) -> None:
+    """Cordon nodes, and evict their pods as disruption budgets allow.
+
+    It returns when the nodes are empty. The pods are requeued, and run again elsewhere.
+    """
+    targets, seconds = _targets(nodes, selector), _seconds(timeout)
+
+    async def work(client: AsyncClient) -> None:
+        deadline = time.monotonic() + seconds
+        # All are cordoned first, so that no pod moves to a node that is drained next.
+        for node in await _set_cordons(client, targets, True):
+            name, left = node.metadata.name, deadline - time.monotonic() if seconds else None
+            try:
+                await client.drain(
+                    name, grace_period=grace_period, timeout=left, progress=_Progress(name).show
+                )
+            except TimeoutError:
+                raise Failure(
+                    f"node/{name} is not empty after {seconds:g} s, and stays cordoned;"
+                    f" drain it again, or run `podyard uncordon {name}`"
+                ) from None
+            say(f"node/{name} drained")
+
+    with_client(server, work)
+
+
+class _Progress:
+    """Says each thing once."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._last = DrainNodeResponse()
+
+    def show(self, state: DrainNodeResponse) -> None:
+        for pod in state.evicted:
+            say(f"evicting pod {pod}", flush=True)
+        for pod, budget in sorted(state.blocked.items()):
+            if self._last.blocked.get(pod) != budget:
+                note(f"podyard: pod {pod} has to wait: budget {budget} allows no disruption now")
+        if state.remaining and state.remaining != self._last.remaining:
+            note(f"podyard: node {self._name} still holds {state.remaining} pod(s)")
+        self._last = state
+
+
+def _targets(words: list[str] | None, selector: str | None, everything: bool = False) -> Targets:
+    targets = parse_targets(node_words(words, bool(selector or everything)), None, False, selector)
+    if [bool(targets.keys), bool(selector), everything].count(True) != 1:
+        raise UsageFailure("say which nodes, in one way, such as by name or with -l SELECTOR")
+    return targets
+
+
+async def _find(client: AsyncClient, targets: Targets) -> list[Node]:
+    """Every node is looked up first, so that one wrong name changes nothing."""
+    nodes = [item async for item in targets.fetch(client, "Node") if isinstance(item, Node)]
+    if not nodes:
+        note(targets.nothing_found())
+    return nodes
+
+
+async def _set_cordons(client: AsyncClient, targets: Targets, wanted: bool) -> list[Node]:
+    nodes = await _find(client, targets)
+    for node in nodes:
+        await client.update_node(node.metadata.name, unschedulable=wanted)
+        already = "already " if node.spec.unschedulable == wanted else ""
+        say(f"{title(node)} {already}{'cordoned' if wanted else 'uncordoned'}", flush=True)
+    return nodes
+
+
+def _matching(node: Node, taint: Taint) -> list[Taint]:
+    return [t for t in node.spec.taints if t.key == taint.key and taint.effect in ("", t.effect)]
+
+
+def _refuse_new_values(node: Node, added: list[Taint]) -> None:
+    for new in added:
+        for old in _matching(node, new):
+            if old.value != new.value:
+                raise Failure(f"{title(node)} has {taint_text(old)}; add --overwrite to replace it")
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(rf"{_NUMBER}|({_NUMBER}[hms])+", text):
+        raise UsageFailure(f"--timeout {text!r} is not a time; write it like 90s, 5m or 1h30m")
+    parts = re.findall(rf"({_NUMBER})([hms]?)", text)
+    return sum(float(number) * _UNITS[unit] for number, unit in parts)
