@@ -95,7 +95,9 @@ def _profile(field: Field, registry: Registry, unchecked: frozenset[str]) -> Pro
             *(plugin for name in filters if (plugin := made(name))),
         ),
         scorers=tuple(
-            (plugin, sets.weights[name]) for name in sets.at["score"] if (plugin := made(name))
+            (plugin, sets.weights[name])
+            for name in sets.at["score"]
+            if (plugin := made(name)) and type(plugin).scorer is not Plugin.scorer
         ),
         preempts="DefaultPreemption" in sets.at["postFilter"],
     )

@@ -1,0 +1,78 @@
+"""What a scheduling plugin is written against.
+
+Of these classes, only the attributes that docs/plugins.md lists are public.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.columns import Mask, Numbers
+from podyard_service.engine.counts import Count
+from podyard_service.engine.framework import (
+    Context,
+    Event,
+    Filter,
+    FixedFilter,
+    FixedScorer,
+    Plugin,
+    Reach,
+    Rejection,
+    Scorer,
+    Unplaceable,
+)
+from podyard_service.engine.node import Node
+from podyard_service.engine.requests import Measure
+from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.view import View
+
+__all__ = [
+    "Cluster",
+    "Context",
+    "Count",
+    "Event",
+    "Family",
+    "Filter",
+    "FixedFilter",
+    "FixedScorer",
+    "Mask",
+    "Node",
+    "Numbers",
+    "Plugin",
+    "Reach",
+    "Rejection",
+    "Scorer",
+    "Shape",
+    "Unplaceable",
+    "View",
+    "free_amount",
+    "node_column",
+    "pod_column",
+]
+
+
+def free_amount(cluster: Cluster, resource: str, view: View) -> Numbers:
+    """For each node of the view: allocatable less its pods' requests, which may be negative."""
+    return view.take(cluster.free(resource)) - view.added(Measure(resource))
+
+
+def node_column(cluster: Cluster, measure: Callable[[Node], float]) -> Numbers:
+    """A number for each node, from its description alone, and 0 for each spare row.
+
+    It is kept under `measure` until a node changes, so pass a function or a method, not a lambda.
+    """
+
+    def build() -> Numbers:
+        column = np.array([measure(node) if node else 0 for node in cluster.rows], float)
+        column.flags.writeable = False
+        return column
+
+    return cluster.derived((node_column, measure), build)
+
+
+def pod_column(cluster: Cluster, count: Count) -> Numbers:
+    """The sum of `count` over each node's pods. It follows them as they come and go."""
+    column = cluster.census.column(count).view()
+    column.flags.writeable = False
+    return column
