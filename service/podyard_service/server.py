@@ -6,7 +6,7 @@ import gc
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from random import Random
@@ -32,6 +32,7 @@ from podyard_service.api.routing import add_service
 from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
+from podyard_service.engine.framework import Profile
 from podyard_service.worker.loop import Worker
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
@@ -92,6 +93,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         status = _Health(server)
         try:
             profiles = load_profiles(settings.config)
+            _check_extenders(profiles.values())
             store = await asyncio.to_thread(Store.open, settings.database_url)
             stack.callback(store.close)
             port = _listen(server, settings.listen)
@@ -132,6 +134,16 @@ class _Health:
         response = health_pb2.HealthCheckResponse
         for name in ("", *(service.full_name for service in SERVICES)):
             await self._servicer.set(name, response.SERVING if healthy else response.NOT_SERVING)
+
+
+def _check_extenders(profiles: Iterable[Profile]) -> None:
+    for extender in {each for profile in profiles for each in profile.extenders if each.tls}:
+        from podyard_service.worker.extender_http import ExtenderError, check_tls
+
+        try:
+            check_tls(extender)
+        except ExtenderError as error:
+            raise StartError(str(error)) from None
 
 
 def _check_address(listen: str) -> str:

@@ -67,6 +67,13 @@ def test_the_nearest_miss_lacks_the_least(world):
     assert [each.name for each in world.explain("p").nodes] == ["close", "mid", "far", "cordoned"]
 
 
+def test_a_selected_node_that_is_tainted_is_nearer_than_one_that_is_not_selected(world):
+    taints = [{"key": "k", "effect": "NoSchedule"}]
+    world.add(zoned("other", "y"), zoned("tainted", "x", taints=taints))
+    world.submit(pod("p", node_selector={ZONE: "x"}))
+    assert world.explain("p").nearest_miss == "tainted"
+
+
 def test_a_bound_pod_is_not_in_its_own_way(world):
     world.add(node("small", 4), node("large", 8))
     world.submit(pod("p", 4, "8Gi"))

@@ -126,7 +126,7 @@ def _from_files(
         note(f"warning: {text}")
 
     try:
-        profiles = load_profiles(config)
+        profiles = load_profiles(config, warn)
         messages = [each for path in dict.fromkeys(paths) for _, each in read_snapshot(path, warn)]
         snapshot = Snapshot(messages, profiles, warn)
         pods = [each for each in messages if isinstance(each, Pod)] if names else snapshot.waiting

@@ -8,7 +8,7 @@ import numpy as np
 from podyard.v1.explanation_pb2 import Explanation, NodeVerdict
 from podyard_service.engine.columns import Mask, Numbers, Rows
 from podyard_service.engine.core import Engine
-from podyard_service.engine.framework import Reach
+from podyard_service.engine.framework import Event, Reach
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.ranking import highest
 from podyard_service.engine.view import OneNode, View
@@ -86,15 +86,16 @@ class Survey:
         return answer
 
     def _misses(self) -> Rows:
-        """Rejected rows: by the objections that no exit can lift, all objections, and how far."""
+        """Rejected rows, nearest first. What a node is lasts longer than its taints or its pods."""
         plan, view = self._plan, self._plan.everywhere
         lasting, objections, shortfall = view.filled(0), view.filled(0), view.filled(0)
-        for rule in plan.filters.values():
+        for plugin, rule in plan.filters.items():
             rejected: Mask = np.zeros(view.size, bool)
             for each in plan.passes(view):
                 for rejection in rule.check(each):
                     rejected = rejected | rejection.nodes
-            lasting += rejected & (rule.reach is Reach.NODE)
+            if rule.reach is Reach.NODE:
+                lasting += rejected * (1 if plugin.wakes_on == Event.NODE_TAINTS else 100)
             objections += rejected
             shortfall += rejected * rule.shortfall(plan.passes(view)[0])
         order = np.lexsort((shortfall, objections, lasting))

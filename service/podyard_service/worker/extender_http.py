@@ -66,6 +66,14 @@ class ExtenderHttp:
         return self._clients[extender]
 
 
+def check_tls(extender: Extender) -> None:
+    """Raises ExtenderError if its certificates or its key cannot be loaded."""
+    try:
+        _context(extender.tls or Tls())
+    except (OSError, ValueError) as error:
+        raise ExtenderError(extender, "", f"its tlsConfig cannot be used: {error}") from None
+
+
 def _context(tls: Tls) -> ssl.SSLContext:
     context = ssl.create_default_context(
         cafile=None if tls.ca_data else tls.ca_file or None, cadata=tls.ca_data.decode() or None
