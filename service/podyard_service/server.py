@@ -8,7 +8,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import NoReturn
 
@@ -25,6 +25,7 @@ from podyard.v1 import (
 )
 from podyard_service.api.agent_service import AgentService
 from podyard_service.api.auth import Authenticator
+from podyard_service.api.forwarding import CHANNEL_OPTIONS, Forwarder
 from podyard_service.api.node_service import NodeService
 from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
@@ -33,6 +34,7 @@ from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework import Profile
+from podyard_service.engine.policy import Policy
 from podyard_service.worker.loop import Worker
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
@@ -57,6 +59,8 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
 )
 
+_WILDCARDS = ("0.0.0.0", "[::]")
+
 _log = logging.getLogger(__name__)
 
 
@@ -70,6 +74,8 @@ class Settings:
     listen: str
     token: str | None  # None turns authentication off
     config: str | os.PathLike[str] | None = None
+    advertise: str = ""  # where other replicas reach it; by default where it listens
+    policy: Policy = field(default_factory=Policy)
 
 
 class Server:
@@ -98,7 +104,18 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
             stack.callback(store.close)
             port = _listen(server, settings.listen)
             stack.push_async_callback(server.stop, 1)
-            worker = Worker(store, lambda: Engine(profiles, Random()), status.set)
+            address = (
+                settings.advertise
+                or f"{socket.gethostname() if host in _WILDCARDS else host}:{port}"
+            )
+            policy = settings.policy
+            worker = Worker(
+                store,
+                lambda: Engine(profiles, Random(), policy),
+                status.set,
+                address,
+                policy.node_lease,
+            )
             await worker.start()
         except (ConfigError, StoreError) as error:
             raise StartError(str(error)) from error
@@ -106,16 +123,20 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(asyncio.wait, [working])
         stack.callback(worker.stop)
 
+        forwarder = Forwarder(
+            worker.leadership, lambda leader: grpc.aio.insecure_channel(leader, CHANNEL_OPTIONS)
+        )
+        stack.push_async_callback(forwarder.close)
         auth = Authenticator(settings.token)
         servicers = (
             PodService(worker, store),
             NodeService(worker, store),
-            ObjectService(worker),
+            ObjectService(worker, store),
             WatchService(worker),
             AgentService(worker),
         )
         for service, servicer in zip(SERVICES, servicers, strict=True):
-            add_service(server, service, servicer, auth)
+            add_service(server, service, servicer, auth, forwarder)
         names = [service.full_name for service in SERVICES]
         reflection.enable_server_reflection(
             [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server

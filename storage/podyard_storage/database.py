@@ -1,12 +1,13 @@
 """What the store needs of a database, and the transactions that both kinds share."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Select, Table
+from sqlalchemy import ColumnElement, Connection, Engine, Select, Table, literal
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from podyard_storage.errors import StoreError
@@ -17,7 +18,12 @@ Rows = Sequence[Sequence[Any]]
 class Database(ABC):
     """One connection that writes, and a pool that reads."""
 
-    def __init__(self, location: str, writer: Engine, readers: Engine) -> None:
+    shared = False  # whether several servers may use it at once
+
+    def __init__(
+        self, location: str, writer: Engine, readers: Engine, errands: Engine | None = None
+    ) -> None:
+        self._errands = errands or readers
         self.location = location
         self._writer = writer
         self._readers = readers
@@ -38,10 +44,28 @@ class Database(ABC):
             self._begin(connection, write=False)
             yield connection
 
+    @contextmanager
+    def briefly(self) -> Iterator[Connection]:
+        """For single statements, which on a shared database may write and commit by themselves."""
+        with self._explained(), self._errands.connect() as connection:
+            yield connection
+
+    def clock(self) -> ColumnElement[float]:
+        """The time that all servers agree on. No lease ever runs on a database for one server."""
+        return literal(math.inf)
+
+    def wait_briefly_for_locks(self, connection: Connection) -> None:  # noqa: B027
+        """For the rest of the transaction."""
+
+    def end_writers(self) -> bool:
+        """End other servers' transactions that hold the fence. True if there were any."""
+        return False
+
     def close(self) -> None:
         """Wait for the write under way, and disconnect."""
         with self._write_lock:
             self._closed = True
+            self._errands.dispose()
             self._readers.dispose()
             self._writer.dispose()
 

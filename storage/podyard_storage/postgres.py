@@ -11,12 +11,15 @@ from typing import Any
 import psycopg
 from sqlalchemy import (
     URL,
+    ColumnElement,
     Connection,
+    Double,
     Engine,
     Select,
     Table,
     create_engine,
     event,
+    literal_column,
     make_url,
 )
 from sqlalchemy.dialects import postgresql
@@ -40,8 +43,18 @@ _DEFAULT_OPTIONS = {
 
 _WRITER_SETTINGS = """
     SET lock_timeout = '10s';
+    SET idle_in_transaction_session_timeout = '30s';
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+_END_WRITERS = """
+    SELECT pg_terminate_backend(pid) FROM (
+        SELECT DISTINCT pid FROM pg_locks
+        WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND relation IN ('podyard_state'::regclass, 'podyard_leader'::regclass)
+        AND mode = 'RowExclusiveLock' AND granted AND pid <> pg_backend_pid()
+    ) AS holders
 """
 
 # By SQLSTATE, or by its class.
@@ -56,6 +69,8 @@ _REMEDIES = {
 
 
 class Postgres(Database):
+    shared = True
+
     def __init__(self, url: str) -> None:
         try:
             # With a bare "@" in it, part of the password would pass for the host, and be logged.
@@ -64,13 +79,25 @@ class Postgres(Database):
             parsed = make_url(url)
             writer = _engine(parsed, "READ COMMITTED", size=1)
             readers = _engine(parsed, "REPEATABLE READ", size=8)
+            errands = _engine(parsed, "AUTOCOMMIT", size=1)
         except (ArgumentError, ValueError):
             raise StoreError(
                 "the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
                 ", with special characters percent-encoded (%40 for @)"
             ) from None
         event.listen(writer, "connect", _set_up_writer)
-        super().__init__(_without_secrets(parsed), writer, readers)
+        event.listen(errands, "connect", _set_up_writer)
+        super().__init__(_without_secrets(parsed), writer, readers, errands)
+
+    def clock(self) -> ColumnElement[float]:
+        return literal_column("extract(epoch FROM clock_timestamp())::float8", Double)
+
+    def wait_briefly_for_locks(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET LOCAL lock_timeout = '250ms'")
+
+    def end_writers(self) -> bool:
+        with self.briefly() as connection:
+            return bool(connection.exec_driver_sql(_END_WRITERS).all())
 
     def prepare(self) -> None:
         with self.writing() as connection:

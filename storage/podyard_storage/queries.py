@@ -3,9 +3,19 @@
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Integer, Select, bindparam, func, select
+from sqlalchemy import Integer, Select, bindparam, case, func, select
 
-from podyard_storage.schema import INT64, events, nodes, pods, receipts, state, templates, terms
+from podyard_storage.schema import (
+    INT64,
+    events,
+    nodes,
+    objects,
+    pods,
+    receipts,
+    state,
+    templates,
+    terms,
+)
 
 _LIMIT = bindparam("limit", type_=INT64)
 
@@ -18,11 +28,35 @@ RECEIPT_KEYS = (
     .where(receipts.c.created_at >= bindparam("since"))
     .order_by(receipts.c.created_at, receipts.c.key)
 )
+_LATER = events.c.last_revision > bindparam("after")
+_UNTIL = bindparam("until", type_=INT64)
+_NEXT = select(func.min(events.c.last_revision)).where(_LATER).correlate(None).scalar_subquery()
 EVENTS = (
     select(events)
-    .where(events.c.last_revision > bindparam("after"))
+    .where(_LATER, events.c.last_revision <= case((_NEXT > _UNTIL, _NEXT), else_=_UNTIL))
     .order_by(events.c.last_revision)
     .limit(_LIMIT)
+)
+OLDEST_EVENTS = (
+    select(events.c.last_revision, events.c.created_at)
+    .order_by(events.c.last_revision)
+    .limit(_LIMIT)
+)
+OBJECTS = (
+    select(objects)
+    .where(objects.c.key > bindparam("after"), objects.c.key < bindparam("before"))
+    .order_by(objects.c.key)
+    .limit(_LIMIT)
+)
+_USES = (
+    select(pods.c.node_name, pods.c.template_id, func.count().label("pods"))
+    .where(pods.c.node_name.between(bindparam("first"), bindparam("last")))
+    .where(pods.c.phase.in_(("Pending", "Running")))
+    .group_by(pods.c.node_name, pods.c.template_id)
+    .subquery()
+)
+BOUND = select(_USES.c.node_name, templates.c.data, _USES.c.pods).join(
+    templates, templates.c.id == _USES.c.template_id
 )
 TEMPLATES = (
     select(templates)

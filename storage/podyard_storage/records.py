@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+# A term's id is "DATABASE-TIMERANDOM", with this after it if the term marks a restore. The time is
+# in milliseconds and of fixed width, so that one database's terms sort by their beginnings.
+RESTORED = "-restored"
+
 
 class Position(NamedTuple):
     term: str
@@ -70,6 +74,19 @@ class Receipt(NamedTuple):
     created_at: float
 
 
+class TokenRow(NamedTuple):
+    name: str
+    digest: str  # of the secret, which is not stored
+    data: bytes  # opaque: what it allows
+
+
+class Compaction(NamedTuple):
+    """Drop the oldest few pages of events that are before either bound."""
+
+    time: float
+    revision: int
+
+
 @dataclass
 class Commit:
     """One transaction. No key appears twice in a list, or both as written and as deleted.
@@ -92,6 +109,7 @@ class Commit:
     events: list[EventPage] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)  # each replaces any with its key
     expire_receipts_before: float | None = None
+    compaction: Compaction | None = None
 
 
 @dataclass(frozen=True)
@@ -116,5 +134,11 @@ class PodPage(NamedTuple):
 
 class NodePage(NamedTuple):
     rows: list[NodeRow]
+    position: Position
+    more: bool
+
+
+class ObjectPage(NamedTuple):
+    rows: list[ObjectRow]
     position: Position
     more: bool

@@ -45,6 +45,24 @@ state = Table(
     CheckConstraint("id = 1", name="one_row"),
 )
 
+leader = Table(
+    "podyard_leader",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("term", Text, nullable=False),
+    Column("address", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    CheckConstraint("id = 1", name="one_row"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", KEY, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
 terms = Table(
     "terms",
     metadata,

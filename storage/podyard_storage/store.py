@@ -5,16 +5,19 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from sqlalchemy import Connection, Table, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, select, update
 
 from podyard_storage import queries, schema
 from podyard_storage.database import Database
 from podyard_storage.errors import StoreError, Superseded
+from podyard_storage.lead import Lead
 from podyard_storage.records import (
     Commit,
+    Compaction,
     EventPage,
     NodePage,
     NodeRow,
+    ObjectPage,
     ObjectRow,
     PodFilter,
     PodPage,
@@ -23,6 +26,7 @@ from podyard_storage.records import (
     Receipt,
     Term,
 )
+from podyard_storage.tokens import Tokens
 from podyard_storage.urls import database_at
 
 __all__ = ["Store"]
@@ -30,6 +34,9 @@ __all__ = ["Store"]
 _PAGE_TEMPLATE_BYTES = 8 << 20
 _TEMPLATES_PER_QUERY = 10_000
 _LOAD_BATCH = 2_000
+_PROBE_BYTES = 2**20
+_COMPACTED_PAGES = 5_000
+_COMPACTED_EVENTS = 100_000
 
 _POD_CHANGES = tuple(
     name
@@ -51,6 +58,8 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.lead = Lead(database)
+        self.tokens = Tokens(database)
 
     @classmethod
     def open(cls, url: str) -> Self:
@@ -71,18 +80,16 @@ class Store:
         """The URL with no password, for logs."""
         return self._database.location
 
-    def begin_term(self) -> Position:
-        """Take charge: from now on, commits of earlier terms are refused."""
-        state, terms = schema.state, schema.terms
-        with self._database.writing() as connection:
-            term = state.c.database_id + f"-{secrets.token_hex(8)}"
-            connection.execute(update(state).values(term=term))
-            position = _position(connection)
-            number = select(func.coalesce(func.max(terms.c.number), 0) + 1).scalar_subquery()
-            connection.execute(
-                insert(terms).values(number=number, id=position.term, start=position.revision)
-            )
-        return position
+    @property
+    def shared(self) -> bool:
+        """Whether several servers may use it at once."""
+        return self._database.shared
+
+    def probe(self, position: Position) -> None:
+        """Raise unless a commit of some size would succeed. It leaves nothing that counts."""
+        filler = Receipt("", "", secrets.token_bytes(_PROBE_BYTES), 0)
+        self.commit(Commit(*position, position.revision, receipts=[filler]))
+        self.commit(Commit(*position, position.revision, expire_receipts_before=1))
 
     def commit(self, commit: Commit) -> None:
         """Write all of it durably, or none of it.
@@ -100,6 +107,8 @@ class Store:
             database.delete(connection, schema.objects, commit.deleted_objects)
             if commit.expire_receipts_before is not None:
                 connection.execute(_EXPIRE_RECEIPTS, {"before": commit.expire_receipts_before})
+            if commit.compaction:
+                self._compact(connection, commit.compaction)
             database.insert(connection, schema.templates, list(commit.templates.items()))
             database.insert(connection, schema.pods, commit.new_pods)
             database.insert(connection, schema.pods, commit.changed_pods, _POD_CHANGES)
@@ -108,16 +117,27 @@ class Store:
             database.insert(connection, schema.events, events)
             database.insert(connection, schema.receipts, commit.receipts, Receipt._fields[1:])
 
+    def _compact(self, connection: Connection, bounds: Compaction) -> None:
+        """Only from the start, so that what remains has no gap even if the clock was set back."""
+        last = None
+        for limit in (1, _COMPACTED_PAGES):  # the first look is all that most commits need
+            pages = self._database.fetch(connection, queries.OLDEST_EVENTS, {"limit": limit})
+            for revision, created_at in pages:
+                expired = revision <= bounds.revision or created_at < bounds.time
+                if not expired or revision > pages[0][0] + _COMPACTED_EVENTS:
+                    break
+                last = revision
+            if last is None:
+                return
+        connection.execute(delete(schema.events).where(schema.events.c.last_revision <= last))
+
     def _advance(self, connection: Connection, commit: Commit) -> None:
         values = {"held": commit.term, "base": commit.base_revision, "next": commit.revision}
         if connection.execute(_ADVANCE, values).rowcount == 1:
             return
         stored = _position(connection)
         if stored.term != commit.term:
-            raise Superseded(
-                f"another server has taken over database {self.location}; "
-                "run one server for each database"
-            )
+            raise Superseded(f"another server has taken over database {self.location}")
         raise StoreError(
             f"database {self.location} is at revision {stored.revision}, not "
             f"{commit.base_revision}; load it again before writing"
@@ -193,6 +213,20 @@ class Store:
             found = self._database.fetch(connection, queries.NODES, values)
         return NodePage([NodeRow._make(row) for row in found[:limit]], position, len(found) > limit)
 
+    def list_objects(self, prefix: str, after: str, limit: int) -> ObjectPage:
+        """Objects whose keys start with `prefix`, which ends in "/", and sort after `after`."""
+        values = {"after": max(after, prefix), "before": prefix[:-1] + "0", "limit": limit + 1}
+        with self._database.reading() as connection:
+            position = _position(connection)
+            found = self._database.fetch(connection, queries.OBJECTS, values)
+        return ObjectPage(list(map(ObjectRow._make, found[:limit])), position, len(found) > limit)
+
+    def bound_templates(self, first: str, last: str) -> list[tuple[str, bytes, int]]:
+        """For the nodes in a range of names: each template of their pods, and how many use it."""
+        with self._database.reading() as connection:
+            rows = connection.execute(queries.BOUND, {"first": first, "last": last})
+            return [(node, data, pods) for node, data, pods in rows]
+
     def get_receipt(self, key: str) -> Receipt | None:
         if _unstorable(key):
             return None
@@ -200,9 +234,12 @@ class Store:
             row = connection.execute(queries.RECEIPT, {"key": key}).first()
         return None if row is None else Receipt._make(row)
 
-    def events_after(self, revision: int, max_pages: int) -> list[EventPage]:
-        """The pages that end after `revision`, in order. The first may begin before it."""
-        values = {"after": revision, "limit": max_pages}
+    def events_after(self, revision: int, max_pages: int, span: int = 2**62) -> list[EventPage]:
+        """The pages that end after `revision`, in order. The first may begin before it.
+
+        Beyond the first, only those that end within `span` revisions.
+        """
+        values = {"after": revision, "limit": max_pages, "until": revision + span}
         with self._database.reading() as connection:
             rows = self._database.fetch(connection, queries.EVENTS, values)
         try:

@@ -59,7 +59,7 @@ def test_lists_are_paged_by_namespace_and_name(wire):
     first = listed(wire, "Service", page_size=3)
     second = listed(wire, "Service", page_size=3, page_token=first.next_page_token)
     found = [each.service.metadata for each in (*first.objects, *second.objects)]
-    assert [(each.namespace, each.name) for each in found] == sorted(names)
+    assert [(each.namespace, each.name) for each in found] == sorted(names, key="/".join)
     assert not second.next_page_token
     assert len(listed(wire, "Service", namespace="a").objects) == 2
     assert "PriorityClass" in failure("INVALID_ARGUMENT", listed, wire, "priorityclass")

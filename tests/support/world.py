@@ -33,7 +33,7 @@ class World:
     def __init__(self, profile=None, store=None, seed=1, config=None):
         self.profiles = load_profiles(config) | ({"default-scheduler": profile} if profile else {})
         self.store = store
-        self.position = store.begin_term() if store else Position("term", 0)
+        self.position = store.lead.begin_term() if store else Position("term", 0)
         self.now = 1000.0
         self.rng = Random(seed)
         self.engine = Engine(self.profiles, self.rng)

@@ -209,8 +209,14 @@ class Welcome(_message.Message):
 
     POSITION_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
+    LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     heartbeat_seconds: _builtins.float
     """Seconds between heartbeats. Either side drops a stream that is silent for several of them."""
+    lease_seconds: _builtins.float
+    """The nodes' lease. It runs from when the agent sent a Heartbeat that was then answered; for an
+    attempt that is bound on this stream, from its Hello at the earliest. An at-most-once attempt
+    must be dead when it ends. Heartbeats are answered in order, after all earlier Decisions.
+    """
     @_builtins.property
     def position(self) -> _meta_pb2.Position:
         """The server's position."""
@@ -220,10 +226,11 @@ class Welcome(_message.Message):
         *,
         position: _meta_pb2.Position | None = ...,
         heartbeat_seconds: _builtins.float = ...,
+        lease_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "lease_seconds", b"lease_seconds", "position", b"position"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

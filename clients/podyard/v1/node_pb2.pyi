@@ -193,6 +193,7 @@ class NodeStatus(_message.Message):
     CONDITIONS_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     OVERRIDES_FIELD_NUMBER: _builtins.int
+    SILENT_SINCE_FIELD_NUMBER: _builtins.int
     agent_instance: _builtins.str
     """Set by the server: the agent instance that owns the node. Empty if it never had an agent."""
     @_builtins.property
@@ -219,6 +220,12 @@ class NodeStatus(_message.Message):
     def overrides(self) -> Global___NodePatch:
         """Set by the server: all that UpdateNode has set and that is still in force."""
 
+    @_builtins.property
+    def silent_since(self) -> _timestamp_pb2.Timestamp:
+        """Set by the server while the node's lease has run out. It is then not ready, and tainted
+        "node.kubernetes.io/unreachable".
+        """
+
     def __init__(
         self,
         *,
@@ -229,10 +236,11 @@ class NodeStatus(_message.Message):
         conditions: _abc.Iterable[Global___NodeCondition] | None = ...,
         images: _abc.Iterable[Global___ContainerImage] | None = ...,
         overrides: Global___NodePatch | None = ...,
+        silent_since: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides", "silent_since", b"silent_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested", "silent_since", b"silent_since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

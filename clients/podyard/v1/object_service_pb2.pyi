@@ -221,7 +221,7 @@ Global___ListObjectsRequest: _TypeAlias = ListObjectsRequest  # noqa: Y015
 
 @_typing.final
 class ListObjectsResponse(_message.Message):
-    """A page of objects."""
+    """A page of objects. It may be short, or even empty, and still not be the last."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -232,11 +232,11 @@ class ListObjectsResponse(_message.Message):
     """Empty on the last page."""
     @_builtins.property
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[_objects_pb2.Object]:
-        """By namespace and name."""
+        """In order."""
 
     @_builtins.property
     def position(self) -> _meta_pb2.Position:
-        """The first page's position, or just before it. Later pages may hold newer objects."""
+        """The first page's position. Later pages may hold newer rows."""
 
     def __init__(
         self,

@@ -76,7 +76,7 @@ class ObjectServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListObjects(self, request, context):
-        """Reads the objects of one kind a page at a time, by namespace and name.
+        """Reads the objects of one kind a page at a time, in order of "namespace/name".
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,7 +38,7 @@ class ObjectServiceStub:
     GetObject: _grpc.UnaryUnaryMultiCallable[_object_service_pb2.GetObjectRequest, _object_service_pb2.GetObjectResponse]
     """Reads one object."""
     ListObjects: _grpc.UnaryUnaryMultiCallable[_object_service_pb2.ListObjectsRequest, _object_service_pb2.ListObjectsResponse]
-    """Reads the objects of one kind a page at a time, by namespace and name."""
+    """Reads the objects of one kind a page at a time, in order of "namespace/name"."""
     DeleteObject: _grpc.UnaryUnaryMultiCallable[_object_service_pb2.DeleteObjectRequest, _object_service_pb2.DeleteObjectResponse]
     """Removes an object. FAILED_PRECONDITION for a claim or a volume that is in use."""
 
@@ -52,7 +52,7 @@ class ObjectServiceAsyncStub(ObjectServiceStub):
     GetObject: _aio.UnaryUnaryMultiCallable[_object_service_pb2.GetObjectRequest, _object_service_pb2.GetObjectResponse]  # type: ignore[assignment]
     """Reads one object."""
     ListObjects: _aio.UnaryUnaryMultiCallable[_object_service_pb2.ListObjectsRequest, _object_service_pb2.ListObjectsResponse]  # type: ignore[assignment]
-    """Reads the objects of one kind a page at a time, by namespace and name."""
+    """Reads the objects of one kind a page at a time, in order of "namespace/name"."""
     DeleteObject: _aio.UnaryUnaryMultiCallable[_object_service_pb2.DeleteObjectRequest, _object_service_pb2.DeleteObjectResponse]  # type: ignore[assignment]
     """Removes an object. FAILED_PRECONDITION for a claim or a volume that is in use."""
 
@@ -81,7 +81,7 @@ class ObjectServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _object_service_pb2.ListObjectsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_object_service_pb2.ListObjectsResponse, _abc.Awaitable[_object_service_pb2.ListObjectsResponse]]:
-        """Reads the objects of one kind a page at a time, by namespace and name."""
+        """Reads the objects of one kind a page at a time, in order of "namespace/name"."""
 
     @_abc_1.abstractmethod
     def DeleteObject(

@@ -68,7 +68,7 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     CAUSE_DELETED: _Cause.ValueType  # 4
     """The pod was deleted."""
     CAUSE_NODE_LOST: _Cause.ValueType  # 5
-    """Its node was deleted, or its agent was replaced or lost track of it."""
+    """Its node was deleted or fell silent, or its agent was replaced or lost track of it."""
     CAUSE_REFUSED: _Cause.ValueType  # 6
     """The agent refused the Bind."""
     CAUSE_SUPERSEDED: _Cause.ValueType  # 7
@@ -94,7 +94,7 @@ CAUSE_CANCELLED: Cause.ValueType  # 3
 CAUSE_DELETED: Cause.ValueType  # 4
 """The pod was deleted."""
 CAUSE_NODE_LOST: Cause.ValueType  # 5
-"""Its node was deleted, or its agent was replaced or lost track of it."""
+"""Its node was deleted or fell silent, or its agent was replaced or lost track of it."""
 CAUSE_REFUSED: Cause.ValueType  # 6
 """The agent refused the Bind."""
 CAUSE_SUPERSEDED: Cause.ValueType  # 7
@@ -207,6 +207,7 @@ class PodSpec(_message.Message):
     TOPOLOGY_SPREAD_CONSTRAINTS_FIELD_NUMBER: _builtins.int
     HOST_NETWORK_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
+    AT_MOST_ONCE_FIELD_NUMBER: _builtins.int
     node_name: _builtins.str
     """Pins the pod to this node. It still has to pass the filters there."""
     priority: _builtins.int
@@ -233,6 +234,10 @@ class PodSpec(_message.Message):
     """"PreemptLowerPriority" or "Never". If empty, it comes from the priority class."""
     host_network: _builtins.bool
     """Makes every container port a host port."""
+    at_most_once: _builtins.bool
+    """Two attempts must never run at the same time. Its agent kills it when the node's lease runs
+    out, also during an outage of the server, and the server replaces it only after that.
+    """
     @_builtins.property
     def containers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Container]:
         """Run side by side. A pod that only wants a placement needs no command or image."""
@@ -286,10 +291,11 @@ class PodSpec(_message.Message):
         topology_spread_constraints: _abc.Iterable[_constraints_pb2.TopologySpreadConstraint] | None = ...,
         host_network: _builtins.bool = ...,
         volumes: _abc.Iterable[_volumes_pb2.Volume] | None = ...,
+        at_most_once: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "containers", b"containers", "host_network", b"host_network", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "at_most_once", b"at_most_once", "containers", b"containers", "host_network", b"host_network", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -523,6 +529,7 @@ class PodStatus(_message.Message):
     VICTIMS_FIELD_NUMBER: _builtins.int
     PREEMPTION_POLICY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    FINISH_TIME_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"Pending" (waiting, or bound and not yet started), "Running", "Succeeded" or "Failed"."""
     reason: _builtins.str
@@ -563,6 +570,10 @@ class PodStatus(_message.Message):
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When its latest attempt started, unless it waits again."""
 
+    @_builtins.property
+    def finish_time(self) -> _timestamp_pb2.Timestamp:
+        """When it succeeded or failed. Retention counts from here."""
+
     def __init__(
         self,
         *,
@@ -581,10 +592,11 @@ class PodStatus(_message.Message):
         victims: _abc.Iterable[_builtins.str] | None = ...,
         preemption_policy: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        finish_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["backoff_until", b"backoff_until", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["backoff_until", b"backoff_until", "finish_time", b"finish_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempts", b"attempts", "backoff_until", b"backoff_until", "message", b"message", "node_name", b"node_name", "nominated_node_name", b"nominated_node_name", "phase", b"phase", "preemption_policy", b"preemption_policy", "priority", b"priority", "queue", b"queue", "reason", b"reason", "rejected_by", b"rejected_by", "start_time", b"start_time", "tries", b"tries", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempts", b"attempts", "backoff_until", b"backoff_until", "finish_time", b"finish_time", "message", b"message", "node_name", b"node_name", "nominated_node_name", b"nominated_node_name", "phase", b"phase", "preemption_policy", b"preemption_policy", "priority", b"priority", "queue", b"queue", "reason", b"reason", "rejected_by", b"rejected_by", "start_time", b"start_time", "tries", b"tries", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

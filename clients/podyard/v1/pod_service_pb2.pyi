@@ -69,7 +69,7 @@ class PodTargets(_message.Message):
 
     @_builtins.property
     def selector(self) -> _meta_pb2.LabelSelector:
-        """Pods by label. An empty selector is an error."""
+        """Pods by label. An empty selector is an error. Many matches take several commits."""
 
     def __init__(
         self,

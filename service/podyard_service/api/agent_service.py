@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from podyard.v1 import agent_service_pb2 as rpc
@@ -14,7 +15,6 @@ from podyard_service.engine.refusals import Invalid, Refusal, WrongState
 from podyard_service.worker.link import Link
 from podyard_service.worker.loop import Step, Worker
 from podyard_service.worker.outages import Unavailable
-from podyard_service.worker.switchboard import LEASE_SECONDS
 from podyard_storage.records import Position
 
 _HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())
@@ -34,7 +34,7 @@ class AgentService:
     async def subscribe(
         self, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
     ) -> AsyncGenerator[bytes]:
-        first = await _next(requests)
+        first = await self._next(requests)
         if first is None or not first.HasField("hello"):
             raise Invalid("hello", "must be the first message")
         link = Link(first.hello.instance_id, first.hello.sequence)
@@ -61,8 +61,7 @@ class AgentService:
             nodes = step.engine.nodes
             if link.closed:
                 raise link.closed
-            if hello.position.term:
-                self._check_history(Position(hello.position.term, hello.position.revision), held)
+            ahead = self._is_ahead(step, hello, names)
             gone[:] = sorted(names - described - step.engine.cluster.nodes.keys())
             if gone and not hello.position.term:
                 nodes.find(gone[0])
@@ -70,28 +69,48 @@ class AgentService:
             switchboard.check_free(step.engine, link, served)
             nodes.register(hello.nodes, step.now, by_agent=True)
             switchboard.claim(link, served)
-            nodes.attach([nodes.find(name) for name in served], link.instance, held, step.now)
+            nodes.attach(
+                [nodes.find(name) for name in served], link.instance, held, step.now, ahead
+            )
 
         def welcome(step: Step) -> None:
             switchboard.welcome(step.engine, link, held, gone, step.position, step.now)
 
+        if hello.position.term and not self._worker.history.holds(_position(hello)):
+            await self._worker.catch_up()
         await self._worker.call(attach, len(names), then=welcome)
 
-    def _check_history(self, seen: Position, held: set[tuple[str, int]]) -> None:
-        """An idle agent may join an unrelated database, which can have nothing of its to rerun."""
-        history = self._worker.history
-        if not history.holds(seen) and (held or history.shares_database(seen)):
-            raise WrongState(
-                f"the agent has seen revision {seen.revision} of a history that this server lacks: "
-                "the database was replaced, or restored from a backup"
-            )
+    def _is_ahead(self, step: Step, hello: rpc.Hello, names: set[str]) -> bool:
+        """Whether the agent has seen more than a restored backup holds. Raises if it must not join.
+
+        An idle agent may join an unrelated database, which can have nothing of its to rerun.
+        """
+        history, seen = self._worker.history, _position(hello)
+        if not seen.term or history.holds(seen):
+            return False
+        if history.restored_since(seen):
+            return True
+        if not hello.held and not history.shares_database(seen):
+            return False
+        nodes = step.engine.cluster.nodes
+        step.engine.lifecycle.silence.disputed.update(
+            name for name in names & nodes.keys() if nodes[name].instance == hello.instance_id
+        )
+        raise WrongState(
+            f"the agent has seen revision {seen.revision} of a history that this server lacks; "
+            "if the database was replaced by a backup on purpose, use `podyard db restore`"
+        )
 
     async def _read(self, link: Link, requests: AsyncIterator[rpc.SubscribeRequest]) -> None:
         reason: Refusal = Unavailable("the agent closed its side of the stream")
         try:
-            while request := await _next(requests):
+            while request := await self._next(requests):
+                link.heard = time.monotonic()
                 match request.WhichOneof("message"):
                     case "heartbeat":
+                        # Its answer extends a lease, which only the one leader may do.
+                        if outage := self._worker.outage:
+                            raise Unavailable(outage)
                         link.send(_HEARTBEAT)
                     case "status":
                         await self._report("status.reports", request.status.reports)
@@ -132,13 +151,19 @@ class AgentService:
 
         return await self._worker.call(apply, len(reports))
 
+    async def _next(
+        self, requests: AsyncIterator[rpc.SubscribeRequest]
+    ) -> rpc.SubscribeRequest | None:
+        seconds = self._worker.switchboard.leases.seconds
+        try:
+            async with asyncio.timeout(seconds):
+                return await anext(requests, None)
+        except TimeoutError:
+            raise Unavailable(f"the agent was silent for {seconds:g} s") from None
 
-async def _next(requests: AsyncIterator[rpc.SubscribeRequest]) -> rpc.SubscribeRequest | None:
-    try:
-        async with asyncio.timeout(LEASE_SECONDS):
-            return await anext(requests, None)
-    except TimeoutError:
-        raise Unavailable(f"the agent was silent for {LEASE_SECONDS:.0f} s") from None
+
+def _position(hello: rpc.Hello) -> Position:
+    return Position(hello.position.term, hello.position.revision)
 
 
 def _admit_hello(hello: rpc.Hello) -> set[str]:

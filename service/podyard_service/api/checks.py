@@ -210,3 +210,4 @@ def clear_server_fields(metadata: meta_pb2.ObjectMeta) -> None:
     metadata.ClearField("creation_timestamp")
     metadata.ClearField("deletion_timestamp")
     metadata.ClearField("owner")
+    metadata.ClearField("account")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from podyard.v1 import node_pb2
 from podyard_service.api import checks
 from podyard_service.api.constraint_checks import each_of, taints
+from podyard_service.engine.descriptions import clear_silence
 from podyard_service.engine.refusals import Invalid
 
 
@@ -13,6 +14,8 @@ def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
     names: set[str] = set()
     for index, node in enumerate(nodes):
         try:
+            if node.status.HasField("silent_since"):  # it was read from the server
+                clear_silence(node)
             admit_node(node)
             if node.metadata.name in names:
                 raise Invalid("metadata.name", f"{node.metadata.name!r} is in the batch twice")

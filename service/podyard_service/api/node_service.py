@@ -1,7 +1,9 @@
 """NodeService."""
 
 import asyncio
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 from podyard.quantity import format_quantity
 from podyard.v1 import node_pb2
@@ -11,6 +13,7 @@ from podyard_service.api.auth import Caller
 from podyard_service.api.node_admission import admit_nodes, admit_patch
 from podyard_service.api.tickets import ticket
 from podyard_service.engine.drain import drain
+from podyard_service.engine.template import Template
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
 
@@ -74,8 +77,23 @@ class NodeService:
                 used += len(row.data)
         if more:
             response.next_page_token = paging.write_token(after, position)
-        await self._worker.read(lambda step: _fill_requested(step, response.nodes))
+        if not self._worker.outage:
+            await self._worker.read(lambda step: _fill_requested(step, response.nodes))
+        elif response.nodes:
+            await asyncio.to_thread(self._fill_requested_from_store, response.nodes)
         return response
+
+    def _fill_requested_from_store(self, nodes: Sequence[node_pb2.Node]) -> None:
+        """For a server that has no engine. It reads every pod."""
+        held: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        requests = cache(lambda data: Template.parse(data).demand.requests)
+        names = nodes[0].metadata.name, nodes[-1].metadata.name
+        for name, data, pods in self._store.bound_templates(*names):
+            held[name].update({resource: pods * each for resource, each in requests(data).items()})
+        for node in nodes:
+            for resource in node.status.allocatable:
+                amount = held[node.metadata.name][resource]
+                node.status.requested[resource] = format_quantity(resource, amount)
 
     async def drain_node(
         self, request: rpc.DrainNodeRequest, caller: Caller

@@ -1,6 +1,6 @@
-"""ObjectService. Objects are few, and are read from the worker's memory."""
+"""ObjectService."""
 
-import heapq
+import asyncio
 
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1 import objects_pb2
@@ -9,12 +9,14 @@ from podyard_service.api.auth import Caller
 from podyard_service.api.object_admission import admit_objects, key_of
 from podyard_service.api.tickets import ticket
 from podyard_service.engine.budgets import Budget
-from podyard_service.engine.objects import KINDS, NAMESPACED, Described, wrapped
+from podyard_service.engine.objects import KINDS, NAMESPACED, unwrapped, wrapped
 from podyard_service.worker.loop import Step, Worker
+from podyard_storage.store import Store
 
 
 class ObjectService:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, store: Store) -> None:
+        self._store = store
         self._worker = worker
 
     async def apply_objects(
@@ -32,7 +34,9 @@ class ObjectService:
     ) -> rpc.GetObjectResponse:
         key = key_of("ref.", request.ref.kind, request.ref.namespace, request.ref.name)
         return await self._worker.read(
-            lambda step: rpc.GetObjectResponse(object=_shown(step, step.engine.registry.find(key)))
+            lambda step: rpc.GetObjectResponse(
+                object=_fill_status(step, wrapped(step.engine.registry.find(key)))
+            )
         )
 
     async def list_objects(
@@ -40,29 +44,28 @@ class ObjectService:
     ) -> rpc.ListObjectsResponse:
         checks.one_of("kind", request.kind, sorted(KINDS))
         checks.namespace("namespace", request.namespace)
-        namespace = request.namespace or None if request.kind in NAMESPACED else None
         selector = checks.selector("selector", request.selector)
+        after, position = paging.read_token(request.page_token, "")
+        scoped = request.namespace and request.kind in NAMESPACED
+        prefix = f"{request.kind}/{request.namespace}/" if scoped else f"{request.kind}/"
         size = paging.page_size(request.page_size)
-        after, first = paging.read_token(request.page_token, "")
-
-        def page(step: Step) -> rpc.ListObjectsResponse:
-            position = first or step.position
-            response = rpc.ListObjectsResponse(position=paging.position_message(position))
-            later = (
-                each
-                for each in step.engine.cluster.objects.named(request.kind, namespace)
-                if _order(each) > after and selector.matches(each.metadata.labels)
-            )
-            last, used = after, 0
-            for message in heapq.nsmallest(size + 1, later, key=_order):
-                if len(response.objects) == size or used > paging.PAGE_BYTES:
-                    response.next_page_token = paging.write_token(last, position)
-                    break
-                response.objects.append(_shown(step, message))
-                last, used = _order(message), used + message.ByteSize()
-            return response
-
-        return await self._worker.read(page)
+        page = await asyncio.to_thread(self._store.list_objects, prefix, after, size)
+        position = position or page.position
+        response = rpc.ListObjectsResponse(position=paging.position_message(position))
+        more, used = page.more, 0
+        for row in page.rows:
+            if used > paging.PAGE_BYTES:
+                more = True
+                break
+            after, wrapper = row.key, objects_pb2.Object.FromString(row.data)
+            if selector.matches(unwrapped(wrapper).metadata.labels):
+                response.objects.append(wrapper)
+                used += len(row.data)
+        if more:
+            response.next_page_token = paging.write_token(after, position)
+        if request.kind == "PodDisruptionBudget":
+            await self._worker.read(lambda step: [_fill_status(step, o) for o in response.objects])
+        return response
 
     async def delete_object(
         self, request: rpc.DeleteObjectRequest, caller: Caller
@@ -77,12 +80,8 @@ class ObjectService:
         return await self._worker.call_once(delete, rpc.DeleteObjectResponse, once)
 
 
-def _order(message: Described) -> str:
-    return f"{message.metadata.namespace} {message.metadata.name}"
-
-
-def _shown(step: Step, message: Described) -> objects_pb2.Object:
-    shown = wrapped(message)
-    if isinstance(message, objects_pb2.PodDisruptionBudget):
-        shown.pod_disruption_budget.status.CopyFrom(step.engine.budgets.status(Budget.of(message)))
+def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:
+    if shown.HasField("pod_disruption_budget"):
+        budget = shown.pod_disruption_budget
+        budget.status.CopyFrom(step.engine.budgets.status(Budget.of(budget)))
     return shown

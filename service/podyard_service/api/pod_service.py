@@ -1,6 +1,8 @@
 """PodService. Changes go through the worker; reads come straight from the database."""
 
 import asyncio
+import math
+from collections import deque
 from collections.abc import AsyncGenerator
 from typing import TypeVar
 
@@ -12,7 +14,7 @@ from podyard_service.api.constraint_checks import each_of
 from podyard_service.api.explaining import dry_run, explainer
 from podyard_service.api.pod_admission import PodAdmission, updated
 from podyard_service.api.tickets import ticket
-from podyard_service.engine.pod import Cause, Phase
+from podyard_service.engine.pod import Cause, Phase, Pod
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
 from podyard_service.worker.loop import Step, Worker
 from podyard_service.worker.orders import POD_STATUS_BYTES
@@ -25,6 +27,8 @@ _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
 
 _QUEUE_NAMES = {number: str(name) for name, number in QUEUE_NUMBERS.items()}
 _EXPLAIN_WEIGHT = 500  # it costs about as much as submitting this many pods
+_STOPPED_BYTES = 8 * 2**20
+_WHOLE_STEP = 10_000
 _LOG_CHUNK_BYTES = 256 * 1024
 _LOG_WAIT_SECONDS = 5.0
 _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
@@ -142,19 +146,40 @@ class PodService:
             checks.pod_ref(at, ref, namespace) for at, ref in each_of("targets.pods", targets.pods)
         ]
 
-        def stop(step: Step) -> _Stopped:
+        rest: deque[Pod] = deque()
+
+        def begin(step: Step) -> _Stopped:
             known = step.engine.pods
             found = (
                 known.select(namespace, selector) if selector else [known.find(*r) for r in refs]
             )
             pods = dict.fromkeys(found)
-            for pod in pods:
-                step.engine.lifecycle.stop(pod, cause, grace, step.now)
-            return kind(matched=len(pods), stopping=sum(bool(pod.node) for pod in pods))
+            response = kind(matched=len(pods), stopping=sum(bool(pod.node) for pod in pods))
+            rest.clear()
+            # Those that wait go first, or they would be bound to the room that the others free.
+            rest.extend(sorted(pods, key=lambda pod: not pod.queue))
+            go_on(step)
+            return response
+
+        def go_on(step: Step) -> None:
+            """Each event holds a whole pod, so a selector's matches are spread over commits."""
+            room = _STOPPED_BYTES if selector else math.inf
+            while rest and room > 0:
+                if pod := step.engine.pods.by_uid.get(rest.popleft().uid):
+                    room -= len(pod.template.data) + POD_STATUS_BYTES
+                    step.engine.lifecycle.stop(pod, cause, grace, step.now)
 
         terms = sorted((key, operator, sorted(values)) for key, operator, values in selector)
         once = ticket(caller, request.request_id, cause, refs, namespace, terms, grace)
-        return await self._worker.call_once(stop, kind, once, max(len(refs), 1))
+        if not selector:
+            return await self._worker.call_once(begin, kind, once, len(refs))
+        # Its receipt is written last, so that a retry finishes what an outage has cut short.
+        if answer := await self._worker.first_answer(kind, once):
+            return answer
+        response = await self._worker.call(begin, _WHOLE_STEP)
+        while rest:
+            await self._worker.call(go_on, _WHOLE_STEP)
+        return await self._worker.call_once(lambda step: response, kind, once) if once else response
 
     async def read_logs(
         self, request: rpc.ReadLogsRequest, caller: Caller

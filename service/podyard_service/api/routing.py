@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 
 from podyard_service.api import checks
 from podyard_service.api.auth import Authenticator, Unauthenticated
+from podyard_service.api.forwarding import Forwarder, Metadata, Relayed
 from podyard_service.engine import refusals
 from podyard_service.worker import outages
 from podyard_storage.errors import StoreError
@@ -23,6 +24,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     refusals.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
     refusals.NotFound: grpc.StatusCode.NOT_FOUND,
     refusals.AlreadyExists: grpc.StatusCode.ALREADY_EXISTS,
+    refusals.Exhausted: grpc.StatusCode.RESOURCE_EXHAUSTED,
     refusals.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
     outages.Unavailable: grpc.StatusCode.UNAVAILABLE,
     outages.Overrun: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -31,13 +33,18 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
     StoreError: grpc.StatusCode.UNAVAILABLE,
 }
+_SERVED_BY_FOLLOWERS = ("GetPod", "ListNodes", "ListPods", "Watch")
 _DETAIL_BYTES = 1500  # escaped, it must stay under gRPC's 8 KiB limit on metadata
 
 _log = logging.getLogger(__name__)
 
 
 def add_service(
-    server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, auth: Authenticator
+    server: grpc.aio.Server,
+    service: ServiceDescriptor,
+    servicer: object,
+    auth: Authenticator,
+    forwarder: Forwarder,
 ) -> None:
     """`servicer` has a method in snake case for each RPC, which takes (request, caller).
 
@@ -47,15 +54,24 @@ def add_service(
     handlers = {}
     for method in service.methods:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method.name).lower()
-        handlers[method.name] = _handler(method, getattr(servicer, name), auth)
+        handlers[method.name] = _handler(method, getattr(servicer, name), auth, forwarder)
     generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
     server.add_generic_rpc_handlers((generic,))
 
 
 def _handler(
-    method: MethodDescriptor, serve: Callable[..., Any], auth: Authenticator
+    method: MethodDescriptor, serve: Callable[..., Any], auth: Authenticator, forwarder: Forwarder
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = message_factory.GetMessageClass(method.input_type)
+
+    path = f"/{method.containing_service.full_name}/{method.name}"
+
+    def forwards(data: Any, metadata: Metadata) -> bool:
+        if not forwarder.applies(metadata):
+            return False
+        if method.name == "ListObjects":  # only the leader knows what is left of a budget
+            return getattr(parse(data), "kind", "") == "PodDisruptionBudget"
+        return method.name not in _SERVED_BY_FOLLOWERS
 
     def parse(data: bytes) -> Message:
         try:
@@ -73,16 +89,23 @@ def _handler(
 
     async def unary(data: bytes, context: _Context) -> Any:
         try:
-            caller = auth.identify(context.invocation_metadata() or ())
+            metadata = context.invocation_metadata() or ()
+            caller = auth.identify(metadata)
+            if forwards(data, metadata):
+                return await forwarder.unary(path, data, metadata)
             return (await serve(parse(data), caller)).SerializeToString()
         except Exception as error:
             await context.abort(*_status(method, error))
 
     async def streaming(data: Any, context: _Context) -> None:
         try:
-            caller = auth.identify(context.invocation_metadata() or ())
-            request = parse_each(data) if method.client_streaming else parse(data)
-            async with aclosing(serve(request, caller)) as responses:
+            metadata = context.invocation_metadata() or ()
+            caller = auth.identify(metadata)
+            if forwards(data, metadata):
+                source = forwarder.stream(path, data, metadata)
+            else:
+                source = serve(parse_each(data) if method.client_streaming else parse(data), caller)
+            async with aclosing(source) as responses:
                 async for each in responses:
                     try:
                         await context.write(
@@ -102,7 +125,7 @@ def _handler(
 
 def _status(method: MethodDescriptor, error: Exception) -> tuple[grpc.StatusCode, str]:
     for kind in type(error).__mro__:
-        if code := _CODES.get(kind):
+        if code := error.code if isinstance(error, Relayed) else _CODES.get(kind):
             return code, str(error).encode()[:_DETAIL_BYTES].decode(errors="ignore")
     _log.error("%s failed", method.name, exc_info=error)
     return grpc.StatusCode.INTERNAL, "the server failed; its log has the details"

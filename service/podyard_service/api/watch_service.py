@@ -28,7 +28,7 @@ class WatchService:
             position = Position(request.after.term, request.after.revision)
             if not history.holds(position):
                 # A read can see a commit a moment before the worker publishes it.
-                await self._worker.call(lambda step: None)
+                await self._worker.catch_up()
             history.require(position)
         yield rpc.WatchResponse(position=position_message(position))
         sent = time.monotonic()

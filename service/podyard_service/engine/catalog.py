@@ -14,13 +14,14 @@ from podyard_service.engine.template import Template
 class Entry:
     """A template under the id that it is stored by."""
 
-    __slots__ = ("data", "grace", "id", "requeue", "shape", "users")
+    __slots__ = ("at_most_once", "data", "grace", "id", "requeue", "shape", "users")
 
     def __init__(self, id: int, template: Template, shape: Shape) -> None:
         self.id = id
         self.data = template.data
         self.grace = template.frame.grace
         self.requeue = template.frame.requeue
+        self.at_most_once = template.frame.at_most_once
         self.shape = shape  # before its priority class is looked up
         self.users = 0
 

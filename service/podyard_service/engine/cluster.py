@@ -1,5 +1,7 @@
 """Nodes and what is bound to them, as NumPy columns with one row to a node."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from podyard_service.engine.census import Census
@@ -9,8 +11,11 @@ from podyard_service.engine.node import Node
 from podyard_service.engine.nominees import Nominees
 from podyard_service.engine.objects import Objects
 from podyard_service.engine.pod import Pod
+from podyard_service.engine.refusals import Exhausted
 from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Shape
+
+MAX_RESOURCE_NAMES = 512
 
 _LOG_LENGTH = 16384
 
@@ -71,6 +76,19 @@ class Cluster:
 
     def offers(self, resource: str) -> bool:
         return resource in self._allocatable
+
+    def check_room_for(self, resources: Iterable[str]) -> None:
+        """Each name that nodes offer costs columns. One that no node offers any more frees them."""
+        new = set(resources) - self._allocatable.keys()
+        if len(self._allocatable) + len(new) > MAX_RESOURCE_NAMES:
+            offered = {name for node in self.nodes.values() for name in node.allocatable}
+            for name in self._allocatable.keys() - offered - set(resources):
+                if not self._free[name].any():
+                    del self._allocatable[name], self._free[name]
+                    self._held = {m: c for m, c in self._held.items() if m.resource != name}
+                    self._invalidate()
+        if new and len(self._allocatable) + len(new) > MAX_RESOURCE_NAMES:
+            raise Exhausted(f"the nodes may offer {MAX_RESOURCE_NAMES} kinds of resource in all")
 
     def holds_lower(self, priority: int) -> bool:
         return min(self._priorities, default=priority) < priority

@@ -12,13 +12,15 @@ from podyard_service.engine.lifecycle import Lifecycle
 from podyard_service.engine.nodes import Nodes
 from podyard_service.engine.pod import Pod, Queue
 from podyard_service.engine.pods import Pods, Submission
+from podyard_service.engine.policy import Policy
 from podyard_service.engine.preemption import Preemption
 from podyard_service.engine.priorities import Standing, standing_of
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.rankings import Rankings
-from podyard_service.engine.refusals import Invalid, WrongState
+from podyard_service.engine.refusals import Exhausted, Invalid, WrongState
 from podyard_service.engine.registry import Registry
 from podyard_service.engine.shape import Family
+from podyard_service.engine.silence import Silence
 from podyard_service.engine.template import Frame, Template
 
 
@@ -29,14 +31,18 @@ class Engine:
     state is in doubt, and it must be dropped.
     """
 
-    def __init__(self, profiles: Mapping[str, Profile], rng: Random) -> None:
+    def __init__(
+        self, profiles: Mapping[str, Profile], rng: Random, policy: Policy | None = None
+    ) -> None:
+        self.policy = policy = policy or Policy()
         self.profiles = profiles
         self.rng = rng
         self.changes = changes = Changes()
         self.cluster = cluster = Cluster()
-        self.pods = Pods(changes, rng)
+        self.pods = Pods(changes, rng, policy.finished_pods)
         self.queues = queues = Queues(cluster, changes)
-        self.lifecycle = lifecycle = Lifecycle(cluster, self.pods, queues, changes)
+        silence = Silence(cluster, policy.node_lease)
+        self.lifecycle = lifecycle = Lifecycle(cluster, self.pods, queues, silence, changes)
         self.registry = Registry(cluster, queues, changes, rng)
         self.nodes = Nodes(cluster, queues, lifecycle, self.registry, changes, rng)
         self.budgets = Budgets(cluster, queues.waiting)
@@ -65,6 +71,10 @@ class Engine:
         return standings
 
     def submit(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
+        if self.queues.length + len(submissions) > self.policy.max_waiting_pods:
+            raise Exhausted(
+                f"at most {self.policy.max_waiting_pods} pods may wait; submit these later"
+            )
         pods = self.pods.create(submissions, self.admit_all(submissions), now)
         for pod in pods:
             self.queues.add(pod, Queue.ACTIVE)
@@ -78,11 +88,14 @@ class Engine:
         if rerank:
             standing = standing_of(template.frame, self.cluster.objects)
         catalog, earlier = self.pods.catalog, pod.template
+        # A pause that keeps two attempts apart must run its course.
+        pause = pod.backoff_until if earlier.at_most_once else None
         self.queues.remove(pod)
         pod.template = catalog.acquire(template)
         catalog.release(earlier)
         pod.shape = catalog.marked(catalog.ranked(pod.template.shape, *standing), pod.attempts)
-        self.queues.move(pod, Queue.ACTIVE)
+        self.queues.add(pod, Queue.ACTIVE if pause is None else Queue.BACKOFF, pause)
+        self.changes.pods[pod] = None
 
     def restore(self, pod: Pod, nominated: str | None = None) -> None:
         """Take up a stored pod. Nodes and objects come first, then pods in order of arrival."""
@@ -102,6 +115,8 @@ class Engine:
                 self.lifecycle.grace_periods.set(pod, attempt.eviction.deadline)
             elif node.expelling:
                 self.lifecycle.review_taints(pod, node)
+        else:
+            self.pods.finished.add(pod, restored=True)
 
     def schedule(self, now: float, proceed: Callable[[], bool] = lambda: True) -> None:
         """Act on the deadlines that have come, then try pods for as long as `proceed` allows."""
@@ -109,6 +124,8 @@ class Engine:
         self.lifecycle.expel(now)
         for pod in self.queues.backoff.due(now):
             self.queues.move(pod, Queue.ACTIVE)
+        for pod in self.pods.finished.expired(now):
+            self.pods.remove(pod)
         self.cycle.run(now, proceed)
 
     def sweep(self) -> None:
@@ -124,6 +141,7 @@ class Engine:
             self.lifecycle.grace_periods.earliest(),
             self.lifecycle.expulsions.earliest(),
             self.cycle.retelling.due(),
+            self.pods.finished.due(),
         )
         return min((each for each in deadlines if each is not None), default=None)
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from podyard.v1.node_pb2 import Node, NodePatch, NodeStatus, Taint
-from podyard_service.engine.taints import EFFECTS, NO_EXECUTE
+from podyard_service.engine.taints import EFFECTS, NO_EXECUTE, NO_SCHEDULE, UNREACHABLE
 
 DEFAULT_POD_SLOTS = 110
+
+_SILENT = "AgentSilent"
 
 
 class Sources(NamedTuple):
@@ -76,6 +78,23 @@ class Sources(NamedTuple):
         if not patch.unschedulable and not node.spec.unschedulable:
             patch.ClearField("unschedulable")
         return self._replace(patch=_data(patch))
+
+
+def mark_silent(node: Node, since: float) -> None:
+    """As Kubernetes marks a node whose lease has run out."""
+    clear_silence(node)
+    node.status.silent_since.FromMicroseconds(round(since * 1e6))
+    node.spec.taints.extend(Taint(key=UNREACHABLE, effect=e) for e in (NO_SCHEDULE, NO_EXECUTE))
+    _drop(node.status.conditions, lambda condition: condition.type == "Ready")
+    node.status.conditions.add(
+        type="Ready", status="Unknown", reason=_SILENT, message="its agent has stopped answering"
+    )
+
+
+def clear_silence(node: Node) -> None:
+    _drop_taints(node.spec.taints, [Taint(key=UNREACHABLE)])
+    _drop(node.status.conditions, lambda condition: condition.reason == _SILENT)
+    node.status.ClearField("silent_since")
 
 
 def stamp(new: Node, old: Node, now: float) -> None:

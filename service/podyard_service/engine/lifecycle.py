@@ -18,6 +18,8 @@ from podyard_service.engine.pod import (
 )
 from podyard_service.engine.pods import Pods
 from podyard_service.engine.queues import Queues
+from podyard_service.engine.silence import Silence
+from podyard_service.engine.taints import UNREACHABLE
 
 KEPT_ATTEMPTS = 10
 MAX_BACKOFF_SECONDS = 60
@@ -39,7 +41,10 @@ _REASONS = {
 
 
 class Lifecycle:
-    def __init__(self, cluster: Cluster, pods: Pods, queues: Queues, changes: Changes) -> None:
+    def __init__(
+        self, cluster: Cluster, pods: Pods, queues: Queues, silence: Silence, changes: Changes
+    ) -> None:
+        self.silence = silence
         self.grace_periods = Deadlines()
         self.expulsions = Deadlines()
         self._cluster = cluster
@@ -70,9 +75,20 @@ class Lifecycle:
 
     def expel(self, now: float) -> None:
         for pod in self.expulsions.due(now):
-            if pod.node and not pod.attempts[-1].eviction and (due := expulsion(pod, pod.node)):
-                message = f"node {pod.node.name} has the taint {due[1]}"
+            node = pod.node
+            if not node or pod.attempts[-1].eviction or not (due := expulsion(pod, node)):
+                continue
+            if node.silent_since is not None and due[1].key == UNREACHABLE:
+                self._give_up(pod, node, self.expulsions, now)
+            else:
+                message = f"node {node.name} has the taint {due[1]}"
                 self.evict(pod, pod_pb2.CAUSE_TAINTED, message, None, now)
+
+    def _give_up(self, pod: Pod, node: Node, deadlines: Deadlines, now: float) -> None:
+        if (later := self.silence.wait_until(node, now)) is None:
+            self.lose(pod, f"the agent of node {node.name} has stopped answering", now)
+        else:
+            deadlines.set(pod, later)
 
     def back_off(self, pod: Pod, verdict: Verdict, failures: int, now: float) -> None:
         self._queues.remove(pod)
@@ -89,7 +105,7 @@ class Lifecycle:
             return
         if pod.queue:
             self._queues.remove(pod)
-            self._finish(pod, cause, message)
+            self._finish(pod, cause, message, now)
         if cause == pod_pb2.CAUSE_DELETED:
             self._pods.remove(pod)
 
@@ -143,10 +159,13 @@ class Lifecycle:
             self.lose(pod, message or f"node {attempt.node_name} lost track of it", now)
         return True
 
-    def lose(self, pod: Pod, message: str, now: float) -> None:
-        """End a bound pod's attempt with no result."""
+    def lose(self, pod: Pod, message: str, now: float, may_live: bool = False) -> None:
+        """End a bound pod's attempt with no result. With `may_live`, its lease may still run."""
         pod.attempts[-1].message = message
         self._end(pod, pod_pb2.CAUSE_NODE_LOST, now)
+        if may_live and pod.template.at_most_once and pod.queue:
+            self._queues.remove(pod)
+            self._queues.add(pod, Queue.BACKOFF, now + self.silence.lease + self.silence.margin)
 
     def end_grace_periods(self, now: float) -> None:
         """Where no agent would ever confirm an exit, the deadline stands in for it."""
@@ -154,6 +173,8 @@ class Lifecycle:
             eviction = pod.attempts[-1].eviction
             if eviction and pod.node and not pod.node.instance:
                 self._end(pod, eviction.cause, now)
+            elif pod.node and pod.node.silent_since is not None:
+                self._give_up(pod, pod.node, self.grace_periods, now)
 
     def _end(self, pod: Pod, cause: Cause, now: float, for_good: bool = False) -> None:
         attempt, node = pod.attempts[-1], pod.node
@@ -172,22 +193,24 @@ class Lifecycle:
         evicted = eviction and (eviction.cause == cause or not attempt.message)
         message = eviction.message if eviction and evicted else attempt.message
         if cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
-            self._finish(pod, cause, attempt.message or f"exit code {attempt.exit_code}")
+            self._finish(pod, cause, attempt.message or f"exit code {attempt.exit_code}", now)
         elif eviction and eviction.cause in _FINAL:
-            self._finish(pod, eviction.cause, eviction.message)
+            self._finish(pod, eviction.cause, eviction.message, now)
         elif cause == pod_pb2.CAUSE_REFUSED and not for_good:
             refusals = sum(each.cause == cause for each in pod.attempts)
             verdict = Verdict(_REASONS[cause], f"node {node.name} refused it: {message}")
             self.back_off(pod, verdict, refusals, now)
         elif for_good or not pod.template.requeue:
-            self._finish(pod, cause, message)
+            self._finish(pod, cause, message, now)
         else:
             pod.verdict = Verdict(_REASONS[cause], message)
             self._queues.add(pod, Queue.ACTIVE)
         if eviction and eviction.cause == pod_pb2.CAUSE_DELETED:
             self._pods.remove(pod)
 
-    def _finish(self, pod: Pod, cause: Cause, message: str) -> None:
+    def _finish(self, pod: Pod, cause: Cause, message: str, now: float) -> None:
+        pod.finished_at = now
+        self._pods.finished.add(pod)
         pod.phase = Phase.SUCCEEDED if cause == pod_pb2.CAUSE_SUCCEEDED else Phase.FAILED
         pod.verdict = Verdict(_REASONS[cause], message)
         self._changes.pods[pod] = None

@@ -23,6 +23,7 @@ class Node:
         "name",
         "pods",
         "row",
+        "silent_since",
         "sources",
         "symptoms",
         "taints",
@@ -31,6 +32,7 @@ class Node:
     allocatable: Amounts
     labels: dict[str, str]
     message: node_pb2.Node
+    silent_since: float | None  # when its lease ran out
     taints: tuple[Taint, ...]  # those of its spec
     symptoms: tuple[Taint, ...]  # the NoSchedule taints that its conditions stand for
     expelling: dict[Taint, float]  # NoExecute taints of both kinds, and since when
@@ -47,6 +49,8 @@ class Node:
         self.message = message
         self.labels = dict(message.metadata.labels.items())
         self.allocatable = amounts(message.status.allocatable)
+        silent = message.status.HasField("silent_since")
+        self.silent_since = message.status.silent_since.ToMicroseconds() / 1e6 if silent else None
         self.taints = tuple(Taint(t.key, t.value, t.effect) for t in message.spec.taints)
         self.symptoms = tuple(taint for taint, _ in symptoms(message))
         self.expelling = expelling(message) if self.taints or self.symptoms else {}

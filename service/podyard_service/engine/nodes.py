@@ -6,7 +6,7 @@ from random import Random
 from podyard.v1 import node_pb2, pod_pb2
 from podyard_service.engine.changes import Changes, Evict
 from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.descriptions import Sources, stamp
+from podyard_service.engine.descriptions import Sources, mark_silent, stamp
 from podyard_service.engine.framework import Event
 from podyard_service.engine.identity import new_uid
 from podyard_service.engine.lifecycle import Lifecycle
@@ -53,18 +53,21 @@ class Nodes:
         """All or none. Returns how many nodes were new, and how many changed."""
         restate = Sources.with_report if by_agent else Sources.with_registration
         news = []
+        resources: set[str] = set()
         for message in messages:
+            resources.update(message.status.capacity, message.status.allocatable)
             node = self._cluster.nodes.get(message.metadata.name)
             sources = restate(node.sources if node else Sources(), message)
             _check_size("nodes", message.metadata.name, sources)
             news.append((node, sources))
+        self._cluster.check_room_for(resources)
         updated = 0
         for node, sources in news:
             if node is None:
                 if not dry_run:
                     self._add(sources, now)
             elif dry_run:
-                updated += _described(node, sources, now) != node.message
+                updated += _described(node, sources, node.silent_since, now) != node.message
             else:
                 updated += self._redescribe(node, sources, now)
         return sum(node is None for node, _ in news), updated
@@ -73,6 +76,7 @@ class Nodes:
         node = self.find(name)
         sources = node.sources.with_patch(patch)
         _check_size("patch", name, sources)
+        self._cluster.check_room_for(patch.set_allocatable)
         self._redescribe(node, sources, now)
         return node
 
@@ -86,11 +90,13 @@ class Nodes:
             )
         message = f"node {name} was deleted"
         for pod in pods:
-            eviction = Eviction(pod_pb2.CAUSE_NODE_LOST, message, now + pod.template.grace)
+            grace = 0 if pod.template.at_most_once else pod.template.grace
+            eviction = Eviction(pod_pb2.CAUSE_NODE_LOST, message, now + grace)
             self._changes.evicts.append(Evict(name, pod.uid, pod.attempts[-1].number, eviction))
-            self._lifecycle.lose(pod, message, now)
+            self._lifecycle.lose(pod, message, now, may_live=bool(node.instance))
         for pod in list(self._cluster.nominees.by_row.get(node.row, ())):
             self._queues.nominate(pod, None)
+        self._lifecycle.silence.disputed.discard(name)
         self._cluster.remove(node)
         self._registry.forget_node(name, now)
         self._queues.wake(Event.NODE_SET)
@@ -99,11 +105,17 @@ class Nodes:
         return len(pods)
 
     def attach(
-        self, nodes: Sequence[Node], instance: str, held: Collection[tuple[str, int]], now: float
+        self,
+        nodes: Sequence[Node],
+        instance: str,
+        held: Collection[tuple[str, int]],
+        now: float,
+        ahead: bool = False,
     ) -> None:
         """Give nodes to an agent instance that holds these (uid, attempt) pairs.
 
         An attempt that may have started is never started again: if the agent lacks it, it is lost.
+        If the agent is `ahead` of a database that was restored, any attempt may have started.
         """
         for node in nodes:
             replaced = node.instance not in ("", instance)
@@ -111,11 +123,28 @@ class Nodes:
                 attempt = pod.attempts[-1]
                 if replaced:
                     self._lifecycle.lose(pod, f"another agent took over node {node.name}", now)
-                elif attempt.started_at is not None and (pod.uid, attempt.number) not in held:
+                elif (ahead or attempt.started_at is not None) and (
+                    pod.uid,
+                    attempt.number,
+                ) not in held:
                     self._lifecycle.lose(pod, f"the agent of node {node.name} lost it", now)
             if node.instance != instance:
                 node.message.status.agent_instance = instance
                 self._changed(node)
+                self._lifecycle.silence.recount()
+            self._lifecycle.silence.disputed.discard(node.name)
+            if node.silent_since is not None:
+                self._describe(node, _described(node, node.sources, None, now))
+                self._lifecycle.silence.broken(now)
+
+    def fall_silent(self, name: str, now: float) -> None:
+        """The node's lease has run out."""
+        node = self._cluster.nodes.get(name)
+        if node and node.instance and node.silent_since is None:
+            self._describe(node, _described(node, node.sources, now, now))
+            for pod in node.pods:
+                if eviction := pod.attempts[-1].eviction:
+                    self._lifecycle.grace_periods.set(pod, eviction.deadline)
 
     def _add(self, sources: Sources, now: float) -> None:
         message = sources.described()
@@ -132,10 +161,15 @@ class Nodes:
             return False
         self._changed(node)
         node.sources = sources
-        old, new = node.message, _described(node, sources, now)
-        if new == old:
+        new = _described(node, sources, node.silent_since, now)
+        if new == node.message:
             return False
-        expelling = node.expelling
+        self._describe(node, new)
+        return True
+
+    def _describe(self, node: Node, new: node_pb2.Node) -> None:
+        self._changed(node)
+        old, expelling = node.message, node.expelling
         node.describe(new)
         if events := _events(old, new):
             self._cluster.refresh(node)
@@ -143,7 +177,6 @@ class Nodes:
         if node.expelling != expelling:
             for pod in node.pods:
                 self._lifecycle.review_taints(pod, node)
-        return True
 
     def _changed(self, node: Node) -> None:
         """Call this before its labels change."""
@@ -155,8 +188,12 @@ def _check_size(field: str, name: str, sources: Sources) -> None:
         raise Invalid(field, f"would make node {name} larger than {MAX_NODE_BYTES} bytes")
 
 
-def _described(node: Node, sources: Sources, now: float) -> node_pb2.Node:
+def _described(
+    node: Node, sources: Sources, silent_since: float | None, now: float
+) -> node_pb2.Node:
     old, new = node.message, sources.described()
+    if silent_since is not None:
+        mark_silent(new, silent_since)
     stamp(new, old, now)
     new.metadata.uid, new.metadata.revision = old.metadata.uid, old.metadata.revision
     new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)

@@ -83,6 +83,7 @@ class Pod:
     nominated: Node | None = None  # only while it is parked
     victims: tuple[str, ...] = ()
     spurned: frozenset[str] = frozenset()  # nodes that an extender denied it as a nominee
+    finished_at: float | None = None
     revision: int = 0  # 0 until it is first committed
     gone: bool = False
 

@@ -10,6 +10,7 @@ from podyard_service.engine.identity import generated_name, new_uid
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.priorities import Standing
 from podyard_service.engine.refusals import AlreadyExists, NotFound, WrongState
+from podyard_service.engine.retention import Finished, Retention
 from podyard_service.engine.selectors import Selector
 from podyard_service.engine.shape import Family
 from podyard_service.engine.template import Template
@@ -22,7 +23,8 @@ class Submission(NamedTuple):
 
 
 class Pods:
-    def __init__(self, changes: Changes, rng: Random) -> None:
+    def __init__(self, changes: Changes, rng: Random, retention: Retention) -> None:
+        self.finished = Finished(retention)
         self.catalog = Catalog(changes)
         self.by_uid: dict[str, Pod] = {}
         self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
@@ -73,6 +75,7 @@ class Pods:
         del names[pod.name], self.by_uid[pod.uid]
         if not names:
             del self._by_name[pod.shape.namespace]
+        self.finished.discard(pod)
         self.catalog.release(pod.template)
         pod.gone = True
         self._changes.pods[pod] = None

@@ -26,6 +26,7 @@ class Queues:
     def __init__(self, cluster: Cluster, changes: Changes) -> None:
         self.parked = Parked(cluster)
         self.backoff = Deadlines()
+        self.length = 0
         self.waiting: Counter[Family] = Counter()
         self.claimants: Counter[tuple[str, str]] = Counter()  # waiting pods, by claim
         self.watchful: Watchers[Pod] = Watchers()  # nominees with filters that span nodes
@@ -41,6 +42,7 @@ class Queues:
 
     def add(self, pod: Pod, queue: Queue, backoff_until: float | None = None) -> None:
         pod.queue, pod.backoff_until = queue, backoff_until
+        self.length += 1
         self.waiting[pod.shape.family] += 1
         for claim in pod.shape.family.claims:
             self.claimants[claim] += 1
@@ -65,6 +67,7 @@ class Queues:
         else:
             return
         pod.queue = pod.backoff_until = None
+        self.length -= 1
         family = pod.shape.family
         if waiting := self.waiting[family] - 1:
             self.waiting[family] = waiting

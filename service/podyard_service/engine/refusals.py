@@ -23,5 +23,9 @@ class AlreadyExists(Refusal):
     pass
 
 
+class Exhausted(Refusal):
+    pass
+
+
 class WrongState(Refusal):
     pass

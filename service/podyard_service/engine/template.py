@@ -18,6 +18,7 @@ class Frame(NamedTuple):
     preemption_policy: str
     grace: int
     requeue: bool
+    at_most_once: bool
 
     @classmethod
     def of(cls, pod: pod_pb2.Pod, best_effort: bool) -> "Frame":
@@ -27,9 +28,9 @@ class Frame(NamedTuple):
         grace = spec.termination_grace_period_seconds if stated else DEFAULT_GRACE_SECONDS
         priority = spec.priority if spec.HasField("priority") else None
         rank = priority, spec.priority_class_name, spec.preemption_policy
-        requeue = spec.requeue != "Never"
+        requeue, at_most_once = spec.requeue != "Never", spec.at_most_once
         _keep_what_rules_read(pod)
-        return cls(Family(pod, Marks(best_effort)), *rank, grace, requeue)
+        return cls(Family(pod, Marks(best_effort)), *rank, grace, requeue, at_most_once)
 
 
 class Template(NamedTuple):
@@ -54,6 +55,8 @@ def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
     metadata.ClearField("annotations")
     metadata.ClearField("generate_name")
     metadata.ClearField("owner")
+    metadata.ClearField("account")
+    spec.ClearField("at_most_once")
     spec.ClearField("priority")
     spec.ClearField("priority_class_name")
     spec.ClearField("preemption_policy")

@@ -1,12 +1,10 @@
 """Carries questions to extenders beside the worker's steps, and brings the answers back."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
 from podyard_service.engine.consultations import Advice, Question
-from podyard_service.worker.outages import Unavailable
 
 if TYPE_CHECKING:
     from podyard_service.worker.extender_calls import ExtenderCalls
@@ -37,6 +35,4 @@ class Couriers:
             await self._calls.close()
 
     async def _carry(self, question: Question, call: Awaitable[Advice]) -> None:
-        advice = await call
-        with contextlib.suppress(Unavailable):  # the engine that asked is gone
-            await self._deliver(question, advice)
+        await self._deliver(question, await call)

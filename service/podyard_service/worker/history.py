@@ -8,12 +8,14 @@ from functools import cached_property
 from podyard.v1 import watch_service_pb2 as watch
 from podyard_service.engine.objects import Described, unwrapped
 from podyard_service.worker.outages import Unavailable, UnknownPosition
-from podyard_storage.records import EventPage, Position, Term
+from podyard_storage.records import RESTORED, EventPage, Position, Term
 from podyard_storage.store import Store
 
 _TAIL_BYTES = 4 * 2**20
 _TAIL_PAGES = 1024
-_PAGES_A_READ = 1  # a stalled watcher keeps what it has read
+_PAGES_A_READ = 256
+_EVENTS_A_READ = 256  # a stalled watcher keeps what it has read
+_EVENTS_A_LOOK = 10_000
 
 
 def subject_of(event: watch.Event) -> Described:
@@ -69,6 +71,25 @@ class History:
         self._advanced.set()
         self._advanced = asyncio.Event()
 
+    async def follow(self, position: Position) -> None:
+        """Take up what another server has committed. Raises StoreError."""
+        known = self.position
+        if position == known:
+            return
+        if position.term != known.term or position.revision < known.revision:
+            terms = await asyncio.to_thread(self._store.terms)
+            self.reset(position, terms)
+            return
+        found = await asyncio.to_thread(
+            self._store.events_after, known.revision, _PAGES_A_READ, _EVENTS_A_LOOK
+        )
+        pages = [page for page in found if page.last_revision <= position.revision]
+        span = (pages[0].first_revision - 1, pages[-1].last_revision) if pages else None
+        if span == (known.revision, position.revision):
+            self.append(position, pages)
+        else:
+            self.reset(position, self._terms)
+
     def close(self) -> None:
         self._closed = True
         self._advanced.set()
@@ -91,6 +112,11 @@ class History:
         """Whether the position comes from this database or from a copy of it."""
         return position.term.partition("-")[0] == self.position.term.partition("-")[0]
 
+    def restored_since(self, position: Position) -> bool:
+        """Whether an operator has restored this database since the position's term began."""
+        restores = (term.id for term in self._terms if term.id.endswith(RESTORED))
+        return self.shares_database(position) and max(restores, default="") > position.term
+
     async def after(self, position: Position, patience: float) -> list[Page]:
         """The next pages, of which the first may start earlier; none if nothing happens in time."""
         if position.revision == self.position.revision and not self._closed:
@@ -112,7 +138,10 @@ class History:
                     break
                 pages.append(page)
             return pages[::-1]
-        stored = await asyncio.to_thread(self._store.events_after, revision, _PAGES_A_READ)
+        # Pages of single events are small, and there are a great many of them.
+        stored = await asyncio.to_thread(
+            self._store.events_after, revision, _PAGES_A_READ, _EVENTS_A_READ
+        )
         if not stored or stored[0].first_revision > revision + 1:
             raise UnknownPosition("the events after the position are no longer kept; list again")
         return [Page(page) for page in stored if page.last_revision <= published]

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections import deque
 
 from podyard.v1 import agent_service_pb2 as agent
@@ -19,6 +20,7 @@ class Link:
     def __init__(self, instance: str, sequence: int = 0) -> None:
         self.instance = instance
         self.sequence = sequence
+        self.heard = time.monotonic()
         self.node_names: set[str] = set()
         self.closed: Refusal | None = None
         self._outbox: deque[bytes] = deque()

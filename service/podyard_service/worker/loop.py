@@ -1,62 +1,43 @@
-"""The one writer: apply what has arrived, schedule, commit, and only then publish."""
+"""The worker: it leads and takes steps, follows another server, or recovers from a failure."""
 
 import asyncio
+import contextlib
 import gc
 import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
 from podyard_service.engine.consultations import Advice, Question
 from podyard_service.engine.core import Engine
-from podyard_service.engine.refusals import Invalid, Refusal
+from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.silence import DEFAULT_LEASE_SECONDS
 from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
-from podyard_service.worker.journal import Journal
+from podyard_service.worker.leadership import LEASE_SECONDS, Leadership
 from podyard_service.worker.loader import load
 from podyard_service.worker.outages import Unavailable
 from podyard_service.worker.receipts import WINDOW_SECONDS, Receipts, Ticket
+from podyard_service.worker.steps import Answered, Call, Outlets, Step, Steps
 from podyard_service.worker.switchboard import Switchboard
 from podyard_storage.errors import StoreError, Superseded
-from podyard_storage.records import Commit, Position, Receipt, Term
+from podyard_storage.records import Position, Term
 from podyard_storage.store import Store
+
+__all__ = ["Step", "Worker"]
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
 
-_STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
-_CYCLE_SECONDS = 0.025
-_CYCLE_SECONDS_AN_OBJECT = 40e-6  # a pod that binds in the step that admits it is written once
-_SWEEP_SECONDS = 300
-_LONGEST_PAUSE = 2.0
+_FOLLOW_SECONDS = 0.1
+_LONGEST_PAUSE = 1.0
+_NO_LEADER = "no server leads at the moment"
 
 _log = logging.getLogger(__name__)
-
-
-class Step(NamedTuple):
-    engine: Engine
-    now: float
-    position: Position  # the latest that is committed
-
-
-@dataclass(slots=True)
-class _Call(Generic[_T]):
-    apply: Callable[[Step], _T]
-    answer: asyncio.Future[_T]
-    weight: int
-    ticket: Ticket | None
-    then: Callable[[Step], None] | None
-    result: Any = None
-    error: Exception | None = None
-
-
-class _Answered(Exception):
-    """The request's id has a receipt."""
 
 
 class Worker:
@@ -65,22 +46,33 @@ class Worker:
         store: Store,
         new_engine: Callable[[], Engine],
         on_health: Callable[[bool], Awaitable[None]],
+        address: str = "",
+        node_lease: float = DEFAULT_LEASE_SECONDS,
     ) -> None:
+        self._wake = asyncio.Event()
         self.history = History(store)
-        self.switchboard = Switchboard()
+        self.switchboard = Switchboard(node_lease)
+        self.leadership = Leadership(store, address, self._wake.set)
         self._couriers = Couriers(self._take_advice)
+        self._thread = ThreadPoolExecutor(1, "podyard-commit")
+        self._outlets = Outlets(store, self._thread, self.history, self.switchboard, self._couriers)
         self._store = store
         self._new_engine = new_engine
         self._on_health = on_health
-        self._engine: Engine | None = None
-        self._receipts = Receipts()
+        self._healthy: bool | None = None
+        self._steps: Steps | None = None
         self._outage: str | None = "the server is starting"
-        self._inbox: deque[_Call[Any]] = deque()
-        self._wake = asyncio.Event()
+        self._inbox: deque[Call[Any]] = deque()
+        self._looked = asyncio.Event()  # set, and replaced, when a follower's next look is done
         self._stopping = False
         self._failures = 0  # since the last commit
-        self._next_sweep = time.time() + _SWEEP_SECONDS
-        self._thread = ThreadPoolExecutor(1, "podyard-commit")
+
+    @property
+    def outage(self) -> str | None:
+        """Why this server cannot take a call itself, if it cannot."""
+        if self._outage or self.leadership.sure:
+            return self._outage
+        return f"the database failed: {self.leadership.trouble or 'it does not answer in time'}"
 
     async def call(
         self,
@@ -94,12 +86,12 @@ class Worker:
         `then` runs right after the step is published, while the engine equals the database.
         Cancelling the caller does not cancel the call.
         """
-        if self._outage:
-            raise Unavailable(self._outage)
-        answer: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        self._inbox.append(_Call(apply, answer, weight, ticket, then))
+        if outage := self.outage:
+            raise Unavailable(outage)
+        future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        self._inbox.append(Call(apply, future, weight, ticket, then))
         self._wake.set()
-        return await answer
+        return await future
 
     async def read(self, look: Callable[[Step], _T]) -> _T:
         """Run `look` between steps, while the engine equals the database. It changes nothing."""
@@ -120,42 +112,56 @@ class Worker:
         """As `call`, but a ticket that was used before gets the first answer again."""
         try:
             return await self.call(apply, weight, ticket)
-        except _Answered:
-            assert ticket
-        receipt = await asyncio.to_thread(self._store.get_receipt, ticket.key)
-        if receipt is None:
+        except Answered:
+            answer = await self.first_answer(kind, ticket)
+        if answer is None:
             raise Unavailable("the request's id has just expired")
+        return answer
+
+    async def first_answer(self, kind: type[_M], ticket: Ticket | None) -> _M | None:
+        receipt = await asyncio.to_thread(self._store.get_receipt, ticket.key) if ticket else None
+        if not ticket or not receipt:
+            return None
         if receipt.fingerprint != ticket.fingerprint:
             raise Invalid("request_id", "was already used for a different request")
         return kind.FromString(receipt.response)
 
+    async def catch_up(self) -> None:
+        """Return once `history` has all that was committed before. Raises Unavailable."""
+        if not self.leadership.term:
+            self._wake.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._looked.wait(), 5)
+                if self._healthy and not self.leadership.term:
+                    return
+        await self.call(lambda step: None)
+        # A leader that has just been replaced must not call its successor's positions unknown.
+        if (await asyncio.to_thread(self._store.position)).term != self.leadership.term:
+            raise Unavailable(_NO_LEADER)
+
     async def start(self) -> None:
-        """Begin a term and load the engine. Raises StoreError."""
-        await self._load()
+        """Load the engine, or begin to follow. Raises StoreError."""
+        # After a crash, the lease of its own last run has to end first.
+        patience = time.monotonic() + LEASE_SECONDS
+        await self._contend()
+        while not (self.leadership.term or self.leadership.leader) and time.monotonic() < patience:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+            await self._contend()
+        if self.leadership.term:
+            await self._load()
 
     async def run(self) -> None:
-        """Serve until `stop`. Raises Superseded if another server takes over the database."""
+        """Serve until `stop`. Raises Superseded if a database for one server gets another."""
+        sentry = asyncio.create_task(self._keep_watch())
         try:
             while not self._stopping:
-                if self._engine is None:
-                    await self._recover()
-                    continue
-                try:
-                    await self._step(self._engine)
-                except Superseded:
-                    raise
-                except StoreError as error:
-                    _log.error("a commit failed: %s", error)
-                    self._drop_memory(f"the database failed: {error}")
-                except Exception:
-                    _log.exception("a step failed; reloading from the database")
-                    self._drop_memory("the scheduler failed and is reloading")
-                else:
-                    await self._idle()
+                await self._turn()
         finally:
+            sentry.cancel()
             self._drop_memory("the server is stopping")
             self._refuse_inbox()
             self.history.close()
+            await self.leadership.resign()
             self._thread.shutdown()
             await self._couriers.close()
 
@@ -164,130 +170,98 @@ class Worker:
         self._stopping = True
         self._wake.set()
 
-    async def _step(self, engine: Engine) -> None:
-        step = Step(engine, time.time(), self.history.position)
-        calls: list[_Call[Any]] = []
-        receipts: list[Receipt] = []
+    async def _turn(self) -> None:
         try:
-            weight = 0
-            while self._inbox and weight < _STEP_WEIGHT:
-                calls.append(self._inbox.popleft())
-                weight += calls[-1].weight
-                self._apply(calls, step, receipts)
-            if step.now >= self._next_sweep:
-                self._next_sweep = step.now + _SWEEP_SECONDS
-                engine.sweep()
-            end = time.perf_counter() + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
-            engine.schedule(step.now, lambda: time.perf_counter() < end)
-            await self._commit_and_publish(step, receipts)
-        except Exception as error:
-            cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
-            for call in calls:
-                _answer(call, Unavailable(cause))
-            raise
-        step = step._replace(position=self.history.position)
-        for call in calls:
-            _answer(call, call.error)
-        for call in calls:
-            if call.then and not call.error:
-                call.then(step)
+            if not self.leadership.term:
+                await self._follow()
+            elif self._steps is None:
+                await self._recover()
+            else:
+                await self._steps.take(self._inbox)
+                if self._steps.committed:
+                    self._failures = 0
+                now = time.time()
+                await self._rest(0 if self._inbox else self._steps.due(now) - now)
+        except Superseded:
+            if not self._store.shared:
+                raise
+            self.leadership.step_down()
+        except StoreError as error:
+            if self._outage != f"the database failed: {error}":
+                _log.error("%s", error)
+            await self._fail(f"the database failed: {error}")
+            self._refuse_inbox()
+            self.leadership.leader = ""
+        except Exception:
+            _log.exception("a step failed; reloading from the database")
+            await self._fail("the scheduler failed and is reloading")
 
-    def _apply(self, calls: list[_Call[Any]], step: Step, receipts: list[Receipt]) -> None:
-        """Apply the last of `calls`."""
-        call = calls[-1]
-        call.error = None
-        if call.ticket and call.ticket.key in self._receipts:
-            call.error = _Answered()
-            return
-        try:
-            call.result = call.apply(step)
-        except Refusal as refusal:
-            call.error = refusal
-            return
-        except Exception as error:
-            # The engine is in doubt. This call fails alone, and its neighbours go again.
-            _answer(calls.pop(), error)
-            self._inbox.extendleft(reversed(calls))
-            calls.clear()
-            raise
-        if call.ticket:
-            self._receipts.add(call.ticket.key, step.now)
-            receipts.append(Receipt(*call.ticket, call.result.SerializeToString(), step.now))
+    async def _fail(self, cause: str) -> None:
+        self._drop_memory(cause)
+        self._failures += 1
+        await self._set_health(False)
 
-    async def _commit_and_publish(self, step: Step, receipts: list[Receipt]) -> None:
-        changes = step.engine.changes.take()
-        orders = self.switchboard.orders()
-        commit = Journal(step.position, step.now, orders).record(changes)
-        if commit.events or receipts:
-            await self._commit(commit, receipts, step.now)
-            position = Position(commit.term, commit.revision)
-            orders.send(position)
-            self.history.append(position, commit.events)
-        self._couriers.send(changes.questions)
-
-    async def _take_advice(self, question: Question, advice: Advice) -> None:
-        await self.call(lambda step: step.engine.queues.consultations.answer(question, advice))
-
-    async def _commit(self, commit: Commit, receipts: list[Receipt], now: float) -> None:
-        commit.receipts = receipts
-        commit.expire_receipts_before = self._receipts.expire(now)
-        # Committing inline would stop requests from gathering for the next step. Nothing is
-        # scheduled meanwhile, since that would fight the commit for the interpreter.
-        await asyncio.get_running_loop().run_in_executor(self._thread, self._store.commit, commit)
-        self._failures = 0
-
-    async def _idle(self) -> None:
-        assert self._engine
-        now = time.time()
-        due = self._engine.next_work(now)
-        delay = min(self._next_sweep, self._next_sweep if due is None else due) - now
-        if self._inbox or self._stopping or delay <= 0:
+    async def _rest(self, seconds: float) -> None:
+        """Until then, or until there is something to do."""
+        if self._stopping or seconds <= 0 or (self._steps and not self.leadership.term):
             await asyncio.sleep(0)
             return
         self._wake.clear()
-        timer = asyncio.get_running_loop().call_later(delay, self._wake.set)
+        timer = asyncio.get_running_loop().call_later(seconds, self._wake.set)
         await self._wake.wait()
         timer.cancel()
 
-    def _drop_memory(self, cause: str) -> None:
-        """A doubtful commit may have happened, so agents must start from the whole state too."""
-        self._engine, self._outage = None, cause
-        self.switchboard.drop_all(Unavailable(cause))
+    async def _follow(self) -> None:
+        if self._steps or self._inbox:
+            self._drop_memory(_NO_LEADER)
+            self._refuse_inbox()
+        else:
+            await self._rest(_FOLLOW_SECONDS)
+        looked, self._looked = self._looked, asyncio.Event()
+        try:
+            if not self._stopping:
+                await self._contend()
+        finally:
+            looked.set()
 
-    def _refuse_inbox(self) -> None:
-        while self._inbox:
-            _answer(self._inbox.popleft(), Unavailable(self._outage))
+    async def _contend(self) -> None:
+        position = await self.leadership.contend()
+        self._failures = 0
+        if self.leadership.term:
+            self._outage = "this server has just taken the lead, and is loading"
+        else:
+            self._outage = _NO_LEADER
+            await self.history.follow(position)
+            await self._set_health(True)
 
     async def _recover(self) -> None:
-        await self._on_health(False)
-        # A database that reads but cannot write would otherwise be reloaded without pause.
-        await asyncio.sleep(min(0.1 * 2**self._failures, _LONGEST_PAUSE))
-        self._failures = min(self._failures + 1, 16)
-        try:
-            await self._load()
-        except Superseded:
-            raise
-        except StoreError as error:
-            self._outage = f"the database failed: {error}"
-            self._refuse_inbox()
+        if self._failures:
+            await asyncio.sleep(min(0.05 * 2 ** min(self._failures, 8), _LONGEST_PAUSE))
+        await self._load()
+        if self._failures:
+            _log.info("the server has recovered")
 
     async def _load(self) -> None:
-        loop = asyncio.get_running_loop()
-        engine, position, terms, self._receipts = await loop.run_in_executor(
-            self._thread, self._read_all
+        loop, term = asyncio.get_running_loop(), self.leadership.term
+        engine, position, terms, receipts = await loop.run_in_executor(
+            self._thread, self._read_all, term
         )
-        self._engine, self._outage = engine, None
+        if position.term != term:
+            self.leadership.term = position.term
+        self._steps, self._outage = Steps(engine, receipts, self._outlets), None
         self.history.reset(position, terms)
-        self.switchboard.restart_leases()
-        await self._on_health(True)
+        self.switchboard.leases.begin(engine)
+        await self._set_health(True)
 
-    def _read_all(self) -> tuple[Engine, Position, list[Term], Receipts]:
+    def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
         store, known = self._store, self.history.position
         position = store.position()
-        if position.term != known.term and any(each.id == known.term for each in store.terms()):
-            raise Superseded("another server has taken over the database; run only one")
-        if position.term != known.term or position.revision < known.revision or not known.term:
-            position = store.begin_term()
+        if position.term != term or (known.term == term and position.revision < known.revision):
+            if store.shared or (position.term != term and term in dict(store.terms())):
+                raise Superseded("another server has taken over the database; run only one")
+            position = store.lead.begin_term()  # the file was put back to an earlier state
+        if self._failures:
+            store.probe(position)
         engine = self._new_engine()
         gc.unfreeze()
         gc.collect()
@@ -299,11 +273,47 @@ class Worker:
             raise StoreError("the database changed while it was being read")
         return engine, position, store.terms(), receipts
 
+    async def _keep_watch(self) -> None:
+        """Keeps health and node leases true while no step runs, or while one hangs."""
+        leases = self.switchboard.leases
+        while True:
+            await asyncio.sleep(leases.tick)
+            if self._steps is None:
+                continue
+            outage = self.outage
+            await self._set_health(not outage)
+            if outage:
+                self.switchboard.drop_all(Unavailable(outage))
+                self._refuse_inbox()
+            if leases.review(outage=bool(outage)):
+                future = asyncio.get_running_loop().create_future()
+                future.add_done_callback(lambda done: done.exception())
+                self._inbox.append(Call(lambda s: leases.enforce(s.now), future, 1, None, None))
+                self._wake.set()
 
-def _answer(call: _Call[Any], error: Exception | None) -> None:
-    if call.answer.done():
-        return
-    if error:
-        call.answer.set_exception(error)
-    else:
-        call.answer.set_result(call.result)
+    async def _take_advice(self, question: Question, advice: Advice) -> None:
+        """An answer must arrive, or its lane stays closed, so this outwaits a doubtful lease."""
+        steps = self._steps
+        while steps is self._steps:
+            try:
+                await self.call(lambda s: s.engine.queues.consultations.answer(question, advice))
+                return
+            except Unavailable:
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                if steps is None:
+                    return
+
+    async def _set_health(self, healthy: bool) -> None:
+        if healthy != self._healthy:
+            self._healthy = healthy
+            await self._on_health(healthy)
+
+    def _drop_memory(self, cause: str) -> None:
+        """A doubtful commit may have happened, so agents must start from the whole state too."""
+        self._steps, self._outage = None, cause
+        self.switchboard.drop_all(Unavailable(cause))
+        self.switchboard.leases.end()
+
+    def _refuse_inbox(self) -> None:
+        while self._inbox:
+            self._inbox.popleft().answer(Unavailable(self.outage))

@@ -40,7 +40,9 @@ def to_row(pod: Pod) -> PodRow:
         ",".join(verdict.rejected_by),
         attempts[-1].node_name if attempts and not pod.queue else None,
         pod.created_at,
-        _encode_past(pod) if attempts or pod.victims or not shape.preempts else b"",
+        _encode_past(pod)
+        if attempts or pod.victims or pod.finished_at or not shape.preempts
+        else b"",
         pod.revision,
         pod.nominated.name if pod.nominated else None,
     )
@@ -62,6 +64,7 @@ def from_row(row: PodRow, template: Entry, catalog: Catalog) -> Pod:
         verdict=_verdict(row.reason, row.message, row.rejected_by),
         attempts=_decode_attempts(past) if past else (),
         victims=tuple(past.victims) if past else (),
+        finished_at=_seconds(past.finish_time) or None if past else None,
         revision=row.revision,
     )
 
@@ -113,10 +116,12 @@ def _verdict(reason: str, message: str, rejected_by: str) -> Verdict:
 
 
 def _encode_past(pod: Pod) -> bytes:
-    """A PodStatus that holds what has no column: attempts, victims and the preemption policy."""
+    """A PodStatus that holds what has no column, above all the attempts."""
     status = pod_pb2.PodStatus()
     if pod.victims:
         status.victims.extend(pod.victims)
+    if pod.finished_at:
+        _stamp(status.finish_time, pod.finished_at)
     if not pod.shape.preempts:
         status.preemption_policy = "Never"
     for attempt in pod.attempts:

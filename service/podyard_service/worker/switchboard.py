@@ -10,26 +10,23 @@ from podyard_service.engine.core import Engine
 from podyard_service.engine.pod import Eviction
 from podyard_service.engine.refusals import AlreadyExists, NotFound, Refusal
 from podyard_service.engine.template import DEFAULT_GRACE_SECONDS
+from podyard_service.worker.leases import Leases
 from podyard_service.worker.link import Link
 from podyard_service.worker.orders import POD_STATUS_BYTES, Orders
 from podyard_service.worker.outages import Replaced, Unavailable
 from podyard_service.worker.rows import fill_pod, to_row
 from podyard_storage.records import Position
 
-HEARTBEAT_SECONDS = 5.0
-LEASE_SECONDS = 30.0
-
 Held = Collection[tuple[str, int]]
 
 
 class Switchboard:
-    def __init__(self) -> None:
+    def __init__(self, lease_seconds: float) -> None:
+        self.leases = Leases(lease_seconds)
         self.serving: dict[str, Link] = {}  # by node name; these get each commit's orders
         self._claims: dict[str, Link] = {}  # the same, and those whose Hello is being committed
         self._retired: dict[str, Link] = {}
         self._links: set[Link] = set()
-        self._last_served: dict[str, float] = {}
-        self._started = time.monotonic()
 
     def check_free(self, engine: Engine, link: Link, names: Iterable[str]) -> None:
         """Raise if another instance has one of the nodes, or may still be running pods on it."""
@@ -43,7 +40,11 @@ class Switchboard:
                 raise Unavailable("the agent has a newer stream")
             node = engine.cluster.nodes.get(name)
             if node and node.pods and node.instance not in ("", link.instance):
-                left = self._last_served.get(name, self._started) + LEASE_SECONDS - time.monotonic()
+                left = self.leases.left(name) + engine.lifecycle.silence.margin
+                if node.silent_since is not None:
+                    left = max(
+                        left, node.silent_since + engine.lifecycle.silence.margin - time.time()
+                    )
                 if left > 0:
                     raise Unavailable(
                         f"node {name} holds pods under another agent's lease for {left:.0f} s more"
@@ -56,6 +57,8 @@ class Switchboard:
             link.node_names = set(names)
             self._claims.update(dict.fromkeys(names, link))
             self._links.add(link)
+            for name in names:
+                self.leases.served(name)
 
     def welcome(
         self, engine: Engine, link: Link, held: Held, gone: Iterable[str], at: Position, now: float
@@ -67,7 +70,11 @@ class Switchboard:
         if link.closed:
             return
         position = meta_pb2.Position(term=at.term, revision=at.revision)
-        greeting = agent.Welcome(position=position, heartbeat_seconds=HEARTBEAT_SECONDS)
+        greeting = agent.Welcome(
+            position=position,
+            heartbeat_seconds=self.leases.heartbeat,
+            lease_seconds=self.leases.seconds,
+        )
         link.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(link.node_names, link))
         orders, unwanted = Orders(self.serving, dict.fromkeys(gone, link)), set(held)
@@ -93,7 +100,7 @@ class Switchboard:
 
     def retire(self, name: str) -> None:
         """The node is deleted in this step."""
-        self._last_served.pop(name, None)
+        self.leases.served(name)
         served = self.serving.pop(name, None)
         if link := self._claims.pop(name, None):
             link.node_names.discard(name)
@@ -110,19 +117,13 @@ class Switchboard:
     def drop(self, link: Link, reason: Refusal) -> None:
         link.close(reason)
         self._links.discard(link)
-        now = time.monotonic()
         for name in link.node_names:
             del self._claims[name]
             self.serving.pop(name, None)
-            self._last_served[name] = now
+            self.leases.unserved(name, link.heard)
         link.node_names = set()
 
     def drop_all(self, reason: Refusal) -> None:
         self._retired.clear()
         for link in list(self._links):
             self.drop(link, reason)
-
-    def restart_leases(self) -> None:
-        """No agent could reach the server during an outage, so it does not count against them."""
-        self._last_served.clear()
-        self._started = time.monotonic()

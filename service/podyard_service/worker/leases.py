@@ -1,0 +1,75 @@
+"""Node leases: when each agent was last heard. They are kept in memory, and start afresh."""
+
+import time
+
+from podyard_service.engine.core import Engine
+
+_HEARTBEATS_A_LEASE = 6
+
+
+class Leases:
+    """A heartbeat costs no commit and no engine work: only a lease that runs out does."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.heartbeat = seconds / _HEARTBEATS_A_LEASE
+        self.tick = min(self.heartbeat / 4, 0.5)
+        self._engine: Engine | None = None
+        self._unserved: dict[str, float] = {}  # nodes with no stream whose lease still runs
+        self._afresh = self._reviewed = time.monotonic()
+        self._interrupted = False
+
+    def begin(self, engine: Engine) -> None:
+        self._engine = engine
+        self._afresh = self._reviewed = now = time.monotonic()
+        nodes = engine.cluster.nodes.values()
+        self._unserved = {n.name: now for n in nodes if n.instance and n.silent_since is None}
+        engine.lifecycle.silence.start_afresh(time.time())
+
+    def end(self) -> None:
+        self._engine = None
+
+    def served(self, name: str) -> None:
+        """The node has a stream, or is gone."""
+        self._unserved.pop(name, None)
+
+    def unserved(self, name: str, heard: float) -> None:
+        self._unserved[name] = heard
+
+    def left(self, name: str) -> float:
+        """For a node with no stream: the seconds for which its last agent may still run pods."""
+        return max(self._unserved.get(name, 0), self._afresh) + self.seconds - time.monotonic()
+
+    def review(self, outage: bool) -> bool:
+        """Call this every `tick`. True if `enforce` has something to do."""
+        self._notice(outage)
+        return not outage and (self._interrupted or bool(self._expired()))
+
+    def enforce(self, now: float) -> None:
+        """Call this inside a step."""
+        if self._engine is None:
+            return
+        self.check_for_stall(now)
+        for name in self._expired():
+            del self._unserved[name]
+            self._engine.nodes.fall_silent(name, now)
+
+    def check_for_stall(self, now: float) -> None:
+        """Call this before the engine acts on deadlines that may have passed during a stall."""
+        self._notice(outage=False)
+        if self._interrupted and self._engine:
+            self._interrupted = False
+            self._engine.lifecycle.silence.start_afresh(now)
+
+    def _notice(self, outage: bool) -> None:
+        # Nobody could be heard while this process stood still or had lost its database.
+        now = time.monotonic()
+        if outage or now - self._reviewed > self.seconds / 3:
+            self._afresh, self._interrupted = now, True
+        self._reviewed = now
+
+    def _expired(self) -> list[str]:
+        limit = time.monotonic() - self.seconds
+        if self._afresh > limit:
+            return []
+        return [name for name, heard in self._unserved.items() if heard <= limit]

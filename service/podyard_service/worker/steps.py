@@ -1,0 +1,165 @@
+"""One turn of the one writer: apply what has arrived, schedule, commit, and only then publish."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from podyard_service.engine.core import Engine
+from podyard_service.engine.refusals import Refusal
+from podyard_service.worker.couriers import Couriers
+from podyard_service.worker.history import History
+from podyard_service.worker.journal import Journal
+from podyard_service.worker.outages import Unavailable
+from podyard_service.worker.receipts import Receipts, Ticket
+from podyard_service.worker.switchboard import Switchboard
+from podyard_storage.errors import StoreError
+from podyard_storage.records import Commit, Compaction, Position, Receipt
+from podyard_storage.store import Store
+
+_T = TypeVar("_T")
+
+_STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
+_CYCLE_SECONDS = 0.025
+_CYCLE_SECONDS_AN_OBJECT = 40e-6  # a pod that binds in the step that admits it is written once
+_SWEEP_SECONDS = 300
+_COMPACTION_SECONDS = 1.0
+
+
+class Step(NamedTuple):
+    engine: Engine
+    now: float
+    position: Position  # the latest that is committed
+
+
+@dataclass(slots=True)
+class Call(Generic[_T]):
+    apply: Callable[[Step], _T]
+    future: asyncio.Future[_T]
+    weight: int
+    ticket: Ticket | None
+    then: Callable[[Step], None] | None
+    result: Any = None
+    error: Exception | None = None
+
+    def answer(self, error: Exception | None) -> None:
+        if self.future.done():
+            return
+        if error:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(self.result)
+
+
+class Answered(Exception):
+    """The request's id has a receipt."""
+
+
+class Outlets(NamedTuple):
+    """Where a step's results go. They outlast any one engine."""
+
+    store: Store
+    thread: Executor
+    history: History
+    switchboard: Switchboard
+    couriers: Couriers
+
+
+class Steps:
+    """Lives as long as its engine. After any exception from `take`, both must be dropped."""
+
+    def __init__(self, engine: Engine, receipts: Receipts, outlets: Outlets) -> None:
+        self.engine = engine
+        self.committed = False  # whether any of its commits has succeeded
+        self._receipts = receipts
+        self._outlets = outlets
+        self._next_sweep = time.time() + _SWEEP_SECONDS
+        self._last_compaction = 0.0
+
+    def due(self, now: float) -> float:
+        """When a step is next needed, if no call comes first."""
+        due = self.engine.next_work(now)
+        return self._next_sweep if due is None else min(due, self._next_sweep)
+
+    async def take(self, inbox: deque[Call[Any]]) -> None:
+        engine, history = self.engine, self._outlets.history
+        step = Step(engine, time.time(), history.position)
+        calls: list[Call[Any]] = []
+        receipts: list[Receipt] = []
+        try:
+            weight = 0
+            while inbox and weight < _STEP_WEIGHT:
+                calls.append(inbox.popleft())
+                weight += calls[-1].weight
+                self._apply(calls, inbox, step, receipts)
+            if sweeping := step.now >= self._next_sweep:
+                self._next_sweep = step.now + _SWEEP_SECONDS
+                engine.sweep()
+            self._outlets.switchboard.leases.check_for_stall(step.now)
+            end = time.perf_counter() + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
+            engine.schedule(step.now, lambda: time.perf_counter() < end)
+            await self._commit_and_publish(step, receipts, sweeping)
+        except Exception as error:
+            cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
+            for call in calls:
+                call.answer(Unavailable(cause))
+            raise
+        step = step._replace(position=history.position)
+        for call in calls:
+            call.answer(call.error)
+        for call in calls:
+            if call.then and not call.error:
+                call.then(step)
+
+    def _apply(
+        self, calls: list[Call[Any]], inbox: deque[Call[Any]], step: Step, receipts: list[Receipt]
+    ) -> None:
+        """Apply the last of `calls`."""
+        call = calls[-1]
+        call.error = None
+        if call.ticket and call.ticket.key in self._receipts:
+            call.error = Answered()
+            return
+        try:
+            call.result = call.apply(step)
+        except Refusal as refusal:
+            call.error = refusal
+            return
+        except Exception as error:
+            # The engine is in doubt. This call fails alone, and its neighbours go again.
+            calls.pop().answer(error)
+            inbox.extendleft(reversed(calls))
+            calls.clear()
+            raise
+        if call.ticket:
+            self._receipts.add(call.ticket.key, step.now)
+            receipts.append(Receipt(*call.ticket, call.result.SerializeToString(), step.now))
+
+    async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> None:
+        outlets, changes = self._outlets, step.engine.changes.take()
+        orders = outlets.switchboard.orders()
+        commit = Journal(step.position, step.now, orders).record(changes)
+        if commit.events or receipts or tidy:
+            commit.receipts = receipts
+            await self._commit(commit, step.now)
+            position = Position(commit.term, commit.revision)
+            orders.send(position)
+            outlets.history.append(position, commit.events)
+        outlets.couriers.send(changes.questions)
+
+    async def _commit(self, commit: Commit, now: float) -> None:
+        commit.expire_receipts_before = self._receipts.expire(now)
+        if now >= self._last_compaction + _COMPACTION_SECONDS:
+            self._last_compaction = now
+            seconds, most = self.engine.policy.events
+            commit.compaction = Compaction(now - seconds, commit.revision - most)
+        # Committing inline would stop requests from gathering for the next step. Nothing is
+        # scheduled meanwhile, since that would fight the commit for the interpreter.
+        outlets = self._outlets
+        await asyncio.get_running_loop().run_in_executor(
+            outlets.thread, outlets.store.commit, commit
+        )
+        self.committed = True

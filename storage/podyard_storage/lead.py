@@ -1,0 +1,82 @@
+"""Which server may write: terms, and on a shared database the lease that goes with one."""
+
+import secrets
+import time
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from podyard_storage import queries
+from podyard_storage.database import Database
+from podyard_storage.errors import StoreError
+from podyard_storage.records import RESTORED, Position
+from podyard_storage.schema import leader, state, terms
+
+
+class Outlook(NamedTuple):
+    position: Position
+    leader: str  # its address; empty if no lease is running
+
+
+class Lead:
+    """A term fences every write, so safety needs no clock. The lease says only when to take over.
+
+    It runs on the database's clock, and is renewed in a row and a statement of its own, so that a
+    long commit cannot delay it and a frozen server cannot hold its lock.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._now = now = database.clock()
+        self._running = select(leader.c.address).where(leader.c.expires_at > now)
+        self._outlook = queries.POSITION.add_columns(self._running.scalar_subquery())
+
+    def outlook(self) -> Outlook:
+        with self._database.briefly() as connection:
+            term, revision, address = connection.execute(self._outlook).one()
+        return Outlook(Position(term or "", revision), address or "")
+
+    def begin_term(self, restored: bool = False) -> Position:
+        """Take charge, whoever has it: from now on, commits of earlier terms are refused.
+
+        `restored` records that an operator has put a backup in place on purpose.
+        """
+        with self._database.writing() as connection:
+            connection.execute(update(leader).values(term="", expires_at=0))
+            return _new_term(connection, RESTORED if restored else "")
+
+    def seize(self, address: str, seconds: float) -> Position | None:
+        """Begin a term with a lease, unless another server's is running."""
+        expired = update(leader).where(leader.c.expires_at <= self._now)
+        try:
+            with self._database.writing() as connection:
+                self._database.wait_briefly_for_locks(connection)
+                if not connection.execute(expired.values(address=address)).rowcount:
+                    return None
+                position = _new_term(connection, "")
+                connection.execute(
+                    update(leader).values(term=position.term, expires_at=self._now + seconds)
+                )
+            return position
+        except StoreError:
+            # A server that froze inside a transaction would keep its locks for good.
+            if self.outlook().leader or self._database.end_writers():
+                return None
+            raise
+
+    def renew(self, term: str, seconds: float) -> bool:
+        """False if the term is over. With 0 seconds this gives up the lease."""
+        renewal = update(leader).where(leader.c.term == term)
+        with self._database.briefly() as connection:
+            return bool(connection.execute(renewal.values(expires_at=self._now + seconds)).rowcount)
+
+
+def _new_term(connection: Connection, suffix: str) -> Position:
+    id = state.c.database_id + f"-{int(time.time() * 1000):012x}{secrets.token_hex(6)}{suffix}"
+    connection.execute(update(state).values(term=id))
+    position = Position(*connection.execute(queries.POSITION).one())
+    number = select(func.coalesce(func.max(terms.c.number), 0) + 1).scalar_subquery()
+    connection.execute(
+        insert(terms).values(number=number, id=position.term, start=position.revision)
+    )
+    return position
