@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import signal
 from collections.abc import Coroutine
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import uvloop
@@ -15,6 +15,7 @@ from podyard_cli.terminal import Failure, printable
 
 if TYPE_CHECKING:
     from podyard_agent.main import AgentSettings
+    from podyard_service.server import Settings
 
 log = logging.getLogger("podyard")
 
@@ -54,17 +55,16 @@ async def _supervise(work: Coroutine[Any, Any, None]) -> None:
         task.result()
 
 
-async def serve(
-    database_url: str | None, listen: str, config: Path | None, insecure: bool, with_agent: bool
-) -> None:
-    from podyard_service.server import Settings, StartError, running
+async def serve(settings: "Settings", insecure: bool, with_agent: bool) -> None:
+    """Fills in the token, and the database if there is none."""
+    from podyard_service.server import StartError, running
 
     home = make_home()
     token = None if insecure else server_token()
     # A bare path means SQLite, and needs no escaping as a URL would.
-    database_url = database_url or str(home / "podyard.db")
+    database_url = settings.database_url or str(home / "podyard.db")
     try:
-        settings = Settings(database_url=database_url, listen=listen, token=token, config=config)
+        settings = replace(settings, database_url=database_url, token=token)
         async with running(settings) as server:
             _warn_of_exposure(server.address, insecure)
             print(f"podyard is listening on {server.address}", flush=True)

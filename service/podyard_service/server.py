@@ -34,7 +34,7 @@ from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework import Profile
-from podyard_service.engine.policy import Policy
+from podyard_service.engine.settings import EngineSettings
 from podyard_service.worker.loop import Worker
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
@@ -75,7 +75,7 @@ class Settings:
     token: str | None  # None turns authentication off
     config: str | os.PathLike[str] | None = None
     advertise: str = ""  # where other replicas reach it; by default where it listens
-    policy: Policy = field(default_factory=Policy)
+    engine: EngineSettings = field(default_factory=EngineSettings)
 
 
 class Server:
@@ -108,13 +108,12 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
                 settings.advertise
                 or f"{socket.gethostname() if host in _WILDCARDS else host}:{port}"
             )
-            policy = settings.policy
             worker = Worker(
                 store,
-                lambda: Engine(profiles, Random(), policy),
+                lambda: Engine(profiles, Random(), settings.engine),
                 status.set,
                 address,
-                policy.node_lease,
+                settings.engine.node_lease,
             )
             await worker.start()
         except (ConfigError, StoreError) as error:

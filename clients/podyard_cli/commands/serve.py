@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from podyard_cli.durations import seconds
 from podyard_cli.terminal import UsageFailure
 
 
@@ -26,12 +27,48 @@ def serve(
     ] = None,
     insecure: Annotated[bool, Option("--insecure", help="Turn authentication off.")] = False,
     agent: Annotated[bool, Option("--agent", help="Also run pods on this machine.")] = False,
+    advertise: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Where other replicas reach it; by default --listen."),
+    ] = None,
+    node_lease: Annotated[
+        str, Option(metavar="TIME", help="A node is unreachable after its agent is silent so long.")
+    ] = "30s",
+    keep_pods_for: Annotated[
+        str, Option(metavar="TIME", help="How long finished pods are kept.")
+    ] = "7d",
+    keep_pods: Annotated[
+        int, Option(metavar="N", min=0, help="The most finished pods kept.")
+    ] = 100_000,
+    keep_events_for: Annotated[
+        str, Option(metavar="TIME", help="How far back a watch can start.")
+    ] = "1d",
+    keep_events: Annotated[
+        int, Option(metavar="N", min=1, max=2**62, help="The most events kept.")
+    ] = 1_000_000,
+    max_waiting_pods: Annotated[
+        int, Option(metavar="N", min=1, help="Submits are refused beyond this.")
+    ] = 2_000_000,
 ) -> None:
     """Run the scheduler."""
-    match = re.fullmatch(r"(?:\[[^\]]+\]|[^:\s]+):([0-9]{1,5})", listen)
-    if not match or int(match[1]) > 65535:
-        raise UsageFailure(f"--listen {listen} is not HOST:PORT; write it like 127.0.0.1:7451")
+    _check_address("--listen", listen)
+    if advertise is not None:
+        _check_address("--advertise", advertise)
+    lease = seconds("--node-lease", node_lease, least=1)
+    pods = seconds("--keep-pods-for", keep_pods_for), keep_pods
+    events = seconds("--keep-events-for", keep_events_for, least=1), keep_events
 
     from podyard_cli import daemon
+    from podyard_service.engine.retention import Retention
+    from podyard_service.engine.settings import EngineSettings
+    from podyard_service.server import Settings
 
-    daemon.run_until_signal(daemon.serve(db, listen, config, insecure, agent))
+    engine = EngineSettings(lease, Retention(*pods), Retention(*events), max_waiting_pods)
+    settings = Settings(db or "", listen, None, config, advertise or "", engine)
+    daemon.run_until_signal(daemon.serve(settings, insecure, agent))
+
+
+def _check_address(flag: str, address: str) -> None:
+    match = re.fullmatch(r"(?:\[[^\]]+\]|[^:\s]+):([0-9]{1,5})", address)
+    if not match or int(match[1]) > 65535:
+        raise UsageFailure(f"{flag} {address} is not HOST:PORT; write it like 127.0.0.1:7451")

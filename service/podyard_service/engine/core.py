@@ -12,13 +12,13 @@ from podyard_service.engine.lifecycle import Lifecycle
 from podyard_service.engine.nodes import Nodes
 from podyard_service.engine.pod import Pod, Queue
 from podyard_service.engine.pods import Pods, Submission
-from podyard_service.engine.policy import Policy
 from podyard_service.engine.preemption import Preemption
 from podyard_service.engine.priorities import Standing, standing_of
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.rankings import Rankings
 from podyard_service.engine.refusals import Exhausted, Invalid, WrongState
 from podyard_service.engine.registry import Registry
+from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.shape import Family
 from podyard_service.engine.silence import Silence
 from podyard_service.engine.template import Frame, Template
@@ -32,16 +32,16 @@ class Engine:
     """
 
     def __init__(
-        self, profiles: Mapping[str, Profile], rng: Random, policy: Policy | None = None
+        self, profiles: Mapping[str, Profile], rng: Random, settings: EngineSettings | None = None
     ) -> None:
-        self.policy = policy = policy or Policy()
+        self.settings = settings = settings or EngineSettings()
         self.profiles = profiles
         self.rng = rng
         self.changes = changes = Changes()
         self.cluster = cluster = Cluster()
-        self.pods = Pods(changes, rng, policy.finished_pods)
+        self.pods = Pods(changes, rng, settings.finished_pods)
         self.queues = queues = Queues(cluster, changes)
-        silence = Silence(cluster, policy.node_lease)
+        silence = Silence(cluster, settings.node_lease)
         self.lifecycle = lifecycle = Lifecycle(cluster, self.pods, queues, silence, changes)
         self.registry = Registry(cluster, queues, changes, rng)
         self.nodes = Nodes(cluster, queues, lifecycle, self.registry, changes, rng)
@@ -71,9 +71,9 @@ class Engine:
         return standings
 
     def submit(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
-        if self.queues.length + len(submissions) > self.policy.max_waiting_pods:
+        if self.queues.length + len(submissions) > self.settings.max_waiting_pods:
             raise Exhausted(
-                f"at most {self.policy.max_waiting_pods} pods may wait; submit these later"
+                f"at most {self.settings.max_waiting_pods} pods may wait; submit these later"
             )
         pods = self.pods.create(submissions, self.admit_all(submissions), now)
         for pod in pods:

@@ -154,7 +154,7 @@ class Steps:
         commit.expire_receipts_before = self._receipts.expire(now)
         if now >= self._last_compaction + _COMPACTION_SECONDS:
             self._last_compaction = now
-            seconds, most = self.engine.policy.events
+            seconds, most = self.engine.settings.events
             commit.compaction = Compaction(now - seconds, commit.revision - most)
         # Committing inline would stop requests from gathering for the next step. Nothing is
         # scheduled meanwhile, since that would fight the commit for the interpreter.

@@ -9,7 +9,7 @@ _DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Policy:
+class EngineSettings:
     node_lease: float = DEFAULT_LEASE_SECONDS
     finished_pods: Retention = Retention(7 * _DAY, 100_000)  # noqa: RUF009
     events: Retention = Retention(_DAY, 1_000_000)  # noqa: RUF009
