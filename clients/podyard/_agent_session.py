@@ -1,6 +1,7 @@
 """An agent's side of the Subscribe protocol, across any number of streams."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -10,8 +11,9 @@ import grpc
 from podyard._agent_attempt import sendable
 from podyard._agent_holdings import Holdings
 from podyard._agent_outbox import Outbox
-from podyard._agent_stream import Stream, StreamEnded
+from podyard._agent_stream import Stream
 from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard._route import QUIET_SECONDS, Route
 from podyard.v1.agent_service_pb2 import (
     Decisions,
     Hello,
@@ -53,7 +55,8 @@ class Session:
         self._outbox = Outbox()
         self._stream: Stream | None = None
         self._backoff = Backoff(cap=3.0)
-        self._complaint = ""
+        self._tried: set[Route] = set()
+        self._complaints: dict[Route, str] = {}
         self._has_run = False
         self.holdings = Holdings(agent.start, agent.stop, self._report)
 
@@ -63,7 +66,9 @@ class Session:
         self._has_run = True
         try:
             while not await self._subscribe():
-                await self._backoff.sleep()
+                if self._connection.route in self._tried:
+                    self._tried.clear()
+                    await self._backoff.sleep()
             await self.holdings.all_ended()
             await self._release((ref.uid, ref.attempt) for ref in self.holdings.refs())
         finally:
@@ -95,30 +100,40 @@ class Session:
             sequence=self._sequence,
         )
         self._outbox.rewind()
-        self._stream = stream = Stream(self._connection, hello, self._outbox)
+        connection, route = self._connection, self._connection.route
+        self._tried.add(route)
         try:
-            while self._nodes:
-                await self._receive(stream)
+            await self._serve(route, hello)
         except grpc.aio.AioRpcError as error:
+            connection.leave(route, error)
             if error.code() not in RETRYABLE:
-                raise self._connection.error(error) from None
-            self._complain(str(self._connection.error(error)))
-        except StreamEnded as ended:
-            self._complain(f"lost the server at {self._connection.server}: {ended}")
-        finally:
-            self._stream = None
-            self._agent.connected.clear()
-            await stream.close()
+                raise connection.error(error, route) from None
+            self._complain(route, str(connection.error(error, route)))
         return not self._nodes
 
-    async def _receive(self, stream: Stream) -> None:
+    async def _serve(self, route: Route, hello: Hello) -> None:
+        # A heartbeat costs the server less than the probe that a quiet stream would bring.
+        pause = 0.75 * QUIET_SECONDS if len(self._connection.routes) > 1 else math.inf
+        with route.calling() as stubs:
+            call = stubs.agents.Subscribe(metadata=self._connection.metadata())
+            self._stream = stream = Stream(call, hello, self._outbox, pause)
+            try:
+                while self._nodes:
+                    await self._receive(route, stream)
+            finally:
+                self._stream = None
+                self._agent.connected.clear()
+                await stream.close()
+
+    async def _receive(self, route: Route, stream: Stream) -> None:
         response = await stream.read()
+        route.heard()
         match response.WhichOneof("message"):
             case "welcome":
                 # This may be another database, whose revisions say nothing about the old one's.
                 await self._move_to(response.welcome.position)
-                log.info("connected to the server at %s", self._connection.server)
-                self._complaint = ""
+                log.info("connected to the server at %s", route.address)
+                self._complaints.clear()
                 self._agent.connected.set()
             case "decisions":
                 await self._advance(response.decisions.position)
@@ -131,6 +146,7 @@ class Session:
             case "heartbeat":
                 # A server that welcomes and then fails at once is not hammered.
                 self._backoff.reset()
+                self._tried = {route}
 
     def _obey(self, decisions: Decisions) -> None:
         for bind in decisions.binds:
@@ -171,8 +187,8 @@ class Session:
         if self._stream:
             self._stream.flush()
 
-    def _complain(self, complaint: str) -> None:
-        """A long outage takes one line of the log."""
-        if complaint != self._complaint:
-            self._complaint = complaint
+    def _complain(self, route: Route, complaint: str) -> None:
+        """A long outage takes one line of the log for each server."""
+        if complaint not in self._complaints.values():
             log.warning("%s (the agent keeps trying)", complaint)
+        self._complaints[route] = complaint

@@ -8,23 +8,25 @@ from collections.abc import Coroutine
 import grpc
 
 from podyard._agent_outbox import Outbox
-from podyard._connection import Connection
+from podyard._route import unavailable
 from podyard.v1.agent_service_pb2 import Heartbeat, Hello, SubscribeRequest, SubscribeResponse
-from podyard.v1.agent_service_pb2_grpc import AgentServiceStub
 
 # Long enough for a busy server to register thousands of nodes.
 _WELCOME_SECONDS = 60.0
 _SILENT_HEARTBEATS = 4
 
 
-class StreamEnded(Exception):
-    """The stream is over, with no error status to say why."""
-
-
 class Stream:
-    def __init__(self, connection: Connection, hello: Hello, outbox: Outbox) -> None:
-        self._call: grpc.aio.StreamStreamCall[SubscribeRequest, SubscribeResponse]
-        self._call = AgentServiceStub(connection.channel).Subscribe(metadata=connection.metadata())
+    def __init__(
+        self,
+        call: "grpc.aio.StreamStreamCall[SubscribeRequest, SubscribeResponse]",
+        hello: Hello,
+        outbox: Outbox,
+        longest_pause: float,
+    ) -> None:
+        """`longest_pause` is between heartbeats, whatever the server asks for."""
+        self._call = call
+        self._longest_pause = longest_pause
         self._outbox = outbox
         self._queue = deque([SubscribeRequest(hello=hello)])
         self._welcomed = False
@@ -34,18 +36,18 @@ class Stream:
         self.spawn(self._write())
 
     async def read(self) -> SubscribeResponse:
-        """The next message. Raises AioRpcError or StreamEnded when there will be no more."""
+        """The next message. Raises AioRpcError when there will be no more."""
         try:
             async with asyncio.timeout(self._patience):
                 response = await self._call.read()
         except TimeoutError:
-            raise StreamEnded(f"it was silent for {self._patience:g} s") from None
+            raise unavailable(f"it was silent for {self._patience:g} s") from None
         if not isinstance(response, SubscribeResponse):
-            raise StreamEnded("it closed the stream")
+            raise unavailable("it closed the stream")
         if response.HasField("welcome"):
             self._welcomed = True
             self._patience = _SILENT_HEARTBEATS * response.welcome.heartbeat_seconds
-            self.spawn(self._beat(response.welcome.heartbeat_seconds))
+            self.spawn(self._beat(min(response.welcome.heartbeat_seconds, self._longest_pause)))
             self.flush()
         return response
 

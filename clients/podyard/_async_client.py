@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from podyard._builders import Quantity, quantities
-from podyard._calls import Calls, Request, Response, Stubs
+from podyard._calls import Calls, Request, Response
 from podyard._connection import Backoff, Connection
 from podyard._errors import InvalidArgument
 from podyard._objects import Other, OtherT, kind_name, unwrapped, wrapped
+from podyard._route import Stubs
 from podyard._selectors import Selector, label_selector
 from podyard._stream import AsyncStream
 from podyard._taints import taint_changes, taint_list, toleration_list
+from podyard._tls import File, find_tls
 from podyard.v1.agent_service_pb2 import ReportStatusRequest, ReportStatusResponse, StatusReport
 from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.explanation_pb2 import Explanation
@@ -77,20 +79,32 @@ def finished(pod: Pod) -> bool:
 class AsyncClient:
     """A client for one event loop. It connects on first use.
 
-    `server` defaults to PODYARD_SERVER, then 127.0.0.1:7451. `token` defaults to PODYARD_TOKEN,
-    then the file `token` in PODYARD_HOME. A call raises Unavailable once it has had no answer for
-    `timeout` seconds, retries included. An open stream outlasts any outage.
+    `server` is one address or those of several replicas; by default PODYARD_SERVER, then
+    127.0.0.1:7451. `token` defaults to PODYARD_TOKEN, then the file `token` in PODYARD_HOME.
+    `ca_file` turns TLS on ("system" trusts the system's CAs), and `cert_file` with `key_file` is
+    the client's certificate; by default PODYARD_CA_FILE, PODYARD_CERT_FILE and PODYARD_KEY_FILE.
+
+    A call raises Unavailable once it has had no answer for `timeout` seconds, retries included.
+    An open stream outlasts any outage.
     """
 
     def __init__(
-        self, server: str | None = None, *, token: str | None = None, timeout: float = 30.0
+        self,
+        server: str | Iterable[str] | None = None,
+        *,
+        token: str | None = None,
+        timeout: float = 30.0,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
     ) -> None:
-        self._calls = Calls(Connection(server, token), timeout)
+        tls = find_tls(ca_file, cert_file, key_file)
+        self._calls = Calls(Connection(server, token, tls), timeout)
         self._starting_watches: set[asyncio.Task[Any]] = set()
 
     @property
     def server(self) -> str:
-        """The server's address."""
+        """The server's address, or the servers' with commas between them."""
         return self._calls.connection.server
 
     async def close(self) -> None:

@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-import grpc
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
@@ -14,14 +12,8 @@ from podyard._connection import Connection
 from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError
 from podyard._objects import object_of
 from podyard._retries import Retries
+from podyard._route import Stubs, unavailable
 from podyard._stream import Batch
-from podyard.v1 import (
-    agent_service_pb2_grpc,
-    node_service_pb2_grpc,
-    object_service_pb2_grpc,
-    pod_service_pb2_grpc,
-    watch_service_pb2_grpc,
-)
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
 from podyard.v1.object_service_pb2 import ListObjectsRequest, ListObjectsResponse
@@ -50,15 +42,6 @@ Page = TypeVar("Page", ListPodsResponse, ListNodesResponse, ListObjectsResponse)
 _EXPLAINED_NODES = 5000  # the server's limit on one answer
 
 
-class Stubs:
-    def __init__(self, channel: grpc.aio.Channel) -> None:
-        self.pods = pod_service_pb2_grpc.PodServiceStub(channel)
-        self.nodes = node_service_pb2_grpc.NodeServiceStub(channel)
-        self.objects = object_service_pb2_grpc.ObjectServiceStub(channel)
-        self.agents = agent_service_pb2_grpc.AgentServiceStub(channel)
-        self.watches = watch_service_pb2_grpc.WatchServiceStub(channel)
-
-
 class Calls:
     """Everything that one client sends. Each generator's first batch comes within the timeout."""
 
@@ -84,10 +67,12 @@ class Calls:
         retries = self._retries(patient)
         while True:
             try:
-                with self._while_open() as stubs:
-                    return await method(stubs)(
+                with self._trying(retries) as stubs:
+                    response = await method(stubs)(
                         request, metadata=retries.metadata(), timeout=retries.time_limit()
                     )
+                retries.route.heard()
+                return response
             except AioRpcError as error:
                 await retries.pause_or_raise(error)
 
@@ -133,12 +118,13 @@ class Calls:
         retries = self._retries(patient)
         while True:
             try:
-                with self._while_open() as stubs:
+                with self._trying(retries) as stubs:
                     call = stubs.watches.Watch(request, metadata=retries.metadata())
                     try:
                         async with asyncio.timeout(retries.time_limit()):
                             response = await call.read()
                         while isinstance(response, WatchResponse):
+                            retries.route.heard()
                             retries.outlast_outages()
                             if response.position.revision > request.after.revision:
                                 retries.note_progress()
@@ -147,9 +133,9 @@ class Calls:
                             response = await call.read()
                     finally:
                         call.cancel()
-                failure = _ENDED
+                failure = unavailable("it ended the stream")
             except TimeoutError:
-                raise self.connection.silence() from None
+                raise self.connection.silence(retries.route) from None
             except AioRpcError as error:
                 failure = error
             await retries.pause_or_raise(failure)
@@ -193,10 +179,11 @@ class Calls:
         retries = self._retries(patient=request.follow and running)
         while True:
             try:
-                with self._while_open() as stubs:
+                with self._trying(retries) as stubs:
                     call = stubs.pods.ReadLogs(request, metadata=retries.metadata())
                     try:
                         while isinstance(piece := await call.read(), ReadLogsResponse):
+                            retries.route.heard()
                             retries.outlast_outages()
                             retries.note_progress()
                             request.attempt = piece.attempt
@@ -221,28 +208,17 @@ class Calls:
             retries.outlast_outages()
         return retries
 
-    @cached_property
-    def _stubs(self) -> Stubs:
-        return Stubs(self.connection.channel)
-
     @contextlib.contextmanager
-    def _while_open(self) -> Iterator[Stubs]:
+    def _trying(self, retries: Retries) -> Iterator[Stubs]:
         if self._closed:
             raise _closed()
         try:
-            yield self._stubs
-        except asyncio.CancelledError:
-            # gRPC ends a closed channel's calls with CancelledError, though no one cancelled
-            # the tasks that made them.
-            task = asyncio.current_task()
-            if self._closed and task is not None and not task.cancelling():
+            with retries.route.calling() as stubs:
+                yield stubs
+        except AioRpcError:
+            if self._closed:
                 raise _closed() from None
             raise
-
-
-_ENDED = AioRpcError(
-    StatusCode.UNAVAILABLE, grpc.aio.Metadata(), grpc.aio.Metadata(), "it ended the stream", None
-)
 
 
 def _revision(event: Event) -> int:

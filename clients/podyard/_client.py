@@ -2,12 +2,13 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from podyard._async_client import AsyncClient
 from podyard._loop_thread import loop_thread
 from podyard._stream import AsyncStream
+from podyard._tls import File
 from podyard.v1.meta_pb2 import Position
 
 P = ParamSpec("P")
@@ -91,20 +92,38 @@ def _bound(
 class Client:
     """A blocking client, which any number of threads may share. It connects on first use.
 
-    `server` defaults to PODYARD_SERVER, then 127.0.0.1:7451. `token` defaults to PODYARD_TOKEN,
-    then the file `token` in PODYARD_HOME. A call raises Unavailable once it has had no answer for
-    `timeout` seconds, retries included. An open stream outlasts any outage.
+    `server` is one address or those of several replicas; by default PODYARD_SERVER, then
+    127.0.0.1:7451. `token` defaults to PODYARD_TOKEN, then the file `token` in PODYARD_HOME.
+    `ca_file` turns TLS on ("system" trusts the system's CAs), and `cert_file` with `key_file` is
+    the client's certificate; by default PODYARD_CA_FILE, PODYARD_CERT_FILE and PODYARD_KEY_FILE.
+
+    A call raises Unavailable once it has had no answer for `timeout` seconds, retries included.
+    An open stream outlasts any outage.
     """
 
     def __init__(
-        self, server: str | None = None, *, token: str | None = None, timeout: float = 30.0
+        self,
+        server: str | Iterable[str] | None = None,
+        *,
+        token: str | None = None,
+        timeout: float = 30.0,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
     ) -> None:
-        self._client = AsyncClient(server, token=token, timeout=timeout)
+        self._client = AsyncClient(
+            server,
+            token=token,
+            timeout=timeout,
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+        )
         weakref.finalize(self, loop_thread.clean_up, self._client.close).atexit = False
 
     @property
     def server(self) -> str:
-        """The server's address."""
+        """The server's address, or the servers' with commas between them."""
         return self._client.server
 
     def __enter__(self) -> Self:

@@ -1,16 +1,18 @@
-"""The channel to one server, its credentials, and its failures put into words."""
+"""Which server a client talks to, its credentials, and its failures put into words."""
 
 import asyncio
-import ipaddress
 import random
 import re
+from collections.abc import Iterable
 
-import grpc
 from grpc import StatusCode
+from grpc.aio import AioRpcError, Channel
 
-from podyard._errors import PodyardError, Unauthenticated, Unavailable, error_for
+from podyard._errors import PermissionDenied, PodyardError, Unauthenticated, Unavailable, error_for
 from podyard._outage_log import OutageLog
-from podyard._settings import find_server, given_token, stored_token, token_path
+from podyard._route import Route
+from podyard._settings import find_servers, given_token, stored_token, token_path
+from podyard._tls import Tls, hang_up_advice
 
 # The codes after which a stream is opened again.
 RETRYABLE = frozenset(
@@ -23,91 +25,114 @@ RETRYABLE = frozenset(
     }
 )
 
-_OPTIONS = (
-    # gRPC's own backoff grows to two minutes, and by default channels share it.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),
-    # Pings find a dead peer under an idle stream. The server allows one every five seconds.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.max_receive_message_length", 32 * 2**20),
-)
-
 _KNOWN_CAUSE = re.compile(
-    r"connection refused|connection reset|no route to host|network is unreachable|timed out",
+    r"connection refused|no route to host|network is unreachable|timed out",
+    re.IGNORECASE,
+)
+_HANG_UP = re.compile(
+    r"socket closed|connection reset|broken pipe|end of tcp stream|handshake|alert|tsi_",
     re.IGNORECASE,
 )
 
 
 class Connection:
-    """Raises InvalidArgument at once for a malformed address or token."""
+    """Stays with one server until it fails. Raises InvalidArgument at once for bad settings."""
 
-    def __init__(self, server: str | None = None, token: str | None = None) -> None:
-        self.server = find_server(server)
+    def __init__(
+        self, server: str | Iterable[str] | None, token: str | None, tls: Tls | None = None
+    ) -> None:
+        addresses = find_servers(server)
+        self.server = ",".join(addresses)
+        self.routes = [Route(each, tls, impatient=len(addresses) > 1) for each in addresses]
+        self.route = self.routes[0]
+        self._tls = tls
         self._token = given_token(token)
         self._token_path = token_path()
-        self._channel: grpc.aio.Channel | None = None
         self.outage = OutageLog(self.server, self.is_connected)
 
     @property
-    def channel(self) -> grpc.aio.Channel:
-        """Opened on first use, and tied to the event loop that runs then."""
-        if self._channel is None:
-            proxy = ("grpc.enable_http_proxy", int(not _is_loopback(self.server)))
-            self._channel = grpc.aio.insecure_channel(f"dns:///{self.server}", (*_OPTIONS, proxy))
-        return self._channel
+    def channel(self) -> Channel:
+        """To the present server, for a caller that does its own retries."""
+        return self.route.stubs.channel
 
     def is_connected(self) -> bool:
-        channel = self._channel
-        return channel is not None and channel.get_state() is grpc.ChannelConnectivity.READY
+        return any(route.is_connected() for route in self.routes)
+
+    def leave(self, route: Route, failure: AioRpcError) -> None:
+        """Move to the next server, unless another call that met the failure already has."""
+        route.failure = failure
+        if route is self.route:
+            self.route = self.routes[(self.routes.index(route) + 1) % len(self.routes)]
+
+    def is_mismatched(self) -> bool:
+        """Whether no server has a certificate that will do."""
+        return all(self._mismatch(route) for route in self.routes)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """Credentials for one call. The token file is read anew, as a server may write it later."""
         token = self._token or stored_token(self._token_path)
         return (("authorization", f"Bearer {token}"),) if token else ()
 
-    def error(self, error: grpc.aio.AioRpcError) -> PodyardError:
+    def error(self, error: AioRpcError, route: Route | None = None) -> PodyardError:
+        route = route or self.route
         code, details = error.code(), error.details() or error.code().name
         if code is StatusCode.UNAUTHENTICATED:
-            return Unauthenticated(self._refusal())
+            return Unauthenticated(self._refusal(route))
+        if code is StatusCode.PERMISSION_DENIED:
+            return PermissionDenied(
+                f"permission denied: {details}; set PODYARD_TOKEN to a token that allows it, "
+                "which an admin can make with `podyard token create`"
+            )
         if code is StatusCode.DEADLINE_EXCEEDED:
-            return self.silence()
+            return self.silence(route)
         if code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
             return error_for(code, details)
-        if self.is_connected():
-            return Unavailable(f"the server at {self.server} cannot answer now: {details}")
-        return Unavailable(
-            f"cannot reach the server at {self.server} ({_cause(details)}); start it with "
-            "`podyard serve`, or give its address in PODYARD_SERVER"
-        )
+        route.failure = error
+        return self._unavailable()
 
-    def silence(self) -> Unavailable:
+    def silence(self, route: Route) -> Unavailable:
         return Unavailable(
-            f"the server at {self.server} did not answer in time; check that `podyard serve` "
+            f"the server at {route.address} did not answer in time; check that `podyard serve` "
             "runs there, or allow a longer timeout"
         )
 
     async def close(self) -> None:
-        """End the calls under way. The next use of `channel` opens a new one."""
+        """End the calls under way."""
         self.outage.close()
-        channel, self._channel = self._channel, None
-        if channel is not None:
-            await channel.close(None)
+        for route in self.routes:
+            await route.close()
 
-    def _refusal(self) -> str:
+    def _mismatch(self, route: Route) -> str | None:
+        if self._tls is None or route.failure is None or route.is_connected():
+            return None
+        return self._tls.mismatch(route.failure.details() or "")
+
+    def _unavailable(self) -> Unavailable:
+        """The most telling of the servers' latest failures, whichever was tried last."""
+        failures = {r: r.failure.details() or "" for r in self.routes if r.failure is not None}
+        for route, details in failures.items():
+            if route.is_connected():
+                return Unavailable(f"the server at {route.address} cannot answer now: {details}")
+        for route in failures:
+            if problem := self._mismatch(route):
+                return Unavailable(f"cannot reach the server at {route.address}: {problem}")
+        places = " or ".join(f"{r.address} ({_cause(details)})" for r, details in failures.items())
+        if any(map(_HANG_UP.search, failures.values())):
+            remedy = f"check that it runs; {hang_up_advice(self._tls)}"
+        else:
+            remedy = "start it with `podyard serve`, or give its address in PODYARD_SERVER"
+        return Unavailable(f"cannot reach the server at {places}; {remedy}")
+
+    def _refusal(self, route: Route) -> str:
         if self._token:
-            problem = "refused the token"
+            problem = "refused the token, which is wrong or has been revoked"
         elif self._token_path.exists():
-            problem = f"refused the token in {self._token_path}"
+            problem = f"refused the token in {self._token_path}, which is wrong or has been revoked"
         else:
             problem = f"needs a token, and {self._token_path} does not exist"
         return (
-            f"the server at {self.server} {problem}; "
-            "set PODYARD_TOKEN to the contents of the file `token` in the server's PODYARD_HOME"
+            f"the server at {route.address} {problem}; set PODYARD_TOKEN to one from `podyard "
+            "token create`, or to the contents of the file `token` in the server's PODYARD_HOME"
         )
 
 
@@ -127,17 +152,10 @@ class Backoff:
         self._next = self._first
 
 
-def _is_loopback(server: str) -> bool:
-    host = server.rpartition(":")[0].strip("[]").rstrip(".").lower()
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
-
-
 def _cause(details: str) -> str:
     """The few words of gRPC's account of a failed connection that help a person."""
+    if _HANG_UP.search(details):
+        return "it closed the connection"
     if match := _KNOWN_CAUSE.search(details):
         return match[0].lower()
     if "resolv" in details.lower():

@@ -8,6 +8,7 @@ from grpc.aio import AioRpcError
 
 from podyard._connection import RETRYABLE, Backoff, Connection
 from podyard._outage_log import log
+from podyard._route import Route
 
 _OUTAGE = frozenset({StatusCode.UNAVAILABLE, StatusCode.CANCELLED})
 
@@ -33,7 +34,10 @@ class Retries:
         self._backoff = Backoff(cap=0.5)
         self._doubtful_failures = 0
         self._delays = 0
+        self._tried: set[Route] = set()
         self._sent: tuple[tuple[str, str], ...] = ()
+        # The server of the present try.
+        self.route = connection.route
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         """Credentials for the next try."""
@@ -51,16 +55,23 @@ class Retries:
     def note_progress(self) -> None:
         self._backoff.reset()
         self._doubtful_failures = self._delays = 0
+        self._tried.clear()
         self._connection.outage.ended()
 
     async def pause_or_raise(self, error: AioRpcError) -> None:
         """Return when it is time for the next try, or raise the PodyardError for `error`."""
-        left = self._deadline - time.monotonic()
+        connection, left = self._connection, self._deadline - time.monotonic()
+        if error.code() in _OUTAGE or error.code() is StatusCode.DEADLINE_EXCEEDED:
+            connection.leave(self.route, error)
         if left <= 0 or not self._may_pass(error.code()):
-            raise self._connection.error(error) from None
-        if error.code() in _OUTAGE:
-            self._tell(error)
-        await self._backoff.sleep(at_most=left)
+            raise connection.error(error, self.route) from None
+        self._tried.add(self.route)
+        if connection.route in self._tried:
+            self._tried.clear()
+            if error.code() in _OUTAGE:
+                self._tell(error)
+            await self._backoff.sleep(at_most=left)
+        self.route = connection.route
 
     def _tell(self, error: AioRpcError) -> None:
         if self._connection.is_connected():
@@ -77,6 +88,6 @@ class Retries:
             # A server that is starting writes its token while the try is on its way.
             return self._connection.metadata() != self._sent
         if code in _OUTAGE:
-            return True
+            return self._deadline == math.inf or not self._connection.is_mismatched()
         self._doubtful_failures += 1
         return code in RETRYABLE and self._doubtful_failures < _MOST_DOUBTFUL_FAILURES

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from podyard._errors import InvalidArgument, Unauthenticated
@@ -21,16 +22,19 @@ def token_path() -> Path:
     return home() / "token"
 
 
-def find_server(server: str | None) -> str:
-    """The server's address as HOST:PORT. Raises InvalidArgument if it has another form."""
-    address = (server or os.environ.get("PODYARD_SERVER") or DEFAULT_SERVER).strip()
-    if not _is_address(address):
-        source = "the server address" if server else "PODYARD_SERVER"
-        raise InvalidArgument(
-            f"{source} {address[:80]!r} is not HOST:PORT; "
-            f"write it like {DEFAULT_SERVER} or [::1]:7451"
-        )
-    return address
+def find_servers(server: str | Iterable[str] | None) -> list[str]:
+    """The servers' addresses as HOST:PORT. Raises InvalidArgument if one has another form."""
+    given = server if server is None or isinstance(server, str) else ",".join(server)
+    text = given or os.environ.get("PODYARD_SERVER") or DEFAULT_SERVER
+    addresses = list(dict.fromkeys(each.strip() for each in text.split(",")))
+    for address in addresses:
+        if not _is_address(address):
+            source = "the server address" if given else "PODYARD_SERVER"
+            raise InvalidArgument(
+                f"{source} {address[:80]!r} is not HOST:PORT; "
+                f"write it like {DEFAULT_SERVER} or [::1]:7451, with commas between several"
+            )
+    return addresses
 
 
 def find_token(token: str | None) -> str | None:

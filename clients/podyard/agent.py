@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from podyard._agent_attempt import Attempt, Refusal
 from podyard._agent_session import Session
 from podyard._connection import Connection
+from podyard._tls import File, find_tls
 from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
 from podyard.v1.meta_pb2 import Position
 from podyard.v1.node_pb2 import Node
@@ -28,8 +29,8 @@ class Agent(ABC):
 
         await Sleeper([podyard.node("a", cpu=4, memory="8Gi")]).run()
 
-    A Node in `nodes` is registered; a name stands for a node that is registered already. `server`
-    and `token` are found as a Client finds them.
+    A Node in `nodes` is registered; a name stands for a node that is registered already. `server`,
+    `token` and the three files for TLS are found as a Client finds them.
 
     By default each Agent is a new instance, and the pods that an earlier one ran on its nodes are
     requeued. One whose attempts outlive it keeps its `instance_id` and its `position` (see
@@ -43,8 +44,11 @@ class Agent(ABC):
         self,
         nodes: Iterable[Node | str] | Node | str,
         *,
-        server: str | None = None,
+        server: str | Iterable[str] | None = None,
         token: str | None = None,
+        ca_file: File | None = None,
+        cert_file: File | None = None,
+        key_file: File | None = None,
         instance_id: str | None = None,
         position: Position | None = None,
     ) -> None:
@@ -57,8 +61,9 @@ class Agent(ABC):
         if not served:
             raise ValueError("an agent needs at least one node")
         self.connected = asyncio.Event()
+        connection = Connection(server, token, find_tls(ca_file, cert_file, key_file))
         self.__session = Session(
-            self, Connection(server, token), served, instance_id or uuid.uuid4().hex, position
+            self, connection, served, instance_id or uuid.uuid4().hex, position
         )
 
     @abstractmethod

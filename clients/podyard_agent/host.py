@@ -10,6 +10,7 @@ from collections.abc import Coroutine
 from pathlib import Path
 
 from podyard._connection import Backoff
+from podyard._tls import File
 from podyard.agent import Agent, Attempt, Refusal
 from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
 from podyard.v1.meta_pb2 import ObjectMeta, Position
@@ -42,11 +43,21 @@ class HostAgent(Agent):
         health: Health,
         *,
         ignore_images: bool,
-        server: str | None,
+        server: str,
         token: str | None,
+        ca_file: File | None,
+        cert_file: File | None,
+        key_file: File | None,
     ) -> None:
         super().__init__(
-            node, server=server, token=token, instance_id=state.instance_id, position=state.position
+            node,
+            server=server,
+            token=token,
+            ca_file=ca_file,
+            cert_file=cert_file,
+            key_file=key_file,
+            instance_id=state.instance_id,
+            position=state.position,
         )
         self._node = node
         self._health = health

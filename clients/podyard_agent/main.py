@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from podyard._errors import AlreadyExists, FailedPrecondition, InvalidArgument, PodyardError
-from podyard._settings import find_server, home
+from podyard._settings import find_servers, home
 from podyard._taints import taint_list
 from podyard_agent.errors import AgentError
 from podyard_agent.health import Health, floors_from
@@ -40,8 +40,12 @@ class AgentSettings:
     ignore_pressure: bool = False
     state_dir: Path | str | None = None
     ignore_images: bool = False
-    server: str | None = None
+    server: str | Sequence[str] | None = None
     token: str | None = field(default=None, repr=False)
+    # An empty path means none, whatever the environment says.
+    ca_file: Path | str | None = None
+    cert_file: Path | str | None = None
+    key_file: Path | str | None = None
 
 
 async def run_agent(settings: AgentSettings) -> None:
@@ -58,7 +62,7 @@ async def run_agent(settings: AgentSettings) -> None:
     try:
         node = await threads.call(describe_machine, name, resources, settings.labels)
         node.spec.taints.extend(taint_list(settings.taints))
-        server = find_server(settings.server)
+        server = ",".join(find_servers(settings.server))
         await threads.call(state.open)
         agent = HostAgent(
             node,
@@ -68,6 +72,9 @@ async def run_agent(settings: AgentSettings) -> None:
             ignore_images=settings.ignore_images,
             server=server,
             token=settings.token,
+            ca_file=settings.ca_file,
+            cert_file=settings.cert_file,
+            key_file=settings.key_file,
         )
         offer = ", ".join(f"{key}={value}" for key, value in sorted(node.status.capacity.items()))
         log.info("node %s offers %s; its state is in %s", name, offer, folder)

@@ -10,6 +10,7 @@ from podyard import PodyardError
 from podyard_cli.kinds import ALIASES, KINDS
 from podyard_cli.options import Namespace, Server
 from podyard_cli.terminal import Failure, UsageFailure, say
+from podyard_cli.tls_flags import add_tls_flags
 
 # Each command is the function of its name in this module of podyard_cli.commands.
 _MODULES = (
@@ -61,6 +62,7 @@ def dispatch(arguments: list[str]) -> int:
         except UnicodeEncodeError:
             raise UsageFailure(f"the argument {argument} is not UTF-8 text; retype it") from None
     command = typer.main.get_command(_app(arguments))
+    add_tls_flags(command)
     try:
         with command.make_context("podyard", arguments) as context:
             command.invoke(context)

@@ -26,7 +26,7 @@ Server = Annotated[
         "-s",
         metavar="HOST:PORT",
         callback=_or_from_before_the_command,
-        help="The server; by default PODYARD_SERVER, or 127.0.0.1:7451.",
+        help="The server, or several with commas; by default PODYARD_SERVER, or 127.0.0.1:7451.",
     ),
 ]
 Namespace = Annotated[

@@ -39,7 +39,8 @@ async def _make_contact(server: str) -> None:
         try:
             await client.get_node("any")
         except Unavailable as error:
-            if str(error).startswith("cannot reach") or not _accepts_connections(server):
+            reachable = map(_accepts_connections, server.split(","))
+            if str(error).startswith("cannot reach") or not any(reachable):
                 raise
         except PodyardError:
             # Any answer shows that the server is there, and the real call gets its own.

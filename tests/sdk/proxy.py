@@ -1,4 +1,4 @@
-"""A loopback TCP proxy that can lose the server's answers and cut its connections."""
+"""A loopback TCP proxy that can lose the server's answers, go silent and cut its connections."""
 
 import contextlib
 import socket
@@ -15,6 +15,7 @@ class Proxy:
         self._closed = False
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.losing_answers = False
+        self.silent = False  # as when a cable is pulled: nothing passes, and nothing is closed
         self.connections = 0  # that the client has not closed
         self._acceptor = threading.Thread(target=self._accept)
         self._acceptor.start()
@@ -35,13 +36,17 @@ class Proxy:
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
             each.close()
-        self.losing_answers = False
+        self.losing_answers = self.silent = False
 
     def _accept(self):
         while not self._closed:
             with contextlib.suppress(TimeoutError):
                 client, _ = self._listener.accept()
-                server = socket.create_connection(self._target)
+                try:
+                    server = socket.create_connection(self._target)
+                except ConnectionError:
+                    client.close()
+                    continue
                 self._sockets += [client, server]
                 self.connections += 1
                 for args in ((client, server, False), (server, client, True)):
@@ -50,7 +55,9 @@ class Proxy:
     def _pump(self, source, sink, answers):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                if not (answers and self.losing_answers):
+                if not (self.silent or (answers and self.losing_answers)):
                     sink.sendall(data)
+            if not self.silent:
+                sink.shutdown(socket.SHUT_WR)
         if not answers:
             self.connections -= 1

@@ -12,7 +12,7 @@ import podyard
 from podyard import AsyncClient, Client, InvalidArgument
 from podyard._errors import error_for
 from podyard._selectors import label_selector
-from podyard._settings import find_server, find_token
+from podyard._settings import find_servers, find_token
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +52,13 @@ def test_both_clients_have_the_same_methods_and_parameters():
 
 
 def test_an_argument_beats_the_environment_which_beats_the_default(home, monkeypatch):
-    assert (find_server(None), find_token(None)) == ("127.0.0.1:7451", None)
+    assert (find_servers(None), find_token(None)) == (["127.0.0.1:7451"], None)
     (home / "token").write_text("stored\n")
     assert find_token(None) == "stored"
     monkeypatch.setenv("PODYARD_SERVER", "localhost:1")
     monkeypatch.setenv("PODYARD_TOKEN", "exported")
-    assert (find_server(None), find_token(None)) == ("localhost:1", "exported")
-    assert (find_server("[::1]:2"), find_token("given")) == ("[::1]:2", "given")
+    assert (find_servers(None), find_token(None)) == (["localhost:1"], "exported")
+    assert (find_servers("[::1]:2"), find_token("given")) == (["[::1]:2"], "given")
 
 
 @pytest.mark.parametrize(
