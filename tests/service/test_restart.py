@@ -27,8 +27,8 @@ def test_kill_keeps_every_pod_in_its_queue_and_order(site, database_url):
     wire.report(running(first.pods[0].uid))
     wire.cancel(targets={"pods": [first.pods[1]]}, grace_period_seconds=3600)
     wire.submit(*(pod(f"p{i}", cpu=1 + i % 2, priority=i % 3) for i in range(30)))
+    eventually(lambda: len(view(database_url, "unschedulable_q")) == 30)
     before, parked = wire.list_all(), view(database_url, "unschedulable_q")
-    assert len(parked) == 30
 
     site.kill(site.server)
     site.serve("--db", database_url)

@@ -19,6 +19,7 @@ from podyard_service.engine.pod import Phase, Queue
 from podyard_service.engine.pods import Submission
 from podyard_service.engine.preemption import Preemption, can_be_met
 from podyard_service.engine.ranking import Ranking
+from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.view import OneNode
 from podyard_service.worker.journal import Journal
 from podyard_service.worker.loader import load
@@ -30,13 +31,14 @@ from tests.support import builders
 class World:
     """Each verb is one whole step, unless `settle=False` holds the cycle back."""
 
-    def __init__(self, profile=None, store=None, seed=1, config=None):
+    def __init__(self, profile=None, store=None, seed=1, config=None, **settings):
+        self.settings = EngineSettings(**settings)
         self.profiles = load_profiles(config) | ({"default-scheduler": profile} if profile else {})
         self.store = store
         self.position = store.lead.begin_term() if store else Position("term", 0)
         self.now = 1000.0
         self.rng = Random(seed)
-        self.engine = Engine(self.profiles, self.rng)
+        self.engine = Engine(self.profiles, self.rng, self.settings)
         self.binds = []  # (pod, node), over all steps
         self.evicts = []
         self.questions = []
@@ -57,7 +59,7 @@ class World:
         self.position = Position(commit.term, commit.revision)
 
     def reloaded(self):
-        engine = Engine(self.profiles, self.rng)
+        engine = Engine(self.profiles, self.rng, self.settings)
         load(engine, self.store)
         return engine
 
@@ -135,6 +137,11 @@ class World:
 
     def attach(self, name, instance="agent-1", held=()):
         self.engine.nodes.attach([self.engine.nodes.find(name)], instance, held, self.now)
+        self.step()
+
+    def silence(self, *names):
+        for name in names:
+            self.engine.nodes.fall_silent(name, self.now)
         self.step()
 
     def best(self, shape, engine=None):

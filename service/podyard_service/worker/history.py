@@ -8,7 +8,7 @@ from functools import cached_property
 from podyard.v1 import watch_service_pb2 as watch
 from podyard_service.engine.objects import Described, unwrapped
 from podyard_service.worker.outages import Unavailable, UnknownPosition
-from podyard_storage.records import RESTORED, EventPage, Position, Term
+from podyard_storage.records import RESTORED, Compaction, EventPage, Position, Term
 from podyard_storage.store import Store
 
 _TAIL_BYTES = 4 * 2**20
@@ -28,7 +28,7 @@ class Page:
     """Parsed at most once, for all watchers."""
 
     def __init__(self, stored: EventPage) -> None:
-        self.first, self.last, _, self.data = stored
+        self.first, self.last, self.created_at, self.data = stored
 
     @cached_property
     def events(self) -> Sequence[watch.Event]:
@@ -70,6 +70,12 @@ class History:
             self._tail_bytes -= len(self._tail.popleft().data)
         self._advanced.set()
         self._advanced = asyncio.Event()
+
+    def compact(self, bounds: Compaction) -> None:
+        """Forget what the database is told to forget."""
+        tail = self._tail
+        while tail and (tail[0].last <= bounds.revision or tail[0].created_at < bounds.time):
+            self._tail_bytes -= len(tail.popleft().data)
 
     async def follow(self, position: Position) -> None:
         """Take up what another server has committed. Raises StoreError."""

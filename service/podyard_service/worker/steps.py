@@ -147,6 +147,8 @@ class Steps:
             await self._commit(commit, step.now)
             position = Position(commit.term, commit.revision)
             orders.send(position)
+            if commit.compaction:
+                outlets.history.compact(commit.compaction)
             outlets.history.append(position, commit.events)
         outlets.couriers.send(changes.questions)
 
