@@ -33,22 +33,34 @@ class Database(ABC):
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that is durable once the block ends, and undone if the block raises."""
-        with self._write_lock, self._explained(), self._writer.begin() as connection:
+        with self._write_lock, self.explained(), self._writer.begin() as connection:
             self._begin(connection, write=True)
             yield connection
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One snapshot, which neither waits for the writer nor delays it."""
-        with self._explained(), self._readers.begin() as connection:
+        with self.explained(), self._readers.begin() as connection:
             self._begin(connection, write=False)
             yield connection
 
     @contextmanager
     def briefly(self) -> Iterator[Connection]:
         """For single statements, which on a shared database may write and commit by themselves."""
-        with self._explained(), self._errands.connect() as connection:
+        with self.explained(), self._errands.connect() as connection:
             yield connection
+
+    @contextmanager
+    def alone(self) -> Iterator[Connection]:
+        """As `writing`, but refused while a server uses the database, and keeping servers out."""
+        with self.writing() as connection:
+            yield connection
+
+    def hold_schema(self, connection: Connection) -> None:  # noqa: B027
+        """Keep migrations and restores from spoiling a long snapshot. Call it first."""
+
+    def check_integrity(self, remedy: str) -> None:  # noqa: B027
+        """Raise if the database is a file, and damaged."""
 
     def clock(self) -> ColumnElement[float]:
         """The time that all servers agree on. No lease ever runs on a database for one server."""
@@ -70,7 +82,8 @@ class Database(ABC):
             self._writer.dispose()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
+        """Turns a driver's error into a StoreError that names this database."""
         if self._closed:
             raise StoreError(f"the store at {self.location} is closed; open it again")
         try:

@@ -42,8 +42,7 @@ class Lead:
         `restored` records that an operator has put a backup in place on purpose.
         """
         with self._database.writing() as connection:
-            connection.execute(update(leader).values(term="", expires_at=0))
-            return _new_term(connection, RESTORED if restored else "")
+            return begin_term(connection, restored)
 
     def seize(self, address: str, seconds: float) -> Position | None:
         """Begin a term with a lease, unless another server's is running."""
@@ -69,6 +68,16 @@ class Lead:
         renewal = update(leader).where(leader.c.term == term)
         with self._database.briefly() as connection:
             return bool(connection.execute(renewal.values(expires_at=self._now + seconds)).rowcount)
+
+
+def begin_term(connection: Connection, restored: bool) -> Position:
+    """`Lead.begin_term`, inside the caller's transaction."""
+    end_lease(connection)
+    return _new_term(connection, RESTORED if restored else "")
+
+
+def end_lease(connection: Connection) -> None:
+    connection.execute(update(leader).values(term="", expires_at=0))
 
 
 def _new_term(connection: Connection, suffix: str) -> Position:

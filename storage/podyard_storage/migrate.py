@@ -1,6 +1,7 @@
 """Brings a database to the newest schema, or says why it must be left alone."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, inspect, text
 
@@ -8,39 +9,60 @@ import podyard_migrations
 from podyard_storage import schema
 from podyard_storage.errors import StoreError
 
-_VERSION_TABLE = "alembic_version"
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+VERSION_TABLE = "alembic_version"
+SEAL_TABLE = "podyard_backup"  # only a backup has it
 
 
-def migrate(connection: Connection, location: str) -> None:
-    """Runs inside the caller's transaction, which must exclude other migrations."""
+def version_of(connection: Connection, location: str) -> str | None:
+    """None if it has no schema yet. Raises for another program's database, or a newer Podyard's."""
     inspector = inspect(connection)
     present = {name.lower() for name in inspector.get_table_names() + inspector.get_view_names()}
-    version = None
-    if {_VERSION_TABLE, schema.state.name} <= present:
-        version = connection.scalar(text(f"SELECT version_num FROM {_VERSION_TABLE}"))
+    version: str | None = None
+    if {VERSION_TABLE, schema.state.name} <= present:
+        version = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
     if version is None and (
-        clashes := present & {_VERSION_TABLE, *schema.metadata.tables, *schema.VIEWS}
+        clashes := present & {VERSION_TABLE, *schema.metadata.tables, *schema.VIEWS}
     ):
         raise StoreError(
             f"database {location} belongs to another program (it already has "
             f"{', '.join(sorted(clashes))}); give Podyard a database of its own"
         )
-    if version != podyard_migrations.HEAD:
-        _upgrade(connection, location, version)
+    if version not in (None, podyard_migrations.HEAD) and version not in _known_versions():
+        raise too_new(location, version)
+    return version
 
 
-def _upgrade(connection: Connection, location: str, version: str | None) -> None:
-    from alembic import command
+def too_new(location: str, version: str | None) -> StoreError:
+    return StoreError(
+        f"database {location} has schema {version!r}, newer than this Podyard knows "
+        f"({podyard_migrations.HEAD}); upgrade Podyard"
+    )
+
+
+def migrate(connection: Connection, location: str, to: str = podyard_migrations.HEAD) -> None:
+    """Runs inside the caller's transaction, which must exclude other migrations."""
+    if version_of(connection, location) != to:
+        from alembic import command
+
+        command.upgrade(_config(connection), to)
+    # A backup that is put to use as a database is a backup no more.
+    if inspect(connection).has_table(SEAL_TABLE):
+        connection.exec_driver_sql(f"DROP TABLE {SEAL_TABLE}")
+
+
+def _config(connection: Connection | None) -> "Config":
     from alembic.config import Config
-    from alembic.script import ScriptDirectory
 
     config = Config(attributes={"connection": connection})
     folder = Path(podyard_migrations.__file__).parent
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    if version is not None and version not in known:
-        raise StoreError(
-            f"database {location} has schema {version!r}, newer than this Podyard knows "
-            f"({podyard_migrations.HEAD}); upgrade Podyard"
-        )
-    command.upgrade(config, "head")
+    return config
+
+
+def _known_versions() -> set[str]:
+    from alembic.script import ScriptDirectory
+
+    return {each.revision for each in ScriptDirectory.from_config(_config(None)).walk_revisions()}

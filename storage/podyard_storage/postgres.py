@@ -4,7 +4,8 @@ Rows travel as one array for each column, and `unnest` turns them back. `execute
 be simpler, but the server's timeouts cannot end a transaction whose client froze inside either.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,15 +20,19 @@ from sqlalchemy import (
     Table,
     create_engine,
     event,
+    func,
     literal_column,
     make_url,
+    select,
 )
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import ArgumentError
 
+from podyard_migrations import HEAD
+from podyard_storage import presence
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
-from podyard_storage.migrate import migrate
+from podyard_storage.migrate import migrate, version_of
 
 _MIGRATION_LOCK = int.from_bytes(b"podyard")
 
@@ -89,6 +94,21 @@ class Postgres(Database):
         event.listen(errands, "connect", _set_up_writer)
         super().__init__(_without_secrets(parsed), writer, readers, errands)
 
+    @contextmanager
+    def alone(self) -> Iterator[Connection]:
+        with self.writing() as connection:
+            self._check_encoding(connection)
+            # To wait here could be to wait for oneself, if a copy's two URLs name one database.
+            if not connection.scalar(select(func.pg_try_advisory_xact_lock(_MIGRATION_LOCK))):
+                raise presence.busy(self.location)
+            presence.exclude(connection, self.location)
+            # It may wait for another database, and it holds up no server that runs.
+            connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield connection
+
+    def hold_schema(self, connection: Connection) -> None:
+        presence.visit(connection, self.location)
+
     def clock(self) -> ColumnElement[float]:
         return literal_column("extract(epoch FROM clock_timestamp())::float8", Double)
 
@@ -101,16 +121,24 @@ class Postgres(Database):
 
     def prepare(self) -> None:
         with self.writing() as connection:
-            encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
-            if encoding not in ("UTF8", "SQL_ASCII"):
-                raise StoreError(
-                    f"database {self.location} has the encoding {encoding}, which cannot hold "
-                    "all text; create one with ENCODING 'UTF8'"
-                )
+            self._check_encoding(connection)
             # Another server's migration may take any time.
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            migrate(connection, self.location)
+            if version_of(connection, self.location) != HEAD:
+                presence.exclude(connection, self.location, "to upgrade its schema, ")
+                migrate(connection, self.location)
+            presence.stay(connection)
+        for engine in (self._writer, self._readers, self._errands):
+            event.listen(engine, "connect", lambda new, _: presence.rejoin(new, self.location))
+
+    def _check_encoding(self, connection: Connection) -> None:
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(
+                f"database {self.location} has the encoding {encoding}, which cannot hold "
+                "all text; create one with ENCODING 'UTF8'"
+            )
 
     def insert(
         self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()

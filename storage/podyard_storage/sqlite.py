@@ -26,6 +26,7 @@ from sqlalchemy import (
     func,
     select,
 )
+from sqlalchemy.exc import DBAPIError
 
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
@@ -50,20 +51,25 @@ _REMEDIES = {
 
 
 class Sqlite(Database):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, create: bool = True, exclusive: bool = True) -> None:
         file = Path(os.path.realpath(os.path.expanduser(path)))
+        if not create and not os.path.isfile(file):
+            raise StoreError(f"there is no file {file}; check the name and the permissions")
+        # The last connection that may write folds a log into the file. One that may not leaves an
+        # empty log behind. So a visitor takes the mode that leaves things as they are.
+        mode = "ro" if not exclusive and os.path.exists(f"{file}-wal") else "rw"
         super().__init__(
             f"sqlite:///{file}",
             writer=_engine(file, _WRITER_PRAGMAS, size=1),
-            readers=_engine(file, _READER_PRAGMAS, size=8),
+            readers=_engine(file, _READER_PRAGMAS, size=8, mode=mode),
         )
-        self._claim = claim(file)
+        self._claim = claim(file) if exclusive else None
 
     def prepare(self) -> None:
         with self.writing() as connection:
             migrate(connection, self.location)
         # WAL is recorded in the file, so it waits until the file is known to be Podyard's.
-        with self._explained(), self._writer.connect() as connection:
+        with self.explained(), self._writer.connect() as connection:
             if connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() != "wal":
                 raise StoreError(
                     f"database {self.location} cannot keep a write-ahead log; use a local disk"
@@ -71,7 +77,19 @@ class Sqlite(Database):
 
     def close(self) -> None:
         super().close()
-        self._claim.release()
+        if self._claim:
+            self._claim.release()
+
+    def check_integrity(self, remedy: str) -> None:
+        with self.explained():
+            try:
+                with self._readers.connect() as connection:
+                    if connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar() == "ok":
+                        return
+            except DBAPIError as error:
+                if _code(error.orig) not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    raise
+        raise StoreError(f"{self.location} is damaged, or is no database; {remedy}")
 
     def insert(
         self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
@@ -98,15 +116,20 @@ class Sqlite(Database):
         connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
 
     def _explain(self, error: BaseException) -> str:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        remedy = _REMEDIES.get(code, "check the file, its folder's permissions and the disk")
+        remedy = _REMEDIES.get(
+            _code(error), "check the file, its folder's permissions and the disk"
+        )
         return f"{error}; {remedy}"
 
 
-def _engine(file: Path, pragmas: Sequence[str], size: int) -> Engine:
+def _code(error: BaseException | None) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _engine(file: Path, pragmas: Sequence[str], size: int, mode: str = "rw") -> Engine:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(
-            f"{file.as_uri()}?mode=rw",  # a file that has vanished is an error, not a new database
+            f"{file.as_uri()}?mode={mode}",  # so a file that has vanished is an error
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,

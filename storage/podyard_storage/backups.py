@@ -1,0 +1,114 @@
+"""A backup is a SQLite database with one more table, the seal, which holds a digest of the rest."""
+
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import Column, Connection, Double, MetaData, Table, Text, insert, inspect, select
+
+from podyard_storage.errors import StoreError
+from podyard_storage.migrate import SEAL_TABLE
+from podyard_storage.snapshots import Snapshot
+from podyard_storage.sqlite import Sqlite
+from podyard_storage.urls import database_at
+
+_SEAL = Table(
+    SEAL_TABLE,
+    MetaData(),
+    Column("created_at", Double, nullable=False),
+    Column("digest", Text, nullable=False),
+)
+_REMEDY = "use another backup"
+
+
+def back_up(url: str, file: Path, replace: bool = False) -> Snapshot:
+    """The file appears whole or not at all. The database is only read, and servers may run."""
+    try:
+        file = Path(os.path.realpath(file))
+        _check_place(file, replace)
+        with (
+            closing(database_at(url, create=False, exclusive=False)) as database,
+            tempfile.TemporaryDirectory(dir=file.parent, prefix=".podyard-backup-") as folder,
+        ):
+            draft = Path(folder) / "draft"
+            draft.touch(0o600)
+            with database.reading() as source:
+                database.hold_schema(source)
+                snapshot = Snapshot(database, source)
+                with snapshot.written_to(draft) as (copy, connection):
+                    digest = Snapshot(copy, connection).digest()
+                    _SEAL.create(connection)
+                    connection.execute(insert(_SEAL).values(created_at=time.time(), digest=digest))
+            _publish(draft, file, replace)
+    except OSError as error:
+        raise StoreError(f"cannot write {file}: {error.strerror}; choose another place") from None
+    return snapshot
+
+
+@contextmanager
+def opened(file: Path) -> Iterator[Snapshot]:
+    """A backup that has been checked. A Podyard database with no seal will do as one."""
+    with closing(Sqlite(str(file), create=False, exclusive=False)) as database:
+        database.check_integrity(_REMEDY)
+        with database.reading() as connection:
+            snapshot = Snapshot(database, connection)
+            if _is_sealed(connection) and (
+                connection.scalar(select(_SEAL.c.digest)) != snapshot.digest()
+            ):
+                raise StoreError(f"{file} is damaged: it does not match its checksum; {_REMEDY}")
+            yield snapshot
+
+
+def _is_sealed(connection: Connection) -> bool:
+    return inspect(connection).has_table(SEAL_TABLE)
+
+
+def _check_place(file: Path, replace: bool) -> None:
+    if file.exists():
+        if not _is_backup(file):
+            raise StoreError(f"{file} exists and is not a backup; name another file")
+        if not replace:
+            raise _taken(file)
+    for suffix in ("-wal", "-journal"):  # SQLite would apply it to the backup
+        if os.path.exists(f"{file}{suffix}"):
+            raise StoreError(f"{file}{suffix} belongs to another database; name another file")
+
+
+def _is_backup(file: Path) -> bool:
+    try:
+        with (
+            closing(Sqlite(str(file), create=False, exclusive=False)) as database,
+            database.reading() as connection,
+        ):
+            return _is_sealed(connection) or file.stat().st_size == 0
+    except StoreError:
+        return False
+
+
+def _publish(draft: Path, file: Path, replace: bool) -> None:
+    _sync(draft)
+    if replace:
+        draft.replace(file)
+    else:
+        try:
+            os.link(draft, file)  # unlike a rename, it fails if the name has been taken meanwhile
+        except OSError:
+            if file.exists():
+                raise _taken(file) from None
+            draft.replace(file)  # the filesystem has no hard links
+    _sync(file.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _taken(file: Path) -> StoreError:
+    return StoreError(f"{file} exists; name another file, or pass --force to replace it")

@@ -1,0 +1,75 @@
+"""Who is using a PostgreSQL database.
+
+The lease would show only the leader. So every connection of every server shares one advisory lock,
+which a migration or a restore must have to itself. PostgreSQL frees it when a connection ends.
+"""
+
+import time
+from typing import Any
+
+import psycopg
+from sqlalchemy import Connection
+
+from podyard_migrations import HEAD
+from podyard_storage.errors import StoreError
+from podyard_storage.migrate import VERSION_TABLE, too_new
+
+# Servers of every version must agree on this key.
+_KEY = f"{int.from_bytes(b'yard')}, hashtext(coalesce(current_schema(), ''))"
+_CLOSING_SECONDS = 1.0  # a connection outlives its process for a moment
+
+# Without the probes, the connections of a machine that has died would keep the lock for hours.
+_STAY = f"""
+    SELECT pg_try_advisory_lock_shared({_KEY}),
+        set_config('tcp_keepalives_idle', '10', false),
+        set_config('tcp_keepalives_interval', '5', false),
+        set_config('tcp_keepalives_count', '4', false)
+"""
+
+
+def stay(connection: Connection) -> None:
+    """For as long as the connection lasts. The caller excludes migrations and restores."""
+    connection.exec_driver_sql(_STAY)
+
+
+def rejoin(connection: psycopg.Connection[Any], location: str) -> None:
+    """For a server's new connection: the schema may have changed while it had none."""
+    try:
+        _check_in(connection, location)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def _check_in(connection: psycopg.Connection[Any], location: str) -> None:
+    if not connection.execute(_STAY).fetchall()[0][0]:
+        raise busy(location)
+    connection.commit()
+    found = connection.execute(f"SELECT max(version_num) FROM {VERSION_TABLE}").fetchall()[0][0]
+    connection.commit()
+    if found is not None and found > HEAD:
+        raise too_new(location, found)
+    if found != HEAD:
+        raise StoreError(f"database {location} is back at schema {found}; restart this server")
+
+
+def visit(connection: Connection, location: str) -> None:
+    """Until the transaction ends."""
+    if not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})").scalar():
+        raise busy(location)
+
+
+def exclude(connection: Connection, location: str, purpose: str = "") -> None:
+    """Until the transaction ends. It polls, since a waiting request would turn servers away."""
+    deadline = time.monotonic() + _CLOSING_SECONDS
+    while not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_KEY})").scalar():
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"database {location} is in use by a Podyard server or a backup; "
+                f"{purpose}stop every replica first"
+            )
+        time.sleep(0.05)
+
+
+def busy(location: str) -> StoreError:
+    return StoreError(f"database {location} is being restored, copied or upgraded; try again later")
