@@ -15,4 +15,5 @@ USER 10001:10001
 VOLUME /data
 EXPOSE 7451
 ENTRYPOINT ["podyard"]
-CMD ["serve", "--listen", "0.0.0.0:7451"]
+# Publish the port on loopback only, or replace the last flag with --tls-cert and --tls-key.
+CMD ["serve", "--listen", "0.0.0.0:7451", "--allow-plaintext"]

@@ -65,6 +65,14 @@ from podyard.v1.pod_service_pb2 import (
     Tolerations,
     UpdatePodRequest,
 )
+from podyard.v1.token_service_pb2 import (
+    CreateTokenRequest,
+    CreateTokenResponse,
+    ListTokensRequest,
+    RevokeTokenRequest,
+    Role,
+    Token,
+)
 from podyard.v1.watch_service_pb2 import Event, WatchRequest
 
 if TYPE_CHECKING:
@@ -443,6 +451,47 @@ class AsyncClient:
         """Say what became of attempts on nodes that have no agent."""
         request = ReportStatusRequest(reports=reports)
         return await self._change(lambda stubs: stubs.agents.ReportStatus, request)
+
+    async def create_token(
+        self,
+        name: str,
+        role: str,
+        *,
+        namespaces: Iterable[str] = (),
+        priority_classes: Iterable[str] = (),
+        nodes: Iterable[str] = (),
+        account: str = "",
+    ) -> CreateTokenResponse:
+        """Make an "admin", "submitter", "agent" or "viewer" token. Only this shows its `secret`."""
+        try:
+            number = Role.Value(f"ROLE_{role.upper()}")
+        except ValueError:
+            raise InvalidArgument("role: must be admin, submitter, agent or viewer") from None
+        token = Token(
+            name=name,
+            role=number,
+            namespaces=_words(namespaces),
+            priority_classes=_words(priority_classes),
+            nodes=_words(nodes),
+            account=account,
+        )
+        request = CreateTokenRequest(token=token, request_id=_new_id())
+        return await self._calls.unary(lambda stubs: stubs.tokens.CreateToken, request)
+
+    async def list_tokens(self) -> list[Token]:
+        """The tokens, by name."""
+        request, tokens = ListTokensRequest(), list[Token]()
+        while True:
+            page = await self._calls.unary(lambda stubs: stubs.tokens.ListTokens, request)
+            tokens += page.tokens
+            if not page.next_page_token:
+                return tokens
+            request.page_token = page.next_page_token
+
+    async def revoke_token(self, name: str) -> bool:
+        """End a token and its open streams. False if there was none of that name."""
+        request = RevokeTokenRequest(name=name)
+        return (await self._calls.unary(lambda stubs: stubs.tokens.RevokeToken, request)).existed
 
     def _before_changes(self, stream: AsyncStream[Response]) -> AsyncStream[Response]:
         """Hold this client's changes back until the stream has its starting point."""

@@ -162,3 +162,7 @@ class Client:
     delete_object = _blocking(AsyncClient.delete_object)
 
     report_status = _blocking(AsyncClient.report_status)
+
+    create_token = _blocking(AsyncClient.create_token)
+    list_tokens = _blocking(AsyncClient.list_tokens)
+    revoke_token = _blocking(AsyncClient.revoke_token)

@@ -1,8 +1,10 @@
 """Runs the server or an agent in the foreground until a signal ends it."""
 
 import asyncio
+import contextlib
 import ipaddress
 import logging
+import resource
 import signal
 from collections.abc import Coroutine
 from dataclasses import replace
@@ -10,17 +12,18 @@ from typing import TYPE_CHECKING, Any
 
 import uvloop
 
-from podyard_cli.home import make_home, server_token
+from podyard_cli.home import make_home, server_id, token_reader
 from podyard_cli.terminal import Failure, printable
 
 if TYPE_CHECKING:
     from podyard_agent.main import AgentSettings
-    from podyard_service.server import Settings
+    from podyard_service.server import Server, Settings
 
 log = logging.getLogger("podyard")
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}
+_OPEN_FILES = 65_536
 
 
 class _Formatter(logging.Formatter):
@@ -57,20 +60,24 @@ async def _supervise(work: Coroutine[Any, Any, None]) -> None:
 
 async def serve(settings: "Settings", insecure: bool, with_agent: bool) -> None:
     """Fills in the token, and the database if there is none."""
+    from podyard_service.api.keyring import OwnToken
     from podyard_service.server import StartError, running
 
     home = make_home()
-    token = None if insecure else server_token()
+    token = None if insecure else OwnToken(token_reader(), server_id())
+    _allow_many_connections()
     # A bare path means SQLite, and needs no escaping as a URL would.
     database_url = settings.database_url or str(home / "podyard.db")
     try:
         settings = replace(settings, database_url=database_url, token=token)
         async with running(settings) as server:
-            _warn_of_exposure(server.address, insecure)
+            if warning := exposure(server.address, insecure, tls=bool(settings.tls)):
+                log.warning(warning)
+            local = await _local_agent(server, settings) if with_agent else None
             print(f"podyard is listening on {server.address}", flush=True)
             jobs: list[Coroutine[Any, Any, Any]] = [server.failed()]
-            if with_agent:
-                jobs.append(_local_agent(server.address, token))
+            if local:
+                jobs.append(agent(local))
             await _until_one_fails(jobs)
     except StartError as error:
         raise Failure(str(error)) from error
@@ -85,11 +92,37 @@ async def agent(settings: "AgentSettings") -> None:
         raise Failure(str(error)) from error
 
 
-async def _local_agent(address: str, token: str | None) -> None:
+async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings":
+    """It finds the token as any client does. With TLS, it needs a name that the certificate has."""
+    from podyard import AsyncClient, NotFound, PodyardError
     from podyard_agent.main import AgentSettings
 
-    host, _, port = address.rpartition(":")
-    await agent(AgentSettings(server=f"{_WILDCARDS.get(host, host)}:{port}", token=token))
+    host, _, port = server.address.rpartition(":")
+    nearest = f"{_WILDCARDS.get(host, host)}:{port}"
+    if not (tls := settings.tls):
+        return AgentSettings(server=nearest, ca_file="", cert_file="", key_file="")
+    ca, (cert, key), problems = tls.ca or "system", tls.as_client, []
+    by_name = [f"localhost:{port}"] if _is_loopback(nearest) else []
+    for address in dict.fromkeys((nearest, *by_name, server.advertised)):
+        try:
+            async with AsyncClient(
+                address, timeout=3, ca_file=ca, cert_file=cert, key_file=key
+            ) as client:
+                with contextlib.suppress(NotFound):
+                    await client.get_pod("any")
+            return AgentSettings(server=address, ca_file=ca, cert_file=cert, key_file=key)
+        except PodyardError as error:
+            problems.append(error)
+    raise Failure(f"--agent cannot call this server; see --tls-ca and --advertise: {problems[0]}")
+
+
+def _allow_many_connections() -> None:
+    """Each agent takes a descriptor, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _until_one_fails(jobs: list[Coroutine[Any, Any, Any]]) -> None:
@@ -105,17 +138,13 @@ async def _until_one_fails(jobs: list[Coroutine[Any, Any, Any]]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def exposure(address: str, insecure: bool) -> str | None:
+def exposure(address: str, insecure: bool, tls: bool = False) -> str | None:
     """The warning that a server on this address deserves, if any."""
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = host == "localhost"
+    local = _is_loopback(address)
     if insecure:
         who = "any user of this machine" if local else f"anyone who can reach {address}"
         return f"authentication is off: {who} can run commands on every agent"
-    if local:
+    if local or tls:
         return None
     return (
         f"{address} is beyond loopback and there is no TLS: the token and the pods cross the"
@@ -123,6 +152,9 @@ def exposure(address: str, insecure: bool) -> str | None:
     )
 
 
-def _warn_of_exposure(address: str, insecure: bool) -> None:
-    if warning := exposure(address, insecure):
-        log.warning(warning)
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

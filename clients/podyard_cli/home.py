@@ -1,12 +1,15 @@
-"""The server's share of PODYARD_HOME: the folder itself and the token file."""
+"""The server's share of PODYARD_HOME: the folder itself, the token file and its own id."""
 
+import contextlib
+import hashlib
 import logging
 import os
 import secrets
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from podyard import InvalidArgument
+from podyard import InvalidArgument, PodyardError
 from podyard._settings import given_token, home, stored_token, token_path
 from podyard_cli.terminal import Failure
 
@@ -31,7 +34,7 @@ def server_token() -> str:
         if token := given_token(None):
             return token
         if not path.exists():
-            _create(path)
+            _create(path, secrets.token_urlsafe(32))
         token = stored_token(path)
         if path.stat().st_mode & 0o077:
             log.warning("other users can open %s; run chmod 600 on it", path)
@@ -47,10 +50,37 @@ def server_token() -> str:
     return token
 
 
-def _create(path: Path) -> None:
+def token_reader() -> Callable[[], str]:
+    """Gives the server's token as it is now. While the file holds none, the last one stands."""
+    token, path = server_token(), token_path()
+    fixed = bool(given_token(None))
+
+    def read() -> str:
+        nonlocal token
+        if not fixed:
+            with contextlib.suppress(PodyardError):
+                token = stored_token(path) or token
+        return token
+
+    return read
+
+
+def server_id() -> str:
+    """Outlasts the token, so that other replicas know which one a new token replaces."""
+    path = home() / "server-id"
+    try:
+        if not path.exists():
+            _create(path, secrets.token_hex(16))
+        text = path.read_bytes()
+    except OSError:  # with PODYARD_TOKEN and PostgreSQL, a server needs no folder that it can write
+        text = secrets.token_bytes(16)
+    return hashlib.sha256(text).hexdigest()[:10]
+
+
+def _create(path: Path, text: str) -> None:
     """The file appears whole and with mode 0600, and of two racing servers the first wins."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".token-") as draft:
-        draft.write(secrets.token_urlsafe(32) + "\n")
+        draft.write(text + "\n")
         draft.flush()
         os.fsync(draft.fileno())
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import gc
+import ipaddress
 import logging
 import os
 import socket
@@ -21,15 +22,19 @@ from podyard.v1 import (
     node_service_pb2,
     object_service_pb2,
     pod_service_pb2,
+    token_service_pb2,
     watch_service_pb2,
 )
 from podyard_service.api.agent_service import AgentService
-from podyard_service.api.auth import Authenticator
 from podyard_service.api.forwarding import CHANNEL_OPTIONS, Forwarder
+from podyard_service.api.keyring import Keyring, OwnToken
 from podyard_service.api.node_service import NodeService
 from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
-from podyard_service.api.routing import add_service
+from podyard_service.api.routing import Gate, add_service
+from podyard_service.api.streams import Streams
+from podyard_service.api.tls import Tls, TlsError
+from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
@@ -45,6 +50,7 @@ SERVICES = (
     object_service_pb2.DESCRIPTOR.services_by_name["ObjectService"],
     watch_service_pb2.DESCRIPTOR.services_by_name["WatchService"],
     agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
+    token_service_pb2.DESCRIPTOR.services_by_name["TokenService"],
 )
 
 _OPTIONS = (
@@ -70,17 +76,20 @@ class StartError(Exception):
 
 @dataclass(frozen=True)
 class Settings:
-    database_url: str
+    database_url: str = field(repr=False)
     listen: str
-    token: str | None  # None turns authentication off
+    token: OwnToken | None  # None turns authentication off
     config: str | os.PathLike[str] | None = None
     advertise: str = ""  # where other replicas reach it; by default where it listens
     engine: EngineSettings = field(default_factory=EngineSettings)
+    tls: Tls | None = None
+    allow_plaintext: bool = False  # beyond loopback
 
 
 class Server:
-    def __init__(self, address: str, working: asyncio.Task[None]) -> None:
+    def __init__(self, address: str, advertised: str, working: asyncio.Task[None]) -> None:
         self.address = address
+        self.advertised = advertised
         self._working = working
 
     async def failed(self) -> NoReturn:
@@ -94,20 +103,28 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
     # A step allocates many objects and frees nearly all by reference count.
     gc.set_threshold(50_000, 20, 100)
     async with AsyncExitStack() as stack:
-        host = _check_address(settings.listen)
+        host = _check_address(settings.listen, bool(settings.tls) or settings.allow_plaintext)
         server = grpc.aio.server(options=_OPTIONS)
         status = _Health(server)
         try:
+            listening = settings.tls.for_listening() if settings.tls else None
+            calling = settings.tls.for_calling() if settings.tls else None
             profiles = load_profiles(settings.config)
             _check_extenders(profiles.values())
             store = await asyncio.to_thread(Store.open, settings.database_url)
             stack.callback(store.close)
-            port = _listen(server, settings.listen)
+            port = _listen(server, settings.listen, listening)
             stack.push_async_callback(server.stop, 1)
             address = (
                 settings.advertise
                 or f"{socket.gethostname() if host in _WILDCARDS else host}:{port}"
             )
+            streams = Streams()
+            keyring = Keyring(store, settings.token, address, streams.end)
+            await keyring.all()
+            rereading = asyncio.create_task(keyring.keep_fresh())
+            stack.push_async_callback(asyncio.wait, [rereading])
+            stack.callback(rereading.cancel)
             worker = Worker(
                 store,
                 lambda: Engine(profiles, Random(), settings.engine),
@@ -116,33 +133,38 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
                 settings.engine.node_lease,
             )
             await worker.start()
-        except (ConfigError, StoreError) as error:
+        except (ConfigError, StoreError, TlsError) as error:
             raise StartError(str(error)) from error
         working = asyncio.create_task(worker.run())
         stack.push_async_callback(asyncio.wait, [working])
         stack.callback(worker.stop)
 
-        forwarder = Forwarder(
-            worker.leadership, lambda leader: grpc.aio.insecure_channel(leader, CHANNEL_OPTIONS)
-        )
+        forwarder = Forwarder(worker.leadership, lambda leader: dial(leader, calling))
         stack.push_async_callback(forwarder.close)
-        auth = Authenticator(settings.token)
         servicers = (
             PodService(worker, store),
             NodeService(worker, store),
             ObjectService(worker, store),
             WatchService(worker),
             AgentService(worker),
+            TokenService(keyring),
         )
         for service, servicer in zip(SERVICES, servicers, strict=True):
-            add_service(server, service, servicer, auth, forwarder)
+            add_service(server, service, servicer, Gate(keyring, streams, forwarder))
         names = [service.full_name for service in SERVICES]
         reflection.enable_server_reflection(
             [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         await server.start()
         _log.info("database: %s", store.location)
-        yield Server(f"{host}:{port}", working)
+        yield Server(f"{host}:{port}", address, working)
+
+
+def dial(address: str, credentials: grpc.ChannelCredentials | None) -> grpc.aio.Channel:
+    """A channel to a replica."""
+    if credentials is None:
+        return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+    return grpc.aio.secure_channel(address, credentials, CHANNEL_OPTIONS)
 
 
 class _Health:
@@ -166,13 +188,19 @@ def _check_extenders(profiles: Iterable[Profile]) -> None:
             raise StartError(str(error)) from None
 
 
-def _check_address(listen: str) -> str:
+def _check_address(listen: str, beyond_loopback: bool) -> str:
     """Returns the host. gRPC would neither say why it cannot listen, nor mind a partial failure."""
     host, _, port = listen.rpartition(":")
     if not host or not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
         raise StartError(f"cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7451")
     try:
         found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+        local = all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
+        if not local and not beyond_loopback:
+            raise StartError(
+                f"{listen} is beyond loopback, where tokens and pods would travel in clear text; "
+                "pass --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
+            )
         for family, kind, _, _, address in found:
             try:
                 with socket.socket(family, kind) as probe:
@@ -188,8 +216,12 @@ def _check_address(listen: str) -> str:
     return host
 
 
-def _listen(server: grpc.aio.Server, listen: str) -> int:
+def _listen(
+    server: grpc.aio.Server, listen: str, credentials: grpc.ServerCredentials | None
+) -> int:
     try:
+        if credentials:
+            return server.add_secure_port(listen, credentials)
         return server.add_insecure_port(listen)
     except RuntimeError:
         raise StartError(f"cannot listen on {listen}; pass another --listen") from None

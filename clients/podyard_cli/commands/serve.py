@@ -1,13 +1,17 @@
 """`podyard serve`."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from podyard_cli.durations import seconds
 from podyard_cli.terminal import UsageFailure
+
+if TYPE_CHECKING:
+    from podyard_service.api.tls import Tls
 
 
 def serve(
@@ -26,6 +30,21 @@ def serve(
         Option(metavar="FILE", help="Profiles: a KubeSchedulerConfiguration or a Policy."),
     ] = None,
     insecure: Annotated[bool, Option("--insecure", help="Turn authentication off.")] = False,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve TLS with this certificate chain.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Mutual TLS: clients need a certificate from this authority."),
+    ] = None,
+    tls_ca: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The authority of the servers, for replicas and --agent."),
+    ] = None,
+    allow_plaintext: Annotated[
+        bool, Option("--allow-plaintext", help="Listen beyond loopback without TLS.")
+    ] = False,
     agent: Annotated[bool, Option("--agent", help="Also run pods on this machine.")] = False,
     advertise: Annotated[
         str | None,
@@ -64,8 +83,31 @@ def serve(
     from podyard_service.server import Settings
 
     engine = EngineSettings(lease, Retention(*pods), Retention(*events), max_waiting_pods)
-    settings = Settings(db or "", listen, None, config, advertise or "", engine)
+    tls = _tls(tls_cert, tls_key, tls_client_ca, tls_ca)
+    settings = Settings(
+        db or "", listen, None, config, advertise or "", engine, tls, allow_plaintext or insecure
+    )
     daemon.run_until_signal(daemon.serve(settings, insecure, agent))
+
+
+def _tls(
+    cert: Path | None, key: Path | None, client_ca: Path | None, ca: Path | None
+) -> "Tls | None":
+    from podyard_service.api.tls import Identity, Tls
+
+    if not (cert or key or client_ca or ca):
+        return None
+    if not cert or not key:
+        raise UsageFailure("TLS needs both --tls-cert and --tls-key")
+    own = Identity(cert, key)
+    client_cert, client_key = _setting("PODYARD_CERT_FILE"), _setting("PODYARD_KEY_FILE")
+    as_client = Identity(client_cert, client_key) if client_cert and client_key else own
+    ca = ca or _setting("PODYARD_CA_FILE") or client_ca or cert
+    return Tls(own, client_ca, None if str(ca) == "system" else ca, as_client)
+
+
+def _setting(name: str) -> Path | None:
+    return Path(text).expanduser() if (text := os.environ.get(name)) else None
 
 
 def _check_address(flag: str, address: str) -> None:

@@ -18,6 +18,8 @@ from podyard_service.worker.outages import Unavailable
 from podyard_storage.records import Position
 
 _HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())
+_MAX_NODES = 100_000
+_MAX_HELD = 500_000
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +31,8 @@ class AgentService:
     async def report_status(
         self, request: rpc.ReportStatusRequest, caller: Caller
     ) -> rpc.ReportStatusResponse:
-        return rpc.ReportStatusResponse(ignored=await self._report("reports", request.reports))
+        ignored = await self._report("reports", request.reports, caller, strict=True)
+        return rpc.ReportStatusResponse(ignored=ignored)
 
     async def subscribe(
         self, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
@@ -40,9 +43,9 @@ class AgentService:
         link = Link(first.hello.instance_id, first.hello.sequence)
         reader = None
         try:
-            await self._attach(link, first.hello)
+            await self._attach(link, first.hello, caller)
             del first
-            reader = asyncio.create_task(self._read(link, requests))
+            reader = asyncio.create_task(self._read(link, requests, caller))
             while True:
                 yield await link.receive()
         finally:
@@ -50,8 +53,9 @@ class AgentService:
             if reader:
                 reader.cancel()
 
-    async def _attach(self, link: Link, hello: rpc.Hello) -> None:
+    async def _attach(self, link: Link, hello: rpc.Hello, caller: Caller) -> None:
         names = _admit_hello(hello)
+        caller.require_nodes(names)
         held = {(each.uid, each.attempt) for each in hello.held}
         described = {node.metadata.name for node in hello.nodes}
         switchboard = self._worker.switchboard
@@ -101,7 +105,9 @@ class AgentService:
             "if the database was replaced by a backup on purpose, use `podyard db restore`"
         )
 
-    async def _read(self, link: Link, requests: AsyncIterator[rpc.SubscribeRequest]) -> None:
+    async def _read(
+        self, link: Link, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
+    ) -> None:
         reason: Refusal = Unavailable("the agent closed its side of the stream")
         try:
             while request := await self._next(requests):
@@ -113,7 +119,7 @@ class AgentService:
                             raise Unavailable(outage)
                         link.send(_HEARTBEAT)
                     case "status":
-                        await self._report("status.reports", request.status.reports)
+                        await self._report("status.reports", request.status.reports, caller)
                         position = position_message(self._worker.history.position)
                         ack = rpc.StatusAck(sequence=request.status.sequence, position=position)
                         link.send(rpc.SubscribeResponse(status_ack=ack))
@@ -139,15 +145,22 @@ class AgentService:
 
         await self._worker.call(apply, len(nodes))
 
-    async def _report(self, field: str, reports: Sequence[rpc.StatusReport]) -> int:
-        """Returns how many were ignored."""
+    async def _report(
+        self, field: str, reports: Sequence[rpc.StatusReport], caller: Caller, strict: bool = False
+    ) -> int:
+        """Returns how many were ignored. One about another's node is too, unless `strict`."""
         checks.batch(field, reports, least=0)
         for index, report in enumerate(reports):
             if not report.WhichOneof("state"):
                 raise Invalid(f"{field}[{index}].state", "give running, exited, refused or lost")
 
         def apply(step: Step) -> int:
-            return sum(not step.engine.lifecycle.report(each, step.now) for each in reports)
+            own = reports
+            if caller.is_agent:
+                own = [each for each in reports if not _is_foreign(step, each, caller)]
+            if strict and len(own) < len(reports):
+                raise caller.denied("report on a pod that runs on another's node")
+            return len(reports) - sum(step.engine.lifecycle.report(each, step.now) for each in own)
 
         return await self._worker.call(apply, len(reports))
 
@@ -162,6 +175,13 @@ class AgentService:
             raise Unavailable(f"the agent was silent for {seconds:g} s") from None
 
 
+def _is_foreign(step: Step, report: rpc.StatusReport, caller: Caller) -> bool:
+    pod = step.engine.pods.by_uid.get(report.uid)
+    if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
+        return False
+    return not caller.has_node(pod.node.name)
+
+
 def _position(hello: rpc.Hello) -> Position:
     return Position(hello.position.term, hello.position.revision)
 
@@ -173,6 +193,8 @@ def _admit_hello(hello: rpc.Hello) -> set[str]:
     checks.identifier("hello.instance_id", hello.instance_id)
     checks.batch("hello.nodes", hello.nodes, least=0)
     admit_nodes("hello.nodes", hello.nodes)
+    checks.at_most("hello.node_names", hello.node_names, _MAX_NODES)
+    checks.at_most("hello.held", hello.held, _MAX_HELD)
     for name in hello.node_names:
         checks.name("hello.node_names", name)
     for each in hello.held:

@@ -17,6 +17,9 @@ from podyard_service.engine.selectors import Expression, Selector
 
 MAX_BATCH = 10_000
 MAX_OBJECT_BYTES = 512 * 1024
+MAX_LABELS = 1000  # also annotations
+MAX_TERMS = 100  # conditions in a selector, and the items of other lists that each try goes through
+MAX_VALUES = 10_000
 MAX_GRACE_SECONDS = 365 * 24 * 3600
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
@@ -24,6 +27,7 @@ _WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_WORD)
 _DNS_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")
 _LABEL_TEXT = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_SEARCHED_BYTES = 2**20
 _NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _SIZED_RESOURCES = ("hugepages-", "attachable-volumes-")
 
@@ -84,13 +88,15 @@ def label_value(field: str, text: str) -> None:
         )
 
 
-def labels(field: str, pairs: Mapping[str, str]) -> None:
+def labels(field: str, pairs: Mapping[str, str], most: int = MAX_LABELS) -> None:
+    at_most(field, pairs, most)
     for each in pairs:
         key(field, each)
         label_value(f"{field}[{each}]", pairs[each])
 
 
 def annotations(field: str, pairs: Mapping[str, str]) -> None:
+    at_most(field, pairs, MAX_LABELS)
     for each in pairs:
         key(field, each.lower())
 
@@ -115,6 +121,11 @@ def identifier(field: str, text: str) -> None:
 def between(field: str, number: int, low: int, high: int) -> None:
     if not low <= number <= high:
         raise Invalid(field, f"{number} is not between {low} and {high}")
+
+
+def at_most(field: str, items: Sized, most: int) -> None:
+    if len(items) > most:
+        raise Invalid(field, f"holds {len(items)} items; the limit is {most}")
 
 
 def batch(field: str, items: Sized, least: int = 1) -> None:
@@ -146,7 +157,8 @@ def quantities(field: str, pairs: Mapping[str, str], of_node: bool = False) -> d
 
 
 def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
-    labels(f"{field}.match_labels", message.match_labels)
+    labels(f"{field}.match_labels", message.match_labels, MAX_TERMS)
+    at_most(f"{field}.match_expressions", message.match_expressions, MAX_TERMS)
     for index, each in enumerate(message.match_expressions):
         requirement(f"{field}.match_expressions[{index}]", each)
     return Selector.of(message)
@@ -157,6 +169,7 @@ def requirement(field: str, message: Expression) -> None:
     one_of(f"{field}.operator", message.operator, OPERATORS)
     if bool(message.values) != (message.operator in ("In", "NotIn")):
         raise Invalid(f"{field}.values", "In and NotIn need values, and the others take none")
+    at_most(f"{field}.values", message.values, MAX_VALUES)
     for value in message.values:
         label_value(f"{field}.values", value)
 
@@ -164,6 +177,7 @@ def requirement(field: str, message: Expression) -> None:
 def descriptive_metadata(metadata: meta_pb2.ObjectMeta) -> None:
     labels("metadata.labels", metadata.labels)
     annotations("metadata.annotations", metadata.annotations)
+    at_most("metadata.owner_references", metadata.owner_references, MAX_TERMS)
     if sum(each.controller for each in metadata.owner_references) > 1:
         raise Invalid("metadata.owner_references", "only one can be the controller")
 
@@ -189,7 +203,8 @@ def known_fields(message: Message) -> None:
     data = message.SerializeToString()
     message.DiscardUnknownFields()
     if message.ByteSize() != len(data):
-        path = _unknown(type(message).FromString(data)) or ""
+        small = len(data) <= _SEARCHED_BYTES
+        path = (_unknown(type(message).FromString(data)) if small else "") or ""
         raise Invalid(path[1:], "has a field that this server does not know; upgrade the server")
 
 

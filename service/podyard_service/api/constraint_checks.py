@@ -1,6 +1,6 @@
 """Checks of taints, tolerations, affinity and spreading, by Kubernetes' rules."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from podyard.v1 import constraints_pb2 as constraints
@@ -13,17 +13,21 @@ from podyard_service.engine.taints import EFFECTS, NO_EXECUTE
 _T = TypeVar("_T")
 _REQUIRED = "required_during_scheduling_ignored_during_execution"
 _PREFERRED = "preferred_during_scheduling_ignored_during_execution"
+_MAX_NODE_CONDITIONS = 1000  # a term can name only one node
 _POLICIES = ("", "Honor", "Ignore")
 
 
-def each_of(field: str, items: Iterable[_T]) -> Iterator[tuple[str, _T]]:
+def each_of(
+    field: str, items: Sequence[_T], most: int = checks.MAX_TERMS
+) -> Iterator[tuple[str, _T]]:
+    checks.at_most(field, items, most)
     return ((f"{field}[{index}]", item) for index, item in enumerate(items))
 
 
 def taints(field: str, items: Sequence[node_pb2.Taint], removal: bool = False) -> None:
     """Also clears their times."""
     seen = set()
-    for at, taint in each_of(field, items):
+    for at, taint in each_of(field, items, checks.MAX_LABELS):
         taint.ClearField("time_added")
         checks.key(f"{at}.key", taint.key)
         checks.label_value(f"{at}.value", taint.value)
@@ -34,7 +38,7 @@ def taints(field: str, items: Sequence[node_pb2.Taint], removal: bool = False) -
 
 
 def tolerations(field: str, items: Sequence[constraints.Toleration]) -> None:
-    for at, each in each_of(field, items):
+    for at, each in each_of(field, items, checks.MAX_LABELS):
         checks.one_of(f"{at}.operator", each.operator, ("", "Equal", "Exists"))
         checks.one_of(f"{at}.effect", each.effect, ("", *EFFECTS))
         checks.label_value(f"{at}.value", each.value)
@@ -62,16 +66,20 @@ def affinity(field: str, message: constraints.Affinity) -> None:
 def node_affinity(field: str, message: constraints.NodeAffinity) -> None:
     if message.HasField("required_during_scheduling_ignored_during_execution"):
         node_selector(f"{field}.{_REQUIRED}", getattr(message, _REQUIRED))
-    for at, wish in each_of(f"{field}.{_PREFERRED}", getattr(message, _PREFERRED)):
+    wishes = getattr(message, _PREFERRED)
+    _count_conditions(f"{field}.{_PREFERRED}", [wish.preference for wish in wishes])
+    for at, wish in each_of(f"{field}.{_PREFERRED}", wishes):
         checks.between(f"{at}.weight", wish.weight, 1, 100)
         _node_term(f"{at}.preference", wish.preference)
 
 
 def node_selector(field: str, message: constraints.NodeSelector) -> None:
-    if not message.node_selector_terms:
-        raise Invalid(f"{field}.node_selector_terms", "is empty")
-    for at, term in each_of(f"{field}.node_selector_terms", message.node_selector_terms):
+    field, terms = f"{field}.node_selector_terms", message.node_selector_terms
+    if not terms:
+        raise Invalid(field, "is empty")
+    for at, term in each_of(field, terms, _MAX_NODE_CONDITIONS):
         _node_term(at, term)
+    _count_conditions(field, terms)
 
 
 def spread(field: str, items: Sequence[constraints.TopologySpreadConstraint]) -> None:
@@ -96,6 +104,12 @@ def spread(field: str, items: Sequence[constraints.TopologySpreadConstraint]) ->
         seen.add((each.topology_key, action))
 
 
+def _count_conditions(field: str, terms: Sequence[constraints.NodeSelectorTerm]) -> None:
+    total = sum(len(term.match_expressions) + len(term.match_fields) for term in terms)
+    if total > _MAX_NODE_CONDITIONS:
+        raise Invalid(field, f"holds {total} conditions; the limit is {_MAX_NODE_CONDITIONS}")
+
+
 def _node_term(field: str, term: constraints.NodeSelectorTerm) -> None:
     for at, each in each_of(f"{field}.match_expressions", term.match_expressions):
         checks.one_of(f"{at}.operator", each.operator, (*checks.OPERATORS, "Gt", "Lt"))
@@ -117,6 +131,7 @@ def _pod_term(field: str, term: constraints.PodAffinityTerm) -> None:
     checks.key(f"{field}.topology_key", term.topology_key)
     checks.selector(f"{field}.label_selector", term.label_selector)
     checks.selector(f"{field}.namespace_selector", term.namespace_selector)
+    checks.at_most(f"{field}.namespaces", term.namespaces, checks.MAX_LABELS)
     for namespace in term.namespaces:
         checks.short_name(f"{field}.namespaces", namespace)
     selects = term.HasField("label_selector")
@@ -127,6 +142,7 @@ def _pod_term(field: str, term: constraints.PodAffinityTerm) -> None:
 
 
 def _label_keys(field: str, keys: Sequence[str], has_selector: bool) -> None:
+    checks.at_most(field, keys, checks.MAX_TERMS)
     for key in keys:
         checks.key(field, key)
     if keys and not has_selector:

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 
 from podyard.v1 import pod_service_pb2 as rpc
 from podyard_service.api import checks, paging
+from podyard_service.api.auth import Caller
+from podyard_service.api.entitlements import require_priority, require_reach
 from podyard_service.api.pod_admission import template_of
+from podyard_service.api.visibility import censor_explanation, censor_placement
 from podyard_service.engine.explain import Survey, set_aside
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.pods import Submission
@@ -16,12 +19,12 @@ _DRY_RUN_BYTES = 3 * 2**20
 
 
 def explainer(
-    request: rpc.ExplainPodRequest, owner: str
+    request: rpc.ExplainPodRequest, caller: Caller
 ) -> Callable[[Step], rpc.ExplainPodResponse]:
     checks.batch("node_names", request.node_names, least=0)
     checks.between("skip_nodes", request.skip_nodes, 0, 2**31 - 1)
     checks.between("max_nodes", request.max_nodes, 0, 2**31 - 1)
-    subject = _subject(request, owner)
+    subject = _subject(request, caller)
 
     def explain(step: Step) -> rpc.ExplainPodResponse:
         engine, pod = step.engine, subject(step)
@@ -35,35 +38,42 @@ def explainer(
             except Exception as error:
                 engine.rankings.forget(pod.shape)
                 raise WrongState(f"a plugin failed: {error!r}") from error
+        censor_explanation(caller, answer)
         return rpc.ExplainPodResponse(explanation=answer)
 
     return explain
 
 
-def dry_run(step: Step, submissions: Sequence[Submission]) -> rpc.SubmitPodsResponse:
+def dry_run(
+    step: Step, submissions: Sequence[Submission], caller: Caller
+) -> rpc.SubmitPodsResponse:
     response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
     outcomes = rehearse(step.engine, submissions, step.now)
     for submission, (name, placement) in zip(submissions, outcomes, strict=True):
         response.pods.add(namespace=submission.template.namespace, name=name)
+        censor_placement(caller, placement)
         response.placements.append(placement)
     if response.ByteSize() > _DRY_RUN_BYTES:
         raise Invalid("pods", "the answer would be too large; send fewer at a time")
     return response
 
 
-def _subject(request: rpc.ExplainPodRequest, owner: str) -> Callable[[Step], Pod]:
+def _subject(request: rpc.ExplainPodRequest, caller: Caller) -> Callable[[Step], Pod]:
     if request.HasField("ref"):
         ref = checks.pod_ref("ref", request.ref)
+        caller.require_namespace(ref[0])
         return lambda step: step.engine.pods.find(*ref)
     if not request.HasField("pod"):
         raise Invalid("subject", "give a ref or a pod")
     request.pod.metadata.name = ""
     try:
-        template = template_of(request.pod, owner)
+        template = template_of(request.pod, caller.name)
     except Invalid as error:
         raise error.within("pod") from None
+    require_reach(caller, template.frame)
 
     def unsubmitted(step: Step) -> Pod:
+        require_priority(caller, template.frame, step.engine.cluster.objects)
         try:
             return stand_in(step.engine, template, step.engine.admit(template.frame))
         except Invalid as error:

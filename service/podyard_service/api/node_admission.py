@@ -46,6 +46,7 @@ def admit_patch(patch: node_pb2.NodePatch) -> None:
     try:
         checks.object_size(patch.ByteSize())
         checks.labels("set_labels", patch.set_labels)
+        checks.at_most("remove_labels", patch.remove_labels, checks.MAX_LABELS)
         for key in patch.remove_labels:
             checks.key("remove_labels", key)
             if key in patch.set_labels:
@@ -71,5 +72,5 @@ def _admit_conditions(field: str, conditions: Sequence[node_pb2.NodeCondition]) 
 
 
 def _check_images(field: str, images: Sequence[node_pb2.ContainerImage]) -> None:
-    for at, image in each_of(field, images):
+    for at, image in each_of(field, images, checks.MAX_VALUES):
         checks.between(f"{at}.size_bytes", image.size_bytes, 0, 2**44)

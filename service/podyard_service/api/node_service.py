@@ -28,9 +28,11 @@ class NodeService:
     ) -> rpc.RegisterNodesResponse:
         checks.batch("nodes", request.nodes)
         admit_nodes("nodes", request.nodes)
+        caller.require_nodes(node.metadata.name for node in request.nodes)
+        # What an agent states never replaces an operator's description.
         created, updated = await self._worker.call(
             lambda step: step.engine.nodes.register(
-                request.nodes, step.now, dry_run=request.dry_run
+                request.nodes, step.now, by_agent=caller.is_agent, dry_run=request.dry_run
             ),
             len(request.nodes),
         )
@@ -49,6 +51,7 @@ class NodeService:
 
     async def get_node(self, request: rpc.GetNodeRequest, caller: Caller) -> rpc.GetNodeResponse:
         checks.name("name", request.name)
+        caller.require_nodes([request.name])
 
         def get(step: Step) -> rpc.GetNodeResponse:
             response = rpc.GetNodeResponse(node=step.engine.nodes.find(request.name).message)
@@ -72,7 +75,7 @@ class NodeService:
                 more = True
                 break
             after, node = row.name, node_pb2.Node.FromString(row.data)
-            if selector.matches(node.metadata.labels):
+            if caller.has_node(row.name) and selector.matches(node.metadata.labels):
                 response.nodes.append(node)
                 used += len(row.data)
         if more:

@@ -51,7 +51,7 @@ def check_object(message: Described, stated_status: bool = False) -> None:
         case objects.PodDisruptionBudget():
             _check_budget(message.spec, stated_status)
         case objects.Service() | objects.ReplicationController():
-            checks.labels("spec.selector", message.spec.selector)
+            checks.labels("spec.selector", message.spec.selector, checks.MAX_TERMS)
         case objects.ReplicaSet() | objects.StatefulSet():
             if not checks.selector("spec.selector", message.spec.selector):
                 raise Invalid("spec.selector", "is required")

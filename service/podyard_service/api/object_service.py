@@ -8,8 +8,9 @@ from podyard_service.api import checks, paging
 from podyard_service.api.auth import Caller
 from podyard_service.api.object_admission import admit_objects, key_of
 from podyard_service.api.tickets import ticket
+from podyard_service.api.visibility import censor_object
 from podyard_service.engine.budgets import Budget
-from podyard_service.engine.objects import KINDS, NAMESPACED, unwrapped, wrapped
+from podyard_service.engine.objects import KINDS, NAMESPACED, Key, unwrapped, wrapped
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
 
@@ -23,6 +24,8 @@ class ObjectService:
         self, request: rpc.ApplyObjectsRequest, caller: Caller
     ) -> rpc.ApplyObjectsResponse:
         messages = admit_objects(request.objects)
+        for message in () if caller.is_admin else messages:
+            _require_own(caller, Key.of(message))
         outcomes = await self._worker.call(
             lambda step: step.engine.registry.apply(messages, step.now, request.dry_run),
             len(messages),
@@ -33,11 +36,15 @@ class ObjectService:
         self, request: rpc.GetObjectRequest, caller: Caller
     ) -> rpc.GetObjectResponse:
         key = key_of("ref.", request.ref.kind, request.ref.namespace, request.ref.name)
-        return await self._worker.read(
+        if key.namespace:
+            caller.require_namespace(key.namespace)
+        response = await self._worker.read(
             lambda step: rpc.GetObjectResponse(
                 object=_fill_status(step, wrapped(step.engine.registry.find(key)))
             )
         )
+        censor_object(caller, response.object)
+        return response
 
     async def list_objects(
         self, request: rpc.ListObjectsRequest, caller: Caller
@@ -46,8 +53,7 @@ class ObjectService:
         checks.namespace("namespace", request.namespace)
         selector = checks.selector("selector", request.selector)
         after, position = paging.read_token(request.page_token, "")
-        scoped = request.namespace and request.kind in NAMESPACED
-        prefix = f"{request.kind}/{request.namespace}/" if scoped else f"{request.kind}/"
+        prefix, *later = _prefixes(request, caller, after)
         size = paging.page_size(request.page_size)
         page = await asyncio.to_thread(self._store.list_objects, prefix, after, size)
         position = position or page.position
@@ -59,10 +65,11 @@ class ObjectService:
                 break
             after, wrapper = row.key, objects_pb2.Object.FromString(row.data)
             if selector.matches(unwrapped(wrapper).metadata.labels):
+                censor_object(caller, wrapper)
                 response.objects.append(wrapper)
                 used += len(row.data)
-        if more:
-            response.next_page_token = paging.write_token(after, position)
+        if more or later:
+            response.next_page_token = paging.write_token(after if more else later[0], position)
         if request.kind == "PodDisruptionBudget":
             await self._worker.read(lambda step: [_fill_status(step, o) for o in response.objects])
         return response
@@ -71,6 +78,7 @@ class ObjectService:
         self, request: rpc.DeleteObjectRequest, caller: Caller
     ) -> rpc.DeleteObjectResponse:
         key = key_of("ref.", request.ref.kind, request.ref.namespace, request.ref.name)
+        _require_own(caller, key)
 
         def delete(step: Step) -> rpc.DeleteObjectResponse:
             step.engine.registry.delete(key, step.now)
@@ -78,6 +86,24 @@ class ObjectService:
 
         once = ticket(caller, request.request_id, "delete object", *key)
         return await self._worker.call_once(delete, rpc.DeleteObjectResponse, once)
+
+
+def _require_own(caller: Caller, key: Key) -> None:
+    if key.namespace:
+        caller.require_namespace(key.namespace)
+    elif not caller.is_admin:
+        raise caller.denied(f"change a {key.kind}, which belongs to no namespace")
+
+
+def _prefixes(request: rpc.ListObjectsRequest, caller: Caller, after: str) -> list[str]:
+    """The ranges of keys still to list. A page token holds a key, so others' are never read."""
+    if request.kind in NAMESPACED and request.namespace:
+        caller.require_namespace(request.namespace)
+        return [f"{request.kind}/{request.namespace}/"]
+    if request.kind in NAMESPACED and caller.is_submitter:
+        own = sorted(f"{request.kind}/{each}/" for each in caller.namespaces)
+        return [each for each in own if each > after or after.startswith(each)] or own[-1:]
+    return [f"{request.kind}/"]
 
 
 def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:

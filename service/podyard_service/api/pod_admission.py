@@ -20,6 +20,7 @@ PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 
 _REMEMBERED_BYTES = 2**20
 _NEW_TEMPLATES_A_TURN = 200
+_SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
 
 Frames = dict[tuple[bytes, bool], Frame]
 
@@ -31,11 +32,13 @@ class PodAdmission:
     """
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, bytes], Template] = {}
+        self._known: dict[tuple[str, str, bytes], Template] = {}
         self._frames: Frames = {}
         self._known_bytes = 0
 
-    async def admit(self, pods: Sequence[pod_pb2.Pod], owner: str) -> list[Submission]:
+    async def admit(
+        self, pods: Sequence[pod_pb2.Pod], owner: str, account: str = ""
+    ) -> list[Submission]:
         """Consumes the messages: no part of them is kept, since a part pins the whole request."""
         checks.batch("pods", pods)
         submissions = []
@@ -46,10 +49,10 @@ class PodAdmission:
                 metadata = pod.metadata
                 name, metadata.name = metadata.name, ""
                 prefix = "" if name else metadata.generate_name
-                key = owner, pod.SerializeToString(deterministic=True)
+                key = owner, account, pod.SerializeToString(deterministic=True)
                 template = self._known.get(key)
                 if template is None:
-                    template = self._remember(key, template_of(pod, owner, self._frames))
+                    template = self._remember(key, template_of(pod, owner, self._frames, account))
                     new += 1
                 if prefix:
                     submissions.append(Submission(template, prefix, generate=True))
@@ -66,15 +69,17 @@ class PodAdmission:
                 await asyncio.sleep(0)
         return submissions
 
-    def _remember(self, key: tuple[str, bytes], template: Template) -> Template:
-        self._known_bytes += len(key[1]) + 1024
+    def _remember(self, key: tuple[str, str, bytes], template: Template) -> Template:
+        self._known_bytes += len(key[2]) + 1024
         if self._known_bytes > _REMEMBERED_BYTES:
             self._known, self._frames, self._known_bytes = {}, {}, 0
         self._known[key] = template
         return template
 
 
-def template_of(pod: pod_pb2.Pod, owner: str, frames: Frames | None = None) -> Template:
+def template_of(
+    pod: pod_pb2.Pod, owner: str, frames: Frames | None = None, account: str = ""
+) -> Template:
     """Check a pod whose name was taken off. Consumes the message.
 
     `frames` remembers pods without their quantities, so that pods which differ in nothing else are
@@ -84,9 +89,13 @@ def template_of(pod: pod_pb2.Pod, owner: str, frames: Frames | None = None) -> T
     pod.ClearField("status")
     checks.clear_server_fields(metadata)
     metadata.owner = owner
+    if account:
+        metadata.account = account
     metadata.namespace = metadata.namespace or "default"
     data = pod.SerializeToString(deterministic=True)
     checks.object_size(len(data))
+    if len(data) > _SMALL_POD_BYTES:
+        _count_containers(pod.spec)
     try:
         demand = take_demand(pod.spec, _read_quantities)
     except (Invalid, ValueError):
@@ -114,7 +123,12 @@ def updated(data: bytes, request: UpdatePodRequest) -> Template:
     if request.HasField("tolerations"):
         pod.spec.ClearField("tolerations")
         pod.spec.tolerations.extend(request.tolerations.items)
-    return template_of(pod, pod.metadata.owner)
+    return template_of(pod, pod.metadata.owner, account=pod.metadata.account)
+
+
+def _count_containers(spec: pod_pb2.PodSpec) -> None:
+    checks.at_most("spec.containers", spec.containers, checks.MAX_TERMS)
+    checks.at_most("spec.init_containers", spec.init_containers, checks.MAX_TERMS)
 
 
 def _read_quantities(pairs: Mapping[str, str]) -> Amounts:
@@ -144,7 +158,8 @@ def _check_frame(pod: pod_pb2.Pod) -> None:
 def _check_spec(spec: pod_pb2.PodSpec) -> None:
     if spec.node_name:
         checks.name("spec.node_name", spec.node_name)
-    checks.labels("spec.node_selector", spec.node_selector)
+    checks.labels("spec.node_selector", spec.node_selector, checks.MAX_TERMS)
+    _count_containers(spec)
     if spec.priority != SYSTEM_CLASSES.get(spec.priority_class_name):
         checks.between("spec.priority", spec.priority, -(2**31), MAX_PRIORITY)
     for field in ("priority_class_name", "scheduler_name"):
@@ -184,7 +199,7 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
 
 
 def _check_ports(ports: Sequence[pod_pb2.ContainerPort], host_network: bool) -> None:
-    for at, port in constraint_checks.each_of("ports", ports):
+    for at, port in constraint_checks.each_of("ports", ports, checks.MAX_LABELS):
         checks.between(f"{at}.container_port", port.container_port, 1, 65535)
         checks.between(f"{at}.host_port", port.host_port, 0, 65535)
         checks.one_of(f"{at}.protocol", port.protocol, ("", "TCP", "UDP", "SCTP"))

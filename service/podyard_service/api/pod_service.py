@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard.v1 import pod_service_pb2 as rpc
-from podyard_service.api import checks, paging
+from podyard_service.api import checks, entitlements, paging
 from podyard_service.api.auth import Caller
 from podyard_service.api.constraint_checks import each_of
 from podyard_service.api.explaining import dry_run, explainer
 from podyard_service.api.pod_admission import PodAdmission, updated
 from podyard_service.api.tickets import ticket
+from podyard_service.api.visibility import censor_pod
 from podyard_service.engine.pod import Cause, Phase, Pod
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
 from podyard_service.worker.loop import Step, Worker
@@ -43,14 +44,25 @@ class PodService:
     async def submit_pods(
         self, request: rpc.SubmitPodsRequest, caller: Caller
     ) -> rpc.SubmitPodsResponse:
-        submissions = await self._admission.admit(request.pods, caller.name)
+        submissions = await self._admission.admit(request.pods, caller.name, caller.account)
+        frames = entitlements.frames_to_check(caller, submissions)
+        for frame in frames:
+            entitlements.require_reach(caller, frame)
+
+        def check_priorities(step: Step) -> None:
+            for frame in frames:
+                entitlements.require_priority(caller, frame, step.engine.cluster.objects)
+
+        def rehearse(step: Step) -> rpc.SubmitPodsResponse:
+            check_priorities(step)
+            return dry_run(step, submissions, caller)
+
         if request.dry_run:
-            return await self._worker.call(
-                lambda step: dry_run(step, submissions), len(submissions)
-            )
+            return await self._worker.call(rehearse, len(submissions))
         gist = "\n".join(f"{each.template.namespace}/{each.name}" for each in submissions)
 
         def submit(step: Step) -> rpc.SubmitPodsResponse:
+            check_priorities(step)
             response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
             add = response.pods.add
             for pod in step.engine.submit(submissions, step.now):
@@ -63,19 +75,24 @@ class PodService:
     async def get_pod(self, request: rpc.GetPodRequest, caller: Caller) -> rpc.GetPodResponse:
         namespace = checks.namespace("namespace", request.namespace)
         checks.name("name", request.name)
+        caller.require_namespace(namespace)
         where = PodFilter(namespace, request.name)
         page = await asyncio.to_thread(self._store.list_pods, where, 0, 1)
-        if not page.rows:
+        if not page.rows or not caller.has_node(page.rows[0].node_name or ""):
             raise NotFound(f"pod {namespace}/{request.name} not found")
         response = rpc.GetPodResponse(position=paging.position_message(page.position))
         fill_pod(response.pod, page.rows[0], page.templates[page.rows[0].template_id])
+        censor_pod(caller, response.pod)
         return response
 
     async def list_pods(self, request: rpc.ListPodsRequest, caller: Caller) -> rpc.ListPodsResponse:
-        where, selector = _filter(request), checks.selector("selector", request.selector)
+        where, selector = _filter(request, caller), checks.selector("selector", request.selector)
         size = paging.page_size(request.page_size)
         after, position = paging.read_token(request.page_token, 0)
-        limit = max(size, _SELECTOR_SCAN) if selector else size
+        sifted = (caller.is_submitter and not where.namespace) or (
+            caller.is_agent and not where.node_name
+        )
+        limit = max(size, _SELECTOR_SCAN) if selector or sifted else size
         page = await asyncio.to_thread(self._store.list_pods, where, after, limit)
         position = position or page.position
         templates = {
@@ -90,9 +107,15 @@ class PodService:
                 more = True
                 break
             after = row.arrival
+            if sifted and not (
+                caller.has_namespace(row.namespace) and caller.has_node(row.node_name or "")
+            ):
+                continue
             if (template := templates.get(row.template_id)) is not None:
                 fill_pod(response.pods.add(), row, template)
                 used += len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
+        for pod in () if caller.is_admin else response.pods:
+            censor_pod(caller, pod)
         if more:
             response.next_page_token = paging.write_token(after, position)
         return response
@@ -101,12 +124,18 @@ class PodService:
         self, request: rpc.UpdatePodRequest, caller: Caller
     ) -> rpc.UpdatePodResponse:
         ref, rerank = checks.pod_ref("pod", request.pod), request.HasField("rank")
+        caller.require_namespace(ref[0])
         if not rerank and not request.HasField("tolerations"):
             raise Invalid("", "give a priority, a priority_class_name or tolerations")
 
+        checks.at_most("tolerations.items", request.tolerations.items, checks.MAX_LABELS)
+
         def update(step: Step) -> rpc.UpdatePodResponse:
             pod = step.engine.pods.find(*ref)
-            step.engine.update(pod, updated(pod.template.data, request), rerank)
+            template = updated(pod.template.data, request)
+            if rerank:
+                entitlements.require_priority(caller, template.frame, step.engine.cluster.objects)
+            step.engine.update(pod, template, rerank)
             return rpc.UpdatePodResponse()
 
         gist = ref, request.priority, request.priority_class_name, str(request.tolerations)
@@ -116,7 +145,7 @@ class PodService:
     async def explain_pod(
         self, request: rpc.ExplainPodRequest, caller: Caller
     ) -> rpc.ExplainPodResponse:
-        return await self._worker.call(explainer(request, caller.name), _EXPLAIN_WEIGHT)
+        return await self._worker.call(explainer(request, caller), _EXPLAIN_WEIGHT)
 
     async def cancel_pods(
         self, request: rpc.CancelPodsRequest, caller: Caller
@@ -143,8 +172,11 @@ class PodService:
         if bool(selector) == bool(targets.pods):
             raise Invalid("targets", "give either pods or a selector that is not empty")
         refs = [
-            checks.pod_ref(at, ref, namespace) for at, ref in each_of("targets.pods", targets.pods)
+            checks.pod_ref(at, ref, namespace)
+            for at, ref in each_of("targets.pods", targets.pods, checks.MAX_BATCH)
         ]
+        for each in {ref[0] for ref in refs} or {namespace}:
+            caller.require_namespace(each)
 
         rest: deque[Pod] = deque()
 
@@ -185,6 +217,7 @@ class PodService:
         self, request: rpc.ReadLogsRequest, caller: Caller
     ) -> AsyncGenerator[rpc.ReadLogsResponse]:
         ref = checks.pod_ref("pod", request.pod)
+        caller.require_namespace(ref[0])
         checks.between("attempt", request.attempt, 0, 2**31 - 1)
         checks.between("offset", request.offset, 0, 2**62)
         ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
@@ -209,16 +242,22 @@ class PodService:
                 return
 
 
-def _filter(request: rpc.ListPodsRequest) -> PodFilter:
-    checks.namespace("namespace", request.namespace)
+def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
+    if namespace := request.namespace:
+        caller.require_namespace(checks.namespace("namespace", namespace))
+    elif len(caller.namespaces) == 1:
+        (namespace,) = caller.namespaces
     if request.node_name:
         checks.name("node_name", request.node_name)
+        caller.require_nodes([request.node_name])
+    checks.at_most("phases", request.phases, checks.MAX_TERMS)
+    checks.at_most("queues", request.queues, checks.MAX_TERMS)
     for phase in request.phases:
         checks.one_of("phases", phase, tuple(Phase))
     if not _QUEUE_NAMES.keys() >= set(request.queues):
         raise Invalid("queues", "holds a value that names no queue")
     return PodFilter(
-        namespace=request.namespace,
+        namespace=namespace,
         phases=tuple(set(request.phases)),
         queues=tuple({_QUEUE_NAMES[each] for each in request.queues}),
         node_name=request.node_name,

@@ -4,16 +4,18 @@ import logging
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from podyard_service.api import checks
-from podyard_service.api.auth import Authenticator, Unauthenticated
+from podyard_service.api import checks, permissions
+from podyard_service.api.auth import Caller, Denied, Unauthenticated
 from podyard_service.api.forwarding import Forwarder, Metadata, Relayed
+from podyard_service.api.keyring import Keyring
+from podyard_service.api.streams import Streams
 from podyard_service.engine import refusals
 from podyard_service.worker import outages
 from podyard_storage.errors import StoreError
@@ -31,20 +33,33 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     outages.Replaced: grpc.StatusCode.ABORTED,
     outages.UnknownPosition: grpc.StatusCode.OUT_OF_RANGE,
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
+    Denied: grpc.StatusCode.PERMISSION_DENIED,
     StoreError: grpc.StatusCode.UNAVAILABLE,
 }
-_SERVED_BY_FOLLOWERS = ("GetPod", "ListNodes", "ListPods", "Watch")
+_SERVED_BY_FOLLOWERS = (
+    "GetPod",
+    "ListNodes",
+    "ListPods",
+    "Watch",
+    "CreateToken",
+    "ListTokens",
+    "RevokeToken",
+)
 _DETAIL_BYTES = 1500  # escaped, it must stay under gRPC's 8 KiB limit on metadata
 
 _log = logging.getLogger(__name__)
 
 
+class Gate(NamedTuple):
+    """What every call passes on its way to a servicer."""
+
+    keyring: Keyring
+    streams: Streams
+    forwarder: Forwarder
+
+
 def add_service(
-    server: grpc.aio.Server,
-    service: ServiceDescriptor,
-    servicer: object,
-    auth: Authenticator,
-    forwarder: Forwarder,
+    server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, gate: Gate
 ) -> None:
     """`servicer` has a method in snake case for each RPC, which takes (request, caller).
 
@@ -54,17 +69,24 @@ def add_service(
     handlers = {}
     for method in service.methods:
         name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method.name).lower()
-        handlers[method.name] = _handler(method, getattr(servicer, name), auth, forwarder)
+        handlers[method.name] = _handler(method, getattr(servicer, name), gate)
     generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
     server.add_generic_rpc_handlers((generic,))
 
 
 def _handler(
-    method: MethodDescriptor, serve: Callable[..., Any], auth: Authenticator, forwarder: Forwarder
+    method: MethodDescriptor, serve: Callable[..., Any], gate: Gate
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = message_factory.GetMessageClass(method.input_type)
-
+    keyring, streams, forwarder = gate
     path = f"/{method.containing_service.full_name}/{method.name}"
+    rpc = f"{method.containing_service.name}.{method.name}"
+    of_agent = method.containing_service.name == "AgentService"
+
+    async def let_in(metadata: Metadata) -> Caller:
+        caller = await keyring.identify(metadata)
+        permissions.require(caller, rpc)
+        return caller
 
     def forwards(data: Any, metadata: Metadata) -> bool:
         if not forwarder.applies(metadata):
@@ -79,7 +101,7 @@ def _handler(
         except DecodeError:
             raise refusals.Invalid("request", f"is not a {method.input_type.name}") from None
         # An agent may be newer than the server, and its news must still get through.
-        if method.containing_service.name != "AgentService":
+        if not of_agent:
             checks.known_fields(request)
         return request
 
@@ -90,7 +112,7 @@ def _handler(
     async def unary(data: bytes, context: _Context) -> Any:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = auth.identify(metadata)
+            caller = await let_in(metadata)
             if forwards(data, metadata):
                 return await forwarder.unary(path, data, metadata)
             return (await serve(parse(data), caller)).SerializeToString()
@@ -100,19 +122,19 @@ def _handler(
     async def streaming(data: Any, context: _Context) -> None:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = auth.identify(metadata)
+            caller = await let_in(metadata)
             if forwards(data, metadata):
                 source = forwarder.stream(path, data, metadata)
             else:
                 source = serve(parse_each(data) if method.client_streaming else parse(data), caller)
-            async with aclosing(source) as responses:
+            async with streams.held(caller, of_agent), aclosing(source) as responses:
                 async for each in responses:
                     try:
                         await context.write(
                             each if isinstance(each, bytes) else each.SerializeToString()
                         )
-                    except grpc.aio.InternalError:  # the client has gone
-                        return
+                    except grpc.aio.InternalError:  # the client has gone, or its token has
+                        break
         except Exception as error:
             await context.abort(*_status(method, error))
 

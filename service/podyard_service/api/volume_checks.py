@@ -29,7 +29,7 @@ _REQUIRED = {
 
 def pod_volumes(field: str, items: Sequence[volumes.Volume]) -> None:
     names = set()
-    for at, volume in each_of(field, items):
+    for at, volume in each_of(field, items, checks.MAX_LABELS):
         checks.short_name(f"{at}.name", volume.name)
         if volume.name in names:
             raise Invalid(f"{at}.name", f"{volume.name!r} is the name of an earlier volume")

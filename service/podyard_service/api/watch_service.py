@@ -7,12 +7,15 @@ from podyard.v1 import watch_service_pb2 as rpc
 from podyard_service.api import checks
 from podyard_service.api.auth import Caller
 from podyard_service.api.paging import position_message
-from podyard_service.engine.objects import KINDS
+from podyard_service.api.visibility import censor_object, censor_pod
+from podyard_service.engine.objects import KINDS, NAMESPACED
 from podyard_service.worker.history import Page, subject_of
 from podyard_service.worker.loop import Worker
 from podyard_storage.records import Position
 
 BOOKMARK_SECONDS = 5.0
+
+_IN_NAMESPACES = NAMESPACED | {"Pod"}
 
 
 class WatchService:
@@ -22,7 +25,7 @@ class WatchService:
     async def watch(
         self, request: rpc.WatchRequest, caller: Caller
     ) -> AsyncGenerator[rpc.WatchResponse]:
-        wanted, history = _Wanted(request), self._worker.history
+        wanted, history = _Wanted(request, caller), self._worker.history
         position = history.position
         if request.HasField("after"):
             position = Position(request.after.term, request.after.revision)
@@ -37,23 +40,42 @@ class WatchService:
                 events = list(wanted.among(page, position.revision))
                 position = Position(history.position.term, page.last)
                 if events:
-                    yield rpc.WatchResponse(events=events, position=position_message(position))
+                    yield _response(caller, events, position)
                     sent = time.monotonic()
             if time.monotonic() >= sent + BOOKMARK_SECONDS:
                 yield rpc.WatchResponse(position=position_message(position))
                 sent = time.monotonic()
 
 
+def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rpc.WatchResponse:
+    """It holds copies: the events themselves are shared with every other watcher."""
+    response = rpc.WatchResponse(events=events, position=position_message(position))
+    for event in () if caller.is_admin else response.events:
+        if event.HasField("pod"):
+            censor_pod(caller, event.pod)
+        elif event.HasField("other"):
+            censor_object(caller, event.other)
+    return response
+
+
 class _Wanted:
-    def __init__(self, request: rpc.WatchRequest) -> None:
+    def __init__(self, request: rpc.WatchRequest, caller: Caller) -> None:
+        checks.at_most("kinds", request.kinds, checks.MAX_TERMS)
         for kind in request.kinds:
             checks.one_of("kinds", kind, ("Pod", "Node", *sorted(KINDS)))
-        checks.namespace("namespace", request.namespace)
+            if caller.is_agent and kind in KINDS:
+                raise caller.denied(f"watch the kind {kind}")
+        if request.namespace:
+            checks.namespace("namespace", request.namespace)
+            if not request.kinds or not _IN_NAMESPACES.isdisjoint(request.kinds):
+                caller.require_namespace(request.namespace)
         checks.batch("names", request.names, least=0)
         for name in request.names:
             checks.name("names", name)
         if request.node_name:
             checks.name("node_name", request.node_name)
+            caller.require_nodes([request.node_name])
+        self._caller = caller
         self._kinds = set(request.kinds) or {"Pod"}
         self._namespace = request.namespace
         self._names = set(request.names)
@@ -76,6 +98,8 @@ class _Wanted:
         metadata = subject.metadata
         if self._namespace and metadata.namespace not in ("", self._namespace):
             return False
+        if not self._caller.is_admin and not self._may_see(event, metadata.namespace):
+            return False
         if self._node_name:
             nodes = [each.node_name for each in event.pod.status.attempts]
             if self._node_name not in (event.node.metadata.name, *nodes):
@@ -85,3 +109,11 @@ class _Wanted:
             or self._selector.matches(metadata.labels)
             or (event.HasField("previous") and self._selector.matches(event.previous.labels))
         )
+
+    def _may_see(self, event: rpc.Event, namespace: str) -> bool:
+        caller = self._caller
+        if caller.is_agent:
+            # The last attempt but one counts, since a pod can leave and be bound in one commit.
+            nodes = [each.node_name for each in event.pod.status.attempts[-2:]]
+            return any(map(caller.has_node, (event.node.metadata.name, *nodes)))
+        return not namespace or caller.has_namespace(namespace)

@@ -1,0 +1,52 @@
+"""The open streams: how many there may be, and ending those of a token that is gone."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from podyard_service.api.auth import Caller, Unauthenticated
+from podyard_service.engine.refusals import Exhausted
+from podyard_service.worker.outages import Unavailable
+
+MAX_STREAMS = (
+    20_000  # of agents, and as many again of readers, so that neither crowds out the other
+)
+MAX_STREAMS_A_TOKEN = 2_000
+
+
+class Streams:
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._open: dict[Caller, set[asyncio.Timeout]] = {}
+
+    @asynccontextmanager
+    async def held(self, caller: Caller, of_agent: bool) -> AsyncIterator[None]:
+        """Enter it without a pause after identifying the caller, or a revocation could slip by."""
+        kind = "agents" if of_agent else "watches and logs"
+        if self._counts[kind] >= MAX_STREAMS:
+            raise Exhausted(f"this server has {MAX_STREAMS} streams of {kind}, which is its limit")
+        own = self._open.setdefault(caller, set())
+        fleet = of_agent and caller.node_prefixes
+        if len(own) >= MAX_STREAMS_A_TOKEN and not (caller.is_admin or fleet):
+            raise Exhausted(f"a token may have {MAX_STREAMS_A_TOKEN} open streams; close some")
+        scope = asyncio.timeout(None)
+        self._counts[kind] += 1
+        own.add(scope)
+        try:
+            async with scope:
+                yield
+        except TimeoutError:
+            if not scope.expired():
+                raise
+        finally:
+            self._counts[kind] -= 1
+            own.discard(scope)
+        if scope.expired():
+            if caller.is_server:  # a client on its machine finds the new one in the file
+                raise Unavailable("the server's token was replaced")
+            raise Unauthenticated("the token was revoked")
+
+    def end(self, caller: Caller) -> None:
+        for scope in self._open.pop(caller, ()):
+            scope.reschedule(0)

@@ -1,0 +1,69 @@
+"""A server's certificates, for listening and for calling other replicas."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import grpc
+
+
+class TlsError(Exception):
+    """One line, which names the file."""
+
+
+class Identity(NamedTuple):
+    cert: Path
+    key: Path
+
+    def read(self) -> tuple[bytes, bytes]:
+        """The key and the chain. gRPC would not say what is wrong with them."""
+
+        def locked() -> NoReturn:
+            raise TlsError(f"the key in {self.key} needs a passphrase; give one that does not")
+
+        key, chain = _contents(self.key), _contents(self.cert)
+        with _or_else(f"{self.cert} and {self.key} are not a PEM certificate and its key"):
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.cert, self.key, locked)
+        return key, chain
+
+
+class Tls(NamedTuple):
+    identity: Identity
+    client_ca: Path | None  # with this, every client needs a certificate that it has signed
+    ca: (
+        Path | None
+    )  # what has signed the servers' certificates; None means the system's authorities
+    as_client: Identity  # shown to other replicas
+
+    def for_listening(self) -> grpc.ServerCredentials:
+        roots = _authority(self.client_ca) if self.client_ca else None
+        return grpc.ssl_server_credentials([self.identity.read()], roots, roots is not None)
+
+    def for_calling(self) -> grpc.ChannelCredentials:
+        bundle = self.ca or ssl.get_default_verify_paths().cafile
+        roots = _authority(Path(bundle)) if bundle else None
+        return grpc.ssl_channel_credentials(roots, *self.as_client.read())
+
+
+def _authority(path: Path) -> bytes:
+    data = _contents(path)
+    with _or_else(f"{path} holds no PEM certificate"):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    return data
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise TlsError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextmanager
+def _or_else(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        raise TlsError(problem) from None

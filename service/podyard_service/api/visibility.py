@@ -1,0 +1,78 @@
+"""Takes out of an answer what its reader may not know. Each function changes the message given."""
+
+import re
+from collections.abc import MutableSequence
+
+from podyard.v1.explanation_pb2 import Explanation, Placement
+from podyard.v1.objects_pb2 import Object
+from podyard.v1.pod_pb2 import Pod
+from podyard_service.api.auth import Caller
+
+_HIDDEN = "(hidden)"
+_MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
+# How the engine and the plugins name a pod in a sentence.
+_MENTION = re.compile(r"(?:(?<=\bpod )|(?<=\bheld by ))[a-z0-9-]+/[a-z0-9.-]*[a-z0-9]")
+
+
+def censor_pod(caller: Caller, pod: Pod) -> None:
+    if caller.is_admin:
+        return
+    if not _reads_environment(caller, pod):
+        for container in (*pod.spec.containers, *pod.spec.init_containers):
+            for variable in container.env:
+                variable.value = variable.value and _HIDDEN
+        if _MANIFEST_COPY in pod.metadata.annotations:
+            pod.metadata.annotations[_MANIFEST_COPY] = _HIDDEN
+    if caller.is_submitter:
+        status = pod.status
+        status.message = _sentence(caller, status.message)
+        _names(caller, status.victims)
+        for attempt in status.attempts:
+            if attempt.HasField("eviction"):
+                attempt.message = _sentence(caller, attempt.message)
+                attempt.eviction.message = _sentence(caller, attempt.eviction.message)
+                attempt.eviction.preemptor = _name(caller, attempt.eviction.preemptor)
+
+
+def censor_explanation(caller: Caller, explanation: Explanation) -> None:
+    if caller.is_submitter:
+        _names(caller, explanation.victims)
+        for node in explanation.nodes:
+            for objection in node.objections:
+                objection.detail = _sentence(caller, objection.detail)
+
+
+def censor_placement(caller: Caller, placement: Placement) -> None:
+    if caller.is_submitter:
+        _names(caller, placement.victims)
+
+
+def censor_object(caller: Caller, shown: Object) -> None:
+    spec = shown.persistent_volume.spec
+    if spec.HasField("claim_ref") and not caller.has_namespace(
+        spec.claim_ref.namespace or "default"
+    ):
+        # These stay valid names, since a dry run on the client loads the volume.
+        spec.claim_ref.namespace = spec.claim_ref.name = "hidden"
+        spec.claim_ref.ClearField("uid")
+
+
+def _reads_environment(caller: Caller, pod: Pod) -> bool:
+    if caller.is_agent:
+        return caller.has_node(pod.status.node_name)
+    return caller.is_submitter and pod.metadata.owner == caller.name
+
+
+def _name(caller: Caller, pod: str) -> str:
+    return pod if not pod or caller.has_namespace(pod.partition("/")[0]) else _HIDDEN
+
+
+def _names(caller: Caller, pods: MutableSequence[str]) -> None:
+    """Sorted again, or a hidden name's place would hint at it."""
+    shown = [_name(caller, pod) for pod in pods]
+    if _HIDDEN in shown:
+        pods[:] = sorted(shown, key=lambda pod: pod == _HIDDEN)
+
+
+def _sentence(caller: Caller, text: str) -> str:
+    return _MENTION.sub(lambda found: _name(caller, found[0]), text)
