@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import os
+import pwd
 import re
 import shlex
 import signal
@@ -34,6 +35,10 @@ while [ $step -lt 600 ]; do step=$((step + 1)); sleep 0.2 & wait; done
 class Demo:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        if os.geteuid() == 0:
+            # A root agent runs pods as nobody, and they share files with the tour.
+            os.chown(folder, -1, pwd.getpwnam("nobody").pw_gid)
+            folder.chmod(0o770)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
         self.env["PODYARD_HOME"] = str(folder / "home")
         self.daemons: dict[subprocess.Popen[bytes], Path] = {}
@@ -142,6 +147,7 @@ def preemption(demo: Demo) -> None:
     print("\n# A long job takes the big node. On SIGTERM it saves a checkpoint to resume from.")
     script = demo.folder / "train.sh"
     script.write_text(TRAINING)
+    script.chmod(0o644)
     demo.show("run --name train --cpu 6 -- sh train.sh")
     demo.until((demo.folder / "training").exists)
 

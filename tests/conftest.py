@@ -1,3 +1,7 @@
+import os
+import shutil
+import tempfile
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +17,23 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """A root agent's pods run as other users, to whom pytest keeps closing its usual folder."""
+    if os.geteuid() == 0 and not config.option.basetemp:
+        config.option.basetemp = folder = tempfile.mkdtemp(prefix="podyard-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _let_pods_in(tmp_path_factory):
+    if os.geteuid() == 0:
+        base = tmp_path_factory.getbasetemp()
+        # Under xdist, a worker's folder lies inside the run's.
+        for folder in (base, base.parent) if "PYTEST_XDIST_WORKER" in os.environ else (base,):
+            folder.chmod(0o711)
 
 
 @pytest.fixture

@@ -1,9 +1,13 @@
 """One attempt as its agent sees it, and the ways in which it can end."""
 
+import math
 from collections.abc import Callable
 
+from podyard._agent_lease import now
 from podyard.v1.agent_service_pb2 import Exited, Lost, Refused, Running, StatusReport
 from podyard.v1.pod_pb2 import Pod
+
+LAPSED = "it is at-most-once, and was stopped because its node's lease ran out"
 
 
 class Refusal(Exception):
@@ -23,7 +27,16 @@ class Attempt:
     It is hashable, so it can key whatever runs it. Only the first word of its end counts.
     """
 
-    __slots__ = ("_ended", "_restarts", "_send", "_stopping", "number", "pod")
+    __slots__ = (
+        "_deadline",
+        "_ended",
+        "_lapsed",
+        "_restarts",
+        "_send",
+        "_stopping",
+        "number",
+        "pod",
+    )
 
     def __init__(self, pod: Pod, number: int, send: Callable[[StatusReport], None]) -> None:
         self.pod = pod
@@ -32,6 +45,8 @@ class Attempt:
         self._restarts = 0
         self._stopping = False
         self._ended = False
+        self._deadline = math.inf
+        self._lapsed = False
 
     def __repr__(self) -> str:
         metadata = self.pod.metadata
@@ -53,6 +68,14 @@ class Attempt:
         """Whether it has exited, was refused or is lost."""
         return self._ended
 
+    @property
+    def time_left(self) -> float:
+        """The seconds until it must be killed, unless its lease is renewed first.
+
+        Infinite for a pod that is not at-most-once.
+        """
+        return max(0.0, self._deadline - now())
+
     def exited(self, code: int = 0, *, message: str = "", signalled: bool | None = None) -> None:
         """Say that it has ended and its resources are free.
 
@@ -60,6 +83,9 @@ class Attempt:
         says whether it had been told to stop; by default, whether `Agent.stop` was called.
         """
         signalled = self._stopping if signalled is None else signalled
+        if signalled and self._lapsed:
+            self.lost(LAPSED)
+            return
         exited = Exited(exit_code=128 - code if code < 0 else code, signalled=signalled)
         self._report(StatusReport(exited=exited), message)
 

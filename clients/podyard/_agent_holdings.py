@@ -2,19 +2,23 @@
 
 import asyncio
 import logging
+import math
 import signal
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from dataclasses import dataclass
 
 from podyard._agent_attempt import Attempt, Refusal
+from podyard._agent_lease import NOTICE, now
 from podyard._connection import Backoff
 from podyard.v1.agent_service_pb2 import AttemptRef, Bind, Evict, StatusReport
-from podyard.v1.pod_pb2 import Pod
+from podyard.v1.pod_pb2 import CAUSE_SUPERSEDED, Pod
 
 log = logging.getLogger("podyard.agent")
 
 _DEFAULT_GRACE = 30
+# The event loop's timers stand still while the machine is suspended, so leases are polled.
+_LEASE_POLL_SECONDS = 0.25
 
 
 @dataclass(slots=True)
@@ -26,6 +30,8 @@ class _Held:
     # The end of the grace period on this machine's monotonic clock, and on the server's clock.
     deadline: float | None = None
     server_deadline: int = 0
+    # When to ask an at-most-once attempt to stop, on the lease's clock.
+    notice: float = math.inf
 
 
 class Holdings:
@@ -35,33 +41,66 @@ class Holdings:
         self,
         start: Callable[[Attempt], Awaitable[None]],
         stop: Callable[[Attempt, float], Awaitable[None]],
+        extend: Callable[[Attempt], Awaitable[None]] | None,
         send: Callable[[StatusReport], None],
     ) -> None:
+        """Without `extend`, nothing but this object holds attempts to their lease."""
+        self._extend = extend
         self._start = start
         self._stop = stop
         self._send = send
         self._held: dict[tuple[str, int], _Held] = {}
+        # The at-most-once attempts whose lease may still be renewed.
+        self._leased: dict[Attempt, _Held] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._reported = asyncio.Event()
 
     def refs(self) -> list[AttemptRef]:
         return [AttemptRef(uid=uid, attempt=number) for uid, number in self._held]
 
-    def adopt(self, pod: Pod, number: int) -> Attempt:
+    def adopt(self, pod: Pod, number: int, time_left: float) -> Attempt:
         if not pod.metadata.uid or not pod.status.node_name:
             raise ValueError("a pod to adopt needs metadata.uid and status.node_name")
         if (held := self._held.get((pod.metadata.uid, number))) is None:
             held = self._hold(pod, number)
             held.started = True
+            if pod.spec.at_most_once:
+                self._lease(held, now() + time_left)
             held.attempt._running()
         return held.attempt
 
-    def bind(self, bind: Bind) -> None:
+    def bind(self, bind: Bind, lease_deadline: float) -> None:
         if (bind.pod.metadata.uid, bind.attempt) not in self._held:
             # A sub-message would keep its whole batch in memory.
             pod = Pod()
             pod.CopyFrom(bind.pod)
-            self._spawn(self._starting(self._hold(pod, bind.attempt)))
+            held = self._hold(pod, bind.attempt)
+            if pod.spec.at_most_once:
+                self._lease(held, lease_deadline)
+            self._spawn(self._starting(held))
+
+    def renew(self, lease_deadline: float) -> None:
+        """The server has answered a heartbeat, after every Evict that it had to send."""
+        for held in self._leased.values():
+            self._lease(held, lease_deadline)
+            if held.started:
+                self._pass_on_lease(held.attempt)
+
+    async def enforce_leases(self) -> None:
+        """Runs for as long as the agent does."""
+        while True:
+            pause = _LEASE_POLL_SECONDS
+            for attempt, held in list(self._leased.items()):
+                if attempt.ended:
+                    del self._leased[attempt]
+                elif (wait := held.notice - now()) > 0:
+                    pause = min(pause, wait)
+                else:
+                    log.warning("the lease is running out, and %s is at-most-once", attempt)
+                    del self._leased[attempt]
+                    attempt._lapsed = True
+                    self._stop_within(held, attempt.time_left)
+            await asyncio.sleep(pause)
 
     def evict(self, evict: Evict) -> None:
         held = self._held.get((evict.uid, evict.attempt))
@@ -72,6 +111,8 @@ class Holdings:
             held.accepted = False
             _never_started(held.attempt)
             return
+        if evict.eviction.cause == CAUSE_SUPERSEDED:
+            self._disown(held)
         # The same order, sent again on a new stream, differs by its time in transit.
         server_deadline = evict.eviction.deadline.ToNanoseconds()
         if not server_deadline or server_deadline != held.server_deadline:
@@ -81,7 +122,10 @@ class Holdings:
     def evict_from(self, node_names: Collection[str]) -> None:
         """Stop what runs on these nodes, each with its own grace period."""
         for held in self._held.values():
-            if held.attempt.node_name in node_names and held.deadline is None:
+            if held.attempt.node_name not in node_names:
+                continue
+            self._disown(held)
+            if held.deadline is None:
                 spec = held.attempt.pod.spec
                 own = spec.HasField("termination_grace_period_seconds")
                 grace = spec.termination_grace_period_seconds if own else _DEFAULT_GRACE
@@ -103,6 +147,37 @@ class Holdings:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._extend is None:
+            # No one would be left to stop these when their lease ends.
+            running = [h.attempt for h in self._held.values() if h.started and not h.attempt.ended]
+            doomed = [attempt for attempt in running if attempt.pod.spec.at_most_once]
+            for attempt in doomed:
+                attempt._stopping = attempt._lapsed = True
+            await asyncio.gather(
+                *(self._stop(each, 0.0) for each in doomed), return_exceptions=True
+            )
+
+    def _lease(self, held: _Held, deadline: float) -> None:
+        held.attempt._deadline = deadline
+        held.notice = now() + (1 - NOTICE) * held.attempt.time_left
+        self._leased[held.attempt] = held
+
+    def _pass_on_lease(self, attempt: Attempt) -> None:
+        async def extending(extend: Callable[[Attempt], Awaitable[None]]) -> None:
+            try:
+                if attempt in self._leased and not attempt.ended:
+                    await extend(attempt)
+            except Exception:
+                log.exception("could not extend the lease of %s", attempt)
+
+        if self._extend and attempt in self._leased:
+            self._spawn(extending(self._extend))
+
+    def _disown(self, held: _Held) -> None:
+        """The server no longer counts the attempt, so its successor may start at any moment."""
+        if held.attempt.pod.spec.at_most_once:
+            self._leased.pop(held.attempt, None)
+            self._stop_within(held, 0)
 
     def _hold(self, pod: Pod, number: int) -> _Held:
         held = self._held[pod.metadata.uid, number] = _Held(Attempt(pod, number, self._report))
@@ -126,6 +201,11 @@ class Holdings:
 
     async def _starting(self, held: _Held) -> None:
         attempt = held.attempt
+        if attempt._lapsed or not attempt.time_left:
+            attempt._refused(
+                "it is at-most-once, and its node's lease has run out", permanent=False
+            )
+            return
         if held.deadline is not None:
             _never_started(attempt)
             return
@@ -140,6 +220,7 @@ class Holdings:
         else:
             held.started = True
             attempt._running()
+            self._pass_on_lease(attempt)
             if held.deadline is not None:
                 await self._stopping(held, held.deadline)
 

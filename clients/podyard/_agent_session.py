@@ -1,5 +1,6 @@
 """An agent's side of the Subscribe protocol, across any number of streams."""
 
+import asyncio
 import logging
 import math
 import time
@@ -43,6 +44,8 @@ class Session:
         nodes: dict[str, Node | None],
         instance_id: str,
         position: Position | None,
+        *,
+        extends: bool,
     ) -> None:
         """`nodes` has None for a node that is registered already."""
         self._agent = agent
@@ -57,13 +60,17 @@ class Session:
         self._backoff = Backoff(cap=3.0)
         self._tried: set[Route] = set()
         self._complaints: dict[Route, str] = {}
+        self._disputed = False
         self._has_run = False
-        self.holdings = Holdings(agent.start, agent.stop, self._report)
+        self.holdings = Holdings(
+            agent.start, agent.stop, agent.extend if extends else None, self._report
+        )
 
     async def run(self) -> None:
         if self._has_run:
             raise RuntimeError("an agent runs only once; make a new one")
         self._has_run = True
+        enforcing = asyncio.create_task(self.holdings.enforce_leases())
         try:
             while not await self._subscribe():
                 if self._connection.route in self._tried:
@@ -72,6 +79,7 @@ class Session:
             await self.holdings.all_ended()
             await self._release((ref.uid, ref.attempt) for ref in self.holdings.refs())
         finally:
+            enforcing.cancel()
             await self.holdings.close()
             await self._connection.close()
 
@@ -106,9 +114,12 @@ class Session:
             await self._serve(route, hello)
         except grpc.aio.AioRpcError as error:
             connection.leave(route, error)
-            if error.code() not in RETRYABLE:
+            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
+                await self._dispute(route)
+            elif error.code() in RETRYABLE:
+                self._complain(route, str(connection.error(error, route)))
+            else:
                 raise connection.error(error, route) from None
-            self._complain(route, str(connection.error(error, route)))
         return not self._nodes
 
     async def _serve(self, route: Route, hello: Hello) -> None:
@@ -134,23 +145,26 @@ class Session:
                 await self._move_to(response.welcome.position)
                 log.info("connected to the server at %s", route.address)
                 self._complaints.clear()
+                self._disputed = False
                 self._agent.connected.set()
             case "decisions":
                 await self._advance(response.decisions.position)
-                self._obey(response.decisions)
+                self._obey(response.decisions, stream.lease.deadline)
             case "status_ack":
                 await self._advance(response.status_ack.position)
                 await self._release(self._outbox.acknowledge(response.status_ack.sequence))
             case "log_request":
                 stream.spawn(self._answer(stream, response.log_request))
             case "heartbeat":
+                self.holdings.renew(stream.lease.deadline)
                 # A server that welcomes and then fails at once is not hammered.
-                self._backoff.reset()
-                self._tried = {route}
+                if stream.lease.renewals > 1:
+                    self._backoff.reset()
+                    self._tried = {route}
 
-    def _obey(self, decisions: Decisions) -> None:
+    def _obey(self, decisions: Decisions, lease_deadline: float) -> None:
         for bind in decisions.binds:
-            self.holdings.bind(bind)
+            self.holdings.bind(bind, lease_deadline)
         for evict in decisions.evicts:
             self.holdings.evict(evict)
         if removed := set(decisions.removed_nodes):
@@ -186,6 +200,19 @@ class Session:
         self._outbox.add(report)
         if self._stream:
             self._stream.flush()
+
+    async def _dispute(self, route: Route) -> None:
+        """While the agent keeps asking, the server does not give its pods up."""
+        if not self._disputed:
+            self._disputed = True
+            log.error(
+                "the server at %s lacks the history that this agent has seen, so the agent leaves "
+                "its pods running and keeps trying; if the database is a backup, put it in place "
+                "with `podyard db restore`; otherwise point the agent at the right server or, to "
+                "give the pods up, %s",
+                route.address,
+                await self._agent._how_to_give_up(),
+            )
 
     def _complain(self, route: Route, complaint: str) -> None:
         """A long outage takes one line of the log for each server."""

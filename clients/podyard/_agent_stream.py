@@ -7,6 +7,7 @@ from collections.abc import Coroutine
 
 import grpc
 
+from podyard._agent_lease import Lease
 from podyard._agent_outbox import Outbox
 from podyard._route import unavailable
 from podyard.v1.agent_service_pb2 import Heartbeat, Hello, SubscribeRequest, SubscribeResponse
@@ -25,6 +26,7 @@ class Stream:
         longest_pause: float,
     ) -> None:
         """`longest_pause` is between heartbeats, whatever the server asks for."""
+        self.lease = Lease()
         self._call = call
         self._longest_pause = longest_pause
         self._outbox = outbox
@@ -46,9 +48,12 @@ class Stream:
             raise unavailable("it closed the stream")
         if response.HasField("welcome"):
             self._welcomed = True
+            self.lease.seconds = response.welcome.lease_seconds
             self._patience = _SILENT_HEARTBEATS * response.welcome.heartbeat_seconds
             self.spawn(self._beat(min(response.welcome.heartbeat_seconds, self._longest_pause)))
             self.flush()
+        elif response.HasField("heartbeat"):
+            self.lease.answered()
         return response
 
     def send(self, request: SubscribeRequest) -> None:
@@ -85,6 +90,8 @@ class Stream:
                     await self._wake.wait()
 
     async def _beat(self, seconds: float) -> None:
+        """The first goes at once: attempts from before this stream may have little lease left."""
         while True:
-            await asyncio.sleep(seconds)
+            self.lease.asked()
             self.send(SubscribeRequest(heartbeat=Heartbeat()))
+            await asyncio.sleep(seconds)

@@ -10,6 +10,9 @@ from podyard.v1.pod_pb2 import Container, EnvVar, Pod, PodSpec, ResourceRequirem
 
 Quantity = str | int | float
 
+# The annotation of a pod whose working folder is merely where its submitter happened to be.
+INHERITED_FOLDER = "podyard/inherited-working-dir"
+
 
 def pod(
     name: str = "",
@@ -34,6 +37,7 @@ def pod(
     tolerations: Iterable[Toleration | str] = (),
     restart_policy: str = "",
     requeue: str = "",
+    at_most_once: bool = False,
     grace_period: int | None = None,
 ) -> Pod:
     """A pod with one container. Without a name, it gets `generate_name` and a random suffix."""
@@ -66,6 +70,7 @@ def pod(
             restart_policy=restart_policy,
             termination_grace_period_seconds=grace_period,
             requeue=requeue,
+            at_most_once=at_most_once,
             output_path=output_path,
         ),
     )

@@ -62,9 +62,11 @@ class Agent(ABC):
             raise ValueError("an agent needs at least one node")
         self.connected = asyncio.Event()
         connection = Connection(server, token, find_tls(ca_file, cert_file, key_file))
-        self.__session = Session(
-            self, connection, served, instance_id or uuid.uuid4().hex, position
+        instance_id, extends = (
+            instance_id or uuid.uuid4().hex,
+            type(self).extend is not Agent.extend,
         )
+        self.__session = Session(self, connection, served, instance_id, position, extends=extends)
 
     @abstractmethod
     async def start(self, attempt: Attempt) -> None:
@@ -83,6 +85,15 @@ class Agent(ABC):
         the first call is under way. The resources stay reserved until `attempt.exited`.
         """
 
+    async def extend(self, attempt: Attempt) -> None:
+        """The lease of a running at-most-once attempt is renewed, as it is with each heartbeat.
+
+        The agent calls `stop` before a lease ends, but cannot once it is killed or frozen. Write
+        this if something outside the agent can kill the attempt: give that `attempt.time_left` in
+        `start`, and again here.
+        """
+        return
+
     async def read_log(self, request: LogRequest) -> LogChunk:
         """One piece of an attempt's output. The chunk's id is filled in for you."""
         return LogChunk(error="this node's agent keeps no logs")
@@ -95,13 +106,14 @@ class Agent(ABC):
         """The server knows that the attempt has ended, so the next run need not adopt it."""
         return
 
-    def adopt(self, pod: Pod, number: int) -> Attempt:
+    def adopt(self, pod: Pod, number: int, *, time_left: float = 0.0) -> Attempt:
         """Before `run`, take back an attempt that this instance started and has not forgotten.
 
         It counts as running until you say otherwise. The pod needs at least `metadata.uid` and
-        `status.node_name`.
+        `status.node_name`. An at-most-once pod is stopped unless the server is reached within
+        `time_left` seconds, which must not exceed what remains of its earlier lease.
         """
-        return self.__session.holdings.adopt(pod, number)
+        return self.__session.holdings.adopt(pod, number, time_left)
 
     def redescribe(self, nodes: Iterable[Node] | Node) -> None:
         """Replace the descriptions of some of the agent's nodes, as when a condition changes.
@@ -114,7 +126,11 @@ class Agent(ABC):
     async def run(self) -> None:
         """Serve the nodes, through any outage, until all are deleted and their attempts have ended.
 
-        Cancelling it stops no attempt. Raises a PodyardError if the server turns the agent away
-        for good, and whatever `save_position` or `forget` raises.
+        Raises a PodyardError if the server turns the agent away for good, and whatever
+        `save_position` or `forget` raises. That, or cancelling it, stops only at-most-once
+        attempts, and only if the agent has no `extend` of its own.
         """
         await self.__session.run()
+
+    async def _how_to_give_up(self) -> str:
+        return "stop them and start the agent afresh, as a new instance"

@@ -6,7 +6,9 @@ import signal
 import subprocess
 import time
 
-from podyard_agent.folder import Command
+from podyard_agent.accounts import acting_as
+from podyard_agent.deadline import Tripwire
+from podyard_agent.folder import Command, Plan
 
 _FIRST_BACKOFF = 1.0
 _LONGEST_BACKOFF = 300.0
@@ -21,8 +23,14 @@ class CannotStart(Exception):
 
 
 class Container:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, plan: Plan) -> None:
         self._command = command
+        self._plan = plan
+        self._account = plan["account"]
+        self._as = f" as {self._account['name']}" if self._account else ""
+        self._tripwire: Tripwire | None = None
+        # Why it runs in the scratch folder, if it was to run elsewhere.
+        self.moved = ""
         self.role = command["role"]
         self.label = f"container {command['name']}" if command["name"] else "the command"
         self.process: subprocess.Popen[bytes] | None = None
@@ -41,28 +49,54 @@ class Container:
         return self.due is None and self.group is None
 
     def start(self, output: int) -> None:
-        argv, folder = self._command["argv"], self._command["working_dir"]
+        argv, account = self._command["argv"], self._account
         self.due = None
+        # Popen would enter the folder while it is still root.
+        env = self._command["env"] | {"PWD": self._enter()}
+        if self._tripwire:
+            self._tripwire.trip()
+        self._tripwire = None if self._plan["deadline"] is None else Tripwire()
         try:
             self.process = subprocess.Popen(
                 argv,
-                cwd=folder,
-                env=self._command["env"],
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 process_group=0,
+                user=account["uid"] if account else None,
+                group=account["gid"] if account else None,
+                extra_groups=account["groups"] if account else None,
+                preexec_fn=self._tripwire.arm if self._tripwire else None,
             )
         except OSError as error:
-            if not (os.path.isdir(folder) and os.access(folder, os.X_OK)):
-                why = f"cannot enter the working folder {folder} on this node: {error.strerror}"
-                raise CannotStart(why) from None
-            if isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError) or not self._may_exist(argv[0], env):
                 why = f"cannot run {argv[0]!r}: no such program (or interpreter) on this node"
-                raise CannotStart(why, 127) from None
-            raise CannotStart(f"cannot run {argv[0]!r}: {error.strerror}") from None
+                raise CannotStart(why + self._as, 127) from None
+            raise CannotStart(f"cannot run {argv[0]!r}{self._as}: {error.strerror}") from None
+        finally:
+            os.chdir("/")
         self.group = self.process.pid
         self._started = time.monotonic()
+
+    def _enter(self) -> str:
+        folder = self._command["working_dir"]
+        with acting_as(self._account):
+            try:
+                os.chdir(folder)
+            except OSError as error:
+                why = f"cannot enter the working folder {folder} on this node{self._as}"
+                if not (self._plan["movable"] and isinstance(error, PermissionError)):
+                    raise CannotStart(f"{why}: {error.strerror}") from None
+                self.moved = f"started in a scratch folder, since it {why}"
+                os.chdir(folder := self._plan["scratch"])
+        return folder
+
+    def _may_exist(self, program: str, env: dict[str, str]) -> bool:
+        """A closed folder in PATH makes the search for a missing program end in a refusal."""
+        places = (os.path.join(each, program) for each in os.get_exec_path(env))
+        with acting_as(self._account):
+            return "/" in program or any(map(os.path.exists, places))
 
     def reaped(self, pid: int, status: int) -> bool:
         """Take a child's wait status, if that child is this container's first process."""

@@ -6,8 +6,10 @@
     result.json    how it ended; durable before the supervisor exits
     alive          a FIFO that only the supervisor holds open for writing, so that a reader meets
                    the end of the file exactly when it is gone. A byte on it means new progress.
-    orders         a FIFO to the supervisor. Each line is a grace period in which to stop.
-    scratch/       the default working folder
+    orders         a FIFO to the supervisor. Each line is "stop SECONDS", with a grace period, or
+                   "until MOMENT", with an at-most-once attempt's new deadline.
+    scratch/       the default working folder of a pod that runs as the agent's own user
+    outside        for any other, which cannot come here: a link to the folder around its scratch
 
 Neither side needs the other's pid, so the reuse of pids cannot mislead them.
 """
@@ -16,6 +18,15 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from podyard_agent.files import read_json
+
+
+class Account(TypedDict):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+    shell: str
 
 
 class Command(TypedDict):
@@ -35,6 +46,13 @@ class Plan(TypedDict):
     restart_policy: str
     grace_seconds: int
     output_path: str
+    # None for the agent's own user.
+    account: Account | None
+    scratch: str
+    # The scratch folder may stand in for a working folder that the account cannot enter.
+    movable: bool
+    # If it is at-most-once: when to kill it, on the lease's clock.
+    deadline: float | None
 
 
 class Progress(TypedDict):
@@ -53,6 +71,8 @@ class Result(TypedDict):
     signalled: bool
     # Stopped by a signal to the supervisor, as when the machine shuts down.
     interrupted: bool
+    # Stopped because its lease was running out.
+    lapsed: bool
     restarts: int
     message: str
 
@@ -67,6 +87,7 @@ class AttemptFolder:
         self.alive = path / "alive"
         self.orders = path / "orders"
         self.scratch = path / "scratch"
+        self.outside = path / "outside"
 
     def read_plan(self) -> Plan | None:
         plan: Plan | None = read_json(self.plan)

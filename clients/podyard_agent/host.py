@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import math
 import os
 import subprocess
 import time
 from collections.abc import Coroutine
 from pathlib import Path
 
+from podyard._agent_attempt import LAPSED
 from podyard._connection import Backoff
 from podyard._tls import File
 from podyard.agent import Agent, Attempt, Refusal
@@ -20,10 +23,10 @@ from podyard_agent.folder import AttemptFolder, Plan
 from podyard_agent.gauges import read_gauges
 from podyard_agent.health import Health
 from podyard_agent.logs import LogWriter, read_log
-from podyard_agent.plan import make_plan
+from podyard_agent.plan import deadline_of, make_plan
 from podyard_agent.state import State
 from podyard_agent.strays import kill_strays
-from podyard_agent.supervision import launch, news, order_stop
+from podyard_agent.supervision import is_supervised, launch, news, order_deadline, order_stop
 from podyard_agent.threads import Threads
 
 log = logging.getLogger("podyard.agent")
@@ -43,6 +46,7 @@ class HostAgent(Agent):
         health: Health,
         *,
         ignore_images: bool,
+        pod_user: str | None,
         server: str,
         token: str | None,
         ca_file: File | None,
@@ -63,7 +67,9 @@ class HostAgent(Agent):
         self._health = health
         self._state = state
         self._threads = threads
-        self._ignore_images = ignore_images
+        self._make_plan = functools.partial(
+            make_plan, ignore_images=ignore_images, pod_user=pod_user
+        )
         self._attempts: dict[tuple[str, int], Attempt] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_trash = asyncio.Event()
@@ -71,7 +77,9 @@ class HostAgent(Agent):
     async def run(self) -> None:
         try:
             for plan in self._state.inherited:
-                attempt = self.adopt(_outline(plan, self._state.node_name), plan["number"])
+                # Its supervisor knows what is left of its lease.
+                pod = _outline(plan, self._state.node_name)
+                attempt = self.adopt(pod, plan["number"], time_left=math.inf)
                 self._attempts[attempt.uid, attempt.number] = attempt
                 log.info("adopted %s", attempt)
                 self._spawn(self._watch(attempt, None))
@@ -88,7 +96,7 @@ class HostAgent(Agent):
         self._attempts[attempt.uid, attempt.number] = attempt
         folder, output = self._folder(attempt), self._state.log(attempt.uid, attempt.number)
         try:
-            plan = make_plan(attempt, folder.scratch, ignore_images=self._ignore_images)
+            plan = await self._threads.call(self._make_plan, attempt, folder.scratch)
         except Refusal as refusal:
             await self._threads.call(_log_refusal, output, str(refusal))
             raise
@@ -101,8 +109,16 @@ class HostAgent(Agent):
         self._spawn(self._watch(attempt, supervisor))
 
     async def stop(self, attempt: Attempt, grace: float) -> None:
+        if attempt._lapsed and grace:
+            # The supervisor has the same deadline, and records the cause for any later agent.
+            return
         log.info("stopping %s within %.0f s", attempt, grace)
         await self._threads.call(order_stop, self._folder(attempt), grace)
+
+    async def extend(self, attempt: Attempt) -> None:
+        # Not on a thread, where it could wait behind slow launches. A FIFO needs no disk.
+        if attempt.time_left < math.inf:
+            order_deadline(self._folder(attempt), deadline_of(attempt))
 
     async def read_log(self, request: LogRequest) -> LogChunk:
         attempt = self._attempts.get((request.uid, request.attempt))
@@ -142,6 +158,11 @@ class HostAgent(Agent):
             log.warning("cannot remove the folder of %s: %s", attempt, error)
         self._has_trash.set()
 
+    async def _how_to_give_up(self) -> str:
+        pids = await self._threads.call(_supervisors, self._state)
+        stop = f"run `kill {' '.join(map(str, pids))}`, wait for them to end, " if pids else ""
+        return f"{stop}stop the agent and remove {self._state.path}"
+
     def _folder(self, attempt: Attempt) -> AttemptFolder:
         return self._state.attempt(attempt.uid, attempt.number)
 
@@ -166,7 +187,7 @@ class HostAgent(Agent):
         async with contextlib.aclosing(news(folder)) as changes:
             async for _ in changes:
                 progress = await self._threads.call(folder.read_progress)
-                if progress and progress["restarts"]:
+                if progress and progress["message"]:
                     attempt.restarted(progress["restarts"], message=progress["message"])
 
     async def _conclude(self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None) -> None:
@@ -183,6 +204,9 @@ class HostAgent(Agent):
         elif result is None or result["interrupted"]:
             log.warning("lost %s", attempt)
             attempt.lost("the machine was shut down, or the pod's supervisor was killed")
+        elif result["lapsed"]:
+            log.warning("%s was stopped as its lease ran out", attempt)
+            attempt.lost(LAPSED)
         else:
             log.info("%s exited with %d", attempt, result["exit_code"])
             if result["restarts"]:
@@ -236,9 +260,20 @@ def _outline(plan: Plan, node_name: str) -> Pod:
     """As much of the pod as an adopted attempt needs."""
     return Pod(
         metadata=ObjectMeta(uid=plan["uid"], namespace=plan["namespace"], name=plan["name"]),
-        spec=PodSpec(termination_grace_period_seconds=plan["grace_seconds"]),
+        spec=PodSpec(
+            termination_grace_period_seconds=plan["grace_seconds"],
+            at_most_once=plan["deadline"] is not None,
+        ),
         status=PodStatus(node_name=node_name),
     )
+
+
+def _supervisors(state: State) -> list[int]:
+    """The pids of the supervisors that live."""
+    with contextlib.suppress(OSError):  # An attempt's folder may go meanwhile.
+        found = (each.read_progress() for each in filter(is_supervised, state.attempts()))
+        return [progress["supervisor_pid"] for progress in found if progress]
+    return []
 
 
 def _log_refusal(folder: Path, why: str) -> None:

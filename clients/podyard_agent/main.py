@@ -1,20 +1,21 @@
 """The node agent's entry point."""
 
 import logging
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from podyard._errors import AlreadyExists, FailedPrecondition, InvalidArgument, PodyardError
-from podyard._settings import find_servers, home
+from podyard._errors import AlreadyExists, InvalidArgument, PodyardError
+from podyard._settings import find_servers, home, token_path
 from podyard._taints import taint_list
+from podyard_agent.accounts import DEFAULT_USER, find_account, may_reach
 from podyard_agent.errors import AgentError
 from podyard_agent.health import Health, floors_from
 from podyard_agent.host import HostAgent
 from podyard_agent.machine import GPU, describe_machine, node_name
 from podyard_agent.state import State
-from podyard_agent.supervision import is_supervised
 from podyard_agent.threads import Threads
 
 __all__ = ["AgentError", "AgentSettings", "run_agent"]
@@ -40,6 +41,7 @@ class AgentSettings:
     ignore_pressure: bool = False
     state_dir: Path | str | None = None
     ignore_images: bool = False
+    pod_user: str | None = None
     server: str | Sequence[str] | None = None
     token: str | None = field(default=None, repr=False)
     # An empty path means none, whatever the environment says.
@@ -63,6 +65,7 @@ async def run_agent(settings: AgentSettings) -> None:
         node = await threads.call(describe_machine, name, resources, settings.labels)
         node.spec.taints.extend(taint_list(settings.taints))
         server = ",".join(find_servers(settings.server))
+        pod_user = await threads.call(_pod_user, settings)
         await threads.call(state.open)
         agent = HostAgent(
             node,
@@ -70,6 +73,7 @@ async def run_agent(settings: AgentSettings) -> None:
             threads,
             health,
             ignore_images=settings.ignore_images,
+            pod_user=pod_user,
             server=server,
             token=settings.token,
             ca_file=settings.ca_file,
@@ -79,14 +83,6 @@ async def run_agent(settings: AgentSettings) -> None:
         offer = ", ".join(f"{key}={value}" for key, value in sorted(node.status.capacity.items()))
         log.info("node %s offers %s; its state is in %s", name, offer, folder)
         await agent.run()
-    except FailedPrecondition:
-        pids = await threads.call(_supervisors, state)
-        stop = f"run `kill {' '.join(map(str, pids))}`, wait for them to end, and " if pids else ""
-        raise AgentError(
-            f"the server at {server} lacks the history that node {name} has seen, so its database "
-            "was replaced or restored; the node's pods were left alone: point --server at the "
-            f"right server or, to give them up, {stop}remove {folder}"
-        ) from None
     except AlreadyExists:
         raise AgentError(
             f"another agent is serving node {name}; stop it, or give this one another --name"
@@ -108,7 +104,18 @@ def _state_folder(given: Path | str | None, name: str) -> Path:
     return Path(given or home() / "agents" / name).expanduser().absolute()
 
 
-def _supervisors(state: State) -> list[int]:
-    """The pids of the supervisors that live."""
-    folders = filter(is_supervised, state.attempts())
-    return [progress["supervisor_pid"] for each in folders if (progress := each.read_progress())]
+def _pod_user(settings: AgentSettings) -> str | None:
+    """The account for pods that name none, or None if this agent cannot change users. Blocks."""
+    if os.geteuid() != 0:
+        if settings.pod_user is not None:
+            raise AgentError("--pod-user needs an agent that runs as root; leave the flag out")
+        return None
+    try:
+        account = find_account(settings.pod_user or DEFAULT_USER)
+    except LookupError as error:
+        raise AgentError(f"{error}; give `podyard agent --pod-user` an ordinary account") from None
+    log.info("pods whose token names no account run as %s", account["name"])
+    for secret in (token_path(), settings.key_file or os.environ.get("PODYARD_KEY_FILE")):
+        if secret and may_reach(account, Path(secret).expanduser(), os.R_OK):
+            raise AgentError(f"pods could read {secret}; keep it to root, as with `chmod 600`")
+    return account["name"]

@@ -1,12 +1,16 @@
 """From a pod to the commands that run it on this machine."""
 
 import os
+import uuid
 from pathlib import Path
 from typing import Literal
 
+from podyard._builders import INHERITED_FOLDER
 from podyard.agent import Attempt, Refusal
 from podyard.v1.pod_pb2 import Container
-from podyard_agent.folder import Command, Plan
+from podyard_agent import deadline
+from podyard_agent.accounts import find_account, may_reach
+from podyard_agent.folder import Account, Command, Plan
 
 # All that a pod inherits. The agent's own environment may hold its token and other secrets.
 _INHERITED = (
@@ -29,11 +33,21 @@ def base_environment() -> dict[str, str]:
     return {"PATH": os.defpath} | inherited
 
 
-def make_plan(attempt: Attempt, scratch: Path, *, ignore_images: bool) -> Plan:
-    """Raises Refusal for a pod that this agent can never run."""
+def make_plan(
+    attempt: Attempt, scratch: Path, *, ignore_images: bool, pod_user: str | None = None
+) -> Plan:
+    """Raises Refusal for a pod that this agent can never run. Blocks.
+
+    `pod_user` is for pods that name no account. Without it, all run as the agent's own user.
+    """
     metadata, spec = attempt.pod.metadata, attempt.pod.spec
     if not spec.containers:
         raise Refusal("the pod has no container, so there is nothing to run", permanent=True)
+    account, base = None, base_environment()
+    if pod_user is not None:
+        account = _account(metadata.account or pod_user, attempt.node_name)
+        base = _environment_of(account, base)
+        scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
     identity = {
         "PODYARD_POD_NAME": metadata.name,
         "PODYARD_POD_NAMESPACE": metadata.namespace,
@@ -51,7 +65,7 @@ def make_plan(attempt: Attempt, scratch: Path, *, ignore_images: bool) -> Plan:
             role=role,
             argv=[*container.command, *container.args],
             working_dir=folder,
-            env=base_environment() | own | {"PWD": folder} | identity,
+            env=base | own | {"PWD": folder} | identity,
         )
 
     first = [
@@ -69,7 +83,39 @@ def make_plan(attempt: Attempt, scratch: Path, *, ignore_images: bool) -> Plan:
         restart_policy=spec.restart_policy or "Never",
         grace_seconds=spec.termination_grace_period_seconds if has_grace else _DEFAULT_GRACE,
         output_path=spec.output_path and os.path.join(main[0]["working_dir"], spec.output_path),
+        account=account,
+        scratch=str(scratch),
+        # Someone who chose the folder, has an account or keeps output there would miss the files.
+        movable=account is not None
+        and INHERITED_FOLDER in metadata.annotations
+        and not metadata.account
+        and os.path.isabs(spec.output_path or "/"),
+        deadline=deadline_of(attempt) if spec.at_most_once else None,
     )
+
+
+def deadline_of(attempt: Attempt) -> float:
+    """The clock is read first, so that a pause in between can only bring the deadline forward."""
+    return deadline.now() + attempt.time_left
+
+
+def _account(name: str, node_name: str) -> Account:
+    try:
+        return find_account(name)
+    except LookupError as error:
+        raise Refusal(
+            f"cannot run the pod on {node_name}: {error}; "
+            "submit it with a token that names an ordinary account of that machine",
+            permanent=True,
+        ) from None
+
+
+def _environment_of(account: Account, base: dict[str, str]) -> dict[str, str]:
+    name, temporary = account["name"], Path(base.get("TMPDIR", ""))
+    env = base | {"HOME": account["home"], "USER": name, "LOGNAME": name, "SHELL": account["shell"]}
+    if not (temporary.is_absolute() and may_reach(account, temporary, os.W_OK | os.X_OK)):
+        env.pop("TMPDIR", None)
+    return env
 
 
 def _check(container: Container, node_name: str, ignore_images: bool) -> None:

@@ -95,6 +95,8 @@ class State:
 
     def empty_trash(self) -> None:
         for path in self._trash.iterdir():
+            if (link := AttemptFolder(path).outside).is_symlink():
+                shutil.rmtree(link.readlink(), ignore_errors=True)
             shutil.rmtree(path, ignore_errors=True)
             if path.exists():
                 _make_writable(path)

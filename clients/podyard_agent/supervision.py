@@ -30,8 +30,14 @@ def launch(plan: Plan, folder: AttemptFolder, log: Path) -> subprocess.Popen[byt
     """
     log.mkdir(exist_ok=True)
     folder.path.mkdir()
-    folder.scratch.mkdir()
     folder.unstarted.touch()
+    scratch = Path(plan["scratch"]) if plan["account"] else folder.scratch
+    if plan["account"]:
+        # The outer folder stays root's, so the pod cannot swap what the agent later removes.
+        folder.outside.symlink_to(scratch.parent)
+        scratch.parent.mkdir(0o700)
+        scratch.parent.chmod(0o711)
+    scratch.mkdir(0o700)
     with contextlib.ExitStack() as stack:
         fifos = []
         for path in (folder.alive, folder.orders):
@@ -55,10 +61,18 @@ def launch(plan: Plan, folder: AttemptFolder, log: Path) -> subprocess.Popen[byt
 
 
 def order_stop(folder: AttemptFolder, grace: float) -> None:
+    _order(folder, f"stop {grace:.3f}")
+
+
+def order_deadline(folder: AttemptFolder, moment: float) -> None:
+    _order(folder, f"until {moment!r}")
+
+
+def _order(folder: AttemptFolder, line: str) -> None:
     """An order to a supervisor that is gone has no effect."""
     orders = os.open(folder.orders, os.O_RDWR | os.O_NONBLOCK)
     try:
-        os.write(orders, f"{grace:.3f}\n".encode())
+        os.write(orders, f"{line}\n".encode())
     finally:
         os.close(orders)
 

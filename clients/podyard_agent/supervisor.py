@@ -11,7 +11,9 @@ import sys
 import time
 from pathlib import Path
 
+from podyard_agent.accounts import acting_as
 from podyard_agent.container import CannotStart, Container
+from podyard_agent.deadline import Deadline, kill_children, now
 from podyard_agent.files import sync_folder, write_json
 from podyard_agent.folder import AttemptFolder, Plan, Progress, Result
 from podyard_agent.logs import LogWriter
@@ -22,6 +24,8 @@ _SUPERVISOR_FAILED = 125
 _PR_SET_CHILD_SUBREAPER = 36
 # Nothing tells when a process group becomes empty, so a stopping pod is polled.
 _POLL_SECONDS = 0.05
+# A wait stands still while the machine is suspended, and a lease does not.
+_LEASE_POLL_SECONDS = 0.25
 # The most that a pipe holds.
 _PIPE_BYTES = 2**20
 
@@ -35,7 +39,7 @@ class Supervisor:
         self._log = log
         self._alive = alive
         self._orders = orders
-        self._containers = [Container(command) for command in plan["commands"]]
+        self._containers = [Container(command, plan) for command in plan["commands"]]
         self._work = [each for each in self._containers if each.role != "sidecar"]
         self._began = time.time()
         self._output, self._commands_output = os.pipe()
@@ -51,6 +55,8 @@ class Supervisor:
             signal.signal(number, lambda *_: None)
         # When to kill whatever is left. Once it is set, nothing starts.
         self._deadline: float | None = None
+        self._lease = None if plan["deadline"] is None else Deadline(plan["deadline"])
+        self._lapsed = False
         self._failure: CannotStart | None = None
         self._signalled = False
         self._interrupted = False
@@ -60,6 +66,7 @@ class Supervisor:
 
     def run(self) -> Result:
         try:
+            self._hand_over()
             self._open_copy()
             while self._step():
                 self._selector.select(self._patience())
@@ -67,14 +74,21 @@ class Supervisor:
             self._fail(CannotStart(f"the supervisor failed: {error!r}", _SUPERVISOR_FAILED))
             for container in self._containers:
                 container.kill()
+        if self._lease:
+            # With no agent to do it, what has left its process group would outlive the lease.
+            while kill_children():
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(-1, 0)
+            self._lease.lift()
         self._copy_output()
         exit_code, message = self._outcome()
         return Result(
             exit_code=exit_code,
             signalled=self._signalled,
             interrupted=self._interrupted,
+            lapsed=self._lapsed,
             restarts=self._restarts,
-            message=message,
+            message="; ".join(filter(None, (message, self._moved()))),
         )
 
     def _step(self) -> bool:
@@ -87,19 +101,31 @@ class Supervisor:
             self._stop_within(self._plan["grace_seconds"])
         # Before the orders: a pod that ended by itself was not signalled.
         self._reap()
-        for grace in _drain(self._orders).split():
-            self._signalled |= self._deadline is None
-            self._stop_within(float(grace))
+        for order, number in map(bytes.split, _drain(self._orders).splitlines()):
+            if order == b"stop":
+                self._signalled |= self._deadline is None
+                self._stop_within(float(number))
+            elif self._lease and not self._lapsed:
+                self._lease.move_to(float(number))
+        self._check_lease()
         if self._deadline is None:
             self._start_due()
         if self._deadline is not None:
             self._wind_down(self._deadline)
         return not all(container.done for container in self._containers)
 
+    def _check_lease(self) -> None:
+        if self._lease and now() >= self._lease.stop_at:
+            self._lapsed |= self._deadline is None
+            self._stop_within(self._lease.kill_at - now())
+
     def _patience(self) -> float | None:
         if self._deadline is not None:
-            return _POLL_SECONDS
+            left = self._deadline - time.monotonic()
+            return left if 0 < left < _POLL_SECONDS else _POLL_SECONDS
         dues = [each.due for each in self._unblocked() if each.due is not None]
+        if self._lease:
+            dues.append(time.monotonic() + min(self._lease.stop_at - now(), _LEASE_POLL_SECONDS))
         return max(0.0, min(dues) - time.monotonic()) if dues else None
 
     def _unblocked(self) -> list[Container]:
@@ -117,8 +143,14 @@ class Supervisor:
                 self._restarts += 1
                 self._message = f"{container.label} was restarted after {_exit(container)}"
             self._save_progress()
+            self._check_lease()  # The disk may have taken long.
+            if self._lapsed:
+                return
             try:
                 container.start(self._commands_output)
+                if container.moved and not self._message:
+                    self._message = container.moved
+                    self._save_progress()
             except CannotStart as failure:
                 self._fail(failure)
 
@@ -168,6 +200,8 @@ class Supervisor:
             self._killed |= any(container.process for container in self._work)
             for container in self._containers:
                 container.kill()
+            if self._lease:
+                kill_children()
 
     def _fail(self, failure: CannotStart) -> None:
         """No restart policy applies: trying again on this node would fail in the same way."""
@@ -187,6 +221,9 @@ class Supervisor:
                 return container.exit_code, f"{container.label} ended with {_exit(container)}"
         return 0, ""
 
+    def _moved(self) -> str:
+        return next((each.moved for each in self._containers if each.moved), "")
+
     def _save_progress(self) -> None:
         progress = Progress(
             supervisor_pid=os.getpid(),
@@ -198,16 +235,29 @@ class Supervisor:
         # A full disk stops no pod, and the FIFO fills up while no agent reads it.
         with contextlib.suppress(OSError):
             write_json(self._folder.progress, progress, durable=False)
-            if self._restarts:
+            if self._message:
                 os.write(self._alive, b".")
+
+    def _hand_over(self) -> None:
+        if account := self._plan["account"]:
+            try:
+                os.chown(self._plan["scratch"], account["uid"], account["gid"])
+                if sys.platform == "linux":
+                    # Writing to /dev/stdout opens the pipe anew.
+                    os.fchown(self._commands_output, account["uid"], account["gid"])
+            except OSError as error:
+                why = f"this node's agent cannot run pods as {account['name']}: {error.strerror}"
+                self._fail(CannotStart(why))
 
     def _open_copy(self) -> None:
         if path := self._plan["output_path"]:
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
-                self._copy = os.open(path, flags, 0o666)
+                with acting_as(self._plan["account"]):
+                    self._copy = os.open(path, flags, 0o666)
             except OSError as error:
-                why = f"cannot open the output file {path} on this node: {error.strerror}"
+                user = f" as {account['name']}" if (account := self._plan["account"]) else ""
+                why = f"cannot open the output file {path} on this node{user}: {error.strerror}"
                 self._fail(CannotStart(why))
 
     def _copy_output(self) -> None:
@@ -222,7 +272,9 @@ class Supervisor:
         self._log.write(data)
         try:
             while data and self._copy is not None:
-                data = data[os.write(self._copy, data) :]
+                # Root's writes would pass quotas, and leave a file its set-user-id bit.
+                with acting_as(self._plan["account"]):
+                    data = data[os.write(self._copy, data) :]
         except OSError as error:
             self._copy = None
             path = self._plan["output_path"]

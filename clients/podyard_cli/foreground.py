@@ -89,9 +89,11 @@ async def _cancel_and_attend(client: AsyncClient, ref: PodRef, attending: Awaita
 
 def _exit_code(pod: Pod) -> int:
     status = pod.status
-    if status.phase == "Succeeded":
-        return 0
     attempt = status.attempts[-1] if status.attempts else None
+    if status.phase == "Succeeded":
+        if attempt and attempt.message:
+            note(f"podyard: pod {pod.metadata.name} succeeded: {attempt.message}")
+        return 0
     if attempt and attempt.cause == CAUSE_FAILED and attempt.exit_code:
         # A code that the shell would read as success, such as 256, is still a failure.
         code = attempt.exit_code % 256 or 1

@@ -15,6 +15,8 @@ def main() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # gRPC would print each failed TLS handshake beside the line that explains it.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     try:
         # Imported here, so that Ctrl-C while it loads is as quiet as at any other time.
         from podyard_cli.app import dispatch

@@ -81,6 +81,8 @@ def node_status(node: Node) -> str:
     """As in "Ready,DiskPressure,SchedulingDisabled". A node that says nothing is ready."""
     conditions = {each.type: each.status for each in node.status.conditions}
     words = ["Ready" if conditions.get("Ready", "True") == "True" else "NotReady"]
+    if node.status.HasField("silent_since"):
+        words = ["NotReady", "Unreachable"]
     words += (kind for kind in _BAD_CONDITIONS if conditions.get(kind) == "True")
     return ",".join([*words, "SchedulingDisabled"] if node.spec.unschedulable else words)
 

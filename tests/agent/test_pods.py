@@ -1,6 +1,5 @@
 """How the node agent runs and stops pods."""
 
-import sys
 from pathlib import Path
 
 import pytest
@@ -71,7 +70,7 @@ def test_the_scratch_folder_goes_and_the_log_stays(yard):
     yard.submit("scratch", "mkdir d; touch d/f; chmod 500 d; pwd", working_dir="")
     yard.ended("scratch")
     scratch = Path(yard.output("scratch").strip())
-    assert scratch.is_relative_to(yard.home.resolve() / "agents" / "a")
+    assert scratch.is_relative_to(yard.folder.resolve())
     trash = yard.home / "agents" / "a" / "trash"
     eventually(lambda: not scratch.exists() and not any(trash.iterdir()))
     assert yard.output("scratch") == f"{scratch}\n"
@@ -138,10 +137,8 @@ def test_a_pod_that_outlasts_sigterm_is_killed_when_its_shortened_grace_ends(yar
 
 
 def test_no_descendant_outlives_its_pod(yard):
-    escape = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(60)"
-    script = (
-        f"(sleep 60 & echo $! > child.pid); {sys.executable} -c '{escape}' > daemon.pid & {GATE}"
-    )
+    escape = "use POSIX; setsid(); $| = 1; print qq($$\\n); sleep 60"
+    script = f"(sleep 60 & echo $! > child.pid); perl -e '{escape}' > daemon.pid & {GATE}"
     yard.submit("parent", script)
     descendants = [yard.process("child.pid"), yard.process("daemon.pid")]
     yard.release("parent")
@@ -198,6 +195,7 @@ def test_the_log_is_bounded_and_the_output_file_is_whole(yard):
     size = (SEGMENTS + 1) * SEGMENT_BYTES
     copy = yard.folder / "chatty.out"
     copy.write_text("before\n")
+    copy.chmod(0o666)
     yard.submit("chatty", f"head -c {size} /dev/zero; echo end", output_path="chatty.out")
     yard.ended("chatty")
     pieces = list(yard.client.logs("chatty"))

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import sys
 
 import pytest
 
@@ -10,12 +9,6 @@ import podyard
 from podyard.v1.pod_pb2 import CAUSE_CANCELLED, CAUSE_NODE_LOST, CAUSE_SUCCEEDED
 from tests.agent.yard import GATE, Yard, alive
 from tests.support.processes import eventually
-
-IS_GONE = """
-import psutil, sys
-pid = int(sys.argv[1])
-sys.exit(psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
-"""
 
 
 def submit_gated(yard, name, node, then="true"):
@@ -91,7 +84,7 @@ def test_a_pod_that_loses_its_supervisor_is_ended_before_it_is_requeued(yard):
     for name in ("watched", "shut-down", "rebooted", "orphaned"):
         # Its second attempt succeeds only if the first is gone.
         first = f'echo $$ > {name}.pid; exec env -i TMPDIR="$TMPDIR" sleep 100'
-        second = f"{sys.executable} -c '{IS_GONE}' $(cat {name}.pid)"
+        second = f"! grep -s '^State:.[^Z]' /proc/$(cat {name}.pid)/status"
         yard.submit(name, f"if [ $PODYARD_ATTEMPT = 1 ]; then {first}; fi; {second}", "orphans")
         yard.running(name)
         shells[name] = yard.process(f"{name}.pid")
@@ -146,10 +139,8 @@ def test_pods_outlive_the_server_and_a_server_with_another_history_cannot_stop_t
 
         yard.kill(yard.server)
         yard.serve("--db", f"sqlite:///{tmp_path}/other.db")
-        assert agent.wait(30) != 0
-        complaint = agent.log.read_text().splitlines()[-1]
-        assert "lacks the history" in complaint
-        assert f"`kill {lives.ppid()}`" in complaint
+        eventually(lambda: f"`kill {lives.ppid()}`" in agent.log.read_text())
+        assert agent.poll() is None
         assert alive(lives)
         assert idle.poll() is None
         yard.submit("fresh", "true", node="idle")

@@ -12,7 +12,7 @@ from podyard.v1.agent_service_pb2 import LogChunk
 from podyard_cli import output as copying
 from podyard_cli.environment import pod_environment
 from podyard_cli.foreground import run_in_foreground
-from tests.support.processes import eventually
+from tests.support.processes import eventually, open_to_pods
 
 # Each ends by itself if the test does not get to end it.
 IDLE = "for i in $(seq 600); do sleep 0.1; done"
@@ -32,6 +32,7 @@ def test_wait_gives_the_pods_output_and_exit_code(shell):
 
 
 def test_without_wait_it_prints_the_name_and_flags_shape_the_pod(shell, tmp_path):
+    open_to_pods(tmp_path)
     flags = "--memory 1Mi --priority -5 --label a=b,c=d --node-selector role=worker"
     flags += " --restart onfailure --grace-period 0 --no-env --env A=b=c --output out.txt"
     name = shell.ok("run", *flags.split(), "--workdir", tmp_path, "echo", "--wait").strip()

@@ -17,6 +17,7 @@ class Proxy:
         self.losing_answers = False
         self.silent = False  # as when a cable is pulled: nothing passes, and nothing is closed
         self.connections = 0  # that the client has not closed
+        self.requests = 0  # pieces of data that clients have sent
         self._acceptor = threading.Thread(target=self._accept)
         self._acceptor.start()
 
@@ -55,6 +56,7 @@ class Proxy:
     def _pump(self, source, sink, answers):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                self.requests += not answers
                 if not (self.silent or (answers and self.losing_answers)):
                     sink.sendall(data)
             if not self.silent:

@@ -81,10 +81,11 @@ class Script:
         self.runs.append(asyncio.create_task(agent.run()))
         return await self.accept(**welcome)
 
-    async def accept(self, heartbeat=60, term="t", revision=1):
+    async def accept(self, heartbeat=60, term="t", revision=1, lease=0):
         peer = await self.peers.get()
         position = Position(term=term, revision=revision)
-        await peer.send(welcome=pb.Welcome(position=position, heartbeat_seconds=heartbeat))
+        welcome = pb.Welcome(position=position, heartbeat_seconds=heartbeat, lease_seconds=lease)
+        await peer.send(welcome=welcome)
         return peer
 
     async def again(self, peer, code=grpc.StatusCode.UNAVAILABLE, **welcome):
@@ -299,9 +300,7 @@ async def test_the_agent_subscribes_again_after_a_passing_fault(script, code):
     assert agent.connected.is_set()
 
 
-@pytest.mark.parametrize(
-    "code", ["ALREADY_EXISTS", "ABORTED", "FAILED_PRECONDITION", "NOT_FOUND", "UNAUTHENTICATED"]
-)
+@pytest.mark.parametrize("code", ["ALREADY_EXISTS", "ABORTED", "NOT_FOUND", "UNAUTHENTICATED"])
 @scripted
 async def test_a_final_error_is_raised_and_stops_no_attempt(script, code):
     agent = script.agent()

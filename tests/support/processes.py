@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import re
 import signal
 import subprocess
@@ -22,6 +23,13 @@ def eventually(probe, timeout=30):
     return value
 
 
+def open_to_pods(folder):
+    """A root agent runs pods as nobody, who must be able to work in the folder."""
+    if os.geteuid() == 0:
+        os.chown(folder, -1, pwd.getpwnam("nobody").pw_gid)
+        folder.chmod(0o771)
+
+
 class Site:
     """A PODYARD_HOME of its own, with the server and the agents that use it."""
 
@@ -31,6 +39,8 @@ class Site:
         # Supervisors and pods inherit TMPDIR, so it marks them even once their agent is gone.
         self.tmp = folder / "tmp"
         self.tmp.mkdir(parents=True, exist_ok=True)
+        open_to_pods(folder)
+        open_to_pods(self.tmp)
         self.address = "127.0.0.1:0"
         self.server = None
         self._started = []

@@ -44,6 +44,13 @@ def agent(
     ignore_images: Annotated[
         bool, Option("--ignore-images", help="Run a pod that names an image on the bare host.")
     ] = False,
+    pod_user: Annotated[
+        str | None,
+        Option(
+            metavar="ACCOUNT",
+            help="As root, run the pods whose token names no account as this; by default nobody.",
+        ),
+    ] = None,
     server: Server = None,
 ) -> None:
     """Offer this machine as a node and run the pods bound to it.
@@ -67,6 +74,7 @@ def agent(
         ignore_pressure=ignore_pressure,
         state_dir=state_dir,
         ignore_images=ignore_images,
+        pod_user=pod_user,
         server=server,
     )
     daemon.run_until_signal(daemon.agent(settings))

@@ -101,6 +101,7 @@ def _pod(pod: Pod, explanation: Explanation) -> Iterator[str]:
     yield from field("Preemption", status.preemption_policy)
     yield from field("Requests", summaries.pod_requests(pod) or NONE)
     yield from field("Restart policy", spec.restart_policy or "Never")
+    yield from field("At most once", "yes" if spec.at_most_once else "")
     yield from field("Output file", spec.output_path)
     stated = to_dict(pod).get("spec", {})
     if constraints := {key: stated[key] for key in _CONSTRAINTS if key in stated}:
@@ -155,6 +156,9 @@ def _cause(cause: int) -> str:
 def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
     yield from _metadata(node.metadata)
     yield from field("Status", summaries.node_status(node))
+    if node.status.HasField("silent_since"):
+        since = node.status.silent_since
+        yield from field("Unreachable", f"since {_time(since)} ({summaries.age(since)} ago)")
     yield from field("Agent", node.status.agent_instance or NONE)
     yield from listing("Taints", [*map(taint_text, node.spec.taints)] or [NONE])
     yield from listing("Overrides", summaries.overrides(node))
@@ -205,6 +209,7 @@ def _metadata(metadata: ObjectMeta) -> Iterator[str]:
     yield from field("Name", metadata.name)
     yield from field("Namespace", metadata.namespace)
     yield from field("Owner", metadata.owner)
+    yield from field("Account", metadata.account)
     yield from field("Created", f"{_time(created)} ({summaries.age(created)} ago)")
     yield from mapping("Labels", metadata.labels)
     yield from mapping("Annotations", metadata.annotations)

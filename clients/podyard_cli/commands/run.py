@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 import podyard
 from podyard import AsyncClient, InvalidArgument
+from podyard._builders import INHERITED_FOLDER
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import PodRef, SubmitPodsResponse
 from podyard_cli.environment import pod_environment
@@ -66,6 +67,12 @@ def run(
     ] = None,
     restart: Annotated[str, Option(metavar="POLICY", help="Never, OnFailure or Always.")] = "Never",
     grace_period: GracePeriod = None,
+    at_most_once: Annotated[
+        bool,
+        Option(
+            "--at-most-once", help="Never let two attempts overlap: kill it if its node is cut off."
+        ),
+    ] = False,
     env: Annotated[
         list[str] | None,
         Option("--env", "-e", metavar="K[=V]", help="Set or copy a variable. Repeatable."),
@@ -113,6 +120,8 @@ def run(
             node_selector=pairs("--node-selector", node_selector),
             restart_policy=policy,
             grace_period=grace_period,
+            at_most_once=at_most_once,
+            annotations={INHERITED_FOLDER: "true"} if workdir is None else None,
             env=pod_environment(not no_env, env or []),
             working_dir=_working_folder(workdir),
             output_path=output or "",

@@ -1,0 +1,44 @@
+"""The lease under which at-most-once attempts run."""
+
+import sys
+import time
+from collections import deque
+
+# Both count the time in which the machine was suspended, and neither can be set.
+_CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else getattr(time, "CLOCK_MONOTONIC", None)
+
+# The rest of the lease is for the kill to take effect, and for clocks that run at different rates.
+_USABLE = 0.95
+# The share of its time that an attempt still has when it is asked to stop.
+NOTICE = 0.1
+
+
+def now() -> float:
+    return time.monotonic() if _CLOCK is None else time.clock_gettime(_CLOCK)
+
+
+class Lease:
+    """Of one stream, made before its Hello is sent.
+
+    It counts from when a message left, not from when the answer came, so that no delay on the way
+    can stretch it past the server's count.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.renewals = 0
+        self._since = now()
+        self._unanswered: deque[float] = deque()
+
+    @property
+    def deadline(self) -> float:
+        """When to kill, by `now`."""
+        return self._since + _USABLE * self.seconds
+
+    def asked(self) -> None:
+        self._unanswered.append(now())
+
+    def answered(self) -> None:
+        if self._unanswered:
+            self._since = self._unanswered.popleft()
+            self.renewals += 1

@@ -1,0 +1,99 @@
+"""How a supervisor sees to it that an at-most-once attempt is dead by the end of its lease.
+
+The supervisor stops the attempt itself. On Linux the kernel stands behind it: a timer kills a
+supervisor that is frozen or stuck on a disk, and a supervisor's death kills its process groups.
+"""
+
+import contextlib
+import fcntl
+import os
+import signal
+import struct
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+# Both count the time in which the machine was suspended, and all processes read them alike.
+_CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
+
+# Shares of the time that was left at the latest renewal. The deadline is a twentieth of the lease
+# before its end, so the kernel's kill still falls inside it.
+_NOTICE = 0.1
+_BACKSTOP = 0.025
+
+_SIGEV_SIGNAL = 0
+_TIMER_ABSTIME = 1
+
+
+def now() -> float:
+    return time.clock_gettime(_CLOCK)
+
+
+class Deadline:
+    def __init__(self, moment: float) -> None:
+        self._set_timer = _kernel_timer()
+        self.move_to(moment)
+
+    def move_to(self, moment: float) -> None:
+        left = max(0.0, moment - now())
+        self.kill_at = moment
+        self.stop_at = moment - _NOTICE * left
+        self._set_timer(moment + _BACKSTOP * left)
+
+    def lift(self) -> None:
+        """Nothing runs any more, and the result may take its time."""
+        self._set_timer(0)
+
+
+class Tripwire:
+    """A pipe that has the kernel kill a process group as soon as either end is closed."""
+
+    def __init__(self) -> None:
+        self._ends = os.pipe() if sys.platform == "linux" else ()
+
+    def arm(self) -> None:
+        """Call this in the group's leader before its exec, so that it never runs unguarded."""
+        if sys.platform == "linux":
+            for end in self._ends:
+                fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
+                fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    def trip(self) -> None:
+        ends, self._ends = self._ends, ()
+        for end in ends:
+            os.close(end)
+
+
+def kill_children() -> bool:
+    """Kill this process's children, adopted ones too. False if it could signal none."""
+    found = False
+    for pid in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with contextlib.suppress(OSError, IndexError):
+            fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
+            if int(fields[1]) == os.getpid():
+                os.kill(int(pid), signal.SIGKILL)
+                found = True
+    return found
+
+
+def _kernel_timer() -> Callable[[float], object]:
+    """A function that sets when the kernel kills this process; 0 for never."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError):
+            import ctypes
+
+            libc = ctypes.CDLL(None)
+            if not hasattr(libc, "timer_create"):
+                libc = ctypes.CDLL("librt.so.1")
+            timer = ctypes.c_void_p()
+            event = struct.pack("Pii", 0, signal.SIGKILL, _SIGEV_SIGNAL).ljust(64, b"\0")
+            if libc.timer_create(_CLOCK, event, ctypes.byref(timer)) == 0:
+
+                def set_timer(moment: float) -> None:
+                    when = struct.pack("4l", 0, 0, *divmod(int(moment * 1e9), 10**9))
+                    libc.timer_settime(timer, _TIMER_ABSTIME, when, None)
+
+                return set_timer
+    return lambda moment: None
