@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: install demo test lint stubs bench
+.PHONY: install demo test chaos lint stubs baseline bench
 
 install: $(READY)
 
@@ -18,15 +18,28 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 3
 
+FAULTS ?= 200
+SEED ?= 1
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos --db sqlite --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos --db postgres --faults $(FAULTS) --seed $(SEED)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
+	for contract in tests/fixtures/*/contract.binpb; do \
+		$(BIN)/buf breaking proto --against $$contract || exit; \
+	done
 
 stubs: $(READY)
 	$(BIN)/python tools/generate_stubs.py clients
+
+baseline: $(READY)
+	$(BIN)/python -m tools.baseline
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks

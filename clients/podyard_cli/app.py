@@ -18,6 +18,7 @@ _MODULES = (
     | {name: name for name in ("get", "describe", "explain", "logs", "watch")}
     | dict.fromkeys(("cancel", "delete"), "end")
     | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
+    | {"db": "db", "token": "token"}
 )
 _HELP = ("-h", "--help")
 
@@ -33,6 +34,9 @@ def _app(arguments: list[str]) -> typer.Typer:
     mentioned = [name for name in _MODULES if name in arguments]
     for name in mentioned if mentioned and set(_HELP).isdisjoint(arguments) else _MODULES:
         function = getattr(import_module(f"podyard_cli.commands.{_MODULES[name]}"), name)
+        if isinstance(function, typer.Typer):  # a group of commands
+            app.add_typer(function, name=name)
+            continue
         # For `run`, whatever follows the program's name is the program's own, even without "--".
         app.command(context_settings={"allow_interspersed_args": name != "run"})(function)
     return app

@@ -1,0 +1,95 @@
+"""Write this version's folder in tests/fixtures. It may be written again until it is tagged."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+from podyard_storage import schema
+from podyard_storage.backups import back_up
+from tools.baseline.api import Api, Json
+from tools.baseline.cluster import Cluster
+from tools.baseline.scenes import ACTS
+from tools.baseline.stage import Stage
+
+ROOT = Path(__file__).resolve().parents[2]
+
+_REMEDY = "add a scene to tools/baseline/scenes.py"
+
+
+def main() -> None:
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    if subprocess.check_output(["git", "tag", "--list", version, f"v{version}"], cwd=ROOT):
+        sys.exit(f"{version} is released, so its baseline stays; raise the version first")
+    target = ROOT / "tests" / "fixtures" / version
+    with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as result:
+        _build(Path(work), Path(result))
+        target.mkdir(parents=True, exist_ok=True)
+        for file in Path(result).iterdir():
+            shutil.copyfile(file, target / file.name)
+    print(f"wrote {target.relative_to(ROOT)}")
+
+
+def _build(work: Path, result: Path) -> None:
+    contract, database = result / "contract.binpb", str(work / "podyard.db")
+    buf = Path(sysconfig.get_path("scripts")) / "buf"
+    subprocess.run(
+        [buf, "build", ROOT / "proto", "--exclude-source-info", "-o", contract], check=True
+    )
+    stage = Stage(work, database, int(time.time()))
+    questions: list[Json] = []
+    start: Json = {}
+    for lease, scenes in ACTS:
+        with stage.serving(lease) as server, closing(Api(contract, *server)) as api:
+            start = start or api.call("ListPods", {})["position"]
+            for scene in scenes:
+                scene(Cluster(stage, api, questions))
+
+    # A server tries the waiting pods again when it starts. The record is of what it then leaves.
+    with stage.serving() as server, closing(Api(contract, *server)) as api:
+        questions = _questions_of_everything(api, start, _settled_revision(api)) + questions
+        calls = [each | {"answer": api.answer(each)} for each in questions]
+    for each in calls:
+        if not each["answer"].keys() - {"position"}:
+            sys.exit(f"{each['method']} {each['request']} finds nothing; {_REMEDY}")
+    back_up(database, result / "backup.db")
+    _require_rows(result / "backup.db")
+    lines = ",\n".join(json.dumps(each, sort_keys=True) for each in calls)
+    (result / "answers.json").write_text(f'{{"time": {stage.now}, "calls": [\n{lines}\n]}}\n')
+
+
+def _settled_revision(api: Api) -> int:
+    earlier = None
+    while (revision := int(api.call("ListPods", {})["position"]["revision"])) != earlier:
+        earlier = revision
+        time.sleep(0.5)
+    return revision
+
+
+def _questions_of_everything(api: Api, start: Json, revision: int) -> list[Json]:
+    """A new List call, or a new kind of Object, is asked about without being named here."""
+    lists = [name for name in api.methods if name.startswith("List") and name != "ListObjects"]
+    watch = {"after": start, "kinds": ["Pod", "Node", *api.kinds()]}
+    return [
+        *({"method": name, "request": {}} for name in lists),
+        *({"method": "ListObjects", "request": {"kind": kind}} for kind in api.kinds()),
+        {"method": "Watch", "request": watch, "until": revision},
+    ]
+
+
+def _require_rows(file: Path) -> None:
+    with closing(sqlite3.connect(file)) as connection:
+        for name in (*schema.metadata.tables, *schema.VIEWS):
+            if not connection.execute(f"SELECT 1 FROM {name}").fetchone():
+                sys.exit(f"{name} is empty; {_REMEDY}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+"""`podyard`, with the time of day read from the file that is its first argument."""
+
+import sys
+import time
+from pathlib import Path
+
+from podyard_cli.main import main
+
+if __name__ == "__main__":
+    clock = Path(sys.argv.pop(1))
+    time.time = lambda: float(clock.read_text())
+    main()
