@@ -63,6 +63,11 @@ class Lead:
                 return None
             raise
 
+    def end_stranded_commit(self, term: str) -> None:
+        """A connection that broke at this end only leaves its transaction open, with the fence."""
+        if self.outlook().position.term == term:
+            self._database.end_writers()
+
     def renew(self, term: str, seconds: float) -> bool:
         """False if the term is over. With 0 seconds this gives up the lease."""
         renewal = update(leader).where(leader.c.term == term)

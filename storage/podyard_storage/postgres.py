@@ -33,8 +33,10 @@ from podyard_storage import presence
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
 from podyard_storage.migrate import migrate, version_of
+from podyard_storage.watchdog import Watchdog
 
 _MIGRATION_LOCK = int.from_bytes(b"podyard")
+_KNOCK_SECONDS = 3  # unless the URL has a connect_timeout
 
 # The URL may override these. They turn a silent network into an error within about half a minute.
 _DEFAULT_OPTIONS = {
@@ -93,6 +95,17 @@ class Postgres(Database):
         event.listen(writer, "connect", _set_up_writer)
         event.listen(errands, "connect", _set_up_writer)
         super().__init__(_without_secrets(parsed), writer, readers, errands)
+        knock = parsed.query.get("connect_timeout", _KNOCK_SECONDS)
+        self._watchdog = Watchdog((writer, readers, errands), self.location, knock)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        with self._watchdog.watching(), super().explained():
+            yield
+
+    def close(self) -> None:
+        super().close()
+        self._watchdog.close()
 
     @contextmanager
     def alone(self) -> Iterator[Connection]:
@@ -114,6 +127,8 @@ class Postgres(Database):
 
     def wait_briefly_for_locks(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL lock_timeout = '250ms'")
+        # Nor may it keep others waiting, should this process freeze.
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2s'")
 
     def end_writers(self) -> bool:
         with self.briefly() as connection:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from podyard.v1 import watch_service_pb2 as watch
@@ -46,14 +46,15 @@ class Page:
 class History:
     """A watcher holds its position and one page, so a slow one delays no one."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, outage: Callable[[], str | None] = lambda: None) -> None:
+        """Watches end while `outage` gives a cause. Call `wake` when it begins to."""
         self.position = Position("", 0)
         self._store = store
         self._terms: list[Term] = []
         self._tail: deque[Page] = deque()
         self._tail_bytes = 0
         self._advanced = asyncio.Event()
-        self._closed = False
+        self._outage = outage
 
     def reset(self, position: Position, terms: list[Term]) -> None:
         self._terms = terms
@@ -68,6 +69,9 @@ class History:
             self._tail_bytes += len(page.data)
         while self._tail_bytes > _TAIL_BYTES or len(self._tail) > _TAIL_PAGES:
             self._tail_bytes -= len(self._tail.popleft().data)
+        self.wake()
+
+    def wake(self) -> None:
         self._advanced.set()
         self._advanced = asyncio.Event()
 
@@ -96,16 +100,12 @@ class History:
         else:
             self.reset(position, self._terms)
 
-    def close(self) -> None:
-        self._closed = True
-        self._advanced.set()
-
     def holds(self, position: Position) -> bool:
         end = self.position.revision
         for term in reversed(self._terms):
             if term.id == position.term:
                 return 0 <= position.revision <= end
-            end = term.start
+            end = min(end, term.start)  # a follower's terms may be newer than its position
         return False
 
     def require(self, position: Position) -> None:
@@ -125,14 +125,14 @@ class History:
 
     async def after(self, position: Position, patience: float) -> list[Page]:
         """The next pages, of which the first may start earlier; none if nothing happens in time."""
-        if position.revision == self.position.revision and not self._closed:
+        if position.revision == self.position.revision and not self._outage():
             try:
                 async with asyncio.timeout(patience):
                     await self._advanced.wait()
             except TimeoutError:
                 return []
-        if self._closed:
-            raise Unavailable("the server is stopping")
+        if cause := self._outage():
+            raise Unavailable(cause)
         self.require(position)
         revision, published = position.revision, self.position.revision
         if revision == published:

@@ -50,7 +50,7 @@ class Worker:
         node_lease: float = DEFAULT_LEASE_SECONDS,
     ) -> None:
         self._wake = asyncio.Event()
-        self.history = History(store)
+        self.history = History(store, self._watch_outage)
         self.switchboard = Switchboard(node_lease)
         self.leadership = Leadership(store, address, self._wake.set)
         self._couriers = Couriers(self._take_advice)
@@ -64,7 +64,7 @@ class Worker:
         self._outage: str | None = "the server is starting"
         self._inbox: deque[Call[Any]] = deque()
         self._looked = asyncio.Event()  # set, and replaced, when a follower's next look is done
-        self._stopping = False
+        self._stopping = self._stopped = False
         self._failures = 0  # since the last commit
 
     @property
@@ -72,6 +72,8 @@ class Worker:
         """Why this server cannot take a call itself, if it cannot."""
         if self._outage or self.leadership.sure:
             return self._outage
+        if not self.leadership.term:
+            return _NO_LEADER
         return f"the database failed: {self.leadership.trouble or 'it does not answer in time'}"
 
     async def call(
@@ -160,7 +162,8 @@ class Worker:
             sentry.cancel()
             self._drop_memory("the server is stopping")
             self._refuse_inbox()
-            self.history.close()
+            self._stopped = True
+            self.history.wake()
             await self.leadership.resign()
             self._thread.shutdown()
             await self._couriers.close()
@@ -255,6 +258,8 @@ class Worker:
 
     def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
         store, known = self._store, self.history.position
+        if self._failures and store.shared:
+            store.lead.end_stranded_commit(term)
         position = store.position()
         if position.term != term or (known.term == term and position.revision < known.revision):
             if store.shared or (position.term != term and term in dict(store.terms())):
@@ -303,9 +308,15 @@ class Worker:
                 if steps is None:
                     return
 
+    def _watch_outage(self) -> str | None:
+        """Other replicas may be going on without this one, so its watchers had better move."""
+        stale = self._store.shared and not self._healthy
+        return self.outage if stale or self._stopped else None
+
     async def _set_health(self, healthy: bool) -> None:
         if healthy != self._healthy:
             self._healthy = healthy
+            self.history.wake()
             await self._on_health(healthy)
 
     def _drop_memory(self, cause: str) -> None:

@@ -1,0 +1,106 @@
+"""Ends the waits for a PostgreSQL that has fallen silent.
+
+TCP's own timeouts miss a frozen server, or a proxy that has lost its way, and a deadline on each
+statement would also end the long ones that are sound. So while any call takes long, the watchdog
+tries new connections, and it hangs up on all the others once those go unanswered too.
+"""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import psycopg
+from sqlalchemy import Engine, event
+
+from podyard_storage.errors import StoreError
+
+_SLOW_SECONDS = 1.0
+_KNOCKS = 2  # one may time out because this process stood still
+
+
+class Watchdog:
+    def __init__(self, engines: Sequence[Engine], location: str, knock_seconds: Any) -> None:
+        self._knock = {
+            **engines[0].dialect.create_connect_args(engines[0].url)[1],
+            "connect_timeout": knock_seconds,
+        }
+        self._problem = (
+            f"database {location}: it does not answer; "
+            "check that PostgreSQL is running and can be reached"
+        )
+        self._lock = threading.Lock()
+        self._calls: dict[object, float] = {}  # when each began, oldest first
+        # Duplicates, since the driver may close its descriptor, and another file get the number.
+        self._sockets: WeakKeyDictionary[object, socket.socket] = WeakKeyDictionary()
+        self._watching = self._silent = self._closed = False
+        for engine in engines:
+            event.listen(engine, "do_connect", lambda *_: self._refuse_if_silent())
+            event.listen(engine, "connect", self._remember, insert=True)
+            event.listen(engine, "close", self._forget)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Around each use of the database. While that is silent, this raises at once."""
+        self._refuse_if_silent()
+        call = object()
+        with self._lock:
+            self._calls[call] = time.monotonic()
+            if not self._watching:
+                self._watching = True
+                threading.Thread(target=self._watch, name="podyard-watchdog", daemon=True).start()
+        try:
+            yield
+        except StoreError:
+            self._refuse_if_silent()
+            raise
+        finally:
+            with self._lock:
+                del self._calls[call]
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _refuse_if_silent(self) -> None:
+        if self._silent:
+            raise StoreError(self._problem) from None
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(_SLOW_SECONDS / 10 if self._silent else _SLOW_SECONDS)
+            with self._lock:
+                if not self._calls and (self._closed or not self._silent):
+                    self._watching = False
+                    return
+                began = next(iter(self._calls.values()), 0)
+            if self._silent or time.monotonic() - began >= _SLOW_SECONDS:
+                self._silent = not any(self._answers() for _ in range(_KNOCKS))
+                if self._silent:
+                    self._hang_up()
+
+    def _answers(self) -> bool:
+        """A refusal is an answer."""
+        try:
+            psycopg.connect(**self._knock).close()
+        except psycopg.Error as error:
+            return not isinstance(error, psycopg.errors.ConnectionTimeout)
+        return True
+
+    def _hang_up(self) -> None:
+        with self._lock:
+            for each in self._sockets.values():
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
+
+    def _remember(self, connection: psycopg.Connection[Any], _record: object) -> None:
+        with self._lock:
+            self._sockets[connection] = socket.socket(fileno=os.dup(connection.fileno()))
+
+    def _forget(self, connection: psycopg.Connection[Any], _record: object) -> None:
+        with self._lock:
+            if duplicate := self._sockets.pop(connection, None):
+                duplicate.close()
