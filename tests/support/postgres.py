@@ -43,10 +43,12 @@ class PostgresServer:
         except ImportError:
             missing("psycopg")
         self._psycopg = psycopg
+        self.Unreachable = psycopg.OperationalError
         self._process = None
         self._numbers = itertools.count()
         # A socket's path must be short, and pytest's own folders are closed to other users.
         self.folder = Path(tempfile.mkdtemp(prefix="podyard-pg-", dir="/tmp"))
+        self.socket = self.folder / ".s.PGSQL.5432"
         self._as_owner = {"cwd": self.folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
@@ -64,6 +66,9 @@ class PostgresServer:
         assert done.returncode == 0, done.stderr
 
     def start(self):
+        """Unless it runs."""
+        if self._process is not None:
+            return
         log = self.folder / "log"
         with log.open("ab") as output:
             self._process = subprocess.Popen(
@@ -78,7 +83,7 @@ class PostgresServer:
             assert self._process.poll() is None, log.read_text()
             try:
                 self.execute("SELECT 1")
-            except self._psycopg.OperationalError:
+            except self.Unreachable:
                 return False
             return True
 
@@ -99,8 +104,13 @@ class PostgresServer:
         return f"postgresql://podyard@/{database}?host={self.folder}&port=5432"
 
     def execute(self, statement):
-        with self._psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(statement)
+        self.query(self.url("postgres"), statement)
+
+    def query(self, url, statement):
+        """The rows, if the statement gives any."""
+        with self._psycopg.connect(url, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
 
     def create_database(self, options=""):
         """The URL of a new, empty database."""

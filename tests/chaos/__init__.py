@@ -1,0 +1,1 @@
+"""Real processes under traffic and faults, checked against named promises."""

@@ -1,0 +1,172 @@
+"""The promises. Each reads a Record and yields one line for each time that it was broken."""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from itertools import groupby, pairwise
+
+from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
+from podyard.v1.watch_service_pb2 import EVENT_TYPE_ADDED
+from tests.chaos.record import apply, attempts, finished, revision
+
+PROMISES = []
+
+
+def promise(check):
+    PROMISES.append(check)
+    return check
+
+
+def broken(record):
+    """The breaches of each promise that has any, by its name."""
+    return {check.__name__: found for check in PROMISES if (found := list(check(record)))}
+
+
+@promise
+def no_acknowledged_pod_is_lost(record):
+    committed = _last_states(record)
+    for ticket, uid in record.acknowledged.items():
+        if uid not in (committed if uid in record.deleted else record.pods):
+            yield f"pod {ticket} ({uid}) is gone"
+
+
+@promise
+def no_retry_submits_twice(record):
+    added = [e.pod for e in record.history if e.type == EVENT_TYPE_ADDED and e.HasField("pod")]
+    for ticket, count in Counter(pod.metadata.annotations["ticket"] for pod in added).items():
+        if count > 1:
+            yield f"pod {ticket} was added {count} times"
+
+
+@promise
+def acknowledged_cancels_and_deletes_hold(record):
+    for uid in record.deleted & record.pods.keys():
+        yield f"pod {uid} was deleted, and is still there"
+    for uid in record.cancelled & record.pods.keys():
+        if not finished(record.pods[uid]):
+            yield f"pod {uid} was cancelled, and is {record.pods[uid].status.phase}"
+
+
+@promise
+def no_attempt_starts_twice(record):
+    starts = Counter((mark.uid, mark.attempt) for mark in record.marks if mark.word == "start")
+    for (uid, attempt), count in starts.items():
+        if count > 1:
+            yield f"attempt {attempt} of pod {uid} started {count} times"
+
+
+@promise
+def only_committed_attempts_start(record):
+    committed = attempts(record)
+    for word, uid, number, node in record.marks:
+        bound = committed.get((uid, number))
+        if word == "start" and (bound is None or bound.node_name != node):
+            yield f"attempt {number} of pod {uid} started on {node}, where it was never bound"
+
+
+@promise
+def at_most_once_pods_never_overlap(record):
+    pods, latest = _last_states(record), defaultdict(int)
+    for _, uid, attempt, _ in record.marks:
+        if attempt < latest[uid] and uid in pods and pods[uid].spec.at_most_once:
+            yield f"attempt {attempt} of pod {uid} ran after attempt {latest[uid]} had started"
+        latest[uid] = max(latest[uid], attempt)
+
+
+@promise
+def no_node_is_overcommitted(record):
+    """As committed, and as the pods ran. What a lost node still runs no longer counts."""
+    offered = {
+        event.node.metadata.name: int(event.node.status.capacity["cpu"])
+        for event in record.history
+        if event.HasField("node")
+    }
+    last = _last_states(record)
+
+    def excess(holders):
+        used = Counter()
+        for uid, node in holders:
+            used[node] += int(last[uid].spec.containers[0].resources.requests["cpu"])
+        return [(node, cpus) for node, cpus in used.items() if cpus > offered.get(node, 0)]
+
+    # Within one commit a bind may come before the exit that made room for it.
+    holding = {}
+    for commit in _commits(record):
+        for event in commit:
+            apply(event, holding)
+            if finished(event.pod) or not event.pod.status.node_name:
+                holding.pop(event.pod.metadata.uid, None)
+        for node, cpus in excess((uid, pod.status.node_name) for uid, pod in holding.items()):
+            yield f"{node} has {cpus} CPUs bound at revision {revision(commit[-1])}"
+
+    counted = {key for key, each in attempts(record).items() if each.cause != CAUSE_NODE_LOST}
+    marks = [mark for mark in record.marks if (mark.uid, mark.attempt) in counted]
+    final = {mark[1:]: index for index, mark in enumerate(marks)}
+    running = set()
+    for index, mark in enumerate(marks):
+        if mark.word == "start":
+            running.add(mark[1:])
+            for node, cpus in excess((uid, node) for uid, _, node in running if node == mark.node):
+                yield f"{node} ran pods with {cpus} CPUs when pod {mark.uid} started"
+        if final[mark[1:]] == index:
+            running.discard(mark[1:])
+
+
+@promise
+def watches_are_ordered_and_gapless(record):
+    for watcher, events in {**record.watched, "the last watcher": record.history}.items():
+        revisions = [0, *map(revision, events)]
+        for before, after in pairwise(revisions):
+            if after != before + 1:
+                yield f"{watcher} got revision {after} after {before}"
+
+
+@promise
+def watches_show_only_what_is_committed(record):
+    committed = {revision(event): event for event in record.history}
+    for watcher, events in record.watched.items():
+        for event in events:
+            if event != committed.get(revision(event)):
+                yield f"{watcher} saw a revision {revision(event)} that the database does not hold"
+
+
+@promise
+def lists_agree_with_watches(record):
+    pods, events = {}, iter(record.history)
+    reached = 0
+    for at, listed in sorted(record.listed, key=lambda each: each[0]):
+        while reached < at and (event := next(events, None)):
+            apply(event, pods)
+            reached = revision(event)
+        if listed != {uid: pod.metadata.revision for uid, pod in pods.items()}:
+            yield f"the list at revision {at} is not what the events up to there add up to"
+
+
+@promise
+def every_feasible_pod_is_placed(record):
+    """A pod that was left alone has run to its end, which it says itself."""
+    ended = {mark.uid for mark in record.marks if mark.word == "end"}
+    for uid, pod in record.pods.items():
+        status = pod.status
+        if uid in record.cancelled or uid in record.deleted:
+            continue
+        match pod.metadata.labels["fate"]:
+            case "runs" if status.phase != "Succeeded" or uid not in ended:
+                yield f"pod {uid} did not run to its end: {status.phase}, {status.message}"
+            case "placed" if not status.node_name:
+                yield f"pod {uid} has no node: {status.message}"
+
+
+@promise
+def nothing_fails_unexplained(record):
+    yield from record.surprises
+
+
+def _last_states(record):
+    return {e.pod.metadata.uid: e.pod for e in record.history if e.HasField("pod")}
+
+
+def _commits(record):
+    ends = sorted(record.commit_ends)
+    return (
+        list(each) for _, each in groupby(record.history, lambda e: bisect_left(ends, revision(e)))
+    )

@@ -1,0 +1,47 @@
+"""Short runs of the harness: on the product, and on servers with a planted bug."""
+
+from tests.chaos import faults
+from tests.chaos.faults import Fault
+from tests.chaos.promises import broken
+from tests.chaos.session import Session, tally
+
+
+def run(postgres, rounds, **options):
+    count = sum(map(len, rounds))
+    with Session(postgres, seed=1, replicas=2, **options) as session:
+        record = session.run(count, rounds)
+    assert session.applied.total() == count, record.surprises
+    return record
+
+
+def test_every_promise_is_kept_on_sqlite():
+    rounds = [
+        [Fault(faults.kill, "leader"), Fault(faults.kill, "agent"), Fault(faults.freeze, "agent")]
+    ]
+    record = run(None, rounds)
+    assert broken(record) == {}
+    assert tally(record)["attempts started"]
+
+
+def test_every_promise_is_kept_on_postgresql(postgres_server):
+    rounds = [
+        [Fault(faults.cut_after_commit, "leader"), Fault(faults.kill, "agent")],
+        [Fault(faults.freeze_before_transaction, "leader"), Fault(faults.freeze, "agent")],
+        [Fault(faults.kill_before_commit, "leader")],
+        [Fault(faults.restart, "database")],
+    ]
+    record = run(postgres_server, rounds)
+    assert broken(record) == {}
+    assert tally(record)["attempts started"]
+
+
+def test_publishing_before_the_commit_is_caught(postgres_server):
+    rounds = [[Fault(faults.kill_before_commit, "leader")]]
+    record = run(postgres_server, rounds, bug="publish_before_commit", settling=1)
+    assert "watches_show_only_what_is_committed" in broken(record)
+
+
+def test_a_missing_fence_is_caught(postgres_server):
+    rounds = [[Fault(faults.freeze_before_transaction, "leader")]]
+    record = run(postgres_server, rounds, bug="no_fence", settling=1)
+    assert "watches_show_only_what_is_committed" in broken(record)
