@@ -50,7 +50,7 @@ OBJECTS = (
 )
 _USES = (
     select(pods.c.node_name, pods.c.template_id, func.count().label("pods"))
-    .where(pods.c.node_name.between(bindparam("first"), bindparam("last")))
+    .where(pods.c.node_name >= bindparam("first"), pods.c.node_name <= bindparam("last"))
     .where(pods.c.phase.in_(("Pending", "Running")))
     .group_by(pods.c.node_name, pods.c.template_id)
     .subquery()
