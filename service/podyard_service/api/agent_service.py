@@ -66,7 +66,7 @@ class AgentService:
             if link.closed:
                 raise link.closed
             ahead = self._is_ahead(step, hello, names)
-            gone[:] = sorted(names - described - step.engine.cluster.nodes.keys())
+            gone[:] = sorted(n for n in names - described if n not in step.engine.cluster.nodes)
             if gone and not hello.position.term:
                 nodes.find(gone[0])
             served = sorted(names.difference(gone))

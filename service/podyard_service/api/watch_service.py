@@ -1,5 +1,6 @@
 """WatchService."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
 
@@ -15,12 +16,15 @@ from podyard_storage.records import Position
 
 BOOKMARK_SECONDS = 5.0
 
+_CROWD = 200
+_PAUSE_SECONDS_A_WATCHER = 100e-6
 _IN_NAMESPACES = NAMESPACED | {"Pod"}
 
 
 class WatchService:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        self._watchers = 0
 
     async def watch(
         self, request: rpc.WatchRequest, caller: Caller
@@ -35,16 +39,26 @@ class WatchService:
             history.require(position)
         yield rpc.WatchResponse(position=position_message(position))
         sent = time.monotonic()
-        while True:
-            for page in await history.after(position, sent + BOOKMARK_SECONDS - time.monotonic()):
-                events = list(wanted.among(page, position.revision))
-                position = Position(history.position.term, page.last)
-                if events:
-                    yield _response(caller, events, position)
+        self._watchers += 1
+        try:
+            while True:
+                for page in await history.after(
+                    position, sent + BOOKMARK_SECONDS - time.monotonic()
+                ):
+                    events = list(wanted.among(page, position.revision, self._watchers > _CROWD))
+                    position = Position(history.position.term, page.last)
+                    if events:
+                        yield _response(caller, events, position)
+                        sent = time.monotonic()
+                if time.monotonic() >= sent + BOOKMARK_SECONDS:
+                    yield rpc.WatchResponse(position=position_message(position))
                     sent = time.monotonic()
-            if time.monotonic() >= sent + BOOKMARK_SECONDS:
-                yield rpc.WatchResponse(position=position_message(position))
-                sent = time.monotonic()
+                # If thousands woke for every commit, the event loop would accept only one call
+                # between two commits, and none would be grouped. So a crowd takes several at once.
+                if self._watchers > _CROWD:
+                    await asyncio.sleep(self._watchers * _PAUSE_SECONDS_A_WATCHER)
+        finally:
+            self._watchers -= 1
 
 
 def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rpc.WatchResponse:
@@ -82,7 +96,10 @@ class _Wanted:
         self._selector = checks.selector("selector", request.selector)
         self._node_name = request.node_name
 
-    def among(self, page: Page, after: int) -> Iterable[rpc.Event]:
+    def among(self, page: Page, after: int, crowded: bool) -> Iterable[rpc.Event]:
+        # Finding a page's kinds is one more pass over it, which only many watchers repay.
+        if crowded and self._kinds.isdisjoint(page.kinds):
+            return ()
         indexes: Iterable[int] = range(len(page.events))
         if self._names:
             indexes = sorted(

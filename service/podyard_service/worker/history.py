@@ -35,6 +35,10 @@ class Page:
         return watch.WatchResponse.FromString(self.data).events
 
     @cached_property
+    def kinds(self) -> set[str]:
+        return {type(subject_of(event)).__name__ for event in self.events}
+
+    @cached_property
     def by_name(self) -> dict[str, list[int]]:
         """The indexes of each name's events."""
         found: dict[str, list[int]] = {}

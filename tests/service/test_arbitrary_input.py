@@ -1,0 +1,158 @@
+"""No request and no manifest makes the server fail. FUZZ_EXAMPLES=3000 gives a longer run."""
+
+import os
+import re
+from collections import Counter
+
+import grpc
+import pytest
+import yaml
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from podyard import manifests
+from podyard.v1.agent_service_pb2 import SubscribeRequest
+from podyard.v1.node_pb2 import Node
+from podyard.v1.node_service_pb2 import ListNodesRequest
+from podyard.v1.objects_pb2 import Object
+from podyard.v1.pod_pb2 import Pod
+from podyard_service.server import SERVICES
+from tests.service.arbitrary import ODD_LONGS, ODD_NUMBERS, ODD_TEXTS, Arbitrary
+from tests.service.holders import holder
+from tests.support.builders import pod, zoned
+from tests.support.wire import Wire
+
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "40"))
+METHODS = [method for service in SERVICES for method in service.methods]
+CREATING = [m for m in METHODS if m.name in ("SubmitPods", "RegisterNodes", "ApplyObjects")]
+KINDS = [Pod.DESCRIPTOR] * 6 + [Node.DESCRIPTOR] * 2
+KINDS += [field.message_type for field in Object.DESCRIPTOR.fields]
+REFUSALS = {"INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION"}
+REFUSALS |= {"PERMISSION_DENIED", "OUT_OF_RANGE", "RESOURCE_EXHAUSTED"}
+# The server keeps what earlier examples did, so a failure cannot be replayed or shrunk.
+SETTINGS = settings(max_examples=EXAMPLES, phases=[Phase.generate])
+RANDOMS = st.randoms(use_true_random=True)
+
+pytestmark = pytest.mark.timeout(120 + EXAMPLES)
+
+
+class Target:
+    def __init__(self, site):
+        self.admin = Wire(site)
+        self.callers = [self.admin] * 5 + [
+            holder(site, "submitter", namespaces=["default", "a"], priority_classes=["a"]),
+            holder(site, "agent", nodes=["a", "b*"]),
+            holder(site, "viewer"),
+        ]
+        self.accepted = Counter()
+        self._log = site.server.log
+
+    def attempt(self, name, call, *messages):
+        try:
+            call(*messages)
+            self.accepted[name] += 1
+        except grpc.RpcError as error:
+            # These are the right answers about an agent that has hung up, or has just done so.
+            away = re.search(
+                r"agent closed|is not connected|agent went|agent's lease|another agent|newer",
+                error.details(),
+            )
+            assert "plugin failed" not in error.details(), messages
+            assert error.code().name in REFUSALS or away, (name, error.details(), messages)
+
+    def prepare(self):
+        self.admin.register(zoned("a", "a"), zoned("b", "b"))
+
+    def check_and_clear(self):
+        """The worker still places pods, no plugin has failed, and nothing has been reloaded."""
+        wire = self.admin
+        wire.submit(pod("probe", namespace="probe"))
+        pods = wire.list_all()
+        assert not [each for each in pods if each.status.reason == "SchedulerError"]
+        refs = [{"namespace": p.metadata.namespace, "name": p.metadata.name} for p in pods]
+        for each in wire.nodes.ListNodes(ListNodesRequest(), **wire.call).nodes:
+            wire.delete_node(each.metadata.name, force=True)
+        wire.delete(targets={"pods": refs}, grace_period_seconds=0)
+        assert not re.search("Traceback|ERROR", log := self._log.read_text()), log
+
+
+@pytest.fixture
+def target(site, database_url):
+    site.serve("--db", database_url)
+    return Target(site)
+
+
+def send(wire, method, *requests):
+    path = f"/{method.containing_service.full_name}/{method.name}"
+    data = iter([each.SerializeToString() for each in requests])
+    call = wire.channel.stream_stream(path)(data, **wire.call)
+    try:
+        for _ in call:
+            if method.name == "Watch":
+                return
+    except grpc.RpcError as error:
+        if "agent closed" not in error.details():  # it has read them all
+            raise
+    finally:
+        call.cancel()
+
+
+def test_requests(target):
+    @SETTINGS
+    @given(RANDOMS)
+    def run(random):
+        target.prepare()
+        for method in CREATING * 3 + random.sample(METHODS + CREATING, k=15):
+            uids = [each.metadata.uid for each in target.admin.list().pods] or ["none"]
+            draw = Arbitrary(random, {"StatusReport.uid": uids, "AttemptRef.uid": uids}).message
+            requests = [draw(method.input_type) for _ in range(3 if method.client_streaming else 1)]
+            if method.name == "Subscribe":
+                hello = draw(SubscribeRequest.DESCRIPTOR.fields_by_name["hello"].message_type)
+                requests.insert(0, SubscribeRequest(hello=hello))
+            wire = random.choice(target.callers)
+            target.attempt(method.name, lambda *r, w=wire, m=method: send(w, m, *r), *requests)
+        target.check_and_clear()
+
+    run()
+    print(target.accepted)
+    assert all(target.accepted[method.name] >= EXAMPLES / 2 for method in CREATING)
+    assert len(target.accepted) > 0.75 * len(METHODS)
+
+
+def mutate(random, tree):
+    """Put something else in one place of a manifest."""
+    key = random.choice(list(tree) if isinstance(tree, dict) else range(len(tree)))
+    if tree[key] and isinstance(tree[key], dict | list) and random.random() < 0.85:
+        mutate(random, tree[key])
+    else:
+        shapes = [None, True, 1.5, float("inf"), 10**30, [], {}, [None], [[]], {1: 2}, {"": None}]
+        tree[key] = random.choice(random.choice([shapes, ODD_TEXTS, ODD_NUMBERS + ODD_LONGS]))
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_manifests(target):
+    @SETTINGS
+    @given(RANDOMS)
+    def run(random):
+        target.prepare()
+        for kind in random.choices(KINDS, k=15):
+            message = Arbitrary(random, {"seconds": [1], "nanos": [1]}).message(kind)
+            try:
+                manifest = manifests.to_dict(message)
+            except ValueError:  # a time that no server would have stamped
+                continue
+            for _ in range(random.choice([0, 1, 1, 2])):
+                mutate(random, manifest)
+            try:
+                read = manifests.parse(yaml.safe_dump(manifest, sort_keys=False), warn=len)
+            except manifests.ManifestError:
+                continue
+            wire = target.admin
+            for each in read:
+                call = {Pod: wire.submit, Node: wire.register}.get(type(each), wire.apply)
+                target.attempt(call.__name__, call, each)
+        target.check_and_clear()
+
+    run()
+    print(target.accepted)
+    assert all(target.accepted[name] >= EXAMPLES / 6 for name in ("submit", "register", "apply"))
