@@ -11,6 +11,7 @@ import pwd
 import re
 import shlex
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -164,6 +165,13 @@ def preemption(demo: Demo) -> None:
     demo.show("describe pod train")
 
 
+def temporary_folder() -> Path:
+    """Root's own TMPDIR may be closed to its pods."""
+    usual = Path(tempfile.gettempdir()).resolve()
+    is_open = all(each.stat().st_mode & stat.S_IXOTH for each in (usual, *usual.parents))
+    return usual if is_open or os.geteuid() != 0 else Path("/tmp")
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
@@ -174,7 +182,7 @@ def main() -> None:
 
     for number in endings:
         signal.signal(number, leave)
-    with tempfile.TemporaryDirectory(prefix="podyard-demo-") as folder:
+    with tempfile.TemporaryDirectory(prefix="podyard-demo-", dir=temporary_folder()) as folder:
         demo = Demo(Path(folder))
         try:
             tour(demo)

@@ -9,13 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.processes import eventually
+from tests.support.processes import eventually, open_to_pods
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 
 
 @pytest.fixture
 def demo(tmp_path):
+    open_to_pods(tmp_path)
     with subprocess.Popen(
         [sys.executable, DEMO],
         env=os.environ | {"TMPDIR": str(tmp_path)},
