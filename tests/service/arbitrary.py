@@ -71,7 +71,12 @@ USUAL = {
 }
 # Set nearly always, where any other field is set now and then.
 NEEDED = set(
-    """""".split()  # noqa: SIM905
+    """metadata spec name pods nodes objects reports pod ref patch targets token role key operator
+    values effect weight topology_key max_skew when_unsatisfiable containers resources requests
+    capacity access_modes container_port provisioner pod_affinity_term node_selector_terms
+    label_selector claim_name volume_id pd_name disk_name disk_uri target_portal iqn monitors
+    driver volume_handle path required kind type status uid attempt instance_id min_available
+    RBDVolumeSource.image""".split()  # noqa: SIM905
 )
 RARE = {"match_fields", "max_unavailable", "dry_run", "limits", "mismatch_label_keys", "position"}
 ODD_TEXTS = ["", "\0", "a\0", "-", "A", "é" * 70, "a" * 254, "a/b", "%", "1e999", "-1", "nan", "٣"]

@@ -19,7 +19,7 @@ from podyard.v1.pod_pb2 import Pod
 from podyard_service.server import SERVICES
 from tests.service.arbitrary import ODD_LONGS, ODD_NUMBERS, ODD_TEXTS, Arbitrary
 from tests.service.holders import holder
-from tests.support.builders import pod, zoned
+from tests.support.builders import zoned
 from tests.support.wire import Wire
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "40"))
@@ -64,14 +64,14 @@ class Target:
         self.admin.register(zoned("a", "a"), zoned("b", "b"))
 
     def check_and_clear(self):
-        """The worker still places pods, no plugin has failed, and nothing has been reloaded."""
+        """The worker still commits, no plugin has failed, and nothing has been reloaded."""
         wire = self.admin
-        wire.submit(pod("probe", namespace="probe"))
-        pods = wire.list_all()
-        assert not [each for each in pods if each.status.reason == "SchedulerError"]
-        refs = [{"namespace": p.metadata.namespace, "name": p.metadata.name} for p in pods]
+        wire.submit(Pod(metadata={"generate_name": "probe-"}))
+        assert not [each for each in wire.list_all() if each.status.reason == "SchedulerError"]
         for each in wire.nodes.ListNodes(ListNodesRequest(), **wire.call).nodes:
             wire.delete_node(each.metadata.name, force=True)
+        left = [each.metadata for each in wire.list_all()]
+        refs = [{"namespace": each.namespace, "name": each.name} for each in left]
         wire.delete(targets={"pods": refs}, grace_period_seconds=0)
         assert not re.search("Traceback|ERROR", log := self._log.read_text()), log
 
