@@ -19,11 +19,12 @@ from podyard_service.api.pod_admission import Frames, template_of
 from podyard_service.config import load_profiles
 from podyard_service.engine.claims import settle_unstated
 from podyard_service.engine.core import Engine
+from podyard_service.engine.devices import devices_for
 from podyard_service.engine.explain import Survey, set_aside
 from podyard_service.engine.framework import Profile
 from podyard_service.engine.objects import Key, copied
 from podyard_service.engine.pod import Attempt, Eviction, Pod
-from podyard_service.engine.priorities import Standing, standing_of
+from podyard_service.engine.priorities import standing_of
 from podyard_service.engine.refusals import Invalid
 from podyard_service.engine.rehearsal import stand_in
 
@@ -101,6 +102,7 @@ class Snapshot:
                     check_object(other := copied(message), stated_status=True)
                     engine.cluster.objects.set(Key.of(other), other)
         settle_unstated(engine.cluster.objects)
+        engine.registry.take_up_queues()
         for message in pods.values():
             if message.status.phase not in ("Succeeded", "Failed"):
                 with _blamed(message):
@@ -141,6 +143,10 @@ class Snapshot:
                 attempt.started_at = status.start_time.ToMicroseconds() / 1e6
             if message.metadata.HasField("deletion_timestamp"):
                 attempt.eviction = Eviction(pod_pb2.CAUSE_DELETED, "", 0)
+            if status.attempts:
+                attempt.devices = tuple(status.attempts[-1].devices)
+            elif pod.shape.uses_gpus:
+                attempt.devices = devices_for(pod.shape, node)
             pod.attempts = (attempt,)
             pod.shape = engine.pods.catalog.marked(pod.shape, pod.attempts)
             cluster.place(pod, node)
@@ -156,14 +162,16 @@ class Snapshot:
         template = template_of(copy, "", self._frames)
         frame, status = template.frame, message.status
         if status.arrival:  # Podyard's own dump
-            standing = Standing(status.priority, status.preemption_policy != "Never")
+            standing = frame.standing(
+                status.priority, status.preemption_policy != "Never", status.time_limit_seconds
+            )
         else:
             try:
                 standing = standing_of(frame, self._engine.cluster.objects)
             except Invalid:
                 if frame.priority is None:
                     raise
-                standing = Standing(frame.priority, frame.preemption_policy != "Never")
+                standing = frame.standing(frame.priority, frame.preemption_policy != "Never", 0)
         return stand_in(self._engine, template, standing, message.metadata.name)
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import Integer, Select, bindparam, case, func, select
 from podyard_storage.schema import (
     INT64,
     events,
+    jobs,
     nodes,
     objects,
     pods,
@@ -42,11 +43,12 @@ OLDEST_EVENTS = (
     .order_by(events.c.last_revision)
     .limit(_LIMIT)
 )
-OBJECTS = (
-    select(objects)
-    .where(objects.c.key > bindparam("after"), objects.c.key < bindparam("before"))
-    .order_by(objects.c.key)
+OBJECTS, JOBS = (
+    select(table)
+    .where(table.c.key > bindparam("after"), table.c.key < bindparam("before"))
+    .order_by(table.c.key)
     .limit(_LIMIT)
+    for table in (objects, jobs)
 )
 _USES = (
     select(pods.c.node_name, pods.c.template_id, func.count().label("pods"))

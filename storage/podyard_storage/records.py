@@ -39,6 +39,7 @@ class PodRow(NamedTuple):
     attempts: bytes  # opaque to the store
     revision: int
     nominated_node: str | None = None
+    job_name: str | None = None
 
 
 class NodeRow(NamedTuple):
@@ -51,7 +52,7 @@ class NodeRow(NamedTuple):
 
 
 class ObjectRow(NamedTuple):
-    key: str  # "kind/namespace/name"
+    key: str  # "kind/namespace/name", unless the row is a job or a day's usage
     data: bytes  # opaque
     revision: int
 
@@ -106,6 +107,9 @@ class Commit:
     deleted_nodes: list[str] = field(default_factory=list)
     objects: list[ObjectRow] = field(default_factory=list)  # new or changed
     deleted_objects: list[str] = field(default_factory=list)
+    jobs: list[ObjectRow] = field(default_factory=list)  # by "namespace/name"
+    deleted_jobs: list[str] = field(default_factory=list)
+    usages: list[ObjectRow] = field(default_factory=list)  # by "day/queue/owner"
     events: list[EventPage] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)  # each replaces any with its key
     expire_receipts_before: float | None = None
@@ -121,6 +125,7 @@ class PodFilter:
     phases: tuple[str, ...] = ()
     queues: tuple[str, ...] = ()
     node_name: str = ""
+    job_name: str = ""
 
 
 class PodPage(NamedTuple):

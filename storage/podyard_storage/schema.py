@@ -99,6 +99,7 @@ pods = Table(
     Column("attempts", LargeBinary, nullable=False),
     Column("revision", INT64, nullable=False),
     Column("nominated_node", KEY),
+    Column("job_name", KEY),
     UniqueConstraint("namespace", "name"),
     # With IN, SQLite builds a temporary table for each row that it checks.
     CheckConstraint(
@@ -118,12 +119,15 @@ nodes = Table(
     Column("reported", LargeBinary, nullable=False),
 )
 
-objects = Table(
-    "objects",
-    metadata,
-    Column("key", KEY, primary_key=True),
-    Column("data", LargeBinary, nullable=False),
-    Column("revision", INT64, nullable=False),
+objects, jobs, usages = (
+    Table(
+        name,
+        metadata,
+        Column("key", KEY, primary_key=True),
+        Column("data", LargeBinary, nullable=False),
+        Column("revision", INT64, nullable=False),
+    )
+    for name in ("objects", "jobs", "usages")
 )
 
 events = Table(

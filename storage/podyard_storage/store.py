@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from sqlalchemy import Connection, Table, bindparam, delete, select, update
+from sqlalchemy import Connection, Select, Table, bindparam, delete, select, update
 
 from podyard_storage import queries, schema
 from podyard_storage.database import Database
@@ -41,7 +41,7 @@ _COMPACTED_EVENTS = 100_000
 _POD_CHANGES = tuple(
     name
     for name in PodRow._fields
-    if name not in ("arrival", "uid", "namespace", "name", "created_at")
+    if name not in ("arrival", "uid", "namespace", "name", "created_at", "job_name")
 )
 _ADVANCE = (
     update(schema.state)
@@ -105,6 +105,7 @@ class Store:
             database.delete(connection, schema.templates, commit.deleted_templates)
             database.delete(connection, schema.nodes, commit.deleted_nodes)
             database.delete(connection, schema.objects, commit.deleted_objects)
+            database.delete(connection, schema.jobs, commit.deleted_jobs)
             if commit.expire_receipts_before is not None:
                 connection.execute(_EXPIRE_RECEIPTS, {"before": commit.expire_receipts_before})
             if commit.compaction:
@@ -114,6 +115,8 @@ class Store:
             database.insert(connection, schema.pods, commit.changed_pods, _POD_CHANGES)
             database.insert(connection, schema.nodes, commit.nodes, NodeRow._fields[1:])
             database.insert(connection, schema.objects, commit.objects, ObjectRow._fields[1:])
+            database.insert(connection, schema.jobs, commit.jobs, ObjectRow._fields[1:])
+            database.insert(connection, schema.usages, commit.usages, ObjectRow._fields[1:])
             database.insert(connection, schema.events, events)
             database.insert(connection, schema.receipts, commit.receipts, Receipt._fields[1:])
 
@@ -168,6 +171,12 @@ class Store:
         """By key."""
         return map(ObjectRow._make, self._stream(schema.objects))
 
+    def load_jobs(self) -> Iterator[ObjectRow]:
+        return map(ObjectRow._make, self._stream(schema.jobs))
+
+    def load_usages(self) -> Iterator[ObjectRow]:
+        return map(ObjectRow._make, self._stream(schema.usages))
+
     def _stream(self, table: Table) -> Iterator[Sequence[Any]]:
         query = select(table).order_by(*table.primary_key).execution_options(yield_per=_LOAD_BATCH)
         with self._database.reading() as connection, connection.execute(query) as result:
@@ -188,13 +197,14 @@ class Store:
             "phase": where.phases,
             "queue": where.queues,
             "node_name": where.node_name,
+            "job_name": where.job_name,
         }
         values = {column: value for column, value in wanted.items() if value}
         query = queries.pods_matching(tuple(values))
         fetch = self._database.fetch
         with self._database.reading() as connection:
             position = _position(connection)
-            if _unstorable(where.namespace, where.name, where.node_name):
+            if _unstorable(where.namespace, where.name, where.node_name, where.job_name):
                 return PodPage([], {}, position, False)
             found = fetch(connection, query, {**values, "after": after, "limit": limit + 1})
             rows = _within_template_budget(found[:limit])
@@ -215,10 +225,18 @@ class Store:
 
     def list_objects(self, prefix: str, after: str, limit: int) -> ObjectPage:
         """Objects whose keys start with `prefix`, which ends in "/", and sort after `after`."""
-        values = {"after": max(after, prefix), "before": prefix[:-1] + "0", "limit": limit + 1}
+        return self._list(queries.OBJECTS, prefix, after, limit)
+
+    def list_jobs(self, prefix: str, after: str, limit: int) -> ObjectPage:
+        """As `list_objects`, but `prefix` may be empty."""
+        return self._list(queries.JOBS, prefix, after, limit)
+
+    def _list(self, query: Select[Any], prefix: str, after: str, limit: int) -> ObjectPage:
+        before = prefix[:-1] + "0" if prefix else "~"
+        values = {"after": max(after, prefix), "before": before, "limit": limit + 1}
         with self._database.reading() as connection:
             position = _position(connection)
-            found = self._database.fetch(connection, queries.OBJECTS, values)
+            found = self._database.fetch(connection, query, values)
         return ObjectPage(list(map(ObjectRow._make, found[:limit])), position, len(found) > limit)
 
     def bound_templates(self, first: str, last: str) -> list[tuple[str, bytes, int]]:

@@ -104,15 +104,27 @@ def test_an_answer_about_a_pod_that_has_changed_is_dropped(world, change):
     assert (world.binds, world.questions[0].pod.name) == ([], "b")
 
 
-def test_a_node_that_is_denied_after_the_eviction_is_not_emptied_again(world):
-    world.add(node("n", 1, gpu=1))
-    world.submit(pod("low", 1))
+def test_an_extender_that_denies_every_node_costs_one_eviction_at_most(world):
+    world.add(node("a", 1, gpu=1), node("b", 1, gpu=1))
+    world.submit(pod("low1", 1), pod("low2", 1))
     world.submit(pod("high", 1, gpu=1, priority=1))
-    world.evicted()
-    answer(world)
-    answer(world)
-    world.add(node("irrelevant", 0))
-    assert (world.where("low"), len(world.evicts)) == ("n", 1)
+    for _ in range(5):
+        while world.questions:
+            answer(world)
+        world.evicted()
+        world.engine.sweep()
+    assert len(world.evicts) == 1
+
+
+def test_nobody_is_evicted_for_an_extender_that_is_down_or_on_a_node_that_it_denies(world):
+    world.add(node("a", 1, gpu=1), node("b", 1, gpu=1))
+    world.submit(pod("cheap", 1, node_name="a"), pod("dear", 1, priority=1))
+    world.submit(pod("high", 1, gpu=1, priority=9))
+    answer(world, error="it is down")
+    world.advance(1)
+    assert world.evicts == []
+    answer(world, "b")
+    assert world.exiting() == ["dear"]
 
 
 @pytest.fixture

@@ -129,3 +129,24 @@ def test_a_drain_evicts_no_faster_than_the_budget_allows(world, limit):
         world.evicted()
     assert {each.node.name for each in world.engine.pods} == {"b"}
     assert world["web0"].attempts[0].cause == pod_pb2.CAUSE_DRAINED
+
+
+def test_a_drained_pod_that_tolerates_the_cordon_stays_away_until_it_is_lifted(world):
+    world.add(node("a"))
+    world.submit(pod("p", tolerations=[{"operator": "Exists"}]))
+    drain(world.engine, "a", None, world.now)
+    world.evicted()
+    assert world["p"].verdict.message == "0/1 nodes are available: 1 node(s) had drained it."
+    world.patch("a", unschedulable=False)
+    assert world.where("p") == "a"
+
+
+def test_a_pod_that_a_drain_has_ended_counts_against_its_budget_until_it_is_deleted(world):
+    world.add(node("a"))
+    world.apply(budget("web", {"app": "web"}, max_unavailable=1))
+    world.submit(*(pod(f"p{i}", labels={"app": "web"}, requeue="Never") for i in range(3)))
+    assert drain(world.engine, "a", None, world.now).evicted == ["default/p2"]
+    world.evicted()
+    assert not drain(world.engine, "a", None, world.now).evicted
+    world.delete("p2")
+    assert drain(world.engine, "a", None, world.now).evicted == ["default/p1"]

@@ -7,6 +7,7 @@ from podyard_service.engine.rankings import Rankings
 from podyard_service.engine.refusals import Invalid, WrongState
 from podyard_storage.store import Store
 from tests.support.builders import (
+    HOST,
     ZONE,
     apart,
     budget,
@@ -14,6 +15,7 @@ from tests.support.builders import (
     pod,
     priority_class,
     running,
+    spread,
     term,
     zoned,
 )
@@ -171,9 +173,48 @@ def test_victims_of_a_zone_wide_rule_do_not_take_turns_to_return(world):
     world.submit(pod("high", 1, priority=9, affinity=apart(term(ZONE, app="x"))))
     world.evicted("v1")
     world.advance(5)
-    assert (world.where("v1"), nominated(world, "high")) == ("backoff", "a")
+    assert (world.where("v1"), nominated(world, "high")) == ("unschedulable", "a")
     world.evicted("v2")
     assert (world.where("high"), len(world.evicts)) == ("a", 2)
+
+
+@pytest.fixture
+def shunning(world):
+    """`high` is nominated for "a", and shuns both its victims. One of them has exited."""
+    world.add(zoned("a", "x"))
+    world.submit(slow("v1", 1, labels={"app": "v"}), slow("v2", 1, labels={"app": "v"}))
+    world.submit(pod("high", 1, priority=9, affinity=apart(term(HOST, app="v"))))
+    world.evicted("v1")
+    return world
+
+
+def test_a_victim_does_not_return_to_the_node_whose_nominee_shuns_it(shunning):
+    assert shunning.where("v1") == "unschedulable"
+    shunning.evicted("v2")
+    assert (shunning.where("high"), len(shunning.evicts)) == ("a", 2)
+
+
+def test_such_a_victim_wakes_when_the_nomination_ends(shunning):
+    shunning.cancel("high")
+    assert shunning.where("v1") == "a"
+
+
+def test_a_nominee_binds_at_once_if_its_victims_matter_only_to_spreading(world):
+    world.add(zoned("a", "x", 8), zoned("b", "y", 0))
+    world.submit(slow("low", 1, labels={"app": "r"}))
+    constraints = [spread(ZONE, app="r")]
+    world.submit(
+        pod("high", 1, priority=9, labels={"app": "r"}, topology_spread_constraints=constraints)
+    )
+    assert (world.where("high"), world.exiting()) == ("a", ["low"])
+
+
+def test_a_new_neighbour_that_shuns_a_nominee_clears_its_nomination(world):
+    world.add(zoned("a", "x", 4), zoned("b", "x", 1))
+    world.submit(slow("low", 4))
+    world.submit(pod("high", 4, priority=9, labels={"app": "h"}))
+    world.submit(pod("neighbour", 1, priority=9, affinity=apart(term(ZONE, app="h"))))
+    assert (world.where("neighbour"), nominated(world, "high")) == ("b", None)
 
 
 def test_one_exit_does_not_try_every_nominee(world, monkeypatch):

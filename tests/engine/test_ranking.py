@@ -13,9 +13,9 @@ from tests.support.world import World, names
 def test_every_bind_goes_to_a_node_that_a_fresh_evaluation_ranks_first(seed, monkeypatch):
     rng, world, bind = Random(seed), World(seed=seed), Lifecycle.bind
 
-    def checked(self, chosen, target, now):
+    def checked(self, chosen, target, now, device):
         assert target.name in world.best(chosen.shape)
-        bind(self, chosen, target, now)
+        bind(self, chosen, target, now, device)
 
     monkeypatch.setattr(Lifecycle, "bind", checked)
     sizes = [(2, "2Gi"), (4, "64Gi"), (16, "8Gi"), (8, None)]

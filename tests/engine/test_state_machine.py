@@ -36,7 +36,7 @@ def outlook(engine, pod):
     best = sorted(at(row).name for row in ranking.best())
     if totals:
         return totals, best
-    search = engine.preemption.search(ranking.plan)
+    search = engine.preemption.search(ranking.plan, pod.shape)
     choices = [search.choice(row) for row in search.candidates()] if search else []
     victims = {each.node.name: (list(map(str, each.victims)), each.cost()) for each in choices}
     return ranking.diagnosis().verdict, victims
@@ -148,13 +148,16 @@ class History(RuleBasedStateMachine):
             world.restart()
         world.step()
 
-    @rule(seed=SEEDS)
-    def with_no_new_input_evictions_stop(self, seed):
-        rng, world = self.rng(seed), self.world
+    @rule()
+    def with_no_new_input_evictions_stop(self):
+        world = self.world
         for _ in range(300):
             world.step()
             if exiting := self.pods(lambda pod: pod.node and pod.attempts[-1].eviction):
-                world.evicted(rng.choice(exiting))
+                world.evicted(
+                    min(exiting, key=lambda name: world[name].attempts[-1].eviction.deadline)
+                )
+                world.now += 1
             elif (due := world.engine.next_work(world.now)) is None:
                 assert not self.pods(lambda pod: pod.nominated)
                 return
@@ -181,10 +184,11 @@ def decisions(monkeypatch):
     """Checks each bind and each preemption as it is made, against plans that hold no cache."""
     bind, preempt, made = Lifecycle.bind, Cycle._preempt, []
 
-    def checked_bind(self, pod, node, now):
+    def checked_bind(self, pod, node, now, device):
         world = History.world
-        assert pod.nominated is node or node.name in world.best(pod.shape)
-        bind(self, pod, node, now)
+        fenced = world.engine.decider.fences(pod, now, renew=False) or pod.shape.job
+        assert pod.nominated is node or fenced or node.name in world.best(pod.shape)
+        bind(self, pod, node, now, device)
         for resource in pod.shape.requests:  # exiting pods are still among the node's
             held = sum(each.shape.requests.get(resource, 0) for each in node.pods)
             assert held <= node.allocatable[resource]

@@ -99,8 +99,8 @@ class World:
         self.step(settle)
 
     def explain(self, name):
-        with set_aside(self.engine, self[name]):
-            return Survey(self.engine, self[name]).explanation()
+        with set_aside(self.engine, self[name], self.now):
+            return Survey(self.engine, self[name], self.now).explanation()
 
     def __getitem__(self, name):
         namespace, _, name = name.rpartition("/")
@@ -172,7 +172,13 @@ class World:
             assert active <= engine.queues.consultations.members.keys()
             parked = [pod for pod in engine.pods if pod.queue is Queue.UNSCHEDULABLE]
             for pod in {(pod.shape, pod.nominated and pod): pod for pod in parked}.values():
-                if "Extender" not in pod.verdict.rejected_by:
+                if not pod.shape.job and {
+                    "Extender",
+                    "Nomination",
+                    "Drain",
+                    "Reservation",
+                    "QueueLimit",
+                }.isdisjoint(pod.verdict.rejected_by):
                     self._check_parked(pod)
         assert {*cluster.nominees} == {pod for pod in engine.pods if pod.nominated}
         assert engine.queues.waiting == Counter(p.shape.family for p in engine.pods if p.queue)
@@ -191,7 +197,9 @@ class World:
             assert can_be_met(plan, pod), f"{pod} holds a node in vain"
         elif not plan.profile.extenders:
             fresh = Preemption(engine.cluster, engine.budgets)
-            assert not fresh.choose(plan, Random(0)), f"{pod} is parked and could preempt"
+            assert not fresh.choose(plan, pod.shape, Random(0), self.now), (
+                f"{pod} is parked and could preempt"
+            )
 
 
 def submissions(pods):

@@ -22,12 +22,13 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from podyard.v1 import job_pb2 as podyard_dot_v1_dot_job__pb2
 from podyard.v1 import meta_pb2 as podyard_dot_v1_dot_meta__pb2
 from podyard.v1 import node_pb2 as podyard_dot_v1_dot_node__pb2
 from podyard.v1 import pod_pb2 as podyard_dot_v1_dot_pod__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1epodyard/v1/agent_service.proto\x12\npodyard.v1\x1a\x15podyard/v1/meta.proto\x1a\x15podyard/v1/node.proto\x1a\x14podyard/v1/pod.proto\"\xeb\x01\n\x10SubscribeRequest\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.podyard.v1.HelloH\x00\x12*\n\theartbeat\x18\x02 \x01(\x0b\x32\x15.podyard.v1.HeartbeatH\x00\x12)\n\x06status\x18\x03 \x01(\x0b\x32\x17.podyard.v1.StatusBatchH\x00\x12)\n\tlog_chunk\x18\x04 \x01(\x0b\x32\x14.podyard.v1.LogChunkH\x00\x12&\n\x05nodes\x18\x05 \x01(\x0b\x32\x15.podyard.v1.NodeBatchH\x00\x42\t\n\x07message\"\xfa\x01\n\x11SubscribeResponse\x12&\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.podyard.v1.WelcomeH\x00\x12*\n\tdecisions\x18\x02 \x01(\x0b\x32\x15.podyard.v1.DecisionsH\x00\x12+\n\nstatus_ack\x18\x03 \x01(\x0b\x32\x15.podyard.v1.StatusAckH\x00\x12-\n\x0blog_request\x18\x04 \x01(\x0b\x32\x16.podyard.v1.LogRequestH\x00\x12*\n\theartbeat\x18\x05 \x01(\x0b\x32\x15.podyard.v1.HeartbeatH\x00\x42\t\n\x07message\"\xb1\x01\n\x05Hello\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x1f\n\x05nodes\x18\x02 \x03(\x0b\x32\x10.podyard.v1.Node\x12\x12\n\nnode_names\x18\x03 \x03(\t\x12$\n\x04held\x18\x04 \x03(\x0b\x32\x16.podyard.v1.AttemptRef\x12&\n\x08position\x18\x05 \x01(\x0b\x32\x14.podyard.v1.Position\x12\x10\n\x08sequence\x18\x06 \x01(\x03\",\n\tNodeBatch\x12\x1f\n\x05nodes\x18\x01 \x03(\x0b\x32\x10.podyard.v1.Node\"c\n\x07Welcome\x12&\n\x08position\x18\x01 \x01(\x0b\x32\x14.podyard.v1.Position\x12\x19\n\x11heartbeat_seconds\x18\x02 \x01(\x01\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\"\x0b\n\tHeartbeat\"*\n\nAttemptRef\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\"\x8e\x01\n\tDecisions\x12\x1f\n\x05\x62inds\x18\x01 \x03(\x0b\x32\x10.podyard.v1.Bind\x12!\n\x06\x65victs\x18\x02 \x03(\x0b\x32\x11.podyard.v1.Evict\x12\x15\n\rremoved_nodes\x18\x03 \x03(\t\x12&\n\x08position\x18\x04 \x01(\x0b\x32\x14.podyard.v1.Position\"5\n\x04\x42ind\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.podyard.v1.Pod\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\"d\n\x05\x45vict\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12&\n\x08\x65viction\x18\x03 \x01(\x0b\x32\x14.podyard.v1.Eviction\x12\x15\n\rgrace_seconds\x18\x04 \x01(\x01\"J\n\x0bStatusBatch\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12)\n\x07reports\x18\x02 \x03(\x0b\x32\x18.podyard.v1.StatusReport\"E\n\tStatusAck\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.podyard.v1.Position\"\xf5\x01\n\x0cStatusReport\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x15\n\rrestart_count\x18\x04 \x01(\x05\x12&\n\x07running\x18\x05 \x01(\x0b\x32\x13.podyard.v1.RunningH\x00\x12$\n\x06\x65xited\x18\x06 \x01(\x0b\x32\x12.podyard.v1.ExitedH\x00\x12&\n\x07refused\x18\x07 \x01(\x0b\x32\x13.podyard.v1.RefusedH\x00\x12 \n\x04lost\x18\x08 \x01(\x0b\x32\x10.podyard.v1.LostH\x00\x42\x07\n\x05state\"\t\n\x07Running\".\n\x06\x45xited\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12\x11\n\tsignalled\x18\x02 \x01(\x08\"\x1c\n\x07Refused\x12\x11\n\tpermanent\x18\x01 \x01(\x08\"\x06\n\x04Lost\"o\n\nLogRequest\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x11\n\tmax_bytes\x18\x05 \x01(\x05\x12\x14\n\x0cwait_seconds\x18\x06 \x01(\x01\"U\n\x08LogChunk\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\x10\n\x08\x66inished\x18\x04 \x01(\x08\x12\r\n\x05\x65rror\x18\x05 \x01(\t\"@\n\x13ReportStatusRequest\x12)\n\x07reports\x18\x01 \x03(\x0b\x32\x18.podyard.v1.StatusReport\"\'\n\x14ReportStatusResponse\x12\x0f\n\x07ignored\x18\x01 \x01(\x05\x32\xaf\x01\n\x0c\x41gentService\x12L\n\tSubscribe\x12\x1c.podyard.v1.SubscribeRequest\x1a\x1d.podyard.v1.SubscribeResponse(\x01\x30\x01\x12Q\n\x0cReportStatus\x12\x1f.podyard.v1.ReportStatusRequest\x1a .podyard.v1.ReportStatusResponseB\x16Z\x14podyard/v1;podyardv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1epodyard/v1/agent_service.proto\x12\npodyard.v1\x1a\x14podyard/v1/job.proto\x1a\x15podyard/v1/meta.proto\x1a\x15podyard/v1/node.proto\x1a\x14podyard/v1/pod.proto\"\xeb\x01\n\x10SubscribeRequest\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x11.podyard.v1.HelloH\x00\x12*\n\theartbeat\x18\x02 \x01(\x0b\x32\x15.podyard.v1.HeartbeatH\x00\x12)\n\x06status\x18\x03 \x01(\x0b\x32\x17.podyard.v1.StatusBatchH\x00\x12)\n\tlog_chunk\x18\x04 \x01(\x0b\x32\x14.podyard.v1.LogChunkH\x00\x12&\n\x05nodes\x18\x05 \x01(\x0b\x32\x15.podyard.v1.NodeBatchH\x00\x42\t\n\x07message\"\xfa\x01\n\x11SubscribeResponse\x12&\n\x07welcome\x18\x01 \x01(\x0b\x32\x13.podyard.v1.WelcomeH\x00\x12*\n\tdecisions\x18\x02 \x01(\x0b\x32\x15.podyard.v1.DecisionsH\x00\x12+\n\nstatus_ack\x18\x03 \x01(\x0b\x32\x15.podyard.v1.StatusAckH\x00\x12-\n\x0blog_request\x18\x04 \x01(\x0b\x32\x16.podyard.v1.LogRequestH\x00\x12*\n\theartbeat\x18\x05 \x01(\x0b\x32\x15.podyard.v1.HeartbeatH\x00\x42\t\n\x07message\"\xb1\x01\n\x05Hello\x12\x13\n\x0binstance_id\x18\x01 \x01(\t\x12\x1f\n\x05nodes\x18\x02 \x03(\x0b\x32\x10.podyard.v1.Node\x12\x12\n\nnode_names\x18\x03 \x03(\t\x12$\n\x04held\x18\x04 \x03(\x0b\x32\x16.podyard.v1.AttemptRef\x12&\n\x08position\x18\x05 \x01(\x0b\x32\x14.podyard.v1.Position\x12\x10\n\x08sequence\x18\x06 \x01(\x03\",\n\tNodeBatch\x12\x1f\n\x05nodes\x18\x01 \x03(\x0b\x32\x10.podyard.v1.Node\"c\n\x07Welcome\x12&\n\x08position\x18\x01 \x01(\x0b\x32\x14.podyard.v1.Position\x12\x19\n\x11heartbeat_seconds\x18\x02 \x01(\x01\x12\x15\n\rlease_seconds\x18\x03 \x01(\x01\"\x0b\n\tHeartbeat\"*\n\nAttemptRef\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\"\x8e\x01\n\tDecisions\x12\x1f\n\x05\x62inds\x18\x01 \x03(\x0b\x32\x10.podyard.v1.Bind\x12!\n\x06\x65victs\x18\x02 \x03(\x0b\x32\x11.podyard.v1.Evict\x12\x15\n\rremoved_nodes\x18\x03 \x03(\t\x12&\n\x08position\x18\x04 \x01(\x0b\x32\x14.podyard.v1.Position\"[\n\x04\x42ind\x12\x1c\n\x03pod\x18\x01 \x01(\x0b\x32\x0f.podyard.v1.Pod\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12$\n\x04gang\x18\x03 \x01(\x0b\x32\x16.podyard.v1.Membership\"u\n\nMembership\x12\x0c\n\x04rank\x18\x01 \x01(\x05\x12\x0c\n\x04size\x18\x02 \x01(\x05\x12\x10\n\x08min_size\x18\x03 \x01(\x05\x12\r\n\x05peers\x18\x04 \x03(\t\x12*\n\nrendezvous\x18\x05 \x01(\x0b\x32\x16.podyard.v1.Rendezvous\"d\n\x05\x45vict\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12&\n\x08\x65viction\x18\x03 \x01(\x0b\x32\x14.podyard.v1.Eviction\x12\x15\n\rgrace_seconds\x18\x04 \x01(\x01\"J\n\x0bStatusBatch\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12)\n\x07reports\x18\x02 \x03(\x0b\x32\x18.podyard.v1.StatusReport\"E\n\tStatusAck\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12&\n\x08position\x18\x02 \x01(\x0b\x32\x14.podyard.v1.Position\"\xf5\x01\n\x0cStatusReport\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x15\n\rrestart_count\x18\x04 \x01(\x05\x12&\n\x07running\x18\x05 \x01(\x0b\x32\x13.podyard.v1.RunningH\x00\x12$\n\x06\x65xited\x18\x06 \x01(\x0b\x32\x12.podyard.v1.ExitedH\x00\x12&\n\x07refused\x18\x07 \x01(\x0b\x32\x13.podyard.v1.RefusedH\x00\x12 \n\x04lost\x18\x08 \x01(\x0b\x32\x10.podyard.v1.LostH\x00\x42\x07\n\x05state\"\t\n\x07Running\".\n\x06\x45xited\x12\x11\n\texit_code\x18\x01 \x01(\x05\x12\x11\n\tsignalled\x18\x02 \x01(\x08\"\x1c\n\x07Refused\x12\x11\n\tpermanent\x18\x01 \x01(\x08\"\x06\n\x04Lost\"o\n\nLogRequest\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x05\x12\x0e\n\x06offset\x18\x04 \x01(\x03\x12\x11\n\tmax_bytes\x18\x05 \x01(\x05\x12\x14\n\x0cwait_seconds\x18\x06 \x01(\x01\"U\n\x08LogChunk\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\x10\n\x08\x66inished\x18\x04 \x01(\x08\x12\r\n\x05\x65rror\x18\x05 \x01(\t\"@\n\x13ReportStatusRequest\x12)\n\x07reports\x18\x01 \x03(\x0b\x32\x18.podyard.v1.StatusReport\"\'\n\x14ReportStatusResponse\x12\x0f\n\x07ignored\x18\x01 \x01(\x05\x32\xaf\x01\n\x0c\x41gentService\x12L\n\tSubscribe\x12\x1c.podyard.v1.SubscribeRequest\x1a\x1d.podyard.v1.SubscribeResponse(\x01\x30\x01\x12Q\n\x0cReportStatus\x12\x1f.podyard.v1.ReportStatusRequest\x1a .podyard.v1.ReportStatusResponseB\x16Z\x14podyard/v1;podyardv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,48 +36,50 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'podyard.v1.agent_service_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z\024podyard/v1;podyardv1'
-  _globals['_SUBSCRIBEREQUEST']._serialized_start=115
-  _globals['_SUBSCRIBEREQUEST']._serialized_end=350
-  _globals['_SUBSCRIBERESPONSE']._serialized_start=353
-  _globals['_SUBSCRIBERESPONSE']._serialized_end=603
-  _globals['_HELLO']._serialized_start=606
-  _globals['_HELLO']._serialized_end=783
-  _globals['_NODEBATCH']._serialized_start=785
-  _globals['_NODEBATCH']._serialized_end=829
-  _globals['_WELCOME']._serialized_start=831
-  _globals['_WELCOME']._serialized_end=930
-  _globals['_HEARTBEAT']._serialized_start=932
-  _globals['_HEARTBEAT']._serialized_end=943
-  _globals['_ATTEMPTREF']._serialized_start=945
-  _globals['_ATTEMPTREF']._serialized_end=987
-  _globals['_DECISIONS']._serialized_start=990
-  _globals['_DECISIONS']._serialized_end=1132
-  _globals['_BIND']._serialized_start=1134
-  _globals['_BIND']._serialized_end=1187
-  _globals['_EVICT']._serialized_start=1189
-  _globals['_EVICT']._serialized_end=1289
-  _globals['_STATUSBATCH']._serialized_start=1291
-  _globals['_STATUSBATCH']._serialized_end=1365
-  _globals['_STATUSACK']._serialized_start=1367
-  _globals['_STATUSACK']._serialized_end=1436
-  _globals['_STATUSREPORT']._serialized_start=1439
-  _globals['_STATUSREPORT']._serialized_end=1684
-  _globals['_RUNNING']._serialized_start=1686
-  _globals['_RUNNING']._serialized_end=1695
-  _globals['_EXITED']._serialized_start=1697
-  _globals['_EXITED']._serialized_end=1743
-  _globals['_REFUSED']._serialized_start=1745
-  _globals['_REFUSED']._serialized_end=1773
-  _globals['_LOST']._serialized_start=1775
-  _globals['_LOST']._serialized_end=1781
-  _globals['_LOGREQUEST']._serialized_start=1783
-  _globals['_LOGREQUEST']._serialized_end=1894
-  _globals['_LOGCHUNK']._serialized_start=1896
-  _globals['_LOGCHUNK']._serialized_end=1981
-  _globals['_REPORTSTATUSREQUEST']._serialized_start=1983
-  _globals['_REPORTSTATUSREQUEST']._serialized_end=2047
-  _globals['_REPORTSTATUSRESPONSE']._serialized_start=2049
-  _globals['_REPORTSTATUSRESPONSE']._serialized_end=2088
-  _globals['_AGENTSERVICE']._serialized_start=2091
-  _globals['_AGENTSERVICE']._serialized_end=2266
+  _globals['_SUBSCRIBEREQUEST']._serialized_start=137
+  _globals['_SUBSCRIBEREQUEST']._serialized_end=372
+  _globals['_SUBSCRIBERESPONSE']._serialized_start=375
+  _globals['_SUBSCRIBERESPONSE']._serialized_end=625
+  _globals['_HELLO']._serialized_start=628
+  _globals['_HELLO']._serialized_end=805
+  _globals['_NODEBATCH']._serialized_start=807
+  _globals['_NODEBATCH']._serialized_end=851
+  _globals['_WELCOME']._serialized_start=853
+  _globals['_WELCOME']._serialized_end=952
+  _globals['_HEARTBEAT']._serialized_start=954
+  _globals['_HEARTBEAT']._serialized_end=965
+  _globals['_ATTEMPTREF']._serialized_start=967
+  _globals['_ATTEMPTREF']._serialized_end=1009
+  _globals['_DECISIONS']._serialized_start=1012
+  _globals['_DECISIONS']._serialized_end=1154
+  _globals['_BIND']._serialized_start=1156
+  _globals['_BIND']._serialized_end=1247
+  _globals['_MEMBERSHIP']._serialized_start=1249
+  _globals['_MEMBERSHIP']._serialized_end=1366
+  _globals['_EVICT']._serialized_start=1368
+  _globals['_EVICT']._serialized_end=1468
+  _globals['_STATUSBATCH']._serialized_start=1470
+  _globals['_STATUSBATCH']._serialized_end=1544
+  _globals['_STATUSACK']._serialized_start=1546
+  _globals['_STATUSACK']._serialized_end=1615
+  _globals['_STATUSREPORT']._serialized_start=1618
+  _globals['_STATUSREPORT']._serialized_end=1863
+  _globals['_RUNNING']._serialized_start=1865
+  _globals['_RUNNING']._serialized_end=1874
+  _globals['_EXITED']._serialized_start=1876
+  _globals['_EXITED']._serialized_end=1922
+  _globals['_REFUSED']._serialized_start=1924
+  _globals['_REFUSED']._serialized_end=1952
+  _globals['_LOST']._serialized_start=1954
+  _globals['_LOST']._serialized_end=1960
+  _globals['_LOGREQUEST']._serialized_start=1962
+  _globals['_LOGREQUEST']._serialized_end=2073
+  _globals['_LOGCHUNK']._serialized_start=2075
+  _globals['_LOGCHUNK']._serialized_end=2160
+  _globals['_REPORTSTATUSREQUEST']._serialized_start=2162
+  _globals['_REPORTSTATUSREQUEST']._serialized_end=2226
+  _globals['_REPORTSTATUSRESPONSE']._serialized_start=2228
+  _globals['_REPORTSTATUSRESPONSE']._serialized_end=2267
+  _globals['_AGENTSERVICE']._serialized_start=2270
+  _globals['_AGENTSERVICE']._serialized_end=2445
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from podyard.v1 import job_pb2 as _job_pb2
 from podyard.v1 import meta_pb2 as _meta_pb2
 from podyard.v1 import node_pb2 as _node_pb2
 from podyard.v1 import pod_pb2 as _pod_pb2
@@ -329,25 +330,73 @@ class Bind(_message.Message):
 
     POD_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    GANG_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The attempt's number."""
     @_builtins.property
     def pod(self) -> _pod_pb2.Pod:
         """The pod. Its status names the node."""
 
+    @_builtins.property
+    def gang(self) -> Global___Membership:
+        """For a member of a gang."""
+
     def __init__(
         self,
         *,
         pod: _pod_pb2.Pod | None = ...,
         attempt: _builtins.int = ...,
+        gang: Global___Membership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gang", b"gang", "pod", b"pod"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "pod", b"pod"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gang", b"gang", "pod", b"pod"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Bind: _TypeAlias = Bind  # noqa: Y015
+
+@_typing.final
+class Membership(_message.Message):
+    """A pod's place in its gang."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANK_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    MIN_SIZE_FIELD_NUMBER: _builtins.int
+    PEERS_FIELD_NUMBER: _builtins.int
+    RENDEZVOUS_FIELD_NUMBER: _builtins.int
+    rank: _builtins.int
+    """The task's index."""
+    size: _builtins.int
+    """How many tasks the gang has."""
+    min_size: _builtins.int
+    """How many of them it needs."""
+    @_builtins.property
+    def peers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each rank's address; empty for one that was not bound when this was sent."""
+
+    @_builtins.property
+    def rendezvous(self) -> _job_pb2.Rendezvous:
+        """Where the members meet."""
+
+    def __init__(
+        self,
+        *,
+        rank: _builtins.int = ...,
+        size: _builtins.int = ...,
+        min_size: _builtins.int = ...,
+        peers: _abc.Iterable[_builtins.str] | None = ...,
+        rendezvous: _job_pb2.Rendezvous | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["rendezvous", b"rendezvous"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_size", b"min_size", "peers", b"peers", "rank", b"rank", "rendezvous", b"rendezvous", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Membership: _TypeAlias = Membership  # noqa: Y015
 
 @_typing.final
 class Evict(_message.Message):

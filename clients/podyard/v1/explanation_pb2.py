@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpodyard/v1/explanation.proto\x12\npodyard.v1\"\xe3\x01\n\x0b\x45xplanation\x12\x13\n\x0btotal_nodes\x18\x01 \x01(\x05\x12\x16\n\x0e\x66\x65\x61sible_nodes\x18\x02 \x01(\x05\x12\x12\n\nbest_nodes\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x14\n\x0cnearest_miss\x18\x05 \x01(\t\x12\x1b\n\x13nominated_node_name\x18\x06 \x01(\t\x12\x0f\n\x07victims\x18\x07 \x03(\t\x12&\n\x05nodes\x18\x08 \x03(\x0b\x32\x17.podyard.v1.NodeVerdict\x12\x16\n\x0escheduler_name\x18\t \x01(\t\"\xb9\x01\n\x0bNodeVerdict\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\nobjections\x18\x02 \x03(\x0b\x32\x15.podyard.v1.Objection\x12\x33\n\x06scores\x18\x03 \x03(\x0b\x32#.podyard.v1.NodeVerdict.ScoresEntry\x12\r\n\x05total\x18\x04 \x01(\x03\x1a-\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"<\n\tObjection\x12\x0e\n\x06plugin\x18\x01 \x01(\t\x12\x0f\n\x07reasons\x18\x02 \x03(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"]\n\tPlacement\x12\x11\n\tnode_name\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13nominated_node_name\x18\x03 \x01(\t\x12\x0f\n\x07victims\x18\x04 \x03(\tB\x16Z\x14podyard/v1;podyardv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpodyard/v1/explanation.proto\x12\npodyard.v1\"\xf3\x01\n\x0b\x45xplanation\x12\x13\n\x0btotal_nodes\x18\x01 \x01(\x05\x12\x16\n\x0e\x66\x65\x61sible_nodes\x18\x02 \x01(\x05\x12\x12\n\nbest_nodes\x18\x03 \x01(\x05\x12\x0f\n\x07message\x18\x04 \x01(\t\x12\x14\n\x0cnearest_miss\x18\x05 \x01(\t\x12\x1b\n\x13nominated_node_name\x18\x06 \x01(\t\x12\x0f\n\x07victims\x18\x07 \x03(\t\x12&\n\x05nodes\x18\x08 \x03(\x0b\x32\x17.podyard.v1.NodeVerdict\x12\x16\n\x0escheduler_name\x18\t \x01(\t\x12\x0e\n\x06holdup\x18\n \x01(\t\"\xb9\x01\n\x0bNodeVerdict\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\nobjections\x18\x02 \x03(\x0b\x32\x15.podyard.v1.Objection\x12\x33\n\x06scores\x18\x03 \x03(\x0b\x32#.podyard.v1.NodeVerdict.ScoresEntry\x12\r\n\x05total\x18\x04 \x01(\x03\x1a-\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"<\n\tObjection\x12\x0e\n\x06plugin\x18\x01 \x01(\t\x12\x0f\n\x07reasons\x18\x02 \x03(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"]\n\tPlacement\x12\x11\n\tnode_name\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x1b\n\x13nominated_node_name\x18\x03 \x01(\t\x12\x0f\n\x07victims\x18\x04 \x03(\tB\x16Z\x14podyard/v1;podyardv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,13 +35,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEVERDICT_SCORESENTRY']._loaded_options = None
   _globals['_NODEVERDICT_SCORESENTRY']._serialized_options = b'8\001'
   _globals['_EXPLANATION']._serialized_start=45
-  _globals['_EXPLANATION']._serialized_end=272
-  _globals['_NODEVERDICT']._serialized_start=275
-  _globals['_NODEVERDICT']._serialized_end=460
-  _globals['_NODEVERDICT_SCORESENTRY']._serialized_start=415
-  _globals['_NODEVERDICT_SCORESENTRY']._serialized_end=460
-  _globals['_OBJECTION']._serialized_start=462
-  _globals['_OBJECTION']._serialized_end=522
-  _globals['_PLACEMENT']._serialized_start=524
-  _globals['_PLACEMENT']._serialized_end=617
+  _globals['_EXPLANATION']._serialized_end=288
+  _globals['_NODEVERDICT']._serialized_start=291
+  _globals['_NODEVERDICT']._serialized_end=476
+  _globals['_NODEVERDICT_SCORESENTRY']._serialized_start=431
+  _globals['_NODEVERDICT_SCORESENTRY']._serialized_end=476
+  _globals['_OBJECTION']._serialized_start=478
+  _globals['_OBJECTION']._serialized_end=538
+  _globals['_PLACEMENT']._serialized_start=540
+  _globals['_PLACEMENT']._serialized_end=633
 # @@protoc_insertion_point(module_scope)

@@ -33,6 +33,7 @@ class Explanation(_message.Message):
     VICTIMS_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     SCHEDULER_NAME_FIELD_NUMBER: _builtins.int
+    HOLDUP_FIELD_NUMBER: _builtins.int
     total_nodes: _builtins.int
     """How many nodes there are."""
     feasible_nodes: _builtins.int
@@ -47,6 +48,10 @@ class Explanation(_message.Message):
     """The node on which preemption would make room, if any."""
     scheduler_name: _builtins.str
     """The profile that was used."""
+    holdup: _builtins.str
+    """What keeps it waiting whatever the nodes say: a hold, a dependency, its queue's limit, or the
+    rest of its gang.
+    """
     @_builtins.property
     def victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The pods that it would evict, as "namespace/name"."""
@@ -67,10 +72,11 @@ class Explanation(_message.Message):
         victims: _abc.Iterable[_builtins.str] | None = ...,
         nodes: _abc.Iterable[Global___NodeVerdict] | None = ...,
         scheduler_name: _builtins.str = ...,
+        holdup: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_nodes", b"best_nodes", "feasible_nodes", b"feasible_nodes", "message", b"message", "nearest_miss", b"nearest_miss", "nodes", b"nodes", "nominated_node_name", b"nominated_node_name", "scheduler_name", b"scheduler_name", "total_nodes", b"total_nodes", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_nodes", b"best_nodes", "feasible_nodes", b"feasible_nodes", "holdup", b"holdup", "message", b"message", "nearest_miss", b"nearest_miss", "nodes", b"nodes", "nominated_node_name", b"nominated_node_name", "scheduler_name", b"scheduler_name", "total_nodes", b"total_nodes", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

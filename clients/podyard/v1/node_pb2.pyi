@@ -194,6 +194,7 @@ class NodeStatus(_message.Message):
     IMAGES_FIELD_NUMBER: _builtins.int
     OVERRIDES_FIELD_NUMBER: _builtins.int
     SILENT_SINCE_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
     agent_instance: _builtins.str
     """Set by the server: the agent instance that owns the node. Empty if it never had an agent."""
     @_builtins.property
@@ -226,6 +227,10 @@ class NodeStatus(_message.Message):
         "node.kubernetes.io/unreachable".
         """
 
+    @_builtins.property
+    def addresses(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeAddress]:
+        """Where other nodes reach it: the first "InternalIP", or else the first; its name if none."""
+
     def __init__(
         self,
         *,
@@ -237,14 +242,41 @@ class NodeStatus(_message.Message):
         images: _abc.Iterable[Global___ContainerImage] | None = ...,
         overrides: Global___NodePatch | None = ...,
         silent_since: _timestamp_pb2.Timestamp | None = ...,
+        addresses: _abc.Iterable[Global___NodeAddress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides", "silent_since", b"silent_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested", "silent_since", b"silent_since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested", "silent_since", b"silent_since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeStatus: _TypeAlias = NodeStatus  # noqa: Y015
+
+@_typing.final
+class NodeAddress(_message.Message):
+    """One address of a node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TYPE_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    type: _builtins.str
+    """Such as "InternalIP" or "Hostname"."""
+    address: _builtins.str
+    """An IP address or a host name."""
+    def __init__(
+        self,
+        *,
+        type: _builtins.str = ...,
+        address: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeAddress: _TypeAlias = NodeAddress  # noqa: Y015
 
 @_typing.final
 class NodeCondition(_message.Message):

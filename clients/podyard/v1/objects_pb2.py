@@ -26,7 +26,7 @@ from podyard.v1 import meta_pb2 as podyard_dot_v1_dot_meta__pb2
 from podyard.v1 import volumes_pb2 as podyard_dot_v1_dot_volumes__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18podyard/v1/objects.proto\x12\npodyard.v1\x1a\x15podyard/v1/meta.proto\x1a\x18podyard/v1/volumes.proto\"\xdd\x04\n\x06Object\x12*\n\tnamespace\x18\x01 \x01(\x0b\x32\x15.podyard.v1.NamespaceH\x00\x12\x33\n\x0epriority_class\x18\x02 \x01(\x0b\x32\x19.podyard.v1.PriorityClassH\x00\x12@\n\x15pod_disruption_budget\x18\x03 \x01(\x0b\x32\x1f.podyard.v1.PodDisruptionBudgetH\x00\x12\x39\n\x11persistent_volume\x18\x04 \x01(\x0b\x32\x1c.podyard.v1.PersistentVolumeH\x00\x12\x44\n\x17persistent_volume_claim\x18\x05 \x01(\x0b\x32!.podyard.v1.PersistentVolumeClaimH\x00\x12\x31\n\rstorage_class\x18\x06 \x01(\x0b\x32\x18.podyard.v1.StorageClassH\x00\x12\'\n\x08\x63si_node\x18\x07 \x01(\x0b\x32\x13.podyard.v1.CSINodeH\x00\x12&\n\x07service\x18\x08 \x01(\x0b\x32\x13.podyard.v1.ServiceH\x00\x12-\n\x0breplica_set\x18\t \x01(\x0b\x32\x16.podyard.v1.ReplicaSetH\x00\x12\x43\n\x16replication_controller\x18\n \x01(\x0b\x32!.podyard.v1.ReplicationControllerH\x00\x12/\n\x0cstateful_set\x18\x0b \x01(\x0b\x32\x17.podyard.v1.StatefulSetH\x00\x42\x06\n\x04kind\"5\n\tNamespace\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\"\x90\x01\n\rPriorityClass\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12\r\n\x05value\x18\x02 \x01(\x05\x12\x16\n\x0eglobal_default\x18\x03 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x19\n\x11preemption_policy\x18\x05 \x01(\t\"\xa9\x01\n\x13PodDisruptionBudget\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12\x31\n\x04spec\x18\x02 \x01(\x0b\x32#.podyard.v1.PodDisruptionBudgetSpec\x12\x35\n\x06status\x18\x03 \x01(\x0b\x32%.podyard.v1.PodDisruptionBudgetStatus\"v\n\x17PodDisruptionBudgetSpec\x12+\n\x08selector\x18\x01 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\x12\x15\n\rmin_available\x18\x02 \x01(\t\x12\x17\n\x0fmax_unavailable\x18\x03 \x01(\t\"\x81\x01\n\x19PodDisruptionBudgetStatus\x12\x1b\n\x13\x64isruptions_allowed\x18\x01 \x01(\x05\x12\x17\n\x0f\x63urrent_healthy\x18\x02 \x01(\x05\x12\x17\n\x0f\x64\x65sired_healthy\x18\x03 \x01(\x05\x12\x15\n\rexpected_pods\x18\x04 \x01(\x05\"Z\n\x07Service\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12%\n\x04spec\x18\x02 \x01(\x0b\x32\x17.podyard.v1.ServiceSpec\"w\n\x0bServiceSpec\x12\x37\n\x08selector\x18\x01 \x03(\x0b\x32%.podyard.v1.ServiceSpec.SelectorEntry\x1a/\n\rSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"`\n\nReplicaSet\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12(\n\x04spec\x18\x02 \x01(\x0b\x32\x1a.podyard.v1.ReplicaSetSpec\"=\n\x0eReplicaSetSpec\x12+\n\x08selector\x18\x01 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\"v\n\x15ReplicationController\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12\x33\n\x04spec\x18\x02 \x01(\x0b\x32%.podyard.v1.ReplicationControllerSpec\"\x93\x01\n\x19ReplicationControllerSpec\x12\x45\n\x08selector\x18\x01 \x03(\x0b\x32\x33.podyard.v1.ReplicationControllerSpec.SelectorEntry\x1a/\n\rSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\x0bStatefulSet\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12)\n\x04spec\x18\x02 \x01(\x0b\x32\x1b.podyard.v1.StatefulSetSpec\">\n\x0fStatefulSetSpec\x12+\n\x08selector\x18\x01 \x01(\x0b\x32\x19.podyard.v1.LabelSelectorB\x16Z\x14podyard/v1;podyardv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18podyard/v1/objects.proto\x12\npodyard.v1\x1a\x15podyard/v1/meta.proto\x1a\x18podyard/v1/volumes.proto\"\x81\x05\n\x06Object\x12*\n\tnamespace\x18\x01 \x01(\x0b\x32\x15.podyard.v1.NamespaceH\x00\x12\x33\n\x0epriority_class\x18\x02 \x01(\x0b\x32\x19.podyard.v1.PriorityClassH\x00\x12@\n\x15pod_disruption_budget\x18\x03 \x01(\x0b\x32\x1f.podyard.v1.PodDisruptionBudgetH\x00\x12\x39\n\x11persistent_volume\x18\x04 \x01(\x0b\x32\x1c.podyard.v1.PersistentVolumeH\x00\x12\x44\n\x17persistent_volume_claim\x18\x05 \x01(\x0b\x32!.podyard.v1.PersistentVolumeClaimH\x00\x12\x31\n\rstorage_class\x18\x06 \x01(\x0b\x32\x18.podyard.v1.StorageClassH\x00\x12\'\n\x08\x63si_node\x18\x07 \x01(\x0b\x32\x13.podyard.v1.CSINodeH\x00\x12&\n\x07service\x18\x08 \x01(\x0b\x32\x13.podyard.v1.ServiceH\x00\x12-\n\x0breplica_set\x18\t \x01(\x0b\x32\x16.podyard.v1.ReplicaSetH\x00\x12\x43\n\x16replication_controller\x18\n \x01(\x0b\x32!.podyard.v1.ReplicationControllerH\x00\x12/\n\x0cstateful_set\x18\x0b \x01(\x0b\x32\x17.podyard.v1.StatefulSetH\x00\x12\"\n\x05queue\x18\x0c \x01(\x0b\x32\x11.podyard.v1.QueueH\x00\x42\x06\n\x04kind\"5\n\tNamespace\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\"\x90\x01\n\rPriorityClass\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12\r\n\x05value\x18\x02 \x01(\x05\x12\x16\n\x0eglobal_default\x18\x03 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\x04 \x01(\t\x12\x19\n\x11preemption_policy\x18\x05 \x01(\t\"\xa9\x01\n\x13PodDisruptionBudget\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12\x31\n\x04spec\x18\x02 \x01(\x0b\x32#.podyard.v1.PodDisruptionBudgetSpec\x12\x35\n\x06status\x18\x03 \x01(\x0b\x32%.podyard.v1.PodDisruptionBudgetStatus\"v\n\x17PodDisruptionBudgetSpec\x12+\n\x08selector\x18\x01 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\x12\x15\n\rmin_available\x18\x02 \x01(\t\x12\x17\n\x0fmax_unavailable\x18\x03 \x01(\t\"\x81\x01\n\x19PodDisruptionBudgetStatus\x12\x1b\n\x13\x64isruptions_allowed\x18\x01 \x01(\x05\x12\x17\n\x0f\x63urrent_healthy\x18\x02 \x01(\x05\x12\x17\n\x0f\x64\x65sired_healthy\x18\x03 \x01(\x05\x12\x15\n\rexpected_pods\x18\x04 \x01(\x05\"Z\n\x07Service\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12%\n\x04spec\x18\x02 \x01(\x0b\x32\x17.podyard.v1.ServiceSpec\"w\n\x0bServiceSpec\x12\x37\n\x08selector\x18\x01 \x03(\x0b\x32%.podyard.v1.ServiceSpec.SelectorEntry\x1a/\n\rSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"`\n\nReplicaSet\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12(\n\x04spec\x18\x02 \x01(\x0b\x32\x1a.podyard.v1.ReplicaSetSpec\"=\n\x0eReplicaSetSpec\x12+\n\x08selector\x18\x01 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\"v\n\x15ReplicationController\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12\x33\n\x04spec\x18\x02 \x01(\x0b\x32%.podyard.v1.ReplicationControllerSpec\"\x93\x01\n\x19ReplicationControllerSpec\x12\x45\n\x08selector\x18\x01 \x03(\x0b\x32\x33.podyard.v1.ReplicationControllerSpec.SelectorEntry\x1a/\n\rSelectorEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\x0bStatefulSet\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12)\n\x04spec\x18\x02 \x01(\x0b\x32\x1b.podyard.v1.StatefulSetSpec\">\n\x0fStatefulSetSpec\x12+\n\x08selector\x18\x01 \x01(\x0b\x32\x19.podyard.v1.LabelSelector\"\x7f\n\x05Queue\x12(\n\x08metadata\x18\x01 \x01(\x0b\x32\x16.podyard.v1.ObjectMeta\x12#\n\x04spec\x18\x02 \x01(\x0b\x32\x15.podyard.v1.QueueSpec\x12\'\n\x06status\x18\x03 \x01(\x0b\x32\x17.podyard.v1.QueueStatus\"\xb7\x03\n\tQueueSpec\x12\x0e\n\x06parent\x18\x01 \x01(\t\x12\x37\n\tguarantee\x18\x02 \x03(\x0b\x32$.podyard.v1.QueueSpec.GuaranteeEntry\x12/\n\x05limit\x18\x03 \x03(\x0b\x32 .podyard.v1.QueueSpec.LimitEntry\x12\x0e\n\x06weight\x18\x04 \x01(\x05\x12\x17\n\x0fmin_run_seconds\x18\x05 \x01(\x03\x12\x33\n\x18\x61llowed_priority_classes\x18\x06 \x01(\x0b\x32\x11.podyard.v1.Names\x12.\n\x13\x61llowed_tolerations\x18\x07 \x01(\x0b\x32\x11.podyard.v1.Names\x12\"\n\x1a\x64\x65\x66\x61ult_time_limit_seconds\x18\x08 \x01(\x03\x12\x1e\n\x16max_time_limit_seconds\x18\t \x01(\x03\x1a\x30\n\x0eGuaranteeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a,\n\nLimitEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x16\n\x05Names\x12\r\n\x05items\x18\x01 \x03(\t\"\x99\x01\n\x0bQueueStatus\x12/\n\x04used\x18\x01 \x03(\x0b\x32!.podyard.v1.QueueStatus.UsedEntry\x12\x16\n\x0e\x64ominant_share\x18\x02 \x01(\x01\x12\x14\n\x0cwaiting_pods\x18\x03 \x01(\x05\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x16Z\x14podyard/v1;podyardv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,36 +38,56 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SERVICESPEC_SELECTORENTRY']._serialized_options = b'8\001'
   _globals['_REPLICATIONCONTROLLERSPEC_SELECTORENTRY']._loaded_options = None
   _globals['_REPLICATIONCONTROLLERSPEC_SELECTORENTRY']._serialized_options = b'8\001'
+  _globals['_QUEUESPEC_GUARANTEEENTRY']._loaded_options = None
+  _globals['_QUEUESPEC_GUARANTEEENTRY']._serialized_options = b'8\001'
+  _globals['_QUEUESPEC_LIMITENTRY']._loaded_options = None
+  _globals['_QUEUESPEC_LIMITENTRY']._serialized_options = b'8\001'
+  _globals['_QUEUESTATUS_USEDENTRY']._loaded_options = None
+  _globals['_QUEUESTATUS_USEDENTRY']._serialized_options = b'8\001'
   _globals['_OBJECT']._serialized_start=90
-  _globals['_OBJECT']._serialized_end=695
-  _globals['_NAMESPACE']._serialized_start=697
-  _globals['_NAMESPACE']._serialized_end=750
-  _globals['_PRIORITYCLASS']._serialized_start=753
-  _globals['_PRIORITYCLASS']._serialized_end=897
-  _globals['_PODDISRUPTIONBUDGET']._serialized_start=900
-  _globals['_PODDISRUPTIONBUDGET']._serialized_end=1069
-  _globals['_PODDISRUPTIONBUDGETSPEC']._serialized_start=1071
-  _globals['_PODDISRUPTIONBUDGETSPEC']._serialized_end=1189
-  _globals['_PODDISRUPTIONBUDGETSTATUS']._serialized_start=1192
-  _globals['_PODDISRUPTIONBUDGETSTATUS']._serialized_end=1321
-  _globals['_SERVICE']._serialized_start=1323
-  _globals['_SERVICE']._serialized_end=1413
-  _globals['_SERVICESPEC']._serialized_start=1415
-  _globals['_SERVICESPEC']._serialized_end=1534
-  _globals['_SERVICESPEC_SELECTORENTRY']._serialized_start=1487
-  _globals['_SERVICESPEC_SELECTORENTRY']._serialized_end=1534
-  _globals['_REPLICASET']._serialized_start=1536
-  _globals['_REPLICASET']._serialized_end=1632
-  _globals['_REPLICASETSPEC']._serialized_start=1634
-  _globals['_REPLICASETSPEC']._serialized_end=1695
-  _globals['_REPLICATIONCONTROLLER']._serialized_start=1697
-  _globals['_REPLICATIONCONTROLLER']._serialized_end=1815
-  _globals['_REPLICATIONCONTROLLERSPEC']._serialized_start=1818
-  _globals['_REPLICATIONCONTROLLERSPEC']._serialized_end=1965
-  _globals['_REPLICATIONCONTROLLERSPEC_SELECTORENTRY']._serialized_start=1487
-  _globals['_REPLICATIONCONTROLLERSPEC_SELECTORENTRY']._serialized_end=1534
-  _globals['_STATEFULSET']._serialized_start=1967
-  _globals['_STATEFULSET']._serialized_end=2065
-  _globals['_STATEFULSETSPEC']._serialized_start=2067
-  _globals['_STATEFULSETSPEC']._serialized_end=2129
+  _globals['_OBJECT']._serialized_end=731
+  _globals['_NAMESPACE']._serialized_start=733
+  _globals['_NAMESPACE']._serialized_end=786
+  _globals['_PRIORITYCLASS']._serialized_start=789
+  _globals['_PRIORITYCLASS']._serialized_end=933
+  _globals['_PODDISRUPTIONBUDGET']._serialized_start=936
+  _globals['_PODDISRUPTIONBUDGET']._serialized_end=1105
+  _globals['_PODDISRUPTIONBUDGETSPEC']._serialized_start=1107
+  _globals['_PODDISRUPTIONBUDGETSPEC']._serialized_end=1225
+  _globals['_PODDISRUPTIONBUDGETSTATUS']._serialized_start=1228
+  _globals['_PODDISRUPTIONBUDGETSTATUS']._serialized_end=1357
+  _globals['_SERVICE']._serialized_start=1359
+  _globals['_SERVICE']._serialized_end=1449
+  _globals['_SERVICESPEC']._serialized_start=1451
+  _globals['_SERVICESPEC']._serialized_end=1570
+  _globals['_SERVICESPEC_SELECTORENTRY']._serialized_start=1523
+  _globals['_SERVICESPEC_SELECTORENTRY']._serialized_end=1570
+  _globals['_REPLICASET']._serialized_start=1572
+  _globals['_REPLICASET']._serialized_end=1668
+  _globals['_REPLICASETSPEC']._serialized_start=1670
+  _globals['_REPLICASETSPEC']._serialized_end=1731
+  _globals['_REPLICATIONCONTROLLER']._serialized_start=1733
+  _globals['_REPLICATIONCONTROLLER']._serialized_end=1851
+  _globals['_REPLICATIONCONTROLLERSPEC']._serialized_start=1854
+  _globals['_REPLICATIONCONTROLLERSPEC']._serialized_end=2001
+  _globals['_REPLICATIONCONTROLLERSPEC_SELECTORENTRY']._serialized_start=1523
+  _globals['_REPLICATIONCONTROLLERSPEC_SELECTORENTRY']._serialized_end=1570
+  _globals['_STATEFULSET']._serialized_start=2003
+  _globals['_STATEFULSET']._serialized_end=2101
+  _globals['_STATEFULSETSPEC']._serialized_start=2103
+  _globals['_STATEFULSETSPEC']._serialized_end=2165
+  _globals['_QUEUE']._serialized_start=2167
+  _globals['_QUEUE']._serialized_end=2294
+  _globals['_QUEUESPEC']._serialized_start=2297
+  _globals['_QUEUESPEC']._serialized_end=2736
+  _globals['_QUEUESPEC_GUARANTEEENTRY']._serialized_start=2642
+  _globals['_QUEUESPEC_GUARANTEEENTRY']._serialized_end=2690
+  _globals['_QUEUESPEC_LIMITENTRY']._serialized_start=2692
+  _globals['_QUEUESPEC_LIMITENTRY']._serialized_end=2736
+  _globals['_NAMES']._serialized_start=2738
+  _globals['_NAMES']._serialized_end=2760
+  _globals['_QUEUESTATUS']._serialized_start=2763
+  _globals['_QUEUESTATUS']._serialized_end=2916
+  _globals['_QUEUESTATUS_USEDENTRY']._serialized_start=2873
+  _globals['_QUEUESTATUS_USEDENTRY']._serialized_end=2916
 # @@protoc_insertion_point(module_scope)

@@ -37,6 +37,7 @@ class Object(_message.Message):
     REPLICA_SET_FIELD_NUMBER: _builtins.int
     REPLICATION_CONTROLLER_FIELD_NUMBER: _builtins.int
     STATEFUL_SET_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def namespace(self) -> Global___Namespace:
         """Labels for a namespace."""
@@ -81,6 +82,10 @@ class Object(_message.Message):
     def stateful_set(self) -> Global___StatefulSet:
         """Pods to spread."""
 
+    @_builtins.property
+    def queue(self) -> Global___Queue:
+        """A share of the cluster."""
+
     def __init__(
         self,
         *,
@@ -95,12 +100,13 @@ class Object(_message.Message):
         replica_set: Global___ReplicaSet | None = ...,
         replication_controller: Global___ReplicationController | None = ...,
         stateful_set: Global___StatefulSet | None = ...,
+        queue: Global___Queue | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["csi_node", b"csi_node", "kind", b"kind", "namespace", b"namespace", "persistent_volume", b"persistent_volume", "persistent_volume_claim", b"persistent_volume_claim", "pod_disruption_budget", b"pod_disruption_budget", "priority_class", b"priority_class", "replica_set", b"replica_set", "replication_controller", b"replication_controller", "service", b"service", "stateful_set", b"stateful_set", "storage_class", b"storage_class"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["csi_node", b"csi_node", "kind", b"kind", "namespace", b"namespace", "persistent_volume", b"persistent_volume", "persistent_volume_claim", b"persistent_volume_claim", "pod_disruption_budget", b"pod_disruption_budget", "priority_class", b"priority_class", "queue", b"queue", "replica_set", b"replica_set", "replication_controller", b"replication_controller", "service", b"service", "stateful_set", b"stateful_set", "storage_class", b"storage_class"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["csi_node", b"csi_node", "kind", b"kind", "namespace", b"namespace", "persistent_volume", b"persistent_volume", "persistent_volume_claim", b"persistent_volume_claim", "pod_disruption_budget", b"pod_disruption_budget", "priority_class", b"priority_class", "replica_set", b"replica_set", "replication_controller", b"replication_controller", "service", b"service", "stateful_set", b"stateful_set", "storage_class", b"storage_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["csi_node", b"csi_node", "kind", b"kind", "namespace", b"namespace", "persistent_volume", b"persistent_volume", "persistent_volume_claim", b"persistent_volume_claim", "pod_disruption_budget", b"pod_disruption_budget", "priority_class", b"priority_class", "queue", b"queue", "replica_set", b"replica_set", "replication_controller", b"replication_controller", "service", b"service", "stateful_set", b"stateful_set", "storage_class", b"storage_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["namespace", "priority_class", "pod_disruption_budget", "persistent_volume", "persistent_volume_claim", "storage_class", "csi_node", "service", "replica_set", "replication_controller", "stateful_set"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["namespace", "priority_class", "pod_disruption_budget", "persistent_volume", "persistent_volume_claim", "storage_class", "csi_node", "service", "replica_set", "replication_controller", "stateful_set", "queue"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -527,3 +533,221 @@ class StatefulSetSpec(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StatefulSetSpec: _TypeAlias = StatefulSetSpec  # noqa: Y015
+
+@_typing.final
+class Queue(_message.Message):
+    """A share of the cluster. Queues form a tree, and pods are submitted to its leaves. Pods that name
+    no queue are in "default", which needs no object.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    METADATA_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def metadata(self) -> _meta_pb2.ObjectMeta:
+        """Its name."""
+
+    @_builtins.property
+    def spec(self) -> Global___QueueSpec:
+        """Its share and its rules."""
+
+    @_builtins.property
+    def status(self) -> Global___QueueStatus:
+        """Set by the server, in GetObject and ListObjects only."""
+
+    def __init__(
+        self,
+        *,
+        metadata: _meta_pb2.ObjectMeta | None = ...,
+        spec: Global___QueueSpec | None = ...,
+        status: Global___QueueStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "spec", b"spec", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["metadata", b"metadata", "spec", b"spec", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Queue: _TypeAlias = Queue  # noqa: Y015
+
+@_typing.final
+class QueueSpec(_message.Message):
+    """A queue's share and its rules. Limits and rules hold for the queues below it too."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class GuaranteeEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class LimitEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PARENT_FIELD_NUMBER: _builtins.int
+    GUARANTEE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    MIN_RUN_SECONDS_FIELD_NUMBER: _builtins.int
+    ALLOWED_PRIORITY_CLASSES_FIELD_NUMBER: _builtins.int
+    ALLOWED_TOLERATIONS_FIELD_NUMBER: _builtins.int
+    DEFAULT_TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
+    MAX_TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
+    parent: _builtins.str
+    """The queue above it; none if empty."""
+    weight: _builtins.int
+    """Its claim against its siblings beyond the guarantees; 1 if 0."""
+    min_run_seconds: _builtins.int
+    """How long its pods are safe from other queues' reclaims after their bind."""
+    default_time_limit_seconds: _builtins.int
+    """For pods that state no time limit; if 0, the nearest parent's, or else the maximum."""
+    max_time_limit_seconds: _builtins.int
+    """A pod that states a longer one is refused. No maximum if 0."""
+    @_builtins.property
+    def guarantee(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Quantities by resource. Others may borrow what it leaves idle, and it takes that back by
+        preemption. A parent's is at least the sum of its children's.
+        """
+
+    @_builtins.property
+    def limit(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Quantities by resource, "pods" included, which its pods never exceed together."""
+
+    @_builtins.property
+    def allowed_priority_classes(self) -> Global___Names:
+        """If set, a pod may state only one of these classes, and no priority of its own."""
+
+    @_builtins.property
+    def allowed_tolerations(self) -> Global___Names:
+        """If set, a pod may tolerate only taints with these keys, and a node's being lost."""
+
+    def __init__(
+        self,
+        *,
+        parent: _builtins.str = ...,
+        guarantee: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        limit: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        weight: _builtins.int = ...,
+        min_run_seconds: _builtins.int = ...,
+        allowed_priority_classes: Global___Names | None = ...,
+        allowed_tolerations: Global___Names | None = ...,
+        default_time_limit_seconds: _builtins.int = ...,
+        max_time_limit_seconds: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "parent", b"parent", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueSpec: _TypeAlias = QueueSpec  # noqa: Y015
+
+@_typing.final
+class Names(_message.Message):
+    """A list of names, which may be empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEMS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def items(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names."""
+
+    def __init__(
+        self,
+        *,
+        items: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Names: _TypeAlias = Names  # noqa: Y015
+
+@_typing.final
+class QueueStatus(_message.Message):
+    """How a queue fares, with those below it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UsedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    USED_FIELD_NUMBER: _builtins.int
+    DOMINANT_SHARE_FIELD_NUMBER: _builtins.int
+    WAITING_PODS_FIELD_NUMBER: _builtins.int
+    dominant_share: _builtins.float
+    """Its largest share of any resource of the cluster, from 0 to 1."""
+    waiting_pods: _builtins.int
+    """How many of its pods wait. A job's tasks count only once they have a pod."""
+    @_builtins.property
+    def used(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Quantities that its bound and nominated pods request. GPUs may be fractions."""
+
+    def __init__(
+        self,
+        *,
+        used: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        dominant_share: _builtins.float = ...,
+        waiting_pods: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dominant_share", b"dominant_share", "used", b"used", "waiting_pods", b"waiting_pods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueStatus: _TypeAlias = QueueStatus  # noqa: Y015

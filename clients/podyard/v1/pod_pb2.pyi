@@ -79,6 +79,12 @@ class _CauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Cause.ValueType
     """It does not, or no longer, tolerate a NoExecute taint of its node."""
     CAUSE_DRAINED: _Cause.ValueType  # 10
     """Its node was drained."""
+    CAUSE_TIMED_OUT: _Cause.ValueType  # 11
+    """It reached its time limit."""
+    CAUSE_GANG_STOPPED: _Cause.ValueType  # 12
+    """Its gang fell below its minimum."""
+    CAUSE_RECLAIMED: _Cause.ValueType  # 13
+    """Another queue took back its guarantee."""
 
 class Cause(_Cause, metaclass=_CauseEnumTypeWrapper):
     """Why an attempt ended, or is told to."""
@@ -105,6 +111,12 @@ CAUSE_TAINTED: Cause.ValueType  # 9
 """It does not, or no longer, tolerate a NoExecute taint of its node."""
 CAUSE_DRAINED: Cause.ValueType  # 10
 """Its node was drained."""
+CAUSE_TIMED_OUT: Cause.ValueType  # 11
+"""It reached its time limit."""
+CAUSE_GANG_STOPPED: Cause.ValueType  # 12
+"""Its gang fell below its minimum."""
+CAUSE_RECLAIMED: Cause.ValueType  # 13
+"""Another queue took back its guarantee."""
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
 @_typing.final
@@ -208,6 +220,9 @@ class PodSpec(_message.Message):
     HOST_NETWORK_FIELD_NUMBER: _builtins.int
     VOLUMES_FIELD_NUMBER: _builtins.int
     AT_MOST_ONCE_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    ACTIVE_DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
     node_name: _builtins.str
     """Pins the pod to this node. It still has to pass the filters there."""
     priority: _builtins.int
@@ -238,6 +253,10 @@ class PodSpec(_message.Message):
     """Two attempts must never run at the same time. Its agent kills it when the node's lease runs
     out, also during an outage of the server, and the server replaces it only after that.
     """
+    queue: _builtins.str
+    """The Queue that it counts against; "default" if empty. An unknown one is refused."""
+    active_deadline_seconds: _builtins.int
+    """The time limit of each attempt, from its bind. Then it is evicted, and fails."""
     @_builtins.property
     def containers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Container]:
         """Run side by side. A pod that only wants a placement needs no command or image."""
@@ -270,6 +289,10 @@ class PodSpec(_message.Message):
     def volumes(self) -> _containers.RepeatedCompositeFieldContainer[_volumes_pb2.Volume]:
         """The storage that it uses."""
 
+    @_builtins.property
+    def gpu(self) -> Global___GpuRequest:
+        """A share of a GPU, or the models that will do. Whole GPUs are the resource "nvidia.com/gpu"."""
+
     def __init__(
         self,
         *,
@@ -292,21 +315,56 @@ class PodSpec(_message.Message):
         host_network: _builtins.bool = ...,
         volumes: _abc.Iterable[_volumes_pb2.Volume] | None = ...,
         at_most_once: _builtins.bool = ...,
+        queue: _builtins.str = ...,
+        active_deadline_seconds: _builtins.int | None = ...,
+        gpu: Global___GpuRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds", "_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "active_deadline_seconds", b"active_deadline_seconds", "affinity", b"affinity", "gpu", b"gpu", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "affinity", b"affinity", "at_most_once", b"at_most_once", "containers", b"containers", "host_network", b"host_network", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds", "_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "active_deadline_seconds", b"active_deadline_seconds", "affinity", b"affinity", "at_most_once", b"at_most_once", "containers", b"containers", "gpu", b"gpu", "host_network", b"host_network", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "queue", b"queue", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__active_deadline_seconds: _TypeAlias = _typing.Literal["active_deadline_seconds"]  # noqa: Y015
+    _WhichOneofArgType__active_deadline_seconds: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds"]  # noqa: Y015
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     _WhichOneofReturnType__termination_grace_period_seconds: _TypeAlias = _typing.Literal["termination_grace_period_seconds"]  # noqa: Y015
     _WhichOneofArgType__termination_grace_period_seconds: _TypeAlias = _typing.Literal["_termination_grace_period_seconds", b"_termination_grace_period_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__active_deadline_seconds) -> _WhichOneofReturnType__active_deadline_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__termination_grace_period_seconds) -> _WhichOneofReturnType__termination_grace_period_seconds | None: ...
 
 Global___PodSpec: _TypeAlias = PodSpec  # noqa: Y015
+
+@_typing.final
+class GpuRequest(_message.Message):
+    """What a pod needs of GPUs, beyond their number. This is accounting: nothing enforces a share."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARE_MILLI_FIELD_NUMBER: _builtins.int
+    MODELS_FIELD_NUMBER: _builtins.int
+    share_milli: _builtins.int
+    """From 1 to 999 thousandths of one device, in place of whole ones."""
+    @_builtins.property
+    def models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If not empty, the node's label "nvidia.com/gpu.product" must be one of these."""
+
+    def __init__(
+        self,
+        *,
+        share_milli: _builtins.int = ...,
+        models: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["models", b"models", "share_milli", b"share_milli"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GpuRequest: _TypeAlias = GpuRequest  # noqa: Y015
 
 @_typing.final
 class Container(_message.Message):
@@ -530,6 +588,10 @@ class PodStatus(_message.Message):
     PREEMPTION_POLICY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     FINISH_TIME_FIELD_NUMBER: _builtins.int
+    JOB_NAME_FIELD_NUMBER: _builtins.int
+    TASK_INDEX_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"Pending" (waiting, or bound and not yet started), "Running", "Succeeded" or "Failed"."""
     reason: _builtins.str
@@ -550,6 +612,14 @@ class PodStatus(_message.Message):
     """While it waits for its victims to exit: the node that is held for it."""
     preemption_policy: _builtins.str
     """"Never" if it may not preempt, otherwise empty."""
+    job_name: _builtins.str
+    """The job that it is a task of, if any."""
+    task_index: _builtins.int
+    """Its index in that job."""
+    failures: _builtins.int
+    """How often its job has run it again after a failure."""
+    time_limit_seconds: _builtins.int
+    """The time limit in force, its own or its queue's; 0 for none."""
     @_builtins.property
     def backoff_until(self) -> _timestamp_pb2.Timestamp:
         """In backoffQ: when it returns to activeQ."""
@@ -593,10 +663,14 @@ class PodStatus(_message.Message):
         preemption_policy: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         finish_time: _timestamp_pb2.Timestamp | None = ...,
+        job_name: _builtins.str = ...,
+        task_index: _builtins.int = ...,
+        failures: _builtins.int = ...,
+        time_limit_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["backoff_until", b"backoff_until", "finish_time", b"finish_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempts", b"attempts", "backoff_until", b"backoff_until", "finish_time", b"finish_time", "message", b"message", "node_name", b"node_name", "nominated_node_name", b"nominated_node_name", "phase", b"phase", "preemption_policy", b"preemption_policy", "priority", b"priority", "queue", b"queue", "reason", b"reason", "rejected_by", b"rejected_by", "start_time", b"start_time", "tries", b"tries", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "attempts", b"attempts", "backoff_until", b"backoff_until", "failures", b"failures", "finish_time", b"finish_time", "job_name", b"job_name", "message", b"message", "node_name", b"node_name", "nominated_node_name", b"nominated_node_name", "phase", b"phase", "preemption_policy", b"preemption_policy", "priority", b"priority", "queue", b"queue", "reason", b"reason", "rejected_by", b"rejected_by", "start_time", b"start_time", "task_index", b"task_index", "time_limit_seconds", b"time_limit_seconds", "tries", b"tries", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -618,6 +692,7 @@ class Attempt(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     RESTART_COUNT_FIELD_NUMBER: _builtins.int
     EVICTION_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1. With the pod's uid it names the attempt."""
     node_name: _builtins.str
@@ -646,6 +721,10 @@ class Attempt(_message.Message):
     def eviction(self) -> Global___Eviction:
         """Set once it has been told to stop."""
 
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The GPUs that are its own, or that it has a share of, counted from 0 on the node."""
+
     def __init__(
         self,
         *,
@@ -659,10 +738,11 @@ class Attempt(_message.Message):
         message: _builtins.str = ...,
         restart_count: _builtins.int = ...,
         eviction: Global___Eviction | None = ...,
+        devices: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "cause", b"cause", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "message", b"message", "node_name", b"node_name", "number", b"number", "restart_count", b"restart_count", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "cause", b"cause", "devices", b"devices", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "message", b"message", "node_name", b"node_name", "number", b"number", "restart_count", b"restart_count", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015

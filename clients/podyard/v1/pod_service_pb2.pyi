@@ -380,6 +380,7 @@ class ListPodsRequest(_message.Message):
     NODE_NAME_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    JOB_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Empty means all namespaces."""
     node_name: _builtins.str
@@ -388,6 +389,8 @@ class ListPodsRequest(_message.Message):
     """The most pods in a page: 500 if unset, and never more than 5,000."""
     page_token: _builtins.str
     """The previous page's next_page_token."""
+    job_name: _builtins.str
+    """Tasks of the job with this name."""
     @_builtins.property
     def selector(self) -> _meta_pb2.LabelSelector:
         """By label."""
@@ -410,10 +413,11 @@ class ListPodsRequest(_message.Message):
         node_name: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        job_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "node_name", b"node_name", "page_size", b"page_size", "page_token", b"page_token", "phases", b"phases", "queues", b"queues", "selector", b"selector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job_name", b"job_name", "namespace", b"namespace", "node_name", b"node_name", "page_size", b"page_size", "page_token", b"page_token", "phases", b"phases", "queues", b"queues", "selector", b"selector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -111,7 +111,8 @@ class PodServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdatePod(self, request, context):
-        """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait.
+        """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait,
+        or is a job's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

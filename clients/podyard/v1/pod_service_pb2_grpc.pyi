@@ -45,7 +45,9 @@ class PodServiceStub:
     ListPods: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.ListPodsRequest, _pod_service_pb2.ListPodsResponse]
     """Reads pods a page at a time, in order of arrival."""
     UpdatePod: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.UpdatePodRequest, _pod_service_pb2.UpdatePodResponse]
-    """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait."""
+    """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait,
+    or is a job's.
+    """
     ExplainPod: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.ExplainPodRequest, _pod_service_pb2.ExplainPodResponse]
     """Says how each node fares for a pod. Changes nothing."""
     CancelPods: _grpc.UnaryUnaryMultiCallable[_pod_service_pb2.CancelPodsRequest, _pod_service_pb2.CancelPodsResponse]
@@ -74,7 +76,9 @@ class PodServiceAsyncStub(PodServiceStub):
     ListPods: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.ListPodsRequest, _pod_service_pb2.ListPodsResponse]  # type: ignore[assignment]
     """Reads pods a page at a time, in order of arrival."""
     UpdatePod: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.UpdatePodRequest, _pod_service_pb2.UpdatePodResponse]  # type: ignore[assignment]
-    """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait."""
+    """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait,
+    or is a job's.
+    """
     ExplainPod: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.ExplainPodRequest, _pod_service_pb2.ExplainPodResponse]  # type: ignore[assignment]
     """Says how each node fares for a pod. Changes nothing."""
     CancelPods: _aio.UnaryUnaryMultiCallable[_pod_service_pb2.CancelPodsRequest, _pod_service_pb2.CancelPodsResponse]  # type: ignore[assignment]
@@ -124,7 +128,9 @@ class PodServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _pod_service_pb2.UpdatePodRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_pod_service_pb2.UpdatePodResponse, _abc.Awaitable[_pod_service_pb2.UpdatePodResponse]]:
-        """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait."""
+        """Changes a waiting pod, which is then tried again. FAILED_PRECONDITION if it does not wait,
+        or is a job's.
+        """
 
     @_abc_1.abstractmethod
     def ExplainPod(

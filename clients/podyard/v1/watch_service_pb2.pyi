@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from podyard.v1 import job_pb2 as _job_pb2
 from podyard.v1 import meta_pb2 as _meta_pb2
 from podyard.v1 import node_pb2 as _node_pb2
 from podyard.v1 import objects_pb2 as _objects_pb2
@@ -65,17 +66,20 @@ class WatchRequest(_message.Message):
     NAMES_FIELD_NUMBER: _builtins.int
     SELECTOR_FIELD_NUMBER: _builtins.int
     NODE_NAME_FIELD_NUMBER: _builtins.int
+    JOB_NAME_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     """Of the kinds that have a namespace, only this one. Empty means all."""
     node_name: _builtins.str
     """This node, and pods with an attempt there, ended or not: so a watcher sees a pod leave."""
+    job_name: _builtins.str
+    """The job with this name, and its pods."""
     @_builtins.property
     def after(self) -> _meta_pb2.Position:
         """Send what follows this position. If unset, what follows now."""
 
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """"Pod", "Node", or any kind of Object. Pods only if empty."""
+        """"Pod", "Node", "Job", or any kind of Object. Pods only if empty."""
 
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -94,10 +98,11 @@ class WatchRequest(_message.Message):
         names: _abc.Iterable[_builtins.str] | None = ...,
         selector: _meta_pb2.LabelSelector | None = ...,
         node_name: _builtins.str = ...,
+        job_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "selector", b"selector"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "kinds", b"kinds", "names", b"names", "namespace", b"namespace", "node_name", b"node_name", "selector", b"selector"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "job_name", b"job_name", "kinds", b"kinds", "names", b"names", "namespace", b"namespace", "node_name", b"node_name", "selector", b"selector"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -143,6 +148,7 @@ class Event(_message.Message):
     POD_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     OTHER_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
     PREVIOUS_FIELD_NUMBER: _builtins.int
     type: Global___EventType.ValueType
     """What happened."""
@@ -159,6 +165,10 @@ class Event(_message.Message):
         """Any other kind."""
 
     @_builtins.property
+    def job(self) -> _job_pb2.Job:
+        """A job."""
+
+    @_builtins.property
     def previous(self) -> _meta_pb2.ObjectMeta:
         """If the change was to its labels: metadata that holds the old ones, and nothing else."""
 
@@ -169,13 +179,14 @@ class Event(_message.Message):
         pod: _pod_pb2.Pod | None = ...,
         node: _node_pb2.Node | None = ...,
         other: _objects_pb2.Object | None = ...,
+        job: _job_pb2.Job | None = ...,
         previous: _meta_pb2.ObjectMeta | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "object", b"object", "other", b"other", "pod", b"pod", "previous", b"previous"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "node", b"node", "object", b"object", "other", b"other", "pod", b"pod", "previous", b"previous"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "object", b"object", "other", b"other", "pod", b"pod", "previous", b"previous", "type", b"type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "node", b"node", "object", b"object", "other", b"other", "pod", b"pod", "previous", b"previous", "type", b"type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_object: _TypeAlias = _typing.Literal["pod", "node", "other"]  # noqa: Y015
+    _WhichOneofReturnType_object: _TypeAlias = _typing.Literal["pod", "node", "other", "job"]  # noqa: Y015
     _WhichOneofArgType_object: _TypeAlias = _typing.Literal["object", b"object"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_object) -> _WhichOneofReturnType_object | None: ...
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from podyard_service.engine.consultations import Advice, Panel, Question, Victims
 from podyard_service.engine.decisions import Bind, Failure, Wait
+from podyard_service.engine.fences import Fence, diagnose, union
 from podyard_service.engine.framework import Event
 from podyard_service.engine.plan import Plan
 from podyard_service.engine.pod import Pod
@@ -33,10 +34,17 @@ def panel_of(plan: Plan) -> Panel:
 
 class AdvisedTry:
     def __init__(
-        self, pod: Pod, ranking: Ranking, advice: Advice | None, preemption: Preemption, rng: Random
+        self,
+        pod: Pod,
+        ranking: Ranking,
+        fences: list[Fence],
+        advice: Advice | None,
+        preemption: Preemption,
+        rng: Random,
     ) -> None:
         self._pod = pod
         self._ranking = ranking
+        self._fences = fences
         self._plan = ranking.plan
         self._panel = panel_of(ranking.plan)
         self._advice = advice or Advice()
@@ -48,6 +56,8 @@ class AdvisedTry:
         if advice.error:
             return Failure(advice.error)
         rows, totals = self._ranking.standings()
+        if (barred := union(self._fences)) is not None:
+            rows, totals = rows[~barred[rows]], totals[~barred[rows]]
         fitting = dict(zip(map(plan.cluster.node_at, rows.tolist()), totals.tolist(), strict=True))
         held = pod.nominated
         if held and not plan.unfit(OneNode(held.row), ignored=(pod,))[0]:
@@ -64,32 +74,50 @@ class AdvisedTry:
         if any(node.name not in advice.objections for node in fitting):
             return Question(pod, self._panel, nodes=list(fitting))
 
-        wait = Wait(plan, self._ranking.diagnosis())
+        wait = Wait(
+            plan,
+            diagnose(pod, self._ranking, self._fences),
+            alone=any(each.personal for each in self._fences),
+        )
         if fitting:
             objections = Counter(advice.objections[node.name] for node in fitting)
             wait = self._alone(dict(objections.most_common(_REPORTED_OBJECTIONS)))
         if held in fitting:
             # It has evicted pods there in vain, and must not do so again when they return.
-            pod.spurned |= {held.name}
+            pod.spurned |= {held.message.metadata.uid}
         if held:
             return wait._replace(withdraw=held in fitting or not can_be_met(plan, pod))
         return self._preempt(wait, {node.row for node in fitting})
 
     def _preempt(self, wait: Wait, rejected: set[int]) -> Outcome:
         plan, answer = self._plan, self._advice.victims
-        search = self._preemption.search(plan)
+        search = self._preemption.search(plan, self._pod.shape)
         if search is None:
             return wait
         nodes = plan.cluster.nodes
-        spurned = {node.row for name in self._pod.spurned if (node := nodes.get(name))}
-        rows = np.setdiff1d(search.candidates(), list(rejected | spurned)).astype(np.intp)
+        at, advice = plan.cluster.node_at, self._advice
+        ranked = search.ranked(search.candidates(union(self._fences))).tolist()
+        open_nodes = [
+            at(row) for row in ranked[: OFFERED_CHOICES + len(rejected)] if row not in rejected
+        ]
+        if not open_nodes:
+            return wait
+        open_nodes = [n for n in open_nodes if n.message.metadata.uid not in self._pod.spurned]
+        if open_nodes and any(each.filter_verb for each in self._panel):
+            # No pod is evicted for an extender that is down. One that keeps count of resources says
+            # no while the victims are still there, so a "no" everywhere is disbelieved, once.
+            if not any(n.name in advice.scores or n.name in advice.objections for n in open_nodes):
+                return Question(self._pod, self._panel, nodes=open_nodes)
+            allowed = [node for node in open_nodes if node.name in advice.scores]
+            open_nodes = allowed or ([] if self._pod.spurned else open_nodes)
+        rows = np.array([node.row for node in open_nodes], np.intp)
         if not len(rows):
-            return self._alone({}) if spurned and not wait.alone else wait
+            return wait if wait.alone else self._alone({})
         if not any(each.preempt_verb for each in self._panel):
             best = self._rng.choice(search.cheapest(rows).tolist())
-            return wait._replace(preempt=search.choice(best))
+            return wait._replace(preempt=search.choice(best), alone=False)
         if answer is None:
-            offered = search.ranked(rows)[:OFFERED_CHOICES].tolist()
+            offered = rows.tolist()
             return Question(self._pod, self._panel, choices=list(map(search.choice, offered)))
         open_rows = set(rows.tolist())
         choices = [
@@ -100,7 +128,7 @@ class AdvisedTry:
             and (choice := self._checked(search, nodes[name].row, victims))
         ]
         if choices:
-            return wait._replace(preempt=min(choices, key=Choice.cost))
+            return wait._replace(preempt=min(choices, key=Choice.cost), alone=False)
         if answer:
             return Failure("the victims that an extender chose would not make room")
         return wait if wait.alone else self._alone({})
@@ -109,9 +137,11 @@ class AdvisedTry:
         own, plan = search.choice(row), self._plan
         named = [pod for pod in own.node.pods if pod.uid in answer.uids]
         victims = [pod for pod in named if not pod.shape.family.marks.leaving]
-        if all(pod.shape.priority < plan.shape.priority for pod in victims) and fits_after(
-            plan, own.node, victims
-        ):
+        shape = self._pod.shape
+        lower = all(
+            p.shape.priority < shape.priority and p.shape.queue == shape.queue for p in victims
+        )
+        if lower and fits_after(plan, shape, own.node, victims):
             # If the pod now needs no eviction there, none is made for old times' sake.
             return Choice(own.node, victims, answer.violations) if own.victims else own
         return None

@@ -28,10 +28,11 @@ class Budget(NamedTuple):
 
 
 class Budgets:
-    def __init__(self, cluster: Cluster, waiting: Mapping[Family, int]) -> None:
+    def __init__(self, cluster: Cluster, *absent: Mapping[Family, int]) -> None:
+        """`absent` count the pods that are expected and not bound."""
         self.given = False  # whether each budget's stored status stands, as in a dump
         self._cluster = cluster
-        self._waiting = waiting
+        self._absent = absent
 
     def all(self) -> list[Budget]:
         objects = self._cluster.objects
@@ -39,12 +40,14 @@ class Budgets:
             "compiled", lambda: [Budget.of(each) for each in objects.all(PodDisruptionBudget)]
         )
 
-    def status(self, budget: Budget) -> PodDisruptionBudgetStatus:
+    def status(self, budget: Budget, whole: bool = True) -> PodDisruptionBudgetStatus:
+        """Unless `whole`, `expected_pods` is right only where the limit depends on it."""
         if self.given:
             return budget.message.status
         spec, healthy = budget.message.spec, self._cluster.census.total(budget.healthy)
         expected = self._cluster.census.total(replace(budget.healthy, leaving=True))
-        expected += sum(n for family, n in self._waiting.items() if budget.healthy.weigh(family))
+        for pods in self._absent if whole or not spec.min_available.isdigit() else ():
+            expected += sum(n for family, n in pods.items() if budget.healthy.weigh(family))
         if spec.max_unavailable:
             desired = max(expected - _scaled(spec.max_unavailable, expected), 0)
         else:
@@ -66,7 +69,7 @@ class Budgets:
         for budget in self.all():
             pods = budget.healthy
             if pods.selector and (healthy := self._cluster.census.total(pods)):
-                allowed = self.status(budget).disruptions_allowed
+                allowed = self.status(budget, whole=False).disruptions_allowed
                 if allowed < min(most, healthy):
                     found.append((_Labelled(pods.namespace, pods.selector), allowed))
         return tuple(found)

@@ -7,22 +7,25 @@ from podyard.v1 import pod_pb2
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.pod import Attempt
 from podyard_service.engine.requests import Demand
-from podyard_service.engine.shape import Family, Marks, Shape
+from podyard_service.engine.shape import NO_DEVICE, Family, Marks, Shape, Standing
 from podyard_service.engine.template import Template
+
+_PLAIN = Standing()[2:]
 
 
 class Entry:
     """A template under the id that it is stored by."""
 
-    __slots__ = ("at_most_once", "data", "grace", "id", "requeue", "shape", "users")
+    __slots__ = ("at_most_once", "data", "grace", "id", "owner", "requeue", "shape", "users")
 
     def __init__(self, id: int, template: Template, shape: Shape) -> None:
         self.id = id
         self.data = template.data
         self.grace = template.frame.grace
         self.requeue = template.frame.requeue
+        self.owner = template.frame.owner
         self.at_most_once = template.frame.at_most_once
-        self.shape = shape  # before its priority class is looked up
+        self.shape = shape  # before its class and its queue have their say
         self.users = 0
 
 
@@ -34,34 +37,43 @@ class Catalog:
         self._shapes: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
         self._last_id = 0
 
-    def shape(self, family: Family, demand: Demand, priority: int, preempts: bool) -> Shape:
+    def shape(self, family: Family, demand: Demand, standing: Standing) -> Shape:
         family = self._families.setdefault(family.key, family)
         assumed = *demand.assumed.values(), *demand.assumed_main.values(), demand.best_effort_main
-        key = family, priority, preempts, frozenset(demand.requests.items()), assumed
+        key = family, standing, frozenset(demand.requests.items()), assumed
         shape = self._shapes.get(key)
         if shape is None:
-            shape = self._shapes[key] = Shape(family, demand, priority, preempts)
+            plain = None
+            if standing[2:] != _PLAIN:
+                plain = self.shape(family, demand, Standing(*standing[:2]))
+            shape = self._shapes[key] = Shape(family, demand, standing, plain)
         return shape
 
-    def ranked(self, shape: Shape, priority: int, preempts: bool) -> Shape:
-        if priority == shape.priority and preempts == shape.preempts:
+    def ranked(self, shape: Shape, standing: Standing) -> Shape:
+        if standing == shape.standing:
             return shape
-        return self.shape(shape.family, shape.demand, priority, preempts)
+        return self.shape(shape.family, shape.demand, standing)
 
     def marked(self, shape: Shape, attempts: Sequence[Attempt]) -> Shape:
         """The shape of a pod that has this past."""
         family = shape.family
         leaving = bool(attempts and attempts[-1].eviction and attempts[-1].ended_at is None)
         expelled = any(each.cause == pod_pb2.CAUSE_TAINTED for each in attempts)
-        marks = Marks(family.marks.best_effort, leaving, expelled)
+        shares = family.gpu_share and attempts and attempts[-1].ended_at is None
+        device = attempts[-1].devices[0] if shares and attempts[-1].devices else NO_DEVICE
+        marks = Marks(family.marks.best_effort, leaving, expelled, device)
         if marks == family.marks:
             return shape
         family = self._families.get((family.data, marks)) or Family(family.message(), marks)
-        return self.shape(family, shape.demand, shape.priority, shape.preempts)
+        return self.shape(family, shape.demand, shape.standing)
 
     def restore(self, id: int, template: Template) -> Entry:
         frame = template.frame
-        shape = self.shape(frame.family, template.demand, frame.priority or 0, True)
+        shape = self.shape(
+            frame.family,
+            template.demand,
+            frame.standing(frame.priority or 0, True, frame.time_limit),
+        )
         entry = self._entries[template.data] = Entry(id, template, shape)
         self._last_id = max(self._last_id, id)
         return entry

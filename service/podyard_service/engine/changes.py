@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from podyard_service.engine.consultations import Question
+    from podyard_service.engine.job import Job
     from podyard_service.engine.node import Node
     from podyard_service.engine.objects import Described, Key
     from podyard_service.engine.pod import Eviction, Pod
+    from podyard_service.engine.usage import Account, Seconds
 
 
 class Evict(NamedTuple):
@@ -31,6 +33,8 @@ class Changes:
     pods: dict[Pod, None] = field(default_factory=dict)  # a bind follows the exit it needed
     nodes: dict[Node, dict[str, str]] = field(default_factory=dict)  # with the labels they had
     objects: dict[Key, ObjectChange] = field(default_factory=dict)
+    jobs: dict[Job, None] = field(default_factory=dict)
+    usages: dict[Account, Seconds] = field(default_factory=dict)  # the new totals
     new_templates: dict[int, bytes] = field(default_factory=dict)
     dropped_templates: list[int] = field(default_factory=list)
     binds: list[Pod] = field(default_factory=list)  # each is also in `pods`

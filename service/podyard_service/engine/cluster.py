@@ -6,6 +6,7 @@ import numpy as np
 
 from podyard_service.engine.census import Census
 from podyard_service.engine.columns import Mask, Numbers
+from podyard_service.engine.job import Job
 from podyard_service.engine.memo import Memo
 from podyard_service.engine.node import Node
 from podyard_service.engine.nominees import Nominees
@@ -14,6 +15,7 @@ from podyard_service.engine.pod import Pod
 from podyard_service.engine.refusals import Exhausted
 from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Shape
+from podyard_service.engine.shares import Shares, in_thousandths
 
 MAX_RESOURCE_NAMES = 512
 
@@ -35,6 +37,9 @@ class Cluster:
         self.objects = Objects(self.replan)
         self.census = Census(self.replan)
         self.nominees = Nominees()
+        self.shares = Shares(self.capacity)
+        self.gangs: dict[Job, None] = {}  # those with a member bound
+        self.shared_devices = 0  # one more than the highest device that ever had a share
         self.last_placed: tuple[Shape | None, int] = None, 0  # if that is the latest change
         self._spare_rows: list[int] = []
         self._allocatable: dict[str, Numbers] = {}
@@ -73,6 +78,14 @@ class Cluster:
             sums = [sum(measure(p.shape) for p in node.pods) if node else 0 for node in self.rows]
             column = self._held[measure] = np.array(sums, float)
         return column
+
+    def capacity(self) -> dict[str, int]:
+        """All that the nodes offer, with GPUs in thousandths."""
+        return self.derived("capacity", self._total)
+
+    def _total(self) -> dict[str, int]:
+        totals = {name: int(column.sum()) for name, column in self._allocatable.items()}
+        return in_thousandths({name: total for name, total in totals.items() if total})
 
     def offers(self, resource: str) -> bool:
         return resource in self._allocatable
@@ -139,7 +152,8 @@ class Cluster:
         pod.node = node
         node.pods[pod] = None
         self._count(pod.shape, node.row, 1)
-        self.last_placed = pod.shape, node.row
+        if not pod.shape.family.gpu_share:  # a look ahead cannot tell the device
+            self.last_placed = pod.shape.plain or pod.shape, node.row
 
     def lift(self, pod: Pod, node: Node) -> None:
         pod.node = None
@@ -148,8 +162,9 @@ class Cluster:
 
     def reshape(self, pod: Pod, node: Node, shape: Shape) -> None:
         """Give a bound pod a shape that differs only in its family."""
-        self.census.count(shape.family, node.row, 1)
-        self.census.count(pod.shape.family, node.row, -1)
+        for each, sign in ((shape, 1), (pod.shape, -1)):
+            self.census.count(each.family, node.row, sign)
+            self._account(each, sign)
         pod.shape = shape
         self.touch(node.row)
 
@@ -158,10 +173,12 @@ class Cluster:
         for each, sign in ((pod.nominated, -1), (node, 1)):
             if each:
                 self.nominees.count(pod, each.row, sign)
+                self.shares.count(pod.shape, sign)
                 self.touch(each.row)
         pod.nominated = node
         if node:
             self.census.learn_terms(pod.shape.family)
+            self._note_share(pod.shape)
 
     def touch(self, row: int) -> None:
         """Something about the row's pods has changed."""
@@ -183,7 +200,26 @@ class Cluster:
         else:
             del self._priorities[shape.priority]
         self.census.count(shape.family, row, sign)
+        self._account(shape, sign)
         self.touch(row)
+
+    def _account(self, shape: Shape, sign: int) -> None:
+        self.shares.count(shape, sign)
+        if shape.family.gpu_share:
+            self._note_share(shape)
+        if job := shape.job:
+            job.bound += sign
+            job.present += sign * (not shape.family.marks.leaving)
+            if job.is_gang and job.bound:
+                self.gangs[job] = None
+            else:
+                self.gangs.pop(job, None)
+
+    def _note_share(self, shape: Shape) -> None:
+        devices = max(shape.family.marks.device + 1, 1)
+        if shape.family.gpu_share and devices > self.shared_devices:
+            self.shared_devices = devices
+            self.replan()
 
     def _invalidate(self) -> None:
         self.replan()

@@ -94,6 +94,8 @@ class Consultations:
             return
         lane.question = None
         if lane.pod is not None:
-            if lane.advice and question.choices:
-                advice.objections = lane.advice.objections
+            if earlier := lane.advice:
+                asked = {node.name for node in question.nodes}
+                advice.scores |= {n: s for n, s in earlier.scores.items() if n not in asked}
+                advice.objections |= {n: o for n, o in earlier.objections.items() if n not in asked}
             lane.advice = advice

@@ -3,23 +3,29 @@
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
 
+from podyard.v1 import job_pb2
 from podyard_service.engine.budgets import Budgets
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.cycle import Cycle
+from podyard_service.engine.decider import Decider
+from podyard_service.engine.foreman import Foreman
 from podyard_service.engine.framework import Event, Profile
+from podyard_service.engine.jobs import Jobs, JobSubmission
 from podyard_service.engine.lifecycle import Lifecycle
 from podyard_service.engine.nodes import Nodes
 from podyard_service.engine.pod import Pod, Queue
 from podyard_service.engine.pods import Pods, Submission
 from podyard_service.engine.preemption import Preemption
-from podyard_service.engine.priorities import Standing, standing_of
+from podyard_service.engine.priorities import standing_of
+from podyard_service.engine.queue_rules import admit_to_queue, check_rank
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.rankings import Rankings
 from podyard_service.engine.refusals import Exhausted, Invalid, WrongState
 from podyard_service.engine.registry import Registry
+from podyard_service.engine.reservations import Reservations
 from podyard_service.engine.settings import EngineSettings
-from podyard_service.engine.shape import Family
+from podyard_service.engine.shape import Family, Standing
 from podyard_service.engine.silence import Silence
 from podyard_service.engine.template import Frame, Template
 
@@ -43,18 +49,40 @@ class Engine:
         self.queues = queues = Queues(cluster, changes)
         silence = Silence(cluster, settings.node_lease)
         self.lifecycle = lifecycle = Lifecycle(cluster, self.pods, queues, silence, changes)
-        self.registry = Registry(cluster, queues, changes, rng)
+        self.foreman = foreman = Foreman(
+            self.pods, queues, lifecycle, changes, settings.finished_pods
+        )
+        self.jobs = Jobs(cluster, self.pods, queues, lifecycle, foreman, changes, rng)
+        self.registry = Registry(cluster, queues, foreman.unfinished, changes, rng)
         self.nodes = Nodes(cluster, queues, lifecycle, self.registry, changes, rng)
-        self.budgets = Budgets(cluster, queues.waiting)
-        self.rankings = Rankings(cluster, profiles)
-        self.preemption = Preemption(cluster, self.budgets)
+        self.budgets = Budgets(cluster, queues.waiting, self.pods.casualties)
+        self.rankings = rankings = Rankings(cluster, profiles)
+        self.preemption = Preemption(cluster, self.budgets, queues.reconsider_guarantees)
+        self.reservations = Reservations(cluster, rankings, self.preemption.residents, queues)
+        choosing = rankings, self.preemption, self.reservations
+        self.decider = Decider(cluster, self.pods.catalog, *choosing, queues, rng)
         self.cycle = Cycle(
-            cluster, self.rankings, self.preemption, queues, lifecycle, self.registry, changes, rng
+            cluster,
+            *choosing,
+            self.decider,
+            queues,
+            lifecycle,
+            foreman,
+            self.registry,
+            changes,
+            rng,
         )
 
     def admit(self, frame: Frame) -> Standing:
         """The part of admission that depends on the configuration and on objects."""
         self.check_profile(frame.family)
+        time_limit = admit_to_queue(frame, self.cluster.shares)
+        priority, preempts, *_ = standing_of(frame, self.cluster.objects)
+        return frame.standing(priority, preempts, time_limit)
+
+    def rerank(self, frame: Frame) -> Standing:
+        """For a pod or a job that is admitted already. Only the first two fields count."""
+        check_rank(frame, self.cluster.shares)
         return standing_of(frame, self.cluster.objects)
 
     def admit_all(self, submissions: Sequence[Submission]) -> list[Standing]:
@@ -71,36 +99,50 @@ class Engine:
         return standings
 
     def submit(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
-        if self.queues.length + len(submissions) > self.settings.max_waiting_pods:
-            raise Exhausted(
-                f"at most {self.settings.max_waiting_pods} pods may wait; submit these later"
-            )
+        self._check_room(len(submissions))
         pods = self.pods.create(submissions, self.admit_all(submissions), now)
         for pod in pods:
             self.queues.add(pod, Queue.ACTIVE)
         return pods
 
+    def submit_jobs(
+        self, submissions: Sequence[JobSubmission], now: float, dry_run: bool = False
+    ) -> list[job_pb2.Job]:
+        prepared = self.jobs.prepare(submissions, self._admit_task)
+        gangs = (each.message.spec for each in prepared if each.message.spec.HasField("gang"))
+        members = sum(group.count for spec in gangs for group in spec.tasks)
+        self._check_room(self.foreman.unfinished.total() + len(prepared) + members)
+        if not dry_run:
+            self.jobs.add(prepared, now)
+        return [each.message for each in prepared]
+
     def update(self, pod: Pod, template: Template, rerank: bool) -> None:
         """Give a waiting pod a new template. It keeps its place among pods of its priority."""
         if not pod.queue:
             raise WrongState(f"pod {pod} is {'bound' if pod.node else 'finished'}, not waiting")
-        standing = Standing(pod.shape.priority, pod.shape.preempts)
+        if pod.shape.job:
+            raise WrongState(f"pod {pod} is a task of job {pod.shape.job}; update the job")
+        frame, standing = template.frame, pod.shape.standing
+        admit_to_queue(
+            frame._replace(priority=None, priority_class="", time_limit=0), self.cluster.shares
+        )
         if rerank:
-            standing = standing_of(template.frame, self.cluster.objects)
-        catalog, earlier = self.pods.catalog, pod.template
+            new = self.rerank(frame)
+            standing = standing._replace(priority=new.priority, preempts=new.preempts)
         # A pause that keeps two attempts apart must run its course.
-        pause = pod.backoff_until if earlier.at_most_once else None
+        pause = pod.backoff_until if pod.template.at_most_once else None
         self.queues.remove(pod)
-        pod.template = catalog.acquire(template)
-        catalog.release(earlier)
-        pod.shape = catalog.marked(catalog.ranked(pod.template.shape, *standing), pod.attempts)
+        self.pods.retemplate(pod, template, standing)
         self.queues.add(pod, Queue.ACTIVE if pause is None else Queue.BACKOFF, pause)
-        self.changes.pods[pod] = None
 
     def restore(self, pod: Pod, nominated: str | None = None) -> None:
-        """Take up a stored pod. Nodes and objects come first, then pods in order of arrival."""
+        """Take up a stored pod. All else comes first, then pods in order of arrival."""
         pod.template.users += 1
         self.pods.index(pod)
+        if job := pod.shape.job:
+            job.records[pod] = None
+            if pod.finished_at is None:
+                job.live[pod] = None
         if pod.attempts:
             pod.shape = self.pods.catalog.marked(pod.shape, pod.attempts)
         if pod.queue:
@@ -111,22 +153,29 @@ class Engine:
         elif pod.attempts and (attempt := pod.attempts[-1]).ended_at is None:
             node = self.cluster.nodes[attempt.node_name]
             self.cluster.place(pod, node)
+            if pod.shape.span:
+                limit = pod.shape.standing.time_limit
+                self.lifecycle.time_limits.set(pod, attempt.bound_at + limit)
             if attempt.eviction:
                 self.lifecycle.grace_periods.set(pod, attempt.eviction.deadline)
             elif node.expelling:
                 self.lifecycle.review_taints(pod, node)
         else:
-            self.pods.finished.add(pod, restored=True)
+            pod.finished_at = pod.finished_at or pod.created_at
+            self.pods.retire(pod, restored=True)
 
     def schedule(self, now: float, proceed: Callable[[], bool] = lambda: True) -> None:
         """Act on the deadlines that have come, then try pods for as long as `proceed` allows."""
+        self.lifecycle.time_out(now)
         self.lifecycle.end_grace_periods(now)
         self.lifecycle.expel(now)
         for pod in self.queues.backoff.due(now):
             self.queues.move(pod, Queue.ACTIVE)
         for pod in self.pods.finished.expired(now):
             self.pods.remove(pod)
+        self.queues.wake_for_guarantees(now)
         self.cycle.run(now, proceed)
+        self.foreman.tidy(now)
 
     def sweep(self) -> None:
         """Give every parked shape another try, in case a plugin left an event undeclared."""
@@ -142,8 +191,25 @@ class Engine:
             self.lifecycle.expulsions.earliest(),
             self.cycle.retelling.due(),
             self.pods.finished.due(),
+            self.lifecycle.time_limits.earliest(),
+            self.queues.guarantees_due,
+            self.foreman.due(),
         )
         return min((each for each in deadlines if each is not None), default=None)
+
+    def _admit_task(self, template: Template, in_gang: bool) -> Standing:
+        standing = self.admit(template.frame)
+        for each in self.profiles[template.frame.family.profile].extenders if in_gang else ():
+            if (
+                not each.managed_resources
+                or each.managed_resources & template.demand.requests.keys()
+            ):
+                raise Invalid("spec", "an extender has a say on it, so it cannot be in a gang")
+        return standing
+
+    def _check_room(self, more: int) -> None:
+        if self.queues.length + more > (most := self.settings.max_waiting_pods):
+            raise Exhausted(f"at most {most} pods may wait; submit these later")
 
     def check_profile(self, family: Family) -> None:
         if (name := family.profile) not in self.profiles:

@@ -9,18 +9,21 @@ from podyard_service.engine.advised import AdvisedTry, Outcome, panel_of
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.consultations import Question
-from podyard_service.engine.decisions import Bind, Failure, Wait
+from podyard_service.engine.decider import Decider
+from podyard_service.engine.decisions import Bind, Failure, GangBind, GangWait, Wait
+from podyard_service.engine.foreman import Foreman
+from podyard_service.engine.gangs import settle_rendezvous
+from podyard_service.engine.job import Job
 from podyard_service.engine.lifecycle import Lifecycle
+from podyard_service.engine.plan import Diagnosis
 from podyard_service.engine.pod import Pod, Queue, Verdict
-from podyard_service.engine.preemption import Choice, Preemption, can_be_met
+from podyard_service.engine.preemption import Choice, Preemption
 from podyard_service.engine.queues import Queues
-from podyard_service.engine.ranking import Ranking
 from podyard_service.engine.rankings import Rankings
 from podyard_service.engine.registry import Registry
+from podyard_service.engine.reservations import Reservations
 from podyard_service.engine.retelling import Retelling
-from podyard_service.engine.view import OneNode
 
-AVOID_SECONDS = 120  # for how long a pod shuns a node that refused it
 KEPT_VICTIMS = 100
 
 _log = logging.getLogger(__name__)
@@ -32,66 +35,75 @@ class Cycle:
         cluster: Cluster,
         rankings: Rankings,
         preemption: Preemption,
+        reservations: Reservations,
+        decider: Decider,
         queues: Queues,
         lifecycle: Lifecycle,
+        foreman: Foreman,
         registry: Registry,
         changes: Changes,
         rng: Random,
     ) -> None:
-        self.retelling = Retelling(queues.parked, changes)
+        self.retelling = Retelling(queues.wings, changes)
         self._cluster = cluster
         self._rankings = rankings
         self._preemption = preemption
+        self._reservations = reservations
+        self._decider = decider
         self._queues = queues
         self._lifecycle = lifecycle
+        self._foreman = foreman
         self._registry = registry
         self._changes = changes
         self._rng = rng
 
     def run(self, now: float, proceed: Callable[[], bool]) -> None:
         """Try pods until none is left or, after a try, `proceed` says no."""
+        self._review_jobs(now)
+        stirred = self._foreman.stirred
         while pod := self._queues.head():
             self._try(pod, now)
+            if stirred:
+                self._review_jobs(now)
             if not proceed():
                 break
         self.retelling.run(now)
+        self._review_jobs(now)
 
-    def decide(self, pod: Pod, ranking: Ranking, now: float) -> Bind | Wait:
-        """Without extenders. Changes nothing, and raises whatever a plugin raises."""
-        plan, held = ranking.plan, pod.nominated
-        if held and not plan.unfit(OneNode(held.row), ignored=(pod,))[0]:
-            return Bind.to(plan, held.row)
-        row = ranking.pick(self._rng, self._avoided(pod, now) if pod.attempts else ())
-        if row is not None:
-            return Bind.to(plan, row)
-        if held:
-            return Wait(plan, ranking.diagnosis(), withdraw=not can_be_met(plan, pod))
-        return Wait(plan, ranking.diagnosis(), self._preemption.choose(plan, self._rng))
+    def _review_jobs(self, now: float) -> None:
+        self._foreman.run(now)
+        self._reservations.drop_stale()
 
     def _try(self, pod: Pod, now: float) -> None:
-        if pod.attempts and self._held_back(pod, now):
+        job = pod.shape.job
+        if (job or self._cluster.shares.limited) and (holdup := self._decider.holdup(pod)):
+            self._hold(pod, holdup)
             return
-        outcome: Outcome | None
         try:
-            ranking = self._rankings.of(pod.shape)
-            if ranking.plan.profile.extenders and panel_of(ranking.plan):
-                outcome = self._consult(pod, ranking, now)
-            else:
-                outcome = self.decide(pod, ranking, now)
+            outcome = self._decide(pod, now)
         except Exception as error:
             _log.exception("a plugin failed on pod %s", pod)
             self._rankings.forget(pod.shape)
             outcome = Failure(f"a plugin failed: {error!r}")
         match outcome:
             case Bind():
-                pod.tries += 1
-                self._lifecycle.bind(pod, outcome.node, now)
-                for message in outcome.reserved:
-                    self._registry.put(message, now)
+                self._bind(pod, outcome, now)
             case Wait(withdraw=True):
                 self._queues.nominate(pod, None)
             case Wait():
-                self._park(pod, outcome, now)
+                if outcome.preempt:
+                    self._preempt(pod, outcome.preempt, now)
+                self._park(pod, outcome.diagnosis, bool(outcome.preempt), outcome.alone)
+                if pod.nominated:
+                    self._queues.watchful.set(pod, outcome.plan.guarded())
+                    if outcome.preempt and outcome.plan.wide:
+                        self._queues.retry(pod)  # spreading ignores its victims from now on
+                elif job and not outcome.alone:
+                    self._reservations.block(job)
+            case GangBind() if job:
+                self._bind_gang(job, outcome, now)
+            case GangWait() if job:
+                self._park_gang(job, outcome, now)
             case Failure():
                 pod.tries += 1
                 verdict = Verdict("SchedulerError", outcome.message[:1024].replace("\0", ""))
@@ -100,69 +112,109 @@ class Cycle:
                 self._queues.consultations.ask(outcome)
                 self._changes.questions.append(outcome)
 
-    def _consult(self, pod: Pod, ranking: Ranking, now: float) -> Outcome | None:
-        """None while it is another pod's turn."""
+    def _decide(self, pod: Pod, now: float) -> Outcome | GangBind | GangWait | None:
+        """None while it is another pod's turn with the extenders."""
+        job, decider = pod.shape.job, self._decider
+        if job and job.is_gang and not job.under_way:
+            return decider.decide_gang(job, now)
+        fences = (
+            decider.fences(pod, now) if job or pod.attempts or self._reservations.blocked else []
+        )
+        ranking = self._rankings.of(pod.shape)
+        if not ranking.plan.profile.extenders or not (panel := panel_of(ranking.plan)):
+            return decider.decide(pod, ranking, fences, now)
         consultations = self._queues.consultations
-        self._queues.bench(pod, panel_of(ranking.plan))
+        self._queues.bench(pod, panel)
         if not consultations.has_turn(pod):
             return None
-        advised = AdvisedTry(pod, ranking, consultations.advice(pod), self._preemption, self._rng)
-        return advised.decide(self._avoided(pod, now))
+        advice = consultations.advice(pod)
+        advised = AdvisedTry(pod, ranking, fences, advice, self._preemption, self._rng)
+        return advised.decide(decider.avoided(pod, now))
 
-    def _park(self, pod: Pod, wait: Wait, now: float) -> None:
-        queues, verdict = self._queues, wait.diagnosis.verdict
-        fresh = pod.queue is Queue.ACTIVE or wait.preempt
-        if fresh:
+    def _bind(self, pod: Pod, bind: Bind, now: float) -> None:
+        pod.tries += 1
+        self._lifecycle.bind(pod, bind.node, now, bind.device)
+        for message in bind.reserved:
+            self._registry.put(message, now)
+        if pod.shape.job:
+            self._reservations.unblock(pod.shape.job)
+
+    def _bind_gang(self, job: Job, outcome: GangBind, now: float) -> None:
+        for pod, bind in outcome.binds.items():
+            self._bind(pod, bind, now)
+        first = min(outcome.binds, key=lambda pod: pod.index)
+        settle_rendezvous(job, outcome.binds[first].node, self._cluster.gangs)
+        self._changes.jobs[job] = None
+        self._foreman.rouse(job)
+
+    def _park_gang(self, job: Job, wait: GangWait, now: float) -> None:
+        members = [pod for pod in job.live if pod.queue and pod.queue is not Queue.BACKOFF]
+        if wait.withdraw:
+            for pod in members:
+                if pod.nominated:
+                    self._queues.nominate(pod, None)
+            return
+        preempt = wait.preempt or {}
+        for pod, choice in preempt.items():
+            self._preempt(pod, choice, now)
+        for pod in members:
+            self._park(pod, wait.diagnosis, pod in preempt, together=True)
+            if pod.nominated:
+                self._queues.watchful.set(pod, wait.guarded)
+        if any(pod.nominated for pod in members):
+            self._reservations.unblock(job)
+        else:
+            self._reservations.block(job)
+
+    def _hold(self, pod: Pod, holdup: Diagnosis) -> None:
+        job = pod.shape.job
+        if pod.nominated:
+            self._queues.nominate(pod, None)
+            return
+        whole = job and job.is_gang and not job.under_way
+        for each in list(job.ready) if job and whole else [pod]:
+            self._park(each, holdup, together=bool(whole))
+        if job:
+            self._reservations.unblock(job)
+
+    def _park(
+        self,
+        pod: Pod,
+        diagnosis: Diagnosis,
+        news: bool = False,
+        alone: bool = False,
+        together: bool = False,
+    ) -> None:
+        """With `together`, the caller parks every pod of the shape."""
+        queues, verdict = self._queues, diagnosis.verdict
+        if pod.queue is Queue.ACTIVE:
             queues.move(pod, Queue.UNSCHEDULABLE)
-        if wait.preempt:
-            self._preempt(pod, wait.preempt, now)
-        queues.unbench(pod, alone=wait.alone)
-        if fresh or (wait.alone and verdict != pod.verdict):
+            news = True
+        queues.unbench(pod, alone)
+        other_cause = verdict.rejected_by != pod.verdict.rejected_by
+        if news or (alone and verdict != pod.verdict) or (together and other_cause):
             self.retelling.tell(pod, verdict)
             self.retelling.supersede(pod)
-        elif not wait.alone:
+        elif not alone:
             self.retelling.note(pod, verdict)
         if pod.nominated:
             queues.confirm(pod)
-            queues.watchful.set(pod, wait.plan.heeds())
-        queues.parked.put_to_sleep(pod, wait.diagnosis)
+        queues.wings.parked(pod.shape).put_to_sleep(pod, diagnosis)
 
     def _preempt(self, pod: Pod, choice: Choice, now: float) -> None:
-        node, priority = choice.node, pod.shape.priority
+        node, shape = choice.node, pod.shape
         for other in list(self._cluster.nominees.by_row.get(node.row, ())):
-            if other.shape.priority < priority:
+            if other.shape.priority < shape.priority and other.shape.queue == shape.queue:
                 self._queues.nominate(other, None)
         for victim in choice.victims:
-            message = (
-                f"preempted on node {node.name} by pod {pod}, "
-                f"whose priority is {priority} against {victim.shape.priority}"
-            )
-            self._lifecycle.evict(victim, pod_pb2.CAUSE_PREEMPTED, message, None, now, str(pod))
+            if victim.shape.queue == shape.queue:
+                cause = pod_pb2.CAUSE_PREEMPTED
+                why = f"whose priority is {shape.priority} against {victim.shape.priority}"
+            else:
+                cause = pod_pb2.CAUSE_RECLAIMED
+                why = f"whose queue {shape.queue} takes back its guarantee"
+            message = f"preempted on node {node.name} by pod {pod}, {why}"
+            self._lifecycle.evict(victim, cause, message, None, now, str(pod))
         pod.victims = (*pod.victims, *map(str, choice.victims))[-KEPT_VICTIMS:]
+        self._queues.move(pod, Queue.UNSCHEDULABLE)
         self._queues.nominate(pod, node)
-
-    def _held_back(self, pod: Pod, now: float) -> bool:
-        """Send a victim to backoffQ while it could spoil a higher pod's nomination from elsewhere.
-
-        A nomination guards only its own node. Otherwise two victims of a zone-wide anti-affinity
-        could take turns to return to that zone, and be evicted without end.
-        """
-        last, watchful = pod.attempts[-1], self._queues.watchful
-        if last.cause != pod_pb2.CAUSE_PREEMPTED or not watchful or pod.nominated:
-            return False
-        for nominee in watchful.heeding(pod.shape.family):
-            if nominee.shape.priority > pod.shape.priority:
-                verdict = Verdict("Preempted", f"waits until pod {nominee} is bound")
-                waited = int(now - (last.ended_at or now))
-                self._lifecycle.back_off(pod, verdict, max(waited.bit_length() - 1, 1), now)
-                return True
-        return False
-
-    def _avoided(self, pod: Pod, now: float) -> set[int]:
-        return {
-            node.row
-            for attempt in pod.attempts
-            if attempt.cause == pod_pb2.CAUSE_REFUSED
-            and now - (attempt.ended_at or 0) < AVOID_SECONDS
-            and (node := self._cluster.nodes.get(attempt.node_name))
-        }

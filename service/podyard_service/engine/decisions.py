@@ -2,21 +2,26 @@
 
 from typing import NamedTuple
 
+from podyard_service.engine.counts import Count
 from podyard_service.engine.node import Node
 from podyard_service.engine.objects import Described
 from podyard_service.engine.plan import Diagnosis, Plan
+from podyard_service.engine.pod import Pod
 from podyard_service.engine.preemption import Choice
 
 
 class Bind(NamedTuple):
     node: Node
     reserved: list[Described]  # objects that change with it
+    device: int | None = None  # the GPU that a plugin would have its share on
 
     @classmethod
     def to(cls, plan: Plan, row: int) -> "Bind":
         rules = plan.filters.values()
         reserved = [each for rule in rules if rule.reserves for each in rule.reserve(row)]
-        return cls(plan.cluster.node_at(row), reserved)
+        wishes = (s.device(row) for _, s in plan.scorers.values() if plan.shape.family.gpu_share)
+        device = next((each for each in wishes if each is not None), None)
+        return cls(plan.cluster.node_at(row), reserved, device)
 
 
 class Wait(NamedTuple):
@@ -25,6 +30,17 @@ class Wait(NamedTuple):
     preempt: Choice | None = None
     withdraw: bool = False  # its nomination can no longer be met
     alone: bool = False  # the answer holds for this pod only, not for its shape
+
+
+class GangBind(NamedTuple):
+    binds: dict[Pod, Bind]
+
+
+class GangWait(NamedTuple):
+    diagnosis: Diagnosis
+    preempt: dict[Pod, Choice] | None = None
+    withdraw: bool = False
+    guarded: frozenset[Count] = frozenset()  # the pods that could spoil its nominations
 
 
 class Failure(NamedTuple):

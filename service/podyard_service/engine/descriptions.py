@@ -132,6 +132,8 @@ def _yielded(data: bytes, newer: Node, images: bool = False) -> bytes:
     _drop(older.status.conditions, lambda condition: condition.type in types)
     if images or newer.status.images:
         older.status.ClearField("images")
+    if newer.status.addresses:
+        older.status.ClearField("addresses")
     if newer.metadata.owner_references:
         older.metadata.ClearField("owner_references")
     return _data(older)

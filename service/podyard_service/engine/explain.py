@@ -8,46 +8,61 @@ import numpy as np
 from podyard.v1.explanation_pb2 import Explanation, NodeVerdict
 from podyard_service.engine.columns import Mask, Numbers, Rows
 from podyard_service.engine.core import Engine
+from podyard_service.engine.decisions import GangWait
+from podyard_service.engine.fences import diagnose, union
 from podyard_service.engine.framework import Event, Reach
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.ranking import highest
+from podyard_service.engine.trial import Trial
 from podyard_service.engine.view import OneNode, View
 
 
 @contextmanager
-def set_aside(engine: Engine, pod: Pod) -> Iterator[None]:
+def set_aside(engine: Engine, pod: Pod, now: float = 0.0) -> Iterator[None]:
     """Inside the block the pod holds no node, so that it is not in its own way."""
-    cluster, node, nominated, shape = engine.cluster, pod.node, pod.nominated, pod.shape
-    if node:
-        cluster.lift(pod, node)
-        pod.shape = engine.pods.catalog.marked(shape, pod.attempts[:-1])
-    elif nominated:
-        order = list(cluster.nominees.by_row[nominated.row])
-        cluster.nominate(pod, None)
-    try:
+    shape, job = pod.shape, pod.shape.job
+    if engine.reservations.blocked:
+        engine.reservations.current(now)
+    with Trial(engine.cluster, engine.pods.catalog, 0) as trial:
+        if pod.node:
+            trial.lift(pod)
+            trial.callback(setattr, pod, "shape", shape)
+            pod.shape = engine.pods.catalog.marked(shape, pod.attempts[:-1])
+        for each in job.live if job and job.is_gang and not job.under_way else [pod]:
+            if each.nominated:
+                trial.nominate(each, None)
         yield
-    finally:
-        if node:
-            pod.shape = shape
-            cluster.place(pod, node)
-        elif nominated:
-            cluster.nominate(pod, nominated)
-            cluster.nominees.by_row[nominated.row] = order
 
 
 class Survey:
     """Read it before the engine changes. Raises whatever a plugin raises."""
 
-    def __init__(self, engine: Engine, pod: Pod) -> None:
+    def __init__(self, engine: Engine, pod: Pod, now: float = 0.0) -> None:
+        decider, job = engine.decider, pod.shape.job
+        holdup = decider.holdup(pod) if pod.queue or not pod.attempts else None
+        self.holdup = holdup.verdict.message if holdup else ""
+        self._gang_victims: list[Pod] | None = None
+        if job and job.is_gang and pod.queue and not job.under_way:
+            self._gang_victims = []
+            if not holdup and isinstance(gang := decider.decide_gang(job, now, False), GangWait):
+                self.holdup = gang.diagnosis.verdict.message
+                self._gang_victims = [v for c in (gang.preempt or {}).values() for v in c.victims]
+        self._fences = decider.fences(pod, now, renew=False)
         ranking = engine.rankings.of(pod.shape)
         self._plan = plan = ranking.plan
         self.feasible, self._totals = ranking.standings()
+        feasible, barred = View(self.feasible), union(self._fences)
+        usable = np.ones(feasible.size, bool) if barred is None else ~barred[self.feasible]
+        self.feasible, self._totals = self.feasible[usable], self._totals[usable]
         self.best = highest(self.feasible, self._totals)
-        self.message = "" if len(self.feasible) else ranking.diagnosis().verdict.message
-        self.preemption = engine.preemption.choose(plan, engine.rng) if self.message else None
+        self.message, self.preemption = "", None
+        if not len(self.feasible):
+            self.message = diagnose(pod, ranking, self._fences).verdict.message
+            if not holdup and self._gang_victims is None:
+                self.preemption = engine.preemption.choose(plan, pod.shape, engine.rng, now, barred)
         self._scores: dict[str, Numbers] = {}  # for the feasible rows
         for plugin, (weight, scorer) in plan.scorers.items() if len(self.feasible) else ():
-            scores = weight * scorer.score(View(self.feasible))
+            scores = weight * scorer.score(feasible)[usable]
             self._scores[plugin.name] = self._scores.get(plugin.name, 0) + scores
 
     def names(self, rows: Rows) -> list[str]:
@@ -64,6 +79,8 @@ class Survey:
             feasible_nodes=len(self.feasible),
             best_nodes=len(self.best),
             message=self.message,
+            holdup=self.holdup,
+            victims=sorted(map(str, self._gang_victims or ())),
             scheduler_name=plan.shape.family.profile,
         )
         if self.message and len(misses) and not plan.refusals:
@@ -119,3 +136,6 @@ class Survey:
                         plugin=plugin.name, reasons=reasons, detail=rule.detail(view)
                     )
                     break
+        for fence in self._fences:
+            if fence.nodes[row]:
+                verdict.objections.add(plugin=fence.name, reasons=[fence.reason])

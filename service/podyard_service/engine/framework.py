@@ -28,6 +28,9 @@ class Event(IntFlag):
     ROOM_FREED = auto()  # a pod left, which can help on its own node only
     STORAGE = auto()  # a volume, a claim, a storage class or a CSINode changed
     GROUPS = auto()  # a Namespace, a Service or a controller changed
+    QUEUE_LIMIT = auto()  # a queue has more room under its limit
+    GUARANTEES = auto()  # queues may be owed, or may borrow, other amounts than before
+    RESERVATION = auto()  # the reservation has moved or ended, or a nomination has
 
 
 class Reach(Enum):
@@ -85,6 +88,10 @@ class Scorer(ABC):
 
         With Reach.CLUSTER the view is exactly the feasible nodes, of which there is at least one.
         """
+
+    def device(self, row: int) -> int | None:
+        """The GPU on which it would have the pod's share; -1 for one that nobody uses."""
+        return None
 
 
 class FixedFilter(Filter):

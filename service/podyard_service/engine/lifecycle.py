@@ -4,6 +4,7 @@ from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard_service.engine.changes import Changes, Evict
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.deadlines import Deadlines
+from podyard_service.engine.devices import devices_for
 from podyard_service.engine.expulsion import expulsion
 from podyard_service.engine.node import Node
 from podyard_service.engine.pod import (
@@ -20,6 +21,7 @@ from podyard_service.engine.pods import Pods
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.silence import Silence
 from podyard_service.engine.taints import UNREACHABLE
+from podyard_service.engine.usage import Ledger
 
 KEPT_ATTEMPTS = 10
 MAX_BACKOFF_SECONDS = 60
@@ -37,6 +39,9 @@ _REASONS = {
     pod_pb2.CAUSE_PREEMPTED: "Preempted",
     pod_pb2.CAUSE_TAINTED: "Tainted",
     pod_pb2.CAUSE_DRAINED: "Drained",
+    pod_pb2.CAUSE_TIMED_OUT: "DeadlineExceeded",
+    pod_pb2.CAUSE_GANG_STOPPED: "GangStopped",
+    pod_pb2.CAUSE_RECLAIMED: "Reclaimed",
 }
 
 
@@ -47,18 +52,25 @@ class Lifecycle:
         self.silence = silence
         self.grace_periods = Deadlines()
         self.expulsions = Deadlines()
+        self.time_limits = Deadlines()
+        self.ledger = Ledger(changes)
         self._cluster = cluster
         self._pods = pods
         self._queues = queues
         self._changes = changes
 
-    def bind(self, pod: Pod, node: Node, now: float) -> None:
+    def bind(self, pod: Pod, node: Node, now: float, device: int | None = None) -> None:
         self._queues.remove(pod, bound_to=node)
+        earlier, shape = pod.attempts[1 - KEPT_ATTEMPTS :], pod.shape
+        attempt = Attempt(earlier[-1].number + 1 if earlier else 1, node.name, now)
+        pod.attempts = (*earlier, attempt)
+        if shape.uses_gpus:
+            attempt.devices = devices_for(shape, node, device)
+            pod.shape = self._pods.catalog.marked(shape, pod.attempts)
         self._cluster.place(pod, node)
-        self._queues.moved(pod.shape.family, node.row)
-        earlier = pod.attempts[1 - KEPT_ATTEMPTS :]
-        number = earlier[-1].number + 1 if earlier else 1
-        pod.attempts = (*earlier, Attempt(number, node.name, now))
+        self._queues.moved(pod.shape, node.row)
+        if shape.span:
+            self.time_limits.set(pod, now + shape.standing.time_limit)
         pod.verdict = NO_VERDICT
         self._changes.pods.pop(pod, None)
         self._changes.pods[pod] = None
@@ -72,6 +84,15 @@ class Lifecycle:
             self.expulsions.set(pod, due[0])
         else:
             self.expulsions.clear(pod)
+
+    def time_out(self, now: float) -> None:
+        for pod in self.time_limits.due(now):
+            if pod.node and not pod.attempts[-1].eviction:
+                limit, bound_at = pod.shape.standing.time_limit, pod.attempts[-1].bound_at
+                message = f"it reached its time limit of {limit} s"
+                # Reservations count on the deadline, however late this step comes.
+                since = max(bound_at + limit, now - 1)
+                self.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
 
     def expel(self, now: float) -> None:
         for pod in self.expulsions.due(now):
@@ -123,10 +144,13 @@ class Lifecycle:
             if eviction == current:
                 return
         attempt.eviction = eviction
+        self._cluster.touch(node.row)
+        if job := pod.shape.job:
+            job.stir(pod)
         if not current:
-            self._queues.moved(pod.shape.family, node.row)
+            self._queues.moved(pod.shape, node.row)
             self._cluster.reshape(pod, node, self._pods.catalog.marked(pod.shape, pod.attempts))
-            self._queues.moved(pod.shape.family, node.row)
+            self._queues.moved(pod.shape, node.row)
         self.grace_periods.set(pod, eviction.deadline)
         self._changes.pods[pod] = None
         self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
@@ -180,11 +204,13 @@ class Lifecycle:
         attempt, node = pod.attempts[-1], pod.node
         assert node
         attempt.cause, attempt.ended_at = cause, now
+        self.ledger.close(pod, now)
         self._cluster.lift(pod, node)
-        self._queues.moved(pod.shape.family, node.row, freed=True)
+        self._queues.moved(pod.shape, node.row, freed=True)
         self.grace_periods.clear(pod)
         self.expulsions.clear(pod)
-        if attempt.eviction:
+        self.time_limits.clear(pod)
+        if attempt.eviction or attempt.devices:
             pod.shape = self._pods.catalog.marked(pod.shape, pod.attempts)
         self._changes.pods[pod] = None
         pod.phase = Phase.PENDING
@@ -192,10 +218,14 @@ class Lifecycle:
         eviction = attempt.eviction
         evicted = eviction and (eviction.cause == cause or not attempt.message)
         message = eviction.message if eviction and evicted else attempt.message
+        final = eviction and eviction.cause in _FINAL
         if cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
-            self._finish(pod, cause, attempt.message or f"exit code {attempt.exit_code}", now)
-        elif eviction and eviction.cause in _FINAL:
+            message = attempt.message or f"exit code {attempt.exit_code}"
+            self._conclude(pod, cause, message, now, may_retry=not final)
+        elif eviction and final:
             self._finish(pod, eviction.cause, eviction.message, now)
+        elif eviction and eviction.cause == pod_pb2.CAUSE_TIMED_OUT:
+            self._conclude(pod, eviction.cause, eviction.message, now, may_retry=True)
         elif cause == pod_pb2.CAUSE_REFUSED and not for_good:
             refusals = sum(each.cause == cause for each in pod.attempts)
             verdict = Verdict(_REASONS[cause], f"node {node.name} refused it: {message}")
@@ -208,11 +238,23 @@ class Lifecycle:
         if eviction and eviction.cause == pod_pb2.CAUSE_DELETED:
             self._pods.remove(pod)
 
+    def _conclude(self, pod: Pod, cause: Cause, message: str, now: float, may_retry: bool) -> None:
+        """The attempt has a result of its own, which stands unless its job runs it again."""
+        job = pod.shape.job if may_retry else None
+        delay = job.retry_delay(pod, cause == pod_pb2.CAUSE_SUCCEEDED, now) if job else None
+        if delay is None:
+            self._finish(pod, cause, message, now)
+        else:
+            pod.verdict = Verdict(_REASONS[cause], f"{message}; it will run again")
+            self._queues.add(pod, Queue.BACKOFF, now + delay)
+
     def _finish(self, pod: Pod, cause: Cause, message: str, now: float) -> None:
         pod.finished_at = now
-        self._pods.finished.add(pod)
+        if job := pod.shape.job:
+            job.stir(pod)
         pod.phase = Phase.SUCCEEDED if cause == pod_pb2.CAUSE_SUCCEEDED else Phase.FAILED
         pod.verdict = Verdict(_REASONS[cause], message)
+        self._pods.retire(pod)
         self._changes.pods[pod] = None
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class Node:
     __slots__ = (
+        "address",
         "allocatable",
         "expelling",
         "gone",
@@ -51,6 +52,8 @@ class Node:
         self.allocatable = amounts(message.status.allocatable)
         silent = message.status.HasField("silent_since")
         self.silent_since = message.status.silent_since.ToMicroseconds() / 1e6 if silent else None
+        addresses = sorted(message.status.addresses, key=lambda each: each.type != "InternalIP")
+        self.address = addresses[0].address if addresses else self.name
         self.taints = tuple(Taint(t.key, t.value, t.effect) for t in message.spec.taints)
         self.symptoms = tuple(taint for taint, _ in symptoms(message))
         self.expelling = expelling(message) if self.taints or self.symptoms else {}

@@ -6,6 +6,7 @@ import numpy as np
 
 from podyard_service.engine.columns import Numbers
 from podyard_service.engine.pod import Pod
+from podyard_service.engine.shape import Shape
 from podyard_service.engine.view import Move, View, Weigh
 
 _CACHED_COLUMNS = 64
@@ -15,7 +16,7 @@ class Nominees:
     def __init__(self) -> None:
         self.by_row: dict[int, list[Pod]] = {}  # in order of nomination
         self._size = 0
-        self._columns: dict[tuple[Weigh, int], Numbers] = {}
+        self._columns: dict[tuple[Weigh, int, str], Numbers] = {}
 
     def __iter__(self) -> Iterator[Pod]:
         return (pod for pods in self.by_row.values() for pod in pods)
@@ -33,35 +34,40 @@ class Nominees:
                 del self.by_row[row]
         if not self.by_row:
             self._columns.clear()
-        for (weigh, priority), column in self._columns.items():
-            if pod.shape.priority >= priority:
+        for (weigh, priority, queue), column in self._columns.items():
+            if _counts(pod, priority, queue):
                 column[row] += sign * weigh(pod.shape)
 
-    def column(self, weigh: Weigh, priority: int) -> Numbers:
-        """The sum over each node's nominees of at least this priority."""
-        column = self._columns.get((weigh, priority))
+    def column(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
+        """The sum over each node's nominees that count against a pod of this standing."""
+        column = self._columns.get((weigh, priority, queue))
         if column is None:
             if len(self._columns) == _CACHED_COLUMNS:
                 self._columns.clear()
             column = np.zeros(self._size)
             for row, pods in self.by_row.items():
-                column[row] = sum(weigh(p.shape) for p in pods if p.shape.priority >= priority)
-            self._columns[weigh, priority] = column
+                column[row] = sum(weigh(p.shape) for p in pods if _counts(p, priority, queue))
+            self._columns[weigh, priority, queue] = column
         return column
 
 
+def _counts(nominee: Pod, priority: int, queue: str) -> bool:
+    """Priorities rank the pods of one queue only."""
+    return nominee.shape.priority >= priority or nominee.shape.queue != queue
+
+
 class WithNominees(View):
-    """Each node of another view, with its nominees of at least some priority, bar the `ignored`."""
+    """Each node of another view, with the nominees that count against a shape, bar `ignored`."""
 
     hypothetical = True
 
     def __init__(
-        self, inner: View, nominees: Nominees, priority: int, ignored: Collection[Pod] = ()
+        self, inner: View, nominees: Nominees, shape: Shape, ignored: Collection[Pod] = ()
     ) -> None:
         super().__init__(inner.rows, inner.size)
         self._inner = inner
         self._nominees = nominees
-        self._priority = priority
+        self._standing = shape.priority, shape.queue
         self._ignored = ignored
 
     def without_nominees(self) -> View:
@@ -73,7 +79,7 @@ class WithNominees(View):
             for index, shape, _ in self._arrivals():
                 added[index] += weigh(shape)
         else:
-            added = self.take(self._nominees.column(weigh, self._priority))
+            added = self.take(self._nominees.column(weigh, *self._standing))
         return added + self._inner.added(weigh) if self._inner.hypothetical else added
 
     def moves(self) -> Iterator[Move]:
@@ -90,5 +96,5 @@ class WithNominees(View):
         held = np.isin(rows, list(by_row)).nonzero()[0].tolist() if self.size != 1 else [0]
         for index in held:
             for pod in by_row.get(rows[index], ()):
-                if pod.shape.priority >= self._priority and pod not in self._ignored:
+                if _counts(pod, *self._standing) and pod not in self._ignored:
                     yield Move(index, pod.shape, 1)

@@ -17,6 +17,7 @@ NAMESPACED = frozenset(KINDS) - {
     "Namespace",
     "PersistentVolume",
     "PriorityClass",
+    "Queue",
     "StorageClass",
 }
 

@@ -63,6 +63,9 @@ class Parked:
         self._woken: _Group | None = None
         self._settled = True  # whether `_woken` is up to date
 
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
     def members(self, shape: Shape, nominated: bool) -> Iterator[Pod]:
         group = self._groups.get((shape, nominated))
         return iter(group.line if group else ())
@@ -132,9 +135,11 @@ class Parked:
             self._events |= _ROOM_FREED
             self._freed.add(row)
 
-    def moved(self, family: Family) -> None:
+    def moved(self, family: Family) -> bool:
+        """Whether that may wake any pod."""
         if self._watchers:
             self._moved.add(family)
+        return bool(self._moved)
 
     def head(self) -> Pod | None:
         """The best of the pods that are worth another try."""
@@ -201,7 +206,7 @@ class Parked:
 
     def _note_head(self, group: _Group) -> None:
         if head := group.line.head():
-            self._arrival[group.slot] = head.arrival
+            self._arrival[group.slot] = head.order
         if self._mark[group.slot]:
             self._settled = False
 

@@ -9,6 +9,7 @@ import numpy as np
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Numbers
 from podyard_service.engine.counts import Count
+from podyard_service.engine.devices import GPU_DEVICES
 from podyard_service.engine.expulsion import NO_RETURN
 from podyard_service.engine.framework import (
     Context,
@@ -46,7 +47,7 @@ class Basis:
         self.profile = profile
         self.pod = shape.family.message()
         self.everywhere = View(None, cluster.size)
-        self.order = (*profile.filters, NO_RETURN)
+        self.order = (*profile.filters, GPU_DEVICES, NO_RETURN)
         self.by_shape = (
             [plugin for plugin in self.order if not plugin.by_family],
             [each for each in profile.scorers if not each[0].by_family],
@@ -116,19 +117,31 @@ class Plan(Rules):
     def heeds(self) -> frozenset[Count]:
         return frozenset(count for rule in self.wide for count in rule.heeds)
 
+    def guarded(self) -> frozenset[Count]:
+        """The pods that could spoil its nomination although they pass their own filters."""
+        local = (c for rule in self.local if rule.heeds is not Filter.heeds for c in rule.heeds)
+        return self.heeds().union(local)
+
     def passes(self, view: View, ignored: Collection[Pod] = ()) -> list[View]:
         """A node must pass with its nominees of no lower priority, and then without them."""
         nominees = self.cluster.nominees
         if not nominees.by_row:
             return [view]
-        return [WithNominees(view, nominees, self.shape.priority, ignored), view]
+        return [WithNominees(view, nominees, self.shape, ignored), view]
 
     def unfit(
-        self, view: View, rules: Iterable[Filter] | None = None, ignored: Collection[Pod] = ()
+        self,
+        view: View,
+        rules: Iterable[Filter] | None = None,
+        ignored: Collection[Pod] = (),
+        bare: bool = False,
     ) -> Mask:
-        """The nodes that are barred, or that one of `rules` rejects: by default, any filter."""
+        """The nodes that are barred, or that one of `rules` rejects: by default, any filter.
+
+        With `bare`, no nominee counts.
+        """
         unfit = view.take(self.barred)
-        passes = self.passes(view, ignored)
+        passes = [view] if bare else self.passes(view, ignored)
         for rule in (*self.local, *self.wide) if rules is None else rules:
             for each in passes[:1] if rule.monotone else passes:
                 for rejection in rule.check(each):

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 Cause: TypeAlias = pod_pb2.Cause.ValueType
 
-_ARRIVAL_BITS = 63
+_ARRIVAL_BITS = 48
+LAST_ARRIVAL = 2**_ARRIVAL_BITS - 1
 
 
 class Phase(StrEnum):
@@ -61,6 +62,7 @@ class Attempt:
     message: str = ""
     restarts: int = 0
     eviction: Eviction | None = None
+    devices: tuple[int, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -82,15 +84,25 @@ class Pod:
     attempts: tuple[Attempt, ...] = ()
     nominated: Node | None = None  # only while it is parked
     victims: tuple[str, ...] = ()
-    spurned: frozenset[str] = frozenset()  # nodes that an extender denied it as a nominee
+    spurned: frozenset[str] = frozenset()  # uids of nodes that an extender then denied it
     finished_at: float | None = None
+    job_name: str = ""  # it outlasts the job
+    index: int = 0
+    failures: int = 0
     revision: int = 0  # 0 until it is first committed
     gone: bool = False
 
     @property
+    def order(self) -> int:
+        """Its own arrival, or its job's."""
+        return job.arrival if (job := self.shape.job) else self.arrival
+
+    @property
     def rank(self) -> int:
-        """Lower goes first: by priority, then arrival."""
-        return (-self.shape.priority << _ARRIVAL_BITS) + self.arrival
+        """Lower goes first: by priority, then order, then arrival."""
+        shape = self.shape
+        order = shape.job.arrival if shape.job else self.arrival
+        return (((-shape.priority << _ARRIVAL_BITS) + order) << _ARRIVAL_BITS) + self.arrival
 
     def __str__(self) -> str:
         return f"{self.shape.namespace}/{self.name}"

@@ -1,5 +1,6 @@
 """Every pod that has a record, by name and by uid."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
@@ -8,11 +9,10 @@ from podyard_service.engine.catalog import Catalog
 from podyard_service.engine.changes import Changes
 from podyard_service.engine.identity import generated_name, new_uid
 from podyard_service.engine.pod import Pod
-from podyard_service.engine.priorities import Standing
 from podyard_service.engine.refusals import AlreadyExists, NotFound, WrongState
 from podyard_service.engine.retention import Finished, Retention
 from podyard_service.engine.selectors import Selector
-from podyard_service.engine.shape import Family
+from podyard_service.engine.shape import Family, Standing
 from podyard_service.engine.template import Template
 
 
@@ -24,8 +24,9 @@ class Submission(NamedTuple):
 
 class Pods:
     def __init__(self, changes: Changes, rng: Random, retention: Retention) -> None:
-        self.finished = Finished(retention)
+        self.finished: Finished[Pod] = Finished(retention)
         self.catalog = Catalog(changes)
+        self.casualties: Counter[Family] = Counter()  # drained for good, and still on record
         self.by_uid: dict[str, Pod] = {}
         self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
         self._changes = changes
@@ -58,16 +59,38 @@ class Pods:
         catalog, names = self.catalog, self.names(submissions)
         for (template, _, _), name, standing in zip(submissions, names, standings, strict=True):
             entry = catalog.acquire(template)
-            shape = catalog.ranked(entry.shape, *standing)
+            shape = catalog.ranked(entry.shape, standing)
             pod = Pod(self._last_arrival + 1, new_uid(self._rng, now), name, entry, shape, now)
             self.index(pod)
             self._changes.pods[pod] = None
             pods.append(pod)
         return pods
 
+    def arrive(self, stored: int | None = None) -> int:
+        """A job's place in the order of arrival: a new one, or one that is taken up again."""
+        self._last_arrival = max(self._last_arrival, stored) if stored else self._last_arrival + 1
+        return self._last_arrival
+
+    def has(self, namespace: str, name: str) -> bool:
+        return name in self._by_name.get(namespace, ())
+
+    def retemplate(self, pod: Pod, template: Template, standing: Standing) -> None:
+        """For a pod that is in no queue and on no node."""
+        catalog, earlier = self.catalog, pod.template
+        pod.template = catalog.acquire(template)
+        catalog.release(earlier)
+        pod.shape = catalog.marked(catalog.ranked(pod.template.shape, standing), pod.attempts)
+        self._changes.pods[pod] = None
+
     def index(self, pod: Pod) -> None:
-        self._last_arrival = pod.arrival
+        self._last_arrival = max(self._last_arrival, pod.arrival)
         self.by_uid[pod.uid] = self._by_name.setdefault(pod.shape.namespace, {})[pod.name] = pod
+
+    def retire(self, pod: Pod, restored: bool = False) -> None:
+        """The pod has finished."""
+        self.finished.add(pod, restored)
+        if pod.verdict.reason == "Drained":
+            self.casualties[pod.shape.family] += 1
 
     def remove(self, pod: Pod) -> None:
         """Drop a finished pod's record."""
@@ -76,8 +99,12 @@ class Pods:
         if not names:
             del self._by_name[pod.shape.namespace]
         self.finished.discard(pod)
+        if pod.verdict.reason == "Drained":
+            self.casualties -= Counter([pod.shape.family])
         self.catalog.release(pod.template)
         pod.gone = True
+        if job := pod.shape.job:
+            job.records.pop(pod, None)
         self._changes.pods[pod] = None
 
     def names(self, submissions: Sequence[Submission]) -> list[str]:

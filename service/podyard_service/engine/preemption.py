@@ -1,6 +1,6 @@
 """Where a pod that fits nowhere could go by evicting pods of lower priority, and which ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
 from typing import NamedTuple
 
@@ -9,18 +9,18 @@ import numpy as np
 from podyard_service.engine.budgets import Budgets
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Numbers, Rows
-from podyard_service.engine.counts import Selected
 from podyard_service.engine.node import Node
 from podyard_service.engine.plan import Plan
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.residents import Residents, Without, start_of
 from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import OneNode, View
+from podyard_service.engine.victims import Lent, Members, MinimumRun, OfQueue
+from podyard_service.engine.view import OneNode, View, Weigh
 
 _CACHED_SEARCHES = 16
 _CRITERIA = 5
 
-_Limits = tuple[tuple[Selected, int], ...]
+_Limits = tuple[tuple[Weigh, int], ...]
 
 
 class Choice(NamedTuple):
@@ -47,8 +47,15 @@ class Search:
     Lower pods that were already told to stop count as gone. They cost no further eviction.
     """
 
-    def __init__(self, plan: Plan, residents: Residents) -> None:
+    def __init__(
+        self, plan: Plan, residents: Residents, shape: Shape, reclaim_at: float | None = None
+    ) -> None:
+        """With `reclaim_at`, the pods that can go are those that other queues have borrowed for."""
         self.plan = plan
+        self.spared_until: float | None = None  # when a minimum run time next ends
+        self._shape = shape
+        self._reclaim_at = reclaim_at
+        self._lent = Lent(plan.cluster.shares, shape)
         self._residents = residents
         self._version = -1
         self._limits: _Limits = ()
@@ -57,8 +64,9 @@ class Search:
         )  # the least wins; infinite if it cannot help
         self._victims: Mask = np.zeros((0, 0), bool)
 
-    def candidates(self) -> Rows:
-        return np.flatnonzero(np.isfinite(self._costs[0]))
+    def candidates(self, barred: Mask | None = None) -> Rows:
+        helps = np.isfinite(self._costs[0])
+        return np.flatnonzero(helps if barred is None else helps & ~barred)
 
     def cheapest(self, rows: Rows) -> Rows:
         for criterion in self._costs:
@@ -96,19 +104,37 @@ class Search:
         """The rows where the pod would fit with all lower pods gone."""
         plan, residents = self.plan, self._residents
         rows = rows[~plan.barred[rows]]
-        rows = rows[(residents.priority[:, rows] < plan.shape.priority).any(axis=0)]
+        rows = rows[self._lower(rows).any(axis=0)]
         if len(rows) and not all(rule.monotone for rule in (*plan.local, *plan.wide)):
             final = [each.nodes for _, each in plan.judge(View(rows)) if each.final]
             rows = rows[~np.any(final, axis=0)] if final else rows
         if not len(rows):
             return rows
-        lower = residents.priority[:, rows] < plan.shape.priority
+        lower = self._lower(rows)
         return rows[~plan.unfit(Without(rows, residents, residents.ids[:, rows], lower))]
+
+    def _lower(self, rows: Rows) -> Mask:
+        """The pods that can go, or are going."""
+        residents, shares, now = self._residents, self.plan.cluster.shares, self._reclaim_at
+        lower = residents.priority[:, rows] < self._shape.priority
+        if len(shares.by_name) == 1:
+            return lower
+        ids, leaving = residents.ids[:, rows], residents.leaving[:, rows]
+        own = residents.weights(OfQueue(self._shape.queue))[ids] > 0
+        if now is None:
+            return (lower & own) | (leaving & ~own)
+        lent = residents.weights(self._lent)[ids] > 0
+        safe_until = (
+            residents.bound[:, rows] + residents.weights(MinimumRun(shares, shares.version))[ids]
+        )
+        if (spared := lent & (safe_until > now)).any():
+            self.spared_until = min(float(safe_until[spared].min()), self.spared_until or np.inf)
+        return (lent & ~spared) | (leaving & (lower | ~own))
 
     def _reprieve(self, rows: Rows) -> None:
         plan, residents = self.plan, self._residents
         ids, priority = residents.ids[:, rows], residents.priority[:, rows]
-        lower = priority < plan.shape.priority
+        lower = self._lower(rows)
         contested = lower & ~residents.leaving[:, rows]
         violating = np.zeros_like(contested)
         for pods, allowed in self._limits:
@@ -141,44 +167,109 @@ class Search:
 
 
 class Preemption:
-    def __init__(self, cluster: Cluster, budgets: Budgets) -> None:
+    """Priority counts within a queue. Between queues, only a guarantee evicts."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        budgets: Budgets,
+        ask_again: Callable[[float], None] = lambda at: None,
+    ) -> None:
+        self.residents = Residents(cluster)
         self._cluster = cluster
         self._budgets = budgets
-        self._residents = Residents(cluster)
-        self._recent: dict[Shape, Search] = {}
+        self._ask_again = ask_again
+        self._recent: dict[tuple[Shape, str, int], Search] = {}
 
-    def search(self, plan: Plan) -> Search | None:
-        """For a shape that fits nowhere. None if it has nobody to evict."""
-        if not plan.may_preempt or not self._cluster.holds_lower(plan.shape.priority):
+    def has_chance(self, plan: Plan, shape: Shape) -> bool:
+        shares = self._cluster.shares
+        return plan.may_preempt and (
+            self._cluster.holds_lower(shape.priority)
+            or (shares.guaranteed and shares.is_owed(shape))
+        )
+
+    def search(self, plan: Plan, shape: Shape) -> Search | None:
+        """By priority, for a shape that fits nowhere. None if it has nobody to evict."""
+        if not plan.may_preempt or not self._cluster.holds_lower(shape.priority):
             return None
-        self._residents.refresh()
-        search = self._recent.pop(plan.shape, None)
+        self.residents.refresh()
+        key = plan.shape, shape.queue, self._cluster.shares.version
+        search = self._recent.pop(key, None)
         if search is None or search.plan is not plan:
-            search = Search(plan, self._residents)
-        search.update(self._budgets.binding(most=len(self._residents.ids)))
-        self._recent[plan.shape] = search
+            search = Search(plan, self.residents, shape)
+        search.update(self._limits())
+        self._recent[key] = search
         if len(self._recent) > _CACHED_SEARCHES:
             del self._recent[next(iter(self._recent))]
         return search
 
-    def choose(self, plan: Plan, rng: Random) -> Choice | None:
-        search = self.search(plan)
-        rows = search.cheapest(search.candidates()) if search else ()
+    def choose(
+        self, plan: Plan, shape: Shape, rng: Random, now: float, barred: Mask | None = None
+    ) -> Choice | None:
+        """Taking back what others have borrowed comes before evicting its own queue's pods."""
+        shares = self._cluster.shares
+        owed = plan.may_preempt and shares.guaranteed and shares.is_owed(shape)
+        if owed and (choice := self._reclaim(plan, shape, now, barred)):
+            return choice
+        search = self.search(plan, shape)
+        rows = search.cheapest(search.candidates(barred)) if search else ()
         return search.choice(int(rows[rng.randrange(len(rows))])) if search and len(rows) else None
+
+    def _reclaim(self, plan: Plan, shape: Shape, now: float, barred: Mask | None) -> Choice | None:
+        self.residents.refresh()
+        search = Search(plan, self.residents, shape, reclaim_at=now)
+        search.update(self._limits())
+        for row in search.ranked(search.candidates(barred)).tolist():
+            if self._all_borrow(shape, (choice := search.choice(row)).victims):
+                return choice
+        if search.spared_until is not None:
+            self._ask_again(search.spared_until)
+        return None
+
+    def _all_borrow(self, shape: Shape, victims: list[Pod]) -> bool:
+        """Each must still be beyond its queue's guarantee once the others are gone."""
+        shares, gone = self._cluster.shares, []
+        for victim in victims:
+            if not shares.may_reclaim(shape, victim.shape):
+                break
+            shares.count(victim.shape, -1)
+            gone.append(victim)
+        for victim in gone:
+            shares.count(victim.shape, 1)
+        return len(gone) == len(victims)
+
+    def _limits(self) -> _Limits:
+        """A gang's members beyond its spare ones are protected as a budget would protect them."""
+        most = len(self.residents.ids)
+        limits: list[tuple[Weigh, int]] = [*self._budgets.binding(most)]
+        spare = {
+            job: job.present + job.status.succeeded - job.minimum for job in self._cluster.gangs
+        }
+        limits += [(Members(frozenset([job])), n) for job, n in spare.items() if 0 < n < most]
+        if fixed := frozenset(job for job, n in spare.items() if n <= 0):
+            limits.append((Members(fixed), 0))
+        return tuple(limits)
+
+
+def counts_as_gone(resident: Shape, shape: Shape) -> bool:
+    """Whether a pod of `shape` may wait for the resident's exit, and so need evict nobody."""
+    return resident.family.marks.leaving and (
+        resident.priority < shape.priority or resident.queue != shape.queue
+    )
 
 
 def can_be_met(plan: Plan, nominee: Pod) -> bool:
-    """Equals that were nominated later had to leave room for it, so they cannot oust it."""
+    """Nominees that stand behind it in line cannot oust it, or two might oust each other."""
     assert nominee.nominated
-    nominees = plan.cluster.nominees.by_row[nominee.nominated.row]
-    later = nominees[nominees.index(nominee) :]
-    equals = [pod for pod in later if pod.shape.priority == nominee.shape.priority]
-    return fits_after(plan, nominee.nominated, (), equals)
+    others = plan.cluster.nominees.by_row[nominee.nominated.row]
+    behind = [pod for pod in others if pod.rank >= nominee.rank]
+    return fits_after(plan, nominee.shape, nominee.nominated, (), behind)
 
 
-def fits_after(plan: Plan, node: Node, victims: Iterable[Pod], ignored: Sequence[Pod] = ()) -> bool:
+def fits_after(
+    plan: Plan, shape: Shape, node: Node, victims: Iterable[Pod], ignored: Sequence[Pod] = ()
+) -> bool:
     """Whether the pod would fit once the victims, and the lower pods that are exiting, are gone."""
-    priority = plan.shape.priority
-    exiting = (p for p in node.pods if p.shape.family.marks.leaving and p.shape.priority < priority)
+    exiting = (pod for pod in node.pods if counts_as_gone(pod.shape, shape))
     gone = [pod.shape for pod in {*exiting, *victims}]
     return bool(gone) and not plan.unfit(OneNode(node.row, gone), ignored=ignored)[0]

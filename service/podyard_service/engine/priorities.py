@@ -1,23 +1,17 @@
 """A pod's priority and its right to preempt, as admission settles them."""
 
-from typing import NamedTuple
-
 from podyard.v1.objects_pb2 import PriorityClass
 from podyard_service.engine.objects import Objects
 from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.shape import Standing
 from podyard_service.engine.template import Frame
 
 # Every Kubernetes cluster has these, so manifests name them without defining them.
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
-class Standing(NamedTuple):
-    priority: int
-    preempts: bool
-
-
 def standing_of(frame: Frame, objects: Objects) -> Standing:
-    """Raises Invalid."""
+    """With no time limit. Raises Invalid."""
     name, policy = frame.priority_class, frame.preemption_policy
     if name:
         chosen = objects.get(PriorityClass, name)
@@ -28,12 +22,12 @@ def standing_of(frame: Frame, objects: Objects) -> Standing:
     else:
         chosen = default_class(objects) if frame.priority is None else None
     if chosen is None:
-        return Standing(frame.priority or 0, policy != "Never")
+        return frame.standing(frame.priority or 0, policy != "Never", 0)
     if frame.priority not in (None, chosen.value):
         raise Invalid("spec.priority", f"differs from the {chosen.value} of class {name!r}")
     if chosen.preemption_policy == "Never" and policy == "PreemptLowerPriority":
         raise Invalid("spec.preemption_policy", f"class {chosen.metadata.name!r} never preempts")
-    return Standing(chosen.value, "Never" not in (policy, chosen.preemption_policy))
+    return frame.standing(chosen.value, "Never" not in (policy, chosen.preemption_policy), 0)
 
 
 def default_class(objects: Objects) -> PriorityClass | None:

@@ -10,9 +10,11 @@ from podyard_service.engine.deadlines import Deadlines
 from podyard_service.engine.framework import Event
 from podyard_service.engine.line import Line
 from podyard_service.engine.node import Node
-from podyard_service.engine.parked import Parked
 from podyard_service.engine.pod import Pod, Queue
-from podyard_service.engine.shape import Family
+from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.wings import Wings
+
+_GUARANTEE_SECONDS = 1.0
 
 
 class Queues:
@@ -24,7 +26,7 @@ class Queues:
     """
 
     def __init__(self, cluster: Cluster, changes: Changes) -> None:
-        self.parked = Parked(cluster)
+        self.wings = Wings(cluster)
         self.backoff = Deadlines()
         self.length = 0
         self.waiting: Counter[Family] = Counter()
@@ -35,32 +37,38 @@ class Queues:
         self._cluster = cluster
         self._changes = changes
         self._nominees = cluster.nominees.by_row
-        self._active = Line()
+        self.exits = 0  # counts the times that room was freed
+        self.guarantees_due: float | None = None  # when to wake the pods that may reclaim
+        self._guarantees_woken = -_GUARANTEE_SECONDS
         self._due = Line()
         self._in_doubt: dict[Pod, None] = {}
         self._all_in_doubt = False
 
     def add(self, pod: Pod, queue: Queue, backoff_until: float | None = None) -> None:
         pod.queue, pod.backoff_until = queue, backoff_until
+        wing = self.wings.of(pod.shape)
         self.length += 1
+        wing.length += 1
+        if job := pod.shape.job:
+            job.stir(pod)
         self.waiting[pod.shape.family] += 1
         for claim in pod.shape.family.claims:
             self.claimants[claim] += 1
         if backoff_until is not None:
             self.backoff.set(pod, backoff_until)
         elif queue is Queue.ACTIVE:
-            self._active.add(pod)
+            wing.active.add(pod)
         else:
-            self.parked.add(pod)
+            self.wings.parked(pod.shape).add(pod)
 
     def remove(self, pod: Pod, bound_to: Node | None = None) -> None:
         """Take the pod out of its queue, if it is in one, and withdraw its nomination."""
         if self._benched:
             self._leave_lane(pod)
         if pod.queue is Queue.ACTIVE:
-            self._active.remove(pod)
+            self.wings.by_queue[pod.shape.queue].active.remove(pod)
         elif pod.queue is Queue.UNSCHEDULABLE:
-            self.parked.remove(pod)
+            self.wings.parked(pod.shape).remove(pod)
             self._withdraw(pod, freed=pod.nominated is not bound_to)
         elif pod.queue is Queue.BACKOFF:
             self.backoff.clear(pod)
@@ -68,6 +76,9 @@ class Queues:
             return
         pod.queue = pod.backoff_until = None
         self.length -= 1
+        self.wings.by_queue[pod.shape.queue].length -= 1
+        if job := pod.shape.job:
+            job.stir(pod)
         family = pod.shape.family
         if waiting := self.waiting[family] - 1:
             self.waiting[family] = waiting
@@ -86,53 +97,71 @@ class Queues:
     def nominate(self, pod: Pod, node: Node | None) -> None:
         """Hold a node for a parked pod, or with None stop doing so. The pod is tried again."""
         self._leave_lane(pod)
-        self.parked.remove(pod)
+        self.wings.parked(pod.shape).remove(pod)
         self._withdraw(pod, freed=True)
         if node:
             self._cluster.nominate(pod, node)
-            self.moved(pod.shape.family, node.row)
-        self.parked.add(pod)
+            self.moved(pod.shape, node.row)
+        self.wings.parked(pod.shape).add(pod)
         if not node:
-            self.parked.rouse(pod)
+            self.wings.parked(pod.shape).rouse(pod)
+        if job := pod.shape.job:
+            job.stir(pod)
         self._changes.pods[pod] = None
 
     def bench(self, pod: Pod, panel: Panel) -> None:
         """The pod stays in its queue, but is tried only when its extenders are ready for it."""
         if pod.queue is Queue.UNSCHEDULABLE:
-            self.parked.hush(pod)
+            self.wings.parked(pod.shape).hush(pod)
             self.confirm(pod)
         elif pod not in self._benched:
-            self._active.remove(pod)
+            self.wings.of(pod.shape).active.remove(pod)
         self.consultations.join(pod, panel)
 
     def unbench(self, parked: Pod, alone: bool) -> None:
         """With `alone` it waits apart from its shape, whose other pods may get other answers."""
         self._leave_lane(parked)
-        self.parked.set_apart(parked, alone)
+        self.wings.parked(parked.shape).set_apart(parked, alone)
 
     def _leave_lane(self, pod: Pod) -> None:
         if pod in self._benched:
             self.consultations.leave(pod)
             if pod.queue is Queue.ACTIVE:
-                self._active.add(pod)
+                self.wings.of(pod.shape).active.add(pod)
             else:
-                self.parked.rouse(pod)
+                self.wings.parked(pod.shape).rouse(pod)
 
     def wake(self, events: Event) -> None:
-        self.parked.wake(events)
+        self.wings.wake(events)
         self._all_in_doubt = bool(self._nominees)
 
-    def moved(self, family: Family, row: int, freed: bool = False) -> None:
-        """A pod of the family has come to the row or left it, as a resident or as a nominee."""
-        self.parked.moved(family)
-        if freed:
-            self.parked.room_freed(row)
+    def reconsider_guarantees(self, at: float = 0.0) -> None:
+        """Nearly any bind or exit bears on reclaims, so they are tried once a second at most."""
+        if self._cluster.shares.guaranteed:
+            due = max(at, self._guarantees_woken + _GUARANTEE_SECONDS)
+            self.guarantees_due = min(due, self.guarantees_due or due)
+
+    def wake_for_guarantees(self, now: float) -> None:
+        if self.guarantees_due is not None and self.guarantees_due <= now:
+            self.guarantees_due, self._guarantees_woken = None, now
+            self.wings.wake(Event.GUARANTEES)
+
+    def moved(self, shape: Shape, row: int, freed: bool = False) -> None:
+        """A pod of the shape has come to the row or left it, as a resident or as a nominee."""
+        self.wings.moved(shape, row, freed)
+        self.exits += freed
+        if self.length:
+            self.reconsider_guarantees()
         if self._nominees:
             for pod in self._nominees.get(row, ()):
-                if pod not in self._due:
-                    self._due.add(pod)
+                self.retry(pod)
+            self._all_in_doubt |= bool(shape.family.terms)  # which no nominee may have heeded yet
             if self.watchful:
-                self._in_doubt.update(dict.fromkeys(self.watchful.heeding(family)))
+                self._in_doubt.update(dict.fromkeys(self.watchful.heeding(shape.family)))
+
+    def retry(self, nominee: Pod) -> None:
+        if nominee not in self._due:
+            self._due.add(nominee)
 
     def confirm(self, nominee: Pod) -> None:
         """Its nomination has just been found sound."""
@@ -141,10 +170,8 @@ class Queues:
         self._in_doubt.pop(nominee, None)
 
     def head(self) -> Pod | None:
-        """The next pod to try. A woken pod keeps its rank against those in activeQ."""
-        head, woken = self._active.head(), self.parked.head()
-        if woken and not (head and head.rank < woken.rank):
-            head = woken
+        """The next pod to try."""
+        head = self.wings.head()
         if self._benched:
             ready = (*self.consultations.heads(), *filter(None, [head]))
             head = min(ready, key=lambda pod: pod.rank, default=None)
@@ -159,6 +186,10 @@ class Queues:
     def _withdraw(self, pod: Pod, freed: bool) -> None:
         if node := pod.nominated:
             self.confirm(pod)
+            if self.watchful:
+                self.wings.wake(Event.RESERVATION)
             self.watchful.set(pod)
             self._cluster.nominate(pod, None)
-            self.moved(pod.shape.family, node.row, freed)
+            self.moved(pod.shape, node.row, freed)
+            if (job := pod.shape.job) and job.is_gang and not job.under_way:
+                self._all_in_doubt = True  # a gang is nominated whole or not at all

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from podyard_service.engine.columns import Numbers, Rows
+from podyard_service.engine.columns import Mask, Numbers, Rows
 from podyard_service.engine.framework import Reach
 from podyard_service.engine.plan import Diagnosis, Plan
 from podyard_service.engine.view import OneMore, View
@@ -29,6 +29,7 @@ class Ranking:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._cluster = cluster = plan.cluster
+        self._plain = plan.shape.plain or plan.shape
         scorers = plan.scorers.values()
         self._local_scorers = [each for each in scorers if each[1].reach is Reach.OWN_PODS]
         self._wide_scorers = [each for each in scorers if each[1].reach is Reach.CLUSTER]
@@ -66,15 +67,21 @@ class Ranking:
             self._tied = len(self._ties)
         return self._ties[: self._tied]
 
-    def pick(self, rng: Random, avoid: Collection[int] = ()) -> int | None:
-        """One of the best rows. Those in `avoid` are used only if no other fits."""
+    def pick(
+        self, rng: Random, avoid: Collection[int] = (), barred: Mask | None = None
+    ) -> int | None:
+        """One of the best rows that are not barred. Those in `avoid` are a last resort."""
         best = self.best()
         if not len(best):
             return None
-        if avoid:
+        if avoid or barred is not None:
             rows, totals = self.standings()
-            if (others := ~np.isin(rows, list(avoid))).any():
-                return int(rng.choice(highest(rows[others], totals[others]).tolist()))
+            if barred is not None:
+                rows, totals = rows[~barred[rows]], totals[~barred[rows]]
+            if avoid and (others := ~np.isin(rows, list(avoid))).any():
+                rows, totals = rows[others], totals[others]
+            top = highest(rows, totals)
+            return int(top[rng.randrange(len(top))]) if len(top) else None
         self._picked = int(rng.random() * len(best))
         return int(best[self._picked])
 
@@ -90,7 +97,7 @@ class Ranking:
         if version == self._version:
             return
         shape, row = cluster.last_placed
-        if version == self._version + 1 and shape is self.plan.shape:
+        if version == self._version + 1 and shape is self._plain:
             self._follow_own_pod(row)
         else:
             self._rescore(cluster.changed_since(self._version))

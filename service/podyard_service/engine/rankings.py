@@ -6,7 +6,7 @@ from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.framework import Context, Plugin, Profile, Unplaceable
 from podyard_service.engine.plan import Basis, Plan
 from podyard_service.engine.ranking import Ranking
-from podyard_service.engine.shape import Family, Shape
+from podyard_service.engine.shape import DEFAULT_QUEUE, Family, Shape
 
 _CACHED_CELLS = 2_000_000  # rankings times nodes
 
@@ -35,6 +35,7 @@ class Rankings:
     def of(self, shape: Shape) -> Ranking:
         """It makes every ranking that was returned before unfit for further use."""
         cluster, recent = self._cluster, self._recent
+        shape = self._shared(shape)
         cluster.trim()
         if self._layout != cluster.layout:
             self._layout = cluster.layout
@@ -51,7 +52,13 @@ class Rankings:
 
     def forget(self, shape: Shape) -> None:
         self._bases.pop(shape.family, None)
-        self._recent.pop(shape, None)
+        self._recent.pop(self._shared(shape), None)
+
+    def _shared(self, shape: Shape) -> Shape:
+        """Jobs and queues share rankings. A queue matters only in which nominees count."""
+        if shape.plain and (shape.queue == DEFAULT_QUEUE or not self._cluster.nominees.by_row):
+            return shape.plain
+        return shape
 
     def _basis(self, shape: Shape) -> Basis:
         bases, family = self._bases, shape.family

@@ -1,10 +1,10 @@
 """Objects being applied and deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 
 from podyard.v1 import object_service_pb2 as rpc
-from podyard.v1.objects_pb2 import PriorityClass
+from podyard.v1.objects_pb2 import PriorityClass, Queue
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
 from podyard_service.engine.changes import Changes, ObjectChange
 from podyard_service.engine.claims import Binder
@@ -12,6 +12,7 @@ from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.framework import Event
 from podyard_service.engine.identity import new_uid
 from podyard_service.engine.objects import KINDS, Described, Key, copied
+from podyard_service.engine.queue_rules import check_removal, check_tree
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
 from podyard_service.engine.storage import ClaimUsers, claim_name
@@ -23,7 +24,16 @@ _EVENTS = dict.fromkeys(_STORAGE, Event.STORAGE) | dict.fromkeys(_GROUPS, Event.
 
 
 class Registry:
-    def __init__(self, cluster: Cluster, queues: Queues, changes: Changes, rng: Random) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        queues: Queues,
+        jobs: Mapping[str, int],
+        changes: Changes,
+        rng: Random,
+    ) -> None:
+        """`jobs` counts the unfinished ones of each queue."""
+        self._jobs = jobs
         self._cluster = cluster
         self._objects = cluster.objects
         self._queues = queues
@@ -41,6 +51,8 @@ class Registry:
     ) -> list[rpc.ApplyOutcome.ValueType]:
         """All or none. The messages are admitted, and each names a different object."""
         self._check_default_class(messages)
+        if queues := [each for each in messages if isinstance(each, Queue)]:
+            check_tree(queues, self._cluster.shares, self._busy)
         outcomes, changed = [], []
         for index, message in enumerate(map(copied, messages)):
             key = Key.of(message)
@@ -61,15 +73,33 @@ class Registry:
             for message in changed:
                 self._store(message, now)
             self._binder(now).settle(changed)
+            if any(isinstance(each, Queue) for each in changed):
+                self.take_up_queues()
         return outcomes
 
     def delete(self, key: Key, now: float) -> None:
         message = self.find(key)
         if isinstance(message, PersistentVolumeClaim) and (users := self._users(message)):
             raise WrongState(f"{key} is used by {users} unfinished pod(s); end them first")
+        if isinstance(message, Queue):
+            check_removal(key.name, self._cluster.shares, self._busy)
         self._binder(now).let_go(message)
         self._set(key, None)
         self._wake(key.kind)
+        if isinstance(message, Queue):
+            self.take_up_queues()
+
+    def take_up_queues(self) -> None:
+        self._cluster.shares.configure(self._objects.all(Queue))
+        self._queues.wake(Event.NODE_SET)
+
+    def _busy(self, queue: str) -> bool:
+        share, wing = (
+            self._cluster.shares.by_name.get(queue),
+            self._queues.wings.by_queue.get(queue),
+        )
+        holds = share and not share.children and share.used.get("pods")
+        return bool(holds or (wing and wing.length) or self._jobs.get(queue))
 
     def put(self, message: Described, now: float) -> None:
         """Keeps a message that a filter has reserved for a pod that was just bound.

@@ -12,12 +12,15 @@ from podyard_service.engine.pod import Pod
 from podyard_service.engine.shape import Family, Shape
 from podyard_service.engine.view import Move, View, Weigh
 
+UNLIMITED = 1e18  # the end of a pod that has no time limit
+FOR_GOOD = 2e18  # the end of a replica
+
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
 _CACHED_WEIGHS = 256
 
 
 class Residents:
-    """Only preemption reads these, so they are brought up to date when it asks."""
+    """Only preemption and reservations read these, and bring them up to date when they do."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -60,6 +63,8 @@ class Residents:
         self.ids: NDArray[np.int32] = np.zeros((0, size), np.int32)
         self.priority: Numbers = np.zeros((0, size))  # infinite for an empty slot
         self.start: Numbers = np.zeros((0, size))
+        self.bound: Numbers = np.zeros((0, size))
+        self.end: Numbers = np.zeros((0, size))  # by when it is gone
         self.leaving: Mask = np.zeros((0, size), bool)
         self._ids: dict[Shape, int] = {}
         self._weights: dict[Weigh, Numbers] = {}
@@ -76,7 +81,13 @@ class Residents:
         self.priority[:count, row] = [pod.shape.priority for pod in pods]
         self.start[:count, row] = [start_of(pod) for pod in pods]
         self.leaving[:count, row] = [pod.shape.family.marks.leaving for pod in pods]
-        self.ids[count:, row], self.priority[count:, row] = 0, np.inf
+        self.bound[:count, row] = [pod.attempts[-1].bound_at for pod in pods]
+        self.end[:count, row] = [_end(pod) for pod in pods]
+        self.ids[count:, row], self.priority[count:, row], self.leaving[count:, row] = (
+            0,
+            np.inf,
+            False,
+        )
 
     def _widen(self, slots: int) -> None:
         depth, width = self.ids.shape
@@ -85,6 +96,7 @@ class Residents:
             self.ids = np.pad(self.ids, extra)
             self.priority = np.pad(self.priority, extra, constant_values=np.inf)
             self.start = np.pad(self.start, extra)
+            self.bound, self.end = np.pad(self.bound, extra), np.pad(self.end, extra)
             self.leaving = np.pad(self.leaving, extra)
 
 
@@ -129,6 +141,15 @@ class Without(View):
 def start_of(pod: Pod) -> float:
     attempt = pod.attempts[-1]
     return attempt.bound_at + _NOT_STARTED if attempt.started_at is None else attempt.started_at
+
+
+def _end(pod: Pod) -> float:
+    attempt, shape = pod.attempts[-1], pod.shape
+    if attempt.eviction:
+        return attempt.eviction.deadline
+    if shape.span:
+        return attempt.bound_at + shape.span
+    return FOR_GOOD if shape.job and shape.job.spec.keep_running else UNLIMITED
 
 
 def _importance(pod: Pod) -> tuple[int, float, int]:

@@ -3,9 +3,9 @@
 from itertools import islice
 
 from podyard_service.engine.changes import Changes
-from podyard_service.engine.parked import Parked
 from podyard_service.engine.pod import Pod, Verdict
 from podyard_service.engine.shape import Shape
+from podyard_service.engine.wings import Wings
 
 _ROWS = 1000  # for one change in the cluster, and for one interval
 _INTERVAL = 1.0
@@ -17,8 +17,8 @@ class Retelling:
     Those beyond the bound keep the reason from their own last try.
     """
 
-    def __init__(self, parked: Parked, changes: Changes) -> None:
-        self._parked = parked
+    def __init__(self, wings: Wings, changes: Changes) -> None:
+        self._wings = wings
         self._changes = changes
         self._news: dict[tuple[Shape, bool], tuple[Verdict, int]] = {}
         self._left = _ROWS
@@ -27,6 +27,8 @@ class Retelling:
     def tell(self, pod: Pod, verdict: Verdict) -> None:
         pod.verdict = verdict
         pod.tries += 1
+        if job := pod.shape.job:
+            job.stir()
         self._changes.pods[pod] = None
 
     def note(self, pod: Pod, verdict: Verdict) -> None:
@@ -53,7 +55,7 @@ class Retelling:
             self._left, self._renewal = _ROWS, now + _INTERVAL
         while self._news and self._left:
             key, (verdict, audience) = next(reversed(self._news.items()))
-            members = islice(self._parked.members(*key), audience)
+            members = islice(self._wings.parked(key[0]).members(*key), audience)
             stale = [pod for pod in members if pod.verdict != verdict]
             if len(stale) <= self._left:
                 del self._news[key]

@@ -1,9 +1,7 @@
-"""Finished pods are removed, oldest first, when they are too old or too many."""
+"""Finished pods and jobs are removed, oldest first, when they are too old or too many."""
 
 from collections import OrderedDict
-from typing import NamedTuple
-
-from podyard_service.engine.pod import Pod
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 _AT_A_TIME = 1000
 
@@ -13,34 +11,43 @@ class Retention(NamedTuple):
     most: int
 
 
-class Finished:
+class _Record(Protocol):
+    finished_at: float | None
+
+
+_R = TypeVar("_R", bound=_Record)
+
+
+class Finished(Generic[_R]):
     def __init__(self, retention: Retention) -> None:
         self._retention = retention
-        self._pods: OrderedDict[Pod, None] = OrderedDict()  # in the order in which they finished
+        self._records: OrderedDict[_R, None] = OrderedDict()  # in the order in which they finished
         self._sorted = True
 
-    def add(self, pod: Pod, restored: bool = False) -> None:
-        self._pods[pod] = None
+    def add(self, record: _R, restored: bool = False) -> None:
+        self._records[record] = None
         self._sorted &= not restored
 
-    def discard(self, pod: Pod) -> None:
-        self._pods.pop(pod, None)
+    def discard(self, record: _R) -> None:
+        self._records.pop(record, None)
 
     def due(self) -> float | None:
         if not self._sorted:
-            self._pods = OrderedDict.fromkeys(sorted(self._pods, key=_finish))
+            self._records = OrderedDict.fromkeys(sorted(self._records, key=_finish))
             self._sorted = True
-        if len(self._pods) > self._retention.most:
+        if len(self._records) > self._retention.most:
             return 0.0
-        return _finish(next(iter(self._pods))) + self._retention.seconds if self._pods else None
+        return (
+            _finish(next(iter(self._records))) + self._retention.seconds if self._records else None
+        )
 
-    def expired(self, now: float) -> list[Pod]:
+    def expired(self, now: float) -> list[_R]:
         """Takes out a few at a time, so that no step grows long."""
-        pods: list[Pod] = []
-        while len(pods) < _AT_A_TIME and (due := self.due()) is not None and due <= now:
-            pods.append(self._pods.popitem(last=False)[0])
-        return pods
+        records: list[_R] = []
+        while len(records) < _AT_A_TIME and (due := self.due()) is not None and due <= now:
+            records.append(self._records.popitem(last=False)[0])
+        return records
 
 
-def _finish(pod: Pod) -> float:
-    return pod.created_at if pod.finished_at is None else pod.finished_at
+def _finish(record: _Record) -> float:
+    return record.finished_at or 0.0

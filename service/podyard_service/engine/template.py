@@ -1,10 +1,13 @@
 """A valid pod without its name, its status and what else the server sets for each pod."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.requests import Demand, take_demand
-from podyard_service.engine.shape import Family, Marks
+from podyard_service.engine.shape import DEFAULT_QUEUE, Family, Marks, Standing
+
+if TYPE_CHECKING:
+    from podyard_service.engine.job import Job
 
 DEFAULT_GRACE_SECONDS = 30
 
@@ -19,6 +22,9 @@ class Frame(NamedTuple):
     grace: int
     requeue: bool
     at_most_once: bool
+    queue: str
+    time_limit: int
+    owner: str
 
     @classmethod
     def of(cls, pod: pod_pb2.Pod, best_effort: bool) -> "Frame":
@@ -29,8 +35,15 @@ class Frame(NamedTuple):
         priority = spec.priority if spec.HasField("priority") else None
         rank = priority, spec.priority_class_name, spec.preemption_policy
         requeue, at_most_once = spec.requeue != "Never", spec.at_most_once
+        account = spec.queue or DEFAULT_QUEUE, spec.active_deadline_seconds, pod.metadata.owner
         _keep_what_rules_read(pod)
-        return cls(Family(pod, Marks(best_effort)), *rank, grace, requeue, at_most_once)
+        return cls(Family(pod, Marks(best_effort)), *rank, grace, requeue, at_most_once, *account)
+
+    def standing(
+        self, priority: int, preempts: bool, time_limit: int, job: "Job | None" = None
+    ) -> Standing:
+        span = time_limit + self.grace if time_limit else 0
+        return Standing(priority, preempts, self.queue, time_limit, span, job)
 
 
 class Template(NamedTuple):
@@ -63,6 +76,8 @@ def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
     spec.ClearField("restart_policy")
     spec.ClearField("termination_grace_period_seconds")
     spec.ClearField("requeue")
+    spec.ClearField("queue")
+    spec.ClearField("active_deadline_seconds")
     spec.ClearField("output_path")
     for index in reversed(range(len(spec.volumes))):
         spec.volumes[index].ClearField("name")

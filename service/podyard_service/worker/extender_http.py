@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import ssl
 import tempfile
 from pathlib import Path
@@ -12,6 +13,9 @@ import httpx
 from podyard_service.engine.extenders import Extender, Tls
 
 _ANSWER_BYTES = 256 * 2**20
+
+# At lower levels it logs each URL, with any password in it.
+logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
 class ExtenderError(Exception):

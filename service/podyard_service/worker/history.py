@@ -21,6 +21,8 @@ _EVENTS_A_LOOK = 10_000
 def subject_of(event: watch.Event) -> Described:
     if event.HasField("other"):
         return unwrapped(event.other)
+    if event.HasField("job"):
+        return event.job
     return event.pod if event.HasField("pod") else event.node
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from podyard.v1 import watch_service_pb2 as watch
+from podyard.v1.job_service_pb2 import Usage
 from podyard_service.engine.changes import Changes, ObjectChange
+from podyard_service.engine.job import Job
 from podyard_service.engine.node import Node
 from podyard_service.engine.objects import Key, wrapped
 from podyard_service.engine.pod import Pod
@@ -39,6 +41,13 @@ class Journal:
         bound = set(changes.binds)
         for pod in changes.pods:
             self._record_pod(pod, pod in bound)
+        for job in changes.jobs:  # after their pods, so that a job's end is its last event
+            self._record_job(job)
+        returned = {row.key for row in commit.jobs}
+        commit.deleted_jobs = [key for key in commit.deleted_jobs if key not in returned]
+        for (day, queue, owner), seconds in changes.usages.items():
+            data = Usage(resource_seconds=seconds).SerializeToString()
+            commit.usages.append(ObjectRow(f"{day}/{queue}/{owner}", data, commit.revision))
         self._close_page()
         for evict in changes.evicts:
             self._orders.evict(evict, self._now)
@@ -78,6 +87,17 @@ class Journal:
         else:
             commit.deleted_objects.append("/".join(key))
 
+    def _record_job(self, job: Job) -> None:
+        commit, message = self._commit, job.message
+        stored = bool(message.metadata.revision)
+        event = self._open_event(message.ByteSize(), stored, job.gone)
+        message.metadata.revision = commit.revision
+        event.job.CopyFrom(message)
+        if not job.gone:
+            commit.jobs.append(ObjectRow(str(job), message.SerializeToString(), commit.revision))
+        elif stored:
+            commit.deleted_jobs.append(str(job))
+
     def _note_labels(self, event: watch.Event, labels: Mapping[str, str]) -> None:
         event.previous.SetInParent()
         event.previous.labels.update(labels)
@@ -96,7 +116,7 @@ class Journal:
         elif stored:
             commit.deleted_pods.append(pod.arrival)
         if bound and pod.node:
-            self._orders.bind(pod.node.name, message, pod.attempts[-1].number, size)
+            self._orders.bind(pod, message, size)
 
     def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
         if self._page_bytes + size > MESSAGE_BYTES:

@@ -1,11 +1,13 @@
 """Rebuilds the engine from the database, of which its memory is only an index."""
 
-from podyard.v1 import node_pb2, objects_pb2
+from podyard.v1 import job_pb2, node_pb2, objects_pb2
+from podyard.v1.job_service_pb2 import Usage
 from podyard_service.engine.core import Engine
 from podyard_service.engine.descriptions import Sources
 from podyard_service.engine.node import Node
 from podyard_service.engine.objects import Key, copied, unwrapped
 from podyard_service.engine.template import Template
+from podyard_service.engine.usage import Account
 from podyard_service.worker.rows import from_row
 from podyard_storage.store import Store
 
@@ -18,7 +20,17 @@ def load(engine: Engine, store: Store) -> None:
     for stored in store.load_objects():
         message = copied(unwrapped(objects_pb2.Object.FromString(stored.data)))
         engine.cluster.objects.set(Key.of(message), message)
+    engine.registry.take_up_queues()
+    for stored in store.load_jobs():
+        engine.jobs.restore(job_pb2.Job.FromString(stored.data))
+    for stored in store.load_usages():
+        day, queue, owner = stored.key.split("/", 2)
+        seconds = dict(Usage.FromString(stored.data).resource_seconds)
+        engine.lifecycle.ledger.accounts[Account(int(day), queue, owner)] = seconds
     catalog = engine.pods.catalog
     entries = {id: catalog.restore(id, Template.parse(data)) for id, data in store.load_templates()}
     for row in store.load_pods():
-        engine.restore(from_row(row, entries[row.template_id], catalog), row.nominated_node)
+        job = (
+            engine.jobs.owner_of(row.namespace, row.job_name, row.arrival) if row.job_name else None
+        )
+        engine.restore(from_row(row, entries[row.template_id], catalog, job), row.nominated_node)

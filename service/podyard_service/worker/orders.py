@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import pod_pb2
 from podyard_service.engine.changes import Evict
+from podyard_service.engine.job import Job
+from podyard_service.engine.pod import Pod
 from podyard_service.worker.link import Link
 from podyard_service.worker.rows import fill_eviction
 from podyard_storage.records import Position
@@ -24,13 +26,31 @@ class Orders:
         self._links = links
         self._retired = retired
         self._batches: dict[Link, list[agent.SubscribeResponse]] = {}
+        self._gangs: dict[Job, bytes] = {}
         self._bytes: dict[Link, int] = {}
 
-    def bind(self, node_name: str, pod: pod_pb2.Pod, attempt: int, size: int) -> None:
-        if link := self._links.get(node_name):
-            bind = self._batch(link, size).binds.add()
-            bind.pod.CopyFrom(pod)
-            bind.attempt = attempt
+    def bind(self, pod: Pod, message: pod_pb2.Pod, size: int) -> None:
+        attempt, job = pod.attempts[-1], pod.shape.job
+        if link := self._links.get(attempt.node_name):
+            gang = self._membership(job) if job and job.is_gang else b""
+            bind = self._batch(link, size + len(gang)).binds.add()
+            bind.pod.CopyFrom(message)
+            bind.attempt = attempt.number
+            if gang:
+                bind.gang.MergeFromString(gang)
+                bind.gang.rank = pod.index
+
+    def _membership(self, job: Job) -> bytes:
+        """What all members share."""
+        if job not in self._gangs:
+            peers = [""] * job.size
+            for pod in job.live:
+                if pod.node:
+                    peers[pod.index] = pod.node.address
+            self._gangs[job] = agent.Membership(
+                size=job.size, min_size=job.minimum, peers=peers, rendezvous=job.status.rendezvous
+            ).SerializeToString()
+        return self._gangs[job]
 
     def evict(self, evict: Evict, now: float) -> None:
         if link := self._links.get(evict.node_name) or self._retired.get(evict.node_name):

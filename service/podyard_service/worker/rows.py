@@ -7,7 +7,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.catalog import Catalog, Entry
+from podyard_service.engine.job import Job
 from podyard_service.engine.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
+from podyard_service.engine.shape import Standing
 from podyard_storage.records import PodRow
 
 QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
@@ -40,22 +42,24 @@ def to_row(pod: Pod) -> PodRow:
         ",".join(verdict.rejected_by),
         attempts[-1].node_name if attempts and not pod.queue else None,
         pod.created_at,
-        _encode_past(pod)
-        if attempts or pod.victims or pod.finished_at or not shape.preempts
-        else b"",
+        _encode_past(pod) if attempts or _has_more(pod) else b"",
         pod.revision,
         pod.nominated.name if pod.nominated else None,
+        pod.job_name or None,
     )
 
 
-def from_row(row: PodRow, template: Entry, catalog: Catalog) -> Pod:
+def from_row(row: PodRow, template: Entry, catalog: Catalog, job: Job | None) -> Pod:
     past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
+    limit, preempts = (past.time_limit_seconds, not past.preemption_policy) if past else (0, True)
+    span = limit + template.grace if limit else 0
+    standing = Standing(row.priority, preempts, template.shape.queue, limit, span, job)
     return Pod(
         row.arrival,
         row.uid,
         row.name,
         template,
-        catalog.ranked(template.shape, row.priority, not (past and past.preemption_policy)),
+        catalog.ranked(template.shape, standing),
         row.created_at,
         phase=_PHASES[row.phase],
         queue=_QUEUES.get(row.queue),
@@ -65,6 +69,9 @@ def from_row(row: PodRow, template: Entry, catalog: Catalog) -> Pod:
         attempts=_decode_attempts(past) if past else (),
         victims=tuple(past.victims) if past else (),
         finished_at=_seconds(past.finish_time) or None if past else None,
+        job_name=row.job_name or "",
+        index=past.task_index if past else 0,
+        failures=past.failures if past else 0,
         revision=row.revision,
     )
 
@@ -83,6 +90,8 @@ def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
     status.tries = row.tries
     if row.attempts:
         status.MergeFromString(row.attempts)
+    if row.job_name:
+        status.job_name = row.job_name
     if row.reason:
         status.reason = row.reason
         status.message = row.message
@@ -115,11 +124,20 @@ def _verdict(reason: str, message: str, rejected_by: str) -> Verdict:
     return Verdict(reason, message, tuple(rejected_by.split(",")) if rejected_by else ())
 
 
+def _has_more(pod: Pod) -> bool:
+    shape = pod.shape
+    return bool(pod.victims or pod.finished_at or pod.index or shape.span or not shape.preempts)
+
+
 def _encode_past(pod: Pod) -> bytes:
     """A PodStatus that holds what has no column, above all the attempts."""
     status = pod_pb2.PodStatus()
     if pod.victims:
         status.victims.extend(pod.victims)
+    if pod.job_name:
+        status.task_index, status.failures = pod.index, pod.failures
+    if pod.shape.span:
+        status.time_limit_seconds = pod.shape.standing.time_limit
     if pod.finished_at:
         _stamp(status.finish_time, pod.finished_at)
     if not pod.shape.preempts:
@@ -138,6 +156,8 @@ def _encode_past(pod: Pod) -> bytes:
             message.exit_code = attempt.exit_code
         if attempt.message or attempt.restarts:
             message.message, message.restart_count = attempt.message, attempt.restarts
+        if attempt.devices:
+            message.devices.extend(attempt.devices)
         if attempt.eviction:
             fill_eviction(message.eviction, attempt.eviction)
     return status.SerializeToString()
@@ -156,6 +176,7 @@ def _decode_attempts(past: pod_pb2.PodStatus) -> tuple[Attempt, ...]:
             each.message,
             each.restart_count,
             _eviction(each.eviction) if each.HasField("eviction") else None,
+            tuple(each.devices),
         )
         for each in past.attempts
     )

@@ -88,7 +88,7 @@ class Switchboard:
                     continue
                 fill_pod(message, row, pod.template.data)
                 size = len(pod.template.data) + len(row.attempts) + POD_STATUS_BYTES
-                orders.bind(name, message, attempt.number, size)
+                orders.bind(pod, message, size)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:

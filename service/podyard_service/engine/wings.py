@@ -1,0 +1,108 @@
+"""activeQ and unschedulableQ, divided by Queue object, and whose turn it is."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.framework import Event
+from podyard_service.engine.line import Line
+from podyard_service.engine.parked import Parked
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.shape import DEFAULT_QUEUE, Shape
+from podyard_service.engine.shares import Share
+
+_KEY = attrgetter("key")
+
+
+class Wing:
+    """The waiting pods of one queue."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.active = Line()
+        self.parked = Parked(cluster)
+        self.length = 0  # those in backoffQ included
+
+    def head(self) -> Pod | None:
+        """A woken pod keeps its rank against those in activeQ."""
+        active, woken = self.active.head(), self.parked.head()
+        return woken if woken and not (active and active.rank < woken.rank) else active
+
+
+class Wings:
+    """From the top of the tree down, the turn goes to the sibling with the least weighted share.
+
+    Only queues that may have a pod to try take part: whatever could give a queue one enters it, and
+    it drops out when it turns out to have none.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.by_queue = {DEFAULT_QUEUE: Wing(cluster)}
+        self._cluster = cluster
+        self._shares = cluster.shares
+        self._version = -1
+        self._entered: dict[Share | None, dict[Share, None]] = {}  # by parent
+        self._stirred: set[str] = set()  # yet to be entered
+        self._parking: dict[str, Wing] = {}  # those that may have parked pods
+
+    def of(self, shape: Shape) -> Wing:
+        """The caller may give it something to try."""
+        self._stirred.add(shape.queue)
+        return self.by_queue.get(shape.queue) or self._open(shape.queue)
+
+    def parked(self, shape: Shape) -> Parked:
+        wing = self._parking[shape.queue] = self.of(shape)
+        return wing.parked
+
+    def wake(self, events: Event, queues: Iterable[str] | None = None) -> None:
+        for name in self._parking if queues is None else self._parking.keys() & queues:
+            self._parking[name].parked.wake(events)
+            self._stirred.add(name)
+
+    def moved(self, shape: Shape, row: int, freed: bool) -> None:
+        for name, wing in list(self._parking.items()) if self._parking else ():
+            if not wing.parked:
+                del self._parking[name]
+            elif wing.parked.moved(shape.family) or freed:
+                self._stirred.add(name)
+                if freed:
+                    wing.parked.room_freed(row)
+        if freed and self._shares.limited:
+            for share in self._shares.of(shape).path:
+                if share.limit:
+                    self.wake(Event.QUEUE_LIMIT, [each.name for each in self._shares.leaves(share)])
+
+    def head(self) -> Pod | None:
+        if len(self.by_queue) == 1:
+            return self.by_queue[DEFAULT_QUEUE].head()
+        self._enter()
+        self._shares.refresh()
+        entered = self._entered
+        while entered.get(None):
+            share = min(entered[None], key=_KEY)
+            while entered.get(share):
+                share = min(entered[share], key=_KEY)
+            if (wing := self.by_queue.get(share.name)) and (pod := wing.head()):
+                return pod
+            del entered[share.path[1] if len(share.path) > 1 else None][share]
+        return None
+
+    def _enter(self) -> None:
+        shares = self._shares
+        if self._version != shares.version:
+            self._version, self._entered = shares.version, {}
+            for name in self.by_queue.keys() - shares.by_name.keys():
+                del self.by_queue[name]
+            self._stirred.update(self.by_queue)
+        if self._stirred:
+            for name in sorted(self._stirred) if len(self._stirred) > 1 else self._stirred:
+                path = share.path if (share := shares.by_name.get(name)) else []
+                for index, each in enumerate(path, 1):
+                    self._entered.setdefault(path[index] if index < len(path) else None, {})[
+                        each
+                    ] = None
+            self._stirred.clear()
+
+    def _open(self, queue: str) -> Wing:
+        self._stirred.add(DEFAULT_QUEUE)
+        wing = self.by_queue[queue] = Wing(self._cluster)
+        return wing
