@@ -19,6 +19,7 @@ from grpc_reflection.v1alpha import reflection
 
 from podyard.v1 import (
     agent_service_pb2,
+    job_service_pb2,
     node_service_pb2,
     object_service_pb2,
     pod_service_pb2,
@@ -27,6 +28,7 @@ from podyard.v1 import (
 )
 from podyard_service.api.agent_service import AgentService
 from podyard_service.api.forwarding import CHANNEL_OPTIONS, Forwarder
+from podyard_service.api.job_service import JobService
 from podyard_service.api.keyring import Keyring, OwnToken
 from podyard_service.api.node_service import NodeService
 from podyard_service.api.object_service import ObjectService
@@ -47,6 +49,7 @@ from podyard_storage.store import Store
 SERVICES = (
     pod_service_pb2.DESCRIPTOR.services_by_name["PodService"],
     node_service_pb2.DESCRIPTOR.services_by_name["NodeService"],
+    job_service_pb2.DESCRIPTOR.services_by_name["JobService"],
     object_service_pb2.DESCRIPTOR.services_by_name["ObjectService"],
     watch_service_pb2.DESCRIPTOR.services_by_name["WatchService"],
     agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
@@ -144,6 +147,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         servicers = (
             PodService(worker, store),
             NodeService(worker, store),
+            JobService(worker, store),
             ObjectService(worker, store),
             WatchService(worker),
             AgentService(worker),

@@ -5,7 +5,7 @@ import pytest
 from podyard.v1 import object_service_pb2 as rpc
 from podyard_service import explain_offline
 from podyard_service.api.object_admission import admit_objects
-from podyard_service.engine.cycle import Cycle
+from podyard_service.engine.decider import Decider
 from podyard_service.engine.objects import copied, wrapped
 from podyard_service.engine.refusals import Invalid, WrongState
 from podyard_service.engine.rehearsal import rehearse
@@ -227,8 +227,8 @@ def test_a_bind_wakes_a_pod_that_shares_the_claim(world):
 
 
 def test_a_bind_does_not_try_other_waiting_pods_again(world, monkeypatch):
-    tries, decide = [], Cycle.decide
-    monkeypatch.setattr(Cycle, "decide", lambda *args: tries.append(args[1]) or decide(*args))
+    tries, decide = [], Decider.decide
+    monkeypatch.setattr(Decider, "decide", lambda *args: tries.append(args[1]) or decide(*args))
     world.apply(storage_class(), *(volume(f"v{i}", of="local", on="a") for i in range(20)))
     world.apply(*(claim(f"c{i}", 9 if i < 20 else 1, "local") for i in range(40)))
     world.submit(*(user(f"p{i}", f"c{i}") for i in range(40)))

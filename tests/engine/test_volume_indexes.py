@@ -143,4 +143,4 @@ def test_attached_volumes_are_counted_exactly_in_every_view(seed, claims):
         expect(less, kept)
         if len(slots):
             less.toggle(0, less.removed[0].copy(), 1)
-        expect(WithNominees(less, cluster.nominees, 0), lambda i: kept(i) + coming(i))
+        expect(WithNominees(less, cluster.nominees, own), lambda i: kept(i) + coming(i))

@@ -1,6 +1,6 @@
 """Messages that fit on one line. Keywords that are not listed go to the spec."""
 
-from podyard.v1 import agent_service_pb2, node_pb2, objects_pb2, pod_pb2
+from podyard.v1 import agent_service_pb2, job_pb2, node_pb2, objects_pb2, pod_pb2
 
 GPU = "nvidia.com/gpu"
 HOST = "kubernetes.io/hostname"
@@ -69,3 +69,16 @@ def priority_class(name, value, **fields):
 def budget(name, labels, **limit):
     spec = {"selector": {"match_labels": labels}} | {k: str(v) for k, v in limit.items()}
     return objects_pb2.PodDisruptionBudget(metadata={"name": name}, spec=spec)
+
+
+def job(name, count=1, template=None, **spec):
+    tasks = [{"count": count, "template": template or pod("", 1)}]
+    return job_pb2.Job(metadata={"name": name}, spec={"tasks": tasks} | spec)
+
+
+def queue(name, guarantee=None, limit=None, **spec):
+    """A bare number is of CPUs."""
+    for field, amounts in (("guarantee", guarantee), ("limit", limit)):
+        if amounts is not None:
+            spec[field] = amounts if isinstance(amounts, dict) else {"cpu": str(amounts)}
+    return objects_pb2.Queue(metadata={"name": name}, spec=spec)

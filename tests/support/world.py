@@ -7,6 +7,9 @@ import numpy as np
 
 from podyard.v1 import node_pb2, pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
+from podyard_service.api.auth import Caller
+from podyard_service.api.job_admission import admit_jobs
 from podyard_service.api.node_admission import admit_nodes, admit_patch
 from podyard_service.api.object_admission import admit_objects
 from podyard_service.api.pod_admission import template_of, updated
@@ -26,6 +29,8 @@ from podyard_service.worker.loader import load
 from podyard_service.worker.orders import Orders
 from podyard_storage.records import Position
 from tests.support import builders
+
+TESTER = Caller(Token(name="tester", role=ROLE_ADMIN))
 
 
 class World:
@@ -92,6 +97,18 @@ class World:
     def submit(self, *pods, settle=True):
         self.engine.submit(submissions(pods), self.now)
         self.step(settle)
+
+    def start(self, *jobs, settle=True):
+        self.engine.submit_jobs(admit_jobs(jobs, TESTER), self.now)
+        self.step(settle)
+
+    def job(self, name):
+        return self.engine.jobs.find("default", name)
+
+    def tasks(self, name):
+        """The indexes of a job's pods that are bound and not told to stop."""
+        live = self.job(name).live
+        return sorted(p.index for p in live if p.node and not p.attempts[-1].eviction)
 
     def update(self, name, settle=True, **fields):
         pod, request = self[name], UpdatePodRequest(**fields)

@@ -59,7 +59,8 @@ class AgentServiceServicer:
         agent subscribes again, with backoff and jitter. These are final:
         ALREADY_EXISTS       another instance is subscribed for one of the nodes
         ABORTED              the same instance has opened a newer stream
-        FAILED_PRECONDITION  the server's history lacks the agent's position
+        FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
+        trying keeps its pods, and joins after an operator's restore
         NOT_FOUND            a node in node_names is not registered, and the Hello has no position
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -41,7 +41,8 @@ class AgentServiceStub:
     agent subscribes again, with backoff and jitter. These are final:
       ALREADY_EXISTS       another instance is subscribed for one of the nodes
       ABORTED              the same instance has opened a newer stream
-      FAILED_PRECONDITION  the server's history lacks the agent's position
+      FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
+                           trying keeps its pods, and joins after an operator's restore
       NOT_FOUND            a node in node_names is not registered, and the Hello has no position
     """
     ReportStatus: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ReportStatusRequest, _agent_service_pb2.ReportStatusResponse]
@@ -62,7 +63,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     agent subscribes again, with backoff and jitter. These are final:
       ALREADY_EXISTS       another instance is subscribed for one of the nodes
       ABORTED              the same instance has opened a newer stream
-      FAILED_PRECONDITION  the server's history lacks the agent's position
+      FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
+                           trying keeps its pods, and joins after an operator's restore
       NOT_FOUND            a node in node_names is not registered, and the Hello has no position
     """
     ReportStatus: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ReportStatusRequest, _agent_service_pb2.ReportStatusResponse]  # type: ignore[assignment]
@@ -86,7 +88,8 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         agent subscribes again, with backoff and jitter. These are final:
           ALREADY_EXISTS       another instance is subscribed for one of the nodes
           ABORTED              the same instance has opened a newer stream
-          FAILED_PRECONDITION  the server's history lacks the agent's position
+          FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
+                               trying keeps its pods, and joins after an operator's restore
           NOT_FOUND            a node in node_names is not registered, and the Hello has no position
         """
 

@@ -66,6 +66,7 @@ class Token(_message.Message):
     ACCOUNT_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     SERVER_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Spelt like a pod's name. It becomes the owner of the pods that the token submits."""
     role: Global___Role.ValueType
@@ -90,6 +91,10 @@ class Token(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """Set by the server: when it was made."""
 
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a submitter: the queues that it may submit to; all of them if empty."""
+
     def __init__(
         self,
         *,
@@ -101,10 +106,11 @@ class Token(_message.Message):
         account: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         server: _builtins.str = ...,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "create_time", b"create_time", "name", b"name", "namespaces", b"namespaces", "nodes", b"nodes", "priority_classes", b"priority_classes", "role", b"role", "server", b"server"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "create_time", b"create_time", "name", b"name", "namespaces", b"namespaces", "nodes", b"nodes", "priority_classes", b"priority_classes", "queues", b"queues", "role", b"role", "server", b"server"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

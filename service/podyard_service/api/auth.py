@@ -27,6 +27,7 @@ class Caller:
         self.is_submitter = token.role == tokens.ROLE_SUBMITTER
         self.namespaces = frozenset(token.namespaces)
         self.priority_classes = frozenset(token.priority_classes)
+        self.queues = frozenset(token.queues)
         self.node_prefixes = tuple(each[:-1] for each in token.nodes if each.endswith("*"))
         self._nodes = frozenset(token.nodes)
 

@@ -9,6 +9,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from podyard.quantity import parse_quantity
 from podyard.v1 import meta_pb2
+from podyard.v1.job_service_pb2 import CancelJobRequest, DeleteJobRequest
 from podyard.v1.node_service_pb2 import DrainNodeRequest
 from podyard.v1.pod_service_pb2 import CancelPodsRequest, DeletePodsRequest, PodRef
 from podyard_service.engine.refusals import Invalid
@@ -188,7 +189,13 @@ def pod_ref(field: str, ref: PodRef, default: str = "") -> tuple[str, str, str]:
     return namespace(f"{field}.namespace", ref.namespace or default), ref.name, ref.uid
 
 
-def grace(request: CancelPodsRequest | DeletePodsRequest | DrainNodeRequest) -> int | None:
+def grace(
+    request: CancelPodsRequest
+    | DeletePodsRequest
+    | DrainNodeRequest
+    | CancelJobRequest
+    | DeleteJobRequest,
+) -> int | None:
     between("grace_period_seconds", request.grace_period_seconds, 0, MAX_GRACE_SECONDS)
     return request.grace_period_seconds if request.HasField("grace_period_seconds") else None
 

@@ -7,7 +7,8 @@ from podyard.v1.objects_pb2 import PriorityClass
 from podyard_service.api.auth import Caller, listed
 from podyard_service.engine.objects import Objects
 from podyard_service.engine.pods import Submission
-from podyard_service.engine.priorities import SYSTEM_CLASSES, Standing, default_class
+from podyard_service.engine.priorities import SYSTEM_CLASSES, default_class
+from podyard_service.engine.shape import Standing
 from podyard_service.engine.template import Frame
 
 
@@ -23,6 +24,8 @@ def require_reach(caller: Caller, frame: Frame) -> None:
     if not caller.is_submitter:
         return
     caller.require_namespace(frame.family.namespace)
+    if caller.queues and frame.queue not in caller.queues:
+        raise caller.denied(f"use queue {frame.queue}; it is confined to {listed(caller.queues)}")
     for term in _terms(frame.family.message().spec.affinity):
         if term.HasField("namespace_selector"):
             raise caller.denied("use a namespace_selector in pod affinity; name the namespaces")
@@ -43,7 +46,8 @@ def require_priority(caller: Caller, frame: Frame, objects: Objects) -> None:
         held = [_standing(default), *_granted(caller, objects)]
         enough = [each for each in held if each.priority >= frame.priority]
         if not enough:
-            raise caller.denied(f"use priority {frame.priority}; its highest is {max(held)[0]}")
+            highest = max(each.priority for each in held)
+            raise caller.denied(f"use priority {frame.priority}; its highest is {highest}")
         if frame.preemption_policy != "Never" and not any(each.preempts for each in enough):
             raise caller.denied(f"preempt at priority {frame.priority}; name a class instead")
 

@@ -1,8 +1,11 @@
 """ExplainPod and dry runs: questions to the engine that change nothing."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from podyard.v1 import pod_service_pb2 as rpc
+from podyard.v1.explanation_pb2 import Explanation
+from podyard.v1.job_service_pb2 import ExplainJobRequest
 from podyard_service.api import checks, paging
 from podyard_service.api.auth import Caller
 from podyard_service.api.entitlements import require_priority, require_reach
@@ -18,30 +21,42 @@ from podyard_service.worker.loop import Step
 _DRY_RUN_BYTES = 3 * 2**20
 
 
-def explainer(
-    request: rpc.ExplainPodRequest, caller: Caller
-) -> Callable[[Step], rpc.ExplainPodResponse]:
+class Window(NamedTuple):
+    """Which nodes an explanation lists."""
+
+    names: Sequence[str]
+    skip: int
+    most: int
+
+
+def node_window(request: rpc.ExplainPodRequest | ExplainJobRequest) -> Window:
     checks.batch("node_names", request.node_names, least=0)
     checks.between("skip_nodes", request.skip_nodes, 0, 2**31 - 1)
     checks.between("max_nodes", request.max_nodes, 0, 2**31 - 1)
-    subject = _subject(request, caller)
+    return Window(request.node_names, request.skip_nodes, paging.page_size(request.max_nodes))
 
-    def explain(step: Step) -> rpc.ExplainPodResponse:
-        engine, pod = step.engine, subject(step)
-        only = {engine.nodes.find(name).name for name in request.node_names}
-        most = paging.page_size(request.max_nodes)
-        with set_aside(engine, pod):
-            try:
-                answer = Survey(engine, pod).explanation(
-                    only, request.skip_nodes, most, paging.PAGE_BYTES
-                )
-            except Exception as error:
-                engine.rankings.forget(pod.shape)
-                raise WrongState(f"a plugin failed: {error!r}") from error
-        censor_explanation(caller, answer)
-        return rpc.ExplainPodResponse(explanation=answer)
 
-    return explain
+def surveyed(step: Step, pod: Pod, window: Window, caller: Caller) -> Explanation:
+    engine = step.engine
+    only = {engine.nodes.find(name).name for name in window.names}
+    try:
+        with set_aside(engine, pod, step.now):
+            survey = Survey(engine, pod, step.now)
+            answer = survey.explanation(only, window.skip, window.most, paging.PAGE_BYTES)
+    except Exception as error:
+        engine.rankings.forget(pod.shape)
+        raise WrongState(f"a plugin failed: {error!r}") from error
+    censor_explanation(caller, answer)
+    return answer
+
+
+def explainer(
+    request: rpc.ExplainPodRequest, caller: Caller
+) -> Callable[[Step], rpc.ExplainPodResponse]:
+    window, subject = node_window(request), _subject(request, caller)
+    return lambda step: rpc.ExplainPodResponse(
+        explanation=surveyed(step, subject(step), window, caller)
+    )
 
 
 def dry_run(

@@ -1,5 +1,6 @@
 """Checks nodes and changes to them."""
 
+import re
 from collections.abc import Sequence
 
 from podyard.v1 import node_pb2
@@ -7,6 +8,8 @@ from podyard_service.api import checks
 from podyard_service.api.constraint_checks import each_of, taints
 from podyard_service.engine.descriptions import clear_silence
 from podyard_service.engine.refusals import Invalid
+
+_ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
 
 
 def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
@@ -37,6 +40,12 @@ def admit_node(node: node_pb2.Node) -> None:
     checks.descriptive_metadata(metadata)
     taints("spec.taints", node.spec.taints)
     _admit_conditions("status.conditions", status.conditions)
+    for at, each in each_of("status.addresses", status.addresses, checks.MAX_TERMS):
+        checks.identifier(f"{at}.type", each.type)
+        if not _ADDRESS.fullmatch(each.address):
+            raise Invalid(
+                f"{at}.address", f"{checks.quoted(each.address)} is no host name or address"
+            )
     _check_images("status.images", status.images)
     checks.quantities("status.capacity", status.capacity, of_node=True)
     checks.quantities("status.allocatable", status.allocatable, of_node=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from podyard.v1 import objects_pb2 as objects
 from podyard_service.api import checks, volume_checks
-from podyard_service.api.pod_admission import MAX_PRIORITY, PREEMPTION_POLICIES
+from podyard_service.api.pod_admission import MAX_PRIORITY, MAX_TIME_LIMIT, PREEMPTION_POLICIES
 from podyard_service.engine.objects import KINDS, NAMESPACED, Described, Key, unwrapped
 from podyard_service.engine.priorities import SYSTEM_CLASSES
 from podyard_service.engine.refusals import Invalid
@@ -24,7 +24,7 @@ def admit_objects(wrappers: Sequence[objects.Object]) -> list[Described]:
         message = unwrapped(wrapper)
         try:
             checks.clear_server_fields(message.metadata)
-            if isinstance(message, objects.PodDisruptionBudget):
+            if isinstance(message, objects.PodDisruptionBudget | objects.Queue):
                 message.ClearField("status")
             check_object(message)
             if admitted.setdefault(Key.of(message), message) is not message:
@@ -50,6 +50,8 @@ def check_object(message: Described, stated_status: bool = False) -> None:
                 checks.between("value", message.value, -(2**31), MAX_PRIORITY)
         case objects.PodDisruptionBudget():
             _check_budget(message.spec, stated_status)
+        case objects.Queue():
+            _check_queue(message.spec)
         case objects.Service() | objects.ReplicationController():
             checks.labels("spec.selector", message.spec.selector, checks.MAX_TERMS)
         case objects.ReplicaSet() | objects.StatefulSet():
@@ -74,3 +76,24 @@ def _check_budget(spec: objects.PodDisruptionBudgetSpec, stated_status: bool) ->
         if (limit := getattr(spec, field)) and not _LIMIT.fullmatch(limit):
             problem = f"{checks.quoted(limit)} is neither a count nor a share from 0% to 100%"
             raise Invalid(f"spec.{field}", problem)
+
+
+def _check_queue(spec: objects.QueueSpec) -> None:
+    if spec.parent:
+        checks.name("spec.parent", spec.parent)
+    limits = checks.quantities("spec.limit", spec.limit, of_node=True)
+    for resource, amount in checks.quantities("spec.guarantee", spec.guarantee).items():
+        if amount > limits.get(resource, amount):
+            raise Invalid(f"spec.guarantee[{resource}]", "is more than the limit")
+    checks.between("spec.weight", spec.weight, 0, 1_000_000)
+    for field in ("min_run_seconds", "default_time_limit_seconds", "max_time_limit_seconds"):
+        checks.between(f"spec.{field}", getattr(spec, field), 0, MAX_TIME_LIMIT)
+    if 0 < spec.max_time_limit_seconds < spec.default_time_limit_seconds:
+        raise Invalid("spec.default_time_limit_seconds", "is more than the maximum")
+    for field, check in (
+        ("allowed_priority_classes", checks.name),
+        ("allowed_tolerations", checks.key),
+    ):
+        checks.at_most(f"spec.{field}.items", getattr(spec, field).items, checks.MAX_LABELS)
+        for item in getattr(spec, field).items:
+            check(f"spec.{field}.items", item)

@@ -11,8 +11,11 @@ from podyard_service.api.tickets import ticket
 from podyard_service.api.visibility import censor_object
 from podyard_service.engine.budgets import Budget
 from podyard_service.engine.objects import KINDS, NAMESPACED, Key, unwrapped, wrapped
+from podyard_service.engine.outlook import fill_queue
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
+
+COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their status
 
 
 class ObjectService:
@@ -70,7 +73,7 @@ class ObjectService:
                 used += len(row.data)
         if more or later:
             response.next_page_token = paging.write_token(after if more else later[0], position)
-        if request.kind == "PodDisruptionBudget":
+        if request.kind in COUNTED_KINDS:
             await self._worker.read(lambda step: [_fill_status(step, o) for o in response.objects])
         return response
 
@@ -110,4 +113,6 @@ def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:
     if shown.HasField("pod_disruption_budget"):
         budget = shown.pod_disruption_budget
         budget.status.CopyFrom(step.engine.budgets.status(Budget.of(budget)))
+    elif shown.HasField("queue"):
+        fill_queue(step.engine, shown.queue)
     return shown

@@ -13,9 +13,11 @@ from podyard_service.engine.priorities import SYSTEM_CLASSES
 from podyard_service.engine.refusals import Invalid
 from podyard_service.engine.requests import MAX_AMOUNT, Amounts, take_demand
 from podyard_service.engine.shape import ANY_ADDRESS
+from podyard_service.engine.shares import GPU
 from podyard_service.engine.template import Frame, Template
 
 MAX_PRIORITY = 1_000_000_000
+MAX_TIME_LIMIT = 2**31 - 1
 PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 
 _REMEMBERED_BYTES = 2**20
@@ -110,6 +112,8 @@ def template_of(
     if frame is None:
         _check_frame(pod)
         frame = frames[key] = Frame.of(pod, demand.best_effort)
+    if frame.family.gpu_share and GPU in demand.requests:
+        raise Invalid("spec.gpu.share_milli", f"excludes a request for whole GPUs, {GPU}")
     return Template(data, frame, demand)
 
 
@@ -162,9 +166,17 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
     _count_containers(spec)
     if spec.priority != SYSTEM_CLASSES.get(spec.priority_class_name):
         checks.between("spec.priority", spec.priority, -(2**31), MAX_PRIORITY)
-    for field in ("priority_class_name", "scheduler_name"):
+    for field in ("priority_class_name", "queue", "scheduler_name"):
         if name := getattr(spec, field):
             checks.name(f"spec.{field}", name)
+    if spec.HasField("active_deadline_seconds"):
+        checks.between(
+            "spec.active_deadline_seconds", spec.active_deadline_seconds, 1, MAX_TIME_LIMIT
+        )
+    checks.between("spec.gpu.share_milli", spec.gpu.share_milli, 0, 999)
+    checks.at_most("spec.gpu.models", spec.gpu.models, checks.MAX_TERMS)
+    for model in spec.gpu.models:
+        checks.label_value("spec.gpu.models", model)
     checks.one_of("spec.preemption_policy", spec.preemption_policy, PREEMPTION_POLICIES)
     constraint_checks.tolerations("spec.tolerations", spec.tolerations)
     if spec.HasField("affinity"):

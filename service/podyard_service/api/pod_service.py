@@ -250,6 +250,8 @@ def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
     if request.node_name:
         checks.name("node_name", request.node_name)
         caller.require_nodes([request.node_name])
+    if request.job_name:
+        checks.name("job_name", request.job_name)
     checks.at_most("phases", request.phases, checks.MAX_TERMS)
     checks.at_most("queues", request.queues, checks.MAX_TERMS)
     for phase in request.phases:
@@ -261,6 +263,7 @@ def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
         phases=tuple(set(request.phases)),
         queues=tuple({_QUEUE_NAMES[each] for each in request.queues}),
         node_name=request.node_name,
+        job_name=request.job_name,
     )
 
 

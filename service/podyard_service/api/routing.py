@@ -15,6 +15,7 @@ from podyard_service.api import checks, permissions
 from podyard_service.api.auth import Caller, Denied, Unauthenticated
 from podyard_service.api.forwarding import Forwarder, Metadata, Relayed
 from podyard_service.api.keyring import Keyring
+from podyard_service.api.object_service import COUNTED_KINDS
 from podyard_service.api.streams import Streams
 from podyard_service.engine import refusals
 from podyard_service.worker import outages
@@ -38,6 +39,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
 }
 _SERVED_BY_FOLLOWERS = (
     "GetPod",
+    "ListJobs",
     "ListNodes",
     "ListPods",
     "Watch",
@@ -91,8 +93,8 @@ def _handler(
     def forwards(data: Any, metadata: Metadata) -> bool:
         if not forwarder.applies(metadata):
             return False
-        if method.name == "ListObjects":  # only the leader knows what is left of a budget
-            return getattr(parse(data), "kind", "") == "PodDisruptionBudget"
+        if method.name == "ListObjects":  # only the leader knows how budgets and queues fare
+            return getattr(parse(data), "kind", "") in COUNTED_KINDS
         return method.name not in _SERVED_BY_FOLLOWERS
 
     def parse(data: bytes) -> Message:

@@ -18,6 +18,7 @@ _MAX_GRANTS = 1000
 _ROLES_WITH = {
     "namespaces": (rpc.ROLE_SUBMITTER,),
     "priority_classes": (rpc.ROLE_SUBMITTER,),
+    "queues": (rpc.ROLE_SUBMITTER,),
     "nodes": (rpc.ROLE_AGENT,),
     "account": (rpc.ROLE_SUBMITTER, rpc.ROLE_ADMIN),
 }
@@ -81,7 +82,7 @@ def _admit(token: rpc.Token) -> None:
     for field, roles in _ROLES_WITH.items():
         if getattr(token, field) and token.role not in roles:
             raise Invalid(field, "does not go with this role")
-    for field in ("namespaces", "priority_classes", "nodes"):
+    for field in ("namespaces", "priority_classes", "queues", "nodes"):
         checks.at_most(field, getattr(token, field), _MAX_GRANTS)
     if token.role == rpc.ROLE_SUBMITTER and not token.namespaces:
         raise Invalid("namespaces", "a submitter needs at least one")
@@ -91,6 +92,8 @@ def _admit(token: rpc.Token) -> None:
         checks.short_name("namespaces", namespace)
     for name in token.priority_classes:
         checks.name("priority_classes", name)
+    for name in token.queues:
+        checks.name("queues", name)
     for name in token.nodes:
         if not _NODE_PREFIX.fullmatch(name):
             checks.name("nodes", name)

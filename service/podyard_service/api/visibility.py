@@ -4,25 +4,22 @@ import re
 from collections.abc import MutableSequence
 
 from podyard.v1.explanation_pb2 import Explanation, Placement
+from podyard.v1.job_pb2 import Job
 from podyard.v1.objects_pb2 import Object
 from podyard.v1.pod_pb2 import Pod
 from podyard_service.api.auth import Caller
 
 _HIDDEN = "(hidden)"
 _MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
-# How the engine and the plugins name a pod in a sentence.
-_MENTION = re.compile(r"(?:(?<=\bpod )|(?<=\bheld by ))[a-z0-9-]+/[a-z0-9.-]*[a-z0-9]")
+# How the engine and the plugins name a pod or a job in a sentence.
+_MENTION = re.compile(r"(?:(?<=\bpod )|(?<=\bjob )|(?<=\bheld by ))[a-z0-9-]+/[a-z0-9.-]*[a-z0-9]")
 
 
 def censor_pod(caller: Caller, pod: Pod) -> None:
     if caller.is_admin:
         return
     if not _reads_environment(caller, pod):
-        for container in (*pod.spec.containers, *pod.spec.init_containers):
-            for variable in container.env:
-                variable.value = variable.value and _HIDDEN
-        if _MANIFEST_COPY in pod.metadata.annotations:
-            pod.metadata.annotations[_MANIFEST_COPY] = _HIDDEN
+        _hide_environment(pod)
     if caller.is_submitter:
         status = pod.status
         status.message = _sentence(caller, status.message)
@@ -34,12 +31,25 @@ def censor_pod(caller: Caller, pod: Pod) -> None:
                 attempt.eviction.preemptor = _name(caller, attempt.eviction.preemptor)
 
 
+def censor_job(caller: Caller, job: Job) -> None:
+    for group in () if caller.is_admin else job.spec.tasks:
+        if not _reads_environment(caller, group.template):
+            _hide_environment(group.template)
+            if _MANIFEST_COPY in job.metadata.annotations:
+                job.metadata.annotations[_MANIFEST_COPY] = _HIDDEN
+    if caller.is_submitter:
+        job.status.message = _sentence(caller, job.status.message)
+
+
 def censor_explanation(caller: Caller, explanation: Explanation) -> None:
     if caller.is_submitter:
         _names(caller, explanation.victims)
+        explanation.message = _sentence(caller, explanation.message)
+        explanation.holdup = _sentence(caller, explanation.holdup)
         for node in explanation.nodes:
             for objection in node.objections:
                 objection.detail = _sentence(caller, objection.detail)
+                objection.reasons[:] = [_sentence(caller, each) for each in objection.reasons]
 
 
 def censor_placement(caller: Caller, placement: Placement) -> None:
@@ -55,6 +65,14 @@ def censor_object(caller: Caller, shown: Object) -> None:
         # These stay valid names, since a dry run on the client loads the volume.
         spec.claim_ref.namespace = spec.claim_ref.name = "hidden"
         spec.claim_ref.ClearField("uid")
+
+
+def _hide_environment(pod: Pod) -> None:
+    for container in (*pod.spec.containers, *pod.spec.init_containers):
+        for variable in container.env:
+            variable.value = variable.value and _HIDDEN
+    if _MANIFEST_COPY in pod.metadata.annotations:
+        pod.metadata.annotations[_MANIFEST_COPY] = _HIDDEN
 
 
 def _reads_environment(caller: Caller, pod: Pod) -> bool:

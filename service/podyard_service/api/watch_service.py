@@ -8,7 +8,7 @@ from podyard.v1 import watch_service_pb2 as rpc
 from podyard_service.api import checks
 from podyard_service.api.auth import Caller
 from podyard_service.api.paging import position_message
-from podyard_service.api.visibility import censor_object, censor_pod
+from podyard_service.api.visibility import censor_job, censor_object, censor_pod
 from podyard_service.engine.objects import KINDS, NAMESPACED
 from podyard_service.worker.history import Page, subject_of
 from podyard_service.worker.loop import Worker
@@ -18,7 +18,7 @@ BOOKMARK_SECONDS = 5.0
 
 _CROWD = 200
 _PAUSE_SECONDS_A_WATCHER = 100e-6
-_IN_NAMESPACES = NAMESPACED | {"Pod"}
+_IN_NAMESPACES = NAMESPACED | {"Job", "Pod"}
 
 
 class WatchService:
@@ -67,6 +67,8 @@ def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rp
     for event in () if caller.is_admin else response.events:
         if event.HasField("pod"):
             censor_pod(caller, event.pod)
+        elif event.HasField("job"):
+            censor_job(caller, event.job)
         elif event.HasField("other"):
             censor_object(caller, event.other)
     return response
@@ -76,8 +78,8 @@ class _Wanted:
     def __init__(self, request: rpc.WatchRequest, caller: Caller) -> None:
         checks.at_most("kinds", request.kinds, checks.MAX_TERMS)
         for kind in request.kinds:
-            checks.one_of("kinds", kind, ("Pod", "Node", *sorted(KINDS)))
-            if caller.is_agent and kind in KINDS:
+            checks.one_of("kinds", kind, ("Pod", "Node", "Job", *sorted(KINDS)))
+            if caller.is_agent and kind not in ("Pod", "Node"):
                 raise caller.denied(f"watch the kind {kind}")
         if request.namespace:
             checks.namespace("namespace", request.namespace)
@@ -89,6 +91,9 @@ class _Wanted:
         if request.node_name:
             checks.name("node_name", request.node_name)
             caller.require_nodes([request.node_name])
+        if request.job_name:
+            checks.name("job_name", request.job_name)
+        self._job_name = request.job_name
         self._caller = caller
         self._kinds = set(request.kinds) or {"Pod"}
         self._namespace = request.namespace
@@ -116,6 +121,11 @@ class _Wanted:
         if self._namespace and metadata.namespace not in ("", self._namespace):
             return False
         if not self._caller.is_admin and not self._may_see(event, metadata.namespace):
+            return False
+        if self._job_name and self._job_name not in (
+            event.pod.status.job_name,
+            event.job.metadata.name,
+        ):
             return False
         if self._node_name:
             nodes = [each.node_name for each in event.pod.status.attempts]

@@ -1,0 +1,207 @@
+"""JobService."""
+
+import asyncio
+from typing import TypeVar
+
+from podyard.v1 import job_pb2
+from podyard.v1 import job_service_pb2 as rpc
+from podyard.v1.pod_service_pb2 import UpdatePodRequest
+from podyard_service.api import checks, entitlements, paging
+from podyard_service.api.auth import Caller
+from podyard_service.api.explaining import node_window, surveyed
+from podyard_service.api.job_admission import MAX_TASKS, admit_jobs
+from podyard_service.api.pod_admission import updated
+from podyard_service.api.tickets import ticket
+from podyard_service.api.visibility import censor_job
+from podyard_service.engine.foreman import DELETED
+from podyard_service.engine.job import Job
+from podyard_service.engine.outlook import fill_outlook, next_task
+from podyard_service.engine.pod import Phase
+from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.usage import DAY
+from podyard_service.worker.loop import Step, Worker
+from podyard_storage.store import Store
+
+_Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
+
+_HEAVY = 500  # about as costly as submitting this many pods
+
+
+class JobService:
+    def __init__(self, worker: Worker, store: Store) -> None:
+        self._worker = worker
+        self._store = store
+
+    async def submit_jobs(
+        self, request: rpc.SubmitJobsRequest, caller: Caller
+    ) -> rpc.SubmitJobsResponse:
+        submissions = admit_jobs(request.jobs, caller)
+        frames = dict.fromkeys(t.frame for each in submissions for t in each.templates)
+        for frame in frames:
+            entitlements.require_reach(caller, frame)
+
+        def submit(step: Step) -> rpc.SubmitJobsResponse:
+            for frame in frames:
+                entitlements.require_priority(caller, frame, step.engine.cluster.objects)
+            response = rpc.SubmitJobsResponse(position=paging.position_message(step.position))
+            for job in step.engine.submit_jobs(submissions, step.now, request.dry_run):
+                made = job.metadata
+                response.jobs.add(namespace=made.namespace, name=made.name, uid=made.uid)
+            return response
+
+        names = [(each.metadata.namespace, each.metadata.name) for each in request.jobs]
+        once = None if request.dry_run else ticket(caller, request.request_id, "jobs", names)
+        return await self._worker.call_once(submit, rpc.SubmitJobsResponse, once, 10 * len(names))
+
+    async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:
+        ref = _ref(request.job, caller)
+
+        def get(step: Step) -> rpc.GetJobResponse:
+            job = step.engine.jobs.find(*ref)
+            position = paging.position_message(step.position)
+            response = rpc.GetJobResponse(job=job.message, position=position)
+            fill_outlook(step.engine, job, response.job.status, step.now)
+            censor_job(caller, response.job)
+            return response
+
+        return await self._worker.read(get)
+
+    async def list_jobs(self, request: rpc.ListJobsRequest, caller: Caller) -> rpc.ListJobsResponse:
+        selector = checks.selector("selector", request.selector)
+        checks.at_most("phases", request.phases, checks.MAX_TERMS)
+        for phase in request.phases:
+            checks.one_of("phases", phase, tuple(Phase))
+        after, position = paging.read_token(request.page_token, "")
+        prefix, *later = _prefixes(request.namespace, caller, after)
+        size = paging.page_size(request.page_size)
+        page = await asyncio.to_thread(self._store.list_jobs, prefix, after, size)
+        position = position or page.position
+        response = rpc.ListJobsResponse(position=paging.position_message(position))
+        more, used = page.more, 0
+        for row in page.rows:
+            if used > paging.PAGE_BYTES:
+                more = True
+                break
+            after, job = row.key, job_pb2.Job.FromString(row.data)
+            in_phase = not request.phases or job.status.phase in request.phases
+            if in_phase and selector.matches(job.metadata.labels):
+                censor_job(caller, job)
+                response.jobs.append(job)
+                used += len(row.data)
+        if more or later:
+            response.next_page_token = paging.write_token(after if more else later[0], position)
+        return response
+
+    async def update_job(
+        self, request: rpc.UpdateJobRequest, caller: Caller
+    ) -> rpc.UpdateJobResponse:
+        ref = _ref(request.job, caller)
+        if {field.name for field, _ in request.ListFields()} <= {"job", "request_id"}:
+            raise Invalid("", "give held, a priority or its class, parallelism or replicas")
+        checks.between("parallelism", request.parallelism, 0, 2**31 - 1)
+        checks.between("replicas", request.replicas, 0, MAX_TASKS)
+
+        def update(step: Step) -> rpc.UpdateJobResponse:
+            engine = step.engine
+            engine.foreman.run(step.now)
+            jobs, job = engine.jobs, engine.jobs.find(*ref)
+            jobs.check_open(job)
+            _check_applies(request, job)
+            if rank := request.WhichOneof("rank"):
+                change = UpdatePodRequest(**{rank: getattr(request, rank)})
+                templates = [updated(each.data, change) for each in job.templates]
+                entitlements.require_priority(caller, templates[0].frame, engine.cluster.objects)
+                jobs.rerank(job, templates, engine.rerank(templates[0].frame))
+            if request.HasField("held"):
+                jobs.hold(job, request.held)
+            if request.HasField("parallelism"):
+                jobs.cap(job, request.parallelism)
+            if request.HasField("replicas"):
+                jobs.scale(job, request.replicas, step.now)
+            return rpc.UpdateJobResponse()
+
+        once = ticket(caller, request.request_id, "update job", str(request))
+        return await self._worker.call_once(update, rpc.UpdateJobResponse, once, _HEAVY)
+
+    async def explain_job(
+        self, request: rpc.ExplainJobRequest, caller: Caller
+    ) -> rpc.ExplainJobResponse:
+        ref, window = _ref(request.job, caller), node_window(request)
+
+        def explain(step: Step) -> rpc.ExplainJobResponse:
+            step.engine.foreman.run(step.now)
+            pod = next_task(step.engine, step.engine.jobs.find(*ref))
+            return rpc.ExplainJobResponse(explanation=surveyed(step, pod, window, caller))
+
+        return await self._worker.call(explain, _HEAVY)
+
+    async def cancel_job(
+        self, request: rpc.CancelJobRequest, caller: Caller
+    ) -> rpc.CancelJobResponse:
+        return await self._end(request, caller, "Cancelled", rpc.CancelJobResponse)
+
+    async def delete_job(
+        self, request: rpc.DeleteJobRequest, caller: Caller
+    ) -> rpc.DeleteJobResponse:
+        return await self._end(request, caller, DELETED, rpc.DeleteJobResponse)
+
+    async def _end(
+        self,
+        request: rpc.CancelJobRequest | rpc.DeleteJobRequest,
+        caller: Caller,
+        reason: str,
+        kind: type[_Ended],
+    ) -> _Ended:
+        ref, grace = _ref(request.job, caller), checks.grace(request)
+
+        def end(step: Step) -> _Ended:
+            foreman = step.engine.foreman
+            foreman.run(step.now)
+            job = step.engine.jobs.find(*ref)
+            if job.finished_at is None or reason == DELETED:
+                foreman.end(job, reason, f"the job was {reason.lower()}", grace, step.now)
+            return kind(stopping=job.bound)
+
+        once = ticket(caller, request.request_id, reason, ref, grace)
+        return await self._worker.call_once(end, kind, once, _HEAVY)
+
+    async def get_usage(self, request: rpc.GetUsageRequest, caller: Caller) -> rpc.GetUsageResponse:
+        if caller.is_submitter and request.owner not in ("", caller.name):
+            raise caller.denied("read another owner's usage")
+        owner = caller.name if caller.is_submitter else request.owner
+        first = request.since.seconds // DAY
+        last = request.until.seconds // DAY if request.HasField("until") else 2**62
+
+        def total(step: Step) -> rpc.GetUsageResponse:
+            engine, response = step.engine, rpc.GetUsageResponse()
+            bound = (pod for node in engine.cluster.nodes.values() for pod in node.pods)
+            totals = engine.lifecycle.ledger.totals(bound, first, last, step.now)
+            for (who, queue), seconds in sorted(totals.items()):
+                if owner in ("", who) and request.queue in ("", queue):
+                    response.usages.add(owner=who, queue=queue, resource_seconds=seconds)
+            return response
+
+        return await self._worker.read(total)
+
+
+def _ref(ref: rpc.JobRef, caller: Caller) -> tuple[str, str, str]:
+    checks.name("job.name", ref.name)
+    namespace = checks.namespace("job.namespace", ref.namespace)
+    caller.require_namespace(namespace)
+    return namespace, ref.name, ref.uid
+
+
+def _prefixes(namespace: str, caller: Caller, after: str) -> list[str]:
+    """The ranges of keys still to list."""
+    if namespace:
+        caller.require_namespace(checks.namespace("namespace", namespace))
+        return [f"{namespace}/"]
+    own = sorted(f"{each}/" for each in caller.namespaces) if caller.is_submitter else [""]
+    return [each for each in own if each > after or after.startswith(each)] or own[-1:]
+
+
+def _check_applies(request: rpc.UpdateJobRequest, job: Job) -> None:
+    if request.parallelism and (job.is_gang or job.spec.keep_running):
+        raise Invalid("parallelism", "does not apply to gangs and replicas")
+    if request.HasField("replicas") and (not job.spec.keep_running or len(job.templates) > 1):
+        raise Invalid("replicas", "applies only to a job that keeps one template running")
