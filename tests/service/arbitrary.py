@@ -4,6 +4,7 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import FieldDescriptor
 
 NAMES = ["a", "b", "c"]
+UNLIKE = [f"n{number}" for number in range(100)]
 KEYS = ["app", "zone", "kubernetes.io/hostname", "topology.kubernetes.io/zone"]
 EFFECTS = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
 KINDS = ["PriorityClass", "PodDisruptionBudget", "PersistentVolume", "PersistentVolumeClaim"]
@@ -30,6 +31,8 @@ USUAL = {
     "namespaces": ["default", "a"],
     "annotations": ANNOTATIONS,
     "uid": [""],
+    "Container.name": UNLIKE,
+    "Volume.name": UNLIKE,
     "key": KEYS,
     "topology_key": KEYS,
     "operator": ["In", "NotIn"],
