@@ -11,10 +11,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from podyard import manifests
+from podyard.manifests._kinds import KINDS as MANIFEST_KINDS
 from podyard.v1.agent_service_pb2 import SubscribeRequest
 from podyard.v1.node_pb2 import Node
 from podyard.v1.node_service_pb2 import ListNodesRequest
-from podyard.v1.objects_pb2 import Object
 from podyard.v1.pod_pb2 import Pod
 from podyard_service.server import SERVICES
 from tests.service.arbitrary import ODD_LONGS, ODD_NUMBERS, ODD_TEXTS, Arbitrary
@@ -26,7 +26,7 @@ EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "40"))
 METHODS = [method for service in SERVICES for method in service.methods]
 CREATING = [m for m in METHODS if m.name in ("SubmitPods", "RegisterNodes", "ApplyObjects")]
 KINDS = [Pod.DESCRIPTOR] * 6 + [Node.DESCRIPTOR] * 2
-KINDS += [field.message_type for field in Object.DESCRIPTOR.fields]
+KINDS += [kind.DESCRIPTOR for kind in MANIFEST_KINDS]
 REFUSALS = {"INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION"}
 REFUSALS |= {"PERMISSION_DENIED", "OUT_OF_RANGE", "RESOURCE_EXHAUSTED"}
 # The server keeps what earlier examples did, so a failure cannot be replayed or shrunk.
