@@ -18,7 +18,7 @@ _MODULES = (
     | {name: name for name in ("get", "describe", "explain", "logs", "watch")}
     | dict.fromkeys(("cancel", "delete"), "end")
     | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
-    | {"db": "db", "token": "token"}
+    | {"db": "db", "token": "token", "simulate": "simulate"}
 )
 _HELP = ("-h", "--help")
 

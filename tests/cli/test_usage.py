@@ -90,7 +90,7 @@ def test_help_lists_every_command(capsys):
     listed = re.findall(r"^  ([a-z]+)  ", capsys.readouterr().out, re.MULTILINE)
     assert " ".join(listed) == (
         "serve agent run apply update get describe explain logs watch cancel delete"
-        " cordon uncordon taint drain db token"
+        " cordon uncordon taint drain db token simulate"
     )
 
 

@@ -1,0 +1,2 @@
+class SimulationError(ValueError):
+    """The input cannot be simulated. The text names the place and the cause."""

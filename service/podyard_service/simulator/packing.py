@@ -1,0 +1,102 @@
+"""The packing experiment of Weng et al., "Beware of Fragmentation", USENIX ATC 2023."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain, count
+from random import Random
+
+from podyard.v1 import pod_pb2
+from podyard.v1.node_pb2 import Node
+from podyard_service.api.pod_admission import Frames, template_of
+from podyard_service.engine.objects import copied
+from podyard_service.engine.pod import Queue
+from podyard_service.engine.pods import Submission
+from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.shares import GPU, charge_of
+from podyard_service.engine.template import Template
+from podyard_service.simulator.amounts import capacity_of, fractions
+from podyard_service.simulator.contenders import Contender
+from podyard_service.simulator.errors import SimulationError
+from podyard_service.simulator.openb import Size, TracePod
+
+_MOST_PODS = 2_000_000
+_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Packing:
+    profile: str
+    allocated: dict[str, float]  # of capacity, by resource
+    arrived: float  # GPU demand, of capacity
+    pods: int
+    placed: int
+    curve: list[tuple[float, float]]  # GPU arrived and allocated, as the run goes on
+
+
+def arrivals(pods: Sequence[TracePod], most_milli: float, rng: Random) -> list[TracePod]:
+    """The pods shuffled, then uniform draws, until the next would take GPU demand past the most."""
+    mean = sum(pod.size.gpu_milli for pod in pods) / len(pods)
+    if not mean:
+        raise SimulationError("--fill counts GPU demand, and no pod asks for a GPU")
+    if most_milli / mean > _MOST_PODS:
+        raise SimulationError(f"that takes more than {_MOST_PODS:,} pods; lower --fill")
+    shuffled, chosen, demand = list(pods), [], 0
+    rng.shuffle(shuffled)
+    for pod in chain(shuffled, (rng.choice(pods) for _ in count())):
+        demand += pod.size.gpu_milli
+        if demand > most_milli:
+            break
+        chosen.append(pod)
+    return chosen
+
+
+def pack(
+    nodes: Sequence[Node],
+    pods: Sequence[TracePod],
+    contender: Contender,
+    fill: float,
+    seed: int,
+    progress: Callable[[float], object] = lambda _: None,
+) -> Packing:
+    """Each pod is submitted when its turn comes, and is cancelled if its one try fails."""
+    engine = contender.engine(seed)
+    engine.nodes.register([copied(node) for node in nodes], 0)
+    capacity = capacity_of(engine.cluster.nodes.values())
+    if GPU not in capacity:
+        raise SimulationError("--fill counts GPU demand, and no node has a GPU")
+    templates = _templates(pods, contender.profile)
+    line = arrivals(pods, round(fill * capacity[GPU], 6), Random(seed))
+    used: Counter[str] = Counter()
+    demand = placed = 0
+    curve, stride = [(0.0, 0.0)], len(line) // _POINTS + 1
+    for number, (_, size) in enumerate(line, 1):
+        (pod,) = engine.submit([Submission(templates[size], f"pod-{number}")], 0)
+        engine.schedule(0)
+        demand += size.gpu_milli
+        if pod.node:
+            placed += 1
+            used.update(charge_of(pod.shape))
+        elif pod.queue is Queue.BACKOFF:
+            raise SimulationError(f"{contender.label}: {pod.verdict.message}")
+        else:
+            engine.lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, None, 0)
+        engine.changes.take()
+        if number % stride == 0 or number == len(line):
+            curve.append((demand / capacity[GPU], used[GPU] / capacity[GPU]))
+            progress(number / len(line))
+    allocated = fractions(used, capacity)
+    return Packing(contender.label, allocated, demand / capacity[GPU], len(line), placed, curve)
+
+
+def _templates(pods: Sequence[TracePod], profile: str) -> dict[Size, Template]:
+    templates, frames = {}, Frames()
+    for row, size in pods:
+        if size not in templates:
+            message = size.message()
+            message.spec.scheduler_name = profile
+            try:
+                templates[size] = template_of(message, "", frames)
+            except Invalid as error:
+                raise row.error(str(error)) from None
+    return templates
