@@ -17,7 +17,7 @@ from tests.support.builders import node, pod
 from tests.support.world import World
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "config"
-BUILT_IN = {"default-scheduler", "classic", "binpack"}
+BUILT_IN = {"default-scheduler", "classic", "binpack", "gpu-pack"}
 TEXT = """\
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration

@@ -16,6 +16,7 @@ from podyard_service.engine.refusals import Exhausted
 from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.shares import Shares, in_thousandths
+from podyard_service.engine.workload import Workload
 
 MAX_RESOURCE_NAMES = 512
 
@@ -38,6 +39,7 @@ class Cluster:
         self.census = Census(self.replan)
         self.nominees = Nominees()
         self.shares = Shares(self.capacity)
+        self.workload = Workload(self.replan)
         self.gangs: dict[Job, None] = {}  # those with a member bound
         self.shared_devices = 0  # one more than the highest device that ever had a share
         self.last_placed: tuple[Shape | None, int] = None, 0  # if that is the latest change

@@ -45,6 +45,9 @@ class Engine:
         self.rng = rng
         self.changes = changes = Changes()
         self.cluster = cluster = Cluster()
+        cluster.workload.profiles = frozenset(
+            name for name, each in profiles.items() if any(p.learns for p, _ in each.scorers)
+        )
         self.pods = Pods(changes, rng, settings.finished_pods)
         self.queues = queues = Queues(cluster, changes)
         silence = Silence(cluster, settings.node_lease)
@@ -101,7 +104,9 @@ class Engine:
     def submit(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
         self._check_room(len(submissions))
         pods = self.pods.create(submissions, self.admit_all(submissions), now)
+        learn = self.cluster.workload.note
         for pod in pods:
+            learn(pod.shape.family, pod.shape.demand)
             self.queues.add(pod, Queue.ACTIVE)
         return pods
 
@@ -143,6 +148,8 @@ class Engine:
             job.records[pod] = None
             if pod.finished_at is None:
                 job.live[pod] = None
+        else:
+            self.cluster.workload.note(pod.shape.family, pod.shape.demand)
         if pod.attempts:
             pod.shape = self.pods.catalog.marked(pod.shape, pod.attempts)
         if pod.queue:

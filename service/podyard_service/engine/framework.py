@@ -142,6 +142,7 @@ class Plugin:
     name: str
     wakes_on = Event(0)  # every event that can turn its filter's "no" into "yes"
     by_family = False  # True if it reads neither amounts nor priority: shapes then share rules
+    learns = False  # True if its scorer reads `cluster.workload`, which its pods then feed
 
     def filter(self, context: Context) -> Filter | None:
         return None

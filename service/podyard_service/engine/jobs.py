@@ -102,7 +102,7 @@ class Jobs:
             message.status.phase, message.status.arrival = Phase.PENDING, self._pods.arrive()
             message.status.waiting_for.extend(message.spec.after)
             job = Job(message, templates, self._foreman.stirred)
-            self._foreman.take_on(job)
+            self._take_on(job)
             self._changes.jobs[job] = None
             jobs.append(job)
         for job in jobs:
@@ -121,7 +121,7 @@ class Jobs:
         if message.status.HasField("finish_time"):
             job.finished_at = message.status.finish_time.ToMicroseconds() / 1e6
         self._pods.arrive(job.arrival)
-        self._foreman.take_on(job)
+        self._take_on(job)
 
     def owner_of(self, namespace: str, job_name: str, arrival: int) -> Job | None:
         """A finished pod may outlast its job, and a later job may have the name."""
@@ -146,6 +146,8 @@ class Jobs:
     def scale(self, job: Job, replicas: int, now: float) -> None:
         progress = job.progress
         self._foreman.run(now)
+        template = job.templates[0]
+        self._cluster.workload.note(template.frame.family, template.demand, replicas - job.size)
         job.spec.tasks[0].count = replicas
         job.describe(job.templates)
         progress.next_index = min(progress.next_index, replicas)
@@ -171,6 +173,12 @@ class Jobs:
             if pod.queue or pod.node:
                 self._reissue(pod, *job.task(pod.index))
         self._changed(job)
+
+    def _take_on(self, job: Job) -> None:
+        self._foreman.take_on(job)
+        for group, template in zip(job.spec.tasks, job.templates, strict=True):
+            tasks = group.count if group.HasField("count") else 1
+            self._cluster.workload.note(template.frame.family, template.demand, tasks)
 
     def _reissue(self, pod: Pod, template: Template, standing: Standing) -> None:
         node, pause = pod.node, pod.backoff_until

@@ -8,6 +8,7 @@ from podyard_service.plugins import volumes
 from podyard_service.plugins.allocation import Strategy, least_allocated, most_allocated
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
 from podyard_service.plugins.classic.profile import CLASSIC_PROFILE, Classic
+from podyard_service.plugins.gpu_pack import GpuPacking
 from podyard_service.plugins.image_locality import ImageLocality
 from podyard_service.plugins.inter_pod_affinity import InterPodAffinity
 from podyard_service.plugins.node_affinity import NodeAffinity
@@ -24,6 +25,7 @@ def built_in_profiles(volume_limit: int | None = None) -> dict[str, Profile]:
         DEFAULT_PROFILE: default_profile(),
         CLASSIC_PROFILE: Classic(volume_limit).profile(),
         "binpack": default_profile(most_allocated),
+        "gpu-pack": _gpu_pack(),
     }
     return {name: replace(profile, built_in=True) for name, profile in profiles.items()}
 
@@ -56,3 +58,11 @@ def default_profile(strategy: Strategy = least_allocated) -> Profile:
             (ImageLocality(), 1),
         ),
     )
+
+
+def _gpu_pack() -> Profile:
+    """GpuPacking stands in for the two scorers of resources."""
+    profile = default_profile()
+    resources = NodeResourcesFit, BalancedAllocation
+    kept = (each for each in profile.scorers if not isinstance(each[0], resources))
+    return replace(profile, scorers=(*kept, (GpuPacking(), 1)))
