@@ -11,7 +11,7 @@ from typing import Any
 from podyard.manifests import ManifestError, from_dict
 from podyard.manifests._kinds import Manifest
 from podyard.manifests._reader import snapshot_from_dicts
-from podyard.v1 import node_pb2, pod_pb2
+from podyard.v1 import job_pb2, node_pb2, pod_pb2
 from podyard.v1.explanation_pb2 import Explanation
 from podyard_service.api.node_admission import admit_node
 from podyard_service.api.object_admission import check_object
@@ -98,7 +98,7 @@ class Snapshot:
                 elif isinstance(message, node_pb2.Node):
                     admit_node(node := copied(message))
                     engine.nodes.register([node], 0)
-                else:
+                elif not isinstance(message, job_pb2.Job):  # its tasks are among the pods
                     check_object(other := copied(message), stated_status=True)
                     engine.cluster.objects.set(Key.of(other), other)
         settle_unstated(engine.cluster.objects)

@@ -15,6 +15,7 @@ from podyard.manifests._reader import snapshot_from_dicts
 from podyard.manifests._schema import shapes
 from podyard.manifests._spelling import TIMESTAMP, map_value
 from podyard.v1 import pod_pb2
+from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 
 
@@ -142,6 +143,9 @@ def test_a_mistake_is_an_error_with_its_place_and_a_remedy(body, expected):
         ("kind: PersistentVolumeClaims", "did you mean PersistentVolumeClaim?"),
         ("kind: Statefulset\napiVersion: apps/v1", "did you mean StatefulSet?"),
         ("kind: PriorityClass\napiVersion: scheduling.k8.io/v1", "needs scheduling.k8s.io/v1"),
+        ("kind: Deploymnt\napiVersion: apps/v1", "did you mean Deployment?"),
+        ("kind: job\napiVersion: batch/v1", "did you mean Job?"),
+        ("kind: Job\napiVersion: v1", "needs podyard/v1 or batch/v1"),
         ("Kind: Pod", "did you mean kind?"),
         ("apiVersion: v1", "has no kind"),
     ],
@@ -153,7 +157,9 @@ def test_a_misspelt_kind_is_not_skipped(head, expected):
 @pytest.mark.parametrize(
     ("version", "kind"),
     [
-        ("apps/v1", "Deployment"),
+        ("apps/v1", "DaemonSet"),
+        ("batch/v1", "CronJob"),
+        ("batch.volcano.sh/v1alpha1", "Job"),
         ("v1", "PodTemplate"),
         ("v1", "ServiceAccount"),
         ("longhorn.io/v1beta2", "Node"),
@@ -257,6 +263,6 @@ VALUES = st.recursive(
 def test_any_data_gives_a_message_or_a_manifest_error(kind, part, key, value):
     manifest = {"kind": kind.__name__, part: {key: value}}
     try:
-        assert isinstance(from_dict(manifest, warn=len), kind)
+        assert isinstance(from_dict(manifest, warn=len), (kind, Job) if key == "template" else kind)
     except ManifestError as error:
         assert str(error).startswith(part)

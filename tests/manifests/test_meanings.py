@@ -1,8 +1,10 @@
 """Objects mean what they mean to Kubernetes."""
 
 import pytest
+import yaml
 
 from podyard.manifests import from_dict, parse, to_dict
+from podyard.manifests._reader import snapshot_from_dicts
 
 TEMPLATE = "template: {metadata: {labels: {app: web}}, spec: {runtimeClassName: kata}}"
 
@@ -95,11 +97,12 @@ def test_an_empty_selector_selects_nothing_in_an_old_budget(version, selector, s
         ("apps/v1", "ReplicaSet", "null", None),
     ],
 )
-def test_a_controller_lends_its_selector_and_creates_no_pods(version, kind, selector, expected):
+def test_a_dumped_controller_only_lends_its_selector(version, kind, selector, expected):
     spec = f"{{replicas: 3, selector: {selector}, {TEMPLATE}}}"
-    controller, warnings = one(f"apiVersion: {version}\nkind: {kind}\nspec: {spec}")
+    manifest, warnings = yaml.safe_load(f"apiVersion: {version}\nkind: {kind}\nspec: {spec}"), []
+    (controller,) = snapshot_from_dicts([manifest], warnings.append)
     assert to_dict(controller)["spec"].get("selector") == expected
-    assert [text.startswith(f"f: no pods are created for a {kind}") for text in warnings] == [True]
+    assert [text.startswith(f"no pods are created for a {kind}") for text in warnings] == [True]
 
 
 def test_a_volume_with_no_bearing_on_placement_keeps_its_name():

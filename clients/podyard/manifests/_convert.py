@@ -15,12 +15,14 @@ from podyard.manifests._losses import Losses
 from podyard.manifests._scalars import quantity, scalar_reader, text
 from podyard.manifests._schema import shapes
 from podyard.manifests._shapes import UnknownField, as_list, as_mapping
-from podyard.manifests._spelling import map_value
+from podyard.manifests._spelling import NAMES, map_value
 
 Converter = Callable[[Any, Losses], Any]
 
 # Maps of these names hold quantities by resource.
-_QUANTITY_MAPS = frozenset({"allocatable", "capacity", "limits", "overhead", "requests"})
+_QUANTITY_MAPS = frozenset(
+    {"allocatable", "capacity", "guarantee", "limit", "limits", "overhead", "requests"}
+)
 
 
 @cache
@@ -83,6 +85,9 @@ def _single(field: FieldDescriptor, type_name: str, path: str) -> Converter:
     if read := scalar_reader(field):
         return lambda value, _: read(value)
     assert field.message_type
+    if field.message_type.full_name == NAMES:
+        names = _list(lambda value, _: text(value))
+        return lambda value, losses: {"items": names(value, losses)}
     return converter(field.message_type, type_name or field.message_type.name, f"{path}.")
 
 

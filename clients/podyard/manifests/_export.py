@@ -8,7 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from podyard.manifests._kinds import KINDS, Manifest
-from podyard.manifests._spelling import TIMESTAMP, enum_names, map_value
+from podyard.manifests._spelling import NAMES, TIMESTAMP, enum_names, map_value
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.objects_pb2 import PodDisruptionBudget
 from podyard.v1.pod_pb2 import Pod
@@ -57,6 +57,8 @@ def _value(field: FieldDescriptor, value: Any) -> Any:
         return enum_names(field.enum_type).get(value, value)
     if not field.message_type:
         return value
+    if field.message_type.full_name == NAMES:
+        return list(value.items)
     if field.message_type.full_name != TIMESTAMP:
         return _message(value)
     if field.containing_type is ObjectMeta.DESCRIPTOR:

@@ -2,11 +2,13 @@
 
 from typing import TypeAlias
 
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import (
     Namespace,
     PodDisruptionBudget,
     PriorityClass,
+    Queue,
     ReplicaSet,
     ReplicationController,
     Service,
@@ -29,6 +31,8 @@ Manifest: TypeAlias = (
     | ReplicaSet
     | ReplicationController
     | StatefulSet
+    | Queue
+    | Job
 )
 
 # The message, whose name is the kind, and its apiVersion.
@@ -46,6 +50,8 @@ KINDS: dict[type[Manifest], str] = {
     ReplicaSet: "apps/v1",
     ReplicationController: "v1",
     StatefulSet: "apps/v1",
+    Queue: "podyard/v1",
+    Job: "podyard/v1",
 }
 
 # Versions that Kubernetes has retired, and that files still name.
@@ -58,6 +64,12 @@ OLD_VERSIONS: dict[type[Manifest], tuple[str, ...]] = {
     StatefulSet: ("apps/v1beta2", "apps/v1beta1"),
 }
 
+# Kinds of Kubernetes that have no message, and are read as others. Today's version comes first.
+TRANSLATED = {
+    "Deployment": ("apps/v1", "apps/v1beta2", "apps/v1beta1", "extensions/v1beta1"),
+    "Job": ("batch/v1",),
+}
+
 # Every kind of apiVersion v1 that can be stored, which tells another kind from a misspelt one.
 CORE_KINDS = frozenset(
     """Binding ComponentStatus ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume
@@ -66,4 +78,4 @@ CORE_KINDS = frozenset(
 )
 
 # Kinds that Podyard lacks, and from which Kubernetes would create pods.
-WORKLOAD_KINDS = frozenset({"CronJob", "DaemonSet", "Deployment", "Job"})
+WORKLOAD_KINDS = frozenset({"CronJob", "DaemonSet"})

@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from podyard.manifests._errors import FieldError
 from podyard.manifests._shapes import check_shape
 
-# Dropped with no warning: a server wrote it, or the warning about its kind covers it.
+# Dropped with no warning: a server wrote it, or in a dump the warning about its kind covers it.
 QUIET = {
     type_name: frozenset(names.split())
     for type_name, names in {
+        "Deployment": "status",
+        "KubernetesJob": "status",
+        "KubernetesJobSpec": "selector",
         "Namespace": "status",
         "NodeCondition": "lastHeartbeatTime",
         "NodeSpec": "configSource externalID podCIDR podCIDRs providerID",
-        "NodeStatus": """addresses config daemonEndpoints features nodeInfo phase runtimeHandlers
+        "NodeStatus": """config daemonEndpoints features nodeInfo phase runtimeHandlers
             volumesAttached volumesInUse""",
         "ObjectMeta": """deletionGracePeriodSeconds generation managedFields resourceVersion
             selfLink""",
@@ -52,6 +55,10 @@ REFUSED = {
 }
 
 _REASONS = {
+    "maxFailedIndexes": "the other tasks run, however many have failed",
+    "ordinals": "replicas are numbered from 0",
+    "podFailurePolicy": "every failure of a task counts as one, and no eviction does",
+    "successPolicy": "a job succeeds only when all its tasks have",
     "portworxVolume": "Podyard does not count it against an attach limit",
     "valueFrom": "Podyard does not act on it, so the variable is empty",
 }

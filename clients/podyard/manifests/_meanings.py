@@ -69,9 +69,11 @@ def complete(message: Manifest, manifest: dict[str, Any], losses: Losses) -> Non
 
 
 def _warn_of_no_pods(controller: Manifest, losses: Losses) -> None:
+    if not losses.lenient:
+        return
     losses.add(
-        f"no pods are created for a {type(controller).__name__}: Podyard ignores its replicas and"
-        " template, and uses only its selector, to spread pods"
+        f"no pods are created for a {type(controller).__name__} in a dump: only its selector"
+        " is used, to spread pods"
     )
 
 

@@ -5,13 +5,23 @@ from typing import Any
 from podyard.manifests._convert import converter
 from podyard.manifests._document import TOO_DEEP
 from podyard.manifests._errors import FieldError, closest, quoted
-from podyard.manifests._kinds import CORE_KINDS, KINDS, OLD_VERSIONS, WORKLOAD_KINDS, Manifest
+from podyard.manifests._kinds import (
+    CORE_KINDS,
+    KINDS,
+    OLD_VERSIONS,
+    TRANSLATED,
+    WORKLOAD_KINDS,
+    Manifest,
+)
 from podyard.manifests._losses import Losses
 from podyard.manifests._meanings import complete
 from podyard.manifests._shapes import UnknownField
+from podyard.manifests._workloads import BATCH_JOB, LENDERS, from_batch_job, from_controller
 
 _BY_NAME = {kind.__name__: kind for kind in KINDS}
-_LISTS = ("List", *(f"{name}List" for name in _BY_NAME))
+_VERSIONS = {kind.__name__: (KINDS[kind], *OLD_VERSIONS.get(kind, ())) for kind in KINDS}
+_VERSIONS |= {name: _VERSIONS.get(name, ()) + versions for name, versions in TRANSLATED.items()}
+_LISTS = ("List", *(f"{name}List" for name in _VERSIONS))
 _LIST_FIELDS = ("apiVersion", "items", "kind", "metadata")
 _MAX_LIST_DEPTH = 10
 
@@ -42,25 +52,32 @@ def collect(
             collect(value.get("items"), name[:-4] or None, depth + 1, messages, losses)
         except FieldError as error:
             raise error.under("items") from None
-    elif kind := _message_type(name, value):
-        messages.append(_build(kind, value, losses))
+    elif losses.lenient and name in TRANSLATED:
+        losses.add(f"skipped kind {quoted(name)}: in a dump, no pods are created for it")
+    elif _is_read(name, value):
+        messages += _build(name, value, losses)
     else:
         losses.add(_skipping(name, value))
 
 
 def convert_one(manifest: dict[str, Any], losses: Losses) -> Manifest:
     name = _kind_name(manifest, None)
-    kind = _message_type(name, manifest)
-    if kind is None:
-        raise FieldError(f"expected one of {', '.join(_BY_NAME)}, found {quoted(name)}", "kind")
-    return _build(kind, manifest, losses)
+    if not _is_read(name, manifest):
+        raise FieldError(f"expected one of {', '.join(_VERSIONS)}, found {quoted(name)}", "kind")
+    *lenders, message = _build(name, manifest, losses)
+    if lenders:
+        losses.add(
+            f"from_dict gives only the job of a {name}, whose pods are then not spread by"
+            " default; read and parse also give the object that spreads them"
+        )
+    return message
 
 
 def _skipping(name: str, manifest: dict[str, Any]) -> str:
-    if name in _BY_NAME:
+    if name in _VERSIONS:
         return f"skipped kind {quoted(name)} of {quoted(manifest['apiVersion'])}: a custom resource"
     if name in WORKLOAD_KINDS:
-        return f"skipped kind {quoted(name)}: no pods are created for it; write them as kind Pod"
+        return f"skipped kind {quoted(name)}: no pods are created for it; write a Job or Pods"
     return f"skipped kind {quoted(name)}: Podyard does not act on it"
 
 
@@ -77,47 +94,55 @@ def _kind_name(manifest: object, implied: str | None) -> str:
     return name
 
 
-def _message_type(name: str, manifest: dict[str, Any]) -> type[Manifest] | None:
-    """None for a real kind that Podyard lacks."""
+def _is_read(name: str, manifest: dict[str, Any]) -> bool:
+    """False for a real kind that Podyard lacks."""
     version = manifest.get("apiVersion") or ""
     if not isinstance(version, str):
         raise FieldError(f"expected text such as v1, found {quoted(version)}", "apiVersion")
-    kind = _BY_NAME.get(name)
-    if kind and version in ("", *_versions(kind)):
-        return kind
+    versions = _VERSIONS.get(name, ())
+    if versions and version in ("", *versions):
+        return True
     group = version.rpartition("/")[0]
     # A custom resource, whose group is someone's domain, may have any name, even Node.
     is_custom = "." in group and not group.endswith(".k8s.io")
-    if is_custom and not (kind and closest(version, [KINDS[kind]], cutoff=0.85)):
-        return None
-    if kind:
-        raise FieldError(f"a {name} needs {KINDS[kind]}, not {quoted(version)}", "apiVersion")
+    if is_custom and not closest(version, versions[:1], cutoff=0.85):
+        return False
+    if versions:
+        needed = " or ".join(versions if name == "Job" else versions[:1])
+        raise FieldError(f"a {name} needs {needed}, not {quoted(version)}", "apiVersion")
     if name in CORE_KINDS or name in WORKLOAD_KINDS:
-        return None
+        return False
     if group:
         # A group has kinds that are not listed here, so only a near miss counts.
-        ours = (kind.__name__ for kind in KINDS if version in _versions(kind))
+        ours = (other for other in _VERSIONS if version in _VERSIONS[other])
         match = closest(name, ours, cutoff=0.8)
     else:
-        match = closest(name, [*CORE_KINDS, *WORKLOAD_KINDS, *_BY_NAME, *_LISTS])
-    if match in _BY_NAME or match in _LISTS:
+        match = closest(name, [*CORE_KINDS, *WORKLOAD_KINDS, *_VERSIONS, *_LISTS])
+    if match in _VERSIONS or match in _LISTS:
         raise FieldError(f"unknown kind {quoted(name)}; did you mean {match}?", "kind")
-    return None
+    return False
 
 
-def _versions(kind: type[Manifest]) -> tuple[str, ...]:
-    return (KINDS[kind], *OLD_VERSIONS.get(kind, ()))
-
-
-def _build(kind: type[Manifest], manifest: dict[str, Any], losses: Losses) -> Manifest:
+def _build(name: str, manifest: dict[str, Any], losses: Losses) -> list[Manifest]:
     body = dict(manifest)
     body.pop("apiVersion", None)
     body.pop("kind", None)
-    name = kind.__name__
+    type_name = BATCH_JOB if name == "Job" and _is_batch_job(manifest) else name
     try:
+        if type_name == BATCH_JOB:
+            return [from_batch_job(body, losses)]
+        if name in LENDERS and not losses.lenient:
+            return from_controller(name, body, losses)
+        kind = _BY_NAME[name]
         message = kind(**converter(kind.DESCRIPTOR, name, f"{name} field ")(body, losses))
     except UnknownField as error:
-        error.advise(name)
+        error.advise(type_name)
         raise
     complete(message, manifest, losses)
-    return message
+    return [message]
+
+
+def _is_batch_job(manifest: dict[str, Any]) -> bool:
+    if version := manifest.get("apiVersion"):
+        return version in TRANSLATED["Job"]
+    return isinstance(spec := manifest.get("spec"), dict) and "template" in spec

@@ -45,7 +45,10 @@ def parse(
 
 
 def from_dict(manifest: dict[str, Any], *, warn: Warn | None = None) -> Manifest:
-    """One object of a kind that Podyard has. The dict is left as it is. Raises ManifestError."""
+    """One object of a kind that Podyard reads; of a controller with a template, its job.
+
+    The dict is left as it is. Raises ManifestError.
+    """
     losses = Losses()
     try:
         message = convert_one(manifest, losses)
@@ -59,8 +62,8 @@ def from_dict(manifest: dict[str, Any], *, warn: Warn | None = None) -> Manifest
 def read_snapshot(path: str | os.PathLike[str], warn: Warn) -> list[tuple[str, Manifest]]:
     """A cluster's dump, each object with its source. Raises ManifestError.
 
-    Unlike `read`, this refuses no real Kubernetes field, and only the first file that deserves a
-    warning gets it.
+    Unlike `read`, this gives no jobs and refuses no real Kubernetes field, and only the first
+    file that deserves a warning gets it.
     """
     losses = Losses(lenient=True)
     found: list[tuple[str, Manifest]] = []

@@ -60,6 +60,10 @@ ContainerStatus allocatedResources:{} allocatedResourcesStatus:[ResourceStatus] 
     state:ContainerState stopSignal user:ContainerUser volumeMounts:[VolumeMountStatus]
 ContainerUser linux:LinuxContainerUser
 DaemonEndpoint Port
+Deployment apiVersion kind metadata:ObjectMeta spec:DeploymentSpec status:*
+DeploymentSpec minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit
+    selector:LabelSelector strategy:DeploymentStrategy template:PodTemplateSpec
+DeploymentStrategy rollingUpdate:RollingUpdateDeployment type
 DownwardAPIProjection items:[DownwardAPIVolumeFile]
 DownwardAPIVolumeFile fieldRef:ObjectFieldSelector mode path resourceFieldRef:ResourceFieldSelector
 DownwardAPIVolumeSource defaultMode items:[DownwardAPIVolumeFile]
@@ -97,6 +101,11 @@ ISCSIVolumeSource chapAuthDiscovery chapAuthSession fsType initiatorName iqn isc
     portals:[] readOnly secretRef:LocalObjectReference targetPortal
 ImageVolumeSource pullPolicy reference
 KeyToPath key mode path
+KubernetesJob apiVersion kind metadata:ObjectMeta spec:KubernetesJobSpec status:*
+KubernetesJobSpec activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions
+    managedBy manualSelector maxFailedIndexes parallelism podFailurePolicy:PodFailurePolicy
+    podReplacementPolicy selector:LabelSelector successPolicy:SuccessPolicy suspend
+    template:PodTemplateSpec ttlSecondsAfterFinished
 LabelSelector matchExpressions:[LabelSelectorRequirement] matchLabels:{}
 LabelSelectorRequirement key operator values:[]
 Lifecycle postStart:LifecycleHandler preStop:LifecycleHandler stopSignal
@@ -189,6 +198,11 @@ PodDisruptionBudgetSpec maxUnavailable minAvailable selector:LabelSelector
 PodDisruptionBudgetStatus conditions:[Condition] currentHealthy desiredHealthy disruptedPods:{}
     disruptionsAllowed expectedPods observedGeneration
 PodExtendedResourceClaimStatus requestMappings:[ContainerExtendedResourceRequest] resourceClaimName
+PodFailurePolicy rules:[PodFailurePolicyRule]
+PodFailurePolicyOnExitCodesRequirement containerName operator values:[]
+PodFailurePolicyOnPodConditionsPattern status type
+PodFailurePolicyRule action onExitCodes:PodFailurePolicyOnExitCodesRequirement
+    onPodConditions:[PodFailurePolicyOnPodConditionsPattern]
 PodIP ip
 PodOS name
 PodReadinessGate conditionType
@@ -244,6 +258,7 @@ ResourceFieldSelector containerName divisor resource
 ResourceHealth health resourceID
 ResourceRequirements claims:[ResourceClaim] limits:{} requests:{}
 ResourceStatus name resources:[ResourceHealth]
+RollingUpdateDeployment maxSurge maxUnavailable
 RollingUpdateStatefulSetStrategy maxUnavailable partition
 SELinuxOptions level role type user
 ScaleIOPersistentVolumeSource fsType gateway protectionDomain readOnly secretRef:SecretReference
@@ -287,6 +302,8 @@ StorageClass allowVolumeExpansion allowedTopologies:[TopologySelectorTerm] apiVe
     metadata:ObjectMeta mountOptions:[] parameters:{} provisioner reclaimPolicy volumeBindingMode
 StorageOSPersistentVolumeSource fsType readOnly secretRef:ObjectReference volumeName volumeNamespace
 StorageOSVolumeSource fsType readOnly secretRef:LocalObjectReference volumeName volumeNamespace
+SuccessPolicy rules:[SuccessPolicyRule]
+SuccessPolicyRule succeededCount succeededIndexes
 Sysctl name value
 TCPSocketAction host port
 Taint effect key timeAdded value

@@ -1,4 +1,4 @@
-"""How a manifest spells the protos' maps, times and enum values."""
+"""How a manifest spells the protos' maps, times, lists of names and enum values."""
 
 import re
 from functools import cache
@@ -6,6 +6,7 @@ from functools import cache
 from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 
 TIMESTAMP = "google.protobuf.Timestamp"
+NAMES = "podyard.v1.Names"  # written as a plain list
 
 
 @cache
