@@ -1,7 +1,6 @@
 """`python -m tests.chaos --db sqlite|postgres --faults N --seed S`."""
 
 import argparse
-import os
 import shutil
 import signal
 import statistics
@@ -30,7 +29,6 @@ def main():
     options = parser.parse_args()
     if options.faults < 0:
         parser.error("--faults must be 0 or more")
-    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # children only exec
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     with ExitStack() as stack:
         postgres = None

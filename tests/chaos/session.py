@@ -82,7 +82,8 @@ class Session:
                 dealt = dealt[: count - self.applied.total()]
                 if not dealt or self.record.surprises:
                     return
-                self._tell(f"{self.applied.total():4}  " + ", ".join(map(str, dealt)))
+                told = ", ".join(map(str, dealt))
+                self._tell(f"{time.strftime('%X')} {self.applied.total():4}  {told}")
                 undisturbed = sum(fault.victim != "agent" for fault in dealt) == 1
                 strikes = [
                     threads.submit(self._strike, fault, Random(self._random.random()), undisturbed)
@@ -111,7 +112,9 @@ class Session:
         try:
             with ThreadPoolExecutor(1) as thread:
                 if undisturbed and fault in self._timed:
-                    thread.submit(self._time_failover, fault, victim, victim.struck_at)
+                    thread.submit(
+                        self._time_failover, fault, victim, victim.process, victim.struck_at
+                    )
                 fault.strike(self.cluster, victim, random)
         except faults.Missed:
             return False
@@ -135,13 +138,14 @@ class Session:
                 return victim
         return None
 
-    def _time_failover(self, fault, victim, earlier):
+    def _time_failover(self, fault, victim, struck, earlier):
         eventually(lambda: victim.struck_at != earlier)
         start = victim.struck_at
-        if self.cluster.postgres:
-            eventually(lambda: self.cluster.leader() not in (None, victim), _PATIENCE)
-        else:
-            eventually(lambda: victim.front.target, _PATIENCE)
+        # Its own next run may be the one that takes over.
+        eventually(
+            lambda: struck.poll() is not None or self.cluster.leader() not in (None, victim),
+            _PATIENCE,
+        )
         self._resume()
         self.failovers[str(fault)].append(time.monotonic() - start)
 
@@ -155,7 +159,7 @@ class Session:
         def answer(request):
             with contextlib.suppress(grpc.RpcError):
                 if leader := self.cluster.leader():
-                    return leader.wire.pods.SubmitPods(request, **leader.wire.call)
+                    return leader.wire.pods.SubmitPods(request, **leader.wire.call | {"timeout": 2})
             return None
 
         self._await("scheduling to resume", lambda: self._traffic.place(submit))

@@ -9,6 +9,7 @@ import pwd
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,6 +18,15 @@ import pytest
 from tests.support.processes import eventually
 
 __all__ = ["database_url", "postgres_server", "postgres_url"]
+
+# Popen's own `user` forks this process, and gRPC's threads can crash the copy before it execs.
+_AS_USER = """
+import os, sys
+os.setgroups([])
+os.setgid(int(sys.argv[2]))
+os.setuid(int(sys.argv[1]))
+os.execv(sys.argv[3], sys.argv[3:])
+"""
 
 
 def find_binaries():
@@ -49,19 +59,25 @@ class PostgresServer:
         # A socket's path must be short, and pytest's own folders are closed to other users.
         self.folder = Path(tempfile.mkdtemp(prefix="podyard-pg-", dir="/tmp"))
         self.socket = self.folder / ".s.PGSQL.5432"
-        self._as_owner = {"cwd": self.folder}
+        self._as_owner = []
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            self._as_owner |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self._as_owner = [
+                sys.executable,
+                "-c",
+                _AS_USER,
+                str(nobody.pw_uid),
+                str(nobody.pw_gid),
+            ]
 
     def initialize(self):
         options = ["--username=podyard", "--auth=trust", "--encoding=UTF8", "--locale=C"]
         done = subprocess.run(
-            [self._binaries / "initdb", "--no-sync", *options, "data"],
+            [*self._as_owner, self._binaries / "initdb", "--no-sync", *options, "data"],
             capture_output=True,
             text=True,
-            **self._as_owner,
+            cwd=self.folder,
         )
         assert done.returncode == 0, done.stderr
 
@@ -70,13 +86,14 @@ class PostgresServer:
         if self._process is not None:
             return
         log = self.folder / "log"
+        options = ["-D", "data", "-k", self.folder, "-h", "", "-p5432"]
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                [self._binaries / "postgres", "-D", "data", "-k", self.folder, "-h", "", "-p5432"],
+                [*self._as_owner, self._binaries / "postgres", *options],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                **self._as_owner,
+                cwd=self.folder,
             )
 
         def answers():
