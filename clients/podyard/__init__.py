@@ -22,6 +22,7 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
     "finished",
+    "job",
     "node",
     "object_of",
     "pod",
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         Unauthenticated,
         Unavailable,
     )
+    from podyard._job_builder import job
     from podyard._objects import object_of
     from podyard._stream import AsyncStream
     from podyard.agent import Agent, Attempt, Refusal
@@ -57,6 +59,7 @@ else:
         "Refusal": "agent",
         "Stream": "_client",
         "finished": "_async_client",
+        "job": "_job_builder",
         "node": "_builders",
         "object_of": "_objects",
         "pod": "_builders",

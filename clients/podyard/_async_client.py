@@ -4,10 +4,11 @@ import asyncio
 import math
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from podyard._builders import Quantity, quantities
-from podyard._calls import Calls, Request, Response
+from podyard._calls import Calls, Request, Response, Work
 from podyard._connection import Backoff, Connection
 from podyard._errors import InvalidArgument
 from podyard._objects import Other, OtherT, kind_name, unwrapped, wrapped
@@ -19,6 +20,21 @@ from podyard._tls import File, find_tls
 from podyard.v1.agent_service_pb2 import ReportStatusRequest, ReportStatusResponse, StatusReport
 from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.explanation_pb2 import Explanation
+from podyard.v1.job_pb2 import Job
+from podyard.v1.job_service_pb2 import (
+    CancelJobRequest,
+    CancelJobResponse,
+    DeleteJobRequest,
+    DeleteJobResponse,
+    ExplainJobRequest,
+    GetUsageRequest,
+    JobRef,
+    ListJobsRequest,
+    SubmitJobsRequest,
+    SubmitJobsResponse,
+    UpdateJobRequest,
+    Usage,
+)
 from podyard.v1.meta_pb2 import Position
 from podyard.v1.node_pb2 import (
     ContainerImage,
@@ -79,8 +95,8 @@ if TYPE_CHECKING:
     from grpc.aio import UnaryUnaryMultiCallable
 
 
-def finished(pod: Pod) -> bool:
-    """Whether the pod has ended for good."""
+def finished(pod: Pod | Job) -> bool:
+    """Whether the pod or job has ended for good."""
     return pod.status.phase in ("Succeeded", "Failed")
 
 
@@ -148,6 +164,7 @@ class AsyncClient:
         phases: Iterable[str] = (),
         queues: "Iterable[SchedulingQueue.ValueType]" = (),
         node_name: str = "",
+        job_name: str = "",
     ) -> AsyncStream[Pod]:
         """The pods that pass every filter, in order of arrival; by default of all namespaces."""
         request = ListPodsRequest(
@@ -156,6 +173,7 @@ class AsyncClient:
             phases=_words(phases),
             queues=queues,
             node_name=node_name,
+            job_name=job_name,
         )
         return AsyncStream(
             self._calls.pages(lambda stubs: stubs.pods.ListPods, request, lambda page: page.pods)
@@ -195,8 +213,6 @@ class AsyncClient:
 
         All nodes take part in the decision. The last three arguments only shorten the list.
         """
-        if max_nodes is not None and max_nodes < 1:
-            raise InvalidArgument("max_nodes: must be at least 1, or None for all")
         request = ExplainPodRequest(node_names=_words(node_names), skip_nodes=skip_nodes)
         if isinstance(pod, Pod):
             request.pod.CopyFrom(pod)
@@ -247,30 +263,11 @@ class AsyncClient:
 
         Raises NotFound if the pod is deleted first, and TimeoutError after `timeout` seconds.
         """
-        ref = _ref(pod, namespace)
-        loop = asyncio.get_running_loop()
-        deadline = None if timeout is None else loop.time() + timeout
-        states = self.follow(ref)
-        try:
-            # The present state is read even with a timeout of zero.
-            state = await anext(states)
-            while not until(state):
-                try:
-                    async with asyncio.timeout_at(deadline):
-                        state = await anext(states)
-                except TimeoutError:
-                    why = f": {state.status.message}" if state.status.message else ""
-                    raise TimeoutError(
-                        f"pod {ref.namespace}/{ref.name} is still {state.status.phase} "
-                        f"after {timeout:g} s{why}"
-                    ) from None
-            return state
-        finally:
-            await states.aclose()
+        return await _first(self.follow(pod, namespace=namespace), until, timeout)
 
     def follow(self, pod: str | PodRef, *, namespace: str = "default") -> AsyncStream[Pod]:
         """The pod as it is now, then after each change. Raises NotFound once it is gone."""
-        return self._before_changes(AsyncStream(self._calls.states(_ref(pod, namespace))))
+        return self._before_changes(AsyncStream(self._calls.pod_states(_ref(pod, namespace))))
 
     def watch(
         self,
@@ -281,6 +278,7 @@ class AsyncClient:
         names: Iterable[str] = (),
         selector: Selector | None = None,
         node_name: str = "",
+        job_name: str = "",
     ) -> AsyncStream[Event]:
         """Every change after a position, or from now: in order, with no gap and no repeat.
 
@@ -293,6 +291,7 @@ class AsyncClient:
             names=_words(names),
             selector=label_selector(selector),
             node_name=node_name,
+            job_name=job_name,
         )
         return self._before_changes(AsyncStream(self._calls.events(request)))
 
@@ -310,6 +309,126 @@ class AsyncClient:
             pod=_ref(pod, namespace), attempt=attempt, offset=offset, follow=follow
         )
         return AsyncStream(self._calls.output(request))
+
+    async def submit_jobs(
+        self, jobs: Iterable[Job], *, request_id: str | None = None, dry_run: bool = False
+    ) -> SubmitJobsResponse:
+        """Submit all the jobs or none, as `submit` does pods. A dry run only checks them."""
+        request = SubmitJobsRequest(jobs=jobs, request_id=request_id or _new_id(), dry_run=dry_run)
+        return await self._change(lambda stubs: stubs.jobs.SubmitJobs, request)
+
+    async def get_job(self, job: str | JobRef, *, namespace: str = "default") -> Job:
+        """The job as it is now. Only this gives its place in line and its estimated start."""
+        return (await self._calls.find_job(_job_ref(job, namespace)))[0]
+
+    def list_jobs(
+        self, *, namespace: str = "", selector: Selector | None = None, phases: Iterable[str] = ()
+    ) -> AsyncStream[Job]:
+        """The jobs that pass every filter, by namespace and name; by default of all namespaces."""
+        request = ListJobsRequest(
+            namespace=namespace, selector=label_selector(selector), phases=_words(phases)
+        )
+        return AsyncStream(
+            self._calls.pages(lambda stubs: stubs.jobs.ListJobs, request, lambda page: page.jobs)
+        )
+
+    async def update_job(
+        self,
+        job: str | JobRef,
+        *,
+        namespace: str = "default",
+        held: bool | None = None,
+        priority: int | None = None,
+        priority_class: str | None = None,
+        parallelism: int | None = None,
+        replicas: int | None = None,
+    ) -> None:
+        """Hold, release, reprioritise or scale a job that has not ended."""
+        if priority is not None and priority_class is not None:
+            raise InvalidArgument("give a priority or a priority_class, not both")
+        request = UpdateJobRequest(
+            job=_job_ref(job, namespace),
+            held=held,
+            parallelism=parallelism,
+            replicas=replicas,
+            request_id=_new_id(),
+        )
+        if priority is not None:
+            request.priority = priority
+        if priority_class is not None:
+            request.priority_class_name = priority_class
+        await self._change(lambda stubs: stubs.jobs.UpdateJob, request)
+
+    async def explain_job(
+        self,
+        job: str | JobRef,
+        *,
+        namespace: str = "default",
+        node_names: Iterable[str] = (),
+        max_nodes: int | None = None,
+        skip_nodes: int = 0,
+    ) -> Explanation:
+        """As `explain`, for the job's next task. `holdup` says what else keeps it waiting."""
+        request = ExplainJobRequest(
+            job=_job_ref(job, namespace), node_names=_words(node_names), skip_nodes=skip_nodes
+        )
+        return await self._calls.explanation(request, max_nodes)
+
+    async def cancel_job(
+        self, job: str | JobRef, *, namespace: str = "default", grace_period: float | None = None
+    ) -> CancelJobResponse:
+        """End a job and keep its record and its pods'. It does not wait for them to stop."""
+        request = CancelJobRequest(
+            job=_job_ref(job, namespace),
+            grace_period_seconds=_whole_seconds(grace_period),
+            request_id=_new_id(),
+        )
+        return await self._change(lambda stubs: stubs.jobs.CancelJob, request)
+
+    async def delete_job(
+        self, job: str | JobRef, *, namespace: str = "default", grace_period: float | None = None
+    ) -> DeleteJobResponse:
+        """End a job as `cancel_job` does, and have it and its pods removed once they stop."""
+        request = DeleteJobRequest(
+            job=_job_ref(job, namespace),
+            grace_period_seconds=_whole_seconds(grace_period),
+            request_id=_new_id(),
+        )
+        return await self._change(lambda stubs: stubs.jobs.DeleteJob, request)
+
+    async def wait_job(
+        self,
+        job: str | JobRef,
+        *,
+        namespace: str = "default",
+        until: Callable[[Job], bool] = finished,
+        timeout: float | None = None,
+    ) -> Job:
+        """The job's first state, from now on, for which `until` is true.
+
+        Raises NotFound if the job is removed first, and TimeoutError after `timeout` seconds.
+        """
+        return await _first(self.follow_job(job, namespace=namespace), until, timeout)
+
+    def follow_job(self, job: str | JobRef, *, namespace: str = "default") -> AsyncStream[Job]:
+        """The job as it is now, then after each change. Raises NotFound once it is gone."""
+        return self._before_changes(AsyncStream(self._calls.job_states(_job_ref(job, namespace))))
+
+    async def usage(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        owner: str = "",
+        queue: str = "",
+    ) -> list[Usage]:
+        """Resource-seconds by owner and queue, over the whole UTC days that hold these times."""
+        request = GetUsageRequest(owner=owner, queue=queue)
+        if since is not None:
+            request.since.FromSeconds(math.floor(since.timestamp()))
+        if until is not None:
+            request.until.FromSeconds(math.floor(until.timestamp()))
+        return list((await self._calls.unary(lambda stubs: stubs.jobs.GetUsage, request)).usages)
 
     async def register_nodes(
         self, nodes: Iterable[Node], *, dry_run: bool = False
@@ -412,7 +531,7 @@ class AsyncClient:
     async def apply_objects(
         self, objects: Iterable[Other], *, dry_run: bool = False
     ) -> ApplyObjectsResponse:
-        """Add or replace priority classes, budgets, volumes and the like, all or none."""
+        """Add or replace queues, priority classes, budgets, volumes and the like, all or none."""
         request = ApplyObjectsRequest(objects=map(wrapped, objects), dry_run=dry_run)
         return await self._change(lambda stubs: stubs.objects.ApplyObjects, request)
 
@@ -459,6 +578,7 @@ class AsyncClient:
         *,
         namespaces: Iterable[str] = (),
         priority_classes: Iterable[str] = (),
+        queues: Iterable[str] = (),
         nodes: Iterable[str] = (),
         account: str = "",
     ) -> CreateTokenResponse:
@@ -472,6 +592,7 @@ class AsyncClient:
             role=number,
             namespaces=_words(namespaces),
             priority_classes=_words(priority_classes),
+            queues=_words(queues),
             nodes=_words(nodes),
             account=account,
         )
@@ -510,6 +631,29 @@ class AsyncClient:
         return await self._calls.unary(method, request)
 
 
+async def _first(
+    states: AsyncStream[Work], until: Callable[[Work], bool], timeout: float | None
+) -> Work:
+    deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+    try:
+        # The present state is read even with a timeout of zero.
+        state = await anext(states)
+        while not until(state):
+            try:
+                async with asyncio.timeout_at(deadline):
+                    state = await anext(states)
+            except TimeoutError:
+                why = f": {state.status.message}" if state.status.message else ""
+                name = f"{state.metadata.namespace}/{state.metadata.name}"
+                raise TimeoutError(
+                    f"{type(state).__name__.lower()} {name} is still {state.status.phase} "
+                    f"after {timeout:g} s{why}"
+                ) from None
+        return state
+    finally:
+        await states.aclose()
+
+
 def _new_id() -> str:
     return uuid.uuid4().hex
 
@@ -526,6 +670,11 @@ def _whole_seconds(seconds: float | None) -> int | None:
 def _ref(pod: str | PodRef, namespace: str) -> PodRef:
     ref = PodRef(name=pod) if isinstance(pod, str) else pod
     return PodRef(namespace=ref.namespace or namespace or "default", name=ref.name, uid=ref.uid)
+
+
+def _job_ref(job: str | JobRef, namespace: str) -> JobRef:
+    ref = JobRef(name=job) if isinstance(job, str) else job
+    return JobRef(namespace=ref.namespace or namespace or "default", name=ref.name, uid=ref.uid)
 
 
 def _object_ref(kind: type[object] | str, name: str, namespace: str) -> ObjectRef:

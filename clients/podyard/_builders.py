@@ -1,14 +1,18 @@
 """Short ways to write the usual Pod and Node messages. The server checks the values."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from podyard._errors import InvalidArgument
 from podyard._taints import taint_list, toleration_list
 from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node, NodeSpec, NodeStatus, Taint
-from podyard.v1.pod_pb2 import Container, EnvVar, Pod, PodSpec, ResourceRequirements
+from podyard.v1.pod_pb2 import Container, EnvVar, GpuRequest, Pod, PodSpec, ResourceRequirements
 
 Quantity = str | int | float
+
+GPU = "nvidia.com/gpu"
 
 # The annotation of a pod whose working folder is merely where its submitter happened to be.
 INHERITED_FOLDER = "podyard/inherited-working-dir"
@@ -20,6 +24,8 @@ def pod(
     command: Sequence[str] = (),
     cpu: Quantity | None = None,
     memory: Quantity | None = None,
+    gpu: float = 0,
+    gpu_models: Iterable[str] = (),
     resources: Mapping[str, Quantity] | None = None,
     namespace: str = "",
     generate_name: str = "pod-",
@@ -39,10 +45,21 @@ def pod(
     requeue: str = "",
     at_most_once: bool = False,
     grace_period: int | None = None,
+    queue: str = "",
+    time_limit: float | None = None,
 ) -> Pod:
-    """A pod with one container. Without a name, it gets `generate_name` and a random suffix."""
+    """A pod with one container. Without a name, it gets `generate_name` and a random suffix.
+
+    `gpu` is a number of whole devices, or a share of one such as 0.5. `time_limit` is in seconds.
+    """
     if isinstance(command, str):
         raise TypeError('command is a list of words, such as ["sh", "-c", "echo hi"]')
+    whole, share = _gpus(gpu)
+    if gpu and GPU in (resources or {}):
+        raise InvalidArgument(f"gpu: {GPU} is also among the resources; keep one")
+    if whole:
+        resources = {**(resources or {}), GPU: whole}
+    models = [gpu_models] if isinstance(gpu_models, str) else list(gpu_models)
     container = Container(
         name="main",
         image=image,
@@ -72,8 +89,20 @@ def pod(
             requeue=requeue,
             at_most_once=at_most_once,
             output_path=output_path,
+            queue=queue,
+            active_deadline_seconds=None if time_limit is None else math.ceil(time_limit),
+            gpu=GpuRequest(share_milli=share, models=models) if share or models else None,
         ),
     )
+
+
+def _gpus(amount: float) -> tuple[int, int]:
+    """Whole devices, and thousandths of one. At most one of the two is not 0."""
+    if 0.001 <= amount <= 0.999:
+        return 0, math.ceil(round(amount * 1000, 6))
+    if amount >= 0 and amount % 1 == 0:
+        return int(amount), 0
+    raise InvalidArgument(f"gpu: {amount} is neither a whole number nor from 0.001 to 0.999")
 
 
 def node(

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from grpc import StatusCode
@@ -15,13 +15,21 @@ from podyard._retries import Retries
 from podyard._route import Stubs, unavailable
 from podyard._stream import Batch
 from podyard.v1.explanation_pb2 import Explanation
+from podyard.v1.job_pb2 import Job
+from podyard.v1.job_service_pb2 import (
+    ExplainJobRequest,
+    GetJobRequest,
+    JobRef,
+    ListJobsRequest,
+    ListJobsResponse,
+)
+from podyard.v1.meta_pb2 import Position
 from podyard.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
 from podyard.v1.object_service_pb2 import ListObjectsRequest, ListObjectsResponse
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import (
     ExplainPodRequest,
     GetPodRequest,
-    GetPodResponse,
     ListPodsRequest,
     ListPodsResponse,
     PodRef,
@@ -36,8 +44,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Request = TypeVar("Request")
 Response = TypeVar("Response")
-ListRequest = TypeVar("ListRequest", ListPodsRequest, ListNodesRequest, ListObjectsRequest)
-Page = TypeVar("Page", ListPodsResponse, ListNodesResponse, ListObjectsResponse)
+ListRequest = TypeVar(
+    "ListRequest", ListPodsRequest, ListJobsRequest, ListNodesRequest, ListObjectsRequest
+)
+Page = TypeVar("Page", ListPodsResponse, ListJobsResponse, ListNodesResponse, ListObjectsResponse)
+Work = TypeVar("Work", Pod, Job)
 
 _EXPLAINED_NODES = 5000  # the server's limit on one answer
 
@@ -91,14 +102,20 @@ class Calls:
             request.page_token = page.next_page_token
             page = await self.unary(method, request)
 
-    async def explanation(self, request: ExplainPodRequest, most: int | None) -> Explanation:
+    async def explanation(
+        self, request: ExplainPodRequest | ExplainJobRequest, most: int | None
+    ) -> Explanation:
         """The first answer, with the nodes of as many more as it takes.
 
         Each answer is worked out anew, so a node may move between two. It is listed once.
         """
+        if most is not None and most < 1:
+            raise InvalidArgument("max_nodes: must be at least 1, or None for all")
 
         async def ask(count: int) -> Explanation:
             request.max_nodes = min(count, _EXPLAINED_NODES)
+            if isinstance(request, ExplainJobRequest):
+                return (await self.unary(lambda stubs: stubs.jobs.ExplainJob, request)).explanation
             return (await self.unary(lambda stubs: stubs.pods.ExplainPod, request)).explanation
 
         whole = page = await ask(most or _EXPLAINED_NODES)
@@ -140,35 +157,46 @@ class Calls:
                 failure = error
             await retries.pause_or_raise(failure)
 
-    async def states(self, ref: PodRef) -> AsyncGenerator[Batch[Pod], None]:
-        """One pod as it is, then after each change."""
-        found = await self._find(ref)
-        pod = found.pod
-        ref = PodRef(namespace=ref.namespace, name=ref.name, uid=pod.metadata.uid)
-        yield Batch([pod])
+    def pod_states(self, ref: PodRef) -> AsyncGenerator[Batch[Pod], None]:
+        return self._states(Pod, ref, lambda patient: self._find_pod(ref, patient))
+
+    def job_states(self, ref: JobRef) -> AsyncGenerator[Batch[Job], None]:
+        return self._states(Job, ref, lambda patient: self.find_job(ref, patient))
+
+    async def _states(
+        self,
+        kind: type[Work],
+        ref: PodRef | JobRef,
+        find: Callable[[bool], Awaitable[tuple[Work, Position]]],
+    ) -> AsyncGenerator[Batch[Work], None]:
+        """One pod or job as it is, then after each change. This fixes the uid in `ref`."""
+        state, position = await find(False)
+        ref.uid = state.metadata.uid
+        yield Batch([state])
         while True:
-            request = WatchRequest(after=found.position, namespace=ref.namespace, names=[ref.name])
+            request = WatchRequest(
+                after=position, kinds=[kind.__name__], namespace=ref.namespace, names=[ref.name]
+            )
             with contextlib.suppress(OutOfRange):
                 async with contextlib.aclosing(self.events(request, patient=True)) as batches:
                     async for batch in batches:
                         for event in batch.items:
-                            if (
-                                event.type == EVENT_TYPE_DELETED
-                                or event.pod.metadata.uid != ref.uid
-                            ):
-                                raise _gone(ref)
-                            pod = event.pod
-                            yield Batch([pod])
-            found = await self._find(ref, patient=True)
-            if found.pod != pod:
-                pod = found.pod
-                yield Batch([pod])
+                            changed = object_of(event)
+                            if event.type == EVENT_TYPE_DELETED or changed.metadata.uid != ref.uid:
+                                raise _gone(kind.__name__, ref)
+                            assert isinstance(changed, kind)
+                            state = changed
+                            yield Batch([state])
+            found, position = await find(True)
+            if found != state:
+                state = found
+                yield Batch([state])
 
     async def output(
         self, request: ReadLogsRequest
     ) -> AsyncGenerator[Batch[ReadLogsResponse], None]:
         # The uid and the attempt are fixed first: an offset means nothing in another's output.
-        pod = (await self._find(request.pod)).pod
+        pod, _ = await self._find_pod(request.pod)
         request.pod.uid = pod.metadata.uid
         attempts = pod.status.attempts
         if attempts and not request.attempt:
@@ -195,12 +223,19 @@ class Calls:
             except AioRpcError as error:
                 await retries.pause_or_raise(error)
 
-    async def _find(self, ref: PodRef, *, patient: bool = False) -> GetPodResponse:
+    async def find_job(self, ref: JobRef, patient: bool = False) -> tuple[Job, Position]:
+        request = GetJobRequest(job=JobRef(namespace=ref.namespace, name=ref.name))
+        found = await self.unary(lambda stubs: stubs.jobs.GetJob, request, patient=patient)
+        if ref.uid and found.job.metadata.uid != ref.uid:
+            raise _gone("Job", ref)
+        return found.job, found.position
+
+    async def _find_pod(self, ref: PodRef, patient: bool = False) -> tuple[Pod, Position]:
         request = GetPodRequest(namespace=ref.namespace, name=ref.name)
         found = await self.unary(lambda stubs: stubs.pods.GetPod, request, patient=patient)
         if ref.uid and found.pod.metadata.uid != ref.uid:
-            raise _gone(ref)
-        return found
+            raise _gone("Pod", ref)
+        return found.pod, found.position
 
     def _retries(self, patient: bool) -> Retries:
         retries = Retries(self.connection, self._timeout)
@@ -229,5 +264,5 @@ def _closed() -> PodyardError:
     return PodyardError("the client is closed", StatusCode.CANCELLED)
 
 
-def _gone(ref: PodRef) -> NotFound:
-    return NotFound(f"pod {ref.namespace}/{ref.name} was deleted")
+def _gone(kind: str, ref: PodRef | JobRef) -> NotFound:
+    return NotFound(f"{kind.lower()} {ref.namespace}/{ref.name} was deleted")

@@ -146,6 +146,17 @@ class Client:
     watch = _streaming(AsyncClient.watch)
     logs = _streaming(AsyncClient.logs)
 
+    submit_jobs = _blocking(AsyncClient.submit_jobs)
+    get_job = _blocking(AsyncClient.get_job)
+    list_jobs = _streaming(AsyncClient.list_jobs)
+    update_job = _blocking(AsyncClient.update_job)
+    explain_job = _blocking(AsyncClient.explain_job)
+    cancel_job = _blocking(AsyncClient.cancel_job)
+    delete_job = _blocking(AsyncClient.delete_job)
+    wait_job = _blocking(AsyncClient.wait_job)
+    follow_job = _streaming(AsyncClient.follow_job)
+    usage = _blocking(AsyncClient.usage)
+
     register_nodes = _blocking(AsyncClient.register_nodes)
     update_node = _blocking(AsyncClient.update_node)
     get_node = _blocking(AsyncClient.get_node)

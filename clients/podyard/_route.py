@@ -15,6 +15,7 @@ from grpc.aio import AioRpcError
 from podyard._tls import Tls
 from podyard.v1 import (
     agent_service_pb2_grpc,
+    job_service_pb2_grpc,
     node_service_pb2_grpc,
     object_service_pb2_grpc,
     pod_service_pb2_grpc,
@@ -47,6 +48,7 @@ class Stubs:
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.channel = channel
         self.pods = pod_service_pb2_grpc.PodServiceStub(channel)
+        self.jobs = job_service_pb2_grpc.JobServiceStub(channel)
         self.nodes = node_service_pb2_grpc.NodeServiceStub(channel)
         self.objects = object_service_pb2_grpc.ObjectServiceStub(channel)
         self.agents = agent_service_pb2_grpc.AgentServiceStub(channel)

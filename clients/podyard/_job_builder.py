@@ -1,0 +1,81 @@
+"""A short way to write the usual Job messages. The server checks the values."""
+
+import uuid
+from collections.abc import Iterable, Mapping
+
+from podyard._errors import InvalidArgument
+from podyard.v1.job_pb2 import Dependency, Gang, Job, JobSpec, TaskGroup
+from podyard.v1.meta_pb2 import ObjectMeta
+from podyard.v1.pod_pb2 import Pod
+
+# The label by which tasks that must not share a node know each other.
+_APART = "podyard/one-per-node"
+
+
+def job(
+    name: str = "",
+    *,
+    template: Pod | None = None,
+    count: int | None = None,
+    groups: Mapping[str, tuple[Pod, int]] | None = None,
+    namespace: str = "",
+    generate_name: str = "job-",
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+    parallelism: int = 0,
+    retries: int = 0,
+    retry_backoff: int | None = None,
+    after: Iterable[str] | Mapping[str, str] = (),
+    gang: bool = False,
+    min_members: int = 0,
+    topology_key: str = "",
+    one_per_node: bool = False,
+    keep_running: bool = False,
+    held: bool = False,
+) -> Job:
+    """`count` tasks from one `template`, or `groups` of them: a template and a count by name.
+
+    `after` names the jobs that must succeed first, or maps each to "Succeeded", "Failed" or
+    "Finished". `min_members` and `topology_key` imply a gang.
+    """
+    if template is not None and groups is None:
+        tasks = [TaskGroup(template=template, count=1 if count is None else count)]
+    elif groups and template is None and count is None:
+        tasks = [TaskGroup(name=key, template=pod, count=n) for key, (pod, n) in groups.items()]
+    else:
+        raise InvalidArgument("give a template and its count, or groups, but not both")
+    mark = uuid.uuid4().hex
+    for group in tasks:
+        group.template.metadata.name = group.template.metadata.generate_name = ""
+        if one_per_node:
+            _keep_apart(group.template, mark)
+    if not isinstance(after, Mapping):
+        after = dict.fromkeys([after] if isinstance(after, str) else after, "")
+    together = gang or min_members or topology_key
+    return Job(
+        metadata=ObjectMeta(
+            name=name,
+            generate_name="" if name else generate_name,
+            namespace=namespace or tasks[0].template.metadata.namespace,
+            labels=labels,
+            annotations=annotations,
+        ),
+        spec=JobSpec(
+            tasks=tasks,
+            parallelism=parallelism,
+            retries=retries,
+            retry_backoff_seconds=retry_backoff,
+            after=[Dependency(job=other, condition=wanted) for other, wanted in after.items()],
+            gang=Gang(min_members=min_members, topology_key=topology_key) if together else None,
+            keep_running=keep_running,
+            held=held,
+        ),
+    )
+
+
+def _keep_apart(template: Pod, mark: str) -> None:
+    template.metadata.labels[_APART] = mark
+    rules = template.spec.affinity.pod_anti_affinity
+    term = rules.required_during_scheduling_ignored_during_execution.add()
+    term.topology_key = "kubernetes.io/hostname"
+    term.label_selector.match_labels[_APART] = mark
