@@ -16,8 +16,11 @@ from podyard_cli.tls_flags import add_tls_flags
 _MODULES = (
     {name: name for name in ("serve", "agent", "run", "apply", "update")}
     | {name: name for name in ("get", "describe", "explain", "logs", "watch")}
+    | {"wait": "wait"}
+    | dict.fromkeys(("hold", "release", "scale"), "steer")
     | dict.fromkeys(("cancel", "delete"), "end")
     | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
+    | {"usage": "usage"}
     | {"db": "db", "token": "token", "simulate": "simulate"}
 )
 _HELP = ("-h", "--help")

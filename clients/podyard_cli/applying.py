@@ -6,11 +6,13 @@ from typing import NamedTuple
 from podyard import AsyncClient
 from podyard._objects import Other
 from podyard.v1 import object_service_pb2
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
-from podyard.v1.objects_pb2 import PriorityClass
+from podyard.v1.objects_pb2 import PriorityClass, Queue
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.batches import blaming
 from podyard_cli.inputs import Input
+from podyard_cli.job_changes import JobUpdate, job_update_for
 from podyard_cli.pod_changes import Update, update_for
 from podyard_cli.targets import Key, Object, existing, key_of
 
@@ -27,24 +29,36 @@ class ChangedPod(NamedTuple):
     update: Update
 
 
+class ChangedJob(NamedTuple):
+    entry: Input[Job]
+    live: Job
+    update: JobUpdate
+
+
 @dataclass
 class Plan:
     live: dict[Key, Object]
     objects: list[Input[Other]] = field(default_factory=list)
     nodes: list[Input[Node]] = field(default_factory=list)
-    unchanged_pods: list[Input[Pod]] = field(default_factory=list)
+    unchanged: list[Input[Pod | Job]] = field(default_factory=list)
+    changed_jobs: list[ChangedJob] = field(default_factory=list)
+    new_jobs: list[Input[Job]] = field(default_factory=list)
     changed_pods: list[ChangedPod] = field(default_factory=list)
     new_pods: list[Input[Pod]] = field(default_factory=list)
 
 
 async def make_plan(client: AsyncClient, inputs: list[Input[Object]]) -> Plan:
-    """Fails, with nothing sent, if a pod differs in a way that cannot be applied."""
-    named = (e.item for e in inputs if isinstance(e.item, Pod | Node) and e.item.metadata.name)
+    """Fails, with nothing sent, if a pod or a job differs in a way that cannot be applied."""
+    named = (
+        e.item for e in inputs if isinstance(e.item, Pod | Job | Node) and e.item.metadata.name
+    )
     plan = Plan(await existing(client, map(key_of, named)))
     default_class = await _default_class(client, inputs) if plan.live else ""
     for source, item in inputs:
         if isinstance(item, Node):
             plan.nodes.append(Input(source, item))
+        elif isinstance(item, Job):
+            _plan_job(plan, Input(source, item), default_class)
         elif not isinstance(item, Pod):
             plan.objects.append(Input(source, item))
         elif not isinstance(live := plan.live.get(key_of(item)), Pod):
@@ -53,8 +67,20 @@ async def make_plan(client: AsyncClient, inputs: list[Input[Object]]) -> Plan:
         elif update := update_for(Input(source, item), live, default_class):
             plan.changed_pods.append(ChangedPod(Input(source, item), live, update))
         else:
-            plan.unchanged_pods.append(Input(source, item))
+            plan.unchanged.append(Input(source, item))
+    # The server checks the tree of queues as a whole, so they lead the first batch.
+    plan.objects.sort(key=lambda entry: not isinstance(entry.item, Queue))
     return plan
+
+
+def _plan_job(plan: Plan, entry: Input[Job], default_class: str) -> None:
+    if not isinstance(live := plan.live.get(key_of(entry.item)), Job):
+        entry.item.ClearField("status")
+        plan.new_jobs.append(entry)
+    elif update := job_update_for(entry, live, default_class):
+        plan.changed_jobs.append(ChangedJob(entry, live, update))
+    else:
+        plan.unchanged.append(entry)
 
 
 async def send_objects(client: AsyncClient, batch: list[Input[Other]], dry_run: bool) -> list[str]:

@@ -10,7 +10,9 @@ from podyard_cli.inputs import Input, ItemT
 # The server's limit on a batch, and half of its limit on a request.
 _BATCH_OBJECTS = 10_000
 _BATCH_BYTES = 16 * 2**20
-_COMPLAINT = re.compile(r"(?:pods|nodes|objects)\[(\d+)\](?:\.|: | )?([\w.\[\]]*)(.*)", re.DOTALL)
+_COMPLAINT = re.compile(
+    r"(?:pods|jobs|nodes|objects)\[(\d+)\](?:\.|: | )?([\w.\[\]]*)(.*)", re.DOTALL
+)
 
 
 def batches(inputs: Sequence[Input[ItemT]]) -> Iterator[list[Input[ItemT]]]:

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 from podyard._taints import taint_text
 from podyard.v1 import objects_pb2, volumes_pb2
+from podyard.v1.job_pb2 import Job
 from podyard.v1.meta_pb2 import LabelSelector
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli import summaries
+from podyard_cli.queue_tree import queue_cells
 from podyard_cli.targets import Object
 
 _ACCESS_MODES = {
@@ -22,6 +24,8 @@ _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 def cells(item: Object, wide: bool) -> dict[str, str]:
     if isinstance(item, Pod):
         return _pod(item, wide)
+    if isinstance(item, Job):
+        return _job(item, wide)
     if isinstance(item, Node):
         return _node(item, wide)
     metadata = item.metadata
@@ -34,8 +38,10 @@ def cells(item: Object, wide: bool) -> dict[str, str]:
 
 
 def facts(item: Object) -> dict[str, str]:
-    """The cells that are peculiar to a kind other than Pod and Node."""
+    """The cells that are peculiar to a kind other than Pod, Job and Node."""
     match item:
+        case objects_pb2.Queue():
+            return queue_cells(item)
         case objects_pb2.PriorityClass():
             return {
                 "VALUE": str(item.value),
@@ -98,6 +104,30 @@ def _pod(pod: Pod, wide: bool) -> dict[str, str]:
             "LABELS": summaries.joined(pod.metadata.labels),
         }
     return row | {"DETAIL": summaries.pod_detail(pod)}
+
+
+def _job(job: Job, wide: bool) -> dict[str, str]:
+    status = job.status
+    row = {
+        "NAME": job.metadata.name,
+        "STATUS": status.phase,
+        "QUEUE": summaries.job_queue(job),
+        "TASKS": str(summaries.job_size(job)),
+        "WAITING": str(status.waiting),
+        "BOUND": str(status.bound),
+        "SUCCEEDED": str(status.succeeded),
+        "FAILED": str(status.failed),
+        "AGE": summaries.age(job.metadata.creation_timestamp),
+    }
+    if wide:
+        row |= {
+            "TYPE": summaries.job_manner(job),
+            "PRIORITY": str(status.priority),
+            "OWNER": job.metadata.owner,
+            "AFTER": ",".join(each.job for each in job.spec.after),
+            "LABELS": summaries.joined(job.metadata.labels),
+        }
+    return row | {"DETAIL": summaries.job_detail(job)}
 
 
 def _node(node: Node, wide: bool) -> dict[str, str]:

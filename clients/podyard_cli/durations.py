@@ -17,3 +17,19 @@ def seconds(flag: str, text: str, least: float = 0) -> float:
     if total < least:
         raise UsageFailure(f"{flag} must be at least {least:g}s")
     return total
+
+
+def time_limit(flag: str, text: str) -> float:
+    """Also takes "2:30:00" and "1-12:00:00", as sbatch does."""
+    if clock := re.fullmatch(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):([0-5][0-9])", text):
+        text = "{}d{}h{}m{}s".format(*clock.groups("0"))
+    return seconds(flag, text, least=1)
+
+
+def duration_text(total: int) -> str:
+    """As in "1h30m". Empty for 0."""
+    text = ""
+    for unit in "dhms":
+        count, total = divmod(total, int(_UNITS[unit]))
+        text += f"{count}{unit}" if count else ""
+    return text

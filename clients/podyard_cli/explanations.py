@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from podyard.v1.explanation_pb2 import Explanation, NodeVerdict, Objection, Placement
+from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.fields import field, listing, table
 
@@ -25,20 +26,27 @@ def nearest_miss(answer: Explanation) -> Iterator[str]:
     return field("Nearest miss", f"{name}: {why}" if why else name)
 
 
-def explanation_lines(pod: Pod, answer: Explanation, shortened: bool) -> Iterator[str]:
+def explanation_lines(subject: Pod | Job, answer: Explanation, shortened: bool) -> Iterator[str]:
     """`shortened` says that nodes may be missing which the user did not leave out."""
     fitting = [node for node in answer.nodes if not node.objections]
     rejected = [node for node in answer.nodes if node.objections]
-    yield from field("Pod", _name(pod))
+    yield from field(type(subject).__name__, _name(subject))
     yield from field("Scheduler", answer.scheduler_name)
-    if node := _holder(pod):
-        yield from field("Bound to", f"{node}; explained as if it had to be placed again")
-    yield from field("Nominated for", pod.status.nominated_node_name)
+    if isinstance(subject, Pod):
+        if node := _holder(subject):
+            yield from field("Bound to", f"{node}; explained as if it had to be placed again")
+        yield from field("Nominated for", subject.status.nominated_node_name)
+    elif not subject.status.waiting:
+        yield from field("Tasks", "none waits; one is explained as if it had to be placed again")
+    yield from field("Held up by", answer.holdup)
     yield from field("Result", answer.message or _fit(answer))
     yield from nearest_miss(answer)
     if node := answer.nominated_node_name:
         room = "would make room" if answer.victims else "waits for pods that are already stopping"
         yield from field("Preemption", f"{room} on {node}")
+        yield from listing("Victims", answer.victims)
+    elif answer.victims:
+        yield from field("Preemption", "would make room for the whole gang")
         yield from listing("Victims", answer.victims)
     elif answer.message and answer.total_nodes:
         yield from field("Preemption", "would evict no pod")
@@ -53,15 +61,16 @@ def explanation_lines(pod: Pod, answer: Explanation, shortened: bool) -> Iterato
         yield from field("Not shown", f"{rest} of the nodes; add --all, or --node NAME")
 
 
-def explanation_data(pod: Pod, answer: Explanation) -> dict[str, Any]:
+def explanation_data(subject: Pod | Job, answer: Explanation) -> dict[str, Any]:
     """Every field is there, even if it is zero or empty."""
     return {
-        "pod": _name(pod),
+        type(subject).__name__.lower(): _name(subject),
         "schedulerName": answer.scheduler_name,
         "totalNodes": answer.total_nodes,
         "feasibleNodes": answer.feasible_nodes,
         "bestNodes": answer.best_nodes,
         "message": answer.message,
+        "holdup": answer.holdup,
         "nearestMiss": answer.nearest_miss,
         "nominatedNodeName": answer.nominated_node_name,
         "victims": list(answer.victims),
@@ -80,8 +89,8 @@ def explanation_data(pod: Pod, answer: Explanation) -> dict[str, Any]:
     }
 
 
-def _name(pod: Pod) -> str:
-    metadata = pod.metadata
+def _name(subject: Pod | Job) -> str:
+    metadata = subject.metadata
     return f"{metadata.namespace or 'default'}/{metadata.name or metadata.generate_name}"
 
 

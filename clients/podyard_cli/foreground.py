@@ -1,11 +1,13 @@
-"""`podyard run --wait`: a pod that behaves like a command run in this terminal."""
+"""`podyard run --wait`: a pod or a job that behaves like a command run in this terminal."""
 
 import asyncio
 import contextlib
 import signal
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from podyard import AsyncClient, NotFound, PodyardError, finished
+from podyard.v1.job_service_pb2 import JobRef
 from podyard.v1.pod_pb2 import (
     CAUSE_CANCELLED,
     CAUSE_DELETED,
@@ -15,6 +17,7 @@ from podyard.v1.pod_pb2 import (
     Pod,
 )
 from podyard.v1.pod_service_pb2 import PodRef
+from podyard_cli.job_output import JobAttendant
 from podyard_cli.output import copy_output
 from podyard_cli.summaries import pod_detail
 from podyard_cli.terminal import Failure, discard_stdout, note
@@ -23,37 +26,40 @@ from podyard_cli.terminal import Failure, discard_stdout, note
 _QUIET_SECONDS = 2.0
 
 
-async def run_in_foreground(client: AsyncClient, submission: Awaitable[PodRef]) -> int:
-    """Submit the pod, attend it to its end, and give the exit code."""
+async def run_in_foreground(
+    client: AsyncClient, submission: Awaitable[PodRef | JobRef], kind: str = "pod"
+) -> int:
+    """Submit the pod or job, attend it to its end, and give the exit code."""
     signals: asyncio.Queue[int] = asyncio.Queue()
     # Signals are held from before the submission, so that none leaves a pod behind unseen.
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     submitting = asyncio.ensure_future(submission)
     if (early := await _signal_before(submitting, signals)) is not None:
-        note("podyard: waiting for the server, to cancel the pod; press Ctrl-C again to leave")
+        note(f"podyard: waiting for the server, to cancel the {kind}; press Ctrl-C again to leave")
         if await _signal_before(submitting, signals) is not None:
-            note("podyard: the pod may have been submitted; look for it with `podyard get pods`")
+            note(f"podyard: the {kind} may have been submitted; see `podyard get {kind}s`")
             return 128 + early
         signals.put_nowait(early)
     ref = submitting.result()
-    attending = asyncio.create_task(_Attendant(client, ref).attend())
+    attending = asyncio.create_task(_attend(client, ref))
     try:
         received = await _signal_before(attending, signals)
         if received is None:
-            return _exit_code(attending.result())
-        note(f"podyard: cancelling pod {ref.name}; press Ctrl-C again to kill it")
+            judge = attending.result()
+            return judge()
+        note(f"podyard: cancelling {kind} {ref.name}; press Ctrl-C again to kill it")
         stopping = asyncio.create_task(_cancel_and_attend(client, ref, attending))
         if await _signal_before(stopping, signals) is None:
             stopping.result()
             return 128 + received
         stopping.cancel()
-        note(f"podyard: killing pod {ref.name}; press Ctrl-C again to leave")
+        note(f"podyard: killing {kind} {ref.name}; press Ctrl-C again to leave")
         killing = asyncio.create_task(_cancel(client, ref, grace_period=0))
         if await _signal_before(killing, signals) is None:
             killing.result()
         else:
-            note(f"podyard: pod {ref.name} may still run; end it with `podyard cancel {ref.name}`")
+            note(f"podyard: it may still run; end it with `podyard cancel {kind}/{ref.name}`")
         return 128 + received
     except OSError:
         # No one takes the output any more, which would end a local command too.
@@ -65,6 +71,14 @@ async def run_in_foreground(client: AsyncClient, submission: Awaitable[PodRef]) 
         await asyncio.gather(attending, return_exceptions=True)
 
 
+async def _attend(client: AsyncClient, ref: PodRef | JobRef) -> Callable[[], int]:
+    """Gives what judges the end, which is not asked after a signal."""
+    if isinstance(ref, PodRef):
+        return partial(_exit_code, await _Attendant(client, ref).attend())
+    attendant = JobAttendant(client, ref)
+    return partial(attendant.exit_code, await attendant.attend())
+
+
 async def _signal_before(task: asyncio.Task[object], signals: asyncio.Queue[int]) -> int | None:
     """The next signal, or None if the task ends first."""
     waiting = asyncio.create_task(signals.get())
@@ -72,16 +86,23 @@ async def _signal_before(task: asyncio.Task[object], signals: asyncio.Queue[int]
     return None if waiting.cancel() else waiting.result()
 
 
-async def _cancel(client: AsyncClient, ref: PodRef, grace_period: int | None = None) -> None:
+async def _cancel(
+    client: AsyncClient, ref: PodRef | JobRef, grace_period: int | None = None
+) -> None:
     try:
-        await client.cancel(ref, grace_period=grace_period)
+        if isinstance(ref, JobRef):
+            await client.cancel_job(ref, grace_period=grace_period)
+        else:
+            await client.cancel(ref, grace_period=grace_period)
     except NotFound:
         return
     except PodyardError as error:
-        raise Failure(f"pod {ref.name} was not cancelled: {error}") from error
+        raise Failure(f"{ref.name} was not cancelled: {error}") from error
 
 
-async def _cancel_and_attend(client: AsyncClient, ref: PodRef, attending: Awaitable[Pod]) -> None:
+async def _cancel_and_attend(
+    client: AsyncClient, ref: PodRef | JobRef, attending: Awaitable[object]
+) -> None:
     await _cancel(client, ref)
     with contextlib.suppress(NotFound):
         await attending

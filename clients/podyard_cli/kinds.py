@@ -13,8 +13,10 @@ class Kind(NamedTuple):
 
 # By the message's name. `delete` works in this order: what uses an object goes before it.
 KINDS = {
+    "Job": Kind("jobs", "job", True),
     "Pod": Kind("pods", "po", True),
     "Node": Kind("nodes", "no", False),
+    "Queue": Kind("queues", "queue", False),
     "PersistentVolumeClaim": Kind("persistentvolumeclaims", "pvc", True),
     "PersistentVolume": Kind("persistentvolumes", "pv", False),
     "StorageClass": Kind("storageclasses", "sc", False),
@@ -28,11 +30,11 @@ KINDS = {
     "Namespace": Kind("namespaces", "ns", False),
 }
 # As in kubectl, "all" leaves out nodes, storage and policy, and so does `delete all --all`.
-ALL = "po,svc,rs,rc,sts"
+ALL = "po,job,svc,rs,rc,sts"
 ALIASES = {
     word: name for name, kind in KINDS.items() for word in (name.lower(), kind.plural, kind.short)
 }
-CHOICES = "pods, nodes, " + ", ".join(kind.short for kind in list(KINDS.values())[2:])
+CHOICES = "pods, jobs, nodes, queues, " + ", ".join(kind.short for kind in list(KINDS.values())[4:])
 
 
 def kind_named(word: str) -> str:

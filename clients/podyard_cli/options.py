@@ -54,10 +54,11 @@ Files = Annotated[
         "--filename", "-f", metavar="PATH", help="A file, a folder, or - for stdin. Repeatable."
     ),
 ]
+OfJob = Annotated[str, Option("--job", metavar="NAME", help="Only the pods of this job.")]
 Labels = Annotated[list[str] | None, Option("--label", metavar="K=V", help="A label. Repeatable.")]
 Resources = Annotated[
     list[str] | None,
-    Option("--resource", metavar="K=Q", help="Another resource: nvidia.com/gpu=1. Repeatable."),
+    Option("--resource", metavar="K=Q", help="Another resource: example.com/fpga=1. Repeatable."),
 ]
 Priority = Annotated[
     int | None, Option(metavar="N", min=-(2**31), max=10**9, help="Higher goes first.")

@@ -8,11 +8,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from podyard import AsyncClient, AsyncStream, Unavailable
+from podyard import AsyncClient, AsyncStream, PodyardError, Unavailable
 from podyard.v1.pod_service_pb2 import PodRef, ReadLogsResponse
 from podyard_cli.terminal import note
 
 _PATIENCE_SECONDS = 30.0
+_LONGEST_LINE = 2**20
 
 # A write whose copy was cancelled ends before the next copy's first.
 _writing = threading.Lock()
@@ -24,10 +25,48 @@ async def copy_output(
     attempt: int,
     follow: bool,
     is_over: Callable[[], bool] = lambda: False,
+    prefix: str = "",
 ) -> None:
-    """Once `is_over`, all the output exists, and a long silence raises Unavailable."""
+    """Once `is_over`, all the output exists, and a long silence raises Unavailable.
+
+    With a `prefix`, it writes whole lines that start with it, so that several copies can mix.
+    """
+    lines = _Lines(prefix.encode())
+    try:
+        await _copy(client.logs(pod, attempt=attempt, follow=follow), is_over, lines)
+    except PodyardError:
+        await _write(lines.rest())
+        raise
+    await _write(lines.rest())
+
+
+class _Lines:
+    def __init__(self, prefix: bytes) -> None:
+        self._prefix = prefix
+        self._held = b""
+
+    def add(self, data: bytes) -> bytes:
+        """A carriage return ends a line too, as progress bars have no other."""
+        if not self._prefix:
+            return data
+        lines = (self._held + data).splitlines(keepends=True)
+        # A last carriage return may be the first half of a line's end.
+        unended = lines and not lines[-1].endswith(b"\n") and len(lines[-1]) < _LONGEST_LINE
+        self._held = lines.pop() if unended else b""
+        return b"".join(map(self._marked, lines))
+
+    def rest(self) -> bytes:
+        return self._held and self._marked(self._held)
+
+    def _marked(self, line: bytes) -> bytes:
+        return self._prefix + line.rstrip(b"\r\n") + b"\n"
+
+
+async def _copy(
+    pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool], lines: _Lines
+) -> None:
     expected, gaps = 0, []
-    async with client.logs(pod, attempt=attempt, follow=follow) as pieces:
+    async with pieces:
         while piece := await _next_piece(pieces, is_over):
             if piece.offset > expected:
                 gaps.append(piece.offset - expected)
@@ -37,7 +76,7 @@ async def copy_output(
                         " `podyard run --output FILE` keeps all of a pod's"
                     )
             expected = piece.offset + len(piece.data)
-            await _write(piece.data)
+            await _write(lines.add(piece.data))
     if len(gaps) > 1:
         note(f"podyard: in all, {sum(gaps)} bytes of output are missing, in {len(gaps)} places")
 
@@ -62,6 +101,8 @@ async def _write(data: bytes) -> None:
 
     So this uses a daemon thread, and passes by the lock of `sys.stdout`, which the exit takes.
     """
+    if not data:
+        return
     written: Future[None] = Future()
     written.set_running_or_notify_cancel()
     descriptor = sys.stdout.fileno()

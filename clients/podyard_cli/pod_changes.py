@@ -10,6 +10,7 @@ from podyard_cli.inputs import Input
 
 _SPEC_DEFAULTS = {
     "preemptionPolicy": "PreemptLowerPriority",
+    "queue": "default",
     "requeue": "Always",
     "restartPolicy": "Never",
     "schedulerName": "default-scheduler",
@@ -28,16 +29,16 @@ class Update(NamedTuple):
 def update_for(entry: Input[Pod], live: Pod, default_class: str) -> Update | None:
     """None if they are the same. Fails if the server could not make the change."""
     wanted = entry.item
-    ours, theirs = _fixed_part(wanted), _fixed_part(live)
+    ours, theirs = fixed_part(wanted), fixed_part(live)
     # `get` shows where the scheduler put a pod as spec.nodeName, which is no change.
     placements = (live.status.node_name, wanted.status.node_name)
     if not live.spec.node_name and wanted.spec.node_name in placements:
         ours["spec"].pop("nodeName", None)
-    update = _rank(wanted, live, default_class)
-    if _tolerations(wanted) != _tolerations(live):
+    update = rank_update(wanted, live, default_class)
+    if toleration_set(wanted) != toleration_set(live):
         update = update._replace(tolerations=list(wanted.spec.tolerations))
     if ours != theirs:
-        path = _difference(ours, theirs).removeprefix(".")
+        path = difference(ours, theirs).removeprefix(".")
         rule = "only a pod's priority and tolerations can be changed"
     elif update == Update():
         return None
@@ -54,7 +55,7 @@ def update_for(entry: Input[Pod], live: Pod, default_class: str) -> Update | Non
     )
 
 
-def _rank(wanted: Pod, live: Pod, default_class: str) -> Update:
+def rank_update(wanted: Pod, live: Pod, default_class: str) -> Update:
     """A pod keeps the priority that it was admitted with, whatever has become of its class."""
     ours, theirs = wanted.spec, live.spec
     name = ours.priority_class_name
@@ -70,7 +71,7 @@ def _rank(wanted: Pod, live: Pod, default_class: str) -> Update:
     return Update() if same else Update(priority=ours.priority)
 
 
-def _tolerations(pod: Pod) -> set[tuple[object, ...]]:
+def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
     return {
         (
             (each.key, each.operator or "Equal", each.value, each.effect),
@@ -80,14 +81,14 @@ def _tolerations(pod: Pod) -> set[tuple[object, ...]]:
     }
 
 
-def _fixed_part(pod: Pod) -> dict[str, Any]:
+def fixed_part(pod: Pod) -> dict[str, Any]:
     """What its author chose for good, in a form in which equal meanings are equal."""
     metadata = {
         "labels": dict(pod.metadata.labels),
         "annotations": dict(pod.metadata.annotations),
         "ownerReferences": list(pod.metadata.owner_references),
     }
-    spec = _SPEC_DEFAULTS | to_dict(Pod(spec=pod.spec))["spec"]
+    spec = _SPEC_DEFAULTS | to_dict(Pod(spec=pod.spec)).get("spec", {})
     for changeable in ("priority", "priorityClassName", "tolerations"):
         spec.pop(changeable, None)
     spec["overhead"] = _amounts(spec.get("overhead", {}))
@@ -102,12 +103,12 @@ def _amounts(quantities: dict[str, str]) -> dict[str, int]:
     return {name: parse_quantity(name, text) for name, text in quantities.items()}
 
 
-def _difference(ours: Any, theirs: Any) -> str:
+def difference(ours: Any, theirs: Any) -> str:
     """The path to the first place where two unequal values part."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
-        return f".{key}{_difference(ours.get(key), theirs.get(key))}"
+        return f".{key}{difference(ours.get(key), theirs.get(key))}"
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         index = next(index for index, item in enumerate(ours) if item != theirs[index])
-        return f"[{index}]{_difference(ours[index], theirs[index])}"
+        return f"[{index}]{difference(ours[index], theirs[index])}"
     return ""

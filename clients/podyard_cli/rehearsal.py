@@ -9,11 +9,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from podyard import AsyncClient, InvalidArgument
 from podyard._objects import Other, wrapped
 from podyard.v1.explanation_pb2 import Placement
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_cli.kinds import KINDS
 from podyard_cli.targets import Object, listing
 from podyard_cli.terminal import note
+from podyard_service.api.auth import Caller
+from podyard_service.api.job_admission import admit_jobs
 from podyard_service.api.node_admission import admit_node
 from podyard_service.api.object_admission import admit_objects
 from podyard_service.api.pod_admission import PodAdmission
@@ -36,7 +40,7 @@ class ClusterCopy(Snapshot):
     async def of(cls, client: AsyncClient, scheduler_names: Iterable[str]) -> "ClusterCopy":
         """The default profile stands in for one that only the server's configuration has."""
         live: list[Object] = [pod async for pod in client.list_pods(phases=("Pending", "Running"))]
-        for kind in KINDS.keys() - {"Pod"}:
+        for kind in KINDS.keys() - {"Pod", "Job"}:
             live += [item async for item in listing(client, kind, "", None)]
         profiles = dict(load_profiles(None))
         for name in set(scheduler_names) - {"", *profiles}:
@@ -60,6 +64,14 @@ class ClusterCopy(Snapshot):
         nodes.register([_admitted(node)], now)
         if live:
             nodes.update(node.metadata.name, live.status.overrides, now)
+
+    def check_jobs(self, jobs: Sequence[Job]) -> None:
+        """The copy has no jobs, so these may depend only on each other."""
+        try:
+            submissions = admit_jobs(jobs, Caller(Token(role=ROLE_ADMIN)))
+            self._engine.submit_jobs(submissions, time.time(), dry_run=True)
+        except Refusal as refusal:
+            raise InvalidArgument(str(refusal)) from None
 
     async def placements(self, pods: Iterable[Pod]) -> list[Placement]:
         try:

@@ -1,4 +1,4 @@
-"""Pods and nodes in a few words, for tables and descriptions."""
+"""Pods, jobs and nodes in a few words, for tables and descriptions."""
 
 import time
 from collections import Counter
@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from podyard._builders import GPU
 from podyard._taints import taint_text
 from podyard.quantity import format_quantity, parse_quantity
 from podyard.v1 import pod_pb2
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Container, Pod
 
@@ -66,7 +68,8 @@ def pod_requests(pod: Pod) -> str:
     for container in pod.spec.containers:
         running += _requests(container)
     total = (running | peak) + _amounts(pod.spec.overhead)
-    return joined({name: format_quantity(name, amount) for name, amount in total.items()})
+    share = {GPU: f"{pod.spec.gpu.share_milli / 1000:g}"} if pod.spec.gpu.share_milli else {}
+    return joined({name: format_quantity(name, amount) for name, amount in total.items()} | share)
 
 
 def _requests(container: Container) -> Counter[str]:
@@ -75,6 +78,32 @@ def _requests(container: Container) -> Counter[str]:
 
 def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
     return Counter({name: parse_quantity(name, text) for name, text in quantities.items()})
+
+
+def job_size(job: Job) -> int:
+    return sum(group.count if group.HasField("count") else 1 for group in job.spec.tasks)
+
+
+def job_manner(job: Job) -> str:
+    if job.spec.keep_running:
+        return "replicas"
+    if job.spec.HasField("gang"):
+        return "gang"
+    return "array" if job_size(job) > 1 else "single"
+
+
+def job_queue(job: Job) -> str:
+    return job.spec.tasks[0].template.spec.queue or "default"
+
+
+def job_counts(job: Job) -> str:
+    states = ("waiting", "bound", "succeeded", "failed")
+    return ", ".join(f"{getattr(job.status, state)} {state}" for state in states)
+
+
+def job_detail(job: Job) -> str:
+    """Why it waits, or how it ended."""
+    return job.status.message or job.status.reason
 
 
 def node_status(node: Node) -> str:

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 from podyard import AsyncClient, NotFound
 from podyard._objects import Other
+from podyard.v1.job_pb2 import Job
+from podyard.v1.job_service_pb2 import JobRef
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.kinds import ALIASES, ALL, CHOICES, KINDS, kind_named
 from podyard_cli.terminal import UsageFailure
 
-Object = Pod | Node | Other
+Object = Pod | Job | Node | Other
 # The kind, the namespace ("" for a kind that has none) and the name.
 Key = tuple[str, str, str]
 
@@ -27,6 +29,8 @@ class Targets:
     # "" means all.
     namespace: str
     selector: str | None
+    # If not empty, only the pods of this job.
+    job: str = ""
 
     @property
     def keys(self) -> list[Key]:
@@ -41,12 +45,19 @@ class Targets:
             for key in self.keys:
                 if key[0] == kind:
                     yield await read(client, key)
+        elif self.job:
+            pods = client.list_pods(
+                namespace=self.namespace, selector=self.selector, job_name=self.job
+            )
+            async for pod in pods:
+                yield pod
         else:
             async for item in listing(client, kind, self.namespace, self.selector):
                 yield item
 
     def nothing_found(self) -> str:
         kinds = " or ".join(KINDS[kind].plural for kind in self.names)
+        kinds += f" of job {self.job}" if self.job else ""
         namespaced = any(KINDS[kind].namespaced for kind in self.names)
         place = f" in namespace {self.namespace}" if self.namespace and namespaced else ""
         return f"no {kinds}{place}" + (f" match {self.selector}" if self.selector else "")
@@ -57,6 +68,7 @@ def parse_targets(
     namespace: str | None,
     all_namespaces: bool = False,
     selector: str | None = None,
+    job: str = "",
 ) -> Targets:
     """`KIND[,KIND] [NAME]...` or `KIND/NAME...`."""
     if not words:
@@ -80,12 +92,20 @@ def parse_targets(
         raise UsageFailure("names and a selector cannot be combined; give one or the other")
     if all_namespaces and any(names[kind] for kind in names if KINDS[kind].namespaced):
         raise UsageFailure("a name holds within one namespace; use -n instead of -A")
-    return Targets(names, "" if all_namespaces else namespace or "default", selector)
+    if job and names != {"Pod": []}:
+        raise UsageFailure("--job picks pods; give the kind pods, and no names")
+    job = job.removeprefix("job/")
+    return Targets(names, "" if all_namespaces else namespace or "default", selector, job)
 
 
 def pod_words(words: list[str] | None) -> list[str]:
     """For commands that take only pods, where `NAME`, `pod NAME` and `pod/NAME` are all at home."""
     return _words_of("Pod", words, kind_alone=False)
+
+
+def job_words(words: list[str] | None) -> list[str]:
+    """As `pod_words`."""
+    return _words_of("Job", words, kind_alone=False)
 
 
 def node_words(words: list[str] | None, kind_alone: bool) -> list[str]:
@@ -114,6 +134,10 @@ def pod_ref(pod: Pod) -> PodRef:
     return PodRef(namespace=pod.metadata.namespace, name=pod.metadata.name, uid=pod.metadata.uid)
 
 
+def job_ref(job: Job) -> JobRef:
+    return JobRef(namespace=job.metadata.namespace, name=job.metadata.name, uid=job.metadata.uid)
+
+
 def title(item: Object) -> str:
     """As in "pod/train"."""
     return f"{type(item).__name__.lower()}/{item.metadata.name or item.metadata.generate_name}"
@@ -123,6 +147,8 @@ async def read(client: AsyncClient, key: Key) -> Object:
     kind, namespace, name = key
     if kind == "Pod":
         return await client.get_pod(name, namespace=namespace)
+    if kind == "Job":
+        return await client.get_job(name, namespace=namespace)
     if kind == "Node":
         return await client.get_node(name)
     other: Other = await client.get_object(kind, name, namespace=namespace)
@@ -153,6 +179,8 @@ def listing(
 ) -> AsyncIterator[Object]:
     if kind == "Pod":
         return client.list_pods(namespace=namespace, selector=selector)
+    if kind == "Job":
+        return client.list_jobs(namespace=namespace, selector=selector)
     if kind == "Node":
         return client.list_nodes(selector=selector)
     others: AsyncIterator[Other] = client.list_objects(kind, namespace=namespace, selector=selector)

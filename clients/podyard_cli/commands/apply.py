@@ -1,12 +1,14 @@
 """`podyard apply`."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Annotated
+import itertools
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
 from podyard.v1.explanation_pb2 import Placement
+from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.applying import ChangedPod, Plan, make_plan, send_nodes, send_objects
 from podyard_cli.batches import batches, blaming, camel_case
@@ -14,8 +16,11 @@ from podyard_cli.explanations import placement_text
 from podyard_cli.inputs import Input, read_inputs
 from podyard_cli.options import Files, Namespace, Server
 from podyard_cli.session import with_client
-from podyard_cli.targets import Key, Object, key_of, pod_ref, title
+from podyard_cli.targets import Key, Object, existing, job_ref, key_of, pod_ref, title
 from podyard_cli.terminal import Failure, UsageFailure, note, say
+
+if TYPE_CHECKING:
+    from podyard_cli.rehearsal import ClusterCopy
 
 _Placer = Callable[[list[Pod]], Awaitable[Sequence[Placement]]]
 
@@ -31,10 +36,10 @@ def apply(
     namespace: Namespace = None,
     server: Server = None,
 ) -> None:
-    """Store the pods, nodes and other objects of Kubernetes manifests.
+    """Store the pods, jobs, nodes, queues and other objects of Kubernetes manifests.
 
-    What exists unchanged is skipped. A waiting pod's priority and tolerations can be changed; for
-    any other change, delete the pod first.
+    What exists unchanged is skipped. A waiting pod's priority and tolerations can be changed, and a
+    job's replicas, parallelism, hold and priority; for any other change, delete it first.
     """
     if not filename:
         raise UsageFailure("there is nothing to apply; give -f FILE, -f FOLDER or -f -")
@@ -59,9 +64,60 @@ async def _apply(client: AsyncClient, inputs: list[Input[Object]], dry_run: bool
         outcomes = await send_nodes(client, nodes, plan.live, dry_run)
         for (_, node), outcome in zip(nodes, outcomes, strict=True):
             tell(node, outcome)
-    for entry in plan.unchanged_pods:
+    for entry in plan.unchanged:
         tell(entry.item, "unchanged")
-    await (_rehearse_pods(client, plan, changed) if dry_run else _send_pods(client, plan))
+    if dry_run:
+        await _rehearse_jobs(client, plan, changed)
+        await _rehearse_pods(client, plan, changed)
+    else:
+        await _send_jobs(client, plan)
+        await _send_pods(client, plan)
+
+
+async def _send_jobs(client: AsyncClient, plan: Plan) -> None:
+    for entry, live, update in plan.changed_jobs:
+        try:
+            await client.update_job(job_ref(live), **update._asdict())
+        except (FailedPrecondition, InvalidArgument, NotFound) as error:
+            raise entry.failure(str(error)) from error
+        say(f"{title(live)} configured")
+    for batch in batches(plan.new_jobs):
+        with blaming(batch):
+            response = await client.submit_jobs(entry.item for entry in batch)
+        for ref in response.jobs:
+            say(f"job/{ref.name} created")
+
+
+async def _rehearse_jobs(client: AsyncClient, plan: Plan, changed: set[Key]) -> None:
+    """Jobs are checked, not placed. Only new queues and classes call for a copy of the cluster."""
+    entries = [*(job.entry for job in plan.changed_jobs), *plan.new_jobs]
+    copy = None
+    if entries and any(kind in ("Queue", "PriorityClass") for kind, _, _ in changed):
+        pods = (group.template for entry in entries for group in entry.item.spec.tasks)
+        copy = await _cluster_copy(client, plan, changed, pods)
+    for batch in batches(entries):
+        known = [key_of(entry.item) in plan.live for entry in batch]
+        jobs = [Job(metadata=entry.item.metadata, spec=entry.item.spec) for entry in batch]
+        for job in itertools.compress(jobs, known):
+            job.metadata.name, job.metadata.generate_name = "", "dry-run-"
+            job.spec.ClearField("after")
+        with blaming(batch):
+            if copy:
+                await _drop_known_dependencies(client, jobs)
+                copy.check_jobs(jobs)
+            else:
+                await client.submit_jobs(jobs, dry_run=True)
+        for entry, is_known in zip(batch, known, strict=True):
+            say(f"{title(entry.item)} {'configured' if is_known else 'created'} (dry run)")
+
+
+async def _drop_known_dependencies(client: AsyncClient, jobs: list[Job]) -> None:
+    keys = (("Job", job.metadata.namespace, each.job) for job in jobs for each in job.spec.after)
+    known = await existing(client, keys)
+    for job in jobs:
+        for each in list(job.spec.after):
+            if ("Job", job.metadata.namespace, each.job) in known:
+                job.spec.after.remove(each)
 
 
 async def _send_pods(client: AsyncClient, plan: Plan) -> None:
@@ -117,19 +173,26 @@ async def _placer(
     if not changed:
         return on_server
 
-    from podyard_cli.rehearsal import ClusterCopy
-
     note(
         "podyard: the files change nodes or objects, so the pods are placed on a copy of the"
         " cluster, by the built-in profiles"
     )
-    copy = await ClusterCopy.of(client, (entry.item.spec.scheduler_name for entry in pods))
+    return (await _cluster_copy(client, plan, changed, (e.item for e in pods))).placements
+
+
+async def _cluster_copy(
+    client: AsyncClient, plan: Plan, changed: set[Key], pods: Iterable[Pod]
+) -> "ClusterCopy":
+    """With the files' nodes and objects applied."""
+    from podyard_cli.rehearsal import ClusterCopy
+
+    copy = await ClusterCopy.of(client, (pod.spec.scheduler_name for pod in pods))
     for batch in batches([entry for entry in plan.objects if key_of(entry.item) in changed]):
         copy.apply_objects(entry.item for entry in batch)
     for entry in plan.nodes:
         if key_of(entry.item) in changed:
             copy.register_node(entry.item)
-    return copy.placements
+    return copy
 
 
 def _double(pod: Pod) -> Pod:

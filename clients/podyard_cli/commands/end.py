@@ -7,7 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from podyard import AsyncClient, FailedPrecondition, NotFound, finished
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
+from podyard.v1.objects_pb2 import Queue
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import CancelPodsResponse, DeletePodsResponse, PodRef
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
@@ -22,20 +24,22 @@ from podyard_cli.options import (
     Selector,
     Server,
 )
+from podyard_cli.queue_tree import tree
 from podyard_cli.session import with_client
 from podyard_cli.targets import (
     Key,
     Object,
     Targets,
     existing,
+    job_ref,
     key_of,
     parse_targets,
     pod_ref,
-    pod_words,
     read,
     title,
 )
 from podyard_cli.terminal import Failure, UsageFailure, note, say
+from podyard_cli.work import parse_work
 
 _BATCH = 10_000
 
@@ -54,21 +58,20 @@ def cancel(
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Stop pods and keep their records and logs."""
-    if (selector or everything) and pods in (["pods"], ["pod"], ["po"]):
-        pods = None
-    targets = _checked(
-        parse_targets(pod_words(pods), namespace, all_namespaces, selector), everything
-    )
+    """Stop pods or jobs, and keep their records and logs."""
+    wanted = parse_work(pods, namespace, all_namespaces, selector, bool(selector or everything))
+    targets = _checked(wanted.targets, everything)
 
     async def work(client: AsyncClient) -> None:
-        unfinished = []
-        for pod in await _find(client, targets, missing_ok=False):
-            assert isinstance(pod, Pod)
-            if not finished(pod):
-                unfinished.append(pod)
-            elif targets.keys:
-                say(f"{title(pod)} had already finished")
+        found = await wanted.find(client)
+        if not found:
+            note(targets.nothing_found())
+        for item in found:
+            if finished(item) and targets.keys:
+                say(f"{title(item)} had already finished")
+        jobs = [item for item in found if isinstance(item, Job) and not finished(item)]
+        await _end_jobs(client, jobs, grace_period, wait, delete=False)
+        unfinished = [item for item in found if isinstance(item, Pod) and not finished(item)]
         await _end(client, client.cancel, unfinished, grace_period, wait, "cancelled")
 
     with_client(server, work)
@@ -91,7 +94,7 @@ def delete(
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Remove pods, stopping them first, or nodes or other objects."""
+    """Remove pods or jobs, stopping them first, or nodes or other objects."""
     wanted: Targets | list[Key]
     if not filename:
         wanted = _checked(parse_targets(objects, namespace, all_namespaces, selector), everything)
@@ -107,15 +110,21 @@ def delete(
 
     async def work(client: AsyncClient) -> None:
         found = await _find(client, wanted, ignore_not_found)
+        jobs = [item for item in found if isinstance(item, Job)]
+        taken = {key_of(job)[1:] for job in jobs}  # A job takes its pods with it.
         pods = [item for item in found if isinstance(item, Pod)]
-        # A claim cannot go while a pod still uses it.
-        claims = any(isinstance(item, PersistentVolumeClaim) for item in found)
-        await _end(client, client.delete, pods, grace, wait or claims, "deleted")
+        pods = [pod for pod in pods if (pod.metadata.namespace, pod.status.job_name) not in taken]
+        # A claim or a queue cannot go while a pod still uses it.
+        waits = wait or any(isinstance(item, PersistentVolumeClaim | Queue) for item in found)
+        await _end_jobs(client, jobs, grace, waits, delete=True)
+        await _end(client, client.delete, pods, grace, waits, "deleted")
+        for _, queue in reversed([*tree(item for item in found if isinstance(item, Queue))]):
+            await _delete_object(client, queue)
         order = list(KINDS)
         for item in sorted(found, key=lambda item: order.index(type(item).__name__)):
             if isinstance(item, Node):
                 await _delete_node(client, item, force)
-            elif not isinstance(item, Pod):
+            elif not isinstance(item, Pod | Job | Queue):
                 await _delete_object(client, item)
 
     with_client(server, work)
@@ -139,6 +148,25 @@ async def _find(client: AsyncClient, wanted: Targets | list[Key], missing_ok: bo
     return [
         found.get(key) or await read(client, key) for key in keys if key in found or not missing_ok
     ]
+
+
+async def _end_jobs(
+    client: AsyncClient, jobs: list[Job], grace: int | None, wait: bool, delete: bool
+) -> None:
+    call, stopping = client.delete_job if delete else client.cancel_job, 0
+    # Dependants arrive later and go first, so that none starts on another's being cancelled.
+    for job in sorted(jobs, key=lambda job: -job.status.arrival):
+        with contextlib.suppress(NotFound, FailedPrecondition):  # It has gone since.
+            stopping += (await call(job_ref(job), grace_period=grace)).stopping
+        say(f"{title(job)} {'deleted' if delete else 'cancelled'}")
+    if wait:
+        for job in jobs:
+            with contextlib.suppress(NotFound):
+                await client.wait_job(job_ref(job), until=lambda j: finished(j) and not delete)
+    elif stopping:
+        note(
+            f"{stopping} task{' still has' if stopping == 1 else 's still have'} to stop; --wait waits"
+        )
 
 
 async def _end(

@@ -1,6 +1,7 @@
 """`podyard explain`."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,13 +9,15 @@ from typer import Argument, Option
 
 from podyard import AsyncClient, NotFound
 from podyard.v1.explanation_pb2 import Explanation
+from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.dumps import print_json, print_yaml
 from podyard_cli.explanations import explanation_data, explanation_lines
 from podyard_cli.options import AllNamespaces, Namespace, Server
 from podyard_cli.session import with_client
-from podyard_cli.targets import Targets, parse_targets, pod_ref, pod_words
+from podyard_cli.targets import job_ref, pod_ref
 from podyard_cli.terminal import Failure, UsageFailure, note, say
+from podyard_cli.work import WorkTargets, parse_work
 
 _SHOWN = 10  # of the nodes that fit, and again of those that do not
 
@@ -27,7 +30,7 @@ class _Report:
     items: list[dict[str, Any]] = field(default_factory=list)
     count: int = 0
 
-    def add(self, pod: Pod, answer: Explanation) -> None:
+    def add(self, pod: Pod | Job, answer: Explanation) -> None:
         if self.as_data:
             self.items.append(explanation_data(pod, answer))
         else:
@@ -64,21 +67,24 @@ def explain(
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Say why a pod waits, or where it would go.
+    """Say why a pod or a job waits, or where it would go.
 
-    For each node: the rules that reject it, or its scores. With no POD, explain those that wait.
+    For each node: the rules that reject it, or its scores. With no name, explain the waiting pods.
     """
-    targets = parse_targets(pod_words(pods), namespace, all_namespaces)
+    work = parse_work(pods, namespace, all_namespaces)
+    targets = work.targets
     names = [name for value in node or () for name in value.split(",")]
     if names and everything:
         raise UsageFailure("--node and --all both say which nodes to list; keep one")
     if config and not filename:
         raise UsageFailure("--config goes with -f; a server uses the one that it was started with")
+    if filename and "Job" in targets.names:
+        raise UsageFailure("-f explains pods; name one of the job's, or leave -f out")
     report = _Report(names, bool(output), shortened=not (names or everything or output))
     if filename:
         _from_files(filename, config, targets.names["Pod"], namespace, report)
     else:
-        with_client(server, lambda client: _from_server(client, targets, report))
+        with_client(server, lambda client: _from_server(client, work, report))
     if output:
         whole = report.items[0] if len(targets.keys) == 1 else {"items": report.items}
         (print_json if output == "json" else print_yaml)(whole)
@@ -86,11 +92,11 @@ def explain(
         note("no pod waits; name one to see how the nodes fare for it")
 
 
-async def _from_server(client: AsyncClient, targets: Targets, report: _Report) -> None:
+async def _from_server(client: AsyncClient, work: WorkTargets, report: _Report) -> None:
+    targets = work.targets
     if targets.keys:
-        for name in targets.names["Pod"]:
-            pod = await client.get_pod(name, namespace=targets.namespace)
-            report.add(pod, await _ask(client, pod, report))
+        for item in await work.find(client):
+            report.add(item, await _ask(client, item, report))
         return
     async for pod in client.list_pods(namespace=targets.namespace, phases="Pending"):
         try:
@@ -102,13 +108,16 @@ async def _from_server(client: AsyncClient, targets: Targets, report: _Report) -
                 raise
 
 
-async def _ask(client: AsyncClient, pod: Pod, report: _Report) -> Explanation:
-    ref = pod_ref(pod)
+async def _ask(client: AsyncClient, item: Pod | Job, report: _Report) -> Explanation:
+    if isinstance(item, Job):
+        ask = partial(client.explain_job, job_ref(item))
+    else:
+        ask = partial(client.explain, pod_ref(item))
     if not report.shortened:
-        return await client.explain(ref, node_names=report.node_names)
-    answer = await client.explain(ref, max_nodes=2 * _SHOWN)
+        return await ask(node_names=report.node_names)
+    answer = await ask(max_nodes=2 * _SHOWN)
     if _SHOWN < answer.feasible_nodes < answer.total_nodes:
-        misses = await client.explain(ref, max_nodes=_SHOWN, skip_nodes=answer.feasible_nodes)
+        misses = await ask(max_nodes=_SHOWN, skip_nodes=answer.feasible_nodes)
         del answer.nodes[_SHOWN:]
         answer.nodes.extend(each for each in misses.nodes if each.objections)
     return _narrowed(answer, report)

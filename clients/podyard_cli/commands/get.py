@@ -1,17 +1,20 @@
 """`podyard get`."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
 from typer import Option
 
 from podyard import AsyncClient
+from podyard.v1.objects_pb2 import Queue
 from podyard_cli.columns import cells
 from podyard_cli.dumps import print_json, print_yaml
 from podyard_cli.kinds import KINDS
-from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
+from podyard_cli.options import AllNamespaces, Namespace, Objects, OfJob, Selector, Server
+from podyard_cli.queue_tree import tree
 from podyard_cli.session import with_client
 from podyard_cli.tables import print_table
-from podyard_cli.targets import Targets, parse_targets, title
+from podyard_cli.targets import Object, Targets, parse_targets, title
 from podyard_cli.terminal import note, say
 
 
@@ -22,13 +25,14 @@ def get(
         Option("--output", "-o", help="More columns, whole objects, or only names."),
     ] = None,
     selector: Selector = None,
+    job: OfJob = "",
     no_headers: Annotated[bool, Option("--no-headers", help="Leave the header out.")] = False,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """List pods, nodes or other objects."""
-    targets = parse_targets(objects, namespace, all_namespaces, selector)
+    """List pods, jobs, nodes, queues or other objects."""
+    targets = parse_targets(objects, namespace, all_namespaces, selector, job)
     if output in ("json", "yaml"):
         items = with_client(server, lambda client: _manifests(client, targets))
         whole = {"apiVersion": "v1", "kind": "List", "items": items}
@@ -58,10 +62,9 @@ async def _print_tables(client: AsyncClient, targets: Targets, wide: bool, heade
     printed = False
     for kind in targets.names:
         header, rows = [], []
-        async for item in targets.fetch(client, kind):
+        async for depth, item in _in_order(client, targets, kind):
             row = cells(item, wide)
-            if len(targets.names) > 1:
-                row["NAME"] = title(item)
+            row["NAME"] = "  " * depth + (title(item) if len(targets.names) > 1 else row["NAME"])
             if KINDS[kind].namespaced and not targets.namespace:
                 row = {"NAMESPACE": item.metadata.namespace} | row
             header = list(row)
@@ -73,3 +76,16 @@ async def _print_tables(client: AsyncClient, targets: Targets, wide: bool, heade
             printed = True
     if not printed:
         note(targets.nothing_found())
+
+
+async def _in_order(
+    client: AsyncClient, targets: Targets, kind: str
+) -> AsyncIterator[tuple[int, Object]]:
+    """Each object with its depth in the tree, which only queues form."""
+    items = targets.fetch(client, kind)
+    if kind == "Queue":
+        for entry in tree([item async for item in items if isinstance(item, Queue)]):
+            yield entry
+    else:
+        async for item in items:
+            yield 0, item

@@ -4,14 +4,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from podyard import AsyncClient, Unavailable, finished
-from podyard.v1.pod_service_pb2 import PodRef
+from podyard import AsyncClient, PodyardError, Unavailable, finished
+from podyard.v1.job_pb2 import Job
+from podyard.v1.pod_pb2 import Pod
+from podyard_cli.job_output import JobAttendant, task_prefix, tasks_of
 from podyard_cli.options import Namespace, Server
 from podyard_cli.output import copy_output
 from podyard_cli.session import with_client
-from podyard_cli.summaries import pod_detail
-from podyard_cli.targets import parse_targets, pod_words
+from podyard_cli.summaries import job_detail, pod_detail
+from podyard_cli.targets import job_ref, pod_ref
 from podyard_cli.terminal import Failure, UsageFailure, note
+from podyard_cli.work import parse_work
 
 
 def logs(
@@ -25,17 +28,46 @@ def logs(
     namespace: Namespace = None,
     server: Server = None,
 ) -> None:
-    """Print a pod's output: stdout and stderr, merged."""
-    targets = parse_targets(pod_words(pod), namespace)
-    if len(targets.keys) != 1:
-        raise UsageFailure("logs shows one pod at a time; give one name")
-    ref = PodRef(namespace=targets.namespace, name=targets.names["Pod"][0])
-    with_client(server, lambda client: _logs(client, ref, attempt or 0, follow))
+    """Print a pod's output, or that of a job's tasks: stdout and stderr, merged."""
+    wanted = parse_work(pod, namespace)
+    if len(wanted.targets.keys) != 1:
+        raise UsageFailure("logs shows one pod at a time, or one job; give one name")
+
+    async def work(client: AsyncClient) -> None:
+        (item,) = await wanted.find(client)
+        if isinstance(item, Pod):
+            await _pod_logs(client, item, attempt or 0, follow)
+        elif attempt:
+            name = item.metadata.name
+            raise Failure(f"--attempt is for one pod; `podyard get pods --job {name}` lists them")
+        elif follow and not finished(item):
+            await JobAttendant(client, job_ref(item)).attend()
+        else:
+            await _job_logs(client, item)
+
+    with_client(server, work)
 
 
-async def _logs(client: AsyncClient, ref: PodRef, attempt: int, follow: bool) -> None:
-    pod = await client.get_pod(ref.name, namespace=ref.namespace)
-    ref.uid = pod.metadata.uid
+async def _job_logs(client: AsyncClient, job: Job) -> None:
+    """Task after task, each one's latest attempt."""
+    pods = [pod for pod in await tasks_of(client, job) if pod.status.attempts]
+    if not pods:
+        remedy = "" if finished(job) else "; add -f to wait for it"
+        why = job_detail(job) or "no task has started"
+        raise Failure(f"job {job.metadata.name} has no output ({why}){remedy}")
+    missing = 0
+    for pod in pods:
+        try:
+            await copy_output(client, pod_ref(pod), 0, False, prefix=task_prefix(job, pod))
+        except PodyardError as error:
+            missing += 1
+            note(f"podyard: cannot show the output of pod {pod.metadata.name}: {error}")
+    if missing:
+        raise Failure(f"the output of {missing} of the {len(pods)} tasks is missing")
+
+
+async def _pod_logs(client: AsyncClient, pod: Pod, attempt: int, follow: bool) -> None:
+    ref = pod_ref(pod)
     if pod.status.queue and follow and not attempt:
         note(f"podyard: pod {ref.name} is waiting: {pod_detail(pod)}")
         pod = await client.wait(ref, until=lambda state: not state.status.queue)

@@ -7,12 +7,12 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import podyard
-from podyard import AsyncClient, InvalidArgument
-from podyard._builders import INHERITED_FOLDER
+from podyard._builders import GPU, INHERITED_FOLDER
+from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
-from podyard.v1.pod_service_pb2 import PodRef, SubmitPodsResponse
+from podyard_cli import job_flags
+from podyard_cli.durations import time_limit
 from podyard_cli.environment import pod_environment
-from podyard_cli.explanations import placement_text
 from podyard_cli.foreground import run_in_foreground
 from podyard_cli.options import (
     GracePeriod,
@@ -28,22 +28,10 @@ from podyard_cli.options import (
     tolerations,
 )
 from podyard_cli.session import with_client
+from podyard_cli.submitting import rehearse, submit
 from podyard_cli.terminal import Failure, UsageFailure, say
 
 _RESTART_POLICIES = {"never": "Never", "onfailure": "OnFailure", "always": "Always"}
-# The server names a field, and the user typed a flag.
-_FLAGS = {
-    "metadata.name": "--name",
-    "metadata.namespace": "--namespace",
-    "metadata.labels": "--label",
-    "spec.node_selector": "--node-selector",
-    "spec.priority": "--priority",
-    "spec.priority_class_name": "--priority-class",
-    "spec.scheduler_name": "--scheduler",
-    "spec.tolerations": "--toleration",
-    "spec.termination_grace_period_seconds": "--grace-period",
-    "spec.containers[0].resources.requests": "--resource",
-}
 
 
 def run(
@@ -53,7 +41,21 @@ def run(
     ] = None,
     cpu: Annotated[str | None, Option(metavar="Q", help="CPUs to reserve; by default 1.")] = None,
     memory: Annotated[str | None, Option(metavar="Q", help="Memory to reserve: 4Gi.")] = None,
+    gpu: job_flags.Gpu = None,
     resource: Resources = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="DURATION", help="Stop it after this long: 90s, 1h30m or 1:30:00."),
+    ] = None,
+    queue: Annotated[str, Option(metavar="NAME", help="The queue that it counts against.")] = "",
+    array: job_flags.Array = None,
+    nodes: job_flags.Nodes = None,
+    topology_key: job_flags.TopologyKey = None,
+    after: job_flags.After = None,
+    retries: job_flags.Retries = None,
+    as_job: Annotated[
+        bool, Option("--job", help="Make it a job anyway, for others' --after or for `hold`.")
+    ] = False,
     priority: Priority = None,
     priority_class: PriorityClass = None,
     scheduler: Annotated[
@@ -94,7 +96,9 @@ def run(
     namespace: Namespace = None,
     server: Server = None,
 ) -> None:
-    """Submit a command as a pod, and print the pod's name.
+    """Submit a command as a pod or a job, and print its name.
+
+    It is a job with --array, --nodes, --after, --retries or --job.
 
     The command starts in this folder, with this environment and with no shell.
     """
@@ -105,13 +109,30 @@ def run(
     policy = _RESTART_POLICIES.get(restart.lower().replace("-", ""))
     if policy is None:
         raise UsageFailure(f"--restart {restart!r} is no policy; say Never, OnFailure or Always")
+    if array is not None and nodes is not None:
+        raise UsageFailure("--array and --nodes both say how many tasks to run; keep one")
+    if topology_key is not None and nodes is None:
+        raise UsageFailure("--topology-key keeps a gang together; add --nodes")
+    count, cap, least = 1, 0, 0
+    if array is not None:
+        count, cap = job_flags.array_size(array)
+    if nodes is not None:
+        count, least = job_flags.gang_size(nodes)
+    resources = {"cpu": "1"} | quantities(cpu, memory, resource)
+    gpus, models = job_flags.gpus(gpu)
+    if gpus and GPU in resources:
+        raise UsageFailure(f"--gpu and --resource both give {GPU}; keep one")
     try:
         pod = podyard.pod(
             name or "",
             generate_name=_name_prefix(command[0]),
             namespace=namespace or "default",
             command=command,
-            resources={"cpu": "1"} | quantities(cpu, memory, resource),
+            resources=resources,
+            gpu=gpus,
+            gpu_models=models,
+            queue=queue,
+            time_limit=None if time is None else time_limit("--time", time),
             priority=priority,
             priority_class=priority_class or "",
             scheduler_name=scheduler or "",
@@ -128,11 +149,29 @@ def run(
         )
     except UnicodeError:
         raise Failure("a variable or the folder's path is not UTF-8 text; rename it") from None
+    work: Pod | Job = pod
+    if as_job or array or nodes or after or retries is not None:
+        work = podyard.job(
+            name or "",
+            generate_name=pod.metadata.generate_name,
+            template=pod,
+            count=count,
+            labels=pod.metadata.labels,
+            parallelism=cap,
+            retries=retries or 0,
+            after=job_flags.dependencies(after),
+            gang=nodes is not None,
+            min_members=least,
+            topology_key=topology_key or "",
+            one_per_node=nodes is not None,
+        )
+    kind = type(work).__name__.lower()
     if wait:
-        raise Exit(with_client(server, lambda c: run_in_foreground(c, _submit(c, pod))))
-    response = with_client(server, lambda client: _send(client, pod, dry_run))
-    name = response.pods[0].name
-    say(f"pod/{name} {placement_text(response.placements[0])}" if dry_run else name)
+        raise Exit(with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind)))
+    if dry_run:
+        say(with_client(server, lambda client: rehearse(client, work)))
+    else:
+        say(with_client(server, lambda client: submit(client, work)).name)
 
 
 def _name_prefix(program: str) -> str:
@@ -145,17 +184,3 @@ def _working_folder(given: str | None) -> str:
         return "" if given == "" else os.path.abspath(given or ".")
     except FileNotFoundError:
         raise Failure("the current folder is gone; change to another, or give --workdir") from None
-
-
-async def _submit(client: AsyncClient, pod: Pod) -> PodRef:
-    return (await _send(client, pod, dry_run=False)).pods[0]
-
-
-async def _send(client: AsyncClient, pod: Pod, dry_run: bool) -> SubmitPodsResponse:
-    try:
-        return await client.submit([pod], dry_run=dry_run)
-    except (InvalidArgument, podyard.AlreadyExists) as error:
-        problem = re.sub(r"^pods\[0\](\.|: )", "", str(error))
-        for field, flag in _FLAGS.items():
-            problem = re.sub(rf"^{re.escape(field)}\b", flag, problem)
-        raise Failure(problem) from error

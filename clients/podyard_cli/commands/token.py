@@ -30,6 +30,10 @@ def create(
     priority_class: Annotated[
         list[str] | None, Option(metavar="NAME", help="A class that it may use. Repeatable.")
     ] = None,
+    queue: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A queue that it may submit to; by default all. Repeatable."),
+    ] = None,
     node: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="An agent's node, or a prefix such as 'gpu-*'. Repeatable."),
@@ -47,6 +51,7 @@ def create(
             role,
             namespaces=_split(namespace),
             priority_classes=_split(priority_class),
+            queues=_split(queue),
             nodes=_split(node),
             account=account,
         ),
@@ -58,7 +63,8 @@ def create(
 @token.command("list")
 def list_(server: Server = None) -> None:
     """List the tokens, without their secrets."""
-    header = "NAME", "ROLE", "NAMESPACES", "PRIORITY-CLASSES", "NODES", "ACCOUNT", "SERVER", "AGE"
+    grants = "NAMESPACES", "PRIORITY-CLASSES", "QUEUES", "NODES"
+    header = "NAME", "ROLE", *grants, "ACCOUNT", "SERVER", "AGE"
     tokens = with_client(server, AsyncClient.list_tokens)
     print_table(header, [_cells(each) for each in tokens], headed=True)
 
@@ -77,5 +83,5 @@ def _split(values: list[str] | None) -> list[str]:
 
 def _cells(each: Token) -> list[str]:
     role = Role.Name(each.role).removeprefix("ROLE_").lower()
-    grants = map(",".join, (each.namespaces, each.priority_classes, each.nodes))
+    grants = map(",".join, (each.namespaces, each.priority_classes, each.queues, each.nodes))
     return [each.name, role, *grants, each.account, each.server, age(each.create_time)]

@@ -5,13 +5,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from podyard import AsyncClient, FailedPrecondition, InvalidArgument
+from podyard.v1.job_pb2 import Job
+from podyard.v1.pod_pb2 import Pod
 from podyard_cli.options import Namespace, Priority, PriorityClass, Server, Tolerations, tolerations
 from podyard_cli.session import with_client
-from podyard_cli.targets import parse_targets, pod_ref, pod_words, title
+from podyard_cli.targets import job_ref, pod_ref, title
 from podyard_cli.terminal import Failure, UsageFailure, say
+from podyard_cli.work import parse_work
 
 # The server names a field, and the user typed a flag.
-_FLAGS = {"priority_class_name": "--priority-class", "tolerations": "--toleration"}
+_FLAGS = {
+    "priority_class_name": "--priority-class",
+    "tolerations": "--toleration",
+    "parallelism": "--parallelism",
+}
 
 
 def update(
@@ -22,33 +29,66 @@ def update(
     clear_tolerations: Annotated[
         bool, Option("--clear-tolerations", help="First drop the tolerations that it has.")
     ] = False,
+    parallelism: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=0, max=2**31 - 1, help="The most tasks of a job at once; 0 for any."
+        ),
+    ] = None,
     namespace: Namespace = None,
     server: Server = None,
 ) -> None:
-    """Change a waiting pod's priority, or add tolerations."""
-    targets, added = parse_targets(pod_words(pods), namespace), tolerations(toleration)
+    """Change the priority of a job or a waiting pod, a job's cap, or a pod's tolerations."""
+    wanted, added = parse_work(pods, namespace), tolerations(toleration)
+    tolerates = bool(added or clear_tolerations)
     if priority is not None and priority_class is not None:
         raise UsageFailure("--priority and --priority-class both set the priority; keep one")
-    if priority is None and priority_class is None and not added and not clear_tolerations:
-        raise UsageFailure("say what to change, with --priority, --priority-class or --toleration")
+    if priority is None and priority_class is None and parallelism is None and not tolerates:
+        raise UsageFailure(
+            "say what to change, with --priority, --priority-class, --parallelism or --toleration"
+        )
+
+    async def change(client: AsyncClient, item: Pod | Job) -> None:
+        if isinstance(item, Job):
+            await client.update_job(
+                job_ref(item),
+                priority=priority,
+                priority_class=priority_class,
+                parallelism=parallelism,
+            )
+            return
+        kept = [] if clear_tolerations else [t for t in item.spec.tolerations if t not in added]
+        try:
+            await client.update_pod(
+                pod_ref(item),
+                priority=priority,
+                priority_class=priority_class,
+                tolerations=[*kept, *added] if tolerates else None,
+            )
+        except FailedPrecondition as error:
+            raise Failure(f"{error}; only a pod that waits can be changed") from error
 
     async def work(client: AsyncClient) -> None:
-        names = targets.names["Pod"]
-        for pod in [await client.get_pod(name, namespace=targets.namespace) for name in names]:
-            kept = [] if clear_tolerations else [t for t in pod.spec.tolerations if t not in added]
+        found = await wanted.find(client)
+        for item in found:
+            _check_applies(item, tolerates, caps=parallelism is not None)
+        for item in found:
             try:
-                await client.update_pod(
-                    pod_ref(pod),
-                    priority=priority,
-                    priority_class=priority_class,
-                    tolerations=[*kept, *added] if added or clear_tolerations else None,
-                )
-            except FailedPrecondition as error:
-                raise Failure(f"{error}; only a pod that waits can be changed") from error
+                await change(client, item)
             except InvalidArgument as error:
                 field, _, problem = str(error).partition(": ")
                 flag = next((flag for word, flag in _FLAGS.items() if word in field), field)
                 raise Failure(f"{flag}: {problem}") from error
-            say(f"{title(pod)} updated")
+            say(f"{title(item)} updated")
 
     with_client(server, work)
+
+
+def _check_applies(item: Pod | Job, tolerates: bool, caps: bool) -> None:
+    if isinstance(item, Job):
+        if tolerates:
+            raise Failure(f"the tolerations of {title(item)} are fixed; submit it again")
+    elif item.status.job_name:
+        raise Failure(f"{title(item)} is a task; update job/{item.status.job_name} instead")
+    elif caps:
+        raise Failure(f"{title(item)} is no job; leave --parallelism out")

@@ -9,12 +9,13 @@ from typer import Option
 from podyard import AsyncClient, OutOfRange, object_of
 from podyard._taints import taint_text
 from podyard.manifests import to_dict
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.watch_service_pb2 import EventType
 from podyard_cli import columns, summaries
 from podyard_cli.dumps import print_json
-from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
+from podyard_cli.options import AllNamespaces, Namespace, Objects, OfJob, Selector, Server
 from podyard_cli.session import with_client
 from podyard_cli.tables import NONE
 from podyard_cli.targets import Key, Object, Targets, existing, key_of, parse_targets, title
@@ -27,13 +28,14 @@ def watch(
         Literal["json"] | None, Option("--output", "-o", help="One JSON event a line.")
     ] = None,
     selector: Selector = None,
+    job: OfJob = "",
     watch_only: Annotated[bool, Option("--watch-only", help="Skip what exists already.")] = False,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     server: Server = None,
 ) -> None:
-    """Print pods, nodes or other objects, then each change, until Ctrl-C."""
-    targets = parse_targets(objects or ["pods"], namespace, all_namespaces, selector)
+    """Print pods, jobs, nodes or other objects, then each change, until Ctrl-C."""
+    targets = parse_targets(objects or ["pods"], namespace, all_namespaces, selector, job)
     with_client(server, lambda client: _watch(client, targets, output == "json", watch_only))
 
 
@@ -51,6 +53,7 @@ async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_onl
         namespace=targets.namespace,
         names={name for _, _, name in named},
         selector=targets.selector,
+        job_name=targets.job,
     ) as events:
         listed: dict[Key, int] = {}
         if not watch_only:
@@ -87,12 +90,16 @@ def _line(change: str, item: Object, with_namespace: bool) -> str:
     if isinstance(item, Pod):
         status, node = summaries.pod_status(item), item.status.node_name or NONE
         facts = f"{status:<11} {node:<16} {summaries.pod_detail(item)}"
+    elif isinstance(item, Job):
+        facts = f"{item.status.phase:<11} {summaries.job_counts(item)}"
+        facts += f"; {detail}" if (detail := summaries.job_detail(item)) else ""
     elif isinstance(item, Node):
         offer, taints = summaries.joined(summaries.allocatable(item)), item.spec.taints
         facts = f"{summaries.node_status(item):<11} {offer} {','.join(map(taint_text, taints))}"
     else:
         cells = columns.facts(item)
-        # No event tells of a change to what a budget allows.
-        cells.pop("ALLOWED-DISRUPTIONS", None)
+        # No event tells of a change to what a budget allows, or to what a queue holds.
+        for computed in ("ALLOWED-DISRUPTIONS", "USED", "SHARE", "WAITING"):
+            cells.pop(computed, None)
         facts = " ".join(f"{key.lower()}={value}" for key, value in cells.items() if value)
     return f"{time.strftime('%H:%M:%S')} {change:<8} {name:<28} {facts}".rstrip()

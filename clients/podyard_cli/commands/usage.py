@@ -1,0 +1,74 @@
+"""`podyard usage`."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Literal
+
+from typer import Option
+
+from podyard._builders import GPU
+from podyard.v1.job_service_pb2 import Usage
+from podyard_cli.dumps import print_json, print_yaml
+from podyard_cli.durations import seconds
+from podyard_cli.options import Server
+from podyard_cli.session import with_client
+from podyard_cli.tables import print_table
+from podyard_cli.terminal import UsageFailure, note
+
+# Each column's resource, and its unit in what the server counts.
+_COLUMNS = {
+    "CPU-HOURS": ("cpu", 3600),
+    "MEMORY-GIB-HOURS": ("memory", 3600 * 2**30),
+    "GPU-HOURS": (GPU, 3600),
+    "POD-HOURS": ("pods", 3600),
+}
+
+
+def usage(
+    since: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="From this day in UTC: 2025-03-01, or 7d for a week ago."),
+    ] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help="To the end of this day.")] = None,
+    owner: Annotated[str, Option(metavar="NAME", help="Only this owner's.")] = "",
+    queue: Annotated[str, Option(metavar="NAME", help="Only this queue's own.")] = "",
+    output: Annotated[
+        Literal["json", "yaml"] | None,
+        Option("--output", "-o", help="As data: every resource, in resource-seconds."),
+    ] = None,
+    server: Server = None,
+) -> None:
+    """Sum up what pods have held, by owner and queue."""
+    first, last = _moment("--since", since), _moment("--until", until)
+    if first and last and first.date() > last.date():
+        raise UsageFailure("--since is later than --until; swap them")
+    found = with_client(
+        server, lambda client: client.usage(since=first, until=last, owner=owner, queue=queue)
+    )
+    if output:
+        (print_json if output == "json" else print_yaml)({"items": [*map(_data, found)]})
+    elif found:
+        print_table(["OWNER", "QUEUE", *_COLUMNS], [*map(_cells, found)], headed=True)
+    else:
+        note("no usage is recorded for that")
+
+
+def _moment(flag: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if "-" not in text:
+            return datetime.now(UTC) - timedelta(seconds=seconds(flag, text))
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError, UsageFailure):
+        raise UsageFailure(f"{flag} {text} is no time; write it like 2025-03-01 or 7d") from None
+
+
+def _data(each: Usage) -> dict[str, object]:
+    amounts = dict(sorted(each.resource_seconds.items()))
+    return {"owner": each.owner, "queue": each.queue, "resourceSeconds": amounts}
+
+
+def _cells(each: Usage) -> list[str]:
+    amounts = (each.resource_seconds.get(name, 0) / unit for name, unit in _COLUMNS.values())
+    return [each.owner, each.queue, *(f"{amount:.3f}" for amount in amounts)]

@@ -1,0 +1,92 @@
+"""The flags of `podyard run` that ask for GPUs or make it a job, and what their values mean."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from typer import Option
+
+from podyard_cli.terminal import UsageFailure
+
+Gpu = Annotated[
+    str | None,
+    Option("--gpu", metavar="[MODEL:]N", help="Whole GPUs or a share of one: 2, 0.5, A100,H100:2."),
+]
+Array = Annotated[
+    str | None,
+    Option(metavar="N[%CAP]", help="Run N tasks, at most CAP at once: 100, 100%10 or 0-99%10."),
+]
+Nodes = Annotated[
+    str | None,
+    Option(metavar="[MIN-]N", help="Run a gang: one task on each of N nodes, started together."),
+]
+TopologyKey = Annotated[
+    str | None,
+    Option(metavar="LABEL", help="With --nodes: all on nodes with one value of this label."),
+]
+After = Annotated[
+    list[str] | None,
+    Option(
+        metavar="JOB[:END]",
+        help="Start after this job's success (the default), failure or either. Repeatable.",
+    ),
+]
+Retries = Annotated[
+    int | None, Option(metavar="N", min=0, max=10**6, help="Run a task again if it fails, N times.")
+]
+
+_NUMBER = r"[0-9]{1,7}"
+_CONDITIONS = {"success": "Succeeded", "failure": "Failed", "either": "Finished"}
+
+
+def gpus(text: str | None) -> tuple[float, list[str]]:
+    """How many, and the models that will do."""
+    if text is None:
+        return 0, []
+    names, colon, amount = text.rpartition(":")
+    if not colon and re.search("[A-Za-z]", text):
+        names, colon, amount = text, ":", "1"
+    models = names.split(",") if colon else []
+    if not re.fullmatch(rf"{_NUMBER}(\.0+)?|0?\.[0-9]{{1,3}}", amount) or not all(models):
+        raise UsageFailure(
+            f"--gpu {text} is neither whole GPUs nor a share of one; write it like 2, 0.5 or A100:2"
+        )
+    return float(amount), models
+
+
+def array_size(text: str) -> tuple[int, int]:
+    """How many tasks, and how many at once; 0 for any number."""
+    match = re.fullmatch(rf"(?:({_NUMBER})-)?({_NUMBER})(?:%({_NUMBER}))?", text)
+    if not match or (match[3] and not int(match[3])):
+        raise UsageFailure(f"--array {text} is not a count or a range; write 100, or 0-99%10")
+    first, last = int(match[1] or 0), int(match[2])
+    count = last - first + 1 if match[1] else last
+    if not 1 <= count <= 10**6:
+        raise UsageFailure(f"--array {text} must come to between 1 and 1000000 tasks")
+    if first:
+        raise UsageFailure(
+            f"--array {text}: indexes start at 0; write 0-{count - 1}, and add {first} in the task"
+        )
+    return count, int(match[3] or 0)
+
+
+def gang_size(text: str) -> tuple[int, int]:
+    """How many members, and the least that will do; 0 for all of them."""
+    match = re.fullmatch(rf"(?:({_NUMBER})-)?({_NUMBER})", text)
+    least, count = (int(match[1] or match[2]), int(match[2])) if match else (0, 0)
+    if not 1 <= least <= count:
+        raise UsageFailure(f"--nodes {text} is not a count or a rising range; write 4, or 2-4")
+    return count, least if least < count else 0
+
+
+def dependencies(values: Iterable[str] | None) -> dict[str, str]:
+    """The condition for each job."""
+    result: dict[str, str] = {}
+    for word in (word for value in values or () for word in value.split(",")):
+        name, colon, end = word.strip().removeprefix("job/").partition(":")
+        condition = _CONDITIONS.get(end.lower() if colon else "success")
+        if not name or not condition:
+            raise UsageFailure(f"--after {word!r} is not JOB, JOB:failure or JOB:either")
+        if result.setdefault(name, condition) != condition:
+            raise UsageFailure(f"--after gives {name} twice; keep one, or say {name}:either")
+    return result

@@ -1,0 +1,57 @@
+"""For commands that take pods and jobs alike, where a bare name may be either."""
+
+from dataclasses import dataclass
+
+from podyard import AsyncClient, NotFound
+from podyard.v1.job_pb2 import Job
+from podyard.v1.pod_pb2 import Pod
+from podyard_cli.kinds import ALIASES, kind_named
+from podyard_cli.targets import Key, Targets, existing, parse_targets, read
+from podyard_cli.terminal import UsageFailure
+
+_KINDS = ("Pod", "Job")
+
+
+@dataclass(frozen=True)
+class WorkTargets:
+    targets: Targets
+    # The pods' names that came with no kind. Each means a job if no pod has it.
+    bare: frozenset[str]
+
+    async def find(self, client: AsyncClient) -> list[Pod | Job]:
+        """Raises NotFound for a name that is not in use."""
+        targets = self.targets
+        if targets.keys:
+            found = await existing(client, targets.keys)
+            items = [found.get(key) or await self._missing(client, key) for key in targets.keys]
+        else:
+            items = [item for kind in targets.names async for item in targets.fetch(client, kind)]
+        return [item for item in items if isinstance(item, Pod | Job)]
+
+    async def _missing(self, client: AsyncClient, key: Key) -> object:
+        kind, namespace, name = key
+        if kind == "Pod" and name in self.bare:
+            try:
+                return await client.get_job(name, namespace=namespace)
+            except NotFound:
+                pass
+        return await read(client, key)
+
+
+def parse_work(
+    words: list[str] | None,
+    namespace: str | None,
+    all_namespaces: bool = False,
+    selector: str | None = None,
+    kind_alone: bool = False,
+) -> WorkTargets:
+    """`NAME...`, `KIND NAME...` or `KIND/NAME...`. With `kind_alone` a lone "jobs" is no name."""
+    words, stated = list(words or ()), None
+    if len(words) > (0 if kind_alone else 1) and ALIASES.get(words[0].lower()) in _KINDS:
+        stated = ALIASES[words.pop(0).lower()]
+    for word in words:
+        if "/" in word and kind_named(word.partition("/")[0]) not in _KINDS:
+            raise UsageFailure(f"{word} is not a pod or a job; give the name of one")
+    spelt = [word if "/" in word else f"{stated or 'Pod'}/{word}" for word in words]
+    targets = parse_targets(spelt or [stated or "Pod"], namespace, all_namespaces, selector)
+    return WorkTargets(targets, frozenset(() if stated else words))
