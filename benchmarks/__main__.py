@@ -102,7 +102,9 @@ async def run_all(args: argparse.Namespace, folder: Path, schedulers: list[str])
     runs = []
     # The schedulers take turns, so that a slow spell of the machine falls on them all.
     for name in dict.fromkeys(args.workloads):
-        for scheduler in schedulers * args.repeats:
+        for scheduler in (
+            ["podyard"] if name in workloads.PODYARD_ONLY else schedulers
+        ) * args.repeats:
             runs.append(run := await run_once(args, folder, name, scheduler))
             outcome = report.failure(run) or f"{run['pods_per_s']:,.0f} pods/s, placements verified"
             print(f"{name} on {run['scheduler']}: {outcome}", file=sys.stderr)

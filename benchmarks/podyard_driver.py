@@ -28,8 +28,12 @@ from podyard.v1.agent_service_pb2 import (
     SubscribeRequest,
 )
 from podyard.v1.agent_service_pb2_grpc import AgentServiceStub
+from podyard.v1.job_pb2 import Job
+from podyard.v1.job_service_pb2 import SubmitJobsRequest
+from podyard.v1.job_service_pb2_grpc import JobServiceStub
+from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node
-from podyard.v1.objects_pb2 import PriorityClass
+from podyard.v1.objects_pb2 import PriorityClass, Queue
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import SubmitPodsRequest
 
@@ -78,8 +82,19 @@ class Podyard(Driver):
         async with AsyncClient(self._address, token=self._token) as client:
             if workload.classes:
                 await client.apply_objects(_message(c, PriorityClass) for c in workload.classes)
+            if workload.queues:
+                await client.apply_objects(
+                    Queue(metadata=ObjectMeta(name=n)) for n in workload.queues
+                )
             for nodes in _batches(workload.nodes, BATCH_SIZE):
                 await client.register_nodes(_message(node, Node) for node in nodes)
+
+    async def submit_job(self, job: Job) -> None:
+        async with self._connection() as connection:
+            request = SubmitJobsRequest(jobs=[job], request_id=uuid.uuid4().hex)
+            await JobServiceStub(connection.channel).SubmitJobs(
+                request, metadata=connection.metadata()
+            )
 
     def encode(self, pods: list[Manifest]) -> list[bytes]:
         return [

@@ -129,3 +129,47 @@ def other(rng):
             build.budget(app, {"app": app}, max_unavailable=rng.choice([0, 1])),
         ]
     )
+
+
+QUEUES = ["default", "a", "b", "c"]
+
+
+def queues(rng):
+    def amounts():
+        guarantee = rng.choice([None, 2, 4])
+        return {"guarantee": guarantee, "limit": rng.choice([None, None, 6])}
+
+    return [
+        build.queue("team", **amounts()),
+        build.queue("a", parent="team", weight=rng.choice([1, 3]), **amounts()),
+        build.queue("b", parent="team", **amounts()),
+        build.queue("c", min_run_seconds=rng.choice([0, 20]), **amounts()),
+    ]
+
+
+def task(rng, name=""):
+    """A pod with a queue, and perhaps a time limit or a share of a GPU."""
+    message = pod(rng, name) if rng.random() < 0.25 else build.pod(name, rng.choice([1, 1, 2, 3]))
+    message.metadata.namespace = ""
+    spec = message.spec
+    spec.queue, spec.priority = rng.choice(QUEUES), rng.choice([0, 0, 5])
+    spec.termination_grace_period_seconds = rng.choice([0, 5])
+    if rng.random() < 0.7:
+        spec.active_deadline_seconds = rng.choice([10, 60, 1000])
+    if build.GPU not in spec.containers[0].resources.requests and rng.random() < 0.15:
+        spec.gpu.share_milli = rng.choice([300, 600])
+    return message
+
+
+def job(rng, name, earlier):
+    size = rng.choice([1, 2, 4])
+    gang = {"min_members": rng.choice([0, 0, 1]), "topology_key": rng.choice(["", "", ZONE])}
+    spec = rng.choice(
+        [{}, {"parallelism": 2}, {"gang": gang}, {"gang": gang}, {"keep_running": True}]
+    )
+    if earlier and rng.random() < 0.15:
+        spec["after"] = [{"job": rng.choice(earlier), "condition": "Finished"}]
+    template = task(rng)
+    if spec.get("keep_running"):  # with a time limit it would be evicted for ever, as it asks
+        template.spec.ClearField("active_deadline_seconds")
+    return build.job(name, size, template, retries=rng.choice([0, 1]), **spec)

@@ -116,6 +116,17 @@ def test_a_failure_stops_a_fixed_gang_which_retries_whole(world, retries):
         )
 
 
+def test_a_gang_that_times_out_uses_one_retry(world):
+    world.add(node("n", 8))
+    world.start(gang("g", 3, pod("", 1, active_deadline_seconds=60), retries=1))
+    for _ in range(2):
+        assert len(world.tasks("g")) == 3
+        world.advance(60)
+        world.evicted()
+        world.advance(10)
+    assert (world.job("g").status.phase, len(world.binds)) == ("Failed", 6)
+
+
 def test_a_last_member_that_finishes_just_before_its_eviction_completes_the_gang(world):
     world.add(node("n", 2))
     world.start(gang("g", 2))

@@ -8,6 +8,8 @@ import pytest
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import (
     agent_service_pb2_grpc,
+    job_service_pb2,
+    job_service_pb2_grpc,
     node_service_pb2,
     node_service_pb2_grpc,
     object_service_pb2,
@@ -28,6 +30,7 @@ class Wire:
         self.pods = pod_service_pb2_grpc.PodServiceStub(self.channel)
         self.nodes = node_service_pb2_grpc.NodeServiceStub(self.channel)
         self.objects = object_service_pb2_grpc.ObjectServiceStub(self.channel)
+        self.jobs = job_service_pb2_grpc.JobServiceStub(self.channel)
         self.agents = agent_service_pb2_grpc.AgentServiceStub(self.channel)
         self.watches = watch_service_pb2_grpc.WatchServiceStub(self.channel)
 
@@ -61,6 +64,10 @@ class Wire:
     def delete_node(self, name, **fields):
         request = node_service_pb2.DeleteNodeRequest(name=name, **fields)
         return self.nodes.DeleteNode(request, **self.call)
+
+    def of_jobs(self, method, **fields):
+        request = getattr(job_service_pb2, f"{method}Request")(**fields)
+        return getattr(self.jobs, method)(request, **self.call)
 
     def apply(self, *objects, **fields):
         request = object_service_pb2.ApplyObjectsRequest(objects=map(wrapped, objects), **fields)

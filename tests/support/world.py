@@ -212,6 +212,10 @@ class World:
         if pod.nominated:
             assert plan.unfit(OneNode(pod.nominated.row), ignored=[pod])[0], f"{pod} could bind"
             assert can_be_met(plan, pod), f"{pod} holds a node in vain"
+        elif len(engine.cluster.shares.by_name) > 1 and (
+            self.exiting() or engine.queues.guarantees_due
+        ):
+            return  # it is woken by the exit, or within a second
         elif not plan.profile.extenders:
             fresh = Preemption(engine.cluster, engine.budgets)
             assert not fresh.choose(plan, pod.shape, Random(0), self.now), (

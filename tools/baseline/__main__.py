@@ -76,7 +76,7 @@ def _settled_revision(api: Api) -> int:
 def _questions_of_everything(api: Api, start: Json, revision: int) -> list[Json]:
     """A new List call, or a new kind of Object, is asked about without being named here."""
     lists = [name for name in api.methods if name.startswith("List") and name != "ListObjects"]
-    watch = {"after": start, "kinds": ["Pod", "Node", *api.kinds()]}
+    watch = {"after": start, "kinds": ["Pod", "Node", "Job", *api.kinds()]}
     return [
         *({"method": name, "request": {}} for name in lists),
         *({"method": "ListObjects", "request": {"kind": kind}} for kind in api.kinds()),

@@ -50,6 +50,31 @@ def objects(cluster: Cluster) -> None:
     cluster.call("ApplyObjects", objects=[{kind: metadata | body} for kind, body in kinds.items()])
 
 
+def jobs(cluster: Cluster) -> None:
+    def job(name: str, count: int, limit: int = 3600, **spec: object) -> Json:
+        more = {"queue": "team", "active_deadline_seconds": limit, "gpu": {"share_milli": 300}}
+        template = {"spec": {"node_name": "batch", **more}}
+        tasks = [{"count": count, "template": template}]
+        return {"metadata": {"name": name}, "spec": {"tasks": tasks, **spec}}
+
+    shares = {"guarantee": {"nvidia.com/gpu": "1"}, "limit": {"cpu": "64"}, "weight": 2}
+    cluster.call(
+        "ApplyObjects", objects=[{"queue": {"metadata": {"name": "team"}, "spec": shares}}]
+    )
+    cluster.register(node("batch", **{"nvidia.com/gpu": "2"}))
+    made = [
+        job("gang", 2, gang={}, retries=1),
+        job("replicas", 1, keep_running=True),
+        job("array", 1000, parallelism=2),
+        job("after", 1, after=[{"job": "array", "condition": "Finished"}]),
+        job("held", 1, held=True),
+        job("too-large", 50, gang={}),
+        job("ended", 1, held=True),
+    ]
+    cluster.call("SubmitJobs", jobs=made)
+    cluster.call("CancelJob", job={"name": "ended"})
+
+
 def claims(cluster: Cluster) -> None:
     storage_class = {
         "metadata": {"name": "local"},
@@ -169,6 +194,7 @@ ACTS: list[tuple[str, list[Callable[[Cluster], None]]]] = [
             finished_pods,
             evictions,
             tokens_and_receipts,
+            jobs,
             queues,
         ],
     ),

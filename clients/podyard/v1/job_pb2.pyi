@@ -351,6 +351,7 @@ class JobProgress(_message.Message):
     PREEMPTION_POLICY_FIELD_NUMBER: _builtins.int
     TIME_LIMITS_FIELD_NUMBER: _builtins.int
     ENDING_FIELD_NUMBER: _builtins.int
+    COUNTED_FIELD_NUMBER: _builtins.int
     next_index: _builtins.int
     """The lowest index that has never had a pod."""
     failed_runs: _builtins.int
@@ -361,6 +362,8 @@ class JobProgress(_message.Message):
     """"Never" if its tasks may not preempt."""
     ending: _builtins.str
     """The reason for which it fails once its tasks have stopped, if there is one."""
+    counted: _builtins.bool
+    """The gang's present run is counted in failed_runs."""
     @_builtins.property
     def again(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Lower indexes that need a pod again."""
@@ -384,10 +387,11 @@ class JobProgress(_message.Message):
         preemption_policy: _builtins.str = ...,
         time_limits: _abc.Iterable[_builtins.int] | None = ...,
         ending: _builtins.str = ...,
+        counted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "ending", b"ending", "failed_runs", b"failed_runs", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "restarting", b"restarting", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "restarting", b"restarting", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

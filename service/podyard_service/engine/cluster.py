@@ -1,6 +1,7 @@
 """Nodes and what is bound to them, as NumPy columns with one row to a node."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from podyard_service.engine.nominees import Nominees
 from podyard_service.engine.objects import Objects
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.refusals import Exhausted
-from podyard_service.engine.requests import Measure
+from podyard_service.engine.requests import Demand, Measure
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.shares import Shares, in_thousandths
 from podyard_service.engine.workload import Workload
@@ -48,6 +49,7 @@ class Cluster:
         self._free: dict[str, Numbers] = {}
         self._held: dict[Measure, Numbers] = {}
         self._priorities: dict[int, int] = {}  # how many bound pods have each
+        self._cells: tuple[Demand | None, int, list[tuple[Any, int]]] = None, 0, []
         self._log: list[int] = []  # the row of each change to pods
         self._log_start = 0
 
@@ -79,6 +81,7 @@ class Cluster:
         if column is None:
             sums = [sum(measure(p.shape) for p in node.pods) if node else 0 for node in self.rows]
             column = self._held[measure] = np.array(sums, float)
+            self._cells = None, 0, []
         return column
 
     def capacity(self) -> dict[str, int]:
@@ -191,12 +194,11 @@ class Cluster:
         self.last_placed = None, row
 
     def _count(self, shape: Shape, row: int, sign: int) -> None:
-        for resource, amount in shape.requests.items():
-            if resource not in self._free:
-                self._ensure(resource)
-            self._free[resource][row] -= sign * amount
-        for measure, column in self._held.items():
-            column[row] += sign * measure(shape)
+        demand, layout, cells = self._cells
+        if demand != shape.demand or layout != self.layout:
+            cells = self._cells_of(shape)
+        for column, amount in cells:
+            column[row] += sign * amount
         if pods := self._priorities.get(shape.priority, 0) + sign:
             self._priorities[shape.priority] = pods
         else:
@@ -204,6 +206,17 @@ class Cluster:
         self.census.count(shape.family, row, sign)
         self._account(shape, sign)
         self.touch(row)
+
+    def _cells_of(self, shape: Shape) -> list[tuple[Any, int]]:
+        """What a pod adds to which column. A memoryview writes one cell in a third of the time."""
+        cells = []
+        for resource, amount in shape.requests.items():
+            if resource not in self._free:
+                self._ensure(resource)
+            cells.append((self._free[resource].data, -amount))
+        cells += [(column.data, measure(shape)) for measure, column in self._held.items()]
+        self._cells = shape.demand, self.layout, cells
+        return cells
 
     def _account(self, shape: Shape, sign: int) -> None:
         self.shares.count(shape, sign)

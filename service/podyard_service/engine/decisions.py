@@ -17,10 +17,13 @@ class Bind(NamedTuple):
 
     @classmethod
     def to(cls, plan: Plan, row: int) -> "Bind":
-        rules = plan.filters.values()
-        reserved = [each for rule in rules if rule.reserves for each in rule.reserve(row)]
-        wishes = (s.device(row) for _, s in plan.scorers.values() if plan.shape.family.gpu_share)
-        device = next((each for each in wishes if each is not None), None)
+        reserved: list[Described] = []
+        device = None
+        for rule in plan.filters.values():
+            if rule.reserves:
+                reserved += rule.reserve(row)
+        for _, scorer in plan.scorers.values() if plan.shape.family.gpu_share else ():
+            device = scorer.device(row) if device is None else device
         return cls(plan.cluster.node_at(row), reserved, device)
 
 

@@ -155,7 +155,7 @@ class Foreman:
         if progress.restarting and not job.bound and (job.live or progress.again):
             progress.again.extend(progress.succeeded)
             progress.ClearField("succeeded")
-            progress.restarting, status.succeeded = False, 0
+            progress.restarting, progress.counted, status.succeeded = False, False, 0
             status.ClearField("rendezvous")
             self.rouse(job)
 

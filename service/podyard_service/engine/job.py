@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from podyard.v1 import job_pb2
+from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.shape import Standing
 
 if TYPE_CHECKING:
@@ -85,10 +85,10 @@ class Job:
             pod.failures = 0
         if not self.is_gang or self.minimum < self.size:
             failures = pod.failures + 1
-        elif progress.restarting:
-            return 0  # another member has already paid for this run
+        elif progress.counted or (progress.restarting and not _timed_out(pod)):
+            return 0  # it failed because its peers had gone
         else:
-            progress.restarting = True
+            progress.restarting = progress.counted = True
             failures = progress.failed_runs = progress.failed_runs + 1
         if failures > spec.retries and not spec.keep_running:
             return None
@@ -99,3 +99,8 @@ class Job:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def _timed_out(pod: Pod) -> bool:
+    eviction = pod.attempts[-1].eviction
+    return bool(eviction and eviction.cause == pod_pb2.CAUSE_TIMED_OUT)

@@ -58,7 +58,8 @@ class Shares:
         self.version = 0  # of the tree
         self._capacity = capacity
         self._keyed_for: Mapping[str, float] | None = None
-        self._stale: set[Share] = set()
+        self._stale: dict[Share, None] = {}
+        self.rekeyed: dict[Share, None] = {}  # since its reader last cleared this
 
     def configure(self, objects: Iterable[QueueObject]) -> None:
         """A queue that holds pods is a leaf, and stays one."""
@@ -88,6 +89,7 @@ class Shares:
         self.guaranteed = any(each.guarantee for each in self.by_name.values())
         self.version += 1
         self._keyed_for = None
+        self.rekeyed.clear()
 
     def of(self, shape: Shape) -> Share:
         return self.by_name.get(shape.queue) or self.by_name[DEFAULT_QUEUE]
@@ -98,7 +100,7 @@ class Shares:
             _add(share.used, charge, sign)
             if shape.family.marks.leaving:
                 _add(share.leaving, charge, sign)
-            self._stale.add(share)
+            self._stale[share] = None
 
     def over_limit(self, shape: Shape, charge: Charge) -> tuple[Share, str] | None:
         """The queue and the resource whose limit this much more would pass."""
@@ -132,16 +134,17 @@ class Shares:
         return bool(own and theirs) and own[-1].key < theirs[-1].key
 
     def dominant_share(self, share: Share) -> float:
-        capacity = self._capacity()
-        return max((n / capacity[r] for r, n in share.used.items() if r in capacity), default=0.0)
+        return _dominant(share.used, self._capacity())
 
     def refresh(self) -> None:
         """Bring the keys up to date."""
-        if self._keyed_for is not self._capacity():
-            self._keyed_for, self._stale = self._capacity(), set(self.by_name.values())
+        capacity = self._capacity()
+        if self._keyed_for is not capacity:
+            self._keyed_for, self._stale = capacity, dict.fromkeys(self.by_name.values())
         while self._stale:
-            share = self._stale.pop()
-            share.key = self.dominant_share(share) / share.weight
+            share = self._stale.popitem()[0]
+            self.rekeyed[share] = None
+            share.key = _dominant(share.used, capacity) / share.weight
             if share.guarantee and all(
                 share.used.get(r, 0) < n for r, n in share.guarantee.items()
             ):
@@ -156,6 +159,14 @@ class Shares:
     def _apart(self, one: Shape, other: Shape) -> tuple[list[Share], list[Share]]:
         first, second = self.of(one).path, self.of(other).path
         return [s for s in first if s not in second], [s for s in second if s not in first]
+
+
+def _dominant(used: Amounts, capacity: Mapping[str, float]) -> float:
+    most = 0.0
+    for resource, amount in used.items():
+        if (total := capacity.get(resource)) and amount > most * total:
+            most = amount / total
+    return most
 
 
 def _add(total: Amounts, charge: Charge, sign: int) -> None:

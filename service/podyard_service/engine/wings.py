@@ -1,7 +1,8 @@
 """activeQ and unschedulableQ, divided by Queue object, and whose turn it is."""
 
+import heapq
+import itertools
 from collections.abc import Iterable
-from operator import attrgetter
 
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.framework import Event
@@ -11,7 +12,7 @@ from podyard_service.engine.pod import Pod
 from podyard_service.engine.shape import DEFAULT_QUEUE, Shape
 from podyard_service.engine.shares import Share
 
-_KEY = attrgetter("key")
+_Turn = tuple[float, int, Share]  # its key when it was entered, and a number that breaks ties
 
 
 class Wing:
@@ -40,7 +41,9 @@ class Wings:
         self._cluster = cluster
         self._shares = cluster.shares
         self._version = -1
-        self._entered: dict[Share | None, dict[Share, None]] = {}  # by parent
+        self._turns: dict[Share | None, list[_Turn]] = {}  # a heap for each parent
+        self._entered: dict[Share, _Turn] = {}  # the one that counts, of those in the heaps
+        self._numbers = itertools.count()
         self._stirred: set[str] = set()  # yet to be entered
         self._parking: dict[str, Wing] = {}  # those that may have parked pods
 
@@ -75,32 +78,48 @@ class Wings:
         if len(self.by_queue) == 1:
             return self.by_queue[DEFAULT_QUEUE].head()
         self._enter()
-        self._shares.refresh()
-        entered = self._entered
-        while entered.get(None):
-            share = min(entered[None], key=_KEY)
-            while entered.get(share):
-                share = min(entered[share], key=_KEY)
+        while share := self._first(None):
+            while below := self._first(share):
+                share = below
             if (wing := self.by_queue.get(share.name)) and (pod := wing.head()):
                 return pod
-            del entered[share.path[1] if len(share.path) > 1 else None][share]
+            del self._entered[share]
+        return None
+
+    def _first(self, parent: Share | None) -> Share | None:
+        turns = self._turns.get(parent)
+        while turns:
+            if self._entered.get(turns[0][2]) is turns[0]:
+                return turns[0][2]
+            heapq.heappop(turns)
         return None
 
     def _enter(self) -> None:
-        shares = self._shares
+        shares, entered = self._shares, self._entered
         if self._version != shares.version:
-            self._version, self._entered = shares.version, {}
+            self._version, self._turns = shares.version, {}
+            entered.clear()
             for name in self.by_queue.keys() - shares.by_name.keys():
                 del self.by_queue[name]
             self._stirred.update(self.by_queue)
+        shares.refresh()
+        for share in shares.rekeyed:
+            if share in entered:
+                self._push(share)
+        shares.rekeyed.clear()
         if self._stirred:
-            for name in sorted(self._stirred) if len(self._stirred) > 1 else self._stirred:
-                path = share.path if (share := shares.by_name.get(name)) else []
-                for index, each in enumerate(path, 1):
-                    self._entered.setdefault(path[index] if index < len(path) else None, {})[
-                        each
-                    ] = None
+            for name in sorted(self._stirred):
+                for share in shares.by_name[name].path if name in shares.by_name else ():
+                    if share not in entered:
+                        self._push(share)
             self._stirred.clear()
+
+    def _push(self, share: Share) -> None:
+        turns = self._turns.setdefault(share.path[1] if len(share.path) > 1 else None, [])
+        turn = self._entered[share] = share.key, next(self._numbers), share
+        heapq.heappush(turns, turn)
+        if len(turns) > 2 * len(self._entered) + 64:
+            turns[:] = sorted(each for each in turns if self._entered.get(each[2]) is each)
 
     def _open(self, queue: str) -> Wing:
         self._stirred.add(DEFAULT_QUEUE)
