@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 
+from podyard._agent_environment import gang_variables, identity_variables
 from podyard._agent_lease import now
-from podyard.v1.agent_service_pb2 import Exited, Lost, Refused, Running, StatusReport
-from podyard.v1.pod_pb2 import Pod
+from podyard.v1.agent_service_pb2 import Exited, Lost, Membership, Refused, Running, StatusReport
+from podyard.v1.pod_pb2 import Container, Pod
 
 LAPSED = "it is at-most-once, and was stopped because its node's lease ran out"
 
@@ -34,11 +35,22 @@ class Attempt:
         "_restarts",
         "_send",
         "_stopping",
+        "gang",
         "number",
         "pod",
     )
 
-    def __init__(self, pod: Pod, number: int, send: Callable[[StatusReport], None]) -> None:
+    gang: Membership | None
+    """For a member of a gang: its rank, its peers and where they meet."""
+
+    def __init__(
+        self,
+        pod: Pod,
+        number: int,
+        send: Callable[[StatusReport], None],
+        gang: Membership | None = None,
+    ) -> None:
+        self.gang = gang
         self.pod = pod
         self.number = number
         self._send = send
@@ -62,6 +74,26 @@ class Attempt:
     def node_name(self) -> str:
         """The node that it is bound to."""
         return self.pod.status.node_name
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """The GPUs that are its own, or that it has a share of, counted from 0 on the node."""
+        own = (each for each in self.pod.status.attempts if each.number == self.number)
+        return next((tuple(each.devices) for each in own), ())
+
+    def environment(self, container: Container) -> dict[str, str]:
+        """The variables for one of the pod's containers.
+
+        The container's own override those of the gang, but not those that name the pod, its job
+        and its GPUs.
+        """
+        devices = self.devices
+        return (
+            ({} if self.gang is None else gang_variables(self.pod, self.gang, len(devices)))
+            | {variable.name: variable.value for variable in container.env}
+            | identity_variables(self.pod, self.number)
+            | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, devices))}
+        )
 
     @property
     def ended(self) -> bool:

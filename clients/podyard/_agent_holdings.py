@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from podyard._agent_attempt import Attempt, Refusal
 from podyard._agent_lease import NOTICE, now
 from podyard._connection import Backoff
-from podyard.v1.agent_service_pb2 import AttemptRef, Bind, Evict, StatusReport
+from podyard.v1.agent_service_pb2 import AttemptRef, Bind, Evict, Membership, StatusReport
 from podyard.v1.pod_pb2 import CAUSE_SUPERSEDED, Pod
 
 log = logging.getLogger("podyard.agent")
@@ -58,11 +58,11 @@ class Holdings:
     def refs(self) -> list[AttemptRef]:
         return [AttemptRef(uid=uid, attempt=number) for uid, number in self._held]
 
-    def adopt(self, pod: Pod, number: int, time_left: float) -> Attempt:
+    def adopt(self, pod: Pod, number: int, time_left: float, gang: Membership | None) -> Attempt:
         if not pod.metadata.uid or not pod.status.node_name:
             raise ValueError("a pod to adopt needs metadata.uid and status.node_name")
         if (held := self._held.get((pod.metadata.uid, number))) is None:
-            held = self._hold(pod, number)
+            held = self._hold(pod, number, gang)
             held.started = True
             if pod.spec.at_most_once:
                 self._lease(held, now() + time_left)
@@ -72,9 +72,10 @@ class Holdings:
     def bind(self, bind: Bind, lease_deadline: float) -> None:
         if (bind.pod.metadata.uid, bind.attempt) not in self._held:
             # A sub-message would keep its whole batch in memory.
-            pod = Pod()
+            pod, gang = Pod(), Membership()
             pod.CopyFrom(bind.pod)
-            held = self._hold(pod, bind.attempt)
+            gang.CopyFrom(bind.gang)
+            held = self._hold(pod, bind.attempt, gang if bind.HasField("gang") else None)
             if pod.spec.at_most_once:
                 self._lease(held, lease_deadline)
             self._spawn(self._starting(held))
@@ -179,8 +180,9 @@ class Holdings:
             self._leased.pop(held.attempt, None)
             self._stop_within(held, 0)
 
-    def _hold(self, pod: Pod, number: int) -> _Held:
-        held = self._held[pod.metadata.uid, number] = _Held(Attempt(pod, number, self._report))
+    def _hold(self, pod: Pod, number: int, gang: Membership | None = None) -> _Held:
+        held = _Held(Attempt(pod, number, self._report, gang))
+        self._held[pod.metadata.uid, number] = held
         return held
 
     def _report(self, report: StatusReport) -> None:

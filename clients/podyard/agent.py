@@ -9,7 +9,7 @@ from podyard._agent_attempt import Attempt, Refusal
 from podyard._agent_session import Session
 from podyard._connection import Connection
 from podyard._tls import File, find_tls
-from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
+from podyard.v1.agent_service_pb2 import LogChunk, LogRequest, Membership
 from podyard.v1.meta_pb2 import Position
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
@@ -106,14 +106,17 @@ class Agent(ABC):
         """The server knows that the attempt has ended, so the next run need not adopt it."""
         return
 
-    def adopt(self, pod: Pod, number: int, *, time_left: float = 0.0) -> Attempt:
+    def adopt(
+        self, pod: Pod, number: int, *, time_left: float = 0.0, gang: Membership | None = None
+    ) -> Attempt:
         """Before `run`, take back an attempt that this instance started and has not forgotten.
 
         It counts as running until you say otherwise. The pod needs at least `metadata.uid` and
         `status.node_name`. An at-most-once pod is stopped unless the server is reached within
-        `time_left` seconds, which must not exceed what remains of its earlier lease.
+        `time_left` seconds, which must not exceed what remains of its earlier lease. `gang`
+        becomes the attempt's, for an agent that needs its environment again.
         """
-        return self.__session.holdings.adopt(pod, number, time_left)
+        return self.__session.holdings.adopt(pod, number, time_left, gang)
 
     def redescribe(self, nodes: Iterable[Node] | Node) -> None:
         """Replace the descriptions of some of the agent's nodes, as when a condition changes.

@@ -9,7 +9,8 @@
     orders         a FIFO to the supervisor. Each line is "stop SECONDS", with a grace period, or
                    "until MOMENT", with an at-most-once attempt's new deadline.
     scratch/       the default working folder of a pod that runs as the agent's own user
-    outside        for any other, which cannot come here: a link to the folder around its scratch
+    peers          beside the scratch folder of a gang's member: each rank's address, one to a line
+    outside        for a pod of another user: a link to the folder around its scratch
 
 Neither side needs the other's pid, so the reuse of pids cannot mislead them.
 """
@@ -18,6 +19,8 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from podyard_agent.files import read_json
+
+PEERS_FILE = "peers"
 
 
 class Account(TypedDict):
@@ -49,6 +52,8 @@ class Plan(TypedDict):
     # None for the agent's own user.
     account: Account | None
     scratch: str
+    # For a member of a gang: the lines of PEERS_FILE, which lies beside its scratch folder.
+    peers: list[str] | None
     # The scratch folder may stand in for a working folder that the account cannot enter.
     movable: bool
     # If it is at-most-once: when to kill it, on the lease's clock.

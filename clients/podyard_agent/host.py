@@ -19,6 +19,7 @@ from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
 from podyard.v1.meta_pb2 import ObjectMeta, Position
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
+from podyard_agent.address import address_towards
 from podyard_agent.folder import AttemptFolder, Plan
 from podyard_agent.gauges import read_gauges
 from podyard_agent.health import Health
@@ -33,6 +34,7 @@ log = logging.getLogger("podyard.agent")
 
 _HEALTH_SECONDS = 5.0
 _LOG_POLL_SECONDS = 0.05
+_ROUTE_POLL_SECONDS = 1.0
 _LARGEST_CHUNK = 2**20
 _STUBBORN_SECONDS = 5
 
@@ -64,6 +66,7 @@ class HostAgent(Agent):
             position=state.position,
         )
         self._node = node
+        self._servers = server.split(",")
         self._health = health
         self._state = state
         self._threads = threads
@@ -86,6 +89,8 @@ class HostAgent(Agent):
             self._spawn(self._empty_trash())
             await self._check_health()
             self._spawn(self._watch_health())
+            if not await self._find_address():
+                self._spawn(self._await_address())
             await super().run()
         finally:
             for task in self._tasks:
@@ -223,6 +228,20 @@ class HostAgent(Agent):
                 log.warning("%s keeps its resources until processes %s end", attempt, pids)
                 warn_at = float("inf")
             await backoff.sleep()
+
+    async def _find_address(self) -> bool:
+        addresses = self._node.status.addresses
+        if not addresses and (found := await self._threads.call(address_towards, self._servers)):
+            addresses.append(found)
+            self.redescribe(self._node)
+        if addresses:
+            log.info("other nodes are told to reach this one at %s", addresses[0].address)
+        return bool(addresses)
+
+    async def _await_address(self) -> None:
+        """An agent may start before the network does."""
+        while not await self._find_address():  # noqa: ASYNC110 (nothing announces a route)
+            await asyncio.sleep(_ROUTE_POLL_SECONDS)
 
     async def _watch_health(self) -> None:
         while True:

@@ -4,9 +4,7 @@ import logging
 import os
 import platform
 import re
-import shutil
 import socket
-import subprocess
 from collections.abc import Mapping
 
 import psutil
@@ -15,16 +13,17 @@ from podyard.quantity import format_quantity, parse_quantity
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node, NodeStatus
 from podyard_agent.errors import AgentError
+from podyard_agent.gpus import find_models, visible_devices
 from podyard_agent.plan import base_environment
 
 log = logging.getLogger("podyard.agent")
 
 GPU = "nvidia.com/gpu"
+GPU_MODEL = "nvidia.com/gpu.product"
 
 _NAME_PART = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _LONGEST_NAME = 253
 _LONGEST_LABEL = 63
-_NVIDIA_SMI_SECONDS = 20
 # Kubernetes uses Go's names.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
@@ -53,7 +52,8 @@ def describe_machine(name: str, resources: Mapping[str, str], labels: Mapping[st
         "cpu": str(_count_cpus()),
         "memory": format_quantity("memory", psutil.virtual_memory().total),
     }
-    if GPU not in resources and (gpus := _count_gpus()):
+    gpus, model = _describe_gpus(resources.get(GPU), GPU_MODEL in labels)
+    if gpus:
         capacity[GPU] = str(gpus)
     machine = platform.machine().lower()
     standard = {
@@ -61,6 +61,8 @@ def describe_machine(name: str, resources: Mapping[str, str], labels: Mapping[st
         "kubernetes.io/os": platform.system().lower(),
         "kubernetes.io/arch": _ARCHITECTURES.get(machine, machine),
     }
+    if model:
+        standard[GPU_MODEL] = model
     return Node(
         metadata=ObjectMeta(name=name, labels={**standard, **labels}),
         status=NodeStatus(capacity={**capacity, **resources}),
@@ -73,28 +75,23 @@ def _count_cpus() -> int:
     return os.cpu_count() or 1
 
 
-def _count_gpus() -> int:
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return 0
-    try:
-        process = subprocess.Popen(
-            [program, "--list-gpus"],
-            env=base_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+def _describe_gpus(stated: str | None, labelled: bool) -> tuple[int, str]:
+    """How many to offer, and their model if it is one and has to be found."""
+    count = None if stated is None else parse_quantity(GPU, stated)
+    if count and (visible := visible_devices()) is not None and count > len(visible):
+        raise AgentError(
+            f"cannot offer {count} GPU(s), since the agent's CUDA_VISIBLE_DEVICES names "
+            f"{len(visible)}; lower --gpus, or unset the variable"
         )
-        listing, _ = process.communicate(timeout=_NVIDIA_SMI_SECONDS)
-    except subprocess.TimeoutExpired:
-        # It is not waited for: on a hung driver even SIGKILL may not end it.
-        process.kill()
-        problem = f"did not answer in {_NVIDIA_SMI_SECONDS} s"
-    except OSError as error:
-        problem = f"could not run ({error.strerror})"
-    else:
-        if process.returncode == 0:
-            return sum(line.startswith(b"GPU ") for line in listing.splitlines())
-        problem = f"exited with {process.returncode}"
-    log.warning("nvidia-smi %s, so this node offers no GPUs; --gpus sets their number", problem)
-    return 0
+    if count is not None and (labelled or not count):
+        return count, ""
+    models = find_models(base_environment())[:count]
+    kinds = sorted(set(models))
+    if len(kinds) > 1 and not labelled:
+        log.warning(
+            "the GPUs differ (%s), so the node gets no label %s; run an agent for each model, "
+            "with a --name and a CUDA_VISIBLE_DEVICES of its own",
+            ", ".join(kinds),
+            GPU_MODEL,
+        )
+    return count or len(models), kinds[0] if len(kinds) == 1 else ""

@@ -11,6 +11,7 @@ from podyard._errors import AlreadyExists, InvalidArgument, PodyardError
 from podyard._settings import find_servers, home, token_path
 from podyard._taints import taint_list
 from podyard_agent.accounts import DEFAULT_USER, find_account, may_reach
+from podyard_agent.address import given_address
 from podyard_agent.errors import AgentError
 from podyard_agent.health import Health, floors_from
 from podyard_agent.host import HostAgent
@@ -23,7 +24,12 @@ __all__ = ["AgentError", "AgentSettings", "run_agent"]
 log = logging.getLogger("podyard.agent")
 
 # The server names a field, and the user typed a flag.
-_FLAGS = {"metadata.labels": "--label", "spec.taints": "--taint", "status.capacity": "--resource"}
+_FLAGS = {
+    "metadata.labels": "--label",
+    "spec.taints": "--taint",
+    "status.capacity": "--resource",
+    "status.addresses": "--address",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +37,7 @@ class AgentSettings:
     """What is None is detected, or found as a client finds it."""
 
     name: str | None = None
+    address: str | None = None
     cpu: str | None = None
     memory: str | None = None
     gpus: int | None = None
@@ -64,6 +71,8 @@ async def run_agent(settings: AgentSettings) -> None:
     try:
         node = await threads.call(describe_machine, name, resources, settings.labels)
         node.spec.taints.extend(taint_list(settings.taints))
+        if settings.address is not None:
+            node.status.addresses.append(given_address(settings.address))
         server = ",".join(find_servers(settings.server))
         pod_user = await threads.call(_pod_user, settings)
         await threads.call(state.open)

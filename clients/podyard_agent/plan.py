@@ -10,7 +10,8 @@ from podyard.agent import Attempt, Refusal
 from podyard.v1.pod_pb2 import Container
 from podyard_agent import deadline
 from podyard_agent.accounts import find_account, may_reach
-from podyard_agent.folder import Account, Command, Plan
+from podyard_agent.folder import PEERS_FILE, Account, Command, Plan
+from podyard_agent.gpus import cuda_variables
 
 # All that a pod inherits. The agent's own environment may hold its token and other secrets.
 _INHERITED = (
@@ -36,7 +37,7 @@ def base_environment() -> dict[str, str]:
 def make_plan(
     attempt: Attempt, scratch: Path, *, ignore_images: bool, pod_user: str | None = None
 ) -> Plan:
-    """Raises Refusal for a pod that this agent can never run. Blocks.
+    """Raises Refusal for a pod that this agent cannot run. Blocks.
 
     `pod_user` is for pods that name no account. Without it, all run as the agent's own user.
     """
@@ -48,24 +49,20 @@ def make_plan(
         account = _account(metadata.account or pod_user, attempt.node_name)
         base = _environment_of(account, base)
         scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
-    identity = {
-        "PODYARD_POD_NAME": metadata.name,
-        "PODYARD_POD_NAMESPACE": metadata.namespace,
-        "PODYARD_POD_UID": metadata.uid,
-        "PODYARD_ATTEMPT": str(attempt.number),
-        "PODYARD_NODE_NAME": attempt.node_name,
-    }
+    cuda, peers = _cuda_variables(attempt), None
+    if attempt.gang is not None:
+        peers = list(attempt.gang.peers)
+        base["PODYARD_PEERS_FILE"] = str(scratch.with_name(PEERS_FILE))
 
     def command(container: Container, role: Literal["init", "sidecar", "main"]) -> Command:
         _check(container, attempt.node_name, ignore_images)
         folder = str(scratch / container.working_dir)
-        own = {variable.name: variable.value for variable in container.env}
         return Command(
             name=container.name,
             role=role,
             argv=[*container.command, *container.args],
             working_dir=folder,
-            env=base | own | {"PWD": folder} | identity,
+            env=base | attempt.environment(container) | {"PWD": folder} | cuda,
         )
 
     first = [
@@ -85,6 +82,7 @@ def make_plan(
         output_path=spec.output_path and os.path.join(main[0]["working_dir"], spec.output_path),
         account=account,
         scratch=str(scratch),
+        peers=peers,
         # Someone who chose the folder, has an account or keeps output there would miss the files.
         movable=account is not None
         and INHERITED_FOLDER in metadata.annotations
@@ -97,6 +95,17 @@ def make_plan(
 def deadline_of(attempt: Attempt) -> float:
     """The clock is read first, so that a pause in between can only bring the deadline forward."""
     return deadline.now() + attempt.time_left
+
+
+def _cuda_variables(attempt: Attempt) -> dict[str, str]:
+    try:
+        return cuda_variables(attempt.devices)
+    except IndexError:
+        raise Refusal(
+            f"node {attempt.node_name} offers more GPUs than its agent's CUDA_VISIBLE_DEVICES "
+            f"names, and lacks number {max(attempt.devices)}",
+            permanent=False,
+        ) from None
 
 
 def _account(name: str, node_name: str) -> Account:

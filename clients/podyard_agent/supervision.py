@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from podyard_agent.files import sync_folder, write_json
-from podyard_agent.folder import AttemptFolder, Plan
+from podyard_agent.folder import PEERS_FILE, AttemptFolder, Plan
 from podyard_agent.plan import base_environment
 
 # Without `site` it starts sooner, and finds this very package whatever is installed.
@@ -38,6 +38,10 @@ def launch(plan: Plan, folder: AttemptFolder, log: Path) -> subprocess.Popen[byt
         scratch.parent.mkdir(0o700)
         scratch.parent.chmod(0o711)
     scratch.mkdir(0o700)
+    if plan["peers"] is not None:
+        peers = scratch.with_name(PEERS_FILE)
+        peers.write_text("".join(f"{address}\n" for address in plan["peers"]))
+        peers.chmod(0o644)
     with contextlib.ExitStack() as stack:
         fifos = []
         for path in (folder.alive, folder.orders):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from podyard.quantity import parse_quantity
-from podyard_agent import machine
+from podyard_agent import gpus as gpu_finder
 from podyard_agent.machine import GPU, describe_machine, node_name
 from podyard_agent.main import AgentError, AgentSettings, run_agent
 from podyard_agent.strays import kill_strays
@@ -65,7 +65,7 @@ def test_gpus_count_only_if_nvidia_smi_lists_them(tmp_path, monkeypatch, script,
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(machine, "_NVIDIA_SMI_SECONDS", seconds)
+    monkeypatch.setattr(gpu_finder, "_NVIDIA_SMI_SECONDS", seconds)
     assert describe_machine("a", {}, {}).status.capacity.get(GPU) == gpus
 
 

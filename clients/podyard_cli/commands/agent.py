@@ -12,6 +12,13 @@ def agent(
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="The node's name; by default the host's.")
     ] = None,
+    address: Annotated[
+        str | None,
+        Option(
+            metavar="HOST",
+            help="Where other nodes reach this one; by default its address towards the server.",
+        ),
+    ] = None,
     cpu: Annotated[
         str | None, Option(metavar="Q", help="CPUs to offer; by default all there are.")
     ] = None,
@@ -64,6 +71,7 @@ def agent(
 
     settings = AgentSettings(
         name=name,
+        address=address,
         cpu=offered.pop("cpu", None),
         memory=offered.pop("memory", None),
         gpus=gpus,

@@ -1,0 +1,55 @@
+"""The address at which other nodes reach this one."""
+
+import contextlib
+import ipaddress
+import re
+import socket
+from collections.abc import Iterable, Iterator
+
+from podyard.v1.node_pb2 import NodeAddress
+from podyard_agent.errors import AgentError
+
+_HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
+
+
+def given_address(text: str) -> NodeAddress:
+    """Raises AgentError."""
+    try:
+        address = ipaddress.ip_address(re.sub(r"^\[(.*)\]$", r"\1", text))
+    except ValueError:
+        if _HOST_NAME.fullmatch(text):
+            return NodeAddress(type="Hostname", address=text)
+    else:
+        if not address.is_unspecified:
+            return NodeAddress(type="InternalIP", address=str(address))
+    raise AgentError(
+        f"--address {text[:80]!r} is not where other nodes can reach this one; "
+        "give an IP address or a host name, with no port"
+    )
+
+
+def address_towards(servers: Iterable[str]) -> NodeAddress | None:
+    """This machine's end of the route to a server; None while there is no route. Blocks.
+
+    One that is not a loopback address is preferred.
+    """
+    found = None
+    for server in servers:
+        for address in _local_ends(server):
+            if not ipaddress.ip_address(address).is_loopback:
+                return NodeAddress(type="InternalIP", address=address)
+            found = found or NodeAddress(type="InternalIP", address=address)
+    return found
+
+
+def _local_ends(server: str) -> Iterator[str]:
+    """IPv4 comes first. Connecting a datagram socket picks a route and sends nothing."""
+    host, _, port = server.rpartition(":")
+    try:
+        targets = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_DGRAM)
+    except (OSError, UnicodeError):
+        return
+    for family, kind, _, _, target in sorted(targets, key=lambda each: each[0] != socket.AF_INET):
+        with contextlib.suppress(OSError), socket.socket(family, kind) as probe:
+            probe.connect(target)
+            yield probe.getsockname()[0]
