@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_ADDED
-from tests.chaos.record import apply, attempts, finished, revision
+from tests.chaos.record import apply, attempts, finished, revision, subject
 
 PROMISES = []
 
@@ -31,10 +31,50 @@ def no_acknowledged_pod_is_lost(record):
 
 @promise
 def no_retry_submits_twice(record):
-    added = [e.pod for e in record.history if e.type == EVENT_TYPE_ADDED and e.HasField("pod")]
-    for ticket, count in Counter(pod.metadata.annotations["ticket"] for pod in added).items():
-        if count > 1:
-            yield f"pod {ticket} was added {count} times"
+    added = (e for e in record.history if e.type == EVENT_TYPE_ADDED and not e.pod.status.job_name)
+    tickets = Counter(subject(e).metadata.annotations.get("ticket") for e in added)
+    for ticket, count in tickets.items():
+        if ticket and count > 1:
+            yield f"ticket {ticket} was added {count} times"
+
+
+@promise
+def every_job_runs_each_task_to_its_end(record):
+    jobs = {e.job.metadata.uid: e.job for e in record.history if e.HasField("job")}
+    done = defaultdict(list)
+    for pod in record.pods.values():
+        if pod.status.job_name and pod.status.phase == "Succeeded":
+            done[pod.status.job_name].append(pod.status.task_index)
+    for ticket, uid in record.jobs.items():
+        if uid not in jobs or jobs[uid].status.phase != "Succeeded":
+            yield f"job {ticket} ({uid}) has not succeeded"
+            continue
+        job = jobs[uid]
+        indexes = done[job.metadata.name]
+        # A gang that starts again repeats the tasks that had succeeded.
+        ran = sorted(set(indexes) if job.spec.HasField("gang") else indexes)
+        if ran != list(range(job.spec.tasks[0].count)):
+            yield f"job {ticket} ran the tasks {ran}"
+
+
+@promise
+def no_gang_is_partly_bound(record):
+    jobs, staying = {}, defaultdict(set)
+    for commit in _commits(record):
+        for event in commit:
+            pod = event.pod
+            if event.job.spec.HasField("gang"):
+                jobs[event.job.metadata.name] = event.job
+            elif name := pod.status.job_name:
+                leaving = finished(pod) or pod.metadata.HasField("deletion_timestamp")
+                bound = pod.status.node_name and not leaving
+                (staying[name].add if bound else staying[name].discard)(pod.metadata.uid)
+        for name in [name for name, members in staying.items() if members and name in jobs]:
+            spec, status = jobs[name].spec, jobs[name].status
+            if len(staying[name]) + status.succeeded < (
+                spec.gang.min_members or spec.tasks[0].count
+            ):
+                yield f"gang {name} has {len(staying[name])} at revision {revision(commit[-1])}"
 
 
 @promise

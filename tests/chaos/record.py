@@ -18,6 +18,7 @@ class Mark(NamedTuple):
 @dataclass
 class Record:
     acknowledged: dict = field(default_factory=dict)  # the uid of each submitted pod, by ticket
+    jobs: dict = field(default_factory=dict)  # the same for jobs
     cancelled: set = field(default_factory=set)  # uids, once acknowledged
     deleted: set = field(default_factory=set)
     watched: dict = field(default_factory=dict)  # by watcher: its events since revision 0

@@ -210,6 +210,7 @@ def tally(record):
     causes = Counter(Cause.Name(attempt.cause) for attempt in attempts(record).values())
     return {
         "pods acknowledged": len(record.acknowledged),
+        "jobs acknowledged": len(record.jobs),
         "pods cancelled or deleted": len(record.cancelled | record.deleted),
         "attempts started": sum(mark.word == "start" for mark in record.marks),
         "attempts preempted": causes["CAUSE_PREEMPTED"],

@@ -8,7 +8,7 @@ from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_ADDED, EVENT_TYPE_MODIFIED, Event
 from tests.chaos.promises import PROMISES, broken
 from tests.chaos.record import Mark, Record, subject
-from tests.support.builders import node, pod
+from tests.support.builders import job, node, pod
 
 
 def sound():
@@ -53,7 +53,22 @@ def submit_twice(record):
         events[2].pod.metadata.annotations["ticket"] = "a"
 
 
+def split_a_gang(record):
+    gang = job("g", 2, gang={})
+    gang.metadata.revision = 6
+    record.history.append(Event(type=EVENT_TYPE_ADDED, job=gang))
+    member = copy.deepcopy(record.history[2])
+    member.type, member.pod.metadata.revision, member.pod.status.job_name = (
+        EVENT_TYPE_MODIFIED,
+        7,
+        "g",
+    )
+    record.history.append(member)
+
+
 BREACHES = [
+    ("every_job_runs_each_task_to_its_end", lambda r: r.jobs.update(lost="lost")),
+    ("no_gang_is_partly_bound", split_a_gang),
     ("no_acknowledged_pod_is_lost", lambda r: r.pods.pop("a")),
     ("no_retry_submits_twice", submit_twice),
     ("acknowledged_cancels_and_deletes_hold", lambda r: r.deleted.add("a")),

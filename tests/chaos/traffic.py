@@ -9,11 +9,12 @@ from random import Random
 import grpc
 
 import podyard
+from podyard.v1.job_pb2 import Job
 from podyard_service.engine.objects import KINDS
 from tests.chaos.cluster import AGENT_CPUS
 from tests.chaos.record import Mark, apply, finished
 
-ALL_KINDS = ["Pod", "Node", *KINDS]
+ALL_KINDS = ["Pod", "Node", "Job", *KINDS]
 
 _MOST_UNFINISHED = 15
 _DESK = "desk"  # a node with no agent, whose pods cost no process
@@ -52,7 +53,7 @@ class Traffic:
             client.register_nodes(
                 [podyard.node(_DESK, cpu=1000, pods=1000, taints=[f"{_DESK}:NoSchedule"])]
             )
-        for writer in (self._submit, self._submit, self._end, self._place):
+        for writer in (self._submit, self._submit, self._end, self._place, self._submit_job):
             self._writers.append(self._spawn(self._repeat, writer, len(self._writers)))
         self._readers.append(self._spawn(self._roam))
         for replica in self._cluster.replicas:
@@ -90,6 +91,21 @@ class Traffic:
             for ref in self._acknowledged(self._submitter(client), pods):
                 self._open[ref.uid] = ref
         return random.uniform(0.1, 0.6)
+
+    def _submit_job(self, client, random):
+        """An array or a gang. Nobody cancels it, so every task has to run to its end."""
+        if len(self._unfinished) < _MOST_UNFINISHED:
+            while (template := self._random_pod(random)).metadata.labels["fate"] != "runs":
+                pass
+            ticket = template.metadata.annotations["ticket"]
+            manner = random.choice([{"parallelism": 2}, {"gang": {}}, {"gang": {"min_members": 2}}])
+            spec = {"tasks": [{"template": template, "count": 3}]} | manner
+            job = Job(
+                metadata={"generate_name": "job-", "annotations": {"ticket": ticket}}, spec=spec
+            )
+            refs = self._retried(lambda: client.submit_jobs([job], request_id=ticket)).jobs
+            self._record.jobs[ticket] = refs[0].uid
+        return random.uniform(0.5, 3)
 
     def _end(self, client, random):
         """Mostly recent pods, which wait or run."""
