@@ -13,6 +13,7 @@ from podyard._agent_attempt import sendable
 from podyard._agent_holdings import Holdings
 from podyard._agent_outbox import Outbox
 from podyard._agent_stream import Stream
+from podyard._builders import TASK_INDEX
 from podyard._connection import RETRYABLE, Backoff, Connection
 from podyard._route import QUIET_SECONDS, Route
 from podyard.v1.agent_service_pb2 import (
@@ -164,6 +165,9 @@ class Session:
 
     def _obey(self, decisions: Decisions, lease_deadline: float) -> None:
         for bind in decisions.binds:
+            spec, status = bind.pod.spec, bind.pod.status
+            if status.job_name:
+                spec.output_path = spec.output_path.replace(TASK_INDEX, str(status.task_index))
             self.holdings.bind(bind, lease_deadline)
         for evict in decisions.evicts:
             self.holdings.evict(evict)

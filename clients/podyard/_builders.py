@@ -14,6 +14,9 @@ Quantity = str | int | float
 
 GPU = "nvidia.com/gpu"
 
+# In the output path of a job's task, this stands for its index.
+TASK_INDEX = "{index}"
+
 # The annotation of a pod whose working folder is merely where its submitter happened to be.
 INHERITED_FOLDER = "podyard/inherited-working-dir"
 

@@ -1,11 +1,13 @@
 """The flags of `podyard run` that ask for GPUs or make it a job, and what their values mean."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Annotated
 
 from typer import Option
 
+from podyard._builders import TASK_INDEX
 from podyard_cli.terminal import UsageFailure
 
 Gpu = Annotated[
@@ -90,3 +92,12 @@ def dependencies(values: Iterable[str] | None) -> dict[str, str]:
         if result.setdefault(name, condition) != condition:
             raise UsageFailure(f"--after gives {name} twice; keep one, or say {name}:either")
     return result
+
+
+def output_of_each_task(path: str) -> str:
+    """A path that differs from task to task, unless it is empty or a device."""
+    path = path.replace("%a", TASK_INDEX)
+    if not path or TASK_INDEX in path or path == os.devnull:
+        return path
+    stem, extension = os.path.splitext(path)
+    return f"{stem}-{TASK_INDEX}{extension}"

@@ -11,6 +11,7 @@ from tests.support.processes import eventually
 
 EVERY_KIND = """
 - {kind: Namespace, metadata: {name: one}}
+- {kind: Queue, metadata: {name: one}}
 - {kind: PriorityClass, metadata: {name: one}, value: 70}
 - {kind: PodDisruptionBudget, metadata: {name: one}, spec: {minAvailable: 25%, selector: {}}}
 - kind: PersistentVolume
@@ -41,7 +42,7 @@ def own_pod(shell, name, cpu, **spec):
 
 
 def test_every_kind_is_applied_shown_watched_and_deleted(shell):
-    others = [kind for kind in KINDS if kind not in ("Pod", "Node")]
+    others = [kind for kind in KINDS if kind not in ("Pod", "Job", "Node")]
     kinds = ",".join(KINDS[kind].short for kind in others)
     titles = sorted(f"{kind.lower()}/one" for kind in others)
     created = shell.ok("apply", "-f", "-", input=EVERY_KIND).splitlines()

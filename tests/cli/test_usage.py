@@ -28,8 +28,8 @@ def closed_port(tmp_path, monkeypatch):
         ("gett pods", "No such command 'gett'"),
         ("get pods --wide", "see `podyard get --help`"),
         ("get pods -o xml", "json"),
-        ("get", "say one of pods, nodes, pvc"),
-        ("get jobs", "'jobs' is not a kind"),
+        ("get", "say one of pods, jobs, nodes, queues, pvc"),
+        ("get cronjobs", "'cronjobs' is not a kind"),
         ("get pod/a b", "'b' is not KIND/NAME"),
         ("get pod a -l x=y", "names and a selector"),
         ("get pod a -A", "use -n instead of -A"),
@@ -52,6 +52,24 @@ def closed_port(tmp_path, monkeypatch):
         ("run echo \udcff", "is not UTF-8"),
         ("run --toleration a:Never true", "write KEY[=VALUE][:EFFECT[:SECONDS]]"),
         ("run --wait --dry-run true", "nothing to wait for"),
+        ("run --gpu 1.5 true", "neither whole GPUs nor a share"),
+        ("run --gpu :2 true", "write it like 2, 0.5 or A100:2"),
+        ("run --gpu 1 --resource nvidia.com/gpu=1 true", "keep one"),
+        ("run --time soon true", "is not a duration"),
+        ("run --time 0 true", "at least 1s"),
+        ("run --array 1-100 true", "write 0-99, and add 1"),
+        ("run --array 0 true", "between 1 and"),
+        ("run --array 5%0 true", "not a count or a range"),
+        ("run --array 2 --nodes 2 true", "keep one"),
+        ("run --nodes 4-2 true", "rising range"),
+        ("run --topology-key rack true", "add --nodes"),
+        ("run --after a:soon true", "JOB:failure or JOB:either"),
+        ("get nodes --job a", "--job picks pods"),
+        ("wait", "say which"),
+        ("hold pod/a", "is not a job"),
+        ("scale a", "--replicas"),
+        ("usage --since march", "write it like 2025-03-01 or 7d"),
+        ("usage --since 1d --until 3d", "swap them"),
         ("update a", "say what to change"),
         ("update a --priority 1 --priority-class b", "keep one"),
         ("explain a --config c.yaml", "--config goes with -f"),
@@ -89,8 +107,8 @@ def test_help_lists_every_command(capsys):
     assert dispatch(["--help", "run"]) == 0
     listed = re.findall(r"^  ([a-z]+)  ", capsys.readouterr().out, re.MULTILINE)
     assert " ".join(listed) == (
-        "serve agent run apply update get describe explain logs watch cancel delete"
-        " cordon uncordon taint drain db token simulate"
+        "serve agent run apply update get describe explain logs watch wait hold release scale"
+        " cancel delete cordon uncordon taint drain usage simulate db token"
     )
 
 

@@ -164,9 +164,7 @@ async def _end_jobs(
             with contextlib.suppress(NotFound):
                 await client.wait_job(job_ref(job), until=lambda j: finished(j) and not delete)
     elif stopping:
-        note(
-            f"{stopping} task{' still has' if stopping == 1 else 's still have'} to stop; --wait waits"
-        )
+        note(f"{stopping} task(s) still to stop; --wait waits")
 
 
 async def _end(

@@ -85,7 +85,11 @@ def run(
         Option(metavar="DIR", help="Where it starts; by default here. '' is a scratch folder."),
     ] = None,
     output: Annotated[
-        str | None, Option(metavar="FILE", help="Also append its output to this file on the node.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Also append its output to this file on the node; for tasks, out-{index}.log.",
+        ),
     ] = None,
     wait: Annotated[
         bool, Option("--wait", help="Show its output, exit with its code, cancel it on Ctrl-C.")
@@ -118,6 +122,8 @@ def run(
         count, cap = job_flags.array_size(array)
     if nodes is not None:
         count, least = job_flags.gang_size(nodes)
+    if output and (array or nodes):
+        output = job_flags.output_of_each_task(output)
     resources = {"cpu": "1"} | quantities(cpu, memory, resource)
     gpus, models = job_flags.gpus(gpu)
     if gpus and GPU in resources:
