@@ -31,7 +31,7 @@ class Arguments(NamedTuple):
 
 def configure(registry: Registry, name: str, arguments: Arguments) -> Plugin | None:
     """None for a plugin that has no rule in Podyard."""
-    if name not in registry.defaults:
+    if name not in registry.defaults and name not in registry.rules:
         return registry.installed.make(name, arguments.field)
     arguments.field["kind"].choice([f"{name}Args"], f"{name}Args")
     return _READERS.get(name, _no_arguments)(arguments) or registry.rules.get(name)

@@ -5,6 +5,7 @@ from functools import cached_property
 from podyard.manifests._errors import quoted
 from podyard_service.config.fields import Field, suggestion
 from podyard_service.config.installed import Installed
+from podyard_service.plugins.gpu_pack import GpuPacking
 from podyard_service.plugins.profiles import default_profile
 
 POINTS = (
@@ -22,11 +23,13 @@ POINTS = (
     "postBind",
 )
 
-# kube-scheduler's own. A "!" marks a step without which the plugin's next one fails.
+# kube-scheduler's own, and GpuPacking.
+# A "!" marks a step without which the plugin's next one fails.
 _POINTS_OF = {
     "DefaultBinder": "bind",
     "DefaultPreemption": "preEnqueue postFilter",
     "DynamicResources": "preEnqueue preFilter filter postFilter reserve preBind",
+    "GpuPacking": "score",
     "ImageLocality": "score",
     "InterPodAffinity": "preFilter! filter preScore! score",
     "NodeAffinity": "preFilter filter preScore score",
@@ -68,6 +71,8 @@ class Registry:
         self.rules = {p.name: p for p in (*profile.filters, *(p for p, _ in profile.scorers))}
         # Those that have no rule stand for what the engine does itself, or for what it refuses.
         self.defaults = {name: weights.get(name, 1) for name in (*self.rules, *_POINTS_OF)}
+        self.rules[GpuPacking.name] = GpuPacking()
+        del self.defaults[GpuPacking.name]
 
     @cached_property
     def installed(self) -> Installed:

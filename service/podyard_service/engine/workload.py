@@ -10,12 +10,12 @@ from podyard_service.engine.requests import Demand
 from podyard_service.engine.shape import Family
 from podyard_service.engine.shares import GPU
 
-MAX_KINDS = 128  # in the mix
+MAX_KINDS = 32  # in the mix
 MAX_TALLIES = 2048
 WINDOW = 20_000  # pods; beyond so many, the earlier ones fade
 
-_STEPS = 4  # amounts fall into classes, so many to each doubling
-_DRIFT = 0.1  # the part of the pods that the mix must be wrong about before it is renewed
+_STEPS = 2  # amounts fall into classes, so many to each doubling
+_DRIFT = 0.2  # the part of the pods that the mix must be wrong about before it is renewed
 _PARTS = 10_000
 
 

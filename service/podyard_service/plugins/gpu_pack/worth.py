@@ -1,0 +1,119 @@
+"""What a node's idle GPU is worth to the pods that are likely to come, and what a pod costs it."""
+
+from collections.abc import Sequence
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard_service.engine.columns import Numbers, Rows
+from podyard_service.engine.devices import WHOLE
+from podyard_service.engine.workload import Kind
+
+_MOST_WHOLE = 1024  # a node with more free GPUs counts as one with so many
+_SMALLEST = 100  # a smaller share weighs no more than this one
+_HALFWAY = 400  # the thousandths lost that take a score from 50 to 25
+_FEW = 100  # among more nodes than this, it pays to look for those that are alike
+
+
+class Need(NamedTuple):
+    cpu: int
+    memory: int
+    share: int
+    whole: int
+
+
+# The columns of a stock, which has a row for each node. `_LEFT` and all that follow hold the
+# thousandths left on a shared device. `_LEFT` itself is 0, and stands for a device to be opened.
+_MODEL, _CPU, _MEMORY, _WHOLE, _LEFT = range(5)
+
+
+def stock_of(models: Rows, cpu: Numbers, memory: Numbers, used: Numbers, whole: Numbers) -> Numbers:
+    """What nodes have free. `used` and `whole` are as `Devices.state` gives them."""
+    stock = np.zeros((_LEFT + 1 + len(used), len(models)))
+    stock[:_LEFT] = models, cpu, memory, np.minimum(whole, _MOST_WHOLE)
+    np.subtract(WHOLE, used, out=stock[_LEFT + 1 :], where=used > 0)
+    return np.maximum(stock, 0, out=stock).T
+
+
+class Worth:
+    """For each kind of pod, a node is worth the mean of two amounts of GPU.
+
+    One is what a single such pod could choose from, which is the complement of the fragmentation
+    of Weng et al. (USENIX ATC 2023). The other is what such pods would take if nothing else came.
+    All sums are of whole numbers, so a node's score does not depend on the nodes scored with it.
+    """
+
+    def __init__(self, mix: Sequence[Kind], models: Sequence[str | None]) -> None:
+        """A stock's model is an index into `models`."""
+        sizes = np.array([kind.share or kind.whole * WHOLE for kind in mix], float)
+        self._cpu = np.array([max(kind.cpu, 1) for kind in mix], np.float32)
+        self._memory = np.array([max(kind.memory, 1) for kind in mix], np.float32)
+        # What room for one pod lets it reach of the two amounts.
+        self._reach = np.array([np.full(len(mix), 2.0**30), sizes], np.float32)
+
+        # The two amounts by what is left on a device, then by the number of whole devices.
+        whole = np.arange(_MOST_WHOLE + 1.0)[:, None] * WHOLE
+        idle = np.vstack([np.arange(WHOLE)[:, None], whole])
+        pods = np.floor(idle / sizes)
+        pods[WHOLE:] = np.where(sizes < WHOLE, whole / WHOLE * (WHOLE // sizes), pods[WHOLE:])
+        self._amounts = np.stack([idle * (pods > 0), pods * sizes], axis=1).astype(np.float32)
+
+        # The root gives rare kinds a say, and the division counts pods rather than thousandths.
+        weights = np.ceil([1e5 * sqrt(kind.weight) for kind in mix] / np.maximum(sizes, _SMALLEST))
+        takes = [[not kind.models or model in kind.models for kind in mix] for model in models]
+        self._weights = np.array(takes, float) * weights
+        self._scale = max(2 * weights.sum(), 1)
+
+    def judge(self, stock: Numbers, need: Need) -> tuple[Numbers, Rows]:
+        """Each node's score from 0 to 100, and the device for a share: -1 for an unused one."""
+        if len(stock) <= _FEW:
+            return self._judge(stock, need)
+        stock = np.ascontiguousarray(stock)
+        keys = stock.view(f"V{stock[0].nbytes}").ravel()
+        _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+        scores, devices = self._judge(stock[first], need)
+        return scores[alike], devices[alike]
+
+    def _judge(self, stock: Numbers, need: Need) -> tuple[Numbers, Rows]:
+        fits = (stock[:, _CPU] >= need.cpu) & (stock[:, _MEMORY] >= need.memory)
+        if need.share:
+            ways = stock[:, _LEFT:] >= need.share
+            ways[:, 0] = stock[:, _WHOLE]
+            at, slot = (ways & fits[:, None]).nonzero()
+        else:
+            at, slot = (fits & (stock[:, _WHOLE] >= need.whole))[:, None].nonzero()
+        if not len(at):
+            return np.zeros(len(stock)), np.full(len(stock), -1)
+
+        both = stock[np.concatenate((at, at))]
+        after = both[len(at) :]
+        after[:, _CPU:_LEFT] -= need.cpu, need.memory, need.whole
+        if need.share:
+            opened = slot == 0
+            after[:, _WHOLE] -= opened
+            after[:, _LEFT] = opened * WHOLE
+            after[np.arange(len(at)), slot + _LEFT] -= need.share
+        worth = self._of(both)
+        # What the pod takes is no waste, and is the same everywhere.
+        lost = (worth[: len(at)] - worth[len(at) :]) / self._scale
+        lost -= need.share + need.whole * WHOLE
+        points = 50 - 50 * lost / (np.abs(lost) + _HALFWAY)
+        if not (need.share or need.whole):
+            points[~after[:, _WHOLE:].any(axis=1)] = 100  # it can strand nothing there
+        table = np.zeros((len(stock), stock.shape[1] - _LEFT))
+        table[at, slot] = points
+        # Of equal devices the last is taken, so that none is opened without a gain.
+        return np.rint(table.max(axis=1)), table.shape[1] - 2 - table[:, ::-1].argmax(axis=1)
+
+    def _of(self, stock: Numbers) -> Numbers:
+        free = stock[:, _CPU:_WHOLE].astype(np.float32)
+        room = np.floor(np.minimum(free[:, :1] / self._cpu, free[:, 1:] / self._memory))
+        gpus = stock.T[_WHOLE:].astype(np.intp)
+        amounts = self._amounts.take(gpus[0] + WHOLE, axis=0)
+        if len(shared := gpus[1:][gpus[1:].any(axis=1)]):
+            amounts += self._amounts.take(shared, axis=0).sum(axis=0)
+        np.minimum(amounts, room[:, None] * self._reach, out=amounts)
+        weights = self._weights.take(stock[:, _MODEL].astype(np.intp), axis=0)
+        worth: Numbers = np.einsum("nk,nk->n", amounts[:, 0] + amounts[:, 1], weights)
+        return worth
