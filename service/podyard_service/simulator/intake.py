@@ -1,0 +1,186 @@
+"""Puts a workload into an engine, through the server's own admission."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from graphlib import TopologicalSorter
+
+from podyard.v1 import job_pb2, pod_pb2
+from podyard.v1.objects_pb2 import Queue as QueueObject
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
+from podyard_service.api import checks
+from podyard_service.api.auth import Caller
+from podyard_service.api.job_admission import admit_jobs
+from podyard_service.api.node_admission import admit_node
+from podyard_service.api.object_admission import check_object
+from podyard_service.api.pod_admission import Frames, template_of
+from podyard_service.engine.claims import settle_unstated
+from podyard_service.engine.core import Engine
+from podyard_service.engine.job import Job
+from podyard_service.engine.jobs import JobSubmission
+from podyard_service.engine.objects import Key, copied
+from podyard_service.engine.pod import Pod, Queue
+from podyard_service.engine.pods import Submission
+from podyard_service.engine.queue_rules import check_tree
+from podyard_service.engine.refusals import Refusal
+from podyard_service.engine.template import Template
+from podyard_service.simulator.errors import SimulationError
+from podyard_service.simulator.workload import Item, Workload, bind_time, node_of
+
+_CALLER = Caller(Token(name="simulation", role=ROLE_ADMIN))
+
+
+class Intake:
+    """Every pod gets the one profile, whichever it names. Raises SimulationError."""
+
+    def __init__(self, engine: Engine, workload: Workload, profile: str) -> None:
+        self.items: dict[Pod | Job, Item] = {}  # the jobs, and the pods that belong to none
+        self._engine = engine
+        self._workload = workload
+        self._profile = profile
+        self._frames: Frames = {}
+        self._templates: dict[int, Template] = {}  # by the id of the workload's message
+        self._build_cluster()
+        self._take_up_present()
+
+    def item_of(self, pod: Pod) -> Item:
+        return self.items[pod.shape.job or pod]
+
+    def schedule_of_arrivals(self) -> list[Item]:
+        """By time, then as given, but each job behind those that it depends on."""
+        items = self._workload.arriving
+        jobs = {i: e.message for i, e in enumerate(items) if isinstance(e.message, job_pb2.Job)}
+        submissions = [self._job(items[index], job) for index, job in jobs.items()]
+        try:
+            self._engine.submit_jobs(submissions, self._workload.start, dry_run=True)
+        except Refusal as refusal:
+            match = re.match(r"jobs\[(\d+)\]\.(.*)", str(refusal), re.DOTALL)
+            text = f"{items[[*jobs][int(match[1])]].source}: {match[2]}" if match else str(refusal)
+            raise SimulationError(text) from None
+        named = {(_namespace(job), job.metadata.name): index for index, job in jobs.items()}
+        needs = {
+            index: [named[k] for d in job.spec.after if (k := (_namespace(job), d.job)) in named]
+            for index, job in jobs.items()
+        }
+        places = [(item.arrival, index, 0) for index, item in enumerate(items)]
+        for index in TopologicalSorter(needs).static_order():
+            for at, order, depth in [places[other] for other in needs[index]]:
+                places[index] = max(places[index], (at, order, depth + 1))
+        ordered = sorted(range(len(items)), key=places.__getitem__)
+        return [items[index]._replace(arrival=places[index][0]) for index in ordered]
+
+    def submit(self, item: Item, now: float) -> None:
+        engine, message = self._engine, item.message
+        with _blamed(item.source):
+            if isinstance(message, job_pb2.Job):
+                (job,) = engine.submit_jobs([self._job(item, message)], now)
+                self.items[engine.jobs.find(job.metadata.namespace, job.metadata.name)] = item
+            else:
+                self.items[engine.submit([self._pod(item, message)], now)[0]] = item
+
+    def _build_cluster(self) -> None:
+        engine, workload = self._engine, self._workload
+        for source, given in workload.nodes.values():
+            with _blamed(source):
+                admit_node(node := copied(given))
+                node.status.ClearField("silent_since")  # its taints stay
+                engine.nodes.register([node], workload.start)
+        queues = {}
+        for source, message in workload.objects.values():
+            with _blamed(source):
+                check_object(other := copied(message), stated_status=True)
+            engine.cluster.objects.set(Key.of(other), other)
+            if isinstance(other, QueueObject):
+                queues[other.metadata.name] = other
+        with _blamed("queues"):
+            check_tree([*queues.values()], engine.cluster.shares, lambda _: False)
+        settle_unstated(engine.cluster.objects)
+        engine.registry.take_up_queues()
+
+    def _take_up_present(self) -> None:
+        bound = []
+        for item in sorted(self._workload.present, key=lambda each: each.message.status.arrival):
+            with _blamed(item.source):
+                if isinstance(message := item.message, job_pb2.Job):
+                    self._take_up_job(item, message)
+                    continue
+                pod = self._take_up_pod(item, message)
+            if node_of(message) in self._engine.cluster.nodes:
+                bound.append((pod, message))
+            else:
+                self._engine.queues.add(pod, Queue.ACTIVE)
+        # Shares keep their devices, and whole GPUs take those that are left.
+        for pod, message in sorted(bound, key=lambda each: not each[0].shape.family.gpu_share):
+            self._put_back(pod, message)
+
+    def _take_up_job(self, item: Item, given: job_pb2.Job) -> None:
+        message = self._job(item, given).message
+        message.status.CopyFrom(given.status)
+        message.status.arrival = self._engine.pods.arrive()
+        self._engine.jobs.restore(message)
+        if (job := self._engine.jobs.find(_namespace(message), item.name)).finished_at is None:
+            self.items[job] = item
+
+    def _take_up_pod(self, item: Item, message: pod_pb2.Pod) -> Pod:
+        engine, status = self._engine, message.status
+        submission = self._pod(item, message)
+        frame = submission.template.frame
+        job = engine.jobs.by_name.get((_namespace(message), status.job_name))
+        if job not in self.items:
+            job = None
+        if job:
+            standing = job.task(status.task_index)[1]
+        elif status.arrival:
+            preempts = status.preemption_policy != "Never"
+            standing = frame.standing(status.priority, preempts, status.time_limit_seconds)
+        else:
+            standing = engine.admit(frame)
+        (pod,) = engine.pods.create([submission], [standing], self._workload.start)
+        if job:
+            pod.job_name, pod.index, pod.failures = job.name, status.task_index, status.failures
+            job.records[pod] = job.live[pod] = None
+            # The job may have been read before this pod was made.
+            job.progress.next_index = max(job.progress.next_index, pod.index + 1)
+            if pod.index in job.progress.again:
+                job.progress.again.remove(pod.index)
+        else:
+            self.items[pod] = item
+        return pod
+
+    def _put_back(self, pod: Pod, message: pod_pb2.Pod) -> None:
+        lifecycle, start = self._engine.lifecycle, self._workload.start
+        last = message.status.attempts[-1] if message.status.attempts else pod_pb2.Attempt()
+        node = self._engine.cluster.nodes[node_of(message)]
+        lifecycle.bind(pod, node, bind_time(message) or start, next(iter(last.devices), None))
+        if last.HasField("eviction"):
+            left = max(round(last.eviction.deadline.ToSeconds() - start), 0)
+            lifecycle.evict(pod, last.eviction.cause, last.eviction.message, left, start)
+
+    def _pod(self, item: Item, given: pod_pb2.Pod) -> Submission:
+        if (template := self._templates.get(id(given))) is None:
+            message = copied(given)
+            message.metadata.name, message.spec.scheduler_name = "", self._profile
+            template = self._templates[id(given)] = template_of(message, "", self._frames)
+        if item.name or not given.metadata.generate_name:
+            checks.name("metadata.name", item.name)
+        return Submission(template, item.name or given.metadata.generate_name, not item.name)
+
+    def _job(self, item: Item, given: job_pb2.Job) -> JobSubmission:
+        message = copied(given)
+        for group in message.spec.tasks:
+            group.template.spec.scheduler_name = self._profile
+        with _blamed(item.source):
+            return admit_jobs([message], _CALLER)[0]
+
+
+def _namespace(message: pod_pb2.Pod | job_pb2.Job) -> str:
+    return message.metadata.namespace or "default"
+
+
+@contextmanager
+def _blamed(source: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        problem = re.sub(r"^(pods\[0\]\.|jobs\[0\]\.|objects: )", "", str(refusal))
+        raise SimulationError(f"{source}: {problem}") from None

@@ -1,0 +1,144 @@
+"""What a replay comes to. docs/simulate.md defines each measure."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from podyard_service.simulator.amounts import fractions
+from podyard_service.simulator.tally import Sample, Tally
+
+Ending: TypeAlias = Literal["settled", "until", "stalled"]
+Curve: TypeAlias = list[tuple[float, float]]
+
+_SLICES = 240
+_REASONS = 5
+
+
+@dataclass(frozen=True)
+class Waits:
+    mean: float
+    p50: float
+    p95: float
+    max: float
+
+
+@dataclass(frozen=True)
+class Tenant:
+    tasks: int
+    wait_seconds: Waits | None
+    evictions: int
+
+
+@dataclass(frozen=True)
+class Curves:
+    utilisation: dict[str, Curve]
+    waiting: Curve
+    waits: Curve  # seconds, and the part of the started tasks that waited no longer
+
+
+@dataclass(frozen=True)
+class Outcome:
+    profile: str
+    ending: Ending
+    duration_seconds: float
+    tasks: int
+    succeeded: int
+    failed: int
+    never_started: int
+    utilisation: dict[str, float]
+    allocated: dict[str, float]  # at the end
+    wait_seconds: Waits | None
+    evictions: int
+    evictions_by_cause: dict[str, int]
+    lost_seconds: float
+    fairness: float | None
+    tenants_are: Literal["queues", "namespaces"]
+    tenants: dict[str, Tenant]
+    still_waiting: dict[str, int]  # by reason; the commonest few
+    default_run_times: int  # pods and jobs
+    curves: Curves
+
+
+def outcome_of(
+    label: str, tally: Tally, start: float, end: float, ending: Ending, guessed: int
+) -> Outcome:
+    samples = [each for each in tally.samples if each.time <= end]
+    spans = list(_spans(samples, end))
+    evictions = [each for each in tally.evictions if each.time <= end]
+    evicted = Counter(each.tenant for each in evictions)
+    waits = sorted(wait for each in tally.waits.values() for wait in each)
+    last = dict(zip(tally.capacity, samples[-1].used, strict=True))
+    mean = {
+        resource: math.fsum(s.used[column] * length for s, length in spans) / (end - start)
+        if end > start
+        else last[resource]
+        for column, resource in enumerate(tally.capacity)
+    }
+    contested = [(s.fairness, length) for s, length in spans if s.fairness is not None]
+    contest = math.fsum(length for _, length in contested)
+    reasons = sorted(tally.reasons().items(), key=lambda each: (-each[1], each[0]))
+    return Outcome(
+        profile=label,
+        ending=ending,
+        duration_seconds=end - start,
+        tasks=tally.arrived,
+        succeeded=len(tally.succeeded),
+        failed=len(tally.failed),
+        never_started=max(tally.arrived - tally.started, 0),
+        utilisation=fractions(mean, tally.capacity),
+        allocated=fractions(last, tally.capacity),
+        wait_seconds=_summary(waits),
+        evictions=len(evictions),
+        evictions_by_cause=dict(sorted(Counter(each.cause for each in evictions).items())),
+        lost_seconds=math.fsum(each.lost for each in evictions),
+        fairness=math.fsum(f * length for f, length in contested) / contest if contest else None,
+        tenants_are="queues" if tally.by_queue else "namespaces",
+        tenants={
+            name: Tenant(tasks, _summary(sorted(tally.waits[name])), evicted[name])
+            for name, tasks in sorted(tally.tasks.items())
+        },
+        still_waiting=dict(reasons[:_REASONS]),
+        default_run_times=guessed,
+        curves=_curves(tally, spans, waits, start, end),
+    )
+
+
+def _spans(samples: Sequence[Sample], end: float) -> Iterator[tuple[Sample, float]]:
+    ends = [*(each.time for each in samples[1:]), end]
+    return ((each, until - each.time) for each, until in zip(samples, ends, strict=True))
+
+
+def _summary(waits: Sequence[float]) -> Waits | None:
+    if not waits:
+        return None
+    return Waits(math.fsum(waits) / len(waits), _rank(waits, 50), _rank(waits, 95), waits[-1])
+
+
+def _rank(ordered: Sequence[float], percent: int) -> float:
+    return ordered[max(-(-len(ordered) * percent // 100) - 1, 0)]
+
+
+def _curves(
+    tally: Tally, spans: list[tuple[Sample, float]], waits: list[float], start: float, end: float
+) -> Curves:
+    """Over time, each point is the mean of one slice of the run."""
+    width = (end - start) / _SLICES
+    sums = [[0.0] * (len(tally.capacity) + 1) for _ in range(_SLICES if width else 0)]
+    for sample, length in spans if width else ():
+        left, right = (sample.time - start) / width, (sample.time - start + length) / width
+        for index in range(int(left), min(math.ceil(right), _SLICES)):
+            part = min(right, index + 1) - max(left, index)
+            for column, value in enumerate((*sample.used, sample.waiting)):
+                sums[index][column] += part * value
+    utilisation: dict[str, Curve] = {name: [] for name in fractions({}, tally.capacity)}
+    waiting = []
+    for index, (*used, count) in enumerate(sums):
+        time = (index + 0.5) * width
+        waiting.append((time, count))
+        amounts = dict(zip(tally.capacity, used, strict=True))
+        for name, fraction in fractions(amounts, tally.capacity).items():
+            utilisation[name].append((time, fraction))
+    ranks = [(_rank(waits, percent), percent / 100) for percent in range(101)] if waits else []
+    return Curves(utilisation, waiting, ranks)

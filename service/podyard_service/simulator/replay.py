@@ -1,0 +1,156 @@
+"""Runs a workload on the engine, jumping from one event to the next."""
+
+import heapq
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+from itertools import accumulate
+
+from podyard.v1 import pod_pb2
+from podyard.v1.agent_service_pb2 import Exited, Running, StatusReport
+from podyard_service.engine.job import Job
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.retention import Retention
+from podyard_service.engine.settings import EngineSettings
+from podyard_service.simulator.contenders import Contender
+from podyard_service.simulator.errors import SimulationError
+from podyard_service.simulator.intake import Intake
+from podyard_service.simulator.measures import Ending, Outcome, outcome_of
+from podyard_service.simulator.tally import Tally, tasks_in
+from podyard_service.simulator.workload import FOREVER, Workload
+
+LONGEST_RUN = 100 * 365 * 86400.0
+
+_SETTINGS = EngineSettings(finished_pods=Retention(math.inf, 100_000))
+_MOST_IDLE_STEPS = 50_000
+_LONGEST_BACKOFF = 64  # times the first
+_DEFAULT_BACKOFF = 10
+
+
+def replay(
+    workload: Workload,
+    contender: Contender,
+    seed: int = 0,
+    until: float | None = None,
+    progress: Callable[[float], object] = lambda _: None,
+) -> Outcome:
+    """Raises SimulationError."""
+    return _Replay(workload, contender, seed).run(until, progress)
+
+
+class _Replay:
+    """Replicas with time limits make events for ever, so running out of events cannot be the end.
+
+    A run ends with its last headway: an arrival, a task's first start, or a result of a task that
+    is no replica. There are finitely many of those. It looks for more for as long as any rule of
+    the workload can put one off.
+    """
+
+    def __init__(self, workload: Workload, contender: Contender, seed: int) -> None:
+        self._label = contender.label
+        self._workload = workload
+        self._engine = engine = contender.engine(seed, _SETTINGS)
+        self._intake = Intake(engine, workload, contender.profile)
+        self._arrivals = deque(self._intake.schedule_of_arrivals())
+        self._tally = Tally(engine, workload, self._intake)
+        self._exits: list[tuple[float, int, int, Pod]] = []  # time, arrival, attempt
+        self._guessed: set[Pod | Job] = set()  # work that got the default run time
+        protected = max(
+            each.spec.min_run_seconds for each in engine.cluster.shares.by_name.values()
+        )
+        self._pause = 60.0 + protected
+        self._longest = 0.0  # of what a pod that has started may take to end and come back
+
+    def run(self, until: float | None, progress: Callable[[float], object]) -> Outcome:
+        tally, start = self._tally, self._workload.start
+        total = sum(map(tasks_in, (*self._arrivals, *self._intake.items.values())))
+        now, limit = start, start + (LONGEST_RUN if until is None else until)
+        ending: Ending = "settled"
+        idle = 0
+        while True:
+            idle = 0 if self._step(now) else idle + 1
+            progress((tally.arrived + tally.started + len(tally.succeeded)) / (3 * total or 1))
+            following = self._next(now)
+            patience = 2 * (self._pause + self._longest) if until is None else FOREVER
+            if following == FOREVER or (not self._arrivals and now > tally.headway + patience):
+                break
+            if following > limit:
+                ending = "until"
+                break
+            if idle > _MOST_IDLE_STEPS:
+                ending = "stalled"
+                break
+            now = following
+        fixed = ending == "until" or (until is not None and ending == "settled")
+        end = limit if fixed else tally.headway
+        return outcome_of(self._label, tally, start, end, ending, len(self._guessed))
+
+    def _step(self, now: float) -> bool:
+        """Exits come first, then arrivals, then the cycle. Returns whether there was headway."""
+        engine, tally = self._engine, self._tally
+        before = tally.advances
+        while self._exits and self._exits[0][0] <= now:
+            *_, number, pod = heapq.heappop(self._exits)
+            if _runs(pod, number):
+                report = StatusReport(uid=pod.uid, attempt=number, exited=Exited())
+                engine.lifecycle.report(report, now)
+        while self._arrivals and self._workload.start + self._arrivals[0].arrival <= now:
+            self._intake.submit(item := self._arrivals.popleft(), now)
+            tally.arrive(item, now)
+        engine.schedule(now)
+        changes = engine.changes.take()
+        for pod in changes.pods:
+            if pod.verdict.reason == "SchedulerError":
+                raise SimulationError(f"{self._label}: pod {pod}: {pod.verdict.message}")
+        tally.note(changes, now)
+        for pod in changes.binds:
+            self._start(pod, now)
+        return tally.advances != before
+
+    def _start(self, pod: Pod, now: float) -> None:
+        if not pod.node:
+            return
+        attempt, job = pod.attempts[-1], pod.shape.job
+        report = StatusReport(uid=pod.uid, attempt=attempt.number, running=Running())
+        self._engine.lifecycle.report(report, attempt.bound_at)
+        end = max(self._end_of(pod, now), now)
+        backoff = (job.spec.retry_backoff_seconds or _DEFAULT_BACKOFF) if job else 0
+        stay = min(end - now, pod.shape.span or FOREVER)
+        delay = pod.template.grace + backoff * _LONGEST_BACKOFF
+        self._longest = max(self._longest, delay + (stay if stay < FOREVER else 0))
+        if end < FOREVER:
+            heapq.heappush(self._exits, (end, pod.arrival, attempt.number, pod))
+
+    def _end_of(self, pod: Pod, now: float) -> float:
+        item, job, message = self._intake.item_of(pod), pod.shape.job, None
+        if job:
+            ends = list(accumulate(group.count for group in job.spec.tasks))
+            stated = item.run_times[min(bisect_right(ends, pod.index), len(ends) - 1)]
+        else:
+            stated, message = item.run_times[0], item.message
+        if stated is not None:
+            return pod.attempts[-1].bound_at + stated
+        if (job and job.spec.keep_running) or (
+            isinstance(message, pod_pb2.Pod) and message.spec.restart_policy == "Always"
+        ):
+            return FOREVER
+        if limit := pod.shape.standing.time_limit:
+            return pod.attempts[-1].bound_at + limit
+        self._guessed.add(job or pod)
+        return now + self._workload.default_run_time
+
+    def _next(self, now: float) -> float:
+        while self._exits and not _runs(self._exits[0][3], self._exits[0][2]):
+            heapq.heappop(self._exits)
+        work = self._engine.next_work(now)
+        return min(
+            FOREVER if work is None else max(work, now),
+            self._exits[0][0] if self._exits else FOREVER,
+            self._workload.start + self._arrivals[0].arrival if self._arrivals else FOREVER,
+        )
+
+
+def _runs(pod: Pod, number: int) -> bool:
+    """One that is told to stop takes its whole grace period, at which the engine ends it."""
+    return bool(pod.node) and pod.attempts[-1].number == number and not pod.attempts[-1].eviction

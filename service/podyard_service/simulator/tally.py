@@ -1,0 +1,179 @@
+"""Follows the engine's changes, and keeps what the measures need."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from podyard.v1 import job_pb2, pod_pb2
+from podyard_service.engine.changes import Changes
+from podyard_service.engine.core import Engine
+from podyard_service.engine.job import Job
+from podyard_service.engine.pod import Attempt, Phase, Pod
+from podyard_service.engine.shape import DEFAULT_QUEUE
+from podyard_service.engine.shares import charge_of
+from podyard_service.simulator.amounts import capacity_of
+from podyard_service.simulator.fairness import entitlements, fairness
+from podyard_service.simulator.intake import Intake
+from podyard_service.simulator.workload import Item, Workload, node_of
+
+_EVICTIONS = {
+    pod_pb2.CAUSE_PREEMPTED: "preempted",
+    pod_pb2.CAUSE_RECLAIMED: "reclaimed",
+    pod_pb2.CAUSE_GANG_STOPPED: "gang_stopped",
+    pod_pb2.CAUSE_TAINTED: "tainted",
+}
+_RESULTS = (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_TIMED_OUT)
+
+Task = tuple[Job | Pod, int]  # a gang that starts again makes new pods for the same tasks
+
+
+class Sample(NamedTuple):
+    """It holds until the next."""
+
+    time: float
+    used: tuple[int, ...]  # in the order of the capacity
+    waiting: int
+    fairness: float | None
+
+
+class Eviction(NamedTuple):
+    time: float
+    cause: str
+    tenant: str
+    lost: float  # the seconds that the attempt had run
+
+
+class Tally:
+    """A tenant is a queue or, if all work is in one queue, a namespace."""
+
+    def __init__(self, engine: Engine, workload: Workload, intake: Intake) -> None:
+        self.capacity = capacity_of(engine.cluster.nodes.values())
+        self.samples: list[Sample] = []
+        self.tasks: Counter[str] = Counter()  # by tenant
+        self.waits: dict[str, list[float]] = defaultdict(list)
+        self.evictions: list[Eviction] = []
+        self.succeeded: set[Task] = set()
+        self.failed: set[Task] = set()
+        self.arrived = self.advances = 0
+        self.headway = self._start = workload.start  # when it last advanced
+        self.by_queue = len(set(map(_queue, (*workload.arriving, *workload.present)))) > 1
+        self._engine = engine
+        self._intake = intake
+        self._begun: set[Task] = set()
+        self._bound: dict[Pod, Attempt] = {}
+        self._in_line: set[Pod] = set()
+        self._backlog: Counter[str] = Counter()  # pods in line, by tenant
+        self._held: dict[str, Counter[str]] = defaultdict(Counter)
+        self._used: Counter[str] = Counter()
+        self._waiting_of: dict[Job, int] = {}
+        self._waiting = 0
+        self._leaving = {pod.uid for pod in engine.pods if pod.node and pod.attempts[-1].eviction}
+        for item in intake.items.values():
+            self.arrive(item, workload.start)
+        for item in workload.present:
+            if isinstance(message := item.message, pod_pb2.Pod) and node_of(message):
+                pod = engine.pods.find(message.metadata.namespace or "default", item.name)
+                self._begun.update([_task(pod)] if pod.node else ())
+
+    @property
+    def started(self) -> int:
+        return len(self._begun)
+
+    def arrive(self, item: Item, now: float) -> None:
+        tenant = _queue(item) if self.by_queue else item.message.metadata.namespace or "default"
+        self.tasks[tenant] += tasks_in(item)
+        self.arrived += tasks_in(item)
+        self._advance(now)
+
+    def note(self, changes: Changes, now: float) -> None:
+        for evict in changes.evicts:
+            pod = self._engine.pods.by_uid.get(evict.uid)
+            if evict.uid in self._leaving:  # it was told before the start
+                self._leaving.remove(evict.uid)
+            elif pod and (cause := _EVICTIONS.get(evict.eviction.cause)):
+                lost = now - pod.attempts[-1].bound_at
+                self.evictions.append(Eviction(now, cause, self._tenant(pod), lost))
+        for pod in changes.pods:
+            self._follow(pod, now)
+        for job in changes.jobs:
+            self._waiting += job.status.waiting - self._waiting_of.get(job, 0)
+            self._waiting_of[job] = job.status.waiting
+        used = tuple(self._used[resource] for resource in self.capacity)
+        sample = Sample(now, used, self._waiting, self._fairness())
+        if self.samples and self.samples[-1].time == now:
+            self.samples.pop()
+        if not self.samples or self.samples[-1][1:] != sample[1:]:
+            self.samples.append(sample)
+
+    def reasons(self) -> Counter[str]:
+        """Why the tasks that still wait do so."""
+        found = Counter(p.verdict.message for p in self._in_line if not p.shape.job)
+        for job, waiting in self._waiting_of.items():
+            found[job.status.message] += waiting
+        del found[""]
+        return +found
+
+    def _follow(self, pod: Pod, now: float) -> None:
+        tenant, job = self._tenant(pod), pod.shape.job
+        if (attempt := self._bound.get(pod)) and attempt.ended_at is not None:
+            del self._bound[pod]
+            self._hold(pod, tenant, -1)
+            if attempt.cause in _RESULTS and not (job and job.spec.keep_running):
+                self._advance(now)
+        if pod.node and pod not in self._bound:
+            self._bound[pod] = pod.attempts[-1]
+            self._hold(pod, tenant, 1)
+            if _task(pod) not in self._begun:
+                self._begun.add(_task(pod))
+                self.waits[tenant].append(now - (self._start + self._intake.item_of(pod).arrival))
+                self._advance(now)
+        if step := bool(pod.queue) - (pod in self._in_line):
+            self._in_line ^= {pod}
+            self._backlog[tenant] += step
+            self._waiting += 0 if job else step
+        if pod.finished_at is not None and not pod.gone and not (job and job.spec.keep_running):
+            self.succeeded.discard(_task(pod))
+            (self.succeeded if pod.phase is Phase.SUCCEEDED else self.failed).add(_task(pod))
+            self._advance(now)
+
+    def _hold(self, pod: Pod, tenant: str, sign: int) -> None:
+        for resource, amount in charge_of(pod.shape).items():
+            self._used[resource] += sign * amount
+            self._held[tenant][resource] += sign * amount
+
+    def _fairness(self) -> float | None:
+        if not self._in_line or len(self.tasks) < 2:
+            return None
+        shares = {}
+        for tenant in self.tasks:
+            held = self._held[tenant]
+            share = max((held[r] / amount for r, amount in self.capacity.items()), default=0.0)
+            if share or self._backlog[tenant]:
+                shares[tenant] = share
+        if self.by_queue:
+            due = entitlements(self._engine.cluster.shares, shares)
+            shares = {tenant: share / due[tenant] for tenant, share in shares.items()}
+        return fairness(shares, [tenant for tenant in shares if self._backlog[tenant]])
+
+    def _tenant(self, pod: Pod) -> str:
+        return pod.shape.queue if self.by_queue else pod.shape.namespace
+
+    def _advance(self, now: float) -> None:
+        self.headway, self.advances = now, self.advances + 1
+
+
+def tasks_in(item: Item) -> int:
+    if isinstance(message := item.message, pod_pb2.Pod):
+        return 1
+    if message.status.arrival:
+        return message.status.waiting + message.status.bound
+    return sum(group.count if group.HasField("count") else 1 for group in message.spec.tasks)
+
+
+def _queue(item: Item) -> str:
+    message = item.message
+    pod = message.spec.tasks[0].template if isinstance(message, job_pb2.Job) else message
+    return pod.spec.queue or DEFAULT_QUEUE
+
+
+def _task(pod: Pod) -> Task:
+    return pod.shape.job or pod, pod.index
