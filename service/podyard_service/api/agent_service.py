@@ -102,7 +102,8 @@ class AgentService:
         )
         raise WrongState(
             f"the agent has seen revision {seen.revision} of a history that this server lacks; "
-            "if the database was replaced by a backup on purpose, use `podyard db restore`"
+            "if the database was replaced by a backup on purpose, use `podyard db restore` "
+            "or `podyard db mark-restored`"
         )
 
     async def _read(
