@@ -76,7 +76,16 @@ def test_an_array_marks_each_tasks_lines_and_gives_the_first_failures_code(shell
     lines = [line for i in range(3) for line in (f"[{i}] a{i}", f"[{i}] b")]
     assert sorted(out.splitlines()) == cli("logs a").splitlines() == lines
     assert [(shell.site.folder / f"out-{i}.log").read_text() for i in (0, 2)] == ["a0\nb", "a2\nb"]
-    assert cli("get jobs --no-headers").split()[:8] == "a Failed default 3 0 0 1 2".split()
+    assert cli("get jobs --no-headers").split()[:8] == [
+        "a",
+        "Failed",
+        "default",
+        "3",
+        "0",
+        "0",
+        "1",
+        "2",
+    ]
     assert cli("get pods --job a -o name").split() == ["pod/a-0", "pod/a-1", "pod/a-2"]
     assert cli("wait a", code=1) == "job/a failed: 2 of its 3 tasks failed\n"
     cli("delete job a --wait")
