@@ -87,10 +87,11 @@ class HostAgent(Agent):
                 log.info("adopted %s", attempt)
                 self._spawn(self._watch(attempt, None))
             self._spawn(self._empty_trash())
-            await self._check_health()
-            self._spawn(self._watch_health())
             if not await self._find_address():
                 self._spawn(self._await_address())
+            # The first check always describes the node anew, with its address.
+            await self._check_health()
+            self._spawn(self._watch_health())
             await super().run()
         finally:
             for task in self._tasks:
@@ -233,7 +234,6 @@ class HostAgent(Agent):
         addresses = self._node.status.addresses
         if not addresses and (found := await self._threads.call(address_towards, self._servers)):
             addresses.append(found)
-            self.redescribe(self._node)
         if addresses:
             log.info("other nodes are told to reach this one at %s", addresses[0].address)
         return bool(addresses)
@@ -242,6 +242,7 @@ class HostAgent(Agent):
         """An agent may start before the network does."""
         while not await self._find_address():  # noqa: ASYNC110 (nothing announces a route)
             await asyncio.sleep(_ROUTE_POLL_SECONDS)
+        self.redescribe(self._node)
 
     async def _watch_health(self) -> None:
         while True:

@@ -3,15 +3,12 @@
 import os
 from pathlib import Path
 
-import grpc
 import pytest
 
 import podyard
 from podyard import manifests
 from podyard.v1.agent_service_pb2 import Membership
 from podyard.v1.job_pb2 import Job
-from podyard.v1.job_service_pb2 import SubmitJobsRequest
-from podyard.v1.job_service_pb2_grpc import JobServiceStub
 from podyard_agent.address import address_towards, given_address
 from podyard_agent.errors import AgentError
 from podyard_agent.folder import AttemptFolder
@@ -19,19 +16,12 @@ from podyard_agent.machine import GPU, GPU_MODEL, describe_machine
 from podyard_agent.plan import make_plan
 from podyard_agent.supervision import launch
 from tests.agent.yard import GATE
-from tests.support.processes import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "manifests" / "batch"
 LISTING = """GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-aa11)
   MIG 1g.5gb      Device  0: (UUID: MIG-cc33)
 GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-aa22)
 GPU 2: Tesla T4 (UUID: GPU-bb11)"""
-
-
-def submit(yard, jobs):
-    with grpc.insecure_channel(yard.address) as channel:
-        metadata = [("authorization", f"Bearer {yard.token}")]
-        JobServiceStub(channel).SubmitJobs(SubmitJobsRequest(jobs=jobs), metadata=metadata)
 
 
 def member(rank, peers, min_size=None, devices=(), command=("true",), **options):
@@ -71,7 +61,7 @@ def test_a_gang_meets_at_its_agents_addresses_and_keeps_its_place_across_a_resta
         podyard.pod(node_name="far", **options),
     ]
     tasks = [{"template": each} for each in templates]
-    submit(yard, [Job(metadata={"name": "g"}, spec={"tasks": tasks, "gang": {}})])
+    yard.client.submit_jobs([Job(metadata={"name": "g"}, spec={"tasks": tasks, "gang": {}})])
     yard.running("g-0")
     yard.kill(agent)
     yard.agent("near", *flags)
@@ -98,11 +88,10 @@ def test_the_batch_examples_run(yard):
     yard.agent("examples")
     found = manifests.read(EXAMPLES, warn=pytest.fail)
     yard.client.apply_objects([each for each in found if not isinstance(each, Job)])
-    submit(yard, [each for each in found if isinstance(each, Job)])
+    yard.client.submit_jobs([each for each in found if isinstance(each, Job)])
     outputs = {"sweep-9": "task 9 of sweep", "ring-2": "rank 2 meets", "report-0": "reported"}
     for name, words in outputs.items():
-        eventually(lambda name=name: name in [p.metadata.name for p in yard.client.list_pods()])
-        assert yard.ended(name).exit_code == 0
+        assert yard.client.wait_job(name.partition("-")[0], timeout=30).status.phase == "Succeeded"
         assert words in yard.output(name)
 
 
