@@ -67,9 +67,10 @@ def test_a_bad_file_is_refused_with_its_line(saved, content, expected):
         read_pods(saved(content))
 
 
-def test_a_node_comes_once(saved):
-    with pytest.raises(SimulationError, match="csv:4: the node t4 is there twice"):
-        read_nodes(saved(NODES + "t4,1,1,1,T4"))
+@pytest.mark.parametrize(("name", "expected"), [("t4", "there twice"), ("Total", "row of totals")])
+def test_no_capacity_is_counted_twice(saved, name, expected):
+    with pytest.raises(SimulationError, match=f"csv:4: .*{expected}"):
+        read_nodes(saved(f"{NODES}{name},1,1,1,T4"))
 
 
 @pytest.mark.parametrize(("most", "count"), [(1999, 3), (5000, 10), (6499, 12)])

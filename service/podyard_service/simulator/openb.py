@@ -53,6 +53,8 @@ def read_nodes(path: Path) -> list[Node]:
             resources={GPU: gpus} if gpus else None,
             labels={MODEL_LABEL: model} if model else None,
         )
+        if name in ("total", "totals", "sum"):
+            raise row.error("it looks like a row of totals, and not a node; remove it")
         try:
             admit_node(node)
         except Invalid as error:
