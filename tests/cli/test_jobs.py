@@ -76,16 +76,7 @@ def test_an_array_marks_each_tasks_lines_and_gives_the_first_failures_code(shell
     lines = [line for i in range(3) for line in (f"[{i}] a{i}", f"[{i}] b")]
     assert sorted(out.splitlines()) == cli("logs a").splitlines() == lines
     assert [(shell.site.folder / f"out-{i}.log").read_text() for i in (0, 2)] == ["a0\nb", "a2\nb"]
-    assert cli("get jobs --no-headers").split()[:8] == [
-        "a",
-        "Failed",
-        "default",
-        "3",
-        "0",
-        "0",
-        "1",
-        "2",
-    ]
+    assert re.match("a +Failed +default +3 +0 +0 +1 +2 ", cli("get jobs --no-headers"))
     assert cli("get pods --job a -o name").split() == ["pod/a-0", "pod/a-1", "pod/a-2"]
     assert cli("wait a", code=1) == "job/a failed: 2 of its 3 tasks failed\n"
     cli("delete job a --wait")
@@ -105,7 +96,10 @@ def test_a_gang_has_a_node_for_each_member_and_ctrl_c_cancels_it(shell):
 
 def test_a_job_says_why_it_waits_and_starts_after_another(shell, cli):
     first = cli("run --job --node-selector no=where true").strip()
-    cli(f"run --name never --after {first} true")
+    cli(f"run --name never --after {first} --retries 2 --nodes 2-3 --topology-key rack true")
+    spec = shell.client.get_job("never", namespace=shell.namespace).spec
+    assert (spec.retries, spec.tasks[0].count) == (2, 3)
+    assert (spec.gang.min_members, spec.gang.topology_key) == (2, "rack")
     run = shell.start("run", "--name", "b", "--after", f"{first}:failure", "--wait", "echo", "hi")
     assert run.stderr.readline() == f"podyard: job b is waiting: waits for job(s) {first}\n"
     assert re.search(rf"After: +{first} has failed \(not yet\)", cli("describe job b"))
