@@ -80,12 +80,13 @@ def test_a_model_in_demand_is_left_to_those_that_need_it(world):
 
 
 def test_a_share_opens_no_device_that_a_nominee_waits_for(world):
-    world.add(node("n", 64, gpu=3))
-    world.submit(packed("half", 500, priority=9), packed("victim", 1000))
+    world.add(node("n", 64, gpu=2))
+    world.submit(packed("half", 500, priority=9), packed("victim", cpu=60))
     teach(world, 500)
-    world.submit(packed("high", 2000, priority=5))
+    world.submit(packed("high", 1000, cpu=60, priority=5))
     assert world.exiting() == ["victim"]
-    world.submit(packed("small", 100))
+    world.submit(packed("small", 100, cpu=None))
+    assert world["small"].attempts[-1].devices == (0,)
     world.evicted()
     assert [world.where("small"), world.where("high")] == ["n", "n"]
 
