@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from podyard._errors import InvalidArgument
+import podyard  # Its errors load gRPC, so they are looked up only when raised.
 from podyard._taints import taint_list, toleration_list
 from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.meta_pb2 import ObjectMeta
@@ -59,7 +59,7 @@ def pod(
         raise TypeError('command is a list of words, such as ["sh", "-c", "echo hi"]')
     whole, share = _gpus(gpu)
     if gpu and GPU in (resources or {}):
-        raise InvalidArgument(f"gpu: {GPU} is also among the resources; keep one")
+        raise podyard.InvalidArgument(f"gpu: {GPU} is also among the resources; keep one")
     if whole:
         resources = {**(resources or {}), GPU: whole}
     models = [gpu_models] if isinstance(gpu_models, str) else list(gpu_models)
@@ -105,7 +105,9 @@ def _gpus(amount: float) -> tuple[int, int]:
         return 0, math.ceil(round(amount * 1000, 6))
     if amount >= 0 and amount % 1 == 0:
         return int(amount), 0
-    raise InvalidArgument(f"gpu: {amount} is neither a whole number nor from 0.001 to 0.999")
+    raise podyard.InvalidArgument(
+        f"gpu: {amount} is neither a whole number nor from 0.001 to 0.999"
+    )
 
 
 def node(

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Mapping
 
-from podyard._errors import InvalidArgument
+import podyard  # Its errors load gRPC, so they are looked up only when raised.
 from podyard.v1.job_pb2 import Dependency, Gang, Job, JobSpec, TaskGroup
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.pod_pb2 import Pod
@@ -43,7 +43,7 @@ def job(
     elif groups and template is None and count is None:
         tasks = [TaskGroup(name=key, template=pod, count=n) for key, (pod, n) in groups.items()]
     else:
-        raise InvalidArgument("give a template and its count, or groups, but not both")
+        raise podyard.InvalidArgument("give a template and its count, or groups, but not both")
     mark = uuid.uuid4().hex
     for group in tasks:
         group.template.metadata.name = group.template.metadata.generate_name = ""

@@ -63,7 +63,7 @@ def create(
 @token.command("list")
 def list_(server: Server = None) -> None:
     """List the tokens, without their secrets."""
-    grants = "NAMESPACES", "PRIORITY-CLASSES", "QUEUES", "NODES"
+    grants = "NAMESPACES", "PRIORITY-CLASSES", "NODES", "QUEUES"
     header = "NAME", "ROLE", *grants, "ACCOUNT", "SERVER", "AGE"
     tokens = with_client(server, AsyncClient.list_tokens)
     print_table(header, [_cells(each) for each in tokens], headed=True)
@@ -83,5 +83,5 @@ def _split(values: list[str] | None) -> list[str]:
 
 def _cells(each: Token) -> list[str]:
     role = Role.Name(each.role).removeprefix("ROLE_").lower()
-    grants = map(",".join, (each.namespaces, each.priority_classes, each.queues, each.nodes))
+    grants = map(",".join, (each.namespaces, each.priority_classes, each.nodes, each.queues))
     return [each.name, role, *grants, each.account, each.server, age(each.create_time)]
