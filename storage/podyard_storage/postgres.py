@@ -81,7 +81,7 @@ class Postgres(Database):
     def __init__(self, url: str) -> None:
         try:
             # With a bare "@" in it, part of the password would pass for the host, and be logged.
-            if url.count("@") > 1:
+            if url.count("@") > 1 or "@" in url.partition("?")[2]:
                 raise ValueError
             parsed = make_url(url)
             writer = _engine(parsed, "READ COMMITTED", size=1)

@@ -1,6 +1,6 @@
 from podyard.v1 import job_pb2
 from podyard_service.engine.outlook import fill_outlook
-from tests.support.builders import job, node, pod
+from tests.support.builders import job, node, pod, queue
 
 
 def timed(name, cpu, seconds, count=1, grace=0, **spec):
@@ -79,3 +79,95 @@ def test_those_it_held_back_wake_when_the_job_is_cancelled_or_held(world):
     world.engine.jobs.hold(world.job("big"), True)
     world.step()
     assert world.where("p") == "n"
+
+
+def starts_despite_a_stream(world, **spec):
+    """When `big` starts, with a one-CPU job of 80 s arriving every five seconds."""
+    while not world.job("big").bound and world.now < 1300:
+        world.start(timed(f"s{world.now:.0f}", 1, 80, **spec))
+        world.advance(5)
+        for name in world.exiting():
+            world.evicted(name)
+    return world.now - 1000
+
+
+def staircase(world, steps=8, **spec):
+    world.start(*(timed(f"old{i}", 1, 10 * i, **spec) for i in range(1, steps + 1)))
+
+
+def test_pods_that_are_overdue_still_hold_the_reservation_open(world):
+    world.add(node("n", 8))
+    world.attach("n")
+    world.start(timed("old", 1, 80, count=2), timed("big", 8, 9), timed("small", 1, 500, count=20))
+    world.advance(85)
+    world.evicted("old-0")
+    world.evicted("old-1")
+    assert (world.tasks("big"), world.tasks("small")) == ([0], [])
+
+
+def test_a_job_that_arrives_while_a_nominee_waits_gets_its_reservation(world):
+    world.add(node("n", 8))
+    world.attach("n")
+    world.submit(pod("low", 8, priority=-5))
+    world.submit(pod("high", 1, priority=5, active_deadline_seconds=30))
+    world.start(timed("big", 8, 9), timed("small", 1, 80))
+    world.evicted()
+    assert starts_despite_a_stream(world) == 30
+
+
+def test_a_job_gets_a_reservation_once_the_replica_in_its_way_has_gone(world):
+    world.add(node("n", 8))
+    world.start(job("service", keep_running=True))
+    staircase(world, 7)
+    world.start(timed("big", 8, 9), timed("small", 1, 80))
+    world.engine.foreman.end(world.job("service"), "Cancelled", "", 0, world.now)
+    assert starts_despite_a_stream(world) == 70
+
+
+def test_room_under_a_limit_is_kept_too_and_backfilled(world):
+    world.add(node("n", 16))
+    world.apply(queue("q", limit=8))
+    staircase(world, queue="q")
+    world.start(timed("big", 8, 9, queue="q"), timed("short", 1, 20, queue="q"))
+    assert starts_despite_a_stream(world, queue="q") == 80
+    assert world["short-0"].attempts[0].bound_at == 1010
+
+
+def test_a_reservation_beyond_a_guarantee_does_not_block_another_queues_guarantee(world):
+    world.add(node("n", 8))
+    world.apply(queue("a", 1), queue("b", 4))
+    world.start(job("borrower", 8))
+    world.start(job("big", 1, pod("", 8, queue="a")))
+    world.start(job("owed", 4, pod("", 1, queue="b")))
+    assert len(world.exiting()) == 4
+
+
+def test_the_reservation_follows_a_new_priority_and_holds_against_nominees(world):
+    world.add(node("n", 8))
+    world.start(timed("old", 4, 100, priority=50), timed("first", 8, 9), timed("second", 8, 9))
+    second = world.job("second")
+    world.engine.jobs.rerank(second, second.templates, second.task(0)[1]._replace(priority=10))
+    world.step()
+    world.add(node("small", 2))
+    world.submit(pod("low", 2, priority=-5))
+    world.submit(pod("middle", 2, priority=5))
+    world.advance(1)
+    assert (outlook(world, "second")[2], world["middle"].nominated.name) == (["n"], "small")
+
+
+def test_a_pod_wakes_when_its_queue_overtakes_the_holders(world):
+    world.add(node("n", 8))
+    world.apply(queue("a"), queue("b"))
+    world.submit(pod("a1", 1, queue="a"), pod("b1", 2, queue="b"))
+    world.start(job("big", 1, pod("", 8, queue="a")))
+    world.submit(pod("p", 1, queue="b"))
+    assert world.where("p") == "unschedulable"
+    world.submit(pod("a2", 3, queue="a", priority=5))
+    assert world.where("p") == "n"
+
+
+def test_work_that_outranks_the_reservation_goes_elsewhere_if_it_can(world):
+    world.add(node("large", 64), node("small", 1))
+    world.start(timed("old", 2, 50), timed("big", 64, 50))
+    world.submit(pod("high", 1, priority=9), pod("higher", 1, priority=10))
+    assert (world.where("higher"), world.where("high")) == ("small", "large")

@@ -1,7 +1,8 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from tests.support.builders import ZONE, job, node, pod, zoned
+from podyard_service.engine.decider import Decider
+from tests.support.builders import ZONE, job, node, pod, refused, zoned
 
 
 def gang(name, size, template=None, least=0, key="", **spec):
@@ -144,3 +145,31 @@ def test_explain_says_what_the_gang_lacks(world):
         1,
         "the gang needs room for 3 pods at once",
     )
+
+
+def test_a_gang_avoids_a_node_that_refused_a_member(world):
+    world.add(node("roomy", 64), node("other", 2))
+    world.start(gang("g", 2))
+    world.report("g-0", refused)
+    world.evicted()
+    world.advance(1)
+    assert [world.where(f"g-{i}") for i in range(2)] == ["other", "other"]
+
+
+def test_an_elastic_gang_starts_again_without_a_member_that_backs_off(world):
+    world.add(node("n", 2))
+    world.start(gang("g", 4, least=2, retries=1))
+    world.report("g-0", code=1)
+    world.evicted()
+    assert world.tasks("g") == [1, 2]
+
+
+def test_an_exit_tries_few_of_many_waiting_gangs(world, monkeypatch):
+    world.add(node("n", 8))
+    world.start(*(gang(f"g{i}", 2, pod("", 4)) for i in range(50)))
+    tried, decide = [], Decider.decide_gang
+    monkeypatch.setattr(
+        Decider, "decide_gang", lambda *args: tried.append(args[1].name) or decide(*args)
+    )
+    world.report("g0-0"), world.report("g0-1")
+    assert tried == ["g1"]

@@ -7,7 +7,7 @@ from podyard_service.engine.foreman import DELETED
 from podyard_service.engine.refusals import AlreadyExists, Invalid
 from podyard_service.engine.retention import Retention
 from podyard_storage.store import Store
-from tests.support.builders import job, node, pod
+from tests.support.builders import job, node, pod, refused
 from tests.support.world import World
 
 
@@ -212,3 +212,10 @@ def test_a_job_and_its_usage_outlast_restarts_and_the_retention_of_its_pods(tmp_
     usage = world.engine.lifecycle.ledger.totals([], 0, 9, world.now)
     assert usage == {("tester", "default"): {"cpu": 60, "pods": 30}}
     world.store.close()
+
+
+def test_a_replica_that_is_refused_for_good_backs_off(world):
+    world.add(node("n"))
+    world.start(job("web", keep_running=True))
+    world.report("web-0", refused, permanent=True)
+    assert (names(world), world.where("web-0")) == (["web-0"], "backoff")

@@ -4,7 +4,7 @@ import pytest
 
 from podyard.v1 import pod_pb2
 from podyard_storage.store import Store
-from tests.support.builders import node, pod, running
+from tests.support.builders import job, node, pod, running
 from tests.support.world import World
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -132,3 +132,30 @@ def test_after_a_restore_an_attempt_that_the_agent_lacks_is_not_bound_again(worl
     world.engine.nodes.attach([world.engine.nodes.find("n")], "agent-1", (), world.now, ahead=True)
     world.step()
     assert [each.number for each in world["p"].attempts] == [1, 2]
+
+
+def test_a_long_grace_period_does_not_keep_a_pod_on_a_silent_node(world):
+    fleet(world, 1).cancel("p0", grace=86400)
+    world.silence("n0")
+    world.advance(300)
+    assert world.where("p0") == "Failed"
+
+
+def test_a_refused_agent_keeps_its_pods_only_while_it_goes_on_asking(world):
+    fleet(world, 1, lambda name: tolerating(name, 0)).silence("n0")
+    for _ in range(10):
+        world.engine.lifecycle.silence.disputed["n0"] = world.now
+        world.advance(10)
+    assert moved(world) == []
+    world.advance(60)
+    assert moved(world) == ["p0"]
+
+
+def test_an_at_most_once_replica_is_not_replaced_within_the_lease_either(world):
+    world.add(node("a"))
+    world.attach("a")
+    world.start(job("r", 1, pod("", at_most_once=True, requeue="Never"), keep_running=True))
+    world.add(node("b"))
+    world.engine.nodes.delete("a", True, world.now)
+    world.advance(37)
+    assert len(world.binds) == 1

@@ -103,3 +103,16 @@ def test_a_token_is_confined_to_its_queues_and_others_do_not_read_its_environmen
     for seen in (get(viewer, "j"), viewer.of_jobs("ListJobs"), next(stream)):
         assert "KEY" in str(seen) and '"x1"' not in str(seen)
     stream.cancel()
+
+
+def test_a_neighbour_cannot_make_a_job_run_where_it_could_not_submit_one(shared_site, wire):
+    wire.apply(queue("gold"), queue("cheap"))
+    neighbour = holder(shared_site, "submitter", namespaces=["default"], queues=["cheap"])
+    wire.of_jobs("SubmitJobs", jobs=[job("web", 1, pod("", queue="gold"), keep_running=True)])
+    wire.submit(pod("p", queue="gold"))
+    ref, change = {"name": "web"}, UpdatePodRequest(pod={"name": "p"}, tolerations={})
+    for fields in ({"replicas": 5}, {"held": False}, {"held": True, "replicas": 5}):
+        failure("PERMISSION_DENIED", neighbour.of_jobs, "UpdateJob", job=ref, **fields)
+    failure("PERMISSION_DENIED", neighbour.pods.UpdatePod, change, **neighbour.call)
+    neighbour.of_jobs("UpdateJob", job=ref, held=True)
+    wire.of_jobs("DeleteJob", job=ref)

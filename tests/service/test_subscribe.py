@@ -120,3 +120,14 @@ def test_an_agent_describes_its_own_nodes_again_and_no_others(wire):
     assert len(stream.expect("decisions").binds) == 1
     assert not wire.get("q").status.node_name
     stream.responses.cancel()
+
+
+def test_a_copy_of_another_agents_attempt_is_stopped_and_its_report_ignored(wire):
+    owner = wire.subscribe("owner", nodes=[node("a")])
+    (ref,) = wire.submit(pod("p")).pods
+    other = wire.subscribe("other", nodes=[node("b")], held=[{"uid": ref.uid, "attempt": 1}])
+    assert other.expect("decisions").evicts[0].uid == ref.uid
+    other.report(exited(ref.uid))
+    other.expect("status_ack")
+    assert wire.get("p").status.phase == "Pending"
+    owner.responses.cancel(), other.responses.cancel()

@@ -31,7 +31,7 @@ class AgentService:
     async def report_status(
         self, request: rpc.ReportStatusRequest, caller: Caller
     ) -> rpc.ReportStatusResponse:
-        ignored = await self._report("reports", request.reports, caller, strict=True)
+        ignored = await self._report("reports", request.reports, caller)
         return rpc.ReportStatusResponse(ignored=ignored)
 
     async def subscribe(
@@ -98,7 +98,9 @@ class AgentService:
             return False
         nodes = step.engine.cluster.nodes
         step.engine.lifecycle.silence.disputed.update(
-            name for name in names & nodes.keys() if nodes[name].instance == hello.instance_id
+            (name, step.now)
+            for name in names & nodes.keys()
+            if nodes[name].instance == hello.instance_id
         )
         raise WrongState(
             f"the agent has seen revision {seen.revision} of a history that this server lacks; "
@@ -120,7 +122,9 @@ class AgentService:
                             raise Unavailable(outage)
                         link.send(_HEARTBEAT)
                     case "status":
-                        await self._report("status.reports", request.status.reports, caller)
+                        await self._report(
+                            "status.reports", request.status.reports, caller, link.instance
+                        )
                         position = position_message(self._worker.history.position)
                         ack = rpc.StatusAck(sequence=request.status.sequence, position=position)
                         link.send(rpc.SubscribeResponse(status_ack=ack))
@@ -147,9 +151,9 @@ class AgentService:
         await self._worker.call(apply, len(nodes))
 
     async def _report(
-        self, field: str, reports: Sequence[rpc.StatusReport], caller: Caller, strict: bool = False
+        self, field: str, reports: Sequence[rpc.StatusReport], caller: Caller, instance: str = ""
     ) -> int:
-        """Returns how many were ignored. One about another's node is too, unless `strict`."""
+        """Returns how many were ignored. One about another's node is too, if a stream brings it."""
         checks.batch(field, reports, least=0)
         for index, report in enumerate(reports):
             if not report.WhichOneof("state"):
@@ -159,8 +163,10 @@ class AgentService:
             own = reports
             if caller.is_agent:
                 own = [each for each in reports if not _is_foreign(step, each, caller)]
-            if strict and len(own) < len(reports):
+            if not instance and len(own) < len(reports):
                 raise caller.denied("report on a pod that runs on another's node")
+            if instance:  # after a restore, two agents may hold attempts of one number
+                own = [each for each in own if _holder(step, each) in ("", instance)]
             return len(reports) - sum(step.engine.lifecycle.report(each, step.now) for each in own)
 
         return await self._worker.call(apply, len(reports))
@@ -181,6 +187,11 @@ def _is_foreign(step: Step, report: rpc.StatusReport, caller: Caller) -> bool:
     if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
         return False
     return not caller.has_node(pod.node.name)
+
+
+def _holder(step: Step, report: rpc.StatusReport) -> str:
+    pod = step.engine.pods.by_uid.get(report.uid)
+    return pod.node.instance if pod and pod.node else ""
 
 
 def _position(hello: rpc.Hello) -> Position:

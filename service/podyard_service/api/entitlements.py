@@ -52,6 +52,13 @@ def require_priority(caller: Caller, frame: Frame, objects: Objects) -> None:
             raise caller.denied(f"preempt at priority {frame.priority}; name a class instead")
 
 
+def require_adoption(caller: Caller, frame: Frame, objects: Objects) -> None:
+    """To make another's work run, or run elsewhere, a caller must be able to submit it."""
+    if frame.owner != caller.name:
+        require_reach(caller, frame)
+        require_priority(caller, frame, objects)
+
+
 def _granted(caller: Caller, objects: Objects) -> Iterator[Standing]:
     for name in caller.priority_classes:
         if found := objects.get(PriorityClass, name):

@@ -25,6 +25,7 @@ from podyard_storage.store import Store
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
 _HEAVY = 500  # about as costly as submitting this many pods
+_EMPOWERING = {"parallelism", "priority", "priority_class_name", "replicas"}  # as is a release
 
 
 class JobService:
@@ -107,6 +108,9 @@ class JobService:
             jobs, job = engine.jobs, engine.jobs.find(*ref)
             jobs.check_open(job)
             _check_applies(request, job)
+            if {field.name for field, _ in request.ListFields()} & _EMPOWERING or not request.held:
+                for template in job.templates:
+                    entitlements.require_adoption(caller, template.frame, engine.cluster.objects)
             if rank := request.WhichOneof("rank"):
                 change = UpdatePodRequest(**{rank: getattr(request, rank)})
                 templates = [updated(each.data, change) for each in job.templates]

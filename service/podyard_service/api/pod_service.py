@@ -133,6 +133,7 @@ class PodService:
         def update(step: Step) -> rpc.UpdatePodResponse:
             pod = step.engine.pods.find(*ref)
             template = updated(pod.template.data, request)
+            entitlements.require_adoption(caller, template.frame, step.engine.cluster.objects)
             if rerank:
                 entitlements.require_priority(caller, template.frame, step.engine.cluster.objects)
             step.engine.update(pod, template, rerank)

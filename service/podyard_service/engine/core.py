@@ -165,7 +165,7 @@ class Engine:
                 self.lifecycle.time_limits.set(pod, attempt.bound_at + limit)
             if attempt.eviction:
                 self.lifecycle.grace_periods.set(pod, attempt.eviction.deadline)
-            elif node.expelling:
+            if node.expelling:
                 self.lifecycle.review_taints(pod, node)
         else:
             pod.finished_at = pod.finished_at or pod.created_at

@@ -73,10 +73,11 @@ class Cycle:
     def _review_jobs(self, now: float) -> None:
         self._foreman.run(now)
         self._reservations.drop_stale()
+        self._decider.headroom.drop_stale()
 
     def _try(self, pod: Pod, now: float) -> None:
         job = pod.shape.job
-        if (job or self._cluster.shares.limited) and (holdup := self._decider.holdup(pod)):
+        if (job or self._cluster.shares.limited) and (holdup := self._decider.holdup(pod, now)):
             self._hold(pod, holdup)
             return
         try:
@@ -99,7 +100,7 @@ class Cycle:
                     if outcome.preempt and outcome.plan.wide:
                         self._queues.retry(pod)  # spreading ignores its victims from now on
                 elif job and not outcome.alone:
-                    self._reservations.block(job)
+                    self._reservations.block(pod)
             case GangBind() if job:
                 self._bind_gang(job, outcome, now)
             case GangWait() if job:
@@ -136,8 +137,8 @@ class Cycle:
         self._lifecycle.bind(pod, bind.node, now, bind.device)
         for message in bind.reserved:
             self._registry.put(message, now)
-        if pod.shape.job:
-            self._reservations.unblock(pod.shape.job)
+        if self._reservations.blocked:
+            self._reservations.note_bind(pod)
 
     def _bind_gang(self, job: Job, outcome: GangBind, now: float) -> None:
         for pod, bind in outcome.binds.items():
@@ -164,14 +165,15 @@ class Cycle:
         if any(pod.nominated for pod in members):
             self._reservations.unblock(job)
         else:
-            self._reservations.block(job)
+            self._reservations.block(members[0])
 
     def _hold(self, pod: Pod, holdup: Diagnosis) -> None:
         job = pod.shape.job
         if pod.nominated:
             self._queues.nominate(pod, None)
             return
-        whole = job and job.is_gang and not job.under_way
+        # Where the cause takes a look at all members, one look serves them all.
+        whole = job and job.is_gang and not job.under_way and not job.progress.restarting
         for each in list(job.ready) if job and whole else [pod]:
             self._park(each, holdup, together=bool(whole))
         if job:

@@ -12,6 +12,7 @@ from podyard_service.engine.foreman import holdup
 from podyard_service.engine.framework import Event
 from podyard_service.engine.gang_try import GangTry
 from podyard_service.engine.gangs import core_of, home_of
+from podyard_service.engine.headroom import Headroom
 from podyard_service.engine.job import Job
 from podyard_service.engine.plan import Diagnosis
 from podyard_service.engine.pod import Pod, Verdict
@@ -44,10 +45,11 @@ class Decider:
         self._rankings = rankings
         self._preemption = preemption
         self._reservations = reservations
+        self.headroom = Headroom(cluster, preemption.residents, queues)
         self._watchful = queues.watchful
         self._rng = rng
 
-    def holdup(self, pod: Pod) -> Diagnosis | None:
+    def holdup(self, pod: Pod, now: float) -> Diagnosis | None:
         """What keeps the pod waiting, whatever the nodes say."""
         job, shares, together = pod.shape.job, self._cluster.shares, [pod]
         if job and (found := holdup(job)):
@@ -63,7 +65,12 @@ class Decider:
                 for resource, amount in charge_of(each.shape).items():
                     charge[resource] = charge.get(resource, 0) + amount * (not each.nominated)
             if over := shares.over_limit(pod.shape, charge):
+                if job and pod.queue:
+                    self.headroom.claim(pod, charge)
                 message = f"queue {over[0].name} would pass its limit on {over[1]}"
+                return _until(Event.QUEUE_LIMIT, "QueueLimit", message)
+            if first := self.headroom.kept_from(pod, charge, now):
+                message = f"the room under the queue's limit is kept for job {first}"
                 return _until(Event.QUEUE_LIMIT, "QueueLimit", message)
         return None
 
@@ -73,7 +80,7 @@ class Decider:
         fences = after_eviction(pod, self._cluster, self._watchful) if pod.attempts else []
         if job and (home := home_of(job, self._cluster)) is not None:
             fences.append(Fence("Gang", "node(s) were outside the gang's domain", ~home))
-        kept = None if pod.nominated else self._reservation(pod, now, renew)
+        kept = self._reservation(pod, now, renew)
         if kept and (barred := reservations.barred(pod, kept, now)) is not None:
             fences.append(Fence("Reservation", f"node(s) were reserved for job {kept.job}", barred))
         return fences
@@ -83,7 +90,8 @@ class Decider:
         plan, held, barred = ranking.plan, pod.nominated, union(fences)
         if held and not plan.unfit(OneNode(held.row), ignored=(pod,))[0]:
             return Bind.to(plan, held.row)
-        row = ranking.pick(self._rng, self.avoided(pod, now) if pod.attempts else (), barred)
+        avoid = self.avoided(pod, now) if pod.attempts or self._reservations.last else ()
+        row = ranking.pick(self._rng, avoid, barred)
         if row is not None:
             return Bind.to(plan, row)
         wait = Wait(plan, diagnose(pod, ranking, fences), alone=any(f.personal for f in fences))
@@ -103,8 +111,9 @@ class Decider:
                 fences.append(Fence("Reservation", "", nodes))
             return union(fences)
 
+        avoid = {row for pod in job.live if pod.attempts for row in self.avoided(pod, now)}
         parts = self._cluster, self._catalog, self._rankings, self._preemption
-        return GangTry(job, core, *parts, barred, self._rng, now).decide()
+        return GangTry(job, core, *parts, barred, avoid, self._rng, now).decide()
 
     def _reservation(self, pod: Pod, now: float, renew: bool) -> Reservation | None:
         """It must not be renewed while a trial is under way."""
@@ -114,7 +123,10 @@ class Decider:
         return reservations.current(now, pod) if renew else reservations.last
 
     def avoided(self, pod: Pod, now: float) -> set[int]:
-        return {
+        """Rows of last resort: those that refused it, and reserved ones that it may take."""
+        kept = self._reservations.last
+        reserved = self._reservations.delaying(pod, kept, now) if kept else None
+        return set(() if reserved is None else reserved.nonzero()[0].tolist()) | {
             node.row
             for attempt in pod.attempts
             if attempt.cause == pod_pb2.CAUSE_REFUSED

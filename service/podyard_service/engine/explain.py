@@ -39,7 +39,7 @@ class Survey:
 
     def __init__(self, engine: Engine, pod: Pod, now: float = 0.0) -> None:
         decider, job = engine.decider, pod.shape.job
-        holdup = decider.holdup(pod) if pod.queue or not pod.attempts else None
+        holdup = decider.holdup(pod, now) if pod.queue or not pod.attempts else None
         self.holdup = holdup.verdict.message if holdup else ""
         self._gang_victims: list[Pod] | None = None
         if job and job.is_gang and pod.queue and not job.under_way:

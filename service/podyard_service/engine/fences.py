@@ -15,7 +15,7 @@ from podyard_service.engine.pod import Pod
 from podyard_service.engine.ranking import Ranking
 
 _DISPLACED = (pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_RECLAIMED)
-_LIFTED_BY = Event.RESERVATION | Event.ROOM_FREED | Event.NODE_LABELS | Event.NODE_TAINTS
+_LIFTED_BY = Event.NOMINATION | Event.ROOM_FREED | Event.NODE_LABELS | Event.NODE_TAINTS
 
 
 class Fence(NamedTuple):
@@ -71,7 +71,7 @@ def diagnose(pod: Pod, ranking: Ranking, fences: list[Fence]) -> Diagnosis:
     else:
         diagnosis = ranking.diagnosis()
     if plan.may_preempt and any(each.guarantee for each in plan.cluster.shares.of(pod.shape).path):
-        return diagnosis._replace(wakes_on=~Event.RESERVATION | diagnosis.wakes_on)
+        return diagnosis._replace(wakes_on=~Event.NOMINATION | diagnosis.wakes_on)
     return diagnosis
 
 

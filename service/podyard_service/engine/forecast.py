@@ -15,6 +15,8 @@ from podyard_service.engine.room import Charged, copies, scaled
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.shares import charge_of
 
+_MOMENT = 0.001
+
 
 class Slot(NamedTuple):
     start: float  # UNLIMITED if it takes the exit of a pod that has no time limit
@@ -55,20 +57,21 @@ class Forecast:
 
     def earliest(self, now: float) -> Slot | None:
         """None if they could never fit."""
-        ends = self._residents.end[self._residents.ids > 0]
-        times = [now, *np.unique(ends[(ends > now) & (ends <= UNLIMITED)]).tolist()]
+        # A pod that is overdue holds its room until its exit is known.
+        end = np.maximum(self._residents.end, now + _MOMENT)
+        times = [now, *np.unique(end[(self._residents.ids > 0) & (end <= UNLIMITED)]).tolist()]
         low, high = 0, len(times) - 1
-        found = self._fit(times[high])
+        found = self._fit(times[high], end)
         while found and low < high:
             middle = (low + high) // 2
-            if slot := self._fit(times[middle]):
+            if slot := self._fit(times[middle], end):
                 found, high = slot, middle
             else:
                 low = middle + 1
         return found
 
-    def _fit(self, time: float) -> Slot | None:
-        staying = self._residents.end > time
+    def _fit(self, time: float, end: Numbers) -> Slot | None:
+        staying = end > time
         free = {r: self._free(r, staying) for r in self._weights}
         # Nodes that have the least to wait for come first, and so the least lies idle.
         busy = sum(

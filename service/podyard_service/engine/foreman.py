@@ -147,6 +147,10 @@ class Foreman:
             return
         if job.present + status.succeeded < job.minimum:
             progress.restarting = True
+        # Those that join later must not look for each other on a node that the gang has left.
+        hosts = (pod.node.address for pod in job.live if pod.node)
+        if job.bound and status.rendezvous.address not in hosts:
+            status.rendezvous.address = next(pod.node.address for pod in job.live if pod.node)
         if progress.restarting and job.present:
             message = f"the gang of job {job} fell below its {job.minimum} members"
             for pod in job.live:

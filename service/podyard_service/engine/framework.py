@@ -30,7 +30,7 @@ class Event(IntFlag):
     GROUPS = auto()  # a Namespace, a Service or a controller changed
     QUEUE_LIMIT = auto()  # a queue has more room under its limit
     GUARANTEES = auto()  # queues may be owed, or may borrow, other amounts than before
-    RESERVATION = auto()  # the reservation has moved or ended, or a nomination has
+    NOMINATION = auto()  # one that reached beyond its node has ended
 
 
 class Reach(Enum):

@@ -1,7 +1,7 @@
 """A try for a whole gang: its members are placed one by one on trial, and all are taken back."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from random import Random
 
 import numpy as np
@@ -42,6 +42,7 @@ class GangTry:
         rankings: Rankings,
         preemption: Preemption,
         barred: Callable[[Pod], Mask | None],
+        avoid: Collection[int],
         rng: Random,
         now: float,
     ) -> None:
@@ -53,6 +54,7 @@ class GangTry:
         self._rankings = rankings
         self._preemption = preemption
         self._barred = barred
+        self._avoid = avoid
         self._rng = rng
         self._now = now
 
@@ -100,6 +102,7 @@ class GangTry:
             enough &= np.bincount(codes, most, len(enough)) >= count
             now = copies(shape, lambda r: scaled(r, cluster.free(r))) * allowed
             free += np.bincount(codes, now, len(enough))
+        free[codes[list(self._avoid)]] = np.inf
         for code in sorted(np.flatnonzero(enough).tolist(), key=free.__getitem__):
             yield codes == code if key else None
 
@@ -111,7 +114,7 @@ class GangTry:
                 if domain is not None:
                     barred = ~domain if barred is None else barred | ~domain
                 ranking, victims = self._rankings.of(pod.shape), []
-                row = ranking.pick(self._rng, barred=barred)
+                row = ranking.pick(self._rng, self._avoid, barred)
                 if row is None and preempt:
                     plan = ranking.plan
                     if choice := self._preemption.choose(
@@ -163,14 +166,19 @@ class GangTry:
         return binds
 
     def _diagnosis(self) -> Diagnosis:
-        """Anything might help, and room on any node might be the last that it lacks."""
+        """Nearly anything might help, but no exit that leaves too little for any member."""
         key, heeds, cause = self._job.spec.gang.topology_key, set[Count](), ""
+        needs, preempts = [], False
         for shape in self._wanted:
             ranking = self._rankings.of(shape)
             heeds.update(ranking.plan.heeds())
+            needs.append(ranking.plan.needs())
+            preempts = ranking.plan.may_preempt
             if not cause and not len(ranking.best()):
                 cause = f": {ranking.diagnosis().verdict.message}"
         message = f"the gang needs room for {len(self._core)} pods at once"
         message += (f" in one {key}" if key else "") + cause
         verdict = Verdict("Unschedulable", message, ("Gang",))
-        return Diagnosis(verdict, ~Event(0), frozenset(heeds), {}, False)
+        least = {resource: min(each.get(resource, 0) for each in needs) for resource in needs[0]}
+        events = ~Event.QUEUE_LIMIT
+        return Diagnosis(verdict, events, frozenset(heeds), least, preempts, len(self._core))

@@ -16,11 +16,10 @@ _PORTS = 3000
 
 
 def core_of(job: Job) -> list[Pod]:
-    """The members that start a gang; none while one of them cannot."""
-    waiting = sorted((pod for pod in job.live if pod.queue), key=lambda pod: pod.index)
-    core = waiting[: job.minimum]
-    ready = len(core) == job.minimum and all(pod.queue is not Queue.BACKOFF for pod in core)
-    return core if ready else []
+    """The members that start a gang; none while too few can."""
+    ready = (pod for pod in job.live if pod.queue and pod.queue is not Queue.BACKOFF)
+    core = sorted(ready, key=lambda pod: pod.index)[: job.minimum]
+    return core if len(core) == job.minimum else []
 
 
 def largest_first(pods: Iterable[Pod], cluster: Cluster) -> list[Pod]:

@@ -97,11 +97,11 @@ class Lifecycle:
     def expel(self, now: float) -> None:
         for pod in self.expulsions.due(now):
             node = pod.node
-            if not node or pod.attempts[-1].eviction or not (due := expulsion(pod, node)):
+            if not node or not (due := expulsion(pod, node)):
                 continue
             if node.silent_since is not None and due[1].key == UNREACHABLE:
                 self._give_up(pod, node, self.expulsions, now)
-            else:
+            elif not pod.attempts[-1].eviction:
                 message = f"node {node.name} has the taint {due[1]}"
                 self.evict(pod, pod_pb2.CAUSE_TAINTED, message, None, now)
 
@@ -231,7 +231,8 @@ class Lifecycle:
             verdict = Verdict(_REASONS[cause], f"node {node.name} refused it: {message}")
             self.back_off(pod, verdict, refusals, now)
         elif for_good or not pod.template.requeue:
-            self._finish(pod, cause, message, now)
+            replica = bool(pod.shape.job and pod.shape.job.spec.keep_running)
+            self._conclude(pod, cause, message, now, may_retry=replica)
         else:
             pod.verdict = Verdict(_REASONS[cause], message)
             self._queues.add(pod, Queue.ACTIVE)

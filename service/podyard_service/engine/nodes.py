@@ -96,7 +96,7 @@ class Nodes:
             self._lifecycle.lose(pod, message, now, may_live=bool(node.instance))
         for pod in list(self._cluster.nominees.by_row.get(node.row, ())):
             self._queues.nominate(pod, None)
-        self._lifecycle.silence.disputed.discard(name)
+        self._lifecycle.silence.disputed.pop(name, None)
         self._cluster.remove(node)
         self._registry.forget_node(name, now)
         self._queues.wake(Event.NODE_SET)
@@ -132,7 +132,7 @@ class Nodes:
                 node.message.status.agent_instance = instance
                 self._changed(node)
                 self._lifecycle.silence.recount()
-            self._lifecycle.silence.disputed.discard(node.name)
+            self._lifecycle.silence.disputed.pop(node.name, None)
             if node.silent_since is not None:
                 self._describe(node, _described(node, node.sources, None, now))
                 self._lifecycle.silence.broken(now)

@@ -52,6 +52,7 @@ class Parked:
         self._wakes_on: _Column = np.zeros(0, np.int64)
         self._priority: _Column = np.zeros(0, np.int64)
         self._reach: _Column = np.zeros(0, np.int64)  # it may evict pods below this priority
+        self._copies: _Column = np.zeros(0, np.int64)  # how many must fit at once
         self._arrival: _Column = np.zeros(0, np.int64)  # of the head
         self._needs: dict[str, _Column] = {}
         self._watchers: Watchers[_Group] = Watchers()
@@ -116,7 +117,7 @@ class Parked:
         if Event.ROOM_FREED in wakes_on:
             # A wake-up that is skipped for lack of room is owed once the node grows.
             wakes_on |= Event.NODE_CAPACITY
-        self._wakes_on[slot] = wakes_on
+        self._wakes_on[slot], self._copies[slot] = wakes_on, diagnosis.copies
         preempts = diagnosis.preempts and not pod.nominated
         self._reach[slot] = pod.shape.priority if preempts else _NO_REACH
         self._watchers.set(group, diagnosis.heeds)
@@ -130,10 +131,10 @@ class Parked:
         if self._groups:
             self._events |= int(events)
 
-    def room_freed(self, row: int) -> None:
+    def room_freed(self, *rows: int) -> None:
         if self._groups:
             self._events |= _ROOM_FREED
-            self._freed.add(row)
+            self._freed.update(rows)
 
     def moved(self, family: Family) -> bool:
         """Whether that may wake any pod."""
@@ -176,9 +177,11 @@ class Parked:
         if not len(slots):
             self._freed.clear()
             return
-        cramped = np.zeros(len(slots), bool)
+        cramped, copies = np.zeros(len(slots), bool), self._copies[slots].astype(float)
         for resource, needs in self._needs.items():
             cramped |= needs[slots] > cluster.free(resource)[rows].max(initial=0)
+            if copies.max() > 1:
+                cramped |= needs[slots] * copies > np.maximum(cluster.free(resource), 0).sum()
         slots = slots[cramped]
         if cluster.holds_lower(int(self._reach[slots].max(initial=_NO_REACH))):
             slots = slots[~self._could_make_room(slots)]
@@ -228,5 +231,6 @@ class Parked:
         self._wakes_on = np.pad(self._wakes_on, (0, extra))
         self._priority = np.pad(self._priority, (0, extra))
         self._reach = np.pad(self._reach, (0, extra))
+        self._copies = np.pad(self._copies, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}

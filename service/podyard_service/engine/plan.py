@@ -37,6 +37,7 @@ class Diagnosis(NamedTuple):
     heeds: frozenset[Count]  # pods whose coming or going could help on other nodes
     needs: Amounts  # a node with less than this free is of no use
     preempts: bool  # ... unless pods of lower priority hold the rest
+    copies: int = 1  # how many times `needs` the whole cluster must have free
 
 
 class Basis:
@@ -117,6 +118,9 @@ class Plan(Rules):
     def heeds(self) -> frozenset[Count]:
         return frozenset(count for rule in self.wide for count in rule.heeds)
 
+    def needs(self) -> Amounts:
+        return {name: amount for rule in self.local for name, amount in (rule.needs or {}).items()}
+
     def guarded(self) -> frozenset[Count]:
         """The pods that could spoil its nomination although they pass their own filters."""
         local = (c for rule in self.local if rule.heeds is not Filter.heeds for c in rule.heeds)
@@ -193,5 +197,4 @@ class Plan(Rules):
                 heeds.update(rule.heeds)
             elif rule and rule.reach is Reach.OWN_PODS:
                 wakes_on |= Event.ROOM_FREED
-        needs = {name: amount for rule in self.local for name, amount in (rule.needs or {}).items()}
-        return Diagnosis(verdict, wakes_on, frozenset(heeds), needs, self.may_preempt)
+        return Diagnosis(verdict, wakes_on, frozenset(heeds), self.needs(), self.may_preempt)

@@ -14,7 +14,7 @@ from podyard_service.engine.plan import Plan
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.residents import Residents, Without, start_of
 from podyard_service.engine.shape import Shape
-from podyard_service.engine.victims import Lent, Members, MinimumRun, OfQueue
+from podyard_service.engine.victims import Lent, Members, MinimumRun, OfQueues
 from podyard_service.engine.view import OneNode, View, Weigh
 
 _CACHED_SEARCHES = 16
@@ -120,7 +120,7 @@ class Search:
         if len(shares.by_name) == 1:
             return lower
         ids, leaving = residents.ids[:, rows], residents.leaving[:, rows]
-        own = residents.weights(OfQueue(self._shape.queue))[ids] > 0
+        own = residents.weights(OfQueues(frozenset([self._shape.queue])))[ids] > 0
         if now is None:
             return (lower & own) | (leaving & ~own)
         lent = residents.weights(self._lent)[ids] > 0

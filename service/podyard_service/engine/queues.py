@@ -38,6 +38,7 @@ class Queues:
         self._changes = changes
         self._nominees = cluster.nominees.by_row
         self.exits = 0  # counts the times that room was freed
+        self.replica_moves = 0
         self.guarantees_due: float | None = None  # when to wake the pods that may reclaim
         self._guarantees_woken = -_GUARANTEE_SECONDS
         self._due = Line()
@@ -150,6 +151,8 @@ class Queues:
         """A pod of the shape has come to the row or left it, as a resident or as a nominee."""
         self.wings.moved(shape, row, freed)
         self.exits += freed
+        if shape.job and shape.job.spec.keep_running:
+            self.replica_moves += 1
         if self.length:
             self.reconsider_guarantees()
         if self._nominees:
@@ -187,7 +190,7 @@ class Queues:
         if node := pod.nominated:
             self.confirm(pod)
             if self.watchful:
-                self.wings.wake(Event.RESERVATION)
+                self.wings.wake(Event.NOMINATION)
             self.watchful.set(pod)
             self._cluster.nominate(pod, None)
             self.moved(pod.shape, node.row, freed)

@@ -42,7 +42,7 @@ def rehearse(
 
 
 def _rehearsed(engine: Engine, pod: Pod, trial: Trial, now: float) -> Placement:
-    if holdup := engine.decider.holdup(pod):
+    if holdup := engine.decider.holdup(pod, now):
         return Placement(message=holdup.verdict.message)
     decision = engine.decider.decide(pod, engine.rankings.of(pod.shape), [], now)
     if isinstance(decision, Bind):

@@ -9,7 +9,6 @@ import numpy as np
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask
 from podyard_service.engine.forecast import Forecast, Slot
-from podyard_service.engine.framework import Event
 from podyard_service.engine.gangs import core_of, home_of, largest_first
 from podyard_service.engine.job import Job
 from podyard_service.engine.pod import Pod, Queue
@@ -29,6 +28,7 @@ class Reservation(NamedTuple):
     since: float  # when these nodes were first reserved
     made: float
     stamp: tuple[int, int]  # the cluster's layout and exits when it was made
+    owed: bool  # whether all of it is within its queue's guarantee
 
 
 class Reservations:
@@ -45,19 +45,33 @@ class Reservations:
         self._residents = residents
         self._queues = queues
         self.last: Reservation | None = None
-        self._hopeless: dict[Job, int] = {}  # with the layout under which they could never fit
+        self._hopeless: set[Job] = set()  # could never fit
+        self._obstructed: set[Job] = set()  # have room, so something else stands in their way
+        self._hopeless_at = self._obstructed_at = (0, 0, 0)
         self._open = False  # whether another job may deserve it
 
-    def block(self, job: Job) -> None:
-        if job not in self.blocked:
-            self.blocked[job], self._open = None, True
+    def block(self, pod: Pod) -> None:
+        """The try of a job's pod has found no room."""
+        job, holder = pod.shape.job, self.last
+        assert job
+        self.blocked[job] = None
+        if job not in self._hopeless and job not in self._obstructed:
+            self._open |= not holder or (holder.job is not job and self._outranks(pod, holder.pod))
 
     def unblock(self, job: Job) -> None:
         self.blocked.pop(job, None)
-        self._hopeless.pop(job, None)
+        self._hopeless.discard(job)
+        self._obstructed.discard(job)
         if self.last and self.last.job is job:
             self._replace(None)
             self._open = True
+
+    def note_bind(self, pod: Pod) -> None:
+        if job := pod.shape.job:
+            self.unblock(job)
+        # The holder's queue may have fallen behind others in fair share.
+        if self.last and len(self._cluster.shares.by_name) > 1:
+            self._queues.wings.offer(self.last.slot.rows.tolist())
 
     def drop_stale(self) -> None:
         """Those that the reservation holds back wake as soon as its pod no longer waits."""
@@ -74,16 +88,24 @@ class Reservations:
         current, stamp = self.last, (self._cluster.layout, self._queues.exits)
         aged = current and current.stamp != stamp and now >= current.made + _RENEWAL_SECONDS
         moved = current and current.stamp[0] != stamp[0]
-        doubtful = any(layout != stamp[0] for layout in self._hopeless.values())
-        if self._open or aged or moved or doubtful:
+        self._reconsider()
+        if self._open or aged or moved:
             self._open = False
             self._replace(self._elect(now))
         return self.last
 
     def barred(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
         """The nodes on which the pod would delay the reservation, if it must respect that."""
+        shape, holder = pod.shape, reservation.pod
+        owed = shape.queue != holder.shape.queue and self._cluster.shares.is_owed(shape)
+        if (owed and not reservation.owed) or self._outranks(pod, holder):
+            return None
+        return self.delaying(pod, reservation, now)
+
+    def delaying(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
+        """The same, whatever its rank."""
         shape, slot, cluster = pod.shape, reservation.slot, self._cluster
-        if shape.job is reservation.job or self._outranks(pod, reservation.pod):
+        if shape.job is reservation.job:
             return None
         if shape.span and now + shape.span <= slot.start < UNLIMITED:
             return None
@@ -98,9 +120,8 @@ class Reservations:
         delays = np.zeros(len(rows), bool)
         for resource, amount in charge_of(shape).items():
             if resource in slot.amounts:
-                held = (residents.weights(Charged(resource))[residents.ids[:, rows]] * staying).sum(
-                    0
-                )
+                weights = residents.weights(Charged(resource))[residents.ids[:, rows]]
+                held = (weights * staying).sum(axis=0)
                 room = scaled(resource, cluster.allocatable(resource))[rows] - held
                 delays |= (slot.amounts[resource] > 0) & (room - slot.amounts[resource] < amount)
         if not delays.any():
@@ -122,15 +143,25 @@ class Reservations:
         home = home_of(job, self._cluster)
         return Forecast(self._cluster, self._rankings, self._residents, wanted, key, home)
 
+    def _reconsider(self) -> None:
+        """Give the jobs that were passed over another chance once their cause may be gone."""
+        cluster, queues = self._cluster, self._queues
+        lasting = cluster.layout, queues.replica_moves, 0
+        passing = cluster.layout, queues.exits, len(cluster.nominees.by_row)
+        if self._hopeless and lasting != self._hopeless_at:
+            self._hopeless, self._open = set(), True
+        if self._obstructed and passing != self._obstructed_at:
+            self._obstructed, self._open = set(), True
+        self._hopeless_at, self._obstructed_at = lasting, passing
+
     def _elect(self, now: float) -> Reservation | None:
         cluster, old = self._cluster, self.last
-        self._hopeless = {job: n for job, n in self._hopeless.items() if n == cluster.layout}
         heads = {}
         for job in list(self.blocked):
             pod = next(iter(job.ready), None)
             if pod is None or pod.queue is not Queue.UNSCHEDULABLE or job.spec.held:
                 del self.blocked[job]
-            elif job not in self._hopeless:
+            elif job not in self._hopeless and job not in self._obstructed:
                 heads[job] = pod
         while heads:
             job = reduce(lambda a, b: b if self._outranks(heads[b], heads[a]) else a, heads)
@@ -144,11 +175,11 @@ class Reservations:
                     if suited[old.slot.rows].all():
                         slot, since = old.slot, old.since
                 stamp = cluster.layout, self._queues.exits
-                return Reservation(job, heads[job], slot, since, now, stamp)
-            if slot is None:
-                self._hopeless[job] = cluster.layout
-            else:  # there is room, so something else stands in its way; its next try says so again
-                del self.blocked[job]
+                whole = {resource: int(each.sum()) for resource, each in slot.amounts.items()}
+                path = cluster.shares.of(heads[job].shape).path
+                owed = any(each.within_guarantee(whole, held=False) for each in path)
+                return Reservation(job, heads[job], slot, since, now, stamp, owed)
+            (self._hopeless if slot is None else self._obstructed).add(job)
             del heads[job]
         return None
 
@@ -156,7 +187,7 @@ class Reservations:
         old, self.last = self.last, new
         same = old and new and old.job is new.job and old.slot.start == new.slot.start
         if old and not (same and new and np.array_equal(old.slot.rows, new.slot.rows)):
-            self._queues.wings.wake(Event.RESERVATION)
+            self._queues.wings.offer(old.slot.rows.tolist())
 
     def _outranks(self, pod: Pod, other: Pod) -> bool:
         if pod.shape.queue == other.shape.queue:

@@ -1,11 +1,14 @@
 """When the pods of a node whose agent has gone silent may be given up."""
 
+import math
 from bisect import bisect_left, bisect_right
 
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.node import Node
 
 DEFAULT_LEASE_SECONDS = 30.0
+
+_DISPUTE_SECONDS = 30.0  # a refused agent asks again well within this
 
 
 class Silence:
@@ -18,7 +21,7 @@ class Silence:
         self.lease = lease
         # It lets the rest of a mass silence show, and an agent finish killing its pods.
         self.margin = lease / 4
-        self.disputed: set[str] = set()  # nodes whose agents live, but know another history
+        self.disputed: dict[str, float] = {}  # when each node's agent was last refused its history
         self._cluster = cluster
         self._calm_until = 0.0
         self._paused = False
@@ -38,7 +41,7 @@ class Silence:
         earliest = max(node.silent_since + self.margin, self._calm_until)
         if now < earliest:
             return earliest
-        if node.name in self.disputed:
+        if now < self.disputed.get(node.name, -math.inf) + max(self.lease, _DISPUTE_SECONDS):
             return now + self.lease
         if self._counted is None or self._counted[0] != self._cluster.layout:
             self._counted = self._cluster.layout, *self._census()

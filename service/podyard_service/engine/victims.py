@@ -8,11 +8,11 @@ from podyard_service.engine.shares import Shares
 
 
 @dataclass(frozen=True)
-class OfQueue:
-    queue: str
+class OfQueues:
+    queues: frozenset[str]
 
     def __call__(self, shape: Shape, /) -> int:
-        return shape.queue == self.queue
+        return shape.queue in self.queues
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,12 @@ class Wings:
                 if share.limit:
                     self.wake(Event.QUEUE_LIMIT, [each.name for each in self._shares.leaves(share)])
 
+    def offer(self, rows: list[int]) -> None:
+        """These nodes may be open to pods that they were closed to."""
+        for name, wing in self._parking.items():
+            self._stirred.add(name)
+            wing.parked.room_freed(*rows)
+
     def head(self) -> Pod | None:
         if len(self.by_queue) == 1:
             return self.by_queue[DEFAULT_QUEUE].head()

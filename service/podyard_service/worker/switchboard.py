@@ -93,7 +93,8 @@ class Switchboard:
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:
             other = engine.pods.by_uid.get(uid)
-            if other and other.node and other.attempts[-1].number == number:
+            same = other and other.node and other.node.instance == link.instance
+            if other and same and other.attempts[-1].number == number:
                 continue  # it runs on a node that another of the agent's streams serves
             orders.evict_on(link, Evict("", uid, number, eviction), now)
         orders.send(at)
