@@ -33,7 +33,7 @@ class ProcessAgent(Agent):
         self.processes[attempt] = await asyncio.create_subprocess_exec(
             *container.command,
             *container.args,
-            env={"PATH": os.defpath} | {each.name: each.value for each in container.env},
+            env={"PATH": os.defpath} | attempt.environment(container),
             cwd=container.working_dir or None,
             stdin=asyncio.subprocess.DEVNULL,
             start_new_session=True,

@@ -37,6 +37,7 @@ def test_paths_and_sqlite_urls_name_a_file(form, tmp_path, open_store):
         ("postgresql+asyncpg://me:hunter2@db/x", "not supported"),
         ("host=db password=hunter2", "neither as a URL nor as a path"),
         ("postgresql://me:x@hunter2@db/x", "%40"),
+        ("postgresql://db/x?password=a@hunter2", "%40"),
         ("postgresql://me:hunter2/x", "malformed"),
         ("postgres:/me:hunter2@db", "malformed"),
     ],

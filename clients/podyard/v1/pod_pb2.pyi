@@ -237,7 +237,7 @@ class PodSpec(_message.Message):
     """
     output_path: _builtins.str
     """A file on the node to which the pod's output is appended, besides its log. A relative path
-    starts at the first container's working folder.
+    starts at the first container's working folder. In a job's task, "{index}" is its index.
     """
     scheduler_name: _builtins.str
     """The profile that places it; "default-scheduler" if empty. An unknown one is refused."""
