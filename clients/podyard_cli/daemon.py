@@ -99,8 +99,11 @@ async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings
 
     host, _, port = server.address.rpartition(":")
     nearest = f"{_WILDCARDS.get(host, host)}:{port}"
+    # It calls a wildcard over loopback, where gang members on other machines could not reach it.
+    outside = server.advertised.rpartition(":")[0] if host in _WILDCARDS else None
+    local = AgentSettings(server=nearest, address=outside, ca_file="", cert_file="", key_file="")
     if not (tls := settings.tls):
-        return AgentSettings(server=nearest, ca_file="", cert_file="", key_file="")
+        return local
     ca, (cert, key), problems = tls.ca or "system", tls.as_client, []
     by_name = [f"localhost:{port}"] if _is_loopback(nearest) else []
     for address in dict.fromkeys((nearest, *by_name, server.advertised)):
@@ -110,7 +113,7 @@ async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings
             ) as client:
                 with contextlib.suppress(NotFound):
                     await client.get_pod("any")
-            return AgentSettings(server=address, ca_file=ca, cert_file=cert, key_file=key)
+            return replace(local, server=address, ca_file=ca, cert_file=cert, key_file=key)
         except PodyardError as error:
             problems.append(error)
     raise Failure(f"--agent cannot call this server; see --tls-ca and --advertise: {problems[0]}")

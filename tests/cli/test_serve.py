@@ -1,11 +1,13 @@
+import asyncio
 import signal
 import socket
 import stat
+from types import SimpleNamespace
 
 import pytest
 
 from podyard import Client
-from podyard_cli.daemon import exposure
+from podyard_cli.daemon import _local_agent, exposure
 from podyard_cli.home import make_home, server_token
 from podyard_cli.terminal import Failure
 
@@ -81,3 +83,10 @@ def test_a_taken_port_is_one_line(site):
     (line,) = result.stderr.splitlines()
     assert line.startswith("error: ")
     assert address in line
+
+
+@pytest.mark.parametrize(("listen", "told"), [("0.0.0.0:1", "head"), ("127.0.0.1:1", None)])
+def test_the_agent_of_a_wildcard_server_tells_gangs_the_advertised_host(listen, told):
+    server = SimpleNamespace(address=listen, advertised="head:1")
+    agent = asyncio.run(_local_agent(server, SimpleNamespace(tls=None)))
+    assert (agent.server, agent.address) == ("127.0.0.1:1", told)
