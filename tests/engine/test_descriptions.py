@@ -54,6 +54,6 @@ def test_undoing_a_patch_hides_nothing_that_is_registered_later(world):
 def test_patches_cannot_grow_a_node_without_bound(world):
     world.add(node("n"))
     with pytest.raises(Invalid, match="larger than"):
-        for turn in range(9):
-            world.patch("n", set_labels={f"k{turn}-{i}": "v" * 60 for i in range(5000)})
-    assert len(world.engine.nodes.find("n").labels) == 10_000
+        for turn in range(20):
+            world.patch("n", set_labels={f"k{turn}-{i}": "v" * 60 for i in range(1000)})
+    assert len(world.engine.nodes.find("n").labels) == 1000 * turn > 10_000

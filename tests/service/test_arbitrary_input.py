@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from podyard import manifests
 from podyard.manifests._kinds import KINDS as MANIFEST_KINDS
 from podyard.v1.agent_service_pb2 import SubscribeRequest
+from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.node_service_pb2 import ListNodesRequest
 from podyard.v1.pod_pb2 import Pod
@@ -149,7 +150,8 @@ def test_manifests(target):
                 continue
             wire = target.admin
             for each in read:
-                call = {Pod: wire.submit, Node: wire.register}.get(type(each), wire.apply)
+                calls = {Pod: wire.submit, Node: wire.register, Job: wire.submit_jobs}
+                call = calls.get(type(each), wire.apply)
                 target.attempt(call.__name__, call, each)
         target.check_and_clear()
 

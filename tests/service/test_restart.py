@@ -39,7 +39,9 @@ def test_kill_keeps_every_pod_in_its_queue_and_order(site, database_url):
     next(watch)
     assert [each.pod.metadata.name for each in next(watch).events] == ["runs", "stops"]
     stream = wire.subscribe(nodes=[node("roomy", 100)])
-    bound = [each.pod for each in stream.expect("decisions").binds]
+    bound = []
+    while len(bound) < len(parked):
+        bound += [each.pod for each in stream.expect("decisions").binds]
     assert {each.metadata.name for each in bound} == {name for _, name, _ in parked}
 
 

@@ -69,6 +69,9 @@ class Wire:
         request = getattr(job_service_pb2, f"{method}Request")(**fields)
         return getattr(self.jobs, method)(request, **self.call)
 
+    def submit_jobs(self, *jobs):
+        return self.of_jobs("SubmitJobs", jobs=jobs)
+
     def apply(self, *objects, **fields):
         request = object_service_pb2.ApplyObjectsRequest(objects=map(wrapped, objects), **fields)
         return self.objects.ApplyObjects(request, **self.call).outcomes
