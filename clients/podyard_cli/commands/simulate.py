@@ -1,5 +1,6 @@
 """`podyard simulate`."""
 
+import gc
 import math
 import shlex
 import sys
@@ -185,6 +186,7 @@ def _stated_duration(text: str) -> float:
 def _each(
     chosen: Sequence["Contender"], run: Callable[["Contender", _Progress], _Result]
 ) -> list[_Result]:
+    gc.set_threshold(50_000, 20, 100)  # as in the server: the engine keeps what it makes
     results = []
     for number, contender in enumerate(chosen, 1):
         with _progress_bar(f"{printable(contender.label)} ({number}/{len(chosen)})") as tell:

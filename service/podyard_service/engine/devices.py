@@ -51,10 +51,12 @@ class Devices:
 
     def state(self, view: View) -> tuple[Numbers, Numbers]:
         """The thousandths in use on each device (a row) of each node, and the whole ones free."""
-        pairs = zip(self._columns, self._counts, strict=True)
-        used = np.array([view.total(*each) for each in pairs]).reshape(-1, view.size)
-        whole = view.take(self._cluster.free(GPU)) - view.added(_GPUS) - (used > 0).sum(axis=0)
-        if view.hypothetical and np.any(loose := view.added(_OnDevice(NO_DEVICE))):
+        used = np.array(list(map(view.total, self._columns, self._counts))).reshape(-1, view.size)
+        whole = view.take(self._cluster.free(GPU)) - np.add.reduce(used > 0)
+        if not view.hypothetical:
+            return used, whole
+        whole = whole - view.added(_GPUS)
+        if np.any(loose := view.added(_OnDevice(NO_DEVICE))):
             # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
             loose = loose + view.filled(0)
             holds = (used > 0) & (used + loose <= WHOLE)
