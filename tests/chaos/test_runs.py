@@ -35,13 +35,15 @@ def test_every_promise_is_kept_on_postgresql(postgres_server):
     assert tally(record)["attempts started"]
 
 
+def caught(postgres, bug, strike):
+    """A bug shows only if the transaction that is struck matters, so it gets three runs."""
+    records = (run(postgres, [[Fault(strike, "leader")]], bug=bug, settling=1) for _ in range(3))
+    return any("watches_show_only_what_is_committed" in broken(each) for each in records)
+
+
 def test_publishing_before_the_commit_is_caught(postgres_server):
-    rounds = [[Fault(faults.kill_before_commit, "leader")]]
-    record = run(postgres_server, rounds, bug="publish_before_commit", settling=1)
-    assert "watches_show_only_what_is_committed" in broken(record)
+    assert caught(postgres_server, "publish_before_commit", faults.kill_before_commit)
 
 
 def test_a_missing_fence_is_caught(postgres_server):
-    rounds = [[Fault(faults.freeze_before_transaction, "leader")]]
-    record = run(postgres_server, rounds, bug="no_fence", settling=1)
-    assert "watches_show_only_what_is_committed" in broken(record)
+    assert caught(postgres_server, "no_fence", faults.freeze_before_transaction)
