@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import gc
 import ipaddress
 import logging
 import os
@@ -39,6 +38,7 @@ from podyard_service.api.tls import Tls, TlsError
 from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
+from podyard_service.engine.collector import collect_rarely
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework import Profile
 from podyard_service.engine.settings import EngineSettings
@@ -103,8 +103,7 @@ class Server:
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Server]:
     """Serves inside the block. Leaving it finishes the commit under way and ends the streams."""
-    # A step allocates many objects and frees nearly all by reference count.
-    gc.set_threshold(50_000, 20, 100)
+    collect_rarely()
     async with AsyncExitStack() as stack:
         host = _check_address(settings.listen, bool(settings.tls) or settings.allow_plaintext)
         server = grpc.aio.server(options=_OPTIONS)

@@ -1,6 +1,5 @@
 """`podyard simulate`."""
 
-import gc
 import math
 import shlex
 import sys
@@ -186,7 +185,9 @@ def _stated_duration(text: str) -> float:
 def _each(
     chosen: Sequence["Contender"], run: Callable[["Contender", _Progress], _Result]
 ) -> list[_Result]:
-    gc.set_threshold(50_000, 20, 100)  # as in the server: the engine keeps what it makes
+    from podyard_service.engine.collector import collect_rarely
+
+    collect_rarely()
     results = []
     for number, contender in enumerate(chosen, 1):
         with _progress_bar(f"{printable(contender.label)} ({number}/{len(chosen)})") as tell:
