@@ -1,0 +1,1 @@
+"""Podyard alone, at ten times the size that Kubernetes supports."""

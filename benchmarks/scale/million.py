@@ -1,0 +1,39 @@
+"""50,000 nodes and a million waiting pods: memory, the rate of `basic`, and a restart."""
+
+import itertools
+from statistics import median
+
+from benchmarks.scale.figure import Figure
+from benchmarks.scale.rig import Rig, Setup, plain_nodes, rigged, template
+
+_JOBS = 1000
+_ROUNDS = 3
+
+
+async def measure(setup: Setup) -> list[Figure]:
+    small = []
+    for _ in range(_ROUNDS):
+        async with rigged(setup, plain_nodes(setup.of(5000))) as rig:
+            small.append(await _basic(rig, setup))
+    async with rigged(setup, plain_nodes(setup.of(50_000))) as rig:
+        jobs = [template(f"job-{n}", 4001 + n, 1000 + n) for n in range(setup.of(_JOBS))]
+        waiting = itertools.chain.from_iterable([job] * (1_000_000 // _JOBS) for job in jobs)
+        await rig.send(rig.requests(waiting))
+        large = median([await _basic(rig, setup) for _ in range(_ROUNDS)])
+        before = rig.peak_memory_mib()
+        killed = await rig.crash_and_restart()
+        await rig.place([template("probe")])
+        restart = rig.fleet.last_bind - killed
+        await rig.settle()
+        return [
+            Figure("peak memory", max(before, rig.peak_memory_mib()), "MiB", at_most=1536),
+            Figure("basic", large, "pods/s"),
+            Figure("basic, against 5,000 idle nodes", 100 * large / median(small), "%", 50),
+            Figure("kill -9 to the next Bind", restart, "s", at_most=30),
+        ]
+
+
+async def _basic(rig: Rig, setup: Setup) -> float:
+    await rig.place([template("warm-up", 10, 10)])
+    await rig.settle()
+    return await rig.place([template("basic")] * setup.of(10_000))
