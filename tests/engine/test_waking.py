@@ -148,3 +148,44 @@ def test_a_pod_on_another_node_wakes_only_the_shapes_that_heed_it(world, tries, 
     else:
         world.report("db")
     assert world.where("p") == "b"
+
+
+@pytest.mark.parametrize("priority", [0, 5])
+def test_a_freed_slot_tries_no_shape_that_its_node_is_closed_to(world, tries, priority):
+    world.add(*(node(f"n{i}", 2, labels={"pool": f"p{i}"}) for i in range(20)))
+    world.submit(*(pod(f"r{i}", cpu=1, node_name=f"n{i}", priority=9) for i in range(20)))
+    world.submit(*(pod(f"s{i}", cpu="500m", node_name=f"n{i}") for i in range(20)))
+    pools = [{"pool": f"p{i}"} for i in range(20)]
+    world.submit(
+        *(pod(f"w{i}", cpu="1200m", node_selector=pools[i], priority=priority) for i in range(20))
+    )
+    tries.clear()
+    world.report("r17")
+    assert (world.where("w17"), tries) == ("n17", [world["w17"].shape])
+
+
+def test_shapes_are_still_woken_when_the_closed_sets_outgrow_their_table(world, monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.closures._MOST_BYTES", 10)
+    world.add(*(node(f"n{i}", 1, labels={"pool": f"p{i}"}) for i in range(20)))
+    world.submit(*(pod(f"r{i}", cpu=1, node_name=f"n{i}") for i in range(20)))
+    world.submit(*(pod(f"w{i}", cpu=1, node_selector={"pool": f"p{i}"}) for i in range(20)))
+    for i in range(20):
+        world.report(f"r{i}")
+        assert world.where(f"w{i}") == f"n{i}"
+
+
+def test_a_pod_joins_its_parked_like_without_a_try(world, tries):
+    world.add(node("n", 1))
+    world.submit(*(pod(f"p{i}", cpu=2 + i % 3) for i in range(30)))
+    assert len(tries) == 3
+    assert {(p.queue, p.tries, p.verdict.message) for p in world.engine.pods} == {
+        ("unschedulable", 1, "0/1 nodes are available: 1 Insufficient cpu.")
+    }
+
+
+def test_a_new_pod_gets_a_reason_of_its_own_if_the_cluster_has_changed(world):
+    world.add(node("n", 1, memory="1Gi"))
+    world.submit(pod("early", cpu=2, memory="600Mi"))
+    world.submit(pod("resident", memory="600Mi"))
+    world.submit(pod("late", cpu=2, memory="600Mi"))
+    assert "Insufficient memory" in world["late"].verdict.message

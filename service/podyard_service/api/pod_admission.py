@@ -2,7 +2,7 @@
 
 import asyncio
 import ipaddress
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from podyard.v1 import pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
@@ -25,15 +25,18 @@ _NEW_TEMPLATES_A_TURN = 200
 _SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
 
 Frames = dict[tuple[bytes, bool], Frame]
+InUse = Callable[[bytes], Template | None]
 
 
 class PodAdmission:
     """Checking a pod takes ten times as long as binding it, and most differ only in name.
 
-    So a pod without its name is looked up by its bytes among the templates admitted lately.
+    So a pod without its name is looked up by its bytes among the templates admitted lately,
+    and then among those that are `in_use`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, in_use: InUse = lambda data: None) -> None:
+        self._in_use = in_use
         self._known: dict[tuple[str, str, bytes], Template] = {}
         self._frames: Frames = {}
         self._known_bytes = 0
@@ -54,7 +57,9 @@ class PodAdmission:
                 key = owner, account, pod.SerializeToString(deterministic=True)
                 template = self._known.get(key)
                 if template is None:
-                    template = self._remember(key, template_of(pod, owner, self._frames, account))
+                    data = _stamped(pod, owner, account)
+                    template = self._in_use(data) or _checked(pod, data, self._frames)
+                    self._remember(key, template)
                     new += 1
                 if prefix:
                     submissions.append(Submission(template, prefix, generate=True))
@@ -71,12 +76,11 @@ class PodAdmission:
                 await asyncio.sleep(0)
         return submissions
 
-    def _remember(self, key: tuple[str, str, bytes], template: Template) -> Template:
+    def _remember(self, key: tuple[str, str, bytes], template: Template) -> None:
         self._known_bytes += len(key[2]) + 1024
         if self._known_bytes > _REMEMBERED_BYTES:
             self._known, self._frames, self._known_bytes = {}, {}, 0
         self._known[key] = template
-        return template
 
 
 def template_of(
@@ -87,6 +91,10 @@ def template_of(
     `frames` remembers pods without their quantities, so that pods which differ in nothing else are
     checked once.
     """
+    return _checked(pod, _stamped(pod, owner, account), {} if frames is None else frames)
+
+
+def _stamped(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
     metadata = pod.metadata
     pod.ClearField("status")
     checks.clear_server_fields(metadata)
@@ -94,7 +102,10 @@ def template_of(
     if account:
         metadata.account = account
     metadata.namespace = metadata.namespace or "default"
-    data = pod.SerializeToString(deterministic=True)
+    return pod.SerializeToString(deterministic=True)
+
+
+def _checked(pod: pod_pb2.Pod, data: bytes, frames: Frames) -> Template:
     checks.object_size(len(data))
     if len(data) > _SMALL_POD_BYTES:
         _count_containers(pod.spec)
@@ -106,7 +117,6 @@ def template_of(
     for resource, amount in demand.requests.items():
         if amount > MAX_AMOUNT:
             raise Invalid("spec", f"requests more than 2^53 units of {resource} in all")
-    frames = {} if frames is None else frames
     key = pod.SerializeToString(deterministic=True), demand.best_effort
     frame = frames.get(key)
     if frame is None:

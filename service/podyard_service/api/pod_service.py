@@ -39,7 +39,7 @@ class PodService:
     def __init__(self, worker: Worker, store: Store) -> None:
         self._worker = worker
         self._store = store
-        self._admission = PodAdmission()
+        self._admission = PodAdmission(worker.template_in_use)
 
     async def submit_pods(
         self, request: rpc.SubmitPodsRequest, caller: Caller

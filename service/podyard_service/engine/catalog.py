@@ -16,15 +16,14 @@ _PLAIN = Standing()[2:]
 class Entry:
     """A template under the id that it is stored by."""
 
-    __slots__ = ("at_most_once", "data", "grace", "id", "owner", "requeue", "shape", "users")
+    __slots__ = ("data", "frame", "id", "shape", "users")
 
     def __init__(self, id: int, template: Template, shape: Shape) -> None:
         self.id = id
         self.data = template.data
-        self.grace = template.frame.grace
-        self.requeue = template.frame.requeue
-        self.owner = template.frame.owner
-        self.at_most_once = template.frame.at_most_once
+        self.frame = template.frame
+        if self.frame.family is not shape.family:
+            self.frame = self.frame._replace(family=shape.family)
         self.shape = shape  # before its class and its queue have their say
         self.users = 0
 
@@ -77,6 +76,11 @@ class Catalog:
         entry = self._entries[template.data] = Entry(id, template, shape)
         self._last_id = max(self._last_id, id)
         return entry
+
+    def find(self, data: bytes) -> Template | None:
+        """A template that some pod uses, as it was admitted."""
+        entry = self._entries.get(data)
+        return entry and Template(entry.data, entry.frame, entry.shape.demand)
 
     def acquire(self, template: Template) -> Entry:
         entry = self._entries.get(template.data)

@@ -1,11 +1,12 @@
 """Which families are bound where, and a column for each count that a plugin has asked for."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from podyard_service.engine.columns import Numbers
 from podyard_service.engine.counts import ByAnchor, Count
+from podyard_service.engine.selectors import Selector
 from podyard_service.engine.shape import Family
 from podyard_service.engine.terms import Term
 
@@ -28,8 +29,8 @@ class Census:
     each pod that comes or goes updates only the columns where it weighs something.
     """
 
-    def __init__(self, on_new_term: Callable[[], None]) -> None:
-        self._on_new_term = on_new_term
+    def __init__(self) -> None:
+        self.selectors: list[Selector] = []  # of the terms, in the order in which they were learnt
         self._size = 0
         self._present: dict[Family, _Presence] = {}
         self._by_trait: dict[Hashable, dict[Family, None]] = {}
@@ -88,18 +89,18 @@ class Census:
             if term.selector is not None and term not in self._terms:
                 self._terms.add(term)
                 self._terms_by_label.add(term, term.selector.anchors())
-                self._on_new_term()
+                self.selectors.append(term.selector)
 
     @property
     def overgrown(self) -> bool:
-        columns = max(64, _CACHED_CELLS // max(self._size, 1000))
+        columns = max(256, _CACHED_CELLS // max(self._size, 1000))
         return len(self._columns) > columns or len(self._terms) > self._term_limit
 
     def reset(self, size: int, nominated: Iterable[Family]) -> None:
         """Drop all columns and the stale terms. The caller discards every plan."""
         self._size = size
         self._columns, self._counts = {}, ByAnchor()
-        self._terms, self._terms_by_label = set(), ByAnchor()
+        self._terms, self._terms_by_label, self.selectors = set(), ByAnchor(), []
         for presence in self._present.values():
             presence.tallies.clear()
         for family in (*self._present, *nominated):

@@ -15,13 +15,12 @@ from podyard_service.engine.objects import Objects
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.refusals import Exhausted
 from podyard_service.engine.requests import Demand, Measure
+from podyard_service.engine.row_log import RowLog
 from podyard_service.engine.shape import Shape
 from podyard_service.engine.shares import Shares, in_thousandths
 from podyard_service.engine.workload import Workload
 
 MAX_RESOURCE_NAMES = 512
-
-_LOG_LENGTH = 16384
 
 
 class Cluster:
@@ -36,8 +35,10 @@ class Cluster:
         self.present: Mask = np.zeros(0, bool)
         self.layout = 0  # raised by every change other than a pod's coming or going
         self.derived = Memo()  # for what is worked out from nodes' descriptions alone
+        self.indexes = Memo()  # the same, for what keeps itself current through `node_log`
+        self.node_log = RowLog()  # of the nodes that joined, changed or left
         self.objects = Objects(self.replan)
-        self.census = Census(self.replan)
+        self.census = Census()
         self.nominees = Nominees()
         self.shares = Shares(self.capacity)
         self.workload = Workload(self.replan)
@@ -50,8 +51,7 @@ class Cluster:
         self._held: dict[Measure, Numbers] = {}
         self._priorities: dict[int, int] = {}  # how many bound pods have each
         self._cells: tuple[Demand | None, int, list[tuple[Any, int]]] = None, 0, []
-        self._log: list[int] = []  # the row of each change to pods
-        self._log_start = 0
+        self._log = RowLog()  # of the changes to pods
 
     @property
     def size(self) -> int:
@@ -61,7 +61,7 @@ class Cluster:
     @property
     def version(self) -> int:
         """Counts the changes to pods."""
-        return self._log_start + len(self._log)
+        return self._log.count
 
     def node_at(self, row: int) -> Node:
         node = self.rows[row]
@@ -113,8 +113,7 @@ class Cluster:
 
     def changed_since(self, version: int) -> list[int] | None:
         """The rows whose pods changed, or None if that is too long ago to say."""
-        start = version - self._log_start
-        return self._log[start:] if start >= 0 else None
+        return self._log.since(version)
 
     def add(self, node: Node) -> None:
         if not self._spare_rows:
@@ -132,6 +131,7 @@ class Cluster:
             amount = node.allocatable.get(resource, 0)
             self._free[resource][node.row] += amount - column[node.row]
             column[node.row] = amount
+        self.node_log.add(node.row)
         self._invalidate()
 
     def remove(self, node: Node) -> None:
@@ -142,6 +142,7 @@ class Cluster:
         for column in (*self._allocatable.values(), *self._free.values()):
             column[node.row] = 0
         self._spare_rows.append(node.row)
+        self.node_log.add(node.row)
         self._invalidate()
 
     def replan(self) -> None:
@@ -187,10 +188,7 @@ class Cluster:
 
     def touch(self, row: int) -> None:
         """Something about the row's pods has changed."""
-        if len(self._log) == _LOG_LENGTH:
-            del self._log[: _LOG_LENGTH // 2]
-            self._log_start += _LOG_LENGTH // 2
-        self._log.append(row)
+        self._log.add(row)
         self.last_placed = None, row
 
     def _count(self, shape: Shape, row: int, sign: int) -> None:

@@ -135,7 +135,7 @@ class Engine:
             new = self.rerank(frame)
             standing = standing._replace(priority=new.priority, preempts=new.preempts)
         # A pause that keeps two attempts apart must run its course.
-        pause = pod.backoff_until if pod.template.at_most_once else None
+        pause = pod.backoff_until if pod.template.frame.at_most_once else None
         self.queues.remove(pod)
         self.pods.retemplate(pod, template, standing)
         self.queues.add(pod, Queue.ACTIVE if pause is None else Queue.BACKOFF, pause)

@@ -26,6 +26,8 @@ from podyard_service.engine.retelling import Retelling
 
 KEPT_VICTIMS = 100
 
+_BACKLOG = 250  # with more pods in activeQ, one may be parked with a reason from an earlier try
+
 _log = logging.getLogger(__name__)
 
 
@@ -80,6 +82,8 @@ class Cycle:
         if (job or self._cluster.shares.limited) and (holdup := self._decider.holdup(pod, now)):
             self._hold(pod, holdup)
             return
+        if not job and pod.queue is Queue.ACTIVE and self._park_with_its_like(pod):
+            return
         try:
             outcome = self._decide(pod, now)
         except Exception as error:
@@ -112,6 +116,19 @@ class Cycle:
             case Question():
                 self._queues.consultations.ask(outcome)
                 self._changes.questions.append(outcome)
+
+    def _park_with_its_like(self, pod: Pod) -> bool:
+        """A shape that sleeps fits nowhere, so a try would only spend a pass over all nodes."""
+        queues = self._queues
+        wing = queues.wings.by_queue[pod.shape.queue]
+        if not wing.parked or pod.attempts or pod in queues.consultations.members:
+            return False
+        diagnosis = wing.parked.sleeping(pod.shape, current=len(wing.active) <= _BACKLOG)
+        if not diagnosis or diagnosis.verdict.reason != "Unschedulable":
+            return False
+        queues.move(pod, Queue.UNSCHEDULABLE)
+        self.retelling.tell(pod, diagnosis.verdict)
+        return True
 
     def _decide(self, pod: Pod, now: float) -> Outcome | GangBind | GangWait | None:
         """None while it is another pod's turn with the extenders."""

@@ -8,10 +8,16 @@ _LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # no vowels, so a suffix spells no wor
 
 
 def new_uid(rng: Random, now: float) -> str:
-    """A version 7 UUID: it starts with the time, so that an index on it grows at one end."""
-    time = f"{int(now * 1000):012x}"
-    bits = f"{rng.getrandbits(72):018x}"
-    return f"{time[:8]}-{time[8:]}-7{bits[:3]}-8{bits[3:6]}-{bits[6:]}"
+    return new_uids(rng, now, 1)[0]
+
+
+def new_uids(rng: Random, now: float, count: int) -> list[str]:
+    """Version 7 UUIDs, which start with the time. They count up from a random start, so that a
+    batch's receipt and events compress well.
+    """
+    time, bits = f"{int(now * 1000):012x}", f"{rng.getrandbits(72):018x}"
+    head, first = f"{time[:8]}-{time[8:]}-7{bits[:3]}-8{bits[3:6]}-", int(bits[6:], 16) // 2
+    return [f"{head}{tail:012x}" for tail in range(first, first + count)]
 
 
 def generated_name(rng: Random, prefix: str) -> str:

@@ -136,7 +136,7 @@ class Lifecycle:
         """Tell a bound pod to stop. It holds its resources until its end is known."""
         attempt, node = pod.attempts[-1], pod.node
         assert node
-        deadline = now + (pod.template.grace if grace is None else grace)
+        deadline = now + (pod.template.frame.grace if grace is None else grace)
         eviction = Eviction(cause, message, deadline, by)
         if current := attempt.eviction:
             stronger = eviction if _FINAL.get(cause, 0) > _FINAL.get(current.cause, 0) else current
@@ -187,7 +187,7 @@ class Lifecycle:
         """End a bound pod's attempt with no result. With `may_live`, its lease may still run."""
         pod.attempts[-1].message = message
         self._end(pod, pod_pb2.CAUSE_NODE_LOST, now)
-        if may_live and pod.template.at_most_once and pod.queue:
+        if may_live and pod.template.frame.at_most_once and pod.queue:
             self._queues.remove(pod)
             self._queues.add(pod, Queue.BACKOFF, now + self.silence.lease + self.silence.margin)
 
@@ -230,7 +230,7 @@ class Lifecycle:
             refusals = sum(each.cause == cause for each in pod.attempts)
             verdict = Verdict(_REASONS[cause], f"node {node.name} refused it: {message}")
             self.back_off(pod, verdict, refusals, now)
-        elif for_good or not pod.template.requeue:
+        elif for_good or not pod.template.frame.requeue:
             replica = bool(pod.shape.job and pod.shape.job.spec.keep_running)
             self._conclude(pod, cause, message, now, may_retry=replica)
         else:

@@ -13,9 +13,9 @@ from podyard_service.engine.selectors import Requirement, Selector
 
 def label_column(cluster: Cluster, key: str) -> NodeClasses[str | None]:
     """A node without the label has code 0."""
-    return cluster.derived(
+    return cluster.indexes(
         ("label", key), lambda: NodeClasses(cluster, lambda node: node.labels.get(key), None)
-    )
+    ).current()
 
 
 def nodes_matching(cluster: Cluster, selector: Selector) -> Mask:

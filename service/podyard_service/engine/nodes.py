@@ -90,7 +90,7 @@ class Nodes:
             )
         message = f"node {name} was deleted"
         for pod in pods:
-            grace = 0 if pod.template.at_most_once else pod.template.grace
+            grace = 0 if pod.template.frame.at_most_once else pod.template.frame.grace
             eviction = Eviction(pod_pb2.CAUSE_NODE_LOST, message, now + grace)
             self._changes.evicts.append(Evict(name, pod.uid, pod.attempts[-1].number, eviction))
             self._lifecycle.lose(pod, message, now, may_live=bool(node.instance))

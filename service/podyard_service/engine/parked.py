@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from podyard_service.engine.closures import OPEN, Closures
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Rows
 from podyard_service.engine.counts import Watchers
@@ -20,6 +21,7 @@ _ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
 _ROOM_FREED = int(Event.ROOM_FREED)
 _NO_REACH = -(2**31)
 _INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
+_INSPECTED_CELLS = 200_000  # closures times freed rows; with more, closures are not consulted
 
 # Nominees wait apart from the rest of their shape, which may still need to preempt. A pod that
 # is set apart has a group of its own.
@@ -27,12 +29,13 @@ _Key = tuple[Shape, bool | Pod]
 
 
 class _Group:
-    __slots__ = ("diagnosis", "line", "slot")
+    __slots__ = ("diagnosis", "line", "slot", "tried")
 
     def __init__(self, slot: int) -> None:
         self.slot = slot
         self.line = Line()
         self.diagnosis: Diagnosis | None = None
+        self.tried: tuple[int, int] | None = None  # the cluster's layout and version at that time
 
 
 class Parked:
@@ -48,12 +51,14 @@ class Parked:
         self._groups: dict[_Key, _Group] = {}
         self._by_slot: list[_Group | None] = []
         self._spare_slots: list[int] = []
-        self._mark: _Column = np.zeros(0, np.int64)
+        self._mark: NDArray[np.int8] = np.zeros(0, np.int8)
         self._wakes_on: _Column = np.zeros(0, np.int64)
         self._priority: _Column = np.zeros(0, np.int64)
         self._reach: _Column = np.zeros(0, np.int64)  # it may evict pods below this priority
         self._copies: _Column = np.zeros(0, np.int64)  # how many must fit at once
         self._arrival: _Column = np.zeros(0, np.int64)  # of the head
+        self._closure: _Column = np.zeros(0, np.int64)
+        self._closures = Closures()
         self._needs: dict[str, _Column] = {}
         self._watchers: Watchers[_Group] = Watchers()
         self._apart: set[Pod] = set()
@@ -99,10 +104,23 @@ class Parked:
 
     def hush(self, pod: Pod) -> None:
         """Unmark its group, until `rouse`."""
-        self._mark[self._groups[self._key(pod)].slot], self._settled = _ASLEEP, False
+        group = self._groups[self._key(pod)]
+        self._mark[group.slot], self._settled, group.tried = _ASLEEP, False, None
 
     def rouse(self, pod: Pod) -> None:
         self._mark[self._groups[self._key(pod)].slot], self._settled = _AWAKE, False
+
+    def sleeping(self, shape: Shape, current: bool) -> Diagnosis | None:
+        """Call this right after `head`. Why the shape fits nowhere, if it is known not to.
+
+        With `current`, only if nothing has changed since, so that the reasons are as a try's.
+        """
+        group = self._groups.get((shape, False))
+        if not group or not group.tried or self._mark[group.slot]:
+            return None
+        cluster = self._cluster
+        stale = current and group.tried != (cluster.layout, cluster.version)
+        return None if stale else group.diagnosis
 
     def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis) -> None:
         """The pod's shape has just been found to fit nowhere."""
@@ -110,6 +128,7 @@ class Parked:
         slot = group.slot
         if self._mark[slot]:
             self._mark[slot], self._settled = _ASLEEP, False
+        group.tried = self._cluster.layout, self._cluster.version
         if diagnosis is group.diagnosis:
             return
         group.diagnosis = diagnosis
@@ -121,6 +140,9 @@ class Parked:
         preempts = diagnosis.preempts and not pod.nominated
         self._reach[slot] = pod.shape.priority if preempts else _NO_REACH
         self._watchers.set(group, diagnosis.heeds)
+        if not self._closures.takes(diagnosis.closed):
+            self._closures, self._closure[:] = Closures(), OPEN
+        self._closure[slot] = self._closures.id_of(diagnosis.closed)
         for resource in diagnosis.needs:
             if resource not in self._needs and self._cluster.offers(resource):
                 self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
@@ -172,20 +194,29 @@ class Parked:
         return self._by_slot[int(slots[0])] if len(slots) else None
 
     def _drop_marks_without_room(self) -> None:
-        cluster, rows = self._cluster, self._freed_rows
         slots = np.flatnonzero(self._mark == _IF_ROOM)
-        if not len(slots):
+        cramped = slots[self._cramped(slots)] if len(slots) else slots
+        if self._cluster.holds_lower(int(self._reach[cramped].max(initial=_NO_REACH))):
+            cramped = cramped[~self._could_make_room(cramped)]
+        self._mark[cramped] = _ASLEEP
+        if len(cramped) == len(slots):
             self._freed.clear()
-            return
-        cramped, copies = np.zeros(len(slots), bool), self._copies[slots].astype(float)
-        for resource, needs in self._needs.items():
-            cramped |= needs[slots] > cluster.free(resource)[rows].max(initial=0)
+
+    def _cramped(self, slots: Rows) -> Mask:
+        """Whether the freed rows that are open to a shape all lack something that it needs."""
+        cluster, rows = self._cluster, self._freed_rows
+        if len(self._closures) * len(rows) <= _INSPECTED_CELLS:
+            open, closures = self._closures.open(rows), self._closure[slots]
+        else:
+            open, closures = np.ones((1, len(rows)), bool), np.zeros(len(slots), np.int64)
+        cramped: Mask = ~open.any(axis=1)[closures]
+        copies = self._copies[slots].astype(float)
+        for resource, column in self._needs.items():
+            free, needs = cluster.free(resource), column[slots]
+            cramped |= needs > (open * free[rows]).max(axis=1, initial=0)[closures]
             if copies.max() > 1:
-                cramped |= needs[slots] * copies > np.maximum(cluster.free(resource), 0).sum()
-        slots = slots[cramped]
-        if cluster.holds_lower(int(self._reach[slots].max(initial=_NO_REACH))):
-            slots = slots[~self._could_make_room(slots)]
-        self._mark[slots] = _ASLEEP
+                cramped |= needs * copies > np.maximum(free, 0).sum()
+        return cramped
 
     def _could_make_room(self, slots: Rows) -> Mask:
         """On one of the freed rows, by evicting every pod that the shape outranks."""
@@ -196,7 +227,8 @@ class Parked:
         for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
             shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
             outranked = np.searchsorted([shape.priority for shape in shapes], reach)
-            fits = outranked > 0
+            open = self._closures.open(np.array([node.row]))[self._closure[slots], 0]
+            fits = open & (outranked > 0)
             for resource, needs in self._needs.items():
                 held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
                 room = cluster.free(resource)[node.row] + held[outranked]
@@ -233,4 +265,5 @@ class Parked:
         self._reach = np.pad(self._reach, (0, extra))
         self._copies = np.pad(self._copies, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
+        self._closure = np.pad(self._closure, (0, extra))
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from podyard_service.engine.closures import packed
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Numbers
 from podyard_service.engine.counts import Count
@@ -38,6 +39,7 @@ class Diagnosis(NamedTuple):
     needs: Amounts  # a node with less than this free is of no use
     preempts: bool  # ... unless pods of lower priority hold the rest
     copies: int = 1  # how many times `needs` the whole cluster must have free
+    closed: bytes = b""  # packed: the nodes where no exit helps, until one of `wakes_on` happens
 
 
 class Basis:
@@ -47,6 +49,8 @@ class Basis:
         self.cluster = cluster
         self.profile = profile
         self.pod = shape.family.message()
+        self._labels = shape.family.labels
+        self._terms_seen = len(cluster.census.selectors)
         self.everywhere = View(None, cluster.size)
         self.order = (*profile.filters, GPU_DEVICES, NO_RETURN)
         self.by_shape = (
@@ -60,6 +64,15 @@ class Basis:
             [plugin for plugin in self.order if plugin.by_family],
             [each for each in profile.scorers if each[0].by_family],
         )
+
+    def is_current(self) -> bool:
+        """False once a pod has come whose affinity may select the family, which is a new rule."""
+        selectors = self.cluster.census.selectors
+        while self._terms_seen < len(selectors):
+            if selectors[self._terms_seen].matches(self._labels):
+                return False
+            self._terms_seen += 1
+        return True
 
 
 class Rules:
@@ -94,11 +107,12 @@ class Rules:
 
 
 class Plan(Rules):
-    """Valid until the cluster's layout changes."""
+    """Valid until the cluster's layout changes, and while its basis is current."""
 
     def __init__(self, basis: Basis, shape: Shape) -> None:
         shared = basis.rules
         super().__init__(shared.barred, shared.base)
+        self.basis = basis
         self.cluster = basis.cluster
         self.profile = basis.profile
         self.order = basis.order
@@ -175,10 +189,13 @@ class Plan(Rules):
         """For a shape that fits nowhere. `further` counts reasons from outside the filters."""
         reasons = Counter(further)
         causes = dict.fromkeys([each for each in self.order if each in self.refusals][:1])
+        closed = np.zeros(self.cluster.size, bool)
         for plugin, (reason, nodes, _) in () if causes else self.judge(self.everywhere):
             if count := int(np.count_nonzero(nodes)):
                 reasons[reason] += count
                 causes[plugin] = None
+                if self.filters[plugin].reach is Reach.NODE:
+                    closed |= nodes
         parts = sorted(f"{count} {reason}" for reason, count in reasons.items())
         text = ", ".join(parts) or ", ".join(self.refusals.get(each, "") for each in causes)
         message = f"0/{len(self.cluster.nodes)} nodes are available: {text}."
@@ -197,4 +214,6 @@ class Plan(Rules):
                 heeds.update(rule.heeds)
             elif rule and rule.reach is Reach.OWN_PODS:
                 wakes_on |= Event.ROOM_FREED
-        return Diagnosis(verdict, wakes_on, frozenset(heeds), self.needs(), self.may_preempt)
+        return Diagnosis(
+            verdict, wakes_on, frozenset(heeds), self.needs(), self.may_preempt, 1, packed(closed)
+        )

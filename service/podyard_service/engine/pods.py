@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from podyard_service.engine.catalog import Catalog
 from podyard_service.engine.changes import Changes
-from podyard_service.engine.identity import generated_name, new_uid
+from podyard_service.engine.identity import generated_name, new_uids
 from podyard_service.engine.pod import Pod
 from podyard_service.engine.refusals import AlreadyExists, NotFound, WrongState
 from podyard_service.engine.retention import Finished, Retention
@@ -57,10 +57,11 @@ class Pods:
         """All or none. The pods are in no queue yet."""
         pods = []
         catalog, names = self.catalog, self.names(submissions)
-        for (template, _, _), name, standing in zip(submissions, names, standings, strict=True):
-            entry = catalog.acquire(template)
+        uids = new_uids(self._rng, now, len(names))
+        for each, name, uid, standing in zip(submissions, names, uids, standings, strict=True):
+            entry = catalog.acquire(each.template)
             shape = catalog.ranked(entry.shape, standing)
-            pod = Pod(self._last_arrival + 1, new_uid(self._rng, now), name, entry, shape, now)
+            pod = Pod(self._last_arrival + 1, uid, name, entry, shape, now)
             self.index(pod)
             self._changes.pods[pod] = None
             pods.append(pod)

@@ -17,7 +17,9 @@ from podyard_service.engine.shape import Shape
 from podyard_service.engine.victims import Lent, Members, MinimumRun, OfQueues
 from podyard_service.engine.view import OneNode, View, Weigh
 
-_CACHED_SEARCHES = 16
+_CACHED_SEARCHES = 48
+_FEW_ROWS = 16
+_FIRST_DEPTH = 4
 _CRITERIA = 5
 
 _Limits = tuple[tuple[Weigh, int], ...]
@@ -70,7 +72,7 @@ class Search:
 
     def cheapest(self, rows: Rows) -> Rows:
         for criterion in self._costs:
-            costs = criterion[rows]
+            costs = criterion.take(rows)
             rows = rows[costs == costs.min(initial=np.inf)]
         return rows
 
@@ -80,7 +82,7 @@ class Search:
 
     def choice(self, row: int) -> Choice:
         node, pods = self.plan.cluster.node_at(row), self._residents.pods[row]
-        victims = [pods[slot] for slot in self._victims[:, row].nonzero()[0]]
+        victims = [pods[slot] for slot in self._victims[:, row].nonzero()[0][::-1]]
         return Choice(node, victims, int(self._costs[0, row]))
 
     def update(self, limits: _Limits) -> None:
@@ -97,45 +99,58 @@ class Search:
             rows = np.array(list(set(changed)), np.intp)
         self._version, self._limits = cluster.version, limits
         self._costs[0, rows] = np.inf
-        if len(rows := self._hopeful(rows)):
-            self._reprieve(rows)
-
-    def _hopeful(self, rows: Rows) -> Rows:
-        """The rows where the pod would fit with all lower pods gone."""
-        plan, residents = self.plan, self._residents
-        rows = rows[~plan.barred[rows]]
-        rows = rows[self._lower(rows).any(axis=0)]
-        if len(rows) and not all(rule.monotone for rule in (*plan.local, *plan.wide)):
-            final = [each.nodes for _, each in plan.judge(View(rows)) if each.final]
-            rows = rows[~np.any(final, axis=0)] if final else rows
-        if not len(rows):
-            return rows
+        rows = rows[~self.plan.barred[rows]]
         lower = self._lower(rows)
-        return rows[~plan.unfit(Without(rows, residents, residents.ids[:, rows], lower))]
+        rules = *self.plan.local, *self.plan.wide
+        monotone, hopeful = all(rule.monotone for rule in rules), lower.any(axis=0)
+        if not monotone and hopeful.any():
+            for _, rejection in self.plan.judge(View(rows)):
+                if rejection.final:
+                    hopeful &= ~rejection.nodes
+        deepening = monotone and not limits and len(rows) > _FEW_ROWS
+        self._descend(rows, lower, hopeful, _FIRST_DEPTH if deepening else len(lower))
+
+    def _descend(self, rows: Rows, lower: Mask, hopeful: Mask, depth: int) -> None:
+        """Where the least few pods make enough room, all others stay, and need no look."""
+        residents, left = self._residents, hopeful.nonzero()[0]
+        while len(left):
+            some, gone = rows[left], lower[:depth].take(left, 1)
+            view = Without(some, residents, residents.ids[:depth].take(some, 1), gone)
+            fits = ~self.plan.unfit(view)
+            if depth < len(lower):
+                fits &= ~residents.leaving[depth, some] & gone.any(axis=0)
+            if fits.any():
+                self._reprieve(some[fits], gone.compress(fits, 1))
+            left, depth = left[~fits] if depth < len(lower) else left[:0], 2 * depth
 
     def _lower(self, rows: Rows) -> Mask:
         """The pods that can go, or are going."""
         residents, shares, now = self._residents, self.plan.cluster.shares, self._reclaim_at
-        lower = residents.priority[:, rows] < self._shape.priority
+        lower = residents.priority.take(rows, 1) < self._shape.priority
         if len(shares.by_name) == 1:
             return lower
-        ids, leaving = residents.ids[:, rows], residents.leaving[:, rows]
+        ids, leaving = residents.ids.take(rows, 1), residents.leaving.take(rows, 1)
         own = residents.weights(OfQueues(frozenset([self._shape.queue])))[ids] > 0
         if now is None:
             return (lower & own) | (leaving & ~own)
         lent = residents.weights(self._lent)[ids] > 0
         safe_until = (
-            residents.bound[:, rows] + residents.weights(MinimumRun(shares, shares.version))[ids]
+            residents.bound.take(rows, 1)
+            + residents.weights(MinimumRun(shares, shares.version))[ids]
         )
         if (spared := lent & (safe_until > now)).any():
             self.spared_until = min(float(safe_until[spared].min()), self.spared_until or np.inf)
         return (lent & ~spared) | (leaving & (lower | ~own))
 
-    def _reprieve(self, rows: Rows) -> None:
-        plan, residents = self.plan, self._residents
-        ids, priority = residents.ids[:, rows], residents.priority[:, rows]
-        lower = self._lower(rows)
-        contested = lower & ~residents.leaving[:, rows]
+    def _reprieve(self, rows: Rows, lower: Mask) -> None:
+        """`lower` has the first slots only. Here they are turned round: the most important first."""
+        plan, residents, depth = self.plan, self._residents, len(lower)
+        ids, priority, leaving, start = (
+            each[:depth][::-1].take(rows, 1)
+            for each in (residents.ids, residents.priority, residents.leaving, residents.start)
+        )
+        lower = lower[::-1].copy()
+        contested = lower & ~leaving
         violating = np.zeros_like(contested)
         for pods, allowed in self._limits:
             covered = (residents.weights(pods)[ids] > 0) & contested
@@ -147,16 +162,14 @@ class Search:
             ids, lower = np.take_along_axis(ids, order, 0), np.take_along_axis(lower, order, 0)
             contested = np.take_along_axis(contested, order, 0)
         view = Without(rows, residents, ids, lower)
-        for slot in np.flatnonzero(contested.any(axis=1)).tolist():
-            view.toggle(slot, contested[slot], 1)
-            view.toggle(slot, contested[slot] & plan.unfit(view), -1)
+        view.readmit(contested, plan.unfit)
         victims = view.removed & contested
         if order is not None:
             np.put_along_axis(victims, order, victims.copy(), 0)
 
         top = np.where(victims, priority, -np.inf).max(axis=0)
-        oldest = np.where(victims & (priority == top), residents.start[:, rows], np.inf).min(axis=0)
-        self._victims[:, rows] = victims
+        oldest = np.where(victims & (priority == top), start, np.inf).min(axis=0)
+        self._victims[:depth, rows], self._victims[depth:, rows] = victims[::-1], False
         self._costs[:, rows] = (
             (victims & violating).sum(axis=0),
             top,

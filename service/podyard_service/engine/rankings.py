@@ -39,12 +39,14 @@ class Rankings:
         cluster.trim()
         if self._layout != cluster.layout:
             self._layout = cluster.layout
-            self._capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
+            self._capacity = max(128, _CACHED_CELLS // max(cluster.size, 2000))
             recent.clear()
             self._bases.clear()
         # Many shapes come only once, so a ranking is kept from a shape's second try on.
         known = shape in recent
-        ranking = recent.pop(shape, None) or Ranking(Plan(self._basis(shape), shape))
+        ranking = recent.pop(shape, None)
+        if not ranking or not ranking.plan.basis.is_current():
+            ranking = Ranking(Plan(self._basis(shape), shape))
         recent[shape] = ranking if known else None
         if len(recent) > self._capacity:
             del recent[next(iter(recent))]
@@ -63,7 +65,7 @@ class Rankings:
     def _basis(self, shape: Shape) -> Basis:
         bases, family = self._bases, shape.family
         basis = bases.pop(family, None)
-        if basis is None:
+        if not basis or not basis.is_current():
             basis = Basis(self._cluster, self._profiles.get(family.profile, _MISSING), shape)
         bases[family] = basis
         if len(bases) > self._capacity:

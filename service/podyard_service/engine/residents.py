@@ -1,9 +1,12 @@
-"""Every node's pods as matrices, most important first: a slot to a row, a node to a column."""
+"""Every node's pods as matrices, least important first: a slot to a row, a node to a column.
 
-from collections.abc import Iterator
+Pods that are exiting come before all others.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Numbers, Rows
@@ -17,6 +20,7 @@ FOR_GOOD = 2e18  # the end of a replica
 
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
 _CACHED_WEIGHS = 256
+_LEAP_CELLS = 50_000
 
 
 class Residents:
@@ -36,7 +40,7 @@ class Residents:
             changed = list(range(cluster.size))
         for row in set(changed):
             node = cluster.rows[row]
-            self._load(row, sorted(node.pods, key=_importance) if node else [])
+            self._load(row, node.pods if node else ())
         self._widen(0)
 
     def weights(self, weigh: Weigh) -> Numbers:
@@ -58,9 +62,9 @@ class Residents:
         return known
 
     def _clear(self, size: int) -> None:
-        self.pods: dict[int, list[Pod]] = {}
+        self.pods: dict[int, Sequence[Pod]] = {}
         self.shapes: list[Shape] = []  # the one at index i has id i + 1; id 0 is an empty slot
-        self.ids: NDArray[np.int32] = np.zeros((0, size), np.int32)
+        self.ids: Rows = np.zeros((0, size), np.intp)
         self.priority: Numbers = np.zeros((0, size))  # infinite for an empty slot
         self.start: Numbers = np.zeros((0, size))
         self.bound: Numbers = np.zeros((0, size))
@@ -69,25 +73,31 @@ class Residents:
         self._ids: dict[Shape, int] = {}
         self._weights: dict[Weigh, Numbers] = {}
 
-    def _load(self, row: int, pods: list[Pod]) -> None:
-        count = len(pods)
+    def _load(self, row: int, pods: Iterable[Pod]) -> None:
+        entries = sorted(map(self._entry, pods))
+        count = len(entries)
         self._widen(count)
-        self.pods[row] = pods
-        for pod in pods:
-            if pod.shape not in self._ids:
-                self.shapes.append(pod.shape)
-                self._ids[pod.shape] = len(self.shapes)
-        self.ids[:count, row] = [self._ids[pod.shape] for pod in pods]
-        self.priority[:count, row] = [pod.shape.priority for pod in pods]
-        self.start[:count, row] = [start_of(pod) for pod in pods]
-        self.leaving[:count, row] = [pod.shape.family.marks.leaving for pod in pods]
-        self.bound[:count, row] = [pod.attempts[-1].bound_at for pod in pods]
-        self.end[:count, row] = [_end(pod) for pod in pods]
+        staying, priority, start, _, ids, bound, end, self.pods[row] = (
+            zip(*entries, strict=True) if entries else [()] * 8
+        )
+        self.ids[:count, row], self.priority[:count, row] = ids, priority
+        self.bound[:count, row], self.end[:count, row] = bound, end
+        self.start[:count, row] = np.negative(start)
+        self.leaving[:count, row] = np.logical_not(staying)
         self.ids[count:, row], self.priority[count:, row], self.leaving[count:, row] = (
             0,
             np.inf,
             False,
         )
+
+    def _entry(self, pod: Pod) -> tuple[Any, ...]:
+        """The first four fields give the order."""
+        shape = pod.shape
+        if not (id := self._ids.get(shape)):
+            self.shapes.append(shape)
+            id = self._ids[shape] = len(self.shapes)
+        staying, bound = not shape.family.marks.leaving, pod.attempts[-1].bound_at
+        return staying, shape.priority, -start_of(pod), -pod.arrival, id, bound, _end(pod), pod
 
     def _widen(self, slots: int) -> None:
         depth, width = self.ids.shape
@@ -105,9 +115,7 @@ class Without(View):
 
     hypothetical = True
 
-    def __init__(
-        self, rows: Rows, residents: Residents, ids: NDArray[np.int32], removed: Mask
-    ) -> None:
+    def __init__(self, rows: Rows, residents: Residents, ids: Rows, removed: Mask) -> None:
         super().__init__(rows)
         self.removed = removed
         self._residents = residents
@@ -116,7 +124,7 @@ class Without(View):
 
     def added(self, weigh: Weigh) -> Numbers:
         if weigh not in self._sums:
-            weights = self._residents.weights(weigh)[self._ids]
+            weights = self._residents.weights(weigh).take(self._ids)
             self._sums[weigh] = weights, -(weights * self.removed).sum(axis=0)
         return self._sums[weigh][1]
 
@@ -129,6 +137,38 @@ class Without(View):
     def _moves(self, removed: Mask) -> Iterator[Move]:
         for slot, index in zip(*removed.nonzero(), strict=True):
             yield Move(int(index), self._residents.shapes[self._ids[slot, index] - 1], -1)
+
+    def readmit(self, contested: Mask, unfit: Callable[[View], Mask]) -> None:
+        """Put back each contested pod in turn, unless its node would then be `unfit`."""
+        if contested.size * len(contested) <= _LEAP_CELLS:
+            self._readmit_in_leaps(contested.copy(), unfit)
+            return
+        for slot in np.flatnonzero(contested.any(axis=1)).tolist():
+            self.toggle(slot, contested[slot], 1)
+            self.toggle(slot, contested[slot] & unfit(self), -1)
+
+    def _readmit_in_leaps(self, pending: Mask, unfit: Callable[[View], Mask]) -> None:
+        """For a few nodes, a call for each slot is nearly all overhead.
+
+        So one call asks about every pending pod with those before it put back, which settles them
+        up to the first that does not fit. The next asks about each alone, which settles them up to
+        the first that does.
+        """
+        assert self.rows is not None
+        numbers, together = np.arange(len(pending))[:, None], True
+        while len((cells := pending.nonzero())[0]):
+            slots, nodes = cells
+            back = pending.take(nodes, 1) & (numbers <= slots) if together else numbers == slots
+            removed = self.removed.take(nodes, 1) & ~back
+            asked = Without(self.rows[nodes], self._residents, self._ids.take(nodes, 1), removed)
+            fits = np.zeros_like(pending)
+            fits[cells] = ~unfit(asked)
+            breaks = pending & (fits != together)
+            settled = pending & (breaks.cumsum(axis=0) <= breaks)
+            self.removed ^= settled & fits
+            pending ^= settled
+            together = not together
+        self._sums.clear()
 
     def toggle(self, slot: int, where: Mask, sign: int) -> None:
         """Put back (1) or remove again (-1) the slot's pods on some nodes."""
@@ -150,7 +190,3 @@ def _end(pod: Pod) -> float:
     if shape.span:
         return attempt.bound_at + shape.span
     return FOR_GOOD if shape.job and shape.job.spec.keep_running else UNLIMITED
-
-
-def _importance(pod: Pod) -> tuple[int, float, int]:
-    return -pod.shape.priority, start_of(pod), pod.arrival

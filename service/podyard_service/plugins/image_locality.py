@@ -1,6 +1,9 @@
 """ImageLocality: prefers nodes that have the pod's images, the more so the more nodes have them."""
 
+import sys
 from collections.abc import Iterable
+from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -24,14 +27,13 @@ class ImageLocality(Plugin):
 
 def locality(cluster: Cluster, images: Iterable[str], scale: int, ceilings: int) -> Scorer:
     """The full score takes `ceilings` times 1,000 MiB."""
-    index = cluster.derived("images", lambda: _index(cluster))
-    found = [index[name] for name in map(_tagged, images) if name in index]
+    index = cluster.indexes(_Index, lambda: _Index(cluster)).current()
+    found = [name for name in map(_tagged, images) if name in index.sizes]
     if not found:
         return FixedScorer(0)
     total: Numbers = np.zeros(cluster.size)
-    for sizes in found:
-        share = len(sizes) / len(cluster.nodes)
-        total[list(sizes)] += np.floor(np.array(list(sizes.values()), float) * share)
+    for name in found:
+        total += cluster.derived((_Index, name), partial(index.worth, name))
     most = _MOST_BYTES * ceilings
     return FixedScorer(
         scale * (total.clip(_LEAST_BYTES, most) - _LEAST_BYTES) // (most - _LEAST_BYTES)
@@ -42,11 +44,34 @@ def _tagged(image: str) -> str:
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
 
 
-def _index(cluster: Cluster) -> dict[str, dict[int, int]]:
-    """Each image's size on each row that has it."""
-    index: dict[str, dict[int, int]] = {}
-    for node in cluster.nodes.values():
-        for image in node.message.status.images:
-            for name in image.names:
-                index.setdefault(name, {}).setdefault(node.row, image.size_bytes)
-    return index
+class _Index:
+    def __init__(self, cluster: Cluster) -> None:
+        self.sizes: dict[str, dict[int, int]] = {}  # each image's, on each row that has it
+        self._names: dict[int, list[str]] = {}
+        self._cluster = cluster
+        self._seen = -1
+
+    def current(self) -> Self:
+        log = self._cluster.node_log
+        changed, self._seen = log.since(self._seen), log.count
+        for row in range(self._cluster.size) if changed is None else set(changed):
+            self._reread(row)
+        return self
+
+    def worth(self, name: str) -> Numbers:
+        sizes, column = self.sizes[name], np.zeros(self._cluster.size)
+        share = len(sizes) / len(self._cluster.nodes)
+        column[list(sizes)] = np.floor(np.array(list(sizes.values()), float) * share)
+        return column
+
+    def _reread(self, row: int) -> None:
+        for name in self._names.pop(row, ()):
+            del self.sizes[name][row]
+            if not self.sizes[name]:
+                del self.sizes[name]
+        node = self._cluster.rows[row]
+        for image in node.message.status.images if node else ():
+            for name in map(sys.intern, image.names):
+                if row not in (sizes := self.sizes.setdefault(name, {})):
+                    sizes[row] = image.size_bytes
+                    self._names.setdefault(row, []).append(name)

@@ -117,7 +117,7 @@ class _Replay:
         end = max(self._end_of(pod, now), now)
         backoff = (job.spec.retry_backoff_seconds or _DEFAULT_BACKOFF) if job else 0
         stay = min(end - now, pod.shape.span or FOREVER)
-        delay = pod.template.grace + backoff * _LONGEST_BACKOFF
+        delay = pod.template.frame.grace + backoff * _LONGEST_BACKOFF
         self._longest = max(self._longest, delay + (stay if stay < FOREVER else 0))
         if end < FOREVER:
             heapq.heappush(self._exits, (end, pod.arrival, attempt.number, pod))

@@ -16,6 +16,7 @@ from podyard_service.engine.consultations import Advice, Question
 from podyard_service.engine.core import Engine
 from podyard_service.engine.refusals import Invalid
 from podyard_service.engine.silence import DEFAULT_LEASE_SECONDS
+from podyard_service.engine.template import Template
 from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
 from podyard_service.worker.leadership import LEASE_SECONDS, Leadership
@@ -75,6 +76,10 @@ class Worker:
         if not self.leadership.term:
             return _NO_LEADER
         return f"the database failed: {self.leadership.trouble or 'it does not answer in time'}"
+
+    def template_in_use(self, data: bytes) -> Template | None:
+        """It needs no step: a template is the same whether or not it is committed."""
+        return self._steps and self._steps.engine.pods.catalog.find(data)
 
     async def call(
         self,

@@ -52,7 +52,7 @@ def to_row(pod: Pod) -> PodRow:
 def from_row(row: PodRow, template: Entry, catalog: Catalog, job: Job | None) -> Pod:
     past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
     limit, preempts = (past.time_limit_seconds, not past.preemption_policy) if past else (0, True)
-    span = limit + template.grace if limit else 0
+    span = limit + template.frame.grace if limit else 0
     standing = Standing(row.priority, preempts, template.shape.queue, limit, span, job)
     return Pod(
         row.arrival,

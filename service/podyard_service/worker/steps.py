@@ -23,8 +23,10 @@ from podyard_storage.store import Store
 _T = TypeVar("_T")
 
 _STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
-_CYCLE_SECONDS = 0.025
-_CYCLE_SECONDS_AN_OBJECT = 40e-6  # a pod that binds in the step that admits it is written once
+_SLICE_SECONDS = 0.01  # between slices of the cycle, reads and heartbeats are served
+_CYCLE_SECONDS = 0.02
+_CYCLE_SECONDS_AN_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
+_BACKLOG_SECONDS = 0.1  # for a step that no call waits for
 _SWEEP_SECONDS = 300
 _COMPACTION_SECONDS = 1.0
 
@@ -99,8 +101,7 @@ class Steps:
                 self._next_sweep = step.now + _SWEEP_SECONDS
                 engine.sweep()
             self._outlets.switchboard.leases.check_for_stall(step.now)
-            end = time.perf_counter() + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
-            engine.schedule(step.now, lambda: time.perf_counter() < end)
+            await self._schedule(step.now, weight, inbox)
             await self._commit_and_publish(step, receipts, sweeping)
         except Exception as error:
             cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
@@ -113,6 +114,19 @@ class Steps:
         for call in calls:
             if call.then and not call.error:
                 call.then(step)
+
+    async def _schedule(self, now: float, weight: int, inbox: deque[Call[Any]]) -> None:
+        """A commit costs an fsync and a message to each stream, so a backlog gets long steps."""
+        engine, clock, start = self.engine, time.perf_counter, time.perf_counter()
+        end = start + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
+        pause = start + _SLICE_SECONDS
+        while True:
+            engine.schedule(now, lambda: clock() < pause)  # noqa: B023
+            limit = end if weight or inbox else start + _BACKLOG_SECONDS
+            if clock() >= limit or not engine.queues.head():
+                return
+            await asyncio.sleep(0)
+            pause = clock() + _SLICE_SECONDS
 
     def _apply(
         self, calls: list[Call[Any]], inbox: deque[Call[Any]], step: Step, receipts: list[Receipt]

@@ -1,0 +1,87 @@
+"""The victim search's short cuts give what putting every pod back in turn gives."""
+
+from random import Random
+
+import pytest
+
+from podyard_service.engine import preemption, residents
+from podyard_service.engine.preemption import Preemption
+from podyard_service.engine.view import OneNode
+from tests.support.builders import HOST, apart, budget, node, pod, running, term
+from tests.support.world import World
+
+
+def crowded(rng):
+    world = World()
+    world.add(*(node(f"n{i}", 12, "12Gi", labels={HOST: f"n{i}"}) for i in range(24)))
+    for index in range(500):
+        size = {"cpu": f"{rng.randint(1, 12)}00m", "memory": f"{rng.randint(1, 12)}00Mi"}
+        rank = {"priority": rng.choice([0, 1, 2, 3, 9]), "preemption_policy": "Never"}
+        labels = {"app": rng.choice("abbbbbbbbbbbbbbc")}
+        world.submit(pod(f"r{index}", labels=labels, **size, **rank), settle=False)
+    world.step()
+    for each in [each for each in world.engine.pods if each.node]:
+        world.now += 1
+        if rng.random() < 0.5:
+            world.report(each.name, running, settle=False)
+        if rng.random() < 0.08:
+            world.cancel(each.name, grace=10_000, settle=False)
+    return world
+
+
+def one_by_one(plan, host, priority):
+    """kube-scheduler's algorithm on one node. None if no eviction helps."""
+
+    def fits(gone):
+        return not plan.unfit(OneNode(host.row, [each.shape for each in gone]))[0]
+
+    gone = [each for each in host.pods if each.shape.priority < priority]
+    if not gone or not fits(gone):
+        return None
+    staying = [each for each in gone if not each.attempts[-1].eviction]
+    staying.sort(key=lambda p: (-p.shape.priority, residents.start_of(p), p.arrival))
+    for each in staying:
+        if fits(rest := [other for other in gone if other is not each]):
+            gone = rest
+    return [each for each in staying if each in gone]
+
+
+def victims(world, plan):
+    search = Preemption(world.engine.cluster, world.engine.budgets).search(plan, plan.shape)
+    choices = map(search.choice, search.candidates())
+    return {each.node: each.victims for each in choices}
+
+
+def preemptors(world, rng):
+    for index in range(4):
+        size = {"cpu": 2 + 2 * index, "memory": f"{rng.randint(1, 2 + 2 * index)}Gi"}
+        rules = {"affinity": apart(term(HOST, app="a"))} if index == 1 else {}
+        world.submit(
+            pod(f"p{index}", priority=2 if index == 0 else 5, **size, **rules), settle=False
+        )
+        yield world.plan(world[f"p{index}"].shape)
+
+
+@pytest.mark.parametrize("leap_cells", [0, 10**9])
+@pytest.mark.parametrize("few_rows", [0, 10**9])
+def test_victims_are_those_of_the_plain_algorithm(monkeypatch, leap_cells, few_rows):
+    monkeypatch.setattr(residents, "_LEAP_CELLS", leap_cells)
+    monkeypatch.setattr(preemption, "_FEW_ROWS", few_rows)
+    rng, counts = Random(few_rows + leap_cells), set()
+    world = crowded(rng)
+    for plan in preemptors(world, rng):
+        hosts = world.engine.cluster.nodes.values()
+        plain = {host: one_by_one(plan, host, plan.shape.priority) for host in hosts}
+        assert victims(world, plan) == {h: found for h, found in plain.items() if found is not None}
+        counts.update(len(found) for found in plain.values() if found)
+    assert min(counts) < 4 < 8 < max(counts)
+
+
+def test_leaps_and_single_steps_agree_under_a_budget(monkeypatch):
+    world = crowded(rng := Random(5))
+    world.apply(budget("b", {"app": "b"}, max_unavailable=2), settle=False)
+    for plan in preemptors(world, rng):
+        monkeypatch.setattr(residents, "_LEAP_CELLS", 0)
+        stepwise = victims(world, plan)
+        monkeypatch.setattr(residents, "_LEAP_CELLS", 10**9)
+        assert victims(world, plan) == stepwise
