@@ -3,8 +3,8 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from benchmarks.servers import RunError, Servers
 from benchmarks.workloads import Manifest, Workload
@@ -12,6 +12,7 @@ from benchmarks.workloads import Manifest, Workload
 CONNECTIONS = 64
 
 Send = Callable[[bytes], Awaitable[object]]
+SendAll = Callable[[Sequence[bytes]], Awaitable[None]]
 
 
 class Driver(ABC):
@@ -20,6 +21,7 @@ class Driver(ABC):
     def __init__(self, servers: Servers) -> None:
         self.servers = servers
         self.bound_at: dict[str, float] = {}
+        self.bound_to: dict[str, str] = {}  # as the watch told it, finished pods included
         self._progress = asyncio.Event()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -55,17 +57,35 @@ class Driver(ABC):
     async def placements(self) -> dict[str, str]:
         """Live pod name -> node name, read back from the server."""
 
+    async def finish(self, names: Sequence[str], send_all: SendAll) -> None:
+        """End these bound pods, and return once that is stored."""
+        raise RunError(f"the driver of {self.scheduler} cannot end pods")
+
+    @asynccontextmanager
+    async def clients(self, wanted: int) -> AsyncIterator[SendAll]:
+        """Open connections, `CONNECTIONS` at most, which share out the requests that they get."""
+        async with AsyncExitStack() as stack:
+            count = min(CONNECTIONS, wanted)
+            senders = [await stack.enter_async_context(self.connect()) for _ in range(count)]
+
+            async def send_all(requests: Sequence[bytes]) -> None:
+                pending = iter(requests)
+
+                async def work(send: Send) -> None:
+                    for request in pending:
+                        await send(request)
+
+                await asyncio.gather(*map(work, senders))
+
+            yield send_all
+
     async def send_all(self, requests: Sequence[bytes]) -> None:
-        pending = iter(requests)
+        async with self.clients(len(requests)) as send_all:
+            await send_all(requests)
 
-        async def work() -> None:
-            async with self.connect() as send:
-                for request in pending:
-                    await send(request)
-
-        await asyncio.gather(*(work() for _ in range(min(CONNECTIONS, len(requests)))))
-
-    def observe(self, name: str) -> None:
+    def observe(self, name: str, node: str) -> None:
+        if self.bound_to.setdefault(name, node) != node:
+            raise RunError(f"{name} was bound to {self.bound_to[name]} and then to {node}")
         self.bound_at.setdefault(name, time.monotonic())
         self._progress.set()
 

@@ -49,10 +49,13 @@ class Client:
         if token:
             self._common += f"Authorization: Bearer {token}\r\n"
 
-    def encode(self, path: str, body: Any = None, accept: str = "application/json") -> bytes:
-        """A GET request, or a POST if there is a body."""
+    def encode(
+        self, path: str, body: Any = None, accept: str = "application/json", method: str = ""
+    ) -> bytes:
+        """By default a GET request, or a POST if there is a body."""
         data = b"" if body is None else json.dumps(body, separators=(",", ":")).encode()
-        head = f"{'POST' if data else 'GET'} {path} HTTP/1.1\r\n{self._common}"
+        method = method or ("POST" if data else "GET")
+        head = f"{method} {path} HTTP/1.1\r\n{self._common}"
         return f"{head}Accept: {accept}\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
 
     @asynccontextmanager

@@ -6,9 +6,9 @@ import json
 import os
 import secrets
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
-from benchmarks.driver import Driver, Send
+from benchmarks.driver import Driver, Send, SendAll
 from benchmarks.http_client import Client
 from benchmarks.peers import output_of, program
 from benchmarks.servers import LOOPBACK, RunError, Servers, free_ports
@@ -25,17 +25,18 @@ COLLECTIONS = {
 
 
 def _field(message: bytes, *path: int) -> bytes:
-    """A nested protobuf field. It and the fields before it must be length-delimited."""
+    """A nested, length-delimited protobuf field. Those before it have one-byte tags."""
     for number in path:
         at = 0
         while True:
-            tag, size, shift = message[at], 0, 0
+            tag, value, shift = message[at], 0, 0
             while True:
                 at += 1
-                size |= (message[at] & 0x7F) << shift
+                value |= (message[at] & 0x7F) << shift
                 shift += 7
                 if message[at] < 0x80:
                     break
+            size = value if tag & 7 else 0  # an integer field has no bytes after its value
             at += 1 + size
             if tag >> 3 == number:
                 message = message[at - size : at]
@@ -149,6 +150,11 @@ class Kube(Driver):
         async with self.api.connect() as connection:
             yield connection.call
 
+    async def finish(self, names: Sequence[str], send_all: SendAll) -> None:
+        """One delete a pod: it frees the node with no kubelet's help."""
+        paths = (f"{PODS}/{name}?gracePeriodSeconds=0" for name in names)
+        await send_all([self.api.encode(path, None, PROTOBUF, "DELETE") for path in paths])
+
     async def watch(self, subscribed: asyncio.Event) -> None:
         since = json.loads(await self.api.get(f"{PODS}?limit=1"))["metadata"]["resourceVersion"]
         subscribed.set()
@@ -157,10 +163,11 @@ class Kube(Driver):
                 if (kind := _field(event, 1)) == b"ERROR":
                     raise RunError(repr(event))
                 envelope = _field(event, 2, 1)[4:]  # object.raw without its magic prefix
-                metadata = _field(envelope, 2, 1)
+                pod = _field(envelope, 2)
+                metadata = _field(pod, 1)
                 since = _field(metadata, 6).decode()
                 if kind == b"ADDED":
-                    self.observe(_field(metadata, 1).decode())
+                    self.observe(_field(metadata, 1).decode(), _field(pod, 2, 10).decode())
 
     async def _events(self, since: str) -> AsyncIterator[bytes]:
         path = f"{PODS}?watch=true&{BOUND}&resourceVersion={since}"

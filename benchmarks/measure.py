@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from benchmarks.driver import Driver
+from benchmarks.manifests import Manifest, Wave, Workload, name_of, pod
 from benchmarks.servers import Servers, machine_cpu
 from benchmarks.verify import violations
-from benchmarks.workloads import Manifest, Workload, name_of, pod
 
 Figures = dict[str, Any]
 
@@ -56,13 +56,27 @@ async def _settle(servers: Servers) -> None:
             return
 
 
-async def _burst(driver: Driver, pods: list[Manifest]) -> Figures:
-    requests = driver.encode(pods)
-    meter = Meter(driver.servers)
-    await driver.send_all(requests)
-    submitted = time.monotonic() - meter.start
-    await driver.until_bound(map(name_of, pods))
-    return meter.read(len(pods), driver.scheduler) | {"submit_seconds": round(submitted, 3)}
+def _encode(driver: Driver, workload: Workload, pods: list[Manifest]) -> list[bytes]:
+    calls = [[each] for each in pods] if workload.one_a_call else [pods]
+    return [request for call in calls for request in driver.encode(call)]
+
+
+async def _bursts(driver: Driver, workload: Workload) -> Figures:
+    waves = workload.waves or [Wave(workload.pods, [])]
+    encoded = [_encode(driver, workload, wave.pods) for wave in waves]
+    names = [[name_of(each) for each in wave.pods] for wave in waves]
+    submitting = 0.0
+    async with driver.clients(max(map(len, encoded))) as send_all:
+        meter = Meter(driver.servers)
+        for wave, requests, awaited in zip(waves, encoded, names, strict=True):
+            start = time.monotonic()
+            await send_all(requests)
+            submitting += time.monotonic() - start
+            await driver.until_bound(awaited)
+            if wave.exits:
+                await driver.finish(wave.exits, send_all)
+        figures = meter.read(len(workload.pods), driver.scheduler)
+    return figures | {"submit_seconds": round(submitting, 3)}
 
 
 async def _one_at_a_time(driver: Driver, pods: list[Manifest]) -> Figures:
@@ -127,13 +141,13 @@ async def run(driver: Driver, workload: Workload, out: Figures, drain: bool, res
     await _settle(driver.servers)
     if workload.one_at_a_time:
         out |= await _one_at_a_time(driver, workload.pods)
-    elif drain and len(driver.servers.running) > 1:
+    elif drain and not workload.waves and len(driver.servers.running) > 1:
         out |= await _drain(driver, workload.pods) | {"drain": True}
     else:
-        out |= await _burst(driver, workload.pods)
+        out |= await _bursts(driver, workload)
     if restart:
         out["restart_s"] = await _restarts(driver)
     placed = await driver.placements()
     out["nodes_used"] = len(set(placed.values()))
     out["victims"] = sum(name_of(p) not in placed for p in workload.setup_pods)
-    out["violations"] = violations(workload, placed)[:10]
+    out["violations"] = violations(workload, placed, driver.bound_to)[:10]

@@ -2,32 +2,25 @@
 
 import asyncio
 import contextlib
-import itertools
+import functools
 import os
 import re
 import sys
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from importlib.metadata import version
 from typing import TypeVar
 
 import grpc
 
-from benchmarks.driver import Driver, Send
+from benchmarks.driver import Driver, Send, SendAll
+from benchmarks.idle_agent import Agent
 from benchmarks.servers import LOOPBACK, RunError, Servers
 from benchmarks.workloads import Manifest, Workload, name_of
 from podyard import AsyncClient
 from podyard._connection import Connection
 from podyard.manifests import ManifestError, from_dict
-from podyard.v1.agent_service_pb2 import (
-    Exited,
-    Heartbeat,
-    Hello,
-    StatusBatch,
-    StatusReport,
-    SubscribeRequest,
-)
-from podyard.v1.agent_service_pb2_grpc import AgentServiceStub
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import SubmitJobsRequest
 from podyard.v1.job_service_pb2_grpc import JobServiceStub
@@ -51,8 +44,7 @@ class Podyard(Driver):
         super().__init__(servers)
         self._database_url = database_url
         self._address = self._token = ""
-        self._node_names: list[str] = []
-        self._streamed: dict[str, str] = {}  # pod name -> node name
+        self._agent_of: dict[str, Agent] = {}  # by node name
 
     def settings(self) -> dict[str, str]:
         database = "PostgreSQL" if self._database_url else "SQLite"
@@ -78,7 +70,8 @@ class Podyard(Driver):
         """The server is the scheduler."""
 
     async def add_cluster(self, workload: Workload) -> None:
-        self._node_names = [name_of(node) for node in workload.nodes]
+        for names in _batches([name_of(node) for node in workload.nodes], NODES_PER_STREAM):
+            self._agent_of |= dict.fromkeys(names, Agent(names, self.observe))
         async with AsyncClient(self._address, token=self._token) as client:
             if workload.classes:
                 await client.apply_objects(_message(c, PriorityClass) for c in workload.classes)
@@ -111,58 +104,33 @@ class Podyard(Driver):
                 "/podyard.v1.PodService/SubmitPods"
             )
             await connection.channel.channel_ready()
-            yield lambda request: submit(request, metadata=connection.metadata())
+            yield functools.partial(submit, metadata=connection.metadata())
+
+    async def finish(self, names: Sequence[str], send_all: SendAll) -> None:
+        shares: defaultdict[Agent, list[str]] = defaultdict(list)
+        for name in names:
+            shares[self._agent_of[self.bound_to[name]]].append(name)
+        await asyncio.gather(*(agent.finish(share) for agent, share in shares.items()))
 
     async def watch(self, subscribed: asyncio.Event) -> None:
-        groups = list(_batches(self._node_names, NODES_PER_STREAM))
-        welcomes = itertools.count(1)
-        streams = [
-            asyncio.create_task(self._subscribe(names, welcomes, len(groups), subscribed))
-            for names in groups
-        ]
+        waiting = set(self._agent_of.values())
+
+        async def serve(agent: Agent) -> None:
+            def welcomed() -> None:
+                waiting.remove(agent)
+                if not waiting:
+                    subscribed.set()
+
+            async with self._connection() as connection:
+                await agent.subscribe(connection, welcomed)
+
+        streams = [asyncio.create_task(serve(agent)) for agent in waiting]
         try:
             await asyncio.gather(*streams)
         finally:
             for stream in streams:
                 stream.cancel()
             await asyncio.wait(streams)
-
-    async def _subscribe(
-        self, names: Sequence[str], welcomes: Iterator[int], streams: int, subscribed: asyncio.Event
-    ) -> None:
-        """One agent, on a connection of its own."""
-        interval: asyncio.Future[float] = asyncio.get_running_loop().create_future()
-
-        outbox: asyncio.Queue[SubscribeRequest] = asyncio.Queue()
-
-        async def requests() -> AsyncIterator[SubscribeRequest]:
-            yield SubscribeRequest(hello=Hello(instance_id=f"bench-{names[0]}", node_names=names))
-            while True:
-                try:
-                    yield await asyncio.wait_for(outbox.get(), await interval)
-                except TimeoutError:
-                    yield SubscribeRequest(heartbeat=Heartbeat())
-
-        served = set(names)
-        async with self._connection() as connection:
-            agents = AgentServiceStub(connection.channel)
-            async for response in agents.Subscribe(requests(), metadata=connection.metadata()):
-                if response.HasField("welcome"):
-                    interval.set_result(response.welcome.heartbeat_seconds)
-                    if next(welcomes) == streams:
-                        subscribed.set()
-                for bind in response.decisions.binds:
-                    name, node = bind.pod.metadata.name, bind.pod.status.node_name
-                    if node not in served or self._streamed.setdefault(name, node) != node:
-                        raise RunError(f"the Bind of {name} to {node} is misdirected or a second")
-                    self.observe(name)
-                if evicts := response.decisions.evicts:
-                    stopped = Exited(exit_code=143, signalled=True)
-                    ends = (
-                        StatusReport(uid=e.uid, attempt=e.attempt, exited=stopped) for e in evicts
-                    )
-                    outbox.put_nowait(SubscribeRequest(status=StatusBatch(reports=ends)))
-        raise RunError("the server ended a Subscribe stream")
 
     async def placements(self) -> dict[str, str]:
         async with AsyncClient(self._address, token=self._token) as client:
@@ -172,7 +140,7 @@ class Podyard(Driver):
                 if pod.status.node_name
             }
         for name, node in placed.items():
-            if self._streamed.get(name) != node:
+            if self.bound_to.get(name) != node:
                 raise RunError(f"{name} is stored as bound to {node}, but no Bind said so")
         return placed
 

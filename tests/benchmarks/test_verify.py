@@ -10,17 +10,17 @@ def round_robin(workload, nodes):
 
 
 @pytest.mark.parametrize(
-    ("name", "pods", "fault"),
+    ("name", "pods", "faults"),
     [
-        ("basic", 41, "node-00000 is overcommitted"),
-        ("anti-affinity", 2, "node-00000 breaks anti-affinity"),
-        ("spread", 6, "zone skew above 5"),
+        ("basic", 41, {"is overcommitted"}),
+        ("anti-affinity", 2, {"breaks its anti-affinity"}),
+        ("spread", 6, {"breaks its topology spread"}),
     ],
 )
-def test_pods_pass_when_spread_and_fail_on_one_node(name, pods, fault):
+def test_pods_pass_when_spread_and_fail_on_one_node(name, pods, faults):
     workload = workloads.build(name, nodes=3, pods=pods)
     assert violations(workload, round_robin(workload, 3)) == []
-    assert violations(workload, round_robin(workload, 1)) == [fault]
+    assert {v.split(" ", 1)[1] for v in violations(workload, round_robin(workload, 1))} == faults
 
 
 @pytest.mark.parametrize(("count", "mib"), [(111, 1), (2, 20_000)], ids=["slots", "memory"])
