@@ -45,4 +45,4 @@ baseline: $(READY)
 	$(BIN)/python -m tools.baseline
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,9 +1,9 @@
-"""Run workloads on Podyard and its peers, verify the placements, and compare the rates.
+"""Run workloads on Podyard and its peers, verify the placements, and compare the figures.
 
 The clock runs from the first submission to the last binding that this process receives, with
-fsync on. Before it starts, the nodes exist, one pod is bound and the requests are encoded. Each
-run has fresh servers on loopback. The exit status is 1 if a run fails or places a pod wrongly.
-With --db, the CPU and memory figures leave PostgreSQL out.
+fsync on. Before it starts, the nodes exist, one pod is bound, the requests are encoded and the
+connections are open. Each run has fresh servers on loopback. The exit status is 1 if a run fails
+or places a pod wrongly; a missed aim does not change it.
 """
 
 import argparse
@@ -14,17 +14,36 @@ import json
 import os
 import platform
 import signal
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import measure, peers, report, scratch, workloads
+import uvloop
+
+from benchmarks import (
+    aims,
+    chart,
+    measure,
+    peers,
+    plan,
+    postgres,
+    report,
+    scratch,
+    summary,
+    workloads,
+)
 from benchmarks.driver import Driver
 from benchmarks.kube_driver import Kube
+from benchmarks.manifests import Workload, name_of
 from benchmarks.measure import Figures
+from benchmarks.nomad_driver import Nomad
 from benchmarks.podyard_driver import Podyard
 from benchmarks.servers import RunError, Servers
 from podyard import PodyardError
+
+DATABASES = {"sqlite": plan.PODYARD, "postgresql": plan.ON_POSTGRES}
+PEERS = {"kube": plan.KUBE, "nomad": plan.NOMAD}
 
 
 def positive(text: str) -> int:
@@ -36,104 +55,187 @@ def positive(text: str) -> int:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    names = list(workloads.WORKLOADS)
-    add("--workloads", nargs="+", choices=names, default=names[:2], help="default: basic diverse")
-    add("--peers", nargs="+", choices=[*peers.PEERS, "none"], default=list(peers.PEERS))
-    add("--repeats", type=positive, default=1, help="runs of each; the table gives medians")
+    aimed = [aim.workload for aim in aims.AIMS]
+    add(
+        "--workloads",
+        nargs="+",
+        choices=list(workloads.WORKLOADS),
+        default=aimed,
+        help="default: those with an aim",
+    )
+    add("--peers", nargs="+", choices=[*PEERS, "none"], default=list(PEERS))
+    add(
+        "--databases",
+        nargs="+",
+        choices=list(DATABASES),
+        default=list(DATABASES),
+        help="Podyard's (default: both)",
+    )
+    add("--repeats", type=positive, default=3, help="Podyard's runs of each workload (default: 3)")
+    add("--peer-repeats", type=positive, default=1, help="each peer's (default: 1)")
     add("--nodes", type=positive, help="default: the workload's own")
     add("--pods", type=positive, help="default: the workload's own")
     add("--seed", type=int, default=1)
     add(
-        "--db", metavar="URL", help="a PostgreSQL server, where each run makes and drops a database"
+        "--db",
+        metavar="URL",
+        help="a PostgreSQL server, where each run makes and drops a database (default: start one)",
     )
     add("--dir", type=Path, help="where the servers keep their data; it must be on a disk")
-    add("--gogc", type=positive, default=400, help="GOGC for the peers (default: 400)")
+    add("--gogc", type=positive, default=400, help="GOGC for kube (default: 400)")
     add("--drain", action="store_true", help="kube: create the pods before the scheduler starts")
-    add("--restart", action="store_true", help="afterwards SIGKILL, restart and bind one more pod")
+    add(
+        "--restart",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help=f"after {plan.FOOTPRINT}, SIGKILL, restart and bind one more pod",
+    )
     add("--timeout", type=positive, default=600, help="seconds for one run, set-up included")
     add("--json", type=Path, metavar="FILE", help="also write every run's figures to this file")
+    add("--chart", type=Path, metavar="FILE", help="also draw the rates in this SVG file")
     args = parser.parse_args()
     if args.db and not args.db.startswith("postgres"):
-        parser.error("--db takes postgresql://...; without it Podyard uses SQLite in --dir")
-    if args.json and not os.access(args.json.parent, os.W_OK):
-        parser.error(f"--json: cannot write in {args.json.parent}")
+        parser.error("--db takes postgresql://...; SQLite's files go in --dir")
+    for file in (args.json, args.chart):
+        if file and (file.is_dir() or not os.access(file.parent, os.W_OK)):
+            parser.error(f"cannot write {file}")
     return args
 
 
-async def run_once(args: argparse.Namespace, folder: Path, name: str, scheduler: str) -> Figures:
-    workload = workloads.build(name, args.nodes, args.pods, args.seed)
-    # This process shares the cores with the servers: no sweep of the manifests on their clock.
-    gc.collect()
-    gc.freeze()
-    with contextlib.ExitStack() as stack:
-        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=folder))
-        servers = Servers(Path(directory))
-        driver: Driver
-        if scheduler == "podyard":
-            driver = Podyard(servers, args.db and stack.enter_context(scratch.database(args.db)))
-        else:
-            driver = Kube(servers, args.gogc)
-        stack.callback(servers.kill)
-        out: Figures = {
-            "workload": name,
-            "scheduler": driver.scheduler,
-            "settings": driver.settings(),
-            "nodes": len(workload.nodes),
-            "pods": len(workload.pods),
-        }
+def find_systems(args: argparse.Namespace, stack: contextlib.ExitStack) -> list[str]:
+    """Those that were asked for and can run here. Sets `args.db` if it starts a PostgreSQL."""
+    systems = [system for name, system in DATABASES.items() if name in args.databases]
+    if plan.ON_POSTGRES in systems and not args.db:
         try:
-            async with asyncio.timeout(args.timeout):
-                await measure.run(driver, workload, out, args.drain, args.restart)
-        except TimeoutError:
-            bound = sum(workloads.name_of(pod) in driver.bound_at for pod in workload.pods)
-            out["error"] = f"timed out after {args.timeout} s with {bound} pods bound"
-        except (RunError, PodyardError, OSError, EOFError) as error:
-            out["error"] = str(error) or repr(error)
-        finally:
-            await driver.stop_watcher()
+            args.db = stack.enter_context(postgres.private_server(args.dir))
+        except (RunError, OSError) as error:
+            print(f"Running without PostgreSQL, which --db can name: {error}", file=sys.stderr)
+            systems.remove(plan.ON_POSTGRES)
+    return systems + [s for name, s in PEERS.items() if name in args.peers and peers.provide(name)]
+
+
+def make_driver(args: argparse.Namespace, system: str, stack: contextlib.ExitStack) -> Driver:
+    url = stack.enter_context(scratch.database(args.db)) if system == plan.ON_POSTGRES else None
+    directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=args.dir))
+    servers = Servers(Path(directory))
+    stack.callback(servers.kill)
+    if system == plan.KUBE:
+        return Kube(servers, args.gogc)
+    return Nomad(servers) if system == plan.NOMAD else Podyard(servers, url)
+
+
+async def run_once(args: argparse.Namespace, name: str, workload: Workload, system: str) -> Figures:
+    out: Figures = {
+        "workload": name,
+        "scheduler": system,
+        "nodes": len(workload.nodes),
+        "pods": len(workload.pods),
+    }
+    restart = args.restart and name == plan.FOOTPRINT and system != plan.ON_POSTGRES
+    try:
+        with contextlib.ExitStack() as stack:
+            driver = make_driver(args, system, stack)
+            out["settings"] = driver.settings()
+            try:
+                async with asyncio.timeout(args.timeout):
+                    await measure.run(driver, workload, out, args.drain, restart)
+            except TimeoutError:
+                bound = sum(name_of(pod) in driver.bound_at for pod in workload.pods)
+                raise RunError(
+                    f"timed out after {args.timeout} s with {bound} pods bound"
+                ) from None
+            finally:
+                await driver.stop_watcher()
+    except (
+        RunError,
+        PodyardError,
+        OSError,
+        EOFError,
+        ValueError,
+        subprocess.SubprocessError,
+    ) as error:
+        # A failed restart leaves the verified rate before it standing.
+        verified = restart and "violations" in out
+        out["restart_error" if verified else "error"] = str(error) or repr(error)
+        out.pop("restart_s", None)
     return out
 
 
-async def run_all(args: argparse.Namespace, folder: Path, schedulers: list[str]) -> list[Figures]:
+async def run_all(args: argparse.Namespace, systems: list[str]) -> list[Figures]:
     task = asyncio.current_task()
     assert task is not None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    runs = []
-    # The schedulers take turns, so that a slow spell of the machine falls on them all.
-    for name in dict.fromkeys(args.workloads):
-        for scheduler in (
-            ["podyard"] if name in workloads.PODYARD_ONLY else schedulers
-        ) * args.repeats:
-            runs.append(run := await run_once(args, folder, name, scheduler))
-            outcome = report.failure(run) or f"{run['pods_per_s']:,.0f} pods/s, placements verified"
-            print(f"{name} on {run['scheduler']}: {outcome}", file=sys.stderr)
+    built = {
+        name: workloads.build(name, args.nodes, args.pods, args.seed)
+        for name in workloads.WORKLOADS
+        if name in args.workloads
+    }
+    runs: list[Figures] = []
+    for name, workload in built.items():
+        reused = [
+            run | {"workload": name, "same_run_as": run["workload"]}
+            for run in runs
+            if plan.SAME_RUN.get((name, run["scheduler"])) == run["workload"]
+        ]
+        rest = [s for s in systems if all(run["scheduler"] != s for run in reused)]
+        for system in plan.turns(name, rest, args.repeats, args.peer_repeats):
+            # This process shares the cores with the servers: no long sweep on their clock.
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+            runs.append(run := await run_once(args, name, workload, system))
+            print(f"{name} on {plan.TITLES[system]}: {outcome(run)}", file=sys.stderr)
+        runs += reused
     return runs
 
 
-def main() -> int:
-    args = parse()
-    try:
-        folder = scratch.disk_folder(args.dir)
-        wanted = [peer for peer in peers.PEERS if peer in args.peers]
-        runs = asyncio.run(run_all(args, folder, ["podyard", *filter(peers.provide, wanted)]))
-    except (RunError, OSError) as error:
-        print(f"benchmarks: {error}", file=sys.stderr)
-        return 1
-    except (asyncio.CancelledError, KeyboardInterrupt):
-        print("benchmarks: interrupted", file=sys.stderr)
-        return 130
-    rows = report.summarise(runs)
-    report.print_table(rows)
+def outcome(run: Figures) -> str:
+    said = summary.failure(run) or f"{run['pods_per_s']:,.0f} pods/s, placements verified"
+    return f"{said}; the restart failed: {run['restart_error']}" if "restart_error" in run else said
+
+
+def publish(args: argparse.Namespace, runs: list[Figures]) -> None:
+    rows = summary.summarise(runs)
+    lines = aims.compare(rows)
+    report.print_details(rows)
+    report.print_aims(lines)
     if args.json:
         machine = {
             "platform": platform.platform(),
             "cpus": os.cpu_count(),
             "python": platform.python_version(),
         }
-        document = {"machine": machine, "seed": args.seed, "summary": rows, "runs": runs}
+        document = {
+            "machine": machine,
+            "seed": args.seed,
+            "aims": lines,
+            "summary": rows,
+            "runs": runs,
+        }
         args.json.write_text(json.dumps(document, indent=2) + "\n")
-    return int(any(map(report.failure, runs)))
+    if args.chart:
+        args.chart.write_text(chart.svg(rows), encoding="utf-8")
+
+
+def main() -> int:
+    args = parse()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that no server is left behind
+        signal.signal(number, signal.default_int_handler)
+    try:
+        args.dir = scratch.disk_folder(args.dir)
+        with contextlib.ExitStack() as stack:
+            runs = uvloop.run(run_all(args, find_systems(args, stack)))
+        if not runs:
+            raise RunError("none of these systems can run these workloads")
+        publish(args, runs)
+    except (RunError, OSError) as error:
+        print(f"benchmarks: {error}", file=sys.stderr)
+        return 1
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        print("benchmarks: interrupted", file=sys.stderr)
+        return 130
+    return int(any(summary.failure(run) or "restart_error" in run for run in runs))
 
 
 if __name__ == "__main__":

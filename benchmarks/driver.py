@@ -10,6 +10,7 @@ from benchmarks.servers import RunError, Servers
 from benchmarks.workloads import Manifest, Workload
 
 CONNECTIONS = 64
+POLL_SECONDS = 0.01  # it adds to a restart's time, but so would a probe that hogs a core
 
 Send = Callable[[bytes], Awaitable[object]]
 SendAll = Callable[[Sequence[bytes]], Awaitable[None]]
@@ -46,7 +47,7 @@ class Driver(ABC):
         """The requests that submit these pods; built before the clock starts."""
 
     @abstractmethod
-    def connect(self) -> AbstractAsyncContextManager[Send]:
+    def client(self) -> AbstractAsyncContextManager[Send]:
         """A connection: it sends one encoded request at a time and waits for the answer."""
 
     @abstractmethod
@@ -66,7 +67,7 @@ class Driver(ABC):
         """Open connections, `CONNECTIONS` at most, which share out the requests that they get."""
         async with AsyncExitStack() as stack:
             count = min(CONNECTIONS, wanted)
-            senders = [await stack.enter_async_context(self.connect()) for _ in range(count)]
+            senders = [await stack.enter_async_context(self.client()) for _ in range(count)]
 
             async def send_all(requests: Sequence[bytes]) -> None:
                 pending = iter(requests)
@@ -83,7 +84,8 @@ class Driver(ABC):
         async with self.clients(len(requests)) as send_all:
             await send_all(requests)
 
-    def observe(self, name: str, node: str) -> None:
+    def observe(self, name: str, node: str = "") -> None:
+        """A driver that can `finish` pods gives the node, which cannot be read back later."""
         if self.bound_to.setdefault(name, node) != node:
             raise RunError(f"{name} was bound to {self.bound_to[name]} and then to {node}")
         self.bound_at.setdefault(name, time.monotonic())
@@ -120,4 +122,4 @@ class Driver(ABC):
                 await probe()
                 return
             except (OSError, EOFError, RunError):
-                await asyncio.sleep(0.05)
+                await asyncio.sleep(POLL_SECONDS)

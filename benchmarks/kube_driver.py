@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import json
-import os
 import secrets
 import ssl
 from collections.abc import AsyncIterator, Sequence
 
 from benchmarks.driver import Driver, Send, SendAll
 from benchmarks.http_client import Client
-from benchmarks.peers import output_of, program
+from benchmarks.peers import go_tuning, output_of, program
 from benchmarks.servers import LOOPBACK, RunError, Servers, free_ports
 from benchmarks.workloads import Manifest, Workload, name_of
 
@@ -49,8 +48,7 @@ class Kube(Driver):
 
     def __init__(self, servers: Servers, gogc: int) -> None:
         super().__init__(servers)
-        tuning = {key: os.environ[key] for key in ("GOMAXPROCS", "GOMEMLIMIT") if key in os.environ}
-        self.go_env = {"GOGC": str(gogc)} | tuning
+        self.go_env = {"GOGC": str(gogc)} | go_tuning()
         port, etcd_port, self.members_port = free_ports(3)
         token = secrets.token_hex(16)
         self.api, self.etcd = Client(port, token), Client(etcd_port)
@@ -129,7 +127,9 @@ class Kube(Driver):
         await self.until_answers(self._ready)
 
     async def _ready(self) -> None:
-        self.api.tls = ssl.create_default_context(cafile=self.servers.directory / "apiserver.crt")
+        if self.api.tls is None:
+            certificate = self.servers.directory / "apiserver.crt"
+            self.api.tls = ssl.create_default_context(cafile=certificate)
         await self.api.get("/readyz")
         await self.api.get("/api/v1/namespaces/default")
 
@@ -146,7 +146,7 @@ class Kube(Driver):
         ]
 
     @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[Send]:
+    async def client(self) -> AsyncIterator[Send]:
         async with self.api.connect() as connection:
             yield connection.call
 

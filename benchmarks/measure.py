@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from statistics import median
 from typing import Any
 
 from benchmarks.driver import Driver
@@ -11,6 +12,8 @@ from benchmarks.servers import Servers, machine_cpu
 from benchmarks.verify import violations
 
 Figures = dict[str, Any]
+
+RESTARTS = 3  # etcd and Nomad wait a random time of up to two seconds before an election
 
 
 class Meter:
@@ -82,7 +85,7 @@ async def _bursts(driver: Driver, workload: Workload) -> Figures:
 async def _one_at_a_time(driver: Driver, pods: list[Manifest]) -> Figures:
     requests = {name_of(p): driver.encode([p])[0] for p in pods}
     waits = []
-    async with driver.connect() as send:
+    async with driver.client() as send:
         meter = Meter(driver.servers)
         for name, request in requests.items():
             start = time.monotonic()
@@ -118,7 +121,11 @@ async def _restarts(driver: Driver) -> dict[str, float]:
         driver.servers.kill(driver.scheduler)
         driver.start_scheduler()
         await _probe(driver, "after-scheduler-restart")
-        seconds["scheduler"] = round(time.monotonic() - start, 2)
+        seconds["scheduler"] = round(time.monotonic() - start, 3)
+    return seconds | {"all": median([await _restart_all(driver, n) for n in range(RESTARTS)])}
+
+
+async def _restart_all(driver: Driver, number: int) -> float:
     await _settle(driver.servers)
     await driver.stop_watcher()
     start = time.monotonic()
@@ -126,8 +133,8 @@ async def _restarts(driver: Driver) -> dict[str, float]:
     await driver.start_api()
     driver.start_scheduler()
     await driver.start_watcher()
-    await _probe(driver, "after-full-restart")
-    return seconds | {"all": round(time.monotonic() - start, 2)}
+    await _probe(driver, name := f"after-restart-{number}")
+    return round(driver.bound_at[name] - start, 3)
 
 
 async def run(driver: Driver, workload: Workload, out: Figures, drain: bool, restart: bool) -> None:
@@ -145,9 +152,12 @@ async def run(driver: Driver, workload: Workload, out: Figures, drain: bool, res
         out |= await _drain(driver, workload.pods) | {"drain": True}
     else:
         out |= await _bursts(driver, workload)
-    if restart:
-        out["restart_s"] = await _restarts(driver)
     placed = await driver.placements()
     out["nodes_used"] = len(set(placed.values()))
     out["victims"] = sum(name_of(p) not in placed for p in workload.setup_pods)
     out["violations"] = violations(workload, placed, driver.bound_to)[:10]
+    if restart:
+        out["restart_s"] = await _restarts(driver)
+        kept = await driver.placements()
+        if lost := sum(kept.get(name) != node for name, node in placed.items()):
+            out["violations"].append(f"{lost} placements did not survive the restart")

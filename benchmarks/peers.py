@@ -23,7 +23,13 @@ PEERS = {
         programs=("kube-scheduler", "kube-apiserver", "etcd", "openssl"),
         packages=("kubernetes-server=1.34.3", "etcd=3.4.16", "openssl"),
     ),
+    "nomad": Needs(programs=("nomad",), packages=("nomad=1.11.3",)),
 }
+
+
+def go_tuning() -> dict[str, str]:
+    """The only variables of this process's environment that reach a peer."""
+    return {key: os.environ[key] for key in ("GOMAXPROCS", "GOMEMLIMIT") if key in os.environ}
 
 
 def program(name: str) -> str:

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import grpc
 
+from benchmarks import grpc_client
 from benchmarks.driver import Driver, Send, SendAll
 from benchmarks.idle_agent import Agent
 from benchmarks.servers import LOOPBACK, RunError, Servers
@@ -32,6 +33,7 @@ from podyard.v1.pod_service_pb2 import SubmitPodsRequest
 
 BATCH_SIZE = 500
 NODES_PER_STREAM = 100
+SUBMIT = "/podyard.v1.PodService/SubmitPods"
 
 T = TypeVar("T")
 Message = TypeVar("Message", Pod, Node, PriorityClass)
@@ -98,10 +100,16 @@ class Podyard(Driver):
         ]
 
     @contextlib.asynccontextmanager
+    async def client(self) -> AsyncIterator[Send]:
+        async with grpc_client.connect(self._address, SUBMIT, self._token) as connection:
+            yield connection.call
+
+    @contextlib.asynccontextmanager
     async def connect(self) -> AsyncIterator[Send]:
+        """Unlike `client`, it takes many calls at once, at more CPU for each."""
         async with self._connection() as connection:
             submit: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = connection.channel.unary_unary(
-                "/podyard.v1.PodService/SubmitPods"
+                SUBMIT
             )
             await connection.channel.channel_ready()
             yield functools.partial(submit, metadata=connection.metadata())

@@ -5,6 +5,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 from sqlalchemy import NullPool, create_engine, make_url
@@ -33,12 +34,19 @@ def database(server_url: str) -> Iterator[str]:
         _execute(server_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
-def _execute(server_url: str, statement: str) -> None:
+def size_of(url: str) -> int:
+    """The bytes that a PostgreSQL database takes on disk."""
+    return int(_execute(url, "SELECT pg_database_size(current_database())"))
+
+
+def _execute(server_url: str, statement: str) -> Any:
+    """The first value of the result, if there is one."""
     try:
         url = make_url(server_url).set(drivername="postgresql+psycopg")
         engine = create_engine(url, isolation_level="AUTOCOMMIT", poolclass=NullPool)
         with engine.connect() as connection:
-            connection.exec_driver_sql(statement)
+            result = connection.exec_driver_sql(statement)
+            return result.scalar() if result.returns_rows else None
     except SQLAlchemyError as error:
         raise RunError(f"--db: {str(error).splitlines()[0]}") from error
 
