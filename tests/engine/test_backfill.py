@@ -1,5 +1,6 @@
 from podyard.v1 import job_pb2
 from podyard_service.engine.outlook import fill_outlook
+from podyard_service.engine.reservations import Reservations
 from tests.support.builders import job, node, pod, queue
 
 
@@ -171,3 +172,20 @@ def test_work_that_outranks_the_reservation_goes_elsewhere_if_it_can(world):
     world.start(timed("old", 2, 50), timed("big", 64, 50))
     world.submit(pod("high", 1, priority=9), pod("higher", 1, priority=10))
     assert (world.where("higher"), world.where("high")) == ("small", "large")
+
+
+def test_a_reservation_holds_while_many_hopeless_jobs_are_looked_at_again(world, monkeypatch):
+    world.add(node("n", 8))
+    world.start(timed("old", 4, 100))
+    world.start(*(timed(f"hopeless{i}", 9, 100) for i in range(100)), timed("big", 8, 100))
+    world.submit(pod("before", cpu=1))
+    forecasts, original = [], Reservations._forecast
+    monkeypatch.setattr(
+        Reservations, "_forecast", lambda s, j: forecasts.append(j) or original(s, j)
+    )
+    world.patch("n", set_labels={"any": "change"}, settle=False)
+    world.submit(pod("after", cpu=2), settle=False)
+    world.step(tries=1)
+    assert len(forecasts) < 20
+    world.step()
+    assert (world.where("before"), world.where("after")) == ("unschedulable", "unschedulable")

@@ -1,9 +1,13 @@
+import gc
+
 import pytest
 
+from podyard_service.engine.job import Job
+from podyard_service.engine.pod import Pod
 from podyard_service.engine.refusals import Exhausted
 from podyard_service.engine.retention import Retention
 from podyard_storage.store import Store
-from tests.support.builders import node, pod
+from tests.support.builders import job, node, pod
 from tests.support.world import World
 
 
@@ -63,3 +67,22 @@ def test_there_is_a_limit_on_kinds_of_resource_and_unused_ones_do_not_count(worl
     world.add(offering("b", 400))
     world.submit(pod("p", resources={"example.com/b7": 1}))
     assert world.where("p") == "b"
+
+
+def test_what_is_removed_is_freed_without_the_collector():
+    world = World(finished_pods=Retention(10, 10))
+    world.add(node("n", 8))
+    gc.collect()
+    gc.disable()
+    try:
+        for i in range(5):
+            world.start(job(f"array{i}", 3), job(f"gang{i}", 2, gang={}))
+            world.submit(pod(f"runs{i}", cpu=1), pod(f"waits{i}", cpu=100))
+            world.cancel(f"waits{i}")
+            for name in [each.name for each in world.engine.pods if each.node]:
+                world.report(name)
+            world.advance(20)
+        assert not list(world.engine.pods)
+        assert not any(isinstance(each, (Pod, Job)) and each.gone for each in gc.get_objects())
+    finally:
+        gc.enable()

@@ -216,7 +216,8 @@ def decisions(monkeypatch):
     return made
 
 
-def test_random_histories_keep_every_invariant(decisions):
+def test_random_histories_keep_every_invariant(decisions, monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.parked._RETOLD_SHAPES", 1)
     budget = settings(max_examples=25, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(History, settings=budget)
     assert decisions.count("bind") > 150

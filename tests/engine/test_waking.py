@@ -189,3 +189,50 @@ def test_a_new_pod_gets_a_reason_of_its_own_if_the_cluster_has_changed(world):
     world.submit(pod("resident", memory="600Mi"))
     world.submit(pod("late", cpu=2, memory="600Mi"))
     assert "Insufficient memory" in world["late"].verdict.message
+
+
+@pytest.fixture
+def few_retold(monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.parked._RETOLD_SHAPES", 2)
+
+
+def test_a_new_node_tries_only_the_first_shapes_and_those_that_it_has_room_for(
+    world, tries, few_retold
+):
+    world.add(node("small", 1))
+    world.submit(*(pod(f"p{size}", cpu=size) for size in range(40, 1, -1)))
+    tries.clear()
+    world.add(node("n", 7))
+    assert (world.where("p7"), len(tries)) == ("n", 3)
+
+
+def test_a_shape_that_was_not_tried_on_a_new_node_still_hears_of_its_exits(world, few_retold):
+    world.add(node("other", 1))
+    wanted = {"pool": "new"}
+    world.submit(
+        *(pod(f"p{i}", cpu=4, labels={"n": f"{i}"}, node_selector=wanted) for i in range(6))
+    )
+    world.add(node("n", 4, labels=wanted))
+    for i in range(6):
+        assert world.where(f"p{i}") == "n"
+        world.report(f"p{i}")
+
+
+def test_a_row_that_was_closed_is_open_under_its_next_node(world, few_retold):
+    world.add(node("old", 9))
+    wanted = {"pool": "new"}
+    world.submit(*(pod(f"p{size}", cpu=size, node_selector=wanted) for size in range(9, 0, -1)))
+    world.engine.nodes.delete("old", False, world.now)
+    world.add(node("new", 1, labels=wanted))
+    assert world.where("p1") == "new"
+
+
+def test_a_sweep_reaches_every_shape_a_few_at_a_time(world, tries):
+    world.submit(*(pod(f"p{size}", cpu=size) for size in range(1, 101)))
+    tries.clear()
+    counts, more = [], True
+    while more:
+        more = world.engine.sweep()
+        world.step()
+        counts.append(len(tries) - sum(counts))
+    assert (len(set(tries)), sum(counts), max(counts)) == (100, 100, 32)

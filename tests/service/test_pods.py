@@ -79,6 +79,13 @@ def test_a_retry_gets_the_first_answer_and_a_new_request_does_not(wire):
     assert "request_id" in failure("INVALID_ARGUMENT", wire.submit, pod("q"), request_id="r1")
 
 
+def test_a_large_batch_gets_its_first_answer_again(wire):
+    pods = [pod(f"p{i}") for i in range(200)]
+    first = wire.submit(*pods, request_id="large")
+    assert wire.submit(*pods, request_id="large") == first
+    assert len({each.uid for each in first.pods}) == 200
+
+
 def test_a_retried_delete_spares_a_new_pod_of_the_same_name(wire):
     for _ in range(2):
         wire.submit(pod("p"))

@@ -80,7 +80,7 @@ class Catalog:
     def find(self, data: bytes) -> Template | None:
         """A template that some pod uses, as it was admitted."""
         entry = self._entries.get(data)
-        return entry and Template(entry.data, entry.frame, entry.shape.demand)
+        return Template(entry.data, entry.frame, entry.shape.demand) if entry else None
 
     def acquire(self, template: Template) -> Entry:
         entry = self._entries.get(template.data)

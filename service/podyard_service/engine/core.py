@@ -10,7 +10,7 @@ from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.cycle import Cycle
 from podyard_service.engine.decider import Decider
 from podyard_service.engine.foreman import Foreman
-from podyard_service.engine.framework import Event, Profile
+from podyard_service.engine.framework import Profile
 from podyard_service.engine.jobs import Jobs, JobSubmission
 from podyard_service.engine.lifecycle import Lifecycle
 from podyard_service.engine.nodes import Nodes
@@ -28,6 +28,8 @@ from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.shape import Family, Standing
 from podyard_service.engine.silence import Silence
 from podyard_service.engine.template import Frame, Template
+
+_SWEPT_AT_A_TIME = 32
 
 
 class Engine:
@@ -184,9 +186,12 @@ class Engine:
         self.cycle.run(now, proceed)
         self.foreman.tidy(now)
 
-    def sweep(self) -> None:
-        """Give every parked shape another try, in case a plugin left an event undeclared."""
-        self.queues.wake(Event.NODE_SET)
+    def sweep(self) -> bool:
+        """Give a few more parked shapes a try, in case a plugin left an event undeclared.
+
+        Returns False once all have had theirs.
+        """
+        return self.queues.sweep(_SWEPT_AT_A_TIME)
 
     def next_work(self, now: float) -> float | None:
         """When `schedule` next has something to do, if no command comes first."""

@@ -20,7 +20,7 @@ from podyard_service.engine.view import View
 class Event(IntFlag):
     """A change that can undo a rejection."""
 
-    NODE_SET = auto()  # a node joined or left; this wakes every parked pod
+    NODE_SET = auto()  # every parked pod waits for this, so a plugin need not
     NODE_LABELS = auto()
     NODE_CAPACITY = auto()
     NODE_TAINTS = auto()  # or its cordon, or its conditions

@@ -99,7 +99,7 @@ class Nodes:
         self._lifecycle.silence.disputed.pop(name, None)
         self._cluster.remove(node)
         self._registry.forget_node(name, now)
-        self._queues.wake(Event.NODE_SET)
+        self._queues.nodes_changed()
         node.gone = True
         self._changed(node)
         return len(pods)
@@ -153,7 +153,7 @@ class Nodes:
         message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
         node = Node(message, sources)
         self._cluster.add(node)
-        self._queues.wake(Event.NODE_SET)
+        self._queues.nodes_changed(node)
         self._changed(node)
 
     def _redescribe(self, node: Node, sources: Sources, now: float) -> bool:

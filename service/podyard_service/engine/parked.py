@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from podyard_service.engine.closures import OPEN, Closures
+from podyard_service.engine.closures import Closures
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Rows
 from podyard_service.engine.counts import Watchers
@@ -19,6 +19,8 @@ _Column = NDArray[np.int64]
 
 _ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
 _ROOM_FREED = int(Event.ROOM_FREED)
+_IF_GROWN = int(Event.ROOM_FREED | Event.NODE_CAPACITY)
+_RETOLD_SHAPES = 200
 _NO_REACH = -(2**31)
 _INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
 _INSPECTED_CELLS = 200_000  # closures times freed rows; with more, closures are not consulted
@@ -57,13 +59,15 @@ class Parked:
         self._reach: _Column = np.zeros(0, np.int64)  # it may evict pods below this priority
         self._copies: _Column = np.zeros(0, np.int64)  # how many must fit at once
         self._arrival: _Column = np.zeros(0, np.int64)  # of the head
-        self._closure: _Column = np.zeros(0, np.int64)
+        self._wide: Mask = np.zeros(0, bool)  # a rule that spans nodes is among its causes
         self._closures = Closures()
         self._needs: dict[str, _Column] = {}
         self._watchers: Watchers[_Group] = Watchers()
         self._apart: set[Pod] = set()
         self._moved: set[Family] = set()
         self._events = 0  # not yet turned into marks
+        self._joined: list[int] | None = None  # the same for new rows, if nodes have come or gone
+        self._swept = 0  # the slots that the sweep under way has passed
         self._freed: set[int] = set()  # the rows that _IF_ROOM marks refer to
         self._freed_rows: Rows = np.zeros(0, np.intp)
         self._woken: _Group | None = None
@@ -93,6 +97,7 @@ class Parked:
             self._watchers.set(group)
             self._by_slot[group.slot] = None
             self._mark[group.slot] = self._wakes_on[group.slot] = 0
+            self._closures.set(group.slot, b"")
             self._spare_slots.append(group.slot)
 
     def set_apart(self, pod: Pod, apart: bool) -> None:
@@ -140,9 +145,8 @@ class Parked:
         preempts = diagnosis.preempts and not pod.nominated
         self._reach[slot] = pod.shape.priority if preempts else _NO_REACH
         self._watchers.set(group, diagnosis.heeds)
-        if not self._closures.takes(diagnosis.closed):
-            self._closures, self._closure[:] = Closures(), OPEN
-        self._closure[slot] = self._closures.id_of(diagnosis.closed)
+        self._wide[slot] = bool(diagnosis.heeds)
+        self._closures.set(slot, diagnosis.closed)
         for resource in diagnosis.needs:
             if resource not in self._needs and self._cluster.offers(resource):
                 self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
@@ -158,6 +162,20 @@ class Parked:
             self._events |= _ROOM_FREED
             self._freed.update(rows)
 
+    def nodes_changed(self, joined: int | None) -> None:
+        """A node has joined at this row, or has left."""
+        if self._groups:
+            self._joined = self._joined or []
+            if joined is not None:
+                self._joined.append(joined)
+
+    def sweep(self, slots: int) -> bool:
+        """Mark the shapes in the next few slots. Returns whether more are to come."""
+        some = slice(self._swept, self._swept + slots)
+        self._mark[some][self._wakes_on[some] != 0], self._settled = _AWAKE, False
+        self._swept = some.stop if some.stop < len(self._by_slot) else 0
+        return bool(self._swept)
+
     def moved(self, family: Family) -> bool:
         """Whether that may wake any pod."""
         if self._watchers:
@@ -166,6 +184,8 @@ class Parked:
 
     def head(self) -> Pod | None:
         """The best of the pods that are worth another try."""
+        if self._joined is not None:
+            self._mark_for_nodes(self._joined)
         if self._events:
             self._mark_for_events()
         while self._moved:
@@ -174,6 +194,23 @@ class Parked:
         if not self._settled:
             self._woken, self._settled = self._best_marked(), True
         return self._woken.line.head() if self._woken else None
+
+    def _mark_for_nodes(self, joined: list[int]) -> None:
+        """Trying 20,000 shapes for each new node would starve all later pods.
+
+        The first few are tried, to renew their reasons. For the others, unless a rule that spans
+        nodes rejected them, only the new node can have changed, as if room were freed on it.
+        """
+        self._joined, self._settled = None, False
+        slots = np.flatnonzero(self._wakes_on)
+        rest = slots[np.lexsort((self._arrival[slots], -self._priority[slots]))[_RETOLD_SHAPES:]]
+        rest = rest[~self._wide[rest]]
+        self._mark[np.setdiff1d(slots, rest, assume_unique=True)] = _AWAKE
+        if joined and len(rest):
+            self._wakes_on[rest] |= _IF_GROWN
+            self.room_freed(*joined)
+            for row in joined:
+                self._closures.reopen(row)
 
     def _mark_for_events(self) -> None:
         events, self._events, self._settled = self._events, 0, False
@@ -206,10 +243,10 @@ class Parked:
         """Whether the freed rows that are open to a shape all lack something that it needs."""
         cluster, rows = self._cluster, self._freed_rows
         if len(self._closures) * len(rows) <= _INSPECTED_CELLS:
-            open, closures = self._closures.open(rows), self._closure[slots]
+            open, closures = self._closures.open(rows), self._closures.of_slot[slots]
         else:
-            open, closures = np.ones((1, len(rows)), bool), np.zeros(len(slots), np.int64)
-        cramped: Mask = ~open.any(axis=1)[closures]
+            open, closures = np.ones((1, len(rows)), bool), np.zeros(len(slots), np.intp)
+        cramped: Mask = ~np.logical_or.reduce(open, axis=1)[closures]
         copies = self._copies[slots].astype(float)
         for resource, column in self._needs.items():
             free, needs = cluster.free(resource), column[slots]
@@ -227,7 +264,7 @@ class Parked:
         for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
             shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
             outranked = np.searchsorted([shape.priority for shape in shapes], reach)
-            open = self._closures.open(np.array([node.row]))[self._closure[slots], 0]
+            open = self._closures.open(np.array([node.row]))[self._closures.of_slot[slots], 0]
             fits = open & (outranked > 0)
             for resource, needs in self._needs.items():
                 held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
@@ -265,5 +302,6 @@ class Parked:
         self._reach = np.pad(self._reach, (0, extra))
         self._copies = np.pad(self._copies, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
-        self._closure = np.pad(self._closure, (0, extra))
+        self._wide = np.pad(self._wide, (0, extra))
+        self._closures.grow(extra)
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}

@@ -102,7 +102,7 @@ class Search:
         rows = rows[~self.plan.barred[rows]]
         lower = self._lower(rows)
         rules = *self.plan.local, *self.plan.wide
-        monotone, hopeful = all(rule.monotone for rule in rules), lower.any(axis=0)
+        monotone, hopeful = all(rule.monotone for rule in rules), np.logical_or.reduce(lower)
         if not monotone and hopeful.any():
             for _, rejection in self.plan.judge(View(rows)):
                 if rejection.final:
@@ -143,14 +143,12 @@ class Search:
         return (lent & ~spared) | (leaving & (lower | ~own))
 
     def _reprieve(self, rows: Rows, lower: Mask) -> None:
-        """`lower` has the first slots only. Here they are turned round: the most important first."""
+        """`lower` has the first slots only. Here they are reversed: the most important first."""
         plan, residents, depth = self.plan, self._residents, len(lower)
-        ids, priority, leaving, start = (
-            each[:depth][::-1].take(rows, 1)
-            for each in (residents.ids, residents.priority, residents.leaving, residents.start)
-        )
-        lower = lower[::-1].copy()
-        contested = lower & ~leaving
+        slots = slice(depth - 1, None, -1)
+        ids, priority = residents.ids[slots].take(rows, 1), residents.priority[slots].take(rows, 1)
+        start, lower = residents.start[slots].take(rows, 1), lower[slots].copy()
+        contested = lower & ~residents.leaving[slots].take(rows, 1)
         violating = np.zeros_like(contested)
         for pods, allowed in self._limits:
             covered = (residents.weights(pods)[ids] > 0) & contested

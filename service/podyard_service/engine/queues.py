@@ -136,6 +136,16 @@ class Queues:
         self.wings.wake(events)
         self._all_in_doubt = bool(self._nominees)
 
+    def nodes_changed(self, joined: Node | None = None) -> None:
+        """This node has joined, or one has left."""
+        self.wings.nodes_changed(joined.row if joined else None)
+        self._all_in_doubt = bool(self._nominees)
+
+    def sweep(self, shapes: int) -> bool:
+        if not (more := self.wings.sweep(shapes)):
+            self._all_in_doubt = bool(self._nominees)
+        return more
+
     def reconsider_guarantees(self, at: float = 0.0) -> None:
         """Nearly any bind or exit bears on reclaims, so they are tried once a second at most."""
         if self._cluster.shares.guaranteed:

@@ -11,6 +11,7 @@ from podyard_service.engine.columns import Mask
 from podyard_service.engine.forecast import Forecast, Slot
 from podyard_service.engine.gangs import core_of, home_of, largest_first
 from podyard_service.engine.job import Job
+from podyard_service.engine.job_line import JobLine
 from podyard_service.engine.pod import Pod, Queue
 from podyard_service.engine.queues import Queues
 from podyard_service.engine.rankings import Rankings
@@ -19,6 +20,8 @@ from podyard_service.engine.room import Charged, scaled
 from podyard_service.engine.shares import charge_of
 
 _RENEWAL_SECONDS = 1.0
+_FORECASTS_AT_A_TIME = 16
+_FEW_JOBS = 64
 
 
 class Reservation(NamedTuple):
@@ -48,6 +51,9 @@ class Reservations:
         self._hopeless: set[Job] = set()  # could never fit
         self._obstructed: set[Job] = set()  # have room, so something else stands in their way
         self._hopeless_at = self._obstructed_at = (0, 0, 0)
+        self._line = JobLine()  # the blocked jobs that are neither
+        self._tidied = 0  # how many were blocked after the last look at all of them
+        self._electing = False  # an election has used up its forecasts, and is to go on
         self._open = False  # whether another job may deserve it
 
     def block(self, pod: Pod) -> None:
@@ -56,12 +62,11 @@ class Reservations:
         assert job
         self.blocked[job] = None
         if job not in self._hopeless and job not in self._obstructed:
+            self._line.add(job)
             self._open |= not holder or (holder.job is not job and self._outranks(pod, holder.pod))
 
     def unblock(self, job: Job) -> None:
-        self.blocked.pop(job, None)
-        self._hopeless.discard(job)
-        self._obstructed.discard(job)
+        self._forget(job)
         if self.last and self.last.job is job:
             self._replace(None)
             self._open = True
@@ -88,8 +93,9 @@ class Reservations:
         current, stamp = self.last, (self._cluster.layout, self._queues.exits)
         aged = current and current.stamp != stamp and now >= current.made + _RENEWAL_SECONDS
         moved = current and current.stamp[0] != stamp[0]
-        self._reconsider()
-        if self._open or aged or moved:
+        if not self._electing:
+            self._reconsider()
+        if self._open or self._electing or aged or moved:
             self._open = False
             self._replace(self._elect(now))
         return self.last
@@ -148,40 +154,70 @@ class Reservations:
         cluster, queues = self._cluster, self._queues
         lasting = cluster.layout, queues.replica_moves, 0
         passing = cluster.layout, queues.exits, len(cluster.nominees.by_row)
-        if self._hopeless and lasting != self._hopeless_at:
-            self._hopeless, self._open = set(), True
-        if self._obstructed and passing != self._obstructed_at:
-            self._obstructed, self._open = set(), True
+        for passed_over, changed in (
+            (self._hopeless, lasting != self._hopeless_at),
+            (self._obstructed, passing != self._obstructed_at),
+        ):
+            while changed and passed_over:
+                self._line.add(passed_over.pop())
+                self._open = True
         self._hopeless_at, self._obstructed_at = lasting, passing
 
     def _elect(self, now: float) -> Reservation | None:
-        cluster, old = self._cluster, self.last
-        heads = {}
-        for job in list(self.blocked):
-            pod = next(iter(job.ready), None)
-            if pod is None or pod.queue is not Queue.UNSCHEDULABLE or job.spec.held:
-                del self.blocked[job]
-            elif job not in self._hopeless and job not in self._obstructed:
-                heads[job] = pod
-        while heads:
-            job = reduce(lambda a, b: b if self._outranks(heads[b], heads[a]) else a, heads)
-            forecast = self._forecast(job)
-            slot = forecast.earliest(now) if forecast else None
-            if forecast and slot and slot.start > now:
-                since = now
-                if old and old.job is job and slot.start >= UNLIMITED <= old.slot.start:
-                    # Moving on to other nodes would start the wait anew, again and again.
-                    suited = np.any(list(forecast.suited.values()), axis=0)
-                    if suited[old.slot.rows].all():
-                        slot, since = old.slot, old.since
-                stamp = cluster.layout, self._queues.exits
-                whole = {resource: int(each.sum()) for resource, each in slot.amounts.items()}
-                path = cluster.shares.of(heads[job].shape).path
-                owed = any(each.within_guarantee(whole, held=False) for each in path)
-                return Reservation(job, heads[job], slot, since, now, stamp, owed)
+        """Thousands of hopeless jobs must not hold up one try, so an election may take several.
+
+        Meanwhile the last holder stays.
+        """
+        old, self._electing = self.last, False
+        if not _FEW_JOBS < len(self.blocked) < 2 * self._tidied:
+            for job in [job for job in self.blocked if not _waiting_pod(job)]:
+                self._forget(job)
+            self._tidied = len(self.blocked)
+        for _ in range(_FORECASTS_AT_A_TIME):
+            if not (heads := self._heads()):
+                return None
+            pod = reduce(lambda a, b: b if self._outranks(b, a) else a, heads)
+            if reservation := self._reserve(pod, now):
+                return reservation
+        self._electing = True
+        holder = _waiting_pod(old.job) if old else None
+        return self._reserve(holder, now) if holder else None
+
+    def _reserve(self, pod: Pod, now: float) -> Reservation | None:
+        """None if the pod's job is passed over."""
+        cluster, old, job = self._cluster, self.last, pod.shape.job
+        assert job
+        forecast = self._forecast(job)
+        slot, since = forecast.earliest(now) if forecast else None, now
+        if not forecast or not slot or slot.start <= now:
             (self._hopeless if slot is None else self._obstructed).add(job)
-            del heads[job]
-        return None
+            self._line.discard(job)
+            return None
+        if old and old.job is job and slot.start >= UNLIMITED <= old.slot.start:
+            # Moving on to other nodes would start the wait anew, again and again.
+            suited = np.any(list(forecast.suited.values()), axis=0)
+            if suited[old.slot.rows].all():
+                slot, since = old.slot, old.since
+        stamp = cluster.layout, self._queues.exits
+        whole = {resource: int(each.sum()) for resource, each in slot.amounts.items()}
+        path = cluster.shares.of(pod.shape).path
+        owed = any(each.within_guarantee(whole, held=False) for each in path)
+        return Reservation(job, pod, slot, since, now, stamp, owed)
+
+    def _heads(self) -> list[Pod]:
+        """A pod of each queue's first job that still waits for room."""
+        while True:
+            heads = {job: _waiting_pod(job) for job in self._line.heads()}
+            if all(heads.values()):
+                return list(filter(None, heads.values()))
+            for job in (job for job, pod in heads.items() if not pod):
+                self._forget(job)
+
+    def _forget(self, job: Job) -> None:
+        self.blocked.pop(job, None)
+        self._hopeless.discard(job)
+        self._obstructed.discard(job)
+        self._line.discard(job)
 
     def _replace(self, new: Reservation | None) -> None:
         old, self.last = self.last, new
@@ -193,3 +229,8 @@ class Reservations:
         if pod.shape.queue == other.shape.queue:
             return pod.rank < other.rank
         return self._cluster.shares.precedes(pod.shape, other.shape)
+
+
+def _waiting_pod(job: Job) -> Pod | None:
+    pod = next(iter(job.ready), None)
+    return pod if pod and pod.queue is Queue.UNSCHEDULABLE and not job.spec.held else None

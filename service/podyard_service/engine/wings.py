@@ -46,6 +46,7 @@ class Wings:
         self._numbers = itertools.count()
         self._stirred: set[str] = set()  # yet to be entered
         self._parking: dict[str, Wing] = {}  # those that may have parked pods
+        self._unswept: list[str] = []
 
     def of(self, shape: Shape) -> Wing:
         """The caller may give it something to try."""
@@ -60,6 +61,21 @@ class Wings:
         for name in self._parking if queues is None else self._parking.keys() & queues:
             self._parking[name].parked.wake(events)
             self._stirred.add(name)
+
+    def nodes_changed(self, joined: int | None) -> None:
+        for name, wing in self._parking.items():
+            self._stirred.add(name)
+            wing.parked.nodes_changed(joined)
+
+    def sweep(self, shapes: int) -> bool:
+        """Wake about so many more. Returns whether any are still to come."""
+        self._unswept = self._unswept or list(self._parking)
+        if self._unswept:
+            wing = self._parking.get(name := self._unswept[-1])
+            self._stirred.add(name)
+            if not wing or not wing.parked.sweep(shapes):
+                self._unswept.pop()
+        return bool(self._unswept)
 
     def moved(self, shape: Shape, row: int, freed: bool) -> None:
         for name, wing in list(self._parking.items()) if self._parking else ():

@@ -8,7 +8,7 @@ from podyard_service.engine.node import Node
 from podyard_service.engine.objects import Key, copied, unwrapped
 from podyard_service.engine.template import Template
 from podyard_service.engine.usage import Account
-from podyard_service.worker.rows import from_row
+from podyard_service.worker.rows import PodReader
 from podyard_storage.store import Store
 
 
@@ -29,8 +29,9 @@ def load(engine: Engine, store: Store) -> None:
         engine.lifecycle.ledger.accounts[Account(int(day), queue, owner)] = seconds
     catalog = engine.pods.catalog
     entries = {id: catalog.restore(id, Template.parse(data)) for id, data in store.load_templates()}
+    reader = PodReader(catalog, entries)
     for row in store.load_pods():
         job = (
             engine.jobs.owner_of(row.namespace, row.job_name, row.arrival) if row.job_name else None
         )
-        engine.restore(from_row(row, entries[row.template_id], catalog, job), row.nominated_node)
+        engine.restore(reader.read(row, job), row.nominated_node)

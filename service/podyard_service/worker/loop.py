@@ -22,7 +22,7 @@ from podyard_service.worker.history import History
 from podyard_service.worker.leadership import LEASE_SECONDS, Leadership
 from podyard_service.worker.loader import load
 from podyard_service.worker.outages import Unavailable
-from podyard_service.worker.receipts import WINDOW_SECONDS, Receipts, Ticket
+from podyard_service.worker.receipts import WINDOW_SECONDS, Receipts, Ticket, unpacked
 from podyard_service.worker.steps import Answered, Call, Outlets, Step, Steps
 from podyard_service.worker.switchboard import Switchboard
 from podyard_storage.errors import StoreError, Superseded
@@ -79,7 +79,7 @@ class Worker:
 
     def template_in_use(self, data: bytes) -> Template | None:
         """It needs no step: a template is the same whether or not it is committed."""
-        return self._steps and self._steps.engine.pods.catalog.find(data)
+        return self._steps.engine.pods.catalog.find(data) if self._steps else None
 
     async def call(
         self,
@@ -131,7 +131,7 @@ class Worker:
             return None
         if receipt.fingerprint != ticket.fingerprint:
             raise Invalid("request_id", "was already used for a different request")
-        return kind.FromString(receipt.response)
+        return kind.FromString(unpacked(receipt.response))
 
     async def catch_up(self) -> None:
         """Return once `history` has all that was committed before. Raises Unavailable."""

@@ -1,5 +1,6 @@
 """Which request ids have been answered lately. The answers themselves are in the database."""
 
+import zlib
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,11 +8,22 @@ from typing import NamedTuple
 WINDOW_SECONDS = 15 * 60
 
 _EXPIRY_INTERVAL = 10
+_SMALL_BYTES = 256
+_COMPRESSED = b"\0"  # no message starts with this
 
 
 class Ticket(NamedTuple):
     key: str  # the caller and its request id
     fingerprint: str  # tells a retry from another request under the same id
+
+
+def packed(answer: bytes) -> bytes:
+    """A submit's answer names each pod, and outlasts the records of short ones."""
+    return answer if len(answer) <= _SMALL_BYTES else _COMPRESSED + zlib.compress(answer, 1)
+
+
+def unpacked(stored: bytes) -> bytes:
+    return zlib.decompress(stored[1:]) if stored.startswith(_COMPRESSED) else stored
 
 
 class Receipts:

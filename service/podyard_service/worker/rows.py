@@ -1,6 +1,7 @@
 """A pod as the engine's record, as a stored row and as a message."""
 
 import sys
+from collections.abc import Mapping
 from functools import lru_cache
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -9,7 +10,7 @@ from podyard.v1 import pod_pb2
 from podyard_service.engine.catalog import Catalog, Entry
 from podyard_service.engine.job import Job
 from podyard_service.engine.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
-from podyard_service.engine.shape import Standing
+from podyard_service.engine.shape import Shape
 from podyard_storage.records import PodRow
 
 QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
@@ -49,31 +50,40 @@ def to_row(pod: Pod) -> PodRow:
     )
 
 
-def from_row(row: PodRow, template: Entry, catalog: Catalog, job: Job | None) -> Pod:
-    past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
-    limit, preempts = (past.time_limit_seconds, not past.preemption_policy) if past else (0, True)
-    span = limit + template.frame.grace if limit else 0
-    standing = Standing(row.priority, preempts, template.shape.queue, limit, span, job)
-    return Pod(
-        row.arrival,
-        row.uid,
-        row.name,
-        template,
-        catalog.ranked(template.shape, standing),
-        row.created_at,
-        phase=_PHASES[row.phase],
-        queue=_QUEUES.get(row.queue),
-        tries=row.tries,
-        backoff_until=row.backoff_until,
-        verdict=_verdict(row.reason, row.message, row.rejected_by),
-        attempts=_decode_attempts(past) if past else (),
-        victims=tuple(past.victims) if past else (),
-        finished_at=_seconds(past.finish_time) or None if past else None,
-        job_name=row.job_name or "",
-        index=past.task_index if past else 0,
-        failures=past.failures if past else 0,
-        revision=row.revision,
-    )
+class PodReader:
+    """Rows become records a million at a time, so those alike share the search for their shape."""
+
+    def __init__(self, catalog: Catalog, templates: Mapping[int, Entry]) -> None:
+        self._catalog = catalog
+        self._templates = templates
+        self._shapes: dict[tuple[int, int, bool, int, Job | None], Shape] = {}
+
+    def read(self, row: PodRow, job: Job | None) -> Pod:
+        past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
+        limit, preempts = (
+            (past.time_limit_seconds, not past.preemption_policy) if past else (0, True)
+        )
+        template = self._templates[row.template_id]
+        key = template.id, row.priority, preempts, limit, job
+        if not (shape := self._shapes.get(key)):
+            standing = template.frame.standing(*key[1:])
+            shape = self._shapes[key] = self._catalog.ranked(template.shape, standing)
+        pod = Pod(row.arrival, row.uid, row.name, template, shape, row.created_at)
+        pod.phase, pod.queue = _PHASES[row.phase], _QUEUES.get(row.queue)
+        pod.tries, pod.backoff_until, pod.revision = row.tries, row.backoff_until, row.revision
+        pod.verdict = _verdict(row.reason, row.message, row.rejected_by)
+        if row.job_name:
+            pod.job_name = sys.intern(row.job_name)
+        if past:
+            pod.attempts = tuple(map(_decode_attempt, past.attempts))
+            pod.victims, pod.index, pod.failures = (
+                tuple(past.victims),
+                past.task_index,
+                past.failures,
+            )
+            if past.HasField("finish_time"):
+                pod.finished_at = _seconds(past.finish_time)
+        return pod
 
 
 def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
@@ -163,22 +173,20 @@ def _encode_past(pod: Pod) -> bytes:
     return status.SerializeToString()
 
 
-def _decode_attempts(past: pod_pb2.PodStatus) -> tuple[Attempt, ...]:
-    return tuple(
-        Attempt(
-            each.number,
-            sys.intern(each.node_name),
-            _seconds(each.bind_time),
-            _seconds(each.start_time) if each.HasField("start_time") else None,
-            _seconds(each.end_time) if each.HasField("end_time") else None,
-            each.cause,
-            each.exit_code if each.HasField("exit_code") else None,
-            each.message,
-            each.restart_count,
-            _eviction(each.eviction) if each.HasField("eviction") else None,
-            tuple(each.devices),
-        )
-        for each in past.attempts
+def _decode_attempt(message: pod_pb2.Attempt) -> Attempt:
+    has = message.HasField
+    return Attempt(
+        message.number,
+        sys.intern(message.node_name),
+        _seconds(message.bind_time),
+        _seconds(message.start_time) if has("start_time") else None,
+        _seconds(message.end_time) if has("end_time") else None,
+        message.cause,
+        message.exit_code if has("exit_code") else None,
+        message.message,
+        message.restart_count,
+        _eviction(message.eviction) if has("eviction") else None,
+        tuple(message.devices),
     )
 
 

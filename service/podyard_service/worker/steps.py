@@ -14,7 +14,7 @@ from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
 from podyard_service.worker.journal import Journal
 from podyard_service.worker.outages import Unavailable
-from podyard_service.worker.receipts import Receipts, Ticket
+from podyard_service.worker.receipts import Receipts, Ticket, packed
 from podyard_service.worker.switchboard import Switchboard
 from podyard_storage.errors import StoreError
 from podyard_storage.records import Commit, Compaction, Position, Receipt
@@ -24,10 +24,12 @@ _T = TypeVar("_T")
 
 _STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
 _SLICE_SECONDS = 0.01  # between slices of the cycle, reads and heartbeats are served
+_BUSY_SECONDS = 200e-6
 _CYCLE_SECONDS = 0.02
 _CYCLE_SECONDS_AN_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
 _BACKLOG_SECONDS = 0.1  # for a step that no call waits for
 _SWEEP_SECONDS = 300
+_SWEEP_PAUSE_SECONDS = 0.2  # between its parts
 _COMPACTION_SECONDS = 1.0
 
 
@@ -97,12 +99,13 @@ class Steps:
                 calls.append(inbox.popleft())
                 weight += calls[-1].weight
                 self._apply(calls, inbox, step, receipts)
-            if sweeping := step.now >= self._next_sweep:
-                self._next_sweep = step.now + _SWEEP_SECONDS
-                engine.sweep()
+            swept = False
+            if step.now >= self._next_sweep:
+                swept = not engine.sweep()
+                self._next_sweep = step.now + (_SWEEP_SECONDS if swept else _SWEEP_PAUSE_SECONDS)
             self._outlets.switchboard.leases.check_for_stall(step.now)
             await self._schedule(step.now, weight, inbox)
-            await self._commit_and_publish(step, receipts, sweeping)
+            await self._commit_and_publish(step, receipts, swept)
         except Exception as error:
             cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
             for call in calls:
@@ -125,7 +128,7 @@ class Steps:
             limit = end if weight or inbox else start + _BACKLOG_SECONDS
             if clock() >= limit or not engine.queues.head():
                 return
-            await asyncio.sleep(0)
+            await _give_way()
             pause = clock() + _SLICE_SECONDS
 
     def _apply(
@@ -150,7 +153,8 @@ class Steps:
             raise
         if call.ticket:
             self._receipts.add(call.ticket.key, step.now)
-            receipts.append(Receipt(*call.ticket, call.result.SerializeToString(), step.now))
+            answer = packed(call.result.SerializeToString())
+            receipts.append(Receipt(*call.ticket, answer, step.now))
 
     async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> None:
         outlets, changes = self._outlets, step.engine.changes.take()
@@ -179,3 +183,17 @@ class Steps:
             outlets.thread, outlets.store.commit, commit
         )
         self.committed = True
+
+
+async def _give_way() -> None:
+    """Leave the event loop to others for as long as they use it, up to a slice.
+
+    gRPC accepts one call in each turn of the loop. With one turn a slice, it would take a minute
+    to let in 5,000 agents, and their leases would run out.
+    """
+    end, used, pause = time.perf_counter() + _SLICE_SECONDS, time.thread_time(), 0.0
+    while time.perf_counter() < end:
+        await asyncio.sleep(pause)
+        before, used, pause = used, time.thread_time(), 0.001
+        if used - before < _BUSY_SECONDS:
+            return
