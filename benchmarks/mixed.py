@@ -225,7 +225,7 @@ def _spec(job: _Job, cluster: _Cluster, rng: random.Random) -> Manifest:
         spec = {key: part for key, part in parts.items() if part}
         if cluster.has_room(job, spec):
             return spec
-    raise RunError("mixed needs more nodes for this many pods: about one for each")
+    raise RunError("mixed needs more nodes, or another seed, to be sure of a node for every pod")
 
 
 def _node_affinity(rng: random.Random) -> Manifest:
