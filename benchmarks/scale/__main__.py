@@ -48,8 +48,12 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
-    add("--fraction", type=fraction, default=1, help="of the full sizes, from 0.002; hides the aims")
-    add("--db", metavar="URL", help="a PostgreSQL server, where each run makes and drops a database")
+    add(
+        "--fraction", type=fraction, default=1, help="of the full sizes, from 0.002; hides the aims"
+    )
+    add(
+        "--db", metavar="URL", help="a PostgreSQL server, where each run makes and drops a database"
+    )
     add("--dir", type=Path, help="where the server keeps its data; it must be on a disk")
     return parser.parse_args()
 

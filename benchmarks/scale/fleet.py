@@ -51,7 +51,7 @@ class Agent:
         """Raises if the stream ends."""
         held = (rpc.AttemptRef(uid=p.uid, attempt=p.attempt) for p in self.held.values())
         hello = rpc.Hello(instance_id=f"bench-{min(self._free)}", node_names=self._free, held=held)
-        self._outbox = outbox = asyncio.Queue()
+        self._outbox = outbox = asyncio.Queue[rpc.SubscribeRequest]()
         outbox.put_nowait(rpc.SubscribeRequest(hello=hello))
 
         async def requests() -> AsyncIterator[rpc.SubscribeRequest]:
@@ -129,7 +129,9 @@ class Fleet:
             self._progress.set()
 
         for agent in self.agents:
-            self._streams.append(asyncio.create_task(agent.run(Connection(address, token), welcomed)))
+            self._streams.append(
+                asyncio.create_task(agent.run(Connection(address, token), welcomed))
+            )
             self._streams[-1].add_done_callback(self._ended)
         await self._until(lambda: not waiting)
 

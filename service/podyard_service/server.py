@@ -66,6 +66,7 @@ _OPTIONS = (
     # After a restart every agent subscribes at once, and gRPC's defaults would shed them.
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
+    ("grpc.server_max_unrequested_time_in_server", 120),
 )
 
 _WILDCARDS = ("0.0.0.0", "[::]")

@@ -1,10 +1,13 @@
 """Node leases: when each agent was last heard. They are kept in memory, and start afresh."""
 
 import time
+from collections import deque
 
 from podyard_service.engine.core import Engine
 
 _HEARTBEATS_A_LEASE = 6
+_RUSH_NODES = 20  # that return within one heartbeat's interval
+_RUSH_LEASES = 3
 
 
 class Leases:
@@ -18,6 +21,7 @@ class Leases:
         self._unserved: dict[str, float] = {}  # nodes with no stream whose lease still runs
         self._afresh = self._reviewed = time.monotonic()
         self._interrupted = False
+        self._returns: deque[float] = deque(maxlen=_RUSH_NODES)  # the times of the latest
 
     def begin(self, engine: Engine) -> None:
         self._engine = engine
@@ -31,7 +35,8 @@ class Leases:
 
     def served(self, name: str) -> None:
         """The node has a stream, or is gone."""
-        self._unserved.pop(name, None)
+        if self._unserved.pop(name, None) is not None:
+            self._returns.append(time.monotonic())
 
     def unserved(self, name: str, heard: float) -> None:
         self._unserved[name] = heard
@@ -69,7 +74,10 @@ class Leases:
         self._reviewed = now
 
     def _expired(self) -> list[str]:
-        limit = time.monotonic() - self.seconds
+        """While agents return in a rush, the others may still be waiting to be let in."""
+        now, returns = time.monotonic(), self._returns
+        rush = len(returns) == _RUSH_NODES and returns[0] > now - self.heartbeat
+        limit = now - self.seconds * (_RUSH_LEASES if rush else 1)
         if self._afresh > limit:
             return []
         return [name for name, heard in self._unserved.items() if heard <= limit]

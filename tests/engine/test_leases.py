@@ -1,0 +1,45 @@
+"""Node leases, on an injected clock."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from podyard_service.worker import leases as module
+from tests.support.builders import node
+
+
+@pytest.fixture
+def clock(world, monkeypatch):
+    def now():
+        return world.now
+
+    monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=now, time=now))
+
+
+def seconds_until_lost(world, returns_a_second):
+    """After a start with 1,000 nodes, of which n0 never comes back."""
+    names = [f"n{i}" for i in range(1000)]
+    world.add(*map(node, names))
+    world.engine.nodes.attach(list(map(world.engine.nodes.find, names)), "agent", (), world.now)
+    leases = module.Leases(30)
+    leases.begin(world.engine)
+    for second in range(1, 200):
+        world.now += 1
+        for _ in range(min(returns_a_second, len(names) - 1)):
+            leases.served(names.pop())
+        if leases.review(outage=False):
+            leases.enforce(world.now)
+        if world.engine.nodes.find("n0").silent_since is not None:
+            return second, sum(
+                n.silent_since is not None for n in world.engine.cluster.nodes.values()
+            )
+    pytest.fail("the lease never ran out")
+
+
+@pytest.mark.parametrize(
+    ("returns_a_second", "outcome"),
+    [(1, (30, 970)), (100, (30, 1)), (20, (54, 1)), (10, (90, 100))],
+    ids=["a trickle", "all back in time", "a long rush", "a rush without end"],
+)
+def test_a_lease_outlasts_a_rush_of_returning_agents(world, clock, returns_a_second, outcome):
+    assert seconds_until_lost(world, returns_a_second) == outcome
