@@ -5,7 +5,7 @@ READY := .venv/ready
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test chaos lint stubs baseline bench
+.PHONY: install demo test chaos lint stubs baseline bench scale
 
 install: $(READY)
 
@@ -46,3 +46,6 @@ baseline: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+scale: $(READY)
+	$(BIN)/python -m benchmarks.scale $(ARGS)

@@ -11,8 +11,10 @@ import json
 import re
 import uuid
 from collections.abc import AsyncIterator, Iterator
+from typing import Any
 
-from benchmarks import message_pack
+import msgpack
+
 from benchmarks.driver import CONNECTIONS, Driver, Send
 from benchmarks.http_client import Client
 from benchmarks.manifests import Manifest, Workload, name_of, size_of
@@ -96,6 +98,16 @@ def _job(pods: list[Manifest]) -> Manifest:
     }
 
 
+async def _unpacked(reader: asyncio.StreamReader) -> AsyncIterator[Any]:
+    """Strings stay bytes, since Nomad sends binary data as strings too."""
+    unpacker = msgpack.Unpacker(raw=True, strict_map_key=False)
+    while data := await reader.read(2**16):
+        unpacker.feed(data)
+        for value in unpacker:
+            yield value
+    raise RunError("Nomad closed its RPC connection")
+
+
 class Nomad(Driver):
     scheduler = "nomad"
 
@@ -150,11 +162,12 @@ class Nomad(Driver):
     async def _register(self, nodes: Iterator[Manifest]) -> None:
         async with self.rpc.connect() as connection:
             connection.writer.write(b"\x01")  # plain RPC, not multiplexed
+            replies = _unpacked(connection.reader)
             for sequence, node in enumerate(nodes):
                 header = {"ServiceMethod": "Node.Register", "Seq": sequence}
                 body = {"Node": node, "Region": "global"}
-                connection.writer.write(message_pack.pack(header) + message_pack.pack(body))
-                outcome, _ = [await message_pack.read(connection.reader) for _ in range(2)]
+                connection.writer.write(msgpack.packb(header) + msgpack.packb(body))
+                outcome, _ = [await anext(replies) for _ in range(2)]
                 if error := outcome[b"Error"]:
                     raise RunError(f"Node.Register: {error.decode()}")
 

@@ -28,7 +28,7 @@ async def measure(setup: Setup) -> list[Figure]:
             while not rates or time.monotonic() < start + _SECONDS * setup.fraction:
                 rates.append(await rig.place(pods))
                 for agent in rig.fleet.agents:
-                    agent.report_exit(list(agent.held.values()))
+                    rig.fleet.finish(list(agent.held.values()))
             watcher.cancel()
         return [
             Figure("all subscribe at once, beside a backlog", joining, "s"),

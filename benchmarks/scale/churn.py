@@ -5,8 +5,8 @@ import time
 from collections.abc import Awaitable
 from random import Random
 
+from benchmarks.idle_agent import Attempt
 from benchmarks.scale.figure import Figure, percentile
-from benchmarks.scale.fleet import Agent, Held
 from benchmarks.scale.rig import Setup, plain_nodes, rigged, template
 
 _RATE = 2000
@@ -26,11 +26,11 @@ async def measure(setup: Setup) -> list[Figure]:
     memory: list[float] = []
     database: list[float] = []
 
-    def run_for_a_while(agent: Agent, pods: list[Held]) -> None:
+    def run_for_a_while(pods: list[Attempt]) -> None:
         due = start + int(pods[0].name[2:]) // batch / _CALLS_A_SECOND
         lags.append(1000 * (time.monotonic() - due))
-        agent.report_running(pods)
-        loop.call_later(_RUN_SECONDS * setup.fraction, agent.report_exit, pods)
+        pods[0].agent.report_running(pods)
+        loop.call_later(_RUN_SECONDS * setup.fraction, rig.fleet.finish, pods)
 
     async with rigged(setup, plain_nodes(setup.of(5000))) as rig, rig.connect() as send:
         rig.fleet.on_binds = run_for_a_while

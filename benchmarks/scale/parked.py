@@ -60,11 +60,10 @@ async def _measure(setup: Setup, shapes: list[bytes]) -> list[Figure]:
 async def _exits(rig: Rig, count: int) -> list[float]:
     """Each on another node, where it makes room for exactly one parked pod."""
     fleet, waits = rig.fleet, []
-    residents = {pod.node: (agent, pod) for agent in fleet.agents for pod in agent.held.values()}
+    residents = {pod.node: pod for agent in fleet.agents for pod in agent.held.values()}
     for node in Random(2).sample(sorted(residents), count):
-        agent, pod = residents[node]
         start, total = time.monotonic(), fleet.binds + 1
-        agent.report_exit([pod])
+        fleet.finish([residents[node]])
         await fleet.until_binds(total)
         waits.append(1000 * (fleet.last_bind - start))
         await asyncio.sleep(_PAUSE_SECONDS)

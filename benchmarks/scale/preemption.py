@@ -1,30 +1,35 @@
-"""Dense preemption: 5,000 full nodes with 30 residents each, of several sizes and priorities."""
+"""Dense preemption: 5,000 full nodes with 30 residents each, of five priorities.
+
+Each preemptor has a size of its own, so none can use another's search.
+"""
 
 from random import Random
 
-from benchmarks import workloads
+from benchmarks import manifests
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup, rigged, template
 from benchmarks.servers import RunError
 
 _RESIDENTS = 30
 _PREEMPTORS = 2000
-_SHAPES = 10
+_HIGH = 100
 
 
 async def measure(setup: Setup) -> list[Figure]:
-    nodes, rng = [workloads.node(n, 30, 256) for n in range(setup.of(5000))], Random(1)
+    nodes, rng = [manifests.node(n, 30, 256) for n in range(setup.of(5000))], Random(1)
     low = [template(f"low-{n}", 1000, 500 + 100 * n, priority=n % 5) for n in range(_RESIDENTS)]
-    high = [template(f"high-{n}", 1500 + 500 * n, 4000, priority=100) for n in range(_SHAPES)]
-    preemptors = rng.choices(high, k=setup.of(_PREEMPTORS))
+    preemptors = [
+        template("high", rng.randint(1001, 6000), rng.randint(1000, 8000), priority=_HIGH)
+        for _ in range(setup.of(_PREEMPTORS))
+    ]
     async with rigged(setup, nodes) as rig:
-        rig.fleet.on_binds = lambda agent, pods: agent.report_running(pods)
+        rig.fleet.on_binds = lambda pods: pods[0].agent.report_running(pods)
         await rig.place([job for job in low for _ in nodes])
         await rig.settle()
         rate = await rig.place(preemptors)
-        if any(victim.size[0] != 1000 for victim in rig.fleet.evicted):
+        if any(victim.pod.status.priority == _HIGH for victim in rig.fleet.victims):
             raise RunError("a preemptor was evicted by its equal")
         return [
             Figure("preemptors bound", rate, "pods/s", at_least=200),
-            Figure("victims for each", len(rig.fleet.evicted) / len(preemptors)),
+            Figure("victims for each", len(rig.fleet.victims) / len(preemptors)),
         ]

@@ -10,13 +10,12 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-
-from benchmarks import scratch, workloads
+from benchmarks import manifests, scratch
 from benchmarks.driver import Send
+from benchmarks.manifests import Manifest, Workload, name_of, size_of
 from benchmarks.podyard_driver import BATCH_SIZE, NODES_PER_STREAM, Podyard
 from benchmarks.scale.fleet import Fleet
 from benchmarks.servers import Servers
-from benchmarks.workloads import Manifest, Workload, name_of, size_of
 from podyard import AsyncClient
 from podyard.manifests import from_dict
 from podyard.v1.pod_pb2 import Pod
@@ -41,7 +40,7 @@ class Rig:
         self._names = itertools.count()
 
     def client(self) -> AsyncClient:
-        return AsyncClient(self._driver._address, token=self._driver._token)
+        return AsyncClient(self._driver.address, token=self._driver.token)
 
     def requests(self, pods: Iterable[bytes], batch: int = BATCH_SIZE) -> Iterator[bytes]:
         """Submit calls for these templates. The pods are named p-0, p-1 and so on."""
@@ -55,7 +54,7 @@ class Rig:
             yield request.SerializeToString()
 
     def connect(self) -> contextlib.AbstractAsyncContextManager[Send]:
-        return self._driver.connect()
+        return self._driver.client()
 
     async def send(self, requests: Iterable[bytes]) -> None:
         pending = iter(requests)
@@ -94,7 +93,7 @@ class Rig:
         return killed
 
     async def subscribe(self) -> None:
-        await self.fleet.connect(self._driver._address, self._driver._token)
+        await self.fleet.connect(self._driver.address, self._driver.token)
 
     def cpu_seconds(self) -> float:
         return self._driver.servers.cpu()[Podyard.scheduler]
@@ -106,7 +105,7 @@ class Rig:
         return self._driver.servers.peak_rss_mib().get(Podyard.scheduler) or self.memory_mib()
 
     def database_mib(self) -> float:
-        if url := self._driver._database_url:
+        if url := self._driver.database_url:
             return scratch.size_of(url) / 2**20
         files = self._driver.servers.directory.rglob("podyard.db*")
         return sum(file.stat().st_size for file in files) / 2**20
@@ -137,11 +136,11 @@ async def rigged(
 
 def template(app: str, millicores: int = 100, mib: int = 500, **spec: object) -> bytes:
     """A pod without a name. As in Kubernetes, it does not return after an eviction."""
-    message = from_dict(workloads.pod("unnamed", app, millicores, mib, **spec))
+    message = from_dict(manifests.pod("unnamed", app, millicores, mib, **spec))
     assert isinstance(message, Pod)
     message.spec.requeue = "Never"
     return message.SerializeToString()
 
 
 def plain_nodes(count: int) -> list[Manifest]:
-    return [workloads.node(index) for index in range(count)]
+    return [manifests.node(index) for index in range(count)]

@@ -1,0 +1,37 @@
+import asyncio
+
+import pytest
+
+from benchmarks.idle_agent import Attempt
+from benchmarks.scale import parked, preemption
+from benchmarks.scale.figure import Figure
+from benchmarks.scale.fleet import Fleet
+from benchmarks.scale.rig import Setup, template
+from benchmarks.servers import RunError
+from podyard.v1.pod_pb2 import Pod
+
+
+@pytest.mark.parametrize(
+    ("measure", "figure", "least", "most"),
+    [
+        (parked.many_shapes, "peak memory", 50, 500),
+        (preemption.measure, "victims for each", 1, 6),
+    ],
+)
+def test_a_tiny_run_gives_its_figures(tmp_path, measure, figure, least, most):
+    figures = asyncio.run(measure(Setup(tmp_path, None, 0.004)))
+    assert least <= {each.what: each.value for each in figures}[figure] <= most
+
+
+def test_a_bind_beyond_a_nodes_capacity_fails_the_run():
+    fleet = Fleet({"n": (1000, 1000)}, 1)
+    pod = Pod.FromString(template("any", 600, 1))
+    first, second = (Attempt(name, name, 1, "n", pod, fleet.agents[0]) for name in "ab")
+    fleet._started([first])
+    with pytest.raises(RunError, match="b overcommits n"):
+        fleet._started([second])
+
+
+def test_a_figure_is_held_to_its_aim():
+    figures = [Figure("", 5, at_least=5), Figure("", 4, at_least=5), Figure("", 1, at_most=0)]
+    assert [each.met for each in figures] == [True, False, False]
