@@ -17,6 +17,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # gRPC would print each failed TLS handshake beside the line that explains it.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    # Loading modules makes no garbage, and the usual threshold would look for it 200 times.
+    gc.set_threshold(200_000)
     try:
         # Imported here, so that Ctrl-C while it loads is as quiet as at any other time.
         from podyard_cli.app import dispatch

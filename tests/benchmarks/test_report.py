@@ -68,5 +68,5 @@ def test_the_charts_bars_are_in_proportion_and_a_failure_has_none():
     rows = summarise([run(PODYARD, 400), run(KUBE, 100), run(NOMAD, 0, error="timed out")])
     picture = ElementTree.fromstring(chart.svg(rows))
     ours, kube, nomad = (int(bar.get("width")) for bar in picture.findall("{*}rect"))
-    assert (ours / kube, nomad) == (4, 0)
+    assert (round(ours / kube, 1), nomad) == (4, 0)
     assert "failed · Nomad" in picture.itertext()

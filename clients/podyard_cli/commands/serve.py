@@ -2,6 +2,7 @@
 
 import os
 import re
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -77,6 +78,7 @@ def serve(
     pods = seconds("--keep-pods-for", keep_pods_for), keep_pods
     events = seconds("--keep-events-for", keep_events_for, least=1), keep_events
 
+    _load_numpy_without_threads()
     from podyard_cli import daemon
     from podyard_service.engine.retention import Retention
     from podyard_service.engine.settings import EngineSettings
@@ -88,6 +90,14 @@ def serve(
         db or "", listen, None, config, advertise or "", engine, tls, allow_plaintext or insecure
     )
     daemon.run_until_signal(daemon.serve(settings, insecure, agent))
+
+
+def _load_numpy_without_threads() -> None:
+    """OpenBLAS would start a spinning thread for each core, and the engine has no use for them."""
+    if (name := "OPENBLAS_NUM_THREADS") not in os.environ:
+        os.environ[name] = "1"
+        import_module("numpy")
+        del os.environ[name]
 
 
 def _tls(

@@ -1,6 +1,8 @@
 """Tunes the garbage collector of a process that runs an engine."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def collect_rarely() -> None:
@@ -10,3 +12,20 @@ def collect_rarely() -> None:
     20 ms, and make a full one wait for three million more objects.
     """
     gc.set_threshold(20_000, 4, 30)
+
+
+@contextmanager
+def loading(again: bool) -> Iterator[None]:
+    """Hide what is loaded from the collector, which would walk every pod and pause for seconds.
+
+    With `again`, an earlier engine is freed first.
+    """
+    if again:
+        gc.unfreeze()
+        gc.collect()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import time
 from collections import deque
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
+from podyard_service.engine.collector import loading
 from podyard_service.engine.consultations import Advice, Question
 from podyard_service.engine.core import Engine
 from podyard_service.engine.refusals import Invalid
@@ -65,7 +65,7 @@ class Worker:
         self._outage: str | None = "the server is starting"
         self._inbox: deque[Call[Any]] = deque()
         self._looked = asyncio.Event()  # set, and replaced, when a follower's next look is done
-        self._stopping = self._stopped = False
+        self._loaded = self._stopping = self._stopped = False
         self._failures = 0  # since the last commit
 
     @property
@@ -273,11 +273,9 @@ class Worker:
         if self._failures:
             store.probe(position)
         engine = self._new_engine()
-        gc.unfreeze()
-        gc.collect()
-        load(engine, store)
-        # Full collections would walk every pod again and again, and pause for seconds.
-        gc.freeze()
+        with loading(again=self._loaded):
+            self._loaded = True
+            load(engine, store)
         receipts = Receipts(store.load_receipt_keys(time.time() - WINDOW_SECONDS))
         if store.position() != position:
             raise StoreError("the database changed while it was being read")
