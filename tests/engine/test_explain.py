@@ -105,3 +105,10 @@ def test_a_dry_run_counts_its_own_earlier_pods_and_leaves_no_trace(world):
     assert outcomes["last"].message == "0/1 nodes are available: 1 Insufficient cpu."
     world.submit(pod("real", 1))
     assert (world.written, world.where("real"), world.evicts) == (["real"], "n", [])
+
+
+def test_a_dry_run_preempts_beside_its_own_pods_that_are_alike(world):
+    world.add(node("n", 4))
+    world.submit(pod("low", 1, priority=-1))
+    batch = submissions([pod("a", 1), pod("b", 1), pod("c", 2)])
+    assert dict(rehearse(world.engine, batch, world.now))["c"].victims == ["default/low"]

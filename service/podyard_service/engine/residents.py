@@ -4,6 +4,7 @@ Pods that are exiting come before all others.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ FOR_GOOD = 2e18  # the end of a replica
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
 _CACHED_WEIGHS = 256
 _LEAP_CELLS = 50_000
+_IMPORTANCE = itemgetter(0, 1, 2, 3)
 
 
 class Residents:
@@ -74,7 +76,8 @@ class Residents:
         self._weights: dict[Weigh, Numbers] = {}
 
     def _load(self, row: int, pods: Iterable[Pod]) -> None:
-        entries = sorted(map(self._entry, pods))
+        # A dry run's pods share an arrival, so the order of their binds breaks ties.
+        entries = sorted(map(self._entry, pods), key=_IMPORTANCE, reverse=True)[::-1]
         count = len(entries)
         self._widen(count)
         staying, priority, start, _, ids, bound, end, self.pods[row] = (
