@@ -189,3 +189,41 @@ def test_a_reservation_holds_while_many_hopeless_jobs_are_looked_at_again(world,
     assert len(forecasts) < 20
     world.step()
     assert (world.where("before"), world.where("after")) == ("unschedulable", "unschedulable")
+
+
+def test_a_pod_that_outranks_the_reservation_does_not_wait_with_its_like(world):
+    world.add(node("n", 8))
+    world.submit(pod("old", 4), pod("brief", 4), pod("early", 1, priority=-1))
+    world.start(timed("big", 8, 100))
+    world.report("brief")
+    world.submit(pod("late", 1))
+    world.update("early", priority=0)
+    assert (world.where("early"), world.where("late")) == ("n", "unschedulable")
+
+
+def test_a_new_pod_does_not_wait_with_its_like_for_a_reservation_that_should_move(
+    world, monkeypatch
+):
+    monkeypatch.setattr("podyard_service.engine.cycle._BACKLOG", 0)
+    world.add(node("a", 8, labels={"is": "a"}), node("b", 8))
+    world.start(timed("on-a", 4, 100, node_name="a"))
+    world.start(timed("short", 4, 50, node_name="b"), timed("long", 4, 200, node_name="b"))
+    world.start(timed("big", 8, 100))
+    world.submit(pod("first", 1, node_selector={"is": "a"}))
+    assert world.where("first") == "unschedulable"
+    world.now += 2
+    world.report("long-0")
+    world.submit(pod("second", 1, node_selector={"is": "a"}))
+    assert (world.where("first"), world.where("second")) == ("a", "a")
+
+
+def test_a_node_that_leaves_frees_the_pods_that_a_reservation_held_back(world, monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.parked._RETOLD_SHAPES", 1)
+    world.add(node("a", 8), node("b", 8))
+    world.start(timed("old", 4, 100, node_name="a"))
+    world.start(job("gang", 2, pod("", 8), gang={}))
+    world.submit(pod("small", 1))
+    assert world.where("small") == "unschedulable"
+    world.engine.nodes.delete("b", False, world.now)
+    world.step()
+    assert world.where("small") == "a"

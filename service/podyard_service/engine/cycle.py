@@ -82,9 +82,9 @@ class Cycle:
         if (job or self._cluster.shares.limited) and (holdup := self._decider.holdup(pod, now)):
             self._hold(pod, holdup)
             return
-        if not job and pod.queue is Queue.ACTIVE and self._park_with_its_like(pod):
-            return
         try:
+            if not job and pod.queue is Queue.ACTIVE and self._park_with_its_like(pod, now):
+                return
             outcome = self._decide(pod, now)
         except Exception as error:
             _log.exception("a plugin failed on pod %s", pod)
@@ -117,7 +117,7 @@ class Cycle:
                 self._queues.consultations.ask(outcome)
                 self._changes.questions.append(outcome)
 
-    def _park_with_its_like(self, pod: Pod) -> bool:
+    def _park_with_its_like(self, pod: Pod, now: float) -> bool:
         """A shape that sleeps fits nowhere, so a try would only spend a pass over all nodes."""
         queues = self._queues
         wing = queues.wings.by_queue[pod.shape.queue]
@@ -125,6 +125,9 @@ class Cycle:
             return False
         diagnosis = wing.parked.sleeping(pod.shape, current=len(wing.active) <= _BACKLOG)
         if not diagnosis or diagnosis.verdict.reason != "Unschedulable":
+            return False
+        fenced = "Reservation" in diagnosis.verdict.rejected_by
+        if fenced and not self._reservations.still_bars(pod, now):
             return False
         queues.move(pod, Queue.UNSCHEDULABLE)
         self.retelling.tell(pod, diagnosis.verdict)

@@ -55,6 +55,7 @@ class Reservations:
         self._tidied = 0  # how many were blocked after the last look at all of them
         self._electing = False  # an election has used up its forecasts, and is to go on
         self._open = False  # whether another job may deserve it
+        self._nodes_seen = 0  # not the layout, which a woken gang's own trial may raise
 
     def block(self, pod: Pod) -> None:
         """The try of a job's pod has found no room."""
@@ -79,11 +80,17 @@ class Reservations:
             self._queues.wings.offer(self.last.slot.rows.tolist())
 
     def drop_stale(self) -> None:
-        """Those that the reservation holds back wake as soon as its pod no longer waits."""
+        """Those that the reservation holds back wake as soon as its pod no longer waits.
+
+        They also wake when nodes change, since only a try works it out anew.
+        """
         if (current := self.last) and (
             current.pod.queue is not Queue.UNSCHEDULABLE or current.pod.nominated
         ):
             self.unblock(current.job)
+        elif current and self._nodes_seen != self._cluster.node_log.count:
+            self._queues.wings.offer(current.slot.rows.tolist())
+        self._nodes_seen = self._cluster.node_log.count
 
     def current(self, now: float, asker: Pod | None = None) -> Reservation | None:
         """Call this only while no plan is in use, and no trial is under way."""
@@ -99,6 +106,13 @@ class Reservations:
             self._open = False
             self._replace(self._elect(now))
         return self.last
+
+    def still_bars(self, pod: Pod, now: float) -> bool:
+        """Whether the last one stands unchanged, and holds for this pod. Call it as `current`."""
+        kept = self.last
+        if not kept or self.current(now, pod) is not kept:
+            return False
+        return self.barred(pod, kept, now) is not None
 
     def barred(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
         """The nodes on which the pod would delay the reservation, if it must respect that."""
