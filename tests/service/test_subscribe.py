@@ -131,3 +131,21 @@ def test_a_copy_of_another_agents_attempt_is_stopped_and_its_report_ignored(wire
     other.expect("status_ack")
     assert wire.get("p").status.phase == "Pending"
     owner.responses.cancel(), other.responses.cancel()
+
+
+def test_status_batches_that_do_not_wait_for_each_other_share_commits_and_keep_their_order(wire):
+    stream = wire.subscribe(nodes=[node("n", pods=300)])
+    refs = wire.submit(*(pod(f"p{i}") for i in range(300))).pods
+    bound = 0
+    while bound < len(refs):
+        bound += len(stream.expect("decisions").binds)
+    reports = [state(ref.uid) for ref in refs for state in (running, exited)]
+    for sequence, report in enumerate(reports):
+        stream.send(status={"sequence": sequence, "reports": [report]})
+    acks = [stream.expect("status_ack") for _ in reports]
+    assert [each.sequence for each in acks] == list(range(len(reports)))
+    assert len({each.position.revision for each in acks}) < len(reports)
+    pods = wire.list_all()
+    assert {(p.status.phase, p.status.HasField("start_time")) for p in pods} == {
+        ("Succeeded", True)
+    }

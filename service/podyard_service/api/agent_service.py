@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from podyard.v1 import agent_service_pb2 as rpc
@@ -20,6 +21,8 @@ from podyard_storage.records import Position
 _HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())
 _MAX_NODES = 100_000
 _MAX_HELD = 500_000
+_PIPELINED_BATCHES = 256
+_PIPELINED_BYTES = 2**14  # a larger batch is committed before the next is read
 
 _log = logging.getLogger(__name__)
 
@@ -112,6 +115,8 @@ class AgentService:
         self, link: Link, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
     ) -> None:
         reason: Refusal = Unavailable("the agent closed its side of the stream")
+        # One batch a commit would leave a busy gateway's exits further and further behind.
+        pending: deque[asyncio.Future[int]] = deque()
         try:
             while request := await self._next(requests):
                 link.heard = time.monotonic()
@@ -122,23 +127,42 @@ class AgentService:
                             raise Unavailable(outage)
                         link.send(_HEARTBEAT)
                     case "status":
-                        await self._report(
-                            "status.reports", request.status.reports, caller, link.instance
-                        )
-                        position = position_message(self._worker.history.position)
-                        ack = rpc.StatusAck(sequence=request.status.sequence, position=position)
-                        link.send(rpc.SubscribeResponse(status_ack=ack))
+                        pending.append(self._take_status(link, request.status, caller))
+                        most = _PIPELINED_BATCHES if request.ByteSize() <= _PIPELINED_BYTES else 0
+                        while pending and (len(pending) > most or pending[0].done()):
+                            await pending.popleft()
                     case "log_chunk":
                         link.answer_log(request.log_chunk)
                     case "nodes":
                         await self._redescribe(link, request.nodes.nodes)
                     case "hello":
                         raise Invalid("hello", "may be sent only once")
+            await asyncio.gather(*pending)
         except Refusal as refusal:
             reason = refusal
         except Exception:
             _log.exception("reading from an agent failed")
         self._worker.switchboard.drop(link, reason)
+
+    def _take_status(
+        self, link: Link, batch: rpc.StatusBatch, caller: Caller
+    ) -> asyncio.Future[int]:
+        def answer(stored: asyncio.Future[int]) -> None:
+            if stored.cancelled():
+                return
+            if error := stored.exception():
+                reason = (
+                    error if isinstance(error, Refusal) else Unavailable("the scheduler failed")
+                )
+                self._worker.switchboard.drop(link, reason)
+                return
+            position = position_message(self._worker.history.position)
+            ack = rpc.StatusAck(sequence=batch.sequence, position=position)
+            link.send(rpc.SubscribeResponse(status_ack=ack))
+
+        stored = self._report("status.reports", batch.reports, caller, link.instance)
+        stored.add_done_callback(answer)
+        return stored
 
     async def _redescribe(self, link: Link, nodes: Sequence[node_pb2.Node]) -> None:
         checks.batch("nodes.nodes", nodes, least=0)
@@ -150,10 +174,10 @@ class AgentService:
 
         await self._worker.call(apply, len(nodes))
 
-    async def _report(
+    def _report(
         self, field: str, reports: Sequence[rpc.StatusReport], caller: Caller, instance: str = ""
-    ) -> int:
-        """Returns how many were ignored. One about another's node is too, if a stream brings it."""
+    ) -> asyncio.Future[int]:
+        """Gives how many were ignored. One about another's node is too, if a stream brings it."""
         checks.batch(field, reports, least=0)
         for index, report in enumerate(reports):
             if not report.WhichOneof("state"):
@@ -169,7 +193,7 @@ class AgentService:
                 own = [each for each in own if _holder(step, each) in ("", instance)]
             return len(reports) - sum(step.engine.lifecycle.report(each, step.now) for each in own)
 
-        return await self._worker.call(apply, len(reports))
+        return self._worker.enqueue(apply, max(len(reports), 1))
 
     async def _next(
         self, requests: AsyncIterator[rpc.SubscribeRequest]

@@ -28,7 +28,7 @@ class WatchService:
 
     async def watch(
         self, request: rpc.WatchRequest, caller: Caller
-    ) -> AsyncGenerator[rpc.WatchResponse]:
+    ) -> AsyncGenerator[rpc.WatchResponse | bytes]:
         wanted, history = _Wanted(request, caller), self._worker.history
         position = history.position
         if request.HasField("after"):
@@ -45,11 +45,14 @@ class WatchService:
                 for page in await history.after(
                     position, sent + BOOKMARK_SECONDS - time.monotonic()
                 ):
-                    events = list(wanted.among(page, position.revision, self._watchers > _CROWD))
-                    position = Position(history.position.term, page.last)
-                    if events:
+                    after, position = position.revision, Position(history.position.term, page.last)
+                    if wanted.covers(page, after):
+                        yield page.data + _response(caller, [], position).SerializeToString()
+                    elif events := list(wanted.among(page, after, self._watchers > _CROWD)):
                         yield _response(caller, events, position)
-                        sent = time.monotonic()
+                    else:
+                        continue
+                    sent = time.monotonic()
                 if time.monotonic() >= sent + BOOKMARK_SECONDS:
                     yield rpc.WatchResponse(position=position_message(position))
                     sent = time.monotonic()
@@ -100,6 +103,12 @@ class _Wanted:
         self._names = set(request.names)
         self._selector = checks.selector("selector", request.selector)
         self._node_name = request.node_name
+
+    def covers(self, page: Page, after: int) -> bool:
+        """Whether the whole page is to be sent unchanged, which needs no copy of any event."""
+        narrowed = self._job_name or self._namespace or self._node_name or self._names
+        whole = self._caller.is_admin and not (narrowed or self._selector) and page.first > after
+        return whole and page.kinds <= self._kinds
 
     def among(self, page: Page, after: int, crowded: bool) -> Iterable[rpc.Event]:
         # Finding a page's kinds is one more pass over it, which only many watchers repay.

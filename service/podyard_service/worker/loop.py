@@ -93,12 +93,22 @@ class Worker:
         `then` runs right after the step is published, while the engine equals the database.
         Cancelling the caller does not cancel the call.
         """
+        return await self.enqueue(apply, weight, ticket, then)
+
+    def enqueue(
+        self,
+        apply: Callable[[Step], _T],
+        weight: int = 1,
+        ticket: Ticket | None = None,
+        then: Callable[[Step], None] | None = None,
+    ) -> asyncio.Future[_T]:
+        """As `call`, without the wait. Calls are applied and answered in this order."""
         if outage := self.outage:
             raise Unavailable(outage)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         self._inbox.append(Call(apply, future, weight, ticket, then))
         self._wake.set()
-        return await future
+        return future
 
     async def read(self, look: Callable[[Step], _T]) -> _T:
         """Run `look` between steps, while the engine equals the database. It changes nothing."""
