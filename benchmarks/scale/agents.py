@@ -15,16 +15,16 @@ _BACKLOG = 100_000
 async def measure(setup: Setup) -> list[Figure]:
     nodes, pods = plain_nodes(setup.of(5000)), [template("basic")] * setup.of(10_000)
     async with rigged(setup, nodes, nodes_a_stream=1, subscribe=False) as rig:
-        backlog = await _backlog(rig, setup)
-        start = time.monotonic()
-        await rig.subscribe()
-        joining = time.monotonic() - start
-        await rig.fleet.until_binds(backlog)
-        start = time.monotonic()
         rates: list[float] = []
         lost: set[str] = set()
         async with asyncio.TaskGroup() as group:
             watcher = group.create_task(_note_lost_nodes(rig, lost))
+            backlog = await _backlog(rig, setup)
+            start = time.monotonic()
+            await rig.subscribe()
+            joining = time.monotonic() - start
+            await rig.fleet.until_binds(backlog)
+            start = time.monotonic()
             while not rates or time.monotonic() < start + _SECONDS * setup.fraction:
                 rates.append(await rig.place(pods))
                 for agent in rig.fleet.agents:

@@ -27,8 +27,8 @@ async def measure(setup: Setup) -> list[Figure]:
     database: list[float] = []
 
     def run_for_a_while(pods: list[Attempt]) -> None:
-        due = start + int(pods[0].name[2:]) // batch / _CALLS_A_SECOND
-        lags.append(1000 * (time.monotonic() - due))
+        since = time.monotonic() - start
+        lags.extend(1000 * (since - int(p.name[2:]) // batch / _CALLS_A_SECOND) for p in pods)
         pods[0].agent.report_running(pods)
         loop.call_later(_RUN_SECONDS * setup.fraction, rig.fleet.finish, pods)
 
@@ -49,7 +49,7 @@ async def measure(setup: Setup) -> list[Figure]:
         seconds = max(rig.fleet.last_bind - start, calls / _CALLS_A_SECOND)
         return [
             Figure("sustained", calls * batch / seconds, "pods/s", at_least=0.999 * _RATE),
-            Figure("submit to Bind, p99", percentile(lags, 99), "ms"),
+            Figure("submit to Bind, p99", percentile(lags, 99), "ms", at_most=1000),
             Figure("server CPU", 100 * (rig.cpu_seconds() - cpu) / seconds, "% of a core"),
             *_levelling("memory", memory),
             *_levelling("database", database),

@@ -5,8 +5,11 @@ from statistics import median
 
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Rig, Setup, plain_nodes, rigged, template
+from benchmarks.servers import RunError
+from podyard.v1.pod_pb2 import SCHEDULING_QUEUE_UNSCHEDULABLE
 
 _JOBS = 1000
+_PODS_A_JOB = 1000
 _ROUNDS = 3
 
 
@@ -17,7 +20,7 @@ async def measure(setup: Setup) -> list[Figure]:
             small.append(await _basic(rig, setup))
     async with rigged(setup, plain_nodes(setup.of(50_000))) as rig:
         jobs = [template(f"job-{n}", 4001 + n, 1000 + n) for n in range(setup.of(_JOBS))]
-        waiting = itertools.chain.from_iterable([job] * (1_000_000 // _JOBS) for job in jobs)
+        waiting = itertools.chain.from_iterable([job] * _PODS_A_JOB for job in jobs)
         await rig.send(rig.requests(waiting))
         large = median([await _basic(rig, setup) for _ in range(_ROUNDS)])
         before = rig.peak_memory_mib()
@@ -25,8 +28,13 @@ async def measure(setup: Setup) -> list[Figure]:
         await rig.place([template("probe")])
         restart = rig.fleet.last_bind - killed
         await rig.settle()
+        peak = max(before, rig.peak_memory_mib())
+        async with rig.client() as client:
+            parked = client.list_pods(queues=[SCHEDULING_QUEUE_UNSCHEDULABLE])
+            if (count := sum([1 async for _ in parked])) != len(jobs) * _PODS_A_JOB:
+                raise RunError(f"after the restart {count:,} pods are parked")
         return [
-            Figure("peak memory", max(before, rig.peak_memory_mib()), "MiB", at_most=1536),
+            Figure("peak memory", peak, "MiB", at_most=1536),
             Figure("basic", large, "pods/s"),
             Figure("basic, against 5,000 idle nodes", 100 * large / median(small), "%", 50),
             Figure("kill -9 to the next Bind", restart, "s", at_most=30),

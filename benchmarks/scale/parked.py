@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Callable
 from random import Random
 
 from benchmarks.scale.figure import Figure, percentile
@@ -43,11 +44,10 @@ async def _measure(setup: Setup, shapes: list[bytes]) -> list[Figure]:
         await rig.send(rig.requests(itertools.islice(itertools.cycle(shapes), parked)))
         await rig.settle()
         intake = parked / (time.monotonic() - start)
-        reads: list[float] = []
         async with asyncio.TaskGroup() as group:
-            reader = group.create_task(_read(rig, parked, reads))
-            waits = await _exits(rig, min(_EXITS, len(nodes)))
-            reader.cancel()
+            exits = group.create_task(_exits(rig, min(_EXITS, len(nodes))))
+            reads = await _read(rig, parked, exits.done)
+        waits = exits.result()
         return [
             Figure("submitted and parked", intake, "pods/s"),
             Figure("exit to Bind, p50", percentile(waits, 50), "ms"),
@@ -70,11 +70,12 @@ async def _exits(rig: Rig, count: int) -> list[float]:
     return waits
 
 
-async def _read(rig: Rig, pods: int, waits: list[float]) -> None:
-    rng = Random(3)
+async def _read(rig: Rig, pods: int, done: Callable[[], bool]) -> list[float]:
+    rng, waits = Random(3), []
     async with rig.client() as client:
-        while True:
+        while not done():
             start = time.monotonic()
             await client.get_pod(f"p-{rng.randrange(pods)}")
             waits.append(1000 * (time.monotonic() - start))
             await asyncio.sleep(_PAUSE_SECONDS / 10)
+    return waits

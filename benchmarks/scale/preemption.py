@@ -3,6 +3,7 @@
 Each preemptor has a size of its own, so none can use another's search.
 """
 
+import math
 from random import Random
 
 from benchmarks import manifests
@@ -18,10 +19,8 @@ _HIGH = 100
 async def measure(setup: Setup) -> list[Figure]:
     nodes, rng = [manifests.node(n, 30, 256) for n in range(setup.of(5000))], Random(1)
     low = [template(f"low-{n}", 1000, 500 + 100 * n, priority=n % 5) for n in range(_RESIDENTS)]
-    preemptors = [
-        template("high", rng.randint(1001, 6000), rng.randint(1000, 8000), priority=_HIGH)
-        for _ in range(setup.of(_PREEMPTORS))
-    ]
+    sizes = [rng.randint(1001, 6000) for _ in range(setup.of(_PREEMPTORS))]
+    preemptors = [template("high", n, rng.randint(1000, 8000), priority=_HIGH) for n in sizes]
     async with rigged(setup, nodes) as rig:
         rig.fleet.on_binds = lambda pods: pods[0].agent.report_running(pods)
         await rig.place([job for job in low for _ in nodes])
@@ -29,6 +28,8 @@ async def measure(setup: Setup) -> list[Figure]:
         rate = await rig.place(preemptors)
         if any(victim.pod.status.priority == _HIGH for victim in rig.fleet.victims):
             raise RunError("a preemptor was evicted by its equal")
+        if len(rig.fleet.victims) > sum(math.ceil(millicores / 1000) for millicores in sizes):
+            raise RunError("more pods were evicted than the preemptors need")
         return [
             Figure("preemptors bound", rate, "pods/s", at_least=200),
             Figure("victims for each", len(rig.fleet.victims) / len(preemptors)),

@@ -227,3 +227,13 @@ def test_a_node_that_leaves_frees_the_pods_that_a_reservation_held_back(world, m
     world.engine.nodes.delete("b", False, world.now)
     world.step()
     assert world.where("small") == "a"
+
+
+def test_nothing_slips_past_a_job_that_waits_behind_many_hopeless_ones(world):
+    world.add(node("n", 8))
+    world.start(timed("old", 4, 100))
+    world.start(*(timed(f"hopeless{i}", 9, 100) for i in range(100)))
+    world.patch("n", set_labels={"any": "change"})
+    world.start(timed("big", 8, 100))
+    world.submit(pod("endless", cpu=1))
+    assert world["endless"].verdict.rejected_by == ("Reservation",)

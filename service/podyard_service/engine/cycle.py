@@ -83,7 +83,10 @@ class Cycle:
             self._hold(pod, holdup)
             return
         try:
-            if not job and pod.queue is Queue.ACTIVE and self._park_with_its_like(pod, now):
+            reservations, kept = self._reservations, self._reservations.last
+            if reservations.blocked and not reservations.advance(now, pod):
+                return  # the pod keeps its turn
+            if reservations.last is kept and self._park_with_its_like(pod, now):
                 return
             outcome = self._decide(pod, now)
         except Exception as error:
@@ -121,13 +124,15 @@ class Cycle:
         """A shape that sleeps fits nowhere, so a try would only spend a pass over all nodes."""
         queues = self._queues
         wing = queues.wings.by_queue[pod.shape.queue]
-        if not wing.parked or pod.attempts or pod in queues.consultations.members:
+        if not wing.parked or pod.queue is not Queue.ACTIVE or pod.shape.job or pod.attempts:
+            return False
+        if pod in queues.consultations.members:
             return False
         diagnosis = wing.parked.sleeping(pod.shape, current=len(wing.active) <= _BACKLOG)
         if not diagnosis or diagnosis.verdict.reason != "Unschedulable":
             return False
-        fenced = "Reservation" in diagnosis.verdict.rejected_by
-        if fenced and not self._reservations.still_bars(pod, now):
+        kept, fenced = self._reservations.last, "Reservation" in diagnosis.verdict.rejected_by
+        if fenced and (not kept or self._reservations.barred(pod, kept, now) is None):
             return False
         queues.move(pod, Queue.UNSCHEDULABLE)
         self.retelling.tell(pod, diagnosis.verdict)

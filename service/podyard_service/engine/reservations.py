@@ -94,25 +94,30 @@ class Reservations:
 
     def current(self, now: float, asker: Pod | None = None) -> Reservation | None:
         """Call this only while no plan is in use, and no trial is under way."""
+        while not self.advance(now, asker):
+            pass
+        return None if self._is_alone(asker) else self.last
+
+    def advance(self, now: float, asker: Pod | None) -> bool:
+        """Work toward `current`, and say whether `last` is that by now.
+
+        Thousands of hopeless jobs must not stop the server for seconds, so this looks at a few.
+        """
         self.drop_stale()
-        if asker and len(self.blocked) == 1 and asker.shape.job in self.blocked:
-            return None
+        if self._is_alone(asker):
+            return True
         current, stamp = self.last, (self._cluster.layout, self._queues.exits)
         aged = current and current.stamp != stamp and now >= current.made + _RENEWAL_SECONDS
         moved = current and current.stamp[0] != stamp[0]
         if not self._electing:
             self._reconsider()
         if self._open or self._electing or aged or moved:
-            self._open = False
-            self._replace(self._elect(now))
-        return self.last
+            self._open = self._electing = False
+            self._electing = not self._elect(now)
+        return not self._electing
 
-    def still_bars(self, pod: Pod, now: float) -> bool:
-        """Whether the last one stands unchanged, and holds for this pod. Call it as `current`."""
-        kept = self.last
-        if not kept or self.current(now, pod) is not kept:
-            return False
-        return self.barred(pod, kept, now) is not None
+    def _is_alone(self, asker: Pod | None) -> bool:
+        return bool(asker and len(self.blocked) == 1 and asker.shape.job in self.blocked)
 
     def barred(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
         """The nodes on which the pod would delay the reservation, if it must respect that."""
@@ -177,25 +182,21 @@ class Reservations:
                 self._open = True
         self._hopeless_at, self._obstructed_at = lasting, passing
 
-    def _elect(self, now: float) -> Reservation | None:
-        """Thousands of hopeless jobs must not hold up one try, so an election may take several.
-
-        Meanwhile the last holder stays.
-        """
-        old, self._electing = self.last, False
+    def _elect(self, now: float) -> bool:
+        """Returns whether it has come to a result."""
         if not _FEW_JOBS < len(self.blocked) < 2 * self._tidied:
             for job in [job for job in self.blocked if not _waiting_pod(job)]:
                 self._forget(job)
             self._tidied = len(self.blocked)
         for _ in range(_FORECASTS_AT_A_TIME):
             if not (heads := self._heads()):
-                return None
+                self._replace(None)
+                return True
             pod = reduce(lambda a, b: b if self._outranks(b, a) else a, heads)
             if reservation := self._reserve(pod, now):
-                return reservation
-        self._electing = True
-        holder = _waiting_pod(old.job) if old else None
-        return self._reserve(holder, now) if holder else None
+                self._replace(reservation)
+                return True
+        return False
 
     def _reserve(self, pod: Pod, now: float) -> Reservation | None:
         """None if the pod's job is passed over."""

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Numbers
 from podyard_service.engine.framework import Context, FixedScorer, Plugin, Scorer
 
+_CACHED_IMAGES = 64
 _LEAST_BYTES = 23 * 2**20
 _MOST_BYTES = 1000 * 2**20
 
@@ -32,8 +33,9 @@ def locality(cluster: Cluster, images: Iterable[str], scale: int, ceilings: int)
     if not found:
         return FixedScorer(0)
     total: Numbers = np.zeros(cluster.size)
+    worths = cluster.derived(_Index, lambda: lru_cache(_CACHED_IMAGES)(index.worth))
     for name in found:
-        total += cluster.derived((_Index, name), partial(index.worth, name))
+        total += worths(name)
     most = _MOST_BYTES * ceilings
     return FixedScorer(
         scale * (total.clip(_LEAST_BYTES, most) - _LEAST_BYTES) // (most - _LEAST_BYTES)
