@@ -1,0 +1,1 @@
+"""What `serve --http` serves: probes, metrics and the dashboard."""

@@ -1,0 +1,15 @@
+"""What the pages of the HTTP site may use of the running server."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from google.protobuf.descriptor import ServiceDescriptor
+
+from podyard_service.api.routing import Gate
+from podyard_service.worker.loop import Worker
+
+
+class Backend(NamedTuple):
+    worker: Worker
+    gate: Gate
+    servicers: Mapping[ServiceDescriptor, object]
