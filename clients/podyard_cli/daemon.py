@@ -10,10 +10,12 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import typer
 import uvloop
 
-from podyard_cli.home import make_home, server_id, token_reader
-from podyard_cli.terminal import Failure, printable
+from podyard_cli.home import make_home, server_id, site_on_record, token_reader
+from podyard_cli.log_format import announce, logs_json, start_logging
+from podyard_cli.terminal import Failure
 
 if TYPE_CHECKING:
     from podyard_agent.main import AgentSettings
@@ -22,22 +24,25 @@ if TYPE_CHECKING:
 log = logging.getLogger("podyard")
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_WILDCARDS = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}
 _OPEN_FILES = 65_536
 
 
-class _Formatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
-
-
-def run_until_signal(work: Coroutine[Any, Any, None]) -> None:
+def run_until_signal(
+    work: Coroutine[Any, Any, None], log_format: str | None = None, log_level: str | None = None
+) -> None:
     """The first SIGINT or SIGTERM cancels the work and lets it clean up. A second one kills."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
-    logging.getLogger("alembic").setLevel(logging.WARNING)
-    uvloop.run(_supervise(work))
+    try:
+        start_logging(log_format, log_level)
+    except Failure:
+        work.close()
+        raise
+    try:
+        uvloop.run(_supervise(work))
+    except Exception as error:
+        if not logs_json():
+            raise
+        log.error("%s", error, exc_info=not isinstance(error, Failure))
+        raise typer.Exit(error.exit_code if isinstance(error, Failure) else 1) from error
 
 
 async def _supervise(work: Coroutine[Any, Any, None]) -> None:
@@ -73,12 +78,17 @@ async def serve(settings: "Settings", insecure: bool, with_agent: bool) -> None:
         async with running(settings) as server:
             if warning := exposure(server.address, insecure, tls=bool(settings.tls)):
                 log.warning(warning)
+            if server.site:
+                log.info("dashboard, metrics and probes: %s", server.site)
+                if warning := _site_exposure(settings.http, insecure, tls=bool(settings.tls)):
+                    log.warning(warning)
             local = await _local_agent(server, settings) if with_agent else None
-            print(f"podyard is listening on {server.address}", flush=True)
-            jobs: list[Coroutine[Any, Any, Any]] = [server.failed()]
-            if local:
-                jobs.append(agent(local))
-            await _until_one_fails(jobs)
+            with site_on_record(server.site):
+                announce(f"podyard is listening on {server.address}")
+                jobs: list[Coroutine[Any, Any, Any]] = [server.failed()]
+                if local:
+                    jobs.append(agent(local))
+                await _until_one_fails(jobs)
     except StartError as error:
         raise Failure(str(error)) from error
 
@@ -96,11 +106,12 @@ async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings
     """It finds the token as any client does. With TLS, it needs a name that the certificate has."""
     from podyard import AsyncClient, NotFound, PodyardError
     from podyard_agent.main import AgentSettings
+    from podyard_service.server import WILDCARDS
 
     host, _, port = server.address.rpartition(":")
-    nearest = f"{_WILDCARDS.get(host, host)}:{port}"
+    nearest = f"{WILDCARDS.get(host, host)}:{port}"
     # It calls a wildcard over loopback, where gang members on other machines could not reach it.
-    outside = server.advertised.rpartition(":")[0] if host in _WILDCARDS else None
+    outside = server.advertised.rpartition(":")[0] if host in WILDCARDS else None
     local = AgentSettings(server=nearest, address=outside, ca_file="", cert_file="", key_file="")
     if not (tls := settings.tls):
         return local
@@ -153,6 +164,14 @@ def exposure(address: str, insecure: bool, tls: bool = False) -> str | None:
         f"{address} is beyond loopback and there is no TLS: the token and the pods cross the"
         " network in clear text; use a trusted network or a tunnel"
     )
+
+
+def _site_exposure(address: str, insecure: bool, tls: bool) -> str | None:
+    if _is_loopback(address):
+        return None
+    if insecure:
+        return f"authentication is off: anyone who can reach {address} can read every pod"
+    return exposure(address, insecure, tls)
 
 
 def _is_loopback(address: str) -> bool:

@@ -1,4 +1,4 @@
-"""The server's share of PODYARD_HOME: the folder itself, the token file and its own id."""
+"""The server's share of PODYARD_HOME: the folder itself, the token, its id and its site's URL."""
 
 import contextlib
 import hashlib
@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from podyard import InvalidArgument, PodyardError
@@ -75,6 +75,25 @@ def server_id() -> str:
     except OSError:  # with PODYARD_TOKEN and PostgreSQL, a server needs no folder that it can write
         text = secrets.token_bytes(16)
     return hashlib.sha256(text).hexdigest()[:10]
+
+
+@contextlib.contextmanager
+def site_on_record(url: str) -> Iterator[None]:
+    """Inside the block the file `http` holds the URL. With no URL there is no such file."""
+    path = home() / "http"
+    try:
+        path.unlink(missing_ok=True)
+        if url:
+            _create(path, url)
+    except OSError as error:
+        if url:
+            log.warning("cannot write %s: %s", path, error.strerror)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # another replica may share the folder
+            if path.read_bytes().strip() == url.encode():
+                path.unlink()
 
 
 def _create(path: Path, text: str) -> None:

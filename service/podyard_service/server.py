@@ -1,4 +1,4 @@
-"""Puts the store, the worker and the gRPC services together, and takes them apart again."""
+"""Puts the store, the worker, the gRPC services and the HTTP site together, and apart again."""
 
 import asyncio
 import errno
@@ -13,6 +13,7 @@ from random import Random
 from typing import NoReturn
 
 import grpc
+from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
@@ -42,7 +43,9 @@ from podyard_service.engine.collector import collect_rarely
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework import Profile
 from podyard_service.engine.settings import EngineSettings
+from podyard_service.web.backend import Backend
 from podyard_service.worker.loop import Worker
+from podyard_service.worker.meter import Meter
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
 
@@ -69,7 +72,7 @@ _OPTIONS = (
     ("grpc.server_max_unrequested_time_in_server", 120),
 )
 
-_WILDCARDS = ("0.0.0.0", "[::]")
+WILDCARDS = {"0.0.0.0": "127.0.0.1", "[::]": "localhost"}  # and where this machine finds them
 
 _log = logging.getLogger(__name__)
 
@@ -88,12 +91,16 @@ class Settings:
     engine: EngineSettings = field(default_factory=EngineSettings)
     tls: Tls | None = None
     allow_plaintext: bool = False  # beyond loopback
+    http: str = ""  # where the HTTP site listens, if there is to be one
 
 
 class Server:
-    def __init__(self, address: str, advertised: str, working: asyncio.Task[None]) -> None:
+    def __init__(
+        self, address: str, advertised: str, site: str, working: asyncio.Task[None]
+    ) -> None:
         self.address = address
         self.advertised = advertised
+        self.site = site  # its base URL, if there is one
         self._working = working
 
     async def failed(self) -> NoReturn:
@@ -106,7 +113,10 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
     """Serves inside the block. Leaving it finishes the commit under way and ends the streams."""
     collect_rarely()
     async with AsyncExitStack() as stack:
-        host = _check_address(settings.listen, bool(settings.tls) or settings.allow_plaintext)
+        beyond_loopback = bool(settings.tls) or settings.allow_plaintext
+        host = _check_address("--listen", settings.listen, beyond_loopback)
+        if settings.http:
+            _check_address("--http", settings.http, beyond_loopback)
         server = grpc.aio.server(options=_OPTIONS)
         status = _Health(server)
         try:
@@ -120,7 +130,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
             stack.push_async_callback(server.stop, 1)
             address = (
                 settings.advertise
-                or f"{socket.gethostname() if host in _WILDCARDS else host}:{port}"
+                or f"{socket.gethostname() if host in WILDCARDS else host}:{port}"
             )
             streams = Streams()
             keyring = Keyring(store, settings.token, address, streams.end)
@@ -134,7 +144,13 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
                 status.set,
                 address,
                 settings.engine.node_lease,
+                Meter(profiles) if settings.http else None,
             )
+            forwarder = Forwarder(worker.leadership, lambda leader: dial(leader, calling))
+            gate = Gate(keyring, streams, forwarder)
+            backend = Backend(worker, gate, _servicers(worker, store, keyring))
+            # Before the load, which may outlast a liveness probe's patience.
+            site = await _open_site(stack, settings, address, backend) if settings.http else ""
             await worker.start()
         except (ConfigError, StoreError, TlsError) as error:
             raise StartError(str(error)) from error
@@ -142,26 +158,46 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(asyncio.wait, [working])
         stack.callback(worker.stop)
 
-        forwarder = Forwarder(worker.leadership, lambda leader: dial(leader, calling))
         stack.push_async_callback(forwarder.close)
-        servicers = (
-            PodService(worker, store),
-            NodeService(worker, store),
-            JobService(worker, store),
-            ObjectService(worker, store),
-            WatchService(worker),
-            AgentService(worker),
-            TokenService(keyring),
-        )
-        for service, servicer in zip(SERVICES, servicers, strict=True):
-            add_service(server, service, servicer, Gate(keyring, streams, forwarder))
+        for service, servicer in backend.servicers.items():
+            add_service(server, service, servicer, gate)
         names = [service.full_name for service in SERVICES]
         reflection.enable_server_reflection(
             [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
         )
         await server.start()
         _log.info("database: %s", store.location)
-        yield Server(f"{host}:{port}", address, working)
+        yield Server(f"{host}:{port}", address, site, working)
+
+
+def _servicers(worker: Worker, store: Store, keyring: Keyring) -> dict[ServiceDescriptor, object]:
+    servicers = (
+        PodService(worker, store),
+        NodeService(worker, store),
+        JobService(worker, store),
+        ObjectService(worker, store),
+        WatchService(worker),
+        AgentService(worker),
+        TokenService(keyring),
+    )
+    return dict(zip(SERVICES, servicers, strict=True))
+
+
+async def _open_site(
+    stack: AsyncExitStack, settings: Settings, advertised: str, backend: Backend
+) -> str:
+    """Returns its base URL. A server without a site never loads an HTTP library."""
+    from podyard_service.web.site import serving
+
+    tls = settings.tls.for_http() if settings.tls else None
+    try:
+        port = await stack.enter_async_context(serving(settings.http, tls, backend))
+    except OSError as error:
+        raise _cannot_listen("--http", settings.http, error) from None
+    host = settings.http.rpartition(":")[0]
+    if host in WILDCARDS:  # a certificate names the advertised host
+        host = advertised.rpartition(":")[0] if tls else WILDCARDS[host]
+    return f"{'https' if tls else 'http'}://{host}:{port}"
 
 
 def dial(address: str, credentials: grpc.ChannelCredentials | None) -> grpc.aio.Channel:
@@ -192,7 +228,7 @@ def _check_extenders(profiles: Iterable[Profile]) -> None:
             raise StartError(str(error)) from None
 
 
-def _check_address(listen: str, beyond_loopback: bool) -> str:
+def _check_address(flag: str, listen: str, beyond_loopback: bool) -> str:
     """Returns the host. gRPC would neither say why it cannot listen, nor mind a partial failure."""
     host, _, port = listen.rpartition(":")
     if not host or not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
@@ -214,10 +250,14 @@ def _check_address(listen: str, beyond_loopback: bool) -> str:
                 if error.errno == errno.EADDRINUSE or len(found) == 1:
                     raise
     except (OSError, UnicodeError) as error:
-        taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
-        cause = "the port is taken; stop what uses it or" if taken else f"{error};"
-        raise StartError(f"cannot listen on {listen}: {cause} pass another --listen") from None
+        raise _cannot_listen(flag, listen, error) from None
     return host
+
+
+def _cannot_listen(flag: str, address: str, error: Exception) -> StartError:
+    taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+    cause = "the port is taken; stop what uses it or" if taken else f"{error};"
+    return StartError(f"cannot listen on {address}: {cause} pass another {flag}")
 
 
 def _listen(

@@ -26,6 +26,10 @@ def serve(
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where to listen. Port 0 picks a free one.")
     ] = "127.0.0.1:7451",
+    http: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Also serve the dashboard, metrics and probes, here."),
+    ] = None,
     config: Annotated[
         Path | None,
         Option(metavar="FILE", help="Profiles: a KubeSchedulerConfiguration or a Policy."),
@@ -69,9 +73,22 @@ def serve(
     max_waiting_pods: Annotated[
         int, Option(metavar="N", min=1, help="Submits are refused beyond this.")
     ] = 2_000_000,
+    log_format: Annotated[
+        str | None,
+        Option(metavar="FORMAT", help="text or json; by default PODYARD_LOG_FORMAT, then text."),
+    ] = None,
+    log_level: Annotated[
+        str | None,
+        Option(
+            metavar="LEVEL",
+            help="debug, info, warning or error; by default PODYARD_LOG_LEVEL, then info.",
+        ),
+    ] = None,
 ) -> None:
     """Run the scheduler."""
     _check_address("--listen", listen)
+    if http is not None:
+        _check_address("--http", http)
     if advertise is not None:
         _check_address("--advertise", advertise)
     lease = seconds("--node-lease", node_lease, least=1)
@@ -86,10 +103,11 @@ def serve(
 
     engine = EngineSettings(lease, Retention(*pods), Retention(*events), max_waiting_pods)
     tls = _tls(tls_cert, tls_key, tls_client_ca, tls_ca)
+    plaintext = allow_plaintext or insecure
     settings = Settings(
-        db or "", listen, None, config, advertise or "", engine, tls, allow_plaintext or insecure
+        db or "", listen, None, config, advertise or "", engine, tls, plaintext, http or ""
     )
-    daemon.run_until_signal(daemon.serve(settings, insecure, agent))
+    daemon.run_until_signal(daemon.serve(settings, insecure, agent), log_format, log_level)
 
 
 def _load_numpy_without_threads() -> None:

@@ -14,6 +14,8 @@ MAX_STREAMS = (
 )
 MAX_STREAMS_A_TOKEN = 2_000
 
+_KINDS = {True: "agents", False: "watches and logs"}
+
 
 class Streams:
     def __init__(self) -> None:
@@ -23,7 +25,7 @@ class Streams:
     @asynccontextmanager
     async def held(self, caller: Caller, of_agent: bool) -> AsyncIterator[None]:
         """Enter it without a pause after identifying the caller, or a revocation could slip by."""
-        kind = "agents" if of_agent else "watches and logs"
+        kind = _KINDS[of_agent]
         if self._counts[kind] >= MAX_STREAMS:
             raise Exhausted(f"this server has {MAX_STREAMS} streams of {kind}, which is its limit")
         own = self._open.setdefault(caller, set())
@@ -46,6 +48,9 @@ class Streams:
             if caller.is_server:  # a client on its machine finds the new one in the file
                 raise Unavailable("the server's token was replaced")
             raise Unauthenticated("the token was revoked")
+
+    def count(self, of_agent: bool) -> int:
+        return self._counts[_KINDS[of_agent]]
 
     def end(self, caller: Caller) -> None:
         for scope in self._open.pop(caller, ()):

@@ -41,6 +41,16 @@ class Tls(NamedTuple):
         roots = _authority(self.client_ca) if self.client_ca else None
         return grpc.ssl_server_credentials([self.identity.read()], roots, roots is not None)
 
+    def for_http(self) -> ssl.SSLContext:
+        """A client may show no certificate: the site decides what it gets then."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        with _or_else("the TLS files changed while they were read; start again"):
+            context.load_cert_chain(*self.identity, password="")
+            if self.client_ca:
+                context.load_verify_locations(self.client_ca)
+                context.verify_mode = ssl.CERT_OPTIONAL
+        return context
+
     def for_calling(self) -> grpc.ChannelCredentials:
         bundle = self.ca or ssl.get_default_verify_paths().cafile
         roots = _authority(Path(bundle)) if bundle else None

@@ -45,6 +45,7 @@ class WatchService:
                 for page in await history.after(
                     position, sent + BOOKMARK_SECONDS - time.monotonic()
                 ):
+                    history.in_hand[wanted] = page.created_at
                     after, position = position.revision, Position(history.position.term, page.last)
                     if wanted.covers(page, after):
                         yield page.data + _response(caller, [], position).SerializeToString()
@@ -53,6 +54,7 @@ class WatchService:
                     else:
                         continue
                     sent = time.monotonic()
+                history.in_hand.pop(wanted, None)
                 if time.monotonic() >= sent + BOOKMARK_SECONDS:
                     yield rpc.WatchResponse(position=position_message(position))
                     sent = time.monotonic()
@@ -62,6 +64,7 @@ class WatchService:
                     await asyncio.sleep(self._watchers * _PAUSE_SECONDS_A_WATCHER)
         finally:
             self._watchers -= 1
+            history.in_hand.pop(wanted, None)
 
 
 def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rpc.WatchResponse:

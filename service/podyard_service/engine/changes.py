@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -12,6 +13,14 @@ if TYPE_CHECKING:
     from podyard_service.engine.objects import Described, Key
     from podyard_service.engine.pod import Eviction, Pod
     from podyard_service.engine.usage import Account, Seconds
+
+
+class Result(StrEnum):
+    """Of a try."""
+
+    SCHEDULED = "scheduled"
+    UNSCHEDULABLE = "unschedulable"
+    ERROR = "error"
 
 
 class Evict(NamedTuple):
@@ -40,6 +49,9 @@ class Changes:
     binds: list[Pod] = field(default_factory=list)  # each is also in `pods`
     evicts: list[Evict] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)  # each needs an answer
+    # For each try: its profile, its result if it came to one, and how many pods that holds for.
+    tries: list[tuple[str, Result | None, int]] = field(default_factory=list)
+    preemptions: list[int] = field(default_factory=list)  # how many victims each has
 
     def take(self) -> Changes:
         """Move the contents out, leaving this object empty."""

@@ -173,7 +173,12 @@ class Engine:
             pod.finished_at = pod.finished_at or pod.created_at
             self.pods.retire(pod, restored=True)
 
-    def schedule(self, now: float, proceed: Callable[[], bool] = lambda: True) -> None:
+    def schedule(
+        self,
+        now: float,
+        proceed: Callable[[], bool] = lambda: True,
+        begin: Callable[[], None] = lambda: None,
+    ) -> None:
         """Act on the deadlines that have come, then try pods for as long as `proceed` allows."""
         self.lifecycle.time_out(now)
         self.lifecycle.end_grace_periods(now)
@@ -183,7 +188,7 @@ class Engine:
         for pod in self.pods.finished.expired(now):
             self.pods.remove(pod)
         self.queues.wake_for_guarantees(now)
-        self.cycle.run(now, proceed)
+        self.cycle.run(now, proceed, begin)
         self.foreman.tidy(now)
 
     def sweep(self) -> bool:

@@ -6,7 +6,7 @@ from random import Random
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.advised import AdvisedTry, Outcome, panel_of
-from podyard_service.engine.changes import Changes
+from podyard_service.engine.changes import Changes, Result
 from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.consultations import Question
 from podyard_service.engine.decider import Decider
@@ -27,6 +27,13 @@ from podyard_service.engine.retelling import Retelling
 KEPT_VICTIMS = 100
 
 _BACKLOG = 250  # with more pods in activeQ, one may be parked with a reason from an earlier try
+_RESULTS: dict[type, Result] = {
+    Bind: Result.SCHEDULED,
+    GangBind: Result.SCHEDULED,
+    Wait: Result.UNSCHEDULABLE,
+    GangWait: Result.UNSCHEDULABLE,
+    Failure: Result.ERROR,
+}
 
 _log = logging.getLogger(__name__)
 
@@ -59,12 +66,20 @@ class Cycle:
         self._changes = changes
         self._rng = rng
 
-    def run(self, now: float, proceed: Callable[[], bool]) -> None:
-        """Try pods until none is left or, after a try, `proceed` says no."""
+    def run(
+        self, now: float, proceed: Callable[[], bool], begin: Callable[[], None] = lambda: None
+    ) -> None:
+        """Try pods until none is left or, after a try, `proceed` says no.
+
+        With `begin`, which comes before the first try, a caller can time each of them.
+        """
         self._review_jobs(now)
-        stirred = self._foreman.stirred
+        stirred, tries = self._foreman.stirred, self._changes.tries
+        begin()
         while pod := self._queues.head():
-            self._try(pod, now)
+            job = pod.shape.job
+            pods = job.minimum if job and not job.under_way else 1
+            tries.append((pod.shape.family.profile, self._try(pod, now), pods))
             if stirred:
                 self._review_jobs(now)
             if not proceed():
@@ -77,17 +92,17 @@ class Cycle:
         self._reservations.drop_stale()
         self._decider.headroom.drop_stale()
 
-    def _try(self, pod: Pod, now: float) -> None:
+    def _try(self, pod: Pod, now: float) -> Result | None:
         job = pod.shape.job
         if (job or self._cluster.shares.limited) and (holdup := self._decider.holdup(pod, now)):
             self._hold(pod, holdup)
-            return
+            return None
         try:
             reservations, kept = self._reservations, self._reservations.last
             if reservations.blocked and not reservations.advance(now, pod):
-                return  # the pod keeps its turn
+                return None  # the pod keeps its turn
             if reservations.last is kept and self._park_with_its_like(pod, now):
-                return
+                return Result.UNSCHEDULABLE
             outcome = self._decide(pod, now)
         except Exception as error:
             _log.exception("a plugin failed on pod %s", pod)
@@ -119,6 +134,7 @@ class Cycle:
             case Question():
                 self._queues.consultations.ask(outcome)
                 self._changes.questions.append(outcome)
+        return _RESULTS.get(type(outcome))
 
     def _park_with_its_like(self, pod: Pod, now: float) -> bool:
         """A shape that sleeps fits nowhere, so a try would only spend a pass over all nodes."""
@@ -242,6 +258,7 @@ class Cycle:
                 why = f"whose queue {shape.queue} takes back its guarantee"
             message = f"preempted on node {node.name} by pod {pod}, {why}"
             self._lifecycle.evict(victim, cause, message, None, now, str(pod))
+        self._changes.preemptions.append(len(choice.victims))
         pod.victims = (*pod.victims, *map(str, choice.victims))[-KEPT_VICTIMS:]
         self._queues.move(pod, Queue.UNSCHEDULABLE)
         self._queues.nominate(pod, node)

@@ -11,6 +11,9 @@ class Deadlines:
         self._current: dict[int, tuple[float, Pod]] = {}  # by arrival
         self._heap: list[tuple[float, int]] = []  # may still hold deadlines that were replaced
 
+    def __len__(self) -> int:
+        return len(self._current)
+
     def set(self, pod: Pod, deadline: float) -> None:
         self._current[pod.arrival] = deadline, pod
         heapq.heappush(self._heap, (deadline, pod.arrival))

@@ -29,6 +29,7 @@ class Queues:
         self.wings = Wings(cluster)
         self.backoff = Deadlines()
         self.length = 0
+        self.parked = 0  # how many of those are in unschedulableQ
         self.waiting: Counter[Family] = Counter()
         self.claimants: Counter[tuple[str, str]] = Counter()  # waiting pods, by claim
         self.watchful: Watchers[Pod] = Watchers()  # nominees with filters that span nodes
@@ -60,6 +61,7 @@ class Queues:
         elif queue is Queue.ACTIVE:
             wing.active.add(pod)
         else:
+            self.parked += 1
             self.wings.parked(pod.shape).add(pod)
 
     def remove(self, pod: Pod, bound_to: Node | None = None) -> None:
@@ -69,6 +71,7 @@ class Queues:
         if pod.queue is Queue.ACTIVE:
             self.wings.by_queue[pod.shape.queue].active.remove(pod)
         elif pod.queue is Queue.UNSCHEDULABLE:
+            self.parked -= 1
             self.wings.parked(pod.shape).remove(pod)
             self._withdraw(pod, freed=pod.nominated is not bound_to)
         elif pod.queue is Queue.BACKOFF:

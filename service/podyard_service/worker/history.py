@@ -1,6 +1,7 @@
 """The committed events, in order: the latest from memory and the rest from the database."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -55,6 +56,7 @@ class History:
     def __init__(self, store: Store, outage: Callable[[], str | None] = lambda: None) -> None:
         """Watches end while `outage` gives a cause. Call `wake` when it begins to."""
         self.position = Position("", 0)
+        self.in_hand: dict[object, float] = {}  # by watcher: the time of the page that it sends
         self._store = store
         self._terms: list[Term] = []
         self._tail: deque[Page] = deque()
@@ -76,6 +78,11 @@ class History:
         while self._tail_bytes > _TAIL_BYTES or len(self._tail) > _TAIL_PAGES:
             self._tail_bytes -= len(self._tail.popleft().data)
         self.wake()
+
+    def lag(self) -> float:
+        """That of the slowest watcher, in seconds."""
+        now = time.time()
+        return max(now - min(self.in_hand.values(), default=now), 0.0)
 
     def wake(self) -> None:
         self._advanced.set()

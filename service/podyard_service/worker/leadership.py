@@ -48,7 +48,9 @@ class Leadership:
         self._stop_renewing()
         position, leader = await loop.run_in_executor(self._thread, lead.outlook)
         # A lease under this server's own address is that of its last run, or of its last term.
-        self.leader = "" if leader == self._address else leader
+        known, self.leader = self.leader, "" if leader == self._address else leader
+        if self.leader not in ("", known):
+            _log.info("this server follows %s", leader, extra={"leader": leader})
         if leader:
             return position
         start = time.monotonic()

@@ -23,7 +23,7 @@ class Link:
         self.heard = time.monotonic()
         self.node_names: set[str] = set()
         self.closed: Refusal | None = None
-        self._outbox: deque[bytes] = deque()
+        self._outbox: deque[tuple[bytes, float]] = deque()  # with the time of sending
         self._backlog = 0
         self._allowed = BACKLOG_BYTES
         self._ready = asyncio.Event()
@@ -36,10 +36,10 @@ class Link:
         if self._backlog > self._allowed:
             self.close(Overrun("the agent reads too slowly; subscribe again"))
             return
-        before = self._backlog
+        before, now = self._backlog, time.monotonic()
         for message in messages:
-            self._outbox.append(message.SerializeToString())
-            self._backlog += len(self._outbox[-1])
+            self._outbox.append((data := message.SerializeToString(), now))
+            self._backlog += len(data)
         # One burst, however large, is no sign of a slow reader.
         self._allowed = max(self._allowed, BACKLOG_BYTES + self._backlog - before)
         self._ready.set()
@@ -52,9 +52,13 @@ class Link:
             self._allowed = BACKLOG_BYTES
             self._ready.clear()
             await self._ready.wait()
-        data = self._outbox.popleft()
+        data, _ = self._outbox.popleft()
         self._backlog -= len(data)
         return data
+
+    def lag(self) -> float:
+        """For how many seconds the oldest message has waited."""
+        return time.monotonic() - self._outbox[0][1] if self._outbox else 0.0
 
     def close(self, reason: Refusal) -> None:
         if self.closed:

@@ -20,7 +20,9 @@ from podyard_service.engine.template import Template
 from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
 from podyard_service.worker.leadership import LEASE_SECONDS, Leadership
+from podyard_service.worker.levels import Levels
 from podyard_service.worker.loader import load
+from podyard_service.worker.meter import Meter
 from podyard_service.worker.outages import Unavailable
 from podyard_service.worker.receipts import WINDOW_SECONDS, Receipts, Ticket, unpacked
 from podyard_service.worker.steps import Answered, Call, Outlets, Step, Steps
@@ -49,14 +51,18 @@ class Worker:
         on_health: Callable[[bool], Awaitable[None]],
         address: str = "",
         node_lease: float = DEFAULT_LEASE_SECONDS,
+        meter: Meter | None = None,
     ) -> None:
+        self.meter = meter
         self._wake = asyncio.Event()
         self.history = History(store, self._watch_outage)
         self.switchboard = Switchboard(node_lease)
         self.leadership = Leadership(store, address, self._wake.set)
         self._couriers = Couriers(self._take_advice)
         self._thread = ThreadPoolExecutor(1, "podyard-commit")
-        self._outlets = Outlets(store, self._thread, self.history, self.switchboard, self._couriers)
+        self._outlets = Outlets(
+            store, self._thread, self.history, self.switchboard, self._couriers, meter
+        )
         self._store = store
         self._new_engine = new_engine
         self._on_health = on_health
@@ -76,6 +82,18 @@ class Worker:
         if not self.leadership.term:
             return _NO_LEADER
         return f"the database failed: {self.leadership.trouble or 'it does not answer in time'}"
+
+    @property
+    def ready(self) -> bool:
+        """Whether calls should come to this server, be it the leader or a follower."""
+        if self._stopping or self._stopped or not self._healthy:
+            return False
+        return not (self.leadership.term and self.outage)
+
+    @property
+    def levels(self) -> Levels | None:
+        """None unless this server leads and has loaded."""
+        return self._steps.levels if self._steps and self.leadership.sure else None
 
     def template_in_use(self, data: bytes) -> Template | None:
         """It needs no step: a template is the same whether or not it is committed."""
@@ -256,8 +274,6 @@ class Worker:
         if self._failures:
             await asyncio.sleep(min(0.05 * 2 ** min(self._failures, 8), _LONGEST_PAUSE))
         await self._load()
-        if self._failures:
-            _log.info("the server has recovered")
 
     async def _load(self) -> None:
         loop, term = asyncio.get_running_loop(), self.leadership.term
@@ -299,6 +315,8 @@ class Worker:
             if self._steps is None:
                 continue
             outage = self.outage
+            if outage and self._healthy:
+                _log.warning("this server cannot take changes: %s", outage)
             await self._set_health(not outage)
             if outage:
                 self.switchboard.drop_all(Unavailable(outage))
@@ -328,6 +346,8 @@ class Worker:
 
     async def _set_health(self, healthy: bool) -> None:
         if healthy != self._healthy:
+            if self._healthy is False:
+                _log.info("the server has recovered")
             self._healthy = healthy
             self.history.wake()
             await self._on_health(healthy)

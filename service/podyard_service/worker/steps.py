@@ -1,6 +1,7 @@
 """One turn of the one writer: apply what has arrived, schedule, commit, and only then publish."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -8,11 +9,14 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from podyard_service.engine.changes import Changes
 from podyard_service.engine.core import Engine
 from podyard_service.engine.refusals import Refusal
 from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
 from podyard_service.worker.journal import Journal
+from podyard_service.worker.levels import Levels
+from podyard_service.worker.meter import Meter
 from podyard_service.worker.outages import Unavailable
 from podyard_service.worker.receipts import Receipts, Ticket, packed
 from podyard_service.worker.switchboard import Switchboard
@@ -31,6 +35,8 @@ _BACKLOG_SECONDS = 0.1  # for a step that no call waits for
 _SWEEP_SECONDS = 300
 _SWEEP_PAUSE_SECONDS = 0.2  # between its parts
 _COMPACTION_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
 
 
 class Step(NamedTuple):
@@ -70,6 +76,7 @@ class Outlets(NamedTuple):
     history: History
     switchboard: Switchboard
     couriers: Couriers
+    meter: Meter | None
 
 
 class Steps:
@@ -77,6 +84,7 @@ class Steps:
 
     def __init__(self, engine: Engine, receipts: Receipts, outlets: Outlets) -> None:
         self.engine = engine
+        self.levels = Levels(engine)
         self.committed = False  # whether any of its commits has succeeded
         self._receipts = receipts
         self._outlets = outlets
@@ -104,8 +112,8 @@ class Steps:
                 swept = not engine.sweep()
                 self._next_sweep = step.now + (_SWEEP_SECONDS if swept else _SWEEP_PAUSE_SECONDS)
             self._outlets.switchboard.leases.check_for_stall(step.now)
-            await self._schedule(step.now, weight, inbox)
-            await self._commit_and_publish(step, receipts, swept)
+            try_seconds = await self._schedule(step.now, weight, inbox)
+            changes = await self._commit_and_publish(step, receipts, swept)
         except Exception as error:
             cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
             for call in calls:
@@ -114,20 +122,35 @@ class Steps:
         step = step._replace(position=history.position)
         for call in calls:
             call.answer(call.error)
+        self._account_for(changes, try_seconds)
         for call in calls:
             if call.then and not call.error:
                 call.then(step)
 
-    async def _schedule(self, now: float, weight: int, inbox: deque[Call[Any]]) -> None:
-        """A commit costs an fsync and a message to each stream, so a backlog gets long steps."""
+    async def _schedule(self, now: float, weight: int, inbox: deque[Call[Any]]) -> list[float]:
+        """A commit costs an fsync and a message to each stream, so a backlog gets long steps.
+
+        Returns the seconds that each try took.
+        """
         engine, clock, start = self.engine, time.perf_counter, time.perf_counter()
         end = start + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
-        pause = start + _SLICE_SECONDS
+        pause, last, try_seconds = start + _SLICE_SECONDS, start, []
+
+        def begin() -> None:
+            nonlocal last
+            last = clock()
+
+        def proceed() -> bool:
+            nonlocal last
+            before, last = last, clock()
+            try_seconds.append(last - before)
+            return last < pause
+
         while True:
-            engine.schedule(now, lambda: clock() < pause)  # noqa: B023
+            engine.schedule(now, proceed, begin)
             limit = end if weight or inbox else start + _BACKLOG_SECONDS
             if clock() >= limit or not engine.queues.head():
-                return
+                return try_seconds
             await _give_way()
             pause = clock() + _SLICE_SECONDS
 
@@ -156,7 +179,7 @@ class Steps:
             answer = packed(call.result.SerializeToString())
             receipts.append(Receipt(*call.ticket, answer, step.now))
 
-    async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> None:
+    async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> Changes:
         outlets, changes = self._outlets, step.engine.changes.take()
         orders = outlets.switchboard.orders()
         commit = Journal(step.position, step.now, orders).record(changes)
@@ -169,6 +192,15 @@ class Steps:
                 outlets.history.compact(commit.compaction)
             outlets.history.append(position, commit.events)
         outlets.couriers.send(changes.questions)
+        return changes
+
+    def _account_for(self, changes: Changes, try_seconds: list[float]) -> None:
+        self.levels.update(changes.nodes)
+        if meter := self._outlets.meter:
+            meter.count(changes, try_seconds, time.time())
+        for pod in changes.binds if _log.isEnabledFor(logging.DEBUG) else ():
+            node = pod.attempts[-1].node_name
+            _log.debug("pod %s is bound to %s", pod, node, extra={"pod": pod, "node": node})
 
     async def _commit(self, commit: Commit, now: float) -> None:
         commit.expire_receipts_before = self._receipts.expire(now)
@@ -178,10 +210,17 @@ class Steps:
             commit.compaction = Compaction(now - seconds, commit.revision - most)
         # Committing inline would stop requests from gathering for the next step. Nothing is
         # scheduled meanwhile, since that would fight the commit for the interpreter.
-        outlets = self._outlets
-        await asyncio.get_running_loop().run_in_executor(
-            outlets.thread, outlets.store.commit, commit
-        )
+        outlets, start = self._outlets, time.perf_counter()
+        try:
+            await asyncio.get_running_loop().run_in_executor(
+                outlets.thread, outlets.store.commit, commit
+            )
+        except Exception:
+            if outlets.meter:
+                outlets.meter.commit_failures += 1
+            raise
+        if outlets.meter:
+            outlets.meter.commit_seconds.add([time.perf_counter() - start])
         self.committed = True
 
 

@@ -115,6 +115,10 @@ class Switchboard:
         retired, self._retired = self._retired, {}
         return Orders(self.serving, retired)
 
+    def lag(self) -> float:
+        """That of the slowest stream, in seconds."""
+        return max((link.lag() for link in self._links), default=0.0)
+
     def drop(self, link: Link, reason: Refusal) -> None:
         link.close(reason)
         self._links.discard(link)

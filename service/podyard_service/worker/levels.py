@@ -1,0 +1,66 @@
+"""How many pods wait and how the nodes fare, as of the last commit."""
+
+import logging
+from collections.abc import Iterable
+
+from podyard_service.engine.core import Engine
+from podyard_service.engine.node import Node
+
+_STATES = _UNREACHABLE, _CORDONED, _UNHEALTHY, _READY = (
+    "unreachable",
+    "cordoned",
+    "unhealthy",
+    "ready",
+)
+_LOGGED_NODES = 50  # of one commit
+
+_log = logging.getLogger(__name__)
+
+
+class Levels:
+    """The engine itself is ahead of the database during a step, so a scrape must not read it."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.pods: dict[str, int] = {}  # by queue
+        self.nodes = dict.fromkeys(_STATES, 0)
+        self._engine = engine
+        self._states: dict[Node, str] = {}
+        self.update(engine.cluster.nodes.values())
+
+    def update(self, changed: Iterable[Node]) -> None:
+        """Call this while the engine equals the database. It logs nodes that are lost or back."""
+        queues = self._engine.queues
+        backoff = len(queues.backoff)
+        active = queues.length - queues.parked - backoff
+        self.pods = {"active": active, "backoff": backoff, "unschedulable": queues.parked}
+        lost, back = [], []
+        for node in changed:
+            if before := self._states.pop(node, None):
+                self.nodes[before] -= 1
+            if node.gone:
+                continue
+            self._states[node] = state = _state(node)
+            self.nodes[state] += 1
+            if before and before != _UNREACHABLE == state:
+                lost.append(node)
+            elif before == _UNREACHABLE != state:
+                back.append(node)
+        if lost or back:
+            _tell(logging.WARNING, lost, "unreachable")
+            _tell(logging.INFO, back, "back")
+
+
+def _state(node: Node) -> str:
+    if node.silent_since is not None:
+        return _UNREACHABLE
+    if node.message.spec.unschedulable:
+        return _CORDONED
+    return _UNHEALTHY if node.symptoms else _READY
+
+
+def _tell(level: int, nodes: list[Node], news: str) -> None:
+    for node in nodes[:_LOGGED_NODES]:
+        text = "node %s is %s, with %d pod(s)"
+        _log.log(level, text, node.name, news, len(node.pods), extra={"node": node.name})
+    if len(nodes) > _LOGGED_NODES:
+        _log.log(level, "%d more node(s) are %s", len(nodes) - _LOGGED_NODES, news)
