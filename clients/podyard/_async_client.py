@@ -69,7 +69,9 @@ from podyard.v1.pod_service_pb2 import (
     CancelPodsResponse,
     DeletePodsRequest,
     DeletePodsResponse,
+    Demand,
     ExplainPodRequest,
+    GetDemandRequest,
     GetPodRequest,
     ListPodsRequest,
     PodRef,
@@ -309,6 +311,10 @@ class AsyncClient:
             pod=_ref(pod, namespace), attempt=attempt, offset=offset, follow=follow
         )
         return AsyncStream(self._calls.output(request))
+
+    async def demand(self, *, namespace: str = "") -> list[Demand]:
+        """For autoscalers: the work that waits for lack of nodes, by shape, at one moment."""
+        return await self._calls.demand(GetDemandRequest(namespace=namespace))
 
     async def submit_jobs(
         self, jobs: Iterable[Job], *, request_id: str | None = None, dry_run: bool = False

@@ -28,7 +28,9 @@ from podyard.v1.node_service_pb2 import ListNodesRequest, ListNodesResponse
 from podyard.v1.object_service_pb2 import ListObjectsRequest, ListObjectsResponse
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import (
+    Demand,
     ExplainPodRequest,
+    GetDemandRequest,
     GetPodRequest,
     ListPodsRequest,
     ListPodsResponse,
@@ -128,6 +130,24 @@ class Calls:
             whole.nodes.extend(each for each in page.nodes if each.name not in listed)
             listed.update(each.name for each in page.nodes)
         return whole
+
+    async def demand(self, request: GetDemandRequest) -> list[Demand]:
+        """The parts belong to one moment, so a broken answer is asked for again whole."""
+        retries = self._retries(patient=False)
+        while True:
+            try:
+                with self._trying(retries) as stubs:
+                    call = stubs.pods.GetDemand(
+                        request, metadata=retries.metadata(), timeout=retries.time_limit()
+                    )
+                    try:
+                        found = [each async for part in call for each in part.demands]
+                    finally:
+                        call.cancel()
+                retries.route.heard()
+                return found
+            except AioRpcError as error:
+                await retries.pause_or_raise(error)
 
     async def events(
         self, request: WatchRequest, *, patient: bool = False

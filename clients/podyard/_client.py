@@ -145,6 +145,7 @@ class Client:
     follow = _streaming(AsyncClient.follow)
     watch = _streaming(AsyncClient.watch)
     logs = _streaming(AsyncClient.logs)
+    demand = _blocking(AsyncClient.demand)
 
     submit_jobs = _blocking(AsyncClient.submit_jobs)
     get_job = _blocking(AsyncClient.get_job)

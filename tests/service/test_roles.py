@@ -65,6 +65,7 @@ EXPECTED = {
         lambda w: {"targets": {"namespace": f"{w}s", "selector": {"match_labels": {"a": "b"}}}},
     ),
     "ReadLogs": ("submitter*", lambda w: {"pod": ref(w)}),
+    "GetDemand": ("submitter* viewer", lambda w: {"namespace": f"{w}s"}),
     "SubmitJobs": (
         "submitter*",
         lambda w: {"jobs": [{"metadata": ref(w), "spec": {"tasks": [{}]}}], "dry_run": True},

@@ -642,3 +642,166 @@ class ReadLogsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadLogsResponse: _TypeAlias = ReadLogsResponse  # noqa: Y015
+
+@_typing.final
+class GetDemandRequest(_message.Message):
+    """Asks which work more nodes would start."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    """Empty means all the namespaces that the token may read."""
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDemandRequest: _TypeAlias = GetDemandRequest  # noqa: Y015
+
+@_typing.final
+class GetDemandResponse(_message.Message):
+    """A part of the answer, of at most 2 MiB. With no demand there is one part, which is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEMANDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def demands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Demand]:
+        """By priority, then arrival. A job's entries follow each other."""
+
+    def __init__(
+        self,
+        *,
+        demands: _abc.Iterable[Global___Demand] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["demands", b"demands"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDemandResponse: _TypeAlias = GetDemandResponse  # noqa: Y015
+
+@_typing.final
+class Demand(_message.Message):
+    """Pods that are alike, and that were tried and fit nowhere.
+
+    Not counted are pods in activeQ and backoffQ, nominated pods, jobs that are held or wait for
+    others, and whatever would pass a queue's limit. The room under a limit goes to earlier entries.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RequestsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    POD_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    AGE_SECONDS_FIELD_NUMBER: _builtins.int
+    REJECTED_BY_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    JOB_NAME_FIELD_NUMBER: _builtins.int
+    GANG_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many. A job's tasks that have no pod yet count too, within its parallelism."""
+    age_seconds: _builtins.float
+    """For how long the oldest pod has waited, since its creation or the end of its last attempt."""
+    message: _builtins.str
+    """The same for people: "0/3 nodes are available: 3 Insufficient cpu." """
+    job_name: _builtins.str
+    """The job that they are tasks of, if any."""
+    @_builtins.property
+    def pod(self) -> _pod_pb2.Pod:
+        """What scheduling reads of each: namespace, labels, priority, queue, profile, node selector,
+        affinity, tolerations, spread constraints, images, ports, volumes, and its share or models of
+        GPU. It has no name, commands, environment or resources.
+        """
+
+    @_builtins.property
+    def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What each needs of a node, over all its containers and with its overhead."""
+
+    @_builtins.property
+    def rejected_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The plugins that rejected them. Empty for tasks that wait untried behind others of their job."""
+
+    @_builtins.property
+    def gang(self) -> Global___GangDemand:
+        """Set if that job is a gang."""
+
+    def __init__(
+        self,
+        *,
+        pod: _pod_pb2.Pod | None = ...,
+        requests: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        count: _builtins.int = ...,
+        age_seconds: _builtins.float = ...,
+        rejected_by: _abc.Iterable[_builtins.str] | None = ...,
+        message: _builtins.str = ...,
+        job_name: _builtins.str = ...,
+        gang: Global___GangDemand | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["gang", b"gang", "pod", b"pod"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_seconds", b"age_seconds", "count", b"count", "gang", b"gang", "job_name", b"job_name", "message", b"message", "pod", b"pod", "rejected_by", b"rejected_by", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Demand: _TypeAlias = Demand  # noqa: Y015
+
+@_typing.final
+class GangDemand(_message.Message):
+    """What a gang needs beyond room for each member."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AT_ONCE_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_KEY_FIELD_NUMBER: _builtins.int
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    at_once: _builtins.int
+    """So many of the entry's pods must fit at the same time, together with those of the job's other
+    entries, or none starts. The rest join one by one.
+    """
+    topology_key: _builtins.str
+    """If not empty, all members need nodes with one value of this label."""
+    domain: _builtins.str
+    """That value, once the gang has started."""
+    def __init__(
+        self,
+        *,
+        at_once: _builtins.int = ...,
+        topology_key: _builtins.str = ...,
+        domain: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_once", b"at_once", "domain", b"domain", "topology_key", b"topology_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GangDemand: _TypeAlias = GangDemand  # noqa: Y015

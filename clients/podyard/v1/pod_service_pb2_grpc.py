@@ -79,6 +79,11 @@ class PodServiceStub:
                 request_serializer=podyard_dot_v1_dot_pod__service__pb2.ReadLogsRequest.SerializeToString,
                 response_deserializer=podyard_dot_v1_dot_pod__service__pb2.ReadLogsResponse.FromString,
                 _registered_method=True)
+        self.GetDemand = channel.unary_stream(
+                '/podyard.v1.PodService/GetDemand',
+                request_serializer=podyard_dot_v1_dot_pod__service__pb2.GetDemandRequest.SerializeToString,
+                response_deserializer=podyard_dot_v1_dot_pod__service__pb2.GetDemandResponse.FromString,
+                _registered_method=True)
 
 
 class PodServiceServicer:
@@ -147,6 +152,14 @@ class PodServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetDemand(self, request, context):
+        """For autoscalers: the work that waits for lack of nodes, by shape. The stream gives one moment's
+        answer in one or more parts, and ends. Changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PodServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -189,6 +202,11 @@ def add_PodServiceServicer_to_server(servicer, server):
                     servicer.ReadLogs,
                     request_deserializer=podyard_dot_v1_dot_pod__service__pb2.ReadLogsRequest.FromString,
                     response_serializer=podyard_dot_v1_dot_pod__service__pb2.ReadLogsResponse.SerializeToString,
+            ),
+            'GetDemand': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetDemand,
+                    request_deserializer=podyard_dot_v1_dot_pod__service__pb2.GetDemandRequest.FromString,
+                    response_serializer=podyard_dot_v1_dot_pod__service__pb2.GetDemandResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -412,6 +430,33 @@ class PodService:
             '/podyard.v1.PodService/ReadLogs',
             podyard_dot_v1_dot_pod__service__pb2.ReadLogsRequest.SerializeToString,
             podyard_dot_v1_dot_pod__service__pb2.ReadLogsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDemand(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/podyard.v1.PodService/GetDemand',
+            podyard_dot_v1_dot_pod__service__pb2.GetDemandRequest.SerializeToString,
+            podyard_dot_v1_dot_pod__service__pb2.GetDemandResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -58,6 +58,10 @@ class PodServiceStub:
     """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
     or its node has no agent, UNAVAILABLE while that agent is away.
     """
+    GetDemand: _grpc.UnaryStreamMultiCallable[_pod_service_pb2.GetDemandRequest, _pod_service_pb2.GetDemandResponse]
+    """For autoscalers: the work that waits for lack of nodes, by shape. The stream gives one moment's
+    answer in one or more parts, and ends. Changes nothing.
+    """
 
 @_typing.type_check_only
 class PodServiceAsyncStub(PodServiceStub):
@@ -88,6 +92,10 @@ class PodServiceAsyncStub(PodServiceStub):
     ReadLogs: _aio.UnaryStreamMultiCallable[_pod_service_pb2.ReadLogsRequest, _pod_service_pb2.ReadLogsResponse]  # type: ignore[assignment]
     """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
     or its node has no agent, UNAVAILABLE while that agent is away.
+    """
+    GetDemand: _aio.UnaryStreamMultiCallable[_pod_service_pb2.GetDemandRequest, _pod_service_pb2.GetDemandResponse]  # type: ignore[assignment]
+    """For autoscalers: the work that waits for lack of nodes, by shape. The stream gives one moment's
+    answer in one or more parts, and ends. Changes nothing.
     """
 
 class PodServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -164,6 +172,16 @@ class PodServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_pod_service_pb2.ReadLogsResponse], _abc.AsyncIterator[_pod_service_pb2.ReadLogsResponse]]:
         """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
         or its node has no agent, UNAVAILABLE while that agent is away.
+        """
+
+    @_abc_1.abstractmethod
+    def GetDemand(
+        self,
+        request: _pod_service_pb2.GetDemandRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_pod_service_pb2.GetDemandResponse], _abc.AsyncIterator[_pod_service_pb2.GetDemandResponse]]:
+        """For autoscalers: the work that waits for lack of nodes, by shape. The stream gives one moment's
+        answer in one or more parts, and ends. Changes nothing.
         """
 
 def add_PodServiceServicer_to_server(servicer: PodServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,6 +22,7 @@ ROLES = {
     "PodService.CancelPods": _SUBMITTERS,
     "PodService.DeletePods": _SUBMITTERS,
     "PodService.ReadLogs": _SUBMITTERS,
+    "PodService.GetDemand": _READERS,
     "JobService.SubmitJobs": _SUBMITTERS,
     "JobService.GetJob": _READERS,
     "JobService.ListJobs": _READERS,

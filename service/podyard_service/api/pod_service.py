@@ -11,6 +11,7 @@ from podyard.v1 import pod_service_pb2 as rpc
 from podyard_service.api import checks, entitlements, paging
 from podyard_service.api.auth import Caller
 from podyard_service.api.constraint_checks import each_of
+from podyard_service.api.demand import demand
 from podyard_service.api.explaining import dry_run, explainer
 from podyard_service.api.pod_admission import PodAdmission, updated
 from podyard_service.api.tickets import ticket
@@ -147,6 +148,11 @@ class PodService:
         self, request: rpc.ExplainPodRequest, caller: Caller
     ) -> rpc.ExplainPodResponse:
         return await self._worker.call(explainer(request, caller), _EXPLAIN_WEIGHT)
+
+    def get_demand(
+        self, request: rpc.GetDemandRequest, caller: Caller
+    ) -> AsyncGenerator[rpc.GetDemandResponse]:
+        return demand(self._worker, request, caller)
 
     async def cancel_pods(
         self, request: rpc.CancelPodsRequest, caller: Caller

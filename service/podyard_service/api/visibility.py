@@ -7,6 +7,7 @@ from podyard.v1.explanation_pb2 import Explanation, Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.objects_pb2 import Object
 from podyard.v1.pod_pb2 import Pod
+from podyard.v1.pod_service_pb2 import Demand
 from podyard_service.api.auth import Caller
 
 _HIDDEN = "(hidden)"
@@ -55,6 +56,11 @@ def censor_explanation(caller: Caller, explanation: Explanation) -> None:
 def censor_placement(caller: Caller, placement: Placement) -> None:
     if caller.is_submitter:
         _names(caller, placement.victims)
+
+
+def censor_demand(caller: Caller, demand: Demand) -> None:
+    if caller.is_submitter:
+        demand.message = _sentence(caller, demand.message)
 
 
 def censor_object(caller: Caller, shown: Object) -> None:

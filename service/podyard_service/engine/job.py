@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -60,6 +60,20 @@ class Job:
         template, limit = self.templates[group], self.progress.time_limits[group]
         preempts = self.progress.preemption_policy != "Never"
         return template, template.frame.standing(self.status.priority, preempts, limit, self)
+
+    def unmade(self, most: int) -> Iterator[tuple[int, int]]:
+        """The next tasks to get a pod, in runs of one template: an index, and how many."""
+        again, start = self.progress.again, self.progress.next_index
+        repeats = min(len(again), most)
+        if len(self.templates) > 1:
+            yield from ((index, 1) for index in again[len(again) - repeats :])
+        elif repeats:
+            yield 0, repeats
+        stop = start + most - repeats
+        for end in self._ends:
+            if (count := min(end, stop) - start) > 0:
+                yield start, count
+                start += count
 
     def stir(self, pod: Pod | None = None) -> None:
         """Something about it, or about one of its pods, has changed."""

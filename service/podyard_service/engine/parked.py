@@ -80,6 +80,12 @@ class Parked:
         group = self._groups.get((shape, nominated))
         return iter(group.line if group else ())
 
+    def lines(self) -> Iterator[tuple[Pod, Line, Diagnosis | None]]:
+        """Each group's first pod, all its pods, and its last try's result since the load."""
+        for group in self._groups.values():
+            if head := group.line.head():
+                yield head, group.line, group.diagnosis
+
     def add(self, pod: Pod) -> None:
         """A shape's first pod marks it, until `put_to_sleep`."""
         group = self._groups.get(self._key(pod)) or self._open(self._key(pod))

@@ -1,0 +1,53 @@
+"""GetDemand: one look at the engine, sent in parts."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from podyard.quantity import format_quantity
+from podyard.v1 import pod_service_pb2 as rpc
+from podyard_service.api import checks
+from podyard_service.api.auth import Caller
+from podyard_service.api.visibility import censor_demand
+from podyard_service.engine.shortfall import Want, shortfall
+from podyard_service.worker.loop import Worker
+
+_PART_BYTES = 2**20
+_PART_SHAPES = 250  # the worker and other calls get a turn between two parts
+
+
+async def demand(
+    worker: Worker, request: rpc.GetDemandRequest, caller: Caller
+) -> AsyncGenerator[rpc.GetDemandResponse]:
+    """Pages would each need a pass over all shapes, and would not add up to any one moment."""
+    if namespace := request.namespace:
+        caller.require_namespace(checks.namespace("namespace", namespace))
+    wants, now = await worker.read(lambda step: (shortfall(step.engine), step.now))
+    part, used = rpc.GetDemandResponse(), 0
+    for want in wants:
+        if namespace not in ("", own := want.shape.namespace) or not caller.has_namespace(own):
+            continue
+        if used > _PART_BYTES or len(part.demands) == _PART_SHAPES:
+            yield part
+            await asyncio.sleep(0)
+            part, used = rpc.GetDemandResponse(), 0
+        _fill(entry := part.demands.add(), want, now)
+        censor_demand(caller, entry)
+        used += entry.ByteSize()
+    yield part
+
+
+def _fill(entry: rpc.Demand, want: Want, now: float) -> None:
+    shape = want.shape
+    entry.pod.MergeFromString(shape.family.data)
+    entry.pod.spec.priority, entry.pod.spec.queue = shape.priority, shape.queue
+    for resource, amount in shape.requests.items():
+        if resource != "pods":
+            entry.requests[resource] = format_quantity(resource, amount)
+    entry.count, entry.age_seconds = want.count, max(now - want.since, 0)
+    entry.rejected_by.extend(want.verdict.rejected_by)
+    entry.message = want.verdict.message
+    if job := shape.job:
+        entry.job_name = job.name
+        if job.is_gang:
+            entry.gang.at_once, entry.gang.domain = want.at_once, want.domain
+            entry.gang.topology_key = job.spec.gang.topology_key
