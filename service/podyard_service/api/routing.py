@@ -70,10 +70,32 @@ def add_service(
     """
     handlers = {}
     for method in service.methods:
-        name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method.name).lower()
-        handlers[method.name] = _handler(method, getattr(servicer, name), gate)
+        handlers[method.name] = _handler(method, _serving(servicer, method), gate)
     generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
     server.add_generic_rpc_handlers((generic,))
+
+
+async def call_unary(
+    method: MethodDescriptor, servicer: object, gate: Gate, request: Message, metadata: Metadata
+) -> Any:
+    """Answer a call from within this process as one from the network. `status_of` reads errors."""
+    caller = await gate.keyring.identify(metadata)
+    permissions.require(caller, f"{method.containing_service.name}.{method.name}")
+    if gate.forwarder.applies(metadata) and _needs_leader(method, lambda: request):
+        path = f"/{method.containing_service.full_name}/{method.name}"
+        answer = await gate.forwarder.unary(path, request.SerializeToString(), metadata)
+        return message_factory.GetMessageClass(method.output_type).FromString(answer)
+    return await _serving(servicer, method)(request, caller)
+
+
+def _serving(servicer: object, method: MethodDescriptor) -> Any:
+    return getattr(servicer, re.sub(r"(?<=[a-z])(?=[A-Z])", "_", method.name).lower())
+
+
+def _needs_leader(method: MethodDescriptor, request: Callable[[], Message]) -> bool:
+    if method.name == "ListObjects":  # only the leader knows how budgets and queues fare
+        return getattr(request(), "kind", "") in COUNTED_KINDS
+    return method.name not in _SERVED_BY_FOLLOWERS
 
 
 def _handler(
@@ -91,11 +113,7 @@ def _handler(
         return caller
 
     def forwards(data: Any, metadata: Metadata) -> bool:
-        if not forwarder.applies(metadata):
-            return False
-        if method.name == "ListObjects":  # only the leader knows how budgets and queues fare
-            return getattr(parse(data), "kind", "") in COUNTED_KINDS
-        return method.name not in _SERVED_BY_FOLLOWERS
+        return forwarder.applies(metadata) and _needs_leader(method, lambda: parse(data))
 
     def parse(data: bytes) -> Message:
         try:
@@ -119,7 +137,7 @@ def _handler(
                 return await forwarder.unary(path, data, metadata)
             return (await serve(parse(data), caller)).SerializeToString()
         except Exception as error:
-            await context.abort(*_status(method, error))
+            await context.abort(*status_of(method.name, error))
 
     async def streaming(data: Any, context: _Context) -> None:
         try:
@@ -138,7 +156,7 @@ def _handler(
                     except grpc.aio.InternalError:  # the client has gone, or its token has
                         break
         except Exception as error:
-            await context.abort(*_status(method, error))
+            await context.abort(*status_of(method.name, error))
 
     if method.client_streaming:
         return grpc.stream_stream_rpc_method_handler(streaming)
@@ -147,9 +165,10 @@ def _handler(
     return grpc.unary_unary_rpc_method_handler(unary)
 
 
-def _status(method: MethodDescriptor, error: Exception) -> tuple[grpc.StatusCode, str]:
+def status_of(call: str, error: Exception) -> tuple[grpc.StatusCode, str]:
+    """What a caller is told of an error. One that is not meant for callers is logged."""
     for kind in type(error).__mro__:
         if code := error.code if isinstance(error, Relayed) else _CODES.get(kind):
             return code, str(error).encode()[:_DETAIL_BYTES].decode(errors="ignore")
-    _log.error("%s failed", method.name, exc_info=error)
+    _log.error("%s failed", call, exc_info=error)
     return grpc.StatusCode.INTERNAL, "the server failed; its log has the details"

@@ -1,0 +1,129 @@
+"""Who may ask the dashboard, and how a refusal is answered."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from google.protobuf.message import Message
+from grpc import StatusCode
+
+from podyard.v1.pod_pb2 import Pod
+from podyard.v1.token_service_pb2 import Role
+from podyard_service.api import permissions
+from podyard_service.api.auth import Caller, Denied, Unauthenticated
+from podyard_service.api.forwarding import Metadata
+from podyard_service.api.routing import call_unary, status_of
+from podyard_service.api.visibility import censor_pod
+from podyard_service.web.backend import Backend
+
+Json = dict[str, Any]
+
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_PATIENCE_SECONDS = 8.0
+_MESSAGE_LENGTH = 500
+_STATUSES = {
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.FAILED_PRECONDITION: 409,
+    StatusCode.UNAVAILABLE: 503,
+}
+
+
+class Visit(NamedTuple):
+    """A request that has been let in."""
+
+    request: web.Request
+    caller: Caller
+    metadata: Metadata
+    backend: Backend
+
+    @property
+    def scope(self) -> frozenset[str] | None:
+        """Visits of one scope may share what they are told of states and reasons."""
+        return self.caller.namespaces if self.caller.is_submitter else None
+
+    async def call(self, rpc: str, request: Message) -> Any:
+        for service, servicer in self.backend.servicers.items():
+            if method := service.methods_by_name.get(rpc):
+                return await call_unary(method, servicer, self.backend.gate, request, self.metadata)
+        raise LookupError(rpc)
+
+    def identity(self) -> Json:
+        caller = self.caller
+        role = Role.Name(caller.role).removeprefix("ROLE_").lower()
+        return {"name": caller.name, "role": role, "namespaces": sorted(self.scope or ())}
+
+
+def guarded(backend: Backend, view: Callable[[Visit], Awaitable[Json]], *rpcs: str) -> Handler:
+    """Only those who may call all of `rpcs` get to the view."""
+
+    async def handle(request: web.Request) -> web.Response:
+        metadata = (("authorization", request.headers.get("Authorization", "")),)
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await _check_origin(request, backend)
+                caller = await backend.gate.keyring.identify(metadata)
+                for rpc in rpcs:
+                    permissions.require(caller, rpc)
+                status, body = 200, await view(Visit(request, caller, metadata, backend))
+        except TimeoutError:
+            status, body = 503, {"error": "the scheduler does not answer in time"}
+        except Exception as error:
+            code, text = status_of("a dashboard request", error)
+            status, body = _STATUSES.get(code, 500), {"error": text}
+        challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        return web.json_response(body, status=status, headers=HEADERS | challenge)
+
+    return handle
+
+
+def told(caller: Caller, message: str) -> str:
+    """The start of a pod's or a job's status message, as the caller may read it."""
+    pod = Pod(status={"message": message})
+    censor_pod(caller, pod)
+    text = pod.status.message
+    return text if len(text) <= _MESSAGE_LENGTH else text[:_MESSAGE_LENGTH] + "…"
+
+
+async def _check_origin(request: web.Request, backend: Backend) -> None:
+    """With no tokens, any web page could read the cluster by pointing its own name at this port."""
+    if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+        raise Denied("other sites may not ask the dashboard")
+    if _cannot_be_rebound(request.headers.get("Host", "")):
+        return
+    try:
+        await backend.gate.keyring.identify(())
+    except Unauthenticated:
+        return
+    raise Denied(
+        "with --insecure the dashboard answers only under an IP address, localhost or this "
+        "machine's name; use one of those, or serve without --insecure"
+    )
+
+
+def _cannot_be_rebound(authority: str) -> bool:
+    try:
+        host = urlsplit(f"//{authority}").hostname or ""
+        if host not in ("localhost", socket.gethostname().lower()):
+            ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,117 @@
+"""How long the three queues are, and who is first in each. No look visits all their pods."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from podyard_service.api.auth import Caller
+from podyard_service.engine.line import Line
+from podyard_service.engine.pod import Pod, Queue
+from podyard_service.engine.queues import Queues
+from podyard_service.web.dashboard.access import Json, told
+
+_T = TypeVar("_T", int, tuple[float, int])
+
+_SHOWN = 5
+_MOST_SEEN = 20_000  # shapes, families or pods that one pass counts
+_MOST_PASSED = 2_000  # entries at the front of a queue that are searched for the caller's pods
+
+
+def lineup(queues: Queues, caller: Caller) -> Json:
+    """A submitter's counts are of its own namespaces, and None if finding them takes too long."""
+
+    def own(pod: Pod) -> bool:
+        return caller.has_namespace(pod.shape.namespace)
+
+    wings = queues.wings.by_queue.values()
+    groups = (each for wing in wings for each in wing.parked.lines())
+    parked = [line for head, line, _ in islice(groups, _MOST_SEEN) if own(head)]
+    whole = next(groups, None) is None
+    benched = [p for p in islice(queues.consultations.members, _MOST_PASSED) if p.queue == "active"]
+    first = {
+        Queue.ACTIVE: _by_rank([wing.active for wing in wings], own, benched),
+        Queue.BACKOFF: _by_deadline(queues, own),
+        Queue.UNSCHEDULABLE: _by_rank(parked, own),
+    }
+    if caller.is_submitter:
+        counts = _own_counts(queues, caller, parked if whole else None)
+    else:
+        counts = _counts(queues)
+    return {
+        queue: {"count": counts.get(queue), "first": [pod_row(pod, caller) for pod in pods]}
+        for queue, pods in first.items()
+    }
+
+
+def pod_row(pod: Pod, caller: Caller) -> Json:
+    return {
+        "namespace": pod.shape.namespace,
+        "name": pod.name,
+        "priority": pod.shape.priority,
+        "requests": dict(pod.shape.requests),
+        "phase": pod.phase,
+        "node": pod.node.name if pod.node else "",
+        "created": pod.created_at,
+        "until": pod.backoff_until,
+        "message": told(caller, pod.verdict.message),
+    }
+
+
+def _counts(queues: Queues) -> dict[Queue, int]:
+    backoff, parked = len(queues.backoff), queues.parked
+    active = queues.length - backoff - parked
+    return {Queue.ACTIVE: active, Queue.BACKOFF: backoff, Queue.UNSCHEDULABLE: parked}
+
+
+def _own_counts(queues: Queues, caller: Caller, parked: list[Line] | None) -> dict[Queue, int]:
+    own, pausing = caller.namespaces, queues.backoff._current.values()
+    counts = {}
+    if parked is not None:
+        counts[Queue.UNSCHEDULABLE] = sum(map(len, parked))
+    if len(pausing) <= _MOST_SEEN:
+        counts[Queue.BACKOFF] = sum(pod.shape.namespace in own for _, pod in pausing)
+    if len(counts) == 2 and len(queues.waiting) <= _MOST_SEEN:
+        waiting = sum(pods for family, pods in queues.waiting.items() if family.namespace in own)
+        counts[Queue.ACTIVE] = waiting - sum(counts.values())
+    return counts
+
+
+def _by_rank(lines: list[Line], own: Callable[[Pod], bool], more: Sequence[Pod] = ()) -> list[Pod]:
+    def pods(line: Line) -> Iterator[Pod]:
+        return filter(None, map(line._pods.get, _ascending(line._ranks)))
+
+    def rank(pod: Pod) -> int:
+        return pod.rank
+
+    def head(line: Line) -> int:
+        pod = line.head()
+        return pod.rank if pod else 0
+
+    leading = heapq.nsmallest(10 * _SHOWN, filter(None, lines), key=head)
+    return _first(heapq.merge(*map(pods, leading), sorted(more, key=rank), key=rank), own)
+
+
+def _by_deadline(queues: Queues, own: Callable[[Pod], bool]) -> list[Pod]:
+    current = queues.backoff._current
+    entries = ((time, current.get(arrival)) for time, arrival in _ascending(queues.backoff._heap))
+    return _first((entry[1] for time, entry in entries if entry and entry[0] == time), own)
+
+
+def _first(pods: Iterable[Pod], own: Callable[[Pod], bool]) -> list[Pod]:
+    found: dict[Pod, None] = {}  # a pod that left and came back is in a heap twice
+    for pod in filter(own, islice(pods, _MOST_PASSED)):
+        found[pod] = None
+        if len(found) == _SHOWN:
+            break
+    return list(found)
+
+
+def _ascending(heap: list[_T]) -> Iterator[_T]:
+    """The least entries of a heap, which stays as it is."""
+    frontier: list[tuple[Any, int]] = [(heap[0], 0)] if heap else []
+    for _ in range(min(len(heap), _MOST_PASSED)):
+        entry, index = heapq.heappop(frontier)
+        yield entry
+        for child in range(2 * index + 1, min(2 * index + 3, len(heap))):
+            heapq.heappush(frontier, (heap[child], child))

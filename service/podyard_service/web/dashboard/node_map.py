@@ -1,0 +1,89 @@
+"""All nodes as columns of bytes, one to a row of the cluster."""
+
+import base64
+import secrets
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from podyard_service.engine.cluster import Cluster
+from podyard_service.engine.node import Node
+from podyard_service.engine.node_labels import nodes_matching
+from podyard_service.engine.selectors import Selector
+from podyard_service.engine.shares import GPU
+from podyard_service.engine.taints import NOT_READY, UNREACHABLE
+from podyard_service.web.dashboard.access import Json
+
+_ABSENT, _READY, _CORDONED, _NOT_READY = range(4)
+_NOT_OFFERED = 255
+_USUAL = ("cpu", "memory", GPU, "pods")
+_MOST_RESOURCES = 8
+
+
+class NodeMap:
+    """Reading 50,000 nodes for each refresh would stall the scheduler.
+
+    So names and states follow the cluster's log of changed rows, and the rest is vector operations.
+    A page says which edition of the names it has, and gets them only when there is another.
+    """
+
+    def __init__(self) -> None:
+        self._cluster: weakref.ref[Cluster] | None = None  # a dropped engine must not stay alive
+        self._seen = 0
+        self._names: list[str] = []
+        self._states = bytearray()
+        self._edition = ""
+
+    def draw(self, cluster: Cluster) -> Json:
+        self._catch_up(cluster)
+        offered = sorted(cluster.capacity(), key=lambda name: ((*_USUAL, name).index(name), name))
+        return {
+            "edition": self._edition,
+            "names": self._names,
+            "states": base64.b64encode(self._states).decode(),
+            "resources": [_resource(cluster, name) for name in offered[:_MOST_RESOURCES]],
+        }
+
+    def _catch_up(self, cluster: Cluster) -> None:
+        known = self._cluster and self._cluster() is cluster
+        rows = cluster.node_log.since(self._seen) if known else None
+        if rows == []:
+            return
+        # A copy, since answers that are still being sent hold the old list.
+        names = [*self._names, *[""] * cluster.size][: cluster.size]
+        self._states = self._states.ljust(cluster.size, b"\0")[: cluster.size]
+        for row in range(cluster.size) if rows is None else rows:
+            node = cluster.rows[row]
+            names[row], self._states[row] = (node.name, _state(node)) if node else ("", _ABSENT)
+        if names != self._names or not self._edition:
+            self._names, self._edition = names, secrets.token_hex(8)
+        self._cluster, self._seen = weakref.ref(cluster), cluster.node_log.count
+
+
+def matching(cluster: Cluster, selector: Selector) -> str:
+    return _packed(nodes_matching(cluster, selector))
+
+
+def _state(node: Node) -> int:
+    if node.symptoms and any(each.key in (NOT_READY, UNREACHABLE) for each in node.symptoms):
+        return _NOT_READY
+    return _CORDONED if node.message.spec.unschedulable else _READY
+
+
+def _resource(cluster: Cluster, name: str) -> Json:
+    offered = cluster.allocatable(name)
+    held = offered - cluster.free(name)
+    # Only an idle node shows 0, and only a full one 100.
+    percent = np.clip(np.floor(100 * held / np.maximum(offered, 1)), held > 0, 100)
+    return {
+        "name": name,
+        "allocatable": float(offered.sum()),
+        "requested": float(held.sum()),
+        "percent": _packed(np.where(offered > 0, percent, _NOT_OFFERED)),
+    }
+
+
+def _packed(column: NDArray[Any]) -> str:
+    return base64.b64encode(column.astype(np.uint8).tobytes()).decode()

@@ -1,0 +1,63 @@
+"""Answers that are shared for a moment, so that many open pages cost what one does."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from podyard_service.engine.core import Engine
+from podyard_service.worker.loop import Step, Worker
+
+_T = TypeVar("_T")
+
+_REST = 50  # a look is kept for this many times as long as it held up the scheduler
+_MOST_ANSWERS = 256
+
+
+@dataclass
+class _Answer:
+    task: asyncio.Task[Any]
+    expires: float = math.inf
+
+
+class Recent:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._answers: dict[Hashable, _Answer] = {}
+
+    async def look(self, key: Hashable, look: Callable[[Engine], _T]) -> _T:
+        """What `look` finds between two steps, or has found lately."""
+        cost = 0.0
+
+        def timed(step: Step) -> _T:
+            nonlocal cost
+            start = time.thread_time()
+            found = look(step.engine)
+            cost = time.thread_time() - start
+            return found
+
+        return await self.get(key, lambda: self._worker.read(timed), lambda: max(1, _REST * cost))
+
+    async def get(
+        self,
+        key: Hashable,
+        work: Callable[[], Coroutine[Any, Any, _T]],
+        seconds: Callable[[], float] = lambda: 1,
+    ) -> _T:
+        """The work outlives a visitor who leaves. Its failure is not kept."""
+        now = time.monotonic()
+        answers = self._answers = {k: a for k, a in self._answers.items() if a.expires > now}
+        if key not in answers:
+            if len(answers) >= _MOST_ANSWERS:
+                del answers[next(iter(answers))]
+            answer = answers[key] = _Answer(asyncio.create_task(work()))
+
+            def finish(task: asyncio.Task[Any]) -> None:
+                failed = task.cancelled() or task.exception()
+                answer.expires = 0 if failed else time.monotonic() + seconds()
+
+            answer.task.add_done_callback(finish)
+        result: _T = await asyncio.shield(answers[key].task)
+        return result

@@ -1,0 +1,60 @@
+// Builds the page. Strings only ever become text nodes; the CSP forbids parsing any as HTML.
+
+// Control characters, and the marks that reorder text.
+const UNSAFE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
+
+export const $ = (id) => document.getElementById(id);
+
+export function printable(text) {
+  const spelt = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return String(text).replace(UNSAFE, spelt);
+}
+
+function nodes(children) {
+  return children
+    .flat(Infinity)
+    .filter((child) => child || child === 0)
+    .map((child) => (child instanceof Node ? child : document.createTextNode(printable(child))));
+}
+
+/** `el("td.dim", "text")`. Children may be nested in arrays; those that are empty are left out. */
+export function el(kind, ...children) {
+  const [tag, ...classes] = kind.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  element.append(...nodes(children));
+  return element;
+}
+
+export function titled(element, title) {
+  if (title) element.title = printable(title);
+  return element;
+}
+
+export function styled(element, style) {
+  Object.assign(element.style, style);
+  return element;
+}
+
+export const route = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+
+/** To a pod's or a job's page, or without a namespace to a node's. */
+export function link(kind, name, namespace) {
+  const anchor = el("a", namespace && el("span.dim", `${namespace}/`), name);
+  anchor.href = namespace ? route(kind, namespace, name) : route(kind, name);
+  return anchor;
+}
+
+/** Changes only what differs, so that a refresh keeps the focus, the selection and the scroll. */
+export function fill(parent, ...children) {
+  const wanted = nodes(children);
+  wanted.forEach((node, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (node.nodeType === Node.ELEMENT_NODE && old.cloneNode().isEqualNode(node.cloneNode())) {
+      fill(old, [...node.childNodes]);
+    } else old.replaceWith(node);
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}

@@ -1,0 +1,146 @@
+"""What each page is told."""
+
+import time
+from collections.abc import Iterable
+from itertools import islice
+
+from google.protobuf.json_format import MessageToDict
+
+from podyard import InvalidArgument
+from podyard._selectors import label_selector
+from podyard.v1 import pod_pb2
+from podyard.v1.job_pb2 import Job
+from podyard.v1.job_service_pb2 import GetJobRequest
+from podyard.v1.meta_pb2 import LabelSelector
+from podyard.v1.node_service_pb2 import GetNodeRequest
+from podyard.v1.pod_service_pb2 import ExplainPodRequest, GetPodRequest
+from podyard_service.api import checks
+from podyard_service.api.auth import Caller
+from podyard_service.engine.core import Engine
+from podyard_service.engine.pod import Pod
+from podyard_service.engine.refusals import Invalid, Refusal
+from podyard_service.web.dashboard import work
+from podyard_service.web.dashboard.access import Json, Visit
+from podyard_service.web.dashboard.decisions import Decisions
+from podyard_service.web.dashboard.lineup import lineup, pod_row
+from podyard_service.web.dashboard.node_map import NodeMap, matching
+from podyard_service.web.dashboard.recent import Recent
+from podyard_service.worker.loop import Worker
+
+_EXPLAINED_NODES = 10
+_DETAIL_SECONDS = 4.0  # Explain and a job's outlook each cost a try
+_MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
+_PODS_SHOWN = 200
+_PODS_SEEN = 10_000
+
+
+class Views:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._recent = Recent(worker)
+        self._map = NodeMap()
+        self._decisions = Decisions(worker.history)
+
+    async def overview(self, visit: Visit) -> Json:
+        """Only the leader has the queues and the columns. A follower says who that is."""
+        caller, recent, answer = visit.caller, self._recent, _heading(visit)
+
+        def look(engine: Engine) -> Json:
+            return {
+                "queues": lineup(engine.queues, caller),
+                "jobs": work.jobs(engine, caller),
+                "shares": work.shares(engine, caller),
+            }
+
+        if leader := self._leader():
+            answer["leader"] = leader
+        else:
+            answer |= await recent.look(("overview", visit.scope), look)
+            nodes = await recent.look("map", lambda engine: self._map.draw(engine.cluster))
+            known = visit.request.query.get("edition") == nodes["edition"]
+            answer["nodes"] = nodes | {"names": None} if known else nodes
+        await recent.get("decisions", self._decisions.catch_up)
+        return answer | {"decisions": self._decisions.latest(caller)}
+
+    async def matches(self, visit: Visit) -> Json:
+        """The rows of the map that a label selector leaves."""
+        try:
+            stated = label_selector(visit.request.query.get("selector")) or LabelSelector()
+        except InvalidArgument as error:
+            raise Invalid("selector", str(error).removeprefix("selector: ")) from None
+        selector = checks.selector("selector", stated)
+        key = "matches", visit.request.query.get("selector")
+        return {"rows": await self._recent.look(key, lambda e: matching(e.cluster, selector))}
+
+    async def pod(self, visit: Visit) -> Json:
+        ref = dict(visit.request.match_info)
+        pod = (await visit.call("GetPod", GetPodRequest(**ref))).pod
+        for container in (*pod.spec.containers, *pod.spec.init_containers):
+            container.ClearField("env")
+        answer = _heading(visit) | {"pod": _shown(pod)}
+
+        async def explain() -> Json:
+            request = ExplainPodRequest(ref=ref, max_nodes=_EXPLAINED_NODES)
+            return MessageToDict(await visit.call("ExplainPod", request))
+
+        if pod.status.queue:
+            key = "ExplainPod", pod.metadata.uid, visit.scope
+            try:
+                answer |= await self._recent.get(key, explain, lambda: _DETAIL_SECONDS)
+            except Refusal as refusal:  # the stored reason is still worth showing
+                answer["unexplained"] = str(refusal)
+        return answer
+
+    async def node(self, visit: Visit) -> Json:
+        name = visit.request.match_info["name"]
+        answer = _heading(visit) | MessageToDict(
+            await visit.call("GetNode", GetNodeRequest(name=name))
+        )
+        if self._leader():
+            return answer
+        return answer | await self._recent.look(
+            ("node", name, visit.scope),
+            lambda engine: _listed(engine.nodes.find(name).pods, visit.caller),
+        )
+
+    async def job(self, visit: Visit) -> Json:
+        ref = dict(visit.request.match_info)
+
+        async def get() -> Json:
+            job = (await visit.call("GetJob", GetJobRequest(job=ref))).job
+            for group in job.spec.tasks:
+                group.ClearField("template")
+            return {"job": _shown(job)}
+
+        key = "GetJob", *ref.values(), visit.scope
+        answer = _heading(visit) | await self._recent.get(key, get, lambda: _DETAIL_SECONDS)
+        if self._leader():
+            return answer
+
+        def look(engine: Engine) -> Json:
+            job = engine.jobs.find(ref["namespace"], ref["name"])
+            return _listed(job.live or reversed(job.records), visit.caller)
+
+        return answer | await self._recent.look(("job", *ref.values(), visit.scope), look)
+
+    def _leader(self) -> str:
+        """The address of the server that this one follows, if it does."""
+        leadership = self._worker.leadership
+        return "" if leadership.term else leadership.leader
+
+
+def _heading(visit: Visit) -> Json:
+    return {"now": time.time(), "caller": visit.identity()}
+
+
+def _listed(pods: Iterable[Pod], caller: Caller) -> Json:
+    seen = islice(pods, _PODS_SEEN)
+    own = (pod for pod in seen if not pod.gone and caller.has_namespace(pod.shape.namespace))
+    rows = [pod_row(pod, caller) for pod in islice(own, _PODS_SHOWN)]
+    return {"pods": {"rows": rows, "more": next(own, None) is not None}}
+
+
+def _shown(subject: pod_pb2.Pod | Job) -> Json:
+    """Dashboards hang on walls, so nobody is sent environment values, or a copy that has them."""
+    subject.metadata.annotations.pop(_MANIFEST_COPY, None)
+    return MessageToDict(subject)

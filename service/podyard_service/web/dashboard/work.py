@@ -1,0 +1,86 @@
+"""The jobs, and what each Queue object holds."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from podyard.v1.objects_pb2 import Queue as QueueObject
+from podyard_service.api.auth import Caller
+from podyard_service.engine.core import Engine
+from podyard_service.engine.job import Job
+from podyard_service.engine.shares import GPU, Charge, Share
+from podyard_service.web.dashboard.access import Json, told
+
+_JOBS_SHOWN = 50
+_JOBS_SEEN = 10_000
+_SHARES_SHOWN = 200
+
+
+def jobs(engine: Engine, caller: Caller) -> Json:
+    """Of the latest, the unfinished come first."""
+    latest = islice(reversed(engine.jobs.by_name.values()), _JOBS_SEEN)
+    own = [job for job in latest if caller.has_namespace(job.namespace)]
+    own.sort(key=lambda job: job.finished_at is not None)
+    return {
+        "rows": [_job_row(job, caller) for job in own[:_JOBS_SHOWN]],
+        "more": len(own) > _JOBS_SHOWN or len(engine.jobs.by_name) > _JOBS_SEEN,
+    }
+
+
+def shares(engine: Engine, caller: Caller) -> Json:
+    """Each below its parent. A submitter gets only the objects, as from ListObjects."""
+    tree, wings = engine.cluster.shares, engine.queues.wings.by_queue
+    tops = [each for each in tree.by_name.values() if len(each.path) == 1]
+    stated = {each.metadata.name for each in engine.cluster.objects.all(QueueObject)}
+    listed = (each for each in _downwards(tops) if each.name in stated or not caller.is_submitter)
+    capacity = engine.cluster.capacity()
+
+    def part(amounts: Charge) -> list[float]:
+        return [amount / capacity[name] for name, amount in amounts.items() if name in capacity]
+
+    rows = [
+        {
+            "name": share.name,
+            "depth": len(share.path) - 1,
+            "weight": share.weight,
+            "share": tree.dominant_share(share),
+            "guaranteedShare": max(part(share.guarantee), default=None),
+            "limitShare": min(part(share.limit), default=None),
+            "used": _whole_gpus(share.used),
+            "guarantee": _whole_gpus(share.guarantee),
+            "limit": _whole_gpus(share.limit),
+            "waiting": sum(
+                wings[each.name].length for each in tree.leaves(share) if each.name in wings
+            ),
+        }
+        for share in islice(listed, _SHARES_SHOWN)
+    ]
+    return {"rows": rows, "more": next(listed, None) is not None}
+
+
+def _job_row(job: Job, caller: Caller) -> Json:
+    status = job.status
+    return {
+        "namespace": job.namespace,
+        "name": job.name,
+        "kind": "gang" if job.is_gang else "replicas" if job.spec.keep_running else "array",
+        "queue": job.queue,
+        "size": job.size,
+        "phase": status.phase,
+        "reason": status.reason,
+        "message": told(caller, status.message),
+        "bound": status.bound,
+        "succeeded": status.succeeded,
+        "failed": status.failed,
+        "waiting": status.waiting,
+        "created": job.message.metadata.creation_timestamp.seconds,
+    }
+
+
+def _downwards(siblings: list[Share]) -> Iterator[Share]:
+    for share in sorted(siblings, key=lambda each: each.name):
+        yield share
+        yield from _downwards(share.children)
+
+
+def _whole_gpus(amounts: Charge) -> dict[str, float]:
+    return {name: amount / 1000 if name == GPU else amount for name, amount in amounts.items()}

@@ -1,0 +1,41 @@
+"""The first pods of a queue, found without sorting it, are those that sorting finds."""
+
+from random import Random
+
+from podyard.v1.token_service_pb2 import ROLE_SUBMITTER, ROLE_VIEWER, Token
+from podyard_service.api.auth import Caller
+from podyard_service.api.pod_admission import template_of
+from podyard_service.config import load_profiles
+from podyard_service.engine.core import Engine
+from podyard_service.engine.pod import Queue
+from podyard_service.engine.pods import Submission
+from podyard_service.web.dashboard.lineup import lineup
+from tests.support.builders import pod
+
+
+def test_the_lineup_is_that_of_a_full_scan():
+    rng = Random(1)
+    engine = Engine(load_profiles(None), rng)
+    templates = [
+        template_of(pod("", 1, namespace=namespace, priority=priority), "owner")
+        for namespace in ("red", "blue")
+        for priority in range(4)
+    ]
+    pods = engine.submit([Submission(rng.choice(templates), f"p{i}") for i in range(200)], 0)
+    callers = (
+        Caller(Token(role=ROLE_VIEWER)),
+        Caller(Token(role=ROLE_SUBMITTER, namespaces=["red"])),
+    )
+    for _ in range(30):
+        for each in rng.choices(pods, k=40):
+            engine.queues.remove(each)
+            if queue := rng.choice([None, *Queue]):
+                engine.queues.add(each, queue, 1 + rng.random() if queue is Queue.BACKOFF else None)
+        for caller in callers:
+            for queue, found in lineup(engine.queues, caller).items():
+                own = [
+                    p for p in pods if p.queue is queue and caller.has_namespace(p.shape.namespace)
+                ]
+                own.sort(key=lambda p: p.backoff_until or p.rank)
+                assert found["count"] == len(own)
+                assert [row["name"] for row in found["first"]] == [p.name for p in own[:5]]
