@@ -1,0 +1,159 @@
+import asyncio
+import os
+import socket
+import ssl
+import subprocess
+import sys
+import time
+
+import dask
+import pytest
+from distributed import Client, Security, wait
+
+import podyard
+from podyard.dask import PodyardCluster
+from podyard.v1.objects_pb2 import PriorityClass
+from podyard.v1.pod_pb2 import CAUSE_PREEMPTED
+from tests.agent.yard import GATE
+from tests.support.processes import eventually
+
+
+@pytest.fixture
+def options(yard, python, request):
+    namespace = request.node.name[5:40].replace("_", "-").strip("-")
+    return {"server": yard.address, "token": yard.token, "python": python, "namespace": namespace}
+
+
+@pytest.fixture
+def pods(yard, options):
+    return lambda: {
+        pod.metadata.name: pod for pod in yard.client.list_pods(namespace=options["namespace"])
+    }
+
+
+def test_a_computation_outlasts_a_preemption(yard, options, pods):
+    yard.client.apply_objects([PriorityClass(metadata={"name": "spare"}, value=-10)])
+    gate = str(yard.folder / "compute.go")
+
+    def square(n):
+        open(f"{gate}.{os.environ['PODYARD_NODE_NAME']}", "w").close()
+        while not os.path.exists(gate):
+            time.sleep(0.02)
+        return n * n
+
+    with (
+        # A departure that counted as a death would fail the tasks that were running.
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        PodyardCluster(2, cpu=2, memory="1Gi", gpu=1, priority_class="spare", **options) as cluster,
+        Client(cluster) as client,
+    ):
+        client.wait_for_workers(2, timeout=90)
+        for worker in cluster.scheduler_info["workers"].values():
+            assert (worker["nthreads"], worker["memory_limit"]) == (2, 2**30)
+            assert worker["resources"] == {"GPU": 1}
+        (victim,) = (name for name, pod in pods().items() if pod.status.node_name == "a")
+        # Nothing can compute this again, so it survives only if it is handed over.
+        kept = client.scatter(1000, workers=[victim])
+        total = client.submit(sum, [kept, *client.map(square, range(20))])
+        eventually(lambda: os.path.exists(f"{gate}.a"))
+
+        yard.submit("urgent", GATE, cpu=2, priority=100)
+        yard.running("urgent")
+        assert pods()[victim].status.attempts[0].cause == CAUSE_PREEMPTED
+        assert pods()[victim].status.attempts[0].exit_code == 0
+        yard.release("compute")
+        assert total.result(timeout=60) == 1000 + sum(n * n for n in range(20))
+
+        # The worker that waits is the one to go, although it may be the older.
+        cluster.scale(3)
+        eventually(lambda: len(pods()) == 3)
+        assert victim in cluster.plan
+        yard.release("urgent")
+        client.wait_for_workers(2, timeout=90)
+        attempt = client.submit(lambda: os.environ["PODYARD_ATTEMPT"], workers=[victim])
+        assert attempt.result(timeout=60) == "2"
+        running = cluster.observed
+        cluster.scale(2)
+        eventually(lambda: set(pods()) == running)
+
+        assert cluster.scheduler_address.startswith("tls://127.0.0.1:")
+        for address in [cluster.scheduler_address, *cluster.scheduler_info["workers"]]:
+            assert refuses_strangers(int(address.rpartition(":")[2]))
+        assert "PRIVATE KEY" not in str([pod.spec.containers[0].command for pod in pods().values()])
+    assert not pods()
+
+
+def refuses_strangers(port):
+    """Dask greets whoever it lets in."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with socket.create_connection(("127.0.0.1", port), timeout=30) as plain:
+        try:
+            with context.wrap_socket(plain) as connection:
+                return not connection.recv(1)
+        except (ssl.SSLError, ConnectionError):
+            return True
+
+
+def test_adapting_goes_up_and_back_down(options, pods):
+    async def scenario():
+        async with (
+            PodyardCluster(asynchronous=True, **options) as cluster,
+            Client(cluster, asynchronous=True) as client,
+        ):
+            cluster.adapt(minimum=0, maximum=2, interval="50ms", target_duration="1ms")
+            assert not pods()
+            names = client.map(
+                lambda _: time.sleep(0.2) or os.environ["PODYARD_POD_NAME"], range(4)
+            )
+            await asyncio.to_thread(eventually, lambda: len(pods()) == 2, 90)
+            await wait(names, timeout=90)
+            assert all(name.startswith(cluster.name) for name in await client.gather(names))
+            await client.cancel(names)
+            await asyncio.to_thread(eventually, lambda: not pods(), 90)
+            assert not cluster.plan
+
+    asyncio.run(scenario())
+
+
+def test_workers_end_with_a_client_that_crashes(yard, options, pods):
+    script = (
+        "import time; from podyard.dask import PodyardCluster\n"
+        f"cluster = PodyardCluster(1, python={options['python']!r}, "
+        f"namespace={options['namespace']!r})\n"
+        "cluster.wait_for_workers(1, timeout=90); print('up', flush=True); time.sleep(100)"
+    )
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, env=yard.env, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"up\n"
+            (name,) = pods()
+        finally:
+            process.kill()
+    assert podyard.finished(yard.client.wait(name, namespace=options["namespace"], timeout=60))
+
+
+def test_mistakes_are_explained(options, pods, caplog):
+    with pytest.raises(podyard.PodyardError, match="nowhere"):
+        PodyardCluster(queue="nowhere", **options)
+    with pytest.raises(podyard.InvalidArgument, match=r"memory: .* like 2, 500m or 4Gi"):
+        PodyardCluster(memory="2 GB", **options)
+
+    with PodyardCluster(1, cpu=64, **options) as cluster:
+        eventually(lambda: "Insufficient cpu" in caplog.text)
+        with pytest.raises(ValueError, match="0 or more"):
+            cluster.scale(-1)
+    with pytest.raises(RuntimeError, match="closed"):
+        cluster.scale(1)
+
+    with PodyardCluster(1, security=Security(), **options | {"python": "/no/python"}):
+        # The pod is replaced, after a pause that grows.
+        eventually(lambda: "starts again in 2 s" in caplog.text)
+        assert "/no/python" in caplog.text
+    assert not pods()
+
+
+def test_without_the_extra_the_error_names_it():
+    script = "import sys; sys.modules['distributed'] = None; import podyard.dask"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stderr.endswith("install it with: pip install 'podyard[dask]'\n")
