@@ -9,8 +9,10 @@ from hypothesis.stateful import initialize, invariant, rule, run_state_machine_a
 from podyard_service.engine.cycle import Cycle
 from podyard_service.engine.foreman import DELETED
 from podyard_service.engine.outlook import fill_outlook
+from podyard_service.engine.pod import Queue
 from podyard_service.engine.residents import UNLIMITED
 from podyard_service.engine.shares import GPU, charge_of
+from podyard_service.engine.shortfall import shortfall
 from tests.engine import random_objects as random
 from tests.engine.test_state_machine import SEEDS, History
 
@@ -65,6 +67,27 @@ class JobHistory(History):
             else:
                 engine.foreman.end(job, rng.choice(["Cancelled", DELETED]), "", None, world.now)
             world.step()
+
+    @invariant()
+    def demand_and_gauges_agree_with_the_pods(self):
+        self.world.step()
+        engine = self.world.engine
+        queued = Counter(pod.queue for pod in engine.pods)
+        assert engine.queues.parked == queued[Queue.UNSCHEDULABLE]
+        assert len(engine.queues.backoff) == queued[Queue.BACKOFF]
+        parked = Counter(
+            p.shape for p in engine.pods if p.queue is Queue.UNSCHEDULABLE and not p.nominated
+        )
+        wants, tasks = shortfall(engine), Counter()
+        for want in wants:
+            assert 0 <= want.at_once <= want.count > 0
+            tasks[want.shape.job] += want.count
+            if not want.shape.job:
+                assert want.count <= parked[want.shape]
+        assert all(count <= job.status.waiting for job, count in tasks.items() if job)
+        if not engine.cluster.shares.limited:
+            single = {shape: count for shape, count in parked.items() if not shape.job}
+            assert {want.shape: want.count for want in wants if not want.shape.job} == single
 
     @invariant()
     def jobs_and_queues_add_up(self):

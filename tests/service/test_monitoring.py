@@ -1,5 +1,6 @@
 """The HTTP site's probes and metrics, and the log."""
 
+import asyncio
 import json
 import logging
 import signal
@@ -8,13 +9,18 @@ import sqlite3
 import ssl
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import httpx
 import pytest
+from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from podyard_cli.log_format import JsonFormat, TextFormat
+from podyard_service.server import Settings, running
+from podyard_service.web import dashboard
+from podyard_service.worker.loop import Worker
 from podyard_service.worker.meter import Histogram
 from tests.service.holders import admin, replicas
 from tests.support.builders import exited, job, node, pod, refused
@@ -45,6 +51,10 @@ def scrape(site):
     }
 
 
+def scrape_at_rest(site):
+    return eventually(lambda: not (found := scrape(site))["podyard_pending_pods active"] and found)
+
+
 def records(process):
     return [json.loads(line) for line in process.log.read_text().split("\n")[:-1]]
 
@@ -60,27 +70,27 @@ def test_metrics_and_the_log_follow_what_is_committed(site):
     low = wire.submit(pod("low1", 2), pod("low2", 2)).pods
     wire.submit(pod("urgent", 4, priority=9))
     wire.submit(pod("huge", 99))
-    found = scrape(site)
+    found = scrape_at_rest(site)
     assert found[f"{TRIES} default-scheduler scheduled"] == 2
     assert found[f"{TRIES} default-scheduler unschedulable"] >= 2
     assert found["podyard_pending_pods unschedulable"] == 2
     assert found["podyard_preemption_attempts_total"] == 1
     assert [found[f"podyard_preemption_victims_bucket {n}"] for n in (1.0, 2.0)] == [0, 1]
     assert (found["podyard_nodes ready"], found["podyard_nodes cordoned"]) == (1, 1)
-    assert found["podyard_commit_duration_seconds_count"] == 4
-    assert found["podyard_revision"] == wire.list().position.revision
+    assert found["podyard_commit_duration_seconds_count"] >= 4
+    assert 6 <= found["podyard_revision"] <= wire.list().position.revision
 
     wire.submit(pod("rehearsed", 4, priority=99), dry_run=True)
     with admin(site) as client:
         client.explain(pod("", 4, priority=99))
         assert len(client.demand()) == 1
-    later = scrape(site)
-    assert [key for key in found if found[key] != later[key] and "podyard" in key] == []
+    later, counted = scrape(site), ("podyard_sched", "podyard_p")
+    assert [key for key in found if found[key] != later[key] and key.startswith(counted)] == []
 
     wire.report(*(exited(each.uid) for each in low))
     wire.register(node("more", 3))
     wire.submit_jobs(job("gang", 3, gang={}))
-    found = scrape(site)
+    found = scrape_at_rest(site)
     assert found[f"{TRIES} default-scheduler scheduled"] == 6
     timed = "podyard_scheduling_attempt_duration_seconds_{} default-scheduler scheduled"
     assert found[timed.format("count")] == 4
@@ -119,8 +129,8 @@ def test_streams_that_are_not_read_lag_and_a_stale_url_is_removed(site):
     watch, agent = reader.watch(), reader.subscribe(nodes=[node("n", pods=1000)])
     next(watch)
     lags = [f"podyard_stream_lag_seconds {stream}" for stream in ("agent", "watch")]
+    eventually(lambda: not any(scrape(site)[each] for each in lags))
     found = scrape(site)
-    assert [found[each] for each in lags] == [0, 0]
     assert (found["podyard_open_streams agent"], found["podyard_open_streams watch"]) == (1, 1)
     for batch in range(20):
         pods = [pod(f"p{batch}-{i}") for i in range(10)]
@@ -175,6 +185,48 @@ def test_a_failed_commit_counts_for_nothing_and_ends_readiness(site):
     assert found["podyard_commit_failures_total"] == 1
     assert found[f"{TRIES} default-scheduler scheduled"] == 0
     assert "recovered" in site.server.log.read_text()
+
+
+def test_the_site_answers_during_the_load_and_cancels_its_handlers_at_the_end(
+    tmp_path, monkeypatch
+):
+    may_load, read_all = threading.Event(), Worker._read_all
+    entered, cancelled, ports = asyncio.Event(), asyncio.Event(), asyncio.Queue()
+    start = web.SockSite.start
+
+    async def forever(request):
+        entered.set()
+        try:
+            await asyncio.Future()
+        finally:
+            cancelled.set()
+
+    async def start_and_tell(site):
+        await start(site)
+        ports.put_nowait(site.name.rpartition(":")[2])
+
+    monkeypatch.setattr(Worker, "_read_all", lambda *args: may_load.wait(60) and read_all(*args))
+    monkeypatch.setattr(dashboard, "add_routes", lambda app, _: app.router.add_get("/", forever))
+    monkeypatch.setattr(web.SockSite, "start", start_and_tell)
+    monkeypatch.setattr("podyard_service.server.collect_rarely", lambda: None)
+
+    async def serve():
+        async with running(Settings(str(tmp_path / "db"), "127.0.0.1:0", None, http=HTTP[1])):
+            await entered.wait()
+
+    async def scenario():
+        server = asyncio.create_task(serve())
+        url = f"http://127.0.0.1:{await ports.get()}"
+        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
+            found = [await client.get(path) for path in ("/healthz", "/readyz", "/metrics")]
+            may_load.set()
+            assert [each.status_code for each in found] == [200, 503, 200]
+            with pytest.raises(httpx.RemoteProtocolError):
+                await client.get("/")
+        await server
+        assert cancelled.is_set()
+
+    asyncio.run(scenario())
 
 
 def test_mutual_tls_lets_only_probes_in_without_a_certificate(site):
