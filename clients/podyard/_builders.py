@@ -30,6 +30,7 @@ def pod(
     gpu: float = 0,
     gpu_models: Iterable[str] = (),
     resources: Mapping[str, Quantity] | None = None,
+    limits: Mapping[str, Quantity] | None = None,
     namespace: str = "",
     generate_name: str = "pod-",
     labels: Mapping[str, str] | None = None,
@@ -54,6 +55,7 @@ def pod(
     """A pod with one container. Without a name, it gets `generate_name` and a random suffix.
 
     `gpu` is a number of whole devices, or a share of one such as 0.5. `time_limit` is in seconds.
+    `cpu`, `memory` and `resources` are reserved; `limits` are what it may use at most.
     """
     if isinstance(command, str):
         raise TypeError('command is a list of words, such as ["sh", "-c", "echo hi"]')
@@ -69,7 +71,9 @@ def pod(
         command=command,
         working_dir=working_dir,
         env=[EnvVar(name=key, value=value) for key, value in (env or {}).items()],
-        resources=ResourceRequirements(requests=quantities(resources, cpu=cpu, memory=memory)),
+        resources=ResourceRequirements(
+            requests=quantities(resources, cpu=cpu, memory=memory), limits=quantities(limits)
+        ),
     )
     return Pod(
         metadata=ObjectMeta(

@@ -7,6 +7,7 @@ import subprocess
 import time
 
 from podyard_agent.accounts import acting_as
+from podyard_agent.cgroup import Cgroup
 from podyard_agent.deadline import Tripwire
 from podyard_agent.folder import Command, Plan
 
@@ -20,6 +21,11 @@ class CannotStart(Exception):
     def __init__(self, message: str, exit_code: int = 126) -> None:
         super().__init__(message)
         self.exit_code = exit_code
+
+
+def exit_code_of(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
+    return 128 - code if code < 0 else code
 
 
 class Container:
@@ -41,6 +47,16 @@ class Container:
         # When to start it, on the monotonic clock; None while it runs and once it is done.
         self.due: float | None = 0.0
         self.terminated = False
+        self.out_of_memory = False
+        # A run from an image has steps before and after its command. These tell of them: that the
+        # command has yet to start or has exited, what to pass on, why it could not start, and
+        # that the runtime may still have the container.
+        self.starting = self.ending = False
+        self.news = ""
+        self.failure: CannotStart | None = None
+        self.may_remain = False
+        self._cgroup = Cgroup(command["cgroup"]) if "cgroup" in command else None
+        self._earlier_oom_kills = 0
         self._started = 0.0
         self._backoff = _FIRST_BACKOFF
 
@@ -48,10 +64,24 @@ class Container:
     def done(self) -> bool:
         return self.due is None and self.group is None
 
+    @property
+    def holds_up_the_next(self) -> bool:
+        """Whether, as a sidecar, it has yet to start for the first time."""
+        return False
+
+    @property
+    def how_it_ended(self) -> str:
+        text = f"exit code {self.exit_code}"
+        if not (self.out_of_memory and self.exit_code):
+            return text
+        limit = self._command.get("memory_limit")
+        return f"{text} (OOMKilled: out of memory{f', with a limit of {limit}' if limit else ''})"
+
     def start(self, output: int) -> None:
-        argv, account = self._command["argv"], self._account
+        argv = self._command["argv"]
         self.due = None
-        # Popen would enter the folder while it is still root.
+        self._make_cgroup()
+        # Popen would enter the folder as root.
         env = self._command["env"] | {"PWD": self._enter()}
         if self._tripwire:
             self._tripwire.trip()
@@ -64,11 +94,11 @@ class Container:
                 stdout=output,
                 stderr=output,
                 process_group=0,
-                user=account["uid"] if account else None,
-                group=account["gid"] if account else None,
-                extra_groups=account["groups"] if account else None,
-                preexec_fn=self._tripwire.arm if self._tripwire else None,
+                preexec_fn=self._before_exec,
             )
+        except subprocess.SubprocessError:
+            why = f"this node's agent may not run {argv[0]!r}{self._as}"
+            raise CannotStart(why + (" in a cgroup" if self._cgroup else "")) from None
         except OSError as error:
             if isinstance(error, FileNotFoundError) or not self._may_exist(argv[0], env):
                 why = f"cannot run {argv[0]!r}: no such program (or interpreter) on this node"
@@ -78,6 +108,26 @@ class Container:
             os.chdir("/")
         self.group = self.process.pid
         self._started = time.monotonic()
+
+    def _make_cgroup(self) -> None:
+        if self._cgroup:
+            try:
+                self._cgroup.create()
+            except OSError as error:
+                why = f"cannot set the limits of {self.label} on this node: {error.strerror}"
+                raise CannotStart(why) from None
+            self._earlier_oom_kills = self._cgroup.oom_kills()
+
+    def _before_exec(self) -> None:
+        """In the child. Joining the cgroup takes the rights that it then gives up."""
+        if self._cgroup:
+            self._cgroup.join()
+        if account := self._account:
+            os.setgroups(account["groups"])
+            os.setregid(account["gid"], account["gid"])
+            os.setreuid(account["uid"], account["uid"])
+        if self._tripwire:
+            self._tripwire.arm()
 
     def _enter(self) -> str:
         folder = self._command["working_dir"]
@@ -99,12 +149,13 @@ class Container:
             return "/" in program or any(map(os.path.exists, places))
 
     def reaped(self, pid: int, status: int) -> bool:
-        """Take a child's wait status, if that child is this container's first process."""
+        """Take a child's wait status. True if that ends a run of this container."""
         if self.process is None or self.process.pid != pid:
             return False
-        self.process.returncode = code = os.waitstatus_to_exitcode(status)
-        self.exit_code = 128 - code if code < 0 else code
+        self.process.returncode = self.exit_code = exit_code_of(status)
         self.process = None
+        if self._cgroup:
+            self.out_of_memory = self._cgroup.oom_kills() > self._earlier_oom_kills
         return True
 
     def restart_later(self) -> float:
@@ -127,12 +178,20 @@ class Container:
     def kill(self) -> None:
         self.due = None
         self._signal(signal.SIGKILL)
+        if self._cgroup:
+            self._cgroup.kill()
         if self.process is None:
             self.group = None
         else:
             # It may have left its group.
             with contextlib.suppress(PermissionError):
                 os.kill(self.process.pid, signal.SIGKILL)
+
+    def release(self) -> None:
+        """At the attempt's end. A cgroup whose members are slow to die is left to the agent."""
+        if self._cgroup:
+            self._cgroup.kill()
+            self._cgroup.remove()
 
     def check_group(self) -> None:
         if self.process is None and not self._signal(0):

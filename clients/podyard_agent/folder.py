@@ -11,12 +11,13 @@
     scratch/       the default working folder of a pod that runs as the agent's own user
     peers          beside the scratch folder of a gang's member: each rank's address, one to a line
     outside        for a pod of another user: a link to the folder around its scratch
+    podyard-*/     for a container with an image: what its runtime's client reads and answers
 
 Neither side needs the other's pid, so the reuse of pids cannot mislead them.
 """
 
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from podyard_agent.files import read_json
 
@@ -32,12 +33,51 @@ class Account(TypedDict):
     shell: str
 
 
+class CgroupPlan(TypedDict):
+    # Version 2.
+    unified: bool
+    # Both by controller. Limits are in bytes and millicores.
+    folders: dict[str, str]
+    limits: dict[str, int]
+
+
+class Client(TypedDict):
+    """Podman's command, or else Docker's."""
+
+    podman: bool
+    program: str
+    env: dict[str, str]
+
+
+class ImagePlan(TypedDict):
+    client: Client
+    # The runtime's name for the container. No other has it.
+    container: str
+    # The image as the pod names it, as the runtime may have it, and as it is pulled.
+    image: str
+    local_names: list[str]
+    source: str
+    # What goes before the image in the call that creates the container, and what after.
+    options: list[str]
+    arguments: list[str]
+    # Empty for the image's own.
+    working_dir: str
+    # The environment: what fits on a line of a file, and what Podman must pass as a secret.
+    variables: dict[str, str]
+    secrets: dict[str, str]
+
+
 class Command(TypedDict):
     name: str
     role: Literal["init", "sidecar", "main"]
     argv: list[str]
     working_dir: str
     env: dict[str, str]
+    # As the pod spells it.
+    memory_limit: NotRequired[str]
+    cgroup: NotRequired[CgroupPlan]
+    # With this, `argv`, `working_dir` and `env` are unused.
+    image: NotRequired[ImagePlan]
 
 
 class Plan(TypedDict):
@@ -78,6 +118,8 @@ class Result(TypedDict):
     interrupted: bool
     # Stopped because its lease was running out.
     lapsed: bool
+    # The runtime may still have one of its containers.
+    unremoved: NotRequired[bool]
     restarts: int
     message: str
 

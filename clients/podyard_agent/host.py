@@ -1,14 +1,14 @@
-"""The agent that runs pods as processes of this host."""
+"""The agent that runs pods on this host, as processes or in containers."""
 
 import asyncio
 import contextlib
-import functools
 import logging
 import math
 import os
 import subprocess
 import time
 from collections.abc import Coroutine
+from dataclasses import replace
 from pathlib import Path
 
 from podyard._agent_attempt import LAPSED
@@ -20,11 +20,13 @@ from podyard.v1.meta_pb2 import ObjectMeta, Position
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
 from podyard_agent.address import address_towards
-from podyard_agent.folder import AttemptFolder, Plan
+from podyard_agent.cgroup import Cgroup
+from podyard_agent.folder import AttemptFolder, Command, Plan
 from podyard_agent.gauges import read_gauges
 from podyard_agent.health import Health
 from podyard_agent.logs import LogWriter, read_log
-from podyard_agent.plan import deadline_of, make_plan
+from podyard_agent.plan import Means, deadline_of, make_plan
+from podyard_agent.runtime import RuntimeFailure, RuntimeFinder, cached_images, remove_container
 from podyard_agent.state import State
 from podyard_agent.strays import kill_strays
 from podyard_agent.supervision import is_supervised, launch, news, order_deadline, order_stop
@@ -33,6 +35,9 @@ from podyard_agent.threads import Threads
 log = logging.getLogger("podyard.agent")
 
 _HEALTH_SECONDS = 5.0
+_IMAGES_SECONDS = 60.0
+# The least time between two listings, however many pods ask for one.
+_IMAGES_PAUSE = 2.0
 _LOG_POLL_SECONDS = 0.05
 _ROUTE_POLL_SECONDS = 1.0
 _LARGEST_CHUNK = 2**20
@@ -46,9 +51,9 @@ class HostAgent(Agent):
         state: State,
         threads: Threads,
         health: Health,
+        means: Means,
+        runtimes: RuntimeFinder,
         *,
-        ignore_images: bool,
-        pod_user: str | None,
         server: str,
         token: str | None,
         ca_file: File | None,
@@ -70,9 +75,9 @@ class HostAgent(Agent):
         self._health = health
         self._state = state
         self._threads = threads
-        self._make_plan = functools.partial(
-            make_plan, ignore_images=ignore_images, pod_user=pod_user
-        )
+        self._means = means
+        self._runtimes = runtimes
+        self._images_stale = asyncio.Event()
         self._attempts: dict[tuple[str, int], Attempt] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_trash = asyncio.Event()
@@ -92,6 +97,8 @@ class HostAgent(Agent):
             # The first check always describes the node anew, with its address.
             await self._check_health()
             self._spawn(self._watch_health())
+            if not self._means.ignore_images:
+                self._spawn(self._watch_images())
             await super().run()
         finally:
             for task in self._tasks:
@@ -101,8 +108,11 @@ class HostAgent(Agent):
     async def start(self, attempt: Attempt) -> None:
         self._attempts[attempt.uid, attempt.number] = attempt
         folder, output = self._folder(attempt), self._state.log(attempt.uid, attempt.number)
+        means = self._means
+        if _names_an_image(attempt.pod) and not means.ignore_images:
+            means = replace(means, runtime=await self._runtimes.find())
         try:
-            plan = await self._threads.call(self._make_plan, attempt, folder.scratch)
+            plan = await self._threads.call(make_plan, attempt, folder.scratch, means)
         except Refusal as refusal:
             await self._threads.call(_log_refusal, output, str(refusal))
             raise
@@ -195,6 +205,8 @@ class HostAgent(Agent):
                 progress = await self._threads.call(folder.read_progress)
                 if progress and progress["message"]:
                     attempt.restarted(progress["restarts"], message=progress["message"])
+                    if _names_an_image(attempt.pod):
+                        self._images_stale.set()
 
     async def _conclude(self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None) -> None:
         """The supervisor is gone. Report the end, once nothing of the attempt runs."""
@@ -202,6 +214,8 @@ class HostAgent(Agent):
         status = await self._threads.call(supervisor.wait) if supervisor else 0
         await self._clear_strays(attempt)
         result = await self._threads.call(folder.read_result)
+        if result is None or result.get("unremoved"):
+            await self._remove_containers(attempt)
         if result is None and status > 0:
             # Requeued, the pod would come back to the same broken installation without end.
             log.error("the supervisor of %s exited with %d", attempt, status)
@@ -223,12 +237,61 @@ class HostAgent(Agent):
 
     async def _clear_strays(self, attempt: Attempt) -> None:
         progress = await self._threads.call(self._folder(attempt).read_progress)
+        commands = await self._commands(attempt)
+        cgroups = [Cgroup(each["cgroup"]) for each in commands if "cgroup" in each]
+
+        def kill() -> list[int]:
+            members = [pid for cgroup in cgroups for pid in cgroup.kill()]
+            return sorted({*members, *kill_strays(attempt.uid, attempt.number, progress)})
+
         backoff, warn_at = Backoff(first=0.01), time.monotonic() + _STUBBORN_SECONDS
-        while pids := await self._threads.call(kill_strays, attempt.uid, attempt.number, progress):
+        while pids := await self._threads.call(kill):
             if time.monotonic() > warn_at:
                 log.warning("%s keeps its resources until processes %s end", attempt, pids)
                 warn_at = float("inf")
             await backoff.sleep()
+        for cgroup in cgroups:
+            await self._threads.call(cgroup.remove)
+
+    async def _remove_containers(self, attempt: Attempt) -> None:
+        """After the strays, among which may be a client that is about to start one."""
+        for image in [each["image"] for each in await self._commands(attempt) if "image" in each]:
+            backoff = Backoff(first=0.5, cap=30.0)
+            while True:
+                try:
+                    await remove_container(image)
+                    break
+                except RuntimeFailure as error:
+                    name = image["container"]
+                    log.warning("%s keeps its resources until %s is gone: %s", attempt, name, error)
+                    await backoff.sleep()
+
+    async def _commands(self, attempt: Attempt) -> list[Command]:
+        plan = await self._threads.call(self._folder(attempt).read_plan)
+        return plan["commands"] if plan else []
+
+    async def _watch_images(self) -> None:
+        problem = ""
+        while True:
+            self._images_stale.clear()
+            try:
+                await self._report_images()
+                problem = ""
+            except RuntimeFailure as error:
+                if problem != (problem := str(error)):
+                    log.warning("cannot list the cached images: %s", problem)
+            await asyncio.sleep(_IMAGES_PAUSE)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._images_stale.wait(), _IMAGES_SECONDS)
+
+    async def _report_images(self) -> None:
+        if isinstance(runtime := await self._runtimes.find(), str):
+            return
+        images, reported = await cached_images(runtime.client), self._node.status.images
+        if images != list(reported):
+            del reported[:]
+            reported.extend(images)
+            self.redescribe(self._node)
 
     async def _find_address(self) -> bool:
         addresses = self._node.status.addresses
@@ -274,6 +337,10 @@ class HostAgent(Agent):
             with contextlib.suppress(OSError):
                 await self._threads.call(self._state.empty_trash)
             await self._has_trash.wait()
+
+
+def _names_an_image(pod: Pod) -> bool:
+    return any(each.image for each in (*pod.spec.init_containers, *pod.spec.containers))
 
 
 def _outline(plan: Plan, node_name: str) -> Pod:

@@ -12,10 +12,13 @@ from podyard._settings import find_servers, home, token_path
 from podyard._taints import taint_list
 from podyard_agent.accounts import DEFAULT_USER, find_account, may_reach
 from podyard_agent.address import given_address
+from podyard_agent.cgroup_home import find_cgroup_home
 from podyard_agent.errors import AgentError
 from podyard_agent.health import Health, floors_from
 from podyard_agent.host import HostAgent
 from podyard_agent.machine import GPU, describe_machine, node_name
+from podyard_agent.plan import Means, base_environment
+from podyard_agent.runtime import RuntimeFinder
 from podyard_agent.state import State
 from podyard_agent.threads import Threads
 
@@ -23,6 +26,7 @@ __all__ = ["AgentError", "AgentSettings", "run_agent"]
 
 log = logging.getLogger("podyard.agent")
 
+_NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 # The server names a field, and the user typed a flag.
 _FLAGS = {
     "metadata.labels": "--label",
@@ -47,6 +51,8 @@ class AgentSettings:
     min_free: Mapping[str, str] = field(default_factory=dict)
     ignore_pressure: bool = False
     state_dir: Path | str | None = None
+    runtime: str | None = None
+    allow_privileged: Sequence[str] = ()
     ignore_images: bool = False
     pod_user: str | None = None
     server: str | Sequence[str] | None = None
@@ -66,6 +72,7 @@ async def run_agent(settings: AgentSettings) -> None:
     flags = {"cpu": settings.cpu, "memory": settings.memory, GPU: settings.gpus}
     resources = {**settings.resources} | {k: str(v) for k, v in flags.items() if v is not None}
     health = Health({} if settings.ignore_pressure else floors_from(settings.min_free))
+    runtimes = _runtimes(settings)
     folder = _state_folder(settings.state_dir, name)
     state, threads = State(folder, name), Threads()
     try:
@@ -76,13 +83,19 @@ async def run_agent(settings: AgentSettings) -> None:
         server = ",".join(find_servers(settings.server))
         pod_user = await threads.call(_pod_user, settings)
         await threads.call(state.open)
+        means = Means(
+            pod_user=pod_user,
+            ignore_images=settings.ignore_images,
+            privileged_namespaces=frozenset(settings.allow_privileged),
+            cgroups=await threads.call(find_cgroup_home),
+        )
         agent = HostAgent(
             node,
             state,
             threads,
             health,
-            ignore_images=settings.ignore_images,
-            pod_user=pod_user,
+            means,
+            runtimes,
             server=server,
             token=settings.token,
             ca_file=settings.ca_file,
@@ -107,6 +120,16 @@ async def run_agent(settings: AgentSettings) -> None:
         # A launch under way ends before another agent can read the folder.
         await threads.close()
         state.close()
+
+
+def _runtimes(settings: AgentSettings) -> RuntimeFinder:
+    if settings.ignore_images and settings.runtime not in (None, "none"):
+        raise AgentError("--ignore-images runs every pod on the bare host; keep it or --runtime")
+    for namespace in settings.allow_privileged:
+        if not _NAMESPACE.fullmatch(namespace):
+            raise AgentError(f"--allow-privileged {namespace[:80]!r} is no namespace; name one")
+    choice = settings.runtime or os.environ.get("PODYARD_RUNTIME") or "auto"
+    return RuntimeFinder(choice, base_environment())
 
 
 def _state_folder(given: Path | str | None, name: str) -> Path:

@@ -2,16 +2,21 @@
 
 import os
 import uuid
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from podyard._builders import INHERITED_FOLDER
 from podyard.agent import Attempt, Refusal
+from podyard.quantity import parse_quantity
 from podyard.v1.pod_pb2 import Container
 from podyard_agent import deadline
 from podyard_agent.accounts import find_account, may_reach
+from podyard_agent.cgroup_home import CONTROLLERS, CgroupHome
 from podyard_agent.folder import PEERS_FILE, Account, Command, Plan
 from podyard_agent.gpus import cuda_variables
+from podyard_agent.image_plan import Unfit, plan_image
+from podyard_agent.runtime import Runtime
 
 # All that a pod inherits. The agent's own environment may hold its token and other secrets.
 _INHERITED = (
@@ -29,24 +34,32 @@ _INHERITED = (
 _DEFAULT_GRACE = 30
 
 
+@dataclass(frozen=True, kw_only=True)
+class Means:
+    """What an agent runs pods with, and what its admin allows."""
+
+    # For pods that name no account. Without it, all run as the agent's own user.
+    pod_user: str | None = None
+    ignore_images: bool = False
+    # Or why there is none.
+    runtime: Runtime | str = "it has no runtime"
+    privileged_namespaces: frozenset[str] = frozenset()
+    cgroups: CgroupHome = field(default_factory=CgroupHome)
+
+
 def base_environment() -> dict[str, str]:
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {"PATH": os.defpath} | inherited
 
 
-def make_plan(
-    attempt: Attempt, scratch: Path, *, ignore_images: bool, pod_user: str | None = None
-) -> Plan:
-    """Raises Refusal for a pod that this agent cannot run. Blocks.
-
-    `pod_user` is for pods that name no account. Without it, all run as the agent's own user.
-    """
+def make_plan(attempt: Attempt, scratch: Path, means: Means) -> Plan:
+    """Raises Refusal for a pod that this agent cannot run. Blocks."""
     metadata, spec = attempt.pod.metadata, attempt.pod.spec
     if not spec.containers:
         raise Refusal("the pod has no container, so there is nothing to run", permanent=True)
     account, base = None, base_environment()
-    if pod_user is not None:
-        account = _account(metadata.account or pod_user, attempt.node_name)
+    if means.pod_user is not None:
+        account = _account(metadata.account or means.pod_user, attempt.node_name)
         base = _environment_of(account, base)
         scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
     cuda, peers = _cuda_variables(attempt), None
@@ -55,21 +68,50 @@ def make_plan(
         base["PODYARD_PEERS_FILE"] = str(scratch.with_name(PEERS_FILE))
 
     def command(container: Container, role: Literal["init", "sidecar", "main"]) -> Command:
-        _check(container, attempt.node_name, ignore_images)
-        folder = str(scratch / container.working_dir)
-        return Command(
+        folder, limits = str(scratch / container.working_dir), _limits(container)
+        planned = Command(
             name=container.name,
             role=role,
             argv=[*container.command, *container.args],
             working_dir=folder,
             env=base | attempt.environment(container) | {"PWD": folder} | cuda,
         )
+        if "memory" in limits:
+            planned["memory_limit"] = container.resources.limits["memory"]
+        try:
+            if container.image and not means.ignore_images:
+                planned["image"] = plan_image(
+                    container,
+                    attempt,
+                    _runtime_for(container, attempt, means),
+                    account=account,
+                    scratch=scratch,
+                    limits=limits,
+                    gpus=cuda["CUDA_VISIBLE_DEVICES"],
+                )
+            elif not container.command:
+                node = attempt.node_name
+                raise Unfit(
+                    f"has no command, so the agent on {node} has nothing to run; give it one"
+                )
+            elif cgroup := means.cgroups.plan(limits):
+                planned["cgroup"] = cgroup
+        except Unfit as error:
+            subject = f"container {container.name}" if container.name else "the pod"
+            raise Refusal(f"{subject} {error}", permanent=True) from None
+        return planned
 
     first = [
         command(container, "sidecar" if container.restart_policy == "Always" else "init")
         for container in spec.init_containers
     ]
     main = [command(container, "main") for container in spec.containers]
+    if "image" in main[0] and not os.path.isabs(spec.output_path or "/"):
+        raise Refusal(
+            "the output path is relative to a working folder that lies in an image, not on the "
+            "node; make it absolute",
+            permanent=True,
+        )
     has_grace = spec.HasField("termination_grace_period_seconds")
     return Plan(
         uid=metadata.uid,
@@ -127,18 +169,24 @@ def _environment_of(account: Account, base: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _check(container: Container, node_name: str, ignore_images: bool) -> None:
-    subject = f"container {container.name}" if container.name else "the pod"
-    if container.image and not ignore_images:
-        raise Refusal(
-            f"{subject} names the image {container.image}, and the agent on {node_name} cannot run "
-            "images; remove the image, or start the agent with --ignore-images to run the command "
-            "on the bare host",
-            permanent=True,
+def _limits(container: Container) -> dict[str, int]:
+    """As in Kubernetes, a request limits nothing, and neither does a limit of 0."""
+    stated = container.resources.limits
+    amounts = {name: parse_quantity(name, stated[name]) for name in CONTROLLERS if name in stated}
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _runtime_for(container: Container, attempt: Attempt, means: Means) -> Runtime:
+    agent, namespace = f"the agent on {attempt.node_name}", attempt.pod.metadata.namespace
+    if isinstance(means.runtime, str):
+        raise Unfit(
+            f"names the image {container.image[:200]}, and {agent} cannot run images: "
+            f"{means.runtime}; give it Podman or Docker, remove the image, or start the agent with "
+            "--ignore-images to run the command on the bare host"
         )
-    if not container.command:
-        raise Refusal(
-            f"{subject} has no command, so the agent on {node_name} has nothing to run; "
-            "give it one",
-            permanent=True,
+    if container.security_context.privileged and namespace not in means.privileged_namespaces:
+        raise Unfit(
+            f"asks to be privileged, which {agent} does not allow; remove that, or have an admin "
+            f"start the agent with --allow-privileged {namespace}"
         )
+    return means.runtime

@@ -16,6 +16,7 @@ from podyard_agent.container import CannotStart, Container
 from podyard_agent.deadline import Deadline, kill_children, now
 from podyard_agent.files import sync_folder, write_json
 from podyard_agent.folder import AttemptFolder, Plan, Progress, Result
+from podyard_agent.image_container import ImageContainer
 from podyard_agent.logs import LogWriter
 
 _INTERRUPTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -39,7 +40,10 @@ class Supervisor:
         self._log = log
         self._alive = alive
         self._orders = orders
-        self._containers = [Container(command, plan) for command in plan["commands"]]
+        self._containers = [
+            ImageContainer(each, plan, folder.path) if "image" in each else Container(each, plan)
+            for each in plan["commands"]
+        ]
         self._work = [each for each in self._containers if each.role != "sidecar"]
         self._began = time.time()
         self._output, self._commands_output = os.pipe()
@@ -73,13 +77,16 @@ class Supervisor:
         except Exception as error:
             self._fail(CannotStart(f"the supervisor failed: {error!r}", _SUPERVISOR_FAILED))
             for container in self._containers:
-                container.kill()
+                with contextlib.suppress(OSError):
+                    container.kill()
         if self._lease:
             # With no agent to do it, what has left its process group would outlive the lease.
             while kill_children():
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(-1, 0)
             self._lease.lift()
+        for container in self._containers:
+            container.release()
         self._copy_output()
         exit_code, message = self._outcome()
         return Result(
@@ -87,6 +94,7 @@ class Supervisor:
             signalled=self._signalled,
             interrupted=self._interrupted,
             lapsed=self._lapsed,
+            unremoved=any(each.may_remain for each in self._containers),
             restarts=self._restarts,
             message="; ".join(filter(None, (message, self._moved()))),
         )
@@ -103,7 +111,7 @@ class Supervisor:
         self._reap()
         for order, number in map(bytes.split, _drain(self._orders).splitlines()):
             if order == b"stop":
-                self._signalled |= self._deadline is None
+                self._signalled |= self._deadline is None and not self._only_tidying()
                 self._stop_within(float(number))
             elif self._lease and not self._lapsed:
                 self._lease.move_to(float(number))
@@ -129,9 +137,11 @@ class Supervisor:
         return max(0.0, min(dues) - time.monotonic()) if dues else None
 
     def _unblocked(self) -> list[Container]:
-        """The containers that wait for no init container."""
+        """The containers that wait for no init container, and for no sidecar's start."""
         for index, container in enumerate(self._containers):
-            if container.role == "init" and not container.done:
+            if (container.role == "init" and not container.done) or (
+                container.role == "sidecar" and container.holds_up_the_next
+            ):
                 return self._containers[: index + 1]
         return self._containers
 
@@ -141,7 +151,7 @@ class Supervisor:
                 continue
             if container.exit_code is not None:
                 self._restarts += 1
-                self._message = f"{container.label} was restarted after {_exit(container)}"
+                self._message = f"{container.label} was restarted after {container.how_it_ended}"
             self._save_progress()
             self._check_lease()  # The disk may have taken long.
             if self._lapsed:
@@ -160,6 +170,15 @@ class Supervisor:
                 for container in self._containers:
                     if container.reaped(*child):
                         self._exited(container)
+                    elif isinstance(container, ImageContainer) and container.starting:
+                        self._pass_on_news(container)
+
+    def _pass_on_news(self, container: Container) -> None:
+        if container.news:
+            self._message, container.news = container.news, ""
+            self._say(self._message)
+        # Also with no news: its time is the agent's evidence that a client is this attempt's.
+        self._save_progress()
 
     def _exited(self, container: Container) -> None:
         # A shell dies of SIGTERM at once, while the program that it started may be saving its
@@ -168,9 +187,12 @@ class Supervisor:
             container.kill()
         if self._deadline is not None:
             return
-        if self._runs_again(container):
+        if container.failure:
+            self._fail(container.failure)
+        elif self._runs_again(container):
             delay = container.restart_later()
-            self._say(f"{container.label} ended with {_exit(container)}; restarting in {delay:g} s")
+            ended = f"{container.label} ended with {container.how_it_ended}"
+            self._say(f"{ended}; restarting in {delay:g} s")
         elif (container.role == "init" and container.exit_code) or self._work_done():
             self._stop_within(self._plan["grace_seconds"])
 
@@ -182,6 +204,10 @@ class Supervisor:
 
     def _work_done(self) -> bool:
         return all(container.done for container in self._work)
+
+    def _only_tidying(self) -> bool:
+        """The work has ended by itself, and its containers are being removed."""
+        return all(each.done or (each.ending and not self._runs_again(each)) for each in self._work)
 
     def _stop_within(self, grace: float) -> None:
         deadline = time.monotonic() + grace
@@ -215,10 +241,11 @@ class Supervisor:
         for container in self._work:
             if container.exit_code is None:
                 return _TERMINATED, f"stopped before {container.label} started"
-            if self._killed and container.exit_code == 128 + signal.SIGKILL:
+            killed = self._killed and not container.out_of_memory
+            if killed and container.exit_code == 128 + signal.SIGKILL:
                 return container.exit_code, "killed at the end of its grace period"
             if container.exit_code:
-                return container.exit_code, f"{container.label} ended with {_exit(container)}"
+                return container.exit_code, f"{container.label} ended with {container.how_it_ended}"
         return 0, ""
 
     def _moved(self) -> str:
@@ -286,10 +313,6 @@ def _drain(descriptor: int) -> bytes:
         return os.read(descriptor, _PIPE_BYTES)
     except BlockingIOError:
         return b""
-
-
-def _exit(container: Container) -> str:
-    return f"exit code {container.exit_code}"
 
 
 def _adopt_orphans() -> None:

@@ -13,7 +13,7 @@ from podyard_agent.address import address_towards, given_address
 from podyard_agent.errors import AgentError
 from podyard_agent.folder import AttemptFolder
 from podyard_agent.machine import GPU, GPU_MODEL, describe_machine
-from podyard_agent.plan import make_plan
+from podyard_agent.plan import Means, make_plan
 from podyard_agent.supervision import launch
 from tests.agent.yard import GATE
 
@@ -122,7 +122,7 @@ def test_a_member_of_the_largest_gang_starts_and_finds_its_peers_in_a_file(tmp_p
     peers = [f"node-{n}.{'x' * 200}" for n in range(10_000)]
     script = f"echo ${{PODYARD_PEERS-unset}} | cat - $PODYARD_PEERS_FILE > {tmp_path}/seen"
     attempt, folder = member(1, peers, command=["sh", "-c", script]), AttemptFolder(tmp_path / "a")
-    launch(make_plan(attempt, folder.scratch, ignore_images=False), folder, tmp_path / "log").wait()
+    launch(make_plan(attempt, folder.scratch, Means()), folder, tmp_path / "log").wait()
     assert (tmp_path / "seen").read_text().splitlines() == ["unset", *peers]
 
 
@@ -131,7 +131,7 @@ def test_a_gpu_that_the_agent_may_not_use_is_neither_offered_nor_given(tmp_path,
     with pytest.raises(AgentError, match="names 1; lower --gpus"):
         describe_machine("a", {GPU: "2"}, {})
     with pytest.raises(podyard.Refusal, match="lacks number 1"):
-        make_plan(member(0, ["a"], devices=[1]), tmp_path, ignore_images=False)
+        make_plan(member(0, ["a"], devices=[1]), tmp_path, Means())
 
 
 @pytest.mark.parametrize(

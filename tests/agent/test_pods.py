@@ -100,7 +100,7 @@ def test_a_pod_with_no_command_is_refused(yard):
     assert "has no command" in attempt.message
 
 
-def test_an_image_runs_on_the_bare_host_only_with_ignore_images(yard):
+def test_with_no_runtime_an_image_runs_on_the_bare_host_only_with_ignore_images(yard):
     yard.agent("lenient", "--ignore-images")
     yard.submit("strict", "touch strict.ran", image="busybox")
     yard.submit("lenient", "true", image="busybox", node="lenient")

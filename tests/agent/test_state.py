@@ -13,7 +13,7 @@ from podyard_agent import logs
 from podyard_agent import state as state_module
 from podyard_agent.errors import AgentError
 from podyard_agent.logs import LogWriter, read_log
-from podyard_agent.plan import make_plan
+from podyard_agent.plan import Means, make_plan
 from podyard_agent.state import State
 from podyard_agent.supervision import launch
 
@@ -80,7 +80,7 @@ def test_an_attempt_whose_supervisor_never_came_up_can_start_afresh(tmp_path, mo
         for uid, python in (("ran", sys.executable), ("stillborn", "true")):
             monkeypatch.setattr(sys, "executable", python)
             folder = state.attempt(uid, 1)
-            plan = make_plan(Attempt(pod(command=["true"]), 1, None), tmp_path, ignore_images=False)
+            plan = make_plan(Attempt(pod(command=["true"]), 1, None), tmp_path, Means())
             launch(plan | {"uid": uid}, folder, state.log(uid, 1)).wait()
     with opened(tmp_path) as state:
         assert [plan["uid"] for plan in state.inherited] == ["ran"]

@@ -17,7 +17,8 @@ class Yard(Site):
     @property
     def env(self):
         token = {"PODYARD_TOKEN": self.token} if self.client else {}
-        return super().env | {"AGENT_SECRET": "hush"} | token
+        # No agent of a test calls the machine's own Podman or Docker.
+        return super().env | {"AGENT_SECRET": "hush", "PODYARD_RUNTIME": "none"} | token
 
     def serve(self, *args):
         server = super().serve(*args)

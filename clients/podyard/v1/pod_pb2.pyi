@@ -381,21 +381,24 @@ class Container(_message.Message):
     RESOURCES_FIELD_NUMBER: _builtins.int
     RESTART_POLICY_FIELD_NUMBER: _builtins.int
     PORTS_FIELD_NUMBER: _builtins.int
+    SECURITY_CONTEXT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique within the pod. A pod's only container may go without."""
     image: _builtins.str
     """A container image. An agent that cannot run images fails the pod."""
     working_dir: _builtins.str
-    """Where the command starts; by default a scratch folder of the attempt."""
+    """Where the command starts; by default the image's folder, or a scratch folder of the attempt."""
     restart_policy: _builtins.str
     """For init containers only: "Always" makes a sidecar, which runs until the containers end."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The program and its first arguments. No shell is involved."""
+        """The program and its first arguments. No shell is involved. It replaces both the entrypoint
+        and the default arguments of an image.
+        """
 
     @_builtins.property
     def args(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Further arguments."""
+        """Further arguments. They replace the default arguments of an image."""
 
     @_builtins.property
     def env(self) -> _containers.RepeatedCompositeFieldContainer[Global___EnvVar]:
@@ -409,6 +412,10 @@ class Container(_message.Message):
     def ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContainerPort]:
         """The ports that it listens on."""
 
+    @_builtins.property
+    def security_context(self) -> Global___SecurityContext:
+        """The rights that it asks for."""
+
     def __init__(
         self,
         *,
@@ -421,14 +428,39 @@ class Container(_message.Message):
         resources: Global___ResourceRequirements | None = ...,
         restart_policy: _builtins.str = ...,
         ports: _abc.Iterable[Global___ContainerPort] | None = ...,
+        security_context: Global___SecurityContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["resources", b"resources"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["resources", b"resources", "security_context", b"security_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "env", b"env", "image", b"image", "name", b"name", "ports", b"ports", "resources", b"resources", "restart_policy", b"restart_policy", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "env", b"env", "image", b"image", "name", b"name", "ports", b"ports", "resources", b"resources", "restart_policy", b"restart_policy", "security_context", b"security_context", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Container: _TypeAlias = Container  # noqa: Y015
+
+@_typing.final
+class SecurityContext(_message.Message):
+    """The rights of a container that names an image."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRIVILEGED_FIELD_NUMBER: _builtins.int
+    privileged: _builtins.bool
+    """Run as the image's user, with every capability and device of the node. An agent fails the pod
+    unless its admin allows that.
+    """
+    def __init__(
+        self,
+        *,
+        privileged: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["privileged", b"privileged"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SecurityContext: _TypeAlias = SecurityContext  # noqa: Y015
 
 @_typing.final
 class ContainerPort(_message.Message):
@@ -550,7 +582,9 @@ class ResourceRequirements(_message.Message):
 
     @_builtins.property
     def limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """A limit without a request becomes the request."""
+        """The most that it may use; the node agent enforces "cpu" and "memory" where it can. A limit
+        without a request becomes the request.
+        """
 
     def __init__(
         self,

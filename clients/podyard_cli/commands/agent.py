@@ -48,6 +48,19 @@ def agent(
         Path | None,
         Option(metavar="DIR", help="Where to keep state and logs; by default in PODYARD_HOME."),
     ] = None,
+    runtime: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="What runs images: auto (the default), podman, docker or none."
+        ),
+    ] = None,
+    allow_privileged: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAMESPACE",
+            help="Let its pods have privileged containers, and so this machine. Repeatable.",
+        ),
+    ] = None,
     ignore_images: Annotated[
         bool, Option("--ignore-images", help="Run a pod that names an image on the bare host.")
     ] = False,
@@ -81,6 +94,8 @@ def agent(
         min_free=pairs("--min-free", min_free),
         ignore_pressure=ignore_pressure,
         state_dir=state_dir,
+        runtime=runtime,
+        allow_privileged=[each for value in allow_privileged or () for each in value.split(",")],
         ignore_images=ignore_images,
         pod_user=pod_user,
         server=server,

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 import podyard
 from podyard._builders import GPU, INHERITED_FOLDER
+from podyard.quantity import parse_quantity
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli import job_flags
@@ -35,14 +36,21 @@ _RESTART_POLICIES = {"never": "Never", "onfailure": "OnFailure", "always": "Alwa
 
 
 def run(
-    command: Annotated[list[str], Argument(metavar="COMMAND", hidden=True)],
+    command: Annotated[list[str] | None, Argument(metavar="COMMAND", hidden=True)] = None,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="By default made from the command.")
     ] = None,
+    image: Annotated[
+        str, Option("--image", metavar="IMAGE", help="Run it in a container of this image.")
+    ] = "",
     cpu: Annotated[str | None, Option(metavar="Q", help="CPUs to reserve; by default 1.")] = None,
     memory: Annotated[str | None, Option(metavar="Q", help="Memory to reserve: 4Gi.")] = None,
     gpu: job_flags.Gpu = None,
     resource: Resources = None,
+    limit: Annotated[
+        list[str] | None,
+        Option(metavar="K=Q", help="The most that it may use: memory=4Gi, cpu=2. Repeatable."),
+    ] = None,
     time: Annotated[
         str | None,
         Option(metavar="DURATION", help="Stop it after this long: 90s, 1h30m or 1:30:00."),
@@ -104,9 +112,12 @@ def run(
 
     It is a job with --array, --nodes, --after, --retries or --job.
 
-    The command starts in this folder, with this environment and with no shell.
+    The command starts in this folder, with this environment and with no shell. With --image
+    it gets neither folder nor environment, and the image's own command is the default.
     """
-    if not command[0]:
+    if not command and not image:
+        raise UsageFailure("Missing argument COMMAND; give one after --, or an --image")
+    if command and not command[0]:
         raise UsageFailure("the command's first word is empty; name a program to run")
     if wait and dry_run:
         raise UsageFailure("a dry run leaves nothing to wait for; keep --wait or --dry-run")
@@ -124,17 +135,24 @@ def run(
         count, least = job_flags.gang_size(nodes)
     if output and (array or nodes):
         output = job_flags.output_of_each_task(output)
-    resources = {"cpu": "1"} | quantities(cpu, memory, resource)
+    if output and image:
+        output = os.path.join(_working_folder(None), output)
+    limits = _limits(limit)
+    # A limit with no request becomes the request.
+    resources = ({} if "cpu" in limits else {"cpu": "1"}) | quantities(cpu, memory, resource)
+    program = command[0] if command else re.split("[:@]", image.rpartition("/")[2])[0]
     gpus, models = job_flags.gpus(gpu)
     if gpus and GPU in resources:
         raise UsageFailure(f"--gpu and --resource both give {GPU}; keep one")
     try:
         pod = podyard.pod(
             name or "",
-            generate_name=_name_prefix(command[0]),
+            generate_name=_name_prefix(program),
             namespace=namespace or "default",
-            command=command,
+            image=image,
+            command=command or (),
             resources=resources,
+            limits=limits,
             gpu=gpus,
             gpu_models=models,
             queue=queue,
@@ -148,9 +166,9 @@ def run(
             restart_policy=policy,
             grace_period=grace_period,
             at_most_once=at_most_once,
-            annotations={INHERITED_FOLDER: "true"} if workdir is None else None,
-            env=pod_environment(not no_env, env or []),
-            working_dir=_working_folder(workdir),
+            annotations={INHERITED_FOLDER: "true"} if workdir is None and not image else None,
+            env=pod_environment(not no_env and not image, env or []),
+            working_dir=(workdir or "") if image else _working_folder(workdir),
             output_path=output or "",
         )
     except UnicodeError:
@@ -178,6 +196,18 @@ def run(
         say(with_client(server, lambda client: rehearse(client, work)))
     else:
         say(with_client(server, lambda client: submit(client, work)).name)
+
+
+def _limits(given: list[str] | None) -> dict[str, str]:
+    limits = pairs("--limit", given)
+    for name, amount in limits.items():
+        if name not in ("cpu", "memory"):
+            raise UsageFailure(f"--limit {name!r} cannot be enforced; limit cpu or memory")
+        try:
+            parse_quantity(name, amount)
+        except ValueError as error:
+            raise UsageFailure(f"--limit {name}: {error}") from None
+    return limits
 
 
 def _name_prefix(program: str) -> str:

@@ -90,3 +90,4 @@ def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
         container.ClearField("working_dir")
         container.ClearField("env")
         container.ClearField("resources")
+        container.ClearField("security_context")

@@ -1,0 +1,90 @@
+"""The cgroup that holds one plain process and its descendants to their limits."""
+
+import contextlib
+import errno
+import os
+import signal
+from pathlib import Path
+
+from podyard_agent.folder import CgroupPlan
+
+CPU_PERIOD = 100_000
+_LEAST_QUOTA = 1000
+
+
+def cpu_quota(millicores: int) -> int:
+    """Microseconds in each CPU_PERIOD. More than the machine has is no limit, but may overflow."""
+    most = 1000 * (os.cpu_count() or 1)
+    return max(_LEAST_QUOTA, min(millicores, most) * CPU_PERIOD // 1000)
+
+
+class Cgroup:
+    """One folder under cgroup v2, and one for each controller under v1."""
+
+    def __init__(self, plan: CgroupPlan) -> None:
+        self._unified = plan["unified"]
+        self._limits = plan["limits"]
+        self._folders = {name: Path(folder) for name, folder in plan["folders"].items()}
+
+    def create(self) -> None:
+        """Raises OSError."""
+        for each in self._folders.values():
+            each.mkdir(exist_ok=True)
+        if folder := self._folders.get("memory"):
+            self._limit_memory(folder, str(self._limits["memory"]))
+        if folder := self._folders.get("cpu"):
+            self._limit_cpu(folder, cpu_quota(self._limits["cpu"]))
+
+    def join(self) -> None:
+        """Move the calling process in."""
+        for folder in set(self._folders.values()):
+            (folder / "cgroup.procs").write_text(str(os.getpid()))
+
+    def oom_kills(self) -> int:
+        if folder := self._folders.get("memory"):
+            events = folder / ("memory.events" if self._unified else "memory.oom_control")
+            with contextlib.suppress(OSError):
+                counts = dict(line.split() for line in events.read_text().splitlines())
+                return int(counts.get("oom_kill", 0))
+        return 0
+
+    def kill(self) -> list[int]:
+        """Returns the pids of the members that there were."""
+        members: set[int] = set()
+        for folder in self._folders.values():
+            with contextlib.suppress(OSError):
+                members.update(map(int, (folder / "cgroup.procs").read_text().split()))
+        # A member in another pid namespace is listed as 0.
+        for pid in members - {0}:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        return sorted(members)
+
+    def remove(self) -> None:
+        """It stays if it still has members."""
+        for folder in self._folders.values():
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def _limit_memory(self, folder: Path, limit: str) -> None:
+        if self._unified:
+            (folder / "memory.max").write_text(limit)
+            optional = {"memory.swap.max": "0", "memory.oom.group": "1"}
+        else:
+            (folder / "memory.limit_in_bytes").write_text(limit)
+            optional = {"memory.memsw.limit_in_bytes": limit}
+        for name, value in optional.items():
+            if (folder / name).exists():
+                (folder / name).write_text(value)
+
+    def _limit_cpu(self, folder: Path, quota: int) -> None:
+        if self._unified:
+            (folder / "cpu.max").write_text(f"{quota} {CPU_PERIOD}")
+            return
+        (folder / "cpu.cfs_period_us").write_text(str(CPU_PERIOD))
+        try:
+            (folder / "cpu.cfs_quota_us").write_text(str(quota))
+        except OSError as error:
+            # Version 1 refuses more than the agent's own quota, which then is the tighter limit.
+            if error.errno != errno.EINVAL:
+                raise

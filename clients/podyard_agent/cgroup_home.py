@@ -1,0 +1,124 @@
+"""Where this agent may make cgroups: below its own, and nowhere else."""
+
+import contextlib
+import logging
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from podyard_agent.folder import CgroupPlan
+
+log = logging.getLogger("podyard.agent")
+
+CONTROLLERS = ("memory", "cpu")
+
+# Under v2 a cgroup whose children have limits holds no process, so the agent lives in this child.
+_LEAF = "podyard-agent"
+_V1_LIMITS = {"memory": "memory.limit_in_bytes", "cpu": "cpu.cfs_quota_us"}
+_SCOPE = "start the agent with `systemd-run --scope -p Delegate=yes`, adding --user unless root"
+
+
+class _Unusable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class CgroupHome:
+    unified: bool = False
+    # The agent's own cgroup, for each controller that it can use.
+    folders: Mapping[str, Path] = field(default_factory=dict)
+
+    def plan(self, limits: Mapping[str, int]) -> CgroupPlan | None:
+        """None if there is nothing to enforce."""
+        name = f"podyard-{uuid.uuid4().hex}"
+        folders = {key: str(home / name) for key, home in self.folders.items() if key in limits}
+        if not folders:
+            return None
+        return CgroupPlan(unified=self.unified, folders=folders, limits=dict(limits))
+
+
+def find_cgroup_home(proc: Path = Path("/proc/self")) -> CgroupHome:
+    """Says in the log what is enforced. Call it before starting any process. Blocks."""
+    try:
+        own = dict(_own_cgroups(proc))
+    except OSError:
+        own = {}
+    unified = "" in own and not any(name in own for name in CONTROLLERS)
+    folders, problems = {}, {}
+    for name in CONTROLLERS:
+        try:
+            if not (folder := own.get("" if unified else name)):
+                raise _Unusable("this system has no cgroup for that")
+            folders[name] = _claim_v2(folder, name) if unified else _claim_v1(folder, name)
+        except _Unusable as error:
+            problems[name] = str(error)
+        except OSError as error:
+            remedy = _SCOPE if unified else "run the agent as root"
+            problems[name] = f"the agent cannot change its cgroup ({error.strerror}); {remedy}"
+    if folders:
+        version = 2 if unified else 1
+        log.info("cgroups v%d enforce processes' %s limits", version, " and ".join(folders))
+    if problems:
+        log.warning(
+            "processes' %s limits are not enforced, and only count when pods are placed: %s",
+            " and ".join(problems),
+            next(iter(problems.values())),
+        )
+    return CgroupHome(unified, folders)
+
+
+def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:
+    """Each v1 controller with this process's folder, and "" with that of v2."""
+    paths = {}
+    for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
+        _, names, path = line.split(":", 2)
+        paths.update(dict.fromkeys(names.split(","), Path(path)))
+    for line in os.fsdecode((proc / "mountinfo").read_bytes()).splitlines():
+        mount, _, source = (part.split(" ") for part in line.partition(" - "))
+        if source[0] in ("cgroup", "cgroup2"):
+            root, point = map(_unescaped, mount[3:5])
+            for name in source[-1].split(",") if source[0] == "cgroup" else [""]:
+                if (own := paths.get(name)) and own.is_relative_to(root) and ".." not in own.parts:
+                    yield name, point / own.relative_to(root)
+
+
+def _unescaped(text: str) -> Path:
+    return Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text))
+
+
+def _claim_v1(own: Path, controller: str) -> Path:
+    if not (own / _V1_LIMITS[controller]).exists():
+        raise _Unusable(f"this kernel has no {_V1_LIMITS[controller]}")
+    _try_a_child(own)
+    return own
+
+
+def _claim_v2(own: Path, controller: str) -> Path:
+    home = own.parent if own.name == _LEAF else own
+    # Memory comes first. Alone, the CPU controller would turn a busy cgroup into a threaded one.
+    if not {"memory", controller} <= set((home / "cgroup.controllers").read_text().split()):
+        raise _Unusable(f"the agent's cgroup lacks the controller; {_SCOPE}")
+    _try_a_child(home)
+    # Only the machine's root, which has no type, may hold both processes and limited children.
+    if (home / "cgroup.type").exists():
+        members = (home / "cgroup.procs").read_text().split()
+        if members and home.suffix == ".service":
+            # Otherwise systemd could not start the agent there again while pods run.
+            raise _Unusable(f"give the agent's unit Delegate=yes and DelegateSubgroup={_LEAF}")
+        if set(members) - {str(os.getpid())}:
+            raise _Unusable(f"the agent shares its cgroup with other processes; {_SCOPE}")
+        if members:
+            (home / _LEAF).mkdir(exist_ok=True)
+            (home / _LEAF / "cgroup.procs").write_text(members[0])
+    (home / "cgroup.subtree_control").write_text(f"+{controller}")
+    return home
+
+
+def _try_a_child(home: Path) -> None:
+    child = home / f"podyard-{uuid.uuid4().hex}"
+    child.mkdir()
+    with contextlib.suppress(OSError):
+        child.rmdir()

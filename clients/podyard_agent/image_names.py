@@ -1,0 +1,47 @@
+"""The spellings of an image's name. As in Kubernetes, one with no registry is Docker Hub's."""
+
+import re
+
+_HUB = "docker.io/"
+_OFFICIAL = "docker.io/library/"
+# Where Podman files an image that was built or imported under a name with no registry.
+_BUILT_HERE = "localhost/"
+_LONGEST = 512
+_HOST = r"(?:[a-zA-Z0-9][-a-zA-Z0-9.]*|\[[0-9a-fA-F:]+\])(?::[0-9]+)?"
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_NAME = re.compile(
+    rf"(?:{_HOST}/)?{_PART}(?:/{_PART})*(?::\w[-\w.]{{0,127}})?(?:@[a-z0-9]+:[0-9a-f]{{32,}})?",
+    re.ASCII,
+)
+
+
+def is_image_name(text: str) -> bool:
+    return len(text) <= _LONGEST and bool(_NAME.fullmatch(text))
+
+
+def qualified(name: str) -> str:
+    """With its registry."""
+    if not _has_registry(name):
+        name = _HUB + name
+    rest = name.removeprefix(_HUB)
+    return _OFFICIAL + rest if rest != name and "/" not in rest else name
+
+
+def podman_names(name: str) -> list[str]:
+    """What to look for, in order. Podman would take any registry's image for a short name."""
+    return [qualified(name)] if _has_registry(name) else [qualified(name), _BUILT_HERE + name]
+
+
+def spellings(name: str) -> list[str]:
+    """Each way in which a pod may name this cached image. ImageLocality compares literally."""
+    full = qualified(name)
+    found = [full]
+    for prefix in (_OFFICIAL, _HUB, _BUILT_HERE):
+        if full.startswith(prefix) and not _has_registry(short := full.removeprefix(prefix)):
+            found += [short, _HUB + short] if prefix == _OFFICIAL else [short]
+    return found
+
+
+def _has_registry(name: str) -> bool:
+    first, slash, _ = name.partition("/")
+    return bool(slash) and (first == "localhost" or bool(re.search("[.:A-Z]", first)))

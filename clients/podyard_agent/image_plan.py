@@ -1,0 +1,173 @@
+"""From a container that names an image to the arguments of Podman or Docker.
+
+The client may run as root, so a submitter's text reaches it in three ways only: as the whole value
+of an option that takes any text, after the image, or in a file. It never enters its environment.
+"""
+
+import json
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from podyard.agent import Attempt
+from podyard.v1.pod_pb2 import Container
+from podyard_agent.cgroup import CPU_PERIOD, cpu_quota
+from podyard_agent.folder import PEERS_FILE, Account, ImagePlan
+from podyard_agent.image_names import is_image_name, podman_names, qualified
+from podyard_agent.runtime import Runtime
+
+_SCRATCH = "/podyard/scratch"
+_PEERS = "/podyard/peers"
+_VARIABLE = re.compile(r"[-._a-zA-Z][-._a-zA-Z0-9]*")
+# Both clients read a file of variables by lines of less than 64 KiB.
+_LONGEST_LINE = 2**16 - 2
+
+
+class Unfit(Exception):
+    """The text follows the container's name, and says why it cannot run and what to do."""
+
+
+def plan_image(
+    container: Container,
+    attempt: Attempt,
+    runtime: Runtime,
+    *,
+    account: Account | None,
+    scratch: Path,
+    limits: Mapping[str, int],
+    gpus: str,
+) -> ImagePlan:
+    """`gpus` names the pod's devices as the host does. Raises Unfit."""
+    _check(container, attempt)
+    podman, name = runtime.client["podman"], f"podyard-{uuid.uuid4().hex}"
+    variables, secrets = _split(_environment(container, attempt, gpus, podman), podman)
+    metadata = attempt.pod.metadata
+    options = [
+        f"--name={name}",
+        f"--label=podyard.pod={metadata.namespace}/{metadata.name}",
+        "--pull=never",
+        "--network=host",
+        "--log-driver=none",
+        "--no-healthcheck",
+        f"--volume={scratch}:{_SCRATCH}:z",
+        # The runtimes' 64 MiB is too little for programs that pass data through shared memory.
+        f"--shm-size={limits.get('memory') or psutil.virtual_memory().total // 2}",
+        *_rights(container, runtime, account),
+        *_limits(limits, runtime),
+    ]
+    if attempt.gang is not None:
+        options.append(f"--volume={scratch.with_name(PEERS_FILE)}:{_PEERS}:ro,z")
+    if podman:
+        # Otherwise the agent's proxy, with any password, becomes the container's.
+        options.append("--http-proxy=false")
+        options += [f"--device=nvidia.com/gpu={each}" for each in gpus.split(",") if each]
+    elif gpus:
+        options.append(f'--gpus="device={gpus}"')
+    if container.command:
+        # Podman reads a value that looks like JSON as JSON.
+        program = container.command[0]
+        options.append(f"--entrypoint={json.dumps([program]) if podman else program}")
+    folder = container.working_dir and posixpath.normpath(
+        posixpath.join(_SCRATCH, container.working_dir)
+    )
+    if folder:
+        options.append(f"--workdir={folder}")
+    source = qualified(container.image)
+    return ImagePlan(
+        client=runtime.client,
+        container=name,
+        image=container.image,
+        local_names=podman_names(container.image) if podman else [source],
+        # Podman also knows sources such as "oci:PATH", which read the node's files.
+        source=f"docker://{source}" if podman else source,
+        options=options,
+        arguments=[*container.command[1:], *container.args],
+        working_dir=folder,
+        variables=variables,
+        secrets=secrets,
+    )
+
+
+def _check(container: Container, attempt: Attempt) -> None:
+    if not is_image_name(container.image):
+        raise Unfit(
+            f"names the image {container.image[:80]!r}, which is not a valid name; "
+            "write it like busybox:1.36 or example.com/team/app:2"
+        )
+    if attempt.pod.spec.at_most_once:
+        raise Unfit(
+            "names an image, and the pod is at-most-once, but a container can outlive the "
+            "supervisor that keeps its lease; run it with no image, or use requeue: Never in place "
+            "of atMostOnce"
+        )
+    if container.command and not container.command[0]:
+        raise Unfit("has a command whose first word is empty; name a program, or give no command")
+    for port in container.ports:
+        if port.host_port not in (0, port.container_port):
+            raise Unfit(
+                f"maps host port {port.host_port} to {port.container_port}, but containers use "
+                "the node's network; make the two equal"
+            )
+
+
+def _environment(container: Container, attempt: Attempt, gpus: str, podman: bool) -> dict[str, str]:
+    env = attempt.environment(container) | {
+        "PODYARD_SCRATCH": _SCRATCH,
+        # A container has only its own devices, and counts them from 0.
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(attempt.devices)))),
+        # NVIDIA's hook hands over what this names, and CUDA's images set it to "all".
+        "NVIDIA_VISIBLE_DEVICES": gpus if gpus and not podman else "void",
+    }
+    return env if attempt.gang is None else {"PODYARD_PEERS_FILE": _PEERS} | env
+
+
+def _split(env: Mapping[str, str], podman: bool) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that fit on a line of a file, and the others."""
+    lines, others = {}, {}
+    for name, value in env.items():
+        if not _VARIABLE.fullmatch(name):
+            raise Unfit(
+                f"has the variable {name[:80]!r}, which a container cannot be given; use only "
+                "letters, digits, '_', '-' and '.' in its name, and no digit first"
+            )
+        if not re.search("[\r\n]", value) and len(f"{name}={value}".encode()) <= _LONGEST_LINE:
+            lines[name] = value
+        elif podman:
+            others[name] = value
+        else:
+            raise Unfit(
+                f"has a line break or over 64 KiB in the variable {name[:80]}, which Docker's "
+                "client cannot pass in private; encode or shorten it, or use a node with Podman"
+            )
+    return lines, others
+
+
+def _rights(container: Container, runtime: Runtime, account: Account | None) -> list[str]:
+    if container.security_context.privileged:
+        return ["--privileged"]
+    options = ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
+    if account:
+        uid, gid, groups = account["uid"], account["gid"], account["groups"]
+    else:
+        uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    if not runtime.rootless:
+        return [*options, f"--user={uid}:{gid}", *(f"--group-add={each}" for each in groups)]
+    if runtime.client["podman"]:
+        return [*options, "--userns=keep-id", f"--user={uid}:{gid}"]
+    # Rootless Docker maps its own user to 0.
+    return [*options, "--user=0:0"]
+
+
+def _limits(limits: Mapping[str, int], runtime: Runtime) -> list[str]:
+    # A relative parent starts at the cgroup of the process that makes the container.
+    options = ["--cgroups=no-conmon", "--cgroup-parent=."] if runtime.nests else []
+    if "memory" in limits and "memory" in runtime.controllers:
+        options += [f"--memory={limits['memory']}", f"--memory-swap={limits['memory']}"]
+    if "cpu" in limits and "cpu" in runtime.controllers:
+        options += [f"--cpu-period={CPU_PERIOD}", f"--cpu-quota={cpu_quota(limits['cpu'])}"]
+    return options

@@ -1,0 +1,196 @@
+"""The agent's side of Podman or Docker: finding one that works, and asking what it holds."""
+
+import asyncio
+import json
+import logging
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from podyard.v1.node_pb2 import ContainerImage
+from podyard_agent.cgroup_home import CONTROLLERS
+from podyard_agent.errors import AgentError
+from podyard_agent.folder import Client, ImagePlan
+from podyard_agent.image_container import complaint, removals
+from podyard_agent.image_names import spellings
+
+log = logging.getLogger("podyard.agent")
+
+_CHOICES = {"auto": ("podman", "docker"), "podman": ("podman",), "docker": ("docker",), "none": ()}
+# What the runtime's client takes from the agent's environment. No pod gets any of it.
+_SETTINGS = re.compile(
+    r"(CONTAINERS?|DOCKER|XDG|SSL_CERT|STORAGE)_\w+|REGISTRY_AUTH_FILE|DBUS_SESSION_BUS_ADDRESS"
+    r"|(?i:(https?|no)_proxy)"
+)
+_ANSWER_SECONDS = 20.0
+_POLL_SECONDS = 0.02
+_MOST_IMAGES = 50
+_MOST_NAMES = 16
+_DOCKER_UNITS = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+
+
+class RuntimeFailure(Exception):
+    """The text says what the runtime did in place of answering."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    client: Client
+    rootless: bool
+    # The limits that it can enforce.
+    controllers: frozenset[str]
+    # Whether it can keep its containers' cgroups below the agent's.
+    nests: bool = False
+
+
+class RuntimeFinder:
+    def __init__(self, choice: str, base_env: Mapping[str, str]) -> None:
+        if choice not in _CHOICES:
+            raise AgentError(
+                f"--runtime or PODYARD_RUNTIME is {choice[:40]!r}; say one of {', '.join(_CHOICES)}"
+            )
+        self._kinds = _CHOICES[choice]
+        self._env = {**base_env} | {k: v for k, v in os.environ.items() if _SETTINGS.fullmatch(k)}
+        self._found: Runtime | None = None
+        self._searching = asyncio.Lock()
+        self._problem = ""
+
+    async def find(self) -> Runtime | str:
+        """The runtime, or why there is none. Each call looks anew, as an engine may start late."""
+        joins = self._searching.locked()
+        async with self._searching:
+            if not self._found and not joins:
+                await self._search()
+        return self._found or self._problem
+
+    async def _search(self) -> None:
+        problems = []
+        for kind in self._kinds:
+            if (program := shutil.which(kind)) is None:
+                problems.append(f"{kind} is not installed")
+                continue
+            client = Client(podman=kind == "podman", program=program, env=self._env)
+            try:
+                self._found = await _examine(client)
+            except RuntimeFailure as error:
+                problems.append(f"{kind} does not work ({error})")
+                continue
+            log.info("pods that name an image run through %s", program)
+            if lacking := [name for name in CONTROLLERS if name not in self._found.controllers]:
+                log.warning(
+                    "containers' %s limits are not enforced, and only count when pods are placed: "
+                    "%s has no cgroup for that",
+                    " and ".join(lacking),
+                    kind,
+                )
+            return
+        problem = ", and ".join(problems) or "its runtime is set to none"
+        if not self._problem:
+            log.info("this agent cannot run images: %s", problem)
+        self._problem = problem
+
+
+async def cached_images(client: Client) -> list[ContainerImage]:
+    """The largest, since they are the ones worth going to. Raises RuntimeFailure."""
+    try:
+        found = await (_podman_images if client["podman"] else _docker_images)(client)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise RuntimeFailure("its list of images is unreadable") from None
+    images = []
+    for size, names in sorted(found, key=lambda image: (-image[0], image[1])):
+        if known := dict.fromkeys(each for name in names for each in spellings(name)):
+            images.append(ContainerImage(names=list(known)[:_MOST_NAMES], size_bytes=max(0, size)))
+    return images[:_MOST_IMAGES]
+
+
+async def remove_container(image: ImagePlan) -> None:
+    """Kill and remove it, if it exists. Raises RuntimeFailure unless it is known to be gone."""
+    container, *secrets = removals(image)
+    # An uninstalled runtime would never answer.
+    if shutil.which(image["client"]["program"]):
+        await _ask(image["client"], container, harmless="no such container")
+        for secret in secrets:
+            await _ask(image["client"], secret, harmless="no such secret")
+
+
+async def _examine(client: Client) -> Runtime:
+    answer = await _ask(client, ["info", "--format={{json .}}"])
+    try:
+        return (_podman if client["podman"] else _docker)(client, json.loads(answer))
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise RuntimeFailure("its answer to `info` is unreadable") from None
+
+
+def _podman(client: Client, info: Any) -> Runtime:
+    host, version = info["host"], info["version"]["Version"]
+    if int(version.partition(".")[0]) < 4:
+        raise RuntimeFailure(f"it is version {version}, and 4 is the oldest that will do")
+    rootless, v1 = host["security"]["rootless"], host["cgroupVersion"] == "v1"
+    controllers = frozenset(() if rootless and v1 else host["cgroupControllers"] or ())
+    nests = v1 and not rootless and host["cgroupManager"] == "cgroupfs"
+    return Runtime(client, rootless, controllers, nests)
+
+
+def _docker(client: Client, info: Any) -> Runtime:
+    # Some clients exit with 0 when they find no engine.
+    if not info.get("ServerVersion"):
+        raise RuntimeFailure(complaint("\n".join(info.get("ServerErrors") or ["it has no engine"])))
+    flags = {"memory": info.get("MemoryLimit"), "cpu": info.get("CpuCfsQuota")}
+    rootless = "name=rootless" in (info.get("SecurityOptions") or ())
+    return Runtime(client, rootless, frozenset(name for name, works in flags.items() if works))
+
+
+async def _podman_images(client: Client) -> list[tuple[int, list[str]]]:
+    rows = {row["Id"]: row for row in json.loads(await _ask(client, ["images", "--format=json"]))}
+    return [
+        (row["Size"], sorted(row.get("Names") or ()) + sorted(row.get("RepoDigests") or ()))
+        for row in rows.values()
+    ]
+
+
+async def _docker_images(client: Client) -> list[tuple[int, list[str]]]:
+    listing = await _ask(client, ["images", "--digests", "--no-trunc", "--format={{json .}}"])
+    images: dict[str, tuple[int, list[str]]] = {}
+    for row in map(json.loads, listing.splitlines()):
+        number, unit = re.findall(r"([0-9.]+) ?([kMGT]?B)", row["Size"])[0]
+        _, names = images.setdefault(row["ID"], (round(float(number) * _DOCKER_UNITS[unit]), []))
+        for mark, version in ((":", row["Tag"]), ("@", row["Digest"])):
+            if version and "<none>" not in (row["Repository"], version):
+                names.append(row["Repository"] + mark + version)
+    return list(images.values())
+
+
+async def _ask(client: Client, arguments: Sequence[str], harmless: str = "") -> str:
+    """It polls, since a thread that waited for a hung runtime would hold up the agent's exit."""
+    try:
+        with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as errors:
+            process = subprocess.Popen(  # noqa: ASYNC220 (the loop's own way forks beside gRPC)
+                [client["program"], *arguments],
+                cwd="/",
+                env=client["env"],
+                stdin=subprocess.DEVNULL,
+                stdout=answer,
+                stderr=errors,
+            )
+            deadline = time.monotonic() + _ANSWER_SECONDS
+            try:
+                while process.poll() is None:
+                    if time.monotonic() > deadline:
+                        raise RuntimeFailure(f"it did not answer in {_ANSWER_SECONDS:g} s")
+                    await asyncio.sleep(_POLL_SECONDS)
+            finally:
+                process.kill()
+            answer.seek(0)
+            errors.seek(0)
+            said = errors.read().decode(errors="replace")
+            if process.returncode and not (harmless and harmless in said.lower()):
+                raise RuntimeFailure(complaint(said) or f"it exited with {process.returncode}")
+            return answer.read().decode(errors="replace")
+    except OSError as error:
+        raise RuntimeFailure(error.strerror) from None
