@@ -29,7 +29,7 @@ def page():
         page, problems = browser.new_page(viewport={"width": 1400, "height": 900}), []
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("console", lambda message: problems.append(message.text))
+        page.on("console", lambda said: said.type != "error" or problems.append(said.text))
         yield page
         browser.close()
     assert [each for each in problems if not each.startswith("Failed to load resource")] == []

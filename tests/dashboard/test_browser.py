@@ -4,6 +4,7 @@ import re
 
 from podyard import Client
 from tests.support.builders import container, exited, job, node, pod, queue
+from tests.support.processes import eventually
 
 HOSTILE = "<img src=x onerror=alert(1)></dd><script>alert(2)</script>\x1b[2J\u202egnp"
 SHOWN = HOSTILE.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")
@@ -23,6 +24,7 @@ def populate(client):
     rude = pod("rude", containers=[container(cpu=1, command=["echo", HOSTILE], image="<b>x</b>")])
     rude.metadata.annotations["note"] = HOSTILE
     uid = client.submit([rude, pod("full", 4, node_name="n-0"), pod("huge", 9)]).pods[0].uid
+    eventually(lambda: client.get_pod("rude").status.node_name)
     report = exited(uid, code=3)
     report.message = HOSTILE
     client.report_status([report])

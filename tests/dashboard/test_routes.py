@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from podyard import Client
+from podyard.v1.pod_pb2 import SCHEDULING_QUEUE_ACTIVE
 from tests.support.builders import container, exited, job, node, pod, queue
 from tests.support.processes import Site, eventually
 
@@ -39,14 +40,17 @@ def test_each_token_is_told_what_grpc_would_tell_it(site):
         retrying = job("retrying", retries=1, retry_backoff_seconds=3600)
         retrying.metadata.namespace = "red"
         client.submit_jobs([retrying])
+        eventually(lambda: list(client.list_pods(node_name="one")))
         client.report_status(
             [exited(client.get_pod("retrying-0", namespace="red").metadata.uid, code=1)]
         )
         secret = container(cpu=9, env=[{"name": "KEY", "value": "hush"}])
         client.submit([pod("victim", 4, namespace="red", termination_grace_period_seconds=3600)])
+        eventually(lambda: client.get_pod("victim", namespace="red").status.node_name)
         client.submit([pod("blue-usurper", 4, namespace="blue", priority=9)])
         client.submit([pod("big", namespace="red", containers=[secret])])
         client.submit(pod(f"blue-{i}", 9, namespace="blue", priority=i) for i in range(1, 7))
+        eventually(lambda: not list(client.list_pods(queues=[SCHEDULING_QUEUE_ACTIVE])))
         red, viewer, agent = (
             asker(site, client.create_token(role, role, **grants).secret)
             for role, grants in (

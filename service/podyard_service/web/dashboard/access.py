@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from google.protobuf.message import Message
 from grpc import StatusCode
 
-from podyard.v1.pod_pb2 import Pod
+from podyard.v1.pod_pb2 import Pod, PodStatus
 from podyard.v1.token_service_pb2 import Role
 from podyard_service.api import permissions
 from podyard_service.api.auth import Caller, Denied, Unauthenticated
@@ -97,7 +97,7 @@ def guarded(backend: Backend, view: Callable[[Visit], Awaitable[Json]], *rpcs: s
 
 def told(caller: Caller, message: str) -> str:
     """The start of a pod's or a job's status message, as the caller may read it."""
-    pod = Pod(status={"message": message})
+    pod = Pod(status=PodStatus(message=message))
     censor_pod(caller, pod)
     text = pod.status.message
     return text if len(text) <= _MESSAGE_LENGTH else text[:_MESSAGE_LENGTH] + "…"

@@ -30,7 +30,6 @@ class Decisions:
         return [row | {"message": told(caller, row["message"])} for row in islice(own, _SHOWN)]
 
     async def catch_up(self) -> None:
-        """One call at a time."""
         end = self._history.position
         if not self._history.holds(self._position):  # the first look, or another database
             self._rows.clear()
@@ -38,8 +37,10 @@ class Decisions:
         for reach in _REACHES:
             self._position = Position(end.term, max(self._position.revision, end.revision - reach))
             try:
-                while self._position.revision < end.revision:
-                    for page in await self._history.after(self._position, 0):
+                while self._position.revision < end.revision and (
+                    pages := await self._history.after(self._position, 0)
+                ):
+                    for page in pages:
                         self._take(page, end)
                 return
             except UnknownPosition:
@@ -58,13 +59,13 @@ class Decisions:
                         | {"namespace": metadata.namespace, "name": metadata.name}
                         | {"time": page.created_at}
                     )
-        self._position = Position(end.term, last)
+        self._position = Position(end.term, max(last, self._position.revision))
 
 
 def _decision(status: pod_pb2.PodStatus) -> tuple[str, str, str] | None:
     """A word for it, the node and the reason."""
     if status.nominated_node_name:
-        return "Nominated", status.nominated_node_name, "It waits for its victims to exit."
+        return "Nominated", status.nominated_node_name, "it waits for its victims to exit"
     if status.queue == pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE:
         return "Unschedulable", "", status.message
     if status.queue == pod_pb2.SCHEDULING_QUEUE_BACKOFF:

@@ -52,6 +52,7 @@ def pod_row(pod: Pod, caller: Caller) -> Json:
         "requests": dict(pod.shape.requests),
         "phase": pod.phase,
         "node": pod.node.name if pod.node else "",
+        "nominated": pod.nominated.name if pod.nominated else "",
         "created": pod.created_at,
         "until": pod.backoff_until,
         "message": told(caller, pod.verdict.message),

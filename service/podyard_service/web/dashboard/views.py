@@ -10,10 +10,10 @@ from podyard import InvalidArgument
 from podyard._selectors import label_selector
 from podyard.v1 import pod_pb2
 from podyard.v1.job_pb2 import Job
-from podyard.v1.job_service_pb2 import GetJobRequest
+from podyard.v1.job_service_pb2 import GetJobRequest, JobRef
 from podyard.v1.meta_pb2 import LabelSelector
 from podyard.v1.node_service_pb2 import GetNodeRequest
-from podyard.v1.pod_service_pb2 import ExplainPodRequest, GetPodRequest
+from podyard.v1.pod_service_pb2 import ExplainPodRequest, GetPodRequest, PodRef
 from podyard_service.api import checks
 from podyard_service.api.auth import Caller
 from podyard_service.engine.core import Engine
@@ -74,13 +74,15 @@ class Views:
 
     async def pod(self, visit: Visit) -> Json:
         ref = dict(visit.request.match_info)
-        pod = (await visit.call("GetPod", GetPodRequest(**ref))).pod
+        pod = (
+            await visit.call("GetPod", GetPodRequest(namespace=ref["namespace"], name=ref["name"]))
+        ).pod
         for container in (*pod.spec.containers, *pod.spec.init_containers):
             container.ClearField("env")
         answer = _heading(visit) | {"pod": _shown(pod)}
 
         async def explain() -> Json:
-            request = ExplainPodRequest(ref=ref, max_nodes=_EXPLAINED_NODES)
+            request = ExplainPodRequest(ref=PodRef(**ref), max_nodes=_EXPLAINED_NODES)
             return MessageToDict(await visit.call("ExplainPod", request))
 
         if pod.status.queue:
@@ -107,7 +109,7 @@ class Views:
         ref = dict(visit.request.match_info)
 
         async def get() -> Json:
-            job = (await visit.call("GetJob", GetJobRequest(job=ref))).job
+            job = (await visit.call("GetJob", GetJobRequest(job=JobRef(**ref)))).job
             for group in job.spec.tasks:
                 group.ClearField("template")
             return {"job": _shown(job)}

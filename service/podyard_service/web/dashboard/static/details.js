@@ -49,7 +49,7 @@ export function podPage({ pod: { metadata, spec = {}, status }, explanation, une
     [
       queue ? whyItWaits(status, explanation, unexplained, now) : status.message && card("Status", el("p.lead", status.message)),
       card("Attempts", attempts(status.attempts ?? [], now)),
-      containers.length > 0 && card("Containers", table(["Name", "Requests", "Runs"], containers.map(containerRow))),
+      containers.length > 0 && card("Containers", table(["Name", "Requests", "Command"], containers.map(containerRow))),
     ],
     ["Node", status.nodeName && link("node", status.nodeName)],
     ["Waits in", queue && `${queue}Q`],
@@ -73,9 +73,9 @@ function containerRow({ name, image, command = [], args = [], resources = {} }) 
 function whyItWaits(status, explanation, unexplained, now) {
   const { holdup, message, totalNodes = 0, feasibleNodes = 0, nominatedNodeName, victims = [], nodes = [] } = explanation ?? {};
   const fit = explanation && `${count(feasibleNodes)} of ${count(totalNodes)} nodes could take it now.`;
-  const pause = status.backoffUntil && `It is tried again in ${span(seconds(status.backoffUntil) - now)}. ${status.message ?? ""}`;
+  const pause = status.backoffUntil && `It is tried again in ${span(seconds(status.backoffUntil) - now)}.`;
   const held = status.nominatedNodeName && ["Node ", link("node", status.nominatedNodeName), " is held for it until its victims have exited."];
-  const [lead, ...rest] = [pause, held, holdup, message || fit || status.message].filter(Boolean);
+  const [lead, ...rest] = [pause, pause && status.message, held, holdup, message || fit || (!pause && status.message)].filter(Boolean);
   const verdict = ({ name, objections = [], scores, total = 0 }) => [
     link("node", name),
     objections.length

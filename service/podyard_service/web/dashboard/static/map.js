@@ -1,12 +1,12 @@
 // The nodes, one cell each, on a canvas: 50,000 elements would be too slow to lay out.
 
-import { $, el, fill, route } from "./dom.js";
+import { $, el, fill, route, styled } from "./dom.js";
 import { bar } from "./parts.js";
 import { amount, count, percent, resourceName } from "./words.js";
 
 const READY = 1, CORDONED = 2, NOT_READY = 3;
 const NOT_OFFERED = 255;
-const HEIGHT = 270; // cells shrink to fit this, down to SMALLEST
+const HEIGHT = 290; // cells shrink to fit this, down to SMALLEST
 const SMALLEST = 3, LARGEST = 36;
 const TILE = { width: 150, height: 52 }; // for so few nodes that each has room for its name
 
@@ -109,7 +109,7 @@ export class NodeMap {
 
   #paint(load) {
     const canvas = $("map"), room = $("field").clientWidth, scale = devicePixelRatio;
-    const { columns, width, height, named } = (this.#grid = gridFor(this.#shown.length, room));
+    const { columns, width, height, gap, named } = (this.#grid = gridFor(this.#shown.length, room));
     const tall = Math.ceil(this.#shown.length / columns) * height;
     [canvas.width, canvas.height] = [Math.round(room * scale), Math.round(tall * scale)];
     Object.assign(canvas.style, { width: `${room}px`, height: `${tall}px` });
@@ -117,7 +117,6 @@ export class NodeMap {
     const colour = (name) => style.getPropertyValue(`--${name}`).trim();
     const ramp = rampOf(["idle", "half", "full"].map(colour));
     const marks = { [CORDONED]: colour("warn-fill"), [NOT_READY]: colour("bad-fill") };
-    const gap = named ? 6 : width > 14 ? 2 : width > 4 ? 1 : 0;
     pen.scale(scale, scale);
     pen.font = `12px ${style.fontFamily}`;
     this.#shown.forEach((row, index) => {
@@ -158,15 +157,17 @@ export class NodeMap {
 
   #pick(index) {
     const tip = $("tip"), row = this.#shown[(this.#picked = index)];
-    tip.hidden = row === undefined;
+    tip.hidden = $("ring").hidden = row === undefined;
     $("map").classList.toggle("on-node", !tip.hidden);
     if (tip.hidden) return;
     const state = this.#states[row];
     const line = ({ name, percent: { [row]: level } }) =>
       level !== NOT_OFFERED && el("div", el("span.dim", resourceName(name)), bar(["busy", level / 100]), `${level}%`);
     fill(tip, el("b", this.#names[row]), state !== READY && el("p.problem", state === CORDONED ? "cordoned" : "not ready"), this.#resources.map(line));
-    const { columns, width, height } = this.#grid, box = $("map").getBoundingClientRect();
-    const x = box.left + (index % columns) * width, y = box.top + (Math.floor(index / columns) + 1) * height + 8;
+    const { columns, width, height, gap } = this.#grid, box = $("map").getBoundingClientRect();
+    const left = (index % columns) * width, top = Math.floor(index / columns) * height;
+    styled($("ring"), { left: `${left}px`, top: `${top}px`, width: `${width - gap}px`, height: `${height - gap}px` });
+    const x = box.left + left, y = box.top + top + height + 8;
     tip.style.left = `${Math.min(x, innerWidth - tip.offsetWidth - 20)}px`;
     tip.style.top = `${y + tip.offsetHeight < innerHeight ? y : y - height - tip.offsetHeight - 16}px`;
   }
@@ -188,11 +189,11 @@ function resourceButton({ name, requested, allocatable }, chosen) {
 function gridFor(cells, room) {
   const tiles = Math.max(1, Math.floor(room / TILE.width));
   if (Math.ceil(cells / tiles) * TILE.height <= HEIGHT) {
-    return { columns: tiles, width: Math.floor(room / tiles), height: TILE.height, named: true };
+    return { columns: tiles, width: Math.floor(room / tiles), height: TILE.height, gap: 6, named: true };
   }
   let size = LARGEST;
   while (size > SMALLEST && Math.ceil(cells / Math.floor(room / size)) * size > HEIGHT) size--;
-  return { columns: Math.floor(room / size), width: size, height: size, named: false };
+  return { columns: Math.floor(room / size), width: size, height: size, gap: size > 14 ? 2 : size > 4 ? 1 : 0, named: false };
 }
 
 const channels = (hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));

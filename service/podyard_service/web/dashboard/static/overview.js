@@ -23,7 +23,7 @@ function queue(name, tone, remark, { queues, now }) {
   const { count: length, first } = queues[name];
   const rest = length - first.length;
   const row = (pod) => {
-    const detail = pod.message || [`priority ${pod.priority}`, amounts(pod.requests)].filter(Boolean).join(", ");
+    const detail = (pod.nominated && `nominated for ${pod.nominated}`) || pod.message || [`priority ${pod.priority}`, amounts(pod.requests)].filter(Boolean).join(", ");
     const time = pod.until ? `in ${span(pod.until - now)}` : span(now - pod.created);
     return el("li", link("pod", pod.name, pod.namespace), titled(el("span.dim.grow", detail), detail), el("span.dim", time));
   };
