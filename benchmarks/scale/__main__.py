@@ -31,7 +31,8 @@ BENCHMARKS: dict[str, Callable[[Setup], Awaitable[list[Figure]]]] = {
     "parked-shapes": parked.many_shapes,
     "agents": agents.measure,
     "churn": churn.measure,
-    "preemption": preemption.measure,
+    "preemption": preemption.few_shapes,
+    "preemption-shapes": preemption.many_shapes,
     "jobs": jobs.measure,
 }
 

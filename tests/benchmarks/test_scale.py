@@ -15,7 +15,7 @@ from podyard.v1.pod_pb2 import Pod
     ("measure", "figure", "least", "most"),
     [
         (parked.many_shapes, "peak memory", 50, 500),
-        (preemption.measure, "victims for each", 1, 6),
+        (preemption.many_shapes, "victims for each", 1, 6),
     ],
 )
 def test_a_tiny_run_gives_its_figures(tmp_path, measure, figure, least, most):

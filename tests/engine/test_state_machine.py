@@ -37,6 +37,8 @@ def outlook(engine, pod):
     if totals:
         return totals, best
     search = engine.preemption.search(ranking.plan, pod.shape)
+    cheapest = search.best().tolist() if search else []
+    assert not search or cheapest == search.cheapest(search.candidates()).tolist()
     choices = [search.choice(row) for row in search.candidates()] if search else []
     victims = {each.node.name: (list(map(str, each.victims)), each.cost()) for each in choices}
     return ranking.diagnosis().verdict, victims

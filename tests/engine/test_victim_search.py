@@ -2,6 +2,7 @@
 
 from random import Random
 
+import numpy as np
 import pytest
 
 from podyard_service.engine import preemption, residents
@@ -75,6 +76,26 @@ def test_victims_are_those_of_the_plain_algorithm(monkeypatch, leap_cells, few_r
         assert victims(world, plan) == {h: found for h, found in plain.items() if found is not None}
         counts.update(len(found) for found in plain.values() if found)
     assert min(counts) < 4 < 8 < max(counts)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bounds_rule_out_no_node_that_is_among_the_cheapest(seed):
+    world = crowded(rng := Random(seed))
+    engine, ruled_out = world.engine, 0
+    if seed % 2:
+        world.apply(budget("b", {"app": "b"}, max_unavailable=45), settle=False)
+    for index in range(40):
+        size = {"cpu": f"{rng.randint(1000, 6000)}m", "memory": f"{rng.randint(1000, 6000)}Mi"}
+        rules = {"affinity": apart(term(HOST, app="a"))} if index % 5 == 0 else {}
+        world.submit(pod(f"p{index}", priority=rng.choice([2, 5]), **size, **rules), settle=False)
+        plan = world.plan(world[f"p{index}"].shape)
+        barred = np.array([rng.random() < 0.2 for _ in engine.cluster.rows])
+        search = engine.preemption.search(plan, plan.shape)
+        best = search.best(barred).tolist()
+        ruled_out += search._bounded.sum()
+        assert best == search.cheapest(search.candidates(barred)).tolist()
+        world.step()
+    assert ruled_out > 100
 
 
 def test_leaps_and_single_steps_agree_under_a_budget(monkeypatch):

@@ -12,14 +12,16 @@ from podyard_service.engine.columns import Mask, Numbers, Rows
 from podyard_service.engine.node import Node
 from podyard_service.engine.plan import Plan
 from podyard_service.engine.pod import Pod
-from podyard_service.engine.residents import Residents, Without, start_of
+from podyard_service.engine.residents import PRIORITY_OFFSET, Residents, Without, start_of
 from podyard_service.engine.shape import Shape
+from podyard_service.engine.victim_bounds import at_most, least_costs
 from podyard_service.engine.victims import Lent, Members, MinimumRun, OfQueues
 from podyard_service.engine.view import OneNode, View, Weigh
 
 _CACHED_SEARCHES = 48
-_FEW_ROWS = 16
+_FEW_ROWS = 4
 _FIRST_DEPTH = 4
+_GUESSES = 3  # rounds on the most promising rows, before all that might still win
 _CRITERIA = 5
 
 _Limits = tuple[tuple[Weigh, int], ...]
@@ -35,7 +37,7 @@ class Choice(NamedTuple):
         priorities = [pod.shape.priority for pod in self.victims]
         top = max(priorities, default=-np.inf)
         starts = [start_of(pod) for pod in self.victims if pod.shape.priority == top]
-        total = sum(priority + 2**31 for priority in priorities)
+        total = sum(priority + PRIORITY_OFFSET for priority in priorities)
         return self.violations, top, total, len(priorities), -min(starts, default=np.inf)
 
 
@@ -45,6 +47,7 @@ class Search:
     Copying each node to try evictions on it would loop over pods in Python. Instead all nodes lose
     their lower pods at once, and get them back a slot at a time, so the filters run as often as the
     fullest node has pods. Unless a filter spans nodes, only changed rows are searched again.
+    Until its victims are asked for, a row holds only a lower bound, which rules out most rows.
 
     Lower pods that were already told to stop count as gone. They cost no further eviction.
     """
@@ -61,19 +64,37 @@ class Search:
         self._residents = residents
         self._version = -1
         self._limits: _Limits = ()
-        self._costs: Numbers = np.zeros(
-            (_CRITERIA, 0)
-        )  # the least wins; infinite if it cannot help
+        # The least wins. The first is infinite where no eviction helps.
+        self._costs: Numbers = np.zeros((_CRITERIA, 0))
+        self._bounded: Mask = np.zeros(0, bool)  # where the costs are only lower bounds
         self._victims: Mask = np.zeros((0, 0), bool)
 
     def candidates(self, barred: Mask | None = None) -> Rows:
+        self._work_out(self._bounded.nonzero()[0])
+        return self._open(barred)
+
+    def best(self, barred: Mask | None = None) -> Rows:
+        """The same as the cheapest of the candidates."""
+        for _ in range(_GUESSES):
+            first = self.cheapest(self._open(barred))
+            if not self._bounded[first].any():
+                return first
+            self._work_out(first[self._bounded[first]])
+        rows = self._open(barred)
+        if len(known := self.cheapest(rows[~self._bounded[rows]])):
+            rows = rows[at_most(self._costs, self._costs[:, known[0]])[rows]]
+        self._work_out(rows[self._bounded[rows]])
+        return self.cheapest(rows[np.isfinite(self._costs[0, rows])])
+
+    def _open(self, barred: Mask | None) -> Rows:
         helps = np.isfinite(self._costs[0])
         return np.flatnonzero(helps if barred is None else helps & ~barred)
 
     def cheapest(self, rows: Rows) -> Rows:
-        for criterion in self._costs:
+        for criterion in self._costs if len(rows) > 1 else ():
             costs = criterion.take(rows)
-            rows = rows[costs == costs.min(initial=np.inf)]
+            if not (least := costs == costs.min()).all():
+                rows = rows[least.nonzero()[0]]
         return rows
 
     def ranked(self, rows: Rows) -> Rows:
@@ -91,15 +112,23 @@ class Search:
             return
         changed = cluster.changed_since(self._version)
         stale = self.plan.wide or limits != self._limits or self._victims.shape != extent
-        if changed is None or stale:
-            self._costs = np.zeros((_CRITERIA, cluster.size))
-            self._victims = np.zeros(extent, bool)
-            rows = np.arange(cluster.size)
-        else:
-            rows = np.array(list(set(changed)), np.intp)
         self._version, self._limits = cluster.version, limits
-        self._costs[0, rows] = np.inf
+        if changed is None or stale:
+            self._costs = least_costs(self.plan, self._residents, None)
+            self._costs[0, self.plan.barred] = np.inf
+            self._bounded = np.isfinite(self._costs[0])
+            self._victims = np.zeros(extent, bool)
+            return
+        rows = np.array(list(set(changed)), np.intp)
         rows = rows[~self.plan.barred[rows]]
+        self._costs[:, rows] = least_costs(self.plan, self._residents, rows)
+        self._bounded[rows] = np.isfinite(self._costs[0, rows])
+
+    def _work_out(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        fewest = int(self._costs[3, rows].max(initial=0))
+        self._costs[0, rows], self._bounded[rows] = np.inf, False
         lower = self._lower(rows)
         rules = *self.plan.local, *self.plan.wide
         monotone, hopeful = all(rule.monotone for rule in rules), np.logical_or.reduce(lower)
@@ -107,8 +136,8 @@ class Search:
             for _, rejection in self.plan.judge(View(rows)):
                 if rejection.final:
                     hopeful &= ~rejection.nodes
-        deepening = monotone and not limits and len(rows) > _FEW_ROWS
-        self._descend(rows, lower, hopeful, _FIRST_DEPTH if deepening else len(lower))
+        deepening = monotone and not self._limits and len(rows) > _FEW_ROWS
+        self._descend(rows, lower, hopeful, max(_FIRST_DEPTH, fewest) if deepening else len(lower))
 
     def _descend(self, rows: Rows, lower: Mask, hopeful: Mask, depth: int) -> None:
         """Where the least few pods make enough room, all others stay, and need no look."""
@@ -171,7 +200,7 @@ class Search:
         self._costs[:, rows] = (
             (victims & violating).sum(axis=0),
             top,
-            np.where(victims, priority + 2**31, 0).sum(axis=0),
+            np.where(victims, priority + PRIORITY_OFFSET, 0).sum(axis=0),
             victims.sum(axis=0),
             -oldest,
         )
@@ -223,7 +252,7 @@ class Preemption:
         if owed and (choice := self._reclaim(plan, shape, now, barred)):
             return choice
         search = self.search(plan, shape)
-        rows = search.cheapest(search.candidates(barred)) if search else ()
+        rows = search.best(barred) if search else ()
         return search.choice(int(rows[rng.randrange(len(rows))])) if search and len(rows) else None
 
     def _reclaim(self, plan: Plan, shape: Shape, now: float, barred: Mask | None) -> Choice | None:

@@ -34,8 +34,8 @@ class Ranking:
         self._local_scorers = [each for each in scorers if each[1].reach is Reach.OWN_PODS]
         self._wide_scorers = [each for each in scorers if each[1].reach is Reach.CLUSTER]
         self._wide = bool(plan.wide or self._wide_scorers)
-        self._version = cluster.version
-        self._totals = self._evaluate(plan.everywhere)
+        self._version: int | None = None  # a nominee that binds never needs the totals
+        self._totals: Numbers = plan.base
         self._ahead: Numbers | None = None  # the totals with one more pod, or _UNKNOWN
         self._top = _UNFIT
         self._ties = _NO_ROWS  # its first `_tied` rows have the top total
@@ -97,7 +97,9 @@ class Ranking:
         if version == self._version:
             return
         shape, row = cluster.last_placed
-        if version == self._version + 1 and shape is self._plain:
+        if self._version is None:
+            self._rescore(None)
+        elif version == self._version + 1 and shape is self._plain:
             self._follow_own_pod(row)
         else:
             self._rescore(cluster.changed_since(self._version))
@@ -133,11 +135,14 @@ class Ranking:
             self._ahead[rows] = _UNKNOWN
 
     def _evaluate(self, view: View) -> Numbers:
+        unfit = self.plan.unfit(view, self.plan.local)
+        if np.count_nonzero(unfit) == view.size:
+            return view.filled(_UNFIT)
         totals = view.take(self.plan.base).copy()
         for weight, scorer in self._local_scorers:
             scores = scorer.score(view)
             totals += scores if weight == 1 else weight * scores
-        np.putmask(totals, self.plan.unfit(view, self.plan.local), _UNFIT)
+        np.putmask(totals, unfit, _UNFIT)
         return totals
 
 

@@ -5,7 +5,7 @@ Pods that are exiting come before all others.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,26 @@ from podyard_service.engine.cluster import Cluster
 from podyard_service.engine.columns import Mask, Numbers, Rows
 from podyard_service.engine.counts import Count
 from podyard_service.engine.pod import Pod
+from podyard_service.engine.requests import Measure
 from podyard_service.engine.shape import Family, Shape
 from podyard_service.engine.view import Move, View, Weigh
 
 UNLIMITED = 1e18  # the end of a pod that has no time limit
 FOR_GOOD = 2e18  # the end of a replica
+PRIORITY_OFFSET = 2**31  # makes every priority count as positive in a sum
 
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
 _CACHED_WEIGHS = 256
 _LEAP_CELLS = 50_000
 _IMPORTANCE = itemgetter(0, 1, 2, 3)
+
+
+class Sums(NamedTuple):
+    """Of one resource, for each node."""
+
+    running: Numbers  # up to each slot, over the pods that are not exiting
+    largest: Numbers  # of those whose priority is at most the slot's, and at least 1
+    exiting: Numbers
 
 
 class Residents:
@@ -40,10 +50,29 @@ class Residents:
         if changed is None or len(self.shapes) > 2 * self.ids.size + 1024:
             self._clear(cluster.size)
             changed = list(range(cluster.size))
-        for row in set(changed):
+        rows = list(set(changed))
+        for row in rows:
             node = cluster.rows[row]
             self._load(row, node.pods if node else ())
         self._widen(0)
+        for resource, sums in self._sums.items() if rows else ():
+            for whole, part in zip(sums, self._add_up(resource, rows), strict=True):
+                whole[..., rows] = part
+
+    def sums(self, resource: str) -> Sums:
+        if resource not in self._sums:
+            self._sums[resource] = self._add_up(resource, slice(None))
+        return self._sums[resource]
+
+    def _add_up(self, resource: str, rows: list[int] | slice) -> Sums:
+        weights = self.weights(Measure(resource)).take(self.ids[:, rows])
+        staying = weights * ~self.leaving[:, rows]
+        exiting = (weights - staying).sum(axis=0)
+        largest, priority = np.maximum.accumulate(np.maximum(staying, 1)), self.priority[:, rows]
+        largest[:-1][priority[:-1] == priority[1:]] = np.inf  # the last of its priority has it
+        return Sums(
+            staying.cumsum(axis=0), np.minimum.accumulate(largest[::-1])[::-1].copy(), exiting
+        )
 
     def weights(self, weigh: Weigh) -> Numbers:
         """What a pod weighs, by the id of its shape."""
@@ -72,6 +101,8 @@ class Residents:
         self.bound: Numbers = np.zeros((0, size))
         self.end: Numbers = np.zeros((0, size))  # by when it is gone
         self.leaving: Mask = np.zeros((0, size), bool)
+        self.least: Numbers = np.zeros(size)  # each node's lowest priority, with the offset
+        self._sums: dict[str, Sums] = {}
         self._ids: dict[Shape, int] = {}
         self._weights: dict[Weigh, Numbers] = {}
 
@@ -85,6 +116,7 @@ class Residents:
         )
         self.ids[:count, row], self.priority[:count, row] = ids, priority
         self.bound[:count, row], self.end[:count, row] = bound, end
+        self.least[row] = min(priority, default=0) + PRIORITY_OFFSET
         self.start[:count, row] = np.negative(start)
         self.leaving[:count, row] = np.logical_not(staying)
         self.ids[count:, row], self.priority[count:, row], self.leaving[count:, row] = (
@@ -110,7 +142,8 @@ class Residents:
             self.priority = np.pad(self.priority, extra, constant_values=np.inf)
             self.start = np.pad(self.start, extra)
             self.bound, self.end = np.pad(self.bound, extra), np.pad(self.end, extra)
-            self.leaving = np.pad(self.leaving, extra)
+            self.leaving, self.least = np.pad(self.leaving, extra), np.pad(self.least, extra[1])
+            self._sums.clear()
 
 
 class Without(View):
