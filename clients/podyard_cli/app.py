@@ -1,5 +1,6 @@
 """The table of commands."""
 
+import os
 import re
 from importlib import import_module
 from typing import Annotated
@@ -20,8 +21,9 @@ _MODULES = (
     | dict.fromkeys(("hold", "release", "scale"), "steer")
     | dict.fromkeys(("cancel", "delete"), "end")
     | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
-    | {"usage": "usage"}
+    | {"usage": "usage", "dashboard": "dashboard"}
     | {"db": "db", "token": "token", "simulate": "simulate"}
+    | {"completion": "completion"}
 )
 _HELP = ("-h", "--help")
 
@@ -70,6 +72,10 @@ def dispatch(arguments: list[str]) -> int:
             raise UsageFailure(f"the argument {argument} is not UTF-8 text; retype it") from None
     command = typer.main.get_command(_app(arguments))
     add_tls_flags(command)
+    if not arguments and (instruction := os.environ.get("_PODYARD_COMPLETE")):
+        from podyard_cli.commands.completion import answer
+
+        return answer(command, instruction)
     try:
         with command.make_context("podyard", arguments) as context:
             command.invoke(context)

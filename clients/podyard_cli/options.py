@@ -10,6 +10,7 @@ from podyard import InvalidArgument
 from podyard._taints import toleration_list
 from podyard.quantity import parse_quantity
 from podyard.v1.constraints_pb2 import Toleration
+from podyard_cli.completing import kind_then_names
 from podyard_cli.terminal import UsageFailure
 
 
@@ -46,7 +47,7 @@ Selector = Annotated[
 ]
 Objects = Annotated[
     list[str] | None,
-    Argument(metavar="KIND NAME", hidden=True),
+    Argument(metavar="KIND NAME", hidden=True, autocompletion=kind_then_names),
 ]
 Files = Annotated[
     list[str] | None,

@@ -13,6 +13,7 @@ from podyard.v1.objects_pb2 import Queue
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import CancelPodsResponse, DeletePodsResponse, PodRef
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
+from podyard_cli.completing import names_of
 from podyard_cli.inputs import read_inputs
 from podyard_cli.kinds import KINDS
 from podyard_cli.options import (
@@ -49,7 +50,10 @@ Ending = Callable[..., Awaitable[CancelPodsResponse | DeletePodsResponse]]
 
 
 def cancel(
-    pods: Annotated[list[str] | None, Argument(metavar="POD", hidden=True)] = None,
+    pods: Annotated[
+        list[str] | None,
+        Argument(metavar="POD", hidden=True, autocompletion=names_of("Pod", "Job")),
+    ] = None,
     selector: Selector = None,
     everything: Everything = False,
     grace_period: GracePeriod = None,

@@ -11,6 +11,7 @@ from podyard import AsyncClient, NotFound
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
+from podyard_cli.completing import names_of
 from podyard_cli.dumps import print_json, print_yaml
 from podyard_cli.explanations import explanation_data, explanation_lines
 from podyard_cli.options import AllNamespaces, Namespace, Server
@@ -42,7 +43,10 @@ class _Report:
 
 
 def explain(
-    pods: Annotated[list[str] | None, Argument(metavar="POD", hidden=True)] = None,
+    pods: Annotated[
+        list[str] | None,
+        Argument(metavar="POD", hidden=True, autocompletion=names_of("Pod", "Job")),
+    ] = None,
     filename: Annotated[
         list[str] | None,
         Option(

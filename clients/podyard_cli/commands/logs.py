@@ -7,6 +7,7 @@ from typer import Argument, Option
 from podyard import AsyncClient, PodyardError, Unavailable, finished
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
+from podyard_cli.completing import names_of
 from podyard_cli.job_output import JobAttendant, task_prefix, tasks_of
 from podyard_cli.options import Namespace, Server
 from podyard_cli.output import copy_output
@@ -18,7 +19,9 @@ from podyard_cli.work import parse_work
 
 
 def logs(
-    pod: Annotated[list[str], Argument(metavar="POD", hidden=True)],
+    pod: Annotated[
+        list[str], Argument(metavar="POD", hidden=True, autocompletion=names_of("Pod", "Job"))
+    ],
     follow: Annotated[
         bool, Option("--follow", "-f", help="Wait for the attempt to start, and stay to its end.")
     ] = False,

@@ -10,12 +10,15 @@ from podyard import AsyncClient, InvalidArgument
 from podyard._taints import taint_changes, taint_text
 from podyard.v1.node_pb2 import Node, Taint
 from podyard.v1.node_service_pb2 import DrainNodeResponse
+from podyard_cli.completing import names_of
 from podyard_cli.options import GracePeriod, Selector, Server
 from podyard_cli.session import with_client
 from podyard_cli.targets import Targets, node_words, parse_targets, title
 from podyard_cli.terminal import Failure, UsageFailure, note, say
 
-Nodes = Annotated[list[str] | None, Argument(metavar="NODE", hidden=True)]
+Nodes = Annotated[
+    list[str] | None, Argument(metavar="NODE", hidden=True, autocompletion=names_of("Node"))
+]
 
 _UNITS = {"h": 3600, "m": 60, "s": 1, "": 1}
 _NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"

@@ -7,12 +7,13 @@ from typer import Argument, Option
 
 from podyard import AsyncClient, InvalidArgument
 from podyard.v1.job_service_pb2 import JobRef
+from podyard_cli.completing import names_of
 from podyard_cli.options import Namespace, Server
 from podyard_cli.session import with_client
 from podyard_cli.targets import job_ref, job_words, parse_targets, title
 from podyard_cli.terminal import Failure, say
 
-_Jobs = Annotated[list[str], Argument(metavar="JOB", hidden=True)]
+_Jobs = Annotated[list[str], Argument(metavar="JOB", hidden=True, autocompletion=names_of("Job"))]
 _Change = Callable[[AsyncClient, JobRef], Awaitable[None]]
 
 

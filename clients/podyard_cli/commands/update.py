@@ -7,6 +7,7 @@ from typer import Argument, Option
 from podyard import AsyncClient, FailedPrecondition, InvalidArgument
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
+from podyard_cli.completing import names_of
 from podyard_cli.options import Namespace, Priority, PriorityClass, Server, Tolerations, tolerations
 from podyard_cli.session import with_client
 from podyard_cli.targets import job_ref, pod_ref, title
@@ -22,7 +23,9 @@ _FLAGS = {
 
 
 def update(
-    pods: Annotated[list[str], Argument(metavar="POD", hidden=True)],
+    pods: Annotated[
+        list[str], Argument(metavar="POD", hidden=True, autocompletion=names_of("Pod", "Job"))
+    ],
     priority: Priority = None,
     priority_class: PriorityClass = None,
     toleration: Tolerations = None,

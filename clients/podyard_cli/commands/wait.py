@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from podyard import AsyncClient
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
+from podyard_cli.completing import names_of
 from podyard_cli.durations import seconds
 from podyard_cli.options import Namespace, Selector, Server
 from podyard_cli.session import with_client
@@ -18,7 +19,10 @@ from podyard_cli.work import parse_work
 
 
 def wait(
-    names: Annotated[list[str] | None, Argument(metavar="NAME", hidden=True)] = None,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="NAME", hidden=True, autocompletion=names_of("Pod", "Job")),
+    ] = None,
     selector: Selector = None,
     timeout: Annotated[
         str | None, Option(metavar="DURATION", help="Give up after this long: 90s, 1h30m.")

@@ -1,0 +1,27 @@
+"""`podyard completion`, and the answers to the script that it prints."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Context
+from typer import completion as typers
+
+from podyard_cli.terminal import UsageFailure
+
+_SHELLS = ["bash", "fish", "zsh"]
+
+
+def completion(
+    context: Context,
+    shell: Annotated[
+        str, Argument(metavar="SHELL", help="bash, fish or zsh.", autocompletion=lambda: _SHELLS)
+    ],
+) -> None:
+    """Print a script for Tab completion: eval "$(podyard completion bash)"."""
+    if shell not in _SHELLS:
+        raise UsageFailure(f"there is no completion for {shell!r}; say bash, fish or zsh")
+    answer(context.find_root().command, f"source_{shell}")
+
+
+def answer(command: Any, instruction: str) -> int:
+    typers.get_completion_inspect_parameters()  # this registers the shells
+    return typers.shell_complete(command, {}, "podyard", "_PODYARD_COMPLETE", instruction)

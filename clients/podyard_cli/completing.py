@@ -1,0 +1,55 @@
+"""What the Tab key offers for a command's arguments. A server that is away offers nothing."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from typer import Context
+
+import podyard
+from podyard_cli.kinds import ALIASES, KINDS
+
+_MOST_LISTED = 2000
+_PATIENCE_SECONDS = 1.5
+
+
+def names_of(*kinds: str) -> Callable[[Context, str], list[str]]:
+    def complete(context: Context, incomplete: str) -> list[str]:
+        return _names(context, kinds)
+
+    return complete
+
+
+def kind_then_names(context: Context, incomplete: str) -> list[str]:
+    if not (words := context.params.get("objects")):
+        return [kind.plural for kind in KINDS.values()]
+    return _names(context, (kind,)) if (kind := ALIASES.get(words[0].lower())) else []
+
+
+def _names(context: Context, kinds: tuple[str, ...]) -> list[str]:
+    server, namespace = (
+        context.params.get(flag) or context.find_root().params.get(flag)
+        for flag in ("server", "namespace")
+    )
+    found: list[str] = []
+
+    async def gather() -> None:
+        async with asyncio.timeout(_PATIENCE_SECONDS), podyard.AsyncClient(server) as client:
+            for kind in kinds:
+                async for each in _listing(client, kind, namespace or "default"):
+                    found.append(each.metadata.name)
+                    if len(found) >= _MOST_LISTED:
+                        return
+
+    with contextlib.suppress(podyard.PodyardError, TimeoutError):
+        asyncio.run(gather())
+    return found
+
+
+def _listing(client: "podyard.AsyncClient", kind: str, namespace: str) -> Any:
+    if kind == "Node":
+        return client.list_nodes()
+    if kind in ("Pod", "Job"):
+        return (client.list_pods if kind == "Pod" else client.list_jobs)(namespace=namespace)
+    return client.list_objects(kind, namespace=namespace if KINDS[kind].namespaced else "")
