@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import ipaddress
 import itertools
+import logging
 import operator
 import threading
 import uuid
@@ -17,7 +18,7 @@ try:
     from distributed import Scheduler, Security
     from distributed.core import Status, rpc
     from distributed.deploy import Cluster
-    from distributed.utils import NoOpAwaitable, format_dashboard_link, get_ip
+    from distributed.utils import NoOpAwaitable, format_dashboard_link, get_ip, silence_logging_cmgr
     from tornado.ioloop import IOLoop
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -62,10 +63,10 @@ class PodyardCluster(Cluster):
         server: str | Iterable[str] | None = None,
         token: str | None = None,
         name: str | None = None,
+        silence_logs: int | str = logging.WARNING,
         asynchronous: bool = False,
         **pod_options: Any,
     ) -> None:
-        self.status = Status.closed
         if not isinstance(security, Security):
             security = Security.temporary() if security is not False else Security(False)
         self.security = security
@@ -82,6 +83,7 @@ class PodyardCluster(Cluster):
         )
         self._server, self._token, self._host = server, token, host
         self._scheduler_options = scheduler_options or {}
+        self._silence_logs = silence_logs
         self._numbers = itertools.count()
         self._wanted = self._new_names(_count(n_workers))
         self._scaling = threading.Lock()
@@ -148,9 +150,6 @@ class PodyardCluster(Cluster):
         yield from self._start().__await__()
         return self
 
-    def __exit__(self, *exc_info: Any) -> None:
-        self.close()
-
     def _new_names(self, count: int) -> tuple[str, ...]:
         return tuple(f"{self._id}-{next(self._numbers)}" for _ in range(count))
 
@@ -172,6 +171,8 @@ class PodyardCluster(Cluster):
                 raise
 
     async def _start_parts(self) -> None:
+        if self._silence_logs:
+            self._parts.enter_context(silence_logging_cmgr(self._silence_logs))
         client = await self._parts.enter_async_context(AsyncClient(self._server, token=self._token))
         # A wrong token, queue or class is an error here, and not a warning at the first `scale`.
         await client.submit([self._template], dry_run=True)
@@ -194,6 +195,9 @@ class PodyardCluster(Cluster):
         await super()._start()
         self._pods = WorkerPods(client, self._template, self._retire)
         self._pods.want(self._wanted)
+        # A scheduler can stop by itself, as at its idle timeout. New workers would find nobody.
+        self._stopped = asyncio.create_task(self.scheduler.finished())
+        self._stopped.add_done_callback(lambda _: self._want(()))
 
     async def _retire(self, names: list[str]) -> None:
         if joined := [name for name in names if name in self.scheduler.aliases]:

@@ -24,7 +24,7 @@ def as_pod_user():
 
 def python_for_pods(folder):
     """This interpreter if pods may run it. Otherwise the system's, set up in `folder`."""
-    sources = [Path(sysconfig.get_path("purelib")), Path(podyard.__file__).parent.parent]
+    sources = {Path(sysconfig.get_path("purelib")), Path(podyard.__file__).parent.parent}
     if all(map(_open_to_pods, [sys.executable, *sources])):
         return sys.executable
     system = shutil.which(VERSION, path="/usr/local/bin:/usr/bin")

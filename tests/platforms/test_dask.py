@@ -51,35 +51,42 @@ def test_a_computation_outlasts_a_preemption(yard, options, pods):
         for worker in cluster.scheduler_info["workers"].values():
             assert (worker["nthreads"], worker["memory_limit"]) == (2, 2**30)
             assert worker["resources"] == {"GPU": 1}
-        (victim,) = (name for name, pod in pods().items() if pod.status.node_name == "a")
+        victim, other = pods()
+        node = pods()[victim].status.node_name
         # Nothing can compute this again, so it survives only if it is handed over.
         kept = client.scatter(1000, workers=[victim])
         total = client.submit(sum, [kept, *client.map(square, range(20))])
-        eventually(lambda: os.path.exists(f"{gate}.a"))
+        eventually(lambda: os.path.exists(f"{gate}.{node}"))
 
-        yard.submit("urgent", GATE, cpu=2, priority=100)
+        yard.submit("urgent", GATE, node, cpu=2, priority=100)
         yard.running("urgent")
         assert pods()[victim].status.attempts[0].cause == CAUSE_PREEMPTED
         assert pods()[victim].status.attempts[0].exit_code == 0
         yard.release("compute")
         assert total.result(timeout=60) == 1000 + sum(n * n for n in range(20))
 
-        # The worker that waits is the one to go, although it may be the older.
-        cluster.scale(3)
-        eventually(lambda: len(pods()) == 3)
-        assert victim in cluster.plan
         yard.release("urgent")
         client.wait_for_workers(2, timeout=90)
         attempt = client.submit(lambda: os.environ["PODYARD_ATTEMPT"], workers=[victim])
         assert attempt.result(timeout=60) == "2"
-        running = cluster.observed
-        cluster.scale(2)
-        eventually(lambda: set(pods()) == running)
+
+        # The worker that waits is the one to go, although it is the older.
+        yard.submit("again", GATE, node, cpu=2, priority=100)
+        yard.running("again")
+        cluster.scale(1)
+        eventually(lambda: list(pods()) == [other])
+        yard.release("again")
 
         assert cluster.scheduler_address.startswith("tls://127.0.0.1:")
         for address in [cluster.scheduler_address, *cluster.scheduler_info["workers"]]:
             assert refuses_strangers(int(address.rpartition(":")[2]))
         assert "PRIVATE KEY" not in str([pod.spec.containers[0].command for pod in pods().values()])
+
+        # The last worker has nobody to hand its results to, and still leaves by itself.
+        yard.submit("last", GATE, pods()[other].status.node_name, cpu=2, priority=100)
+        yard.running("last")
+        assert pods()[other].status.attempts[0].exit_code == 0
+        yard.release("last")
     assert not pods()
 
 
@@ -95,7 +102,14 @@ def refuses_strangers(port):
             return True
 
 
-def test_adapting_goes_up_and_back_down(options, pods):
+def test_adapting_goes_up_and_back_down(yard, options, pods):
+    gate = str(yard.folder / "adapt.go")
+
+    def where(_):
+        while not os.path.exists(gate):
+            time.sleep(0.02)
+        return os.environ["PODYARD_POD_NAME"]
+
     async def scenario():
         async with (
             PodyardCluster(asynchronous=True, **options) as cluster,
@@ -103,10 +117,10 @@ def test_adapting_goes_up_and_back_down(options, pods):
         ):
             cluster.adapt(minimum=0, maximum=2, interval="50ms", target_duration="1ms")
             assert not pods()
-            names = client.map(
-                lambda _: time.sleep(0.2) or os.environ["PODYARD_POD_NAME"], range(4)
-            )
-            await asyncio.to_thread(eventually, lambda: len(pods()) == 2, 90)
+            names = client.map(where, range(4))
+            await asyncio.to_thread(eventually, lambda: len(cluster.observed) == 2, 90)
+            assert set(pods()) == cluster.observed
+            yard.release("adapt")
             await wait(names, timeout=90)
             assert all(name.startswith(cluster.name) for name in await client.gather(names))
             await client.cancel(names)
@@ -141,6 +155,8 @@ def test_mistakes_are_explained(options, pods, caplog):
 
     with PodyardCluster(1, cpu=64, **options) as cluster:
         eventually(lambda: "Insufficient cpu" in caplog.text)
+        cluster.sync(cluster.scheduler.close)
+        eventually(lambda: not pods())
         with pytest.raises(ValueError, match="0 or more"):
             cluster.scale(-1)
     with pytest.raises(RuntimeError, match="closed"):
