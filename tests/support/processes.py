@@ -68,6 +68,10 @@ class Site:
                 stderr=subprocess.STDOUT,
             )
         process.log = log
+        return self.adopt(process)
+
+    def adopt(self, process):
+        """It ends with the site."""
         self._started.append(process)
         return process
 

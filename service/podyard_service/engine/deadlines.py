@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 
+from podyard_service.engine.heaps import ascending
 from podyard_service.engine.pod import Pod
 
 
@@ -22,6 +23,15 @@ class Deadlines:
 
     def clear(self, pod: Pod) -> None:
         self._current.pop(pod.arrival, None)
+
+    def __iter__(self) -> Iterator[Pod]:
+        return (pod for _, pod in self._current.values())
+
+    def front(self, most: int) -> Iterator[Pod]:
+        """By deadline, from at most so many entries. A pod may come twice."""
+        for deadline, arrival in ascending(self._heap, most):
+            if (current := self._current.get(arrival)) and current[0] == deadline:
+                yield current[1]
 
     def earliest(self) -> float | None:
         while self._heap:

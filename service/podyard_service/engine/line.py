@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 
+from podyard_service.engine.heaps import ascending
 from podyard_service.engine.pod import Pod
 
 
@@ -34,6 +35,10 @@ class Line:
         del self._pods[pod.rank]
         if len(self._ranks) > 2 * len(self._pods) + 64:
             self._ranks = sorted(self._pods)
+
+    def front(self, most: int) -> Iterator[Pod]:
+        """By rank, from at most so many entries. A pod that left and came back may come twice."""
+        return filter(None, map(self._pods.get, ascending(self._ranks, most)))
 
     def head(self) -> Pod | None:
         ranks = self._ranks

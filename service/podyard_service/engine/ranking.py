@@ -28,7 +28,7 @@ class Ranking:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._cluster = cluster = plan.cluster
+        self._cluster = plan.cluster
         self._plain = plan.shape.plain or plan.shape
         scorers = plan.scorers.values()
         self._local_scorers = [each for each in scorers if each[1].reach is Reach.OWN_PODS]

@@ -1,17 +1,14 @@
 """How long the three queues are, and who is first in each. No look visits all their pods."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import Any, TypeVar
 
 from podyard_service.api.auth import Caller
 from podyard_service.engine.line import Line
 from podyard_service.engine.pod import Pod, Queue
 from podyard_service.engine.queues import Queues
 from podyard_service.web.dashboard.access import Json, told
-
-_T = TypeVar("_T", int, tuple[float, int])
 
 _SHOWN = 5
 _MOST_SEEN = 20_000  # shapes, families or pods that one pass counts
@@ -31,7 +28,7 @@ def lineup(queues: Queues, caller: Caller) -> Json:
     benched = [p for p in islice(queues.consultations.members, _MOST_PASSED) if p.queue == "active"]
     first = {
         Queue.ACTIVE: _by_rank([wing.active for wing in wings], own, benched),
-        Queue.BACKOFF: _by_deadline(queues, own),
+        Queue.BACKOFF: _first(queues.backoff.front(_MOST_PASSED), own),
         Queue.UNSCHEDULABLE: _by_rank(parked, own),
     }
     if caller.is_submitter:
@@ -66,12 +63,12 @@ def _counts(queues: Queues) -> dict[Queue, int]:
 
 
 def _own_counts(queues: Queues, caller: Caller, parked: list[Line] | None) -> dict[Queue, int]:
-    own, pausing = caller.namespaces, queues.backoff._current.values()
+    own, pausing = caller.namespaces, queues.backoff
     counts = {}
     if parked is not None:
         counts[Queue.UNSCHEDULABLE] = sum(map(len, parked))
     if len(pausing) <= _MOST_SEEN:
-        counts[Queue.BACKOFF] = sum(pod.shape.namespace in own for _, pod in pausing)
+        counts[Queue.BACKOFF] = sum(pod.shape.namespace in own for pod in pausing)
     if len(counts) == 2 and len(queues.waiting) <= _MOST_SEEN:
         waiting = sum(pods for family, pods in queues.waiting.items() if family.namespace in own)
         counts[Queue.ACTIVE] = waiting - sum(counts.values())
@@ -79,9 +76,6 @@ def _own_counts(queues: Queues, caller: Caller, parked: list[Line] | None) -> di
 
 
 def _by_rank(lines: list[Line], own: Callable[[Pod], bool], more: Sequence[Pod] = ()) -> list[Pod]:
-    def pods(line: Line) -> Iterator[Pod]:
-        return filter(None, map(line._pods.get, _ascending(line._ranks)))
-
     def rank(pod: Pod) -> int:
         return pod.rank
 
@@ -90,13 +84,8 @@ def _by_rank(lines: list[Line], own: Callable[[Pod], bool], more: Sequence[Pod] 
         return pod.rank if pod else 0
 
     leading = heapq.nsmallest(10 * _SHOWN, filter(None, lines), key=head)
-    return _first(heapq.merge(*map(pods, leading), sorted(more, key=rank), key=rank), own)
-
-
-def _by_deadline(queues: Queues, own: Callable[[Pod], bool]) -> list[Pod]:
-    current = queues.backoff._current
-    entries = ((time, current.get(arrival)) for time, arrival in _ascending(queues.backoff._heap))
-    return _first((entry[1] for time, entry in entries if entry and entry[0] == time), own)
+    fronts = (line.front(_MOST_PASSED) for line in leading)
+    return _first(heapq.merge(*fronts, sorted(more, key=rank), key=rank), own)
 
 
 def _first(pods: Iterable[Pod], own: Callable[[Pod], bool]) -> list[Pod]:
@@ -106,13 +95,3 @@ def _first(pods: Iterable[Pod], own: Callable[[Pod], bool]) -> list[Pod]:
         if len(found) == _SHOWN:
             break
     return list(found)
-
-
-def _ascending(heap: list[_T]) -> Iterator[_T]:
-    """The least entries of a heap, which stays as it is."""
-    frontier: list[tuple[Any, int]] = [(heap[0], 0)] if heap else []
-    for _ in range(min(len(heap), _MOST_PASSED)):
-        entry, index = heapq.heappop(frontier)
-        yield entry
-        for child in range(2 * index + 1, min(2 * index + 3, len(heap))):
-            heapq.heappush(frontier, (heap[child], child))
