@@ -9,6 +9,8 @@ import pytest
 from podyard_agent.cgroup import Cgroup
 from podyard_agent.cgroup_home import find_cgroup_home
 from podyard_agent.folder import AttemptFolder
+from podyard_cli.commands.run import run
+from podyard_cli.terminal import UsageFailure
 from tests.agent.yard import GATE, alive
 from tests.support.postgres import missing
 
@@ -42,6 +44,16 @@ def test_limits_hold_and_their_cgroups_go(yard):
         yard.ended(name)
         assert not alive(child)
         assert not any(folder.exists() for folder in folders.values())
+
+
+def test_run_refuses_a_limit_that_cannot_be_meant(yard):
+    for limit, words in {
+        "memory=512m": "write 512Mi",
+        "disk=1": "limit cpu or memory",
+        "cpu=1": "reserves more than",
+    }.items():
+        with pytest.raises(UsageFailure, match=words):
+            run(["true"], cpu="2", limit=[limit], server=yard.address)
 
 
 def imitate_v2(root, own, members):

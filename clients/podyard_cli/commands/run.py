@@ -24,6 +24,7 @@ from podyard_cli.options import (
     Resources,
     Server,
     Tolerations,
+    _check_quantity,
     pairs,
     quantities,
     tolerations,
@@ -137,9 +138,10 @@ def run(
         output = job_flags.output_of_each_task(output)
     if output and image:
         output = os.path.join(_working_folder(None), output)
-    limits = _limits(limit)
+    requests = quantities(cpu, memory, resource)
+    limits = _limits(limit, requests)
     # A limit with no request becomes the request.
-    resources = ({} if "cpu" in limits else {"cpu": "1"}) | quantities(cpu, memory, resource)
+    resources = ({} if "cpu" in limits else {"cpu": "1"}) | requests
     program = command[0] if command else re.split("[:@]", image.rpartition("/")[2])[0]
     gpus, models = job_flags.gpus(gpu)
     if gpus and GPU in resources:
@@ -198,15 +200,14 @@ def run(
         say(with_client(server, lambda client: submit(client, work)).name)
 
 
-def _limits(given: list[str] | None) -> dict[str, str]:
+def _limits(given: list[str] | None, requests: dict[str, str]) -> dict[str, str]:
     limits = pairs("--limit", given)
     for name, amount in limits.items():
         if name not in ("cpu", "memory"):
             raise UsageFailure(f"--limit {name!r} cannot be enforced; limit cpu or memory")
-        try:
-            parse_quantity(name, amount)
-        except ValueError as error:
-            raise UsageFailure(f"--limit {name}: {error}") from None
+        _check_quantity(f"--limit {name}", name, amount)
+        if parse_quantity(name, requests.get(name, "0")) > parse_quantity(name, amount):
+            raise UsageFailure(f"--{name} reserves more than --limit {name} allows; lower it")
     return limits
 
 
