@@ -41,7 +41,7 @@ class Demo:
             os.chown(folder, -1, pwd.getpwnam("nobody").pw_gid)
             folder.chmod(0o770)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
-        self.env["PODYARD_HOME"] = str(folder / "home")
+        self.env |= {"PODYARD_HOME": str(folder / "home"), "PODYARD_RUNTIME": "none"}
         self.daemons: dict[subprocess.Popen[bytes], Path] = {}
 
     def start(self, line: str) -> Path:

@@ -49,7 +49,7 @@ class Site:
     def env(self):
         kept = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
         ours = {"PODYARD_HOME": str(self.home), "PODYARD_SERVER": self.address}
-        return kept | ours | {"TMPDIR": str(self.tmp)}
+        return kept | ours | {"TMPDIR": str(self.tmp), "PODYARD_RUNTIME": "none"}
 
     @property
     def token(self):
