@@ -5,8 +5,8 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
-from podyard._agent_attempt import Attempt, Refusal
-from podyard._agent_session import Session
+from podyard._agent.attempt import Attempt, Refusal
+from podyard._agent.session import Session
 from podyard._connection import Connection
 from podyard._tls import File, find_tls
 from podyard.v1.agent_service_pb2 import LogChunk, LogRequest, Membership

@@ -28,8 +28,8 @@ except ModuleNotFoundError as error:
 
 from podyard._async_client import AsyncClient
 from podyard._builders import Quantity
-from podyard._dask_pods import WorkerPods, logger
-from podyard._dask_template import CLUSTER_LABEL, worker_template
+from podyard._dask.pods import WorkerPods, logger
+from podyard._dask.template import CLUSTER_LABEL, worker_template
 from podyard._errors import PodyardError
 
 __all__ = ["PodyardCluster"]

@@ -11,7 +11,7 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
 
-from podyard._agent_attempt import LAPSED
+from podyard._agent.attempt import LAPSED
 from podyard._connection import Backoff
 from podyard._tls import File
 from podyard.agent import Agent, Attempt, Refusal

@@ -13,20 +13,20 @@ from podyard.manifests._kinds import Manifest
 from podyard.manifests._reader import snapshot_from_dicts
 from podyard.v1 import job_pb2, node_pb2, pod_pb2
 from podyard.v1.explanation_pb2 import Explanation
-from podyard_service.api.node_admission import admit_node
-from podyard_service.api.object_admission import check_object
-from podyard_service.api.pod_admission import Frames, template_of
+from podyard_service.api.admission.nodes import admit_node
+from podyard_service.api.admission.objects import check_object
+from podyard_service.api.admission.pods import Frames, template_of
 from podyard_service.config import load_profiles
-from podyard_service.engine.claims import settle_unstated
 from podyard_service.engine.core import Engine
-from podyard_service.engine.devices import devices_for
-from podyard_service.engine.explain import Survey, set_aside
-from podyard_service.engine.framework import Profile
-from podyard_service.engine.objects import Key, copied
-from podyard_service.engine.pod import Attempt, Eviction, Pod
-from podyard_service.engine.priorities import standing_of
+from podyard_service.engine.model.objects import Key, copied
+from podyard_service.engine.model.pod import Attempt, Eviction, Pod
+from podyard_service.engine.model.priorities import standing_of
+from podyard_service.engine.placing.devices import devices_for
+from podyard_service.engine.placing.framework import Profile
+from podyard_service.engine.questions.explain import Survey, set_aside
+from podyard_service.engine.questions.rehearsal import stand_in
 from podyard_service.engine.refusals import Invalid
-from podyard_service.engine.rehearsal import stand_in
+from podyard_service.engine.volumes.claims import settle_unstated
 
 _Warn = Callable[[str], None]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask, Numbers
-from podyard_service.engine.counts import Count
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.model.shape import Family, Shape
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -22,10 +22,10 @@ from podyard_service.engine.framework import (
     Scorer,
     Unplaceable,
 )
-from podyard_service.engine.node import Node
-from podyard_service.engine.requests import Measure
-from podyard_service.engine.shape import Family, Shape
-from podyard_service.engine.view import View
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.view import View
 
 __all__ = [
     "Cluster",

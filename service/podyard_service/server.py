@@ -26,22 +26,22 @@ from podyard.v1 import (
     token_service_pb2,
     watch_service_pb2,
 )
+from podyard_service.api.access.keyring import Keyring, OwnToken
+from podyard_service.api.access.tls import Tls, TlsError
 from podyard_service.api.agent_service import AgentService
 from podyard_service.api.forwarding import CHANNEL_OPTIONS, Forwarder
 from podyard_service.api.job_service import JobService
-from podyard_service.api.keyring import Keyring, OwnToken
 from podyard_service.api.node_service import NodeService
 from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
 from podyard_service.api.routing import Gate, add_service
 from podyard_service.api.streams import Streams
-from podyard_service.api.tls import Tls, TlsError
 from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.collector import collect_rarely
 from podyard_service.engine.core import Engine
-from podyard_service.engine.framework import Profile
+from podyard_service.engine.placing.framework import Profile
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.web.backend import Backend
 from podyard_service.worker.loop import Worker

@@ -10,7 +10,7 @@ import grpc
 
 import podyard
 from podyard.v1.job_pb2 import Job
-from podyard_service.engine.objects import KINDS
+from podyard_service.engine.model.objects import KINDS
 from tests.chaos.cluster import AGENT_CPUS
 from tests.chaos.record import Mark, apply, finished
 

@@ -7,9 +7,9 @@ import signal
 import pytest
 
 import podyard
-from podyard_cli import job_flags
 from podyard_cli.app import dispatch
 from podyard_cli.durations import time_limit
+from podyard_cli.running import job_flags
 from podyard_cli.terminal import Failure
 from tests.support.processes import eventually
 

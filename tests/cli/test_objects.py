@@ -13,9 +13,9 @@ import pytest
 
 import podyard
 from podyard.v1.agent_service_pb2 import StatusReport
-from podyard_cli.batches import batches
-from podyard_cli.inputs import Input
-from podyard_cli.summaries import pod_requests
+from podyard_cli.applying.batches import batches
+from podyard_cli.applying.inputs import Input
+from podyard_cli.showing.summaries import pod_requests
 from tests.support.processes import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "manifests"

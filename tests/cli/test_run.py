@@ -9,9 +9,9 @@ import pytest
 
 import podyard
 from podyard.v1.agent_service_pb2 import LogChunk
-from podyard_cli import output as copying
-from podyard_cli.environment import pod_environment
-from podyard_cli.foreground import run_in_foreground
+from podyard_cli.running import output as copying
+from podyard_cli.running.environment import pod_environment
+from podyard_cli.running.foreground import run_in_foreground
 from tests.support.processes import eventually, open_to_pods
 
 # Each ends by itself if the test does not get to end it.

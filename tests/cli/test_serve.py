@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from podyard import Client
-from podyard_cli.daemon import _local_agent, exposure
-from podyard_cli.home import make_home, server_token
+from podyard_cli.serving.daemon import _local_agent, exposure
+from podyard_cli.serving.home import make_home, server_token
 from podyard_cli.terminal import Failure
 
 

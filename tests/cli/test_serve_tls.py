@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from podyard import Client, Unavailable, pod
-from podyard_cli.daemon import exposure
+from podyard_cli.serving.daemon import exposure
 from tests.service.holders import replicas
 
 

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from podyard.v1.objects_pb2 import Service
-from podyard_service.engine.view import OneNode
+from podyard_service.engine.state.view import OneNode
 from tests.config.documents import policy
 from tests.support.builders import container, node, pod
 from tests.support.world import World

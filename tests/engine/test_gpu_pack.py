@@ -3,8 +3,8 @@ from random import Random
 import pytest
 
 from podyard_service.config import ConfigError, load_profiles
-from podyard_service.engine import workload
-from podyard_service.engine.view import View
+from podyard_service.engine.state import workload
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.plugin import _Board
 from podyard_storage.store import Store
 from tests.support.builders import job, node, pod

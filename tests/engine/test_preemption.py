@@ -3,7 +3,7 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.rankings import Rankings
+from podyard_service.engine.placing.rankings import Rankings
 from podyard_service.engine.refusals import Invalid, WrongState
 from podyard_storage.store import Store
 from tests.support.builders import (

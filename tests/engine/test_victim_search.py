@@ -5,9 +5,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from podyard_service.engine import preemption, residents
-from podyard_service.engine.preemption import Preemption
-from podyard_service.engine.view import OneNode
+from podyard_service.engine.evicting import victim_search
+from podyard_service.engine.evicting.preemption import Preemption
+from podyard_service.engine.state import residents
+from podyard_service.engine.state.view import OneNode
 from tests.support.builders import HOST, apart, budget, node, pod, running, term
 from tests.support.world import World
 
@@ -67,7 +68,7 @@ def preemptors(world, rng):
 @pytest.mark.parametrize("few_rows", [0, 10**9])
 def test_victims_are_those_of_the_plain_algorithm(monkeypatch, leap_cells, few_rows):
     monkeypatch.setattr(residents, "_LEAP_CELLS", leap_cells)
-    monkeypatch.setattr(preemption, "_FEW_ROWS", few_rows)
+    monkeypatch.setattr(victim_search, "_FEW_ROWS", few_rows)
     rng, counts = Random(few_rows + leap_cells), set()
     world = crowded(rng)
     for plan in preemptors(world, rng):

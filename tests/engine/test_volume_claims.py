@@ -4,12 +4,12 @@ import pytest
 
 from podyard.v1 import object_service_pb2 as rpc
 from podyard_service import explain_offline
-from podyard_service.api.object_admission import admit_objects
-from podyard_service.engine.decider import Decider
-from podyard_service.engine.objects import copied, wrapped
+from podyard_service.api.admission.objects import admit_objects
+from podyard_service.engine.model.objects import copied, wrapped
+from podyard_service.engine.placing.decider import Decider
+from podyard_service.engine.questions.rehearsal import rehearse
 from podyard_service.engine.refusals import Invalid, WrongState
-from podyard_service.engine.rehearsal import rehearse
-from podyard_service.engine.storage import SELECTED_NODE
+from podyard_service.engine.volumes.storage import SELECTED_NODE
 from podyard_storage.store import Store
 from tests.engine.storage_builders import (
     DRIVER,

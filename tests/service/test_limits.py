@@ -12,7 +12,7 @@ from podyard.v1.pod_pb2 import Pod
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard.v1.watch_service_pb2 import WatchRequest
 from podyard.v1.watch_service_pb2_grpc import WatchServiceStub
-from podyard_service.api.auth import Caller
+from podyard_service.api.access.auth import Caller
 from podyard_service.api.streams import Streams
 from podyard_service.engine.refusals import Exhausted
 from tests.service.holders import holder

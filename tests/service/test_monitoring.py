@@ -17,7 +17,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from podyard_cli.log_format import JsonFormat, TextFormat
+from podyard_cli.serving.log_format import JsonFormat, TextFormat
 from podyard_service.server import Settings, running
 from podyard_service.web import dashboard
 from podyard_service.worker.loop import Worker

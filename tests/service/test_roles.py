@@ -9,8 +9,8 @@ from google.protobuf import json_format, message_factory
 
 import podyard.v1
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
-from podyard_service.api import permissions
-from podyard_service.api.auth import Caller, Denied
+from podyard_service.api.access import permissions
+from podyard_service.api.access.auth import Caller, Denied
 from tests.service.holders import holder, replicas, wire_to
 from tests.support.builders import node, pod
 from tests.support.wire import Wire

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from podyard_service.api.pod_admission import PodAdmission
+from podyard_service.api.admission.pods import PodAdmission
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.worker.link import Link

@@ -19,7 +19,7 @@ from podyard.v1 import (
     watch_service_pb2,
     watch_service_pb2_grpc,
 )
-from podyard_service.engine.objects import unwrapped, wrapped
+from podyard_service.engine.model.objects import unwrapped, wrapped
 
 
 class Wire:

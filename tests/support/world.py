@@ -8,22 +8,22 @@ import numpy as np
 from podyard.v1 import node_pb2, pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
-from podyard_service.api.auth import Caller
-from podyard_service.api.job_admission import admit_jobs
-from podyard_service.api.node_admission import admit_nodes, admit_patch
-from podyard_service.api.object_admission import admit_objects
-from podyard_service.api.pod_admission import template_of, updated
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission.jobs import admit_jobs
+from podyard_service.api.admission.nodes import admit_nodes, admit_patch
+from podyard_service.api.admission.objects import admit_objects
+from podyard_service.api.admission.pods import template_of, updated
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.engine.explain import Survey, set_aside
-from podyard_service.engine.objects import Key, copied, wrapped
-from podyard_service.engine.plan import Basis, Plan
-from podyard_service.engine.pod import Phase, Queue
-from podyard_service.engine.pods import Submission
-from podyard_service.engine.preemption import Preemption, can_be_met
-from podyard_service.engine.ranking import Ranking
+from podyard_service.engine.evicting.preemption import Preemption, can_be_met
+from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.model.objects import Key, copied, wrapped
+from podyard_service.engine.model.pod import Phase, Queue
+from podyard_service.engine.placing.plan import Basis, Plan
+from podyard_service.engine.placing.ranking import Ranking
+from podyard_service.engine.questions.explain import Survey, set_aside
 from podyard_service.engine.settings import EngineSettings
-from podyard_service.engine.view import OneNode
+from podyard_service.engine.state.view import OneNode
 from podyard_service.worker.journal import Journal
 from podyard_service.worker.loader import load
 from podyard_service.worker.orders import Orders

@@ -80,7 +80,7 @@ def agent(
     offered, labels = quantities(cpu, memory, resource), pairs("--label", label)
 
     from podyard_agent.main import AgentSettings
-    from podyard_cli import daemon
+    from podyard_cli.serving import daemon
 
     settings = AgentSettings(
         name=name,

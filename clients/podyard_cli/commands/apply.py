@@ -10,17 +10,17 @@ from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
 from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
-from podyard_cli.applying import ChangedPod, Plan, make_plan, send_nodes, send_objects
-from podyard_cli.batches import batches, blaming, camel_case
-from podyard_cli.explanations import placement_text
-from podyard_cli.inputs import Input, read_inputs
+from podyard_cli.applying.batches import batches, blaming, camel_case
+from podyard_cli.applying.comparison import ChangedPod, Plan, make_plan, send_nodes, send_objects
+from podyard_cli.applying.inputs import Input, read_inputs
 from podyard_cli.options import Files, Namespace, Server
 from podyard_cli.session import with_client
+from podyard_cli.showing.explanations import placement_text
 from podyard_cli.targets import Key, Object, existing, job_ref, key_of, pod_ref, title
 from podyard_cli.terminal import Failure, UsageFailure, note, say
 
 if TYPE_CHECKING:
-    from podyard_cli.rehearsal import ClusterCopy
+    from podyard_cli.applying.rehearsal import ClusterCopy
 
 _Placer = Callable[[list[Pod]], Awaitable[Sequence[Placement]]]
 
@@ -184,7 +184,7 @@ async def _cluster_copy(
     client: AsyncClient, plan: Plan, changed: set[Key], pods: Iterable[Pod]
 ) -> "ClusterCopy":
     """With the files' nodes and objects applied."""
-    from podyard_cli.rehearsal import ClusterCopy
+    from podyard_cli.applying.rehearsal import ClusterCopy
 
     copy = await ClusterCopy.of(client, (pod.spec.scheduler_name for pod in pods))
     for batch in batches([entry for entry in plan.objects if key_of(entry.item) in changed]):

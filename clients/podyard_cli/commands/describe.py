@@ -15,11 +15,13 @@ from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import Queue
 from podyard.v1.pod_pb2 import Attempt, Cause, Pod
-from podyard_cli import summaries
-from podyard_cli.dumps import yaml_text
 from podyard_cli.durations import duration_text
-from podyard_cli.explanations import nearest_miss
-from podyard_cli.fields import (
+from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
+from podyard_cli.session import with_client
+from podyard_cli.showing import summaries
+from podyard_cli.showing.dumps import yaml_text
+from podyard_cli.showing.explanations import nearest_miss
+from podyard_cli.showing.fields import (
     container_lines,
     field,
     listing,
@@ -28,10 +30,8 @@ from podyard_cli.fields import (
     table,
     time_text,
 )
-from podyard_cli.job_descriptions import job_lines, queue_lines
-from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
-from podyard_cli.session import with_client
-from podyard_cli.tables import NONE
+from podyard_cli.showing.job_descriptions import job_lines, queue_lines
+from podyard_cli.showing.tables import NONE
 from podyard_cli.targets import Object, Targets, job_ref, parse_targets, pod_ref
 from podyard_cli.terminal import note, say
 

@@ -13,8 +13,8 @@ from podyard.v1.objects_pb2 import Queue
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import CancelPodsResponse, DeletePodsResponse, PodRef
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
+from podyard_cli.applying.inputs import read_inputs
 from podyard_cli.completing import names_of
-from podyard_cli.inputs import read_inputs
 from podyard_cli.kinds import KINDS
 from podyard_cli.options import (
     AllNamespaces,
@@ -25,8 +25,8 @@ from podyard_cli.options import (
     Selector,
     Server,
 )
-from podyard_cli.queue_tree import tree
 from podyard_cli.session import with_client
+from podyard_cli.showing.queue_tree import tree
 from podyard_cli.targets import (
     Key,
     Object,

@@ -12,10 +12,10 @@ from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.completing import names_of
-from podyard_cli.dumps import print_json, print_yaml
-from podyard_cli.explanations import explanation_data, explanation_lines
 from podyard_cli.options import AllNamespaces, Namespace, Server
 from podyard_cli.session import with_client
+from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.explanations import explanation_data, explanation_lines
 from podyard_cli.targets import job_ref, pod_ref
 from podyard_cli.terminal import Failure, UsageFailure, note, say
 from podyard_cli.work import WorkTargets, parse_work

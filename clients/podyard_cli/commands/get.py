@@ -7,13 +7,13 @@ from typer import Option
 
 from podyard import AsyncClient
 from podyard.v1.objects_pb2 import Queue
-from podyard_cli.columns import cells
-from podyard_cli.dumps import print_json, print_yaml
 from podyard_cli.kinds import KINDS
 from podyard_cli.options import AllNamespaces, Namespace, Objects, OfJob, Selector, Server
-from podyard_cli.queue_tree import tree
 from podyard_cli.session import with_client
-from podyard_cli.tables import print_table
+from podyard_cli.showing.columns import cells
+from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.queue_tree import tree
+from podyard_cli.showing.tables import print_table
 from podyard_cli.targets import Object, Targets, parse_targets, title
 from podyard_cli.terminal import note, say
 

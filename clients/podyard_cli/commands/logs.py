@@ -8,11 +8,11 @@ from podyard import AsyncClient, PodyardError, Unavailable, finished
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.completing import names_of
-from podyard_cli.job_output import JobAttendant, task_prefix, tasks_of
 from podyard_cli.options import Namespace, Server
-from podyard_cli.output import copy_output
+from podyard_cli.running.job_output import JobAttendant, task_prefix, tasks_of
+from podyard_cli.running.output import copy_output
 from podyard_cli.session import with_client
-from podyard_cli.summaries import job_detail, pod_detail
+from podyard_cli.showing.summaries import job_detail, pod_detail
 from podyard_cli.targets import job_ref, pod_ref
 from podyard_cli.terminal import Failure, UsageFailure, note
 from podyard_cli.work import parse_work

@@ -11,10 +11,7 @@ from podyard._builders import GPU, INHERITED_FOLDER
 from podyard.quantity import parse_quantity
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
-from podyard_cli import job_flags
 from podyard_cli.durations import time_limit
-from podyard_cli.environment import pod_environment
-from podyard_cli.foreground import run_in_foreground
 from podyard_cli.options import (
     GracePeriod,
     Labels,
@@ -29,8 +26,11 @@ from podyard_cli.options import (
     quantities,
     tolerations,
 )
+from podyard_cli.running import job_flags
+from podyard_cli.running.environment import pod_environment
+from podyard_cli.running.foreground import run_in_foreground
+from podyard_cli.running.submitting import rehearse, submit
 from podyard_cli.session import with_client
-from podyard_cli.submitting import rehearse, submit
 from podyard_cli.terminal import Failure, UsageFailure, say
 
 _RESTART_POLICIES = {"never": "Never", "onfailure": "OnFailure", "always": "Always"}

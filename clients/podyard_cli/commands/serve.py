@@ -12,7 +12,7 @@ from podyard_cli.durations import seconds
 from podyard_cli.terminal import UsageFailure
 
 if TYPE_CHECKING:
-    from podyard_service.api.tls import Tls
+    from podyard_service.api.access.tls import Tls
 
 
 def serve(
@@ -96,8 +96,8 @@ def serve(
     events = seconds("--keep-events-for", keep_events_for, least=1), keep_events
 
     _load_numpy_without_threads()
-    from podyard_cli import daemon
-    from podyard_service.engine.retention import Retention
+    from podyard_cli.serving import daemon
+    from podyard_service.engine.lives.retention import Retention
     from podyard_service.engine.settings import EngineSettings
     from podyard_service.server import Settings
 
@@ -121,7 +121,7 @@ def _load_numpy_without_threads() -> None:
 def _tls(
     cert: Path | None, key: Path | None, client_ca: Path | None, ca: Path | None
 ) -> "Tls | None":
-    from podyard_service.api.tls import Identity, Tls
+    from podyard_service.api.access.tls import Identity, Tls
 
     if not (cert or key or client_ca or ca):
         return None

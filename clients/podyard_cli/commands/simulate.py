@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 from typer import Option
 
 from podyard import AsyncClient
-from podyard_cli.dumps import print_json, print_yaml
 from podyard_cli.durations import seconds
 from podyard_cli.options import Files, Server
 from podyard_cli.session import with_client
-from podyard_cli.tables import aligned
+from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.tables import aligned
 from podyard_cli.targets import listing
 from podyard_cli.terminal import Failure, UsageFailure, note, printable, say
 
@@ -160,7 +160,7 @@ def _workload(
 
 
 async def _read_server(client: AsyncClient) -> list["Manifest"]:
-    from podyard_service.engine.objects import KINDS
+    from podyard_service.engine.model.objects import KINDS
 
     found: list[Any] = [node async for node in client.list_nodes()]
     for kind in KINDS:

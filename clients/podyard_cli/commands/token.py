@@ -8,8 +8,8 @@ from podyard import AsyncClient
 from podyard.v1.token_service_pb2 import Role, Token
 from podyard_cli.options import Server
 from podyard_cli.session import with_client
-from podyard_cli.summaries import age
-from podyard_cli.tables import print_table
+from podyard_cli.showing.summaries import age
+from podyard_cli.showing.tables import print_table
 from podyard_cli.terminal import Failure, note, say
 
 token = Typer(help="Create, list and revoke tokens.", rich_markup_mode=None)

@@ -7,11 +7,11 @@ from typer import Option
 
 from podyard._builders import GPU
 from podyard.v1.job_service_pb2 import Usage
-from podyard_cli.dumps import print_json, print_yaml
 from podyard_cli.durations import seconds
 from podyard_cli.options import Server
 from podyard_cli.session import with_client
-from podyard_cli.tables import print_table
+from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.tables import print_table
 from podyard_cli.terminal import UsageFailure, note
 
 # Each column's resource, and its unit in what the server counts.

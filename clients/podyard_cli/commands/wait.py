@@ -12,7 +12,7 @@ from podyard_cli.completing import names_of
 from podyard_cli.durations import seconds
 from podyard_cli.options import Namespace, Selector, Server
 from podyard_cli.session import with_client
-from podyard_cli.summaries import job_detail, pod_detail
+from podyard_cli.showing.summaries import job_detail, pod_detail
 from podyard_cli.targets import job_ref, pod_ref, title
 from podyard_cli.terminal import Failure, UsageFailure, say
 from podyard_cli.work import parse_work

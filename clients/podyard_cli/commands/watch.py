@@ -13,11 +13,11 @@ from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.watch_service_pb2 import EventType
-from podyard_cli import columns, summaries
-from podyard_cli.dumps import print_json
 from podyard_cli.options import AllNamespaces, Namespace, Objects, OfJob, Selector, Server
 from podyard_cli.session import with_client
-from podyard_cli.tables import NONE
+from podyard_cli.showing import columns, summaries
+from podyard_cli.showing.dumps import print_json
+from podyard_cli.showing.tables import NONE
 from podyard_cli.targets import Key, Object, Targets, existing, key_of, parse_targets, title
 from podyard_cli.terminal import Failure, printable
 

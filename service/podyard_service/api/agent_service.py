@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from podyard.v1 import agent_service_pb2 as rpc
 from podyard.v1 import node_pb2
-from podyard_service.api import checks
-from podyard_service.api.auth import Caller
-from podyard_service.api.node_admission import admit_nodes
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission import checks
+from podyard_service.api.admission.nodes import admit_nodes
 from podyard_service.api.paging import position_message
 from podyard_service.engine.refusals import Invalid, Refusal, WrongState
 from podyard_service.worker.link import Link

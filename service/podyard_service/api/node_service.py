@@ -8,12 +8,13 @@ from functools import cache
 from podyard.quantity import format_quantity
 from podyard.v1 import node_pb2
 from podyard.v1 import node_service_pb2 as rpc
-from podyard_service.api import checks, paging
-from podyard_service.api.auth import Caller
-from podyard_service.api.node_admission import admit_nodes, admit_patch
+from podyard_service.api import paging
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission import checks
+from podyard_service.api.admission.nodes import admit_nodes, admit_patch
 from podyard_service.api.tickets import ticket
-from podyard_service.engine.drain import drain
-from podyard_service.engine.template import Template
+from podyard_service.engine.evicting.drain import drain
+from podyard_service.engine.model.template import Template
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
 

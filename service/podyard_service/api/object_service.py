@@ -4,14 +4,15 @@ import asyncio
 
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1 import objects_pb2
-from podyard_service.api import checks, paging
-from podyard_service.api.auth import Caller
-from podyard_service.api.object_admission import admit_objects, key_of
+from podyard_service.api import paging
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.access.visibility import censor_object
+from podyard_service.api.admission import checks
+from podyard_service.api.admission.objects import admit_objects, key_of
 from podyard_service.api.tickets import ticket
-from podyard_service.api.visibility import censor_object
-from podyard_service.engine.budgets import Budget
-from podyard_service.engine.objects import KINDS, NAMESPACED, Key, unwrapped, wrapped
-from podyard_service.engine.outlook import fill_queue
+from podyard_service.engine.evicting.budgets import Budget
+from podyard_service.engine.model.objects import KINDS, NAMESPACED, Key, unwrapped, wrapped
+from podyard_service.engine.questions.outlook import fill_queue
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
 

@@ -8,15 +8,17 @@ from typing import TypeVar
 
 from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard.v1 import pod_service_pb2 as rpc
-from podyard_service.api import checks, entitlements, paging
-from podyard_service.api.auth import Caller
-from podyard_service.api.constraint_checks import each_of
+from podyard_service.api import paging
+from podyard_service.api.access import entitlements
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.access.visibility import censor_pod
+from podyard_service.api.admission import checks
+from podyard_service.api.admission.constraint_checks import each_of
+from podyard_service.api.admission.pods import PodAdmission, updated
 from podyard_service.api.demand import demand
 from podyard_service.api.explaining import dry_run, explainer
-from podyard_service.api.pod_admission import PodAdmission, updated
 from podyard_service.api.tickets import ticket
-from podyard_service.api.visibility import censor_pod
-from podyard_service.engine.pod import Cause, Phase, Pod
+from podyard_service.engine.model.pod import Cause, Phase, Pod
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
 from podyard_service.worker.loop import Step, Worker
 from podyard_service.worker.orders import POD_STATUS_BYTES

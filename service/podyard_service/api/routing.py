@@ -11,10 +11,11 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
-from podyard_service.api import checks, permissions
-from podyard_service.api.auth import Caller, Denied, Unauthenticated
+from podyard_service.api.access import permissions
+from podyard_service.api.access.auth import Caller, Denied, Unauthenticated
+from podyard_service.api.access.keyring import Keyring
+from podyard_service.api.admission import checks
 from podyard_service.api.forwarding import Forwarder, Metadata, Relayed
-from podyard_service.api.keyring import Keyring
 from podyard_service.api.object_service import COUNTED_KINDS
 from podyard_service.api.streams import Streams
 from podyard_service.engine import refusals

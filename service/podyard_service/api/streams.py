@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from podyard_service.api.auth import Caller, Unauthenticated
+from podyard_service.api.access.auth import Caller, Unauthenticated
 from podyard_service.engine.refusals import Exhausted
 from podyard_service.worker.outages import Unavailable
 

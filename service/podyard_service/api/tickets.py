@@ -2,8 +2,8 @@
 
 import hashlib
 
-from podyard_service.api import checks
-from podyard_service.api.auth import Caller
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission import checks
 from podyard_service.worker.receipts import Ticket
 
 

@@ -5,9 +5,10 @@ import re
 import secrets
 
 from podyard.v1 import token_service_pb2 as rpc
-from podyard_service.api import checks, paging
-from podyard_service.api.auth import Caller
-from podyard_service.api.keyring import Keyring, token_of
+from podyard_service.api import paging
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.access.keyring import Keyring, token_of
+from podyard_service.api.admission import checks
 from podyard_service.engine.refusals import Invalid
 from podyard_storage.records import Position
 

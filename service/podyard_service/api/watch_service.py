@@ -5,11 +5,11 @@ import time
 from collections.abc import AsyncGenerator, Iterable
 
 from podyard.v1 import watch_service_pb2 as rpc
-from podyard_service.api import checks
-from podyard_service.api.auth import Caller
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.access.visibility import censor_job, censor_object, censor_pod
+from podyard_service.api.admission import checks
 from podyard_service.api.paging import position_message
-from podyard_service.api.visibility import censor_job, censor_object, censor_pod
-from podyard_service.engine.objects import KINDS, NAMESPACED
+from podyard_service.engine.model.objects import KINDS, NAMESPACED
 from podyard_service.worker.history import Page, subject_of
 from podyard_service.worker.loop import Worker
 from podyard_storage.records import Position

@@ -12,7 +12,7 @@ from podyard.manifests._errors import FieldError, FieldPath, closest, quoted
 from podyard.manifests._losses import Losses
 from podyard.manifests._scalars import _boolean, _integer, _number, text
 from podyard.manifests._shapes import UnknownField, as_list, as_mapping
-from podyard_service.api import checks
+from podyard_service.api.admission import checks
 from podyard_service.engine.refusals import Invalid
 
 _T = TypeVar("_T")

@@ -7,12 +7,12 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from podyard_service.engine.consultations import Question
-    from podyard_service.engine.job import Job
-    from podyard_service.engine.node import Node
-    from podyard_service.engine.objects import Described, Key
-    from podyard_service.engine.pod import Eviction, Pod
-    from podyard_service.engine.usage import Account, Seconds
+    from podyard_service.engine.batch.usage import Account, Seconds
+    from podyard_service.engine.model.job import Job
+    from podyard_service.engine.model.node import Node
+    from podyard_service.engine.model.objects import Described, Key
+    from podyard_service.engine.model.pod import Eviction, Pod
+    from podyard_service.engine.waiting.consultations import Question
 
 
 class Result(StrEnum):

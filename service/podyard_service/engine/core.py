@@ -4,30 +4,30 @@ from collections.abc import Callable, Mapping, Sequence
 from random import Random
 
 from podyard.v1 import job_pb2
-from podyard_service.engine.budgets import Budgets
+from podyard_service.engine.batch.foreman import Foreman
+from podyard_service.engine.batch.jobs import Jobs, JobSubmission
+from podyard_service.engine.batch.queue_rules import admit_to_queue, check_rank
+from podyard_service.engine.batch.reservations import Reservations
 from podyard_service.engine.changes import Changes
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.cycle import Cycle
-from podyard_service.engine.decider import Decider
-from podyard_service.engine.foreman import Foreman
-from podyard_service.engine.framework import Profile
-from podyard_service.engine.jobs import Jobs, JobSubmission
-from podyard_service.engine.lifecycle import Lifecycle
-from podyard_service.engine.nodes import Nodes
-from podyard_service.engine.pod import Pod, Queue
-from podyard_service.engine.pods import Pods, Submission
-from podyard_service.engine.preemption import Preemption
-from podyard_service.engine.priorities import standing_of
-from podyard_service.engine.queue_rules import admit_to_queue, check_rank
-from podyard_service.engine.queues import Queues
-from podyard_service.engine.rankings import Rankings
+from podyard_service.engine.evicting.budgets import Budgets
+from podyard_service.engine.evicting.preemption import Preemption
+from podyard_service.engine.lives.lifecycle import Lifecycle
+from podyard_service.engine.lives.nodes import Nodes
+from podyard_service.engine.lives.pods import Pods, Submission
+from podyard_service.engine.lives.registry import Registry
+from podyard_service.engine.lives.silence import Silence
+from podyard_service.engine.model.pod import Pod, Queue
+from podyard_service.engine.model.priorities import standing_of
+from podyard_service.engine.model.shape import Family, Standing
+from podyard_service.engine.model.template import Frame, Template
+from podyard_service.engine.placing.cycle import Cycle
+from podyard_service.engine.placing.decider import Decider
+from podyard_service.engine.placing.framework import Profile
+from podyard_service.engine.placing.rankings import Rankings
 from podyard_service.engine.refusals import Exhausted, Invalid, WrongState
-from podyard_service.engine.registry import Registry
-from podyard_service.engine.reservations import Reservations
 from podyard_service.engine.settings import EngineSettings
-from podyard_service.engine.shape import Family, Standing
-from podyard_service.engine.silence import Silence
-from podyard_service.engine.template import Frame, Template
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.waiting.queues import Queues
 
 _SWEPT_AT_A_TIME = 32
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import Reach, Scorer
-from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import View
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.placing.framework import Reach, Scorer
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.usage import Usage
 
 Weighted = list[tuple[Usage, int]]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from podyard_service.engine.columns import Mask, Numbers
-from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
-from podyard_service.engine.requests import Measure
-from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import View
+from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.usage import Usage, is_scored
 
 

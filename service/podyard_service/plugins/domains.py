@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.node_labels import label_column
-from podyard_service.engine.view import View
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.node_labels import label_column
+from podyard_service.engine.state.view import View
 
 
 class Domains:

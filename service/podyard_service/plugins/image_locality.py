@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import Context, FixedScorer, Plugin, Scorer
+from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Scorer
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
 
 _CACHED_IMAGES = 64
 _LEAST_BYTES = 23 * 2**20

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from podyard_service.engine.columns import Mask, Numbers
-from podyard_service.engine.counts import Count
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.terms import Term
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -15,8 +14,9 @@ from podyard_service.engine.framework import (
     Rejection,
     Scorer,
 )
-from podyard_service.engine.terms import Term
-from podyard_service.engine.view import View
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.domains import Domains
 from podyard_service.plugins.pod_terms import Targets, bearers_by_key
 

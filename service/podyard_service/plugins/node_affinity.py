@@ -6,9 +6,8 @@ from typing import Final
 import numpy as np
 
 from podyard.v1 import constraints_pb2, pod_pb2
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask, Numbers
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -18,14 +17,15 @@ from podyard_service.engine.framework import (
     Scorer,
     Unplaceable,
 )
-from podyard_service.engine.node_labels import (
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.node_labels import (
     nodes_matching,
     nodes_named,
     nodes_of_term,
     nodes_selected,
 )
-from podyard_service.engine.selectors import Selector
-from podyard_service.engine.view import View
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.scaling import relative
 
 _REQUIRED: Final = "required_during_scheduling_ignored_during_execution"

@@ -1,7 +1,7 @@
 """NodeName: a pod that names a node goes nowhere else."""
 
-from podyard_service.engine.framework import Context, Filter, FixedFilter, Plugin
-from podyard_service.engine.node_labels import nodes_named
+from podyard_service.engine.placing.framework import Context, Filter, FixedFilter, Plugin
+from podyard_service.engine.state.node_labels import nodes_named
 
 
 class NodeName(Plugin):

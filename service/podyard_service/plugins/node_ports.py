@@ -3,10 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from podyard_service.engine.counts import Anchors, Count
-from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
-from podyard_service.engine.shape import ANY_ADDRESS, Family, HostPort
-from podyard_service.engine.view import View
+from podyard_service.engine.model.shape import ANY_ADDRESS, Family, HostPort
+from podyard_service.engine.placing.framework import (
+    Context,
+    Event,
+    Filter,
+    Plugin,
+    Reach,
+    Rejection,
+)
+from podyard_service.engine.state.counts import Anchors, Count
+from podyard_service.engine.state.view import View
 
 
 class NodePorts(Plugin):

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from podyard.quantity import format_quantity
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.requests import Amounts, Measure
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -16,8 +15,9 @@ from podyard_service.engine.framework import (
     Rejection,
     Scorer,
 )
-from podyard_service.engine.requests import Amounts, Measure
-from podyard_service.engine.view import View
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.allocation import Strategy, least_allocated
 from podyard_service.plugins.usage import Usage, is_scored
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from podyard.v1.objects_pb2 import Namespace
-from podyard_service.engine.counts import Anchors, Count
-from podyard_service.engine.framework import Context
-from podyard_service.engine.objects import Objects
-from podyard_service.engine.shape import Family
-from podyard_service.engine.terms import Term
+from podyard_service.engine.model.objects import Objects
+from podyard_service.engine.model.shape import Family
+from podyard_service.engine.model.terms import Term
+from podyard_service.engine.placing.framework import Context
+from podyard_service.engine.state.counts import Anchors, Count
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 

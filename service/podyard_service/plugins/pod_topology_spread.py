@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from podyard.v1.constraints_pb2 import TopologySpreadConstraint
-from podyard_service.engine.columns import Mask, Numbers
-from podyard_service.engine.counts import Selected
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -17,8 +16,9 @@ from podyard_service.engine.framework import (
     Rejection,
     Scorer,
 )
-from podyard_service.engine.selectors import Selector
-from podyard_service.engine.view import View
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.counts import Selected
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.domains import Domains
 from podyard_service.plugins.node_affinity import nodes_allowed
 from podyard_service.plugins.siblings import siblings

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import FixedScorer, Reach, Scorer
-from podyard_service.engine.view import View
+from podyard_service.engine.placing.framework import FixedScorer, Reach, Scorer
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 
 
 def relative(raw: Numbers, scale: int, reverse: bool = False) -> Scorer:

@@ -2,13 +2,9 @@
 
 from collections.abc import Collection
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask
-from podyard_service.engine.framework import Context, Event, Filter, FixedFilter, Plugin, Scorer
-from podyard_service.engine.node import Node
-from podyard_service.engine.node_classes import node_classes
-from podyard_service.engine.shape import Family
-from podyard_service.engine.taints import (
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.shape import Family
+from podyard_service.engine.model.taints import (
     MEMORY_PRESSURE,
     NO_EXECUTE,
     NO_SCHEDULE,
@@ -16,7 +12,18 @@ from podyard_service.engine.taints import (
     Taint,
     untolerated,
 )
-from podyard_service.engine.view import View
+from podyard_service.engine.placing.framework import (
+    Context,
+    Event,
+    Filter,
+    FixedFilter,
+    Plugin,
+    Scorer,
+)
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask
+from podyard_service.engine.state.node_classes import node_classes
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.scaling import relative
 
 _Taints = tuple[tuple[Taint, ...], tuple[Taint, ...]]  # a node's own, and its conditions'

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.requests import Measure
-from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import View
+from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 
 # Up to here a division of doubles cannot round a percentage up to the next whole number.
 _EXACT_DIVISOR = 2**46

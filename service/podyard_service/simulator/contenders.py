@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
+from podyard_service.engine.model.shape import DEFAULT_PROFILE
 from podyard_service.engine.settings import EngineSettings
-from podyard_service.engine.shape import DEFAULT_PROFILE
 from podyard_service.simulator.errors import SimulationError
 
 

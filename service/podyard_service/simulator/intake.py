@@ -8,22 +8,22 @@ from graphlib import TopologicalSorter
 from podyard.v1 import job_pb2, pod_pb2
 from podyard.v1.objects_pb2 import Queue as QueueObject
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
-from podyard_service.api import checks
-from podyard_service.api.auth import Caller
-from podyard_service.api.job_admission import admit_jobs
-from podyard_service.api.node_admission import admit_node
-from podyard_service.api.object_admission import check_object
-from podyard_service.api.pod_admission import Frames, template_of
-from podyard_service.engine.claims import settle_unstated
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission import checks
+from podyard_service.api.admission.jobs import admit_jobs
+from podyard_service.api.admission.nodes import admit_node
+from podyard_service.api.admission.objects import check_object
+from podyard_service.api.admission.pods import Frames, template_of
+from podyard_service.engine.batch.jobs import JobSubmission
+from podyard_service.engine.batch.queue_rules import check_tree
 from podyard_service.engine.core import Engine
-from podyard_service.engine.job import Job
-from podyard_service.engine.jobs import JobSubmission
-from podyard_service.engine.objects import Key, copied
-from podyard_service.engine.pod import Pod, Queue
-from podyard_service.engine.pods import Submission
-from podyard_service.engine.queue_rules import check_tree
+from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.objects import Key, copied
+from podyard_service.engine.model.pod import Pod, Queue
+from podyard_service.engine.model.template import Template
 from podyard_service.engine.refusals import Refusal
-from podyard_service.engine.template import Template
+from podyard_service.engine.volumes.claims import settle_unstated
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.workload import Item, Workload, bind_time, node_of
 

@@ -8,13 +8,13 @@ from random import Random
 
 from podyard.v1 import pod_pb2
 from podyard.v1.node_pb2 import Node
-from podyard_service.api.pod_admission import Frames, template_of
-from podyard_service.engine.objects import copied
-from podyard_service.engine.pod import Queue
-from podyard_service.engine.pods import Submission
+from podyard_service.api.admission.pods import Frames, template_of
+from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.model.objects import copied
+from podyard_service.engine.model.pod import Queue
+from podyard_service.engine.model.template import Template
 from podyard_service.engine.refusals import Invalid
-from podyard_service.engine.shares import GPU, charge_of
-from podyard_service.engine.template import Template
+from podyard_service.engine.state.shares import GPU, charge_of
 from podyard_service.simulator.amounts import capacity_of, fractions
 from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError

@@ -9,7 +9,7 @@ from podyard.manifests._kinds import Manifest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
-from podyard_service.engine.objects import Described, Key
+from podyard_service.engine.model.objects import Described, Key
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.openb import TracePod
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
-from podyard_service.engine.consultations import Advice, Question
+from podyard_service.engine.waiting.consultations import Advice, Question
 
 if TYPE_CHECKING:
     from podyard_service.worker.extender_calls import ExtenderCalls

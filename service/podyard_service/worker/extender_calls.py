@@ -9,9 +9,9 @@ from typing import Any
 
 from podyard.manifests import to_dict
 from podyard.v1 import node_pb2, pod_pb2
-from podyard_service.engine.consultations import Advice, Panel, Question, Victims
-from podyard_service.engine.extenders import Extender
-from podyard_service.engine.pod import Pod
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.placing.extenders import Extender
+from podyard_service.engine.waiting.consultations import Advice, Panel, Question, Victims
 from podyard_service.worker.extender_http import ExtenderError, ExtenderHttp
 from podyard_service.worker.rows import fill_pod, to_row
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from podyard_service.engine.extenders import Extender, Tls
+from podyard_service.engine.placing.extenders import Extender, Tls
 
 _ANSWER_BYTES = 256 * 2**20
 

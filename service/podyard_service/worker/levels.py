@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 
 from podyard_service.engine.core import Engine
-from podyard_service.engine.node import Node
+from podyard_service.engine.model.node import Node
 
 _STATES = _UNREACHABLE, _CORDONED, _UNHEALTHY, _READY = (
     "unreachable",

@@ -2,12 +2,12 @@
 
 from podyard.v1 import job_pb2, node_pb2, objects_pb2
 from podyard.v1.job_service_pb2 import Usage
+from podyard_service.engine.batch.usage import Account
 from podyard_service.engine.core import Engine
-from podyard_service.engine.descriptions import Sources
-from podyard_service.engine.node import Node
-from podyard_service.engine.objects import Key, copied, unwrapped
-from podyard_service.engine.template import Template
-from podyard_service.engine.usage import Account
+from podyard_service.engine.model.descriptions import Sources
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.objects import Key, copied, unwrapped
+from podyard_service.engine.model.template import Template
 from podyard_service.worker.rows import PodReader
 from podyard_storage.store import Store
 

@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from podyard_service.engine.collector import loading
-from podyard_service.engine.consultations import Advice, Question
 from podyard_service.engine.core import Engine
+from podyard_service.engine.lives.silence import DEFAULT_LEASE_SECONDS
+from podyard_service.engine.model.template import Template
 from podyard_service.engine.refusals import Invalid
-from podyard_service.engine.silence import DEFAULT_LEASE_SECONDS
-from podyard_service.engine.template import Template
+from podyard_service.engine.waiting.consultations import Advice, Question
 from podyard_service.worker.couriers import Couriers
 from podyard_service.worker.history import History
 from podyard_service.worker.leadership import LEASE_SECONDS, Leadership

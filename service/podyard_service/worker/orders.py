@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import pod_pb2
 from podyard_service.engine.changes import Evict
-from podyard_service.engine.job import Job
-from podyard_service.engine.pod import Pod
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.pod import Pod
 from podyard_service.worker.link import Link
 from podyard_service.worker.rows import fill_eviction
 from podyard_storage.records import Position

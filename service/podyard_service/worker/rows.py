@@ -7,10 +7,10 @@ from functools import lru_cache
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.catalog import Catalog, Entry
-from podyard_service.engine.job import Job
-from podyard_service.engine.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
-from podyard_service.engine.shape import Shape
+from podyard_service.engine.model.catalog import Catalog, Entry
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
+from podyard_service.engine.model.shape import Shape
 from podyard_storage.records import PodRow
 
 QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {

@@ -7,9 +7,9 @@ from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import meta_pb2, pod_pb2
 from podyard_service.engine.changes import Evict
 from podyard_service.engine.core import Engine
-from podyard_service.engine.pod import Eviction
+from podyard_service.engine.model.pod import Eviction
+from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS
 from podyard_service.engine.refusals import AlreadyExists, NotFound, Refusal
-from podyard_service.engine.template import DEFAULT_GRACE_SECONDS
 from podyard_service.worker.leases import Leases
 from podyard_service.worker.link import Link
 from podyard_service.worker.orders import POD_STATUS_BYTES, Orders

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
-from podyard_service.engine.view import View
+from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.classic.requested import cpu_and_memory
 from podyard_service.plugins.volumes import MaxPDVolumeCount
 

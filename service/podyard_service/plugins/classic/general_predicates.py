@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import Context, Filter, Plugin, Reach, Rejection
-from podyard_service.engine.view import View
+from podyard_service.engine.placing.framework import Context, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 
 
 class GeneralPredicates(Plugin):

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask
-from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
-from podyard_service.engine.node import Node
-from podyard_service.engine.node_classes import node_classes
-from podyard_service.engine.view import View
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.placing.framework import (
+    Context,
+    Event,
+    Filter,
+    Plugin,
+    Reach,
+    Rejection,
+)
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask
+from podyard_service.engine.state.node_classes import node_classes
+from podyard_service.engine.state.view import View
 
 _CORDON = "spec.unschedulable"
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")

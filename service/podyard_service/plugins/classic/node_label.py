@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask
-from podyard_service.engine.framework import (
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -15,7 +13,9 @@ from podyard_service.engine.framework import (
     Plugin,
     Scorer,
 )
-from podyard_service.engine.view import View
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.domains import Domains
 
 

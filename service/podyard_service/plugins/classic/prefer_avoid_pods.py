@@ -2,9 +2,9 @@
 
 import json
 
-from podyard_service.engine.framework import Context, FixedScorer, Plugin, Scorer
-from podyard_service.engine.node import Node
-from podyard_service.engine.node_classes import node_classes
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Scorer
+from podyard_service.engine.state.node_classes import node_classes
 
 _ANNOTATION = "scheduler.alpha.kubernetes.io/preferAvoidPods"
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
-from podyard_service.engine.requests import Measure
-from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import View
+from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.allocation import curve
 from podyard_service.plugins.usage import Usage
 

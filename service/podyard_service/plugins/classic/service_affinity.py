@@ -5,14 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from podyard_service.engine.columns import Mask, Numbers
-from podyard_service.engine.counts import Selected
-from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
-from podyard_service.engine.node_labels import nodes_matching
-from podyard_service.engine.pod import Pod
-from podyard_service.engine.selectors import Selector
-from podyard_service.engine.shape import Shape
-from podyard_service.engine.view import View
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.placing.framework import (
+    Context,
+    Event,
+    Filter,
+    Plugin,
+    Reach,
+    Rejection,
+)
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.counts import Selected
+from podyard_service.engine.state.node_labels import nodes_matching
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.siblings import services_of
 
 _REASON = "node(s) didn't match service affinity"

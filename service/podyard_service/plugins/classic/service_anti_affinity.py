@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.counts import Selected
-from podyard_service.engine.framework import Context, FixedScorer, Plugin, Reach, Scorer
-from podyard_service.engine.selectors import Selector
-from podyard_service.engine.view import View
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Reach, Scorer
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.counts import Selected
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.domains import Domains
 from podyard_service.plugins.siblings import services_of
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers, Rows
-from podyard_service.engine.devices import MODEL_LABEL, Devices
-from podyard_service.engine.framework import Context, Plugin, Reach, Scorer
-from podyard_service.engine.node_labels import label_column
-from podyard_service.engine.requests import Measure
-from podyard_service.engine.shares import GPU
-from podyard_service.engine.view import View
+from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.placing.devices import MODEL_LABEL, Devices
+from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers, Rows
+from podyard_service.engine.state.node_labels import label_column
+from podyard_service.engine.state.shares import GPU
+from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.worth import Need, Worth, stock_of
 
 _CPU, _MEMORY = Measure("cpu"), Measure("memory")

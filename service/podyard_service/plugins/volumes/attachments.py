@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.objects import Described
-from podyard_service.engine.shape import Family, Shape
-from podyard_service.engine.storage import ClaimName, Storage, claim_name
-from podyard_service.engine.view import OneMore, View
+from podyard_service.engine.model.objects import Described
+from podyard_service.engine.model.shape import Family, Shape
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import OneMore, View
+from podyard_service.engine.volumes.storage import ClaimName, Storage, claim_name
 
 
 class Attachment(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.objects import Described, copied
+from podyard_service.engine.model.selectors import Requirement, Selector
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -16,18 +16,18 @@ from podyard_service.engine.framework import (
     Rejection,
     Unplaceable,
 )
-from podyard_service.engine.node_labels import nodes_matching, nodes_named
-from podyard_service.engine.objects import Described, copied
-from podyard_service.engine.selectors import Requirement, Selector
-from podyard_service.engine.storage import (
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask
+from podyard_service.engine.state.node_labels import nodes_matching, nodes_named
+from podyard_service.engine.state.view import View
+from podyard_service.engine.volumes.storage import (
     NO_PROVISIONER,
     SELECTED_NODE,
     Storage,
     bound_pair,
     is_bound,
 )
-from podyard_service.engine.view import View
-from podyard_service.engine.volume_pool import stated_size
+from podyard_service.engine.volumes.volume_pool import stated_size
 from podyard_service.plugins.volumes.matching import match_claims, nodes_reaching
 from podyard_service.plugins.volumes.pod_claims import claims_of
 

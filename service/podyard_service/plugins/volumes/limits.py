@@ -8,13 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from podyard.v1.volumes_pb2 import CSINode, PersistentVolumeSpec, Volume
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Numbers
-from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
-from podyard_service.engine.node import Node
-from podyard_service.engine.shape import Family
-from podyard_service.engine.storage import Storage
-from podyard_service.engine.view import View
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.shape import Family
+from podyard_service.engine.placing.framework import (
+    Context,
+    Event,
+    Filter,
+    Plugin,
+    Reach,
+    Rejection,
+)
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
+from podyard_service.engine.volumes.storage import Storage
 from podyard_service.plugins.volumes.attachments import Attachment, Ledger, Resolve
 from podyard_service.plugins.volumes.pod_claims import claims_of
 

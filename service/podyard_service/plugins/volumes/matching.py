@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, VolumeNodeAffinity
-from podyard_service.engine.cluster import Cluster
-from podyard_service.engine.columns import Mask, Rows
-from podyard_service.engine.node_labels import label_column, nodes_selected
-from podyard_service.engine.storage import Storage, could_hold
-from podyard_service.engine.volume_pool import Pool, size_of
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Rows
+from podyard_service.engine.state.node_labels import label_column, nodes_selected
+from podyard_service.engine.volumes.storage import Storage, could_hold
+from podyard_service.engine.volumes.volume_pool import Pool, size_of
 
 _NONE = np.iinfo(np.intp).max
 

@@ -6,11 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.counts import Anchors, Count
-from podyard_service.engine.framework import Context, Event, Filter, Plugin, Reach, Rejection
-from podyard_service.engine.shape import Family
-from podyard_service.engine.storage import ClaimName, ClaimUsers, claim_name
-from podyard_service.engine.view import View
+from podyard_service.engine.model.shape import Family
+from podyard_service.engine.placing.framework import (
+    Context,
+    Event,
+    Filter,
+    Plugin,
+    Reach,
+    Rejection,
+)
+from podyard_service.engine.state.counts import Anchors, Count
+from podyard_service.engine.state.view import View
+from podyard_service.engine.volumes.storage import ClaimName, ClaimUsers, claim_name
 from podyard_service.plugins.volumes.pod_claims import claims_of
 
 _IN_USE = (

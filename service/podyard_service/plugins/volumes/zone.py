@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
-from podyard_service.engine.framework import (
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.placing.framework import (
     Context,
     Event,
     Filter,
@@ -14,10 +15,9 @@ from podyard_service.engine.framework import (
     Plugin,
     Unplaceable,
 )
-from podyard_service.engine.node import Node
-from podyard_service.engine.node_classes import node_classes
-from podyard_service.engine.storage import Storage
-from podyard_service.engine.view import View
+from podyard_service.engine.state.node_classes import node_classes
+from podyard_service.engine.state.view import View
+from podyard_service.engine.volumes.storage import Storage
 from podyard_service.plugins.volumes.pod_claims import claims_of
 
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"

@@ -14,11 +14,11 @@ from grpc import StatusCode
 
 from podyard.v1.pod_pb2 import Pod, PodStatus
 from podyard.v1.token_service_pb2 import Role
-from podyard_service.api import permissions
-from podyard_service.api.auth import Caller, Denied, Unauthenticated
+from podyard_service.api.access import permissions
+from podyard_service.api.access.auth import Caller, Denied, Unauthenticated
+from podyard_service.api.access.visibility import censor_pod
 from podyard_service.api.forwarding import Metadata
 from podyard_service.api.routing import call_unary, status_of
-from podyard_service.api.visibility import censor_pod
 from podyard_service.web.backend import Backend
 
 Json = dict[str, Any]

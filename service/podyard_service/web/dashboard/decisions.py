@@ -5,7 +5,7 @@ from itertools import islice
 
 from podyard.v1 import pod_pb2
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_DELETED
-from podyard_service.api.auth import Caller
+from podyard_service.api.access.auth import Caller
 from podyard_service.web.dashboard.access import Json, told
 from podyard_service.worker.history import History, Page
 from podyard_service.worker.outages import UnknownPosition

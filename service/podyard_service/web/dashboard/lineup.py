@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from podyard_service.api.auth import Caller
-from podyard_service.engine.line import Line
-from podyard_service.engine.pod import Pod, Queue
-from podyard_service.engine.queues import Queues
+from podyard_service.api.access.auth import Caller
+from podyard_service.engine.model.pod import Pod, Queue
+from podyard_service.engine.waiting.line import Line
+from podyard_service.engine.waiting.queues import Queues
 from podyard_service.web.dashboard.access import Json, told
 
 _SHOWN = 5

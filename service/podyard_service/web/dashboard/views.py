@@ -14,10 +14,10 @@ from podyard.v1.job_service_pb2 import GetJobRequest, JobRef
 from podyard.v1.meta_pb2 import LabelSelector
 from podyard.v1.node_service_pb2 import GetNodeRequest
 from podyard.v1.pod_service_pb2 import ExplainPodRequest, GetPodRequest, PodRef
-from podyard_service.api import checks
-from podyard_service.api.auth import Caller
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission import checks
 from podyard_service.engine.core import Engine
-from podyard_service.engine.pod import Pod
+from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.refusals import Invalid, Refusal
 from podyard_service.web.dashboard import work
 from podyard_service.web.dashboard.access import Json, Visit

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from podyard.v1.objects_pb2 import Queue as QueueObject
-from podyard_service.api.auth import Caller
+from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
-from podyard_service.engine.job import Job
-from podyard_service.engine.shares import GPU, Charge, Share
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.state.shares import GPU, Charge, Share
 from podyard_service.web.dashboard.access import Json, told
 
 _JOBS_SHOWN = 50

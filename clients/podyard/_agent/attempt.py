@@ -1,0 +1,151 @@
+"""One attempt as its agent sees it, and the ways in which it can end."""
+
+import math
+from collections.abc import Callable
+
+from podyard._agent.environment import gang_variables, identity_variables
+from podyard._agent.lease import now
+from podyard.v1.agent_service_pb2 import Exited, Lost, Membership, Refused, Running, StatusReport
+from podyard.v1.pod_pb2 import Container, Pod
+
+LAPSED = "it is at-most-once, and was stopped because its node's lease ran out"
+
+
+class Refusal(Exception):
+    """Raise it from `Agent.start` to decline an attempt.
+
+    A permanent refusal fails the pod. Any other sends it to backoffQ, to be tried again.
+    """
+
+    def __init__(self, message: str, *, permanent: bool) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+
+
+class Attempt:
+    """One run of a pod. The agent makes it; call its methods from the agent's event loop.
+
+    It is hashable, so it can key whatever runs it. Only the first word of its end counts.
+    """
+
+    __slots__ = (
+        "_deadline",
+        "_ended",
+        "_lapsed",
+        "_restarts",
+        "_send",
+        "_stopping",
+        "gang",
+        "number",
+        "pod",
+    )
+
+    gang: Membership | None
+    """For a member of a gang: its rank, its peers and where they meet."""
+
+    def __init__(
+        self,
+        pod: Pod,
+        number: int,
+        send: Callable[[StatusReport], None],
+        gang: Membership | None = None,
+    ) -> None:
+        self.gang = gang
+        self.pod = pod
+        self.number = number
+        self._send = send
+        self._restarts = 0
+        self._stopping = False
+        self._ended = False
+        self._deadline = math.inf
+        self._lapsed = False
+
+    def __repr__(self) -> str:
+        metadata = self.pod.metadata
+        name = f"{metadata.namespace}/{metadata.name}" if metadata.name else metadata.uid
+        return f"{name} (attempt {self.number})"
+
+    @property
+    def uid(self) -> str:
+        """The pod's uid. With `number` it names the attempt."""
+        return self.pod.metadata.uid
+
+    @property
+    def node_name(self) -> str:
+        """The node that it is bound to."""
+        return self.pod.status.node_name
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        """The GPUs that are its own, or that it has a share of, counted from 0 on the node."""
+        own = (each for each in self.pod.status.attempts if each.number == self.number)
+        return next((tuple(each.devices) for each in own), ())
+
+    def environment(self, container: Container) -> dict[str, str]:
+        """The variables for one of the pod's containers.
+
+        The container's own override those of the gang, but not those that name the pod, its job
+        and its GPUs.
+        """
+        devices = self.devices
+        return (
+            ({} if self.gang is None else gang_variables(self.pod, self.gang, len(devices)))
+            | {variable.name: variable.value for variable in container.env}
+            | identity_variables(self.pod, self.number)
+            | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, devices))}
+        )
+
+    @property
+    def ended(self) -> bool:
+        """Whether it has exited, was refused or is lost."""
+        return self._ended
+
+    @property
+    def time_left(self) -> float:
+        """The seconds until it must be killed, unless its lease is renewed first.
+
+        Infinite for a pod that is not at-most-once.
+        """
+        return max(0.0, self._deadline - now())
+
+    def exited(self, code: int = 0, *, message: str = "", signalled: bool | None = None) -> None:
+        """Say that it has ended and its resources are free.
+
+        A negative code, as `subprocess` gives for signal N, is reported as 128 + N. `signalled`
+        says whether it had been told to stop; by default, whether `Agent.stop` was called.
+        """
+        signalled = self._stopping if signalled is None else signalled
+        if signalled and self._lapsed:
+            self.lost(LAPSED)
+            return
+        exited = Exited(exit_code=128 - code if code < 0 else code, signalled=signalled)
+        self._report(StatusReport(exited=exited), message)
+
+    def lost(self, message: str = "") -> None:
+        """Say that nothing of it runs any more and its result is unknown. The pod is requeued."""
+        self._report(StatusReport(lost=Lost()), message)
+
+    def restarted(self, count: int, *, message: str = "") -> None:
+        """Say how often its containers have been restarted so far. It still counts as running."""
+        self._restarts = count
+        self._running(message)
+
+    def _running(self, message: str = "") -> None:
+        self._report(StatusReport(running=Running()), message)
+
+    def _refused(self, message: str, permanent: bool) -> None:
+        self._report(StatusReport(refused=Refused(permanent=permanent)), message)
+
+    def _report(self, report: StatusReport, message: str) -> None:
+        if self._ended:
+            return
+        report.uid, report.attempt, report.restart_count = self.uid, self.number, self._restarts
+        if message:
+            report.message = sendable(message)
+        self._ended = not report.HasField("running")
+        self._send(report)
+
+
+def sendable(message: str) -> str:
+    """Cut to the protocol's length, with no NUL and no lone surrogate from a file name."""
+    return message[:1024].replace("\0", " ").encode(errors="replace").decode()

@@ -1,0 +1,225 @@
+"""An agent's side of the Subscribe protocol, across any number of streams."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import grpc
+
+from podyard._agent.attempt import sendable
+from podyard._agent.holdings import Holdings
+from podyard._agent.outbox import Outbox
+from podyard._agent.stream import Stream
+from podyard._builders import TASK_INDEX
+from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard._route import QUIET_SECONDS, Route
+from podyard.v1.agent_service_pb2 import (
+    Decisions,
+    Hello,
+    LogChunk,
+    LogRequest,
+    NodeBatch,
+    StatusReport,
+    SubscribeRequest,
+)
+from podyard.v1.meta_pb2 import Position
+from podyard.v1.node_pb2 import Node
+
+if TYPE_CHECKING:
+    from podyard.agent import Agent
+
+log = logging.getLogger("podyard.agent")
+
+# Even with many labels and images, a batch stays well under the server's limit on a request.
+_NODE_BATCH = 500
+
+
+class Session:
+    def __init__(
+        self,
+        agent: "Agent",
+        connection: Connection,
+        nodes: dict[str, Node | None],
+        instance_id: str,
+        position: Position | None,
+        *,
+        extends: bool,
+    ) -> None:
+        """`nodes` has None for a node that is registered already."""
+        self._agent = agent
+        self._connection = connection
+        self._nodes = nodes
+        self._given = frozenset(nodes)
+        self._sequence = 0
+        self._instance_id = instance_id
+        self._position = position
+        self._outbox = Outbox()
+        self._stream: Stream | None = None
+        self._backoff = Backoff(cap=3.0)
+        self._tried: set[Route] = set()
+        self._complaints: dict[Route, str] = {}
+        self._disputed = False
+        self._has_run = False
+        self.holdings = Holdings(
+            agent.start, agent.stop, agent.extend if extends else None, self._report
+        )
+
+    async def run(self) -> None:
+        if self._has_run:
+            raise RuntimeError("an agent runs only once; make a new one")
+        self._has_run = True
+        enforcing = asyncio.create_task(self.holdings.enforce_leases())
+        try:
+            while not await self._subscribe():
+                if self._connection.route in self._tried:
+                    self._tried.clear()
+                    await self._backoff.sleep()
+            await self.holdings.all_ended()
+            await self._release((ref.uid, ref.attempt) for ref in self.holdings.refs())
+        finally:
+            enforcing.cancel()
+            await self.holdings.close()
+            await self._connection.close()
+
+    def redescribe(self, nodes: Iterable[Node]) -> None:
+        # Copied, so that a caller may change and pass the same message again.
+        latest = {node.metadata.name: node for node in NodeBatch(nodes=nodes).nodes}
+        if strangers := latest.keys() - self._given:
+            raise ValueError(f"node {min(strangers)!r} is not one of this agent's")
+        served = [node for name, node in latest.items() if name in self._nodes]
+        self._nodes.update((node.metadata.name, node) for node in served)
+        if self._stream:
+            for start in range(0, len(served), _NODE_BATCH):
+                batch = NodeBatch(nodes=served[start : start + _NODE_BATCH])
+                self._stream.send(SubscribeRequest(nodes=batch))
+
+    async def _subscribe(self) -> bool:
+        """Serve one stream. True if no node is left, False if another stream should follow."""
+        # It rises even if the clock is set back.
+        self._sequence = max(self._sequence + 1, time.time_ns())
+        hello = Hello(
+            instance_id=self._instance_id,
+            nodes=[node for node in self._nodes.values() if node is not None],
+            node_names=[name for name, node in self._nodes.items() if node is None],
+            held=self.holdings.refs(),
+            position=self._position,
+            sequence=self._sequence,
+        )
+        self._outbox.rewind()
+        connection, route = self._connection, self._connection.route
+        self._tried.add(route)
+        try:
+            await self._serve(route, hello)
+        except grpc.aio.AioRpcError as error:
+            connection.leave(route, error)
+            if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
+                await self._dispute(route)
+            elif error.code() in RETRYABLE:
+                self._complain(route, str(connection.error(error, route)))
+            else:
+                raise connection.error(error, route) from None
+        return not self._nodes
+
+    async def _serve(self, route: Route, hello: Hello) -> None:
+        # A heartbeat costs the server less than the probe that a quiet stream would bring.
+        pause = 0.75 * QUIET_SECONDS if len(self._connection.routes) > 1 else math.inf
+        with route.calling() as stubs:
+            call = stubs.agents.Subscribe(metadata=self._connection.metadata())
+            self._stream = stream = Stream(call, hello, self._outbox, pause)
+            try:
+                while self._nodes:
+                    await self._receive(route, stream)
+            finally:
+                self._stream = None
+                self._agent.connected.clear()
+                await stream.close()
+
+    async def _receive(self, route: Route, stream: Stream) -> None:
+        response = await stream.read()
+        route.heard()
+        match response.WhichOneof("message"):
+            case "welcome":
+                # This may be another database, whose revisions say nothing about the old one's.
+                await self._move_to(response.welcome.position)
+                log.info("connected to the server at %s", route.address)
+                self._complaints.clear()
+                self._disputed = False
+                self._agent.connected.set()
+            case "decisions":
+                await self._advance(response.decisions.position)
+                self._obey(response.decisions, stream.lease.deadline)
+            case "status_ack":
+                await self._advance(response.status_ack.position)
+                await self._release(self._outbox.acknowledge(response.status_ack.sequence))
+            case "log_request":
+                stream.spawn(self._answer(stream, response.log_request))
+            case "heartbeat":
+                self.holdings.renew(stream.lease.deadline)
+                # A server that welcomes and then fails at once is not hammered.
+                if stream.lease.renewals > 1:
+                    self._backoff.reset()
+                    self._tried = {route}
+
+    def _obey(self, decisions: Decisions, lease_deadline: float) -> None:
+        for bind in decisions.binds:
+            spec, status = bind.pod.spec, bind.pod.status
+            if status.job_name:
+                spec.output_path = spec.output_path.replace(TASK_INDEX, str(status.task_index))
+            self.holdings.bind(bind, lease_deadline)
+        for evict in decisions.evicts:
+            self.holdings.evict(evict)
+        if removed := set(decisions.removed_nodes):
+            for name in removed:
+                log.info("node %s was deleted", name)
+                self._nodes.pop(name, None)
+            self.holdings.evict_from(removed)
+
+    async def _advance(self, position: Position) -> None:
+        if self._position is None or position.revision > self._position.revision:
+            await self._move_to(position)
+
+    async def _move_to(self, position: Position) -> None:
+        self._position = Position(term=position.term, revision=position.revision)
+        await self._agent.save_position(self._position)
+
+    async def _release(self, keys: Iterable[tuple[str, int]]) -> None:
+        for uid, number in keys:
+            if attempt := self.holdings.release(uid, number):
+                await self._agent.forget(attempt)
+
+    async def _answer(self, stream: Stream, request: LogRequest) -> None:
+        try:
+            answer = SubscribeRequest(log_chunk=await self._agent.read_log(request))
+        except Exception as error:
+            log.exception("could not read a log")
+            why = sendable(f"the agent could not read the log: {error!r}")
+            answer = SubscribeRequest(log_chunk=LogChunk(error=why))
+        answer.log_chunk.id = request.id
+        stream.send(answer)
+
+    def _report(self, report: StatusReport) -> None:
+        self._outbox.add(report)
+        if self._stream:
+            self._stream.flush()
+
+    async def _dispute(self, route: Route) -> None:
+        """While the agent keeps asking, the server does not give its pods up."""
+        if not self._disputed:
+            self._disputed = True
+            log.error(
+                "the server at %s lacks the history that this agent has seen, so the agent leaves "
+                "its pods running and keeps trying; if the database is a backup, put it in place "
+                "with `podyard db restore`; otherwise point the agent at the right server or, to "
+                "give the pods up, %s",
+                route.address,
+                await self._agent._how_to_give_up(),
+            )
+
+    def _complain(self, route: Route, complaint: str) -> None:
+        """A long outage takes one line of the log for each server."""
+        if complaint not in self._complaints.values():
+            log.warning("%s (the agent keeps trying)", complaint)
+        self._complaints[route] = complaint

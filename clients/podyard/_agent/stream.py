@@ -1,0 +1,97 @@
+"""One Subscribe call: its only writer, its heartbeats and its limit on silence."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Coroutine
+
+import grpc
+
+from podyard._agent.lease import Lease
+from podyard._agent.outbox import Outbox
+from podyard._route import unavailable
+from podyard.v1.agent_service_pb2 import Heartbeat, Hello, SubscribeRequest, SubscribeResponse
+
+# Long enough for a busy server to register thousands of nodes.
+_WELCOME_SECONDS = 60.0
+_SILENT_HEARTBEATS = 4
+
+
+class Stream:
+    def __init__(
+        self,
+        call: "grpc.aio.StreamStreamCall[SubscribeRequest, SubscribeResponse]",
+        hello: Hello,
+        outbox: Outbox,
+        longest_pause: float,
+    ) -> None:
+        """`longest_pause` is between heartbeats, whatever the server asks for."""
+        self.lease = Lease()
+        self._call = call
+        self._longest_pause = longest_pause
+        self._outbox = outbox
+        self._queue = deque([SubscribeRequest(hello=hello)])
+        self._welcomed = False
+        self._patience = _WELCOME_SECONDS
+        self._wake = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.spawn(self._write())
+
+    async def read(self) -> SubscribeResponse:
+        """The next message. Raises AioRpcError when there will be no more."""
+        try:
+            async with asyncio.timeout(self._patience):
+                response = await self._call.read()
+        except TimeoutError:
+            raise unavailable(f"it was silent for {self._patience:g} s") from None
+        if not isinstance(response, SubscribeResponse):
+            raise unavailable("it closed the stream")
+        if response.HasField("welcome"):
+            self._welcomed = True
+            self.lease.seconds = response.welcome.lease_seconds
+            self._patience = _SILENT_HEARTBEATS * response.welcome.heartbeat_seconds
+            self.spawn(self._beat(min(response.welcome.heartbeat_seconds, self._longest_pause)))
+            self.flush()
+        elif response.HasField("heartbeat"):
+            self.lease.answered()
+        return response
+
+    def send(self, request: SubscribeRequest) -> None:
+        self._queue.append(request)
+        self.flush()
+
+    def flush(self) -> None:
+        """Have the writer look at the outbox. What gathers there during a write is one batch."""
+        self._wake.set()
+
+    def spawn(self, work: Coroutine[None, None, None]) -> None:
+        """Run something for no longer than the stream lives."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        self._call.cancel()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _write(self) -> None:
+        # When a write fails the call is over, and `read` raises its status.
+        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+            while True:
+                self._wake.clear()
+                # Neither busy logs nor busy status may starve the other, or the heartbeats.
+                for _ in range(len(self._queue)):
+                    await self._call.write(self._queue.popleft())
+                if self._welcomed and (batch := self._outbox.take()):
+                    await self._call.write(SubscribeRequest(status=batch))
+                else:
+                    await self._wake.wait()
+
+    async def _beat(self, seconds: float) -> None:
+        """The first goes at once: attempts from before this stream may have little lease left."""
+        while True:
+            self.lease.asked()
+            self.send(SubscribeRequest(heartbeat=Heartbeat()))
+            await asyncio.sleep(seconds)

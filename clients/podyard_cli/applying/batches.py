@@ -1,0 +1,49 @@
+"""Manifests in batches that the server takes, and its complaints in the files' own terms."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+
+from podyard import PodyardError
+from podyard_cli.applying.inputs import Input, ItemT
+
+# The server's limit on a batch, and half of its limit on a request.
+_BATCH_OBJECTS = 10_000
+_BATCH_BYTES = 16 * 2**20
+_COMPLAINT = re.compile(
+    r"(?:pods|jobs|nodes|objects)\[(\d+)\](?:\.|: | )?([\w.\[\]]*)(.*)", re.DOTALL
+)
+
+
+def batches(inputs: Sequence[Input[ItemT]]) -> Iterator[list[Input[ItemT]]]:
+    batch: list[Input[ItemT]] = []
+    room = _BATCH_BYTES
+    for entry in inputs:
+        size = entry.item.ByteSize()
+        if batch and (size > room or len(batch) == _BATCH_OBJECTS):
+            yield batch
+            batch, room = [], _BATCH_BYTES
+        batch.append(entry)
+        room -= size
+    if batch:
+        yield batch
+
+
+@contextlib.contextmanager
+def blaming(batch: Sequence[Input[ItemT]]) -> Iterator[None]:
+    """Turn the server's "pods[3].spec.node_name: ..." into "a.yaml: pod/a: spec.nodeName: ..."."""
+    try:
+        yield
+    except PodyardError as error:
+        match = _COMPLAINT.fullmatch(str(error))
+        if not match:
+            raise
+        path = match[2]
+        if match[0].startswith("objects"):
+            path = path.partition(".")[2]  # The first step is the wrapper's.
+        problem = camel_case(path) + match[3]
+        raise batch[int(match[1])].failure(problem.removeprefix(": ")) from error
+
+
+def camel_case(path: str) -> str:
+    return re.sub(r"_([a-z])(?![^\[]*\])", lambda letter: letter[1].upper(), path)

@@ -1,0 +1,114 @@
+"""How a manifest's pod differs from the pod of that name on the server."""
+
+from typing import Any, NamedTuple
+
+from podyard.manifests import to_dict
+from podyard.quantity import parse_quantity
+from podyard.v1.constraints_pb2 import Toleration
+from podyard.v1.pod_pb2 import Pod
+from podyard_cli.applying.inputs import Input
+
+_SPEC_DEFAULTS = {
+    "preemptionPolicy": "PreemptLowerPriority",
+    "queue": "default",
+    "requeue": "Always",
+    "restartPolicy": "Never",
+    "schedulerName": "default-scheduler",
+    "terminationGracePeriodSeconds": 30,
+}
+
+
+class Update(NamedTuple):
+    """What is None stays as it is."""
+
+    priority: int | None = None
+    priority_class: str | None = None
+    tolerations: list[Toleration] | None = None
+
+
+def update_for(entry: Input[Pod], live: Pod, default_class: str) -> Update | None:
+    """None if they are the same. Fails if the server could not make the change."""
+    wanted = entry.item
+    ours, theirs = fixed_part(wanted), fixed_part(live)
+    # `get` shows where the scheduler put a pod as spec.nodeName, which is no change.
+    placements = (live.status.node_name, wanted.status.node_name)
+    if not live.spec.node_name and wanted.spec.node_name in placements:
+        ours["spec"].pop("nodeName", None)
+    update = rank_update(wanted, live, default_class)
+    if toleration_set(wanted) != toleration_set(live):
+        update = update._replace(tolerations=list(wanted.spec.tolerations))
+    if ours != theirs:
+        path = difference(ours, theirs).removeprefix(".")
+        rule = "only a pod's priority and tolerations can be changed"
+    elif update == Update():
+        return None
+    elif not live.status.queue:
+        path = "spec.tolerations" if update.tolerations is not None else "the priority"
+        rule = "only a pod that waits can be changed"
+    else:
+        return update
+    namespace = live.metadata.namespace
+    flag = "" if namespace == "default" else f" -n {namespace}"
+    raise entry.failure(
+        f"{path} differs from the pod on the server, and {rule}; rename it, or first run"
+        f" `podyard delete pod {live.metadata.name}{flag} --wait`"
+    )
+
+
+def rank_update(wanted: Pod, live: Pod, default_class: str) -> Update:
+    """A pod keeps the priority that it was admitted with, whatever has become of its class."""
+    ours, theirs = wanted.spec, live.spec
+    name = ours.priority_class_name
+    if not name and not ours.HasField("priority"):
+        if not theirs.priority_class_name and not theirs.HasField("priority"):
+            return Update()
+        name = default_class
+    if name:
+        same_value = not ours.HasField("priority") or ours.priority == live.status.priority
+        same = name == theirs.priority_class_name and same_value
+        return Update() if same else Update(priority_class=name)
+    same = not theirs.priority_class_name and ours.priority == live.status.priority
+    return Update() if same else Update(priority=ours.priority)
+
+
+def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
+    return {
+        (
+            (each.key, each.operator or "Equal", each.value, each.effect),
+            each.toleration_seconds if each.HasField("toleration_seconds") else None,
+        )
+        for each in pod.spec.tolerations
+    }
+
+
+def fixed_part(pod: Pod) -> dict[str, Any]:
+    """What its author chose for good, in a form in which equal meanings are equal."""
+    metadata = {
+        "labels": dict(pod.metadata.labels),
+        "annotations": dict(pod.metadata.annotations),
+        "ownerReferences": list(pod.metadata.owner_references),
+    }
+    spec = _SPEC_DEFAULTS | to_dict(Pod(spec=pod.spec)).get("spec", {})
+    for changeable in ("priority", "priorityClassName", "tolerations"):
+        spec.pop(changeable, None)
+    spec["overhead"] = _amounts(spec.get("overhead", {}))
+    for container in (*spec.get("containers", ()), *spec.get("initContainers", ())):
+        resources = container.setdefault("resources", {})
+        for part in ("requests", "limits"):
+            resources[part] = _amounts(resources.get(part, {}))
+    return {"metadata": metadata, "spec": spec}
+
+
+def _amounts(quantities: dict[str, str]) -> dict[str, int]:
+    return {name: parse_quantity(name, text) for name, text in quantities.items()}
+
+
+def difference(ours: Any, theirs: Any) -> str:
+    """The path to the first place where two unequal values part."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
+        return f".{key}{difference(ours.get(key), theirs.get(key))}"
+    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        index = next(index for index, item in enumerate(ours) if item != theirs[index])
+        return f"[{index}]{difference(ours[index], theirs[index])}"
+    return ""

@@ -1,0 +1,86 @@
+"""Dry runs on a copy of the server's cluster, for pods whose nodes or objects are not stored yet.
+
+This loads the scheduling engine, so import it only when it is needed.
+"""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+from podyard import AsyncClient, InvalidArgument
+from podyard._objects import Other, wrapped
+from podyard.v1.explanation_pb2 import Placement
+from podyard.v1.job_pb2 import Job
+from podyard.v1.node_pb2 import Node
+from podyard.v1.pod_pb2 import Pod, PodSpec
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
+from podyard_cli.kinds import KINDS
+from podyard_cli.targets import Object, listing
+from podyard_cli.terminal import note
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.admission.jobs import admit_jobs
+from podyard_service.api.admission.nodes import admit_node
+from podyard_service.api.admission.objects import admit_objects
+from podyard_service.api.admission.pods import PodAdmission
+from podyard_service.config import load_profiles
+from podyard_service.engine.model.objects import copied
+from podyard_service.engine.placing.framework import Profile
+from podyard_service.engine.questions.rehearsal import rehearse
+from podyard_service.engine.refusals import Refusal
+from podyard_service.offline import Snapshot
+
+
+class ClusterCopy(Snapshot):
+    def __init__(self, live: Sequence[Object], profiles: Mapping[str, Profile]) -> None:
+        super().__init__(live, profiles, lambda text: note(f"warning: {text}"))
+        # The files may bring budgets and pods, so budgets are counted as the server counts them.
+        self._engine.budgets.given = False
+        self._live_nodes = {each.metadata.name: each for each in live if isinstance(each, Node)}
+
+    @classmethod
+    async def of(cls, client: AsyncClient, scheduler_names: Iterable[str]) -> "ClusterCopy":
+        """The default profile stands in for one that only the server's configuration has."""
+        live: list[Object] = [pod async for pod in client.list_pods(phases=("Pending", "Running"))]
+        for kind in KINDS.keys() - {"Pod", "Job"}:
+            live += [item async for item in listing(client, kind, "", None)]
+        profiles = dict(load_profiles(None))
+        for name in set(scheduler_names) - {"", *profiles}:
+            try:
+                await client.explain(Pod(spec=PodSpec(scheduler_name=name)), max_nodes=1)
+            except InvalidArgument:
+                continue  # The copy refuses the pods that name it, as the server would.
+            note(f"warning: default-scheduler stands in for the server's profile {name}")
+            profiles[name] = profiles["default-scheduler"]
+        return cls(live, profiles)
+
+    def apply_objects(self, objects: Iterable[Other]) -> None:
+        """The server has checked them."""
+        self._engine.registry.apply(admit_objects([*map(wrapped, objects)]), time.time())
+
+    def register_node(self, node: Node) -> None:
+        """As on the server, what its agent states and what an operator has set are kept."""
+        nodes, now, live = self._engine.nodes, time.time(), self._live_nodes.get(node.metadata.name)
+        if live and live.status.agent_instance:
+            nodes.register([_admitted(live)], now, by_agent=True)
+        nodes.register([_admitted(node)], now)
+        if live:
+            nodes.update(node.metadata.name, live.status.overrides, now)
+
+    def check_jobs(self, jobs: Sequence[Job]) -> None:
+        """The copy has no jobs, so these may depend only on each other."""
+        try:
+            submissions = admit_jobs(jobs, Caller(Token(role=ROLE_ADMIN)))
+            self._engine.submit_jobs(submissions, time.time(), dry_run=True)
+        except Refusal as refusal:
+            raise InvalidArgument(str(refusal)) from None
+
+    async def placements(self, pods: Iterable[Pod]) -> list[Placement]:
+        try:
+            submissions = await PodAdmission().admit([*map(copied, pods)], "")
+            return [placement for _, placement in rehearse(self._engine, submissions, time.time())]
+        except Refusal as refusal:
+            raise InvalidArgument(str(refusal)) from None
+
+
+def _admitted(node: Node) -> Node:
+    admit_node(copy := copied(node))
+    return copy

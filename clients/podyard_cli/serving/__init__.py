@@ -1,0 +1,1 @@
+"""A server or an agent in the foreground."""

@@ -1,0 +1,202 @@
+"""The tokens, kept in memory so that no call waits for the database."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, CreateTokenRequest, Token
+from podyard_service.api.access.auth import Caller, Unauthenticated, bearer
+from podyard_service.engine.refusals import AlreadyExists, WrongState
+from podyard_service.worker.outages import Unavailable
+from podyard_storage.errors import StoreError
+from podyard_storage.records import TokenRow
+from podyard_storage.store import Store
+
+_T = TypeVar("_T")
+
+_REREAD_SECONDS = 1.0
+_SHORTEST_PAUSE = 0.05  # between rereads, however many unknown tokens arrive
+_PATIENCE_SECONDS = 3.0
+_SERVER = "server:"  # no created token's name has a colon
+_ANONYMOUS = Caller(Token(name="anonymous", role=ROLE_ADMIN))
+
+_log = logging.getLogger(__name__)
+
+
+class OwnToken(NamedTuple):
+    """The admin token that a server is started with."""
+
+    read: Callable[[], str]  # asked every second, on a thread
+    holder: str  # stays the same when the secret is replaced
+
+
+def token_of(row: TokenRow) -> Token:
+    """A row holds the request that made it, so that a retry can be recognised."""
+    return CreateTokenRequest.FromString(row.data).token
+
+
+class Keyring:
+    """With no token of its own, it lets every caller in."""
+
+    def __init__(
+        self, store: Store, own: OwnToken | None, address: str, on_gone: Callable[[Caller], None]
+    ) -> None:
+        self._ledger = _Ledger(store, own, address)
+        self._open_to_all = own is None
+        self._on_gone = on_gone
+        self._rows: dict[str, TokenRow] = {}
+        self._callers: dict[str, Caller] = {}  # by digest
+        self._thread = ThreadPoolExecutor(1, "podyard-tokens")
+        self._missed = asyncio.Event()
+        self._next_reread: asyncio.Future[str] = asyncio.Future()  # why it failed, if it did
+
+    async def identify(self, metadata: Iterable[tuple[str, str | bytes]]) -> Caller:
+        if self._open_to_all:
+            return _ANONYMOUS
+        digest = _digest(bearer(metadata))
+        if caller := self._callers.get(digest):
+            return caller
+        # Another replica may have made it a moment ago.
+        self._missed.set()
+        reread = self._next_reread
+        await asyncio.wait([reread], timeout=_PATIENCE_SECONDS)
+        if caller := self._callers.get(digest):
+            return caller
+        if trouble := reread.result() if reread.done() else "the database does not answer in time":
+            raise Unavailable(f"the token cannot be checked: {trouble}")
+        raise Unauthenticated("the token is not valid")
+
+    async def all(self) -> list[TokenRow]:
+        """By name, as they are now. Raises StoreError."""
+        await self._with_ledger(self._ledger.reread)
+        return sorted(self._rows.values())
+
+    async def add(self, request: CreateTokenRequest, secret: str) -> None:
+        await self._with_ledger(lambda: self._ledger.add(request, _digest(secret)))
+
+    async def remove(self, name: str) -> bool:
+        return await self._with_ledger(lambda: self._ledger.remove(name))
+
+    async def keep_fresh(self) -> None:
+        """Runs until it is cancelled. While the database is away, what is known stays valid."""
+        try:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_REREAD_SECONDS):
+                        await self._missed.wait()
+                self._missed.clear()
+                reread, self._next_reread = self._next_reread, asyncio.Future()
+                try:
+                    await self._with_ledger(self._ledger.reread)
+                    reread.set_result("")
+                except StoreError as error:
+                    reread.set_result(str(error))
+                except Exception:
+                    _log.exception("reading the tokens failed")
+                    reread.set_result("the server's log has the cause")
+                await asyncio.sleep(_SHORTEST_PAUSE)
+        finally:
+            self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def _with_ledger(self, work: Callable[[], _T]) -> _T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        finally:
+            self._take_up(self._ledger.rows)
+
+    def _take_up(self, rows: dict[str, TokenRow]) -> None:
+        if rows == self._rows:
+            return
+        earlier, self._rows = self._callers, rows
+        self._callers = {
+            row.digest: earlier.get(row.digest) or Caller(token_of(row)) for row in rows.values()
+        }
+        for digest in earlier.keys() - self._callers.keys():
+            self._on_gone(earlier[digest])
+
+
+class _Ledger:
+    """The stored tokens and the server's own. One thread calls it; `rows` is replaced whole."""
+
+    def __init__(self, store: Store, own: OwnToken | None, address: str) -> None:
+        self.rows: dict[str, TokenRow] = {}  # by name
+        self._store = store
+        self._own = own
+        self._address = address
+        self._own_row: TokenRow | None = None
+        self._announced: TokenRow | None = None
+        self._loaded = False
+
+    def reread(self) -> None:
+        self._read_own()
+        if self._loaded and not self._store.shared:
+            return
+        rows = {row.name: row for row in self._store.tokens.all()}
+        if not self._store.shared:  # a copy of a shared database may hold its servers' tokens
+            rows = {name: row for name, row in rows.items() if not name.startswith(_SERVER)}
+        elif self._own_row:
+            self._announce(self._own_row, rows)
+        if self._own_row:
+            rows.setdefault(self._own_row.name, self._own_row)
+        self.rows, self._loaded = rows, True
+
+    def add(self, request: CreateTokenRequest, digest: str) -> None:
+        row = TokenRow(request.token.name, digest, request.SerializeToString())
+        stored = self._store.tokens.add(row)
+        if stored != row:
+            first = CreateTokenRequest.FromString(stored.data)
+            first.token.create_time.CopyFrom(request.token.create_time)
+            if not request.request_id or first != request:
+                raise AlreadyExists(
+                    f"token.name: token {row.name} already exists; revoke it or choose another name"
+                )
+            self._store.tokens.add(row, replace=True)
+        self.rows = self.rows | {row.name: row}
+
+    def remove(self, name: str) -> bool:
+        if self._own_row and name == self._own_row.name:
+            raise WrongState(
+                f"token {name} is this server's own; replace its token file or its PODYARD_TOKEN"
+            )
+        existed = self._store.tokens.remove(name)
+        self.rows = {each: row for each, row in self.rows.items() if each != name}
+        return existed
+
+    def _read_own(self) -> None:
+        if self._own is None:
+            return
+        digest, old = _digest(self._own.read()), self._own_row
+        if old and old.digest == digest:
+            return
+        name = f"{_SERVER}{self._own.holder}:{digest[:6]}"
+        token = Token(name=name, role=ROLE_ADMIN, server=self._address)
+        token.create_time.GetCurrentTime()
+        self._own_row = TokenRow(name, digest, CreateTokenRequest(token=token).SerializeToString())
+        kept = {each: row for each, row in self.rows.items() if row != old}
+        self.rows = kept | {name: self._own_row}
+
+    def _announce(self, own: TokenRow, rows: dict[str, TokenRow]) -> None:
+        """Store this server's token for the other replicas, in place of its earlier ones.
+
+        A server that shares its holder with this one, and still runs, puts its own back.
+        """
+        if own != self._announced or own.name not in rows:
+            rows[own.name] = self._store.tokens.add(own, replace=True)
+        if own == self._announced:
+            return
+        holder = own.name.rpartition(":")[0] + ":"
+        for name, row in list(rows.items()):
+            earlier = name.startswith(holder) or token_of(row).server == self._address
+            if earlier and name.startswith(_SERVER) and name != own.name:
+                self._store.tokens.remove(name)
+                del rows[name]
+        self._announced = own
+
+
+def _digest(secret: str) -> str:
+    """A secret has 256 random bits, so a slow or salted hash would add nothing."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -1,0 +1,55 @@
+"""Which roles may call which RPC. One that is missing here is refused to everyone.
+
+Whoever opens an RPC to submitters or agents also narrows it to their namespaces or nodes, through
+`Caller`, and passes what it returns through `visibility`.
+"""
+
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, ROLE_AGENT, ROLE_SUBMITTER, ROLE_VIEWER
+from podyard_service.api.access.auth import Caller
+
+_ADMINS = frozenset({ROLE_ADMIN})
+_SUBMITTERS = _ADMINS | {ROLE_SUBMITTER}
+_AGENTS = _ADMINS | {ROLE_AGENT}
+_READERS = _SUBMITTERS | {ROLE_VIEWER}
+_ALL = _READERS | _AGENTS
+
+ROLES = {
+    "PodService.SubmitPods": _SUBMITTERS,
+    "PodService.GetPod": _ALL,
+    "PodService.ListPods": _ALL,
+    "PodService.UpdatePod": _SUBMITTERS,
+    "PodService.ExplainPod": _READERS,
+    "PodService.CancelPods": _SUBMITTERS,
+    "PodService.DeletePods": _SUBMITTERS,
+    "PodService.ReadLogs": _SUBMITTERS,
+    "PodService.GetDemand": _READERS,
+    "JobService.SubmitJobs": _SUBMITTERS,
+    "JobService.GetJob": _READERS,
+    "JobService.ListJobs": _READERS,
+    "JobService.UpdateJob": _SUBMITTERS,
+    "JobService.ExplainJob": _READERS,
+    "JobService.CancelJob": _SUBMITTERS,
+    "JobService.DeleteJob": _SUBMITTERS,
+    "JobService.GetUsage": _READERS,
+    "NodeService.RegisterNodes": _AGENTS,
+    "NodeService.UpdateNode": _ADMINS,
+    "NodeService.GetNode": _ALL,
+    "NodeService.ListNodes": _ALL,
+    "NodeService.DrainNode": _ADMINS,
+    "NodeService.DeleteNode": _ADMINS,
+    "ObjectService.ApplyObjects": _SUBMITTERS,
+    "ObjectService.GetObject": _READERS,
+    "ObjectService.ListObjects": _READERS,
+    "ObjectService.DeleteObject": _SUBMITTERS,
+    "WatchService.Watch": _ALL,
+    "AgentService.Subscribe": _AGENTS,
+    "AgentService.ReportStatus": _AGENTS,
+    "TokenService.CreateToken": _ADMINS,
+    "TokenService.ListTokens": _ADMINS,
+    "TokenService.RevokeToken": _ADMINS,
+}
+
+
+def require(caller: Caller, rpc: str) -> None:
+    if caller.role not in ROLES.get(rpc, ()):
+        raise caller.denied(f"call {rpc}")

@@ -1,0 +1,1 @@
+"""Checks of what callers send, before the engine sees it."""

@@ -1,0 +1,1 @@
+"""Jobs, gangs, reservations, and the rules and accounts of Queue objects."""

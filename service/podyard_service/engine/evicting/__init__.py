@@ -1,0 +1,1 @@
+"""Which pods must go: preemption, budgets, taints and drains."""

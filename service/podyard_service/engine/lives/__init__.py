@@ -1,0 +1,1 @@
+"""Pods, nodes and other objects coming, changing and going."""

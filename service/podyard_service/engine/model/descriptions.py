@@ -1,0 +1,175 @@
+"""A node's description, from its registration, its agent's report and its operators' patches."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from podyard.v1.node_pb2 import Node, NodePatch, NodeStatus, Taint
+from podyard_service.engine.model.taints import EFFECTS, NO_EXECUTE, NO_SCHEDULE, UNREACHABLE
+
+DEFAULT_POD_SLOTS = 110
+
+_SILENT = "AgentSilent"
+
+
+class Sources(NamedTuple):
+    """Serialised. The two descriptions never state the same thing: the later takes it over."""
+
+    registered: bytes = b""  # a Node, from RegisterNodes
+    reported: bytes = b""  # a Node, from its agent
+    patch: bytes = b""  # a NodePatch, which lies over both
+
+    def with_registration(self, node: Node) -> "Sources":
+        return Sources(_data(node), _yielded(self.reported, node), self.patch)._pruned()
+
+    def with_report(self, node: Node) -> "Sources":
+        return Sources(_yielded(self.registered, node), _data(node), self.patch)._pruned()
+
+    def with_patch(self, patch: NodePatch) -> "Sources":
+        sources = self
+        if patch.set_conditions or patch.HasField("images"):
+            facts = Node(
+                status=NodeStatus(conditions=patch.set_conditions, images=patch.images.items)
+            )
+            images = patch.HasField("images")
+            registered = _yielded(self.registered, facts, images) + _data(facts)
+            sources = Sources(registered, _yielded(self.reported, facts, images))
+        earlier = NodePatch.FromString(b"" if patch.reset else self.patch)
+        return sources._replace(patch=_data(_followed_by(earlier, patch)))._pruned()
+
+    def says_as_much_as(self, other: "Sources") -> bool:
+        """Whether the two differ at most in who has stated what."""
+        if self == other or self.patch != other.patch:
+            return self == other
+        return self._replace(patch=b"").described() == other._replace(patch=b"").described()
+
+    def described(self) -> Node:
+        """Without what the server sets."""
+        node = Node.FromString(self.registered + self.reported)
+        labels, status = node.metadata.labels, node.status
+        for resource in status.capacity:
+            if resource not in status.allocatable:
+                status.allocatable[resource] = status.capacity[resource]
+        if "pods" not in status.allocatable:
+            status.allocatable["pods"] = str(DEFAULT_POD_SLOTS)
+        if self.patch:
+            patch = NodePatch.FromString(self.patch)
+            for key in patch.remove_labels:
+                del labels[key]
+            labels.update(patch.set_labels)
+            status.allocatable.update(patch.set_allocatable)
+            _drop_taints(node.spec.taints, (*patch.remove_taints, *patch.set_taints))
+            node.spec.taints.extend(patch.set_taints)
+            if patch.HasField("unschedulable"):
+                node.spec.unschedulable = patch.unschedulable
+            status.overrides.CopyFrom(patch)
+        if not node.spec.ListFields():
+            node.ClearField("spec")
+        return node
+
+    def _pruned(self) -> "Sources":
+        """A removal lasts only while there is something to remove, so it hides nothing new."""
+        if not self.patch:
+            return self
+        node = Node.FromString(self.registered + self.reported)
+        patch = NodePatch.FromString(self.patch)
+        patch.remove_labels[:] = [k for k in patch.remove_labels if k in node.metadata.labels]
+        present = _identities(node.spec.taints)
+        _drop(patch.remove_taints, lambda taint: (taint.key, taint.effect) not in present)
+        if not patch.unschedulable and not node.spec.unschedulable:
+            patch.ClearField("unschedulable")
+        return self._replace(patch=_data(patch))
+
+
+def mark_silent(node: Node, since: float) -> None:
+    """As Kubernetes marks a node whose lease has run out."""
+    clear_silence(node)
+    node.status.silent_since.FromMicroseconds(round(since * 1e6))
+    node.spec.taints.extend(Taint(key=UNREACHABLE, effect=e) for e in (NO_SCHEDULE, NO_EXECUTE))
+    _drop(node.status.conditions, lambda condition: condition.type == "Ready")
+    node.status.conditions.add(
+        type="Ready", status="Unknown", reason=_SILENT, message="its agent has stopped answering"
+    )
+
+
+def clear_silence(node: Node) -> None:
+    _drop_taints(node.spec.taints, [Taint(key=UNREACHABLE)])
+    _drop(node.status.conditions, lambda condition: condition.reason == _SILENT)
+    node.status.ClearField("silent_since")
+
+
+def stamp(new: Node, old: Node, now: float) -> None:
+    """Set the times of taints and conditions: as they were, or now for those that are new."""
+    micros = int(now * 1e6)
+    added = {(t.key, t.value): t.time_added for t in old.spec.taints if t.effect == NO_EXECUTE}
+    for taint in new.spec.taints:
+        if taint.effect == NO_EXECUTE:
+            since = added.get((taint.key, taint.value))
+            taint.time_added.FromMicroseconds(since.ToMicroseconds() if since else micros)
+    changed = {(c.type, c.status): c.last_transition_time for c in old.status.conditions}
+    for condition in new.status.conditions:
+        since = changed.get((condition.type, condition.status))
+        condition.last_transition_time.FromMicroseconds(since.ToMicroseconds() if since else micros)
+
+
+def _data(message: Node | NodePatch) -> bytes:
+    return message.SerializeToString(deterministic=True)
+
+
+def _yielded(data: bytes, newer: Node, images: bool = False) -> bytes:
+    """A description without what the newer one states."""
+    if not data:
+        return data
+    older = Node.FromString(data)
+    for key in newer.metadata.labels:
+        older.metadata.labels.pop(key, None)
+    for key in newer.metadata.annotations:
+        older.metadata.annotations.pop(key, None)
+    for resource in (*newer.status.capacity, *newer.status.allocatable):
+        older.status.capacity.pop(resource, None)
+        older.status.allocatable.pop(resource, None)
+    _drop_taints(older.spec.taints, newer.spec.taints)
+    types = {each.type for each in newer.status.conditions}
+    _drop(older.status.conditions, lambda condition: condition.type in types)
+    if images or newer.status.images:
+        older.status.ClearField("images")
+    if newer.status.addresses:
+        older.status.ClearField("addresses")
+    if newer.metadata.owner_references:
+        older.metadata.ClearField("owner_references")
+    return _data(older)
+
+
+def _followed_by(earlier: NodePatch, later: NodePatch) -> NodePatch:
+    """Changes `earlier` so that it has the lasting effects of both."""
+    for key in later.remove_labels:
+        earlier.set_labels.pop(key, None)
+    earlier.set_labels.update(later.set_labels)
+    removed = {*earlier.remove_labels, *later.remove_labels} - set(earlier.set_labels)
+    earlier.remove_labels[:] = sorted(removed)
+    earlier.set_allocatable.update(later.set_allocatable)
+    if later.HasField("unschedulable"):
+        earlier.unschedulable = later.unschedulable
+
+    _drop_taints(earlier.set_taints, (*later.remove_taints, *later.set_taints))
+    earlier.set_taints.extend(later.set_taints)
+    earlier.set_taints.sort(key=lambda taint: (taint.key, taint.effect))
+    gone = _identities((*earlier.remove_taints, *later.remove_taints))
+    earlier.ClearField("remove_taints")
+    for key, effect in sorted(gone - _identities(earlier.set_taints)):
+        earlier.remove_taints.add(key=key, effect=effect)
+    return earlier
+
+
+def _identities(taints: Iterable[Taint]) -> set[tuple[str, str]]:
+    return {(t.key, effect) for t in taints for effect in ([t.effect] if t.effect else EFFECTS)}
+
+
+def _drop_taints(taints: Any, unwanted: Iterable[Taint]) -> None:
+    identities = _identities(unwanted)
+    _drop(taints, lambda taint: (taint.key, taint.effect) in identities)
+
+
+def _drop(repeated: Any, unwanted: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(repeated))):
+        if unwanted(repeated[index]):
+            del repeated[index]

@@ -1,0 +1,124 @@
+"""Everything other than nodes and pods that scheduling reads, as the messages that were applied."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from podyard.v1 import meta_pb2, objects_pb2
+from podyard_service.engine.state.memo import Memo
+
+# The field of Object that holds each kind.
+KINDS = {
+    field.message_type.name: field.name
+    for field in objects_pb2.Object.DESCRIPTOR.fields
+    if field.message_type
+}
+NAMESPACED = frozenset(KINDS) - {
+    "CSINode",
+    "Namespace",
+    "PersistentVolume",
+    "PriorityClass",
+    "Queue",
+    "StorageClass",
+}
+
+
+class Described(Protocol):
+    """A message of one of the KINDS."""
+
+    @property
+    def metadata(self) -> meta_pb2.ObjectMeta: ...
+
+    def ByteSize(self) -> int: ...
+
+
+class Index(Protocol):
+    def note(self, old: Described | None, new: Described | None) -> None:
+        """An object has just been created, replaced or removed."""
+
+
+_D = TypeVar("_D", bound=Described)
+_I = TypeVar("_I", bound=Index)
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, message: Described) -> "Key":
+        return cls(type(message).__name__, message.metadata.namespace, message.metadata.name)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
+
+
+def wrapped(message: Described) -> objects_pb2.Object:
+    """Holds a copy."""
+    fields: dict[str, Any] = {KINDS[type(message).__name__]: message}
+    return objects_pb2.Object(**fields)
+
+
+def unwrapped(wrapper: objects_pb2.Object) -> Described:
+    message: Described = getattr(wrapper, wrapper.WhichOneof("kind") or "")
+    return message
+
+
+def copied(message: _D) -> _D:
+    copy: Any = type(message)()
+    copy.CopyFrom(message)
+    result: _D = copy
+    return result
+
+
+class Objects:
+    """A message in here is never changed, other than its revision: a change puts in a new one."""
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._kinds: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in KINDS}
+        self._memos = {kind: Memo() for kind in KINDS}
+        self._indexes: dict[Hashable, Any] = {}
+
+    def get(self, kind: type[_D], name: str, namespace: str = "") -> _D | None:
+        found: _D | None = self._kinds[kind.__name__].get(namespace, {}).get(name)
+        return found
+
+    def all(self, kind: type[_D], namespace: str | None = None) -> Iterable[_D]:
+        """In no fixed order."""
+        return self.named(kind.__name__, namespace)
+
+    def named(self, kind: str, namespace: str | None = None) -> Iterable[Any]:
+        spaces = self._kinds[kind]
+        if namespace is not None:
+            return spaces.get(namespace, {}).values()
+        return (message for space in spaces.values() for message in space.values())
+
+    def at(self, key: Key) -> Described | None:
+        return self._kinds[key.kind].get(key.namespace, {}).get(key.name)
+
+    def derived(self, kind: type[Described]) -> Memo:
+        """A cache that is cleared whenever an object of that kind changes."""
+        return self._memos[kind.__name__]
+
+    def index(self, key: Hashable, build: Callable[[], _I]) -> _I:
+        """For what costs too much to derive anew: it is built once, and told of every change."""
+        if key not in self._indexes:
+            self._indexes[key] = build()
+        index: _I = self._indexes[key]
+        return index
+
+    def set(self, key: Key, message: Described | None) -> None:
+        """None removes the object."""
+        space = self._kinds[key.kind].setdefault(key.namespace, {})
+        old = space.get(key.name)
+        if message is None:
+            space.pop(key.name, None)
+            if not space:
+                del self._kinds[key.kind][key.namespace]
+        else:
+            space[key.name] = message
+        self._memos[key.kind].clear()
+        for index in self._indexes.values():
+            index.note(old, message)
+        self._on_change()

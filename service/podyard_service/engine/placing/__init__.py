@@ -1,0 +1,1 @@
+"""A try: filters and scores for one pod, and what comes of it."""

@@ -1,0 +1,1 @@
+"""Answers that change nothing: Explain, dry runs, outlooks and demand."""

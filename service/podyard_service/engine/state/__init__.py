@@ -1,0 +1,1 @@
+"""The whole cluster, as columns and indexes that rules read."""

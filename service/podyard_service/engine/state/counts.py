@@ -1,0 +1,108 @@
+"""Ways to count pods, and an index that finds the few counts that one pod can matter to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.model.shape import Family, Shape
+
+_T = TypeVar("_T", bound=Hashable)
+
+Anchors = Collection[Hashable] | None
+
+
+class Count(ABC):
+    """Write one as a frozen dataclass: equal counts share a column, which outlives any plan.
+
+    So `weigh` must read nothing but the count's own fields and the family.
+    """
+
+    @abstractmethod
+    def weigh(self, family: Family) -> int:
+        """What one pod adds."""
+
+    def anchors(self) -> Anchors:
+        """Traits of which a family needs one to weigh anything. None has every family asked."""
+        return None
+
+    def __call__(self, shape: Shape, /) -> int:
+        return self.weigh(shape.family)
+
+
+@dataclass(frozen=True)
+class EveryPod(Count):
+    def weigh(self, family: Family) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class Selected(Count):
+    """The pods of a namespace that a selector matches. None matches no pod."""
+
+    namespace: str
+    selector: Selector | None
+    leaving: bool = False  # whether pods that were told to stop count too
+
+    def weigh(self, family: Family) -> int:
+        return (
+            self.selector is not None
+            and family.namespace == self.namespace
+            and (self.leaving or not family.marks.leaving)
+            and self.selector.matches(family.labels)
+        )
+
+    def anchors(self) -> Anchors:
+        return () if self.selector is None else self.selector.anchors()
+
+
+class ByAnchor(Generic[_T]):
+    """Items, found by the traits of a family."""
+
+    _UNANCHORED = object()
+
+    def __init__(self) -> None:
+        self._items: dict[Hashable, dict[_T, None]] = {}
+
+    def add(self, item: _T, anchors: Anchors) -> None:
+        for anchor in (self._UNANCHORED,) if anchors is None else anchors:
+            self._items.setdefault(anchor, {})[item] = None
+
+    def remove(self, item: _T, anchors: Anchors) -> None:
+        for anchor in (self._UNANCHORED,) if anchors is None else set(anchors):
+            del self._items[anchor][item]
+            if not self._items[anchor]:
+                del self._items[anchor]
+
+    def near(self, traits: Iterable[Hashable]) -> dict[_T, None]:
+        found = dict(self._items.get(self._UNANCHORED, ()))
+        if self._items:
+            for trait in traits:
+                found.update(self._items.get(trait, ()))
+        return found
+
+
+class Watchers(Generic[_T]):
+    """Items that each heed some counts."""
+
+    def __init__(self) -> None:
+        self._heeds: dict[_T, frozenset[Count]] = {}
+        self._index: ByAnchor[tuple[_T, Count]] = ByAnchor()
+
+    def __bool__(self) -> bool:
+        return bool(self._heeds)
+
+    def set(self, item: _T, counts: frozenset[Count] = frozenset()) -> None:
+        """With no counts, the item is forgotten."""
+        earlier = self._heeds.pop(item, frozenset())
+        for count in earlier - counts:
+            self._index.remove((item, count), count.anchors())
+        for count in counts - earlier:
+            self._index.add((item, count), count.anchors())
+        if counts:
+            self._heeds[item] = counts
+
+    def heeding(self, family: Family) -> list[_T]:
+        """An item may be listed more than once."""
+        return [item for item, count in self._index.near(family.traits()) if count.weigh(family)]

@@ -1,0 +1,60 @@
+"""Node labels as columns, so that a selector is a few vector operations."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from podyard.v1 import constraints_pb2
+from podyard_service.engine.model.selectors import Requirement, Selector
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask
+from podyard_service.engine.state.node_classes import NodeClasses
+
+
+def label_column(cluster: Cluster, key: str) -> NodeClasses[str | None]:
+    """A node without the label has code 0."""
+    return cluster.indexes(
+        ("label", key), lambda: NodeClasses(cluster, lambda node: node.labels.get(key), None)
+    ).current()
+
+
+def nodes_matching(cluster: Cluster, selector: Selector) -> Mask:
+    mask = cluster.present
+    for requirement in selector:
+        mask = mask & _nodes_meeting(cluster, requirement)
+    return mask
+
+
+def nodes_named(cluster: Cluster, names: Iterable[str]) -> Mask:
+    mask = np.zeros(cluster.size, bool)
+    mask[[node.row for name in names if (node := cluster.nodes.get(name))]] = True
+    return mask
+
+
+def nodes_of_term(cluster: Cluster, term: constraints_pb2.NodeSelectorTerm) -> Mask:
+    if not term.match_expressions and not term.match_fields:
+        return np.zeros(cluster.size, bool)
+    mask = nodes_matching(cluster, Selector.stated(term.match_expressions))
+    for field in term.match_fields:
+        named = nodes_named(cluster, field.values)
+        mask = mask & (named if field.operator == "In" else ~named)
+    return mask
+
+
+def nodes_selected(cluster: Cluster, selector: constraints_pb2.NodeSelector) -> Mask:
+    mask = np.zeros(cluster.size, bool)
+    for term in selector.node_selector_terms:
+        mask |= nodes_of_term(cluster, term)
+    return mask
+
+
+def _nodes_meeting(cluster: Cluster, requirement: Requirement) -> Mask:
+    column = label_column(cluster, requirement.key)
+    if requirement.operator in ("Gt", "Lt"):
+        return cluster.derived(requirement, lambda: column.where(requirement.accepts))
+    # Values that the requirement does not name all fare alike, and so need no look of their own.
+    accepted = np.full(len(column.values), requirement.operator in ("NotIn", "Exists"))
+    for value in (None, *requirement.values):
+        if value in column.values:
+            accepted[column.values[value]] = requirement.accepts(value)
+    return accepted[column.codes]

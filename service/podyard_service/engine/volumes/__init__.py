@@ -1,0 +1,1 @@
+"""Volumes, claims and storage classes, apart from the rules that place by them."""

@@ -1,0 +1,1 @@
+"""activeQ, backoffQ and unschedulableQ, and whose turn it is."""
