@@ -13,6 +13,7 @@ from snakemake_interface_executor_plugins.jobs import JobExecutorInterface
 
 import podyard
 from snakemake_executor_plugin_podyard._pods import RUN_LABEL, pod_for
+from snakemake_executor_plugin_podyard._submitting import submit_once
 
 if TYPE_CHECKING:
     from podyard.v1.pod_pb2 import Pod
@@ -58,12 +59,12 @@ class Executor(RemoteExecutor):
         script = self.format_job_exec(job)
         try:
             pod = pod_for(job, self._run, script, self.envvars(), self.executor_settings)
-            (ref,) = self._client.submit([pod]).pods
+            submit_once(self._client, pod, self.logger.warning)
         except (podyard.PodyardError, ValueError) as error:
             self.report_job_error(SubmittedJobInfo(job), msg=f"Cannot submit its pod: {error}. ")
             return
-        self.logger.info(f"Job {job.jobid} is pod {ref.name}")
-        self.report_job_submission(SubmittedJobInfo(job, external_jobid=ref.name))
+        self.logger.info(f"Job {job.jobid} is pod {pod.metadata.name}")
+        self.report_job_submission(SubmittedJobInfo(job, external_jobid=pod.metadata.name))
 
     async def check_active_jobs(
         self, active_jobs: list[SubmittedJobInfo]

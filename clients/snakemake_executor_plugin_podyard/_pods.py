@@ -2,6 +2,7 @@
 
 import os
 import re
+import uuid
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +34,10 @@ def pod_for(
     resources = dict(job.resources.items())
     megabytes, minutes = _number(resources, "mem_mb"), _number(resources, "runtime")
     rule = re.sub(r"[^a-z0-9]+", "-", job.name.lower())[:40].strip("-") or "job"
+    prefix = rule if job.is_group() else f"{rule}-{job.jobid}"
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return podyard.pod(
-        generate_name=f"{rule}-" if job.is_group() else f"{rule}-{job.jobid}-",
+        f"{prefix}-{uuid.uuid4().hex[:10]}",
         namespace=settings.namespace,
         labels={RUN_LABEL: run},
         command=["sh", "-c", f'eval "${_SCRIPT}"'],

@@ -8,7 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+import podyard
 from podyard.v1.pod_pb2 import CAUSE_CANCELLED
+from snakemake_executor_plugin_podyard._submitting import submit_once
 from tests.agent.yard import alive
 from tests.platforms.interpreter import as_pod_user
 from tests.support.processes import eventually, open_to_pods
@@ -143,6 +145,21 @@ def test_waiting_is_explained_and_an_interrupt_cancels_every_pod(yard, snakemake
     assert slow.status.attempts[-1].cause == CAUSE_CANCELLED
     assert not alive(shell)
     assert not (run.folder / "slow.txt").exists()
+
+
+def test_a_submission_whose_answer_is_lost_makes_one_pod(yard):
+    class LosesTheFirstAnswer(podyard.Client):
+        def submit(self, pods):
+            super().submit(pods)
+            raise podyard.Unavailable("no answer")
+
+    pod, warnings = podyard.pod("once", namespace="doubt", cpu=64), []
+    with LosesTheFirstAnswer(yard.address, token=yard.token) as client:
+        submit_once(client, pod, warnings.append)
+    assert warnings == ["Podyard: no answer. Waiting for it to return."]
+    with pytest.raises(podyard.AlreadyExists):
+        submit_once(yard.client, pod, warnings.append)
+    assert yard.client.delete("once", namespace="doubt").matched == 1
 
 
 def test_snakemake_finds_the_plugin_in_the_wheel(tmp_path):
