@@ -62,10 +62,8 @@ class Agent(ABC):
             raise ValueError("an agent needs at least one node")
         self.connected = asyncio.Event()
         connection = Connection(server, token, find_tls(ca_file, cert_file, key_file))
-        instance_id, extends = (
-            instance_id or uuid.uuid4().hex,
-            type(self).extend is not Agent.extend,
-        )
+        instance_id = instance_id or uuid.uuid4().hex
+        extends = type(self).extend is not Agent.extend
         self.__session = Session(self, connection, served, instance_id, position, extends=extends)
 
     @abstractmethod

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
 from typer import Context
 
@@ -28,6 +27,9 @@ def kind_then_names(context: Context, incomplete: str) -> list[str]:
 
 
 def _names(context: Context, kinds: tuple[str, ...]) -> list[str]:
+    # Every command imports this module, and not all of them need the client.
+    from podyard_cli.targets import listing
+
     server, namespace = (
         context.params.get(flag) or context.find_root().params.get(flag)
         for flag in ("server", "namespace")
@@ -37,7 +39,7 @@ def _names(context: Context, kinds: tuple[str, ...]) -> list[str]:
     async def gather() -> None:
         async with asyncio.timeout(_PATIENCE_SECONDS), podyard.AsyncClient(server) as client:
             for kind in kinds:
-                async for each in _listing(client, kind, namespace or "default"):
+                async for each in listing(client, kind, namespace or "default", None):
                     found.append(each.metadata.name)
                     if len(found) >= _MOST_LISTED:
                         return
@@ -45,11 +47,3 @@ def _names(context: Context, kinds: tuple[str, ...]) -> list[str]:
     with contextlib.suppress(podyard.PodyardError, TimeoutError):
         asyncio.run(gather())
     return found
-
-
-def _listing(client: "podyard.AsyncClient", kind: str, namespace: str) -> Any:
-    if kind == "Node":
-        return client.list_nodes()
-    if kind in ("Pod", "Job"):
-        return (client.list_pods if kind == "Pod" else client.list_jobs)(namespace=namespace)
-    return client.list_objects(kind, namespace=namespace if KINDS[kind].namespaced else "")

@@ -104,17 +104,17 @@ def quantities(cpu: str | None, memory: str | None, others: list[str] | None) ->
     """--cpu, --memory and --resource as one checked mapping."""
     result = pairs("--resource", others)
     for resource, text in result.items():
-        _check_quantity(f"--resource {resource}", resource, text)
+        check_quantity(f"--resource {resource}", resource, text)
     for resource, given in (("cpu", cpu), ("memory", memory)):
         if given is not None:
             if resource in result:
                 raise UsageFailure(f"--{resource} and --resource both give {resource}; keep one")
-            _check_quantity(f"--{resource}", resource, given)
+            check_quantity(f"--{resource}", resource, given)
             result[resource] = given
     return result
 
 
-def _check_quantity(flag: str, resource: str, text: str) -> None:
+def check_quantity(flag: str, resource: str, text: str) -> None:
     try:
         parse_quantity(resource, text)
     except ValueError as error:

@@ -98,18 +98,13 @@ def parse_targets(
     return Targets(names, "" if all_namespaces else namespace or "default", selector, job)
 
 
-def pod_words(words: list[str] | None) -> list[str]:
-    """For commands that take only pods, where `NAME`, `pod NAME` and `pod/NAME` are all at home."""
-    return _words_of("Pod", words, kind_alone=False)
-
-
 def job_words(words: list[str] | None) -> list[str]:
-    """As `pod_words`."""
+    """For commands that take only jobs, where `NAME`, `job NAME` and `job/NAME` are all at home."""
     return _words_of("Job", words, kind_alone=False)
 
 
 def node_words(words: list[str] | None, kind_alone: bool) -> list[str]:
-    """As `pod_words`. With `kind_alone` a flag picks the nodes, so a lone "nodes" is no name."""
+    """As `job_words`. With `kind_alone` a flag picks the nodes, so a lone "nodes" is no name."""
     return _words_of("Node", words, kind_alone)
 
 

@@ -54,7 +54,7 @@ def test_the_pod_starts_here_with_this_environment(shell):
 
 def test_credentials_and_what_describes_this_host_stay_here(monkeypatch):
     private = ["PODYARD_TOKEN", "COPY_OF_TOKEN", "PODYARD_HOME", "SSH_AUTH_SOCK", "HOSTNAME"]
-    private += ["PET_NODE_RANK"]
+    private += ["PET_NODE_RANK", "PET_LOCAL_ADDR"]
     for name in private:
         monkeypatch.setenv(name, "secret" if "TOKEN" in name else "value")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")

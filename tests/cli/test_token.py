@@ -20,7 +20,10 @@ def test_a_submitter_and_an_agent_work_with_their_own_tokens(site, shell_on, mon
     shell = shell_on(site)
 
     def create(name, *flags):
-        return {"PODYARD_TOKEN": shell.ok("token", "create", name, *flags).strip()}
+        return {"PODYARD_TOKEN": site.run("token", "create", name, *flags).stdout.strip()}
+
+    # The shell puts -n before the command, and a viewer cannot be confined to a namespace.
+    assert "does not go with" in shell.error("token", "create", "eve", "--role", "viewer")
 
     alice = create("alice", "--role", "submitter", "-n", f"{shell.namespace},more")
     fleet = create("fleet", "--role", "agent", "--node", "gpu-*")
@@ -41,6 +44,9 @@ def test_a_submitter_and_an_agent_work_with_their_own_tokens(site, shell_on, mon
     assert "gpu-1" in shell.ok("describe", "node", "gpu-1", env=alice)
     assert "claim" in shell.ok("explain", "waits", env=alice).lower()
     assert len(json.loads(shell.ok("get", "pods", "-A", "-o", "json", env=alice))["items"]) == 2
+    header, row = map(str.split, shell.ok("get", "po", "waits", "-o", "wide").splitlines())
+    assert row[header.index("QUEUE")] == "default"
+    assert row[header.index("WAITS-IN")].endswith("Q")
     shell.ok("delete", "pod", "waits", "--wait", env=alice)
     assert "may not" in shell.error("cordon", "gpu-1", env=alice)
 

@@ -11,8 +11,9 @@ from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.applying.batches import batches, blaming, camel_case
-from podyard_cli.applying.comparison import ChangedPod, Plan, make_plan, send_nodes, send_objects
+from podyard_cli.applying.comparison import ChangedPod, Plan, make_plan
 from podyard_cli.applying.inputs import Input, read_inputs
+from podyard_cli.applying.outcomes import send_nodes, send_objects
 from podyard_cli.options import Files, Namespace, Server
 from podyard_cli.session import with_client
 from podyard_cli.showing.explanations import placement_text

@@ -11,6 +11,7 @@ from podyard._taints import taint_changes, taint_text
 from podyard.v1.node_pb2 import Node, Taint
 from podyard.v1.node_service_pb2 import DrainNodeResponse
 from podyard_cli.completing import names_of
+from podyard_cli.durations import seconds
 from podyard_cli.options import GracePeriod, Selector, Server
 from podyard_cli.session import with_client
 from podyard_cli.targets import Targets, node_words, parse_targets, title
@@ -19,9 +20,6 @@ from podyard_cli.terminal import Failure, UsageFailure, note, say
 Nodes = Annotated[
     list[str] | None, Argument(metavar="NODE", hidden=True, autocompletion=names_of("Node"))
 ]
-
-_UNITS = {"h": 3600, "m": 60, "s": 1, "": 1}
-_NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
 
 
 def cordon(nodes: Nodes = None, selector: Selector = None, server: Server = None) -> None:
@@ -77,7 +75,7 @@ def drain(
     selector: Selector = None,
     grace_period: GracePeriod = None,
     timeout: Annotated[
-        str, Option(metavar="TIME", help="When to give up, such as 90s or 5m; 0 is never.")
+        str, Option(metavar="DURATION", help="When to give up, such as 90s or 5m; 0 is never.")
     ] = "0",
     server: Server = None,
 ) -> None:
@@ -85,20 +83,20 @@ def drain(
 
     It returns when the nodes are empty. The pods are requeued, and run again elsewhere.
     """
-    targets, seconds = _targets(nodes, selector), _seconds(timeout)
+    targets, limit = _targets(nodes, selector), seconds("--timeout", timeout)
 
     async def work(client: AsyncClient) -> None:
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + limit
         # All are cordoned first, so that no pod moves to a node that is drained next.
         for node in await _set_cordons(client, targets, True):
-            name, left = node.metadata.name, deadline - time.monotonic() if seconds else None
+            name, left = node.metadata.name, deadline - time.monotonic() if limit else None
             try:
                 await client.drain(
                     name, grace_period=grace_period, timeout=left, progress=_Progress(name).show
                 )
             except TimeoutError:
                 raise Failure(
-                    f"node/{name} is not empty after {seconds:g} s, and stays cordoned;"
+                    f"node/{name} is not empty after {limit:g} s, and stays cordoned;"
                     f" drain it again, or run `podyard uncordon {name}`"
                 ) from None
             say(f"node/{name} drained")
@@ -157,10 +155,3 @@ def _refuse_new_values(node: Node, added: list[Taint]) -> None:
         for old in _matching(node, new):
             if old.value != new.value:
                 raise Failure(f"{title(node)} has {taint_text(old)}; add --overwrite to replace it")
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(rf"{_NUMBER}|({_NUMBER}[hms])+", text):
-        raise UsageFailure(f"--timeout {text!r} is not a time; write it like 90s, 5m or 1h30m")
-    parts = re.findall(rf"({_NUMBER})([hms]?)", text)
-    return sum(float(number) * _UNITS[unit] for number, unit in parts)

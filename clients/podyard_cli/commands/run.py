@@ -21,7 +21,7 @@ from podyard_cli.options import (
     Resources,
     Server,
     Tolerations,
-    _check_quantity,
+    check_quantity,
     pairs,
     quantities,
     tolerations,
@@ -42,8 +42,8 @@ def run(
         str | None, Option("--name", metavar="NAME", help="By default made from the command.")
     ] = None,
     image: Annotated[
-        str, Option("--image", metavar="IMAGE", help="Run it in a container of this image.")
-    ] = "",
+        str | None, Option("--image", metavar="IMAGE", help="Run it in a container of this image.")
+    ] = None,
     cpu: Annotated[str | None, Option(metavar="Q", help="CPUs to reserve; by default 1.")] = None,
     memory: Annotated[str | None, Option(metavar="Q", help="Memory to reserve: 4Gi.")] = None,
     gpu: job_flags.Gpu = None,
@@ -116,6 +116,9 @@ def run(
     The command starts in this folder, with this environment and with no shell. With --image
     it gets neither folder nor environment, and the image's own command is the default.
     """
+    # An unset shell variable must not move the command to the bare host, with this environment.
+    if image == "":
+        raise UsageFailure("--image is empty; name an image, or leave the flag out")
     if not command and not image:
         raise UsageFailure("Missing argument COMMAND; give one after --, or an --image")
     if command and not command[0]:
@@ -142,6 +145,7 @@ def run(
     limits = _limits(limit, requests)
     # A limit with no request becomes the request.
     resources = ({} if "cpu" in limits else {"cpu": "1"}) | requests
+    image = image or ""
     program = command[0] if command else re.split("[:@]", image.rpartition("/")[2])[0]
     gpus, models = job_flags.gpus(gpu)
     if gpus and GPU in resources:
@@ -205,7 +209,7 @@ def _limits(given: list[str] | None, requests: dict[str, str]) -> dict[str, str]
     for name, amount in limits.items():
         if name not in ("cpu", "memory"):
             raise UsageFailure(f"--limit {name!r} cannot be enforced; limit cpu or memory")
-        _check_quantity(f"--limit {name}", name, amount)
+        check_quantity(f"--limit {name}", name, amount)
         if parse_quantity(name, requests.get(name, "0")) > parse_quantity(name, amount):
             raise UsageFailure(f"--{name} reserves more than --limit {name} allows; lower it")
     return limits

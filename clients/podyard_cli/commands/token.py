@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from podyard import AsyncClient
 from podyard.v1.token_service_pb2 import Role, Token
@@ -19,6 +19,7 @@ _Name = Annotated[str, Argument(metavar="NAME", help="The token's name, which ow
 
 @token.command()
 def create(
+    context: Context,
     name: _Name,
     role: Annotated[
         Literal["admin", "submitter", "agent", "viewer"], Option(help="What it may do.")
@@ -44,6 +45,9 @@ def create(
     server: Server = None,
 ) -> None:
     """Make a token and print its secret, which cannot be shown again."""
+    # Dropping a -n from before the command would give a viewer or an admin every namespace.
+    if not namespace and (earlier := context.find_root().params.get("namespace")):
+        namespace = [earlier]
     created = with_client(
         server,
         lambda client: client.create_token(

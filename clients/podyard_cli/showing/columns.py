@@ -97,7 +97,8 @@ def _pod(pod: Pod, wide: bool) -> dict[str, str]:
     if wide:
         row |= {
             "PRIORITY": str(pod.status.priority),
-            "QUEUE": summaries.QUEUES.get(pod.status.queue, ""),
+            "QUEUE": pod.spec.queue or "default",
+            "WAITS-IN": summaries.QUEUES.get(pod.status.queue, ""),
             "NOMINATED": pod.status.nominated_node_name,
             "ATTEMPTS": str(pod.status.attempts[-1].number if pod.status.attempts else 0),
             "REQUESTS": summaries.pod_requests(pod),

@@ -1,0 +1,53 @@
+"""Sends nodes and other objects, which the server compares itself, and says what became of each."""
+
+from podyard import AsyncClient
+from podyard._objects import Other
+from podyard.v1 import object_service_pb2
+from podyard.v1.node_pb2 import Node
+from podyard_cli.applying.batches import blaming
+from podyard_cli.applying.inputs import Input
+from podyard_cli.targets import Key, Object, existing, key_of
+
+_OUTCOMES = {
+    object_service_pb2.APPLY_OUTCOME_CREATED: "created",
+    object_service_pb2.APPLY_OUTCOME_UPDATED: "configured",
+    object_service_pb2.APPLY_OUTCOME_UNCHANGED: "unchanged",
+}
+
+
+async def send_objects(client: AsyncClient, batch: list[Input[Other]], dry_run: bool) -> list[str]:
+    """Each one's outcome."""
+    with blaming(batch):
+        response = await client.apply_objects((entry.item for entry in batch), dry_run=dry_run)
+    return [_OUTCOMES[outcome] for outcome in response.outcomes]
+
+
+async def send_nodes(
+    client: AsyncClient, batch: list[Input[Node]], live: dict[Key, Object], dry_run: bool
+) -> list[str]:
+    """Each one's outcome."""
+    with blaming(batch):
+        response = await client.register_nodes((entry.item for entry in batch), dry_run=dry_run)
+    known = [entry.item for entry in batch if key_of(entry.item) in live]
+    if dry_run:
+        changed = await _would_change(client, known, response.updated)
+    else:
+        after = await existing(client, map(key_of, known)) if response.updated else {}
+        changed = {
+            k for k, node in after.items() if node.metadata.revision != live[k].metadata.revision
+        }
+    keys = (key_of(entry.item) for entry in batch)
+    return [
+        "created" if key not in live else "configured" if key in changed else "unchanged"
+        for key in keys
+    ]
+
+
+async def _would_change(client: AsyncClient, nodes: list[Node], count: int) -> set[Key]:
+    """A dry run only counts the nodes that would change, so a mixed batch is halved."""
+    if count <= 0 or count >= len(nodes):
+        return set(map(key_of, nodes)) if count > 0 else set()
+    first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
+    in_first = (await client.register_nodes(first, dry_run=True)).updated
+    changed = await _would_change(client, first, in_first)
+    return changed | await _would_change(client, second, count - in_first)
