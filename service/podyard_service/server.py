@@ -15,7 +15,6 @@ from typing import NoReturn
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from podyard.v1 import (
     agent_service_pb2,
@@ -34,6 +33,7 @@ from podyard_service.api.job_service import JobService
 from podyard_service.api.node_service import NodeService
 from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
+from podyard_service.api.reflection import add_reflection
 from podyard_service.api.routing import Gate, add_service
 from podyard_service.api.streams import Streams
 from podyard_service.api.token_service import TokenService
@@ -161,10 +161,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         stack.push_async_callback(forwarder.close)
         for service, servicer in backend.servicers.items():
             add_service(server, service, servicer, gate)
-        names = [service.full_name for service in SERVICES]
-        reflection.enable_server_reflection(
-            [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
+        add_reflection(server, SERVICES)
         await server.start()
         _log.info("database: %s", store.location)
         yield Server(f"{host}:{port}", address, site, working)

@@ -57,7 +57,7 @@ def test_the_page_places_two_pods_without_an_agent(site):
         # grpcurl closes each response with a brace at the start of a line.
         responses = [json.loads(text + "}") for text in seen.read_text().split("\n}")[:-1]]
         pods = [event["pod"] for each in responses for event in each.get("events", ())]
-        return {pod["metadata"]["name"]: pod["status"].get("node_name") for pod in pods}
+        return {pod["metadata"]["name"]: pod["status"].get("nodeName") for pod in pods}
 
     try:
         eventually(lambda: "position" in seen.read_text())

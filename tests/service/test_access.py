@@ -24,3 +24,6 @@ def test_health_and_reflection_need_no_token(wire):
     for service in SERVICES:
         assert service.full_name in reflected.get_services()
         assert reflected.FindFileContainingSymbol(service.full_name).name == service.file.name
+    file = reflected.FindFileContainingSymbol("podyard.v1.Pod")
+    names = {field.name: field.json_name for each in file.message_type for field in each.field}
+    assert (names["node_name"], names["host_ip"]) == ("nodeName", "hostIP")
