@@ -158,7 +158,9 @@ class Hello(_message.Message):
 
     @_builtins.property
     def position(self) -> _meta_pb2.Position:
-        """The latest position that the agent has seen, if any."""
+        """That of the last Welcome, or of a Decisions or StatusAck since then if its revision is higher.
+        Unset before the first Welcome.
+        """
 
     def __init__(
         self,
@@ -212,7 +214,9 @@ class Welcome(_message.Message):
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
     heartbeat_seconds: _builtins.float
-    """Seconds between heartbeats. Either side drops a stream that is silent for several of them."""
+    """Seconds between heartbeats. The server drops a stream that is silent for a whole lease. The
+    agent should drop one sooner, such as after four of these, to have time for another.
+    """
     lease_seconds: _builtins.float
     """The nodes' lease. It runs from when the agent sent a Heartbeat that was then answered; for an
     attempt that is bound on this stream, from its Hello at the earliest. An at-most-once attempt
@@ -300,7 +304,9 @@ class Decisions(_message.Message):
 
     @_builtins.property
     def removed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Nodes that were deleted. The stream no longer serves them."""
+        """Nodes that were deleted. The stream no longer serves them, and their attempts count as lost.
+        The agent stops those that it holds, and reports their ends as usual.
+        """
 
     @_builtins.property
     def position(self) -> _meta_pb2.Position:
@@ -324,7 +330,9 @@ Global___Decisions: _TypeAlias = Decisions  # noqa: Y015
 
 @_typing.final
 class Bind(_message.Message):
-    """Start an attempt. A Bind for an attempt that the agent holds starts nothing."""
+    """Start an attempt. A Bind for an attempt that the agent holds starts nothing. An agent that cannot
+    honour the pod's spec, such as at_most_once or an image, reports Refused and does not run it.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -401,8 +409,8 @@ Global___Membership: _TypeAlias = Membership  # noqa: Y015
 @_typing.final
 class Evict(_message.Message):
     """Stop an attempt: ask it to, and kill it when the grace period is over. A repeated Evict can only
-    bring that moment forward. An agent that does not hold the attempt reports it as exited and
-    signalled.
+    bring that moment forward. For an attempt that it does not hold, the agent reports Exited with
+    `signalled` and any exit code, such as 143. The server holds the resources until then.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -637,7 +645,9 @@ Global___Lost: _TypeAlias = Lost  # noqa: Y015
 
 @_typing.final
 class LogRequest(_message.Message):
-    """Asks the agent for one piece of an attempt's output."""
+    """Asks the agent for one piece of an attempt's output. Each gets one LogChunk: an agent that keeps
+    no logs answers with an error, or the reader waits in vain.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -53,15 +53,24 @@ class AgentServiceServicer:
 
     def Subscribe(self, request_iterator, context):
         """One agent's stream, for one node or many. The agent sends a Hello. The server answers with a
-        Welcome, then Decisions that bring the agent up to date, then each new decision.
+        Welcome, then Decisions that bring the agent up to date, then each new decision. It reads
+        nothing more until it has sent the Welcome, so status may follow the Hello at once.
 
-        After UNAVAILABLE, CANCELLED, INTERNAL, UNKNOWN or RESOURCE_EXHAUSTED (it read too slowly) the
-        agent subscribes again, with backoff and jitter. These are final:
+        The agent keeps its pods and subscribes again, with backoff and jitter, after a stream that
+        ends with OK, CANCELLED, INTERNAL, UNKNOWN or one of these:
+        UNAVAILABLE          an outage; or a node holds pods of another instance, until a quarter of
+        a lease after that instance's lease has ended
+        RESOURCE_EXHAUSTED   the agent read too slowly, or a limit is reached
+        FAILED_PRECONDITION  the server's history lacks the agent's position; the server leaves its
+        pods alone while it keeps trying, and lets it in after a restore
+        Every other code is final, among them:
         ALREADY_EXISTS       another instance is subscribed for one of the nodes
         ABORTED              the same instance has opened a newer stream
-        FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
-        trying keeps its pods, and joins after an operator's restore
-        NOT_FOUND            a node in node_names is not registered, and the Hello has no position
+        NOT_FOUND            a node in node_names is not registered, and the Hello has no position;
+        or a node was deleted between the Hello and the Welcome
+        INVALID_ARGUMENT     a message is malformed or out of order
+        UNAUTHENTICATED      the token is missing, wrong or revoked
+        PERMISSION_DENIED    the token may not serve one of the nodes
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

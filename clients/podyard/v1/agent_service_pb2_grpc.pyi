@@ -35,15 +35,24 @@ class AgentServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     Subscribe: _grpc.StreamStreamMultiCallable[_agent_service_pb2.SubscribeRequest, _agent_service_pb2.SubscribeResponse]
     """One agent's stream, for one node or many. The agent sends a Hello. The server answers with a
-    Welcome, then Decisions that bring the agent up to date, then each new decision.
+    Welcome, then Decisions that bring the agent up to date, then each new decision. It reads
+    nothing more until it has sent the Welcome, so status may follow the Hello at once.
 
-    After UNAVAILABLE, CANCELLED, INTERNAL, UNKNOWN or RESOURCE_EXHAUSTED (it read too slowly) the
-    agent subscribes again, with backoff and jitter. These are final:
+    The agent keeps its pods and subscribes again, with backoff and jitter, after a stream that
+    ends with OK, CANCELLED, INTERNAL, UNKNOWN or one of these:
+      UNAVAILABLE          an outage; or a node holds pods of another instance, until a quarter of
+                           a lease after that instance's lease has ended
+      RESOURCE_EXHAUSTED   the agent read too slowly, or a limit is reached
+      FAILED_PRECONDITION  the server's history lacks the agent's position; the server leaves its
+                           pods alone while it keeps trying, and lets it in after a restore
+    Every other code is final, among them:
       ALREADY_EXISTS       another instance is subscribed for one of the nodes
       ABORTED              the same instance has opened a newer stream
-      FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
-                           trying keeps its pods, and joins after an operator's restore
-      NOT_FOUND            a node in node_names is not registered, and the Hello has no position
+      NOT_FOUND            a node in node_names is not registered, and the Hello has no position;
+                           or a node was deleted between the Hello and the Welcome
+      INVALID_ARGUMENT     a message is malformed or out of order
+      UNAUTHENTICATED      the token is missing, wrong or revoked
+      PERMISSION_DENIED    the token may not serve one of the nodes
     """
     ReportStatus: _grpc.UnaryUnaryMultiCallable[_agent_service_pb2.ReportStatusRequest, _agent_service_pb2.ReportStatusResponse]
     """Reports status without a stream, for a platform that takes its placements from Watch. On a
@@ -57,15 +66,24 @@ class AgentServiceAsyncStub(AgentServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Subscribe: _aio.StreamStreamMultiCallable[_agent_service_pb2.SubscribeRequest, _agent_service_pb2.SubscribeResponse]  # type: ignore[assignment]
     """One agent's stream, for one node or many. The agent sends a Hello. The server answers with a
-    Welcome, then Decisions that bring the agent up to date, then each new decision.
+    Welcome, then Decisions that bring the agent up to date, then each new decision. It reads
+    nothing more until it has sent the Welcome, so status may follow the Hello at once.
 
-    After UNAVAILABLE, CANCELLED, INTERNAL, UNKNOWN or RESOURCE_EXHAUSTED (it read too slowly) the
-    agent subscribes again, with backoff and jitter. These are final:
+    The agent keeps its pods and subscribes again, with backoff and jitter, after a stream that
+    ends with OK, CANCELLED, INTERNAL, UNKNOWN or one of these:
+      UNAVAILABLE          an outage; or a node holds pods of another instance, until a quarter of
+                           a lease after that instance's lease has ended
+      RESOURCE_EXHAUSTED   the agent read too slowly, or a limit is reached
+      FAILED_PRECONDITION  the server's history lacks the agent's position; the server leaves its
+                           pods alone while it keeps trying, and lets it in after a restore
+    Every other code is final, among them:
       ALREADY_EXISTS       another instance is subscribed for one of the nodes
       ABORTED              the same instance has opened a newer stream
-      FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
-                           trying keeps its pods, and joins after an operator's restore
-      NOT_FOUND            a node in node_names is not registered, and the Hello has no position
+      NOT_FOUND            a node in node_names is not registered, and the Hello has no position;
+                           or a node was deleted between the Hello and the Welcome
+      INVALID_ARGUMENT     a message is malformed or out of order
+      UNAUTHENTICATED      the token is missing, wrong or revoked
+      PERMISSION_DENIED    the token may not serve one of the nodes
     """
     ReportStatus: _aio.UnaryUnaryMultiCallable[_agent_service_pb2.ReportStatusRequest, _agent_service_pb2.ReportStatusResponse]  # type: ignore[assignment]
     """Reports status without a stream, for a platform that takes its placements from Watch. On a
@@ -82,15 +100,24 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_agent_service_pb2.SubscribeResponse], _abc.AsyncIterator[_agent_service_pb2.SubscribeResponse]]:
         """One agent's stream, for one node or many. The agent sends a Hello. The server answers with a
-        Welcome, then Decisions that bring the agent up to date, then each new decision.
+        Welcome, then Decisions that bring the agent up to date, then each new decision. It reads
+        nothing more until it has sent the Welcome, so status may follow the Hello at once.
 
-        After UNAVAILABLE, CANCELLED, INTERNAL, UNKNOWN or RESOURCE_EXHAUSTED (it read too slowly) the
-        agent subscribes again, with backoff and jitter. These are final:
+        The agent keeps its pods and subscribes again, with backoff and jitter, after a stream that
+        ends with OK, CANCELLED, INTERNAL, UNKNOWN or one of these:
+          UNAVAILABLE          an outage; or a node holds pods of another instance, until a quarter of
+                               a lease after that instance's lease has ended
+          RESOURCE_EXHAUSTED   the agent read too slowly, or a limit is reached
+          FAILED_PRECONDITION  the server's history lacks the agent's position; the server leaves its
+                               pods alone while it keeps trying, and lets it in after a restore
+        Every other code is final, among them:
           ALREADY_EXISTS       another instance is subscribed for one of the nodes
           ABORTED              the same instance has opened a newer stream
-          FAILED_PRECONDITION  the server's history lacks the agent's position; an agent that keeps
-                               trying keeps its pods, and joins after an operator's restore
-          NOT_FOUND            a node in node_names is not registered, and the Hello has no position
+          NOT_FOUND            a node in node_names is not registered, and the Hello has no position;
+                               or a node was deleted between the Hello and the Welcome
+          INVALID_ARGUMENT     a message is malformed or out of order
+          UNAUTHENTICATED      the token is missing, wrong or revoked
+          PERMISSION_DENIED    the token may not serve one of the nodes
         """
 
     @_abc_1.abstractmethod
