@@ -75,7 +75,9 @@ def shared_site(tmp_path_factory, http):
 def needing(kind, name="p", **spec):
     secret = [{"name": "PASSWORD", "value": "hunter2"}]
     main = container(cpu=1, resources={f"example.com/{kind}": 1}, env=secret)
-    return pod(name, containers=[main], **spec)
+    made = pod(name, containers=[main], **spec)
+    made.metadata.annotations["kubectl.kubernetes.io/last-applied-configuration"] = str(secret)
+    return made
 
 
 def allow_all(request):

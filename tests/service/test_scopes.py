@@ -9,7 +9,17 @@ from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import ExplainPodRequest, UpdatePodRequest
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim
 from tests.service.holders import holder
-from tests.support.builders import apart, exited, node, pod, priority_class, running, term
+from tests.support.builders import (
+    apart,
+    exited,
+    job,
+    node,
+    pod,
+    priority_class,
+    queue,
+    running,
+    term,
+)
 from tests.support.wire import failure
 
 
@@ -159,6 +169,20 @@ def test_pods_of_other_namespaces_are_never_named(wire, alice):
     assert "by pod (hidden), whose" in shown.status.attempts[0].eviction.message
     for answer in (shown, alice.list_all(), events(alice, first.position, 4)):
         assert "stranger" not in str(answer)
+
+
+def test_a_dry_run_names_no_job_of_another_namespace(wire, alice):
+    wire.register(node("n", 8))
+    wire.apply(queue("shared", limit=4))
+    wire.submit(pod("first", 2, queue="shared", active_deadline_seconds=3600))
+    large = job("stranger", 1, pod("", 4, queue="shared"))
+    large.metadata.namespace = "b"
+    wire.submit_jobs(large)
+    for reader, name in ((wire, "b/stranger"), (alice, "(hidden)")):
+        small = pod("p", 1, namespace="a", queue="shared")
+        (placement,) = reader.submit(small, dry_run=True).placements
+        assert f"kept for job {name}" in placement.message
+    wire.of_jobs("DeleteJob", job={"namespace": "b", "name": "stranger"})
 
 
 def test_a_submitter_keeps_claims_but_no_objects_of_the_cluster(wire, alice):

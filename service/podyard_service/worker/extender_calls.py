@@ -13,7 +13,7 @@ from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.placing.extenders import Extender
 from podyard_service.engine.waiting.consultations import Advice, Panel, Question, Victims
 from podyard_service.worker.extender_http import ExtenderError, ExtenderHttp
-from podyard_service.worker.rows import fill_pod, to_row
+from podyard_service.worker.rows import MANIFEST_COPY, fill_pod, to_row
 
 _SCALE = 10  # extenders score from 0 to 10, and plugins outside a Policy from 0 to 100
 _SCORE_LIMIT = 2**31
@@ -170,6 +170,7 @@ def _message(pod: Pod) -> pod_pb2.Pod:
     for container in (*message.spec.containers, *message.spec.init_containers):
         for variable in container.env:
             variable.ClearField("value")
+    message.metadata.annotations.pop(MANIFEST_COPY, None)
     return message
 
 

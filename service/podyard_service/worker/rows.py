@@ -13,6 +13,8 @@ from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, Queu
 from podyard_service.engine.model.shape import Shape
 from podyard_storage.records import PodRow
 
+# kubectl copies a whole manifest into this annotation, environment values included.
+MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
     Queue.ACTIVE: pod_pb2.SCHEDULING_QUEUE_ACTIVE,
     Queue.BACKOFF: pod_pb2.SCHEDULING_QUEUE_BACKOFF,

@@ -9,9 +9,9 @@ from podyard.v1.objects_pb2 import Object
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import Demand
 from podyard_service.api.access.auth import Caller
+from podyard_service.worker.rows import MANIFEST_COPY
 
 _HIDDEN = "(hidden)"
-_MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 # How the engine and the plugins name a pod or a job in a sentence.
 _MENTION = re.compile(r"(?:(?<=\bpod )|(?<=\bjob )|(?<=\bheld by ))[a-z0-9-]+/[a-z0-9.-]*[a-z0-9]")
 
@@ -36,8 +36,8 @@ def censor_job(caller: Caller, job: Job) -> None:
     for group in () if caller.is_admin else job.spec.tasks:
         if not _reads_environment(caller, group.template):
             _hide_environment(group.template)
-            if _MANIFEST_COPY in job.metadata.annotations:
-                job.metadata.annotations[_MANIFEST_COPY] = _HIDDEN
+            if MANIFEST_COPY in job.metadata.annotations:
+                job.metadata.annotations[MANIFEST_COPY] = _HIDDEN
     if caller.is_submitter:
         job.status.message = _sentence(caller, job.status.message)
 
@@ -56,6 +56,7 @@ def censor_explanation(caller: Caller, explanation: Explanation) -> None:
 def censor_placement(caller: Caller, placement: Placement) -> None:
     if caller.is_submitter:
         _names(caller, placement.victims)
+        placement.message = _sentence(caller, placement.message)
 
 
 def censor_demand(caller: Caller, demand: Demand) -> None:
@@ -77,8 +78,8 @@ def _hide_environment(pod: Pod) -> None:
     for container in (*pod.spec.containers, *pod.spec.init_containers):
         for variable in container.env:
             variable.value = variable.value and _HIDDEN
-    if _MANIFEST_COPY in pod.metadata.annotations:
-        pod.metadata.annotations[_MANIFEST_COPY] = _HIDDEN
+    if MANIFEST_COPY in pod.metadata.annotations:
+        pod.metadata.annotations[MANIFEST_COPY] = _HIDDEN
 
 
 def _reads_environment(caller: Caller, pod: Pod) -> bool:

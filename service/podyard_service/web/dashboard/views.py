@@ -26,10 +26,10 @@ from podyard_service.web.dashboard.lineup import lineup, pod_row
 from podyard_service.web.dashboard.node_map import NodeMap, matching
 from podyard_service.web.dashboard.recent import Recent
 from podyard_service.worker.loop import Worker
+from podyard_service.worker.rows import MANIFEST_COPY
 
 _EXPLAINED_NODES = 10
 _DETAIL_SECONDS = 4.0  # Explain and a job's outlook each cost a try
-_MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 _PODS_SHOWN = 200
 _PODS_SEEN = 10_000
 
@@ -144,5 +144,5 @@ def _listed(pods: Iterable[Pod], caller: Caller) -> Json:
 
 def _shown(subject: pod_pb2.Pod | Job) -> Json:
     """Dashboards hang on walls, so nobody is sent environment values, or a copy that has them."""
-    subject.metadata.annotations.pop(_MANIFEST_COPY, None)
+    subject.metadata.annotations.pop(MANIFEST_COPY, None)
     return MessageToDict(subject)
