@@ -9,9 +9,7 @@ from podyard_service.api.access.auth import Caller, Unauthenticated
 from podyard_service.engine.refusals import Exhausted
 from podyard_service.worker.outages import Unavailable
 
-MAX_STREAMS = (
-    20_000  # of agents, and as many again of readers, so that neither crowds out the other
-)
+MAX_STREAMS = 20_000  # of agents, and as many of readers, so that neither crowds out the other
 MAX_STREAMS_A_TOKEN = 2_000
 
 _KINDS = {True: "agents", False: "watches and logs"}

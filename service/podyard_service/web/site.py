@@ -39,7 +39,7 @@ async def serving(address: str, tls: ssl.SSLContext | None, backend: Backend) ->
     dashboard.add_routes(app, backend)
     runner = web.AppRunner(
         app,
-        access_log=None,  # a link that signs in holds a secret
+        access_log=None,  # a URL may hold a token by mistake
         logger=_log,
         handler_cancellation=True,
         keepalive_timeout=_KEEPALIVE_SECONDS,

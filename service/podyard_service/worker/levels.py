@@ -41,9 +41,9 @@ class Levels:
                 continue
             self._states[node] = state = _state(node)
             self.nodes[state] += 1
-            if before and before != _UNREACHABLE == state:
+            if state == _UNREACHABLE and before not in (None, _UNREACHABLE):
                 lost.append(node)
-            elif before == _UNREACHABLE != state:
+            elif before == _UNREACHABLE and state != _UNREACHABLE:
                 back.append(node)
         if lost or back:
             _tell(logging.WARNING, lost, "unreachable")

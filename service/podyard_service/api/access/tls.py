@@ -32,9 +32,7 @@ class Identity(NamedTuple):
 class Tls(NamedTuple):
     identity: Identity
     client_ca: Path | None  # with this, every client needs a certificate that it has signed
-    ca: (
-        Path | None
-    )  # what has signed the servers' certificates; None means the system's authorities
+    ca: Path | None  # what has signed the servers' certificates; None for the system's authorities
     as_client: Identity  # shown to other replicas
 
     def for_listening(self) -> grpc.ServerCredentials:
