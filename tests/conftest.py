@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -25,6 +26,13 @@ def pytest_configure(config):
     if os.geteuid() == 0 and not config.option.basetemp:
         config.option.basetemp = folder = tempfile.mkdtemp(prefix="podyard-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _heed_interrupts():
+    """A shell starts background commands with SIGINT ignored, and their children inherit that."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

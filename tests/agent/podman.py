@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import tarfile
+import tempfile
+from pathlib import Path
 
 from tests.agent.yard import Yard
 from tests.support.postgres import missing
@@ -20,8 +22,9 @@ class PodmanYard(Yard):
         if os.geteuid() != 0:
             missing("a Podman that runs as root")
         super().__init__(folder)
-        own = folder / "podman"
-        own.mkdir()
+        # Podman syncs at every step, which takes seconds beside tests that keep the disk busy.
+        shared_memory = not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC
+        self._own = own = tempfile.mkdtemp("", "podman-", "/dev/shm" if shared_memory else folder)
         files = {
             "CONTAINERS_CONF": f"""
                 [containers]
@@ -48,8 +51,8 @@ class PodmanYard(Yard):
             """,
         }
         for name, text in files.items():
-            (own / name).write_text(text)
-        self._settings = {name: str(own / name) for name in files} | {"PODYARD_RUNTIME": "podman"}
+            Path(own, name).write_text(text)
+        self._settings = {name: f"{own}/{name}" for name in files} | {"PODYARD_RUNTIME": "podman"}
 
     @property
     def env(self):
@@ -79,3 +82,4 @@ class PodmanYard(Yard):
         # First, so that no supervisor makes another container meanwhile.
         super().close()
         self.podman("rm", "--all", "--force", "--time=0")
+        shutil.rmtree(self._own, ignore_errors=True)

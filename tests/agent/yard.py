@@ -53,11 +53,11 @@ class Yard(Site):
         return psutil.Process(int(self.line(file)))
 
     def running(self, name):
-        return self.client.wait(name, until=lambda pod: pod.status.phase == "Running", timeout=30)
+        return self.client.wait(name, until=lambda pod: pod.status.phase == "Running", timeout=90)
 
     def ended(self, name):
         """The last attempt of a pod, once the pod has finished."""
-        return self.client.wait(name, timeout=30).status.attempts[-1]
+        return self.client.wait(name, timeout=90).status.attempts[-1]
 
     def output(self, name, **options):
         return b"".join(piece.data for piece in self.client.logs(name, **options)).decode()

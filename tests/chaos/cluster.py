@@ -207,6 +207,13 @@ class Cluster:
             return None
         return next((each for each in self.replicas if (each.address,) in rows), None)
 
+    def revision(self):
+        """As PostgreSQL has it, or 0 while that is away."""
+        try:
+            return self.postgres.query(self.url, "SELECT revision FROM podyard_state")[0][0]
+        except self.postgres.Unreachable:
+            return 0
+
     def note_death(self, member):
         last_words = member.output().strip().rpartition("\n")[2]
         self.deaths.append(f"{member.name} exited with {member.process.returncode}: {last_words}")

@@ -187,6 +187,9 @@ def _freeze_until_replaced(cluster, victim, word):
         victim.freeze()
         try:
             eventually(lambda: cluster.leader() not in (None, victim), timeout=60)
-            time.sleep(1)  # the successor commits meanwhile
+            # Clients take seconds to leave the frozen one, and only then has the successor work.
+            inherited, patience = cluster.revision(), time.monotonic() + _TRAP_SECONDS
+            eventually(lambda: cluster.revision() > inherited or time.monotonic() > patience)
+            time.sleep(0.3)  # for the watchers to see it
         finally:
             victim.thaw()

@@ -3,7 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from sqlalchemy import delete, update
+from sqlalchemy import delete, select, update
 
 from podyard_cli.main import main
 from podyard_storage import schema
@@ -20,6 +20,10 @@ def no_fence():
     """A commit lands whatever the term and the revision, over any events that are in its way."""
 
     def advance(store, connection, commit):
+        if connection.scalar(select(schema.state.c.term)) != commit.term:
+            # The successor has used the same keys, and the clash would stand in for the fence.
+            commit.new_pods.clear()
+            commit.templates.clear()
         connection.execute(update(schema.state).values(revision=commit.revision))
         later = schema.events.c.last_revision > commit.base_revision
         connection.execute(delete(schema.events).where(later))
