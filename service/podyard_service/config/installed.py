@@ -1,7 +1,7 @@
 """Other packages' plugins, found by entry point. Only one that a file names is imported."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -36,6 +36,9 @@ class Installed:
             raise title.error(f"{entry.value} cannot be imported: {error!r}") from error
         if not (isinstance(found, type) and issubclass(found, Plugin)):
             raise title.error(f"{entry.value} is no subclass of podyard_service.plugin.Plugin")
+        if not issubclass(found, Hashable):
+            remedy = "remove its __eq__, or write @dataclass(eq=False)"
+            raise title.error(f"{entry.value} cannot be hashed; {remedy}")
         self._classes[name] = found
         if not self.points(name):
             raise title.error(f"{entry.value} defines neither filter nor scorer")

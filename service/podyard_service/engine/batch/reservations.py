@@ -1,5 +1,6 @@
 """Room that is kept for the first waiting job, and the work that may be backfilled around it."""
 
+import logging
 from collections import Counter
 from functools import reduce
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from podyard_service.engine.waiting.queues import Queues
 _RENEWAL_SECONDS = 1.0
 _FORECASTS_AT_A_TIME = 16
 _FEW_JOBS = 64
+
+_log = logging.getLogger(__name__)
 
 
 class Reservation(NamedTuple):
@@ -202,7 +205,12 @@ class Reservations:
         """None if the pod's job is passed over."""
         cluster, old, job = self._cluster, self.last, pod.shape.job
         assert job
-        forecast = self._forecast(job)
+        try:
+            forecast = self._forecast(job)
+        except Exception:
+            # The pod whose try this is may not even have the plugin in its profile.
+            _log.exception("a plugin failed on job %s", job)
+            forecast = None
         slot, since = forecast.earliest(now) if forecast else None, now
         if not forecast or not slot or slot.start <= now:
             (self._hopeless if slot is None else self._obstructed).add(job)

@@ -16,7 +16,7 @@ _NO_ROWS: Rows = np.zeros(0, np.intp)
 
 
 class Ranking:
-    """Valid as long as its plan.
+    """Valid as long as its plan. Its methods raise whatever a plugin raises.
 
     Scoring all nodes for every pod costs about 100 µs on 5,000 nodes, although a bind changes one
     node. So the totals are kept, and only the rows that changed are scored again. Even one row
