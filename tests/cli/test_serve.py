@@ -90,3 +90,8 @@ def test_the_agent_of_a_wildcard_server_tells_gangs_the_advertised_host(listen, 
     server = SimpleNamespace(address=listen, advertised="head:1")
     agent = asyncio.run(_local_agent(server, SimpleNamespace(tls=None)))
     assert (agent.server, agent.address) == ("127.0.0.1:1", told)
+
+
+def test_an_empty_database_url_is_not_taken_for_the_default(site):
+    result = site.run("serve", "--db", "", "--listen", "127.0.0.1:0")
+    assert (result.returncode, "--db is empty" in result.stderr) == (2, True)

@@ -86,6 +86,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run the scheduler."""
+    if db == "":  # as from an unset variable, and a replica must not start a database of its own
+        raise UsageFailure("--db is empty; give a URL, or leave the flag out for the default")
     _check_address("--listen", listen)
     if http is not None:
         _check_address("--http", http)
