@@ -23,7 +23,7 @@ from podyard.quantity import format_quantity, parse_quantity
         ("nvidia.com/gpu", "2000m", 2),
     ],
 )
-def test_spellings(resource, text, amount):
+def test_each_spelling_gives_its_amount(resource, text, amount):
     assert parse_quantity(resource, text) == amount
 
 

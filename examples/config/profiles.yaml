@@ -1,5 +1,5 @@
 # podyard serve --config examples/config/profiles.yaml
-# A pod chooses with spec.schedulerName. The built-in classic and binpack stay available.
+# A pod chooses with spec.schedulerName. The built-in classic, binpack and gpu-pack stay available.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:

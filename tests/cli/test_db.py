@@ -117,16 +117,11 @@ def test_no_password_is_printed(site, postgres_url):
         error(site, "backup", "backup.db", "--db", absent),
         error(site, "backup", url),
         error(site, "copy", absent, "--db", url),
-        error(
-            site,
-            "upgrade",
-            "--db",
-            "",
-        ),
     ]
     assert "hunter2" not in "".join([upgraded, *failures])
 
 
 def test_a_missing_database_is_not_created(site):
+    assert "--db" in error(site, "upgrade", "--db", "")
     assert "podyard.db" in error(site, "backup", "backup.db")
     assert not site.home.exists()

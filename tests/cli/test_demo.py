@@ -1,4 +1,3 @@
-import contextlib
 import os
 import re
 import signal
@@ -9,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.agent.yard import alive
 from tests.support.processes import eventually, open_to_pods
 
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
@@ -26,12 +26,6 @@ def demo(tmp_path):
     ) as process:
         yield process
         process.terminate()
-
-
-def alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_the_demo_shows_a_pod_wait_and_another_preempt(demo, tmp_path):

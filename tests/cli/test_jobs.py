@@ -134,7 +134,7 @@ def test_after_a_plain_pod_says_why_not(cli):
     assert cli("get jobs") == ""
 
 
-def test_a_share_of_a_gpu_and_a_time_limit(cli):
+def test_a_share_of_a_gpu_is_charged_until_the_time_limit_ends_the_task(cli):
     script = f"echo $CUDA_VISIBLE_DEVICES; {IDLE}"
     with pytest.raises(Failure, match="job t failed"):
         cli("run --name t --retries 0 --gpu T4:0.5 --time 1s --wait sh -c", script)

@@ -16,36 +16,11 @@ from podyard.v1.agent_service_pb2 import StatusReport
 from podyard_cli.applying.batches import batches
 from podyard_cli.applying.inputs import Input
 from podyard_cli.showing.summaries import pod_requests
+from tests.cli.builders import add_node, bound, manifest, submit
 from tests.support.processes import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "manifests"
 HOSTILE = "[bold]x[/] \x1b[2J\x9b\u202e\nline"
-
-
-def manifest(name, **spec):
-    """A pod that takes room on no other test's node."""
-    spec["nodeName"] = "nowhere"
-    pod = {"kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [{}], **spec}}
-    return json.dumps(pod) + "\n"
-
-
-def submit(shell, name, **options):
-    """A pod that can go only to the test's own node."""
-    selector = {"test": shell.namespace}
-    pod = podyard.pod(name, namespace=shell.namespace, node_selector=selector, **options)
-    return shell.client.submit([pod]).pods[0]
-
-
-def add_node(shell):
-    labels = {"test": shell.namespace}
-    shell.client.register_nodes([podyard.node(shell.namespace, cpu=4, memory="8Gi", labels=labels)])
-    return shell.namespace
-
-
-def bound(shell, name, **options):
-    ref = submit(shell, name, **options)
-    shell.client.wait(ref, until=lambda pod: pod.status.node_name, timeout=30)
-    return ref
 
 
 def test_the_examples_are_placed_as_they_say_and_read_back_unchanged(site, shell_on):

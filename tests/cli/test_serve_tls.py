@@ -75,6 +75,7 @@ def test_mutual_tls_holds_for_clients_and_between_replicas(tmp_path, postgres_ur
 def test_a_server_that_would_not_be_safe_says_why_and_does_not_start(site, pki, flags, problem):
     site.folder = pki
     result = site.run("serve", "--listen", "127.0.0.1:0", *flags.split())
+    assert result.returncode != 0
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert problem in result.stderr
     assert not (site.home / "podyard.db").exists()

@@ -46,7 +46,7 @@ def test_a_policy_has_its_own_spelling_and_nanoseconds():
 
 
 @pytest.mark.parametrize(("text", "seconds"), [(None, 5), ("0s", 5), ("500ms", 0.5), ("1h", 3600)])
-def test_durations(text, seconds):
+def test_a_timeout_is_a_duration_and_5_seconds_by_default(text, seconds):
     assert profile(HEAD | extenders({"httpTimeout": text})).extenders[0].timeout == seconds
 
 

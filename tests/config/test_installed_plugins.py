@@ -52,9 +52,9 @@ class Idle(Plugin):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def packages(tmp_path_factory):
     """The example's wheel, unpacked as an installer would, and a package of odd plugins."""
-    folder = tmp_path_factory.mktemp("site")
+    folder = tmp_path_factory.mktemp("packages")
     command = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
     subprocess.run(command, cwd=EXAMPLE, check=True, capture_output=True)
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
@@ -71,8 +71,8 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def installed(site, monkeypatch):
-    monkeypatch.syspath_prepend(site)
+def installed(packages, monkeypatch):
+    monkeypatch.syspath_prepend(packages)
 
 
 def enabled(name, point="multiPoint", **args):

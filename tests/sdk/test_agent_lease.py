@@ -4,7 +4,7 @@ import asyncio
 
 from podyard.v1 import agent_service_pb2 as pb
 from podyard.v1.pod_pb2 import CAUSE_SUPERSEDED
-from tests.sdk.test_agent_protocol import Recorder, bind, evict, scripted
+from tests.sdk.scripted import Recorder, bind, evict, scripted
 
 
 def once(uid):

@@ -6,7 +6,7 @@ import pytest
 
 from podyard.v1.objects_pb2 import PriorityClass
 from podyard_cli.kinds import KINDS
-from tests.cli.test_objects import add_node, bound, manifest, submit
+from tests.cli.builders import add_node, bound, manifest, submit
 from tests.support.processes import eventually
 
 EVERY_KIND = """
