@@ -1,6 +1,7 @@
 """Where this agent may make cgroups: below its own, and nowhere else."""
 
 import contextlib
+import errno
 import logging
 import os
 import re
@@ -56,7 +57,7 @@ def find_cgroup_home(proc: Path = Path("/proc/self")) -> CgroupHome:
         except _Unusable as error:
             problems[name] = str(error)
         except OSError as error:
-            remedy = _SCOPE if unified else "run the agent as root"
+            remedy = _remedy(error, unified)
             problems[name] = f"the agent cannot change its cgroup ({error.strerror}); {remedy}"
     if folders:
         version = 2 if unified else 1
@@ -68,6 +69,14 @@ def find_cgroup_home(proc: Path = Path("/proc/self")) -> CgroupHome:
             next(iter(problems.values())),
         )
     return CgroupHome(unified, folders)
+
+
+def _remedy(error: OSError, unified: bool) -> str:
+    if error.errno == errno.EROFS:
+        return "mount cgroups writable, or run the agent outside its container or sandbox"
+    if unified:
+        return _SCOPE
+    return "give the agent write access to it" + (", or run it as root" if os.geteuid() else "")
 
 
 def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:

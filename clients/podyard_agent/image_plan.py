@@ -65,6 +65,8 @@ def plan_image(
     if podman:
         # Otherwise the agent's proxy, with any password, becomes the container's.
         options.append("--http-proxy=false")
+        # Otherwise a command named like an init system gets writable cgroups.
+        options.append("--systemd=false")
         options += [f"--device=nvidia.com/gpu={each}" for each in gpus.split(",") if each]
     elif gpus:
         options.append(f'--gpus="device={gpus}"')

@@ -1,4 +1,4 @@
-"""Scenario 8: a node is lost while it runs a pod, and another node is free."""
+"""A node is lost while it runs a pod, and another node is free."""
 
 import contextlib
 import signal

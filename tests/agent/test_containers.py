@@ -1,6 +1,7 @@
 """Pods that name an image, run by a real Podman."""
 
 import contextlib
+import uuid
 from pathlib import Path
 
 import psutil
@@ -49,7 +50,9 @@ def processes_of(yard, name):
 
 
 def test_a_container_has_its_owner_variables_folder_and_limits_and_no_more(yard):
-    env = {"PLAIN": ' "a" $HOME #', "LINES": "sesame\ntwo", "CONTAINERS_CONF": "/no", "-v": "/:/h"}
+    # Every command line on the machine is searched for it, other tests' too.
+    word = uuid.uuid4().hex
+    env = {"PLAIN": ' "a" $HOME #', "LINES": f"{word}\n2", "CONTAINERS_CONF": "/no", "-v": "/:/h"}
     script = (
         'id -u; pwd; echo "$OWN|$PLAIN|$LINES|$CONTAINERS_CONF|$AGENT_SECRET|$PODYARD_POD_NAME";'
         "grep -E 'CapBnd|NoNewPrivs' /proc/self/status; cd /sys/fs/cgroup;"
@@ -63,8 +66,8 @@ def test_a_container_has_its_owner_variables_folder_and_limits_and_no_more(yard)
     assert words == [
         "65534",
         "/new/--rm",
-        '1| "a" $HOME #|sesame',
-        "two|/no||own",
+        f'1| "a" $HOME #|{word}',
+        "2|/no||own",
         "CapBnd:\t0000000000000000",
         "NoNewPrivs:\t1",
         str(64 * 2**20),
@@ -72,7 +75,7 @@ def test_a_container_has_its_owner_variables_folder_and_limits_and_no_more(yard)
         "up",
     ]
     lines = str([each.info for each in psutil.process_iter(["cmdline"])])
-    assert "sesame" not in lines
+    assert word not in lines
     assert '"a" $HOME' not in lines
     yard.client.cancel("own")
     attempt = yard.ended("own")

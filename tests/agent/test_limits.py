@@ -1,5 +1,6 @@
 """Limits on plain processes. Version 2's files are also checked in folders that imitate them."""
 
+import errno
 import logging
 import os
 from pathlib import Path
@@ -93,3 +94,27 @@ def test_an_agent_that_cannot_enforce_limits_says_so(tmp_path, caplog, own, othe
     assert "memory and cpu limits are not enforced" in caplog.text
     assert remedy in caplog.text
     assert set(home.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("uid", "code", "remedy"),
+    [
+        (0, errno.EROFS, "outside its container or sandbox"),
+        (0, errno.EACCES, "write access to it"),
+        (1000, errno.EACCES, "or run it as root"),
+    ],
+)
+def test_the_remedy_for_closed_cgroups_fits_the_cause(
+    tmp_path, caplog, monkeypatch, uid, code, remedy
+):
+    def refuse(path):
+        raise OSError(code, os.strerror(code))
+
+    (tmp_path / "cgroup").write_text("1:memory:/\n")
+    (tmp_path / "mountinfo").write_text(f"1 0 0:1 / {tmp_path} ro - cgroup cgroup rw,memory\n")
+    (tmp_path / "memory.limit_in_bytes").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "mkdir", refuse)
+        patch.setattr(os, "geteuid", lambda: uid)
+        assert not find_cgroup_home(tmp_path).folders
+    assert caplog.messages[-1].endswith(remedy)

@@ -1,4 +1,4 @@
-"""Scenario 9: the server comes back with an older copy of its database."""
+"""The server comes back with an older copy of its database."""
 
 import contextlib
 import json

@@ -122,7 +122,7 @@ def test_podman_gets_only_the_pods_gpus_and_its_gangs_file():
     pod.status.attempts.add(number=1, devices=[2, 3])
     image = planned(pod, rootless=True, gang=Membership(size=1, min_size=1, peers=["a"]))
     devices = {"--device=nvidia.com/gpu=2", "--device=nvidia.com/gpu=3"}
-    others = {"--userns=keep-id", "--volume=/a/peers:/podyard/peers:ro,z"}
+    others = {"--userns=keep-id", "--systemd=false", "--volume=/a/peers:/podyard/peers:ro,z"}
     assert devices | others <= set(image["options"])
     env = image["variables"]
     assert (env["CUDA_VISIBLE_DEVICES"], env["NVIDIA_VISIBLE_DEVICES"]) == ("0,1", "void")
