@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
@@ -14,6 +15,10 @@ from benchmarks.verify import violations
 Figures = dict[str, Any]
 
 RESTARTS = 3  # etcd and Nomad wait a random time of up to two seconds before an election
+
+
+def percentile(values: Sequence[float], percent: int) -> float:
+    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
 
 
 class Meter:
@@ -92,8 +97,7 @@ async def _one_at_a_time(driver: Driver, pods: list[Manifest]) -> Figures:
             await send(request)
             await driver.until_bound([name])
             waits.append(1000 * (driver.bound_at[name] - start))
-    waits.sort()
-    ranks = {f"p{q}_ms": round(waits[math.ceil(len(waits) * q / 100) - 1], 2) for q in (50, 99)}
+    ranks = {f"p{q}_ms": round(percentile(waits, q), 2) for q in (50, 99)}
     return meter.read(len(pods), driver.scheduler) | ranks
 
 

@@ -6,7 +6,8 @@ from collections.abc import Awaitable
 from random import Random
 
 from benchmarks.idle_agent import Attempt
-from benchmarks.scale.figure import Figure, percentile
+from benchmarks.measure import percentile
+from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup, plain_nodes, rigged, template
 
 _RATE = 2000

@@ -1,7 +1,6 @@
 """What a scale benchmark reports."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 
@@ -22,7 +21,3 @@ class Figure(NamedTuple):
     def met(self) -> bool:
         low = -math.inf if self.at_least is None else self.at_least
         return low <= self.value <= (math.inf if self.at_most is None else self.at_most)
-
-
-def percentile(values: Sequence[float], percent: int) -> float:
-    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]

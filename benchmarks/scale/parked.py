@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from random import Random
 
-from benchmarks.scale.figure import Figure, percentile
+from benchmarks.measure import percentile
+from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Rig, Setup, plain_nodes, rigged, template
 
 _POOLS = 10

@@ -29,10 +29,7 @@ class Levels:
 
     def update(self, changed: Iterable[Node]) -> None:
         """Call this while the engine equals the database. It logs nodes that are lost or back."""
-        queues = self._engine.queues
-        backoff = len(queues.backoff)
-        active = queues.length - queues.parked - backoff
-        self.pods = {"active": active, "backoff": backoff, "unschedulable": queues.parked}
+        self.pods = {queue.value: n for queue, n in self._engine.queues.lengths().items()}
         lost, back = [], []
         for node in changed:
             if before := self._states.pop(node, None):

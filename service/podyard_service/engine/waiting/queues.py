@@ -46,6 +46,11 @@ class Queues:
         self._in_doubt: dict[Pod, None] = {}
         self._all_in_doubt = False
 
+    def lengths(self) -> dict[Queue, int]:
+        backoff = len(self.backoff)
+        active = self.length - backoff - self.parked
+        return {Queue.ACTIVE: active, Queue.BACKOFF: backoff, Queue.UNSCHEDULABLE: self.parked}
+
     def add(self, pod: Pod, queue: Queue, backoff_until: float | None = None) -> None:
         pod.queue, pod.backoff_until = queue, backoff_until
         wing = self.wings.of(pod.shape)

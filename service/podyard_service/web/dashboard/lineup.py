@@ -34,7 +34,7 @@ def lineup(queues: Queues, caller: Caller) -> Json:
     if caller.is_submitter:
         counts = _own_counts(queues, caller, parked if whole else None)
     else:
-        counts = _counts(queues)
+        counts = queues.lengths()
     return {
         queue: {"count": counts.get(queue), "first": [pod_row(pod, caller) for pod in pods]}
         for queue, pods in first.items()
@@ -54,12 +54,6 @@ def pod_row(pod: Pod, caller: Caller) -> Json:
         "until": pod.backoff_until,
         "message": told(caller, pod.verdict.message),
     }
-
-
-def _counts(queues: Queues) -> dict[Queue, int]:
-    backoff, parked = len(queues.backoff), queues.parked
-    active = queues.length - backoff - parked
-    return {Queue.ACTIVE: active, Queue.BACKOFF: backoff, Queue.UNSCHEDULABLE: parked}
 
 
 def _own_counts(queues: Queues, caller: Caller, parked: list[Line] | None) -> dict[Queue, int]:
