@@ -132,6 +132,3 @@ class Agent(ABC):
         attempts, and only if the agent has no `extend` of its own.
         """
         await self.__session.run()
-
-    async def _how_to_give_up(self) -> str:
-        return "stop them and start the agent afresh, as a new instance"

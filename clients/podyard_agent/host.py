@@ -11,8 +11,12 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
 
-from podyard._agent.attempt import LAPSED
 from podyard._connection import Backoff
+from podyard._internal.agent_hooks import (
+    LEASE_EXPIRED_MESSAGE,
+    HasResetInstructions,
+    is_lease_expiring,
+)
 from podyard._tls import File
 from podyard.agent import Agent, Attempt, Refusal
 from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
@@ -44,7 +48,7 @@ _LARGEST_CHUNK = 2**20
 _STUBBORN_SECONDS = 5
 
 
-class HostAgent(Agent):
+class HostAgent(Agent, HasResetInstructions):
     def __init__(
         self,
         node: Node,
@@ -125,7 +129,7 @@ class HostAgent(Agent):
         self._spawn(self._watch(attempt, supervisor))
 
     async def stop(self, attempt: Attempt, grace: float) -> None:
-        if attempt._lapsed and grace:
+        if is_lease_expiring(attempt) and grace:
             # The supervisor has the same deadline, and records the cause for any later agent.
             return
         log.info("stopping %s within %.0f s", attempt, grace)
@@ -174,7 +178,7 @@ class HostAgent(Agent):
             log.warning("cannot remove the folder of %s: %s", attempt, error)
         self._has_trash.set()
 
-    async def _how_to_give_up(self) -> str:
+    async def reset_instructions(self) -> str:
         pids = await self._threads.call(_supervisors, self._state)
         stop = f"run `kill {' '.join(map(str, pids))}`, wait for them to end, " if pids else ""
         return f"{stop}stop the agent and remove {self._state.path}"
@@ -226,7 +230,7 @@ class HostAgent(Agent):
             attempt.lost("the machine was shut down, or the pod's supervisor was killed")
         elif result["lapsed"]:
             log.warning("%s was stopped as its lease ran out", attempt)
-            attempt.lost(LAPSED)
+            attempt.lost(LEASE_EXPIRED_MESSAGE)
         else:
             log.info("%s exited with %d", attempt, result["exit_code"])
             if result["restarts"]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from podyard._errors import AlreadyExists, InvalidArgument, PodyardError
+from podyard import AlreadyExists, InvalidArgument, PodyardError
 from podyard._settings import find_servers, home, token_path
 from podyard._taints import taint_list
 from podyard_agent.accounts import DEFAULT_USER, find_account, may_reach

@@ -5,10 +5,9 @@ from collections.abc import Callable
 
 from podyard._agent.environment import gang_variables, identity_variables
 from podyard._agent.lease import now
+from podyard._internal.agent_hooks import LEASE_EXPIRED_MESSAGE
 from podyard.v1.agent_service_pb2 import Exited, Lost, Membership, Refused, Running, StatusReport
 from podyard.v1.pod_pb2 import Container, Pod
-
-LAPSED = "it is at-most-once, and was stopped because its node's lease ran out"
 
 
 class Refusal(Exception):
@@ -116,7 +115,7 @@ class Attempt:
         """
         signalled = self._stopping if signalled is None else signalled
         if signalled and self._lapsed:
-            self.lost(LAPSED)
+            self.lost(LEASE_EXPIRED_MESSAGE)
             return
         exited = Exited(exit_code=128 - code if code < 0 else code, signalled=signalled)
         self._report(StatusReport(exited=exited), message)

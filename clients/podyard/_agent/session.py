@@ -15,6 +15,7 @@ from podyard._agent.outbox import Outbox
 from podyard._agent.stream import Stream
 from podyard._builders import TASK_INDEX
 from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard._internal.agent_hooks import HasResetInstructions
 from podyard._route import QUIET_SECONDS, Route
 from podyard.v1.agent_service_pb2 import (
     Decisions,
@@ -215,8 +216,13 @@ class Session:
                 "with `podyard db restore`; otherwise point the agent at the right server or, to "
                 "give the pods up, %s",
                 route.address,
-                await self._agent._how_to_give_up(),
+                await self._reset_instructions(),
             )
+
+    async def _reset_instructions(self) -> str:
+        if isinstance(self._agent, HasResetInstructions):
+            return await self._agent.reset_instructions()
+        return "stop them and start the agent afresh, as a new instance"
 
     def _complain(self, route: Route, complaint: str) -> None:
         """A long outage takes one line of the log for each server."""

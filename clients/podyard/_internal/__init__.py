@@ -1,0 +1,1 @@
+"""The parts of the SDK that the server, the CLI and the agent share. Not a public interface."""
