@@ -114,7 +114,7 @@ class Agent(ABC):
         `time_left` seconds, which must not exceed what remains of its earlier lease. `gang`
         becomes the attempt's, for an agent that needs its environment again.
         """
-        return self.__session.holdings.adopt(pod, number, time_left, gang)
+        return self.__session.attempts.adopt(pod, number, time_left, gang)
 
     def redescribe(self, nodes: Iterable[Node] | Node) -> None:
         """Replace the descriptions of some of the agent's nodes, as when a condition changes.

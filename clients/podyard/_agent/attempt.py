@@ -28,9 +28,9 @@ class Attempt:
     """
 
     __slots__ = (
-        "_deadline",
         "_ended",
-        "_lapsed",
+        "_lease_deadline",
+        "_lease_expiring",
         "_restarts",
         "_send",
         "_stopping",
@@ -56,8 +56,8 @@ class Attempt:
         self._restarts = 0
         self._stopping = False
         self._ended = False
-        self._deadline = math.inf
-        self._lapsed = False
+        self._lease_deadline = math.inf
+        self._lease_expiring = False
 
     def __repr__(self) -> str:
         metadata = self.pod.metadata
@@ -105,7 +105,7 @@ class Attempt:
 
         Infinite for a pod that is not at-most-once.
         """
-        return max(0.0, self._deadline - now())
+        return max(0.0, self._lease_deadline - now())
 
     def exited(self, code: int = 0, *, message: str = "", signalled: bool | None = None) -> None:
         """Say that it has ended and its resources are free.
@@ -114,7 +114,7 @@ class Attempt:
         says whether it had been told to stop; by default, whether `Agent.stop` was called.
         """
         signalled = self._stopping if signalled is None else signalled
-        if signalled and self._lapsed:
+        if signalled and self._lease_expiring:
             self.lost(LEASE_EXPIRED_MESSAGE)
             return
         exited = Exited(exit_code=128 - code if code < 0 else code, signalled=signalled)
@@ -127,12 +127,12 @@ class Attempt:
     def restarted(self, count: int, *, message: str = "") -> None:
         """Say how often its containers have been restarted so far. It still counts as running."""
         self._restarts = count
-        self._running(message)
+        self._report_running(message)
 
-    def _running(self, message: str = "") -> None:
+    def _report_running(self, message: str = "") -> None:
         self._report(StatusReport(running=Running()), message)
 
-    def _refused(self, message: str, permanent: bool) -> None:
+    def _report_refused(self, message: str, permanent: bool) -> None:
         self._report(StatusReport(refused=Refused(permanent=permanent)), message)
 
     def _report(self, report: StatusReport, message: str) -> None:
@@ -140,11 +140,11 @@ class Attempt:
             return
         report.uid, report.attempt, report.restart_count = self.uid, self.number, self._restarts
         if message:
-            report.message = sendable(message)
+            report.message = sanitize_message(message)
         self._ended = not report.HasField("running")
         self._send(report)
 
 
-def sendable(message: str) -> str:
+def sanitize_message(message: str) -> str:
     """Cut to the protocol's length, with no NUL and no lone surrogate from a file name."""
     return message[:1024].replace("\0", " ").encode(errors="replace").decode()

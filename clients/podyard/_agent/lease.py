@@ -8,9 +8,9 @@ from collections import deque
 _CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else getattr(time, "CLOCK_MONOTONIC", None)
 
 # The rest of the lease is for the kill to take effect, and for clocks that run at different rates.
-_USABLE = 0.95
+_USABLE_FRACTION = 0.95
 # The share of its time that an attempt still has when it is asked to stop.
-NOTICE = 0.1
+STOP_FRACTION = 0.1
 
 
 def now() -> float:
@@ -27,18 +27,18 @@ class Lease:
     def __init__(self) -> None:
         self.seconds = 0.0
         self.renewals = 0
-        self._since = now()
+        self._renewed_at = now()
         self._unanswered: deque[float] = deque()
 
     @property
     def deadline(self) -> float:
         """When to kill, by `now`."""
-        return self._since + _USABLE * self.seconds
+        return self._renewed_at + _USABLE_FRACTION * self.seconds
 
-    def asked(self) -> None:
+    def heartbeat_sent(self) -> None:
         self._unanswered.append(now())
 
-    def answered(self) -> None:
+    def heartbeat_answered(self) -> None:
         if self._unanswered:
-            self._since = self._unanswered.popleft()
+            self._renewed_at = self._unanswered.popleft()
             self.renewals += 1

@@ -6,7 +6,7 @@ from itertools import count, islice
 from podyard.v1.agent_service_pb2 import StatusBatch, StatusReport
 
 # With the longest messages, a batch stays well under the server's limit on a request.
-_BATCH = 2000
+_MAX_BATCH_REPORTS = 2000
 
 # A newer report replaces an unsent one of its kind. An end never replaces a start, so the server
 # learns of both, in order.
@@ -27,7 +27,7 @@ class Outbox:
         if not self._unsent:
             return None
         sequence = next(self._sequence)
-        keys = list(islice(self._unsent, _BATCH))
+        keys = list(islice(self._unsent, _MAX_BATCH_REPORTS))
         self._sent[sequence] = batch = {key: self._unsent.pop(key) for key in keys}
         return StatusBatch(sequence=sequence, reports=batch.values())
 
@@ -36,7 +36,7 @@ class Outbox:
         batch = self._sent.pop(sequence, {})
         return ((uid, number) for uid, number, running in batch if not running)
 
-    def rewind(self) -> None:
+    def requeue_unacknowledged(self) -> None:
         """Count as unsent whatever is unacknowledged."""
         reports: _Reports = {}
         for batch in (*self._sent.values(), self._unsent):

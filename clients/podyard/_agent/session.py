@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from podyard._agent.attempt import sendable
-from podyard._agent.holdings import Holdings
+from podyard._agent.attempt import sanitize_message
+from podyard._agent.attempt_table import AttemptTable
 from podyard._agent.outbox import Outbox
 from podyard._agent.stream import Stream
 from podyard._builders import TASK_INDEX
@@ -53,18 +53,18 @@ class Session:
         self._agent = agent
         self._connection = connection
         self._nodes = nodes
-        self._given = frozenset(nodes)
-        self._sequence = 0
+        self._initial_node_names = frozenset(nodes)
+        self._hello_sequence = 0
         self._instance_id = instance_id
         self._position = position
         self._outbox = Outbox()
         self._stream: Stream | None = None
         self._backoff = Backoff(cap=3.0)
-        self._tried: set[Route] = set()
-        self._complaints: dict[Route, str] = {}
-        self._disputed = False
+        self._tried_routes: set[Route] = set()
+        self._last_errors: dict[Route, str] = {}
+        self._history_mismatch_logged = False
         self._has_run = False
-        self.holdings = Holdings(
+        self.attempts = AttemptTable(
             agent.start, agent.stop, agent.extend if extends else None, self._report
         )
 
@@ -72,24 +72,24 @@ class Session:
         if self._has_run:
             raise RuntimeError("an agent runs only once; make a new one")
         self._has_run = True
-        enforcing = asyncio.create_task(self.holdings.enforce_leases())
+        enforcing = asyncio.create_task(self.attempts.enforce_leases())
         try:
             while not await self._subscribe():
-                if self._connection.route in self._tried:
-                    self._tried.clear()
+                if self._connection.route in self._tried_routes:
+                    self._tried_routes.clear()
                     await self._backoff.sleep()
-            await self.holdings.all_ended()
-            await self._release((ref.uid, ref.attempt) for ref in self.holdings.refs())
+            await self.attempts.wait_until_all_ended()
+            await self._release((ref.uid, ref.attempt) for ref in self.attempts.refs())
         finally:
             enforcing.cancel()
-            await self.holdings.close()
+            await self.attempts.close()
             await self._connection.close()
 
     def redescribe(self, nodes: Iterable[Node]) -> None:
         # Copied, so that a caller may change and pass the same message again.
         latest = {node.metadata.name: node for node in NodeBatch(nodes=nodes).nodes}
-        if strangers := latest.keys() - self._given:
-            raise ValueError(f"node {min(strangers)!r} is not one of this agent's")
+        if unknown := latest.keys() - self._initial_node_names:
+            raise ValueError(f"node {min(unknown)!r} is not one of this agent's")
         served = [node for name, node in latest.items() if name in self._nodes]
         self._nodes.update((node.metadata.name, node) for node in served)
         if self._stream:
@@ -100,26 +100,26 @@ class Session:
     async def _subscribe(self) -> bool:
         """Serve one stream. True if no node is left, False if another stream should follow."""
         # It rises even if the clock is set back.
-        self._sequence = max(self._sequence + 1, time.time_ns())
+        self._hello_sequence = max(self._hello_sequence + 1, time.time_ns())
         hello = Hello(
             instance_id=self._instance_id,
             nodes=[node for node in self._nodes.values() if node is not None],
             node_names=[name for name, node in self._nodes.items() if node is None],
-            held=self.holdings.refs(),
+            held=self.attempts.refs(),
             position=self._position,
-            sequence=self._sequence,
+            sequence=self._hello_sequence,
         )
-        self._outbox.rewind()
+        self._outbox.requeue_unacknowledged()
         connection, route = self._connection, self._connection.route
-        self._tried.add(route)
+        self._tried_routes.add(route)
         try:
             await self._serve(route, hello)
         except grpc.aio.AioRpcError as error:
             connection.leave(route, error)
             if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
-                await self._dispute(route)
+                await self._log_history_mismatch(route)
             elif error.code() in RETRYABLE:
-                self._complain(route, str(connection.error(error, route)))
+                self._log_outage(route, str(connection.error(error, route)))
             else:
                 raise connection.error(error, route) from None
         return not self._nodes
@@ -144,59 +144,59 @@ class Session:
         match response.WhichOneof("message"):
             case "welcome":
                 # This may be another database, whose revisions say nothing about the old one's.
-                await self._move_to(response.welcome.position)
+                await self._set_position(response.welcome.position)
                 log.info("connected to the server at %s", route.address)
-                self._complaints.clear()
-                self._disputed = False
+                self._last_errors.clear()
+                self._history_mismatch_logged = False
                 self._agent.connected.set()
             case "decisions":
-                await self._advance(response.decisions.position)
-                self._obey(response.decisions, stream.lease.deadline)
+                await self._advance_position(response.decisions.position)
+                self._apply_decisions(response.decisions, stream.lease.deadline)
             case "status_ack":
-                await self._advance(response.status_ack.position)
+                await self._advance_position(response.status_ack.position)
                 await self._release(self._outbox.acknowledge(response.status_ack.sequence))
             case "log_request":
-                stream.spawn(self._answer(stream, response.log_request))
+                stream.spawn(self._answer_log_request(stream, response.log_request))
             case "heartbeat":
-                self.holdings.renew(stream.lease.deadline)
+                self.attempts.renew(stream.lease.deadline)
                 # A server that welcomes and then fails at once is not hammered.
                 if stream.lease.renewals > 1:
                     self._backoff.reset()
-                    self._tried = {route}
+                    self._tried_routes = {route}
 
-    def _obey(self, decisions: Decisions, lease_deadline: float) -> None:
+    def _apply_decisions(self, decisions: Decisions, lease_deadline: float) -> None:
         for bind in decisions.binds:
             spec, status = bind.pod.spec, bind.pod.status
             if status.job_name:
                 spec.output_path = spec.output_path.replace(TASK_INDEX, str(status.task_index))
-            self.holdings.bind(bind, lease_deadline)
+            self.attempts.bind(bind, lease_deadline)
         for evict in decisions.evicts:
-            self.holdings.evict(evict)
+            self.attempts.evict(evict)
         if removed := set(decisions.removed_nodes):
             for name in removed:
                 log.info("node %s was deleted", name)
                 self._nodes.pop(name, None)
-            self.holdings.evict_from(removed)
+            self.attempts.evict_from_nodes(removed)
 
-    async def _advance(self, position: Position) -> None:
+    async def _advance_position(self, position: Position) -> None:
         if self._position is None or position.revision > self._position.revision:
-            await self._move_to(position)
+            await self._set_position(position)
 
-    async def _move_to(self, position: Position) -> None:
+    async def _set_position(self, position: Position) -> None:
         self._position = Position(term=position.term, revision=position.revision)
         await self._agent.save_position(self._position)
 
     async def _release(self, keys: Iterable[tuple[str, int]]) -> None:
         for uid, number in keys:
-            if attempt := self.holdings.release(uid, number):
+            if attempt := self.attempts.release(uid, number):
                 await self._agent.forget(attempt)
 
-    async def _answer(self, stream: Stream, request: LogRequest) -> None:
+    async def _answer_log_request(self, stream: Stream, request: LogRequest) -> None:
         try:
             answer = SubscribeRequest(log_chunk=await self._agent.read_log(request))
         except Exception as error:
             log.exception("could not read a log")
-            why = sendable(f"the agent could not read the log: {error!r}")
+            why = sanitize_message(f"the agent could not read the log: {error!r}")
             answer = SubscribeRequest(log_chunk=LogChunk(error=why))
         answer.log_chunk.id = request.id
         stream.send(answer)
@@ -206,10 +206,10 @@ class Session:
         if self._stream:
             self._stream.flush()
 
-    async def _dispute(self, route: Route) -> None:
+    async def _log_history_mismatch(self, route: Route) -> None:
         """While the agent keeps asking, the server does not give its pods up."""
-        if not self._disputed:
-            self._disputed = True
+        if not self._history_mismatch_logged:
+            self._history_mismatch_logged = True
             log.error(
                 "the server at %s lacks the history that this agent has seen, so the agent leaves "
                 "its pods running and keeps trying; if the database is a backup, put it in place "
@@ -224,8 +224,8 @@ class Session:
             return await self._agent.reset_instructions()
         return "stop them and start the agent afresh, as a new instance"
 
-    def _complain(self, route: Route, complaint: str) -> None:
+    def _log_outage(self, route: Route, problem: str) -> None:
         """A long outage takes one line of the log for each server."""
-        if complaint not in self._complaints.values():
-            log.warning("%s (the agent keeps trying)", complaint)
-        self._complaints[route] = complaint
+        if problem not in self._last_errors.values():
+            log.warning("%s (the agent keeps trying)", problem)
+        self._last_errors[route] = problem

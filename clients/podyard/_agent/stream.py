@@ -23,16 +23,16 @@ class Stream:
         call: "grpc.aio.StreamStreamCall[SubscribeRequest, SubscribeResponse]",
         hello: Hello,
         outbox: Outbox,
-        longest_pause: float,
+        max_heartbeat_interval: float,
     ) -> None:
-        """`longest_pause` is between heartbeats, whatever the server asks for."""
+        """`max_heartbeat_interval` is between heartbeats, whatever the server asks for."""
         self.lease = Lease()
         self._call = call
-        self._longest_pause = longest_pause
+        self._max_heartbeat_interval = max_heartbeat_interval
         self._outbox = outbox
         self._queue = deque([SubscribeRequest(hello=hello)])
         self._welcomed = False
-        self._patience = _WELCOME_SECONDS
+        self._read_timeout = _WELCOME_SECONDS
         self._wake = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self.spawn(self._write())
@@ -40,20 +40,24 @@ class Stream:
     async def read(self) -> SubscribeResponse:
         """The next message. Raises AioRpcError when there will be no more."""
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._read_timeout):
                 response = await self._call.read()
         except TimeoutError:
-            raise unavailable(f"it was silent for {self._patience:g} s") from None
+            raise unavailable(f"it was silent for {self._read_timeout:g} s") from None
         if not isinstance(response, SubscribeResponse):
             raise unavailable("it closed the stream")
         if response.HasField("welcome"):
             self._welcomed = True
             self.lease.seconds = response.welcome.lease_seconds
-            self._patience = _SILENT_HEARTBEATS * response.welcome.heartbeat_seconds
-            self.spawn(self._beat(min(response.welcome.heartbeat_seconds, self._longest_pause)))
+            self._read_timeout = _SILENT_HEARTBEATS * response.welcome.heartbeat_seconds
+            self.spawn(
+                self._send_heartbeats(
+                    min(response.welcome.heartbeat_seconds, self._max_heartbeat_interval)
+                )
+            )
             self.flush()
         elif response.HasField("heartbeat"):
-            self.lease.answered()
+            self.lease.heartbeat_answered()
         return response
 
     def send(self, request: SubscribeRequest) -> None:
@@ -89,9 +93,9 @@ class Stream:
                 else:
                     await self._wake.wait()
 
-    async def _beat(self, seconds: float) -> None:
+    async def _send_heartbeats(self, seconds: float) -> None:
         """The first goes at once: attempts from before this stream may have little lease left."""
         while True:
-            self.lease.asked()
+            self.lease.heartbeat_sent()
             self.send(SubscribeRequest(heartbeat=Heartbeat()))
             await asyncio.sleep(seconds)

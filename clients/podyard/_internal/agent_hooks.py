@@ -15,7 +15,7 @@ LEASE_EXPIRED_MESSAGE = "it is at-most-once, and was stopped because its node's 
 
 def is_lease_expiring(attempt: "Attempt") -> bool:
     """Whether the SDK is stopping an at-most-once attempt because its lease was not renewed."""
-    return attempt._lapsed
+    return attempt._lease_expiring
 
 
 class HasResetInstructions(ABC):

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine
 from dataclasses import dataclass
 
 from podyard._agent.attempt import Attempt, Refusal
-from podyard._agent.lease import NOTICE, now
+from podyard._agent.lease import STOP_FRACTION, now
 from podyard._connection import Backoff
 from podyard.v1.agent_service_pb2 import AttemptRef, Bind, Evict, Membership, StatusReport
 from podyard.v1.pod_pb2 import CAUSE_SUPERSEDED, Pod
@@ -22,19 +22,19 @@ _LEASE_POLL_SECONDS = 0.25
 
 
 @dataclass(slots=True)
-class _Held:
+class _Entry:
     attempt: Attempt
     # False for one that was evicted without ever being bound here.
-    accepted: bool = True
+    was_bound: bool = True
     started: bool = False
     # The end of the grace period on this machine's monotonic clock, and on the server's clock.
-    deadline: float | None = None
-    server_deadline: int = 0
+    kill_at: float | None = None
+    server_kill_at: int = 0
     # When to ask an at-most-once attempt to stop, on the lease's clock.
-    notice: float = math.inf
+    lease_stop_at: float = math.inf
 
 
-class Holdings:
+class AttemptTable:
     """An attempt is held from its Bind until its end is acknowledged, so it starts only once."""
 
     def __init__(
@@ -49,97 +49,97 @@ class Holdings:
         self._start = start
         self._stop = stop
         self._send = send
-        self._held: dict[tuple[str, int], _Held] = {}
+        self._entries: dict[tuple[str, int], _Entry] = {}
         # The at-most-once attempts whose lease may still be renewed.
-        self._leased: dict[Attempt, _Held] = {}
+        self._leased: dict[Attempt, _Entry] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._reported = asyncio.Event()
 
     def refs(self) -> list[AttemptRef]:
-        return [AttemptRef(uid=uid, attempt=number) for uid, number in self._held]
+        return [AttemptRef(uid=uid, attempt=number) for uid, number in self._entries]
 
     def adopt(self, pod: Pod, number: int, time_left: float, gang: Membership | None) -> Attempt:
         if not pod.metadata.uid or not pod.status.node_name:
             raise ValueError("a pod to adopt needs metadata.uid and status.node_name")
-        if (held := self._held.get((pod.metadata.uid, number))) is None:
-            held = self._hold(pod, number, gang)
-            held.started = True
+        if (entry := self._entries.get((pod.metadata.uid, number))) is None:
+            entry = self._add(pod, number, gang)
+            entry.started = True
             if pod.spec.at_most_once:
-                self._lease(held, now() + time_left)
-            held.attempt._running()
-        return held.attempt
+                self._set_lease(entry, now() + time_left)
+            entry.attempt._report_running()
+        return entry.attempt
 
     def bind(self, bind: Bind, lease_deadline: float) -> None:
-        if (bind.pod.metadata.uid, bind.attempt) not in self._held:
+        if (bind.pod.metadata.uid, bind.attempt) not in self._entries:
             # A sub-message would keep its whole batch in memory.
             pod, gang = Pod(), Membership()
             pod.CopyFrom(bind.pod)
             gang.CopyFrom(bind.gang)
-            held = self._hold(pod, bind.attempt, gang if bind.HasField("gang") else None)
+            entry = self._add(pod, bind.attempt, gang if bind.HasField("gang") else None)
             if pod.spec.at_most_once:
-                self._lease(held, lease_deadline)
-            self._spawn(self._starting(held))
+                self._set_lease(entry, lease_deadline)
+            self._spawn(self._call_start(entry))
 
     def renew(self, lease_deadline: float) -> None:
         """The server has answered a heartbeat, after every Evict that it had to send."""
-        for held in self._leased.values():
-            self._lease(held, lease_deadline)
-            if held.started:
-                self._pass_on_lease(held.attempt)
+        for entry in self._leased.values():
+            self._set_lease(entry, lease_deadline)
+            if entry.started:
+                self._call_extend(entry.attempt)
 
     async def enforce_leases(self) -> None:
         """Runs for as long as the agent does."""
         while True:
             pause = _LEASE_POLL_SECONDS
-            for attempt, held in list(self._leased.items()):
+            for attempt, entry in list(self._leased.items()):
                 if attempt.ended:
                     del self._leased[attempt]
-                elif (wait := held.notice - now()) > 0:
+                elif (wait := entry.lease_stop_at - now()) > 0:
                     pause = min(pause, wait)
                 else:
                     log.warning("the lease is running out, and %s is at-most-once", attempt)
                     del self._leased[attempt]
-                    attempt._lapsed = True
-                    self._stop_within(held, attempt.time_left)
+                    attempt._lease_expiring = True
+                    self._stop_within(entry, attempt.time_left)
             await asyncio.sleep(pause)
 
     def evict(self, evict: Evict) -> None:
-        held = self._held.get((evict.uid, evict.attempt))
-        if held is None:
+        entry = self._entries.get((evict.uid, evict.attempt))
+        if entry is None:
             pod = Pod()
             pod.metadata.uid = evict.uid
-            held = self._hold(pod, evict.attempt)
-            held.accepted = False
-            _never_started(held.attempt)
+            entry = self._add(pod, evict.attempt)
+            entry.was_bound = False
+            _report_never_started(entry.attempt)
             return
         if evict.eviction.cause == CAUSE_SUPERSEDED:
-            self._disown(held)
+            self._kill_if_at_most_once(entry)
         # The same order, sent again on a new stream, differs by its time in transit.
-        server_deadline = evict.eviction.deadline.ToNanoseconds()
-        if not server_deadline or server_deadline != held.server_deadline:
-            held.server_deadline = server_deadline
-            self._stop_within(held, evict.grace_seconds)
+        server_kill_at = evict.eviction.deadline.ToNanoseconds()
+        if not server_kill_at or server_kill_at != entry.server_kill_at:
+            entry.server_kill_at = server_kill_at
+            self._stop_within(entry, evict.grace_seconds)
 
-    def evict_from(self, node_names: Collection[str]) -> None:
+    def evict_from_nodes(self, node_names: Collection[str]) -> None:
         """Stop what runs on these nodes, each with its own grace period."""
-        for held in self._held.values():
-            if held.attempt.node_name not in node_names:
+        for entry in self._entries.values():
+            if entry.attempt.node_name not in node_names:
                 continue
-            self._disown(held)
-            if held.deadline is None:
-                spec = held.attempt.pod.spec
+            self._kill_if_at_most_once(entry)
+            if entry.kill_at is None:
+                spec = entry.attempt.pod.spec
                 own = spec.HasField("termination_grace_period_seconds")
                 grace = spec.termination_grace_period_seconds if own else _DEFAULT_GRACE
-                self._stop_within(held, grace)
+                self._stop_within(entry, grace)
 
     def release(self, uid: str, number: int) -> Attempt | None:
         """Stop holding an attempt. Returns it if the agent's subclass may know of it."""
-        held = self._held.pop((uid, number))
-        return held.attempt if held.accepted else None
+        entry = self._entries.pop((uid, number))
+        return entry.attempt if entry.was_bound else None
 
-    async def all_ended(self) -> None:
-        for held in list(self._held.values()):
-            while not held.attempt.ended:
+    async def wait_until_all_ended(self) -> None:
+        for entry in list(self._entries.values()):
+            while not entry.attempt.ended:
                 self._reported.clear()
                 await self._reported.wait()
 
@@ -150,20 +150,22 @@ class Holdings:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         if self._extend is None:
             # No one would be left to stop these when their lease ends.
-            running = [h.attempt for h in self._held.values() if h.started and not h.attempt.ended]
-            doomed = [attempt for attempt in running if attempt.pod.spec.at_most_once]
-            for attempt in doomed:
-                attempt._stopping = attempt._lapsed = True
+            running = [
+                h.attempt for h in self._entries.values() if h.started and not h.attempt.ended
+            ]
+            at_most_once = [attempt for attempt in running if attempt.pod.spec.at_most_once]
+            for attempt in at_most_once:
+                attempt._stopping = attempt._lease_expiring = True
             await asyncio.gather(
-                *(self._stop(each, 0.0) for each in doomed), return_exceptions=True
+                *(self._stop(each, 0.0) for each in at_most_once), return_exceptions=True
             )
 
-    def _lease(self, held: _Held, deadline: float) -> None:
-        held.attempt._deadline = deadline
-        held.notice = now() + (1 - NOTICE) * held.attempt.time_left
-        self._leased[held.attempt] = held
+    def _set_lease(self, entry: _Entry, deadline: float) -> None:
+        entry.attempt._lease_deadline = deadline
+        entry.lease_stop_at = now() + (1 - STOP_FRACTION) * entry.attempt.time_left
+        self._leased[entry.attempt] = entry
 
-    def _pass_on_lease(self, attempt: Attempt) -> None:
+    def _call_extend(self, attempt: Attempt) -> None:
         async def extending(extend: Callable[[Attempt], Awaitable[None]]) -> None:
             try:
                 if attempt in self._leased and not attempt.ended:
@@ -174,16 +176,16 @@ class Holdings:
         if self._extend and attempt in self._leased:
             self._spawn(extending(self._extend))
 
-    def _disown(self, held: _Held) -> None:
+    def _kill_if_at_most_once(self, entry: _Entry) -> None:
         """The server no longer counts the attempt, so its successor may start at any moment."""
-        if held.attempt.pod.spec.at_most_once:
-            self._leased.pop(held.attempt, None)
-            self._stop_within(held, 0)
+        if entry.attempt.pod.spec.at_most_once:
+            self._leased.pop(entry.attempt, None)
+            self._stop_within(entry, 0)
 
-    def _hold(self, pod: Pod, number: int, gang: Membership | None = None) -> _Held:
-        held = _Held(Attempt(pod, number, self._report, gang))
-        self._held[pod.metadata.uid, number] = held
-        return held
+    def _add(self, pod: Pod, number: int, gang: Membership | None = None) -> _Entry:
+        entry = _Entry(Attempt(pod, number, self._report, gang))
+        self._entries[pod.metadata.uid, number] = entry
+        return entry
 
     def _report(self, report: StatusReport) -> None:
         self._reported.set()
@@ -194,42 +196,42 @@ class Holdings:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def _stop_within(self, held: _Held, grace: float) -> None:
+    def _stop_within(self, entry: _Entry, grace: float) -> None:
         deadline = time.monotonic() + grace
-        if held.deadline is None or deadline < held.deadline:
-            held.deadline = deadline
-            if held.started:
-                self._spawn(self._stopping(held, deadline))
+        if entry.kill_at is None or deadline < entry.kill_at:
+            entry.kill_at = deadline
+            if entry.started:
+                self._spawn(self._call_stop(entry, deadline))
 
-    async def _starting(self, held: _Held) -> None:
-        attempt = held.attempt
-        if attempt._lapsed or not attempt.time_left:
-            attempt._refused(
+    async def _call_start(self, entry: _Entry) -> None:
+        attempt = entry.attempt
+        if attempt._lease_expiring or not attempt.time_left:
+            attempt._report_refused(
                 "it is at-most-once, and its node's lease has run out", permanent=False
             )
             return
-        if held.deadline is not None:
-            _never_started(attempt)
+        if entry.kill_at is not None:
+            _report_never_started(attempt)
             return
         try:
             await self._start(attempt)
         except Refusal as refusal:
             log.warning("refused %s: %s", attempt, refusal)
-            attempt._refused(str(refusal), refusal.permanent)
+            attempt._report_refused(str(refusal), refusal.permanent)
         except Exception as error:
             log.exception("could not start %s", attempt)
-            attempt._refused(f"the agent could not start it: {error!r}", permanent=True)
+            attempt._report_refused(f"the agent could not start it: {error!r}", permanent=True)
         else:
-            held.started = True
-            attempt._running()
-            self._pass_on_lease(attempt)
-            if held.deadline is not None:
-                await self._stopping(held, held.deadline)
+            entry.started = True
+            attempt._report_running()
+            self._call_extend(attempt)
+            if entry.kill_at is not None:
+                await self._call_stop(entry, entry.kill_at)
 
-    async def _stopping(self, held: _Held, deadline: float) -> None:
+    async def _call_stop(self, entry: _Entry, deadline: float) -> None:
         """Call stop until it succeeds, or an earlier deadline takes over."""
-        attempt, backoff = held.attempt, Backoff(first=0.2, cap=10.0)
-        while not attempt.ended and held.deadline == deadline:
+        attempt, backoff = entry.attempt, Backoff(first=0.2, cap=10.0)
+        while not attempt.ended and entry.kill_at == deadline:
             attempt._stopping = True
             try:
                 await self._stop(attempt, max(0.0, deadline - time.monotonic()))
@@ -239,5 +241,5 @@ class Holdings:
                 await backoff.sleep()
 
 
-def _never_started(attempt: Attempt) -> None:
+def _report_never_started(attempt: Attempt) -> None:
     attempt.exited(-signal.SIGTERM, message="stopped before it started", signalled=True)
