@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from podyard_agent.folder import Account
+from podyard_agent.launch_spec import Account
 
 DEFAULT_USER = "nobody"
 
@@ -30,7 +30,7 @@ def find_account(name: str) -> Account:
     )
 
 
-def may_reach(account: Account, path: Path, rights: int) -> bool:
+def can_access(account: Account, path: Path, rights: int) -> bool:
     """Whether the modes grant `rights`, such as os.R_OK. A forecast: it protects nothing."""
 
     def grants(each: Path, wanted: int) -> bool:

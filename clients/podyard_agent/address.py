@@ -12,7 +12,7 @@ from podyard_agent.errors import AgentError
 _HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 
-def given_address(text: str) -> NodeAddress:
+def parse_address(text: str) -> NodeAddress:
     """Raises AgentError."""
     try:
         address = ipaddress.ip_address(re.sub(r"^\[(.*)\]$", r"\1", text))
@@ -35,14 +35,14 @@ def address_towards(servers: Iterable[str]) -> NodeAddress | None:
     """
     found = None
     for server in servers:
-        for address in _local_ends(server):
+        for address in _source_addresses(server):
             if not ipaddress.ip_address(address).is_loopback:
                 return NodeAddress(type="InternalIP", address=address)
             found = found or NodeAddress(type="InternalIP", address=address)
     return found
 
 
-def _local_ends(server: str) -> Iterator[str]:
+def _source_addresses(server: str) -> Iterator[str]:
     """IPv4 comes first. Connecting a datagram socket picks a route and sends nothing."""
     host, _, port = server.rpartition(":")
     try:

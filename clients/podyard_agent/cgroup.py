@@ -6,7 +6,7 @@ import os
 import signal
 from pathlib import Path
 
-from podyard_agent.folder import CgroupPlan
+from podyard_agent.launch_spec import CgroupSpec
 
 CPU_PERIOD = 100_000
 _LEAST_QUOTA = 1000
@@ -21,28 +21,28 @@ def cpu_quota(millicores: int) -> int:
 class Cgroup:
     """One folder under cgroup v2, and one for each controller under v1."""
 
-    def __init__(self, plan: CgroupPlan) -> None:
-        self._unified = plan["unified"]
-        self._limits = plan["limits"]
-        self._folders = {name: Path(folder) for name, folder in plan["folders"].items()}
+    def __init__(self, spec: CgroupSpec) -> None:
+        self._unified = spec["unified"]
+        self._limits = spec["limits"]
+        self._directories = {name: Path(directory) for name, directory in spec["folders"].items()}
 
     def create(self) -> None:
         """Raises OSError."""
-        for each in self._folders.values():
+        for each in self._directories.values():
             each.mkdir(exist_ok=True)
-        if folder := self._folders.get("memory"):
-            self._limit_memory(folder, str(self._limits["memory"]))
-        if folder := self._folders.get("cpu"):
-            self._limit_cpu(folder, cpu_quota(self._limits["cpu"]))
+        if directory := self._directories.get("memory"):
+            self._limit_memory(directory, str(self._limits["memory"]))
+        if directory := self._directories.get("cpu"):
+            self._limit_cpu(directory, cpu_quota(self._limits["cpu"]))
 
     def join(self) -> None:
         """Move the calling process in."""
-        for folder in set(self._folders.values()):
-            (folder / "cgroup.procs").write_text(str(os.getpid()))
+        for directory in set(self._directories.values()):
+            (directory / "cgroup.procs").write_text(str(os.getpid()))
 
     def oom_kills(self) -> int:
-        if folder := self._folders.get("memory"):
-            events = folder / ("memory.events" if self._unified else "memory.oom_control")
+        if directory := self._directories.get("memory"):
+            events = directory / ("memory.events" if self._unified else "memory.oom_control")
             with contextlib.suppress(OSError):
                 counts = dict(line.split() for line in events.read_text().splitlines())
                 return int(counts.get("oom_kill", 0))
@@ -51,9 +51,9 @@ class Cgroup:
     def kill(self) -> list[int]:
         """Returns the pids of the members that there were."""
         members: set[int] = set()
-        for folder in self._folders.values():
+        for directory in self._directories.values():
             with contextlib.suppress(OSError):
-                members.update(map(int, (folder / "cgroup.procs").read_text().split()))
+                members.update(map(int, (directory / "cgroup.procs").read_text().split()))
         # A member in another pid namespace is listed as 0.
         for pid in members - {0}:
             with contextlib.suppress(OSError):
@@ -62,28 +62,28 @@ class Cgroup:
 
     def remove(self) -> None:
         """It stays if it still has members."""
-        for folder in self._folders.values():
+        for directory in self._directories.values():
             with contextlib.suppress(OSError):
-                folder.rmdir()
+                directory.rmdir()
 
-    def _limit_memory(self, folder: Path, limit: str) -> None:
+    def _limit_memory(self, directory: Path, limit: str) -> None:
         if self._unified:
-            (folder / "memory.max").write_text(limit)
+            (directory / "memory.max").write_text(limit)
             optional = {"memory.swap.max": "0", "memory.oom.group": "1"}
         else:
-            (folder / "memory.limit_in_bytes").write_text(limit)
+            (directory / "memory.limit_in_bytes").write_text(limit)
             optional = {"memory.memsw.limit_in_bytes": limit}
         for name, value in optional.items():
-            if (folder / name).exists():
-                (folder / name).write_text(value)
+            if (directory / name).exists():
+                (directory / name).write_text(value)
 
-    def _limit_cpu(self, folder: Path, quota: int) -> None:
+    def _limit_cpu(self, directory: Path, quota: int) -> None:
         if self._unified:
-            (folder / "cpu.max").write_text(f"{quota} {CPU_PERIOD}")
+            (directory / "cpu.max").write_text(f"{quota} {CPU_PERIOD}")
             return
-        (folder / "cpu.cfs_period_us").write_text(str(CPU_PERIOD))
+        (directory / "cpu.cfs_period_us").write_text(str(CPU_PERIOD))
         try:
-            (folder / "cpu.cfs_quota_us").write_text(str(quota))
+            (directory / "cpu.cfs_quota_us").write_text(str(quota))
         except OSError as error:
             # Version 1 refuses more than the agent's own quota, which then is the tighter limit.
             if error.errno != errno.EINVAL:

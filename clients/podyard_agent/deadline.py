@@ -19,8 +19,8 @@ _CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONI
 
 # Shares of the time that was left at the latest renewal. The deadline is a twentieth of the lease
 # before its end, so the kernel's kill still falls inside it.
-_NOTICE = 0.1
-_BACKSTOP = 0.025
+_STOP_FRACTION = 0.1
+_TIMER_FRACTION = 0.025
 
 _SIGEV_SIGNAL = 0
 _TIMER_ABSTIME = 1
@@ -30,7 +30,7 @@ def now() -> float:
     return time.clock_gettime(_CLOCK)
 
 
-class Deadline:
+class LeaseDeadline:
     def __init__(self, moment: float) -> None:
         self._set_timer = _kernel_timer()
         self.move_to(moment)
@@ -38,15 +38,15 @@ class Deadline:
     def move_to(self, moment: float) -> None:
         left = max(0.0, moment - now())
         self.kill_at = moment
-        self.stop_at = moment - _NOTICE * left
-        self._set_timer(moment + _BACKSTOP * left)
+        self.stop_at = moment - _STOP_FRACTION * left
+        self._set_timer(moment + _TIMER_FRACTION * left)
 
-    def lift(self) -> None:
+    def cancel(self) -> None:
         """Nothing runs any more, and the result may take its time."""
         self._set_timer(0)
 
 
-class Tripwire:
+class KillPipe:
     """A pipe that has the kernel kill a process group as soon as either end is closed."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Tripwire:
                 fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
                 fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
-    def trip(self) -> None:
+    def close(self) -> None:
         ends, self._ends = self._ends, ()
         for end in ends:
             os.close(end)

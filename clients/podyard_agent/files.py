@@ -18,7 +18,7 @@ def write_json(path: Path, value: object, *, durable: bool = True) -> None:
             _sync(file.fileno())
     draft.replace(path)
     if durable:
-        sync_folder(path.parent)
+        sync_directory(path.parent)
 
 
 def read_json(path: Path) -> Any:
@@ -31,7 +31,7 @@ def read_json(path: Path) -> Any:
         raise ValueError(f"{path} is damaged") from None
 
 
-def sync_folder(path: Path) -> None:
+def sync_directory(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         _sync(descriptor)

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from podyard.quantity import parse_quantity
 from podyard.v1.node_pb2 import NodeCondition
 from podyard_agent.errors import AgentError
-from podyard_agent.gauges import Reading
+from podyard_agent.node_stats import ResourceStats
 
 # A bad condition ends once every gauge has stayed this far above its floor for this long.
 _RECOVERY_FACTOR = 1.25
 _RECOVERY_SECONDS = 60.0
 
-_PRESSURES = {
+_PRESSURE_RESOURCES = {
     "MemoryPressure": ("memory",),
     "DiskPressure": ("disk", "inodes"),
     "PIDPressure": ("pids",),
@@ -22,83 +22,91 @@ _PRESSURES = {
 
 
 @dataclass(frozen=True)
-class Floor:
+class Threshold:
     """The least that must be free: the lower of an amount and a share of the total."""
 
     amount: float = math.inf
     percent: float = math.inf
 
-    def of(self, reading: Reading) -> float:
-        return min(self.amount, reading.total * self.percent / 100)
+    def minimum_free(self, stats: ResourceStats) -> float:
+        return min(self.amount, stats.total * self.percent / 100)
 
 
 # The kubelet's 10% of a disk alone would close a laptop that has 90 GB free.
-DEFAULT_FLOORS = {
-    "memory": Floor(100 * 2**20, 5),
-    "disk": Floor(2**30, 10),
-    "inodes": Floor(10_000, 5),
-    "pids": Floor(100, 5),
+DEFAULT_THRESHOLDS = {
+    "memory": Threshold(100 * 2**20, 5),
+    "disk": Threshold(2**30, 10),
+    "inodes": Threshold(10_000, 5),
+    "pids": Threshold(100, 5),
 }
 
 
-def floors_from(given: Mapping[str, str]) -> dict[str, Floor]:
+def parse_thresholds(given: Mapping[str, str]) -> dict[str, Threshold]:
     """The defaults, with quantities such as "2Gi" or shares such as "10%" in place of some."""
-    floors = dict(DEFAULT_FLOORS)
-    for gauge, text in given.items():
-        if gauge not in floors:
-            raise AgentError(f"--min-free {gauge!r} is not one of {', '.join(floors)}")
+    thresholds = dict(DEFAULT_THRESHOLDS)
+    for resource, text in given.items():
+        if resource not in thresholds:
+            raise AgentError(f"--min-free {resource!r} is not one of {', '.join(thresholds)}")
         if re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?%", text):
-            floors[gauge] = Floor(percent=float(text[:-1]))
+            thresholds[resource] = Threshold(percent=float(text[:-1]))
             continue
         try:
-            floors[gauge] = Floor(amount=parse_quantity(gauge, text))
+            thresholds[resource] = Threshold(amount=parse_quantity(resource, text))
         except ValueError as error:
-            raise AgentError(f"--min-free {gauge}: {error}, or as a share below 100%") from None
-    return floors
+            raise AgentError(f"--min-free {resource}: {error}, or as a share below 100%") from None
+    return thresholds
 
 
-class Health:
+class ConditionTracker:
     """A condition turns bad at once and recovers slowly. Its text changes only with its status."""
 
-    def __init__(self, floors: Mapping[str, Floor]) -> None:
-        self._floors = floors
-        self._bad: dict[str, NodeCondition] = {}
-        self._well_since: dict[str, float] = {}
+    def __init__(self, thresholds: Mapping[str, Threshold]) -> None:
+        self._thresholds = thresholds
+        self._active: dict[str, NodeCondition] = {}
+        self._healthy_since: dict[str, float] = {}
 
     def conditions(
-        self, readings: Mapping[str, Reading], writable: bool, now: float
+        self, stats: Mapping[str, ResourceStats], writable: bool, now: float
     ) -> list[NodeCondition]:
         """`writable` says whether the state folder is, without which no pod can start."""
         broken = "" if writable else "the agent cannot write to its state folder"
-        ready = self._settle("Ready", "False", "StateUnwritable", broken, writable, now)
+        ready = self._update("Ready", "False", "StateUnwritable", broken, writable, now)
         conditions = [ready or NodeCondition(type="Ready", status="True", reason="AgentReady")]
-        for kind, gauges in _PRESSURES.items():
+        for kind, resources in _PRESSURE_RESOURCES.items():
             levels = [
-                (gauge, readings[gauge].free, self._floors[gauge].of(readings[gauge]))
-                for gauge in gauges
-                if gauge in readings and gauge in self._floors
+                (
+                    resource,
+                    stats[resource].free,
+                    self._thresholds[resource].minimum_free(stats[resource]),
+                )
+                for resource in resources
+                if resource in stats and resource in self._thresholds
             ]
-            lack = "; ".join(_lack(gauge, floor) for gauge, free, floor in levels if free < floor)
-            well = all(free >= floor * _RECOVERY_FACTOR for _, free, floor in levels)
-            pressure = self._settle(kind, "True", "BelowMinFree", lack, well, now)
+            shortage = "; ".join(
+                _shortage_message(resource, threshold)
+                for resource, free, threshold in levels
+                if free < threshold
+            )
+            healthy = all(free >= threshold * _RECOVERY_FACTOR for _, free, threshold in levels)
+            pressure = self._update(kind, "True", "BelowMinFree", shortage, healthy, now)
             conditions.append(pressure or NodeCondition(type=kind, status="False"))
         return conditions
 
-    def _settle(
-        self, kind: str, status: str, reason: str, problem: str, well: bool, now: float
+    def _update(
+        self, kind: str, status: str, reason: str, problem: str, healthy: bool, now: float
     ) -> NodeCondition | None:
         """The bad condition of this kind that is in force, if any."""
-        if problem and kind not in self._bad:
-            self._bad[kind] = NodeCondition(
+        if problem and kind not in self._active:
+            self._active[kind] = NodeCondition(
                 type=kind, status=status, reason=reason, message=problem
             )
-        if not well:
-            self._well_since.pop(kind, None)
-        elif now - self._well_since.setdefault(kind, now) >= _RECOVERY_SECONDS:
-            self._bad.pop(kind, None)
-        return self._bad.get(kind)
+        if not healthy:
+            self._healthy_since.pop(kind, None)
+        elif now - self._healthy_since.setdefault(kind, now) >= _RECOVERY_SECONDS:
+            self._active.pop(kind, None)
+        return self._active.get(kind)
 
 
-def _lack(gauge: str, floor: float) -> str:
-    amount = f"{floor / 2**20:.0f}Mi" if gauge in ("memory", "disk") else f"{floor:.0f}"
-    return f"free {gauge} fell below {amount}, which `podyard agent --min-free` sets"
+def _shortage_message(resource: str, threshold: float) -> str:
+    amount = f"{threshold / 2**20:.0f}Mi" if resource in ("memory", "disk") else f"{threshold:.0f}"
+    return f"free {resource} fell below {amount}, which `podyard agent --min-free` sets"

@@ -24,17 +24,24 @@ from podyard.v1.meta_pb2 import ObjectMeta, Position
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
 from podyard_agent.address import address_towards
+from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.cgroup import Cgroup
-from podyard_agent.folder import AttemptFolder, Command, Plan
-from podyard_agent.gauges import read_gauges
-from podyard_agent.health import Health
+from podyard_agent.health import ConditionTracker
+from podyard_agent.launch_spec import CommandSpec, LaunchSpec
 from podyard_agent.logs import LogWriter, read_log
-from podyard_agent.plan import Means, deadline_of, make_plan
+from podyard_agent.node_stats import read_node_stats
+from podyard_agent.orphans import kill_orphans
 from podyard_agent.runtime import RuntimeFailure, RuntimeFinder, cached_images, remove_container
-from podyard_agent.state import State
-from podyard_agent.strays import kill_strays
-from podyard_agent.supervision import is_supervised, launch, news, order_deadline, order_stop
-from podyard_agent.threads import Threads
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec, lease_deadline_of
+from podyard_agent.state_dir import StateDir
+from podyard_agent.supervisor_client import (
+    is_supervised,
+    launch,
+    send_deadline,
+    send_stop,
+    watch_progress,
+)
+from podyard_agent.thread_pool import ThreadPool
 
 log = logging.getLogger("podyard.agent")
 
@@ -45,17 +52,17 @@ _IMAGES_PAUSE = 2.0
 _LOG_POLL_SECONDS = 0.05
 _ROUTE_POLL_SECONDS = 1.0
 _LARGEST_CHUNK = 2**20
-_STUBBORN_SECONDS = 5
+_SLOW_KILL_SECONDS = 5
 
 
 class HostAgent(Agent, HasResetInstructions):
     def __init__(
         self,
         node: Node,
-        state: State,
-        threads: Threads,
-        health: Health,
-        means: Means,
+        state: StateDir,
+        pool: ThreadPool,
+        tracker: ConditionTracker,
+        options: LaunchOptions,
         runtimes: RuntimeFinder,
         *,
         server: str,
@@ -76,10 +83,10 @@ class HostAgent(Agent, HasResetInstructions):
         )
         self._node = node
         self._servers = server.split(",")
-        self._health = health
+        self._tracker = tracker
         self._state = state
-        self._threads = threads
-        self._means = means
+        self._pool = pool
+        self._options = options
         self._runtimes = runtimes
         self._images_stale = asyncio.Event()
         self._attempts: dict[tuple[str, int], Attempt] = {}
@@ -88,10 +95,10 @@ class HostAgent(Agent, HasResetInstructions):
 
     async def run(self) -> None:
         try:
-            for plan in self._state.inherited:
+            for spec in self._state.recovered:
                 # Its supervisor knows what is left of its lease.
-                pod = _outline(plan, self._state.node_name)
-                attempt = self.adopt(pod, plan["number"], time_left=math.inf)
+                pod = _pod_from_spec(spec, self._state.node_name)
+                attempt = self.adopt(pod, spec["number"], time_left=math.inf)
                 self._attempts[attempt.uid, attempt.number] = attempt
                 log.info("adopted %s", attempt)
                 self._spawn(self._watch(attempt, None))
@@ -101,7 +108,7 @@ class HostAgent(Agent, HasResetInstructions):
             # The first check always describes the node anew, with its address.
             await self._check_health()
             self._spawn(self._watch_health())
-            if not self._means.ignore_images:
+            if not self._options.ignore_images:
                 self._spawn(self._watch_images())
             await super().run()
         finally:
@@ -111,17 +118,20 @@ class HostAgent(Agent, HasResetInstructions):
 
     async def start(self, attempt: Attempt) -> None:
         self._attempts[attempt.uid, attempt.number] = attempt
-        folder, output = self._folder(attempt), self._state.log(attempt.uid, attempt.number)
-        means = self._means
-        if _names_an_image(attempt.pod) and not means.ignore_images:
-            means = replace(means, runtime=await self._runtimes.find())
+        attempt_dir, output = (
+            self._attempt_dir(attempt),
+            self._state.log(attempt.uid, attempt.number),
+        )
+        options = self._options
+        if _uses_image(attempt.pod) and not options.ignore_images:
+            options = replace(options, runtime=await self._runtimes.find())
         try:
-            plan = await self._threads.call(make_plan, attempt, folder.scratch, means)
+            spec = await self._pool.call(build_launch_spec, attempt, attempt_dir.scratch, options)
         except Refusal as refusal:
-            await self._threads.call(_log_refusal, output, str(refusal))
+            await self._pool.call(_log_refusal, output, str(refusal))
             raise
         try:
-            supervisor = await self._threads.call(launch, plan, folder, output)
+            supervisor = await self._pool.call(launch, spec, attempt_dir, output)
         except OSError as error:
             why = f"the agent on {attempt.node_name} cannot start pods now: {error}"
             raise Refusal(why, permanent=False) from None
@@ -133,25 +143,23 @@ class HostAgent(Agent, HasResetInstructions):
             # The supervisor has the same deadline, and records the cause for any later agent.
             return
         log.info("stopping %s within %.0f s", attempt, grace)
-        await self._threads.call(order_stop, self._folder(attempt), grace)
+        await self._pool.call(send_stop, self._attempt_dir(attempt), grace)
 
     async def extend(self, attempt: Attempt) -> None:
         # Not on a thread, where it could wait behind slow launches. A FIFO needs no disk.
         if attempt.time_left < math.inf:
-            order_deadline(self._folder(attempt), deadline_of(attempt))
+            send_deadline(self._attempt_dir(attempt), lease_deadline_of(attempt))
 
     async def read_log(self, request: LogRequest) -> LogChunk:
         attempt = self._attempts.get((request.uid, request.attempt))
-        folder = self._state.log(request.uid, request.attempt)
+        log_dir = self._state.log(request.uid, request.attempt)
         size = min(request.max_bytes, _LARGEST_CHUNK) if request.max_bytes > 0 else _LARGEST_CHUNK
         deadline = time.monotonic() + request.wait_seconds
         while True:
             # Asked before the read, so that no last output can slip in between.
             ended = attempt is None or attempt.ended
             try:
-                offset, data, more = await self._threads.call(
-                    read_log, folder, request.offset, size
-                )
+                offset, data, more = await self._pool.call(read_log, log_dir, request.offset, size)
             except FileNotFoundError:
                 if ended:
                     return LogChunk(
@@ -165,7 +173,7 @@ class HostAgent(Agent, HasResetInstructions):
 
     async def save_position(self, position: Position) -> None:
         try:
-            await self._threads.call(self._state.save_position, position)
+            await self._pool.call(self._state.save_position, position)
         except OSError as error:
             # On a full disk the agent must still stop pods and report on them.
             log.warning("cannot write to the state folder: %s", error)
@@ -173,17 +181,17 @@ class HostAgent(Agent, HasResetInstructions):
     async def forget(self, attempt: Attempt) -> None:
         self._attempts.pop((attempt.uid, attempt.number), None)
         try:
-            await self._threads.call(self._state.forget, attempt.uid, attempt.number)
+            await self._pool.call(self._state.forget, attempt.uid, attempt.number)
         except OSError as error:
             log.warning("cannot remove the folder of %s: %s", attempt, error)
         self._has_trash.set()
 
     async def reset_instructions(self) -> str:
-        pids = await self._threads.call(_supervisors, self._state)
+        pids = await self._pool.call(_supervisor_pids, self._state)
         stop = f"run `kill {' '.join(map(str, pids))}`, wait for them to end, " if pids else ""
         return f"{stop}stop the agent and remove {self._state.path}"
 
-    def _folder(self, attempt: Attempt) -> AttemptFolder:
+    def _attempt_dir(self, attempt: Attempt) -> AttemptDir:
         return self._state.attempt(attempt.uid, attempt.number)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
@@ -196,28 +204,30 @@ class HostAgent(Agent, HasResetInstructions):
         backoff = Backoff(first=0.5, cap=30.0)
         while not attempt.ended:
             try:
-                await self._follow(attempt)
-                await self._conclude(attempt, supervisor)
+                await self._report_progress(attempt)
+                await self._report_end(attempt, supervisor)
             except Exception:
                 log.exception("cannot watch %s; trying again", attempt)
                 await backoff.sleep()
 
-    async def _follow(self, attempt: Attempt) -> None:
-        folder = self._folder(attempt)
-        async with contextlib.aclosing(news(folder)) as changes:
+    async def _report_progress(self, attempt: Attempt) -> None:
+        attempt_dir = self._attempt_dir(attempt)
+        async with contextlib.aclosing(watch_progress(attempt_dir)) as changes:
             async for _ in changes:
-                progress = await self._threads.call(folder.read_progress)
+                progress = await self._pool.call(attempt_dir.read_progress)
                 if progress and progress["message"]:
                     attempt.restarted(progress["restarts"], message=progress["message"])
-                    if _names_an_image(attempt.pod):
+                    if _uses_image(attempt.pod):
                         self._images_stale.set()
 
-    async def _conclude(self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None) -> None:
+    async def _report_end(
+        self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None
+    ) -> None:
         """The supervisor is gone. Report the end, once nothing of the attempt runs."""
-        folder = self._folder(attempt)
-        status = await self._threads.call(supervisor.wait) if supervisor else 0
-        await self._clear_strays(attempt)
-        result = await self._threads.call(folder.read_result)
+        attempt_dir = self._attempt_dir(attempt)
+        status = await self._pool.call(supervisor.wait) if supervisor else 0
+        await self._kill_orphans(attempt)
+        result = await self._pool.call(attempt_dir.read_result)
         if result is None or result.get("unremoved"):
             await self._remove_containers(attempt)
         if result is None and status > 0:
@@ -239,23 +249,23 @@ class HostAgent(Agent, HasResetInstructions):
                 result["exit_code"], message=result["message"], signalled=result["signalled"]
             )
 
-    async def _clear_strays(self, attempt: Attempt) -> None:
-        progress = await self._threads.call(self._folder(attempt).read_progress)
+    async def _kill_orphans(self, attempt: Attempt) -> None:
+        progress = await self._pool.call(self._attempt_dir(attempt).read_progress)
         commands = await self._commands(attempt)
         cgroups = [Cgroup(each["cgroup"]) for each in commands if "cgroup" in each]
 
         def kill() -> list[int]:
             members = [pid for cgroup in cgroups for pid in cgroup.kill()]
-            return sorted({*members, *kill_strays(attempt.uid, attempt.number, progress)})
+            return sorted({*members, *kill_orphans(attempt.uid, attempt.number, progress)})
 
-        backoff, warn_at = Backoff(first=0.01), time.monotonic() + _STUBBORN_SECONDS
-        while pids := await self._threads.call(kill):
+        backoff, warn_at = Backoff(first=0.01), time.monotonic() + _SLOW_KILL_SECONDS
+        while pids := await self._pool.call(kill):
             if time.monotonic() > warn_at:
                 log.warning("%s keeps its resources until processes %s end", attempt, pids)
                 warn_at = float("inf")
             await backoff.sleep()
         for cgroup in cgroups:
-            await self._threads.call(cgroup.remove)
+            await self._pool.call(cgroup.remove)
 
     async def _remove_containers(self, attempt: Attempt) -> None:
         """After the strays, among which may be a client that is about to start one."""
@@ -270,9 +280,9 @@ class HostAgent(Agent, HasResetInstructions):
                     log.warning("%s keeps its resources until %s is gone: %s", attempt, name, error)
                     await backoff.sleep()
 
-    async def _commands(self, attempt: Attempt) -> list[Command]:
-        plan = await self._threads.call(self._folder(attempt).read_plan)
-        return plan["commands"] if plan else []
+    async def _commands(self, attempt: Attempt) -> list[CommandSpec]:
+        spec = await self._pool.call(self._attempt_dir(attempt).read_spec)
+        return spec["commands"] if spec else []
 
     async def _watch_images(self) -> None:
         problem = ""
@@ -299,7 +309,7 @@ class HostAgent(Agent, HasResetInstructions):
 
     async def _find_address(self) -> bool:
         addresses = self._node.status.addresses
-        if not addresses and (found := await self._threads.call(address_towards, self._servers)):
+        if not addresses and (found := await self._pool.call(address_towards, self._servers)):
             addresses.append(found)
         if addresses:
             log.info("other nodes are told to reach this one at %s", addresses[0].address)
@@ -320,10 +330,11 @@ class HostAgent(Agent, HasResetInstructions):
                 log.exception("cannot check the machine's health; trying again")
 
     async def _check_health(self) -> None:
-        folder, reported = self._state.path, self._node.status.conditions
-        readings = await self._threads.call(read_gauges, folder)
-        writable = await self._threads.call(os.access, folder, os.W_OK)
-        conditions = self._health.conditions(readings, writable, time.monotonic())
+        state_path = self._state.path
+        reported = self._node.status.conditions
+        stats = await self._pool.call(read_node_stats, state_path)
+        writable = await self._pool.call(os.access, state_path, os.W_OK)
+        conditions = self._tracker.conditions(stats, writable, time.monotonic())
         changed = [each for each in conditions if each not in reported]
         for each in changed:
             if each.message:
@@ -339,27 +350,27 @@ class HostAgent(Agent, HasResetInstructions):
         while True:
             self._has_trash.clear()
             with contextlib.suppress(OSError):
-                await self._threads.call(self._state.empty_trash)
+                await self._pool.call(self._state.empty_trash)
             await self._has_trash.wait()
 
 
-def _names_an_image(pod: Pod) -> bool:
+def _uses_image(pod: Pod) -> bool:
     return any(each.image for each in (*pod.spec.init_containers, *pod.spec.containers))
 
 
-def _outline(plan: Plan, node_name: str) -> Pod:
+def _pod_from_spec(spec: LaunchSpec, node_name: str) -> Pod:
     """As much of the pod as an adopted attempt needs."""
     return Pod(
-        metadata=ObjectMeta(uid=plan["uid"], namespace=plan["namespace"], name=plan["name"]),
+        metadata=ObjectMeta(uid=spec["uid"], namespace=spec["namespace"], name=spec["name"]),
         spec=PodSpec(
-            termination_grace_period_seconds=plan["grace_seconds"],
-            at_most_once=plan["deadline"] is not None,
+            termination_grace_period_seconds=spec["grace_seconds"],
+            at_most_once=spec["deadline"] is not None,
         ),
         status=PodStatus(node_name=node_name),
     )
 
 
-def _supervisors(state: State) -> list[int]:
+def _supervisor_pids(state: StateDir) -> list[int]:
     """The pids of the supervisors that live."""
     with contextlib.suppress(OSError):  # An attempt's folder may go meanwhile.
         found = (each.read_progress() for each in filter(is_supervised, state.attempts()))
@@ -367,8 +378,8 @@ def _supervisors(state: State) -> list[int]:
     return []
 
 
-def _log_refusal(folder: Path, why: str) -> None:
+def _log_refusal(log_dir: Path, why: str) -> None:
     with contextlib.suppress(OSError):
-        folder.mkdir()
-        with contextlib.closing(LogWriter(folder)) as writer:
-            writer.write(writer.remark(why))
+        log_dir.mkdir()
+        with contextlib.closing(LogWriter(log_dir)) as writer:
+            writer.write(writer.format_notice(why))

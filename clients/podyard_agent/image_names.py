@@ -32,7 +32,7 @@ def podman_names(name: str) -> list[str]:
     return [qualified(name)] if _has_registry(name) else [qualified(name), _BUILT_HERE + name]
 
 
-def spellings(name: str) -> list[str]:
+def image_aliases(name: str) -> list[str]:
     """Each way in which a pod may name this cached image. ImageLocality compares literally."""
     full = qualified(name)
     found = [full]

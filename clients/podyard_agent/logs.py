@@ -11,11 +11,11 @@ SEGMENTS = 4
 class LogWriter:
     """Keeps the newest output. What the disk refuses leaves a gap, and never stops the pod."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, log_dir: Path) -> None:
+        self._log_dir = log_dir
         self._offset = 0
         self._segment: int | None = None
-        self._room = 0
+        self._bytes_left = 0
         self._mid_line = False
 
     def write(self, data: bytes) -> None:
@@ -23,14 +23,14 @@ class LogWriter:
         self._mid_line = not data.endswith(b"\n")
         try:
             while data:
-                written = os.write(self._open_segment(), data[: self._room])
+                written = os.write(self._open_segment(), data[: self._bytes_left])
                 self._offset += written
-                self._room -= written
+                self._bytes_left -= written
                 data = data[written:]
         except OSError:
-            self._offset, self._room = end, 0
+            self._offset, self._bytes_left = end, 0
 
-    def remark(self, text: str) -> bytes:
+    def format_notice(self, text: str) -> bytes:
         """The bytes of a line that Podyard adds to the output."""
         return b"\n" * self._mid_line + f"podyard: {text}\n".encode(errors="replace")
 
@@ -40,32 +40,32 @@ class LogWriter:
             os.close(segment)
 
     def _open_segment(self) -> int:
-        if self._segment is not None and self._room:
+        if self._segment is not None and self._bytes_left:
             return self._segment
         self.close()
-        starts = _starts(self._folder)
+        starts = _segment_offsets(self._log_dir)
         # A segment that the disk refused entirely must not push real output out.
-        if starts and not _path(self._folder, starts[-1]).stat().st_size:
-            _path(self._folder, starts.pop()).unlink()
+        if starts and not _segment_path(self._log_dir, starts[-1]).stat().st_size:
+            _segment_path(self._log_dir, starts.pop()).unlink()
         for start in starts[: 1 - SEGMENTS]:
-            _path(self._folder, start).unlink()
-        path = _path(self._folder, self._offset)
+            _segment_path(self._log_dir, start).unlink()
+        path = _segment_path(self._log_dir, self._offset)
         self._segment = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._room = SEGMENT_BYTES
+        self._bytes_left = SEGMENT_BYTES
         return self._segment
 
 
-def read_log(folder: Path, offset: int, max_bytes: int) -> tuple[int, bytes, bool]:
+def read_log(log_dir: Path, offset: int, max_bytes: int) -> tuple[int, bytes, bool]:
     """The first bytes kept at or after the offset: where they start, they, and whether more follow.
 
     Raises FileNotFoundError if there is no such log.
     """
     while True:
-        starts = _starts(folder)
+        starts = _segment_offsets(log_dir)
         # A segment can be rotated away between the listing and the read.
         with contextlib.suppress(FileNotFoundError):
             for start in starts:
-                path = _path(folder, start)
+                path = _segment_path(log_dir, start)
                 first, end = max(start, offset), start + path.stat().st_size
                 if first < end:
                     with path.open("rb") as segment:
@@ -75,14 +75,14 @@ def read_log(folder: Path, offset: int, max_bytes: int) -> tuple[int, bytes, boo
             return offset, b"", False
 
 
-def log_size(folder: Path) -> int:
-    return sum(_path(folder, start).stat().st_size for start in _starts(folder))
+def log_size(log_dir: Path) -> int:
+    return sum(_segment_path(log_dir, start).stat().st_size for start in _segment_offsets(log_dir))
 
 
-def _starts(folder: Path) -> list[int]:
-    stems = (name.removesuffix(".log") for name in os.listdir(folder))
+def _segment_offsets(log_dir: Path) -> list[int]:
+    stems = (name.removesuffix(".log") for name in os.listdir(log_dir))
     return sorted(int(stem) for stem in stems if len(stem) == 16 and stem.isdecimal())
 
 
-def _path(folder: Path, start: int) -> Path:
-    return folder / f"{start:016}.log"
+def _segment_path(log_dir: Path, start: int) -> Path:
+    return log_dir / f"{start:016}.log"

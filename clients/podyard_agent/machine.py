@@ -14,7 +14,7 @@ from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node, NodeStatus
 from podyard_agent.errors import AgentError
 from podyard_agent.gpus import find_models, visible_devices
-from podyard_agent.plan import base_environment
+from podyard_agent.spec_builder import base_environment
 
 log = logging.getLogger("podyard.agent")
 

@@ -10,17 +10,17 @@ from pathlib import Path
 from podyard import AlreadyExists, InvalidArgument, PodyardError
 from podyard._settings import find_servers, home, token_path
 from podyard._taints import taint_list
-from podyard_agent.accounts import DEFAULT_USER, find_account, may_reach
-from podyard_agent.address import given_address
-from podyard_agent.cgroup_home import find_cgroup_home
+from podyard_agent.accounts import DEFAULT_USER, can_access, find_account
+from podyard_agent.address import parse_address
+from podyard_agent.cgroup_parent import find_cgroup_parent
 from podyard_agent.errors import AgentError
-from podyard_agent.health import Health, floors_from
+from podyard_agent.health import ConditionTracker, parse_thresholds
 from podyard_agent.host import HostAgent
 from podyard_agent.machine import GPU, describe_machine, node_name
-from podyard_agent.plan import Means, base_environment
 from podyard_agent.runtime import RuntimeFinder
-from podyard_agent.state import State
-from podyard_agent.threads import Threads
+from podyard_agent.spec_builder import LaunchOptions, base_environment
+from podyard_agent.state_dir import StateDir
+from podyard_agent.thread_pool import ThreadPool
 
 __all__ = ["AgentError", "AgentSettings", "run_agent"]
 
@@ -71,30 +71,32 @@ async def run_agent(settings: AgentSettings) -> None:
     name = node_name(settings.name)
     flags = {"cpu": settings.cpu, "memory": settings.memory, GPU: settings.gpus}
     resources = {**settings.resources} | {k: str(v) for k, v in flags.items() if v is not None}
-    health = Health({} if settings.ignore_pressure else floors_from(settings.min_free))
+    tracker = ConditionTracker(
+        {} if settings.ignore_pressure else parse_thresholds(settings.min_free)
+    )
     runtimes = _runtimes(settings)
-    folder = _state_folder(settings.state_dir, name)
-    state, threads = State(folder, name), Threads()
+    state_path = _state_path(settings.state_dir, name)
+    state, pool = StateDir(state_path, name), ThreadPool()
     try:
-        node = await threads.call(describe_machine, name, resources, settings.labels)
+        node = await pool.call(describe_machine, name, resources, settings.labels)
         node.spec.taints.extend(taint_list(settings.taints))
         if settings.address is not None:
-            node.status.addresses.append(given_address(settings.address))
+            node.status.addresses.append(parse_address(settings.address))
         server = ",".join(find_servers(settings.server))
-        pod_user = await threads.call(_pod_user, settings)
-        await threads.call(state.open)
-        means = Means(
+        pod_user = await pool.call(_pod_user, settings)
+        await pool.call(state.open)
+        options = LaunchOptions(
             pod_user=pod_user,
             ignore_images=settings.ignore_images,
             privileged_namespaces=frozenset(settings.allow_privileged),
-            cgroups=await threads.call(find_cgroup_home),
+            cgroups=await pool.call(find_cgroup_parent),
         )
         agent = HostAgent(
             node,
             state,
-            threads,
-            health,
-            means,
+            pool,
+            tracker,
+            options,
             runtimes,
             server=server,
             token=settings.token,
@@ -103,7 +105,7 @@ async def run_agent(settings: AgentSettings) -> None:
             key_file=settings.key_file,
         )
         offer = ", ".join(f"{key}={value}" for key, value in sorted(node.status.capacity.items()))
-        log.info("node %s offers %s; its state is in %s", name, offer, folder)
+        log.info("node %s offers %s; its state is in %s", name, offer, state_path)
         await agent.run()
     except AlreadyExists:
         raise AgentError(
@@ -118,7 +120,7 @@ async def run_agent(settings: AgentSettings) -> None:
         raise AgentError(str(error)) from None
     finally:
         # A launch under way ends before another agent can read the folder.
-        await threads.close()
+        await pool.close()
         state.close()
 
 
@@ -132,7 +134,7 @@ def _runtimes(settings: AgentSettings) -> RuntimeFinder:
     return RuntimeFinder(choice, base_environment())
 
 
-def _state_folder(given: Path | str | None, name: str) -> Path:
+def _state_path(given: Path | str | None, name: str) -> Path:
     return Path(given or home() / "agents" / name).expanduser().absolute()
 
 
@@ -148,6 +150,6 @@ def _pod_user(settings: AgentSettings) -> str | None:
         raise AgentError(f"{error}; give `podyard agent --pod-user` an ordinary account") from None
     log.info("pods whose token names no account run as %s", account["name"])
     for secret in (token_path(), settings.key_file or os.environ.get("PODYARD_KEY_FILE")):
-        if secret and may_reach(account, Path(secret).expanduser(), os.R_OK):
+        if secret and can_access(account, Path(secret).expanduser(), os.R_OK):
             raise AgentError(f"pods could read {secret}; keep it to root, as with `chmod 600`")
     return account["name"]

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from podyard.v1.node_pb2 import ContainerImage
-from podyard_agent.cgroup_home import CONTROLLERS
+from podyard_agent.cgroup_parent import CONTROLLERS
+from podyard_agent.container_runner import error_line, removal_calls
 from podyard_agent.errors import AgentError
-from podyard_agent.folder import Client, ImagePlan
-from podyard_agent.image_container import complaint, removals
-from podyard_agent.image_names import spellings
+from podyard_agent.image_names import image_aliases
+from podyard_agent.launch_spec import ImageSpec, RuntimeClient
 
 log = logging.getLogger("podyard.agent")
 
@@ -41,12 +41,12 @@ class RuntimeFailure(Exception):
 
 @dataclass(frozen=True)
 class Runtime:
-    client: Client
+    client: RuntimeClient
     rootless: bool
     # The limits that it can enforce.
     controllers: frozenset[str]
     # Whether it can keep its containers' cgroups below the agent's.
-    nests: bool = False
+    nests_cgroups: bool = False
 
 
 class RuntimeFinder:
@@ -63,9 +63,9 @@ class RuntimeFinder:
 
     async def find(self) -> Runtime | str:
         """The runtime, or why there is none. Each call looks anew, as an engine may start late."""
-        joins = self._searching.locked()
+        search_under_way = self._searching.locked()
         async with self._searching:
-            if not self._found and not joins:
+            if not self._found and not search_under_way:
                 await self._search()
         return self._found or self._problem
 
@@ -75,9 +75,9 @@ class RuntimeFinder:
             if (program := shutil.which(kind)) is None:
                 problems.append(f"{kind} is not installed")
                 continue
-            client = Client(podman=kind == "podman", program=program, env=self._env)
+            client = RuntimeClient(podman=kind == "podman", program=program, env=self._env)
             try:
-                self._found = await _examine(client)
+                self._found = await _probe(client)
             except RuntimeFailure as error:
                 problems.append(f"{kind} does not work ({error})")
                 continue
@@ -96,7 +96,7 @@ class RuntimeFinder:
         self._problem = problem
 
 
-async def cached_images(client: Client) -> list[ContainerImage]:
+async def cached_images(client: RuntimeClient) -> list[ContainerImage]:
     """The largest, since they are the ones worth going to. Raises RuntimeFailure."""
     try:
         found = await (_podman_images if client["podman"] else _docker_images)(client)
@@ -104,58 +104,67 @@ async def cached_images(client: Client) -> list[ContainerImage]:
         raise RuntimeFailure("its list of images is unreadable") from None
     images = []
     for size, names in sorted(found, key=lambda image: (-image[0], image[1])):
-        if known := dict.fromkeys(each for name in names for each in spellings(name)):
+        if known := dict.fromkeys(each for name in names for each in image_aliases(name)):
             images.append(ContainerImage(names=list(known)[:_MOST_NAMES], size_bytes=max(0, size)))
     return images[:_MOST_IMAGES]
 
 
-async def remove_container(image: ImagePlan) -> None:
+async def remove_container(image: ImageSpec) -> None:
     """Kill and remove it, if it exists. Raises RuntimeFailure unless it is known to be gone."""
-    container, *secrets = removals(image)
+    container, *secrets = removal_calls(image)
     # An uninstalled runtime would never answer.
     if shutil.which(image["client"]["program"]):
-        await _ask(image["client"], container, harmless="no such container")
+        await _call_client(image["client"], container, harmless="no such container")
         for secret in secrets:
-            await _ask(image["client"], secret, harmless="no such secret")
+            await _call_client(image["client"], secret, harmless="no such secret")
 
 
-async def _examine(client: Client) -> Runtime:
-    answer = await _ask(client, ["info", "--format={{json .}}"])
+async def _probe(client: RuntimeClient) -> Runtime:
+    answer = await _call_client(client, ["info", "--format={{json .}}"])
     try:
-        return (_podman if client["podman"] else _docker)(client, json.loads(answer))
+        return (_parse_podman_info if client["podman"] else _parse_docker_info)(
+            client, json.loads(answer)
+        )
     except (AttributeError, LookupError, TypeError, ValueError):
         raise RuntimeFailure("its answer to `info` is unreadable") from None
 
 
-def _podman(client: Client, info: Any) -> Runtime:
+def _parse_podman_info(client: RuntimeClient, info: Any) -> Runtime:
     host, version = info["host"], info["version"]["Version"]
     if int(version.partition(".")[0]) < 4:
         raise RuntimeFailure(f"it is version {version}, and 4 is the oldest that will do")
     rootless, v1 = host["security"]["rootless"], host["cgroupVersion"] == "v1"
     controllers = frozenset(() if rootless and v1 else host["cgroupControllers"] or ())
-    nests = v1 and not rootless and host["cgroupManager"] == "cgroupfs"
-    return Runtime(client, rootless, controllers, nests)
+    nests_cgroups = v1 and not rootless and host["cgroupManager"] == "cgroupfs"
+    return Runtime(client, rootless, controllers, nests_cgroups)
 
 
-def _docker(client: Client, info: Any) -> Runtime:
+def _parse_docker_info(client: RuntimeClient, info: Any) -> Runtime:
     # Some clients exit with 0 when they find no engine.
     if not info.get("ServerVersion"):
-        raise RuntimeFailure(complaint("\n".join(info.get("ServerErrors") or ["it has no engine"])))
+        raise RuntimeFailure(
+            error_line("\n".join(info.get("ServerErrors") or ["it has no engine"]))
+        )
     flags = {"memory": info.get("MemoryLimit"), "cpu": info.get("CpuCfsQuota")}
     rootless = "name=rootless" in (info.get("SecurityOptions") or ())
     return Runtime(client, rootless, frozenset(name for name, works in flags.items() if works))
 
 
-async def _podman_images(client: Client) -> list[tuple[int, list[str]]]:
-    rows = {row["Id"]: row for row in json.loads(await _ask(client, ["images", "--format=json"]))}
+async def _podman_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
+    rows = {
+        row["Id"]: row
+        for row in json.loads(await _call_client(client, ["images", "--format=json"]))
+    }
     return [
         (row["Size"], sorted(row.get("Names") or ()) + sorted(row.get("RepoDigests") or ()))
         for row in rows.values()
     ]
 
 
-async def _docker_images(client: Client) -> list[tuple[int, list[str]]]:
-    listing = await _ask(client, ["images", "--digests", "--no-trunc", "--format={{json .}}"])
+async def _docker_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
+    listing = await _call_client(
+        client, ["images", "--digests", "--no-trunc", "--format={{json .}}"]
+    )
     images: dict[str, tuple[int, list[str]]] = {}
     for row in map(json.loads, listing.splitlines()):
         number, unit = re.findall(r"([0-9.]+) ?([kMGT]?B)", row["Size"])[0]
@@ -166,7 +175,7 @@ async def _docker_images(client: Client) -> list[tuple[int, list[str]]]:
     return list(images.values())
 
 
-async def _ask(client: Client, arguments: Sequence[str], harmless: str = "") -> str:
+async def _call_client(client: RuntimeClient, arguments: Sequence[str], harmless: str = "") -> str:
     """It polls, since a thread that waited for a hung runtime would hold up the agent's exit."""
     try:
         with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as errors:
@@ -188,9 +197,11 @@ async def _ask(client: Client, arguments: Sequence[str], harmless: str = "") -> 
                 process.kill()
             answer.seek(0)
             errors.seek(0)
-            said = errors.read().decode(errors="replace")
-            if process.returncode and not (harmless and harmless in said.lower()):
-                raise RuntimeFailure(complaint(said) or f"it exited with {process.returncode}")
+            error_text = errors.read().decode(errors="replace")
+            if process.returncode and not (harmless and harmless in error_text.lower()):
+                raise RuntimeFailure(
+                    error_line(error_text) or f"it exited with {process.returncode}"
+                )
             return answer.read().decode(errors="replace")
     except OSError as error:
         raise RuntimeFailure(error.strerror) from None

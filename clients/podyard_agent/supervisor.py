@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 
 from podyard_agent.accounts import acting_as
-from podyard_agent.container import CannotStart, Container
-from podyard_agent.deadline import Deadline, kill_children, now
-from podyard_agent.files import sync_folder, write_json
-from podyard_agent.folder import AttemptFolder, Plan, Progress, Result
-from podyard_agent.image_container import ImageContainer
+from podyard_agent.attempt_dir import AttemptDir, Progress, Result
+from podyard_agent.container_runner import ContainerRunner
+from podyard_agent.deadline import LeaseDeadline, kill_children, now
+from podyard_agent.files import sync_directory, write_json
+from podyard_agent.launch_spec import LaunchSpec
 from podyard_agent.logs import LogWriter
+from podyard_agent.process_runner import ProcessRunner, StartError
 
 _INTERRUPTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _TERMINATED = 128 + signal.SIGTERM
@@ -33,35 +34,37 @@ _PIPE_BYTES = 2**20
 
 class Supervisor:
     def __init__(
-        self, plan: Plan, folder: AttemptFolder, log: LogWriter, alive: int, orders: int
+        self, spec: LaunchSpec, attempt_dir: AttemptDir, log: LogWriter, alive: int, orders: int
     ) -> None:
-        self._plan = plan
-        self._folder = folder
+        self._spec = spec
+        self._attempt_dir = attempt_dir
         self._log = log
         self._alive = alive
         self._orders = orders
-        self._containers = [
-            ImageContainer(each, plan, folder.path) if "image" in each else Container(each, plan)
-            for each in plan["commands"]
+        self._runners = [
+            ContainerRunner(each, spec, attempt_dir.path)
+            if "image" in each
+            else ProcessRunner(each, spec)
+            for each in spec["commands"]
         ]
-        self._work = [each for each in self._containers if each.role != "sidecar"]
-        self._began = time.time()
-        self._output, self._commands_output = os.pipe()
-        self._copy: int | None = None
+        self._non_sidecars = [each for each in self._runners if each.role != "sidecar"]
+        self._started_at = time.time()
+        self._output_reader, self._output_writer = os.pipe()
+        self._output_file: int | None = None
         self._signals, wakeup = os.pipe()
         self._selector = selectors.PollSelector()
-        for descriptor in (self._output, self._signals, orders):
+        for descriptor in (self._output_reader, self._signals, orders):
             self._selector.register(descriptor, selectors.EVENT_READ)
-        for descriptor in (self._output, self._signals, wakeup, orders, alive):
+        for descriptor in (self._output_reader, self._signals, wakeup, orders, alive):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, *_INTERRUPTS):
             signal.signal(number, lambda *_: None)
         # When to kill whatever is left. Once it is set, nothing starts.
-        self._deadline: float | None = None
-        self._lease = None if plan["deadline"] is None else Deadline(plan["deadline"])
-        self._lapsed = False
-        self._failure: CannotStart | None = None
+        self._kill_at: float | None = None
+        self._lease = None if spec["deadline"] is None else LeaseDeadline(spec["deadline"])
+        self._lease_expired = False
+        self._failure: StartError | None = None
         self._signalled = False
         self._interrupted = False
         self._killed = False
@@ -70,242 +73,247 @@ class Supervisor:
 
     def run(self) -> Result:
         try:
-            self._hand_over()
-            self._open_copy()
+            self._chown_to_account()
+            self._open_output_file()
             while self._step():
-                self._selector.select(self._patience())
+                self._selector.select(self._select_timeout())
         except Exception as error:
-            self._fail(CannotStart(f"the supervisor failed: {error!r}", _SUPERVISOR_FAILED))
-            for container in self._containers:
+            self._fail(StartError(f"the supervisor failed: {error!r}", _SUPERVISOR_FAILED))
+            for runner in self._runners:
                 with contextlib.suppress(OSError):
-                    container.kill()
+                    runner.kill()
         if self._lease:
             # With no agent to do it, what has left its process group would outlive the lease.
             while kill_children():
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(-1, 0)
-            self._lease.lift()
-        for container in self._containers:
-            container.release()
-        self._copy_output()
+            self._lease.cancel()
+        for runner in self._runners:
+            runner.release()
+        self._drain_output()
         exit_code, message = self._outcome()
         return Result(
             exit_code=exit_code,
             signalled=self._signalled,
             interrupted=self._interrupted,
-            lapsed=self._lapsed,
-            unremoved=any(each.may_remain for each in self._containers),
+            lapsed=self._lease_expired,
+            unremoved=any(each.needs_removal for each in self._runners),
             restarts=self._restarts,
-            message="; ".join(filter(None, (message, self._moved()))),
+            message="; ".join(filter(None, (message, self._working_dir_note()))),
         )
 
     def _step(self) -> bool:
         """Act on whatever has happened. False once all is over."""
         # Emptied before reaping, so that a later exit wakes the next step.
         interrupted = any(number in _INTERRUPTS for number in _drain(self._signals))
-        self._copy_output()
+        self._drain_output()
         if interrupted:
-            self._interrupted |= self._deadline is None
-            self._stop_within(self._plan["grace_seconds"])
+            self._interrupted |= self._kill_at is None
+            self._stop_within(self._spec["grace_seconds"])
         # Before the orders: a pod that ended by itself was not signalled.
         self._reap()
         for order, number in map(bytes.split, _drain(self._orders).splitlines()):
             if order == b"stop":
-                self._signalled |= self._deadline is None and not self._only_tidying()
+                self._signalled |= self._kill_at is None and not self._only_cleaning_up()
                 self._stop_within(float(number))
-            elif self._lease and not self._lapsed:
+            elif self._lease and not self._lease_expired:
                 self._lease.move_to(float(number))
         self._check_lease()
-        if self._deadline is None:
+        if self._kill_at is None:
             self._start_due()
-        if self._deadline is not None:
-            self._wind_down(self._deadline)
-        return not all(container.done for container in self._containers)
+        if self._kill_at is not None:
+            self._continue_shutdown(self._kill_at)
+        return not all(runner.done for runner in self._runners)
 
     def _check_lease(self) -> None:
         if self._lease and now() >= self._lease.stop_at:
-            self._lapsed |= self._deadline is None
+            self._lease_expired |= self._kill_at is None
             self._stop_within(self._lease.kill_at - now())
 
-    def _patience(self) -> float | None:
-        if self._deadline is not None:
-            left = self._deadline - time.monotonic()
+    def _select_timeout(self) -> float | None:
+        if self._kill_at is not None:
+            left = self._kill_at - time.monotonic()
             return left if 0 < left < _POLL_SECONDS else _POLL_SECONDS
-        dues = [each.due for each in self._unblocked() if each.due is not None]
+        wake_times = [each.start_at for each in self._unblocked() if each.start_at is not None]
         if self._lease:
-            dues.append(time.monotonic() + min(self._lease.stop_at - now(), _LEASE_POLL_SECONDS))
-        return max(0.0, min(dues) - time.monotonic()) if dues else None
+            wake_times.append(
+                time.monotonic() + min(self._lease.stop_at - now(), _LEASE_POLL_SECONDS)
+            )
+        return max(0.0, min(wake_times) - time.monotonic()) if wake_times else None
 
-    def _unblocked(self) -> list[Container]:
+    def _unblocked(self) -> list[ProcessRunner]:
         """The containers that wait for no init container, and for no sidecar's start."""
-        for index, container in enumerate(self._containers):
-            if (container.role == "init" and not container.done) or (
-                container.role == "sidecar" and container.holds_up_the_next
+        for index, runner in enumerate(self._runners):
+            if (runner.role == "init" and not runner.done) or (
+                runner.role == "sidecar" and runner.blocks_later_containers
             ):
-                return self._containers[: index + 1]
-        return self._containers
+                return self._runners[: index + 1]
+        return self._runners
 
     def _start_due(self) -> None:
-        for container in self._unblocked():
-            if self._failure or container.due is None or container.due > time.monotonic():
+        for runner in self._unblocked():
+            if self._failure or runner.start_at is None or runner.start_at > time.monotonic():
                 continue
-            if container.exit_code is not None:
+            if runner.exit_code is not None:
                 self._restarts += 1
-                self._message = f"{container.label} was restarted after {container.how_it_ended}"
+                self._message = f"{runner.label} was restarted after {runner.exit_description}"
             self._save_progress()
             self._check_lease()  # The disk may have taken long.
-            if self._lapsed:
+            if self._lease_expired:
                 return
             try:
-                container.start(self._commands_output)
-                if container.moved and not self._message:
-                    self._message = container.moved
+                runner.start(self._output_writer)
+                if runner.working_dir_note and not self._message:
+                    self._message = runner.working_dir_note
                     self._save_progress()
-            except CannotStart as failure:
+            except StartError as failure:
                 self._fail(failure)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                for container in self._containers:
-                    if container.reaped(*child):
-                        self._exited(container)
-                    elif isinstance(container, ImageContainer) and container.starting:
-                        self._pass_on_news(container)
+                for runner in self._runners:
+                    if runner.handle_child_exit(*child):
+                        self._handle_exit(runner)
+                    elif isinstance(runner, ContainerRunner) and runner.starting:
+                        self._publish_status(runner)
 
-    def _pass_on_news(self, container: Container) -> None:
-        if container.news:
-            self._message, container.news = container.news, ""
-            self._say(self._message)
+    def _publish_status(self, runner: ProcessRunner) -> None:
+        if runner.status_message:
+            self._message, runner.status_message = runner.status_message, ""
+            self._log_notice(self._message)
         # Also with no news: its time is the agent's evidence that a client is this attempt's.
         self._save_progress()
 
-    def _exited(self, container: Container) -> None:
+    def _handle_exit(self, runner: ProcessRunner) -> None:
         # A shell dies of SIGTERM at once, while the program that it started may be saving its
         # work. So a group that was told to stop keeps its grace period.
-        if not container.terminated:
-            container.kill()
-        if self._deadline is not None:
+        if not runner.terminated:
+            runner.kill()
+        if self._kill_at is not None:
             return
-        if container.failure:
-            self._fail(container.failure)
-        elif self._runs_again(container):
-            delay = container.restart_later()
-            ended = f"{container.label} ended with {container.how_it_ended}"
-            self._say(f"{ended}; restarting in {delay:g} s")
-        elif (container.role == "init" and container.exit_code) or self._work_done():
-            self._stop_within(self._plan["grace_seconds"])
+        if runner.failure:
+            self._fail(runner.failure)
+        elif self._should_restart(runner):
+            delay = runner.schedule_restart()
+            ended = f"{runner.label} ended with {runner.exit_description}"
+            self._log_notice(f"{ended}; restarting in {delay:g} s")
+        elif (runner.role == "init" and runner.exit_code) or self._non_sidecars_done():
+            self._stop_within(self._spec["grace_seconds"])
 
-    def _runs_again(self, container: Container) -> bool:
-        policy = self._plan["restart_policy"]
-        if container.role == "sidecar" or (container.role == "main" and policy == "Always"):
+    def _should_restart(self, runner: ProcessRunner) -> bool:
+        policy = self._spec["restart_policy"]
+        if runner.role == "sidecar" or (runner.role == "main" and policy == "Always"):
             return True
-        return bool(container.exit_code) and policy != "Never"
+        return bool(runner.exit_code) and policy != "Never"
 
-    def _work_done(self) -> bool:
-        return all(container.done for container in self._work)
+    def _non_sidecars_done(self) -> bool:
+        return all(runner.done for runner in self._non_sidecars)
 
-    def _only_tidying(self) -> bool:
+    def _only_cleaning_up(self) -> bool:
         """The work has ended by itself, and its containers are being removed."""
-        return all(each.done or (each.ending and not self._runs_again(each)) for each in self._work)
+        return all(
+            each.done or (each.cleaning_up and not self._should_restart(each))
+            for each in self._non_sidecars
+        )
 
     def _stop_within(self, grace: float) -> None:
         deadline = time.monotonic() + grace
-        self._deadline = deadline if self._deadline is None else min(self._deadline, deadline)
+        self._kill_at = deadline if self._kill_at is None else min(self._kill_at, deadline)
 
-    def _wind_down(self, deadline: float) -> None:
-        for container in self._work:
-            container.terminate()
-            container.check_group()
+    def _continue_shutdown(self, deadline: float) -> None:
+        for runner in self._non_sidecars:
+            runner.terminate()
+            runner.poll()
         # Sidecars serve the others to their end.
-        if self._work_done():
-            for container in self._containers:
-                container.terminate()
-                container.check_group()
+        if self._non_sidecars_done():
+            for runner in self._runners:
+                runner.terminate()
+                runner.poll()
         if time.monotonic() >= deadline:
-            self._killed |= any(container.process for container in self._work)
-            for container in self._containers:
-                container.kill()
+            self._killed |= any(runner.process for runner in self._non_sidecars)
+            for runner in self._runners:
+                runner.kill()
             if self._lease:
                 kill_children()
 
-    def _fail(self, failure: CannotStart) -> None:
+    def _fail(self, failure: StartError) -> None:
         """No restart policy applies: trying again on this node would fail in the same way."""
         self._failure = failure
-        self._say(str(failure))
-        self._stop_within(self._plan["grace_seconds"])
+        self._log_notice(str(failure))
+        self._stop_within(self._spec["grace_seconds"])
 
     def _outcome(self) -> tuple[int, str]:
         if self._failure:
             return self._failure.exit_code, str(self._failure)
-        for container in self._work:
-            if container.exit_code is None:
-                return _TERMINATED, f"stopped before {container.label} started"
-            killed = self._killed and not container.out_of_memory
-            if killed and container.exit_code == 128 + signal.SIGKILL:
-                return container.exit_code, "killed at the end of its grace period"
-            if container.exit_code:
-                return container.exit_code, f"{container.label} ended with {container.how_it_ended}"
+        for runner in self._non_sidecars:
+            if runner.exit_code is None:
+                return _TERMINATED, f"stopped before {runner.label} started"
+            killed = self._killed and not runner.out_of_memory
+            if killed and runner.exit_code == 128 + signal.SIGKILL:
+                return runner.exit_code, "killed at the end of its grace period"
+            if runner.exit_code:
+                return runner.exit_code, f"{runner.label} ended with {runner.exit_description}"
         return 0, ""
 
-    def _moved(self) -> str:
-        return next((each.moved for each in self._containers if each.moved), "")
+    def _working_dir_note(self) -> str:
+        return next((each.working_dir_note for each in self._runners if each.working_dir_note), "")
 
     def _save_progress(self) -> None:
         progress = Progress(
             supervisor_pid=os.getpid(),
-            began=self._began,
+            began=self._started_at,
             updated=time.time(),
             restarts=self._restarts,
             message=self._message,
         )
         # A full disk stops no pod, and the FIFO fills up while no agent reads it.
         with contextlib.suppress(OSError):
-            write_json(self._folder.progress, progress, durable=False)
+            write_json(self._attempt_dir.progress, progress, durable=False)
             if self._message:
                 os.write(self._alive, b".")
 
-    def _hand_over(self) -> None:
-        if account := self._plan["account"]:
+    def _chown_to_account(self) -> None:
+        if account := self._spec["account"]:
             try:
-                os.chown(self._plan["scratch"], account["uid"], account["gid"])
+                os.chown(self._spec["scratch"], account["uid"], account["gid"])
                 if sys.platform == "linux":
                     # Writing to /dev/stdout opens the pipe anew.
-                    os.fchown(self._commands_output, account["uid"], account["gid"])
+                    os.fchown(self._output_writer, account["uid"], account["gid"])
             except OSError as error:
                 why = f"this node's agent cannot run pods as {account['name']}: {error.strerror}"
-                self._fail(CannotStart(why))
+                self._fail(StartError(why))
 
-    def _open_copy(self) -> None:
-        if path := self._plan["output_path"]:
+    def _open_output_file(self) -> None:
+        if path := self._spec["output_path"]:
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
-                with acting_as(self._plan["account"]):
-                    self._copy = os.open(path, flags, 0o666)
+                with acting_as(self._spec["account"]):
+                    self._output_file = os.open(path, flags, 0o666)
             except OSError as error:
-                user = f" as {account['name']}" if (account := self._plan["account"]) else ""
+                user = f" as {account['name']}" if (account := self._spec["account"]) else ""
                 why = f"cannot open the output file {path} on this node{user}: {error.strerror}"
-                self._fail(CannotStart(why))
+                self._fail(StartError(why))
 
-    def _copy_output(self) -> None:
-        if data := _drain(self._output):
-            self._record(data)
+    def _drain_output(self) -> None:
+        if data := _drain(self._output_reader):
+            self._write_output(data)
 
-    def _say(self, text: str) -> None:
-        self._copy_output()
-        self._record(self._log.remark(text))
+    def _log_notice(self, text: str) -> None:
+        self._drain_output()
+        self._write_output(self._log.format_notice(text))
 
-    def _record(self, data: bytes) -> None:
+    def _write_output(self, data: bytes) -> None:
         self._log.write(data)
         try:
-            while data and self._copy is not None:
+            while data and self._output_file is not None:
                 # Root's writes would pass quotas, and leave a file its set-user-id bit.
-                with acting_as(self._plan["account"]):
-                    data = data[os.write(self._copy, data) :]
+                with acting_as(self._spec["account"]):
+                    data = data[os.write(self._output_file, data) :]
         except OSError as error:
-            self._copy = None
-            path = self._plan["output_path"]
-            self._log.write(self._log.remark(f"stopped writing to {path}: {error.strerror}"))
+            self._output_file = None
+            path = self._spec["output_path"]
+            self._log.write(self._log.format_notice(f"stopped writing to {path}: {error.strerror}"))
 
 
 def _drain(descriptor: int) -> bytes:
@@ -315,7 +323,7 @@ def _drain(descriptor: int) -> bytes:
         return b""
 
 
-def _adopt_orphans() -> None:
+def _become_subreaper() -> None:
     """In a container, process 1 may never reap them, and their groups would never be empty."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError):
@@ -326,18 +334,18 @@ def _adopt_orphans() -> None:
 
 def main(attempt_path: str, log_path: str, alive: str, orders: str) -> None:
     """`alive` and `orders` are the inherited descriptors of the folder's FIFOs."""
-    folder = AttemptFolder(Path(attempt_path))
-    plan = folder.read_plan()
-    if plan is None:
-        sys.exit(f"{folder.plan} is missing")
-    folder.unstarted.unlink()
-    sync_folder(folder.path)
-    _adopt_orphans()
-    result = Supervisor(plan, folder, LogWriter(Path(log_path)), int(alive), int(orders)).run()
+    attempt_dir = AttemptDir(Path(attempt_path))
+    spec = attempt_dir.read_spec()
+    if spec is None:
+        sys.exit(f"{attempt_dir.spec} is missing")
+    attempt_dir.unstarted.unlink()
+    sync_directory(attempt_dir.path)
+    _become_subreaper()
+    result = Supervisor(spec, attempt_dir, LogWriter(Path(log_path)), int(alive), int(orders)).run()
     # A result outwaits a full disk.
-    while folder.path.exists():
+    while attempt_dir.path.exists():
         try:
-            write_json(folder.result, result)
+            write_json(attempt_dir.result, result)
             return
         except OSError:
             time.sleep(1)

@@ -8,7 +8,7 @@ import pytest
 
 import podyard
 from podyard.v1.pod_pb2 import CAUSE_REFUSED
-from podyard_agent.plan import Means, make_plan
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
 from tests.support.processes import eventually
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change users")
@@ -112,5 +112,7 @@ def test_uid_0_is_refused_whatever_the_server_says(tmp_path):
     pod = podyard.pod("p", command=["true"])
     pod.metadata.account = "root"
     with pytest.raises(podyard.Refusal, match="uid 0") as raised:
-        make_plan(podyard.Attempt(pod, 1, print), tmp_path, Means(pod_user="nobody"))
+        build_launch_spec(
+            podyard.Attempt(pod, 1, print), tmp_path, LaunchOptions(pod_user="nobody")
+        )
     assert raised.value.permanent

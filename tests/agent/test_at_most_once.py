@@ -9,10 +9,10 @@ import pytest
 import podyard
 from podyard.v1.agent_service_pb2 import Exited, StatusReport
 from podyard.v1.pod_pb2 import CAUSE_NODE_LOST, CAUSE_SUCCEEDED
+from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.deadline import now
-from podyard_agent.folder import AttemptFolder
-from podyard_agent.plan import Means, make_plan
-from podyard_agent.supervision import launch
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
+from podyard_agent.supervisor_client import launch
 from tests.agent.yard import GATE, Yard, alive
 from tests.sdk.proxy import Proxy
 from tests.support.processes import eventually
@@ -147,8 +147,8 @@ def test_it_survives_the_loss_of_the_leader(tmp_path, postgres_url, fault):
 
 def test_a_supervisor_starts_nothing_once_the_lease_is_over(tmp_path):
     pod = podyard.pod("late", command=["touch", str(tmp_path / "ran")], at_most_once=True)
-    folder = AttemptFolder(tmp_path / "attempt")
-    plan = make_plan(podyard.Attempt(pod, 1, print), folder.scratch, Means())
+    folder = AttemptDir(tmp_path / "attempt")
+    plan = build_launch_spec(podyard.Attempt(pod, 1, print), folder.scratch, LaunchOptions())
     launch(plan | {"deadline": now()}, folder, tmp_path / "log").wait(30)
     assert not folder.unstarted.exists()
     assert not (tmp_path / "ran").exists()

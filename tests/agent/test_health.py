@@ -4,18 +4,18 @@ import asyncio
 
 import pytest
 
-from podyard_agent import gauges, host
+from podyard_agent import host, node_stats
 from podyard_agent.errors import AgentError
-from podyard_agent.gauges import Reading, read_gauges
-from podyard_agent.health import Health, floors_from
+from podyard_agent.health import ConditionTracker, parse_thresholds
 from podyard_agent.main import AgentSettings, run_agent
+from podyard_agent.node_stats import ResourceStats, read_node_stats
 from tests.support.processes import eventually
 
 MI, GI = 2**20, 2**30
 
 
 def bad(health, now=0, writable=True, **readings):
-    readings = {name: Reading(*pair) for name, pair in readings.items()}
+    readings = {name: ResourceStats(*pair) for name, pair in readings.items()}
     return [each.type for each in health.conditions(readings, writable, now) if each.message]
 
 
@@ -37,17 +37,17 @@ def statuses(node):
     ],
 )
 def test_pressure_needs_both_default_floors_or_the_one_given(given, readings, expected):
-    assert bad(Health(floors_from(given)), **readings) == expected
+    assert bad(ConditionTracker(parse_thresholds(given)), **readings) == expected
 
 
 @pytest.mark.parametrize("given", [{"swap": "1"}, {"disk": "lots"}, {"disk": "150%"}])
 def test_a_wrong_floor_names_the_flag(given):
     with pytest.raises(AgentError, match="--min-free"):
-        floors_from(given)
+        parse_thresholds(given)
 
 
 def test_pressure_ends_only_after_a_minute_well_above_the_floor():
-    health = Health(floors_from({"pids": "100"}))
+    health = ConditionTracker(parse_thresholds({"pids": "100"}))
     course = [(0, 100), (5, 99), (10, 110), (500, 110), (505, 130), (550, 99), (555, 130)]
     course += [(610, 130), (615, 130), (620, 101)]
     seen = [bool(bad(health, now, pids=(free, 1000))) for now, free in course]
@@ -55,21 +55,21 @@ def test_pressure_ends_only_after_a_minute_well_above_the_floor():
 
 
 def test_a_node_is_not_ready_while_it_cannot_start_pods():
-    health = Health({})
+    health = ConditionTracker({})
     course = [(0, True), (5, False), (10, True), (70, True)]
     assert [bad(health, now, writable) for now, writable in course] == [[], *[["Ready"]] * 2, []]
 
 
 def test_this_machine_can_be_read(tmp_path):
-    readings = read_gauges(tmp_path)
+    readings = read_node_stats(tmp_path)
     assert {"memory", "disk", "pids"} <= readings.keys()
     assert all(0 <= each.free <= each.total for each in readings.values())
-    assert "disk" not in read_gauges(tmp_path / "missing")
+    assert "disk" not in read_node_stats(tmp_path / "missing")
 
 
 def test_the_count_of_a_users_processes_is_taken_from_their_limit(monkeypatch):
-    monkeypatch.setattr(gauges.resource, "getrlimit", lambda _: (10**6, 10**6))
-    free, total = gauges._user_pids()
+    monkeypatch.setattr(node_stats.resource, "getrlimit", lambda _: (10**6, 10**6))
+    free, total = node_stats._user_pids()
     assert 0 < free < total == 10**6
 
 
@@ -95,14 +95,14 @@ def test_a_running_agent_sends_a_condition_when_it_changes_and_only_then(yard, m
         redescribe(agent, node)
 
     def read(folder):
-        return {"memory": Reading(free.pop(0) if free else 1, 8 * GI)}
+        return {"memory": ResourceStats(free.pop(0) if free else 1, 8 * GI)}
 
     def arrived():
         nodes = yard.client.list_nodes(selector="kubernetes.io/hostname=tight")
         return not free and [statuses(node)["MemoryPressure"] for node in nodes] == ["True"]
 
     monkeypatch.setattr(host, "_HEALTH_SECONDS", 0.05)
-    monkeypatch.setattr(host, "read_gauges", read)
+    monkeypatch.setattr(host, "read_node_stats", read)
     monkeypatch.setattr(host.HostAgent, "redescribe", record)
     settings = AgentSettings(
         name="tight", gpus=0, state_dir=yard.folder / "tight", server=yard.address, token=yard.token

@@ -9,12 +9,12 @@ import podyard
 from podyard import manifests
 from podyard.v1.agent_service_pb2 import Membership
 from podyard.v1.job_pb2 import Job
-from podyard_agent.address import address_towards, given_address
+from podyard_agent.address import address_towards, parse_address
+from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.errors import AgentError
-from podyard_agent.folder import AttemptFolder
 from podyard_agent.machine import GPU, GPU_MODEL, describe_machine
-from podyard_agent.plan import Means, make_plan
-from podyard_agent.supervision import launch
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
+from podyard_agent.supervisor_client import launch
 from tests.agent.yard import GATE
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "manifests" / "batch"
@@ -121,8 +121,10 @@ def test_a_pods_own_variables_override_the_gangs_but_not_its_index_or_its_gpus()
 def test_a_member_of_the_largest_gang_starts_and_finds_its_peers_in_a_file(tmp_path):
     peers = [f"node-{n}.{'x' * 200}" for n in range(10_000)]
     script = f"echo ${{PODYARD_PEERS-unset}} | cat - $PODYARD_PEERS_FILE > {tmp_path}/seen"
-    attempt, folder = member(1, peers, command=["sh", "-c", script]), AttemptFolder(tmp_path / "a")
-    launch(make_plan(attempt, folder.scratch, Means()), folder, tmp_path / "log").wait()
+    attempt, folder = member(1, peers, command=["sh", "-c", script]), AttemptDir(tmp_path / "a")
+    launch(
+        build_launch_spec(attempt, folder.scratch, LaunchOptions()), folder, tmp_path / "log"
+    ).wait()
     assert (tmp_path / "seen").read_text().splitlines() == ["unset", *peers]
 
 
@@ -131,7 +133,7 @@ def test_a_gpu_that_the_agent_may_not_use_is_neither_offered_nor_given(tmp_path,
     with pytest.raises(AgentError, match="names 1; lower --gpus"):
         describe_machine("a", {GPU: "2"}, {})
     with pytest.raises(podyard.Refusal, match="lacks number 1"):
-        make_plan(member(0, ["a"], devices=[1]), tmp_path, Means())
+        build_launch_spec(member(0, ["a"], devices=[1]), tmp_path, LaunchOptions())
 
 
 @pytest.mark.parametrize(
@@ -163,10 +165,10 @@ def test_the_node_has_the_visible_gpus_and_their_model_if_it_is_one(
 
 def test_an_address_is_a_host_with_no_port(yard):
     assert address_towards([yard.address]).address == "127.0.0.1"
-    assert [(a.type, a.address) for a in map(given_address, ["[::1]", "gpu-1.lan"])] == [
+    assert [(a.type, a.address) for a in map(parse_address, ["[::1]", "gpu-1.lan"])] == [
         ("InternalIP", "::1"),
         ("Hostname", "gpu-1.lan"),
     ]
     for text in ("", "0.0.0.0", "a:80", "a,b"):
         with pytest.raises(AgentError, match="--address"):
-            given_address(text)
+            parse_address(text)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.cgroup import Cgroup
-from podyard_agent.cgroup_home import find_cgroup_home
-from podyard_agent.folder import AttemptFolder
+from podyard_agent.cgroup_parent import find_cgroup_parent
 from podyard_cli.commands.run import run
 from podyard_cli.terminal import UsageFailure
 from tests.agent.yard import GATE, alive
@@ -30,7 +30,7 @@ def test_limits_hold_and_their_cgroups_go(yard):
         script = f"echo $PPID > {name}.pid; {hidden} & {GATE}"
         yard.submit(name, script, limits={"cpu": "250m", "memory": "64Mi"}, requeue="Never")
         child, uid = yard.process(f"{name}.hidden"), yard.client.get_pod(name).metadata.uid
-        plan = AttemptFolder(yard.home / "agents" / "a" / "attempts" / f"{uid}-1").read_plan()
+        plan = AttemptDir(yard.home / "agents" / "a" / "attempts" / f"{uid}-1").read_spec()
         cgroup = plan["commands"][0]["cgroup"]
         folders = {key: Path(folder) for key, folder in cgroup["folders"].items()}
         quota = folders["cpu"] / ("cpu.max" if cgroup["unified"] else "cpu.cfs_quota_us")
@@ -71,7 +71,7 @@ def imitate_v2(root, own, members):
 def test_under_v2_the_agent_lives_in_a_leaf_beside_its_pods(tmp_path, own):
     alone = str(os.getpid()) if own == "a.scope" else ""
     home = imitate_v2(tmp_path, own, alone)
-    cgroup = Cgroup(find_cgroup_home(tmp_path).plan({"memory": 2**20, "cpu": 500}))
+    cgroup = Cgroup(find_cgroup_parent(tmp_path).child_spec({"memory": 2**20, "cpu": 500}))
     if alone:
         assert (home / "podyard-agent" / "cgroup.procs").read_text() == alone
     cgroup.create()
@@ -90,7 +90,7 @@ def test_an_agent_that_cannot_enforce_limits_says_so(tmp_path, caplog, own, othe
     home = imitate_v2(tmp_path, own, f"{os.getpid()}{others}")
     before = set(home.iterdir())
     with caplog.at_level(logging.WARNING):
-        assert find_cgroup_home(tmp_path).plan({"memory": 2**20}) is None
+        assert find_cgroup_parent(tmp_path).child_spec({"memory": 2**20}) is None
     assert "memory and cpu limits are not enforced" in caplog.text
     assert remedy in caplog.text
     assert set(home.iterdir()) == before
@@ -116,5 +116,5 @@ def test_the_remedy_for_closed_cgroups_fits_the_cause(
     with monkeypatch.context() as patch:
         patch.setattr(Path, "mkdir", refuse)
         patch.setattr(os, "geteuid", lambda: uid)
-        assert not find_cgroup_home(tmp_path).folders
+        assert not find_cgroup_parent(tmp_path).folders
     assert caplog.messages[-1].endswith(remedy)

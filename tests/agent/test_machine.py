@@ -14,7 +14,7 @@ from podyard.quantity import parse_quantity
 from podyard_agent import gpus as gpu_finder
 from podyard_agent.machine import GPU, describe_machine, node_name
 from podyard_agent.main import AgentError, AgentSettings, run_agent
-from podyard_agent.strays import kill_strays
+from podyard_agent.orphans import kill_orphans
 
 
 @pytest.mark.parametrize(
@@ -77,8 +77,8 @@ def test_a_session_that_reuses_a_supervisors_pid_is_left_alone():
     try:
         then = time.time() - 3600
         progress = {"supervisor_pid": leader.pid, "began": then, "updated": then}
-        assert kill_strays("no-such-uid", 1, progress) == []
-        assert kill_strays("no-such-uid", 1, progress | {"updated": time.time()}) == [member.pid]
+        assert kill_orphans("no-such-uid", 1, progress) == []
+        assert kill_orphans("no-such-uid", 1, progress | {"updated": time.time()}) == [member.pid]
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()

@@ -11,10 +11,10 @@ import podyard
 from podyard.manifests import from_dict
 from podyard.v1.agent_service_pb2 import Membership
 from podyard.v1.pod_pb2 import CAUSE_CANCELLED, CAUSE_REFUSED
-from podyard_agent.folder import Client
-from podyard_agent.image_names import spellings
-from podyard_agent.plan import Means, make_plan
+from podyard_agent.image_names import image_aliases
+from podyard_agent.launch_spec import RuntimeClient
 from podyard_agent.runtime import Runtime
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
 from tests.support.processes import eventually
 
 
@@ -85,8 +85,10 @@ def test_a_hung_runtime_holds_up_no_plain_pod(yard, docker):
 
 
 def planned(pod, *, podman=True, rootless=False, gang=None):
-    runtime = Runtime(Client(podman=podman, program="client", env={}), rootless, frozenset())
-    plan = make_plan(podyard.Attempt(pod, 1, print, gang), Path("/a/s"), Means(runtime=runtime))
+    runtime = Runtime(RuntimeClient(podman=podman, program="client", env={}), rootless, frozenset())
+    plan = build_launch_spec(
+        podyard.Attempt(pod, 1, print, gang), Path("/a/s"), LaunchOptions(runtime=runtime)
+    )
     return plan["commands"][0]["image"]
 
 
@@ -130,7 +132,12 @@ def test_podman_gets_only_the_pods_gpus_and_its_gangs_file():
 
 
 def test_an_image_goes_by_every_name_that_means_it():
-    assert set(spellings("a:1")) == {"a:1", "library/a:1", "docker.io/a:1", "docker.io/library/a:1"}
-    assert spellings("docker.io/team/a:1") == ["docker.io/team/a:1", "team/a:1"]
-    assert spellings("example.com/a:1") == ["example.com/a:1"]
-    assert spellings("localhost/example.com/a:1") == ["localhost/example.com/a:1"]
+    assert set(image_aliases("a:1")) == {
+        "a:1",
+        "library/a:1",
+        "docker.io/a:1",
+        "docker.io/library/a:1",
+    }
+    assert image_aliases("docker.io/team/a:1") == ["docker.io/team/a:1", "team/a:1"]
+    assert image_aliases("example.com/a:1") == ["example.com/a:1"]
+    assert image_aliases("localhost/example.com/a:1") == ["localhost/example.com/a:1"]

@@ -9,18 +9,17 @@ import pytest
 from podyard import pod
 from podyard.agent import Attempt
 from podyard.v1.meta_pb2 import Position
-from podyard_agent import logs
-from podyard_agent import state as state_module
+from podyard_agent import logs, state_dir
 from podyard_agent.errors import AgentError
 from podyard_agent.logs import LogWriter, read_log
-from podyard_agent.plan import Means, make_plan
-from podyard_agent.state import State
-from podyard_agent.supervision import launch
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
+from podyard_agent.state_dir import StateDir
+from podyard_agent.supervisor_client import launch
 
 
 @contextlib.contextmanager
 def opened(path, name="a"):
-    with contextlib.closing(State(path, name)) as state:
+    with contextlib.closing(StateDir(path, name)) as state:
         state.open()
         yield state
 
@@ -71,7 +70,7 @@ def test_an_attempt_that_a_crash_left_without_a_plan_can_start_afresh(tmp_path):
     with opened(tmp_path) as state:
         state.attempt("p", 1).path.mkdir()
     with opened(tmp_path) as state:
-        assert state.inherited == []
+        assert state.recovered == []
         assert not state.attempt("p", 1).path.exists()
 
 
@@ -80,20 +79,22 @@ def test_an_attempt_whose_supervisor_never_came_up_can_start_afresh(tmp_path, mo
         for uid, python in (("ran", sys.executable), ("stillborn", "true")):
             monkeypatch.setattr(sys, "executable", python)
             folder = state.attempt(uid, 1)
-            plan = make_plan(Attempt(pod(command=["true"]), 1, None), tmp_path, Means())
+            plan = build_launch_spec(
+                Attempt(pod(command=["true"]), 1, None), tmp_path, LaunchOptions()
+            )
             launch(plan | {"uid": uid}, folder, state.log(uid, 1)).wait()
     with opened(tmp_path) as state:
-        assert [plan["uid"] for plan in state.inherited] == ["ran"]
+        assert [plan["uid"] for plan in state.recovered] == ["ran"]
         assert not state.attempt("stillborn", 1).path.exists()
 
 
 def test_no_uid_names_a_path_outside_the_folder(tmp_path):
-    assert State(tmp_path, "a").log("../../x", 1).resolve().parent == tmp_path.resolve() / "logs"
+    assert StateDir(tmp_path, "a").log("../../x", 1).resolve().parent == tmp_path.resolve() / "logs"
 
 
 @pytest.mark.parametrize(("limit", "value"), [("KEPT_LOGS", 2), ("KEPT_LOG_BYTES", 25)])
 def test_the_oldest_logs_of_ended_attempts_make_room(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(state_module, limit, value)
+    monkeypatch.setattr(state_dir, limit, value)
     with opened(tmp_path) as state:
         run(state, "p", bytes(10))
         state.forget("p", 1)

@@ -8,8 +8,8 @@ import time
 
 from podyard_agent.accounts import acting_as
 from podyard_agent.cgroup import Cgroup
-from podyard_agent.deadline import Tripwire
-from podyard_agent.folder import Command, Plan
+from podyard_agent.deadline import KillPipe
+from podyard_agent.launch_spec import CommandSpec, LaunchSpec
 
 _FIRST_BACKOFF = 1.0
 _LONGEST_BACKOFF = 300.0
@@ -17,7 +17,7 @@ _LONGEST_BACKOFF = 300.0
 _HEALTHY_SECONDS = 600.0
 
 
-class CannotStart(Exception):
+class StartError(Exception):
     def __init__(self, message: str, exit_code: int = 126) -> None:
         super().__init__(message)
         self.exit_code = exit_code
@@ -28,15 +28,15 @@ def exit_code_of(status: int) -> int:
     return 128 - code if code < 0 else code
 
 
-class Container:
-    def __init__(self, command: Command, plan: Plan) -> None:
+class ProcessRunner:
+    def __init__(self, command: CommandSpec, spec: LaunchSpec) -> None:
         self._command = command
-        self._plan = plan
-        self._account = plan["account"]
-        self._as = f" as {self._account['name']}" if self._account else ""
-        self._tripwire: Tripwire | None = None
+        self._spec = spec
+        self._account = spec["account"]
+        self._as_user = f" as {self._account['name']}" if self._account else ""
+        self._kill_pipe: KillPipe | None = None
         # Why it runs in the scratch folder, if it was to run elsewhere.
-        self.moved = ""
+        self.working_dir_note = ""
         self.role = command["role"]
         self.label = f"container {command['name']}" if command["name"] else "the command"
         self.process: subprocess.Popen[bytes] | None = None
@@ -45,32 +45,32 @@ class Container:
         # Of the latest run that has ended.
         self.exit_code: int | None = None
         # When to start it, on the monotonic clock; None while it runs and once it is done.
-        self.due: float | None = 0.0
+        self.start_at: float | None = 0.0
         self.terminated = False
         self.out_of_memory = False
         # A run from an image has steps before and after its command. These tell of them: that the
         # command has yet to start or has exited, what to pass on, why it could not start, and
         # that the runtime may still have the container.
-        self.starting = self.ending = False
-        self.news = ""
-        self.failure: CannotStart | None = None
-        self.may_remain = False
+        self.starting = self.cleaning_up = False
+        self.status_message = ""
+        self.failure: StartError | None = None
+        self.needs_removal = False
         self._cgroup = Cgroup(command["cgroup"]) if "cgroup" in command else None
         self._earlier_oom_kills = 0
-        self._started = 0.0
+        self._started_at = 0.0
         self._backoff = _FIRST_BACKOFF
 
     @property
     def done(self) -> bool:
-        return self.due is None and self.group is None
+        return self.start_at is None and self.group is None
 
     @property
-    def holds_up_the_next(self) -> bool:
+    def blocks_later_containers(self) -> bool:
         """Whether, as a sidecar, it has yet to start for the first time."""
         return False
 
     @property
-    def how_it_ended(self) -> str:
+    def exit_description(self) -> str:
         text = f"exit code {self.exit_code}"
         if not (self.out_of_memory and self.exit_code):
             return text
@@ -79,13 +79,13 @@ class Container:
 
     def start(self, output: int) -> None:
         argv = self._command["argv"]
-        self.due = None
+        self.start_at = None
         self._make_cgroup()
         # Popen would enter the folder as root.
-        env = self._command["env"] | {"PWD": self._enter()}
-        if self._tripwire:
-            self._tripwire.trip()
-        self._tripwire = None if self._plan["deadline"] is None else Tripwire()
+        env = self._command["env"] | {"PWD": self._enter_working_dir()}
+        if self._kill_pipe:
+            self._kill_pipe.close()
+        self._kill_pipe = None if self._spec["deadline"] is None else KillPipe()
         try:
             self.process = subprocess.Popen(
                 argv,
@@ -97,17 +97,17 @@ class Container:
                 preexec_fn=self._before_exec,
             )
         except subprocess.SubprocessError:
-            why = f"this node's agent may not run {argv[0]!r}{self._as}"
-            raise CannotStart(why + (" in a cgroup" if self._cgroup else "")) from None
+            why = f"this node's agent may not run {argv[0]!r}{self._as_user}"
+            raise StartError(why + (" in a cgroup" if self._cgroup else "")) from None
         except OSError as error:
-            if isinstance(error, FileNotFoundError) or not self._may_exist(argv[0], env):
+            if isinstance(error, FileNotFoundError) or not self._program_may_exist(argv[0], env):
                 why = f"cannot run {argv[0]!r}: no such program (or interpreter) on this node"
-                raise CannotStart(why + self._as, 127) from None
-            raise CannotStart(f"cannot run {argv[0]!r}{self._as}: {error.strerror}") from None
+                raise StartError(why + self._as_user, 127) from None
+            raise StartError(f"cannot run {argv[0]!r}{self._as_user}: {error.strerror}") from None
         finally:
             os.chdir("/")
         self.group = self.process.pid
-        self._started = time.monotonic()
+        self._started_at = time.monotonic()
 
     def _make_cgroup(self) -> None:
         if self._cgroup:
@@ -115,7 +115,7 @@ class Container:
                 self._cgroup.create()
             except OSError as error:
                 why = f"cannot set the limits of {self.label} on this node: {error.strerror}"
-                raise CannotStart(why) from None
+                raise StartError(why) from None
             self._earlier_oom_kills = self._cgroup.oom_kills()
 
     def _before_exec(self) -> None:
@@ -126,29 +126,29 @@ class Container:
             os.setgroups(account["groups"])
             os.setregid(account["gid"], account["gid"])
             os.setreuid(account["uid"], account["uid"])
-        if self._tripwire:
-            self._tripwire.arm()
+        if self._kill_pipe:
+            self._kill_pipe.arm()
 
-    def _enter(self) -> str:
-        folder = self._command["working_dir"]
+    def _enter_working_dir(self) -> str:
+        working_dir = self._command["working_dir"]
         with acting_as(self._account):
             try:
-                os.chdir(folder)
+                os.chdir(working_dir)
             except OSError as error:
-                why = f"cannot enter the working folder {folder} on this node{self._as}"
-                if not (self._plan["movable"] and isinstance(error, PermissionError)):
-                    raise CannotStart(f"{why}: {error.strerror}") from None
-                self.moved = f"started in a scratch folder, since it {why}"
-                os.chdir(folder := self._plan["scratch"])
-        return folder
+                why = f"cannot enter the working folder {working_dir} on this node{self._as_user}"
+                if not (self._spec["movable"] and isinstance(error, PermissionError)):
+                    raise StartError(f"{why}: {error.strerror}") from None
+                self.working_dir_note = f"started in a scratch folder, since it {why}"
+                os.chdir(working_dir := self._spec["scratch"])
+        return working_dir
 
-    def _may_exist(self, program: str, env: dict[str, str]) -> bool:
+    def _program_may_exist(self, program: str, env: dict[str, str]) -> bool:
         """A closed folder in PATH makes the search for a missing program end in a refusal."""
         places = (os.path.join(each, program) for each in os.get_exec_path(env))
         with acting_as(self._account):
             return "/" in program or any(map(os.path.exists, places))
 
-    def reaped(self, pid: int, status: int) -> bool:
+    def handle_child_exit(self, pid: int, status: int) -> bool:
         """Take a child's wait status. True if that ends a run of this container."""
         if self.process is None or self.process.pid != pid:
             return False
@@ -158,17 +158,17 @@ class Container:
             self.out_of_memory = self._cgroup.oom_kills() > self._earlier_oom_kills
         return True
 
-    def restart_later(self) -> float:
+    def schedule_restart(self) -> float:
         """Returns the delay."""
         now = time.monotonic()
-        if now - self._started >= _HEALTHY_SECONDS:
+        if now - self._started_at >= _HEALTHY_SECONDS:
             self._backoff = _FIRST_BACKOFF
         delay, self._backoff = self._backoff, min(2 * self._backoff, _LONGEST_BACKOFF)
-        self.due = now + delay
+        self.start_at = now + delay
         return delay
 
     def terminate(self) -> None:
-        self.due = None
+        self.start_at = None
         if not self.terminated:
             self.terminated = True
             self._signal(signal.SIGTERM)
@@ -176,7 +176,7 @@ class Container:
             self._signal(signal.SIGCONT)
 
     def kill(self) -> None:
-        self.due = None
+        self.start_at = None
         self._signal(signal.SIGKILL)
         if self._cgroup:
             self._cgroup.kill()
@@ -193,7 +193,7 @@ class Container:
             self._cgroup.kill()
             self._cgroup.remove()
 
-    def check_group(self) -> None:
+    def poll(self) -> None:
         if self.process is None and not self._signal(0):
             self.group = None
 

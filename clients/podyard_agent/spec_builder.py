@@ -11,11 +11,12 @@ from podyard.agent import Attempt, Refusal
 from podyard.quantity import parse_quantity
 from podyard.v1.pod_pb2 import Container
 from podyard_agent import deadline
-from podyard_agent.accounts import find_account, may_reach
-from podyard_agent.cgroup_home import CONTROLLERS, CgroupHome
-from podyard_agent.folder import PEERS_FILE, Account, Command, Plan
+from podyard_agent.accounts import can_access, find_account
+from podyard_agent.attempt_dir import PEERS_FILE
+from podyard_agent.cgroup_parent import CONTROLLERS, CgroupParent
 from podyard_agent.gpus import cuda_variables
-from podyard_agent.image_plan import Unfit, plan_image
+from podyard_agent.image_spec_builder import UnsupportedContainer, build_image_spec
+from podyard_agent.launch_spec import Account, CommandSpec, LaunchSpec
 from podyard_agent.runtime import Runtime
 
 # All that a pod inherits. The agent's own environment may hold its token and other secrets.
@@ -35,7 +36,7 @@ _DEFAULT_GRACE = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class Means:
+class LaunchOptions:
     """What an agent runs pods with, and what its admin allows."""
 
     # For pods that name no account. Without it, all run as the agent's own user.
@@ -44,7 +45,7 @@ class Means:
     # Or why there is none.
     runtime: Runtime | str = "it has no runtime"
     privileged_namespaces: frozenset[str] = frozenset()
-    cgroups: CgroupHome = field(default_factory=CgroupHome)
+    cgroups: CgroupParent = field(default_factory=CgroupParent)
 
 
 def base_environment() -> dict[str, str]:
@@ -52,14 +53,14 @@ def base_environment() -> dict[str, str]:
     return {"PATH": os.defpath} | inherited
 
 
-def make_plan(attempt: Attempt, scratch: Path, means: Means) -> Plan:
+def build_launch_spec(attempt: Attempt, scratch: Path, options: LaunchOptions) -> LaunchSpec:
     """Raises Refusal for a pod that this agent cannot run. Blocks."""
-    metadata, spec = attempt.pod.metadata, attempt.pod.spec
-    if not spec.containers:
+    metadata, pod_spec = attempt.pod.metadata, attempt.pod.spec
+    if not pod_spec.containers:
         raise Refusal("the pod has no container, so there is nothing to run", permanent=True)
     account, base = None, base_environment()
-    if means.pod_user is not None:
-        account = _account(metadata.account or means.pod_user, attempt.node_name)
+    if options.pod_user is not None:
+        account = _account(metadata.account or options.pod_user, attempt.node_name)
         base = _environment_of(account, base)
         scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
     cuda, peers = _cuda_variables(attempt), None
@@ -67,23 +68,23 @@ def make_plan(attempt: Attempt, scratch: Path, means: Means) -> Plan:
         peers = list(attempt.gang.peers)
         base["PODYARD_PEERS_FILE"] = str(scratch.with_name(PEERS_FILE))
 
-    def command(container: Container, role: Literal["init", "sidecar", "main"]) -> Command:
-        folder, limits = str(scratch / container.working_dir), _limits(container)
-        planned = Command(
+    def command(container: Container, role: Literal["init", "sidecar", "main"]) -> CommandSpec:
+        working_dir, limits = str(scratch / container.working_dir), _limits(container)
+        command_spec = CommandSpec(
             name=container.name,
             role=role,
             argv=[*container.command, *container.args],
-            working_dir=folder,
-            env=base | attempt.environment(container) | {"PWD": folder} | cuda,
+            working_dir=working_dir,
+            env=base | attempt.environment(container) | {"PWD": working_dir} | cuda,
         )
         if "memory" in limits:
-            planned["memory_limit"] = container.resources.limits["memory"]
+            command_spec["memory_limit"] = container.resources.limits["memory"]
         try:
-            if container.image and not means.ignore_images:
-                planned["image"] = plan_image(
+            if container.image and not options.ignore_images:
+                command_spec["image"] = build_image_spec(
                     container,
                     attempt,
-                    _runtime_for(container, attempt, means),
+                    _runtime_for(container, attempt, options),
                     account=account,
                     scratch=scratch,
                     limits=limits,
@@ -91,37 +92,38 @@ def make_plan(attempt: Attempt, scratch: Path, means: Means) -> Plan:
                 )
             elif not container.command:
                 node = attempt.node_name
-                raise Unfit(
+                raise UnsupportedContainer(
                     f"has no command, so the agent on {node} has nothing to run; give it one"
                 )
-            elif cgroup := means.cgroups.plan(limits):
-                planned["cgroup"] = cgroup
-        except Unfit as error:
+            elif cgroup := options.cgroups.child_spec(limits):
+                command_spec["cgroup"] = cgroup
+        except UnsupportedContainer as error:
             subject = f"container {container.name}" if container.name else "the pod"
             raise Refusal(f"{subject} {error}", permanent=True) from None
-        return planned
+        return command_spec
 
     first = [
         command(container, "sidecar" if container.restart_policy == "Always" else "init")
-        for container in spec.init_containers
+        for container in pod_spec.init_containers
     ]
-    main = [command(container, "main") for container in spec.containers]
-    if "image" in main[0] and not os.path.isabs(spec.output_path or "/"):
+    main = [command(container, "main") for container in pod_spec.containers]
+    if "image" in main[0] and not os.path.isabs(pod_spec.output_path or "/"):
         raise Refusal(
             "the output path is relative to a working folder that lies in an image, not on the "
             "node; make it absolute",
             permanent=True,
         )
-    has_grace = spec.HasField("termination_grace_period_seconds")
-    return Plan(
+    has_grace = pod_spec.HasField("termination_grace_period_seconds")
+    return LaunchSpec(
         uid=metadata.uid,
         number=attempt.number,
         namespace=metadata.namespace,
         name=metadata.name,
         commands=first + main,
-        restart_policy=spec.restart_policy or "Never",
-        grace_seconds=spec.termination_grace_period_seconds if has_grace else _DEFAULT_GRACE,
-        output_path=spec.output_path and os.path.join(main[0]["working_dir"], spec.output_path),
+        restart_policy=pod_spec.restart_policy or "Never",
+        grace_seconds=pod_spec.termination_grace_period_seconds if has_grace else _DEFAULT_GRACE,
+        output_path=pod_spec.output_path
+        and os.path.join(main[0]["working_dir"], pod_spec.output_path),
         account=account,
         scratch=str(scratch),
         peers=peers,
@@ -129,12 +131,12 @@ def make_plan(attempt: Attempt, scratch: Path, means: Means) -> Plan:
         movable=account is not None
         and INHERITED_FOLDER in metadata.annotations
         and not metadata.account
-        and os.path.isabs(spec.output_path or "/"),
-        deadline=deadline_of(attempt) if spec.at_most_once else None,
+        and os.path.isabs(pod_spec.output_path or "/"),
+        deadline=lease_deadline_of(attempt) if pod_spec.at_most_once else None,
     )
 
 
-def deadline_of(attempt: Attempt) -> float:
+def lease_deadline_of(attempt: Attempt) -> float:
     """The clock is read first, so that a pause in between can only bring the deadline forward."""
     return deadline.now() + attempt.time_left
 
@@ -164,7 +166,7 @@ def _account(name: str, node_name: str) -> Account:
 def _environment_of(account: Account, base: dict[str, str]) -> dict[str, str]:
     name, temporary = account["name"], Path(base.get("TMPDIR", ""))
     env = base | {"HOME": account["home"], "USER": name, "LOGNAME": name, "SHELL": account["shell"]}
-    if not (temporary.is_absolute() and may_reach(account, temporary, os.W_OK | os.X_OK)):
+    if not (temporary.is_absolute() and can_access(account, temporary, os.W_OK | os.X_OK)):
         env.pop("TMPDIR", None)
     return env
 
@@ -176,17 +178,17 @@ def _limits(container: Container) -> dict[str, int]:
     return {name: amount for name, amount in amounts.items() if amount}
 
 
-def _runtime_for(container: Container, attempt: Attempt, means: Means) -> Runtime:
+def _runtime_for(container: Container, attempt: Attempt, options: LaunchOptions) -> Runtime:
     agent, namespace = f"the agent on {attempt.node_name}", attempt.pod.metadata.namespace
-    if isinstance(means.runtime, str):
-        raise Unfit(
+    if isinstance(options.runtime, str):
+        raise UnsupportedContainer(
             f"names the image {container.image[:200]}, and {agent} cannot run images: "
-            f"{means.runtime}; give it Podman or Docker, remove the image, or start the agent with "
-            "--ignore-images to run the command on the bare host"
+            f"{options.runtime}; give it Podman or Docker, remove the image, or start the agent "
+            "with --ignore-images to run the command on the bare host"
         )
-    if container.security_context.privileged and namespace not in means.privileged_namespaces:
-        raise Unfit(
+    if container.security_context.privileged and namespace not in options.privileged_namespaces:
+        raise UnsupportedContainer(
             f"asks to be privileged, which {agent} does not allow; remove that, or have an admin "
             f"start the agent with --allow-privileged {namespace}"
         )
-    return means.runtime
+    return options.runtime

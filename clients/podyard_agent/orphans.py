@@ -9,36 +9,36 @@ import os
 
 import psutil
 
-from podyard_agent.folder import Progress
+from podyard_agent.attempt_dir import Progress
 
 # Linux gives a process's start time to about a second.
 _CLOCK_SLACK = 2.0
 
 
-def kill_strays(uid: str, number: int, progress: Progress | None) -> list[int]:
+def kill_orphans(uid: str, number: int, progress: Progress | None) -> list[int]:
     """Kill them, and return the pids of those that were still alive. Blocks.
 
     A process is the attempt's if its environment says so, or if it is in the supervisor's session.
     That session's id is not reused while it has a member, so one member vouches for all: by its
     environment, or by having started while the supervisor was known to live.
     """
-    marked, session, vouched = [], [], False
+    by_environment, session, session_verified = [], [], False
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             # Kernel threads, which are most of a large machine's processes, have no session.
             if pid == os.getpid() or not (session_id := os.getsid(pid)):
                 continue
             process = psutil.Process(pid)
-            if has_mark := _is_marked(process, uid, number):
-                marked.append(process)
+            if has_variables := _has_attempt_variables(process, uid, number):
+                by_environment.append(process)
             if progress and session_id == progress["supervisor_pid"] != pid:
                 session.append(process)
                 earliest, latest = progress["began"], progress["updated"]
-                vouched |= has_mark or (
+                session_verified |= has_variables or (
                     earliest - _CLOCK_SLACK <= process.create_time() <= latest + _CLOCK_SLACK
                 )
     alive = []
-    for process in {*marked, *(session if vouched else ())}:
+    for process in {*by_environment, *(session if session_verified else ())}:
         with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             if process.status() != psutil.STATUS_ZOMBIE:
                 alive.append(process.pid)
@@ -46,7 +46,7 @@ def kill_strays(uid: str, number: int, progress: Progress | None) -> list[int]:
     return alive
 
 
-def _is_marked(process: psutil.Process, uid: str, number: int) -> bool:
+def _has_attempt_variables(process: psutil.Process, uid: str, number: int) -> bool:
     try:
         env = process.environ()
     except (psutil.Error, OSError):

@@ -16,9 +16,10 @@ import psutil
 
 from podyard.agent import Attempt
 from podyard.v1.pod_pb2 import Container
+from podyard_agent.attempt_dir import PEERS_FILE
 from podyard_agent.cgroup import CPU_PERIOD, cpu_quota
-from podyard_agent.folder import PEERS_FILE, Account, ImagePlan
 from podyard_agent.image_names import is_image_name, podman_names, qualified
+from podyard_agent.launch_spec import Account, ImageSpec
 from podyard_agent.runtime import Runtime
 
 _SCRATCH = "/podyard/scratch"
@@ -28,11 +29,11 @@ _VARIABLE = re.compile(r"[-._a-zA-Z][-._a-zA-Z0-9]*")
 _LONGEST_LINE = 2**16 - 2
 
 
-class Unfit(Exception):
+class UnsupportedContainer(Exception):
     """The text follows the container's name, and says why it cannot run and what to do."""
 
 
-def plan_image(
+def build_image_spec(
     container: Container,
     attempt: Attempt,
     runtime: Runtime,
@@ -41,11 +42,11 @@ def plan_image(
     scratch: Path,
     limits: Mapping[str, int],
     gpus: str,
-) -> ImagePlan:
+) -> ImageSpec:
     """`gpus` names the pod's devices as the host does. Raises Unfit."""
-    _check(container, attempt)
+    _check_supported(container, attempt)
     podman, name = runtime.client["podman"], f"podyard-{uuid.uuid4().hex}"
-    variables, secrets = _split(_environment(container, attempt, gpus, podman), podman)
+    variables, secrets = _split_variables(_environment(container, attempt, gpus, podman), podman)
     metadata = attempt.pod.metadata
     options = [
         f"--name={name}",
@@ -57,8 +58,8 @@ def plan_image(
         f"--volume={scratch}:{_SCRATCH}:z",
         # The runtimes' 64 MiB is too little for programs that pass data through shared memory.
         f"--shm-size={limits.get('memory') or psutil.virtual_memory().total // 2}",
-        *_rights(container, runtime, account),
-        *_limits(limits, runtime),
+        *_security_options(container, runtime, account),
+        *_limit_options(limits, runtime),
     ]
     if attempt.gang is not None:
         options.append(f"--volume={scratch.with_name(PEERS_FILE)}:{_PEERS}:ro,z")
@@ -74,13 +75,13 @@ def plan_image(
         # Podman reads a value that looks like JSON as JSON.
         program = container.command[0]
         options.append(f"--entrypoint={json.dumps([program]) if podman else program}")
-    folder = container.working_dir and posixpath.normpath(
+    working_dir = container.working_dir and posixpath.normpath(
         posixpath.join(_SCRATCH, container.working_dir)
     )
-    if folder:
-        options.append(f"--workdir={folder}")
+    if working_dir:
+        options.append(f"--workdir={working_dir}")
     source = qualified(container.image)
-    return ImagePlan(
+    return ImageSpec(
         client=runtime.client,
         container=name,
         image=container.image,
@@ -89,29 +90,31 @@ def plan_image(
         source=f"docker://{source}" if podman else source,
         options=options,
         arguments=[*container.command[1:], *container.args],
-        working_dir=folder,
+        working_dir=working_dir,
         variables=variables,
         secrets=secrets,
     )
 
 
-def _check(container: Container, attempt: Attempt) -> None:
+def _check_supported(container: Container, attempt: Attempt) -> None:
     if not is_image_name(container.image):
-        raise Unfit(
+        raise UnsupportedContainer(
             f"names the image {container.image[:80]!r}, which is not a valid name; "
             "write it like busybox:1.36 or example.com/team/app:2"
         )
     if attempt.pod.spec.at_most_once:
-        raise Unfit(
+        raise UnsupportedContainer(
             "names an image, and the pod is at-most-once, but a container can outlive the "
             "supervisor that keeps its lease; run it with no image, or use requeue: Never in place "
             "of atMostOnce"
         )
     if container.command and not container.command[0]:
-        raise Unfit("has a command whose first word is empty; name a program, or give no command")
+        raise UnsupportedContainer(
+            "has a command whose first word is empty; name a program, or give no command"
+        )
     for port in container.ports:
         if port.host_port not in (0, port.container_port):
-            raise Unfit(
+            raise UnsupportedContainer(
                 f"maps host port {port.host_port} to {port.container_port}, but containers use "
                 "the node's network; make the two equal"
             )
@@ -128,12 +131,12 @@ def _environment(container: Container, attempt: Attempt, gpus: str, podman: bool
     return env if attempt.gang is None else {"PODYARD_PEERS_FILE": _PEERS} | env
 
 
-def _split(env: Mapping[str, str], podman: bool) -> tuple[dict[str, str], dict[str, str]]:
+def _split_variables(env: Mapping[str, str], podman: bool) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that fit on a line of a file, and the others."""
     lines, others = {}, {}
     for name, value in env.items():
         if not _VARIABLE.fullmatch(name):
-            raise Unfit(
+            raise UnsupportedContainer(
                 f"has the variable {name[:80]!r}, which a container cannot be given; use only "
                 "letters, digits, '_', '-' and '.' in its name, and no digit first"
             )
@@ -142,14 +145,14 @@ def _split(env: Mapping[str, str], podman: bool) -> tuple[dict[str, str], dict[s
         elif podman:
             others[name] = value
         else:
-            raise Unfit(
+            raise UnsupportedContainer(
                 f"has a line break or over 64 KiB in the variable {name[:80]}, which Docker's "
                 "client cannot pass in private; encode or shorten it, or use a node with Podman"
             )
     return lines, others
 
 
-def _rights(container: Container, runtime: Runtime, account: Account | None) -> list[str]:
+def _security_options(container: Container, runtime: Runtime, account: Account | None) -> list[str]:
     if container.security_context.privileged:
         return ["--privileged"]
     options = ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
@@ -165,9 +168,9 @@ def _rights(container: Container, runtime: Runtime, account: Account | None) -> 
     return [*options, "--user=0:0"]
 
 
-def _limits(limits: Mapping[str, int], runtime: Runtime) -> list[str]:
+def _limit_options(limits: Mapping[str, int], runtime: Runtime) -> list[str]:
     # A relative parent starts at the cgroup of the process that makes the container.
-    options = ["--cgroups=no-conmon", "--cgroup-parent=."] if runtime.nests else []
+    options = ["--cgroups=no-conmon", "--cgroup-parent=."] if runtime.nests_cgroups else []
     if "memory" in limits and "memory" in runtime.controllers:
         options += [f"--memory={limits['memory']}", f"--memory-swap={limits['memory']}"]
     if "cpu" in limits and "cpu" in runtime.controllers:

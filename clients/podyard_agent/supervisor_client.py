@@ -8,9 +8,10 @@ import sys
 from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from podyard_agent.files import sync_folder, write_json
-from podyard_agent.folder import PEERS_FILE, AttemptFolder, Plan
-from podyard_agent.plan import base_environment
+from podyard_agent.attempt_dir import PEERS_FILE, AttemptDir
+from podyard_agent.files import sync_directory, write_json
+from podyard_agent.launch_spec import LaunchSpec
+from podyard_agent.spec_builder import base_environment
 
 # Without `site` it starts sooner, and finds this very package whatever is installed.
 _PROGRAM = (
@@ -23,35 +24,35 @@ _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _POLL_SECONDS = 0.2 if sys.platform == "darwin" else 5.0
 
 
-def launch(plan: Plan, folder: AttemptFolder, log: Path) -> subprocess.Popen[bytes]:
+def launch(spec: LaunchSpec, attempt_dir: AttemptDir, log: Path) -> subprocess.Popen[bytes]:
     """Record the attempt durably, then start its supervisor. Blocks.
 
     `alive` is open from before the fork, so after a crash a supervisor that exists is always seen.
     """
     log.mkdir(exist_ok=True)
-    folder.path.mkdir()
-    folder.unstarted.touch()
-    scratch = Path(plan["scratch"]) if plan["account"] else folder.scratch
-    if plan["account"]:
+    attempt_dir.path.mkdir()
+    attempt_dir.unstarted.touch()
+    scratch = Path(spec["scratch"]) if spec["account"] else attempt_dir.scratch
+    if spec["account"]:
         # The outer folder stays root's, so the pod cannot swap what the agent later removes.
-        folder.outside.symlink_to(scratch.parent)
+        attempt_dir.outside.symlink_to(scratch.parent)
         scratch.parent.mkdir(0o700)
         scratch.parent.chmod(0o711)
     scratch.mkdir(0o700)
-    if plan["peers"] is not None:
+    if spec["peers"] is not None:
         peers = scratch.with_name(PEERS_FILE)
-        peers.write_text("".join(f"{address}\n" for address in plan["peers"]))
+        peers.write_text("".join(f"{address}\n" for address in spec["peers"]))
         peers.chmod(0o644)
     with contextlib.ExitStack() as stack:
         fifos = []
-        for path in (folder.alive, folder.orders):
+        for path in (attempt_dir.alive, attempt_dir.orders):
             os.mkfifo(path, 0o600)
             fifos.append(os.open(path, os.O_RDWR))
             stack.callback(os.close, fifos[-1])
-        write_json(folder.plan, plan)
-        sync_folder(folder.path.parent)
+        write_json(attempt_dir.spec, spec)
+        sync_directory(attempt_dir.path.parent)
         loader = {name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ}
-        arguments = map(str, (Path(__file__).parent.parent, folder.path, log, *fifos))
+        arguments = map(str, (Path(__file__).parent.parent, attempt_dir.path, log, *fifos))
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _PROGRAM, *arguments],
             cwd="/",
@@ -64,27 +65,27 @@ def launch(plan: Plan, folder: AttemptFolder, log: Path) -> subprocess.Popen[byt
         )
 
 
-def order_stop(folder: AttemptFolder, grace: float) -> None:
-    _order(folder, f"stop {grace:.3f}")
+def send_stop(attempt_dir: AttemptDir, grace: float) -> None:
+    _send(attempt_dir, f"stop {grace:.3f}")
 
 
-def order_deadline(folder: AttemptFolder, moment: float) -> None:
-    _order(folder, f"until {moment!r}")
+def send_deadline(attempt_dir: AttemptDir, moment: float) -> None:
+    _send(attempt_dir, f"until {moment!r}")
 
 
-def _order(folder: AttemptFolder, line: str) -> None:
+def _send(attempt_dir: AttemptDir, line: str) -> None:
     """An order to a supervisor that is gone has no effect."""
-    orders = os.open(folder.orders, os.O_RDWR | os.O_NONBLOCK)
+    orders = os.open(attempt_dir.orders, os.O_RDWR | os.O_NONBLOCK)
     try:
         os.write(orders, f"{line}\n".encode())
     finally:
         os.close(orders)
 
 
-def is_supervised(folder: AttemptFolder) -> bool:
-    if not folder.alive.exists():
+def is_supervised(attempt_dir: AttemptDir) -> bool:
+    if not attempt_dir.alive.exists():
         return False
-    alive = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)
+    alive = os.open(attempt_dir.alive, os.O_RDONLY | os.O_NONBLOCK)
     try:
         return bool(os.read(alive, 1))
     except BlockingIOError:
@@ -93,17 +94,17 @@ def is_supervised(folder: AttemptFolder) -> bool:
         os.close(alive)
 
 
-def may_have_run(folder: AttemptFolder) -> bool:
+def may_have_run(attempt_dir: AttemptDir) -> bool:
     """False only if no command of the attempt has started, or ever will."""
     # In this order: without a supervisor, the mark no longer changes.
-    return is_supervised(folder) or not folder.unstarted.exists()
+    return is_supervised(attempt_dir) or not attempt_dir.unstarted.exists()
 
 
-async def news(folder: AttemptFolder) -> AsyncGenerator[None, None]:
+async def watch_progress(attempt_dir: AttemptDir) -> AsyncGenerator[None, None]:
     """Yields at once, then whenever there is new progress, until the supervisor is gone."""
     loop, readable = asyncio.get_running_loop(), asyncio.Event()
     try:
-        alive = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)
+        alive = os.open(attempt_dir.alive, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
         # Backups and copies leave FIFOs out.
         return

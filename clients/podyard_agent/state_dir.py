@@ -20,11 +20,12 @@ from urllib.parse import quote
 import filelock
 
 from podyard.v1.meta_pb2 import Position
+from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.errors import AgentError
-from podyard_agent.files import read_json, sync_folder, write_json
-from podyard_agent.folder import AttemptFolder, Plan
+from podyard_agent.files import read_json, sync_directory, write_json
+from podyard_agent.launch_spec import LaunchSpec
 from podyard_agent.logs import log_size
-from podyard_agent.supervision import may_have_run
+from podyard_agent.supervisor_client import may_have_run
 
 KEPT_LOGS = 1000
 KEPT_LOG_BYTES = 2**30
@@ -32,14 +33,14 @@ KEPT_LOG_BYTES = 2**30
 _BEFORE_IDENTITY = {"lock", "identity.draft", "lost+found"}
 
 
-class State:
+class StateDir:
     def __init__(self, path: Path, node_name: str) -> None:
         self.path = path
         self.node_name = node_name
         self.instance_id = ""
         self.position: Position | None = None
         # The attempts that the folder held when it was opened.
-        self.inherited: list[Plan] = []
+        self.recovered: list[LaunchSpec] = []
         self._identity = path / "identity.json"
         self._position = path / "position.json"
         self._attempts = path / "attempts"
@@ -52,7 +53,7 @@ class State:
     def open(self) -> None:
         """Lock the folder and read it. Raises AgentError."""
         try:
-            self._claim()
+            self._lock_and_identify()
             self._load()
         except filelock.Timeout:
             raise AgentError(
@@ -73,14 +74,14 @@ class State:
     def close(self) -> None:
         self._lock.release()
 
-    def attempt(self, uid: str, number: int) -> AttemptFolder:
-        return AttemptFolder(self._attempts / _folder_name(uid, number))
+    def attempt(self, uid: str, number: int) -> AttemptDir:
+        return AttemptDir(self._attempts / _directory_name(uid, number))
 
-    def attempts(self) -> list[AttemptFolder]:
-        return [AttemptFolder(path) for path in self._attempts.iterdir() if path.is_dir()]
+    def attempts(self) -> list[AttemptDir]:
+        return [AttemptDir(path) for path in self._attempts.iterdir() if path.is_dir()]
 
     def log(self, uid: str, number: int) -> Path:
-        return self._logs / _folder_name(uid, number)
+        return self._logs / _directory_name(uid, number)
 
     def save_position(self, position: Position) -> None:
         write_json(self._position, {"term": position.term, "revision": position.revision})
@@ -90,19 +91,19 @@ class State:
 
         If a crash undoes this, the attempt's end is reported again, which is harmless.
         """
-        self._discard(self.attempt(uid, number).path)
-        self._retain(self.log(uid, number))
+        self._move_to_trash(self.attempt(uid, number).path)
+        self._retain_log(self.log(uid, number))
 
     def empty_trash(self) -> None:
         for path in self._trash.iterdir():
-            if (link := AttemptFolder(path).outside).is_symlink():
+            if (link := AttemptDir(path).outside).is_symlink():
                 shutil.rmtree(link.readlink(), ignore_errors=True)
             shutil.rmtree(path, ignore_errors=True)
             if path.exists():
                 _make_writable(path)
                 shutil.rmtree(path, ignore_errors=True)
 
-    def _claim(self) -> None:
+    def _lock_and_identify(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The agent removes what it finds in its folder, so it takes over no one else's.
         if set(os.listdir(self.path)) - _BEFORE_IDENTITY and not self._identity.exists():
@@ -116,7 +117,7 @@ class State:
         if identity is None:
             identity = {"node_name": self.node_name, "instance_id": uuid.uuid4().hex}
             write_json(self._identity, identity)
-            sync_folder(self.path.parent)
+            sync_directory(self.path.parent)
         if (owner := identity["node_name"]) != self.node_name:
             raise AgentError(
                 f"{self.path} belongs to node {owner}, not {self.node_name}; "
@@ -127,23 +128,23 @@ class State:
     def _load(self) -> None:
         for path in (self._attempts, self._logs, self._trash):
             path.mkdir(exist_ok=True)
-        sync_folder(self.path)
+        sync_directory(self.path)
         if position := read_json(self._position):
             self.position = Position(term=position["term"], revision=position["revision"])
-        for folder in self.attempts():
-            if may_have_run(folder) and (plan := folder.read_plan()):
-                self.inherited.append(plan)
+        for attempt_dir in self.attempts():
+            if may_have_run(attempt_dir) and (spec := attempt_dir.read_spec()):
+                self.recovered.append(spec)
             else:
                 # The server sends its Bind again.
-                self._discard(self._logs / folder.path.name)
-                self._discard(folder.path)
-        held = {_folder_name(plan["uid"], plan["number"]) for plan in self.inherited}
+                self._move_to_trash(self._logs / attempt_dir.path.name)
+                self._move_to_trash(attempt_dir.path)
+        held = {_directory_name(spec["uid"], spec["number"]) for spec in self.recovered}
         logs = filter(Path.is_dir, self._logs.iterdir())
         for path in sorted(logs, key=lambda path: path.stat().st_mtime):
             if path.name not in held:
-                self._retain(path, touch=False)
+                self._retain_log(path, touch=False)
 
-    def _retain(self, log: Path, *, touch: bool = True) -> None:
+    def _retain_log(self, log: Path, *, touch: bool = True) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._old_logs[log.name] = log_size(log)
             if touch:
@@ -152,22 +153,22 @@ class State:
         while len(self._old_logs) > KEPT_LOGS or sum(self._old_logs.values()) > KEPT_LOG_BYTES:
             oldest = next(iter(self._old_logs))
             del self._old_logs[oldest]
-            self._discard(self._logs / oldest)
+            self._move_to_trash(self._logs / oldest)
 
-    def _discard(self, path: Path) -> None:
+    def _move_to_trash(self, path: Path) -> None:
         """A rename is atomic and quick, however large a scratch folder has grown."""
         with contextlib.suppress(FileNotFoundError):
             path.rename(self._trash / uuid.uuid4().hex)
 
 
-def _folder_name(uid: str, number: int) -> str:
+def _directory_name(uid: str, number: int) -> str:
     return f"{quote(uid, safe='')}-{number}"
 
 
 def _make_writable(top: Path) -> None:
     """Build tools leave read-only folders behind."""
-    for parent, folders, _ in os.walk(top):
-        for path in (Path(parent, name) for name in folders):
+    for parent, directories, _ in os.walk(top):
+        for path in (Path(parent, name) for name in directories):
             if not path.is_symlink():
                 with contextlib.suppress(OSError):
                     path.chmod(0o700)

@@ -9,15 +9,15 @@ _Arguments = TypeVarTuple("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class Threads:
+class ThreadPool:
     """Its own pool, so that a slow disk holds up no one who uses the loop's default pool."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(8, thread_name_prefix="podyard-agent")
+        self._executor = ThreadPoolExecutor(8, thread_name_prefix="podyard-agent")
 
     async def call(self, work: Callable[[*_Arguments], _Result], *args: *_Arguments) -> _Result:
-        return await asyncio.get_running_loop().run_in_executor(self._pool, work, *args)
+        return await asyncio.get_running_loop().run_in_executor(self._executor, work, *args)
 
     async def close(self) -> None:
         """Wait for the work under way, which goes on even if its caller was cancelled."""
-        await asyncio.to_thread(self._pool.shutdown, cancel_futures=True)
+        await asyncio.to_thread(self._executor.shutdown, cancel_futures=True)

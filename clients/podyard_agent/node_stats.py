@@ -11,54 +11,54 @@ from typing import NamedTuple
 import psutil
 
 
-class Reading(NamedTuple):
+class ResourceStats(NamedTuple):
     free: int
     total: int
 
 
-def read_gauges(folder: Path) -> dict[str, Reading]:
+def read_node_stats(directory: Path) -> dict[str, ResourceStats]:
     """Disk and inodes are those of the folder. What cannot be measured is left out. Blocks."""
-    gauges: dict[str, Callable[[], Reading]] = {
+    readers: dict[str, Callable[[], ResourceStats]] = {
         "memory": _memory,
-        "disk": lambda: _disk(folder),
-        "inodes": lambda: _inodes(folder),
+        "disk": lambda: _disk(directory),
+        "inodes": lambda: _inodes(directory),
         "pids": _system_pids if sys.platform == "linux" else _user_pids,
     }
-    readings = {}
-    for name, gauge in gauges.items():
+    stats = {}
+    for name, read in readers.items():
         with contextlib.suppress(OSError, ValueError, psutil.Error):
             # Btrfs counts no inodes, and some network file systems no bytes.
-            if (reading := gauge()).total > 0:
-                readings[name] = reading
-    return readings
+            if (measured := read()).total > 0:
+                stats[name] = measured
+    return stats
 
 
-def _memory() -> Reading:
+def _memory() -> ResourceStats:
     memory = psutil.virtual_memory()
-    return Reading(memory.available, memory.total)
+    return ResourceStats(memory.available, memory.total)
 
 
-def _disk(folder: Path) -> Reading:
-    usage = psutil.disk_usage(str(folder))
-    return Reading(usage.free, usage.total)
+def _disk(directory: Path) -> ResourceStats:
+    usage = psutil.disk_usage(str(directory))
+    return ResourceStats(usage.free, usage.total)
 
 
-def _inodes(folder: Path) -> Reading:
-    status = os.statvfs(folder)
-    return Reading(status.f_favail, status.f_files)
+def _inodes(directory: Path) -> ResourceStats:
+    status = os.statvfs(directory)
+    return ResourceStats(status.f_favail, status.f_files)
 
 
-def _system_pids() -> Reading:
+def _system_pids() -> ResourceStats:
     """On Linux every thread takes a process id."""
     threads = int(Path("/proc/loadavg").read_text().partition("/")[2].partition(" ")[0])
     limits = (Path("/proc/sys/kernel", name) for name in ("pid_max", "threads-max"))
     limit = min(int(path.read_text()) for path in limits if path.exists())
-    return Reading(max(0, limit - threads), limit)
+    return ResourceStats(max(0, limit - threads), limit)
 
 
-def _user_pids() -> Reading:
+def _user_pids() -> ResourceStats:
     """On macOS the limit that pods meet first is that on one user's processes."""
     limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
     owners = (process.info["uids"] for process in psutil.process_iter(["uids"]))
     own = sum(1 for uids in owners if uids and uids.real == os.getuid())
-    return Reading(max(0, limit - own), limit)
+    return ResourceStats(max(0, limit - own), limit)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from podyard_agent.folder import CgroupPlan
+from podyard_agent.launch_spec import CgroupSpec
 
 log = logging.getLogger("podyard.agent")
 
@@ -19,7 +19,9 @@ CONTROLLERS = ("memory", "cpu")
 # Under v2 a cgroup whose children have limits holds no process, so the agent lives in this child.
 _LEAF = "podyard-agent"
 _V1_LIMITS = {"memory": "memory.limit_in_bytes", "cpu": "cpu.cfs_quota_us"}
-_SCOPE = "start the agent with `systemd-run --scope -p Delegate=yes`, adding --user unless root"
+_SCOPE_REMEDY = (
+    "start the agent with `systemd-run --scope -p Delegate=yes`, adding --user unless root"
+)
 
 
 class _Unusable(Exception):
@@ -27,21 +29,21 @@ class _Unusable(Exception):
 
 
 @dataclass(frozen=True)
-class CgroupHome:
+class CgroupParent:
     unified: bool = False
     # The agent's own cgroup, for each controller that it can use.
     folders: Mapping[str, Path] = field(default_factory=dict)
 
-    def plan(self, limits: Mapping[str, int]) -> CgroupPlan | None:
+    def child_spec(self, limits: Mapping[str, int]) -> CgroupSpec | None:
         """None if there is nothing to enforce."""
         name = f"podyard-{uuid.uuid4().hex}"
-        folders = {key: str(home / name) for key, home in self.folders.items() if key in limits}
+        folders = {key: str(parent / name) for key, parent in self.folders.items() if key in limits}
         if not folders:
             return None
-        return CgroupPlan(unified=self.unified, folders=folders, limits=dict(limits))
+        return CgroupSpec(unified=self.unified, folders=folders, limits=dict(limits))
 
 
-def find_cgroup_home(proc: Path = Path("/proc/self")) -> CgroupHome:
+def find_cgroup_parent(proc: Path = Path("/proc/self")) -> CgroupParent:
     """Says in the log what is enforced. Call it before starting any process. Blocks."""
     try:
         own = dict(_own_cgroups(proc))
@@ -51,9 +53,11 @@ def find_cgroup_home(proc: Path = Path("/proc/self")) -> CgroupHome:
     folders, problems = {}, {}
     for name in CONTROLLERS:
         try:
-            if not (folder := own.get("" if unified else name)):
+            if not (directory := own.get("" if unified else name)):
                 raise _Unusable("this system has no cgroup for that")
-            folders[name] = _claim_v2(folder, name) if unified else _claim_v1(folder, name)
+            folders[name] = (
+                _prepare_v2(directory, name) if unified else _prepare_v1(directory, name)
+            )
         except _Unusable as error:
             problems[name] = str(error)
         except OSError as error:
@@ -68,14 +72,14 @@ def find_cgroup_home(proc: Path = Path("/proc/self")) -> CgroupHome:
             " and ".join(problems),
             next(iter(problems.values())),
         )
-    return CgroupHome(unified, folders)
+    return CgroupParent(unified, folders)
 
 
 def _remedy(error: OSError, unified: bool) -> str:
     if error.errno == errno.EROFS:
         return "mount cgroups writable, or run the agent outside its container or sandbox"
     if unified:
-        return _SCOPE
+        return _SCOPE_REMEDY
     return "give the agent write access to it" + (", or run it as root" if os.geteuid() else "")
 
 
@@ -98,36 +102,36 @@ def _unescaped(text: str) -> Path:
     return Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text))
 
 
-def _claim_v1(own: Path, controller: str) -> Path:
+def _prepare_v1(own: Path, controller: str) -> Path:
     if not (own / _V1_LIMITS[controller]).exists():
         raise _Unusable(f"this kernel has no {_V1_LIMITS[controller]}")
-    _try_a_child(own)
+    _check_can_create_child(own)
     return own
 
 
-def _claim_v2(own: Path, controller: str) -> Path:
-    home = own.parent if own.name == _LEAF else own
+def _prepare_v2(own: Path, controller: str) -> Path:
+    parent = own.parent if own.name == _LEAF else own
     # Memory comes first. Alone, the CPU controller would turn a busy cgroup into a threaded one.
-    if not {"memory", controller} <= set((home / "cgroup.controllers").read_text().split()):
-        raise _Unusable(f"the agent's cgroup lacks the controller; {_SCOPE}")
-    _try_a_child(home)
+    if not {"memory", controller} <= set((parent / "cgroup.controllers").read_text().split()):
+        raise _Unusable(f"the agent's cgroup lacks the controller; {_SCOPE_REMEDY}")
+    _check_can_create_child(parent)
     # Only the machine's root, which has no type, may hold both processes and limited children.
-    if (home / "cgroup.type").exists():
-        members = (home / "cgroup.procs").read_text().split()
-        if members and home.suffix == ".service":
+    if (parent / "cgroup.type").exists():
+        members = (parent / "cgroup.procs").read_text().split()
+        if members and parent.suffix == ".service":
             # Otherwise systemd could not start the agent there again while pods run.
             raise _Unusable(f"give the agent's unit Delegate=yes and DelegateSubgroup={_LEAF}")
         if set(members) - {str(os.getpid())}:
-            raise _Unusable(f"the agent shares its cgroup with other processes; {_SCOPE}")
+            raise _Unusable(f"the agent shares its cgroup with other processes; {_SCOPE_REMEDY}")
         if members:
-            (home / _LEAF).mkdir(exist_ok=True)
-            (home / _LEAF / "cgroup.procs").write_text(members[0])
-    (home / "cgroup.subtree_control").write_text(f"+{controller}")
-    return home
+            (parent / _LEAF).mkdir(exist_ok=True)
+            (parent / _LEAF / "cgroup.procs").write_text(members[0])
+    (parent / "cgroup.subtree_control").write_text(f"+{controller}")
+    return parent
 
 
-def _try_a_child(home: Path) -> None:
-    child = home / f"podyard-{uuid.uuid4().hex}"
+def _check_can_create_child(parent: Path) -> None:
+    child = parent / f"podyard-{uuid.uuid4().hex}"
     child.mkdir()
     with contextlib.suppress(OSError):
         child.rmdir()

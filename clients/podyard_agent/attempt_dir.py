@@ -17,87 +17,12 @@ Neither side needs the other's pid, so the reuse of pids cannot mislead them.
 """
 
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from podyard_agent.files import read_json
+from podyard_agent.launch_spec import LaunchSpec
 
 PEERS_FILE = "peers"
-
-
-class Account(TypedDict):
-    name: str
-    uid: int
-    gid: int
-    groups: list[int]
-    home: str
-    shell: str
-
-
-class CgroupPlan(TypedDict):
-    # Version 2.
-    unified: bool
-    # Both by controller. Limits are in bytes and millicores.
-    folders: dict[str, str]
-    limits: dict[str, int]
-
-
-class Client(TypedDict):
-    """Podman's command, or else Docker's."""
-
-    podman: bool
-    program: str
-    env: dict[str, str]
-
-
-class ImagePlan(TypedDict):
-    client: Client
-    # The runtime's name for the container. No other has it.
-    container: str
-    # The image as the pod names it, as the runtime may have it, and as it is pulled.
-    image: str
-    local_names: list[str]
-    source: str
-    # What goes before the image in the call that creates the container, and what after.
-    options: list[str]
-    arguments: list[str]
-    # Empty for the image's own.
-    working_dir: str
-    # The environment: what fits on a line of a file, and what Podman must pass as a secret.
-    variables: dict[str, str]
-    secrets: dict[str, str]
-
-
-class Command(TypedDict):
-    name: str
-    role: Literal["init", "sidecar", "main"]
-    argv: list[str]
-    working_dir: str
-    env: dict[str, str]
-    # As the pod spells it.
-    memory_limit: NotRequired[str]
-    cgroup: NotRequired[CgroupPlan]
-    # With this, `argv`, `working_dir` and `env` are unused.
-    image: NotRequired[ImagePlan]
-
-
-class Plan(TypedDict):
-    uid: str
-    number: int
-    namespace: str
-    name: str
-    commands: list[Command]
-    restart_policy: str
-    grace_seconds: int
-    output_path: str
-    # None for the agent's own user.
-    account: Account | None
-    scratch: str
-    # For a member of a gang: the lines of PEERS_FILE, which lies beside its scratch folder.
-    peers: list[str] | None
-    # The scratch folder may stand in for a working folder that the account cannot enter.
-    movable: bool
-    # If it is at-most-once: when to kill it, on the lease's clock.
-    deadline: float | None
 
 
 class Progress(TypedDict):
@@ -124,10 +49,10 @@ class Result(TypedDict):
     message: str
 
 
-class AttemptFolder:
+class AttemptDir:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.plan = path / "plan.json"
+        self.spec = path / "plan.json"
         self.unstarted = path / "unstarted"
         self.progress = path / "progress.json"
         self.result = path / "result.json"
@@ -136,9 +61,9 @@ class AttemptFolder:
         self.scratch = path / "scratch"
         self.outside = path / "outside"
 
-    def read_plan(self) -> Plan | None:
-        plan: Plan | None = read_json(self.plan)
-        return plan
+    def read_spec(self) -> LaunchSpec | None:
+        spec: LaunchSpec | None = read_json(self.spec)
+        return spec
 
     def read_progress(self) -> Progress | None:
         try:

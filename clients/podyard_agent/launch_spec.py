@@ -1,0 +1,83 @@
+"""The launch spec: all that a supervisor needs to run one attempt.
+
+It is stored as plan.json in the attempt's directory. A newer agent reads the specs of an older
+one when it adopts their attempts, so the keys here are a stored format and must not change.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+
+class Account(TypedDict):
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+    shell: str
+
+
+class CgroupSpec(TypedDict):
+    # Version 2.
+    unified: bool
+    # Both by controller. Limits are in bytes and millicores.
+    folders: dict[str, str]
+    limits: dict[str, int]
+
+
+class RuntimeClient(TypedDict):
+    """Podman's command, or else Docker's."""
+
+    podman: bool
+    program: str
+    env: dict[str, str]
+
+
+class ImageSpec(TypedDict):
+    client: RuntimeClient
+    # The runtime's name for the container. No other has it.
+    container: str
+    # The image as the pod names it, as the runtime may have it, and as it is pulled.
+    image: str
+    local_names: list[str]
+    source: str
+    # What goes before the image in the call that creates the container, and what after.
+    options: list[str]
+    arguments: list[str]
+    # Empty for the image's own.
+    working_dir: str
+    # The environment: what fits on a line of a file, and what Podman must pass as a secret.
+    variables: dict[str, str]
+    secrets: dict[str, str]
+
+
+class CommandSpec(TypedDict):
+    name: str
+    role: Literal["init", "sidecar", "main"]
+    argv: list[str]
+    working_dir: str
+    env: dict[str, str]
+    # As the pod spells it.
+    memory_limit: NotRequired[str]
+    cgroup: NotRequired[CgroupSpec]
+    # With this, `argv`, `working_dir` and `env` are unused.
+    image: NotRequired[ImageSpec]
+
+
+class LaunchSpec(TypedDict):
+    uid: str
+    number: int
+    namespace: str
+    name: str
+    commands: list[CommandSpec]
+    restart_policy: str
+    grace_seconds: int
+    output_path: str
+    # None for the agent's own user.
+    account: Account | None
+    scratch: str
+    # For a member of a gang: the lines of PEERS_FILE, which lies beside its scratch folder.
+    peers: list[str] | None
+    # The scratch folder may stand in for a working folder that the account cannot enter.
+    movable: bool
+    # If it is at-most-once: when to kill it, on the lease's clock.
+    deadline: float | None
