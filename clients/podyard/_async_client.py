@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from podyard._builders import Quantity, quantities
 from podyard._calls import Calls, Request, Response, Work
-from podyard._connection import Backoff, Connection
+from podyard._connection import Connection
 from podyard._errors import InvalidArgument
-from podyard._objects import Other, OtherT, kind_name, unwrapped, wrapped
+from podyard._internal.backoff import Backoff
+from podyard._internal.kinds import ApiObject, unwrapped, wrapped
+from podyard._internal.selectors import Selector, label_selector
+from podyard._internal.taints import taint_changes, taint_list, toleration_list
+from podyard._internal.tls import File, find_tls
+from podyard._objects import ApiObjectT, kind_name
 from podyard._route import Stubs
-from podyard._selectors import Selector, label_selector
 from podyard._stream import AsyncStream
-from podyard._taints import taint_changes, taint_list, toleration_list
-from podyard._tls import File, find_tls
 from podyard.v1.agent_service_pb2 import ReportStatusRequest, ReportStatusResponse, StatusReport
 from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.explanation_pb2 import Explanation
@@ -63,6 +65,7 @@ from podyard.v1.object_service_pb2 import (
     ListObjectsRequest,
     ObjectRef,
 )
+from podyard.v1.objects_pb2 import Object
 from podyard.v1.pod_pb2 import Pod, SchedulingQueue
 from podyard.v1.pod_service_pb2 import (
     CancelPodsRequest,
@@ -535,24 +538,24 @@ class AsyncClient:
         return await self._change(lambda stubs: stubs.nodes.DeleteNode, request)
 
     async def apply_objects(
-        self, objects: Iterable[Other], *, dry_run: bool = False
+        self, objects: Iterable[ApiObject], *, dry_run: bool = False
     ) -> ApplyObjectsResponse:
         """Add or replace queues, priority classes, budgets, volumes and the like, all or none."""
-        request = ApplyObjectsRequest(objects=map(wrapped, objects), dry_run=dry_run)
+        request = ApplyObjectsRequest(objects=map(_checked_wrapper, objects), dry_run=dry_run)
         return await self._change(lambda stubs: stubs.objects.ApplyObjects, request)
 
     async def get_object(
-        self, kind: type[OtherT] | str, name: str, *, namespace: str = "default"
-    ) -> OtherT:
+        self, kind: type[ApiObjectT] | str, name: str, *, namespace: str = "default"
+    ) -> ApiObjectT:
         """One object. Its kind is a message class such as PriorityClass, or that class's name."""
         request = GetObjectRequest(ref=_object_ref(kind, name, namespace))
         response = await self._calls.unary(lambda stubs: stubs.objects.GetObject, request)
-        found: OtherT = unwrapped(response.object)
+        found: ApiObjectT = unwrapped(response.object)
         return found
 
     def list_objects(
-        self, kind: type[OtherT] | str, *, namespace: str = "", selector: Selector | None = None
-    ) -> AsyncStream[OtherT]:
+        self, kind: type[ApiObjectT] | str, *, namespace: str = "", selector: Selector | None = None
+    ) -> AsyncStream[ApiObjectT]:
         """The objects of one kind, by namespace and name; by default of all namespaces."""
         request = ListObjectsRequest(
             kind=kind_name(kind), namespace=namespace, selector=label_selector(selector)
@@ -566,7 +569,7 @@ class AsyncClient:
         )
 
     async def delete_object(
-        self, kind: type[Other] | str, name: str, *, namespace: str = "default"
+        self, kind: type[ApiObject] | str, name: str, *, namespace: str = "default"
     ) -> None:
         """Remove an object. A claim or a volume that is in use is refused."""
         request = DeleteObjectRequest(ref=_object_ref(kind, name, namespace), request_id=_new_id())
@@ -685,6 +688,12 @@ def _job_ref(job: str | JobRef, namespace: str) -> JobRef:
 
 def _object_ref(kind: type[object] | str, name: str, namespace: str) -> ObjectRef:
     return ObjectRef(kind=kind_name(kind), namespace=namespace, name=name)
+
+
+def _checked_wrapper(message: ApiObject) -> Object:
+    """Wrap a caller's message. Raises InvalidArgument if it is of no kind of object."""
+    kind_name(type(message))
+    return wrapped(message)
 
 
 def _targets(pods: Iterable[str | PodRef], selector: Selector | None, namespace: str) -> PodTargets:

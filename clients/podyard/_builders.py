@@ -4,21 +4,14 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 import podyard  # Its errors load gRPC, so they are looked up only when raised.
-from podyard._taints import taint_list, toleration_list
+from podyard._internal.taints import taint_list, toleration_list
+from podyard._internal.well_known import GPU
 from podyard.v1.constraints_pb2 import Toleration
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node, NodeSpec, NodeStatus, Taint
 from podyard.v1.pod_pb2 import Container, EnvVar, GpuRequest, Pod, PodSpec, ResourceRequirements
 
 Quantity = str | int | float
-
-GPU = "nvidia.com/gpu"
-
-# In the output path of a job's task, this stands for its index.
-TASK_INDEX = "{index}"
-
-# The annotation of a pod whose working folder is merely where its submitter happened to be.
-INHERITED_FOLDER = "podyard/inherited-working-dir"
 
 
 def pod(

@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from podyard._async_client import AsyncClient
+from podyard._internal.tls import File
 from podyard._loop_thread import loop_thread
 from podyard._stream import AsyncStream
-from podyard._tls import File
 from podyard.v1.meta_pb2 import Position
 
 P = ParamSpec("P")

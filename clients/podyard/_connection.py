@@ -1,7 +1,5 @@
 """Which server a client talks to, its credentials, and its failures put into words."""
 
-import asyncio
-import random
 import re
 from collections.abc import Iterable
 
@@ -9,10 +7,10 @@ from grpc import StatusCode
 from grpc.aio import AioRpcError, Channel
 
 from podyard._errors import PermissionDenied, PodyardError, Unauthenticated, Unavailable, error_for
+from podyard._internal.settings import find_servers, given_token, stored_token, token_path
+from podyard._internal.tls import Tls, hang_up_advice
 from podyard._outage_log import OutageLog
 from podyard._route import Route
-from podyard._settings import find_servers, given_token, stored_token, token_path
-from podyard._tls import Tls, hang_up_advice
 
 # The codes after which a stream is opened again.
 RETRYABLE = frozenset(
@@ -134,22 +132,6 @@ class Connection:
             f"the server at {route.address} {problem}; set PODYARD_TOKEN to one from `podyard "
             "token create`, or to the contents of the file `token` in the server's PODYARD_HOME"
         )
-
-
-class Backoff:
-    """Pauses that double up to a cap, jittered so that clients do not return all at once."""
-
-    def __init__(self, first: float = 0.05, cap: float = 1.0) -> None:
-        self._first = self._next = first
-        self._cap = cap
-
-    async def sleep(self, at_most: float | None = None) -> None:
-        pause = random.uniform(self._next / 2, self._next)
-        self._next = min(self._next * 2, self._cap)
-        await asyncio.sleep(pause if at_most is None else min(pause, at_most))
-
-    def reset(self) -> None:
-        self._next = self._first
 
 
 def _cause(details: str) -> str:

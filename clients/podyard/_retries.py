@@ -6,7 +6,8 @@ import time
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
-from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard._connection import RETRYABLE, Connection
+from podyard._internal.backoff import Backoff
 from podyard._outage_log import log
 from podyard._route import Route
 

@@ -12,7 +12,7 @@ import grpc
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
-from podyard._tls import Tls
+from podyard._internal.tls import Tls
 from podyard.v1 import (
     agent_service_pb2_grpc,
     job_service_pb2_grpc,

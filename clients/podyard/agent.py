@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from podyard._agent.attempt import Attempt, Refusal
 from podyard._agent.session import Session
 from podyard._connection import Connection
-from podyard._tls import File, find_tls
+from podyard._internal.tls import File, find_tls
 from podyard.v1.agent_service_pb2 import LogChunk, LogRequest, Membership
 from podyard.v1.meta_pb2 import Position
 from podyard.v1.node_pb2 import Node

@@ -11,13 +11,13 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
 
-from podyard._connection import Backoff
 from podyard._internal.agent_hooks import (
     LEASE_EXPIRED_MESSAGE,
     HasResetInstructions,
     is_lease_expiring,
 )
-from podyard._tls import File
+from podyard._internal.backoff import Backoff
+from podyard._internal.tls import File
 from podyard.agent import Agent, Attempt, Refusal
 from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
 from podyard.v1.meta_pb2 import ObjectMeta, Position

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from podyard import AlreadyExists, InvalidArgument, PodyardError
-from podyard._settings import find_servers, home, token_path
-from podyard._taints import taint_list
+from podyard._internal.settings import find_servers, home, token_path
+from podyard._internal.taints import taint_list
 from podyard_agent.accounts import DEFAULT_USER, can_access, find_account
 from podyard_agent.address import parse_address
 from podyard_agent.cgroup_parent import find_cgroup_parent

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from podyard._builders import INHERITED_FOLDER
+from podyard._internal.well_known import INHERITED_FOLDER
 from podyard.agent import Attempt, Refusal
 from podyard.quantity import parse_quantity
 from podyard.v1.pod_pb2 import Container

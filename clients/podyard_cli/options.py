@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, CallbackParam, Context, Option
 
 from podyard import InvalidArgument
-from podyard._taints import toleration_list
+from podyard._internal.taints import toleration_list
 from podyard.quantity import parse_quantity
 from podyard.v1.constraints_pb2 import Toleration
 from podyard_cli.completing import kind_then_names

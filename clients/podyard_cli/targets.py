@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
 from podyard import AsyncClient, NotFound
-from podyard._objects import Other
+from podyard._internal.kinds import ApiObject
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import JobRef
 from podyard.v1.node_pb2 import Node
@@ -14,7 +14,7 @@ from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.kinds import ALIASES, ALL, CHOICES, KINDS, kind_named
 from podyard_cli.terminal import UsageFailure
 
-Object = Pod | Job | Node | Other
+Object = Pod | Job | Node | ApiObject
 # The kind, the namespace ("" for a kind that has none) and the name.
 Key = tuple[str, str, str]
 
@@ -146,7 +146,7 @@ async def read(client: AsyncClient, key: Key) -> Object:
         return await client.get_job(name, namespace=namespace)
     if kind == "Node":
         return await client.get_node(name)
-    other: Other = await client.get_object(kind, name, namespace=namespace)
+    other: ApiObject = await client.get_object(kind, name, namespace=namespace)
     return other
 
 
@@ -178,5 +178,7 @@ def listing(
         return client.list_jobs(namespace=namespace, selector=selector)
     if kind == "Node":
         return client.list_nodes(selector=selector)
-    others: AsyncIterator[Other] = client.list_objects(kind, namespace=namespace, selector=selector)
+    others: AsyncIterator[ApiObject] = client.list_objects(
+        kind, namespace=namespace, selector=selector
+    )
     return others

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+from podyard._internal.kinds import Manifest
+from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict
-from podyard.manifests._kinds import Manifest
-from podyard.manifests._reader import snapshot_from_dicts
 from podyard.v1 import job_pb2, node_pb2, pod_pb2
 from podyard.v1.explanation_pb2 import Explanation
 from podyard_service.api.admission.nodes import admit_node

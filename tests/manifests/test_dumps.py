@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from podyard._internal.manifests import read_snapshot, snapshot_from_dicts
 from podyard.manifests import ManifestError
-from podyard.manifests._reader import read_snapshot, snapshot_from_dicts
 
 DUMP = Path(__file__).parents[2] / "examples" / "manifests" / "dump" / "cluster.yaml"
 GATED = {"kind": "Pod", "spec": {"schedulingGates": [{"name": "a"}], "dnsPolicy": "Default"}}

@@ -9,9 +9,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict, parse, to_dict
 from podyard.manifests._kinds import KINDS
-from podyard.manifests._reader import snapshot_from_dicts
 from podyard.manifests._schema import shapes
 from podyard.manifests._spelling import TIMESTAMP, map_value
 from podyard.v1 import pod_pb2

@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
+from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import from_dict, parse, to_dict
-from podyard.manifests._reader import snapshot_from_dicts
 
 TEMPLATE = "template: {metadata: {labels: {app: web}}, spec: {runtimeClassName: kata}}"
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict, to_dict
 from podyard.manifests._kinds import KINDS
 from podyard.manifests._losses import QUIET, REFUSED
-from podyard.manifests._reader import snapshot_from_dicts
 from podyard.manifests._schema import shapes
 
 TIME = "2025-01-31T12:00:00Z"

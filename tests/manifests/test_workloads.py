@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
+from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict, parse, to_dict
-from podyard.manifests._reader import snapshot_from_dicts
 from podyard.v1.job_pb2 import Job
 from podyard_service.offline import explain_offline
 

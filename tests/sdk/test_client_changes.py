@@ -6,7 +6,7 @@ import pytest
 
 import podyard
 from podyard import Client, _calls, node, pod
-from podyard._taints import taint_text, toleration_list, toleration_text
+from podyard._internal.taints import taint_text, toleration_list, toleration_text
 from podyard.v1.agent_service_pb2 import Exited, StatusReport
 from podyard.v1.node_pb2 import ContainerImage, NodeCondition
 from podyard.v1.object_service_pb2 import APPLY_OUTCOME_CREATED, APPLY_OUTCOME_UNCHANGED

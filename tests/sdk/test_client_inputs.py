@@ -11,8 +11,8 @@ import pytest
 import podyard
 from podyard import AsyncClient, Client, InvalidArgument
 from podyard._errors import error_for
-from podyard._selectors import label_selector
-from podyard._settings import find_servers, find_token
+from podyard._internal.selectors import label_selector
+from podyard._internal.settings import find_servers, find_token
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from podyard._agent.attempt import Attempt, Refusal
 from podyard._agent.lease import STOP_FRACTION, now
-from podyard._connection import Backoff
+from podyard._internal.backoff import Backoff
 from podyard.v1.agent_service_pb2 import AttemptRef, Bind, Evict, Membership, StatusReport
 from podyard.v1.pod_pb2 import CAUSE_SUPERSEDED, Pod
 

@@ -13,9 +13,10 @@ from podyard._agent.attempt import sanitize_message
 from podyard._agent.attempt_table import AttemptTable
 from podyard._agent.outbox import Outbox
 from podyard._agent.stream import Stream
-from podyard._builders import TASK_INDEX
-from podyard._connection import RETRYABLE, Backoff, Connection
+from podyard._connection import RETRYABLE, Connection
 from podyard._internal.agent_hooks import HasResetInstructions
+from podyard._internal.backoff import Backoff
+from podyard._internal.well_known import TASK_INDEX
 from podyard._route import QUIET_SECONDS, Route
 from podyard.v1.agent_service_pb2 import (
     Decisions,

@@ -7,7 +7,7 @@ A Kubernetes field that Podyard lacks is never dropped in silence if it could ma
 constrains placement is an error, as is a misspelling; any other is named in a warning.
 """
 
-from podyard.manifests._errors import ManifestError
+from podyard._internal.documents.errors import ManifestError
 from podyard.manifests._export import to_dict
 from podyard.manifests._reader import from_dict, parse, read
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
-from podyard.manifests._errors import FieldError
+from podyard._internal.documents.errors import FieldError
+from podyard._internal.documents.values import as_list, as_mapping, as_text
 from podyard.manifests._losses import Losses
-from podyard.manifests._scalars import quantity, scalar_reader, text
+from podyard.manifests._scalars import quantity, scalar_reader
 from podyard.manifests._schema import shapes
-from podyard.manifests._shapes import UnknownField, as_list, as_mapping
+from podyard.manifests._shapes import UnknownField
 from podyard.manifests._spelling import NAMES, map_value
 
 Converter = Callable[[Any, Losses], Any]
@@ -75,7 +76,7 @@ def _field(field: FieldDescriptor, type_name: str, path: str) -> Converter:
             return _map(lambda _, value, losses: read(value, losses))
         if field.name in _QUANTITY_MAPS:
             return _map(lambda resource, value, _: quantity(resource, value))
-        return _map(lambda _, value, __: "" if value is None else text(value))
+        return _map(lambda _, value, __: "" if value is None else as_text(value))
     if field.is_repeated:
         return _list(_single(field, type_name, f"{path}[]"))
     return _single(field, type_name, path)
@@ -86,7 +87,7 @@ def _single(field: FieldDescriptor, type_name: str, path: str) -> Converter:
         return lambda value, _: read(value)
     assert field.message_type
     if field.message_type.full_name == NAMES:
-        names = _list(lambda value, _: text(value))
+        names = _list(lambda value, _: as_text(value))
         return lambda value, losses: {"items": names(value, losses)}
     return converter(field.message_type, type_name or field.message_type.name, f"{path}.")
 
@@ -110,7 +111,7 @@ def _map(read: Callable[[str, Any, Losses], Any]) -> Converter:
         result = {}
         for key, value in as_mapping(mapping).items():
             try:
-                name = text(key)
+                name = as_text(key)
                 result[name] = read(name, value, losses)
             except FieldError as error:
                 raise error.under(str(key)) from None

@@ -7,8 +7,10 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from podyard.manifests._kinds import KINDS, Manifest
-from podyard.manifests._spelling import NAMES, TIMESTAMP, enum_names, map_value
+from podyard._internal.enums import enum_names
+from podyard._internal.kinds import Manifest
+from podyard.manifests._kinds import KINDS
+from podyard.manifests._spelling import NAMES, TIMESTAMP, map_value
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.objects_pb2 import PodDisruptionBudget
 from podyard.v1.pod_pb2 import Pod

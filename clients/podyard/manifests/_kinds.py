@@ -1,7 +1,6 @@
 """The kinds that the reader takes. A new one is a line in KINDS and a name in Manifest."""
 
-from typing import TypeAlias
-
+from podyard._internal.kinds import Manifest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import (
@@ -16,24 +15,6 @@ from podyard.v1.objects_pb2 import (
 )
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.volumes_pb2 import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
-
-Manifest: TypeAlias = (
-    Node
-    | Pod
-    | Namespace
-    | PriorityClass
-    | PodDisruptionBudget
-    | PersistentVolume
-    | PersistentVolumeClaim
-    | StorageClass
-    | CSINode
-    | Service
-    | ReplicaSet
-    | ReplicationController
-    | StatefulSet
-    | Queue
-    | Job
-)
 
 # The message, whose name is the kind, and its apiVersion.
 KINDS: dict[type[Manifest], str] = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from podyard.manifests._errors import FieldError
+from podyard._internal.documents.errors import FieldError
 from podyard.manifests._shapes import check_shape
 
 # Dropped with no warning: a server wrote it, or in a dump the warning about its kind covers it.

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from podyard.manifests._kinds import Manifest
+from podyard._internal.documents.values import as_mapping, as_text
+from podyard._internal.kinds import Manifest
 from podyard.manifests._losses import Losses
-from podyard.manifests._scalars import text
-from podyard.manifests._shapes import as_mapping
 from podyard.v1.meta_pb2 import LabelSelector
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import (
@@ -81,4 +80,4 @@ def _template_labels(manifest: dict[str, Any]) -> dict[str, str]:
     value: Any = manifest
     for key in ("spec", "template", "metadata", "labels"):
         value = as_mapping(value).get(key) or {}
-    return {text(k): "" if v is None else text(v) for k, v in as_mapping(value).items()}
+    return {as_text(k): "" if v is None else as_text(v) for k, v in as_mapping(value).items()}

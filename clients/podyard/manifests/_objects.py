@@ -2,17 +2,11 @@
 
 from typing import Any
 
+from podyard._internal.documents.document import TOO_DEEP
+from podyard._internal.documents.errors import FieldError, closest, quoted
+from podyard._internal.kinds import Manifest
 from podyard.manifests._convert import converter
-from podyard.manifests._document import TOO_DEEP
-from podyard.manifests._errors import FieldError, closest, quoted
-from podyard.manifests._kinds import (
-    CORE_KINDS,
-    KINDS,
-    OLD_VERSIONS,
-    TRANSLATED,
-    WORKLOAD_KINDS,
-    Manifest,
-)
+from podyard.manifests._kinds import CORE_KINDS, KINDS, OLD_VERSIONS, TRANSLATED, WORKLOAD_KINDS
 from podyard.manifests._losses import Losses
 from podyard.manifests._meanings import complete
 from podyard.manifests._shapes import UnknownField

@@ -3,15 +3,15 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from podyard.manifests._errors import FieldError, ManifestError
-from podyard.manifests._kinds import Manifest
+from podyard._internal.documents.errors import FieldError, ManifestError
+from podyard._internal.documents.loading import load
+from podyard._internal.kinds import Manifest
 from podyard.manifests._losses import Losses
 from podyard.manifests._objects import collect, convert_one
-from podyard.manifests._text import load
 
 Warn = Callable[[str], object]
 
@@ -24,13 +24,11 @@ def read(path: str | os.PathLike[str], *, warn: Warn | None = None) -> list[Mani
     `warn` gets one line for each field and each kind that a file loses; by default these are
     Python warnings. Raises ManifestError.
     """
-    return [message for _, message in read_with_sources(path, warn or _python_warning)]
-
-
-def read_with_sources(path: str | os.PathLike[str], warn: Warn) -> Iterator[tuple[str, Manifest]]:
-    for source, data in _contents(os.fspath(path), warn):
-        for message in parse(data, source=source, warn=warn):
-            yield source, message
+    warn = warn or _python_warning
+    messages: list[Manifest] = []
+    for source, data in read_files(os.fspath(path), warn):
+        messages += parse(data, source=source, warn=warn)
+    return messages
 
 
 def parse(
@@ -38,7 +36,7 @@ def parse(
 ) -> list[Manifest]:
     """The objects in YAML or JSON, in order. `source` names the data in errors and warnings."""
     losses = Losses()
-    messages = _parse(data, source, losses)
+    messages = parse_messages(data, source, losses)
     for loss in losses.texts:
         (warn or _python_warning)(f"{source}: {loss}")
     return messages
@@ -59,36 +57,7 @@ def from_dict(manifest: dict[str, Any], *, warn: Warn | None = None) -> Manifest
     return message
 
 
-def read_snapshot(path: str | os.PathLike[str], warn: Warn) -> list[tuple[str, Manifest]]:
-    """A cluster's dump, each object with its source. Raises ManifestError.
-
-    Unlike `read`, this gives no jobs and refuses no real Kubernetes field, and only the first
-    file that deserves a warning gets it.
-    """
-    losses = Losses(lenient=True)
-    found: list[tuple[str, Manifest]] = []
-    for source, data in _contents(os.fspath(path), warn):
-        told = len(losses.texts)
-        found += ((source, message) for message in _parse(data, source, losses))
-        for loss in list(losses.texts)[told:]:
-            warn(f"{source}: {loss}")
-    return found
-
-
-def snapshot_from_dicts(objects: Iterable[dict[str, Any]], warn: Warn) -> list[Manifest]:
-    """As `read_snapshot`, for objects and Lists that are already loaded."""
-    losses = Losses(lenient=True)
-    messages: list[Manifest] = []
-    try:
-        collect(list(objects), None, 0, messages, losses)
-    except FieldError as error:
-        raise ManifestError(str(error.under("objects"))) from None
-    for loss in losses.texts:
-        warn(loss)
-    return messages
-
-
-def _parse(data: bytes | str, source: str, losses: Losses) -> list[Manifest]:
+def parse_messages(data: bytes | str, source: str, losses: Losses) -> list[Manifest]:
     messages: list[Manifest] = []
     for document in load(data, source):
         try:
@@ -102,7 +71,7 @@ def _python_warning(text: str) -> None:
     warnings.warn(text, stacklevel=3)
 
 
-def _contents(path: str, warn: Warn) -> Iterator[tuple[str, bytes]]:
+def read_files(path: str, warn: Warn) -> Iterator[tuple[str, bytes]]:
     try:
         if path == "-":
             yield "<stdin>", sys.stdin.buffer.read()

@@ -1,10 +1,8 @@
-"""One value of a manifest as one value of a message.
+"""One value of a manifest as one value of a message, read by the type of the message's field.
 
-Files give every scalar as its source text, and the field decides what it means: `1.10` stays
-"1.10" in a label. Dicts may also hold Python's numbers, booleans and times.
+A time is text in a file, and may also be Python's own in a dict.
 """
 
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -12,18 +10,18 @@ from typing import Any
 from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from podyard.manifests._errors import FieldError, quoted
-from podyard.manifests._spelling import TIMESTAMP, enum_names
+from podyard._internal.documents.errors import FieldError, quoted
+from podyard._internal.documents.values import as_boolean, as_integer, as_number, as_text
+from podyard._internal.enums import enum_names
+from podyard.manifests._spelling import TIMESTAMP
 from podyard.quantity import parse_quantity
 
-_INTEGER = re.compile(r"([+-]?(?:0|[1-9][0-9]{0,30}))(?:\.0*)?")
 _RANGES = {
     FieldDescriptor.CPPTYPE_INT32: range(-(2**31), 2**31),
     FieldDescriptor.CPPTYPE_INT64: range(-(2**63), 2**63),
     FieldDescriptor.CPPTYPE_UINT32: range(2**32),
     FieldDescriptor.CPPTYPE_UINT64: range(2**64),
 }
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def scalar_reader(field: FieldDescriptor) -> Callable[[Any], Any] | None:
@@ -33,27 +31,13 @@ def scalar_reader(field: FieldDescriptor) -> Callable[[Any], Any] | None:
     if enum := field.enum_type:
         return lambda value: _enum(value, enum)
     if allowed := _RANGES.get(field.cpp_type):
-        return lambda value: _integer(value, allowed)
+        return lambda value: as_integer(value, allowed)
     readers: dict[int, Callable[[Any], Any]] = {
-        FieldDescriptor.TYPE_STRING: text,
-        FieldDescriptor.TYPE_BOOL: _boolean,
-        FieldDescriptor.TYPE_DOUBLE: _number,
+        FieldDescriptor.TYPE_STRING: as_text,
+        FieldDescriptor.TYPE_BOOL: as_boolean,
+        FieldDescriptor.TYPE_DOUBLE: as_number,
     }
     return readers[field.type]
-
-
-def text(value: object) -> str:
-    if isinstance(value, str):
-        if not value.isascii():
-            try:
-                value.encode()
-            except UnicodeEncodeError:
-                raise FieldError(f"{quoted(value)} is not valid Unicode") from None
-        return value
-    if isinstance(value, int | float):
-        return str(value).lower()
-    remedy = "; put it in quotes if it is meant literally"
-    raise FieldError(f"expected text, found {quoted(value)}{remedy}")
 
 
 def quantity(resource: str, value: object) -> str:
@@ -65,30 +49,6 @@ def quantity(resource: str, value: object) -> str:
     except ValueError as error:
         raise FieldError(str(error)) from None
     return spelling
-
-
-def _integer(value: object, allowed: range) -> int:
-    # A leading zero is refused, since YAML 1.1 reads it as octal and YAML 1.2 as decimal.
-    match = _INTEGER.fullmatch(str(value)) if isinstance(value, str | int | float) else None
-    if not match:
-        raise FieldError(f"expected a whole number such as 30, found {quoted(value)}")
-    number = int(match[1])
-    if number not in allowed:
-        raise FieldError(f"{number} is out of range; use {allowed[0]} to {allowed[-1]}")
-    return number
-
-
-def _number(value: object) -> float:
-    try:
-        return float(text(value))
-    except (FieldError, ValueError):
-        raise FieldError(f"expected a number, found {quoted(value)}") from None
-
-
-def _boolean(value: object) -> bool:
-    if isinstance(value, str | bool) and (word := str(value).lower()) in _BOOLEANS:
-        return _BOOLEANS[word]
-    raise FieldError(f"expected true or false, found {quoted(value)}")
 
 
 def _enum(value: object, enum: EnumDescriptor) -> int:

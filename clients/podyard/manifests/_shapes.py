@@ -1,9 +1,9 @@
 """Checks of what Podyard drops, since a constraint that is indented too far may hide in there."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from podyard.manifests._errors import FieldError, closest, quoted
+from podyard._internal.documents.errors import FieldError, closest, quoted
+from podyard._internal.documents.values import as_list, as_mapping
 from podyard.manifests._schema import shapes
 
 
@@ -29,18 +29,6 @@ def check_shape(shape: str, value: object) -> None:
             check_shape(inner, item)
         except FieldError as error:
             raise error.under(key) from None
-
-
-def as_list(value: object) -> list[Any] | tuple[Any, ...]:
-    if not isinstance(value, list | tuple):
-        raise FieldError(f"expected a list, found {quoted(value)}; start each item with '- '")
-    return value
-
-
-def as_mapping(value: object) -> dict[Any, Any]:
-    if not isinstance(value, dict):
-        raise FieldError(f"expected a mapping ('key: value'), found {quoted(value)}")
-    return value
 
 
 class UnknownField(FieldError):

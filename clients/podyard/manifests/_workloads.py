@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 
+from podyard._internal.documents.errors import FieldError, quoted
+from podyard._internal.documents.values import as_boolean, as_integer, as_list, as_mapping, as_text
+from podyard._internal.kinds import Manifest
 from podyard.manifests._convert import converter
-from podyard.manifests._errors import FieldError, quoted
-from podyard.manifests._kinds import KINDS, Manifest
+from podyard.manifests._kinds import KINDS
 from podyard.manifests._losses import Losses
 from podyard.manifests._meanings import complete
-from podyard.manifests._scalars import _boolean, _integer, text
-from podyard.manifests._shapes import as_list, as_mapping
 from podyard.v1.job_pb2 import Job, TaskGroup
 from podyard.v1.objects_pb2 import Namespace, ReplicaSet, ReplicationController, StatefulSet
 from podyard.v1.pod_pb2 import Pod
@@ -54,7 +54,7 @@ class _Spec:
         return None if value is None else _at(read, value, "spec", key)
 
     def count(self, key: str) -> int | None:
-        return self.take(key, lambda value: _integer(value, range(2**31)))
+        return self.take(key, lambda value: as_integer(value, range(2**31)))
 
     def template(self, kind: str, losses: Losses) -> Pod | None:
         read = converter(Pod.DESCRIPTOR, "PodTemplateSpec", f"{kind} field spec.template.")
@@ -122,13 +122,13 @@ def from_batch_job(body: dict[str, Any], losses: Losses) -> Job:
     head = converter(Namespace.DESCRIPTOR, BATCH_JOB, "Job field ")(body | {"spec": None}, losses)
     job.metadata.CopyFrom(Namespace(**head).metadata)
     pod = spec.template("Job", losses)
-    job.spec.held = bool(spec.take("suspend", _boolean))
+    job.spec.held = bool(spec.take("suspend", as_boolean))
     # Every task has an index, so the two modes come to the same.
     spec.take("completionMode", _one_of("NonIndexed", "Indexed"))
-    own_labels = spec.take("manualSelector", _boolean)
+    own_labels = spec.take("manualSelector", as_boolean)
     count = _size(job, spec, losses)
     job.spec.retries = min(_retries(spec, count, losses), _MOST_RETRIES)
-    deadline = spec.take("activeDeadlineSeconds", lambda value: _integer(value, range(1, 2**63)))
+    deadline = spec.take("activeDeadlineSeconds", lambda value: as_integer(value, range(1, 2**63)))
     others = converter(Empty.DESCRIPTOR, f"{BATCH_JOB}Spec", "Job field spec.")
     _at(lambda rest: others(rest, losses), spec.rest, "spec")
     if pod is None:
@@ -209,7 +209,7 @@ def _warn_of_absent_labels(pod: Pod, losses: Losses) -> None:
 
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
-        if (choice := text(value)) not in choices:
+        if (choice := as_text(value)) not in choices:
             raise FieldError(f"expected {' or '.join(choices)}, found {quoted(value)}")
         return choice
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from podyard import AsyncClient
-from podyard._objects import Other
+from podyard._internal.kinds import ApiObject
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import PriorityClass, Queue
@@ -30,7 +30,7 @@ class ChangedJob(NamedTuple):
 @dataclass
 class Plan:
     live: dict[Key, Object]
-    objects: list[Input[Other]] = field(default_factory=list)
+    objects: list[Input[ApiObject]] = field(default_factory=list)
     nodes: list[Input[Node]] = field(default_factory=list)
     unchanged: list[Input[Pod | Job]] = field(default_factory=list)
     changed_jobs: list[ChangedJob] = field(default_factory=list)

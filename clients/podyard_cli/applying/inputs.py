@@ -2,8 +2,8 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+from podyard._internal.manifests import read_with_sources
 from podyard.manifests import ManifestError
-from podyard.manifests._reader import read_with_sources
 from podyard_cli.kinds import KINDS
 from podyard_cli.targets import Key, Object, key_of, title
 from podyard_cli.terminal import Failure, note

@@ -1,7 +1,7 @@
 """Sends nodes and other objects, which the server compares itself, and says what became of each."""
 
 from podyard import AsyncClient
-from podyard._objects import Other
+from podyard._internal.kinds import ApiObject
 from podyard.v1 import object_service_pb2
 from podyard.v1.node_pb2 import Node
 from podyard_cli.applying.batches import blaming
@@ -15,7 +15,9 @@ _OUTCOMES = {
 }
 
 
-async def send_objects(client: AsyncClient, batch: list[Input[Other]], dry_run: bool) -> list[str]:
+async def send_objects(
+    client: AsyncClient, batch: list[Input[ApiObject]], dry_run: bool
+) -> list[str]:
     """Each one's outcome."""
     with blaming(batch):
         response = await client.apply_objects((entry.item for entry in batch), dry_run=dry_run)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from podyard import AsyncClient, InvalidArgument
-from podyard._objects import Other, wrapped
+from podyard._internal.kinds import ApiObject, wrapped
 from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
@@ -52,7 +52,7 @@ class ClusterCopy(Snapshot):
             profiles[name] = profiles["default-scheduler"]
         return cls(live, profiles)
 
-    def apply_objects(self, objects: Iterable[Other]) -> None:
+    def apply_objects(self, objects: Iterable[ApiObject]) -> None:
         """The server has checked them."""
         self._engine.registry.apply(admit_objects([*map(wrapped, objects)]), time.time())
 

@@ -8,8 +8,8 @@ from urllib.parse import SplitResult, quote, urlsplit
 
 from typer import Option
 
-from podyard._settings import find_token, home
-from podyard._tls import find_tls
+from podyard._internal.settings import find_token, home
+from podyard._internal.tls import find_tls
 from podyard_cli.terminal import Failure, UsageFailure, note, say
 
 _URL = re.compile(r"https?://(?:\[[0-9a-f:.]+\]|[\w.-]+)(?::\d+)?(?:/[\w./~%-]*)?", re.A | re.I)

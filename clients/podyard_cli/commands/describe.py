@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
-from podyard._taints import taint_text, toleration_text
+from podyard._internal.enums import enum_names
+from podyard._internal.taints import taint_text, toleration_text
 from podyard.manifests import to_dict
-from podyard.manifests._spelling import enum_names
 from podyard.quantity import parse_quantity
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job

@@ -130,8 +130,8 @@ async def _ask(client: AsyncClient, item: Pod | Job, report: _Report) -> Explana
 def _from_files(
     paths: list[str], config: Path | None, names: list[str], namespace: str | None, report: _Report
 ) -> None:
+    from podyard._internal.manifests import read_snapshot
     from podyard.manifests import ManifestError
-    from podyard.manifests._reader import read_snapshot
     from podyard_service.config import ConfigError, load_profiles
     from podyard_service.offline import Snapshot
 

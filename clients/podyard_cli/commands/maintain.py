@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from podyard import AsyncClient, InvalidArgument
-from podyard._taints import taint_changes, taint_text
+from podyard._internal.taints import taint_changes, taint_text
 from podyard.v1.node_pb2 import Node, Taint
 from podyard.v1.node_service_pb2 import DrainNodeResponse
 from podyard_cli.completing import names_of

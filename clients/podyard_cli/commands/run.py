@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import podyard
-from podyard._builders import GPU, INHERITED_FOLDER
+from podyard._internal.well_known import GPU, INHERITED_FOLDER
 from podyard.quantity import parse_quantity
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod

@@ -22,7 +22,7 @@ from podyard_cli.targets import listing
 from podyard_cli.terminal import Failure, UsageFailure, note, printable, say
 
 if TYPE_CHECKING:
-    from podyard.manifests._kinds import Manifest
+    from podyard._internal.kinds import Manifest
     from podyard_service.simulator.contenders import Contender
     from podyard_service.simulator.workload import Workload
 
@@ -136,7 +136,7 @@ def _workload(
     snapshot: bool,
     server: str | None,
 ) -> "Workload":
-    from podyard.manifests._reader import read_with_sources
+    from podyard._internal.manifests import read_with_sources
     from podyard_service.simulator import openb
     from podyard_service.simulator.workload import Workload
 

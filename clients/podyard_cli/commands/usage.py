@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from podyard._builders import GPU
+from podyard._internal.well_known import GPU
 from podyard.v1.job_service_pb2 import Usage
 from podyard_cli.durations import seconds
 from podyard_cli.options import Server

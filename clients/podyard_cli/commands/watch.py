@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from podyard import AsyncClient, OutOfRange, object_of
-from podyard._taints import taint_text
+from podyard._internal.taints import taint_text
 from podyard.manifests import to_dict
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node

@@ -5,7 +5,7 @@ import os
 import re
 
 from podyard import PodyardError
-from podyard._settings import given_token, stored_token, token_path
+from podyard._internal.settings import given_token, stored_token, token_path
 from podyard_cli.terminal import UsageFailure, note
 
 # Podyard's own settings, and what describes this machine, this login or this shell.

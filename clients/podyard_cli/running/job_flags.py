@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from podyard._builders import TASK_INDEX
+from podyard._internal.well_known import TASK_INDEX
 from podyard_cli.terminal import UsageFailure
 
 Gpu = Annotated[

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from podyard._taints import taint_text
+from podyard._internal.taints import taint_text
 from podyard.v1 import objects_pb2, volumes_pb2
 from podyard.v1.job_pb2 import Job
 from podyard.v1.meta_pb2 import LabelSelector

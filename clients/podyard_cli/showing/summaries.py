@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from podyard._builders import GPU
-from podyard._taints import taint_text
+from podyard._internal.taints import taint_text
+from podyard._internal.well_known import GPU
 from podyard.quantity import format_quantity, parse_quantity
 from podyard.v1 import pod_pb2
 from podyard.v1.job_pb2 import Job

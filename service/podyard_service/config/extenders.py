@@ -4,7 +4,7 @@ import re
 from base64 import b64decode
 from urllib.parse import urlsplit
 
-from podyard.manifests._errors import quoted
+from podyard._internal.documents.errors import quoted
 from podyard_service.config.fields import MAX_INT32, Field
 from podyard_service.engine.placing.extenders import Extender, Tls
 from podyard_service.plugins.node_resources_fit import is_extended

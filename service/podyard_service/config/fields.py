@@ -7,11 +7,16 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 
-from podyard.manifests._convert import converter
-from podyard.manifests._errors import FieldError, FieldPath, closest, quoted
-from podyard.manifests._losses import Losses
-from podyard.manifests._scalars import _boolean, _integer, _number, text
-from podyard.manifests._shapes import UnknownField, as_list, as_mapping
+from podyard._internal.documents.errors import FieldError, FieldPath, closest, quoted
+from podyard._internal.documents.values import (
+    as_boolean,
+    as_integer,
+    as_list,
+    as_mapping,
+    as_number,
+    as_text,
+)
+from podyard._internal.manifests import read_fragment
 from podyard_service.api.admission import checks
 from podyard_service.engine.refusals import Invalid
 
@@ -69,16 +74,16 @@ class Field:
         return self.only(*(self._spellings.get(key, key) for key in keys))
 
     def text(self, default: str | None = None) -> str:
-        return self._read(text, default)
+        return self._read(as_text, default)
 
     def boolean(self, default: bool | None = False) -> bool:
-        return self._read(_boolean, default)
+        return self._read(as_boolean, default)
 
     def number(self) -> float:
-        return self._read(_number, None)
+        return self._read(as_number, None)
 
     def integer(self, least: int, most: int, default: int | None = None) -> int:
-        return self._read(lambda value: _integer(value, range(least, most + 1)), default)
+        return self._read(lambda value: as_integer(value, range(least, most + 1)), default)
 
     def choice(self, choices: Collection[str], default: str | None = None) -> str:
         value = self.text("") or default
@@ -95,15 +100,12 @@ class Field:
         return self.text()
 
     def message(self, kind: type[_M]) -> _M:
-        name, losses = kind.DESCRIPTOR.name, Losses()
-        descriptor: Any = kind.DESCRIPTOR
+        warnings: list[str] = []
         try:
-            message = kind(**converter(descriptor, name, f"{name}.")(self.value, losses))
+            message = read_fragment(kind, self.value, warnings.append)
         except FieldError as error:
-            if isinstance(error, UnknownField):
-                error.advise(name)
             raise error.under(*self.path) from None
-        self.ignored += (each.removeprefix("ignored ") for each in losses.texts)
+        self.ignored += (each.removeprefix("ignored ") for each in warnings)
         return message
 
     @contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 
-from podyard.manifests._errors import quoted
+from podyard._internal.documents.errors import quoted
 from podyard_service.config.extenders import read_extenders
 from podyard_service.config.fields import MAX_INT32, Field, suggestion
 from podyard_service.config.plugin_args import shape_points

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from podyard.manifests._errors import quoted
+from podyard._internal.documents.errors import quoted
 from podyard_service.config.fields import Field, suggestion
 from podyard_service.config.installed import Installed
 from podyard_service.plugins.gpu_pack import GpuPacking

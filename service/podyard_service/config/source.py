@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from podyard.manifests._document import Document
-from podyard.manifests._errors import FieldError, ManifestError
-from podyard.manifests._text import load
+from podyard._internal.documents.document import Document
+from podyard._internal.documents.errors import FieldError, ManifestError
+from podyard._internal.documents.loading import load
 from podyard_service.config.errors import ConfigError
 from podyard_service.config.fields import Field
 from podyard_service.config.policy import read_policy

@@ -7,7 +7,7 @@ from itertools import islice
 from google.protobuf.json_format import MessageToDict
 
 from podyard import InvalidArgument
-from podyard._selectors import label_selector
+from podyard._internal.selectors import label_selector
 from podyard.v1 import pod_pb2
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import GetJobRequest, JobRef

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from podyard.manifests._errors import FieldPath
+from podyard._internal.documents.errors import FieldPath
 
 MAX_DEPTH = 64
 TOO_DEEP = "is nested too deeply to be a manifest"

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from podyard.manifests._document import MAX_DEPTH, TOO_DEEP, Document
-from podyard.manifests._errors import FieldPath, ManifestError, quoted
+from podyard._internal.documents.document import MAX_DEPTH, TOO_DEEP, Document
+from podyard._internal.documents.errors import FieldPath, ManifestError, quoted
 
 _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TAG = "tag:yaml.org,2002:"

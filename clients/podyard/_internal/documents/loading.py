@@ -4,9 +4,9 @@ import codecs
 import json
 import re
 
-from podyard.manifests._document import Document
-from podyard.manifests._errors import ManifestError
-from podyard.manifests._json import load_json
+from podyard._internal.documents.document import Document
+from podyard._internal.documents.errors import ManifestError
+from podyard._internal.documents.json_loader import load_json
 
 # UTF-32's marks come first, since one of them starts with one of UTF-16's.
 _MARKS = (
@@ -31,7 +31,7 @@ def load(data: bytes | str, source: str) -> list[Document]:
             not_json = error
 
     # YAML takes long to import, and dicts and JSON do without it.
-    from podyard.manifests._yaml import load_yaml
+    from podyard._internal.documents.yaml_loader import load_yaml
 
     try:
         return list(load_yaml(text, source))

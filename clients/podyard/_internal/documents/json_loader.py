@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from podyard.manifests._document import TOO_DEEP, Document
-from podyard.manifests._errors import FieldPath, ManifestError, quoted
+from podyard._internal.documents.document import TOO_DEEP, Document
+from podyard._internal.documents.errors import FieldPath, ManifestError, quoted
 
 _SPACE = re.compile(r"\s*")
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}\[\]]|[^\s,{}\[\]"]+')

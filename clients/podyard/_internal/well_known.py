@@ -1,0 +1,10 @@
+"""Names in a pod that its submitter writes and an agent or the command reads."""
+
+# The resource that counts whole GPUs.
+GPU = "nvidia.com/gpu"
+
+# In the output path of a job's task, this stands for the task's index.
+TASK_INDEX = "{index}"
+
+# The annotation of a pod whose working folder is merely where its submitter happened to be.
+INHERITED_FOLDER = "podyard/inherited-working-dir"
