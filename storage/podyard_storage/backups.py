@@ -10,13 +10,13 @@ from pathlib import Path
 from sqlalchemy import Column, Connection, Double, MetaData, Table, Text, insert, inspect, select
 
 from podyard_storage.errors import StoreError
-from podyard_storage.migrate import SEAL_TABLE
+from podyard_storage.migrate import CHECKSUM_TABLE
 from podyard_storage.snapshots import Snapshot
 from podyard_storage.sqlite import Sqlite
 from podyard_storage.urls import database_at
 
-_SEAL = Table(
-    SEAL_TABLE,
+_CHECKSUM = Table(
+    CHECKSUM_TABLE,
     MetaData(),
     Column("created_at", Double, nullable=False),
     Column("digest", Text, nullable=False),
@@ -28,7 +28,7 @@ def back_up(url: str, file: Path, replace: bool = False) -> Snapshot:
     """The file appears whole or not at all. The database is only read, and servers may run."""
     try:
         file = Path(os.path.realpath(file))
-        _check_place(file, replace)
+        _check_destination(file, replace)
         with (
             closing(database_at(url, create=False, exclusive=False)) as database,
             tempfile.TemporaryDirectory(dir=file.parent, prefix=".podyard-backup-") as folder,
@@ -36,12 +36,14 @@ def back_up(url: str, file: Path, replace: bool = False) -> Snapshot:
             draft = Path(folder) / "draft"
             draft.touch(0o600)
             with database.reading() as source:
-                database.hold_schema(source)
+                database.lock_schema(source)
                 snapshot = Snapshot(database, source)
                 with snapshot.written_to(draft) as (copy, connection):
                     digest = Snapshot(copy, connection).digest()
-                    _SEAL.create(connection)
-                    connection.execute(insert(_SEAL).values(created_at=time.time(), digest=digest))
+                    _CHECKSUM.create(connection)
+                    connection.execute(
+                        insert(_CHECKSUM).values(created_at=time.time(), digest=digest)
+                    )
             _publish(draft, file, replace)
     except OSError as error:
         raise StoreError(f"cannot write {file}: {error.strerror}; choose another place") from None
@@ -49,29 +51,29 @@ def back_up(url: str, file: Path, replace: bool = False) -> Snapshot:
 
 
 @contextmanager
-def opened(file: Path) -> Iterator[Snapshot]:
+def open_backup(file: Path) -> Iterator[Snapshot]:
     """A backup that has been checked. A Podyard database with no seal will do as one."""
     with closing(Sqlite(str(file), create=False, exclusive=False)) as database:
         database.check_integrity(_REMEDY)
         with database.reading() as connection:
             snapshot = Snapshot(database, connection)
-            if _is_sealed(connection) and (
-                connection.scalar(select(_SEAL.c.digest)) != snapshot.digest()
+            if _has_checksum(connection) and (
+                connection.scalar(select(_CHECKSUM.c.digest)) != snapshot.digest()
             ):
                 raise StoreError(f"{file} is damaged: it does not match its checksum; {_REMEDY}")
             yield snapshot
 
 
-def _is_sealed(connection: Connection) -> bool:
-    return inspect(connection).has_table(SEAL_TABLE)
+def _has_checksum(connection: Connection) -> bool:
+    return inspect(connection).has_table(CHECKSUM_TABLE)
 
 
-def _check_place(file: Path, replace: bool) -> None:
+def _check_destination(file: Path, replace: bool) -> None:
     if file.exists():
         if not _is_backup(file):
             raise StoreError(f"{file} exists and is not a backup; name another file")
         if not replace:
-            raise _taken(file)
+            raise _exists_error(file)
     for suffix in ("-wal", "-journal"):  # SQLite would apply it to the backup
         if os.path.exists(f"{file}{suffix}"):
             raise StoreError(f"{file}{suffix} belongs to another database; name another file")
@@ -83,7 +85,7 @@ def _is_backup(file: Path) -> bool:
             closing(Sqlite(str(file), create=False, exclusive=False)) as database,
             database.reading() as connection,
         ):
-            return _is_sealed(connection) or file.stat().st_size == 0
+            return _has_checksum(connection) or file.stat().st_size == 0
     except StoreError:
         return False
 
@@ -97,7 +99,7 @@ def _publish(draft: Path, file: Path, replace: bool) -> None:
             os.link(draft, file)  # unlike a rename, it fails if the name has been taken meanwhile
         except OSError:
             if file.exists():
-                raise _taken(file) from None
+                raise _exists_error(file) from None
             draft.replace(file)  # the filesystem has no hard links
     _sync(file.parent)
 
@@ -110,5 +112,5 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _taken(file: Path) -> StoreError:
+def _exists_error(file: Path) -> StoreError:
     return StoreError(f"{file} exists; name another file, or pass --force to replace it")

@@ -21,9 +21,9 @@ class Database(ABC):
     shared = False  # whether several servers may use it at once
 
     def __init__(
-        self, location: str, writer: Engine, readers: Engine, errands: Engine | None = None
+        self, location: str, writer: Engine, readers: Engine, autocommit: Engine | None = None
     ) -> None:
-        self._errands = errands or readers
+        self._autocommit = autocommit or readers
         self.location = location
         self._writer = writer
         self._readers = readers
@@ -33,30 +33,30 @@ class Database(ABC):
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that is durable once the block ends, and undone if the block raises."""
-        with self._write_lock, self.explained(), self._writer.begin() as connection:
+        with self._write_lock, self.translating_errors(), self._writer.begin() as connection:
             self._begin(connection, write=True)
             yield connection
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """One snapshot, which neither waits for the writer nor delays it."""
-        with self.explained(), self._readers.begin() as connection:
+        with self.translating_errors(), self._readers.begin() as connection:
             self._begin(connection, write=False)
             yield connection
 
     @contextmanager
-    def briefly(self) -> Iterator[Connection]:
+    def autocommitting(self) -> Iterator[Connection]:
         """For single statements, which on a shared database may write and commit by themselves."""
-        with self.explained(), self._errands.connect() as connection:
+        with self.translating_errors(), self._autocommit.connect() as connection:
             yield connection
 
     @contextmanager
-    def alone(self) -> Iterator[Connection]:
+    def writing_exclusively(self) -> Iterator[Connection]:
         """As `writing`, but refused while a server uses the database, and keeping servers out."""
         with self.writing() as connection:
             yield connection
 
-    def hold_schema(self, connection: Connection) -> None:  # noqa: B027
+    def lock_schema(self, connection: Connection) -> None:  # noqa: B027
         """Keep migrations and restores from spoiling a long snapshot. Call it first."""
 
     def check_integrity(self, remedy: str) -> None:  # noqa: B027
@@ -66,10 +66,10 @@ class Database(ABC):
         """The time that all servers agree on. No lease ever runs on a database for one server."""
         return literal(math.inf)
 
-    def wait_briefly_for_locks(self, connection: Connection) -> None:  # noqa: B027
+    def shorten_timeouts(self, connection: Connection) -> None:  # noqa: B027
         """For the rest of the transaction."""
 
-    def end_writers(self) -> bool:
+    def terminate_writers(self) -> bool:
         """End other servers' transactions that hold the fence. True if there were any."""
         return False
 
@@ -77,12 +77,12 @@ class Database(ABC):
         """Wait for the write under way, and disconnect."""
         with self._write_lock:
             self._closed = True
-            self._errands.dispose()
+            self._autocommit.dispose()
             self._readers.dispose()
             self._writer.dispose()
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         """Turns a driver's error into a StoreError that names this database."""
         if self._closed:
             raise StoreError(f"the store at {self.location} is closed; open it again")
@@ -91,7 +91,7 @@ class Database(ABC):
         # Drivers raise the last two for a value that they cannot send.
         except (SQLAlchemyError, OverflowError, UnicodeError) as error:
             if isinstance(error, DBAPIError) and error.orig is not None:
-                problem = self._explain(error.orig)
+                problem = self._describe_error(error.orig)
             else:
                 problem = f"{type(error).__name__}; report this if it happens again"
             # The original may quote a row, so it stays out of tracebacks.
@@ -120,7 +120,7 @@ class Database(ABC):
         """Start the transaction, if the driver does not."""
 
     @abstractmethod
-    def _explain(self, error: BaseException) -> str:
+    def _describe_error(self, error: BaseException) -> str:
         """A driver's error as "cause; remedy"."""
 
 

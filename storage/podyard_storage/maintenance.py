@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from podyard_migrations import HEAD
-from podyard_storage import backups, lead, schema
+from podyard_storage import backups, election, schema
 from podyard_storage.database import Database
 from podyard_storage.errors import StoreError
 from podyard_storage.migrate import migrate, version_of
@@ -33,7 +33,7 @@ class Upgrade(NamedTuple):
 
 def restore(file: Path, url: str, replace: bool = False) -> Outcome:
     """Put a backup in place, and let in the agents that have seen later history."""
-    with backups.opened(file) as snapshot:
+    with backups.open_backup(file) as snapshot:
         return _install(snapshot, url, replace, restored=True)
 
 
@@ -41,16 +41,19 @@ def copy(source_url: str, url: str, replace: bool = False) -> Outcome:
     """Move a history to another database, where it goes on unbroken."""
     with closing(database_at(source_url, create=False)) as source:
         source.check_integrity("restore a backup instead")
-        with source.alone() as connection:
+        with source.writing_exclusively() as connection:
             return _install(Snapshot(source, connection), url, replace, restored=False)
 
 
 def mark_restored(url: str) -> Outcome:
     """For a database that was put back by other means."""
-    with closing(database_at(url, create=False)) as database, database.alone() as connection:
+    with (
+        closing(database_at(url, create=False)) as database,
+        database.writing_exclusively() as connection,
+    ):
         found = Snapshot(database, connection)
         migrate(connection, database.location)
-        lead.begin_term(connection, restored=True)
+        election.begin_term(connection, restored=True)
     return Outcome(database.location, found.revision, found.version)
 
 
@@ -73,7 +76,7 @@ def _install(snapshot: Snapshot, url: str, replace: bool, restored: bool) -> Out
             raise StoreError(f"{target.location} is both source and target; name two databases")
     with snapshot.upgraded() as current, closing(database_at(url)) as target:
         target.check_integrity("move it aside, with any -wal file, and try again")
-        with target.alone() as connection:
+        with target.writing_exclusively() as connection:
             # Rows are replaced and tables stay, so that grants and operators' own views last.
             migrate(connection, target.location)
             if not replace:
@@ -81,9 +84,9 @@ def _install(snapshot: Snapshot, url: str, replace: bool, restored: bool) -> Out
             identity, tokens = _credentials(connection)
             current.write_into(target, connection, schema.metadata.sorted_tables)
             if restored:
-                lead.begin_term(connection, restored=True)
+                election.begin_term(connection, restored=True)
             else:
-                lead.end_lease(connection)
+                election.end_lease(connection)
             new_identity, new_tokens = _credentials(connection)
     revived = sorted(name for name, _ in new_tokens - tokens) if new_identity == identity else []
     return Outcome(target.location, snapshot.revision, snapshot.version, tuple(revived))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from alembic.config import Config
 
 VERSION_TABLE = "alembic_version"
-SEAL_TABLE = "podyard_backup"  # only a backup has it
+CHECKSUM_TABLE = "podyard_backup"  # only a backup has it
 
 
 def version_of(connection: Connection, location: str) -> str | None:
@@ -31,11 +31,11 @@ def version_of(connection: Connection, location: str) -> str | None:
             f"{', '.join(sorted(clashes))}); give Podyard a database of its own"
         )
     if version not in (None, podyard_migrations.HEAD) and version not in _known_versions():
-        raise too_new(location, version)
+        raise too_new_error(location, version)
     return version
 
 
-def too_new(location: str, version: str | None) -> StoreError:
+def too_new_error(location: str, version: str | None) -> StoreError:
     return StoreError(
         f"database {location} has schema {version!r}, newer than this Podyard knows "
         f"({podyard_migrations.HEAD}); upgrade Podyard"
@@ -49,8 +49,8 @@ def migrate(connection: Connection, location: str, to: str = podyard_migrations.
 
         command.upgrade(_config(connection), to)
     # A backup that is put to use as a database is a backup no more.
-    if inspect(connection).has_table(SEAL_TABLE):
-        connection.exec_driver_sql(f"DROP TABLE {SEAL_TABLE}")
+    if inspect(connection).has_table(CHECKSUM_TABLE):
+        connection.exec_driver_sql(f"DROP TABLE {CHECKSUM_TABLE}")
 
 
 def _config(connection: Connection | None) -> "Config":

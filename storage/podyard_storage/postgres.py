@@ -29,14 +29,14 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import ArgumentError
 
 from podyard_migrations import HEAD
-from podyard_storage import presence
+from podyard_storage import usage_lock
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
 from podyard_storage.migrate import migrate, version_of
 from podyard_storage.watchdog import Watchdog
 
 _MIGRATION_LOCK = int.from_bytes(b"podyard")
-_KNOCK_SECONDS = 3  # unless the URL has a connect_timeout
+_PROBE_SECONDS = 3  # unless the URL has a connect_timeout
 
 # The URL may override these. They turn a silent network into an error within about half a minute.
 _DEFAULT_OPTIONS = {
@@ -55,7 +55,7 @@ _WRITER_SETTINGS = """
     WHERE current_setting('synchronous_commit') = 'off'
 """
 
-_END_WRITERS = """
+_TERMINATE_WRITERS = """
     SELECT pg_terminate_backend(pid) FROM (
         SELECT DISTINCT pid FROM pg_locks
         WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -86,21 +86,21 @@ class Postgres(Database):
             parsed = make_url(url)
             writer = _engine(parsed, "READ COMMITTED", size=1)
             readers = _engine(parsed, "REPEATABLE READ", size=8)
-            errands = _engine(parsed, "AUTOCOMMIT", size=1)
+            autocommit = _engine(parsed, "AUTOCOMMIT", size=1)
         except (ArgumentError, ValueError):
             raise StoreError(
                 "the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
                 ", with special characters percent-encoded (%40 for @)"
             ) from None
         event.listen(writer, "connect", _set_up_writer)
-        event.listen(errands, "connect", _set_up_writer)
-        super().__init__(_without_secrets(parsed), writer, readers, errands)
-        knock = parsed.query.get("connect_timeout", _KNOCK_SECONDS)
-        self._watchdog = Watchdog((writer, readers, errands), self.location, knock)
+        event.listen(autocommit, "connect", _set_up_writer)
+        super().__init__(_without_secrets(parsed), writer, readers, autocommit)
+        probe_seconds = parsed.query.get("connect_timeout", _PROBE_SECONDS)
+        self._watchdog = Watchdog((writer, readers, autocommit), self.location, probe_seconds)
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        with self._watchdog.watching(), super().explained():
+    def translating_errors(self) -> Iterator[None]:
+        with self._watchdog.watching(), super().translating_errors():
             yield
 
     def close(self) -> None:
@@ -108,31 +108,31 @@ class Postgres(Database):
         self._watchdog.close()
 
     @contextmanager
-    def alone(self) -> Iterator[Connection]:
+    def writing_exclusively(self) -> Iterator[Connection]:
         with self.writing() as connection:
             self._check_encoding(connection)
             # To wait here could be to wait for oneself, if a copy's two URLs name one database.
             if not connection.scalar(select(func.pg_try_advisory_xact_lock(_MIGRATION_LOCK))):
-                raise presence.busy(self.location)
-            presence.exclude(connection, self.location)
+                raise usage_lock.busy_error(self.location)
+            usage_lock.hold_exclusively(connection, self.location)
             # It may wait for another database, and it holds up no server that runs.
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield connection
 
-    def hold_schema(self, connection: Connection) -> None:
-        presence.visit(connection, self.location)
+    def lock_schema(self, connection: Connection) -> None:
+        usage_lock.hold_for_transaction(connection, self.location)
 
     def clock(self) -> ColumnElement[float]:
         return literal_column("extract(epoch FROM clock_timestamp())::float8", Double)
 
-    def wait_briefly_for_locks(self, connection: Connection) -> None:
+    def shorten_timeouts(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL lock_timeout = '250ms'")
         # Nor may it keep others waiting, should this process freeze.
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '2s'")
 
-    def end_writers(self) -> bool:
-        with self.briefly() as connection:
-            return bool(connection.exec_driver_sql(_END_WRITERS).all())
+    def terminate_writers(self) -> bool:
+        with self.autocommitting() as connection:
+            return bool(connection.exec_driver_sql(_TERMINATE_WRITERS).all())
 
     def prepare(self) -> None:
         with self.writing() as connection:
@@ -141,11 +141,13 @@ class Postgres(Database):
             connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
             if version_of(connection, self.location) != HEAD:
-                presence.exclude(connection, self.location, "to upgrade its schema, ")
+                usage_lock.hold_exclusively(connection, self.location, "to upgrade its schema, ")
                 migrate(connection, self.location)
-            presence.stay(connection)
-        for engine in (self._writer, self._readers, self._errands):
-            event.listen(engine, "connect", lambda new, _: presence.rejoin(new, self.location))
+            usage_lock.hold_for_session(connection)
+        for engine in (self._writer, self._readers, self._autocommit):
+            event.listen(
+                engine, "connect", lambda new, _: usage_lock.admit_connection(new, self.location)
+            )
 
     def _check_encoding(self, connection: Connection) -> None:
         encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
@@ -176,7 +178,7 @@ class Postgres(Database):
     def _begin(self, connection: Connection, *, write: bool) -> None:
         """psycopg begins with the first statement, at the engine's isolation level."""
 
-    def _explain(self, error: BaseException) -> str:
+    def _describe_error(self, error: BaseException) -> str:
         state = getattr(error, "sqlstate", None) or ""
         if isinstance(error, psycopg.DataError):  # its message quotes the value
             return f"a value cannot be stored ({type(error).__name__}); {_REMEDIES['22']}"

@@ -24,7 +24,7 @@ from podyard_migrations import HEAD
 from podyard_storage import queries
 from podyard_storage.database import Database, Rows
 from podyard_storage.errors import StoreError
-from podyard_storage.migrate import SEAL_TABLE, VERSION_TABLE, migrate, version_of
+from podyard_storage.migrate import CHECKSUM_TABLE, VERSION_TABLE, migrate, version_of
 from podyard_storage.sqlite import Sqlite
 
 _BATCH_ROWS = 2_000
@@ -95,7 +95,7 @@ class Snapshot:
             if isinstance(each.type, LargeBinary | String)
         ]
         query = select(plain).order_by(*(plain.c[each.name] for each in source.primary_key))
-        with self._database.explained():
+        with self._database.translating_errors():
             widest = sum(
                 filter(None, self._connection.execute(select(*widths)).one() if widths else ())
             )
@@ -107,5 +107,5 @@ class Snapshot:
 def _tables_in(connection: Connection) -> list[Table]:
     """As the database has them, since `schema` describes only the newest version."""
     found = MetaData()
-    found.reflect(connection, only=lambda name, _: name not in (VERSION_TABLE, SEAL_TABLE))
+    found.reflect(connection, only=lambda name, _: name not in (VERSION_TABLE, CHECKSUM_TABLE))
     return found.sorted_tables

@@ -31,7 +31,7 @@ from sqlalchemy.exc import DBAPIError
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
 from podyard_storage.migrate import migrate
-from podyard_storage.sqlite_file import claim
+from podyard_storage.sqlite_file import lock_database_file
 
 # Times the widest table's columns, this stays below SQLite's usual limit of 32,766 variables.
 _MAX_CHUNK = 1024
@@ -63,13 +63,13 @@ class Sqlite(Database):
             writer=_engine(file, _WRITER_PRAGMAS, size=1),
             readers=_engine(file, _READER_PRAGMAS, size=8, mode=mode),
         )
-        self._claim = claim(file) if exclusive else None
+        self._file_lock = lock_database_file(file) if exclusive else None
 
     def prepare(self) -> None:
         with self.writing() as connection:
             migrate(connection, self.location)
         # WAL is recorded in the file, so it waits until the file is known to be Podyard's.
-        with self.explained(), self._writer.connect() as connection:
+        with self.translating_errors(), self._writer.connect() as connection:
             if connection.exec_driver_sql("PRAGMA journal_mode = WAL").scalar() != "wal":
                 raise StoreError(
                     f"database {self.location} cannot keep a write-ahead log; use a local disk"
@@ -77,11 +77,11 @@ class Sqlite(Database):
 
     def close(self) -> None:
         super().close()
-        if self._claim:
-            self._claim.release()
+        if self._file_lock:
+            self._file_lock.release()
 
     def check_integrity(self, remedy: str) -> None:
-        with self.explained():
+        with self.translating_errors():
             try:
                 with self._readers.connect() as connection:
                     if connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar() == "ok":
@@ -100,12 +100,14 @@ class Sqlite(Database):
 
     def delete(self, connection: Connection, table: Table, keys: Sequence[Any]) -> None:
         for chunk in _chunks(keys):
-            statement = f"DELETE FROM {table.name} WHERE {key_of(table)} IN {_marks(len(chunk))}"
+            statement = (
+                f"DELETE FROM {table.name} WHERE {key_of(table)} IN {_placeholders(len(chunk))}"
+            )
             connection.exec_driver_sql(statement, tuple(chunk))
 
     def fetch(self, connection: Connection, query: Select[Any], values: dict[str, Any]) -> Rows:
-        packed, decoders = _packed(query)
-        rows: list[list[Any]] = json.loads(connection.execute(packed, values).scalar_one())
+        json_query, decoders = _as_json_query(query)
+        rows: list[list[Any]] = json.loads(connection.execute(json_query, values).scalar_one())
         for index, decode in decoders:
             for row in rows:
                 row[index] = decode(row[index])
@@ -115,7 +117,7 @@ class Sqlite(Database):
     def _begin(self, connection: Connection, *, write: bool) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
 
-    def _explain(self, error: BaseException) -> str:
+    def _describe_error(self, error: BaseException) -> str:
         remedy = _REMEDIES.get(
             _code(error), "check the file, its folder's permissions and the disk"
         )
@@ -165,21 +167,24 @@ def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
 
 
 @cache
-def _marks(count: int) -> str:
+def _placeholders(count: int) -> str:
     return f"({','.join('?' * count)})"
 
 
 @cache
 def _insert(table: Table, count: int, updating: tuple[str, ...]) -> str:
+    rows = ",".join([_placeholders(len(table.columns))] * count)
     # Any failure undoes the whole transaction. OR FAIL spares SQLite a journal for the statement.
     return (
         f"INSERT OR FAIL INTO {table.name} ({', '.join(table.columns.keys())}) "
-        f"VALUES {','.join([_marks(len(table.columns))] * count)}{on_conflict(table, updating)}"
+        f"VALUES {rows}{on_conflict(table, updating)}"
     )
 
 
 @cache
-def _packed(query: Select[Any]) -> tuple[Select[Any], list[tuple[int, Callable[[str], Any]]]]:
+def _as_json_query(
+    query: Select[Any],
+) -> tuple[Select[Any], list[tuple[int, Callable[[str], Any]]]]:
     """The query with its rows as one JSON array, and how to restore what JSON cannot hold."""
     fields: list[Any] = []
     decoders: list[tuple[int, Callable[[str], Any]]] = []

@@ -19,7 +19,7 @@ _NETWORK_FILESYSTEMS = frozenset(
 )
 
 
-def claim(path: Path) -> BaseFileLock:
+def lock_database_file(path: Path) -> BaseFileLock:
     """Create the file if need be, and hold it for this store. `path` has no symbolic links."""
     filesystem = _filesystem_of(path)
     if filesystem.removeprefix("fuse.") in _NETWORK_FILESYSTEMS:

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, Select, Table, bindparam, delete, select, upd
 
 from podyard_storage import queries, schema
 from podyard_storage.database import Database
+from podyard_storage.election import LeaderElection
 from podyard_storage.errors import StoreError, Superseded
-from podyard_storage.lead import Lead
 from podyard_storage.records import (
     Commit,
     Compaction,
@@ -58,7 +58,7 @@ class Store:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.lead = Lead(database)
+        self.election = LeaderElection(database)
         self.tokens = Tokens(database)
 
     @classmethod

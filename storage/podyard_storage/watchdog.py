@@ -20,14 +20,14 @@ from sqlalchemy import Engine, event
 from podyard_storage.errors import StoreError
 
 _SLOW_SECONDS = 1.0
-_KNOCKS = 2  # one may time out because this process stood still
+_PROBES = 2  # one may time out because this process stood still
 
 
 class Watchdog:
-    def __init__(self, engines: Sequence[Engine], location: str, knock_seconds: Any) -> None:
-        self._knock = {
+    def __init__(self, engines: Sequence[Engine], location: str, probe_seconds: Any) -> None:
+        self._probe_arguments = {
             **engines[0].dialect.create_connect_args(engines[0].url)[1],
-            "connect_timeout": knock_seconds,
+            "connect_timeout": probe_seconds,
         }
         self._problem = (
             f"database {location}: it does not answer; "
@@ -37,16 +37,16 @@ class Watchdog:
         self._calls: dict[object, float] = {}  # when each began, oldest first
         # Duplicates, since the driver may close its descriptor, and another file get the number.
         self._sockets: WeakKeyDictionary[object, socket.socket] = WeakKeyDictionary()
-        self._watching = self._silent = self._closed = False
+        self._watching = self._unresponsive = self._closed = False
         for engine in engines:
-            event.listen(engine, "do_connect", lambda *_: self._refuse_if_silent())
+            event.listen(engine, "do_connect", lambda *_: self._raise_if_unresponsive())
             event.listen(engine, "connect", self._remember, insert=True)
             event.listen(engine, "close", self._forget)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Around each use of the database. While that is silent, this raises at once."""
-        self._refuse_if_silent()
+        self._raise_if_unresponsive()
         call = object()
         with self._lock:
             self._calls[call] = time.monotonic()
@@ -56,7 +56,7 @@ class Watchdog:
         try:
             yield
         except StoreError:
-            self._refuse_if_silent()
+            self._raise_if_unresponsive()
             raise
         finally:
             with self._lock:
@@ -65,32 +65,32 @@ class Watchdog:
     def close(self) -> None:
         self._closed = True
 
-    def _refuse_if_silent(self) -> None:
-        if self._silent:
+    def _raise_if_unresponsive(self) -> None:
+        if self._unresponsive:
             raise StoreError(self._problem) from None
 
     def _watch(self) -> None:
         while True:
-            time.sleep(_SLOW_SECONDS / 10 if self._silent else _SLOW_SECONDS)
+            time.sleep(_SLOW_SECONDS / 10 if self._unresponsive else _SLOW_SECONDS)
             with self._lock:
-                if not self._calls and (self._closed or not self._silent):
+                if not self._calls and (self._closed or not self._unresponsive):
                     self._watching = False
                     return
                 began = next(iter(self._calls.values()), 0)
-            if self._silent or time.monotonic() - began >= _SLOW_SECONDS:
-                self._silent = not any(self._answers() for _ in range(_KNOCKS))
-                if self._silent:
-                    self._hang_up()
+            if self._unresponsive or time.monotonic() - began >= _SLOW_SECONDS:
+                self._unresponsive = not any(self._probe() for _ in range(_PROBES))
+                if self._unresponsive:
+                    self._shut_down_sockets()
 
-    def _answers(self) -> bool:
+    def _probe(self) -> bool:
         """A refusal is an answer."""
         try:
-            psycopg.connect(**self._knock).close()
+            psycopg.connect(**self._probe_arguments).close()
         except psycopg.Error as error:
             return not isinstance(error, psycopg.errors.ConnectionTimeout)
         return True
 
-    def _hang_up(self) -> None:
+    def _shut_down_sockets(self) -> None:
         with self._lock:
             for each in self._sockets.values():
                 with suppress(OSError):

@@ -99,9 +99,9 @@ def test_every_replica_lists_nodes_with_what_their_pods_hold(pair):
 def test_a_follower_claims_no_position_that_it_has_yet_to_reach(postgres_url):
     """Between its look at the position and its look at the terms, a new term may begin."""
     with contextlib.closing(Store.open(postgres_url)) as store:
-        seen = store.lead.begin_term()
+        seen = store.election.begin_term()
         store.commit(Commit(seen.term, 0, 5))
-        store.lead.begin_term()
+        store.election.begin_term()
         history = History(store)
         asyncio.run(history.follow(seen))
     assert history.holds(seen)

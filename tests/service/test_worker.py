@@ -107,7 +107,7 @@ def test_a_call_that_breaks_the_engine_fails_alone(store):
 
 def test_a_worker_stops_when_another_takes_over_the_database(store):
     async def scenario(worker, _):
-        store.lead.begin_term()
+        store.election.begin_term()
         with pytest.raises(Unavailable):
             await submit(worker, "p")
 

@@ -21,5 +21,5 @@ def open_store():
 def store(database_url, open_store):
     """An empty store in its first term, on each kind of database."""
     store = open_store(database_url)
-    store.lead.begin_term()
+    store.election.begin_term()
     return store

@@ -102,7 +102,7 @@ def test_a_commit_may_leave_the_revision_as_it_is(store):
 def test_terms_share_the_databases_id_and_are_listed_oldest_first(store):
     first = store.position()
     write(store)
-    later = [store.lead.begin_term() for _ in range(5)]
+    later = [store.election.begin_term() for _ in range(5)]
     assert store.position() == later[-1]
     assert store.terms() == [Term(first.term, 0), *(Term(p.term, 1) for p in later)]
     ids = {term.id for term in store.terms()}
@@ -111,7 +111,7 @@ def test_terms_share_the_databases_id_and_are_listed_oldest_first(store):
 
 
 def test_each_database_has_an_id_of_its_own(store, open_store, tmp_path):
-    other = open_store(tmp_path / "other.db").lead.begin_term()
+    other = open_store(tmp_path / "other.db").election.begin_term()
     assert other.term.split("-")[0] != store.position().term.split("-")[0]
 
 
@@ -124,7 +124,7 @@ def test_nothing_is_written_before_the_first_term(database_url, open_store):
 
 def test_an_earlier_term_writes_nothing(store):
     old = store.position().term
-    store.lead.begin_term()
+    store.election.begin_term()
     before = contents(store)
     with pytest.raises(Superseded):
         store.commit(Commit(old, 0, 1, **everything()))
@@ -177,6 +177,10 @@ def test_events_are_stored_compressed(store, database_url):
 def test_a_closed_store_does_nothing(store):
     term = store.position().term
     store.close()
-    for call in (store.position, store.lead.begin_term, lambda: store.commit(Commit(term, 0, 1))):
+    for call in (
+        store.position,
+        store.election.begin_term,
+        lambda: store.commit(Commit(term, 0, 1)),
+    ):
         with pytest.raises(StoreError, match="closed"):
             call()

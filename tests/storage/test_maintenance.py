@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from podyard_migrations import HEAD
-from podyard_storage import lead, schema
+from podyard_storage import election, schema
 from podyard_storage.backups import back_up
 from podyard_storage.errors import StoreError
 from podyard_storage.maintenance import copy, mark_restored, restore, upgrade
@@ -24,7 +24,7 @@ HISTORY = ("podyard_state", "podyard_leader", "terms")
 
 
 def fill(store):
-    store.lead.begin_term()
+    store.election.begin_term()
     store.tokens.add(TokenRow("ci", "digest", b"\0"))
     write(
         store,
@@ -226,7 +226,9 @@ def test_a_restore_that_cannot_be_marked_changes_nothing(store, database_url, ba
     write(store, new_pods=[pod(3)])
     store.close()
     before = rows(database_url)
-    monkeypatch.setattr(lead, "begin_term", lambda c, restored: c.exec_driver_sql("SELECT absent"))
+    monkeypatch.setattr(
+        election, "begin_term", lambda c, restored: c.exec_driver_sql("SELECT absent")
+    )
     assert "absent" in failure(restore, backup, database_url, replace=True)
     assert rows(database_url) == before
 
@@ -234,7 +236,7 @@ def test_a_restore_that_cannot_be_marked_changes_nothing(store, database_url, ba
 @pytest.mark.parametrize("left", [("", "-wal"), ("-wal",)], ids=["crashed", "removed"])
 def test_no_stale_log_outlives_a_restore(backup, tmp_path, open_store, left):
     live = open_store(tmp_path / "live.db")
-    live.lead.begin_term()
+    live.election.begin_term()
     write(live, new_pods=[pod(3)])
     for suffix in left:
         shutil.copy(tmp_path / f"live.db{suffix}", tmp_path / f"dead.db{suffix}")
@@ -262,7 +264,7 @@ def test_a_damaged_or_foreign_target_is_left_alone(backup, tmp_path):
 
 
 def test_a_copy_keeps_the_id_the_terms_and_the_revision(store, database_url, target):
-    store.lead.seize("gone:1", 3600)
+    store.election.try_acquire("gone:1", 3600)
     fill(store)
     store.close()
     before = rows(database_url)
@@ -301,9 +303,9 @@ def test_the_schema_is_not_changed_under_an_older_replica(postgres_url, open_sto
 
 def test_a_replica_that_missed_an_upgrade_can_neither_lead_nor_read(postgres_url, open_store):
     store = open_store(postgres_url)
-    term = store.lead.seize("a:1", 3600).term
+    term = store.election.try_acquire("a:1", 3600).term
     others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     eventually(lambda: not sql(postgres_url, f"SELECT pg_terminate_backend(pid) {others}"))
     sql(postgres_url, "UPDATE alembic_version SET version_num = '9999'")
-    for call in (store.position, store.lead.begin_term, lambda: store.lead.renew(term, 1)):
+    for call in (store.position, store.election.begin_term, lambda: store.election.renew(term, 1)):
         assert "upgrade Podyard" in failure(call)

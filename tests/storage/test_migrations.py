@@ -123,5 +123,5 @@ def test_another_programs_database_is_refused_and_left_alone(database_url, table
 
 def test_tables_that_do_not_clash_may_stay(database_url, open_store):
     sql(database_url, "CREATE TABLE notes (line TEXT)")
-    assert open_store(database_url).lead.begin_term().revision == 0
+    assert open_store(database_url).election.begin_term().revision == 0
     assert "notes" in describe(database_url)

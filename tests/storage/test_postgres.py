@@ -23,7 +23,7 @@ def with_passwords(url):
 def test_the_location_has_no_password(postgres_url, open_store):
     store = open_store(with_passwords(postgres_url).replace("postgresql:", "postgres:"))
     assert "hunter2" not in store.location
-    assert open_store(store.location).lead.begin_term() == store.position()
+    assert open_store(store.location).election.begin_term() == store.position()
 
 
 def test_a_server_that_cannot_be_used_is_refused_without_the_password(postgres_server, tmp_path):
@@ -56,7 +56,7 @@ def test_processes_that_start_together_migrate_once(postgres_url, open_store):
 def test_a_second_server_fences_the_first(store, postgres_url, open_store):
     first = store.position()
     second = open_store(postgres_url)
-    second.lead.begin_term()
+    second.election.begin_term()
     with pytest.raises(Superseded):
         store.commit(Commit(first.term, 0, 1, new_pods=[pod(1)]))
     write(second, new_pods=[pod(2)])
@@ -70,7 +70,7 @@ def test_every_call_fails_while_the_server_is_down_and_works_once_it_is_back(
     term = store.position().term
     calls = [
         lambda: store.commit(Commit(term, 1, 2, new_pods=[pod(2)])),
-        store.lead.begin_term,
+        store.election.begin_term,
         store.position,
         store.terms,
         lambda: list(store.load_templates()),
@@ -122,7 +122,7 @@ def test_commits_are_synchronous_whatever_the_default(postgres_url, open_store):
     store = open_store(postgres_url + "&options=-csynchronous_commit%3Doff")
     seen = "seen text DEFAULT current_setting('synchronous_commit')"
     sql(postgres_url, f"ALTER TABLE terms ADD COLUMN {seen}")
-    store.lead.begin_term()
+    store.election.begin_term()
     assert sql(postgres_url, "SELECT seen FROM terms") == [("on",)]
 
 

@@ -36,7 +36,7 @@ def connections(monkeypatch):
 @pytest.fixture
 def store(connections, file, open_store):
     store = open_store(file)
-    store.lead.begin_term()
+    store.election.begin_term()
     return store
 
 
@@ -112,7 +112,7 @@ def test_a_second_store_is_refused_by_any_path_until_the_first_closes(store, fil
 def test_a_killed_process_frees_the_file_and_keeps_its_commits(file, open_store):
     script = (
         "import sys; from podyard_storage.store import Store; store = Store.open(sys.argv[1]);"
-        "print(store.lead.begin_term().term, flush=True); sys.stdin.read()"
+        "print(store.election.begin_term().term, flush=True); sys.stdin.read()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", script, file], **pipes) as holder:

@@ -40,7 +40,7 @@ class World:
         self.settings = EngineSettings(**settings)
         self.profiles = load_profiles(config) | ({"default-scheduler": profile} if profile else {})
         self.store = store
-        self.position = store.lead.begin_term() if store else Position("term", 0)
+        self.position = store.election.begin_term() if store else Position("term", 0)
         self.now = 1000.0
         self.rng = Random(seed)
         self.engine = Engine(self.profiles, self.rng, self.settings)

@@ -40,13 +40,13 @@ class Leadership:
 
     async def contend(self) -> Position:
         """Look at the database, and take the lead if it is free. Raises StoreError."""
-        loop, lead = asyncio.get_running_loop(), self._store.lead
+        loop, election = asyncio.get_running_loop(), self._store.election
         if not self._store.shared:
-            position = await loop.run_in_executor(self._thread, lead.begin_term)
+            position = await loop.run_in_executor(self._thread, election.begin_term)
             self.term = position.term
             return position
         self._stop_renewing()
-        position, leader = await loop.run_in_executor(self._thread, lead.outlook)
+        position, leader = await loop.run_in_executor(self._thread, election.status)
         # A lease under this server's own address is that of its last run, or of its last term.
         known, self.leader = self.leader, "" if leader == self._address else leader
         if self.leader not in ("", known):
@@ -54,7 +54,9 @@ class Leadership:
         if leader:
             return position
         start = time.monotonic()
-        seized = await loop.run_in_executor(self._thread, lead.seize, self._address, LEASE_SECONDS)
+        seized = await loop.run_in_executor(
+            self._thread, election.try_acquire, self._address, LEASE_SECONDS
+        )
         if seized:
             _log.info("this server leads now")
             self.term, self.trouble = seized.term, ""
@@ -73,7 +75,7 @@ class Leadership:
         term, self.term = self.term, ""
         self._stop_renewing()
         if term and self._store.shared:
-            giving_up = self._thread.submit(self._store.lead.renew, term, 0)
+            giving_up = self._thread.submit(self._store.election.renew, term, 0)
             with contextlib.suppress(StoreError, TimeoutError):
                 await asyncio.wait_for(asyncio.wrap_future(giving_up), LEASE_SECONDS)
         self._thread.shutdown(wait=False)
@@ -85,7 +87,7 @@ class Leadership:
 
     async def _renew(self, term: str) -> None:
         """Only a server whose event loop turns keeps the lead."""
-        loop, renew = asyncio.get_running_loop(), self._store.lead.renew
+        loop, renew = asyncio.get_running_loop(), self._store.election.renew
         while True:
             await asyncio.sleep(_RENEWAL_SECONDS)
             start = time.monotonic()

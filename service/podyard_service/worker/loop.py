@@ -290,12 +290,12 @@ class Worker:
     def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
         store, known = self._store, self.history.position
         if self._failures and store.shared:
-            store.lead.end_stranded_commit(term)
+            store.election.abort_orphaned_commit(term)
         position = store.position()
         if position.term != term or (known.term == term and position.revision < known.revision):
             if store.shared or (position.term != term and term in dict(store.terms())):
                 raise Superseded("another server has taken over the database; run only one")
-            position = store.lead.begin_term()  # the file was put back to an earlier state
+            position = store.election.begin_term()  # the file was put back to an earlier state
         if self._failures:
             store.probe(position)
         engine = self._new_engine()

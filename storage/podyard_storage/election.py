@@ -13,12 +13,12 @@ from podyard_storage.records import RESTORED, Position
 from podyard_storage.schema import leader, state, terms
 
 
-class Outlook(NamedTuple):
+class LeaderStatus(NamedTuple):
     position: Position
     leader: str  # its address; empty if no lease is running
 
 
-class Lead:
+class LeaderElection:
     """A term fences every write, so safety needs no clock. The lease says only when to take over.
 
     It runs on the database's clock, and is renewed in a row and a statement of its own, so that a
@@ -28,13 +28,13 @@ class Lead:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._now = now = database.clock()
-        self._running = select(leader.c.address).where(leader.c.expires_at > now)
-        self._outlook = queries.POSITION.add_columns(self._running.scalar_subquery())
+        self._leader_address = select(leader.c.address).where(leader.c.expires_at > now)
+        self._status = queries.POSITION.add_columns(self._leader_address.scalar_subquery())
 
-    def outlook(self) -> Outlook:
-        with self._database.briefly() as connection:
-            term, revision, address = connection.execute(self._outlook).one()
-        return Outlook(Position(term or "", revision), address or "")
+    def status(self) -> LeaderStatus:
+        with self._database.autocommitting() as connection:
+            term, revision, address = connection.execute(self._status).one()
+        return LeaderStatus(Position(term or "", revision), address or "")
 
     def begin_term(self, restored: bool = False) -> Position:
         """Take charge, whoever has it: from now on, commits of earlier terms are refused.
@@ -44,12 +44,12 @@ class Lead:
         with self._database.writing() as connection:
             return begin_term(connection, restored)
 
-    def seize(self, address: str, seconds: float) -> Position | None:
+    def try_acquire(self, address: str, seconds: float) -> Position | None:
         """Begin a term with a lease, unless another server's is running."""
         expired = update(leader).where(leader.c.expires_at <= self._now)
         try:
             with self._database.writing() as connection:
-                self._database.wait_briefly_for_locks(connection)
+                self._database.shorten_timeouts(connection)
                 if not connection.execute(expired.values(address=address)).rowcount:
                     return None
                 position = _new_term(connection, "")
@@ -59,24 +59,24 @@ class Lead:
             return position
         except StoreError:
             # A server that froze inside a transaction would keep its locks for good.
-            if self.outlook().leader or self._database.end_writers():
+            if self.status().leader or self._database.terminate_writers():
                 return None
             raise
 
-    def end_stranded_commit(self, term: str) -> None:
+    def abort_orphaned_commit(self, term: str) -> None:
         """A connection that broke at this end only leaves its transaction open, with the fence."""
-        if self.outlook().position.term == term:
-            self._database.end_writers()
+        if self.status().position.term == term:
+            self._database.terminate_writers()
 
     def renew(self, term: str, seconds: float) -> bool:
         """False if the term is over. With 0 seconds this gives up the lease."""
         renewal = update(leader).where(leader.c.term == term)
-        with self._database.briefly() as connection:
+        with self._database.autocommitting() as connection:
             return bool(connection.execute(renewal.values(expires_at=self._now + seconds)).rowcount)
 
 
 def begin_term(connection: Connection, restored: bool) -> Position:
-    """`Lead.begin_term`, inside the caller's transaction."""
+    """`LeaderElection.begin_term`, inside the caller's transaction."""
     end_lease(connection)
     return _new_term(connection, RESTORED if restored else "")
 

@@ -12,14 +12,14 @@ from sqlalchemy import Connection
 
 from podyard_migrations import HEAD
 from podyard_storage.errors import StoreError
-from podyard_storage.migrate import VERSION_TABLE, too_new
+from podyard_storage.migrate import VERSION_TABLE, too_new_error
 
 # Servers of every version must agree on this key.
 _KEY = f"{int.from_bytes(b'yard')}, hashtext(coalesce(current_schema(), ''))"
 _CLOSING_SECONDS = 1.0  # a connection outlives its process for a moment
 
 # Without the probes, the connections of a machine that has died would keep the lock for hours.
-_STAY = f"""
+_HOLD_FOR_SESSION = f"""
     SELECT pg_try_advisory_lock_shared({_KEY}),
         set_config('tcp_keepalives_idle', '10', false),
         set_config('tcp_keepalives_interval', '5', false),
@@ -27,39 +27,39 @@ _STAY = f"""
 """
 
 
-def stay(connection: Connection) -> None:
+def hold_for_session(connection: Connection) -> None:
     """For as long as the connection lasts. The caller excludes migrations and restores."""
-    connection.exec_driver_sql(_STAY)
+    connection.exec_driver_sql(_HOLD_FOR_SESSION)
 
 
-def rejoin(connection: psycopg.Connection[Any], location: str) -> None:
+def admit_connection(connection: psycopg.Connection[Any], location: str) -> None:
     """For a server's new connection: the schema may have changed while it had none."""
     try:
-        _check_in(connection, location)
+        _lock_and_check_schema(connection, location)
     except BaseException:
         connection.close()
         raise
 
 
-def _check_in(connection: psycopg.Connection[Any], location: str) -> None:
-    if not connection.execute(_STAY).fetchall()[0][0]:
-        raise busy(location)
+def _lock_and_check_schema(connection: psycopg.Connection[Any], location: str) -> None:
+    if not connection.execute(_HOLD_FOR_SESSION).fetchall()[0][0]:
+        raise busy_error(location)
     connection.commit()
     found = connection.execute(f"SELECT max(version_num) FROM {VERSION_TABLE}").fetchall()[0][0]
     connection.commit()
     if found is not None and found > HEAD:
-        raise too_new(location, found)
+        raise too_new_error(location, found)
     if found != HEAD:
         raise StoreError(f"database {location} is back at schema {found}; restart this server")
 
 
-def visit(connection: Connection, location: str) -> None:
+def hold_for_transaction(connection: Connection, location: str) -> None:
     """Until the transaction ends."""
     if not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})").scalar():
-        raise busy(location)
+        raise busy_error(location)
 
 
-def exclude(connection: Connection, location: str, purpose: str = "") -> None:
+def hold_exclusively(connection: Connection, location: str, purpose: str = "") -> None:
     """Until the transaction ends. It polls, since a waiting request would turn servers away."""
     deadline = time.monotonic() + _CLOSING_SECONDS
     while not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_KEY})").scalar():
@@ -71,5 +71,5 @@ def exclude(connection: Connection, location: str, purpose: str = "") -> None:
         time.sleep(0.05)
 
 
-def busy(location: str) -> StoreError:
+def busy_error(location: str) -> StoreError:
     return StoreError(f"database {location} is being restored, copied or upgraded; try again later")
