@@ -5,7 +5,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from podyard._builders import Quantity, quantities
 from podyard._calls import Calls, Request, Response, Work
@@ -550,8 +550,7 @@ class AsyncClient:
         """One object. Its kind is a message class such as PriorityClass, or that class's name."""
         request = GetObjectRequest(ref=_object_ref(kind, name, namespace))
         response = await self._calls.unary(lambda stubs: stubs.objects.GetObject, request)
-        found: ApiObjectT = unwrapped(response.object)
-        return found
+        return cast(ApiObjectT, unwrapped(response.object))
 
     def list_objects(
         self, kind: type[ApiObjectT] | str, *, namespace: str = "", selector: Selector | None = None
@@ -564,7 +563,7 @@ class AsyncClient:
             self._calls.pages(
                 lambda stubs: stubs.objects.ListObjects,
                 request,
-                lambda page: [unwrapped(each) for each in page.objects],
+                lambda page: [cast(ApiObjectT, unwrapped(each)) for each in page.objects],
             )
         )
 

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from podyard import PodyardError
-from podyard_cli.kinds import ALIASES, KINDS
+from podyard._internal.kinds import KINDS
+from podyard_cli.kinds import ALIASES
 from podyard_cli.options import Namespace, Server
 from podyard_cli.terminal import Failure, UsageFailure, say
 from podyard_cli.tls_flags import add_tls_flags

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typer import Context
 
 import podyard
-from podyard_cli.kinds import ALIASES, KINDS
+from podyard._internal.kinds import KINDS
+from podyard_cli.kinds import ALIASES
 
 _MOST_LISTED = 2000
 _PATIENCE_SECONDS = 1.5

@@ -1,44 +1,26 @@
-"""The kinds of object, and the words that kubectl has for them."""
+"""The words by which a command line names kinds, as kubectl does."""
 
-from typing import NamedTuple
-
+from podyard._internal.kinds import KINDS
 from podyard_cli.terminal import UsageFailure
 
-
-class Kind(NamedTuple):
-    plural: str
-    short: str
-    namespaced: bool
-
-
-# By the message's name. `delete` works in this order: what uses an object goes before it.
-KINDS = {
-    "Job": Kind("jobs", "job", True),
-    "Pod": Kind("pods", "po", True),
-    "Node": Kind("nodes", "no", False),
-    "Queue": Kind("queues", "queue", False),
-    "PersistentVolumeClaim": Kind("persistentvolumeclaims", "pvc", True),
-    "PersistentVolume": Kind("persistentvolumes", "pv", False),
-    "StorageClass": Kind("storageclasses", "sc", False),
-    "CSINode": Kind("csinodes", "csinode", False),
-    "PriorityClass": Kind("priorityclasses", "pc", False),
-    "PodDisruptionBudget": Kind("poddisruptionbudgets", "pdb", True),
-    "Service": Kind("services", "svc", True),
-    "ReplicaSet": Kind("replicasets", "rs", True),
-    "ReplicationController": Kind("replicationcontrollers", "rc", True),
-    "StatefulSet": Kind("statefulsets", "sts", True),
-    "Namespace": Kind("namespaces", "ns", False),
-}
 # As in kubectl, "all" leaves out nodes, storage and policy, and so does `delete all --all`.
 ALL = "po,job,svc,rs,rc,sts"
+
+# The name of the kind that each word means.
 ALIASES = {
     word: name for name, kind in KINDS.items() for word in (name.lower(), kind.plural, kind.short)
 }
-CHOICES = "pods, jobs, nodes, queues, " + ", ".join(kind.short for kind in list(KINDS.values())[4:])
+
+# The kinds as an error lists them: the common ones in full, and the others by their short names.
+_COMMON = ("Pod", "Job", "Node", "Queue")
+CHOICES = ", ".join(
+    [KINDS[name].plural for name in _COMMON]
+    + [kind.short for name, kind in KINDS.items() if name not in _COMMON]
+)
 
 
 def kind_named(word: str) -> str:
-    """kubectl prints some kinds with their group, as in "replicaset.apps"."""
+    """The name of the kind that a word means. It may have a group, as in "replicaset.apps"."""
     kind = ALIASES.get(word.lower().partition(".")[0])
     if kind is None:
         raise UsageFailure(f"{word!r} is not a kind; say one of {CHOICES}, then any names")

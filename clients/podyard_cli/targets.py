@@ -5,16 +5,14 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
 from podyard import AsyncClient, NotFound
-from podyard._internal.kinds import ApiObject
+from podyard._internal.kinds import KINDS, ApiObject, Manifest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import JobRef
-from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import PodRef
-from podyard_cli.kinds import ALIASES, ALL, CHOICES, KINDS, kind_named
+from podyard_cli.kinds import ALIASES, ALL, CHOICES, kind_named
 from podyard_cli.terminal import UsageFailure
 
-Object = Pod | Job | Node | ApiObject
 # The kind, the namespace ("" for a kind that has none) and the name.
 Key = tuple[str, str, str]
 
@@ -40,7 +38,7 @@ class Targets:
             for name in names
         ]
 
-    async def fetch(self, client: AsyncClient, kind: str) -> AsyncIterator[Object]:
+    async def fetch(self, client: AsyncClient, kind: str) -> AsyncIterator[Manifest]:
         if self.names[kind]:
             for key in self.keys:
                 if key[0] == kind:
@@ -120,7 +118,7 @@ def _words_of(kind: str, words: list[str] | None, kind_alone: bool) -> list[str]
     return [kind, *names]
 
 
-def key_of(item: Object) -> Key:
+def key_of(item: Manifest) -> Key:
     kind = type(item).__name__
     return kind, item.metadata.namespace if KINDS[kind].namespaced else "", item.metadata.name
 
@@ -133,12 +131,12 @@ def job_ref(job: Job) -> JobRef:
     return JobRef(namespace=job.metadata.namespace, name=job.metadata.name, uid=job.metadata.uid)
 
 
-def title(item: Object) -> str:
+def title(item: Manifest) -> str:
     """As in "pod/train"."""
     return f"{type(item).__name__.lower()}/{item.metadata.name or item.metadata.generate_name}"
 
 
-async def read(client: AsyncClient, key: Key) -> Object:
+async def read(client: AsyncClient, key: Key) -> Manifest:
     kind, namespace, name = key
     if kind == "Pod":
         return await client.get_pod(name, namespace=namespace)
@@ -150,10 +148,10 @@ async def read(client: AsyncClient, key: Key) -> Object:
     return other
 
 
-async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Object]:
+async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Manifest]:
     """Those of the objects that the server has."""
     wanted = set(keys)
-    found: dict[Key, Object] = {}
+    found: dict[Key, Manifest] = {}
     if len(wanted) > _MOST_SINGLE_READS:
         for kind, namespace in {key[:2] for key in wanted}:
             async for item in listing(client, kind, namespace, None):
@@ -171,7 +169,7 @@ async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Object
 
 def listing(
     client: AsyncClient, kind: str, namespace: str, selector: str | None
-) -> AsyncIterator[Object]:
+) -> AsyncIterator[Manifest]:
     if kind == "Pod":
         return client.list_pods(namespace=namespace, selector=selector)
     if kind == "Job":

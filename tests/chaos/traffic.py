@@ -9,12 +9,12 @@ from random import Random
 import grpc
 
 import podyard
+from podyard._internal.kinds import OBJECT_KINDS
 from podyard.v1.job_pb2 import Job
-from podyard_service.engine.model.objects import KINDS
 from tests.chaos.cluster import AGENT_CPUS
 from tests.chaos.record import Mark, apply, finished
 
-ALL_KINDS = ["Pod", "Node", "Job", *KINDS]
+ALL_KINDS = ["Pod", "Node", "Job", *OBJECT_KINDS]
 
 _MOST_UNFINISHED = 15
 _DESK = "desk"  # a node with no agent, whose pods cost no process

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from podyard._internal.kinds import KINDS
 from podyard.v1.objects_pb2 import PriorityClass
-from podyard_cli.kinds import KINDS
 from tests.cli.builders import add_node, bound, manifest, submit
 from tests.support.processes import eventually
 

@@ -2,10 +2,11 @@
 
 import pytest
 
+from podyard._internal.kinds import wrapped
 from podyard.v1 import object_service_pb2 as rpc
 from podyard_service import explain_offline
 from podyard_service.api.admission.objects import admit_objects
-from podyard_service.engine.model.objects import copied, wrapped
+from podyard_service.engine.model.objects import copied
 from podyard_service.engine.placing.decider import Decider
 from podyard_service.engine.questions.rehearsal import rehearse
 from podyard_service.engine.refusals import Invalid, WrongState

@@ -9,9 +9,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from podyard._internal.kinds import KINDS
 from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict, parse, to_dict
-from podyard.manifests._kinds import KINDS
 from podyard.manifests._schema import shapes
 from podyard.manifests._spelling import TIMESTAMP, map_value
 from podyard.v1 import pod_pb2
@@ -241,7 +241,10 @@ def filled(descriptor):
     }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+MESSAGES = [kind.message for kind in KINDS.values()]
+
+
+@pytest.mark.parametrize("kind", MESSAGES)
 def test_every_field_of_the_protos_survives_the_round_trip(kind):
     message = kind(**filled(kind.DESCRIPTOR))
     assert from_dict(to_dict(message), warn=len) == message
@@ -259,7 +262,7 @@ VALUES = st.recursive(
 
 
 @settings(max_examples=300)
-@given(st.sampled_from(list(KINDS)), st.sampled_from(["metadata", "spec", "status"]), KEYS, VALUES)
+@given(st.sampled_from(MESSAGES), st.sampled_from(["metadata", "spec", "status"]), KEYS, VALUES)
 def test_any_data_gives_a_message_or_a_manifest_error(kind, part, key, value):
     manifest = {"kind": kind.__name__, part: {key: value}}
     try:

@@ -2,9 +2,9 @@
 
 import pytest
 
+from podyard._internal.kinds import KINDS
 from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict, to_dict
-from podyard.manifests._kinds import KINDS
 from podyard.manifests._losses import QUIET, REFUSED
 from podyard.manifests._schema import shapes
 
@@ -51,7 +51,7 @@ def lookup(data, path):
     return data["k"] if path[-1][2] == "{}" else data
 
 
-@pytest.mark.parametrize("kind", [kind.__name__ for kind in KINDS])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_real_field_is_kept_named_refused_or_listed_as_quiet(kind):
     for path in leaves(kind):
         dotted = "".join(f".{k}[]" if s.startswith("[") else f".{k}" for _, k, s in path)
@@ -67,7 +67,7 @@ def test_a_real_field_is_kept_named_refused_or_listed_as_quiet(kind):
         assert not (kept and named), dotted
 
 
-@pytest.mark.parametrize("kind", [kind.__name__ for kind in KINDS])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_misspelling_at_any_depth_is_an_error_with_the_right_spelling(kind):
     for path in leaves(kind):
         key = path[-1][1]

@@ -11,7 +11,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from podyard import manifests
-from podyard.manifests._kinds import KINDS as MANIFEST_KINDS
+from podyard._internal.kinds import KINDS as MANIFEST_KINDS
 from podyard.v1.agent_service_pb2 import SubscribeRequest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
@@ -27,7 +27,7 @@ EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "40"))
 METHODS = [method for service in SERVICES for method in service.methods]
 CREATING = [m for m in METHODS if m.name in ("SubmitPods", "RegisterNodes", "ApplyObjects")]
 KINDS = [Pod.DESCRIPTOR] * 6 + [Node.DESCRIPTOR] * 2
-KINDS += [kind.DESCRIPTOR for kind in MANIFEST_KINDS]
+KINDS += [kind.message.DESCRIPTOR for kind in MANIFEST_KINDS.values()]
 REFUSALS = {"INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION"}
 REFUSALS |= {"PERMISSION_DENIED", "OUT_OF_RANGE", "RESOURCE_EXHAUSTED"}
 # The server keeps what earlier examples did, so a failure cannot be replayed or shrunk.

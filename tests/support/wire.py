@@ -5,6 +5,7 @@ import queue
 import grpc
 import pytest
 
+from podyard._internal.kinds import unwrapped, wrapped
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import (
     agent_service_pb2_grpc,
@@ -19,7 +20,6 @@ from podyard.v1 import (
     watch_service_pb2,
     watch_service_pb2_grpc,
 )
-from podyard_service.engine.model.objects import unwrapped, wrapped
 
 
 class Wire:

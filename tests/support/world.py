@@ -5,6 +5,7 @@ from random import Random
 
 import numpy as np
 
+from podyard._internal.kinds import wrapped
 from podyard.v1 import node_pb2, pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
@@ -17,7 +18,7 @@ from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.evicting.preemption import Preemption, can_be_met
 from podyard_service.engine.lives.pods import Submission
-from podyard_service.engine.model.objects import Key, copied, wrapped
+from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Phase, Queue
 from podyard_service.engine.placing.plan import Basis, Plan
 from podyard_service.engine.placing.ranking import Ranking

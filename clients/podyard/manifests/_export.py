@@ -8,8 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from podyard._internal.enums import enum_names
-from podyard._internal.kinds import Manifest
-from podyard.manifests._kinds import KINDS
+from podyard._internal.kinds import KINDS, Manifest
 from podyard.manifests._spelling import NAMES, TIMESTAMP, map_value
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.objects_pb2 import PodDisruptionBudget
@@ -23,10 +22,10 @@ def to_dict(message: Manifest) -> dict[str, Any]:
 
     Unset fields are left out and map keys are sorted. A pod's placement is its `spec.nodeName`.
     """
-    kind = type(message)
-    if kind not in KINDS:
-        raise TypeError(f"{kind.__name__} is not a kind of manifest")
-    manifest: dict[str, Any] = {"apiVersion": KINDS[kind], "kind": kind.__name__}
+    kind = KINDS.get(type(message).__name__)
+    if kind is None or kind.message is not type(message):
+        raise TypeError(f"{type(message).__name__} is not a kind of manifest")
+    manifest: dict[str, Any] = {"apiVersion": kind.api_version, "kind": kind.name}
     manifest |= _message(message)
     if isinstance(message, Pod) and message.status.node_name:
         manifest.setdefault("spec", {})["nodeName"] = message.status.node_name

@@ -4,16 +4,19 @@ from typing import Any
 
 from podyard._internal.documents.document import TOO_DEEP
 from podyard._internal.documents.errors import FieldError, closest, quoted
-from podyard._internal.kinds import Manifest
+from podyard._internal.kinds import KINDS, OBJECT_KINDS, Manifest
 from podyard.manifests._convert import converter
-from podyard.manifests._kinds import CORE_KINDS, KINDS, OLD_VERSIONS, TRANSLATED, WORKLOAD_KINDS
+from podyard.manifests._kinds import CORE_KINDS, TRANSLATED, WORKLOAD_KINDS
 from podyard.manifests._losses import Losses
 from podyard.manifests._meanings import complete
 from podyard.manifests._shapes import UnknownField
 from podyard.manifests._workloads import BATCH_JOB, LENDERS, from_batch_job, from_controller
 
-_BY_NAME = {kind.__name__: kind for kind in KINDS}
-_VERSIONS = {kind.__name__: (KINDS[kind], *OLD_VERSIONS.get(kind, ())) for kind in KINDS}
+# The apiVersions of each kind that is read, today's first. Errors list the kinds in this order.
+_VERSIONS = {
+    name: (KINDS[name].api_version, *KINDS[name].old_api_versions)
+    for name in ("Node", "Pod", *OBJECT_KINDS, "Job")
+}
 _VERSIONS |= {name: _VERSIONS.get(name, ()) + versions for name, versions in TRANSLATED.items()}
 _LISTS = ("List", *(f"{name}List" for name in _VERSIONS))
 _LIST_FIELDS = ("apiVersion", "items", "kind", "metadata")
@@ -127,7 +130,7 @@ def _build(name: str, manifest: dict[str, Any], losses: Losses) -> list[Manifest
             return [from_batch_job(body, losses)]
         if name in LENDERS and not losses.lenient:
             return from_controller(name, body, losses)
-        kind = _BY_NAME[name]
+        kind = KINDS[name].message
         message = kind(**converter(kind.DESCRIPTOR, name, f"{name} field ")(body, losses))
     except UnknownField as error:
         error.advise(type_name)

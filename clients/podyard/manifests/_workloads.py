@@ -7,9 +7,8 @@ from google.protobuf.empty_pb2 import Empty
 
 from podyard._internal.documents.errors import FieldError, quoted
 from podyard._internal.documents.values import as_boolean, as_integer, as_list, as_mapping, as_text
-from podyard._internal.kinds import Manifest
+from podyard._internal.kinds import KINDS, Manifest
 from podyard.manifests._convert import converter
-from podyard.manifests._kinds import KINDS
 from podyard.manifests._losses import Losses
 from podyard.manifests._meanings import complete
 from podyard.v1.job_pb2 import Job, TaskGroup
@@ -100,7 +99,7 @@ def from_controller(kind: str, body: dict[str, Any], losses: Losses) -> list[Man
     pod.spec.restart_policy = pod.spec.restart_policy or "Always"
     del pod.metadata.owner_references[:]
     pod.metadata.owner_references.add(
-        api_version=KINDS[lender_type],
+        api_version=KINDS[lender_type.__name__].api_version,
         kind=lender_type.__name__,
         name=lender.metadata.name,
         controller=True,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from podyard import AsyncClient
-from podyard._internal.kinds import ApiObject
+from podyard._internal.kinds import ApiObject, Manifest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import PriorityClass, Queue
@@ -12,7 +12,7 @@ from podyard.v1.pod_pb2 import Pod
 from podyard_cli.applying.inputs import Input
 from podyard_cli.applying.job_changes import JobUpdate, job_update_for
 from podyard_cli.applying.pod_changes import Update, update_for
-from podyard_cli.targets import Key, Object, existing, key_of
+from podyard_cli.targets import Key, existing, key_of
 
 
 class ChangedPod(NamedTuple):
@@ -29,7 +29,7 @@ class ChangedJob(NamedTuple):
 
 @dataclass
 class Plan:
-    live: dict[Key, Object]
+    live: dict[Key, Manifest]
     objects: list[Input[ApiObject]] = field(default_factory=list)
     nodes: list[Input[Node]] = field(default_factory=list)
     unchanged: list[Input[Pod | Job]] = field(default_factory=list)
@@ -39,7 +39,7 @@ class Plan:
     new_pods: list[Input[Pod]] = field(default_factory=list)
 
 
-async def make_plan(client: AsyncClient, inputs: list[Input[Object]]) -> Plan:
+async def make_plan(client: AsyncClient, inputs: list[Input[Manifest]]) -> Plan:
     """Fails, with nothing sent, if a pod or a job differs in a way that cannot be applied."""
     named = (
         e.item for e in inputs if isinstance(e.item, Pod | Job | Node) and e.item.metadata.name
@@ -75,7 +75,7 @@ def _plan_job(plan: Plan, entry: Input[Job], default_class: str) -> None:
         plan.unchanged.append(entry)
 
 
-async def _default_class(client: AsyncClient, inputs: list[Input[Object]]) -> str:
+async def _default_class(client: AsyncClient, inputs: list[Input[Manifest]]) -> str:
     """The name of the default PriorityClass once the files are applied, if there is one."""
     classes = [each async for each in client.list_objects(PriorityClass)]
     classes += (entry.item for entry in inputs if isinstance(entry.item, PriorityClass))

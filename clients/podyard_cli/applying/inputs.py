@@ -2,13 +2,13 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+from podyard._internal.kinds import KINDS, Manifest
 from podyard._internal.manifests import read_with_sources
 from podyard.manifests import ManifestError
-from podyard_cli.kinds import KINDS
-from podyard_cli.targets import Key, Object, key_of, title
+from podyard_cli.targets import Key, key_of, title
 from podyard_cli.terminal import Failure, note
 
-ItemT = TypeVar("ItemT", bound=Object, covariant=True)
+ItemT = TypeVar("ItemT", bound=Manifest, covariant=True)
 
 
 class Input(NamedTuple, Generic[ItemT]):
@@ -19,7 +19,7 @@ class Input(NamedTuple, Generic[ItemT]):
         return Failure(f"{self.source}: {title(self.item)}: {problem}")
 
 
-def read_inputs(paths: list[str], namespace: str | None) -> list[Input[Object]]:
+def read_inputs(paths: list[str], namespace: str | None) -> list[Input[Manifest]]:
     """Every file, read to its end. Namespaces are filled in, and no name comes twice."""
     try:
         inputs = [
@@ -32,7 +32,7 @@ def read_inputs(paths: list[str], namespace: str | None) -> list[Input[Object]]:
     if not inputs:
         place = ", ".join("standard input" if path == "-" else path for path in paths)
         raise Failure(f"found no object in {place}; give manifests of Pods, Nodes or the like")
-    seen: dict[Key, Input[Object]] = {}
+    seen: dict[Key, Input[Manifest]] = {}
     for entry in inputs:
         metadata = entry.item.metadata
         if KINDS[type(entry.item).__name__].namespaced:

@@ -1,12 +1,12 @@
 """Sends nodes and other objects, which the server compares itself, and says what became of each."""
 
 from podyard import AsyncClient
-from podyard._internal.kinds import ApiObject
+from podyard._internal.kinds import ApiObject, Manifest
 from podyard.v1 import object_service_pb2
 from podyard.v1.node_pb2 import Node
 from podyard_cli.applying.batches import blaming
 from podyard_cli.applying.inputs import Input
-from podyard_cli.targets import Key, Object, existing, key_of
+from podyard_cli.targets import Key, existing, key_of
 
 _OUTCOMES = {
     object_service_pb2.APPLY_OUTCOME_CREATED: "created",
@@ -25,7 +25,7 @@ async def send_objects(
 
 
 async def send_nodes(
-    client: AsyncClient, batch: list[Input[Node]], live: dict[Key, Object], dry_run: bool
+    client: AsyncClient, batch: list[Input[Node]], live: dict[Key, Manifest], dry_run: bool
 ) -> list[str]:
     """Each one's outcome."""
     with blaming(batch):

@@ -7,14 +7,13 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from podyard import AsyncClient, InvalidArgument
-from podyard._internal.kinds import ApiObject, wrapped
+from podyard._internal.kinds import KINDS, ApiObject, Manifest, wrapped
 from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
-from podyard_cli.kinds import KINDS
-from podyard_cli.targets import Object, listing
+from podyard_cli.targets import listing
 from podyard_cli.terminal import note
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.admission.jobs import admit_jobs
@@ -30,7 +29,7 @@ from podyard_service.offline import Snapshot
 
 
 class ClusterCopy(Snapshot):
-    def __init__(self, live: Sequence[Object], profiles: Mapping[str, Profile]) -> None:
+    def __init__(self, live: Sequence[Manifest], profiles: Mapping[str, Profile]) -> None:
         super().__init__(live, profiles, lambda text: note(f"warning: {text}"))
         # The files may bring budgets and pods, so budgets are counted as the server counts them.
         self._engine.budgets.given = False
@@ -39,7 +38,9 @@ class ClusterCopy(Snapshot):
     @classmethod
     async def of(cls, client: AsyncClient, scheduler_names: Iterable[str]) -> "ClusterCopy":
         """The default profile stands in for one that only the server's configuration has."""
-        live: list[Object] = [pod async for pod in client.list_pods(phases=("Pending", "Running"))]
+        live: list[Manifest] = [
+            pod async for pod in client.list_pods(phases=("Pending", "Running"))
+        ]
         for kind in KINDS.keys() - {"Pod", "Job"}:
             live += [item async for item in listing(client, kind, "", None)]
         profiles = dict(load_profiles(None))

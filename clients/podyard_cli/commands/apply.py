@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
+from podyard._internal.kinds import Manifest
 from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
@@ -17,7 +18,7 @@ from podyard_cli.applying.outcomes import send_nodes, send_objects
 from podyard_cli.options import Files, Namespace, Server
 from podyard_cli.session import with_client
 from podyard_cli.showing.explanations import placement_text
-from podyard_cli.targets import Key, Object, existing, job_ref, key_of, pod_ref, title
+from podyard_cli.targets import Key, existing, job_ref, key_of, pod_ref, title
 from podyard_cli.terminal import Failure, UsageFailure, note, say
 
 if TYPE_CHECKING:
@@ -48,11 +49,11 @@ def apply(
     with_client(server, lambda client: _apply(client, inputs, dry_run))
 
 
-async def _apply(client: AsyncClient, inputs: list[Input[Object]], dry_run: bool) -> None:
+async def _apply(client: AsyncClient, inputs: list[Input[Manifest]], dry_run: bool) -> None:
     plan = await make_plan(client, inputs)
     changed: set[Key] = set()
 
-    def tell(item: Object, outcome: str) -> None:
+    def tell(item: Manifest, outcome: str) -> None:
         say(f"{title(item)} {outcome}" + (" (dry run)" if dry_run else ""))
         if outcome != "unchanged":
             changed.add(key_of(item))

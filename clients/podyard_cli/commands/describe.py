@@ -7,6 +7,7 @@ from typing import Any
 
 from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
 from podyard._internal.enums import enum_names
+from podyard._internal.kinds import Manifest
 from podyard._internal.taints import taint_text, toleration_text
 from podyard.manifests import to_dict
 from podyard.quantity import parse_quantity
@@ -32,7 +33,7 @@ from podyard_cli.showing.fields import (
 )
 from podyard_cli.showing.job_descriptions import job_lines, queue_lines
 from podyard_cli.showing.tables import NONE
-from podyard_cli.targets import Object, Targets, job_ref, parse_targets, pod_ref
+from podyard_cli.targets import Targets, job_ref, parse_targets, pod_ref
 from podyard_cli.terminal import note, say
 
 _CONSTRAINTS = ("affinity", "topologySpreadConstraints", "volumes")
@@ -68,7 +69,7 @@ async def _describe(client: AsyncClient, targets: Targets) -> None:
         note(targets.nothing_found())
 
 
-async def _lines(client: AsyncClient, item: Object) -> Iterator[str]:
+async def _lines(client: AsyncClient, item: Manifest) -> Iterator[str]:
     if isinstance(item, Pod):
         return _pod(item, await _explanation(client, item))
     if isinstance(item, Job):
@@ -203,7 +204,7 @@ def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
     yield from table("Pods", ("NAMESPACE", "NAME", "STATUS", "PRIORITY", "AGE", "REQUESTS"), rows)
 
 
-def _other(item: Object) -> Iterator[str]:
+def _other(item: Manifest) -> Iterator[str]:
     yield from metadata_lines(item.metadata)
     for key, value in to_dict(item).items():
         if key not in ("apiVersion", "kind", "metadata"):

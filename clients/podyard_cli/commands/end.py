@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from podyard import AsyncClient, FailedPrecondition, NotFound, finished
+from podyard._internal.kinds import KINDS, Manifest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import Queue
@@ -15,7 +16,6 @@ from podyard.v1.pod_service_pb2 import CancelPodsResponse, DeletePodsResponse, P
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
 from podyard_cli.applying.inputs import read_inputs
 from podyard_cli.completing import names_of
-from podyard_cli.kinds import KINDS
 from podyard_cli.options import (
     AllNamespaces,
     Files,
@@ -29,7 +29,6 @@ from podyard_cli.session import with_client
 from podyard_cli.showing.queue_tree import tree
 from podyard_cli.targets import (
     Key,
-    Object,
     Targets,
     existing,
     job_ref,
@@ -140,7 +139,9 @@ def _checked(targets: Targets, everything: bool) -> Targets:
     return targets
 
 
-async def _find(client: AsyncClient, wanted: Targets | list[Key], missing_ok: bool) -> list[Object]:
+async def _find(
+    client: AsyncClient, wanted: Targets | list[Key], missing_ok: bool
+) -> list[Manifest]:
     """Everything is looked up first, so that one wrong name changes nothing."""
     if isinstance(wanted, Targets) and not wanted.keys:
         items = [item for kind in wanted.names async for item in wanted.fetch(client, kind)]
@@ -205,7 +206,7 @@ async def _until_stopped(client: AsyncClient, pods: list[Pod]) -> None:
                 await client.wait(pod_ref(pod))
 
 
-async def _delete_object(client: AsyncClient, item: Object) -> None:
+async def _delete_object(client: AsyncClient, item: Manifest) -> None:
     kind, namespace, name = key_of(item)
     await client.delete_object(kind, name, namespace=namespace)
     say(f"{title(item)} deleted")

@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 from typer import Option
 
 from podyard import AsyncClient
+from podyard._internal.kinds import KINDS, Manifest
 from podyard.v1.objects_pb2 import Queue
-from podyard_cli.kinds import KINDS
 from podyard_cli.options import AllNamespaces, Namespace, Objects, OfJob, Selector, Server
 from podyard_cli.session import with_client
 from podyard_cli.showing.columns import cells
 from podyard_cli.showing.dumps import print_json, print_yaml
 from podyard_cli.showing.queue_tree import tree
 from podyard_cli.showing.tables import print_table
-from podyard_cli.targets import Object, Targets, parse_targets, title
+from podyard_cli.targets import Targets, parse_targets, title
 from podyard_cli.terminal import note, say
 
 
@@ -80,7 +80,7 @@ async def _print_tables(client: AsyncClient, targets: Targets, wide: bool, heade
 
 async def _in_order(
     client: AsyncClient, targets: Targets, kind: str
-) -> AsyncIterator[tuple[int, Object]]:
+) -> AsyncIterator[tuple[int, Manifest]]:
     """Each object with its depth in the tree, which only queues form."""
     items = targets.fetch(client, kind)
     if kind == "Queue":

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 from typer import Option
 
 from podyard import AsyncClient
+from podyard._internal.kinds import OBJECT_KINDS, Manifest
 from podyard_cli.durations import seconds
 from podyard_cli.options import Files, Server
 from podyard_cli.session import with_client
@@ -22,7 +23,6 @@ from podyard_cli.targets import listing
 from podyard_cli.terminal import Failure, UsageFailure, note, printable, say
 
 if TYPE_CHECKING:
-    from podyard._internal.kinds import Manifest
     from podyard_service.simulator.contenders import Contender
     from podyard_service.simulator.workload import Workload
 
@@ -159,11 +159,9 @@ def _workload(
     return workload
 
 
-async def _read_server(client: AsyncClient) -> list["Manifest"]:
-    from podyard_service.engine.model.objects import KINDS
-
+async def _read_server(client: AsyncClient) -> list[Manifest]:
     found: list[Any] = [node async for node in client.list_nodes()]
-    for kind in KINDS:
+    for kind in OBJECT_KINDS:
         found += [each async for each in listing(client, kind, "", None)]
     found += [job async for job in client.list_jobs()]
     return found + [pod async for pod in client.list_pods(phases=("Pending", "Running"))]

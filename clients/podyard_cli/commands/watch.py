@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from podyard import AsyncClient, OutOfRange, object_of
+from podyard._internal.kinds import Manifest
 from podyard._internal.taints import taint_text
 from podyard.manifests import to_dict
 from podyard.v1.job_pb2 import Job
@@ -18,7 +19,7 @@ from podyard_cli.session import with_client
 from podyard_cli.showing import columns, summaries
 from podyard_cli.showing.dumps import print_json
 from podyard_cli.showing.tables import NONE
-from podyard_cli.targets import Key, Object, Targets, existing, key_of, parse_targets, title
+from podyard_cli.targets import Key, Targets, existing, key_of, parse_targets, title
 from podyard_cli.terminal import Failure, printable
 
 
@@ -40,7 +41,7 @@ def watch(
 
 
 async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_only: bool) -> None:
-    def show(change: str, item: Object) -> None:
+    def show(change: str, item: Manifest) -> None:
         if as_json:
             print_json({"type": change, "object": to_dict(item)}, indent=None)
         else:
@@ -72,7 +73,7 @@ async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_onl
             ) from error
 
 
-async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Object]:
+async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Manifest]:
     """A name that is not in use yet is no error: it may be what the user waits for."""
     if targets.keys:
         for item in (await existing(client, targets.keys)).values():
@@ -83,7 +84,7 @@ async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Objec
             yield item
 
 
-def _line(change: str, item: Object, with_namespace: bool) -> str:
+def _line(change: str, item: Manifest, with_namespace: bool) -> str:
     name = title(item)
     if with_namespace and item.metadata.namespace:
         name = f"{item.metadata.namespace:<12} {name}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from podyard._internal.kinds import Manifest
 from podyard._internal.taints import taint_text
 from podyard.v1 import objects_pb2, volumes_pb2
 from podyard.v1.job_pb2 import Job
@@ -10,7 +11,6 @@ from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.showing import summaries
 from podyard_cli.showing.queue_tree import queue_cells
-from podyard_cli.targets import Object
 
 _ACCESS_MODES = {
     "ReadWriteOnce": "RWO",
@@ -21,7 +21,7 @@ _ACCESS_MODES = {
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
-def cells(item: Object, wide: bool) -> dict[str, str]:
+def cells(item: Manifest, wide: bool) -> dict[str, str]:
     if isinstance(item, Pod):
         return _pod(item, wide)
     if isinstance(item, Job):
@@ -37,7 +37,7 @@ def cells(item: Object, wide: bool) -> dict[str, str]:
     return row
 
 
-def facts(item: Object) -> dict[str, str]:
+def facts(item: Manifest) -> dict[str, str]:
     """The cells that are peculiar to a kind other than Pod, Job and Node."""
     match item:
         case objects_pb2.Queue():

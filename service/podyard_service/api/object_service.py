@@ -2,6 +2,7 @@
 
 import asyncio
 
+from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped, wrapped
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1 import objects_pb2
 from podyard_service.api import paging
@@ -11,7 +12,7 @@ from podyard_service.api.admission import checks
 from podyard_service.api.admission.objects import admit_objects, key_of
 from podyard_service.api.tickets import ticket
 from podyard_service.engine.evicting.budgets import Budget
-from podyard_service.engine.model.objects import KINDS, NAMESPACED, Key, unwrapped, wrapped
+from podyard_service.engine.model.objects import Key
 from podyard_service.engine.questions.outlook import fill_queue
 from podyard_service.worker.loop import Step, Worker
 from podyard_storage.store import Store
@@ -53,7 +54,7 @@ class ObjectService:
     async def list_objects(
         self, request: rpc.ListObjectsRequest, caller: Caller
     ) -> rpc.ListObjectsResponse:
-        checks.one_of("kind", request.kind, sorted(KINDS))
+        checks.one_of("kind", request.kind, sorted(OBJECT_KINDS))
         checks.namespace("namespace", request.namespace)
         selector = checks.selector("selector", request.selector)
         after, position = paging.read_token(request.page_token, "")

@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Iterable
 
+from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS
 from podyard.v1 import watch_service_pb2 as rpc
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_job, censor_object, censor_pod
 from podyard_service.api.admission import checks
 from podyard_service.api.paging import position_message
-from podyard_service.engine.model.objects import KINDS, NAMESPACED
 from podyard_service.worker.history import Page, subject_of
 from podyard_service.worker.loop import Worker
 from podyard_storage.records import Position
@@ -18,7 +18,6 @@ BOOKMARK_SECONDS = 5.0
 
 _CROWD = 200
 _PAUSE_SECONDS_A_WATCHER = 100e-6
-_IN_NAMESPACES = NAMESPACED | {"Job", "Pod"}
 
 
 class WatchService:
@@ -84,12 +83,12 @@ class _Wanted:
     def __init__(self, request: rpc.WatchRequest, caller: Caller) -> None:
         checks.at_most("kinds", request.kinds, checks.MAX_TERMS)
         for kind in request.kinds:
-            checks.one_of("kinds", kind, ("Pod", "Node", "Job", *sorted(KINDS)))
+            checks.one_of("kinds", kind, ("Pod", "Node", "Job", *sorted(OBJECT_KINDS)))
             if caller.is_agent and kind not in ("Pod", "Node"):
                 raise caller.denied(f"watch the kind {kind}")
         if request.namespace:
             checks.namespace("namespace", request.namespace)
-            if not request.kinds or not _IN_NAMESPACES.isdisjoint(request.kinds):
+            if not request.kinds or not NAMESPACED.isdisjoint(request.kinds):
                 caller.require_namespace(request.namespace)
         checks.batch("names", request.names, least=0)
         for name in request.names:

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+from podyard._internal.kinds import unwrapped
 from podyard.v1 import watch_service_pb2 as watch
-from podyard_service.engine.model.objects import Described, unwrapped
+from podyard_service.engine.model.objects import Described
 from podyard_service.worker.outages import Unavailable, UnknownPosition
 from podyard_storage.records import RESTORED, Compaction, EventPage, Position, Term
 from podyard_storage.store import Store

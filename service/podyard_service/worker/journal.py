@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+from podyard._internal.kinds import wrapped
 from podyard.v1 import watch_service_pb2 as watch
 from podyard.v1.job_service_pb2 import Usage
 from podyard_service.engine.changes import Changes, ObjectChange
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.objects import Key, wrapped
+from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
 from podyard_service.worker.orders import MESSAGE_BYTES, POD_STATUS_BYTES, Orders
 from podyard_service.worker.rows import fill_pod, to_row

@@ -1,12 +1,13 @@
 """Rebuilds the engine from the database, of which its memory is only an index."""
 
+from podyard._internal.kinds import unwrapped
 from podyard.v1 import job_pb2, node_pb2, objects_pb2
 from podyard.v1.job_service_pb2 import Usage
 from podyard_service.engine.batch.usage import Account
 from podyard_service.engine.core import Engine
 from podyard_service.engine.model.descriptions import Sources
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.objects import Key, copied, unwrapped
+from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.template import Template
 from podyard_service.worker.rows import PodReader
 from podyard_storage.store import Store

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped
 from podyard.v1 import objects_pb2 as objects
 from podyard_service.api.admission import checks, volume_checks
 from podyard_service.api.admission.pods import MAX_PRIORITY, MAX_TIME_LIMIT, PREEMPTION_POLICIES
-from podyard_service.engine.model.objects import KINDS, NAMESPACED, Described, Key, unwrapped
+from podyard_service.engine.model.objects import Described, Key
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES
 from podyard_service.engine.refusals import Invalid
 
@@ -62,7 +63,7 @@ def check_object(message: Described, stated_status: bool = False) -> None:
 
 
 def key_of(prefix: str, kind: str, namespace: str, name: str) -> Key:
-    checks.one_of(f"{prefix}kind", kind, sorted(KINDS))
+    checks.one_of(f"{prefix}kind", kind, sorted(OBJECT_KINDS))
     checks.name(f"{prefix}name", name)
     namespaced = kind in NAMESPACED
     return Key(kind, checks.namespace(f"{prefix}namespace", namespace) if namespaced else "", name)

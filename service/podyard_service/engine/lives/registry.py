@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from random import Random
 
+from podyard._internal.kinds import OBJECT_KINDS
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1.objects_pb2 import PriorityClass, Queue
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
 from podyard_service.engine.batch.queue_rules import check_removal, check_tree
 from podyard_service.engine.changes import Changes, ObjectChange
 from podyard_service.engine.model.identity import new_uid
-from podyard_service.engine.model.objects import KINDS, Described, Key, copied
+from podyard_service.engine.model.objects import Described, Key, copied
 from podyard_service.engine.placing.framework import Event
 from podyard_service.engine.refusals import Invalid, NotFound, WrongState
 from podyard_service.engine.state.cluster import Cluster
@@ -60,7 +61,7 @@ class Registry:
             try:
                 reconcile(message, old)
             except Invalid as error:
-                raise error.within(f"objects[{index}].{KINDS[key.kind]}") from None
+                raise error.within(f"objects[{index}].{OBJECT_KINDS[key.kind].field}") from None
             if old is None:
                 outcomes.append(rpc.APPLY_OUTCOME_CREATED)
             else:

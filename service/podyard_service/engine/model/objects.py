@@ -3,27 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from podyard.v1 import meta_pb2, objects_pb2
+from podyard._internal.kinds import OBJECT_KINDS
+from podyard.v1 import meta_pb2
 from podyard_service.engine.state.memo import Memo
-
-# The field of Object that holds each kind.
-KINDS = {
-    field.message_type.name: field.name
-    for field in objects_pb2.Object.DESCRIPTOR.fields
-    if field.message_type
-}
-NAMESPACED = frozenset(KINDS) - {
-    "CSINode",
-    "Namespace",
-    "PersistentVolume",
-    "PriorityClass",
-    "Queue",
-    "StorageClass",
-}
 
 
 class Described(Protocol):
-    """A message of one of the KINDS."""
+    """A message of one of the OBJECT_KINDS."""
 
     @property
     def metadata(self) -> meta_pb2.ObjectMeta: ...
@@ -53,17 +39,6 @@ class Key(NamedTuple):
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
 
-def wrapped(message: Described) -> objects_pb2.Object:
-    """Holds a copy."""
-    fields: dict[str, Any] = {KINDS[type(message).__name__]: message}
-    return objects_pb2.Object(**fields)
-
-
-def unwrapped(wrapper: objects_pb2.Object) -> Described:
-    message: Described = getattr(wrapper, wrapper.WhichOneof("kind") or "")
-    return message
-
-
 def copied(message: _D) -> _D:
     copy: Any = type(message)()
     copy.CopyFrom(message)
@@ -76,8 +51,8 @@ class Objects:
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        self._kinds: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in KINDS}
-        self._memos = {kind: Memo() for kind in KINDS}
+        self._kinds: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in OBJECT_KINDS}
+        self._memos = {kind: Memo() for kind in OBJECT_KINDS}
         self._indexes: dict[Hashable, Any] = {}
 
     def get(self, kind: type[_D], name: str, namespace: str = "") -> _D | None:
