@@ -5,7 +5,7 @@ READY := .venv/ready
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test chaos lint stubs baseline bench scale
+.PHONY: install demo test chaos lint stubs fields baseline bench scale
 
 install: $(READY)
 
@@ -40,6 +40,9 @@ lint: $(READY)
 
 stubs: $(READY)
 	$(BIN)/python tools/generate_stubs.py clients
+
+fields: $(READY)
+	$(BIN)/python tools/generate_kubernetes_fields.py clients/podyard/manifests/_kubernetes_fields.json
 
 baseline: $(READY)
 	$(BIN)/python -m tools.baseline
