@@ -58,7 +58,7 @@ def _load_definitions() -> dict[str, _Schema]:
     """Each definition by its full name, such as "io.k8s.api.core.v1.Pod"."""
     folder = f"kubernetes_validate/kubernetes-json-schema/v{KUBERNETES_VERSION}-local"
     path = metadata.distribution("kubernetes-validate").locate_file(f"{folder}/_definitions.json")
-    definitions: dict[str, _Schema] = json.loads(path.read_text(encoding="utf-8"))["$defs"]
+    definitions: dict[str, _Schema] = json.loads(Path(str(path)).read_bytes())["$defs"]
     return definitions
 
 
