@@ -9,7 +9,7 @@ import pytest
 from podyard._internal.kinds import KINDS, OBJECT_KINDS, ApiObject, Manifest, unwrapped, wrapped
 from podyard.v1.objects_pb2 import Object
 from podyard_cli.kinds import ALIASES
-from podyard_cli.showing.columns import facts
+from podyard_cli.showing.columns import kind_cells
 from podyard_service.api.admission.objects import check_object
 from podyard_service.engine.refusals import Invalid
 
@@ -57,7 +57,7 @@ def test_an_object_comes_out_of_its_wrapper_as_it_went_in(name):
 def test_every_kind_with_more_than_metadata_has_columns(name):
     message = KINDS[name].message()
     if list(message.DESCRIPTOR.fields_by_name) != ["metadata"]:
-        assert facts(message), "add a case to `facts` in podyard_cli/showing/columns.py"
+        assert kind_cells(message), "add a case to `kind_cells` in podyard_cli/showing/columns.py"
 
 
 @pytest.mark.parametrize("name", OBJECT_KINDS)

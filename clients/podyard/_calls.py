@@ -74,10 +74,10 @@ class Calls:
         method: "Callable[[Stubs], UnaryUnaryMultiCallable[Request, Response]]",
         request: Request,
         *,
-        patient: bool = False,
+        outlast_outages: bool = False,
     ) -> Response:
         """Send the same request until it is answered, so it must be harmless to repeat."""
-        retries = self._retries(patient)
+        retries = self._retries(outlast_outages)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -133,7 +133,7 @@ class Calls:
 
     async def demand(self, request: GetDemandRequest) -> list[Demand]:
         """The parts belong to one moment, so a broken answer is asked for again whole."""
-        retries = self._retries(patient=False)
+        retries = self._retries(outlast_outages=False)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -150,9 +150,9 @@ class Calls:
                 await retries.pause_or_raise(error)
 
     async def events(
-        self, request: WatchRequest, *, patient: bool = False
+        self, request: WatchRequest, *, outlast_outages: bool = False
     ) -> AsyncGenerator[Batch[Event], None]:
-        retries = self._retries(patient)
+        retries = self._retries(outlast_outages)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -172,16 +172,16 @@ class Calls:
                         call.cancel()
                 failure = unavailable("it ended the stream")
             except TimeoutError:
-                raise self.connection.silence(retries.route) from None
+                raise self.connection.timeout_error(retries.route) from None
             except AioRpcError as error:
                 failure = error
             await retries.pause_or_raise(failure)
 
     def pod_states(self, ref: PodRef) -> AsyncGenerator[Batch[Pod], None]:
-        return self._states(Pod, ref, lambda patient: self._find_pod(ref, patient))
+        return self._states(Pod, ref, lambda outlast_outages: self._find_pod(ref, outlast_outages))
 
     def job_states(self, ref: JobRef) -> AsyncGenerator[Batch[Job], None]:
-        return self._states(Job, ref, lambda patient: self.find_job(ref, patient))
+        return self._states(Job, ref, lambda outlast_outages: self.find_job(ref, outlast_outages))
 
     async def _states(
         self,
@@ -198,7 +198,9 @@ class Calls:
                 after=position, kinds=[kind.__name__], namespace=ref.namespace, names=[ref.name]
             )
             with contextlib.suppress(OutOfRange):
-                async with contextlib.aclosing(self.events(request, patient=True)) as batches:
+                async with contextlib.aclosing(
+                    self.events(request, outlast_outages=True)
+                ) as batches:
                     async for batch in batches:
                         for event in batch.items:
                             changed = object_of(event)
@@ -224,7 +226,7 @@ class Calls:
         running = any(a.number == request.attempt and not a.cause for a in attempts)
         yield Batch(())
         # A running attempt may be silent for hours, so following it counts as open from here on.
-        retries = self._retries(patient=request.follow and running)
+        retries = self._retries(outlast_outages=request.follow and running)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -243,23 +245,27 @@ class Calls:
             except AioRpcError as error:
                 await retries.pause_or_raise(error)
 
-    async def find_job(self, ref: JobRef, patient: bool = False) -> tuple[Job, Position]:
+    async def find_job(self, ref: JobRef, outlast_outages: bool = False) -> tuple[Job, Position]:
         request = GetJobRequest(job=JobRef(namespace=ref.namespace, name=ref.name))
-        found = await self.unary(lambda stubs: stubs.jobs.GetJob, request, patient=patient)
+        found = await self.unary(
+            lambda stubs: stubs.jobs.GetJob, request, outlast_outages=outlast_outages
+        )
         if ref.uid and found.job.metadata.uid != ref.uid:
             raise _gone("Job", ref)
         return found.job, found.position
 
-    async def _find_pod(self, ref: PodRef, patient: bool = False) -> tuple[Pod, Position]:
+    async def _find_pod(self, ref: PodRef, outlast_outages: bool = False) -> tuple[Pod, Position]:
         request = GetPodRequest(namespace=ref.namespace, name=ref.name)
-        found = await self.unary(lambda stubs: stubs.pods.GetPod, request, patient=patient)
+        found = await self.unary(
+            lambda stubs: stubs.pods.GetPod, request, outlast_outages=outlast_outages
+        )
         if ref.uid and found.pod.metadata.uid != ref.uid:
             raise _gone("Pod", ref)
         return found.pod, found.position
 
-    def _retries(self, patient: bool) -> Retries:
+    def _retries(self, outlast_outages: bool) -> Retries:
         retries = Retries(self.connection, self._timeout)
-        if patient:
+        if outlast_outages:
             retries.outlast_outages()
         return retries
 

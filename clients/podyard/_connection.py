@@ -41,7 +41,7 @@ class Connection:
     ) -> None:
         addresses = find_servers(server)
         self.server = ",".join(addresses)
-        self.routes = [Route(each, tls, impatient=len(addresses) > 1) for each in addresses]
+        self.routes = [Route(each, tls, can_fail_over=len(addresses) > 1) for each in addresses]
         self.route = self.routes[0]
         self._tls = tls
         self._token = given_token(token)
@@ -75,20 +75,20 @@ class Connection:
         route = route or self.route
         code, details = error.code(), error.details() or error.code().name
         if code is StatusCode.UNAUTHENTICATED:
-            return Unauthenticated(self._refusal(route))
+            return Unauthenticated(self._token_problem(route))
         if code is StatusCode.PERMISSION_DENIED:
             return PermissionDenied(
                 f"permission denied: {details}; set PODYARD_TOKEN to a token that allows it, "
                 "which an admin can make with `podyard token create`"
             )
         if code is StatusCode.DEADLINE_EXCEEDED:
-            return self.silence(route)
+            return self.timeout_error(route)
         if code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
             return error_for(code, details)
         route.failure = error
         return self._unavailable()
 
-    def silence(self, route: Route) -> Unavailable:
+    def timeout_error(self, route: Route) -> Unavailable:
         return Unavailable(
             f"the server at {route.address} did not answer in time; check that `podyard serve` "
             "runs there, or allow a longer timeout"
@@ -121,7 +121,7 @@ class Connection:
             remedy = "start it with `podyard serve`, or give its address in PODYARD_SERVER"
         return Unavailable(f"cannot reach the server at {places}; {remedy}")
 
-    def _refusal(self, route: Route) -> str:
+    def _token_problem(self, route: Route) -> str:
         if self._token:
             problem = "refused the token, which is wrong or has been revoked"
         elif self._token_path.exists():

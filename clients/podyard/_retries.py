@@ -15,7 +15,7 @@ _OUTAGE = frozenset({StatusCode.UNAVAILABLE, StatusCode.CANCELLED})
 
 # The other retryable codes come from a broken connection, but also from a fault or a limit that
 # meets every try. The caller should hear of those at once.
-_MOST_DOUBTFUL_FAILURES = 3
+_MOST_AMBIGUOUS_FAILURES = 3
 
 # A try that starts just before the deadline still gets time for an answer, so that the error
 # names the lasting cause and not the last try's haste.
@@ -33,7 +33,7 @@ class Retries:
         self._connection = connection
         self._deadline = time.monotonic() + timeout
         self._backoff = Backoff(cap=0.5)
-        self._doubtful_failures = 0
+        self._ambiguous_failures = 0
         self._delays = 0
         self._tried: set[Route] = set()
         self._sent: tuple[tuple[str, str], ...] = ()
@@ -55,7 +55,7 @@ class Retries:
 
     def note_progress(self) -> None:
         self._backoff.reset()
-        self._doubtful_failures = self._delays = 0
+        self._ambiguous_failures = self._delays = 0
         self._tried.clear()
         self._connection.outage.ended()
 
@@ -64,17 +64,17 @@ class Retries:
         connection, left = self._connection, self._deadline - time.monotonic()
         if error.code() in _OUTAGE or error.code() is StatusCode.DEADLINE_EXCEEDED:
             connection.leave(self.route, error)
-        if left <= 0 or not self._may_pass(error.code()):
+        if left <= 0 or not self._is_retryable(error.code()):
             raise connection.error(error, self.route) from None
         self._tried.add(self.route)
         if connection.route in self._tried:
             self._tried.clear()
             if error.code() in _OUTAGE:
-                self._tell(error)
+                self._log_outage(error)
             await self._backoff.sleep(at_most=left)
         self.route = connection.route
 
-    def _tell(self, error: AioRpcError) -> None:
+    def _log_outage(self, error: AioRpcError) -> None:
         if self._connection.is_connected():
             self._delays += 1
             if self._delays == _MOST_QUIET_DELAYS:
@@ -84,11 +84,11 @@ class Retries:
             if self._deadline == math.inf:
                 self._connection.outage.began()
 
-    def _may_pass(self, code: StatusCode) -> bool:
+    def _is_retryable(self, code: StatusCode) -> bool:
         if code is StatusCode.UNAUTHENTICATED:
             # A server that is starting writes its token while the try is on its way.
             return self._connection.metadata() != self._sent
         if code in _OUTAGE:
             return self._deadline == math.inf or not self._connection.is_mismatched()
-        self._doubtful_failures += 1
-        return code in RETRYABLE and self._doubtful_failures < _MOST_DOUBTFUL_FAILURES
+        self._ambiguous_failures += 1
+        return code in RETRYABLE and self._ambiguous_failures < _MOST_AMBIGUOUS_FAILURES

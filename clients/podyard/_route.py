@@ -39,7 +39,7 @@ _OPTIONS = (
 
 # A server that has calls open and has been quiet for this long is asked for a sign of life.
 QUIET_SECONDS = 2.0
-_LOOK_SECONDS = 0.25
+_CHECK_INTERVAL_SECONDS = 0.25
 _PROBE_SECONDS = 1.5
 _LONGEST_PROBE_SECONDS = 12.0
 
@@ -57,14 +57,14 @@ class Stubs:
 
 
 class Route:
-    """With `impatient`, there is another server to go to, so a silent one loses its calls."""
+    """With `can_fail_over`, there is another server to go to, so a silent one loses its calls."""
 
-    def __init__(self, address: str, tls: Tls | None, *, impatient: bool) -> None:
+    def __init__(self, address: str, tls: Tls | None, *, can_fail_over: bool) -> None:
         self.address = address
         # What the latest try met, until the server answers again.
         self.failure: AioRpcError | None = None
         self._tls = tls
-        self._impatient = impatient
+        self._can_fail_over = can_fail_over
         self._stubs: Stubs | None = None
         self._calls = 0
         self._heard = -math.inf
@@ -87,7 +87,7 @@ class Route:
         """Surrounds one call."""
         stubs = self.stubs
         self._calls += 1
-        if self._impatient and (self._watchdog is None or self._watchdog.done()):
+        if self._can_fail_over and (self._watchdog is None or self._watchdog.done()):
             self._watchdog = asyncio.create_task(self._watch())
         try:
             yield stubs
@@ -126,7 +126,7 @@ class Route:
     async def _watch(self) -> None:
         """A limit on each call would cut off slow ones, so a cheap call beside them decides."""
         while self._calls:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_CHECK_INTERVAL_SECONDS)
             asked = time.monotonic()
             if self._calls and self._stubs and asked - self._heard > QUIET_SECONDS:
                 if await self._responds(self._stubs.channel):

@@ -19,7 +19,7 @@ _MODULES = (
     {name: name for name in ("serve", "agent", "run", "apply", "update")}
     | {name: name for name in ("get", "describe", "explain", "logs", "watch")}
     | {"wait": "wait"}
-    | dict.fromkeys(("hold", "release", "scale"), "steer")
+    | dict.fromkeys(("hold", "release", "scale"), "job_control")
     | dict.fromkeys(("cancel", "delete"), "end")
     | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
     | {"usage": "usage", "dashboard": "dashboard"}

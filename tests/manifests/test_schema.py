@@ -5,8 +5,8 @@ import pytest
 from podyard._internal.kinds import KINDS
 from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict, to_dict
-from podyard.manifests._losses import QUIET, REFUSED
 from podyard.manifests._schema import shapes
+from podyard.manifests._unsupported import QUIET, REFUSED
 
 TIME = "2025-01-31T12:00:00Z"
 

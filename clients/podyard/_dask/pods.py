@@ -43,7 +43,10 @@ class WorkerPods:
         # Both are replaced and never changed, so any thread may read them.
         self.wanted: tuple[str, ...] = ()
         self.bound: frozenset[str] = frozenset()
-        self._tasks = [asyncio.create_task(self._watch()), asyncio.create_task(self._keep())]
+        self._tasks = [
+            asyncio.create_task(self._watch()),
+            asyncio.create_task(self._reconcile_forever()),
+        ]
 
     def want(self, names: tuple[str, ...]) -> None:
         """Any thread may call this."""
@@ -78,13 +81,13 @@ class WorkerPods:
                         self._changed.set()
             await asyncio.sleep(1)
 
-    async def _keep(self) -> None:
+    async def _reconcile_forever(self) -> None:
         pause = _PAUSE
         while True:
             await self._changed.wait()
             self._changed.clear()
             try:
-                await self._correct()
+                await self._reconcile()
                 pause = _PAUSE
             except Exception as error:
                 pause = min(max(1, 2 * pause), _LONGEST_PAUSE)
@@ -92,7 +95,7 @@ class WorkerPods:
                 self._changed.set()
             await asyncio.sleep(pause)
 
-    async def _correct(self) -> None:
+    async def _reconcile(self) -> None:
         listed = self._client.list_pods(namespace=self._namespace, selector=self._selector)
         pods = {pod.metadata.name: pod async for pod in listed}
         self.bound = frozenset(name for name, pod in pods.items() if pod.status.node_name)
@@ -113,8 +116,8 @@ class WorkerPods:
             await self._delete([pod])
 
         now = self._loop.time()
-        resting = {name for name, (_, until) in self._restarts.items() if until > now}
-        missing = [name for name in self.wanted if name not in pods and name not in resting]
+        backing_off = {name for name, (_, until) in self._restarts.items() if until > now}
+        missing = [name for name in self.wanted if name not in pods and name not in backing_off]
         for start in range(0, len(missing), _BATCH):
             await self._client.submit(map(self._pod, missing[start : start + _BATCH]))
 

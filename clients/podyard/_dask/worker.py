@@ -16,7 +16,7 @@ from distributed import Security, Worker
 # Holds the worker's keyword arguments as JSON. They include its key, so they are no arguments.
 OPTIONS = "PODYARD_DASK_WORKER"
 
-_SIGN_OFF_SECONDS = 5
+_UNREGISTER_SECONDS = 5
 
 
 async def _work(scheduler: str, options: dict[str, Any]) -> None:
@@ -38,10 +38,10 @@ async def _leave(worker: Worker) -> None:
     """Hand the results to other workers, and go without counting as a death against any task."""
     await worker.scheduler.retire_workers(workers=[worker.address], remove=False)
     # Dask's own close can hang, and the preemptor must not wait out the grace period for that.
-    await asyncio.wait([asyncio.create_task(_sign_off(worker))], timeout=_SIGN_OFF_SECONDS)
+    await asyncio.wait([asyncio.create_task(_unregister(worker))], timeout=_UNREGISTER_SECONDS)
 
 
-async def _sign_off(worker: Worker) -> None:
+async def _unregister(worker: Worker) -> None:
     await worker.scheduler.unregister(
         address=worker.address, expected=True, close=False, stimulus_id="podyard-eviction"
     )

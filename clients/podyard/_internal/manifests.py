@@ -9,10 +9,10 @@ from google.protobuf.message import Message
 from podyard._internal.documents.errors import FieldError, ManifestError
 from podyard._internal.kinds import Manifest
 from podyard.manifests._convert import converter
-from podyard.manifests._losses import Losses
 from podyard.manifests._objects import collect
 from podyard.manifests._reader import Warn, parse, parse_messages, read_files
 from podyard.manifests._shapes import UnknownField
+from podyard.manifests._unsupported import ReadContext
 
 _M = TypeVar("_M", bound=Message)
 
@@ -30,26 +30,26 @@ def read_snapshot(path: str | os.PathLike[str], warn: Warn) -> list[tuple[str, M
     Unlike `read`, this gives no jobs and refuses no real Kubernetes field, and only the first
     file that deserves a warning gets it.
     """
-    losses = Losses(lenient=True)
+    context = ReadContext(is_dump=True)
     found: list[tuple[str, Manifest]] = []
     for source, data in read_files(os.fspath(path), warn):
-        told = len(losses.texts)
-        found += ((source, message) for message in parse_messages(data, source, losses))
-        for loss in list(losses.texts)[told:]:
-            warn(f"{source}: {loss}")
+        reported = len(context.warnings)
+        found += ((source, message) for message in parse_messages(data, source, context))
+        for warning in list(context.warnings)[reported:]:
+            warn(f"{source}: {warning}")
     return found
 
 
 def snapshot_from_dicts(objects: Iterable[dict[str, Any]], warn: Warn) -> list[Manifest]:
     """As `read_snapshot`, for objects and Lists that are already loaded."""
-    losses = Losses(lenient=True)
+    context = ReadContext(is_dump=True)
     messages: list[Manifest] = []
     try:
-        collect(list(objects), None, 0, messages, losses)
+        collect(list(objects), None, 0, messages, context)
     except FieldError as error:
         raise ManifestError(str(error.under("objects"))) from None
-    for loss in losses.texts:
-        warn(loss)
+    for warning in context.warnings:
+        warn(warning)
     return messages
 
 
@@ -57,12 +57,12 @@ def read_fragment(kind: type[_M], value: object, warn: Warn) -> _M:
     """A part of a manifest, such as a NodeAffinity, as its message. Raises FieldError."""
     descriptor: Any = kind.DESCRIPTOR
     name = descriptor.name
-    losses = Losses()
+    context = ReadContext()
     try:
-        message = kind(**converter(descriptor, name, f"{name}.")(value, losses))
+        message = kind(**converter(descriptor, name, f"{name}.")(value, context))
     except UnknownField as error:
         error.advise(name)
         raise
-    for loss in losses.texts:
-        warn(loss)
+    for warning in context.warnings:
+        warn(warning)
     return message

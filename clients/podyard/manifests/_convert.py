@@ -12,13 +12,13 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from podyard._internal.documents.errors import FieldError
 from podyard._internal.documents.values import as_list, as_mapping, as_text
-from podyard.manifests._losses import Losses
 from podyard.manifests._scalars import quantity, scalar_reader
 from podyard.manifests._schema import shapes
 from podyard.manifests._shapes import UnknownField
 from podyard.manifests._spelling import NAMES, map_value
+from podyard.manifests._unsupported import ReadContext
 
-Converter = Callable[[Any, Losses], Any]
+Converter = Callable[[Any, ReadContext], Any]
 
 # Maps of these names hold quantities by resource.
 _QUANTITY_MAPS = frozenset(
@@ -38,7 +38,7 @@ def converter(message: Descriptor, type_name: str, path: str) -> Converter:
     known = shapes(type_name)
     sources = {key for key, shape in known.items() if shape.endswith("VolumeSource")}
 
-    def convert(mapping: Any, losses: Losses) -> dict[str, Any]:
+    def convert(mapping: Any, context: ReadContext) -> dict[str, Any]:
         arguments = {}
         for key, value in as_mapping(mapping).items():
             try:
@@ -46,23 +46,25 @@ def converter(message: Descriptor, type_name: str, path: str) -> Converter:
                     if key not in fields:
                         if key not in known:
                             raise UnknownField(str(key), type_name, fields)
-                        losses.drop(type_name, key, known[key], value, path + key)
+                        context.drop_field(type_name, key, known[key], value, path + key)
                         continue
                     inner = known.get(key, "").strip("[]")
                     table[key] = fields[key].name, _field(fields[key], inner, path + key)
                 if value is not None:
                     name, read = table[key]
-                    arguments[name] = read(value, losses)
+                    arguments[name] = read(value, context)
             except FieldError as error:
                 raise error.under(str(key)) from None
         if sources:
-            _refuse_rivals([key for key in mapping if key in sources and mapping[key] is not None])
+            _refuse_two_sources(
+                [key for key in mapping if key in sources and mapping[key] is not None]
+            )
         return arguments
 
     return convert
 
 
-def _refuse_rivals(sources: list[str]) -> None:
+def _refuse_two_sources(sources: list[str]) -> None:
     """Protobuf would keep the last of two sources in silence."""
     if len(sources) > 1:
         problem = f"a volume has one source, and this one has {sources[0]} too"
@@ -73,7 +75,7 @@ def _field(field: FieldDescriptor, type_name: str, path: str) -> Converter:
     if entry := map_value(field):
         if entry.type != FieldDescriptor.TYPE_STRING:
             read = _single(entry, "", f"{path}.*")
-            return _map(lambda _, value, losses: read(value, losses))
+            return _map(lambda _, value, context: read(value, context))
         if field.name in _QUANTITY_MAPS:
             return _map(lambda resource, value, _: quantity(resource, value))
         return _map(lambda _, value, __: "" if value is None else as_text(value))
@@ -88,17 +90,17 @@ def _single(field: FieldDescriptor, type_name: str, path: str) -> Converter:
     assert field.message_type
     if field.message_type.full_name == NAMES:
         names = _list(lambda value, _: as_text(value))
-        return lambda value, losses: {"items": names(value, losses)}
+        return lambda value, context: {"items": names(value, context)}
     return converter(field.message_type, type_name or field.message_type.name, f"{path}.")
 
 
 def _list(read: Converter) -> Converter:
-    def convert(value: Any, losses: Losses) -> list[Any]:
+    def convert(value: Any, context: ReadContext) -> list[Any]:
         items = as_list(value)
         result: list[Any] = []
         try:
             for item in items:
-                result.append(read(item, losses))
+                result.append(read(item, context))
         except FieldError as error:
             raise error.under(len(result)) from None
         return result
@@ -106,13 +108,13 @@ def _list(read: Converter) -> Converter:
     return convert
 
 
-def _map(read: Callable[[str, Any, Losses], Any]) -> Converter:
-    def convert(mapping: Any, losses: Losses) -> dict[str, Any]:
+def _map(read: Callable[[str, Any, ReadContext], Any]) -> Converter:
+    def convert(mapping: Any, context: ReadContext) -> dict[str, Any]:
         result = {}
         for key, value in as_mapping(mapping).items():
             try:
                 name = as_text(key)
-                result[name] = read(name, value, losses)
+                result[name] = read(name, value, context)
             except FieldError as error:
                 raise error.under(str(key)) from None
         return result

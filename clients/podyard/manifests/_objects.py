@@ -6,11 +6,11 @@ from podyard._internal.documents.document import TOO_DEEP
 from podyard._internal.documents.errors import FieldError, closest, quoted
 from podyard._internal.kinds import KINDS, OBJECT_KINDS, Manifest
 from podyard.manifests._convert import converter
+from podyard.manifests._defaults import apply_defaults
 from podyard.manifests._kinds import CORE_KINDS, TRANSLATED, WORKLOAD_KINDS
-from podyard.manifests._losses import Losses
-from podyard.manifests._meanings import complete
 from podyard.manifests._shapes import UnknownField
-from podyard.manifests._workloads import BATCH_JOB, LENDERS, from_batch_job, from_controller
+from podyard.manifests._unsupported import ReadContext
+from podyard.manifests._workloads import BATCH_JOB, OWNER_KINDS, from_batch_job, from_controller
 
 # The apiVersions of each kind that is read, today's first. Errors list the kinds in this order.
 _VERSIONS = {
@@ -24,7 +24,7 @@ _MAX_LIST_DEPTH = 10
 
 
 def collect(
-    value: Any, implied: str | None, depth: int, messages: list[Manifest], losses: Losses
+    value: Any, implied: str | None, depth: int, messages: list[Manifest], context: ReadContext
 ) -> None:
     """Add a document's objects. `implied` is the kind of a typed list's items, which name none."""
     if depth > _MAX_LIST_DEPTH:
@@ -34,7 +34,7 @@ def collect(
     if isinstance(value, list):
         for index, item in enumerate(value):
             try:
-                collect(item, implied, depth + 1, messages, losses)
+                collect(item, implied, depth + 1, messages, context)
             except FieldError as error:
                 raise error.under(index) from None
         return
@@ -46,31 +46,31 @@ def collect(
                     f"unknown field; did you mean {closest(str(key), _LIST_FIELDS, 0)}?", str(key)
                 )
         try:
-            collect(value.get("items"), name[:-4] or None, depth + 1, messages, losses)
+            collect(value.get("items"), name[:-4] or None, depth + 1, messages, context)
         except FieldError as error:
             raise error.under("items") from None
-    elif losses.lenient and name in TRANSLATED:
-        losses.add(f"skipped kind {quoted(name)}: in a dump, no pods are created for it")
+    elif context.is_dump and name in TRANSLATED:
+        context.warn(f"skipped kind {quoted(name)}: in a dump, no pods are created for it")
     elif _is_read(name, value):
-        messages += _build(name, value, losses)
+        messages += _build(name, value, context)
     else:
-        losses.add(_skipping(name, value))
+        context.warn(_skip_warning(name, value))
 
 
-def convert_one(manifest: dict[str, Any], losses: Losses) -> Manifest:
+def convert_one(manifest: dict[str, Any], context: ReadContext) -> Manifest:
     name = _kind_name(manifest, None)
     if not _is_read(name, manifest):
         raise FieldError(f"expected one of {', '.join(_VERSIONS)}, found {quoted(name)}", "kind")
-    *lenders, message = _build(name, manifest, losses)
-    if lenders:
-        losses.add(
+    *owners, message = _build(name, manifest, context)
+    if owners:
+        context.warn(
             f"from_dict gives only the job of a {name}, whose pods are then not spread by"
             " default; read and parse also give the object that spreads them"
         )
     return message
 
 
-def _skipping(name: str, manifest: dict[str, Any]) -> str:
+def _skip_warning(name: str, manifest: dict[str, Any]) -> str:
     if name in _VERSIONS:
         return f"skipped kind {quoted(name)} of {quoted(manifest['apiVersion'])}: a custom resource"
     if name in WORKLOAD_KINDS:
@@ -120,22 +120,22 @@ def _is_read(name: str, manifest: dict[str, Any]) -> bool:
     return False
 
 
-def _build(name: str, manifest: dict[str, Any], losses: Losses) -> list[Manifest]:
+def _build(name: str, manifest: dict[str, Any], context: ReadContext) -> list[Manifest]:
     body = dict(manifest)
     body.pop("apiVersion", None)
     body.pop("kind", None)
     type_name = BATCH_JOB if name == "Job" and _is_batch_job(manifest) else name
     try:
         if type_name == BATCH_JOB:
-            return [from_batch_job(body, losses)]
-        if name in LENDERS and not losses.lenient:
-            return from_controller(name, body, losses)
+            return [from_batch_job(body, context)]
+        if name in OWNER_KINDS and not context.is_dump:
+            return from_controller(name, body, context)
         kind = KINDS[name].message
-        message = kind(**converter(kind.DESCRIPTOR, name, f"{name} field ")(body, losses))
+        message = kind(**converter(kind.DESCRIPTOR, name, f"{name} field ")(body, context))
     except UnknownField as error:
         error.advise(type_name)
         raise
-    complete(message, manifest, losses)
+    apply_defaults(message, manifest, context)
     return [message]
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from podyard._internal.documents.errors import FieldError, ManifestError
 from podyard._internal.documents.loading import load
 from podyard._internal.kinds import Manifest
-from podyard.manifests._losses import Losses
 from podyard.manifests._objects import collect, convert_one
+from podyard.manifests._unsupported import ReadContext
 
 Warn = Callable[[str], object]
 
@@ -35,10 +35,10 @@ def parse(
     data: bytes | str, source: str = "<input>", *, warn: Warn | None = None
 ) -> list[Manifest]:
     """The objects in YAML or JSON, in order. `source` names the data in errors and warnings."""
-    losses = Losses()
-    messages = parse_messages(data, source, losses)
-    for loss in losses.texts:
-        (warn or _python_warning)(f"{source}: {loss}")
+    context = ReadContext()
+    messages = parse_messages(data, source, context)
+    for warning in context.warnings:
+        (warn or _python_warning)(f"{source}: {warning}")
     return messages
 
 
@@ -47,21 +47,21 @@ def from_dict(manifest: dict[str, Any], *, warn: Warn | None = None) -> Manifest
 
     The dict is left as it is. Raises ManifestError.
     """
-    losses = Losses()
+    context = ReadContext()
     try:
-        message = convert_one(manifest, losses)
+        message = convert_one(manifest, context)
     except FieldError as error:
         raise ManifestError(str(error)) from None
-    for loss in losses.texts:
-        (warn or _python_warning)(loss)
+    for warning in context.warnings:
+        (warn or _python_warning)(warning)
     return message
 
 
-def parse_messages(data: bytes | str, source: str, losses: Losses) -> list[Manifest]:
+def parse_messages(data: bytes | str, source: str, context: ReadContext) -> list[Manifest]:
     messages: list[Manifest] = []
     for document in load(data, source):
         try:
-            collect(document.value, None, 0, messages, losses)
+            collect(document.value, None, 0, messages, context)
         except FieldError as error:
             raise ManifestError(str(error), source, document.line_of(error.path)) from None
     return messages

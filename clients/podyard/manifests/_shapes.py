@@ -46,13 +46,13 @@ class UnknownField(FieldError):
         here = dict.fromkeys([*self._own, *shapes(self._type_name)])
         if match := closest(self._key, here, cutoff=0.85):
             return f"did you mean {match}?"
-        if home := self._home(kind):
-            return f"it belongs {home}: check its indentation"
+        if place := self._right_place(kind):
+            return f"it belongs {place}: check its indentation"
         if match := closest(self._key, here):
             return f"did you mean {match}?"
         return f"{self._type_name} has {', '.join(self._own or here)}"
 
-    def _home(self, kind: str) -> str | None:
+    def _right_place(self, kind: str) -> str | None:
         """The nearest place for the key: one level down, around it, or beside what is around it."""
         around = [("at the top", kind)]
         for step in self.path[:-1]:
@@ -63,7 +63,7 @@ class UnknownField(FieldError):
                 return place
             for name, shape in shapes(type_name).items():
                 # Sources exclude each other, so one is never the home of another's key.
-                rival = shape.endswith("VolumeSource") and type_name != self._type_name
-                if not rival and self._key in shapes(shape.strip("[]")):
+                other_source = shape.endswith("VolumeSource") and type_name != self._type_name
+                if not other_source and self._key in shapes(shape.strip("[]")):
                     return f"under {name}"
         return None

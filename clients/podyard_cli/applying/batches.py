@@ -10,7 +10,7 @@ from podyard_cli.applying.inputs import Input, ItemT
 # The server's limit on a batch, and half of its limit on a request.
 _BATCH_OBJECTS = 10_000
 _BATCH_BYTES = 16 * 2**20
-_COMPLAINT = re.compile(
+_ITEM_ERROR = re.compile(
     r"(?:pods|jobs|nodes|objects)\[(\d+)\](?:\.|: | )?([\w.\[\]]*)(.*)", re.DOTALL
 )
 
@@ -30,12 +30,12 @@ def batches(inputs: Sequence[Input[ItemT]]) -> Iterator[list[Input[ItemT]]]:
 
 
 @contextlib.contextmanager
-def blaming(batch: Sequence[Input[ItemT]]) -> Iterator[None]:
+def locating_errors(batch: Sequence[Input[ItemT]]) -> Iterator[None]:
     """Turn the server's "pods[3].spec.node_name: ..." into "a.yaml: pod/a: spec.nodeName: ..."."""
     try:
         yield
     except PodyardError as error:
-        match = _COMPLAINT.fullmatch(str(error))
+        match = _ITEM_ERROR.fullmatch(str(error))
         if not match:
             raise
         path = match[2]

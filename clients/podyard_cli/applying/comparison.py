@@ -11,14 +11,14 @@ from podyard.v1.objects_pb2 import PriorityClass, Queue
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.applying.inputs import Input
 from podyard_cli.applying.job_changes import JobUpdate, job_update_for
-from podyard_cli.applying.pod_changes import Update, update_for
+from podyard_cli.applying.pod_changes import PodUpdate, pod_update_for
 from podyard_cli.targets import Key, existing, key_of
 
 
 class ChangedPod(NamedTuple):
     entry: Input[Pod]
     live: Pod
-    update: Update
+    update: PodUpdate
 
 
 class ChangedJob(NamedTuple):
@@ -28,7 +28,7 @@ class ChangedJob(NamedTuple):
 
 
 @dataclass
-class Plan:
+class ApplyDiff:
     live: dict[Key, Manifest]
     objects: list[Input[ApiObject]] = field(default_factory=list)
     nodes: list[Input[Node]] = field(default_factory=list)
@@ -39,40 +39,40 @@ class Plan:
     new_pods: list[Input[Pod]] = field(default_factory=list)
 
 
-async def make_plan(client: AsyncClient, inputs: list[Input[Manifest]]) -> Plan:
+async def compare(client: AsyncClient, inputs: list[Input[Manifest]]) -> ApplyDiff:
     """Fails, with nothing sent, if a pod or a job differs in a way that cannot be applied."""
     named = (
         e.item for e in inputs if isinstance(e.item, Pod | Job | Node) and e.item.metadata.name
     )
-    plan = Plan(await existing(client, map(key_of, named)))
-    default_class = await _default_class(client, inputs) if plan.live else ""
+    diff = ApplyDiff(await existing(client, map(key_of, named)))
+    default_class = await _default_class(client, inputs) if diff.live else ""
     for source, item in inputs:
         if isinstance(item, Node):
-            plan.nodes.append(Input(source, item))
+            diff.nodes.append(Input(source, item))
         elif isinstance(item, Job):
-            _plan_job(plan, Input(source, item), default_class)
+            _compare_job(diff, Input(source, item), default_class)
         elif not isinstance(item, Pod):
-            plan.objects.append(Input(source, item))
-        elif not isinstance(live := plan.live.get(key_of(item)), Pod):
+            diff.objects.append(Input(source, item))
+        elif not isinstance(live := diff.live.get(key_of(item)), Pod):
             item.ClearField("status")
-            plan.new_pods.append(Input(source, item))
-        elif update := update_for(Input(source, item), live, default_class):
-            plan.changed_pods.append(ChangedPod(Input(source, item), live, update))
+            diff.new_pods.append(Input(source, item))
+        elif update := pod_update_for(Input(source, item), live, default_class):
+            diff.changed_pods.append(ChangedPod(Input(source, item), live, update))
         else:
-            plan.unchanged.append(Input(source, item))
+            diff.unchanged.append(Input(source, item))
     # The server checks the tree of queues as a whole, so they lead the first batch.
-    plan.objects.sort(key=lambda entry: not isinstance(entry.item, Queue))
-    return plan
+    diff.objects.sort(key=lambda entry: not isinstance(entry.item, Queue))
+    return diff
 
 
-def _plan_job(plan: Plan, entry: Input[Job], default_class: str) -> None:
-    if not isinstance(live := plan.live.get(key_of(entry.item)), Job):
+def _compare_job(diff: ApplyDiff, entry: Input[Job], default_class: str) -> None:
+    if not isinstance(live := diff.live.get(key_of(entry.item)), Job):
         entry.item.ClearField("status")
-        plan.new_jobs.append(entry)
+        diff.new_jobs.append(entry)
     elif update := job_update_for(entry, live, default_class):
-        plan.changed_jobs.append(ChangedJob(entry, live, update))
+        diff.changed_jobs.append(ChangedJob(entry, live, update))
     else:
-        plan.unchanged.append(entry)
+        diff.unchanged.append(entry)
 
 
 async def _default_class(client: AsyncClient, inputs: list[Input[Manifest]]) -> str:

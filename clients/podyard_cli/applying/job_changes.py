@@ -8,7 +8,12 @@ from podyard import finished
 from podyard.v1.job_pb2 import Job, TaskGroup
 from podyard.v1.pod_pb2 import Pod, PodStatus
 from podyard_cli.applying.inputs import Input
-from podyard_cli.applying.pod_changes import difference, fixed_part, rank_update, toleration_set
+from podyard_cli.applying.pod_changes import (
+    first_difference,
+    immutable_pod_fields,
+    priority_update,
+    toleration_set,
+)
 from podyard_cli.showing.summaries import job_size
 
 
@@ -25,9 +30,9 @@ class JobUpdate(NamedTuple):
 def job_update_for(entry: Input[Job], live: Job, default_class: str) -> JobUpdate | None:
     """None if they are the same. Fails if the server could not make the change."""
     wanted = entry.item
-    ours, theirs = _fixed_part(wanted), _fixed_part(live)
+    ours, theirs = _immutable_job_fields(wanted), _immutable_job_fields(live)
     if ours != theirs:
-        path = difference(ours, theirs).removeprefix(".")
+        path = first_difference(ours, theirs).removeprefix(".")
         problem = (
             f"{path} differs from the job on the server, and only a job's replicas, parallelism,"
             " hold and priority can be changed"
@@ -48,17 +53,17 @@ def job_update_for(entry: Input[Job], live: Job, default_class: str) -> JobUpdat
 def _update(wanted: Job, live: Job, default_class: str) -> JobUpdate:
     ours, theirs = wanted.spec, live.spec
     task = Pod(spec=theirs.tasks[0].template.spec, status=PodStatus(priority=live.status.priority))
-    rank = rank_update(ours.tasks[0].template, task, default_class)
+    priority = priority_update(ours.tasks[0].template, task, default_class)
     return JobUpdate(
         held=None if ours.held == theirs.held else ours.held,
-        priority=rank.priority,
-        priority_class=rank.priority_class,
+        priority=priority.priority,
+        priority_class=priority.priority_class,
         parallelism=None if ours.parallelism == theirs.parallelism else ours.parallelism,
         replicas=None if job_size(wanted) == job_size(live) else job_size(wanted),
     )
 
 
-def _fixed_part(job: Job) -> dict[str, Any]:
+def _immutable_job_fields(job: Job) -> dict[str, Any]:
     """What its author chose for good, in a form in which equal meanings are equal."""
     spec = job.spec
     scalable = spec.keep_running and len(spec.tasks) == 1
@@ -80,7 +85,7 @@ def _fixed_part(job: Job) -> dict[str, Any]:
 
 
 def _group(group: TaskGroup, scalable: bool) -> dict[str, Any]:
-    template = fixed_part(group.template)
+    template = immutable_pod_fields(group.template)
     template["spec"]["tolerations"] = toleration_set(group.template)
     count = group.count if group.HasField("count") else 1
     return {"name": group.name, "count": None if scalable else count, "template": template}

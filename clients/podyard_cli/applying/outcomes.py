@@ -4,7 +4,7 @@ from podyard import AsyncClient
 from podyard._internal.kinds import ApiObject, Manifest
 from podyard.v1 import object_service_pb2
 from podyard.v1.node_pb2 import Node
-from podyard_cli.applying.batches import blaming
+from podyard_cli.applying.batches import locating_errors
 from podyard_cli.applying.inputs import Input
 from podyard_cli.targets import Key, existing, key_of
 
@@ -19,7 +19,7 @@ async def send_objects(
     client: AsyncClient, batch: list[Input[ApiObject]], dry_run: bool
 ) -> list[str]:
     """Each one's outcome."""
-    with blaming(batch):
+    with locating_errors(batch):
         response = await client.apply_objects((entry.item for entry in batch), dry_run=dry_run)
     return [_OUTCOMES[outcome] for outcome in response.outcomes]
 
@@ -28,7 +28,7 @@ async def send_nodes(
     client: AsyncClient, batch: list[Input[Node]], live: dict[Key, Manifest], dry_run: bool
 ) -> list[str]:
     """Each one's outcome."""
-    with blaming(batch):
+    with locating_errors(batch):
         response = await client.register_nodes((entry.item for entry in batch), dry_run=dry_run)
     known = [entry.item for entry in batch if key_of(entry.item) in live]
     if dry_run:

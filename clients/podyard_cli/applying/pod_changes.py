@@ -18,7 +18,7 @@ _SPEC_DEFAULTS = {
 }
 
 
-class Update(NamedTuple):
+class PodUpdate(NamedTuple):
     """What is None stays as it is."""
 
     priority: int | None = None
@@ -26,21 +26,21 @@ class Update(NamedTuple):
     tolerations: list[Toleration] | None = None
 
 
-def update_for(entry: Input[Pod], live: Pod, default_class: str) -> Update | None:
+def pod_update_for(entry: Input[Pod], live: Pod, default_class: str) -> PodUpdate | None:
     """None if they are the same. Fails if the server could not make the change."""
     wanted = entry.item
-    ours, theirs = fixed_part(wanted), fixed_part(live)
+    ours, theirs = immutable_pod_fields(wanted), immutable_pod_fields(live)
     # `get` shows where the scheduler put a pod as spec.nodeName, which is no change.
     placements = (live.status.node_name, wanted.status.node_name)
     if not live.spec.node_name and wanted.spec.node_name in placements:
         ours["spec"].pop("nodeName", None)
-    update = rank_update(wanted, live, default_class)
+    update = priority_update(wanted, live, default_class)
     if toleration_set(wanted) != toleration_set(live):
         update = update._replace(tolerations=list(wanted.spec.tolerations))
     if ours != theirs:
-        path = difference(ours, theirs).removeprefix(".")
+        path = first_difference(ours, theirs).removeprefix(".")
         rule = "only a pod's priority and tolerations can be changed"
-    elif update == Update():
+    elif update == PodUpdate():
         return None
     elif not live.status.queue:
         path = "spec.tolerations" if update.tolerations is not None else "the priority"
@@ -55,20 +55,20 @@ def update_for(entry: Input[Pod], live: Pod, default_class: str) -> Update | Non
     )
 
 
-def rank_update(wanted: Pod, live: Pod, default_class: str) -> Update:
+def priority_update(wanted: Pod, live: Pod, default_class: str) -> PodUpdate:
     """A pod keeps the priority that it was admitted with, whatever has become of its class."""
     ours, theirs = wanted.spec, live.spec
     name = ours.priority_class_name
     if not name and not ours.HasField("priority"):
         if not theirs.priority_class_name and not theirs.HasField("priority"):
-            return Update()
+            return PodUpdate()
         name = default_class
     if name:
         same_value = not ours.HasField("priority") or ours.priority == live.status.priority
         same = name == theirs.priority_class_name and same_value
-        return Update() if same else Update(priority_class=name)
+        return PodUpdate() if same else PodUpdate(priority_class=name)
     same = not theirs.priority_class_name and ours.priority == live.status.priority
-    return Update() if same else Update(priority=ours.priority)
+    return PodUpdate() if same else PodUpdate(priority=ours.priority)
 
 
 def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
@@ -81,7 +81,7 @@ def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
     }
 
 
-def fixed_part(pod: Pod) -> dict[str, Any]:
+def immutable_pod_fields(pod: Pod) -> dict[str, Any]:
     """What its author chose for good, in a form in which equal meanings are equal."""
     metadata = {
         "labels": dict(pod.metadata.labels),
@@ -103,12 +103,12 @@ def _amounts(quantities: dict[str, str]) -> dict[str, int]:
     return {name: parse_quantity(name, text) for name, text in quantities.items()}
 
 
-def difference(ours: Any, theirs: Any) -> str:
+def first_difference(ours: Any, theirs: Any) -> str:
     """The path to the first place where two unequal values part."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
         key = next(key for key in ours | theirs if ours.get(key) != theirs.get(key))
-        return f".{key}{difference(ours.get(key), theirs.get(key))}"
+        return f".{key}{first_difference(ours.get(key), theirs.get(key))}"
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         index = next(index for index, item in enumerate(ours) if item != theirs[index])
-        return f"[{index}]{difference(ours[index], theirs[index])}"
+        return f"[{index}]{first_difference(ours[index], theirs[index])}"
     return ""

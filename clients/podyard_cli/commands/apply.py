@@ -11,8 +11,8 @@ from podyard._internal.kinds import Manifest
 from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
-from podyard_cli.applying.batches import batches, blaming, camel_case
-from podyard_cli.applying.comparison import ChangedPod, Plan, make_plan
+from podyard_cli.applying.batches import batches, camel_case, locating_errors
+from podyard_cli.applying.comparison import ApplyDiff, ChangedPod, compare
 from podyard_cli.applying.inputs import Input, read_inputs
 from podyard_cli.applying.outcomes import send_nodes, send_objects
 from podyard_cli.options import Files, Namespace, Server
@@ -50,60 +50,60 @@ def apply(
 
 
 async def _apply(client: AsyncClient, inputs: list[Input[Manifest]], dry_run: bool) -> None:
-    plan = await make_plan(client, inputs)
+    diff = await compare(client, inputs)
     changed: set[Key] = set()
 
-    def tell(item: Manifest, outcome: str) -> None:
+    def report(item: Manifest, outcome: str) -> None:
         say(f"{title(item)} {outcome}" + (" (dry run)" if dry_run else ""))
         if outcome != "unchanged":
             changed.add(key_of(item))
 
-    for objects in batches(plan.objects):
+    for objects in batches(diff.objects):
         outcomes = await send_objects(client, objects, dry_run)
         for (_, other), outcome in zip(objects, outcomes, strict=True):
-            tell(other, outcome)
-    for nodes in batches(plan.nodes):
-        outcomes = await send_nodes(client, nodes, plan.live, dry_run)
+            report(other, outcome)
+    for nodes in batches(diff.nodes):
+        outcomes = await send_nodes(client, nodes, diff.live, dry_run)
         for (_, node), outcome in zip(nodes, outcomes, strict=True):
-            tell(node, outcome)
-    for entry in plan.unchanged:
-        tell(entry.item, "unchanged")
+            report(node, outcome)
+    for entry in diff.unchanged:
+        report(entry.item, "unchanged")
     if dry_run:
-        await _rehearse_jobs(client, plan, changed)
-        await _rehearse_pods(client, plan, changed)
+        await _dry_run_jobs(client, diff, changed)
+        await _dry_run_pods(client, diff, changed)
     else:
-        await _send_jobs(client, plan)
-        await _send_pods(client, plan)
+        await _send_jobs(client, diff)
+        await _send_pods(client, diff)
 
 
-async def _send_jobs(client: AsyncClient, plan: Plan) -> None:
-    for entry, live, update in plan.changed_jobs:
+async def _send_jobs(client: AsyncClient, diff: ApplyDiff) -> None:
+    for entry, live, update in diff.changed_jobs:
         try:
             await client.update_job(job_ref(live), **update._asdict())
         except (FailedPrecondition, InvalidArgument, NotFound) as error:
             raise entry.failure(str(error)) from error
         say(f"{title(live)} configured")
-    for batch in batches(plan.new_jobs):
-        with blaming(batch):
+    for batch in batches(diff.new_jobs):
+        with locating_errors(batch):
             response = await client.submit_jobs(entry.item for entry in batch)
         for ref in response.jobs:
             say(f"job/{ref.name} created")
 
 
-async def _rehearse_jobs(client: AsyncClient, plan: Plan, changed: set[Key]) -> None:
+async def _dry_run_jobs(client: AsyncClient, diff: ApplyDiff, changed: set[Key]) -> None:
     """Jobs are checked, not placed. Only new queues and classes call for a copy of the cluster."""
-    entries = [*(job.entry for job in plan.changed_jobs), *plan.new_jobs]
+    entries = [*(job.entry for job in diff.changed_jobs), *diff.new_jobs]
     copy = None
     if entries and any(kind in ("Queue", "PriorityClass") for kind, _, _ in changed):
         pods = (group.template for entry in entries for group in entry.item.spec.tasks)
-        copy = await _cluster_copy(client, plan, changed, pods)
+        copy = await _cluster_copy(client, diff, changed, pods)
     for batch in batches(entries):
-        known = [key_of(entry.item) in plan.live for entry in batch]
+        known = [key_of(entry.item) in diff.live for entry in batch]
         jobs = [Job(metadata=entry.item.metadata, spec=entry.item.spec) for entry in batch]
         for job in itertools.compress(jobs, known):
             job.metadata.name, job.metadata.generate_name = "", "dry-run-"
             job.spec.ClearField("after")
-        with blaming(batch):
+        with locating_errors(batch):
             if copy:
                 await _drop_known_dependencies(client, jobs)
                 copy.check_jobs(jobs)
@@ -122,10 +122,10 @@ async def _drop_known_dependencies(client: AsyncClient, jobs: list[Job]) -> None
                 job.spec.after.remove(each)
 
 
-async def _send_pods(client: AsyncClient, plan: Plan) -> None:
-    missed = [pod.entry for pod in plan.changed_pods if not await _update(client, pod)]
-    for batch in batches(plan.new_pods):
-        with blaming(batch):
+async def _send_pods(client: AsyncClient, diff: ApplyDiff) -> None:
+    missed = [pod.entry for pod in diff.changed_pods if not await _update(client, pod)]
+    for batch in batches(diff.new_pods):
+        with locating_errors(batch):
             response = await client.submit(entry.item for entry in batch)
         for ref in response.pods:
             say(f"pod/{ref.name} created")
@@ -147,17 +147,17 @@ async def _update(client: AsyncClient, pod: ChangedPod) -> bool:
     return True
 
 
-async def _rehearse_pods(client: AsyncClient, plan: Plan, changed: set[Key]) -> None:
-    entries = [*(pod.entry for pod in plan.changed_pods), *plan.new_pods]
+async def _dry_run_pods(client: AsyncClient, diff: ApplyDiff, changed: set[Key]) -> None:
+    entries = [*(pod.entry for pod in diff.changed_pods), *diff.new_pods]
     if not entries:
         return
-    place = await _placer(client, plan, changed, entries)
+    place = await _placer(client, diff, changed, entries)
     for index, batch in enumerate(batches(entries)):
         if index == 1:
             note("warning: the pods fill several batches, and each is placed as if it came alone")
-        known = [key_of(entry.item) in plan.live for entry in batch]
-        pods = [_double(e.item) if k else e.item for e, k in zip(batch, known, strict=True)]
-        with blaming(batch):
+        known = [key_of(entry.item) in diff.live for entry in batch]
+        pods = [_unnamed_copy(e.item) if k else e.item for e, k in zip(batch, known, strict=True)]
+        with locating_errors(batch):
             placements = await place(pods)
         for entry, is_known, placement in zip(batch, known, placements, strict=True):
             outcome = "configured" if is_known else "created"
@@ -165,7 +165,7 @@ async def _rehearse_pods(client: AsyncClient, plan: Plan, changed: set[Key]) -> 
 
 
 async def _placer(
-    client: AsyncClient, plan: Plan, changed: set[Key], pods: list[Input[Pod]]
+    client: AsyncClient, diff: ApplyDiff, changed: set[Key], pods: list[Input[Pod]]
 ) -> _Placer:
     """The server, unless the pods would meet nodes or objects that it does not have."""
 
@@ -179,25 +179,25 @@ async def _placer(
         "podyard: the files change nodes or objects, so the pods are placed on a copy of the"
         " cluster, by the built-in profiles"
     )
-    return (await _cluster_copy(client, plan, changed, (e.item for e in pods))).placements
+    return (await _cluster_copy(client, diff, changed, (e.item for e in pods))).placements
 
 
 async def _cluster_copy(
-    client: AsyncClient, plan: Plan, changed: set[Key], pods: Iterable[Pod]
+    client: AsyncClient, diff: ApplyDiff, changed: set[Key], pods: Iterable[Pod]
 ) -> "ClusterCopy":
     """With the files' nodes and objects applied."""
     from podyard_cli.applying.rehearsal import ClusterCopy
 
     copy = await ClusterCopy.of(client, (pod.spec.scheduler_name for pod in pods))
-    for batch in batches([entry for entry in plan.objects if key_of(entry.item) in changed]):
+    for batch in batches([entry for entry in diff.objects if key_of(entry.item) in changed]):
         copy.apply_objects(entry.item for entry in batch)
-    for entry in plan.nodes:
+    for entry in diff.nodes:
         if key_of(entry.item) in changed:
             copy.register_node(entry.item)
     return copy
 
 
-def _double(pod: Pod) -> Pod:
+def _unnamed_copy(pod: Pod) -> Pod:
     """The same pod under a name that is free."""
     double = Pod(metadata=pod.metadata, spec=pod.spec)
     double.metadata.name, double.metadata.generate_name = "", "dry-run-"

@@ -29,17 +29,17 @@ def dashboard(
 ) -> None:
     """Print a link that opens the dashboard, signed in with your token."""
     if given := http or os.environ.get("PODYARD_HTTP"):
-        site = _site(given)
+        site = _parse_url(given)
         if site is None:
             raise UsageFailure(
                 f"{'--http' if http else 'PODYARD_HTTP'} is neither HOST:PORT nor a plain URL; "
                 "write it like 127.0.0.1:7452 or https://podyard.example.com"
             )
         # The browser may be elsewhere, and have a way there that this machine lacks.
-        if not _answers(site):
+        if not _accepts_connections(site):
             note(f"podyard: nothing answers at {site.netloc}; is it the server's --http address?")
     else:
-        site = _local_site()
+        site = _local_url()
     token = find_token(None)
     # A browser sends no fragment, so no server or proxy can log it.
     say(site.geturl().rstrip("/") + "/" + (f"#token={quote(token, safe='')}" if token else ""))
@@ -49,20 +49,20 @@ def dashboard(
         note("podyard: you have no token; unless the server is --insecure, set PODYARD_TOKEN")
 
 
-def _local_site() -> SplitResult:
+def _local_url() -> SplitResult:
     remedy = "start one with `podyard serve --http 127.0.0.1:7452`, or pass --http HOST:PORT"
     try:
-        site = _site((home() / "http").read_text(errors="replace"))
+        site = _parse_url((home() / "http").read_text(errors="replace"))
     except (FileNotFoundError, NotADirectoryError):
         site = None
     if site is None:
         raise Failure(f"no server on this machine has a dashboard; {remedy}")
-    if not _answers(site):
+    if not _accepts_connections(site):
         raise Failure(f"the server at {site.netloc} has stopped; {remedy}")
     return site
 
 
-def _site(text: str) -> SplitResult | None:
+def _parse_url(text: str) -> SplitResult | None:
     """A server that has TLS for gRPC has it for HTTP too."""
     url = text.strip()
     if "://" not in url:
@@ -76,7 +76,7 @@ def _site(text: str) -> SplitResult | None:
         return None
 
 
-def _answers(site: SplitResult) -> bool:
+def _accepts_connections(site: SplitResult) -> bool:
     port = site.port or (443 if site.scheme == "https" else 80)
     try:
         socket.create_connection((site.hostname, port), _CONNECT_SECONDS).close()

@@ -75,7 +75,7 @@ def cancel(
         jobs = [item for item in found if isinstance(item, Job) and not finished(item)]
         await _end_jobs(client, jobs, grace_period, wait, delete=False)
         unfinished = [item for item in found if isinstance(item, Pod) and not finished(item)]
-        await _end(client, client.cancel, unfinished, grace_period, wait, "cancelled")
+        await _end_pods(client, client.cancel, unfinished, grace_period, wait, "cancelled")
 
     with_client(server, work)
 
@@ -120,7 +120,7 @@ def delete(
         # A claim or a queue cannot go while a pod still uses it.
         waits = wait or any(isinstance(item, PersistentVolumeClaim | Queue) for item in found)
         await _end_jobs(client, jobs, grace, waits, delete=True)
-        await _end(client, client.delete, pods, grace, waits, "deleted")
+        await _end_pods(client, client.delete, pods, grace, waits, "deleted")
         for _, queue in reversed([*tree(item for item in found if isinstance(item, Queue))]):
             await _delete_object(client, queue)
         order = list(KINDS)
@@ -172,7 +172,7 @@ async def _end_jobs(
         note(f"{stopping} task(s) still to stop; --wait waits")
 
 
-async def _end(
+async def _end_pods(
     client: AsyncClient, call: Ending, pods: list[Pod], grace: int | None, wait: bool, verb: str
 ) -> None:
     stopping = 0
@@ -182,7 +182,7 @@ async def _end(
         for pod in batch:
             say(f"{title(pod)} {verb}")
     if stopping and wait:
-        await _until_stopped(client, pods)
+        await _wait_until_stopped(client, pods)
     elif stopping:
         note(f"{stopping} of them still {'has' if stopping == 1 else 'have'} to stop; --wait waits")
 
@@ -198,7 +198,7 @@ async def _end_batch(call: Ending, refs: list[PodRef], grace: int | None) -> int
     return await _end_batch(call, refs[:half], grace) + await _end_batch(call, refs[half:], grace)
 
 
-async def _until_stopped(client: AsyncClient, pods: list[Pod]) -> None:
+async def _wait_until_stopped(client: AsyncClient, pods: list[Pod]) -> None:
     uids = {pod.metadata.uid for pod in pods}
     for pod in (await existing(client, map(key_of, pods))).values():
         if isinstance(pod, Pod) and pod.metadata.uid in uids and not finished(pod):

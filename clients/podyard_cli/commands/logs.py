@@ -9,7 +9,7 @@ from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.completing import names_of
 from podyard_cli.options import Namespace, Server
-from podyard_cli.running.job_output import JobAttendant, task_prefix, tasks_of
+from podyard_cli.running.job_output import JobFollower, task_prefix, tasks_of
 from podyard_cli.running.output import copy_output
 from podyard_cli.session import with_client
 from podyard_cli.showing.summaries import job_detail, pod_detail
@@ -44,7 +44,7 @@ def logs(
             name = item.metadata.name
             raise Failure(f"--attempt is for one pod; `podyard get pods --job {name}` lists them")
         elif follow and not finished(item):
-            await JobAttendant(client, job_ref(item)).attend()
+            await JobFollower(client, job_ref(item)).follow_to_end()
         else:
             await _job_logs(client, item)
 

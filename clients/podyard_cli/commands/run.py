@@ -29,7 +29,7 @@ from podyard_cli.options import (
 from podyard_cli.running import job_flags
 from podyard_cli.running.environment import pod_environment
 from podyard_cli.running.foreground import run_in_foreground
-from podyard_cli.running.submitting import rehearse, submit
+from podyard_cli.running.submitting import describe_dry_run, submit
 from podyard_cli.session import with_client
 from podyard_cli.terminal import Failure, UsageFailure, say
 
@@ -199,7 +199,7 @@ def run(
     if wait:
         raise Exit(with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind)))
     if dry_run:
-        say(with_client(server, lambda client: rehearse(client, work)))
+        say(with_client(server, lambda client: describe_dry_run(client, work)))
     else:
         say(with_client(server, lambda client: submit(client, work)).name)
 

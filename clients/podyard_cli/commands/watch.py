@@ -98,7 +98,7 @@ def _line(change: str, item: Manifest, with_namespace: bool) -> str:
         offer, taints = summaries.joined(summaries.allocatable(item)), item.spec.taints
         facts = f"{summaries.node_status(item):<11} {offer} {','.join(map(taint_text, taints))}"
     else:
-        cells = columns.facts(item)
+        cells = columns.kind_cells(item)
         # No event tells of a change to what a budget allows, or to what a queue holds.
         for computed in ("ALLOWED-DISRUPTIONS", "USED", "SHARE", "WAITING"):
             cells.pop(computed, None)

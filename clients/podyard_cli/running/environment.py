@@ -9,7 +9,7 @@ from podyard._internal.settings import given_token, stored_token, token_path
 from podyard_cli.terminal import UsageFailure, note
 
 # Podyard's own settings, and what describes this machine, this login or this shell.
-_STAYS_HERE = re.compile(
+_NOT_INHERITED = re.compile(
     r"""PODYARD_.* | SSH_.* | XDG_(RUNTIME_DIR|SEAT|SESSION_.*|VTNR) | (\w+_)VISIBLE_DEVICES
     | HOST | HOSTNAME | DISPLAY | WAYLAND_DISPLAY | XAUTHORITY | WINDOWID | GPU_DEVICE_ORDINAL
     | DBUS_SESSION_BUS_ADDRESS | GPG_AGENT_INFO | GPG_TTY | KRB5CCNAME | TMPDIR
@@ -37,7 +37,7 @@ def _inherited() -> dict[str, str]:
     tokens = _tokens()
     environment = {}
     for name, value in os.environ.items():
-        if not name or _STAYS_HERE.fullmatch(name) or any(_holds(value, t) for t in tokens):
+        if not name or _NOT_INHERITED.fullmatch(name) or any(_holds(value, t) for t in tokens):
             continue
         try:
             (name + value).encode()

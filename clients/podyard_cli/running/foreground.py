@@ -17,7 +17,7 @@ from podyard.v1.pod_pb2 import (
     Pod,
 )
 from podyard.v1.pod_service_pb2 import PodRef
-from podyard_cli.running.job_output import JobAttendant
+from podyard_cli.running.job_output import JobFollower
 from podyard_cli.running.output import copy_output
 from podyard_cli.showing.summaries import pod_detail
 from podyard_cli.terminal import Failure, discard_stdout, note
@@ -42,14 +42,14 @@ async def run_in_foreground(
             return 128 + early
         signals.put_nowait(early)
     ref = submitting.result()
-    attending = asyncio.create_task(_attend(client, ref))
+    following = asyncio.create_task(_follow_to_end(client, ref))
     try:
-        received = await _signal_before(attending, signals)
+        received = await _signal_before(following, signals)
         if received is None:
-            judge = attending.result()
-            return judge()
+            exit_code = following.result()
+            return exit_code()
         note(f"podyard: cancelling {kind} {ref.name}; press Ctrl-C again to kill it")
-        stopping = asyncio.create_task(_cancel_and_attend(client, ref, attending))
+        stopping = asyncio.create_task(_cancel_and_wait(client, ref, following))
         if await _signal_before(stopping, signals) is None:
             stopping.result()
             return 128 + received
@@ -67,16 +67,16 @@ async def run_in_foreground(
         await _cancel(client, ref)
         raise
     finally:
-        attending.cancel()
-        await asyncio.gather(attending, return_exceptions=True)
+        following.cancel()
+        await asyncio.gather(following, return_exceptions=True)
 
 
-async def _attend(client: AsyncClient, ref: PodRef | JobRef) -> Callable[[], int]:
+async def _follow_to_end(client: AsyncClient, ref: PodRef | JobRef) -> Callable[[], int]:
     """Gives what judges the end, which is not asked after a signal."""
     if isinstance(ref, PodRef):
-        return partial(_exit_code, await _Attendant(client, ref).attend())
-    attendant = JobAttendant(client, ref)
-    return partial(attendant.exit_code, await attendant.attend())
+        return partial(_exit_code, await _PodFollower(client, ref).follow_to_end())
+    follower = JobFollower(client, ref)
+    return partial(follower.exit_code, await follower.follow_to_end())
 
 
 async def _signal_before(task: asyncio.Task[object], signals: asyncio.Queue[int]) -> int | None:
@@ -100,12 +100,12 @@ async def _cancel(
         raise Failure(f"{ref.name} was not cancelled: {error}") from error
 
 
-async def _cancel_and_attend(
-    client: AsyncClient, ref: PodRef | JobRef, attending: Awaitable[object]
+async def _cancel_and_wait(
+    client: AsyncClient, ref: PodRef | JobRef, following: Awaitable[object]
 ) -> None:
     await _cancel(client, ref)
     with contextlib.suppress(NotFound):
-        await attending
+        await following
 
 
 def _exit_code(pod: Pod) -> int:
@@ -125,7 +125,7 @@ def _exit_code(pod: Pod) -> int:
     raise Failure(f"pod {pod.metadata.name} did not run to its end: {reason}")
 
 
-class _Attendant:
+class _PodFollower:
     """Follows the pod's state in one task and copies each attempt's output in others.
 
     They are apart because an attempt's output may never end, as when its node is lost, and only
@@ -136,15 +136,15 @@ class _Attendant:
         self._client = client
         self._ref = ref
         self._copies: dict[int, asyncio.Task[None]] = {}
-        self._told = ""
+        self._last_report = ""
         self._over = False
         self._timer: asyncio.TimerHandle | None = None
 
-    async def attend(self) -> Pod:
+    async def follow_to_end(self) -> Pod:
         try:
             async with asyncio.TaskGroup() as group, self._client.follow(self._ref) as states:
                 async for pod in states:
-                    self._tell(pod)
+                    self._report(pod)
                     self._copy(pod, group)
                     if finished(pod):
                         self._over = True
@@ -156,7 +156,7 @@ class _Attendant:
                 self._timer.cancel()
         return pod
 
-    def _tell(self, pod: Pod) -> None:
+    def _report(self, pod: Pod) -> None:
         if self._timer:
             self._timer.cancel()
         if pod.status.phase == "Pending":
@@ -170,14 +170,16 @@ class _Attendant:
         elif pod.status.phase == "Running" and pod.status.attempts[-1].eviction.cause:
             if pod.status.attempts[-1].eviction.cause not in (CAUSE_CANCELLED, CAUSE_DELETED):
                 self._note(f"is being stopped: {pod_detail(pod)}")
-        elif pod.status.phase == "Running" and (self._told or pod.status.attempts[-1].number > 1):
+        elif pod.status.phase == "Running" and (
+            self._last_report or pod.status.attempts[-1].number > 1
+        ):
             number = pod.status.attempts[-1].number
             again = f" (attempt {number})" if number > 1 else ""
             self._note(f"is running on {pod.status.node_name}{again}")
 
     def _note(self, text: str) -> None:
-        if text != self._told:
-            self._told = text
+        if text != self._last_report:
+            self._last_report = text
             note(f"podyard: pod {self._ref.name} {text}")
 
     def _copy(self, pod: Pod, group: asyncio.TaskGroup) -> None:

@@ -40,7 +40,7 @@ async def tasks_of(client: AsyncClient, job: Job) -> list[Pod]:
     return sorted(own, key=lambda pod: pod.status.task_index)
 
 
-class JobAttendant:
+class JobFollower:
     """Follows a job to its end, and copies each attempt's output in a task of its own."""
 
     def __init__(self, client: AsyncClient, ref: JobRef) -> None:
@@ -55,9 +55,9 @@ class JobAttendant:
         self._copies: dict[tuple[str, int], asyncio.Task[None]] = {}
         # The exit code of each task that has failed for good, by index.
         self._codes: dict[int, int] = {}
-        self._told = ""
+        self._last_report = ""
 
-    async def attend(self) -> Job:
+    async def follow_to_end(self) -> Job:
         try:
             async with self._group:
                 while not finished(self._job):
@@ -111,13 +111,13 @@ class JobAttendant:
             return
         # While tasks run, it is no news that the others wait for room.
         if status.message and (not status.bound or status.reason == "Held"):
-            self._tell(f"is waiting: {status.message}")
-        elif status.bound and self._told:
-            self._tell("is running")
+            self._report(f"is waiting: {status.message}")
+        elif status.bound and self._last_report:
+            self._report("is running")
 
-    def _tell(self, text: str) -> None:
-        if text != self._told:
-            self._told = text
+    def _report(self, text: str) -> None:
+        if text != self._last_report:
+            self._last_report = text
             note(f"podyard: job {self._ref.name} {text}")
 
     def _see_pod(self, pod: Pod) -> None:
@@ -134,7 +134,7 @@ class JobAttendant:
                 self._copies[key] = self._group.create_task(copying)
             if attempt.cause and key not in self._ended:
                 self._ended.add(key)
-                _tell_end(pod, attempt)
+                _report_end(pod, attempt)
         last = pod.status.attempts[-1] if pod.status.attempts else Attempt()
         if pod.status.phase == "Failed" and last.cause == CAUSE_FAILED:
             # A code that the shell would read as success, such as 256, is still a failure.
@@ -157,7 +157,7 @@ class JobAttendant:
             del self._copies[key]
 
 
-def _tell_end(pod: Pod, attempt: Attempt) -> None:
+def _report_end(pod: Pod, attempt: Attempt) -> None:
     if attempt.cause == CAUSE_FAILED:
         text = f"exited with {attempt.exit_code}" + (attempt.message and f": {attempt.message}")
     elif attempt.cause in (CAUSE_SUCCEEDED, CAUSE_CANCELLED, CAUSE_DELETED):

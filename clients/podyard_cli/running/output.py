@@ -31,7 +31,7 @@ async def copy_output(
 
     With a `prefix`, it writes whole lines that start with it, so that several copies can mix.
     """
-    lines = _Lines(prefix.encode())
+    lines = _LinePrefixer(prefix.encode())
     try:
         await _copy(client.logs(pod, attempt=attempt, follow=follow), is_over, lines)
     except PodyardError:
@@ -40,30 +40,30 @@ async def copy_output(
     await _write(lines.rest())
 
 
-class _Lines:
+class _LinePrefixer:
     def __init__(self, prefix: bytes) -> None:
         self._prefix = prefix
-        self._held = b""
+        self._unfinished = b""
 
     def add(self, data: bytes) -> bytes:
         """A carriage return ends a line too, as progress bars have no other."""
         if not self._prefix:
             return data
-        lines = (self._held + data).splitlines(keepends=True)
+        lines = (self._unfinished + data).splitlines(keepends=True)
         # A last carriage return may be the first half of a line's end.
         unended = lines and not lines[-1].endswith(b"\n") and len(lines[-1]) < _LONGEST_LINE
-        self._held = lines.pop() if unended else b""
-        return b"".join(map(self._marked, lines))
+        self._unfinished = lines.pop() if unended else b""
+        return b"".join(map(self._prefixed, lines))
 
     def rest(self) -> bytes:
-        return self._held and self._marked(self._held)
+        return self._unfinished and self._prefixed(self._unfinished)
 
-    def _marked(self, line: bytes) -> bytes:
+    def _prefixed(self, line: bytes) -> bytes:
         return self._prefix + line.rstrip(b"\r\n") + b"\n"
 
 
 async def _copy(
-    pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool], lines: _Lines
+    pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool], lines: _LinePrefixer
 ) -> None:
     expected, gaps = 0, []
     async with pieces:

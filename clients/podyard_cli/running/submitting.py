@@ -34,15 +34,15 @@ _FLAGS = {
 
 
 async def submit(client: AsyncClient, work: Pod | Job) -> PodRef | JobRef:
-    with _in_flags():
+    with _naming_flags():
         if isinstance(work, Pod):
             return (await client.submit([work])).pods[0]
         return await _submit_job(client, work, dry_run=False)
 
 
-async def rehearse(client: AsyncClient, work: Pod | Job) -> str:
+async def describe_dry_run(client: AsyncClient, work: Pod | Job) -> str:
     """What would become of it, in one line."""
-    with _in_flags():
+    with _naming_flags():
         if isinstance(work, Pod):
             response = await client.submit([work], dry_run=True)
             return f"pod/{response.pods[0].name} {placement_text(response.placements[0])}"
@@ -95,7 +95,7 @@ async def _warn_of_unlabelled_nodes(client: AsyncClient) -> None:
 
 
 @contextlib.contextmanager
-def _in_flags() -> Iterator[None]:
+def _naming_flags() -> Iterator[None]:
     try:
         yield
     except (InvalidArgument, AlreadyExists) as error:

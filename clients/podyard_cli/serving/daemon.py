@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 import uvloop
 
-from podyard_cli.serving.home import make_home, server_id, site_on_record, token_reader
+from podyard_cli.serving.home import make_home, recording_http_url, server_id, token_reader
 from podyard_cli.serving.log_format import announce, logs_json, start_logging
 from podyard_cli.terminal import Failure
 
@@ -83,7 +83,7 @@ async def serve(settings: "Settings", insecure: bool, with_agent: bool) -> None:
                 if warning := _site_exposure(settings.http, insecure, tls=bool(settings.tls)):
                     log.warning(warning)
             local = await _local_agent(server, settings) if with_agent else None
-            with site_on_record(server.site):
+            with recording_http_url(server.site):
                 announce(f"podyard is listening on {server.address}")
                 jobs: list[Coroutine[Any, Any, Any]] = [server.failed()]
                 if local:

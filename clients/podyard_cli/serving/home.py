@@ -78,7 +78,7 @@ def server_id() -> str:
 
 
 @contextlib.contextmanager
-def site_on_record(url: str) -> Iterator[None]:
+def recording_http_url(url: str) -> Iterator[None]:
     """Inside the block the file `http` holds the URL. With no URL there is no such file."""
     path = home() / "http"
     try:

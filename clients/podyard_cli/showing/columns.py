@@ -29,7 +29,11 @@ def cells(item: Manifest, wide: bool) -> dict[str, str]:
     if isinstance(item, Node):
         return _node(item, wide)
     metadata = item.metadata
-    row = {"NAME": metadata.name, **facts(item), "AGE": summaries.age(metadata.creation_timestamp)}
+    row = {
+        "NAME": metadata.name,
+        **kind_cells(item),
+        "AGE": summaries.age(metadata.creation_timestamp),
+    }
     if wide:
         row["LABELS"] = summaries.joined(metadata.labels)
     if "SELECTOR" in row:
@@ -37,7 +41,7 @@ def cells(item: Manifest, wide: bool) -> dict[str, str]:
     return row
 
 
-def facts(item: Manifest) -> dict[str, str]:
+def kind_cells(item: Manifest) -> dict[str, str]:
     """The cells that are peculiar to a kind other than Pod, Job and Node."""
     match item:
         case objects_pb2.Queue():
@@ -122,7 +126,7 @@ def _job(job: Job, wide: bool) -> dict[str, str]:
     }
     if wide:
         row |= {
-            "TYPE": summaries.job_manner(job),
+            "TYPE": summaries.job_type(job),
             "PRIORITY": str(status.priority),
             "OWNER": job.metadata.owner,
             "AFTER": ",".join(each.job for each in job.spec.after),

@@ -33,7 +33,7 @@ def explanation_lines(subject: Pod | Job, answer: Explanation, shortened: bool) 
     yield from field(type(subject).__name__, _name(subject))
     yield from field("Scheduler", answer.scheduler_name)
     if isinstance(subject, Pod):
-        if node := _holder(subject):
+        if node := _bound_node(subject):
             yield from field("Bound to", f"{node}; explained as if it had to be placed again")
         yield from field("Nominated for", subject.status.nominated_node_name)
     elif not subject.status.waiting:
@@ -94,7 +94,7 @@ def _name(subject: Pod | Job) -> str:
     return f"{metadata.namespace or 'default'}/{metadata.name or metadata.generate_name}"
 
 
-def _holder(pod: Pod) -> str:
+def _bound_node(pod: Pod) -> str:
     """In a Kubernetes dump, only the spec says where a pod is."""
     if pod.status.queue or pod.status.phase in ("Succeeded", "Failed"):
         return ""

@@ -25,7 +25,7 @@ def job_lines(job: Job) -> Iterator[str]:
     yield from field("Reason", status.reason)
     yield from field("Detail", status.message)
     yield from field("Finished", time_text(status.finish_time))
-    yield from field("Type", summaries.job_manner(job))
+    yield from field("Type", summaries.job_type(job))
     yield from field("Tasks", f"{summaries.job_size(job)}: {summaries.job_counts(job)}")
     yield from field("Held", "yes" if spec.held else "")
     yield from listing("After", _dependencies(job))

@@ -84,7 +84,7 @@ def job_size(job: Job) -> int:
     return sum(group.count if group.HasField("count") else 1 for group in job.spec.tasks)
 
 
-def job_manner(job: Job) -> str:
+def job_type(job: Job) -> str:
     if job.spec.keep_running:
         return "replicas"
     if job.spec.HasField("gang"):

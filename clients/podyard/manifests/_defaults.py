@@ -4,7 +4,7 @@ from typing import Any
 
 from podyard._internal.documents.values import as_mapping, as_text
 from podyard._internal.kinds import Manifest
-from podyard.manifests._losses import Losses
+from podyard.manifests._unsupported import ReadContext
 from podyard.v1.meta_pb2 import LabelSelector
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import (
@@ -34,12 +34,12 @@ _RETIRED_ANNOTATIONS = {
 _SELECTOR_OPTIONAL = ("extensions/v1beta1", "apps/v1beta1")
 
 
-def complete(message: Manifest, manifest: dict[str, Any], losses: Losses) -> None:
+def apply_defaults(message: Manifest, manifest: dict[str, Any], context: ReadContext) -> None:
     """Change the message to say in today's fields what the manifest that it came from means."""
     annotations = message.metadata.annotations
     for key in sorted(annotations):
         if field := _RETIRED_ANNOTATIONS.get(key):
-            losses.add(f"the annotation {key} has no effect; use {field}")
+            context.warn(f"the annotation {key} has no effect; use {field}")
     version = manifest.get("apiVersion")
     match message:
         case Node():
@@ -57,20 +57,20 @@ def complete(message: Manifest, manifest: dict[str, Any], losses: Losses) -> Non
             if message.spec.HasField("selector") and message.spec.selector == LabelSelector():
                 message.spec.ClearField("selector")
         case ReplicationController():
-            _warn_of_no_pods(message, losses)
+            _warn_of_no_pods(message, context)
             if not message.spec.selector and (labels := _template_labels(manifest)):
                 message.spec.selector.update(labels)
         case ReplicaSet() | StatefulSet():
-            _warn_of_no_pods(message, losses)
+            _warn_of_no_pods(message, context)
             defaults = version in _SELECTOR_OPTIONAL and not message.spec.HasField("selector")
             if defaults and (labels := _template_labels(manifest)):
                 message.spec.selector.match_labels.update(labels)
 
 
-def _warn_of_no_pods(controller: Manifest, losses: Losses) -> None:
-    if not losses.lenient:
+def _warn_of_no_pods(controller: Manifest, context: ReadContext) -> None:
+    if not context.is_dump:
         return
-    losses.add(
+    context.warn(
         f"no pods are created for a {type(controller).__name__} in a dump: only its selector"
         " is used, to spread pods"
     )

@@ -19,12 +19,12 @@ _Change = Callable[[AsyncClient, JobRef], Awaitable[None]]
 
 def hold(jobs: _Jobs, namespace: Namespace = None, server: Server = None) -> None:
     """Start no more of a job's tasks. Those that have started run on."""
-    _steer(jobs, namespace, server, "held", lambda c, job: c.update_job(job, held=True))
+    _change_jobs(jobs, namespace, server, "held", lambda c, job: c.update_job(job, held=True))
 
 
 def release(jobs: _Jobs, namespace: Namespace = None, server: Server = None) -> None:
     """Let a held job go on."""
-    _steer(jobs, namespace, server, "released", lambda c, job: c.update_job(job, held=False))
+    _change_jobs(jobs, namespace, server, "released", lambda c, job: c.update_job(job, held=False))
 
 
 def scale(
@@ -43,10 +43,10 @@ def scale(
                 f"job/{job.name}: --{error}; `podyard update --parallelism` caps an array"
             ) from error
 
-    _steer(jobs, namespace, server, "scaled", change)
+    _change_jobs(jobs, namespace, server, "scaled", change)
 
 
-def _steer(
+def _change_jobs(
     words: list[str], namespace: str | None, server: str | None, verb: str, change: _Change
 ) -> None:
     targets = parse_targets(job_words(words), namespace)

@@ -65,35 +65,35 @@ _REASONS = {
 
 
 @dataclass(slots=True)
-class Losses:
+class ReadContext:
     """The warnings of one reading, each once and in order."""
 
     # A cluster's dump cannot be rewritten to suit Podyard, so there no real field is refused.
-    lenient: bool = False
-    texts: dict[str, None] = field(default_factory=dict)
+    is_dump: bool = False
+    warnings: dict[str, None] = field(default_factory=dict)
 
-    def add(self, text: str) -> None:
-        self.texts[text] = None
+    def warn(self, text: str) -> None:
+        self.warnings[text] = None
 
-    def drop(self, type_name: str, key: str, shape: str, value: object, title: str) -> None:
+    def drop_field(self, type_name: str, key: str, shape: str, value: object, title: str) -> None:
         """Account for a real field, which a warning calls `title`. Raises FieldError."""
         quiet = key in QUIET.get(type_name, ())
         # Servers add fields to what they write with each release, and none is a constraint.
-        if quiet and self.lenient and key != "template":
+        if quiet and self.is_dump and key != "template":
             return
         check_shape(shape, value)
         # An empty volume source, such as `emptyDir: {}`, still says something.
         if quiet or value is None or (_is_empty(value) and type_name != "Volume"):
             return
         if remedy := REFUSED.get(type_name, {}).get(key):
-            if not self.lenient:
+            if not self.is_dump:
                 problem = "constrains placement in a way Podyard does not support"
                 raise FieldError(f"{problem}; {remedy}")
-            self.add(
+            self.warn(
                 f"ignored {title}: it constrains placement, so Kubernetes may decide otherwise"
             )
         else:
-            self.add(f"ignored {title}: {_REASONS.get(key, 'Podyard does not act on it')}")
+            self.warn(f"ignored {title}: {_REASONS.get(key, 'Podyard does not act on it')}")
 
 
 def _is_empty(value: object) -> bool:
