@@ -13,19 +13,19 @@ from podyard._internal.manifests import snapshot_from_dicts
 from podyard.manifests import ManifestError, from_dict
 from podyard.v1 import job_pb2, node_pb2, pod_pb2
 from podyard.v1.explanation_pb2 import Explanation
-from podyard_service.api.admission.nodes import admit_node
-from podyard_service.api.admission.objects import check_object
-from podyard_service.api.admission.pods import Frames, template_of
+from podyard_service.admission.nodes import admit_node
+from podyard_service.admission.objects import check_object
+from podyard_service.admission.pods import Frames, template_of
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.framework.gpu_devices import devices_for
+from podyard_service.engine.framework.interface import Profile
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Attempt, Eviction, Pod
 from podyard_service.engine.model.priorities import standing_of
-from podyard_service.engine.placing.devices import devices_for
-from podyard_service.engine.placing.framework import Profile
-from podyard_service.engine.questions.explain import Survey, set_aside
-from podyard_service.engine.questions.rehearsal import stand_in
-from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.queries.dry_run import stand_in
+from podyard_service.engine.queries.explain import Survey, set_aside
 from podyard_service.engine.volumes.claims import settle_unstated
 
 _Warn = Callable[[str], None]

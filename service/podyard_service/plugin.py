@@ -7,10 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.requests import Measure
-from podyard_service.engine.model.shape import Family, Shape
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -22,6 +19,9 @@ from podyard_service.engine.placing.framework import (
     Scorer,
     Unplaceable,
 )
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Count

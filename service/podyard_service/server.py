@@ -39,13 +39,13 @@ from podyard_service.api.streams import Streams
 from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
-from podyard_service.engine.collector import collect_rarely
 from podyard_service.engine.core import Engine
-from podyard_service.engine.placing.framework import Profile
+from podyard_service.engine.framework.interface import Profile
 from podyard_service.engine.settings import EngineSettings
+from podyard_service.garbage_collection import collect_rarely
+from podyard_service.loop.counters import Meter
+from podyard_service.loop.scheduler_loop import Worker
 from podyard_service.web.backend import Backend
-from podyard_service.worker.loop import Worker
-from podyard_service.worker.meter import Meter
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
 
@@ -217,7 +217,7 @@ class _Health:
 
 def _check_extenders(profiles: Iterable[Profile]) -> None:
     for extender in {each for profile in profiles for each in profile.extenders if each.tls}:
-        from podyard_service.worker.extender_http import ExtenderError, check_tls
+        from podyard_service.loop.extender_http import ExtenderError, check_tls
 
         try:
             check_tls(extender)

@@ -4,7 +4,7 @@ from base64 import b64encode
 
 import pytest
 
-from podyard_service.engine.placing.extenders import Extender, Tls
+from podyard_service.engine.model.extenders import Extender, Tls
 from tests.config.documents import HEAD, configuration, policy, profile, refusal, warnings_of
 from tests.support.builders import GPU, node, pod
 from tests.support.world import World

@@ -3,11 +3,11 @@
 from random import Random
 
 from podyard.v1.token_service_pb2 import ROLE_SUBMITTER, ROLE_VIEWER, Token
+from podyard_service.admission.pods import template_of
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission.pods import template_of
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.pod import Queue
 from podyard_service.web.dashboard.lineup import lineup
 from tests.support.builders import pod

@@ -1,6 +1,6 @@
 from podyard.v1 import job_pb2
-from podyard_service.engine.batch.reservations import Reservations
-from podyard_service.engine.questions.outlook import fill_outlook
+from podyard_service.engine.jobs.reservations import Reservations
+from podyard_service.engine.queries.job_estimate import fill_outlook
 from tests.support.builders import job, node, pod, queue
 
 
@@ -204,7 +204,7 @@ def test_a_pod_that_outranks_the_reservation_does_not_wait_with_its_like(world):
 def test_a_new_pod_does_not_wait_with_its_like_for_a_reservation_that_should_move(
     world, monkeypatch
 ):
-    monkeypatch.setattr("podyard_service.engine.placing.cycle._BACKLOG", 0)
+    monkeypatch.setattr("podyard_service.engine.scheduling.cycle._BACKLOG", 0)
     world.add(node("a", 8, labels={"is": "a"}), node("b", 8))
     world.start(timed("on-a", 4, 100, node_name="a"))
     world.start(timed("short", 4, 50, node_name="b"), timed("long", 4, 200, node_name="b"))
@@ -218,7 +218,7 @@ def test_a_new_pod_does_not_wait_with_its_like_for_a_reservation_that_should_mov
 
 
 def test_a_node_that_leaves_frees_the_pods_that_a_reservation_held_back(world, monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.waiting.parked._RETOLD_SHAPES", 1)
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETOLD_SHAPES", 1)
     world.add(node("a", 8), node("b", 8))
     world.start(timed("old", 4, 100, node_name="a"))
     world.start(job("gang", 2, pod("", 8), gang={}))

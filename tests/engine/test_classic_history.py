@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from podyard.v1.objects_pb2 import Service
-from podyard_service.engine.placing.ranking import Ranking
+from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.plugins.classic.profile import DEFAULT_PREDICATES, DEFAULT_PRIORITIES
 from tests.config.documents import policy
 from tests.engine import random_objects as random

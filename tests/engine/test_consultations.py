@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from podyard_service.engine.placing.extenders import Extender
-from podyard_service.engine.waiting.consultations import Advice, Victims
+from podyard_service.engine.model.extenders import Extender
+from podyard_service.engine.queue.extender_queue import Advice, Victims
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import GPU, node, pod
 from tests.support.world import World

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.errors import Invalid
 from tests.support.builders import node
 
 GPU_ONLY = {"key": "gpu", "effect": "NoSchedule"}

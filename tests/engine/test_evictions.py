@@ -3,7 +3,7 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.evicting.drain import drain
+from podyard_service.engine.lifecycle.drain import drain
 from podyard_storage.store import Store
 from tests.support.builders import budget, node, pod
 from tests.support.world import World

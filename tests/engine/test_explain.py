@@ -2,7 +2,7 @@
 
 import pytest
 
-from podyard_service.engine.questions.rehearsal import rehearse
+from podyard_service.engine.queries.dry_run import rehearse
 from tests.support.builders import (
     HOST,
     ZONE,

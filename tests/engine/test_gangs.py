@@ -1,7 +1,7 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.placing.decider import Decider
+from podyard_service.engine.scheduling.decider import Decider
 from tests.support.builders import ZONE, job, node, pod, refused, zoned
 
 

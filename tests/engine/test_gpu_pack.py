@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from podyard_service.config import ConfigError, load_profiles
-from podyard_service.engine.state import workload
+from podyard_service.engine.state import gpu_demand
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.plugin import _Board
 from podyard_storage.store import Store
@@ -127,12 +127,12 @@ def test_a_steady_mix_is_not_renewed_and_an_old_one_fades(world):
 
 
 def test_what_is_learnt_is_bounded(world, monkeypatch):
-    monkeypatch.setattr(workload, "MAX_TALLIES", 100)
+    monkeypatch.setattr(gpu_demand, "MAX_TALLIES", 100)
     teach(world, 1000, tasks=50)
     world.submit(*(packed(f"p{milli}", milli) for milli in range(1, 400)), settle=False)
     learnt = world.engine.cluster.workload
     assert len(learnt._tallies) <= 100
-    assert (len(learnt.mix), learnt.mix[0].whole) == (workload.MAX_KINDS, 1)
+    assert (len(learnt.mix), learnt.mix[0].whole) == (gpu_demand.MAX_KINDS, 1)
 
 
 def random_cluster(world, rng, nodes):

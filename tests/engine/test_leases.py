@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from podyard_service.worker import leases as module
+from podyard_service.loop import leases as module
 from tests.support.builders import node
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.refusals import NotFound, WrongState
+from podyard_service.engine.errors import NotFound, WrongState
 from tests.support.builders import node, pod, refused, running
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.requests import take_demand
-from podyard_service.engine.placing.framework import Plugin
-from podyard_service.engine.refusals import AlreadyExists, Invalid
+from podyard_service.engine.errors import AlreadyExists, Invalid
+from podyard_service.engine.framework.interface import Plugin
+from podyard_service.engine.model.resources import take_demand
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import container, node, pod
 from tests.support.world import World

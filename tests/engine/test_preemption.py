@@ -3,8 +3,8 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.placing.rankings import Rankings
-from podyard_service.engine.refusals import Invalid, WrongState
+from podyard_service.engine.errors import Invalid, WrongState
+from podyard_service.engine.framework.ranking_cache import Rankings
 from podyard_storage.store import Store
 from tests.support.builders import (
     HOST,

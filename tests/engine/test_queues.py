@@ -2,7 +2,7 @@
 
 import pytest
 
-from podyard_service.engine.refusals import Invalid, WrongState
+from podyard_service.engine.errors import Invalid, WrongState
 from tests.support.builders import job, node, pod, priority_class, queue
 
 

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from podyard_service.engine.lives.lifecycle import Lifecycle
+from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
 from tests.support.builders import node, pod
 from tests.support.world import World, names
 

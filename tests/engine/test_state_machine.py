@@ -15,11 +15,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from podyard_service.engine.evicting.drain import drain
-from podyard_service.engine.lives.lifecycle import Lifecycle
+from podyard_service.engine.lifecycle.drain import drain
+from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.placing.cycle import Cycle
-from podyard_service.engine.questions.rehearsal import rehearse
+from podyard_service.engine.queries.dry_run import rehearse
+from podyard_service.engine.scheduling.cycle import Cycle
 from podyard_service.engine.state.view import OneNode
 from podyard_storage.store import Store
 from tests.engine import random_objects as random
@@ -219,7 +219,7 @@ def decisions(monkeypatch):
 
 
 def test_random_histories_keep_every_invariant(decisions, monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.waiting.parked._RETOLD_SHAPES", 1)
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETOLD_SHAPES", 1)
     budget = settings(max_examples=25, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(History, settings=budget)
     assert decisions.count("bind") > 150

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import Phase, settings
 from hypothesis.stateful import initialize, invariant, rule, run_state_machine_as_test
 
-from podyard_service.engine.batch.foreman import DELETED
+from podyard_service.engine.jobs.controller import DELETED
 from podyard_service.engine.model.pod import Queue
-from podyard_service.engine.placing.cycle import Cycle
-from podyard_service.engine.questions.outlook import fill_outlook
-from podyard_service.engine.questions.shortfall import shortfall
-from podyard_service.engine.state.residents import UNLIMITED
-from podyard_service.engine.state.shares import GPU, charge_of
+from podyard_service.engine.queries.demand import shortfall
+from podyard_service.engine.queries.job_estimate import fill_outlook
+from podyard_service.engine.scheduling.cycle import Cycle
+from podyard_service.engine.state.bound_pods import UNLIMITED
+from podyard_service.engine.state.queue_tree import GPU, charge_of
 from tests.engine import random_objects as random
 from tests.engine.test_state_machine import SEEDS, History
 

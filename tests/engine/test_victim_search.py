@@ -5,9 +5,9 @@ from random import Random
 import numpy as np
 import pytest
 
-from podyard_service.engine.evicting import victim_search
-from podyard_service.engine.evicting.preemption import Preemption
-from podyard_service.engine.state import residents
+from podyard_service.engine.preemption import victim_search
+from podyard_service.engine.preemption.evaluator import Preemption
+from podyard_service.engine.state import bound_pods as matrix
 from podyard_service.engine.state.view import OneNode
 from tests.support.builders import HOST, apart, budget, node, pod, running, term
 from tests.support.world import World
@@ -67,7 +67,7 @@ def preemptors(world, rng):
 @pytest.mark.parametrize("leap_cells", [0, 10**9])
 @pytest.mark.parametrize("few_rows", [0, 10**9])
 def test_victims_are_those_of_the_plain_algorithm(monkeypatch, leap_cells, few_rows):
-    monkeypatch.setattr(residents, "_LEAP_CELLS", leap_cells)
+    monkeypatch.setattr(matrix, "_LEAP_CELLS", leap_cells)
     monkeypatch.setattr(victim_search, "_FEW_ROWS", few_rows)
     rng, counts = Random(few_rows + leap_cells), set()
     world = crowded(rng)
@@ -103,7 +103,7 @@ def test_leaps_and_single_steps_agree_under_a_budget(monkeypatch):
     world = crowded(rng := Random(5))
     world.apply(budget("b", {"app": "b"}, max_unavailable=2), settle=False)
     for plan in preemptors(world, rng):
-        monkeypatch.setattr(residents, "_LEAP_CELLS", 0)
+        monkeypatch.setattr(matrix, "_LEAP_CELLS", 0)
         stepwise = victims(world, plan)
-        monkeypatch.setattr(residents, "_LEAP_CELLS", 10**9)
+        monkeypatch.setattr(matrix, "_LEAP_CELLS", 10**9)
         assert victims(world, plan) == stepwise

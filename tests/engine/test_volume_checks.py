@@ -5,7 +5,7 @@ import re
 import pytest
 
 from podyard.v1 import volumes_pb2
-from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.errors import Invalid
 from tests.engine.storage_builders import claim, csi_node, storage_class, user, volume
 from tests.support.builders import pod
 

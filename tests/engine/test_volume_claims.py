@@ -5,11 +5,11 @@ import pytest
 from podyard._internal.kinds import wrapped
 from podyard.v1 import object_service_pb2 as rpc
 from podyard_service import explain_offline
-from podyard_service.api.admission.objects import admit_objects
+from podyard_service.admission.objects import admit_objects
+from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.placing.decider import Decider
-from podyard_service.engine.questions.rehearsal import rehearse
-from podyard_service.engine.refusals import Invalid, WrongState
+from podyard_service.engine.queries.dry_run import rehearse
+from podyard_service.engine.scheduling.decider import Decider
 from podyard_service.engine.volumes.storage import SELECTED_NODE
 from podyard_storage.store import Store
 from tests.engine.storage_builders import (

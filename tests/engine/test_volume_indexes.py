@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from podyard.v1.volumes_pb2 import PersistentVolume
+from podyard_service.engine.framework.interface import Context, Profile
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.placing.framework import Context, Profile
+from podyard_service.engine.state.bound_pods import Residents, Without
 from podyard_service.engine.state.nominees import WithNominees
-from podyard_service.engine.state.residents import Residents, Without
 from podyard_service.engine.state.view import OneMore, OneNode, View
 from podyard_service.engine.volumes.volume_pool import size_of
 from podyard_service.plugins.node_name import NodeName

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from podyard_service.engine.placing.framework import Context, Profile
+from podyard_service.engine.framework.interface import Context, Profile
 from podyard_service.engine.state.view import View
 from podyard_service.plugins import volumes
 from podyard_service.plugins.node_name import NodeName

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from podyard_service.engine.placing.framework import FixedFilter, Plugin
-from podyard_service.engine.placing.rankings import Rankings
+from podyard_service.engine.framework.interface import FixedFilter, Plugin
+from podyard_service.engine.framework.ranking_cache import Rankings
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import ZONE, apart, near, node, pod, running, term, zoned
 from tests.support.world import World
@@ -165,7 +165,7 @@ def test_a_freed_slot_tries_no_shape_that_its_node_is_closed_to(world, tries, pr
 
 
 def test_shapes_are_still_woken_when_the_closed_sets_outgrow_their_table(world, monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.waiting.closures._MOST_BYTES", 10)
+    monkeypatch.setattr("podyard_service.engine.queue.excluded_nodes._MOST_BYTES", 10)
     world.add(*(node(f"n{i}", 1, labels={"pool": f"p{i}"}) for i in range(20)))
     world.submit(*(pod(f"r{i}", cpu=1, node_name=f"n{i}") for i in range(20)))
     world.submit(*(pod(f"w{i}", cpu=1, node_selector={"pool": f"p{i}"}) for i in range(20)))
@@ -193,7 +193,7 @@ def test_a_new_pod_gets_a_reason_of_its_own_if_the_cluster_has_changed(world):
 
 @pytest.fixture
 def few_retold(monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.waiting.parked._RETOLD_SHAPES", 2)
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETOLD_SHAPES", 2)
 
 
 def test_a_new_node_tries_only_the_first_shapes_and_those_that_it_has_room_for(

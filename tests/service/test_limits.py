@@ -14,7 +14,7 @@ from podyard.v1.watch_service_pb2 import WatchRequest
 from podyard.v1.watch_service_pb2_grpc import WatchServiceStub
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.streams import Streams
-from podyard_service.engine.refusals import Exhausted
+from podyard_service.engine.errors import Exhausted
 from tests.service.holders import holder
 from tests.support.builders import node, pod
 from tests.support.wire import Wire, failure

@@ -18,10 +18,10 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from podyard_cli.serving.log_format import JsonFormat, TextFormat
+from podyard_service.loop.counters import Histogram
+from podyard_service.loop.scheduler_loop import Worker
 from podyard_service.server import Settings, running
 from podyard_service.web import dashboard
-from podyard_service.worker.loop import Worker
-from podyard_service.worker.meter import Histogram
 from tests.service.holders import admin, replicas
 from tests.support.builders import exited, job, node, pod, refused
 from tests.support.processes import eventually

@@ -11,8 +11,8 @@ import pytest
 import podyard
 from podyard.v1.node_service_pb2 import ListNodesRequest
 from podyard.v1.pod_service_pb2 import ExplainPodRequest, ReadLogsRequest
+from podyard_service.loop.history import History
 from podyard_service.server import SERVICES
-from podyard_service.worker.history import History
 from podyard_storage.records import Commit
 from podyard_storage.store import Store
 from tests.chaos.calls import drain, events, names, patiently

@@ -5,13 +5,13 @@ from random import Random
 
 import pytest
 
-from podyard_service.api.admission.pods import PodAdmission
+from podyard_service.admission.pods import PodAdmission
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.worker.link import Link
-from podyard_service.worker.loop import Worker
-from podyard_service.worker.outages import Unavailable
-from podyard_service.worker.receipts import WINDOW_SECONDS, Receipts
+from podyard_service.loop.agent_stream import Link
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts
+from podyard_service.loop.scheduler_loop import Worker
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.store import Store
 from tests.support.builders import node, pod

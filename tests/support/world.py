@@ -9,25 +9,25 @@ from podyard._internal.kinds import wrapped
 from podyard.v1 import node_pb2, pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
+from podyard_service.admission.jobs import admit_jobs
+from podyard_service.admission.nodes import admit_nodes, admit_patch
+from podyard_service.admission.objects import admit_objects
+from podyard_service.admission.pods import template_of, updated
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission.jobs import admit_jobs
-from podyard_service.api.admission.nodes import admit_nodes, admit_patch
-from podyard_service.api.admission.objects import admit_objects
-from podyard_service.api.admission.pods import template_of, updated
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.engine.evicting.preemption import Preemption, can_be_met
-from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.framework.ranking import Ranking
+from podyard_service.engine.framework.rules import Basis, Plan
+from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Phase, Queue
-from podyard_service.engine.placing.plan import Basis, Plan
-from podyard_service.engine.placing.ranking import Ranking
-from podyard_service.engine.questions.explain import Survey, set_aside
+from podyard_service.engine.preemption.evaluator import Preemption, can_be_met
+from podyard_service.engine.queries.explain import Survey, set_aside
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.view import OneNode
-from podyard_service.worker.journal import Journal
-from podyard_service.worker.loader import load
-from podyard_service.worker.orders import Orders
+from podyard_service.loop.decision_batch import Orders
+from podyard_service.loop.journal import Journal
+from podyard_service.loop.loader import load
 from podyard_storage.records import Position
 from tests.support import builders
 

@@ -15,16 +15,16 @@ from podyard.v1.pod_pb2 import Pod, PodSpec
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_cli.targets import listing
 from podyard_cli.terminal import note
+from podyard_service.admission.jobs import admit_jobs
+from podyard_service.admission.nodes import admit_node
+from podyard_service.admission.objects import admit_objects
+from podyard_service.admission.pods import PodAdmission
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission.jobs import admit_jobs
-from podyard_service.api.admission.nodes import admit_node
-from podyard_service.api.admission.objects import admit_objects
-from podyard_service.api.admission.pods import PodAdmission
 from podyard_service.config import load_profiles
+from podyard_service.engine.errors import Refusal
+from podyard_service.engine.framework.interface import Profile
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.placing.framework import Profile
-from podyard_service.engine.questions.rehearsal import rehearse
-from podyard_service.engine.refusals import Refusal
+from podyard_service.engine.queries.dry_run import rehearse
 from podyard_service.offline import Snapshot
 
 

@@ -183,7 +183,7 @@ def _stated_duration(text: str) -> float:
 def _each(
     chosen: Sequence["Contender"], run: Callable[["Contender", _Progress], _Result]
 ) -> list[_Result]:
-    from podyard_service.engine.collector import collect_rarely
+    from podyard_service.garbage_collection import collect_rarely
 
     collect_rarely()
     results = []

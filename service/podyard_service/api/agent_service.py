@@ -8,14 +8,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 
 from podyard.v1 import agent_service_pb2 as rpc
 from podyard.v1 import node_pb2
+from podyard_service.admission import checks
+from podyard_service.admission.nodes import admit_nodes
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.nodes import admit_nodes
 from podyard_service.api.paging import position_message
-from podyard_service.engine.refusals import Invalid, Refusal, WrongState
-from podyard_service.worker.link import Link
-from podyard_service.worker.loop import Step, Worker
-from podyard_service.worker.outages import Unavailable
+from podyard_service.engine.errors import Invalid, Refusal, WrongState
+from podyard_service.loop.agent_stream import Link
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.scheduler_loop import Step, Worker
 from podyard_storage.records import Position
 
 _HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())

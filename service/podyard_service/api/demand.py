@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator
 
 from podyard.quantity import format_quantity
 from podyard.v1 import pod_service_pb2 as rpc
+from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_demand
-from podyard_service.api.admission import checks
-from podyard_service.engine.questions.shortfall import Want, shortfall
-from podyard_service.worker.loop import Worker
+from podyard_service.engine.queries.demand import Want, shortfall
+from podyard_service.loop.scheduler_loop import Worker
 
 _PART_BYTES = 2**20
 _PART_SHAPES = 250  # the worker and other calls get a turn between two parts

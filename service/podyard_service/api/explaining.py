@@ -6,18 +6,18 @@ from typing import NamedTuple
 from podyard.v1 import pod_service_pb2 as rpc
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_service_pb2 import ExplainJobRequest
+from podyard_service.admission import checks
+from podyard_service.admission.pods import template_of
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.entitlements import require_priority, require_reach
 from podyard_service.api.access.visibility import censor_explanation, censor_placement
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.pods import template_of
-from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.errors import Invalid, WrongState
+from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.questions.explain import Survey, set_aside
-from podyard_service.engine.questions.rehearsal import rehearse, stand_in
-from podyard_service.engine.refusals import Invalid, WrongState
-from podyard_service.worker.loop import Step
+from podyard_service.engine.queries.dry_run import rehearse, stand_in
+from podyard_service.engine.queries.explain import Survey, set_aside
+from podyard_service.loop.scheduler_loop import Step
 
 _DRY_RUN_BYTES = 3 * 2**20
 

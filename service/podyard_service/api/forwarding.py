@@ -6,9 +6,9 @@ from typing import Any
 
 import grpc
 
-from podyard_service.engine.refusals import Refusal
-from podyard_service.worker.leadership import Leadership
-from podyard_service.worker.outages import Unavailable
+from podyard_service.engine.errors import Refusal
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.leadership import Leadership
 
 CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),

@@ -6,22 +6,22 @@ from typing import TypeVar
 from podyard.v1 import job_pb2
 from podyard.v1 import job_service_pb2 as rpc
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
+from podyard_service.admission import checks
+from podyard_service.admission.jobs import MAX_TASKS, admit_jobs
+from podyard_service.admission.pods import updated
 from podyard_service.api import paging
 from podyard_service.api.access import entitlements
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_job
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.jobs import MAX_TASKS, admit_jobs
-from podyard_service.api.admission.pods import updated
 from podyard_service.api.explaining import node_window, surveyed
-from podyard_service.api.tickets import ticket
-from podyard_service.engine.batch.foreman import DELETED
-from podyard_service.engine.batch.usage import DAY
+from podyard_service.api.idempotency import ticket
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.jobs.controller import DELETED
+from podyard_service.engine.lifecycle.usage import DAY
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase
-from podyard_service.engine.questions.outlook import fill_outlook, next_task
-from podyard_service.engine.refusals import Invalid
-from podyard_service.worker.loop import Step, Worker
+from podyard_service.engine.queries.job_estimate import fill_outlook, next_task
+from podyard_service.loop.scheduler_loop import Step, Worker
 from podyard_storage.store import Store
 
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)

@@ -8,14 +8,14 @@ from functools import cache
 from podyard.quantity import format_quantity
 from podyard.v1 import node_pb2
 from podyard.v1 import node_service_pb2 as rpc
+from podyard_service.admission import checks
+from podyard_service.admission.nodes import admit_nodes, admit_patch
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.nodes import admit_nodes, admit_patch
-from podyard_service.api.tickets import ticket
-from podyard_service.engine.evicting.drain import drain
+from podyard_service.api.idempotency import ticket
+from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.model.template import Template
-from podyard_service.worker.loop import Step, Worker
+from podyard_service.loop.scheduler_loop import Step, Worker
 from podyard_storage.store import Store
 
 

@@ -5,16 +5,16 @@ import asyncio
 from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped, wrapped
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1 import objects_pb2
+from podyard_service.admission import checks
+from podyard_service.admission.objects import admit_objects, key_of
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_object
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.objects import admit_objects, key_of
-from podyard_service.api.tickets import ticket
-from podyard_service.engine.evicting.budgets import Budget
+from podyard_service.api.idempotency import ticket
 from podyard_service.engine.model.objects import Key
-from podyard_service.engine.questions.outlook import fill_queue
-from podyard_service.worker.loop import Step, Worker
+from podyard_service.engine.preemption.disruption_budgets import Budget
+from podyard_service.engine.queries.job_estimate import fill_queue
+from podyard_service.loop.scheduler_loop import Step, Worker
 from podyard_storage.store import Store
 
 COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their status

@@ -5,7 +5,7 @@ import json
 from typing import TypeVar
 
 from podyard.v1 import meta_pb2
-from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.errors import Invalid
 from podyard_storage.records import Position
 
 PAGE_BYTES = 2 * 2**20

@@ -8,22 +8,22 @@ from typing import TypeVar
 
 from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard.v1 import pod_service_pb2 as rpc
+from podyard_service.admission import checks
+from podyard_service.admission.constraint_checks import each_of
+from podyard_service.admission.pods import PodAdmission, updated
 from podyard_service.api import paging
 from podyard_service.api.access import entitlements
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_pod
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.constraint_checks import each_of
-from podyard_service.api.admission.pods import PodAdmission, updated
 from podyard_service.api.demand import demand
 from podyard_service.api.explaining import dry_run, explainer
-from podyard_service.api.tickets import ticket
+from podyard_service.api.idempotency import ticket
+from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.model.pod import Cause, Phase, Pod
-from podyard_service.engine.refusals import Invalid, NotFound, WrongState
-from podyard_service.worker.loop import Step, Worker
-from podyard_service.worker.orders import POD_STATUS_BYTES
-from podyard_service.worker.outages import Unavailable
-from podyard_service.worker.rows import QUEUE_NUMBERS, fill_pod
+from podyard_service.loop.decision_batch import POD_STATUS_BYTES
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.rows import QUEUE_NUMBERS, fill_pod
+from podyard_service.loop.scheduler_loop import Step, Worker
 from podyard_storage.records import PodFilter
 from podyard_storage.store import Store
 

@@ -11,29 +11,29 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import DecodeError, Message
 
+from podyard_service.admission import checks
 from podyard_service.api.access import permissions
 from podyard_service.api.access.auth import Caller, Denied, Unauthenticated
 from podyard_service.api.access.keyring import Keyring
-from podyard_service.api.admission import checks
 from podyard_service.api.forwarding import Forwarder, Metadata, Relayed
 from podyard_service.api.object_service import COUNTED_KINDS
 from podyard_service.api.streams import Streams
-from podyard_service.engine import refusals
-from podyard_service.worker import outages
+from podyard_service.engine import errors
+from podyard_service.loop import errors as loop_errors
 from podyard_storage.errors import StoreError
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {
-    refusals.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
-    refusals.NotFound: grpc.StatusCode.NOT_FOUND,
-    refusals.AlreadyExists: grpc.StatusCode.ALREADY_EXISTS,
-    refusals.Exhausted: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    refusals.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
-    outages.Unavailable: grpc.StatusCode.UNAVAILABLE,
-    outages.Overrun: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    outages.Replaced: grpc.StatusCode.ABORTED,
-    outages.UnknownPosition: grpc.StatusCode.OUT_OF_RANGE,
+    errors.Invalid: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.NotFound: grpc.StatusCode.NOT_FOUND,
+    errors.AlreadyExists: grpc.StatusCode.ALREADY_EXISTS,
+    errors.Exhausted: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.WrongState: grpc.StatusCode.FAILED_PRECONDITION,
+    loop_errors.Unavailable: grpc.StatusCode.UNAVAILABLE,
+    loop_errors.Overrun: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    loop_errors.Replaced: grpc.StatusCode.ABORTED,
+    loop_errors.UnknownPosition: grpc.StatusCode.OUT_OF_RANGE,
     Unauthenticated: grpc.StatusCode.UNAUTHENTICATED,
     Denied: grpc.StatusCode.PERMISSION_DENIED,
     StoreError: grpc.StatusCode.UNAVAILABLE,
@@ -120,7 +120,7 @@ def _handler(
         try:
             request = request_type.FromString(data)
         except DecodeError:
-            raise refusals.Invalid("request", f"is not a {method.input_type.name}") from None
+            raise errors.Invalid("request", f"is not a {method.input_type.name}") from None
         # An agent may be newer than the server, and its news must still get through.
         if not of_agent:
             checks.known_fields(request)

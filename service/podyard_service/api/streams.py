@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from podyard_service.api.access.auth import Caller, Unauthenticated
-from podyard_service.engine.refusals import Exhausted
-from podyard_service.worker.outages import Unavailable
+from podyard_service.engine.errors import Exhausted
+from podyard_service.loop.errors import Unavailable
 
 MAX_STREAMS = 20_000  # of agents, and as many of readers, so that neither crowds out the other
 MAX_STREAMS_A_TOKEN = 2_000

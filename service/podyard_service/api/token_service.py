@@ -5,11 +5,11 @@ import re
 import secrets
 
 from podyard.v1 import token_service_pb2 as rpc
+from podyard_service.admission import checks
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.keyring import Keyring, token_of
-from podyard_service.api.admission import checks
-from podyard_service.engine.refusals import Invalid
+from podyard_service.engine.errors import Invalid
 from podyard_storage.records import Position
 
 _RESERVED = ("admin", "anonymous")  # the owners under a server's own token, and under none

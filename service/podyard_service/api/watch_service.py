@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, Iterable
 
 from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS
 from podyard.v1 import watch_service_pb2 as rpc
+from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_job, censor_object, censor_pod
-from podyard_service.api.admission import checks
 from podyard_service.api.paging import position_message
-from podyard_service.worker.history import Page, subject_of
-from podyard_service.worker.loop import Worker
+from podyard_service.loop.history import Page, subject_of
+from podyard_service.loop.scheduler_loop import Worker
 from podyard_storage.records import Position
 
 BOOKMARK_SECONDS = 5.0

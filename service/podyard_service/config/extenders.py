@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from podyard._internal.documents.errors import quoted
 from podyard_service.config.fields import MAX_INT32, Field
-from podyard_service.engine.placing.extenders import Extender, Tls
+from podyard_service.engine.model.extenders import Extender, Tls
 from podyard_service.plugins.node_resources_fit import is_extended
 
 _KEYS = (

@@ -17,8 +17,8 @@ from podyard._internal.documents.values import (
     as_text,
 )
 from podyard._internal.manifests import read_fragment
-from podyard_service.api.admission import checks
-from podyard_service.engine.refusals import Invalid
+from podyard_service.admission import checks
+from podyard_service.engine.errors import Invalid
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)

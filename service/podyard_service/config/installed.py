@@ -7,7 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from podyard_service.config.fields import Field, camel_case
-from podyard_service.engine.placing.framework import Plugin
+from podyard_service.engine.framework.interface import Plugin
 
 _GROUP = "podyard.plugins"
 _SCALARS: dict[type, Callable[[Field], object]] = {

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from podyard.v1 import constraints_pb2
-from podyard_service.api.admission import constraint_checks
+from podyard_service.admission import constraint_checks
 from podyard_service.config.fields import MAX_INT32, Field
 from podyard_service.config.registry import Registry
-from podyard_service.engine.placing.framework import Plugin
+from podyard_service.engine.framework.interface import Plugin
 from podyard_service.plugins import allocation
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
 from podyard_service.plugins.inter_pod_affinity import InterPodAffinity

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import cache
 
-from podyard_service.api.admission import checks
+from podyard_service.admission import checks
 from podyard_service.config.extenders import read_extenders
 from podyard_service.config.fields import MAX_INT32, Field
 from podyard_service.config.plugin_args import Arguments, configure
 from podyard_service.config.plugin_sets import PluginSets
 from podyard_service.config.registry import Registry
+from podyard_service.engine.framework.interface import Plugin, Profile
 from podyard_service.engine.model.shape import DEFAULT_PROFILE
-from podyard_service.engine.placing.framework import Plugin, Profile
 from podyard_service.plugins.pre_filter import PreFilterOnly
 
 _API_VERSION = "kubescheduler.config.k8s.io/v1"

@@ -4,30 +4,30 @@ from collections.abc import Callable, Mapping, Sequence
 from random import Random
 
 from podyard.v1 import job_pb2
-from podyard_service.engine.batch.foreman import Foreman
-from podyard_service.engine.batch.jobs import Jobs, JobSubmission
-from podyard_service.engine.batch.queue_rules import admit_to_queue, check_rank
-from podyard_service.engine.batch.reservations import Reservations
-from podyard_service.engine.changes import Changes
-from podyard_service.engine.evicting.budgets import Budgets
-from podyard_service.engine.evicting.preemption import Preemption
-from podyard_service.engine.lives.lifecycle import Lifecycle
-from podyard_service.engine.lives.nodes import Nodes
-from podyard_service.engine.lives.pods import Pods, Submission
-from podyard_service.engine.lives.registry import Registry
-from podyard_service.engine.lives.silence import Silence
+from podyard_service.engine.errors import Exhausted, Invalid, WrongState
+from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.jobs.commands import Jobs, JobSubmission
+from podyard_service.engine.jobs.controller import Foreman
+from podyard_service.engine.jobs.reservations import Reservations
+from podyard_service.engine.lifecycle.node_controller import Nodes
+from podyard_service.engine.lifecycle.object_controller import Registry
+from podyard_service.engine.lifecycle.pod_index import Pods, Submission
+from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
+from podyard_service.engine.lifecycle.unreachable_nodes import Silence
+from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Pod, Queue
 from podyard_service.engine.model.priorities import standing_of
 from podyard_service.engine.model.shape import Family, Standing
 from podyard_service.engine.model.template import Frame, Template
-from podyard_service.engine.placing.cycle import Cycle
-from podyard_service.engine.placing.decider import Decider
-from podyard_service.engine.placing.framework import Profile
-from podyard_service.engine.placing.rankings import Rankings
-from podyard_service.engine.refusals import Exhausted, Invalid, WrongState
+from podyard_service.engine.preemption.disruption_budgets import Budgets
+from podyard_service.engine.preemption.evaluator import Preemption
+from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.scheduling.cycle import Cycle
+from podyard_service.engine.scheduling.decider import Decider
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.waiting.queues import Queues
+from podyard_service.engine.state.queue_rules import admit_to_queue, check_rank
 
 _SWEPT_AT_A_TIME = 32
 

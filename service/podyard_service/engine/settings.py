@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from podyard_service.engine.lives.retention import Retention
-from podyard_service.engine.lives.silence import DEFAULT_LEASE_SECONDS
+from podyard_service.engine.lifecycle.retention import Retention
+from podyard_service.engine.lifecycle.unreachable_nodes import DEFAULT_LEASE_SECONDS
 
 _DAY = 24 * 3600
 

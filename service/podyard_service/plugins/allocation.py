@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from podyard_service.engine.framework.interface import Reach, Scorer
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.placing.framework import Reach, Scorer
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.usage import Usage

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Scorer
+from podyard_service.engine.framework.interface import Context, FixedScorer, Plugin, Scorer
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 

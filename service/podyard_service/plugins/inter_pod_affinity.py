@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from podyard_service.engine.model.terms import Term
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -14,6 +13,7 @@ from podyard_service.engine.placing.framework import (
     Rejection,
     Scorer,
 )
+from podyard_service.engine.model.affinity import Term
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.view import View

@@ -6,8 +6,7 @@ from typing import Final
 import numpy as np
 
 from podyard.v1 import constraints_pb2, pod_pb2
-from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -17,6 +16,7 @@ from podyard_service.engine.placing.framework import (
     Scorer,
     Unplaceable,
 )
+from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.node_labels import (

@@ -1,6 +1,6 @@
 """NodeName: a pod that names a node goes nowhere else."""
 
-from podyard_service.engine.placing.framework import Context, Filter, FixedFilter, Plugin
+from podyard_service.engine.framework.interface import Context, Filter, FixedFilter, Plugin
 from podyard_service.engine.state.node_labels import nodes_named
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from podyard_service.engine.model.shape import ANY_ADDRESS, Family, HostPort
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -12,6 +11,7 @@ from podyard_service.engine.placing.framework import (
     Reach,
     Rejection,
 )
+from podyard_service.engine.model.shape import ANY_ADDRESS, Family, HostPort
 from podyard_service.engine.state.counts import Anchors, Count
 from podyard_service.engine.state.view import View
 

@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from podyard.quantity import format_quantity
-from podyard_service.engine.model.requests import Amounts, Measure
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -15,6 +14,7 @@ from podyard_service.engine.placing.framework import (
     Rejection,
     Scorer,
 )
+from podyard_service.engine.model.resources import Amounts, Measure
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View

@@ -1,8 +1,8 @@
 """NodeUnschedulable: a cordoned node takes only the pods that tolerate its being so."""
 
+from podyard_service.engine.framework.interface import Context, Event, Filter, FixedFilter, Plugin
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.taints import NO_SCHEDULE, Taint, untolerated
-from podyard_service.engine.placing.framework import Context, Event, Filter, FixedFilter, Plugin
 from podyard_service.engine.state.node_classes import node_classes
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", NO_SCHEDULE)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from podyard.v1.objects_pb2 import Namespace
+from podyard_service.engine.framework.interface import Context
+from podyard_service.engine.model.affinity import Term
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.shape import Family
-from podyard_service.engine.model.terms import Term
-from podyard_service.engine.placing.framework import Context
 from podyard_service.engine.state.counts import Anchors, Count
 
 _NAME_LABEL = "kubernetes.io/metadata.name"

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from podyard.v1.constraints_pb2 import TopologySpreadConstraint
-from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -16,6 +15,7 @@ from podyard_service.engine.placing.framework import (
     Rejection,
     Scorer,
 )
+from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.view import View

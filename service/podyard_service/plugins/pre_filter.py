@@ -1,6 +1,6 @@
 """What is left of a plugin that a profile enables at preFilter and disables at filter."""
 
-from podyard_service.engine.placing.framework import Context, Filter, FixedFilter, Plugin
+from podyard_service.engine.framework.interface import Context, Filter, FixedFilter, Plugin
 
 
 class PreFilterOnly(Plugin):

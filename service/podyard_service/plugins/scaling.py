@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from podyard_service.engine.placing.framework import FixedScorer, Reach, Scorer
+from podyard_service.engine.framework.interface import FixedScorer, Reach, Scorer
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 

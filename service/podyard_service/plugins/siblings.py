@@ -1,8 +1,8 @@
 """The selectors that Services and controllers lend to the pods they cover."""
 
 from podyard.v1.objects_pb2 import ReplicaSet, ReplicationController, Service, StatefulSet
+from podyard_service.engine.framework.interface import Context
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.placing.framework import Context
 
 
 def services_of(context: Context) -> list[Service]:

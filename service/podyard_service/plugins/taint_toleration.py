@@ -2,6 +2,14 @@
 
 from collections.abc import Collection
 
+from podyard_service.engine.framework.interface import (
+    Context,
+    Event,
+    Filter,
+    FixedFilter,
+    Plugin,
+    Scorer,
+)
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.model.taints import (
@@ -11,14 +19,6 @@ from podyard_service.engine.model.taints import (
     PREFER_NO_SCHEDULE,
     Taint,
     untolerated,
-)
-from podyard_service.engine.placing.framework import (
-    Context,
-    Event,
-    Filter,
-    FixedFilter,
-    Plugin,
-    Scorer,
 )
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask

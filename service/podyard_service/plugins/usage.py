@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.model.resources import Measure
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers

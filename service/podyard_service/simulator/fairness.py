@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from math import fsum, prod
 
-from podyard_service.engine.state.shares import Shares
+from podyard_service.engine.state.queue_tree import Shares
 
 
 def entitlements(tree: Shares, active: Collection[str]) -> dict[str, float]:

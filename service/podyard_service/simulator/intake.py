@@ -8,21 +8,21 @@ from graphlib import TopologicalSorter
 from podyard.v1 import job_pb2, pod_pb2
 from podyard.v1.objects_pb2 import Queue as QueueObject
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
+from podyard_service.admission import checks
+from podyard_service.admission.jobs import admit_jobs
+from podyard_service.admission.nodes import admit_node
+from podyard_service.admission.objects import check_object
+from podyard_service.admission.pods import Frames, template_of
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission import checks
-from podyard_service.api.admission.jobs import admit_jobs
-from podyard_service.api.admission.nodes import admit_node
-from podyard_service.api.admission.objects import check_object
-from podyard_service.api.admission.pods import Frames, template_of
-from podyard_service.engine.batch.jobs import JobSubmission
-from podyard_service.engine.batch.queue_rules import check_tree
 from podyard_service.engine.core import Engine
-from podyard_service.engine.lives.pods import Submission
+from podyard_service.engine.errors import Refusal
+from podyard_service.engine.jobs.commands import JobSubmission
+from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Pod, Queue
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.refusals import Refusal
+from podyard_service.engine.state.queue_rules import check_tree
 from podyard_service.engine.volumes.claims import settle_unstated
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.workload import Item, Workload, bind_time, node_of

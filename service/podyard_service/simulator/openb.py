@@ -6,10 +6,10 @@ from typing import NamedTuple
 import podyard
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
-from podyard_service.api.admission.nodes import admit_node
-from podyard_service.engine.placing.devices import MODEL_LABEL, WHOLE
-from podyard_service.engine.refusals import Invalid
-from podyard_service.engine.state.shares import GPU
+from podyard_service.admission.nodes import admit_node
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.framework.gpu_devices import MODEL_LABEL, WHOLE
+from podyard_service.engine.state.queue_tree import GPU
 from podyard_service.simulator.sheets import Row, read_rows
 
 _POD_COLUMNS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")

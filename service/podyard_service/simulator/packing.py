@@ -8,13 +8,13 @@ from random import Random
 
 from podyard.v1 import pod_pb2
 from podyard.v1.node_pb2 import Node
-from podyard_service.api.admission.pods import Frames, template_of
-from podyard_service.engine.lives.pods import Submission
+from podyard_service.admission.pods import Frames, template_of
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Queue
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.refusals import Invalid
-from podyard_service.engine.state.shares import GPU, charge_of
+from podyard_service.engine.state.queue_tree import GPU, charge_of
 from podyard_service.simulator.amounts import capacity_of, fractions
 from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from google.protobuf.descriptor import ServiceDescriptor
 
 from podyard_service.api.routing import Gate
-from podyard_service.worker.loop import Worker
+from podyard_service.loop.scheduler_loop import Worker
 
 
 class Backend(NamedTuple):

@@ -14,8 +14,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from podyard_service.loop.counters import Histogram, Meter
 from podyard_service.web.backend import Backend
-from podyard_service.worker.meter import Histogram, Meter
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _OF_A_TRY = ("profile", "result")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from podyard.v1 import token_service_pb2 as tokens
-from podyard_service.engine.refusals import Refusal
+from podyard_service.engine.errors import Refusal
 
 
 class Unauthenticated(Refusal):

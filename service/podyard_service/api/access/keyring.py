@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, CreateTokenRequest, Token
 from podyard_service.api.access.auth import Caller, Unauthenticated, bearer
-from podyard_service.engine.refusals import AlreadyExists, WrongState
-from podyard_service.worker.outages import Unavailable
+from podyard_service.engine.errors import AlreadyExists, WrongState
+from podyard_service.loop.errors import Unavailable
 from podyard_storage.errors import StoreError
 from podyard_storage.records import TokenRow
 from podyard_storage.store import Store

@@ -9,7 +9,7 @@ from podyard.v1.objects_pb2 import Object
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import Demand
 from podyard_service.api.access.auth import Caller
-from podyard_service.worker.rows import MANIFEST_COPY
+from podyard_service.loop.rows import MANIFEST_COPY
 
 _HIDDEN = "(hidden)"
 # How the engine and the plugins name a pod or a job in a sentence.

@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 from weakref import WeakValueDictionary
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.changes import Changes
+from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Attempt
-from podyard_service.engine.model.requests import Demand
+from podyard_service.engine.model.resources import Demand
 from podyard_service.engine.model.shape import NO_DEVICE, Family, Marks, Shape, Standing
 from podyard_service.engine.model.template import Template
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from podyard.v1 import node_pb2
-from podyard_service.engine.model.descriptions import Sources
-from podyard_service.engine.model.requests import Amounts, amounts
+from podyard_service.engine.model.node_sources import Sources
+from podyard_service.engine.model.resources import Amounts, amounts
 from podyard_service.engine.model.taints import Taint, expelling, symptoms
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from podyard._internal.kinds import OBJECT_KINDS
 from podyard.v1 import meta_pb2
-from podyard_service.engine.state.memo import Memo
+from podyard_service.engine.cache import Memo
 
 
 class Described(Protocol):

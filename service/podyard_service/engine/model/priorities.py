@@ -1,10 +1,10 @@
 """A pod's priority and its right to preempt, as admission settles them."""
 
 from podyard.v1.objects_pb2 import PriorityClass
+from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.shape import Standing
 from podyard_service.engine.model.template import Frame
-from podyard_service.engine.refusals import Invalid
 
 # Every Kubernetes cluster has these, so manifests name them without defining them.
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}

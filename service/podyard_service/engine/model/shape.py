@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from podyard.v1 import pod_pb2, volumes_pb2
-from podyard_service.engine.model.requests import Demand, is_sidecar
+from podyard_service.engine.model.affinity import terms_of
+from podyard_service.engine.model.resources import Demand, is_sidecar
 from podyard_service.engine.model.taints import tolerations_of
-from podyard_service.engine.model.terms import terms_of
 
 if TYPE_CHECKING:
     from podyard_service.engine.model.job import Job

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.requests import Demand, take_demand
+from podyard_service.engine.model.resources import Demand, take_demand
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Family, Marks, Standing
 
 if TYPE_CHECKING:

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from podyard_service.engine.cache import Memo
+from podyard_service.engine.errors import Exhausted
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.model.requests import Demand, Measure
+from podyard_service.engine.model.resources import Demand, Measure
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.refusals import Exhausted
-from podyard_service.engine.state.census import Census
 from podyard_service.engine.state.columns import Mask, Numbers
-from podyard_service.engine.state.memo import Memo
+from podyard_service.engine.state.gpu_demand import Workload
 from podyard_service.engine.state.nominees import Nominees
+from podyard_service.engine.state.pod_counts import Census
+from podyard_service.engine.state.queue_tree import Shares, in_thousandths
 from podyard_service.engine.state.row_log import RowLog
-from podyard_service.engine.state.shares import Shares, in_thousandths
-from podyard_service.engine.state.workload import Workload
 
 MAX_RESOURCE_NAMES = 512
 

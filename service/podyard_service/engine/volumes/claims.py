@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
+from podyard_service.engine.errors import WrongState
 from podyard_service.engine.model.objects import Described, Key, Objects, copied
-from podyard_service.engine.refusals import WrongState
 from podyard_service.engine.volumes.storage import (
     SELECTED_NODE,
     ClaimName,

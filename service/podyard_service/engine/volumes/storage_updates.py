@@ -1,9 +1,9 @@
 """What applying a claim or a volume may change: a manifest never undoes a binding."""
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim
+from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.objects import Described
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.refusals import Invalid
 from podyard_service.engine.volumes.storage import (
     BIND_COMPLETED,
     SELECTED_NODE,

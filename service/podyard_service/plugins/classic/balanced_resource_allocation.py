@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.classic.requested import cpu_and_memory

@@ -1,6 +1,6 @@
 """EqualPriority: old Policy files list it, and it changes no decision."""
 
-from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Scorer
+from podyard_service.engine.framework.interface import Context, FixedScorer, Plugin, Scorer
 
 
 class EqualPriority(Plugin):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from podyard_service.engine.placing.framework import Context, Filter, Plugin, Reach, Rejection
+from podyard_service.engine.framework.interface import Context, Filter, Plugin, Reach, Rejection
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from podyard_service.engine.model.node import Node
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -11,6 +10,7 @@ from podyard_service.engine.placing.framework import (
     Reach,
     Rejection,
 )
+from podyard_service.engine.model.node import Node
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.node_classes import node_classes

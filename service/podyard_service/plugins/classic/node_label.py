@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,

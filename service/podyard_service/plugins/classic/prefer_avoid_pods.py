@@ -2,8 +2,8 @@
 
 import json
 
+from podyard_service.engine.framework.interface import Context, FixedScorer, Plugin, Scorer
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Scorer
 from podyard_service.engine.state.node_classes import node_classes
 
 _ANNOTATION = "scheduler.alpha.kubernetes.io/preferAvoidPods"

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from typing import NamedTuple
 
+from podyard_service.engine.framework.interface import Plugin, Profile
 from podyard_service.engine.model.taints import NO_EXECUTE
-from podyard_service.engine.placing.framework import Plugin, Profile
 from podyard_service.plugins import volumes
 from podyard_service.plugins.classic import requested
 from podyard_service.plugins.classic.balanced_resource_allocation import BalancedResourceAllocation

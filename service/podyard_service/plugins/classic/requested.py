@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from podyard_service.engine.model.requests import Measure
+from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
+from podyard_service.engine.model.resources import Measure
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View

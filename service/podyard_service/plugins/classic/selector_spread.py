@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from podyard.v1.objects_pb2 import ReplicaSet, ReplicationController, StatefulSet
+from podyard_service.engine.framework.interface import Context, FixedScorer, Plugin, Reach, Scorer
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Reach, Scorer
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.node_classes import node_classes

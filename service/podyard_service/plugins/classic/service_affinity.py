@@ -5,10 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -16,6 +13,9 @@ from podyard_service.engine.placing.framework import (
     Reach,
     Rejection,
 )
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.node_labels import nodes_matching

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from podyard_service.engine.framework.interface import Context, FixedScorer, Plugin, Reach, Scorer
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Reach, Scorer
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.view import View

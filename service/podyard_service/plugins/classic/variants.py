@@ -1,7 +1,7 @@
 """Priorities that are today's scores on a scale of 10, over less of the pod."""
 
 from podyard.v1.constraints_pb2 import NodeSelectorTerm, PreferredSchedulingTerm
-from podyard_service.engine.placing.framework import Context, FixedScorer, Plugin, Scorer
+from podyard_service.engine.framework.interface import Context, FixedScorer, Plugin, Scorer
 from podyard_service.plugins.image_locality import locality
 from podyard_service.plugins.node_affinity import preference
 from podyard_service.plugins.scaling import relative

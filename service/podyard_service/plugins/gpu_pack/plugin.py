@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from podyard_service.engine.model.requests import Measure
-from podyard_service.engine.placing.devices import MODEL_LABEL, Devices
-from podyard_service.engine.placing.framework import Context, Plugin, Reach, Scorer
+from podyard_service.engine.framework.gpu_devices import MODEL_LABEL, Devices
+from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
+from podyard_service.engine.model.resources import Measure
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
-from podyard_service.engine.state.shares import GPU
+from podyard_service.engine.state.queue_tree import GPU
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.worth import Need, Worth, stock_of
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.placing.devices import WHOLE
+from podyard_service.engine.framework.gpu_devices import WHOLE
 from podyard_service.engine.state.columns import Numbers, Rows
-from podyard_service.engine.state.workload import Kind
+from podyard_service.engine.state.gpu_demand import Kind
 
 _MOST_WHOLE = 1024  # a node with more free GPUs counts as one with so many
 _SMALLEST = 100  # a smaller share weighs no more than this one

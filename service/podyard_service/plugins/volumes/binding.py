@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
-from podyard_service.engine.model.objects import Described, copied
-from podyard_service.engine.model.selectors import Requirement, Selector
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -16,6 +14,8 @@ from podyard_service.engine.placing.framework import (
     Rejection,
     Unplaceable,
 )
+from podyard_service.engine.model.objects import Described, copied
+from podyard_service.engine.model.selectors import Requirement, Selector
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.node_labels import nodes_matching, nodes_named

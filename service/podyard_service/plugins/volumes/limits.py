@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podyard.v1.volumes_pb2 import CSINode, PersistentVolumeSpec, Volume
-from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.shape import Family
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -18,6 +16,8 @@ from podyard_service.engine.placing.framework import (
     Reach,
     Rejection,
 )
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
-from podyard_service.engine.placing.framework import Context, Unplaceable
+from podyard_service.engine.framework.interface import Context, Unplaceable
 
 
 def claims_of(context: Context) -> Iterator[PersistentVolumeClaim]:

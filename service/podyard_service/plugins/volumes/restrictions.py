@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.model.shape import Family
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -15,6 +14,7 @@ from podyard_service.engine.placing.framework import (
     Reach,
     Rejection,
 )
+from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.counts import Anchors, Count
 from podyard_service.engine.state.view import View
 from podyard_service.engine.volumes.storage import ClaimName, ClaimUsers, claim_name

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
-from podyard_service.engine.model.node import Node
-from podyard_service.engine.placing.framework import (
+from podyard_service.engine.framework.interface import (
     Context,
     Event,
     Filter,
@@ -15,6 +14,7 @@ from podyard_service.engine.placing.framework import (
     Plugin,
     Unplaceable,
 )
+from podyard_service.engine.model.node import Node
 from podyard_service.engine.state.node_classes import node_classes
 from podyard_service.engine.state.view import View
 from podyard_service.engine.volumes.storage import Storage

@@ -6,8 +6,8 @@ from itertools import islice
 
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.model.pod import Pod, Queue
-from podyard_service.engine.waiting.line import Line
-from podyard_service.engine.waiting.queues import Queues
+from podyard_service.engine.queue.pod_heap import Line
+from podyard_service.engine.queue.scheduling_queue import Queues
 from podyard_service.web.dashboard.access import Json, told
 
 _SHOWN = 5

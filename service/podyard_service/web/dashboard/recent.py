@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from podyard_service.engine.core import Engine
-from podyard_service.worker.loop import Step, Worker
+from podyard_service.loop.scheduler_loop import Step, Worker
 
 _T = TypeVar("_T")
 

@@ -14,19 +14,19 @@ from podyard.v1.job_service_pb2 import GetJobRequest, JobRef
 from podyard.v1.meta_pb2 import LabelSelector
 from podyard.v1.node_service_pb2 import GetNodeRequest
 from podyard.v1.pod_service_pb2 import ExplainPodRequest, GetPodRequest, PodRef
+from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.admission import checks
 from podyard_service.engine.core import Engine
+from podyard_service.engine.errors import Invalid, Refusal
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.refusals import Invalid, Refusal
+from podyard_service.loop.rows import MANIFEST_COPY
+from podyard_service.loop.scheduler_loop import Worker
 from podyard_service.web.dashboard import work
 from podyard_service.web.dashboard.access import Json, Visit
 from podyard_service.web.dashboard.decisions import Decisions
 from podyard_service.web.dashboard.lineup import lineup, pod_row
 from podyard_service.web.dashboard.node_map import NodeMap, matching
 from podyard_service.web.dashboard.recent import Recent
-from podyard_service.worker.loop import Worker
-from podyard_service.worker.rows import MANIFEST_COPY
 
 _EXPLAINED_NODES = 10
 _DETAIL_SECONDS = 4.0  # Explain and a job's outlook each cost a try

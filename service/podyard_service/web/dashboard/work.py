@@ -7,7 +7,7 @@ from podyard.v1.objects_pb2 import Queue as QueueObject
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.state.shares import GPU, Charge, Share
+from podyard_service.engine.state.queue_tree import GPU, Charge, Share
 from podyard_service.web.dashboard.access import Json, told
 
 _JOBS_SHOWN = 50

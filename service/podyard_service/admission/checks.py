@@ -1,0 +1,235 @@
+"""Checks of single fields. Each raises Invalid with the field's path."""
+
+import re
+from collections.abc import Collection, Mapping, Sized
+from functools import lru_cache
+
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from podyard.quantity import parse_quantity
+from podyard.v1 import meta_pb2
+from podyard.v1.job_service_pb2 import CancelJobRequest, DeleteJobRequest
+from podyard.v1.node_service_pb2 import DrainNodeRequest
+from podyard.v1.pod_service_pb2 import CancelPodsRequest, DeletePodsRequest, PodRef
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.model.resources import MAX_AMOUNT
+from podyard_service.engine.model.selectors import Expression, Selector
+
+MAX_BATCH = 10_000
+MAX_OBJECT_BYTES = 512 * 1024
+MAX_LABELS = 1000  # also annotations
+MAX_TERMS = 100  # conditions in a selector, and the items of other lists that each try goes through
+MAX_VALUES = 10_000
+MAX_GRACE_SECONDS = 365 * 24 * 3600
+OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+
+_WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_DNS_LABEL = re.compile(_WORD)
+_DNS_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")
+_LABEL_TEXT = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_SEARCHED_BYTES = 2**20
+_NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_SIZED_RESOURCES = ("hugepages-", "attachable-volumes-")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 64 else text[:61] + "...")
+
+
+def name(field: str, text: str) -> None:
+    if len(text) > 253 or not _DNS_NAME.fullmatch(text):
+        raise Invalid(field, _bad_name(text, "'-' and '.'", 253))
+
+
+def short_name(field: str, text: str) -> None:
+    if len(text) > 63 or not _DNS_LABEL.fullmatch(text):
+        raise Invalid(field, _bad_name(text, "and '-'", 63))
+
+
+def _bad_name(text: str, marks: str, length: int) -> str:
+    if not text:
+        return "is required"
+    return (
+        f"{quoted(text)} is not a valid name; use up to {length} lower-case letters, digits, "
+        f"{marks}, with a letter or digit at each end"
+    )
+
+
+def namespace(field: str, text: str) -> str:
+    """Returns the namespace that `text` means."""
+    if text:
+        short_name(field, text)
+    return text or "default"
+
+
+def key(field: str, text: str) -> None:
+    if len(text) > 317 or not _is_key(text):
+        raise Invalid(
+            field,
+            f"{quoted(text)} is not a valid key; use up to 63 letters, digits, '-', '_' and '.', "
+            "optionally after a domain and '/'",
+        )
+
+
+@lru_cache(maxsize=4096)
+def _is_key(text: str) -> bool:
+    domain, slash, rest = text.rpartition("/")
+    if slash and (len(domain) > 253 or not _DNS_NAME.fullmatch(domain)):
+        return False
+    return len(rest) <= 63 and bool(_LABEL_TEXT.fullmatch(rest))
+
+
+def label_value(field: str, text: str) -> None:
+    if text and (len(text) > 63 or not _LABEL_TEXT.fullmatch(text)):
+        raise Invalid(
+            field,
+            f"{quoted(text)} is not a valid label value; use up to 63 letters, digits, '-', '_' "
+            "and '.', with a letter or digit at each end",
+        )
+
+
+def labels(field: str, pairs: Mapping[str, str], most: int = MAX_LABELS) -> None:
+    at_most(field, pairs, most)
+    for each in pairs:
+        key(field, each)
+        label_value(f"{field}[{each}]", pairs[each])
+
+
+def annotations(field: str, pairs: Mapping[str, str]) -> None:
+    at_most(field, pairs, MAX_LABELS)
+    for each in pairs:
+        key(field, each.lower())
+
+
+def one_of(field: str, text: str, allowed: Collection[str]) -> None:
+    if text not in allowed:
+        choices = ", ".join(each for each in allowed if each)
+        raise Invalid(field, f"{quoted(text)} is not one of {choices}")
+
+
+def no_nul(field: str, text: str) -> None:
+    if "\0" in text:
+        raise Invalid(field, "holds a NUL character")
+
+
+def identifier(field: str, text: str) -> None:
+    no_nul(field, text)
+    if len(text) > 128:
+        raise Invalid(field, "is longer than 128 characters")
+
+
+def between(field: str, number: int, low: int, high: int) -> None:
+    if not low <= number <= high:
+        raise Invalid(field, f"{number} is not between {low} and {high}")
+
+
+def at_most(field: str, items: Sized, most: int) -> None:
+    if len(items) > most:
+        raise Invalid(field, f"holds {len(items)} items; the limit is {most}")
+
+
+def batch(field: str, items: Sized, least: int = 1) -> None:
+    if len(items) < least:
+        raise Invalid(field, "is empty")
+    if len(items) > MAX_BATCH:
+        raise Invalid(field, f"holds {len(items)} items; send at most {MAX_BATCH} at a time")
+
+
+def quantities(field: str, pairs: Mapping[str, str], of_node: bool = False) -> dict[str, int]:
+    """Returns the amounts."""
+    amounts = {}
+    for resource in pairs:
+        if resource not in _NATIVE_RESOURCES and not (of_node and resource == "pods"):
+            key(field, resource)
+            if "/" not in resource and not resource.startswith(_SIZED_RESOURCES):
+                raise Invalid(
+                    field,
+                    f"{resource!r} is not a resource; use cpu, memory, ephemeral-storage, "
+                    "hugepages-SIZE, or a name with a domain such as nvidia.com/gpu",
+                )
+        try:
+            amounts[resource] = parse_quantity(resource, pairs[resource])
+        except ValueError as error:
+            raise Invalid(f"{field}[{resource}]", str(error)) from None
+        if amounts[resource] > MAX_AMOUNT:
+            raise Invalid(f"{field}[{resource}]", f"{pairs[resource]!r} is more than 2^53 units")
+    return amounts
+
+
+def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
+    labels(f"{field}.match_labels", message.match_labels, MAX_TERMS)
+    at_most(f"{field}.match_expressions", message.match_expressions, MAX_TERMS)
+    for index, each in enumerate(message.match_expressions):
+        requirement(f"{field}.match_expressions[{index}]", each)
+    return Selector.of(message)
+
+
+def requirement(field: str, message: Expression) -> None:
+    key(f"{field}.key", message.key)
+    one_of(f"{field}.operator", message.operator, OPERATORS)
+    if bool(message.values) != (message.operator in ("In", "NotIn")):
+        raise Invalid(f"{field}.values", "In and NotIn need values, and the others take none")
+    at_most(f"{field}.values", message.values, MAX_VALUES)
+    for value in message.values:
+        label_value(f"{field}.values", value)
+
+
+def descriptive_metadata(metadata: meta_pb2.ObjectMeta) -> None:
+    labels("metadata.labels", metadata.labels)
+    annotations("metadata.annotations", metadata.annotations)
+    at_most("metadata.owner_references", metadata.owner_references, MAX_TERMS)
+    if sum(each.controller for each in metadata.owner_references) > 1:
+        raise Invalid("metadata.owner_references", "only one can be the controller")
+
+
+def pod_ref(field: str, ref: PodRef, default: str = "") -> tuple[str, str, str]:
+    """Its namespace, name and uid."""
+    name(f"{field}.name", ref.name)
+    return namespace(f"{field}.namespace", ref.namespace or default), ref.name, ref.uid
+
+
+def grace(
+    request: CancelPodsRequest
+    | DeletePodsRequest
+    | DrainNodeRequest
+    | CancelJobRequest
+    | DeleteJobRequest,
+) -> int | None:
+    between("grace_period_seconds", request.grace_period_seconds, 0, MAX_GRACE_SECONDS)
+    return request.grace_period_seconds if request.HasField("grace_period_seconds") else None
+
+
+def object_size(size: int) -> None:
+    if size > MAX_OBJECT_BYTES:
+        raise Invalid("", f"is {size} bytes; the limit is {MAX_OBJECT_BYTES}")
+
+
+def known_fields(message: Message) -> None:
+    """A field that this server does not know may be a constraint or a dry run, so it is refused."""
+    data = message.SerializeToString()
+    message.DiscardUnknownFields()
+    if message.ByteSize() != len(data):
+        small = len(data) <= _SEARCHED_BYTES
+        path = (_unknown(type(message).FromString(data)) if small else "") or ""
+        raise Invalid(path[1:], "has a field that this server does not know; upgrade the server")
+
+
+def _unknown(message: Message) -> str | None:
+    if len(UnknownFieldSet(message)):
+        return ""
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for index, part in enumerate(value if field.is_repeated else [value]):
+                if (path := _unknown(part)) is not None:
+                    return f".{field.name}{f'[{index}]' if field.is_repeated else ''}{path}"
+    return None
+
+
+def clear_server_fields(metadata: meta_pb2.ObjectMeta) -> None:
+    metadata.ClearField("uid")
+    metadata.ClearField("revision")
+    metadata.ClearField("creation_timestamp")
+    metadata.ClearField("deletion_timestamp")
+    metadata.ClearField("owner")
+    metadata.ClearField("account")

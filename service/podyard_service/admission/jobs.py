@@ -1,0 +1,97 @@
+"""Checks submitted jobs."""
+
+from collections.abc import Sequence
+
+from podyard.v1 import job_pb2, pod_pb2
+from podyard_service.admission import checks
+from podyard_service.admission.constraint_checks import each_of
+from podyard_service.admission.pods import Frames, template_of
+from podyard_service.api.access.auth import Caller
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.jobs.commands import JobSubmission
+from podyard_service.engine.model.identity import SUFFIX_LENGTH
+from podyard_service.engine.model.objects import copied
+from podyard_service.engine.model.template import Template
+
+MAX_TASKS = 1_000_000
+MAX_MEMBERS = 10_000
+
+_MAX_NAME_LENGTH = 200  # leaves room for a task's index and a suffix
+_MAX_DEPENDENCIES = 10_000
+_MAX_RETRIES = 1_000_000
+
+
+def admit_jobs(jobs: Sequence[job_pb2.Job], caller: Caller) -> list[JobSubmission]:
+    checks.batch("jobs", jobs)
+    submissions, named, frames = [], set(), Frames()
+    for index, job in enumerate(map(copied, jobs)):
+        try:
+            submissions.append(_admit(job, caller, frames))
+            if job.metadata.name and (key := (job.metadata.namespace, job.metadata.name)) in named:
+                raise Invalid("metadata.name", f"{key[1]!r} is in the batch twice")
+            named.add((job.metadata.namespace, job.metadata.name))
+        except Invalid as error:
+            raise error.within(f"jobs[{index}]") from None
+    return submissions
+
+
+def _admit(job: job_pb2.Job, caller: Caller, frames: Frames) -> JobSubmission:
+    metadata, spec = job.metadata, job.spec
+    job.ClearField("status")
+    checks.clear_server_fields(metadata)
+    checks.object_size(job.ByteSize())
+    metadata.owner, metadata.account = caller.name, caller.account
+    metadata.namespace = checks.namespace("metadata.namespace", metadata.namespace)
+    name = metadata.name or (
+        metadata.generate_name and metadata.generate_name + "x" * SUFFIX_LENGTH
+    )
+    checks.name("metadata.name", name)
+    if len(name) > _MAX_NAME_LENGTH:
+        raise Invalid("metadata.name", f"is longer than {_MAX_NAME_LENGTH} characters")
+    checks.descriptive_metadata(metadata)
+    if not spec.tasks:
+        raise Invalid("spec.tasks", "is empty")
+    templates = []
+    for at, group in each_of("spec.tasks", spec.tasks, checks.MAX_TERMS):
+        if not group.HasField("count"):
+            group.count = 1
+        checks.between(f"{at}.count", group.count, 0 if spec.keep_running else 1, MAX_TASKS)
+        checks.identifier(f"{at}.name", group.name)
+        try:
+            templates.append(_template(group.template, metadata.namespace, caller, frames))
+        except Invalid as error:
+            raise error.within(f"{at}.template") from None
+    _check_manner(spec, sum(group.count for group in spec.tasks))
+    for at, dependency in each_of("spec.after", spec.after, _MAX_DEPENDENCIES):
+        checks.name(f"{at}.job", dependency.job)
+        checks.one_of(
+            f"{at}.condition", dependency.condition, ("", "Succeeded", "Failed", "Finished")
+        )
+    return JobSubmission(job, templates)
+
+
+def _template(pod: pod_pb2.Pod, namespace: str, caller: Caller, frames: Frames) -> Template:
+    """Leaves the message as admitted."""
+    if pod.metadata.namespace not in ("", namespace):
+        raise Invalid("metadata.namespace", "differs from the job's")
+    pod.metadata.namespace, pod.metadata.name, pod.metadata.generate_name = namespace, "", ""
+    template = template_of(copied(pod), caller.name, frames, caller.account)
+    pod.ParseFromString(template.data)
+    return template
+
+
+def _check_manner(spec: job_pb2.JobSpec, size: int) -> None:
+    checks.between("spec.parallelism", spec.parallelism, 0, 2**31 - 1)
+    checks.between("spec.retries", spec.retries, 0, _MAX_RETRIES)
+    checks.between("spec.retry_backoff_seconds", spec.retry_backoff_seconds, 0, 86400)
+    gang = spec.HasField("gang")
+    if size > (most := MAX_MEMBERS if gang else MAX_TASKS):
+        raise Invalid("spec.tasks", f"has {size} tasks; the limit is {most}")
+    if spec.parallelism and (gang or spec.keep_running):
+        raise Invalid("spec.parallelism", "does not apply to gangs and replicas")
+    if gang:
+        if spec.keep_running:
+            raise Invalid("spec.keep_running", "does not apply to gangs")
+        checks.between("spec.gang.min_members", spec.gang.min_members, 0, size)
+        if spec.gang.topology_key:
+            checks.key("spec.gang.topology_key", spec.gang.topology_key)

@@ -1,0 +1,85 @@
+"""Checks nodes and changes to them."""
+
+import re
+from collections.abc import Sequence
+
+from podyard.v1 import node_pb2
+from podyard_service.admission import checks
+from podyard_service.admission.constraint_checks import each_of, taints
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.model.node_sources import clear_silence
+
+_ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
+
+
+def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
+    """Also clears what only the server may set."""
+    names: set[str] = set()
+    for index, node in enumerate(nodes):
+        try:
+            if node.status.HasField("silent_since"):  # it was read from the server
+                clear_silence(node)
+            admit_node(node)
+            if node.metadata.name in names:
+                raise Invalid("metadata.name", f"{node.metadata.name!r} is in the batch twice")
+            names.add(node.metadata.name)
+        except Invalid as error:
+            raise error.within(f"{field}[{index}]") from None
+
+
+def admit_node(node: node_pb2.Node) -> None:
+    metadata, status = node.metadata, node.status
+    checks.clear_server_fields(metadata)
+    metadata.ClearField("namespace")
+    status.ClearField("requested")
+    status.ClearField("agent_instance")
+    status.ClearField("overrides")
+    checks.object_size(node.ByteSize())
+    checks.known_fields(node)
+    checks.name("metadata.name", metadata.name)
+    checks.descriptive_metadata(metadata)
+    taints("spec.taints", node.spec.taints)
+    _admit_conditions("status.conditions", status.conditions)
+    for at, each in each_of("status.addresses", status.addresses, checks.MAX_TERMS):
+        checks.identifier(f"{at}.type", each.type)
+        if not _ADDRESS.fullmatch(each.address):
+            raise Invalid(
+                f"{at}.address", f"{checks.quoted(each.address)} is no host name or address"
+            )
+    _check_images("status.images", status.images)
+    checks.quantities("status.capacity", status.capacity, of_node=True)
+    checks.quantities("status.allocatable", status.allocatable, of_node=True)
+
+
+def admit_patch(patch: node_pb2.NodePatch) -> None:
+    try:
+        checks.object_size(patch.ByteSize())
+        checks.labels("set_labels", patch.set_labels)
+        checks.at_most("remove_labels", patch.remove_labels, checks.MAX_LABELS)
+        for key in patch.remove_labels:
+            checks.key("remove_labels", key)
+            if key in patch.set_labels:
+                raise Invalid("remove_labels", f"{key!r} is also in set_labels")
+        checks.quantities("set_allocatable", patch.set_allocatable, of_node=True)
+        taints("set_taints", patch.set_taints)
+        taints("remove_taints", patch.remove_taints, removal=True)
+        _admit_conditions("set_conditions", patch.set_conditions)
+        _check_images("images.items", patch.images.items)
+    except Invalid as error:
+        raise error.within("patch") from None
+
+
+def _admit_conditions(field: str, conditions: Sequence[node_pb2.NodeCondition]) -> None:
+    types = set()
+    for at, condition in each_of(field, conditions):
+        condition.ClearField("last_transition_time")
+        checks.key(f"{at}.type", condition.type)
+        checks.one_of(f"{at}.status", condition.status, ("True", "False", "Unknown"))
+        if condition.type in types:
+            raise Invalid(f"{at}.type", f"{condition.type!r} is given twice")
+        types.add(condition.type)
+
+
+def _check_images(field: str, images: Sequence[node_pb2.ContainerImage]) -> None:
+    for at, image in each_of(field, images, checks.MAX_VALUES):
+        checks.between(f"{at}.size_bytes", image.size_bytes, 0, 2**44)

@@ -1,0 +1,100 @@
+"""Checks objects other than pods and nodes."""
+
+import re
+from collections.abc import Sequence
+
+from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped
+from podyard.v1 import objects_pb2 as objects
+from podyard_service.admission import checks, volume_checks
+from podyard_service.admission.pods import MAX_PRIORITY, MAX_TIME_LIMIT, PREEMPTION_POLICIES
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.model.objects import Described, Key
+from podyard_service.engine.model.priorities import SYSTEM_CLASSES
+
+_LIMIT = re.compile(r"[0-9]{1,9}|(100|[0-9]{1,2})%")
+
+
+def admit_objects(wrappers: Sequence[objects.Object]) -> list[Described]:
+    """Also clears what only the server may set."""
+    checks.batch("objects", wrappers)
+    admitted: dict[Key, Described] = {}
+    for index, wrapper in enumerate(wrappers):
+        field = wrapper.WhichOneof("kind")
+        if field is None:
+            raise Invalid(f"objects[{index}]", "holds no object")
+        message = unwrapped(wrapper)
+        try:
+            checks.clear_server_fields(message.metadata)
+            if isinstance(message, objects.PodDisruptionBudget | objects.Queue):
+                message.ClearField("status")
+            check_object(message)
+            if admitted.setdefault(Key.of(message), message) is not message:
+                raise Invalid("metadata.name", f"{message.metadata.name!r} is in the batch twice")
+        except Invalid as error:
+            raise error.within(f"objects[{index}].{field}") from None
+    return list(admitted.values())
+
+
+def check_object(message: Described, stated_status: bool = False) -> None:
+    """Settles its namespace. With `stated_status`, a budget's status stands in for its limit."""
+    metadata = message.metadata
+    checks.object_size(message.ByteSize())
+    key = key_of("metadata.", type(message).__name__, metadata.namespace, metadata.name)
+    metadata.namespace = key.namespace
+    checks.descriptive_metadata(metadata)
+    match message:
+        case objects.Namespace():
+            checks.short_name("metadata.name", metadata.name)
+        case objects.PriorityClass():
+            checks.one_of("preemption_policy", message.preemption_policy, PREEMPTION_POLICIES)
+            if message.value != SYSTEM_CLASSES.get(metadata.name):
+                checks.between("value", message.value, -(2**31), MAX_PRIORITY)
+        case objects.PodDisruptionBudget():
+            _check_budget(message.spec, stated_status)
+        case objects.Queue():
+            _check_queue(message.spec)
+        case objects.Service() | objects.ReplicationController():
+            checks.labels("spec.selector", message.spec.selector, checks.MAX_TERMS)
+        case objects.ReplicaSet() | objects.StatefulSet():
+            if not checks.selector("spec.selector", message.spec.selector):
+                raise Invalid("spec.selector", "is required")
+        case _:
+            volume_checks.storage_object(message)
+
+
+def key_of(prefix: str, kind: str, namespace: str, name: str) -> Key:
+    checks.one_of(f"{prefix}kind", kind, sorted(OBJECT_KINDS))
+    checks.name(f"{prefix}name", name)
+    namespaced = kind in NAMESPACED
+    return Key(kind, checks.namespace(f"{prefix}namespace", namespace) if namespaced else "", name)
+
+
+def _check_budget(spec: objects.PodDisruptionBudgetSpec, stated_status: bool) -> None:
+    checks.selector("spec.selector", spec.selector)
+    if bool(spec.min_available) == bool(spec.max_unavailable) and not stated_status:
+        raise Invalid("spec", "give either min_available or max_unavailable")
+    for field in ("min_available", "max_unavailable"):
+        if (limit := getattr(spec, field)) and not _LIMIT.fullmatch(limit):
+            problem = f"{checks.quoted(limit)} is neither a count nor a share from 0% to 100%"
+            raise Invalid(f"spec.{field}", problem)
+
+
+def _check_queue(spec: objects.QueueSpec) -> None:
+    if spec.parent:
+        checks.name("spec.parent", spec.parent)
+    limits = checks.quantities("spec.limit", spec.limit, of_node=True)
+    for resource, amount in checks.quantities("spec.guarantee", spec.guarantee).items():
+        if amount > limits.get(resource, amount):
+            raise Invalid(f"spec.guarantee[{resource}]", "is more than the limit")
+    checks.between("spec.weight", spec.weight, 0, 1_000_000)
+    for field in ("min_run_seconds", "default_time_limit_seconds", "max_time_limit_seconds"):
+        checks.between(f"spec.{field}", getattr(spec, field), 0, MAX_TIME_LIMIT)
+    if 0 < spec.max_time_limit_seconds < spec.default_time_limit_seconds:
+        raise Invalid("spec.default_time_limit_seconds", "is more than the maximum")
+    for field, check in (
+        ("allowed_priority_classes", checks.name),
+        ("allowed_tolerations", checks.key),
+    ):
+        checks.at_most(f"spec.{field}.items", getattr(spec, field).items, checks.MAX_LABELS)
+        for item in getattr(spec, field).items:
+            check(f"spec.{field}.items", item)

@@ -1,0 +1,244 @@
+"""Checks submitted pods and reduces them to names and templates."""
+
+import asyncio
+import ipaddress
+from collections.abc import Callable, Mapping, Sequence
+
+from podyard.v1 import pod_pb2
+from podyard.v1.pod_service_pb2 import UpdatePodRequest
+from podyard_service.admission import checks, constraint_checks, volume_checks
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.lifecycle.pod_index import Submission
+from podyard_service.engine.model.identity import SUFFIX_LENGTH
+from podyard_service.engine.model.priorities import SYSTEM_CLASSES
+from podyard_service.engine.model.resources import MAX_AMOUNT, Amounts, take_demand
+from podyard_service.engine.model.shape import ANY_ADDRESS
+from podyard_service.engine.model.template import Frame, Template
+from podyard_service.engine.state.queue_tree import GPU
+
+MAX_PRIORITY = 1_000_000_000
+MAX_TIME_LIMIT = 2**31 - 1
+PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
+
+_REMEMBERED_BYTES = 2**20
+_NEW_TEMPLATES_A_TURN = 200
+_SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
+
+Frames = dict[tuple[bytes, bool], Frame]
+InUse = Callable[[bytes], Template | None]
+
+
+class PodAdmission:
+    """Checking a pod takes ten times as long as binding it, and most differ only in name.
+
+    So a pod without its name is looked up by its bytes among the templates admitted lately,
+    and then among those that are `in_use`.
+    """
+
+    def __init__(self, in_use: InUse = lambda data: None) -> None:
+        self._in_use = in_use
+        self._known: dict[tuple[str, str, bytes], Template] = {}
+        self._frames: Frames = {}
+        self._known_bytes = 0
+
+    async def admit(
+        self, pods: Sequence[pod_pb2.Pod], owner: str, account: str = ""
+    ) -> list[Submission]:
+        """Consumes the messages: no part of them is kept, since a part pins the whole request."""
+        checks.batch("pods", pods)
+        submissions = []
+        named: set[tuple[str, str]] = set()
+        new = 0
+        for index, pod in enumerate(pods):
+            try:
+                metadata = pod.metadata
+                name, metadata.name = metadata.name, ""
+                prefix = "" if name else metadata.generate_name
+                key = owner, account, pod.SerializeToString(deterministic=True)
+                template = self._known.get(key)
+                if template is None:
+                    data = _stamped(pod, owner, account)
+                    template = self._in_use(data) or _checked(pod, data, self._frames)
+                    self._remember(key, template)
+                    new += 1
+                if prefix:
+                    submissions.append(Submission(template, prefix, generate=True))
+                else:
+                    checks.name("metadata.name", name)
+                    if (template.namespace, name) in named:
+                        raise Invalid("metadata.name", f"{name!r} is in the batch twice")
+                    named.add((template.namespace, name))
+                    submissions.append(Submission(template, name))
+            except Invalid as error:
+                raise error.within(f"pods[{index}]") from None
+            if new == _NEW_TEMPLATES_A_TURN:
+                new = 0
+                await asyncio.sleep(0)
+        return submissions
+
+    def _remember(self, key: tuple[str, str, bytes], template: Template) -> None:
+        self._known_bytes += len(key[2]) + 1024
+        if self._known_bytes > _REMEMBERED_BYTES:
+            self._known, self._frames, self._known_bytes = {}, {}, 0
+        self._known[key] = template
+
+
+def template_of(
+    pod: pod_pb2.Pod, owner: str, frames: Frames | None = None, account: str = ""
+) -> Template:
+    """Check a pod whose name was taken off. Consumes the message.
+
+    `frames` remembers pods without their quantities, so that pods which differ in nothing else are
+    checked once.
+    """
+    return _checked(pod, _stamped(pod, owner, account), {} if frames is None else frames)
+
+
+def _stamped(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
+    metadata = pod.metadata
+    pod.ClearField("status")
+    checks.clear_server_fields(metadata)
+    metadata.owner = owner
+    if account:
+        metadata.account = account
+    metadata.namespace = metadata.namespace or "default"
+    return pod.SerializeToString(deterministic=True)
+
+
+def _checked(pod: pod_pb2.Pod, data: bytes, frames: Frames) -> Template:
+    checks.object_size(len(data))
+    if len(data) > _SMALL_POD_BYTES:
+        _count_containers(pod.spec)
+    try:
+        demand = take_demand(pod.spec, _read_quantities)
+    except (Invalid, ValueError):
+        _name_wrong_quantity(pod_pb2.Pod.FromString(data).spec)
+        raise
+    for resource, amount in demand.requests.items():
+        if amount > MAX_AMOUNT:
+            raise Invalid("spec", f"requests more than 2^53 units of {resource} in all")
+    key = pod.SerializeToString(deterministic=True), demand.best_effort
+    frame = frames.get(key)
+    if frame is None:
+        _check_frame(pod)
+        frame = frames[key] = Frame.of(pod, demand.best_effort)
+    if frame.family.gpu_share and GPU in demand.requests:
+        raise Invalid("spec.gpu.share_milli", f"excludes a request for whole GPUs, {GPU}")
+    return Template(data, frame, demand)
+
+
+def updated(data: bytes, request: UpdatePodRequest) -> Template:
+    """A stored template with the request's changes."""
+    pod = pod_pb2.Pod.FromString(data)
+    if rank := request.WhichOneof("rank"):
+        pod.spec.ClearField("priority")
+        pod.spec.ClearField("priority_class_name")
+        setattr(pod.spec, rank, getattr(request, rank))
+    if request.HasField("tolerations"):
+        pod.spec.ClearField("tolerations")
+        pod.spec.tolerations.extend(request.tolerations.items)
+    return template_of(pod, pod.metadata.owner, account=pod.metadata.account)
+
+
+def _count_containers(spec: pod_pb2.PodSpec) -> None:
+    checks.at_most("spec.containers", spec.containers, checks.MAX_TERMS)
+    checks.at_most("spec.init_containers", spec.init_containers, checks.MAX_TERMS)
+
+
+def _read_quantities(pairs: Mapping[str, str]) -> Amounts:
+    return checks.quantities("", pairs)
+
+
+def _name_wrong_quantity(spec: pod_pb2.PodSpec) -> None:
+    checks.quantities("spec.overhead", spec.overhead)
+    for field in ("containers", "init_containers"):
+        for index, container in enumerate(getattr(spec, field)):
+            at, resources = f"spec.{field}[{index}].resources", container.resources
+            requests = checks.quantities(f"{at}.requests", resources.requests)
+            for resource, limit in checks.quantities(f"{at}.limits", resources.limits).items():
+                if requests.get(resource, 0) > limit:
+                    raise Invalid(f"{at}.requests[{resource}]", "is more than the limit")
+
+
+def _check_frame(pod: pod_pb2.Pod) -> None:
+    metadata = pod.metadata
+    checks.namespace("metadata.namespace", metadata.namespace)
+    if metadata.generate_name:
+        checks.name("metadata.generate_name", metadata.generate_name + "x" * SUFFIX_LENGTH)
+    checks.descriptive_metadata(metadata)
+    _check_spec(pod.spec)
+
+
+def _check_spec(spec: pod_pb2.PodSpec) -> None:
+    if spec.node_name:
+        checks.name("spec.node_name", spec.node_name)
+    checks.labels("spec.node_selector", spec.node_selector, checks.MAX_TERMS)
+    _count_containers(spec)
+    if spec.priority != SYSTEM_CLASSES.get(spec.priority_class_name):
+        checks.between("spec.priority", spec.priority, -(2**31), MAX_PRIORITY)
+    for field in ("priority_class_name", "queue", "scheduler_name"):
+        if name := getattr(spec, field):
+            checks.name(f"spec.{field}", name)
+    if spec.HasField("active_deadline_seconds"):
+        checks.between(
+            "spec.active_deadline_seconds", spec.active_deadline_seconds, 1, MAX_TIME_LIMIT
+        )
+    checks.between("spec.gpu.share_milli", spec.gpu.share_milli, 0, 999)
+    checks.at_most("spec.gpu.models", spec.gpu.models, checks.MAX_TERMS)
+    for model in spec.gpu.models:
+        checks.label_value("spec.gpu.models", model)
+    checks.one_of("spec.preemption_policy", spec.preemption_policy, PREEMPTION_POLICIES)
+    constraint_checks.tolerations("spec.tolerations", spec.tolerations)
+    if spec.HasField("affinity"):
+        constraint_checks.affinity("spec.affinity", spec.affinity)
+    constraint_checks.spread("spec.topology_spread_constraints", spec.topology_spread_constraints)
+    volume_checks.pod_volumes("spec.volumes", spec.volumes)
+    checks.one_of("spec.restart_policy", spec.restart_policy, ("", "Never", "OnFailure", "Always"))
+    checks.one_of("spec.requeue", spec.requeue, ("", "Always", "Never"))
+    checks.no_nul("spec.output_path", spec.output_path)
+    grace = spec.termination_grace_period_seconds
+    checks.between("spec.termination_grace_period_seconds", grace, 0, checks.MAX_GRACE_SECONDS)
+
+    names: set[str] = set()
+    alone = len(spec.containers) + len(spec.init_containers) == 1
+    for field, containers, policies in (
+        ("containers", spec.containers, ("",)),
+        ("init_containers", spec.init_containers, ("", "Always")),
+    ):
+        for index, container in enumerate(containers):
+            try:
+                if container.name or not alone:
+                    checks.short_name("name", container.name)
+                if container.name in names:
+                    raise Invalid("name", f"{container.name!r} is used twice")
+                if container.restart_policy not in policies:
+                    raise Invalid("restart_policy", "only an init container takes one: Always")
+                names.add(container.name)
+                _check_container(container)
+                _check_ports(container.ports, spec.host_network)
+            except Invalid as error:
+                raise error.within(f"spec.{field}[{index}]") from None
+
+
+def _check_ports(ports: Sequence[pod_pb2.ContainerPort], host_network: bool) -> None:
+    for at, port in constraint_checks.each_of("ports", ports, checks.MAX_LABELS):
+        checks.between(f"{at}.container_port", port.container_port, 1, 65535)
+        checks.between(f"{at}.host_port", port.host_port, 0, 65535)
+        checks.one_of(f"{at}.protocol", port.protocol, ("", "TCP", "UDP", "SCTP"))
+        if host_network and port.host_port not in (0, port.container_port):
+            raise Invalid(f"{at}.host_port", "must equal container_port with host_network")
+        try:
+            ipaddress.ip_address(port.host_ip or ANY_ADDRESS)
+        except ValueError:
+            raise Invalid(f"{at}.host_ip", f"{checks.quoted(port.host_ip)} is no address") from None
+
+
+def _check_container(container: pod_pb2.Container) -> None:
+    checks.no_nul("image", container.image)
+    checks.no_nul("working_dir", container.working_dir)
+    checks.no_nul("command", "".join(container.command))
+    checks.no_nul("args", "".join(container.args))
+    for index, variable in enumerate(container.env):
+        if not variable.name or "=" in variable.name:
+            raise Invalid(f"env[{index}].name", "must not be empty or hold '='")
+        checks.no_nul(f"env[{index}]", variable.name + variable.value)

@@ -1,0 +1,138 @@
+"""GPUs as devices: which are shared, which a pod gets, and the filter that every profile has."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from podyard_service.engine.framework.interface import (
+    Context,
+    Event,
+    Filter,
+    Plugin,
+    Reach,
+    Rejection,
+)
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.selectors import Requirement, Selector
+from podyard_service.engine.model.shape import NO_DEVICE, Family, Shape
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.counts import Anchors, Count
+from podyard_service.engine.state.node_labels import nodes_matching
+from podyard_service.engine.state.queue_tree import GPU
+from podyard_service.engine.state.view import View
+
+MODEL_LABEL = "nvidia.com/gpu.product"
+WHOLE = 1000
+MAX_SHARED = 64  # a node with more GPUs than this gives out whole ones only
+
+_MAX_NAMED = 1024
+_GPUS = Measure(GPU)
+
+
+@dataclass(frozen=True)
+class _OnDevice(Count):
+    device: int  # NO_DEVICE for shares that have none yet
+
+    def weigh(self, family: Family) -> int:
+        return family.gpu_share if family.marks.device == self.device else 0
+
+    def anchors(self) -> Anchors:
+        return [("gpu", self.device)]
+
+
+class Devices:
+    """Each node's GPUs. A device with any share on it is no longer a whole one."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.sharable: Mask = cluster.allocatable(GPU) <= MAX_SHARED
+        most = cluster.derived(
+            "gpus", lambda: cluster.allocatable(GPU)[self.sharable].max(initial=0)
+        )
+        # A node that has shrunk may have shares on devices that no node has any more.
+        self._counts = list(map(_OnDevice, range(max(int(most), cluster.shared_devices))))
+        self._columns = [cluster.census.column(each) for each in self._counts]
+
+    def state(self, view: View) -> tuple[Numbers, Numbers]:
+        """The thousandths in use on each device (a row) of each node, and the whole ones free."""
+        used = np.array(list(map(view.total, self._columns, self._counts))).reshape(-1, view.size)
+        whole = view.take(self._cluster.free(GPU)) - np.add.reduce(used > 0)
+        if not view.hypothetical:
+            return used, whole
+        whole = whole - view.added(_GPUS)
+        if np.any(loose := view.added(_OnDevice(NO_DEVICE))):
+            # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
+            loose = loose + view.filled(0)
+            holds = (used > 0) & (used + loose <= WHOLE)
+            held = holds.any(axis=0)
+            if held.any():
+                used[np.where(holds, used, 0).argmax(axis=0), np.arange(view.size)] += loose * held
+            whole = whole - np.ceil(loose / WHOLE) * ~held
+            used = np.vstack([used, loose % WHOLE * ~held])
+        return used, whole
+
+
+class GpuDevices(Plugin):
+    name = "GpuDevices"
+    wakes_on = Event.ROOM_FREED | Event.NODE_CAPACITY | Event.NODE_LABELS
+
+    def filter(self, context: Context) -> Filter | None:
+        family, whole = context.family, context.shape.requests.get(GPU, 0)
+        counted = family.gpu_share or (whole and context.cluster.shared_devices)
+        return _Fit(context, whole, bool(counted)) if counted or family.gpu_models else None
+
+
+class _Fit(Filter):
+    reach = Reach.OWN_PODS
+
+    def __init__(self, context: Context, whole: int, counted: bool) -> None:
+        self._share, self._whole = context.family.gpu_share, whole
+        self._models = context.family.gpu_models
+        self._devices = Devices(context.cluster) if counted else None
+        wanted = Selector([Requirement(MODEL_LABEL, "In", self._models)] if self._models else [])
+        self._other_model = ~nodes_matching(context.cluster, wanted)
+
+    def check(self, view: View) -> Iterable[Rejection]:
+        other = view.take(self._other_model)
+        if self._models:
+            yield Rejection("node(s) didn't have the GPU model", other, final=True)
+        if self._devices:
+            used, whole = self._devices.state(view)
+            if self._share:
+                fits = ((used > 0) & (used <= WHOLE - self._share)).any(axis=0) | (whole >= 1)
+                fits &= view.take(self._devices.sharable) & (whole >= 0)
+            else:
+                fits = whole >= self._whole
+            yield Rejection(f"Insufficient {GPU}", ~fits & ~other)
+
+    def detail(self, view: View) -> str:
+        if view.take(self._other_model)[0] or not self._devices:
+            return f"needs {MODEL_LABEL} to be {' or '.join(sorted(self._models))}"
+        used, whole = self._devices.state(view)
+        if not self._share:
+            return f"needs {self._whole} whole GPU(s), {max(int(whole[0]), 0)} free"
+        most = WHOLE - used[used > 0].min(initial=WHOLE)
+        return f"needs {self._share / WHOLE:g} of a GPU, at most {most / WHOLE:g} free on one"
+
+
+GPU_DEVICES = GpuDevices()
+
+
+def devices_for(shape: Shape, node: Node, preferred: int | None = None) -> tuple[int, ...]:
+    """A share goes to the preferred device if that holds it, or else to the fullest that does."""
+    share, whole = shape.family.gpu_share, shape.requests.get(GPU, 0)
+    used = dict.fromkeys(range(min(node.allocatable.get(GPU, 0), _MAX_NAMED)), 0)
+    for pod in node.pods:
+        for device in pod.attempts[-1].devices:
+            used[device] = used.get(device, 0) + (pod.shape.family.gpu_share or WHOLE)
+    if not share:
+        return tuple(device for device, taken in used.items() if not taken)[:whole]
+    holding = [device for device, taken in used.items() if taken + share <= WHOLE]
+    if preferred is not None and preferred < 0:  # any device that nobody uses
+        preferred = next((device for device in holding if not used[device]), None)
+    if preferred in holding:
+        return (preferred,)
+    return (max(holding, key=lambda device: used[device]),) if holding else ()

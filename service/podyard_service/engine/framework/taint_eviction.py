@@ -1,0 +1,42 @@
+"""When a NoExecute taint evicts a pod, and where that pod may go afterwards."""
+
+from podyard_service.engine.framework.interface import Context, Event, Filter, FixedFilter, Plugin
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.taints import Taint, seconds_tolerated
+from podyard_service.engine.state.node_classes import node_classes
+
+
+def expulsion(pod: Pod, node: Node) -> tuple[float, Taint] | None:
+    """The time follows from what is stored, so a restart does not move it."""
+    tolerations, bound_at = pod.shape.family.tolerations, pod.attempts[-1].bound_at
+    due = (
+        (max(since, bound_at) + seconds, taint)
+        for taint, since in node.expelling.items()
+        if (seconds := seconds_tolerated(taint, tolerations)) is not None
+    )
+    return min(due, default=None)
+
+
+class _NoReturn(Plugin):
+    """Part of every profile, or a pod with toleration_seconds would be evicted without end."""
+
+    name = "TaintEviction"
+    wakes_on = Event.NODE_TAINTS
+    by_family = True
+
+    def filter(self, context: Context) -> Filter | None:
+        family = context.family
+        if not family.marks.expelled:
+            return None
+        rejected = node_classes(context.cluster, _expelling, tuple[Taint, ...]()).where(
+            lambda taints: any(seconds_tolerated(t, family.tolerations) is not None for t in taints)
+        )
+        return FixedFilter("node(s) had a taint that would evict it again", rejected)
+
+
+def _expelling(node: Node) -> tuple[Taint, ...]:
+    return tuple(node.expelling)
+
+
+NO_RETURN = _NoReturn()

@@ -1,0 +1,174 @@
+"""The tree of Queue objects, and what the pods of each hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from podyard.v1.objects_pb2 import Queue as QueueObject
+from podyard.v1.objects_pb2 import QueueSpec
+from podyard_service.engine.model.resources import Amounts, amounts
+from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
+
+GPU = "nvidia.com/gpu"
+
+_UNDER_GUARANTEE = -2.0  # puts a queue before all that are not, whose keys lie from 0 to about 1
+
+Charge = Mapping[str, int]  # as Amounts, but with GPUs in thousandths
+
+
+def in_thousandths(quantities: Amounts) -> Amounts:
+    return quantities | {GPU: quantities[GPU] * 1000} if GPU in quantities else quantities
+
+
+def charge_of(shape: Shape) -> Charge:
+    if share := shape.family.gpu_share:
+        return shape.requests | {GPU: share}
+    return in_thousandths(shape.requests)
+
+
+class Share:
+    """One queue. Its sums include the queues below it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.spec = QueueSpec()
+        self.path: list[Share] = [self]  # from itself up to the top
+        self.children: list[Share] = []
+        self.guarantee: Amounts = {}
+        self.limit: Amounts = {}
+        self.weight = 1
+        self.used: Amounts = {}  # by bound and nominated pods
+        self.leaving: Amounts = {}  # the part of that which has been told to stop
+        self.key = 0.0  # among siblings, the least goes first
+
+    def within_guarantee(self, charge: Charge, held: bool) -> bool:
+        """Whether it is owed the room for a pod. With `held`, that pod is among its own already."""
+        owed = [resource for resource in self.guarantee if resource in charge]
+        return bool(owed) and all(
+            self.used.get(r, 0) - self.leaving.get(r, 0) + (0 if held else charge[r])
+            <= self.guarantee[r]
+            for r in owed
+        )
+
+
+class Shares:
+    def __init__(self, capacity: Callable[[], Mapping[str, float]]) -> None:
+        self.by_name = {DEFAULT_QUEUE: Share(DEFAULT_QUEUE)}
+        self.limited = self.guaranteed = False  # whether any queue is
+        self.version = 0  # of the tree
+        self._capacity = capacity
+        self._keyed_for: Mapping[str, float] | None = None
+        self._stale: dict[Share, None] = {}
+        self.rekeyed: dict[Share, None] = {}  # since its reader last cleared this
+
+    def configure(self, objects: Iterable[QueueObject]) -> None:
+        """A queue that holds pods is a leaf, and stays one."""
+        specs = {DEFAULT_QUEUE: QueueSpec()} | {each.metadata.name: each.spec for each in objects}
+        old, self.by_name = self.by_name, {name: Share(name) for name in specs}
+        for name, share in self.by_name.items():
+            share.spec = spec = specs[name]
+            share.weight = spec.weight or 1
+            share.guarantee = in_thousandths(amounts(spec.guarantee))
+            share.limit = in_thousandths(amounts(spec.limit))
+            while (above := self.by_name.get(specs[share.path[-1].name].parent)) and (
+                above not in share.path
+            ):
+                share.path.append(above)
+            if len(share.path) > 1:
+                share.path[1].children.append(share)
+        for share in sorted(self.by_name.values(), key=lambda each: -len(each.path)):
+            below: Amounts = {}
+            for child in share.children:
+                _add(below, child.guarantee, 1)
+            share.guarantee |= {r: n for r, n in below.items() if n > share.guarantee.get(r, 0)}
+            if (earlier := old.get(share.name)) and not earlier.children:
+                for each in share.path:
+                    _add(each.used, earlier.used, 1)
+                    _add(each.leaving, earlier.leaving, 1)
+        self.limited = any(each.limit for each in self.by_name.values())
+        self.guaranteed = any(each.guarantee for each in self.by_name.values())
+        self.version += 1
+        self._keyed_for = None
+        self.rekeyed.clear()
+
+    def of(self, shape: Shape) -> Share:
+        return self.by_name.get(shape.queue) or self.by_name[DEFAULT_QUEUE]
+
+    def count(self, shape: Shape, sign: int) -> None:
+        charge = charge_of(shape)
+        for share in self.of(shape).path:
+            _add(share.used, charge, sign)
+            if shape.family.marks.leaving:
+                _add(share.leaving, charge, sign)
+            self._stale[share] = None
+
+    def over_limit(self, shape: Shape, charge: Charge) -> tuple[Share, str] | None:
+        """The queue and the resource whose limit this much more would pass."""
+        for share in self.of(shape).path:
+            for resource, limit in share.limit.items():
+                if resource in charge and share.used.get(resource, 0) + charge[resource] > limit:
+                    return share, resource
+        return None
+
+    def may_reclaim(self, taker: Shape, victim: Shape) -> bool:
+        """Below where their paths part, the taker is owed the room and the victim borrows it.
+
+        So a victim that comes back is not owed its room, and reclaims settle.
+        """
+        own, other = self._apart(taker, victim)
+        charge = charge_of(victim)
+        return (
+            bool(own and other)
+            and own[-1].within_guarantee(charge_of(taker), held=False)
+            and not any(each.within_guarantee(charge, held=True) for each in other)
+        )
+
+    def is_owed(self, shape: Shape) -> bool:
+        charge = charge_of(shape)
+        return any(each.within_guarantee(charge, held=False) for each in self.of(shape).path)
+
+    def precedes(self, one: Shape, other: Shape) -> bool:
+        """Whether the first one's queue, which is not the other's, is served first."""
+        self.refresh()
+        own, theirs = self._apart(one, other)
+        return bool(own and theirs) and own[-1].key < theirs[-1].key
+
+    def dominant_share(self, share: Share) -> float:
+        return _dominant(share.used, self._capacity())
+
+    def refresh(self) -> None:
+        """Bring the keys up to date."""
+        capacity = self._capacity()
+        if self._keyed_for is not capacity:
+            self._keyed_for, self._stale = capacity, dict.fromkeys(self.by_name.values())
+        while self._stale:
+            share = self._stale.popitem()[0]
+            self.rekeyed[share] = None
+            share.key = _dominant(share.used, capacity) / share.weight
+            if share.guarantee and all(
+                share.used.get(r, 0) < n for r, n in share.guarantee.items()
+            ):
+                share.key += _UNDER_GUARANTEE
+
+    def leaves(self, share: Share) -> Iterator[Share]:
+        if not share.children:
+            yield share
+        for child in share.children:
+            yield from self.leaves(child)
+
+    def _apart(self, one: Shape, other: Shape) -> tuple[list[Share], list[Share]]:
+        first, second = self.of(one).path, self.of(other).path
+        return [s for s in first if s not in second], [s for s in second if s not in first]
+
+
+def _dominant(used: Amounts, capacity: Mapping[str, float]) -> float:
+    most = 0.0
+    for resource, amount in used.items():
+        if (total := capacity.get(resource)) and amount > most * total:
+            most = amount / total
+    return most
+
+
+def _add(total: Amounts, charge: Charge, sign: int) -> None:
+    for resource, amount in charge.items():
+        total[resource] = total.get(resource, 0) + sign * amount

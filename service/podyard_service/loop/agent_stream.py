@@ -1,0 +1,88 @@
+"""The server's end of one agent's stream."""
+
+import asyncio
+import itertools
+import time
+from collections import deque
+
+from podyard.v1 import agent_service_pb2 as agent
+from podyard_service.engine.errors import Refusal
+from podyard_service.loop.errors import Overrun, Unavailable
+
+BACKLOG_BYTES = 32 * 2**20
+
+_LOG_ANSWER_SECONDS = 15
+
+
+class Link:
+    """`send` never waits, so that no agent can hold up the worker."""
+
+    def __init__(self, instance: str, sequence: int = 0) -> None:
+        self.instance = instance
+        self.sequence = sequence
+        self.heard = time.monotonic()
+        self.node_names: set[str] = set()
+        self.closed: Refusal | None = None
+        self._outbox: deque[tuple[bytes, float]] = deque()  # with the time of sending
+        self._backlog = 0
+        self._allowed = BACKLOG_BYTES
+        self._ready = asyncio.Event()
+        self._log_ids = itertools.count(1)
+        self._log_answers: dict[int, asyncio.Future[agent.LogChunk]] = {}
+
+    def send(self, *messages: agent.SubscribeResponse) -> None:
+        if self.closed:
+            return
+        if self._backlog > self._allowed:
+            self.close(Overrun("the agent reads too slowly; subscribe again"))
+            return
+        before, now = self._backlog, time.monotonic()
+        for message in messages:
+            self._outbox.append((data := message.SerializeToString(), now))
+            self._backlog += len(data)
+        # One burst, however large, is no sign of a slow reader.
+        self._allowed = max(self._allowed, BACKLOG_BYTES + self._backlog - before)
+        self._ready.set()
+
+    async def receive(self) -> bytes:
+        """The next SubscribeResponse, serialised. Raises the reason once the link is closed."""
+        while not self._outbox:
+            if self.closed:
+                raise self.closed
+            self._allowed = BACKLOG_BYTES
+            self._ready.clear()
+            await self._ready.wait()
+        data, _ = self._outbox.popleft()
+        self._backlog -= len(data)
+        return data
+
+    def lag(self) -> float:
+        """For how many seconds the oldest message has waited."""
+        return time.monotonic() - self._outbox[0][1] if self._outbox else 0.0
+
+    def close(self, reason: Refusal) -> None:
+        if self.closed:
+            return
+        self.closed = reason
+        self._outbox.clear()
+        self._ready.set()
+        for answer in self._log_answers.values():
+            if not answer.done():
+                answer.set_exception(Unavailable("the node's agent went away"))
+
+    async def read_log(self, request: agent.LogRequest) -> agent.LogChunk:
+        if self.closed:
+            raise Unavailable("the node's agent went away")
+        request.id = next(self._log_ids)
+        answer = self._log_answers[request.id] = asyncio.Future[agent.LogChunk]()
+        try:
+            self.send(agent.SubscribeResponse(log_request=request))
+            return await asyncio.wait_for(answer, request.wait_seconds + _LOG_ANSWER_SECONDS)
+        except TimeoutError:
+            raise Unavailable("the node's agent does not answer") from None
+        finally:
+            del self._log_answers[request.id]
+
+    def answer_log(self, chunk: agent.LogChunk) -> None:
+        if (answer := self._log_answers.get(chunk.id)) and not answer.done():
+            answer.set_result(chunk)

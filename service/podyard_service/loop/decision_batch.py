@@ -1,0 +1,79 @@
+"""Binds and Evicts, gathered for each stream while their commit is still to come."""
+
+from collections.abc import Mapping
+
+from podyard.v1 import agent_service_pb2 as agent
+from podyard.v1 import pod_pb2
+from podyard_service.engine.model.changes import Evict
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.pod import Pod
+from podyard_service.loop.agent_stream import Link
+from podyard_service.loop.rows import fill_eviction
+from podyard_storage.records import Position
+
+# gRPC clients refuse messages over 4 MiB by default, so batches close at about this size.
+MESSAGE_BYTES = 2**20
+POD_STATUS_BYTES = 384  # a pod's name, uid and status, less their texts of any length
+
+_EVICT_BYTES = 512
+
+
+class Orders:
+    """Orders for a node with no stream are dropped: a new stream starts from the whole state."""
+
+    def __init__(self, links: Mapping[str, Link], retired: Mapping[str, Link]) -> None:
+        """`retired` holds the streams of nodes that this commit deletes."""
+        self._links = links
+        self._retired = retired
+        self._batches: dict[Link, list[agent.SubscribeResponse]] = {}
+        self._gangs: dict[Job, bytes] = {}
+        self._bytes: dict[Link, int] = {}
+
+    def bind(self, pod: Pod, message: pod_pb2.Pod, size: int) -> None:
+        attempt, job = pod.attempts[-1], pod.shape.job
+        if link := self._links.get(attempt.node_name):
+            gang = self._membership(job) if job and job.is_gang else b""
+            bind = self._batch(link, size + len(gang)).binds.add()
+            bind.pod.CopyFrom(message)
+            bind.attempt = attempt.number
+            if gang:
+                bind.gang.MergeFromString(gang)
+                bind.gang.rank = pod.index
+
+    def _membership(self, job: Job) -> bytes:
+        """What all members share."""
+        if job not in self._gangs:
+            peers = [""] * job.size
+            for pod in job.live:
+                if pod.node:
+                    peers[pod.index] = pod.node.address
+            self._gangs[job] = agent.Membership(
+                size=job.size, min_size=job.minimum, peers=peers, rendezvous=job.status.rendezvous
+            ).SerializeToString()
+        return self._gangs[job]
+
+    def evict(self, evict: Evict, now: float) -> None:
+        if link := self._links.get(evict.node_name) or self._retired.get(evict.node_name):
+            self.evict_on(link, evict, now)
+
+    def evict_on(self, link: Link, evict: Evict, now: float) -> None:
+        message = self._batch(link, _EVICT_BYTES).evicts.add(uid=evict.uid, attempt=evict.attempt)
+        message.grace_seconds = max(0.0, evict.eviction.deadline - now)
+        fill_eviction(message.eviction, evict.eviction)
+
+    def send(self, position: Position) -> None:
+        for name, link in self._retired.items():
+            self._batch(link, _EVICT_BYTES).removed_nodes.append(name)
+        for link, batches in self._batches.items():
+            for batch in batches:
+                batch.decisions.position.term = position.term
+                batch.decisions.position.revision = position.revision
+            link.send(*batches)
+
+    def _batch(self, link: Link, size: int) -> agent.Decisions:
+        used = self._bytes.get(link, MESSAGE_BYTES) + size
+        if used > MESSAGE_BYTES:
+            self._batches.setdefault(link, []).append(agent.SubscribeResponse())
+            used = size
+        self._bytes[link] = used
+        return self._batches[link][-1].decisions

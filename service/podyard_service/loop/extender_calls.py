@@ -1,0 +1,222 @@
+"""Puts the engine's questions to extenders, in kube-scheduler's HTTP protocol."""
+
+import asyncio
+import json
+import logging
+import math
+from collections.abc import Coroutine, Iterable
+from typing import Any
+
+from podyard.manifests import to_dict
+from podyard.v1 import node_pb2, pod_pb2
+from podyard_service.engine.model.extenders import Extender
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.queue.extender_queue import Advice, Panel, Question, Victims
+from podyard_service.loop.extender_http import ExtenderError, ExtenderHttp
+from podyard_service.loop.rows import MANIFEST_COPY, fill_pod, to_row
+
+_SCALE = 10  # extenders score from 0 to 10, and plugins outside a Policy from 0 to 100
+_SCORE_LIMIT = 2**31
+_REASON_LENGTH = 200
+
+_log = logging.getLogger(__name__)
+
+
+class ExtenderCalls:
+    """Keys are sent in lower camel case and read in any case, as Go's decoder reads them."""
+
+    def __init__(self) -> None:
+        self._http = ExtenderHttp()
+        self._encoded: dict[str, tuple[int, str]] = {}  # each node's revision and JSON
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def put(self, question: Question) -> Coroutine[None, None, Advice]:
+        """Reads the question's live records at once, and calls when awaited."""
+        pod = _message(question.pod)
+        if question.choices:
+            choices = {
+                each.node.name: (list(map(_message, each.victims)), each.violations)
+                for each in question.choices
+            }
+            return _or_error(self._preempt(question.panel, pod, choices))
+        nodes = {node.name: node.message for node in question.nodes}
+        return _or_error(self._place(question.panel, pod, nodes))
+
+    async def _place(
+        self, panel: Panel, pod: pod_pb2.Pod, nodes: dict[str, node_pb2.Node]
+    ) -> Advice:
+        advice, subject = Advice(), json.dumps(to_dict(pod))
+        for extender in panel:
+            if extender.filter_verb and nodes:
+                try:
+                    objections = await self._filter(extender, subject, nodes)
+                except ExtenderError as error:
+                    _tolerate(extender, error)
+                    continue
+                advice.objections |= objections
+                nodes = {name: node for name, node in nodes.items() if name not in objections}
+        advice.scores = dict.fromkeys(nodes, 0.0)
+        scoring = [each for each in panel if each.prioritize_verb and len(nodes) > 1]
+        for scores in await asyncio.gather(*(self._score(e, subject, nodes) for e in scoring)):
+            for name in scores.keys() & nodes.keys():
+                advice.scores[name] += scores[name]
+        return advice
+
+    async def _filter(
+        self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
+    ) -> dict[str, str]:
+        """Why, for each node that does not pass."""
+        body = await self._arguments(extender, subject, nodes)
+        answer = await self._http.post(extender, extender.filter_verb, body)
+        try:
+            if error := _get(answer, "error"):
+                raise ExtenderError(extender, extender.filter_verb, _text(error))
+            passed = _get(answer, "nodenames")
+            if passed is None:
+                items = _get(_get(answer, "nodes"), "items") or ()
+                passed = [_get(_get(item, "metadata"), "name") for item in items]
+            failed = {**(_get(answer, "failednodes") or {})}
+            failed |= _get(answer, "failedandunresolvablenodes") or {}
+            if not isinstance(answer, dict) or not isinstance(passed, list):
+                raise TypeError
+            refused = nodes.keys() - set(passed)
+        except (TypeError, AttributeError):
+            raise ExtenderError(extender, extender.filter_verb, "malformed answer") from None
+        return {n: _text(failed.get(n) or "node(s) were rejected by an extender") for n in refused}
+
+    async def _score(
+        self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
+    ) -> dict[str, float]:
+        """A failure here costs only the scores."""
+        factor = extender.weight * (1 if extender.legacy else _SCALE)
+        try:
+            body = await self._arguments(extender, subject, nodes)
+            answer = await self._http.post(extender, extender.prioritize_verb, body)
+            return {
+                _get(each, "host"): factor * _number(_get(each, "score")) for each in answer or ()
+            }
+        except ExtenderError as error:
+            _log.warning("%s", error)
+        except (TypeError, AttributeError):
+            _log.warning(
+                "%s", ExtenderError(extender, extender.prioritize_verb, "malformed answer")
+            )
+        return {}
+
+    async def _preempt(
+        self, panel: Panel, pod: pod_pb2.Pod, choices: dict[str, tuple[list[pod_pb2.Pod], int]]
+    ) -> Advice:
+        known = {each.metadata.uid: each for pods, _ in choices.values() for each in pods}
+        victims = {
+            name: Victims(frozenset(each.metadata.uid for each in pods), violations)
+            for name, (pods, violations) in choices.items()
+        }
+        for extender in panel:
+            if extender.preempt_verb and victims:
+                body = await asyncio.to_thread(_preemption_body, extender, pod, victims, known)
+                try:
+                    answer = await self._http.post(extender, extender.preempt_verb, body)
+                    narrowed = _read_victims(extender, answer)
+                except ExtenderError as error:
+                    _tolerate(extender, error)
+                    continue
+                victims = {name: each for name, each in narrowed.items() if name in victims}
+        return Advice(victims=victims)
+
+    async def _arguments(
+        self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
+    ) -> str:
+        if extender.node_cache_capable:
+            return f'{{"pod":{subject},"nodenames":{json.dumps(list(nodes))}}}'
+        items = await asyncio.to_thread(self._encode, list(nodes.values()))
+        return f'{{"pod":{subject},"nodes":{{"items":[{items}]}}}}'
+
+    def _encode(self, nodes: Iterable[node_pb2.Node]) -> str:
+        if len(self._encoded) > 100_000:
+            self._encoded = {}
+        parts = []
+        for node in nodes:
+            name, revision = node.metadata.name, node.metadata.revision
+            known = self._encoded.get(name)
+            if known is None or known[0] != revision:
+                known = self._encoded[name] = revision, json.dumps(to_dict(node))
+            parts.append(known[1])
+        return ",".join(parts)
+
+
+async def _or_error(call: Coroutine[None, None, Advice]) -> Advice:
+    try:
+        return await call
+    except ExtenderError as error:
+        return Advice(error=str(error))
+    except Exception as error:
+        _log.exception("asking an extender failed")
+        return Advice(error=f"asking an extender failed: {type(error).__name__}")
+
+
+def _tolerate(extender: Extender, error: ExtenderError) -> None:
+    if not extender.ignorable:
+        raise error
+    _log.warning("%s; it is ignorable", error)
+
+
+def _message(pod: Pod) -> pod_pb2.Pod:
+    """Without the values of its environment, which may be secrets."""
+    message = pod_pb2.Pod()
+    fill_pod(message, to_row(pod), pod.template.data)
+    message.spec.priority = pod.shape.priority
+    for container in (*message.spec.containers, *message.spec.init_containers):
+        for variable in container.env:
+            variable.ClearField("value")
+    message.metadata.annotations.pop(MANIFEST_COPY, None)
+    return message
+
+
+def _preemption_body(
+    extender: Extender, pod: pod_pb2.Pod, victims: dict[str, Victims], known: dict[str, pod_pb2.Pod]
+) -> str:
+    def described(uid: str) -> dict[str, Any]:
+        if extender.node_cache_capable:
+            return {"uid": uid}
+        return to_dict(known[uid]) if uid in known else {"metadata": {"uid": uid}}
+
+    by_node = {
+        name: {"pods": list(map(described, sorted(each.uids))), "numPDBViolations": each.violations}
+        for name, each in victims.items()
+    }
+    # The key for whole pods has changed between Kubernetes' releases.
+    whole = ("nodeToVictims", "nodeNameToVictims")
+    keys = ("nodeNameToMetaVictims",) if extender.node_cache_capable else whole
+    return json.dumps({"pod": to_dict(pod), **dict.fromkeys(keys, by_node)})
+
+
+def _read_victims(extender: Extender, answer: Any) -> dict[str, Victims]:
+    try:
+        return {
+            name: Victims(
+                frozenset(_get(pod, "uid") for pod in _get(each, "pods") or ()),
+                int(_number(_get(each, "numpdbviolations"))),
+            )
+            for name, each in (_get(answer, "nodenametometavictims") or {}).items()
+        }
+    except (TypeError, AttributeError):
+        raise ExtenderError(extender, extender.preempt_verb, "malformed answer") from None
+
+
+def _get(mapping: Any, key: str) -> Any:
+    """Raises AttributeError for anything but an object or null."""
+    pairs = () if mapping is None else mapping.items()
+    return next((value for name, value in pairs if name.lower() == key), None)
+
+
+def _number(value: Any) -> float:
+    """Raises TypeError."""
+    if value is not None and not -_SCORE_LIMIT <= value <= _SCORE_LIMIT:
+        raise TypeError
+    return math.trunc(value or 0)
+
+
+def _text(value: object) -> str:
+    return "".join(filter(str.isprintable, str(value)[:_REASON_LENGTH]))

@@ -1,0 +1,38 @@
+"""Carries questions to extenders beside the worker's steps, and brings the answers back."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
+
+from podyard_service.engine.queue.extender_queue import Advice, Question
+
+if TYPE_CHECKING:
+    from podyard_service.loop.extender_calls import ExtenderCalls
+
+
+class Couriers:
+    def __init__(self, deliver: Callable[[Question, Advice], Awaitable[None]]) -> None:
+        self._deliver = deliver
+        self._calls: ExtenderCalls | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def send(self, questions: Iterable[Question]) -> None:
+        for question in questions:
+            if self._calls is None:
+                # A server with no extender never loads an HTTP client.
+                from podyard_service.loop.extender_calls import ExtenderCalls
+
+                self._calls = ExtenderCalls()
+            task = asyncio.create_task(self._carry(question, self._calls.put(question)))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._calls:
+            await self._calls.close()
+
+    async def _carry(self, question: Question, call: Awaitable[Advice]) -> None:
+        await self._deliver(question, await call)

@@ -1,0 +1,138 @@
+"""Turns one step's changes into its transaction and the messages that follow it."""
+
+from collections.abc import Mapping
+
+from podyard._internal.kinds import wrapped
+from podyard.v1 import watch_service_pb2 as watch
+from podyard.v1.job_service_pb2 import Usage
+from podyard_service.engine.model.changes import Changes, ObjectChange
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.objects import Key
+from podyard_service.engine.model.pod import Pod
+from podyard_service.loop.decision_batch import MESSAGE_BYTES, POD_STATUS_BYTES, Orders
+from podyard_service.loop.rows import fill_pod, to_row
+from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
+
+
+class Journal:
+    """Gives each changed object the next revision, a row and one event.
+
+    A row for each event would double the rows written, so events are stored in pages, each of
+    which is the WatchResponse that holds them.
+    """
+
+    def __init__(self, base: Position, now: float, orders: Orders) -> None:
+        self._commit = Commit(base.term, base.revision, base.revision)
+        self._now = now
+        self._orders = orders
+        self._page = watch.WatchResponse()
+        self._page_bytes = 0
+
+    def record(self, changes: Changes) -> Commit:
+        commit = self._commit
+        commit.templates = changes.new_templates
+        commit.deleted_templates = changes.dropped_templates
+        for node, labels in changes.nodes.items():
+            self._record_node(node, labels)
+        for key, change in changes.objects.items():
+            self._record_object(key, change)
+        returned = {row.name for row in commit.nodes}
+        commit.deleted_nodes = [name for name in commit.deleted_nodes if name not in returned]
+        bound = set(changes.binds)
+        for pod in changes.pods:
+            self._record_pod(pod, pod in bound)
+        for job in changes.jobs:  # after their pods, so that a job's end is its last event
+            self._record_job(job)
+        returned = {row.key for row in commit.jobs}
+        commit.deleted_jobs = [key for key in commit.deleted_jobs if key not in returned]
+        for (day, queue, owner), seconds in changes.usages.items():
+            data = Usage(resource_seconds=seconds).SerializeToString()
+            commit.usages.append(ObjectRow(f"{day}/{queue}/{owner}", data, commit.revision))
+        self._close_page()
+        for evict in changes.evicts:
+            self._orders.evict(evict, self._now)
+        return commit
+
+    def _record_node(self, node: Node, labels: dict[str, str]) -> None:
+        commit, metadata = self._commit, node.message.metadata
+        stored = bool(metadata.revision)
+        event = self._open_event(node.message.ByteSize(), stored, node.gone)
+        metadata.revision = commit.revision
+        event.node.CopyFrom(node.message)
+        if stored and labels != node.labels:
+            self._note_labels(event, labels)
+        if not node.gone:
+            data, (registered, reported, patch) = node.message.SerializeToString(), node.sources
+            row = NodeRow(node.name, data, patch, commit.revision, registered, reported)
+            commit.nodes.append(row)
+        elif stored:
+            commit.deleted_nodes.append(node.name)
+
+    def _record_object(self, key: Key, change: ObjectChange) -> None:
+        commit, (before, after) = self._commit, change
+        if before and after and before.metadata.uid != after.metadata.uid:
+            self._record_object(key, ObjectChange(before, None))
+            commit.deleted_objects.pop()
+            before = None
+        if not (message := after or before):
+            return
+        event = self._open_event(message.ByteSize(), before is not None, after is None)
+        message.metadata.revision = commit.revision
+        event.other.CopyFrom(wrapped(message))
+        if before and before.metadata.labels != message.metadata.labels:
+            self._note_labels(event, before.metadata.labels)
+        if after:
+            data = event.other.SerializeToString()
+            commit.objects.append(ObjectRow("/".join(key), data, commit.revision))
+        else:
+            commit.deleted_objects.append("/".join(key))
+
+    def _record_job(self, job: Job) -> None:
+        commit, message = self._commit, job.message
+        stored = bool(message.metadata.revision)
+        event = self._open_event(message.ByteSize(), stored, job.gone)
+        message.metadata.revision = commit.revision
+        event.job.CopyFrom(message)
+        if not job.gone:
+            commit.jobs.append(ObjectRow(str(job), message.SerializeToString(), commit.revision))
+        elif stored:
+            commit.deleted_jobs.append(str(job))
+
+    def _note_labels(self, event: watch.Event, labels: Mapping[str, str]) -> None:
+        event.previous.SetInParent()
+        event.previous.labels.update(labels)
+        self._page_bytes += event.previous.ByteSize()
+
+    def _record_pod(self, pod: Pod, bound: bool) -> None:
+        commit, template = self._commit, pod.template.data
+        stored = bool(pod.revision)
+        pod.revision = commit.revision + 1
+        row = to_row(pod)
+        size = len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
+        message = self._open_event(size, stored, pod.gone).pod
+        fill_pod(message, row, template)
+        if not pod.gone:
+            (commit.changed_pods if stored else commit.new_pods).append(row)
+        elif stored:
+            commit.deleted_pods.append(pod.arrival)
+        if bound and pod.node:
+            self._orders.bind(pod, message, size)
+
+    def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
+        if self._page_bytes + size > MESSAGE_BYTES:
+            self._close_page()
+        self._page_bytes += size
+        self._commit.revision += 1
+        event = self._page.events.add()
+        if gone:
+            event.type = watch.EVENT_TYPE_DELETED
+        else:
+            event.type = watch.EVENT_TYPE_MODIFIED if stored else watch.EVENT_TYPE_ADDED
+        return event
+
+    def _close_page(self) -> None:
+        if count := len(self._page.events):
+            last, data = self._commit.revision, self._page.SerializeToString()
+            self._commit.events.append(EventPage(last - count + 1, last, self._now, data))
+            self._page, self._page_bytes = watch.WatchResponse(), 0

@@ -1,0 +1,363 @@
+"""The worker: it leads and takes steps, follows another server, or recovers from a failure."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from podyard_service.engine.core import Engine
+from podyard_service.engine.errors import Invalid
+from podyard_service.engine.lifecycle.unreachable_nodes import DEFAULT_LEASE_SECONDS
+from podyard_service.engine.model.template import Template
+from podyard_service.engine.queue.extender_queue import Advice, Question
+from podyard_service.garbage_collection import loading
+from podyard_service.loop.agent_streams import Switchboard
+from podyard_service.loop.counters import Meter
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.extender_dispatcher import Couriers
+from podyard_service.loop.gauges import Levels
+from podyard_service.loop.history import History
+from podyard_service.loop.leadership import LEASE_SECONDS, Leadership
+from podyard_service.loop.loader import load
+from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts, Ticket, unpacked
+from podyard_service.loop.steps import Answered, Call, Outlets, Step, Steps
+from podyard_storage.errors import StoreError, Superseded
+from podyard_storage.records import Position, Term
+from podyard_storage.store import Store
+
+__all__ = ["Step", "Worker"]
+
+_T = TypeVar("_T")
+_M = TypeVar("_M", bound=Message)
+
+_FOLLOW_SECONDS = 0.1
+_LONGEST_PAUSE = 1.0
+_NO_LEADER = "no server leads at the moment"
+
+_log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(
+        self,
+        store: Store,
+        new_engine: Callable[[], Engine],
+        on_health: Callable[[bool], Awaitable[None]],
+        address: str = "",
+        node_lease: float = DEFAULT_LEASE_SECONDS,
+        meter: Meter | None = None,
+    ) -> None:
+        self.meter = meter
+        self._wake = asyncio.Event()
+        self.history = History(store, self._watch_outage)
+        self.switchboard = Switchboard(node_lease)
+        self.leadership = Leadership(store, address, self._wake.set)
+        self._couriers = Couriers(self._take_advice)
+        self._thread = ThreadPoolExecutor(1, "podyard-commit")
+        self._outlets = Outlets(
+            store, self._thread, self.history, self.switchboard, self._couriers, meter
+        )
+        self._store = store
+        self._new_engine = new_engine
+        self._on_health = on_health
+        self._healthy: bool | None = None
+        self._steps: Steps | None = None
+        self._outage: str | None = "the server is starting"
+        self._inbox: deque[Call[Any]] = deque()
+        self._looked = asyncio.Event()  # set, and replaced, when a follower's next look is done
+        self._loaded = self._stopping = self._stopped = False
+        self._failures = 0  # since the last commit
+
+    @property
+    def outage(self) -> str | None:
+        """Why this server cannot take a call itself, if it cannot."""
+        if self._outage or self.leadership.sure:
+            return self._outage
+        if not self.leadership.term:
+            return _NO_LEADER
+        return f"the database failed: {self.leadership.trouble or 'it does not answer in time'}"
+
+    @property
+    def ready(self) -> bool:
+        """Whether calls should come to this server, be it the leader or a follower."""
+        if self._stopping or self._stopped or not self._healthy:
+            return False
+        return not (self.leadership.term and self.outage)
+
+    @property
+    def levels(self) -> Levels | None:
+        """None unless this server leads and has loaded."""
+        return self._steps.levels if self._steps and self.leadership.sure else None
+
+    def template_in_use(self, data: bytes) -> Template | None:
+        """It needs no step: a template is the same whether or not it is committed."""
+        return self._steps.engine.pods.catalog.find(data) if self._steps else None
+
+    async def call(
+        self,
+        apply: Callable[[Step], _T],
+        weight: int = 1,
+        ticket: Ticket | None = None,
+        then: Callable[[Step], None] | None = None,
+    ) -> _T:
+        """Run `apply` in the next step, and return its result once that step is committed.
+
+        `then` runs right after the step is published, while the engine equals the database.
+        Cancelling the caller does not cancel the call.
+        """
+        return await self.enqueue(apply, weight, ticket, then)
+
+    def enqueue(
+        self,
+        apply: Callable[[Step], _T],
+        weight: int = 1,
+        ticket: Ticket | None = None,
+        then: Callable[[Step], None] | None = None,
+    ) -> asyncio.Future[_T]:
+        """As `call`, without the wait. Calls are applied and answered in this order."""
+        if outage := self.outage:
+            raise Unavailable(outage)
+        future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+        self._inbox.append(Call(apply, future, weight, ticket, then))
+        self._wake.set()
+        return future
+
+    async def read(self, look: Callable[[Step], _T]) -> _T:
+        """Run `look` between steps, while the engine equals the database. It changes nothing."""
+        result: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
+
+        def then(step: Step) -> None:
+            try:
+                result.set_result(look(step))
+            except Exception as error:
+                result.set_exception(error)
+
+        await self.call(lambda step: None, then=then)
+        return result.result()
+
+    async def call_once(
+        self, apply: Callable[[Step], _M], kind: type[_M], ticket: Ticket | None, weight: int = 1
+    ) -> _M:
+        """As `call`, but a ticket that was used before gets the first answer again."""
+        try:
+            return await self.call(apply, weight, ticket)
+        except Answered:
+            answer = await self.first_answer(kind, ticket)
+        if answer is None:
+            raise Unavailable("the request's id has just expired")
+        return answer
+
+    async def first_answer(self, kind: type[_M], ticket: Ticket | None) -> _M | None:
+        receipt = await asyncio.to_thread(self._store.get_receipt, ticket.key) if ticket else None
+        if not ticket or not receipt:
+            return None
+        if receipt.fingerprint != ticket.fingerprint:
+            raise Invalid("request_id", "was already used for a different request")
+        return kind.FromString(unpacked(receipt.response))
+
+    async def catch_up(self) -> None:
+        """Return once `history` has all that was committed before. Raises Unavailable."""
+        if not self.leadership.term:
+            self._wake.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._looked.wait(), 5)
+                if self._healthy and not self.leadership.term:
+                    return
+        await self.call(lambda step: None)
+        # A leader that has just been replaced must not call its successor's positions unknown.
+        if (await asyncio.to_thread(self._store.position)).term != self.leadership.term:
+            raise Unavailable(_NO_LEADER)
+
+    async def start(self) -> None:
+        """Load the engine, or begin to follow. Raises StoreError."""
+        # After a crash, the lease of its own last run has to end first.
+        patience = time.monotonic() + LEASE_SECONDS
+        await self._contend()
+        while not (self.leadership.term or self.leadership.leader) and time.monotonic() < patience:
+            await asyncio.sleep(_FOLLOW_SECONDS)
+            await self._contend()
+        if self.leadership.term:
+            await self._load()
+
+    async def run(self) -> None:
+        """Serve until `stop`. Raises Superseded if a database for one server gets another."""
+        sentry = asyncio.create_task(self._keep_watch())
+        try:
+            while not self._stopping:
+                await self._turn()
+        finally:
+            sentry.cancel()
+            self._drop_memory("the server is stopping")
+            self._refuse_inbox()
+            self._stopped = True
+            self.history.wake()
+            await self.leadership.resign()
+            self._thread.shutdown()
+            await self._couriers.close()
+
+    def stop(self) -> None:
+        """Make `run` return after the commit under way."""
+        self._stopping = True
+        self._wake.set()
+
+    async def _turn(self) -> None:
+        try:
+            if not self.leadership.term:
+                await self._follow()
+            elif self._steps is None:
+                await self._recover()
+            else:
+                await self._steps.take(self._inbox)
+                if self._steps.committed:
+                    self._failures = 0
+                now = time.time()
+                await self._rest(0 if self._inbox else self._steps.due(now) - now)
+        except Superseded:
+            if not self._store.shared:
+                raise
+            self.leadership.step_down()
+        except StoreError as error:
+            if self._outage != f"the database failed: {error}":
+                _log.error("%s", error)
+            await self._fail(f"the database failed: {error}")
+            self._refuse_inbox()
+            self.leadership.leader = ""
+        except Exception:
+            _log.exception("a step failed; reloading from the database")
+            await self._fail("the scheduler failed and is reloading")
+
+    async def _fail(self, cause: str) -> None:
+        self._drop_memory(cause)
+        self._failures += 1
+        await self._set_health(False)
+
+    async def _rest(self, seconds: float) -> None:
+        """Until then, or until there is something to do."""
+        if self._stopping or seconds <= 0 or (self._steps and not self.leadership.term):
+            await asyncio.sleep(0)
+            return
+        self._wake.clear()
+        timer = asyncio.get_running_loop().call_later(seconds, self._wake.set)
+        await self._wake.wait()
+        timer.cancel()
+
+    async def _follow(self) -> None:
+        if self._steps or self._inbox:
+            self._drop_memory(_NO_LEADER)
+            self._refuse_inbox()
+        else:
+            await self._rest(_FOLLOW_SECONDS)
+        looked, self._looked = self._looked, asyncio.Event()
+        try:
+            if not self._stopping:
+                await self._contend()
+        finally:
+            looked.set()
+
+    async def _contend(self) -> None:
+        position = await self.leadership.contend()
+        self._failures = 0
+        if self.leadership.term:
+            self._outage = "this server has just taken the lead, and is loading"
+        else:
+            self._outage = _NO_LEADER
+            await self.history.follow(position)
+            await self._set_health(True)
+
+    async def _recover(self) -> None:
+        if self._failures:
+            await asyncio.sleep(min(0.05 * 2 ** min(self._failures, 8), _LONGEST_PAUSE))
+        await self._load()
+
+    async def _load(self) -> None:
+        loop, term = asyncio.get_running_loop(), self.leadership.term
+        engine, position, terms, receipts = await loop.run_in_executor(
+            self._thread, self._read_all, term
+        )
+        if position.term != term:
+            self.leadership.term = position.term
+        self._steps, self._outage = Steps(engine, receipts, self._outlets), None
+        self.history.reset(position, terms)
+        self.switchboard.leases.begin(engine)
+        await self._set_health(True)
+
+    def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
+        store, known = self._store, self.history.position
+        if self._failures and store.shared:
+            store.election.abort_orphaned_commit(term)
+        position = store.position()
+        if position.term != term or (known.term == term and position.revision < known.revision):
+            if store.shared or (position.term != term and term in dict(store.terms())):
+                raise Superseded("another server has taken over the database; run only one")
+            position = store.election.begin_term()  # the file was put back to an earlier state
+        if self._failures:
+            store.probe(position)
+        engine = self._new_engine()
+        with loading(again=self._loaded):
+            self._loaded = True
+            load(engine, store)
+        receipts = Receipts(store.load_receipt_keys(time.time() - WINDOW_SECONDS))
+        if store.position() != position:
+            raise StoreError("the database changed while it was being read")
+        return engine, position, store.terms(), receipts
+
+    async def _keep_watch(self) -> None:
+        """Keeps health and node leases true while no step runs, or while one hangs."""
+        leases = self.switchboard.leases
+        while True:
+            await asyncio.sleep(leases.tick)
+            if self._steps is None:
+                continue
+            outage = self.outage
+            if outage and self._healthy:
+                _log.warning("this server cannot take changes: %s", outage)
+            await self._set_health(not outage)
+            if outage:
+                self.switchboard.drop_all(Unavailable(outage))
+                self._refuse_inbox()
+            if leases.review(outage=bool(outage)):
+                future = asyncio.get_running_loop().create_future()
+                future.add_done_callback(lambda done: done.exception())
+                self._inbox.append(Call(lambda s: leases.enforce(s.now), future, 1, None, None))
+                self._wake.set()
+
+    async def _take_advice(self, question: Question, advice: Advice) -> None:
+        """An answer must arrive, or its lane stays closed, so this outwaits a doubtful lease."""
+        steps = self._steps
+        while steps is self._steps:
+            try:
+                await self.call(lambda s: s.engine.queues.consultations.answer(question, advice))
+                return
+            except Unavailable:
+                await asyncio.sleep(_FOLLOW_SECONDS)
+                if steps is None:
+                    return
+
+    def _watch_outage(self) -> str | None:
+        """Other replicas may be going on without this one, so its watchers had better move."""
+        stale = self._store.shared and not self._healthy
+        return self.outage if stale or self._stopped else None
+
+    async def _set_health(self, healthy: bool) -> None:
+        if healthy != self._healthy:
+            if self._healthy is False:
+                _log.info("the server has recovered")
+            self._healthy = healthy
+            self.history.wake()
+            await self._on_health(healthy)
+
+    def _drop_memory(self, cause: str) -> None:
+        """A doubtful commit may have happened, so agents must start from the whole state too."""
+        self._steps, self._outage = None, cause
+        self.switchboard.drop_all(Unavailable(cause))
+        self.switchboard.leases.end()
+
+    def _refuse_inbox(self) -> None:
+        while self._inbox:
+            self._inbox.popleft().answer(Unavailable(self.outage))

@@ -1,0 +1,238 @@
+"""One turn of the one writer: apply what has arrived, schedule, commit, and only then publish."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from podyard_service.engine.core import Engine
+from podyard_service.engine.errors import Refusal
+from podyard_service.engine.model.changes import Changes
+from podyard_service.loop.agent_streams import Switchboard
+from podyard_service.loop.counters import Meter
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.extender_dispatcher import Couriers
+from podyard_service.loop.gauges import Levels
+from podyard_service.loop.history import History
+from podyard_service.loop.journal import Journal
+from podyard_service.loop.receipts import Receipts, Ticket, packed
+from podyard_storage.errors import StoreError
+from podyard_storage.records import Commit, Compaction, Position, Receipt
+from podyard_storage.store import Store
+
+_T = TypeVar("_T")
+
+_STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
+_SLICE_SECONDS = 0.01  # between slices of the cycle, reads and heartbeats are served
+_BUSY_SECONDS = 200e-6
+_CYCLE_SECONDS = 0.02
+_CYCLE_SECONDS_AN_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
+_BACKLOG_SECONDS = 0.1  # for a step that no call waits for
+_SWEEP_SECONDS = 300
+_SWEEP_PAUSE_SECONDS = 0.2  # between its parts
+_COMPACTION_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Step(NamedTuple):
+    engine: Engine
+    now: float
+    position: Position  # the latest that is committed
+
+
+@dataclass(slots=True)
+class Call(Generic[_T]):
+    apply: Callable[[Step], _T]
+    future: asyncio.Future[_T]
+    weight: int
+    ticket: Ticket | None
+    then: Callable[[Step], None] | None
+    result: Any = None
+    error: Exception | None = None
+
+    def answer(self, error: Exception | None) -> None:
+        if self.future.done():
+            return
+        if error:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(self.result)
+
+
+class Answered(Exception):
+    """The request's id has a receipt."""
+
+
+class Outlets(NamedTuple):
+    """Where a step's results go. They outlast any one engine."""
+
+    store: Store
+    thread: Executor
+    history: History
+    switchboard: Switchboard
+    couriers: Couriers
+    meter: Meter | None
+
+
+class Steps:
+    """Lives as long as its engine. After any exception from `take`, both must be dropped."""
+
+    def __init__(self, engine: Engine, receipts: Receipts, outlets: Outlets) -> None:
+        self.engine = engine
+        self.levels = Levels(engine)
+        self.committed = False  # whether any of its commits has succeeded
+        self._receipts = receipts
+        self._outlets = outlets
+        self._next_sweep = time.time() + _SWEEP_SECONDS
+        self._last_compaction = 0.0
+
+    def due(self, now: float) -> float:
+        """When a step is next needed, if no call comes first."""
+        due = self.engine.next_work(now)
+        return self._next_sweep if due is None else min(due, self._next_sweep)
+
+    async def take(self, inbox: deque[Call[Any]]) -> None:
+        engine, history = self.engine, self._outlets.history
+        step = Step(engine, time.time(), history.position)
+        calls: list[Call[Any]] = []
+        receipts: list[Receipt] = []
+        try:
+            weight = 0
+            while inbox and weight < _STEP_WEIGHT:
+                calls.append(inbox.popleft())
+                weight += calls[-1].weight
+                self._apply(calls, inbox, step, receipts)
+            swept = False
+            if step.now >= self._next_sweep:
+                swept = not engine.sweep()
+                self._next_sweep = step.now + (_SWEEP_SECONDS if swept else _SWEEP_PAUSE_SECONDS)
+            self._outlets.switchboard.leases.check_for_stall(step.now)
+            try_seconds = await self._schedule(step.now, weight, inbox)
+            changes = await self._commit_and_publish(step, receipts, swept)
+        except Exception as error:
+            cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
+            for call in calls:
+                call.answer(Unavailable(cause))
+            raise
+        step = step._replace(position=history.position)
+        for call in calls:
+            call.answer(call.error)
+        self._account_for(changes, try_seconds)
+        for call in calls:
+            if call.then and not call.error:
+                call.then(step)
+
+    async def _schedule(self, now: float, weight: int, inbox: deque[Call[Any]]) -> list[float]:
+        """A commit costs an fsync and a message to each stream, so a backlog gets long steps.
+
+        Returns the seconds that each try took.
+        """
+        engine, clock, start = self.engine, time.perf_counter, time.perf_counter()
+        end = start + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
+        pause, last, try_seconds = start + _SLICE_SECONDS, start, []
+
+        def begin() -> None:
+            nonlocal last
+            last = clock()
+
+        def proceed() -> bool:
+            nonlocal last
+            before, last = last, clock()
+            try_seconds.append(last - before)
+            return last < pause
+
+        while True:
+            engine.schedule(now, proceed, begin)
+            limit = end if weight or inbox else start + _BACKLOG_SECONDS
+            if clock() >= limit or not engine.queues.head():
+                return try_seconds
+            await _give_way()
+            pause = clock() + _SLICE_SECONDS
+
+    def _apply(
+        self, calls: list[Call[Any]], inbox: deque[Call[Any]], step: Step, receipts: list[Receipt]
+    ) -> None:
+        """Apply the last of `calls`."""
+        call = calls[-1]
+        call.error = None
+        if call.ticket and call.ticket.key in self._receipts:
+            call.error = Answered()
+            return
+        try:
+            call.result = call.apply(step)
+        except Refusal as refusal:
+            call.error = refusal
+            return
+        except Exception as error:
+            # The engine is in doubt. This call fails alone, and its neighbours go again.
+            calls.pop().answer(error)
+            inbox.extendleft(reversed(calls))
+            calls.clear()
+            raise
+        if call.ticket:
+            self._receipts.add(call.ticket.key, step.now)
+            answer = packed(call.result.SerializeToString())
+            receipts.append(Receipt(*call.ticket, answer, step.now))
+
+    async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> Changes:
+        outlets, changes = self._outlets, step.engine.changes.take()
+        orders = outlets.switchboard.orders()
+        commit = Journal(step.position, step.now, orders).record(changes)
+        if commit.events or receipts or tidy:
+            commit.receipts = receipts
+            await self._commit(commit, step.now)
+            position = Position(commit.term, commit.revision)
+            orders.send(position)
+            if commit.compaction:
+                outlets.history.compact(commit.compaction)
+            outlets.history.append(position, commit.events)
+        outlets.couriers.send(changes.questions)
+        return changes
+
+    def _account_for(self, changes: Changes, try_seconds: list[float]) -> None:
+        self.levels.update(changes.nodes)
+        if meter := self._outlets.meter:
+            meter.count(changes, try_seconds, time.time())
+        for pod in changes.binds if _log.isEnabledFor(logging.DEBUG) else ():
+            node = pod.attempts[-1].node_name
+            _log.debug("pod %s is bound to %s", pod, node, extra={"pod": pod, "node": node})
+
+    async def _commit(self, commit: Commit, now: float) -> None:
+        commit.expire_receipts_before = self._receipts.expire(now)
+        if now >= self._last_compaction + _COMPACTION_SECONDS:
+            self._last_compaction = now
+            seconds, most = self.engine.settings.events
+            commit.compaction = Compaction(now - seconds, commit.revision - most)
+        # Committing inline would stop requests from gathering for the next step. Nothing is
+        # scheduled meanwhile, since that would fight the commit for the interpreter.
+        outlets, start = self._outlets, time.perf_counter()
+        try:
+            await asyncio.get_running_loop().run_in_executor(
+                outlets.thread, outlets.store.commit, commit
+            )
+        except Exception:
+            if outlets.meter:
+                outlets.meter.commit_failures += 1
+            raise
+        if outlets.meter:
+            outlets.meter.commit_seconds.add([time.perf_counter() - start])
+        self.committed = True
+
+
+async def _give_way() -> None:
+    """Leave the event loop to others for as long as they use it, up to a slice.
+
+    gRPC accepts one call in each turn of the loop. With one turn a slice, it would take a minute
+    to let in 5,000 agents, and their leases would run out.
+    """
+    end, used, pause = time.perf_counter() + _SLICE_SECONDS, time.thread_time(), 0.0
+    while time.perf_counter() < end:
+        await asyncio.sleep(pause)
+        before, used, pause = used, time.thread_time(), 0.001
+        if used - before < _BUSY_SECONDS:
+            return
