@@ -15,7 +15,7 @@ from podyard.v1 import job_pb2, node_pb2, pod_pb2
 from podyard.v1.explanation_pb2 import Explanation
 from podyard_service.admission.nodes import admit_node
 from podyard_service.admission.objects import check_object
-from podyard_service.admission.pods import Frames, template_of
+from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import Invalid
@@ -23,9 +23,9 @@ from podyard_service.engine.framework.gpu_devices import devices_for
 from podyard_service.engine.framework.interface import Profile
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Attempt, Eviction, Pod
-from podyard_service.engine.model.priorities import standing_of
-from podyard_service.engine.queries.dry_run import stand_in
-from podyard_service.engine.queries.explain import Survey, set_aside
+from podyard_service.engine.model.priorities import resolve_priority
+from podyard_service.engine.queries.dry_run import placeholder_pod
+from podyard_service.engine.queries.explain import Explainer, set_aside
 from podyard_service.engine.volumes.claims import settle_unstated
 
 _Warn = Callable[[str], None]
@@ -83,10 +83,10 @@ class Snapshot:
     ) -> None:
         self.waiting: list[pod_pb2.Pod] = []
         self._engine = engine = Engine(profiles, Random(0))
-        self._frames: Frames = {}
+        self._parsed_specs: ParsedSpecs = {}
         self._holders: dict[tuple[str, str], Pod] = {}  # the placed and the nominated
         self._strangers: list[Pod] = []  # Kubernetes' nominees that name a built-in profile
-        engine.budgets.given = True
+        engine.budgets.use_stated_status = True
         pods: dict[tuple[str, str], pod_pb2.Pod] = {}
         for message in messages:
             with _blamed(message):
@@ -102,7 +102,7 @@ class Snapshot:
                     check_object(other := copied(message), stated_status=True)
                     engine.cluster.objects.set(Key.of(other), other)
         settle_unstated(engine.cluster.objects)
-        engine.registry.take_up_queues()
+        engine.objects.rebuild_queue_tree()
         for message in pods.values():
             if message.status.phase not in ("Succeeded", "Failed"):
                 with _blamed(message):
@@ -113,7 +113,7 @@ class Snapshot:
         engine, holder = self._engine, self._holders.get(_name(message))
         placed = bool(holder and holder.node and holder.node.name == _node_name(message))
         with _blamed(message):
-            pod = self._stand_in(message, unpin=placed)
+            pod = self._placeholder(message, unpin=placed)
             engine.check_profile(pod.shape.family)
         with ExitStack() as stack:
             stack.enter_context(set_aside(engine, holder or pod))
@@ -121,7 +121,7 @@ class Snapshot:
             if not engine.profiles[pod.shape.family.profile].built_in:
                 for stranger in self._strangers:
                     stack.enter_context(set_aside(engine, stranger))
-            return Survey(engine, pod).explanation()
+            return Explainer(engine, pod).explanation()
 
     def _add(self, message: pod_pb2.Pod, warn: _Warn) -> None:
         engine, status = self._engine, message.status
@@ -129,14 +129,14 @@ class Snapshot:
         if not name:
             self.waiting.append(message)
             if node := cluster.nodes.get(status.nominated_node_name):
-                pod = self._stand_in(message, unpin=False)
+                pod = self._placeholder(message, unpin=False)
                 if profile := engine.profiles.get(pod.shape.family.profile):
                     cluster.nominate(pod, node)
                     self._holders[_name(message)] = pod
                     if profile.built_in and not status.arrival:
                         self._strangers.append(pod)
         elif node := cluster.nodes.get(name):
-            pod = self._holders[_name(message)] = self._stand_in(message, unpin=True)
+            pod = self._holders[_name(message)] = self._placeholder(message, unpin=True)
             pod.arrival = len(self._holders)
             attempt = Attempt(1, name, bound_at=2e9)
             if status.HasField("start_time"):
@@ -148,31 +148,33 @@ class Snapshot:
             elif pod.shape.uses_gpus:
                 attempt.devices = devices_for(pod.shape, node)
             pod.attempts = (attempt,)
-            pod.shape = engine.pods.catalog.marked(pod.shape, pod.attempts)
-            cluster.place(pod, node)
+            pod.shape = engine.pods.catalog.with_flags(pod.shape, pod.attempts)
+            cluster.add_pod(pod, node)
         else:
             warn("pods on nodes that are not among the objects are left out")
 
-    def _stand_in(self, message: pod_pb2.Pod, unpin: bool) -> Pod:
+    def _placeholder(self, message: pod_pb2.Pod, unpin: bool) -> Pod:
         """A priority that the dump states stands, whatever has become of its class."""
         copy = copied(message)
         copy.metadata.name = ""
         if unpin:
             copy.spec.ClearField("node_name")
-        template = template_of(copy, "", self._frames)
-        frame, status = template.frame, message.status
+        template = template_of(copy, "", self._parsed_specs)
+        parsed, status = template.parsed, message.status
         if status.arrival:  # Podyard's own dump
-            standing = frame.standing(
+            scheduling_class = parsed.scheduling_class(
                 status.priority, status.preemption_policy != "Never", status.time_limit_seconds
             )
         else:
             try:
-                standing = standing_of(frame, self._engine.cluster.objects)
+                scheduling_class = resolve_priority(parsed, self._engine.cluster.objects)
             except Invalid:
-                if frame.priority is None:
+                if parsed.priority is None:
                     raise
-                standing = frame.standing(frame.priority, frame.preemption_policy != "Never", 0)
-        return stand_in(self._engine, template, standing, message.metadata.name)
+                scheduling_class = parsed.scheduling_class(
+                    parsed.priority, parsed.preemption_policy != "Never", 0
+                )
+        return placeholder_pod(self._engine, template, scheduling_class, message.metadata.name)
 
 
 def _name(pod: pod_pb2.Pod) -> tuple[str, str]:

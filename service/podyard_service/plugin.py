@@ -20,7 +20,7 @@ from podyard_service.engine.framework.interface import (
     Unplaceable,
 )
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
@@ -54,7 +54,7 @@ __all__ = [
 
 def free_amount(cluster: Cluster, resource: str, view: View) -> Numbers:
     """For each node of the view: allocatable less its pods' requests, which may be negative."""
-    return view.take(cluster.free(resource)) - view.added(Measure(resource))
+    return view.take(cluster.free(resource)) - view.added(Requested(resource))
 
 
 def node_column(cluster: Cluster, measure: Callable[[Node], float]) -> Numbers:
@@ -73,6 +73,6 @@ def node_column(cluster: Cluster, measure: Callable[[Node], float]) -> Numbers:
 
 def pod_column(cluster: Cluster, count: Count) -> Numbers:
     """The sum of `count` over each node's pods. It follows them as they come and go."""
-    column = cluster.census.column(count).view()
+    column = cluster.pod_counts.column(count).view()
     column.flags.writeable = False
     return column

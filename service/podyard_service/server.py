@@ -43,8 +43,8 @@ from podyard_service.engine.core import Engine
 from podyard_service.engine.framework.interface import Profile
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.garbage_collection import collect_rarely
-from podyard_service.loop.counters import Meter
-from podyard_service.loop.scheduler_loop import Worker
+from podyard_service.loop.counters import Counters
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_service.web.backend import Backend
 from podyard_storage.errors import StoreError
 from podyard_storage.store import Store
@@ -138,25 +138,25 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
             rereading = asyncio.create_task(keyring.keep_fresh())
             stack.push_async_callback(asyncio.wait, [rereading])
             stack.callback(rereading.cancel)
-            worker = Worker(
+            scheduler = SchedulerLoop(
                 store,
                 lambda: Engine(profiles, Random(), settings.engine),
                 status.set,
                 address,
                 settings.engine.node_lease,
-                Meter(profiles) if settings.http else None,
+                Counters(profiles) if settings.http else None,
             )
-            forwarder = Forwarder(worker.leadership, lambda leader: dial(leader, calling))
+            forwarder = Forwarder(scheduler.leadership, lambda leader: dial(leader, calling))
             gate = Gate(keyring, streams, forwarder)
-            backend = Backend(worker, gate, _servicers(worker, store, keyring))
+            backend = Backend(scheduler, gate, _servicers(scheduler, store, keyring))
             # Before the load, which may outlast a liveness probe's patience.
             site = await _open_site(stack, settings, address, backend) if settings.http else ""
-            await worker.start()
+            await scheduler.start()
         except (ConfigError, StoreError, TlsError) as error:
             raise StartError(str(error)) from error
-        working = asyncio.create_task(worker.run())
+        working = asyncio.create_task(scheduler.run())
         stack.push_async_callback(asyncio.wait, [working])
-        stack.callback(worker.stop)
+        stack.callback(scheduler.stop)
 
         stack.push_async_callback(forwarder.close)
         for service, servicer in backend.servicers.items():
@@ -167,14 +167,16 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         yield Server(f"{host}:{port}", address, site, working)
 
 
-def _servicers(worker: Worker, store: Store, keyring: Keyring) -> dict[ServiceDescriptor, object]:
+def _servicers(
+    scheduler: SchedulerLoop, store: Store, keyring: Keyring
+) -> dict[ServiceDescriptor, object]:
     servicers = (
-        PodService(worker, store),
-        NodeService(worker, store),
-        JobService(worker, store),
-        ObjectService(worker, store),
-        WatchService(worker),
-        AgentService(worker),
+        PodService(scheduler, store),
+        NodeService(scheduler, store),
+        JobService(scheduler, store),
+        ObjectService(scheduler, store),
+        WatchService(scheduler),
+        AgentService(scheduler),
         TokenService(keyring),
     )
     return dict(zip(SERVICES, servicers, strict=True))

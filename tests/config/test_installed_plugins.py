@@ -108,7 +108,7 @@ def test_a_node_column_follows_the_nodes():
     world = World(config=enabled("Cheap", maxPrice=2))
     world.add(node("a", labels={"price": "2.5"}))
     world.submit(pod("p"))
-    assert world["p"].verdict.rejected_by == ("Cheap",)
+    assert world["p"].status_reason.rejected_by == ("Cheap",)
     world.patch("a", set_labels={"price": "2"})
     assert world.where("p") == "a"
 

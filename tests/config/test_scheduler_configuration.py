@@ -74,14 +74,14 @@ def test_a_plugin_left_at_prefilter_still_refuses_a_missing_claim():
     world.add(node("a", 1))
     world.submit(pod("huge", 100), pod("stateful", volumes=volumes))
     assert world.where("huge") == "a"
-    assert '"gone" not found' in world["stateful"].verdict.message
+    assert '"gone" not found' in world["stateful"].status_reason.message
 
 
 def test_added_affinity_binds_every_pod():
     world = World(config=added("Exists"))
     world.add(node("a"))
     world.submit(pod("p"))
-    assert "scheduler-enforced node affinity" in world["p"].verdict.message
+    assert "scheduler-enforced node affinity" in world["p"].status_reason.message
     world.patch("a", set_labels={"pool": "x"})
     assert world.where("p") == "a"
 

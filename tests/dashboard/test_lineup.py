@@ -8,7 +8,7 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.lifecycle.pod_index import Submission
-from podyard_service.engine.model.pod import Queue
+from podyard_service.engine.model.pod import SubQueue
 from podyard_service.web.dashboard.lineup import lineup
 from tests.support.builders import pod
 
@@ -28,13 +28,17 @@ def test_the_lineup_is_that_of_a_full_scan():
     )
     for _ in range(30):
         for each in rng.choices(pods, k=40):
-            engine.queues.remove(each)
-            if queue := rng.choice([None, *Queue]):
-                engine.queues.add(each, queue, 1 + rng.random() if queue is Queue.BACKOFF else None)
+            engine.queue.remove(each)
+            if queue := rng.choice([None, *SubQueue]):
+                engine.queue.add(
+                    each, queue, 1 + rng.random() if queue is SubQueue.BACKOFF else None
+                )
         for caller in callers:
-            for queue, found in lineup(engine.queues, caller).items():
+            for queue, found in lineup(engine.queue, caller).items():
                 own = [
-                    p for p in pods if p.queue is queue and caller.has_namespace(p.shape.namespace)
+                    p
+                    for p in pods
+                    if p.sub_queue is queue and caller.has_namespace(p.shape.namespace)
                 ]
                 own.sort(key=lambda p: p.backoff_until or p.rank)
                 assert found["count"] == len(own)

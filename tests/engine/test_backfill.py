@@ -1,6 +1,6 @@
 from podyard.v1 import job_pb2
 from podyard_service.engine.jobs.reservations import Reservations
-from podyard_service.engine.queries.job_estimate import fill_outlook
+from podyard_service.engine.queries.job_estimate import fill_estimate
 from tests.support.builders import job, node, pod, queue
 
 
@@ -18,7 +18,7 @@ def tick(world):
 
 def outlook(world, name):
     status = job_pb2.JobStatus()
-    fill_outlook(world.engine, world.job(name), status, world.now)
+    fill_estimate(world.engine, world.job(name), status, world.now)
     start = status.estimated_start_time.seconds or None
     return status.place_in_line, start and start - 1000, list(status.reserved_nodes)
 
@@ -34,7 +34,7 @@ def test_a_big_job_starts_on_time_and_a_short_one_is_backfilled(world):
         if second == 10:
             world.start(timed("short", 1, 20))
             assert (outlook(world, "big"), outlook(world, "long5")[0]) == ((1, 80, ["n"]), 2)
-            assert "reserved for job default/big" in world["long5-0"].verdict.message
+            assert "reserved for job default/big" in world["long5-0"].status_reason.message
     assert [name for name, _ in world.binds[8:]] == ["short-0", "big-0"]
     assert world["big-0"].attempts[0].bound_at == 1080
 
@@ -121,7 +121,7 @@ def test_a_job_gets_a_reservation_once_the_replica_in_its_way_has_gone(world):
     world.start(job("service", keep_running=True))
     staircase(world, 7)
     world.start(timed("big", 8, 9), timed("small", 1, 80))
-    world.engine.foreman.end(world.job("service"), "Cancelled", "", 0, world.now)
+    world.engine.job_controller.end(world.job("service"), "Cancelled", "", 0, world.now)
     assert starts_despite_a_stream(world) == 70
 
 
@@ -218,7 +218,7 @@ def test_a_new_pod_does_not_wait_with_its_like_for_a_reservation_that_should_mov
 
 
 def test_a_node_that_leaves_frees_the_pods_that_a_reservation_held_back(world, monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.queue.parked._RETOLD_SHAPES", 1)
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETRIED_SHAPES", 1)
     world.add(node("a", 8), node("b", 8))
     world.start(timed("old", 4, 100, node_name="a"))
     world.start(job("gang", 2, pod("", 8), gang={}))
@@ -236,4 +236,4 @@ def test_nothing_slips_past_a_job_that_waits_behind_many_hopeless_ones(world):
     world.patch("n", set_labels={"any": "change"})
     world.start(timed("big", 8, 100))
     world.submit(pod("endless", cpu=1))
-    assert world["endless"].verdict.rejected_by == ("Reservation",)
+    assert world["endless"].status_reason.rejected_by == ("Reservation",)

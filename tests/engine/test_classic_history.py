@@ -43,9 +43,9 @@ def test_caches_stay_exact_and_no_parked_pod_could_fit(seed):
             world.submit(random.pod(rng, f"p{turn}"))
         world.advance(rng.choice([0, 1]))
         world.check()
-        waiting = [each.shape for each in world.engine.pods if each.queue]
+        waiting = [each.shape for each in world.engine.pods if each.sub_queue]
         for shape in waiting[-4:] + [world[name].shape for name in bound[:2]]:
-            cached = world.engine.rankings.of(shape).standings()
-            fresh = Ranking(world.plan(shape)).standings()
+            cached = world.engine.rankings.of(shape).feasible_scores()
+            fresh = Ranking(world.rules(shape)).feasible_scores()
             assert [each.tolist() for each in cached] == [each.tolist() for each in fresh]
     assert len(world.binds) > 5

@@ -87,7 +87,7 @@ def misfit(world):
     world.submit(pod("holder", containers=[container(ports=ports)]))
     main = [container(cpu=5, ports=ports)]
     world.submit(pod("p", containers=main, node_name="z", node_selector={"disk": "ssd"}))
-    return world["p"].verdict
+    return world["p"].status_reason
 
 
 def test_general_predicates_reports_all_its_parts():
@@ -150,7 +150,7 @@ def test_max_pd_volume_count_covers_every_kind_and_takes_the_environment_s_limit
     monkeypatch.setenv("KUBE_MAX_PD_VOLS", "1")
     world = world_of(["MaxPDVolumeCount"])
     world.submit(*(pod(name, volumes=[{"name": "v"} | source(name)]) for name in "pq"))
-    assert (world.where("p"), world["q"].verdict.rejected_by) == ("a", ("MaxPDVolumeCount",))
+    assert (world.where("p"), world["q"].status_reason.rejected_by) == ("a", ("MaxPDVolumeCount",))
 
 
 def regions():
@@ -219,7 +219,7 @@ def test_service_affinity_answers_what_if_as_it_answers_afterwards(seed):
     world.apply(service)
     world.submit(pod("p", labels=WEB), settle=False)
     target, shape = world.engine.cluster.nodes["a"], world["p"].shape
-    plan = world.plan(shape)
+    plan = world.rules(shape)
     victims = list(target.pods)[rng.choice([0, 0, 1]) :]
     foreseen = plan.unfit(OneNode(target.row, [each.shape for each in victims]))[0]
     for each in victims:

@@ -22,7 +22,9 @@ def condition(kind, status):
 def test_a_pod_that_gains_the_cordons_toleration_binds(world):
     world.add(node("n", unschedulable=True))
     world.submit(pod("p"))
-    assert world["p"].verdict.message == "0/1 nodes are available: 1 node(s) were unschedulable."
+    assert (
+        world["p"].status_reason.message == "0/1 nodes are available: 1 node(s) were unschedulable."
+    )
     toleration = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists"}
     world.update("p", tolerations={"items": [toleration]})
     assert world.where("p") == "n"
@@ -68,7 +70,7 @@ def test_an_expelled_pod_does_not_return_to_be_expelled_again(world):
     world.submit(tolerating("p", 0))
     world.advance(1)
     world.evicted()
-    assert "would evict it again" in world["p"].verdict.message
+    assert "would evict it again" in world["p"].status_reason.message
     world.patch("n", remove_taints=[BROKEN])
     assert world.where("p") == "n"
 
@@ -136,7 +138,7 @@ def test_a_drained_pod_that_tolerates_the_cordon_stays_away_until_it_is_lifted(w
     world.submit(pod("p", tolerations=[{"operator": "Exists"}]))
     drain(world.engine, "a", None, world.now)
     world.evicted()
-    assert world["p"].verdict.message == "0/1 nodes are available: 1 node(s) had drained it."
+    assert world["p"].status_reason.message == "0/1 nodes are available: 1 node(s) had drained it."
     world.patch("a", unschedulable=False)
     assert world.where("p") == "a"
 

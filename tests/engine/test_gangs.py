@@ -10,7 +10,7 @@ def gang(name, size, template=None, least=0, key="", **spec):
 
 
 def zones(world, name):
-    return {each.node.labels[ZONE] for each in world.job(name).live if each.node}
+    return {each.node.labels[ZONE] for each in world.job(name).live_pods if each.node}
 
 
 def test_of_two_gangs_that_cannot_both_fit_one_binds_whole_and_the_other_follows(world):

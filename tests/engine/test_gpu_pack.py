@@ -27,7 +27,7 @@ def teach(world, milli, tasks=1000, **fields):
 
 
 def mix(world):
-    return {(k.share, k.whole): k.weight for k in world.engine.cluster.workload.mix}
+    return {(k.share, k.whole): k.weight for k in world.engine.cluster.gpu_demand.mix}
 
 
 def configured(plugins, **profile):
@@ -116,13 +116,13 @@ def test_a_steady_mix_is_not_renewed_and_an_old_one_fades(world):
     cluster = world.engine.cluster
     world.submit(packed("old", 500), packed("new", 250))
     old, new = world["old"].shape, world["new"].shape
-    cluster.workload.note(old.family, old.demand, 1_000_000)
-    layout = cluster.layout
+    cluster.gpu_demand.note(old.family, old.resources, 1_000_000)
+    layout = cluster.rules_generation
     for _ in range(100):
-        cluster.workload.note(old.family, old.demand, 1000)
-    assert cluster.layout == layout
+        cluster.gpu_demand.note(old.family, old.resources, 1000)
+    assert cluster.rules_generation == layout
     for _ in range(50):
-        cluster.workload.note(new.family, new.demand, 1000)
+        cluster.gpu_demand.note(new.family, new.resources, 1000)
     assert mix(world)[250, 0] > 7000
 
 
@@ -130,9 +130,9 @@ def test_what_is_learnt_is_bounded(world, monkeypatch):
     monkeypatch.setattr(gpu_demand, "MAX_TALLIES", 100)
     teach(world, 1000, tasks=50)
     world.submit(*(packed(f"p{milli}", milli) for milli in range(1, 400)), settle=False)
-    learnt = world.engine.cluster.workload
+    learnt = world.engine.cluster.gpu_demand
     assert len(learnt._tallies) <= 100
-    assert (len(learnt.mix), learnt.mix[0].whole) == (gpu_demand.MAX_KINDS, 1)
+    assert (len(learnt.mix), learnt.mix[0].whole) == (gpu_demand.MAX_CLASSES, 1)
 
 
 def random_cluster(world, rng, nodes):
@@ -162,7 +162,7 @@ def test_cached_rankings_stay_exact(world, nodes):
         shape = rng.choice(list(world.engine.pods)).template.shape
         ranking = world.engine.rankings.of(shape)
         assert names(cluster, ranking.best()) == world.best(shape)
-        _, scorer = next(v for k, v in ranking.plan.scorers.items() if k.name == "GpuPacking")
+        _, scorer = next(v for k, v in ranking.rules.scorers.items() if k.name == "GpuPacking")
         everywhere = View(None, cluster.size)
         fresh, _ = _Board(cluster).judge(everywhere, scorer._need)
         assert scorer.score(everywhere).tolist() == fresh.tolist()

@@ -32,7 +32,7 @@ def test_shares_pack_the_fullest_device_and_a_shared_device_is_not_whole(world):
 def test_a_model_is_required(world):
     world.add(node("t4", gpu=1, labels={"nvidia.com/gpu.product": "T4"}), node("unknown", gpu=8))
     world.submit(share("a", 500, ["T4", "V100"]), share("b", 0, ["V100"], gpu=1))
-    assert (world.where("a"), world["b"].verdict.message) == (
+    assert (world.where("a"), world["b"].status_reason.message) == (
         "t4",
         "0/2 nodes are available: 2 node(s) didn't have the GPU model.",
     )

@@ -21,7 +21,7 @@ def state(world, name):
 
 
 def end(world, name, reason="Cancelled"):
-    world.engine.foreman.end(world.job(name), reason, "ended", None, world.now)
+    world.engine.job_controller.end(world.job(name), reason, "ended", None, world.now)
     world.step()
 
 
@@ -89,7 +89,7 @@ def test_a_time_limit_evicts_and_fails_even_if_the_pod_then_exits_with_zero(worl
     assert {each.eviction.cause for each in world.evicts} == {pod_pb2.CAUSE_TIMED_OUT}
     world.report("plain", signalled=True)
     world.evicted()
-    assert (world["plain"].verdict.reason, world.where("plain"), world.where("a-0")) == (
+    assert (world["plain"].status_reason.reason, world.where("plain"), world.where("a-0")) == (
         "DeadlineExceeded",
         "Failed",
         "backoff",
@@ -153,7 +153,7 @@ def test_hold_stops_new_tasks_and_a_priority_reaches_all(world):
     world.start(job("a", 3), job("b", 3))
     world.engine.jobs.hold(world.job("a"), True)
     world.report("a-0")
-    assert (world.tasks("b"), world["a-1"].verdict.reason) == ([0], "Held")
+    assert (world.tasks("b"), world["a-1"].status_reason.reason) == ([0], "Held")
     a = world.job("a")
     world.engine.jobs.rerank(a, a.templates, a.task(0)[1]._replace(priority=5))
     world.engine.jobs.hold(a, False)

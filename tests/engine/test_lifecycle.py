@@ -27,7 +27,7 @@ def test_a_cancelled_pod_holds_its_room_until_its_exit_is_confirmed(busy):
     busy.advance(3600)
     assert busy.where("next") == "unschedulable"
     busy.report("p", code=0, signalled=True)
-    assert (busy.where("p"), busy["p"].verdict.reason) == ("Failed", "Cancelled")
+    assert (busy.where("p"), busy["p"].status_reason.reason) == ("Failed", "Cancelled")
     assert busy.where("next") == "n"
 
 
@@ -81,7 +81,7 @@ def test_a_refusal_for_good_fails_the_pod(world):
     world.add(node("n"))
     world.submit(pod("p"))
     world.report("p", refused, permanent=True)
-    assert (world.where("p"), world["p"].verdict[:2]) == ("Failed", ("Refused", "no"))
+    assert (world.where("p"), world["p"].status_reason[:2]) == ("Failed", ("Refused", "no"))
 
 
 def test_a_refusal_after_the_start_cannot_rerun_a_pod_that_runs_once(world):
@@ -89,7 +89,7 @@ def test_a_refusal_after_the_start_cannot_rerun_a_pod_that_runs_once(world):
     world.submit(pod("p", requeue="Never"))
     world.report("p", running)
     world.report("p", refused)
-    assert (world.where("p"), world["p"].verdict.reason) == ("Failed", "NodeLost")
+    assert (world.where("p"), world["p"].status_reason.reason) == ("Failed", "NodeLost")
 
 
 def test_only_the_latest_attempts_are_kept_and_their_numbers_go_on(world):
@@ -117,7 +117,7 @@ def test_requeue_never_fails_a_lost_pod(world):
     world.add(node("n"), node("spare", 1))
     world.submit(pod("p", cpu=2, requeue="Never"))
     world.engine.nodes.delete("n", True, world.now)
-    assert (world.where("p"), world["p"].verdict.reason) == ("Failed", "NodeLost")
+    assert (world.where("p"), world["p"].status_reason.reason) == ("Failed", "NodeLost")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import AlreadyExists, Invalid
 from podyard_service.engine.framework.interface import Plugin
-from podyard_service.engine.model.resources import take_demand
+from podyard_service.engine.model.resources import take_resources
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import container, node, pod
 from tests.support.world import World
@@ -15,7 +15,7 @@ from tests.support.world import World
 def scores(world, message):
     world.submit(message, settle=False)
     cluster = world.engine.cluster
-    plan = world.plan(list(world.engine.pods)[-1].shape)
+    plan = world.rules(list(world.engine.pods)[-1].shape)
     return {
         plugin.name: {
             name: scorer.score(plan.everywhere)[each.row] for name, each in cluster.nodes.items()
@@ -44,18 +44,18 @@ def test_requests_are_the_peak_of_start_up_and_running_plus_overhead():
         containers=[container(cpu=1), {"name": "b", "resources": {"limits": {"memory": "2Gi"}}}],
         overhead={"cpu": "100m"},
     )
-    assert take_demand(spec).requests == {"cpu": 3600, "memory": 3 * 2**30, "pods": 1}
+    assert take_resources(spec).requests == {"cpu": 3600, "memory": 3 * 2**30, "pods": 1}
 
 
 def test_a_node_reports_every_shortage_but_only_its_first_failing_plugin(world):
     ssd = {"disk": "ssd"}
     world.add(node("a", 1, "1Gi", labels=ssd), node("b", 8, pods=0, labels=ssd), node("c", 1))
     world.submit(pod("p", cpu=2, memory="2Gi", node_selector=ssd))
-    assert world["p"].verdict.message == (
+    assert world["p"].status_reason.message == (
         "0/3 nodes are available: 1 Insufficient cpu, 1 Insufficient memory, 1 Too many pods, "
         "1 node(s) didn't match Pod's node affinity/selector."
     )
-    assert world["p"].verdict.rejected_by == ("NodeAffinity", "NodeResourcesFit")
+    assert world["p"].status_reason.rejected_by == ("NodeAffinity", "NodeResourcesFit")
 
 
 def test_extended_resources_are_counted(world):
@@ -134,7 +134,7 @@ def test_a_plugin_that_raises_sends_only_its_own_pod_to_backoff():
     world.add(node("n"))
     world.submit(pod("bad", labels={"a": "b"}), pod("good"))
     assert (world.where("bad"), world.where("good")) == ("backoff", "n")
-    assert "oops" in world["bad"].verdict.message
+    assert "oops" in world["bad"].status_reason.message
     faulty.broken = False
     world.advance(1)
     assert world.where("bad") == "n"

@@ -27,14 +27,14 @@ def test_a_plugin_that_fails_on_the_reserved_job_holds_up_no_other_profile():
     world.submit(pod("old", 4))
     world.start(job("big", 1, pod("", 8)))
     world.submit(pod("early", 1, scheduler_name="binpack"))
-    assert world["early"].verdict.rejected_by == ("Reservation",)
+    assert world["early"].status_reason.rejected_by == ("Reservation",)
     world.patch("n", set_labels={"price": "unknown"})
     world.submit(pod("late", 1, scheduler_name="binpack"))
     assert (world.where("early"), world.where("late")) == ("n", "n")
     world.patch("n", set_labels={"price": "1"})
     world.advance(1)
     world.submit(pod("last", 1, scheduler_name="binpack"))
-    assert world["last"].verdict.rejected_by == ("Reservation",)
+    assert world["last"].status_reason.rejected_by == ("Reservation",)
 
 
 def test_a_plugin_that_cannot_be_hashed_is_refused_at_the_start(tmp_path, monkeypatch):

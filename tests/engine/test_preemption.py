@@ -4,7 +4,7 @@ import pytest
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import Invalid, WrongState
-from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_storage.store import Store
 from tests.support.builders import (
     HOST,
@@ -65,8 +65,8 @@ def test_a_victim_with_requeue_never_fails(world):
     world.submit(pod("low", 1, requeue="Never"))
     world.submit(pod("high", 1, priority=1))
     world.evicted()
-    assert (world.where("low"), world["low"].verdict.reason) == ("Failed", "Preempted")
-    assert "default/high" in world["low"].verdict.message
+    assert (world.where("low"), world["low"].status_reason.reason) == ("Failed", "Preempted")
+    assert "default/high" in world["low"].status_reason.message
 
 
 def test_a_nominee_does_not_preempt_again_while_its_victims_exit(waiting):
@@ -222,8 +222,8 @@ def test_one_exit_does_not_try_every_nominee(world, monkeypatch):
     world.submit(*(slow(f"low{i}", 1) for i in range(200)))
     world.submit(*(pod(f"high{i}", 1, priority=1) for i in range(200)))
     last = next(iter(world["high199"].nominated.pods))
-    tried, original = [], Rankings.of
-    monkeypatch.setattr(Rankings, "of", lambda self, s: tried.append(s) or original(self, s))
+    tried, original = [], RankingCache.of
+    monkeypatch.setattr(RankingCache, "of", lambda self, s: tried.append(s) or original(self, s))
     world.evicted(last.name)
     assert world["high199"].node
     assert len(tried) <= 4

@@ -120,7 +120,7 @@ def test_a_queues_rules_and_its_parents_hold_at_admission(world, spec, field):
     with pytest.raises(Invalid, match=rf"spec\.{field}:"):
         world.submit(pod("bad", **{"queue": "a"} | spec))
     world.submit(pod("good", queue="a", priority_class_name="low", tolerations=[{"key": "gpu"}]))
-    assert world["good"].shape.standing.time_limit == 60
+    assert world["good"].shape.scheduling_class.time_limit == 60
     with pytest.raises(Invalid):
         world.update("good", priority=99)
 

@@ -4,20 +4,20 @@ from random import Random
 
 import pytest
 
-from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from tests.support.builders import node, pod
 from tests.support.world import World, names
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_every_bind_goes_to_a_node_that_a_fresh_evaluation_ranks_first(seed, monkeypatch):
-    rng, world, bind = Random(seed), World(seed=seed), Lifecycle.bind
+    rng, world, bind = Random(seed), World(seed=seed), PodLifecycle.bind
 
     def checked(self, chosen, target, now, device):
         assert target.name in world.best(chosen.shape)
         bind(self, chosen, target, now, device)
 
-    monkeypatch.setattr(Lifecycle, "bind", checked)
+    monkeypatch.setattr(PodLifecycle, "bind", checked)
     sizes = [(2, "2Gi"), (4, "64Gi"), (16, "8Gi"), (8, None)]
     shapes = [("100m", "500Mi"), (1, None), ("10m", "1Gi"), (None, None), ("1m", "1Mi")]
     world.add(*(node(f"n{i}", *rng.choice(sizes), pods=rng.choice([5, 30])) for i in range(30)))

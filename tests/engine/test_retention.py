@@ -83,6 +83,6 @@ def test_what_is_removed_is_freed_without_the_collector():
                 world.report(name)
             world.advance(20)
         assert not list(world.engine.pods)
-        assert not any(isinstance(each, (Pod, Job)) and each.gone for each in gc.get_objects())
+        assert not any(isinstance(each, (Pod, Job)) and each.removed for each in gc.get_objects())
     finally:
         gc.enable()

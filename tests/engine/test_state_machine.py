@@ -16,10 +16,10 @@ from hypothesis.stateful import (
 )
 
 from podyard_service.engine.lifecycle.drain import drain
-from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.queries.dry_run import rehearse
-from podyard_service.engine.scheduling.cycle import Cycle
+from podyard_service.engine.queries.dry_run import dry_run_pods
+from podyard_service.engine.scheduling.cycle import SchedulingCycle
 from podyard_service.engine.state.view import OneNode
 from podyard_storage.store import Store
 from tests.engine import random_objects as random
@@ -32,16 +32,16 @@ SEEDS = st.integers(0, 2**32)
 def outlook(engine, pod):
     """What the engine's caches say of a pod, by name."""
     ranking, at = engine.rankings.of(pod.shape), engine.cluster.node_at
-    totals = {at(row).name: total for row, total in zip(*ranking.standings(), strict=True)}
+    totals = {at(row).name: total for row, total in zip(*ranking.feasible_scores(), strict=True)}
     best = sorted(at(row).name for row in ranking.best())
     if totals:
         return totals, best
-    search = engine.preemption.search(ranking.plan, pod.shape)
+    search = engine.preemption.search(ranking.rules, pod.shape)
     cheapest = search.best().tolist() if search else []
-    assert not search or cheapest == search.cheapest(search.candidates()).tolist()
-    choices = [search.choice(row) for row in search.candidates()] if search else []
+    assert not search or cheapest == search.cheapest(search.candidate_rows()).tolist()
+    choices = [search.candidate(row) for row in search.candidate_rows()] if search else []
     victims = {each.node.name: (list(map(str, each.victims)), each.cost()) for each in choices}
-    return ranking.diagnosis().verdict, victims
+    return ranking.diagnosis().status_reason, victims
 
 
 class History(RuleBasedStateMachine):
@@ -107,13 +107,13 @@ class History(RuleBasedStateMachine):
         rng, world = self.rng(seed), self.world
         for name in self.pods(lambda pod: pod.node and rng.random() < 0.3):
             world.report(name, running, settle=False)
-        if waiting := self.pods(lambda pod: pod.queue):
+        if waiting := self.pods(lambda pod: pod.sub_queue):
             changes = (
                 {"priority": rng.choice([0, 7])},
                 {"tolerations": {"items": random.tolerations(rng)}},
             )
             world.update(rng.choice(waiting), **rng.choice(changes))
-        if (unfinished := self.pods(lambda pod: pod.queue or pod.node)) and rng.random() < 0.5:
+        if (unfinished := self.pods(lambda pod: pod.sub_queue or pod.node)) and rng.random() < 0.5:
             rng.choice([world.cancel, world.delete])(rng.choice(unfinished))
 
     @rule(seed=SEEDS)
@@ -141,7 +141,7 @@ class History(RuleBasedStateMachine):
     @rule(seed=SEEDS)
     def ask_or_restart(self, seed):
         rng, world = self.rng(seed), self.world
-        rehearse(world.engine, submissions(self.batch(rng)), world.now)
+        dry_run_pods(world.engine, submissions(self.batch(rng)), world.now)
         for name in self.pods(lambda pod: pod.nominated or rng.random() < 0.1):
             world.explain(name)
         world.step(settle=False)
@@ -173,7 +173,9 @@ class History(RuleBasedStateMachine):
         world.step(settle=False)
         world.check()
         fresh = world.reloaded()
-        for pod in {pod.shape: pod for pod in world.engine.pods if pod.queue or pod.node}.values():
+        for pod in {
+            pod.shape: pod for pod in world.engine.pods if pod.sub_queue or pod.node
+        }.values():
             twin = fresh.pods.by_uid[pod.uid]
             assert (twin.nominated and twin.nominated.name) == (
                 pod.nominated and pod.nominated.name
@@ -184,11 +186,11 @@ class History(RuleBasedStateMachine):
 @pytest.fixture
 def decisions(monkeypatch):
     """Checks each bind and each preemption as it is made, against plans that hold no cache."""
-    bind, preempt, made = Lifecycle.bind, Cycle._preempt, []
+    bind, preempt, made = PodLifecycle.bind, SchedulingCycle._preempt, []
 
     def checked_bind(self, pod, node, now, device):
         world = History.world
-        fenced = world.engine.decider.fences(pod, now, renew=False) or pod.shape.job
+        fenced = world.engine.decider.exclusions(pod, now, renew=False) or pod.shape.job
         assert pod.nominated is node or fenced or node.name in world.best(pod.shape)
         bind(self, pod, node, now, device)
         for resource in pod.shape.requests:  # exiting pods are still among the node's
@@ -200,9 +202,9 @@ def decisions(monkeypatch):
         cluster = History.world.engine.cluster
         with ExitStack() as undo:
             for each in gone:
-                cluster.lift(each, node)
-                undo.callback(cluster.place, each, node)
-            return not History.world.plan(pod.shape).unfit(OneNode(node.row))[0]
+                cluster.remove_pod(each, node)
+                undo.callback(cluster.add_pod, each, node)
+            return not History.world.rules(pod.shape).unfit(OneNode(node.row))[0]
 
     def checked_preempt(self, pod, choice, now):
         node, victims, priority = choice.node, choice.victims, pod.shape.priority
@@ -213,14 +215,14 @@ def decisions(monkeypatch):
         preempt(self, pod, choice, now)
         made.append("preemption")
 
-    monkeypatch.setattr(Lifecycle, "bind", checked_bind)
-    monkeypatch.setattr(Cycle, "_preempt", checked_preempt)
+    monkeypatch.setattr(PodLifecycle, "bind", checked_bind)
+    monkeypatch.setattr(SchedulingCycle, "_preempt", checked_preempt)
     return made
 
 
 def test_random_histories_keep_every_invariant(decisions, monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.queue.parked._RETOLD_SHAPES", 1)
-    budget = settings(max_examples=25, stateful_step_count=30, phases=[Phase.generate])
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETRIED_SHAPES", 1)
+    budget = settings(max_examples=30, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(History, settings=budget)
     assert decisions.count("bind") > 150
     assert decisions.count("preemption") > 15

@@ -7,10 +7,10 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import initialize, invariant, rule, run_state_machine_as_test
 
 from podyard_service.engine.jobs.controller import DELETED
-from podyard_service.engine.model.pod import Queue
-from podyard_service.engine.queries.demand import shortfall
-from podyard_service.engine.queries.job_estimate import fill_outlook
-from podyard_service.engine.scheduling.cycle import Cycle
+from podyard_service.engine.model.pod import SubQueue
+from podyard_service.engine.queries.demand import demand_of
+from podyard_service.engine.queries.job_estimate import fill_estimate
+from podyard_service.engine.scheduling.cycle import SchedulingCycle
 from podyard_service.engine.state.bound_pods import UNLIMITED
 from podyard_service.engine.state.queue_tree import GPU, charge_of
 from tests.engine import random_objects as random
@@ -46,46 +46,50 @@ class JobHistory(History):
         rng, world = self.rng(seed), self.world
         if bound := self.pods(lambda pod: pod.node):
             world.report(rng.choice(bound), code=1)
-        if (unfinished := self.pods(lambda pod: pod.queue or pod.node)) and rng.random() < 0.3:
+        if (unfinished := self.pods(lambda pod: pod.sub_queue or pod.node)) and rng.random() < 0.3:
             rng.choice([world.cancel, world.delete])(rng.choice(unfinished))
 
     @rule(seed=SEEDS)
     def change_a_job(self, seed):
         rng, world, engine = self.rng(seed), self.world, self.world.engine
         for job in rng.sample(self.jobs(), min(len(self.jobs()), 2)):
-            fill_outlook(engine, job, type(job.status)(), world.now)
+            fill_estimate(engine, job, type(job.status)(), world.now)
             chance = rng.random()
             if job.progress.ending or job.finished_at is not None:
                 continue
             if chance < 0.3:
                 engine.jobs.hold(job, not job.spec.held)
             elif chance < 0.6:
-                standing = job.task(0)[1]._replace(priority=rng.choice([0, 7]))
-                engine.jobs.rerank(job, job.templates, standing)
+                scheduling_class = job.task(0)[1]._replace(priority=rng.choice([0, 7]))
+                engine.jobs.rerank(job, job.templates, scheduling_class)
             elif job.spec.keep_running and chance < 0.9:
                 engine.jobs.scale(job, rng.randrange(4), world.now)
             else:
-                engine.foreman.end(job, rng.choice(["Cancelled", DELETED]), "", None, world.now)
+                engine.job_controller.end(
+                    job, rng.choice(["Cancelled", DELETED]), "", None, world.now
+                )
             world.step()
 
     @invariant()
     def demand_and_gauges_agree_with_the_pods(self):
         self.world.step()
         engine = self.world.engine
-        queued = Counter(pod.queue for pod in engine.pods)
-        assert engine.queues.parked == queued[Queue.UNSCHEDULABLE]
-        assert len(engine.queues.backoff) == queued[Queue.BACKOFF]
+        queued = Counter(pod.sub_queue for pod in engine.pods)
+        assert engine.queue.parked_count == queued[SubQueue.UNSCHEDULABLE]
+        assert len(engine.queue.backoff) == queued[SubQueue.BACKOFF]
         parked = Counter(
-            p.shape for p in engine.pods if p.queue is Queue.UNSCHEDULABLE and not p.nominated
+            p.shape
+            for p in engine.pods
+            if p.sub_queue is SubQueue.UNSCHEDULABLE and not p.nominated
         )
-        wants, tasks = shortfall(engine), Counter()
+        wants, tasks = demand_of(engine), Counter()
         for want in wants:
             assert 0 <= want.at_once <= want.count > 0
             tasks[want.shape.job] += want.count
             if not want.shape.job:
                 assert want.count <= parked[want.shape]
         assert all(count <= job.status.waiting for job, count in tasks.items() if job)
-        if not engine.cluster.shares.limited:
+        if not engine.cluster.queue_tree.limited:
             single = {shape: count for shape, count in parked.items() if not shape.job}
             assert {want.shape: want.count for want in wants if not want.shape.job} == single
 
@@ -99,19 +103,19 @@ class JobHistory(History):
             members = [pod for pod in bound if pod.shape.job is job]
             staying = [pod for pod in members if not pod.attempts[-1].eviction]
             status = job.status
-            assert (job.bound, status.bound, job.present) == (
+            assert (job.bound, status.bound, job.staying) == (
                 len(members),
                 len(members),
                 len(staying),
             )
             assert fresh.jobs.find(job.namespace, job.name).message == job.message
-            assert len({pod.index for pod in job.live}) == len(job.live)
+            assert len({pod.index for pod in job.live_pods}) == len(job.live_pods)
             if job.is_gang and staying:
-                assert len(staying) + status.succeeded >= job.minimum, "a gang is partly bound"
+                assert len(staying) + status.succeeded >= job.min_members, "a gang is partly bound"
             if not job.progress.ending and not job.spec.keep_running:
                 assert status.waiting + status.bound + status.succeeded + status.failed == job.size
-        for name, share in engine.cluster.shares.by_name.items():
-            assert +Counter(share.used) == +Counter(fresh.cluster.shares.by_name[name].used)
+        for name, share in engine.cluster.queue_tree.by_name.items():
+            assert +Counter(share.used) == +Counter(fresh.cluster.queue_tree.by_name[name].used)
 
     @rule()
     def nothing_sleeps_that_could_run(self):
@@ -119,7 +123,7 @@ class JobHistory(History):
         world.advance(1)
         while world.engine.next_work(world.now) == world.now:
             world.step()
-        before, sleeping = len(world.binds), self.pods(lambda pod: pod.queue)
+        before, sleeping = len(world.binds), self.pods(lambda pod: pod.sub_queue)
         world.engine.sweep()
         world.step()
         woken = [name for name, _ in world.binds[before:] if f"default/{name}" in sleeping]
@@ -129,7 +133,7 @@ class JobHistory(History):
 
 @pytest.fixture
 def decisions(monkeypatch):
-    bind, preempt, made = Cycle._bind, Cycle._preempt, Counter()
+    bind, preempt, made = SchedulingCycle._bind, SchedulingCycle._preempt, Counter()
 
     def checked_bind(self, pod, decision, now):
         engine, node = History.world.engine, decision.node
@@ -139,9 +143,11 @@ def decisions(monkeypatch):
         respects = respects and not reservations._outranks(pod, kept.pod)
         before = reservations.forecast(kept.job, now) if respects else None
         bind(self, pod, decision, now)
-        for share in engine.cluster.shares.of(pod.shape).path:
-            queues = {each.name for each in engine.cluster.shares.leaves(share)}
-            held = [charge_of(p.shape) for p in engine.pods if p.node and p.shape.queue in queues]
+        for share in engine.cluster.queue_tree.queue_of(pod.shape).path:
+            queues = {each.name for each in engine.cluster.queue_tree.leaves(share)}
+            held = [
+                charge_of(p.shape) for p in engine.pods if p.node and p.shape.queue_name in queues
+            ]
             for resource in share.limit.keys() & charge_of(pod.shape).keys():
                 assert sum(each.get(resource, 0) for each in held) <= share.limit[resource]
         devices = Counter()
@@ -163,13 +169,13 @@ def decisions(monkeypatch):
 
     def checked_preempt(self, pod, choice, now):
         for victim in choice.victims:
-            same = victim.shape.queue == pod.shape.queue
+            same = victim.shape.queue_name == pod.shape.queue_name
             assert not same or victim.shape.priority < pod.shape.priority
             made["preemption" if same else "reclaim"] += 1
         preempt(self, pod, choice, now)
 
-    monkeypatch.setattr(Cycle, "_bind", checked_bind)
-    monkeypatch.setattr(Cycle, "_preempt", checked_preempt)
+    monkeypatch.setattr(SchedulingCycle, "_bind", checked_bind)
+    monkeypatch.setattr(SchedulingCycle, "_preempt", checked_preempt)
     return made
 
 

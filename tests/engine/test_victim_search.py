@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from podyard_service.engine.preemption import victim_search
-from podyard_service.engine.preemption.evaluator import Preemption
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
 from podyard_service.engine.state import bound_pods as matrix
 from podyard_service.engine.state.view import OneNode
 from tests.support.builders import HOST, apart, budget, node, pod, running, term
@@ -41,7 +41,7 @@ def one_by_one(plan, host, priority):
     if not gone or not fits(gone):
         return None
     staying = [each for each in gone if not each.attempts[-1].eviction]
-    staying.sort(key=lambda p: (-p.shape.priority, residents.start_of(p), p.arrival))
+    staying.sort(key=lambda p: (-p.shape.priority, matrix.start_of(p), p.arrival))
     for each in staying:
         if fits(rest := [other for other in gone if other is not each]):
             gone = rest
@@ -49,8 +49,10 @@ def one_by_one(plan, host, priority):
 
 
 def victims(world, plan):
-    search = Preemption(world.engine.cluster, world.engine.budgets).search(plan, plan.shape)
-    choices = map(search.choice, search.candidates())
+    search = PreemptionEvaluator(world.engine.cluster, world.engine.budgets).search(
+        plan, plan.shape
+    )
+    choices = map(search.candidate, search.candidate_rows())
     return {each.node: each.victims for each in choices}
 
 
@@ -61,7 +63,7 @@ def preemptors(world, rng):
         world.submit(
             pod(f"p{index}", priority=2 if index == 0 else 5, **size, **rules), settle=False
         )
-        yield world.plan(world[f"p{index}"].shape)
+        yield world.rules(world[f"p{index}"].shape)
 
 
 @pytest.mark.parametrize("leap_cells", [0, 10**9])
@@ -89,12 +91,12 @@ def test_bounds_rule_out_no_node_that_is_among_the_cheapest(seed):
         size = {"cpu": f"{rng.randint(1000, 6000)}m", "memory": f"{rng.randint(1000, 6000)}Mi"}
         rules = {"affinity": apart(term(HOST, app="a"))} if index % 5 == 0 else {}
         world.submit(pod(f"p{index}", priority=rng.choice([2, 5]), **size, **rules), settle=False)
-        plan = world.plan(world[f"p{index}"].shape)
+        plan = world.rules(world[f"p{index}"].shape)
         barred = np.array([rng.random() < 0.2 for _ in engine.cluster.rows])
         search = engine.preemption.search(plan, plan.shape)
         best = search.best(barred).tolist()
         ruled_out += search._bounded.sum()
-        assert best == search.cheapest(search.candidates(barred)).tolist()
+        assert best == search.cheapest(search.candidate_rows(barred)).tolist()
         world.step()
     assert ruled_out > 100
 

@@ -8,7 +8,7 @@ from podyard_service import explain_offline
 from podyard_service.admission.objects import admit_objects
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.queries.dry_run import rehearse
+from podyard_service.engine.queries.dry_run import dry_run_pods
 from podyard_service.engine.scheduling.decider import Decider
 from podyard_service.engine.volumes.storage import SELECTED_NODE
 from podyard_storage.store import Store
@@ -55,7 +55,7 @@ def test_a_volume_is_taken_in_the_commit_that_binds_the_pod(world):
     world.step()
     assert (world.where("p"), bound_to(world, "one"), bound_to(world, "two")) == ("b", "v", "")
     assert stored_volume(world, "v").spec.claim_ref.uid == stored_claim(world, "one").metadata.uid
-    assert "2 node(s) didn't find available persistent volumes" in world["q"].verdict.message
+    assert "2 node(s) didn't find available persistent volumes" in world["q"].status_reason.message
     world.apply(volume("w", of="local", on="a"))
     assert world.where("q") == "a"
 
@@ -63,9 +63,11 @@ def test_a_volume_is_taken_in_the_commit_that_binds_the_pod(world):
 def test_dry_runs_see_their_own_choices_and_leave_nothing(world):
     world.apply(storage_class(), volume("v", of="local", on="b"))
     world.apply(claim("one", of="local"), claim("two", of="local"))
-    answers = rehearse(world.engine, submissions([user("p", "one"), user("q", "two")]), world.now)
+    answers = dry_run_pods(
+        world.engine, submissions([user("p", "one"), user("q", "two")]), world.now
+    )
     assert [placement.node_name for _, placement in answers] == ["b", ""]
-    world.engine.registry.apply(admit_objects(list(map(wrapped, pair("x")))), 0, dry_run=True)
+    world.engine.objects.apply(admit_objects(list(map(wrapped, pair("x")))), 0, dry_run=True)
     assert not world.engine.changes.objects
     world.submit(user("q", "two"))
     assert (bound_to(world, "one"), bound_to(world, "two")) == ("", "v")
@@ -111,7 +113,7 @@ def test_named_volumes_go_first_and_other_claims_take_the_smallest(world):
 
 def test_a_pod_waits_until_its_claim_exists_and_is_bound(world):
     world.submit(user("p", "c"))
-    assert 'persistentvolumeclaim "c" not found' in world["p"].verdict.message
+    assert 'persistentvolumeclaim "c" not found' in world["p"].status_reason.message
     world.apply(claim("c"))
     assert "unbound immediate" in world.explain("p").message
     world.apply(volume("v", on="a"))
@@ -222,7 +224,7 @@ def test_a_bind_wakes_a_pod_that_shares_the_claim(world):
     world.apply(storage_class(), claim("any", of="local"), claim("fast", 2, "local", selector=fast))
     world.apply(volume("v", 2, "local", on="a", labels={"speed": "fast"}), volume("w", 3, "local"))
     world.submit(user("both", "any", "fast"))
-    assert world["both"].queue  # the smaller claim takes the only fast volume
+    assert world["both"].sub_queue  # the smaller claim takes the only fast volume
     world.submit(user("one", "any", node_name="b"))
     assert world.where("both") == "a"
 

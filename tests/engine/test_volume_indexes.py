@@ -8,7 +8,7 @@ import pytest
 from podyard.v1.volumes_pb2 import PersistentVolume
 from podyard_service.engine.framework.interface import Context, Profile
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.state.bound_pods import Residents, Without
+from podyard_service.engine.state.bound_pods import BoundPodMatrix, WithoutPods
 from podyard_service.engine.state.nominees import WithNominees
 from podyard_service.engine.state.view import OneMore, OneNode, View
 from podyard_service.engine.volumes.volume_pool import size_of
@@ -95,7 +95,7 @@ def test_each_claim_gets_the_smallest_volume_that_is_left(seed):
 def test_attached_volumes_are_counted_exactly_in_every_view(seed, claims):
     rng, world = Random(seed), World(Profile((NodeName(),), (), preempts=False))
     cluster, plugin = world.engine.cluster, MaxPDVolumeCount("EBS", 100)
-    residents = Residents(cluster)
+    residents = BoundPodMatrix(cluster)
     world.add(*(zoned(name, "x") for name in NODES))
     rows = np.array([node.row for node in cluster.nodes.values()])
     ids = {name: f"unbound {name}" for name in map(str, range(claims))}
@@ -122,8 +122,8 @@ def test_attached_volumes_are_counted_exactly_in_every_view(seed, claims):
         where = rng.choice([*NODES, "nowhere"])
         world.submit(user(f"p{step}", *rng.sample(list(ids), rng.randint(1, 2)), node_name=where))
         own, pod = world[f"p{step}"].shape, rng.choice(list(world.engine.pods))
-        if pod.queue:
-            world.engine.queues.nominate(pod, cluster.nodes[rng.choice(NODES)])
+        if pod.sub_queue:
+            world.engine.queue.nominate(pod, cluster.nodes[rng.choice(NODES)])
         for pod in list(world.engine.pods):
             if pod.node and rng.random() < 0.1:
                 world.report(pod.name, settle=False)
@@ -136,7 +136,7 @@ def test_attached_volumes_are_counted_exactly_in_every_view(seed, claims):
         residents.refresh()
         slots = residents.ids[:, rows]
         gone = np.random.default_rng(step).random(slots.shape) < 0.5
-        less = Without(rows, residents, slots, gone & (slots > 0))
+        less = WithoutPods(rows, residents, slots, gone & (slots > 0))
         expect(View(rows), held)
         expect(OneMore(rows, own), lambda i, own=own: [*held(i), own])
         expect(OneNode(rows[0], held(0)[1:]), lambda i: held(0)[:1])

@@ -64,7 +64,7 @@ def test_a_pod_without_volumes_gets_no_rule(world):
     world.add(node("a"))
     world.submit(pod("p"), pod("q", scheduler_name="classic", volumes=[{"name": "scratch"}]))
     for name in "pq":
-        assert not {each.name for each in world.plan(world[name].shape).filters} & {
+        assert not {each.name for each in world.rules(world[name].shape).filters} & {
             *volumes.__all__,
             *(f"Max{kind}VolumeCount" for kind in DISKS),
         }
@@ -221,4 +221,4 @@ def test_binding_names_each_claim_that_a_node_cannot_serve(plugin, reason):
         "b": "claim c has volume c, which needs kubernetes.io/hostname=a",
     }
     world.submit(user("p", "c", "d"))
-    assert f"1 node(s) {reason}" in world["p"].verdict.message
+    assert f"1 node(s) {reason}" in world["p"].status_reason.message

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from podyard_service.engine.framework.interface import FixedFilter, Plugin
-from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import ZONE, apart, near, node, pod, running, term, zoned
 from tests.support.world import World
@@ -13,8 +13,8 @@ from tests.support.world import World
 
 @pytest.fixture
 def tries(monkeypatch):
-    tried, original = [], Rankings.of
-    monkeypatch.setattr(Rankings, "of", lambda self, s: tried.append(s) or original(self, s))
+    tried, original = [], RankingCache.of
+    monkeypatch.setattr(RankingCache, "of", lambda self, s: tried.append(s) or original(self, s))
     return tried
 
 
@@ -92,9 +92,9 @@ def test_a_node_update_wakes_the_pods_it_can_help(world, waiting, patch):
 
 def test_reasons_follow_the_nodes_as_they_join(world):
     world.submit(pod("a", cpu=8), pod("b", cpu=8))
-    assert world["b"].verdict.message == "no nodes available to schedule pods"
+    assert world["b"].status_reason.message == "no nodes available to schedule pods"
     world.add(*(node(name) for name in "xyz"))
-    assert world["b"].verdict.message == "0/3 nodes are available: 3 Insufficient cpu."
+    assert world["b"].status_reason.message == "0/3 nodes are available: 3 Insufficient cpu."
 
 
 def test_the_sweep_rescues_a_pod_whose_plugin_declared_too_little():
@@ -128,7 +128,7 @@ def test_a_small_queue_ends_up_with_true_reasons_however_fast_nodes_join(world):
     for name in "abcde":
         world.add(node(name))
     world.advance(1)
-    reasons = {each.verdict.message for each in world.engine.pods}
+    reasons = {each.status_reason.message for each in world.engine.pods}
     assert reasons == {"0/5 nodes are available: 5 Insufficient cpu."}
 
 
@@ -178,7 +178,7 @@ def test_a_pod_joins_its_parked_like_without_a_try(world, tries):
     world.add(node("n", 1))
     world.submit(*(pod(f"p{i}", cpu=2 + i % 3) for i in range(30)))
     assert len(tries) == 3
-    assert {(p.queue, p.tries, p.verdict.message) for p in world.engine.pods} == {
+    assert {(p.sub_queue, p.tries, p.status_reason.message) for p in world.engine.pods} == {
         ("unschedulable", 1, "0/1 nodes are available: 1 Insufficient cpu.")
     }
 
@@ -188,12 +188,12 @@ def test_a_new_pod_gets_a_reason_of_its_own_if_the_cluster_has_changed(world):
     world.submit(pod("early", cpu=2, memory="600Mi"))
     world.submit(pod("resident", memory="600Mi"))
     world.submit(pod("late", cpu=2, memory="600Mi"))
-    assert "Insufficient memory" in world["late"].verdict.message
+    assert "Insufficient memory" in world["late"].status_reason.message
 
 
 @pytest.fixture
 def few_retold(monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.queue.parked._RETOLD_SHAPES", 2)
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETRIED_SHAPES", 2)
 
 
 def test_a_new_node_tries_only_the_first_shapes_and_those_that_it_has_room_for(

@@ -85,7 +85,7 @@ def test_each_pod_is_submitted_alone_and_keeps_to_its_models(saved, monkeypatch)
     seen, submit = [], Engine.submit
 
     def watched(engine, submissions, now):
-        seen.append((engine.queues.length, len(submissions)))
+        seen.append((engine.queue.length, len(submissions)))
         return submit(engine, submissions, now)
 
     monkeypatch.setattr(Engine, "submit", watched)

@@ -17,15 +17,15 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework.ranking import Ranking
-from podyard_service.engine.framework.rules import Basis, Plan
+from podyard_service.engine.framework.rules import FamilyRules, PreparedRules
 from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import Key, copied
-from podyard_service.engine.model.pod import Phase, Queue
-from podyard_service.engine.preemption.evaluator import Preemption, can_be_met
-from podyard_service.engine.queries.explain import Survey, set_aside
+from podyard_service.engine.model.pod import Phase, SubQueue
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
+from podyard_service.engine.queries.explain import Explainer, set_aside
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.view import OneNode
-from podyard_service.loop.decision_batch import Orders
+from podyard_service.loop.decision_batch import DecisionBatch
 from podyard_service.loop.journal import Journal
 from podyard_service.loop.loader import load
 from podyard_storage.records import Position
@@ -57,9 +57,9 @@ class World:
         changes = self.engine.changes.take()
         self.binds += [(pod.name, pod.attempts[-1].node_name) for pod in changes.binds]
         self.evicts += changes.evicts
-        self.questions += changes.questions
+        self.questions += changes.extender_requests
         self.written = [pod.name for pod in changes.pods]
-        commit = Journal(self.position, self.now, Orders({}, {})).record(changes)
+        commit = Journal(self.position, self.now, DecisionBatch({}, {})).record(changes)
         if self.store:
             self.store.commit(commit)
         self.position = Position(commit.term, commit.revision)
@@ -87,12 +87,12 @@ class World:
         self.step(settle)
 
     def apply(self, *objects, settle=True):
-        outcomes = self.engine.registry.apply(admit_objects(list(map(wrapped, objects))), self.now)
+        outcomes = self.engine.objects.apply(admit_objects(list(map(wrapped, objects))), self.now)
         self.step(settle)
         return outcomes
 
     def remove(self, kind, name, namespace="", settle=True):
-        self.engine.registry.delete(Key(kind, namespace, name), self.now)
+        self.engine.objects.delete(Key(kind, namespace, name), self.now)
         self.step(settle)
 
     def submit(self, *pods, settle=True):
@@ -108,7 +108,7 @@ class World:
 
     def tasks(self, name):
         """The indexes of a job's pods that are bound and not told to stop."""
-        live = self.job(name).live
+        live = self.job(name).live_pods
         return sorted(p.index for p in live if p.node and not p.attempts[-1].eviction)
 
     def update(self, name, settle=True, **fields):
@@ -118,7 +118,7 @@ class World:
 
     def explain(self, name):
         with set_aside(self.engine, self[name], self.now):
-            return Survey(self.engine, self[name], self.now).explanation()
+            return Explainer(self.engine, self[name], self.now).explanation()
 
     def __getitem__(self, name):
         namespace, _, name = name.rpartition("/")
@@ -127,7 +127,7 @@ class World:
     def where(self, name):
         """A node's name, a queue's, or the phase of a finished pod."""
         pod = self[name]
-        return pod.node.name if pod.node else pod.queue or pod.phase
+        return pod.node.name if pod.node else pod.sub_queue or pod.phase
 
     def report(self, name, build=builders.exited, settle=True, **fields):
         pod = self[name]
@@ -159,17 +159,19 @@ class World:
 
     def silence(self, *names):
         for name in names:
-            self.engine.nodes.fall_silent(name, self.now)
+            self.engine.nodes.mark_unreachable(name, self.now)
         self.step()
 
     def best(self, shape, engine=None):
         """The names of the best nodes, worked out with no cache."""
         cluster = (engine or self.engine).cluster
-        return names(cluster, Ranking(self.plan(shape, engine)).best())
+        return names(cluster, Ranking(self.rules(shape, engine)).best())
 
-    def plan(self, shape, engine=None):
+    def rules(self, shape, engine=None):
         cluster = (engine or self.engine).cluster
-        return Plan(Basis(cluster, self.profiles[shape.family.profile], shape), shape)
+        return PreparedRules(
+            FamilyRules(cluster, self.profiles[shape.family.profile], shape), shape
+        )
 
     def check(self):
         engine, cluster = self.engine, self.engine.cluster
@@ -183,12 +185,12 @@ class World:
         assert np.count_nonzero(cluster.present) == len(cluster.nodes)
         for pod in engine.pods:
             finished = pod.phase in (Phase.SUCCEEDED, Phase.FAILED)
-            assert [bool(pod.queue), bool(pod.node), finished].count(True) == 1
+            assert [bool(pod.sub_queue), bool(pod.node), finished].count(True) == 1
             assert not pod.node or pod in cluster.nodes[pod.node.name].pods
         if engine.next_work(self.now) != self.now:
-            active = {pod for pod in engine.pods if pod.queue is Queue.ACTIVE}
-            assert active <= engine.queues.consultations.members.keys()
-            parked = [pod for pod in engine.pods if pod.queue is Queue.UNSCHEDULABLE]
+            active = {pod for pod in engine.pods if pod.sub_queue is SubQueue.ACTIVE}
+            assert active <= engine.queue.extender_queue.members.keys()
+            parked = [pod for pod in engine.pods if pod.sub_queue is SubQueue.UNSCHEDULABLE]
             for pod in {(pod.shape, pod.nominated and pod): pod for pod in parked}.values():
                 if not pod.shape.job and {
                     "Extender",
@@ -196,29 +198,31 @@ class World:
                     "Drain",
                     "Reservation",
                     "QueueLimit",
-                }.isdisjoint(pod.verdict.rejected_by):
+                }.isdisjoint(pod.status_reason.rejected_by):
                     self._check_parked(pod)
         assert {*cluster.nominees} == {pod for pod in engine.pods if pod.nominated}
-        assert engine.queues.waiting == Counter(p.shape.family for p in engine.pods if p.queue)
+        assert engine.queue.waiting_by_family == Counter(
+            p.shape.family for p in engine.pods if p.sub_queue
+        )
 
     def _check_parked(self, pod):
         engine = self.engine
         if (
-            pod in engine.queues.consultations.members
+            pod in engine.queue.extender_queue.members
             or pod.shape.family.profile not in self.profiles
         ):
             return
         assert not self.best(pod.shape), f"{pod} is parked and could fit"
-        plan = self.plan(pod.shape)
+        plan = self.rules(pod.shape)
         if pod.nominated:
             assert plan.unfit(OneNode(pod.nominated.row), ignored=[pod])[0], f"{pod} could bind"
             assert can_be_met(plan, pod), f"{pod} holds a node in vain"
-        elif len(engine.cluster.shares.by_name) > 1 and (
-            self.exiting() or engine.queues.guarantees_due
+        elif len(engine.cluster.queue_tree.by_name) > 1 and (
+            self.exiting() or engine.queue.guarantees_due
         ):
             return  # it is woken by the exit, or within a second
         elif not plan.profile.extenders:
-            fresh = Preemption(engine.cluster, engine.budgets)
+            fresh = PreemptionEvaluator(engine.cluster, engine.budgets)
             assert not fresh.choose(plan, pod.shape, Random(0), self.now), (
                 f"{pod} is parked and could preempt"
             )

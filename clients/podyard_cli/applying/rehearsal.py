@@ -21,10 +21,10 @@ from podyard_service.admission.objects import admit_objects
 from podyard_service.admission.pods import PodAdmission
 from podyard_service.api.access.auth import Caller
 from podyard_service.config import load_profiles
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 from podyard_service.engine.framework.interface import Profile
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.queries.dry_run import rehearse
+from podyard_service.engine.queries.dry_run import dry_run_pods
 from podyard_service.offline import Snapshot
 
 
@@ -32,7 +32,7 @@ class ClusterCopy(Snapshot):
     def __init__(self, live: Sequence[Manifest], profiles: Mapping[str, Profile]) -> None:
         super().__init__(live, profiles, lambda text: note(f"warning: {text}"))
         # The files may bring budgets and pods, so budgets are counted as the server counts them.
-        self._engine.budgets.given = False
+        self._engine.budgets.use_stated_status = False
         self._live_nodes = {each.metadata.name: each for each in live if isinstance(each, Node)}
 
     @classmethod
@@ -55,7 +55,7 @@ class ClusterCopy(Snapshot):
 
     def apply_objects(self, objects: Iterable[ApiObject]) -> None:
         """The server has checked them."""
-        self._engine.registry.apply(admit_objects([*map(wrapped, objects)]), time.time())
+        self._engine.objects.apply(admit_objects([*map(wrapped, objects)]), time.time())
 
     def register_node(self, node: Node) -> None:
         """As on the server, what its agent states and what an operator has set are kept."""
@@ -71,14 +71,16 @@ class ClusterCopy(Snapshot):
         try:
             submissions = admit_jobs(jobs, Caller(Token(role=ROLE_ADMIN)))
             self._engine.submit_jobs(submissions, time.time(), dry_run=True)
-        except Refusal as refusal:
+        except RequestError as refusal:
             raise InvalidArgument(str(refusal)) from None
 
     async def placements(self, pods: Iterable[Pod]) -> list[Placement]:
         try:
             submissions = await PodAdmission().admit([*map(copied, pods)], "")
-            return [placement for _, placement in rehearse(self._engine, submissions, time.time())]
-        except Refusal as refusal:
+            return [
+                placement for _, placement in dry_run_pods(self._engine, submissions, time.time())
+            ]
+        except RequestError as refusal:
             raise InvalidArgument(str(refusal)) from None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of
-from podyard_service.admission.pods import Frames, template_of
+from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.jobs.commands import JobSubmission
@@ -23,10 +23,10 @@ _MAX_RETRIES = 1_000_000
 
 def admit_jobs(jobs: Sequence[job_pb2.Job], caller: Caller) -> list[JobSubmission]:
     checks.batch("jobs", jobs)
-    submissions, named, frames = [], set(), Frames()
+    submissions, named, parsed_specs = [], set(), ParsedSpecs()
     for index, job in enumerate(map(copied, jobs)):
         try:
-            submissions.append(_admit(job, caller, frames))
+            submissions.append(_admit(job, caller, parsed_specs))
             if job.metadata.name and (key := (job.metadata.namespace, job.metadata.name)) in named:
                 raise Invalid("metadata.name", f"{key[1]!r} is in the batch twice")
             named.add((job.metadata.namespace, job.metadata.name))
@@ -35,7 +35,7 @@ def admit_jobs(jobs: Sequence[job_pb2.Job], caller: Caller) -> list[JobSubmissio
     return submissions
 
 
-def _admit(job: job_pb2.Job, caller: Caller, frames: Frames) -> JobSubmission:
+def _admit(job: job_pb2.Job, caller: Caller, parsed_specs: ParsedSpecs) -> JobSubmission:
     metadata, spec = job.metadata, job.spec
     job.ClearField("status")
     checks.clear_server_fields(metadata)
@@ -58,7 +58,7 @@ def _admit(job: job_pb2.Job, caller: Caller, frames: Frames) -> JobSubmission:
         checks.between(f"{at}.count", group.count, 0 if spec.keep_running else 1, MAX_TASKS)
         checks.identifier(f"{at}.name", group.name)
         try:
-            templates.append(_template(group.template, metadata.namespace, caller, frames))
+            templates.append(_template(group.template, metadata.namespace, caller, parsed_specs))
         except Invalid as error:
             raise error.within(f"{at}.template") from None
     _check_manner(spec, sum(group.count for group in spec.tasks))
@@ -70,12 +70,14 @@ def _admit(job: job_pb2.Job, caller: Caller, frames: Frames) -> JobSubmission:
     return JobSubmission(job, templates)
 
 
-def _template(pod: pod_pb2.Pod, namespace: str, caller: Caller, frames: Frames) -> Template:
+def _template(
+    pod: pod_pb2.Pod, namespace: str, caller: Caller, parsed_specs: ParsedSpecs
+) -> Template:
     """Leaves the message as admitted."""
     if pod.metadata.namespace not in ("", namespace):
         raise Invalid("metadata.namespace", "differs from the job's")
     pod.metadata.namespace, pod.metadata.name, pod.metadata.generate_name = namespace, "", ""
-    template = template_of(copied(pod), caller.name, frames, caller.account)
+    template = template_of(copied(pod), caller.name, parsed_specs, caller.account)
     pod.ParseFromString(template.data)
     return template
 

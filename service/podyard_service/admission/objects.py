@@ -3,21 +3,21 @@
 import re
 from collections.abc import Sequence
 
-from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped
+from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, ApiObject, unwrapped
 from podyard.v1 import objects_pb2 as objects
 from podyard_service.admission import checks, volume_checks
 from podyard_service.admission.pods import MAX_PRIORITY, MAX_TIME_LIMIT, PREEMPTION_POLICIES
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.model.objects import Described, Key
+from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES
 
 _LIMIT = re.compile(r"[0-9]{1,9}|(100|[0-9]{1,2})%")
 
 
-def admit_objects(wrappers: Sequence[objects.Object]) -> list[Described]:
+def admit_objects(wrappers: Sequence[objects.Object]) -> list[ApiObject]:
     """Also clears what only the server may set."""
     checks.batch("objects", wrappers)
-    admitted: dict[Key, Described] = {}
+    admitted: dict[Key, ApiObject] = {}
     for index, wrapper in enumerate(wrappers):
         field = wrapper.WhichOneof("kind")
         if field is None:
@@ -35,7 +35,7 @@ def admit_objects(wrappers: Sequence[objects.Object]) -> list[Described]:
     return list(admitted.values())
 
 
-def check_object(message: Described, stated_status: bool = False) -> None:
+def check_object(message: ApiObject, stated_status: bool = False) -> None:
     """Settles its namespace. With `stated_status`, a budget's status stands in for its limit."""
     metadata = message.metadata
     checks.object_size(message.ByteSize())

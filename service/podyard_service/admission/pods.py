@@ -11,9 +11,9 @@ from podyard_service.engine.errors import Invalid
 from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.identity import SUFFIX_LENGTH
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES
-from podyard_service.engine.model.resources import MAX_AMOUNT, Amounts, take_demand
+from podyard_service.engine.model.resources import MAX_AMOUNT, Amounts, take_resources
 from podyard_service.engine.model.shape import ANY_ADDRESS
-from podyard_service.engine.model.template import Frame, Template
+from podyard_service.engine.model.template import ParsedSpec, Template
 from podyard_service.engine.state.queue_tree import GPU
 
 MAX_PRIORITY = 1_000_000_000
@@ -24,7 +24,7 @@ _REMEMBERED_BYTES = 2**20
 _NEW_TEMPLATES_A_TURN = 200
 _SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
 
-Frames = dict[tuple[bytes, bool], Frame]
+ParsedSpecs = dict[tuple[bytes, bool], ParsedSpec]
 InUse = Callable[[bytes], Template | None]
 
 
@@ -38,7 +38,7 @@ class PodAdmission:
     def __init__(self, in_use: InUse = lambda data: None) -> None:
         self._in_use = in_use
         self._known: dict[tuple[str, str, bytes], Template] = {}
-        self._frames: Frames = {}
+        self._parsed_specs: ParsedSpecs = {}
         self._known_bytes = 0
 
     async def admit(
@@ -58,7 +58,7 @@ class PodAdmission:
                 template = self._known.get(key)
                 if template is None:
                     data = _stamped(pod, owner, account)
-                    template = self._in_use(data) or _checked(pod, data, self._frames)
+                    template = self._in_use(data) or _checked(pod, data, self._parsed_specs)
                     self._remember(key, template)
                     new += 1
                 if prefix:
@@ -79,19 +79,21 @@ class PodAdmission:
     def _remember(self, key: tuple[str, str, bytes], template: Template) -> None:
         self._known_bytes += len(key[2]) + 1024
         if self._known_bytes > _REMEMBERED_BYTES:
-            self._known, self._frames, self._known_bytes = {}, {}, 0
+            self._known, self._parsed_specs, self._known_bytes = {}, {}, 0
         self._known[key] = template
 
 
 def template_of(
-    pod: pod_pb2.Pod, owner: str, frames: Frames | None = None, account: str = ""
+    pod: pod_pb2.Pod, owner: str, parsed_specs: ParsedSpecs | None = None, account: str = ""
 ) -> Template:
     """Check a pod whose name was taken off. Consumes the message.
 
-    `frames` remembers pods without their quantities, so that pods which differ in nothing else are
-    checked once.
+    `parsed_specs` remembers pods without their quantities, so that pods which differ in nothing
+    else are checked once.
     """
-    return _checked(pod, _stamped(pod, owner, account), {} if frames is None else frames)
+    return _checked(
+        pod, _stamped(pod, owner, account), {} if parsed_specs is None else parsed_specs
+    )
 
 
 def _stamped(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
@@ -105,12 +107,12 @@ def _stamped(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
     return pod.SerializeToString(deterministic=True)
 
 
-def _checked(pod: pod_pb2.Pod, data: bytes, frames: Frames) -> Template:
+def _checked(pod: pod_pb2.Pod, data: bytes, parsed_specs: ParsedSpecs) -> Template:
     checks.object_size(len(data))
     if len(data) > _SMALL_POD_BYTES:
         _count_containers(pod.spec)
     try:
-        demand = take_demand(pod.spec, _read_quantities)
+        demand = take_resources(pod.spec, _read_quantities)
     except (Invalid, ValueError):
         _name_wrong_quantity(pod_pb2.Pod.FromString(data).spec)
         raise
@@ -118,13 +120,13 @@ def _checked(pod: pod_pb2.Pod, data: bytes, frames: Frames) -> Template:
         if amount > MAX_AMOUNT:
             raise Invalid("spec", f"requests more than 2^53 units of {resource} in all")
     key = pod.SerializeToString(deterministic=True), demand.best_effort
-    frame = frames.get(key)
-    if frame is None:
+    parsed = parsed_specs.get(key)
+    if parsed is None:
         _check_frame(pod)
-        frame = frames[key] = Frame.of(pod, demand.best_effort)
-    if frame.family.gpu_share and GPU in demand.requests:
+        parsed = parsed_specs[key] = ParsedSpec.of(pod, demand.best_effort)
+    if parsed.family.gpu_share and GPU in demand.requests:
         raise Invalid("spec.gpu.share_milli", f"excludes a request for whole GPUs, {GPU}")
-    return Template(data, frame, demand)
+    return Template(data, parsed, demand)
 
 
 def updated(data: bytes, request: UpdatePodRequest) -> Template:

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from podyard._internal.kinds import ApiObject
 from podyard.quantity import parse_quantity
 from podyard.v1 import volumes_pb2 as volumes
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of, node_selector
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.model.objects import Described
 from podyard_service.engine.volumes.storage import WAIT_FOR_CONSUMER
 
 _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
@@ -40,7 +40,7 @@ def pod_volumes(field: str, items: Sequence[volumes.Volume]) -> None:
             checks.name(f"{at}.persistent_volume_claim.claim_name", claim)
 
 
-def storage_object(message: Described) -> None:
+def storage_object(message: ApiObject) -> None:
     """For any object; it looks only at those that describe storage."""
     match message:
         case volumes.PersistentVolume():

@@ -12,10 +12,10 @@ from podyard_service.admission import checks
 from podyard_service.admission.nodes import admit_nodes
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.paging import position_message
-from podyard_service.engine.errors import Invalid, Refusal, WrongState
-from podyard_service.loop.agent_stream import Link
+from podyard_service.engine.errors import Invalid, RequestError, WrongState
+from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Unavailable
-from podyard_service.loop.scheduler_loop import Step, Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.records import Position
 
 _HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())
@@ -28,8 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 class AgentService:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, scheduler: SchedulerLoop) -> None:
+        self._scheduler = scheduler
 
     async def report_status(
         self, request: rpc.ReportStatusRequest, caller: Caller
@@ -43,56 +43,56 @@ class AgentService:
         first = await self._next(requests)
         if first is None or not first.HasField("hello"):
             raise Invalid("hello", "must be the first message")
-        link = Link(first.hello.instance_id, first.hello.sequence)
+        stream = AgentStream(first.hello.instance_id, first.hello.sequence)
         reader = None
         try:
-            await self._attach(link, first.hello, caller)
+            await self._attach(stream, first.hello, caller)
             del first
-            reader = asyncio.create_task(self._read(link, requests, caller))
+            reader = asyncio.create_task(self._read(stream, requests, caller))
             while True:
-                yield await link.receive()
+                yield await stream.receive()
         finally:
-            self._worker.switchboard.drop(link, Unavailable("the stream has ended"))
+            self._scheduler.agent_streams.drop(stream, Unavailable("the stream has ended"))
             if reader:
                 reader.cancel()
 
-    async def _attach(self, link: Link, hello: rpc.Hello, caller: Caller) -> None:
+    async def _attach(self, stream: AgentStream, hello: rpc.Hello, caller: Caller) -> None:
         names = _admit_hello(hello)
         caller.require_nodes(names)
         held = {(each.uid, each.attempt) for each in hello.held}
         described = {node.metadata.name for node in hello.nodes}
-        switchboard = self._worker.switchboard
+        agent_streams = self._scheduler.agent_streams
         gone: list[str] = []
 
         def attach(step: Step) -> None:
             nodes = step.engine.nodes
-            if link.closed:
-                raise link.closed
+            if stream.closed:
+                raise stream.closed
             ahead = self._is_ahead(step, hello, names)
             gone[:] = sorted(n for n in names - described if n not in step.engine.cluster.nodes)
             if gone and not hello.position.term:
                 nodes.find(gone[0])
             served = sorted(names.difference(gone))
-            switchboard.check_free(step.engine, link, served)
+            agent_streams.check_free(step.engine, stream, served)
             nodes.register(hello.nodes, step.now, by_agent=True)
-            switchboard.claim(link, served)
+            agent_streams.claim(stream, served)
             nodes.attach(
-                [nodes.find(name) for name in served], link.instance, held, step.now, ahead
+                [nodes.find(name) for name in served], stream.instance, held, step.now, ahead
             )
 
         def welcome(step: Step) -> None:
-            switchboard.welcome(step.engine, link, held, gone, step.position, step.now)
+            agent_streams.welcome(step.engine, stream, held, gone, step.position, step.now)
 
-        if hello.position.term and not self._worker.history.holds(_position(hello)):
-            await self._worker.catch_up()
-        await self._worker.call(attach, len(names), then=welcome)
+        if hello.position.term and not self._scheduler.history.holds(_position(hello)):
+            await self._scheduler.catch_up()
+        await self._scheduler.call(attach, len(names), then=welcome)
 
     def _is_ahead(self, step: Step, hello: rpc.Hello, names: set[str]) -> bool:
         """Whether the agent has seen more than a restored backup holds. Raises if it must not join.
 
         An idle agent may join an unrelated database, which can have nothing of its to rerun.
         """
-        history, seen = self._worker.history, _position(hello)
+        history, seen = self._scheduler.history, _position(hello)
         if not seen.term or history.holds(seen):
             return False
         if history.restored_since(seen):
@@ -100,10 +100,10 @@ class AgentService:
         if not hello.held and not history.shares_database(seen):
             return False
         nodes = step.engine.cluster.nodes
-        step.engine.lifecycle.silence.disputed.update(
+        step.engine.lifecycle.unreachable.disputed.update(
             (name, step.now)
             for name in names & nodes.keys()
-            if nodes[name].instance == hello.instance_id
+            if nodes[name].agent_instance == hello.instance_id
         )
         raise WrongState(
             f"the agent has seen revision {seen.revision} of a history that this server lacks; "
@@ -112,67 +112,69 @@ class AgentService:
         )
 
     async def _read(
-        self, link: Link, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
+        self, stream: AgentStream, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
     ) -> None:
-        reason: Refusal = Unavailable("the agent closed its side of the stream")
+        reason: RequestError = Unavailable("the agent closed its side of the stream")
         # One batch a commit would leave a busy gateway's exits further and further behind.
         pending: deque[asyncio.Future[int]] = deque()
         try:
             while request := await self._next(requests):
-                link.heard = time.monotonic()
+                stream.heard = time.monotonic()
                 match request.WhichOneof("message"):
                     case "heartbeat":
                         # Its answer extends a lease, which only the one leader may do.
-                        if outage := self._worker.outage:
+                        if outage := self._scheduler.outage:
                             raise Unavailable(outage)
-                        link.send(_HEARTBEAT)
+                        stream.send(_HEARTBEAT)
                     case "status":
-                        pending.append(self._take_status(link, request.status, caller))
+                        pending.append(self._take_status(stream, request.status, caller))
                         most = _PIPELINED_BATCHES if request.ByteSize() <= _PIPELINED_BYTES else 0
                         while pending and (len(pending) > most or pending[0].done()):
                             await pending.popleft()
                     case "log_chunk":
-                        link.answer_log(request.log_chunk)
+                        stream.answer_log(request.log_chunk)
                     case "nodes":
-                        await self._redescribe(link, request.nodes.nodes)
+                        await self._redescribe(stream, request.nodes.nodes)
                     case "hello":
                         raise Invalid("hello", "may be sent only once")
             await asyncio.gather(*pending)
-        except Refusal as refusal:
-            reason = refusal
+        except RequestError as error:
+            reason = error
         except Exception:
             _log.exception("reading from an agent failed")
-        self._worker.switchboard.drop(link, reason)
+        self._scheduler.agent_streams.drop(stream, reason)
 
     def _take_status(
-        self, link: Link, batch: rpc.StatusBatch, caller: Caller
+        self, stream: AgentStream, batch: rpc.StatusBatch, caller: Caller
     ) -> asyncio.Future[int]:
         def answer(stored: asyncio.Future[int]) -> None:
             if stored.cancelled():
                 return
             if error := stored.exception():
                 reason = (
-                    error if isinstance(error, Refusal) else Unavailable("the scheduler failed")
+                    error
+                    if isinstance(error, RequestError)
+                    else Unavailable("the scheduler failed")
                 )
-                self._worker.switchboard.drop(link, reason)
+                self._scheduler.agent_streams.drop(stream, reason)
                 return
-            position = position_message(self._worker.history.position)
+            position = position_message(self._scheduler.history.position)
             ack = rpc.StatusAck(sequence=batch.sequence, position=position)
-            link.send(rpc.SubscribeResponse(status_ack=ack))
+            stream.send(rpc.SubscribeResponse(status_ack=ack))
 
-        stored = self._report("status.reports", batch.reports, caller, link.instance)
+        stored = self._report("status.reports", batch.reports, caller, stream.instance)
         stored.add_done_callback(answer)
         return stored
 
-    async def _redescribe(self, link: Link, nodes: Sequence[node_pb2.Node]) -> None:
+    async def _redescribe(self, stream: AgentStream, nodes: Sequence[node_pb2.Node]) -> None:
         checks.batch("nodes.nodes", nodes, least=0)
         admit_nodes("nodes.nodes", nodes)
 
         def apply(step: Step) -> None:
-            served = [each for each in nodes if each.metadata.name in link.node_names]
+            served = [each for each in nodes if each.metadata.name in stream.node_names]
             step.engine.nodes.register(served, step.now, by_agent=True)
 
-        await self._worker.call(apply, len(nodes))
+        await self._scheduler.call(apply, len(nodes))
 
     def _report(
         self, field: str, reports: Sequence[rpc.StatusReport], caller: Caller, instance: str = ""
@@ -193,12 +195,12 @@ class AgentService:
                 own = [each for each in own if _holder(step, each) in ("", instance)]
             return len(reports) - sum(step.engine.lifecycle.report(each, step.now) for each in own)
 
-        return self._worker.enqueue(apply, max(len(reports), 1))
+        return self._scheduler.enqueue(apply, max(len(reports), 1))
 
     async def _next(
         self, requests: AsyncIterator[rpc.SubscribeRequest]
     ) -> rpc.SubscribeRequest | None:
-        seconds = self._worker.switchboard.leases.seconds
+        seconds = self._scheduler.agent_streams.leases.seconds
         try:
             async with asyncio.timeout(seconds):
                 return await anext(requests, None)
@@ -215,7 +217,7 @@ def _is_foreign(step: Step, report: rpc.StatusReport, caller: Caller) -> bool:
 
 def _holder(step: Step, report: rpc.StatusReport) -> str:
     pod = step.engine.pods.by_uid.get(report.uid)
-    return pod.node.instance if pod and pod.node else ""
+    return pod.node.agent_instance if pod and pod.node else ""
 
 
 def _position(hello: rpc.Hello) -> Position:

@@ -8,20 +8,20 @@ from podyard.v1 import pod_service_pb2 as rpc
 from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_demand
-from podyard_service.engine.queries.demand import Want, shortfall
-from podyard_service.loop.scheduler_loop import Worker
+from podyard_service.engine.queries.demand import Demand, demand_of
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 _PART_BYTES = 2**20
 _PART_SHAPES = 250  # the worker and other calls get a turn between two parts
 
 
 async def demand(
-    worker: Worker, request: rpc.GetDemandRequest, caller: Caller
+    scheduler: SchedulerLoop, request: rpc.GetDemandRequest, caller: Caller
 ) -> AsyncGenerator[rpc.GetDemandResponse]:
     """Pages would each need a pass over all shapes, and would not add up to any one moment."""
     if namespace := request.namespace:
         caller.require_namespace(checks.namespace("namespace", namespace))
-    wants, now = await worker.read(lambda step: (shortfall(step.engine), step.now))
+    wants, now = await scheduler.read(lambda step: (demand_of(step.engine), step.now))
     part, used = rpc.GetDemandResponse(), 0
     for want in wants:
         if namespace not in ("", own := want.shape.namespace) or not caller.has_namespace(own):
@@ -36,16 +36,16 @@ async def demand(
     yield part
 
 
-def _fill(entry: rpc.Demand, want: Want, now: float) -> None:
+def _fill(entry: rpc.Demand, want: Demand, now: float) -> None:
     shape = want.shape
     entry.pod.MergeFromString(shape.family.data)
-    entry.pod.spec.priority, entry.pod.spec.queue = shape.priority, shape.queue
+    entry.pod.spec.priority, entry.pod.spec.queue = shape.priority, shape.queue_name
     for resource, amount in shape.requests.items():
         if resource != "pods":
             entry.requests[resource] = format_quantity(resource, amount)
     entry.count, entry.age_seconds = want.count, max(now - want.since, 0)
-    entry.rejected_by.extend(want.verdict.rejected_by)
-    entry.message = want.verdict.message
+    entry.rejected_by.extend(want.status_reason.rejected_by)
+    entry.message = want.status_reason.message
     if job := shape.job:
         entry.job_name = job.name
         if job.is_gang:

@@ -15,8 +15,8 @@ from podyard_service.api.access.visibility import censor_explanation, censor_pla
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.queries.dry_run import rehearse, stand_in
-from podyard_service.engine.queries.explain import Survey, set_aside
+from podyard_service.engine.queries.dry_run import dry_run_pods, placeholder_pod
+from podyard_service.engine.queries.explain import Explainer, set_aside
 from podyard_service.loop.scheduler_loop import Step
 
 _DRY_RUN_BYTES = 3 * 2**20
@@ -37,12 +37,12 @@ def node_window(request: rpc.ExplainPodRequest | ExplainJobRequest) -> Window:
     return Window(request.node_names, request.skip_nodes, paging.page_size(request.max_nodes))
 
 
-def surveyed(step: Step, pod: Pod, window: Window, caller: Caller) -> Explanation:
+def explained(step: Step, pod: Pod, window: Window, caller: Caller) -> Explanation:
     engine = step.engine
     only = {engine.nodes.find(name).name for name in window.names}
     try:
         with set_aside(engine, pod, step.now):
-            survey = Survey(engine, pod, step.now)
+            survey = Explainer(engine, pod, step.now)
             answer = survey.explanation(only, window.skip, window.most, paging.PAGE_BYTES)
     except Exception as error:
         engine.rankings.forget(pod.shape)
@@ -56,7 +56,7 @@ def explainer(
 ) -> Callable[[Step], rpc.ExplainPodResponse]:
     window, subject = node_window(request), _subject(request, caller)
     return lambda step: rpc.ExplainPodResponse(
-        explanation=surveyed(step, subject(step), window, caller)
+        explanation=explained(step, subject(step), window, caller)
     )
 
 
@@ -64,7 +64,7 @@ def dry_run(
     step: Step, submissions: Sequence[Submission], caller: Caller
 ) -> rpc.SubmitPodsResponse:
     response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
-    outcomes = rehearse(step.engine, submissions, step.now)
+    outcomes = dry_run_pods(step.engine, submissions, step.now)
     for submission, (name, placement) in zip(submissions, outcomes, strict=True):
         response.pods.add(namespace=submission.template.namespace, name=name)
         censor_placement(caller, placement)
@@ -86,12 +86,12 @@ def _subject(request: rpc.ExplainPodRequest, caller: Caller) -> Callable[[Step],
         template = template_of(request.pod, caller.name)
     except Invalid as error:
         raise error.within("pod") from None
-    require_reach(caller, template.frame)
+    require_reach(caller, template.parsed)
 
     def unsubmitted(step: Step) -> Pod:
-        require_priority(caller, template.frame, step.engine.cluster.objects)
+        require_priority(caller, template.parsed, step.engine.cluster.objects)
         try:
-            return stand_in(step.engine, template, step.engine.admit(template.frame))
+            return placeholder_pod(step.engine, template, step.engine.admit(template.parsed))
         except Invalid as error:
             raise error.within("pod") from None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.leadership import Leadership
 
@@ -24,7 +24,7 @@ _LEADER_CHECK_SECONDS = 0.1
 Metadata = Iterable[tuple[str, str | bytes]]
 
 
-class Relayed(Refusal):
+class Relayed(RequestError):
     """The leader's own refusal."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:

@@ -13,15 +13,15 @@ from podyard_service.api import paging
 from podyard_service.api.access import entitlements
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_job
-from podyard_service.api.explaining import node_window, surveyed
-from podyard_service.api.idempotency import ticket
+from podyard_service.api.explaining import explained, node_window
+from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.jobs.controller import DELETED
 from podyard_service.engine.lifecycle.usage import DAY
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase
-from podyard_service.engine.queries.job_estimate import fill_outlook, next_task
-from podyard_service.loop.scheduler_loop import Step, Worker
+from podyard_service.engine.queries.job_estimate import fill_estimate, next_task
+from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
@@ -31,21 +31,21 @@ _EMPOWERING = {"parallelism", "priority", "priority_class_name", "replicas"}  # 
 
 
 class JobService:
-    def __init__(self, worker: Worker, store: Store) -> None:
-        self._worker = worker
+    def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
+        self._scheduler = scheduler
         self._store = store
 
     async def submit_jobs(
         self, request: rpc.SubmitJobsRequest, caller: Caller
     ) -> rpc.SubmitJobsResponse:
         submissions = admit_jobs(request.jobs, caller)
-        frames = dict.fromkeys(t.frame for each in submissions for t in each.templates)
-        for frame in frames:
-            entitlements.require_reach(caller, frame)
+        parsed_specs = dict.fromkeys(t.parsed for each in submissions for t in each.templates)
+        for parsed in parsed_specs:
+            entitlements.require_reach(caller, parsed)
 
         def submit(step: Step) -> rpc.SubmitJobsResponse:
-            for frame in frames:
-                entitlements.require_priority(caller, frame, step.engine.cluster.objects)
+            for parsed in parsed_specs:
+                entitlements.require_priority(caller, parsed, step.engine.cluster.objects)
             response = rpc.SubmitJobsResponse(position=paging.position_message(step.position))
             for job in step.engine.submit_jobs(submissions, step.now, request.dry_run):
                 made = job.metadata
@@ -53,8 +53,12 @@ class JobService:
             return response
 
         names = [(each.metadata.namespace, each.metadata.name) for each in request.jobs]
-        once = None if request.dry_run else ticket(caller, request.request_id, "jobs", names)
-        return await self._worker.call_once(submit, rpc.SubmitJobsResponse, once, 10 * len(names))
+        once = (
+            None if request.dry_run else idempotency_key(caller, request.request_id, "jobs", names)
+        )
+        return await self._scheduler.call_once(
+            submit, rpc.SubmitJobsResponse, once, 10 * len(names)
+        )
 
     async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:
         ref = _ref(request.job, caller)
@@ -63,11 +67,11 @@ class JobService:
             job = step.engine.jobs.find(*ref)
             position = paging.position_message(step.position)
             response = rpc.GetJobResponse(job=job.message, position=position)
-            fill_outlook(step.engine, job, response.job.status, step.now)
+            fill_estimate(step.engine, job, response.job.status, step.now)
             censor_job(caller, response.job)
             return response
 
-        return await self._worker.read(get)
+        return await self._scheduler.read(get)
 
     async def list_jobs(self, request: rpc.ListJobsRequest, caller: Caller) -> rpc.ListJobsResponse:
         selector = checks.selector("selector", request.selector)
@@ -106,18 +110,18 @@ class JobService:
 
         def update(step: Step) -> rpc.UpdateJobResponse:
             engine = step.engine
-            engine.foreman.run(step.now)
+            engine.job_controller.reconcile(step.now)
             jobs, job = engine.jobs, engine.jobs.find(*ref)
             jobs.check_open(job)
             _check_applies(request, job)
             if {field.name for field, _ in request.ListFields()} & _EMPOWERING or not request.held:
                 for template in job.templates:
-                    entitlements.require_adoption(caller, template.frame, engine.cluster.objects)
+                    entitlements.require_adoption(caller, template.parsed, engine.cluster.objects)
             if rank := request.WhichOneof("rank"):
                 change = UpdatePodRequest(**{rank: getattr(request, rank)})
                 templates = [updated(each.data, change) for each in job.templates]
-                entitlements.require_priority(caller, templates[0].frame, engine.cluster.objects)
-                jobs.rerank(job, templates, engine.rerank(templates[0].frame))
+                entitlements.require_priority(caller, templates[0].parsed, engine.cluster.objects)
+                jobs.rerank(job, templates, engine.rerank(templates[0].parsed))
             if request.HasField("held"):
                 jobs.hold(job, request.held)
             if request.HasField("parallelism"):
@@ -126,8 +130,8 @@ class JobService:
                 jobs.scale(job, request.replicas, step.now)
             return rpc.UpdateJobResponse()
 
-        once = ticket(caller, request.request_id, "update job", str(request))
-        return await self._worker.call_once(update, rpc.UpdateJobResponse, once, _HEAVY)
+        once = idempotency_key(caller, request.request_id, "update job", str(request))
+        return await self._scheduler.call_once(update, rpc.UpdateJobResponse, once, _HEAVY)
 
     async def explain_job(
         self, request: rpc.ExplainJobRequest, caller: Caller
@@ -135,11 +139,11 @@ class JobService:
         ref, window = _ref(request.job, caller), node_window(request)
 
         def explain(step: Step) -> rpc.ExplainJobResponse:
-            step.engine.foreman.run(step.now)
+            step.engine.job_controller.reconcile(step.now)
             pod = next_task(step.engine, step.engine.jobs.find(*ref))
-            return rpc.ExplainJobResponse(explanation=surveyed(step, pod, window, caller))
+            return rpc.ExplainJobResponse(explanation=explained(step, pod, window, caller))
 
-        return await self._worker.call(explain, _HEAVY)
+        return await self._scheduler.call(explain, _HEAVY)
 
     async def cancel_job(
         self, request: rpc.CancelJobRequest, caller: Caller
@@ -161,15 +165,15 @@ class JobService:
         ref, grace = _ref(request.job, caller), checks.grace(request)
 
         def end(step: Step) -> _Ended:
-            foreman = step.engine.foreman
-            foreman.run(step.now)
+            foreman = step.engine.job_controller
+            foreman.reconcile(step.now)
             job = step.engine.jobs.find(*ref)
             if job.finished_at is None or reason == DELETED:
                 foreman.end(job, reason, f"the job was {reason.lower()}", grace, step.now)
             return kind(stopping=job.bound)
 
-        once = ticket(caller, request.request_id, reason, ref, grace)
-        return await self._worker.call_once(end, kind, once, _HEAVY)
+        once = idempotency_key(caller, request.request_id, reason, ref, grace)
+        return await self._scheduler.call_once(end, kind, once, _HEAVY)
 
     async def get_usage(self, request: rpc.GetUsageRequest, caller: Caller) -> rpc.GetUsageResponse:
         if caller.is_submitter and request.owner not in ("", caller.name):
@@ -187,7 +191,7 @@ class JobService:
                     response.usages.add(owner=who, queue=queue, resource_seconds=seconds)
             return response
 
-        return await self._worker.read(total)
+        return await self._scheduler.read(total)
 
 
 def _ref(ref: rpc.JobRef, caller: Caller) -> tuple[str, str, str]:

@@ -12,16 +12,16 @@ from podyard_service.admission import checks
 from podyard_service.admission.nodes import admit_nodes, admit_patch
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.idempotency import ticket
+from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.model.template import Template
-from podyard_service.loop.scheduler_loop import Step, Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
 
 class NodeService:
-    def __init__(self, worker: Worker, store: Store) -> None:
-        self._worker = worker
+    def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
+        self._scheduler = scheduler
         self._store = store
 
     async def register_nodes(
@@ -31,7 +31,7 @@ class NodeService:
         admit_nodes("nodes", request.nodes)
         caller.require_nodes(node.metadata.name for node in request.nodes)
         # What an agent states never replaces an operator's description.
-        created, updated = await self._worker.call(
+        created, updated = await self._scheduler.call(
             lambda step: step.engine.nodes.register(
                 request.nodes, step.now, by_agent=caller.is_agent, dry_run=request.dry_run
             ),
@@ -45,7 +45,7 @@ class NodeService:
         checks.name("name", request.name)
         admit_patch(request.patch)
         # The engine replaces a node's message when it changes, and the commit stamps its revision.
-        message = await self._worker.call(
+        message = await self._scheduler.call(
             lambda step: step.engine.nodes.update(request.name, request.patch, step.now).message
         )
         return rpc.UpdateNodeResponse(node=message)
@@ -59,7 +59,7 @@ class NodeService:
             _fill_requested(step, [response.node])
             return response
 
-        return await self._worker.read(get)
+        return await self._scheduler.read(get)
 
     async def list_nodes(
         self, request: rpc.ListNodesRequest, caller: Caller
@@ -81,8 +81,8 @@ class NodeService:
                 used += len(row.data)
         if more:
             response.next_page_token = paging.write_token(after, position)
-        if not self._worker.outage:
-            await self._worker.read(lambda step: _fill_requested(step, response.nodes))
+        if not self._scheduler.outage:
+            await self._scheduler.read(lambda step: _fill_requested(step, response.nodes))
         elif response.nodes:
             await asyncio.to_thread(self._fill_requested_from_store, response.nodes)
         return response
@@ -90,7 +90,7 @@ class NodeService:
     def _fill_requested_from_store(self, nodes: Sequence[node_pb2.Node]) -> None:
         """For a server that has no engine. It reads every pod."""
         held: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        requests = cache(lambda data: Template.parse(data).demand.requests)
+        requests = cache(lambda data: Template.parse(data).resources.requests)
         names = nodes[0].metadata.name, nodes[-1].metadata.name
         for name, data, pods in self._store.bound_templates(*names):
             held[name].update({resource: pods * each for resource, each in requests(data).items()})
@@ -104,7 +104,7 @@ class NodeService:
     ) -> rpc.DrainNodeResponse:
         checks.name("name", request.name)
         grace = checks.grace(request)
-        return await self._worker.call(
+        return await self._scheduler.call(
             lambda step: drain(step.engine, request.name, grace, step.now)
         )
 
@@ -115,11 +115,13 @@ class NodeService:
 
         def delete(step: Step) -> rpc.DeleteNodeResponse:
             lost = step.engine.nodes.delete(request.name, request.force, step.now)
-            self._worker.switchboard.retire(request.name)
+            self._scheduler.agent_streams.retire(request.name)
             return rpc.DeleteNodeResponse(lost_attempts=lost)
 
-        once = ticket(caller, request.request_id, "delete node", request.name, request.force)
-        return await self._worker.call_once(delete, rpc.DeleteNodeResponse, once)
+        once = idempotency_key(
+            caller, request.request_id, "delete node", request.name, request.force
+        )
+        return await self._scheduler.call_once(delete, rpc.DeleteNodeResponse, once)
 
 
 def _fill_requested(step: Step, messages: Iterable[node_pb2.Node]) -> None:

@@ -10,20 +10,20 @@ from podyard_service.admission.objects import admit_objects, key_of
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_object
-from podyard_service.api.idempotency import ticket
+from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.preemption.disruption_budgets import Budget
 from podyard_service.engine.queries.job_estimate import fill_queue
-from podyard_service.loop.scheduler_loop import Step, Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
 COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their status
 
 
 class ObjectService:
-    def __init__(self, worker: Worker, store: Store) -> None:
+    def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
         self._store = store
-        self._worker = worker
+        self._scheduler = scheduler
 
     async def apply_objects(
         self, request: rpc.ApplyObjectsRequest, caller: Caller
@@ -31,8 +31,8 @@ class ObjectService:
         messages = admit_objects(request.objects)
         for message in () if caller.is_admin else messages:
             _require_own(caller, Key.of(message))
-        outcomes = await self._worker.call(
-            lambda step: step.engine.registry.apply(messages, step.now, request.dry_run),
+        outcomes = await self._scheduler.call(
+            lambda step: step.engine.objects.apply(messages, step.now, request.dry_run),
             len(messages),
         )
         return rpc.ApplyObjectsResponse(outcomes=outcomes)
@@ -43,9 +43,9 @@ class ObjectService:
         key = key_of("ref.", request.ref.kind, request.ref.namespace, request.ref.name)
         if key.namespace:
             caller.require_namespace(key.namespace)
-        response = await self._worker.read(
+        response = await self._scheduler.read(
             lambda step: rpc.GetObjectResponse(
-                object=_fill_status(step, wrapped(step.engine.registry.find(key)))
+                object=_fill_status(step, wrapped(step.engine.objects.find(key)))
             )
         )
         censor_object(caller, response.object)
@@ -76,7 +76,9 @@ class ObjectService:
         if more or later:
             response.next_page_token = paging.write_token(after if more else later[0], position)
         if request.kind in COUNTED_KINDS:
-            await self._worker.read(lambda step: [_fill_status(step, o) for o in response.objects])
+            await self._scheduler.read(
+                lambda step: [_fill_status(step, o) for o in response.objects]
+            )
         return response
 
     async def delete_object(
@@ -86,11 +88,11 @@ class ObjectService:
         _require_own(caller, key)
 
         def delete(step: Step) -> rpc.DeleteObjectResponse:
-            step.engine.registry.delete(key, step.now)
+            step.engine.objects.delete(key, step.now)
             return rpc.DeleteObjectResponse()
 
-        once = ticket(caller, request.request_id, "delete object", *key)
-        return await self._worker.call_once(delete, rpc.DeleteObjectResponse, once)
+        once = idempotency_key(caller, request.request_id, "delete object", *key)
+        return await self._scheduler.call_once(delete, rpc.DeleteObjectResponse, once)
 
 
 def _require_own(caller: Caller, key: Key) -> None:

@@ -17,13 +17,13 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_pod
 from podyard_service.api.demand import demand
 from podyard_service.api.explaining import dry_run, explainer
-from podyard_service.api.idempotency import ticket
+from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.model.pod import Cause, Phase, Pod
 from podyard_service.loop.decision_batch import POD_STATUS_BYTES
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.rows import QUEUE_NUMBERS, fill_pod
-from podyard_service.loop.scheduler_loop import Step, Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.records import PodFilter
 from podyard_storage.store import Store
 
@@ -39,30 +39,32 @@ _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep fe
 
 
 class PodService:
-    def __init__(self, worker: Worker, store: Store) -> None:
-        self._worker = worker
+    def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
+        self._scheduler = scheduler
         self._store = store
-        self._admission = PodAdmission(worker.template_in_use)
+        self._admission = PodAdmission(scheduler.template_in_use)
 
     async def submit_pods(
         self, request: rpc.SubmitPodsRequest, caller: Caller
     ) -> rpc.SubmitPodsResponse:
         submissions = await self._admission.admit(request.pods, caller.name, caller.account)
-        frames = entitlements.frames_to_check(caller, submissions)
-        for frame in frames:
-            entitlements.require_reach(caller, frame)
+        parsed_specs = entitlements.specs_to_check(caller, submissions)
+        for parsed in parsed_specs:
+            entitlements.require_reach(caller, parsed)
 
         def check_priorities(step: Step) -> None:
-            for frame in frames:
-                entitlements.require_priority(caller, frame, step.engine.cluster.objects)
+            for parsed in parsed_specs:
+                entitlements.require_priority(caller, parsed, step.engine.cluster.objects)
 
         def rehearse(step: Step) -> rpc.SubmitPodsResponse:
             check_priorities(step)
             return dry_run(step, submissions, caller)
 
         if request.dry_run:
-            return await self._worker.call(rehearse, len(submissions))
-        gist = "\n".join(f"{each.template.namespace}/{each.name}" for each in submissions)
+            return await self._scheduler.call(rehearse, len(submissions))
+        fingerprint_fields = "\n".join(
+            f"{each.template.namespace}/{each.name}" for each in submissions
+        )
 
         def submit(step: Step) -> rpc.SubmitPodsResponse:
             check_priorities(step)
@@ -72,8 +74,10 @@ class PodService:
                 add(namespace=pod.shape.namespace, name=pod.name, uid=pod.uid)
             return response
 
-        once = ticket(caller, request.request_id, "submit", gist)
-        return await self._worker.call_once(submit, rpc.SubmitPodsResponse, once, len(submissions))
+        once = idempotency_key(caller, request.request_id, "submit", fingerprint_fields)
+        return await self._scheduler.call_once(
+            submit, rpc.SubmitPodsResponse, once, len(submissions)
+        )
 
     async def get_pod(self, request: rpc.GetPodRequest, caller: Caller) -> rpc.GetPodResponse:
         namespace = checks.namespace("namespace", request.namespace)
@@ -136,25 +140,30 @@ class PodService:
         def update(step: Step) -> rpc.UpdatePodResponse:
             pod = step.engine.pods.find(*ref)
             template = updated(pod.template.data, request)
-            entitlements.require_adoption(caller, template.frame, step.engine.cluster.objects)
+            entitlements.require_adoption(caller, template.parsed, step.engine.cluster.objects)
             if rerank:
-                entitlements.require_priority(caller, template.frame, step.engine.cluster.objects)
+                entitlements.require_priority(caller, template.parsed, step.engine.cluster.objects)
             step.engine.update(pod, template, rerank)
             return rpc.UpdatePodResponse()
 
-        gist = ref, request.priority, request.priority_class_name, str(request.tolerations)
-        once = ticket(caller, request.request_id, "update", gist)
-        return await self._worker.call_once(update, rpc.UpdatePodResponse, once)
+        fingerprint_fields = (
+            ref,
+            request.priority,
+            request.priority_class_name,
+            str(request.tolerations),
+        )
+        once = idempotency_key(caller, request.request_id, "update", fingerprint_fields)
+        return await self._scheduler.call_once(update, rpc.UpdatePodResponse, once)
 
     async def explain_pod(
         self, request: rpc.ExplainPodRequest, caller: Caller
     ) -> rpc.ExplainPodResponse:
-        return await self._worker.call(explainer(request, caller), _EXPLAIN_WEIGHT)
+        return await self._scheduler.call(explainer(request, caller), _EXPLAIN_WEIGHT)
 
     def get_demand(
         self, request: rpc.GetDemandRequest, caller: Caller
     ) -> AsyncGenerator[rpc.GetDemandResponse]:
-        return demand(self._worker, request, caller)
+        return demand(self._scheduler, request, caller)
 
     async def cancel_pods(
         self, request: rpc.CancelPodsRequest, caller: Caller
@@ -198,7 +207,7 @@ class PodService:
             response = kind(matched=len(pods), stopping=sum(bool(pod.node) for pod in pods))
             rest.clear()
             # Those that wait go first, or they would be bound to the room that the others free.
-            rest.extend(sorted(pods, key=lambda pod: not pod.queue))
+            rest.extend(sorted(pods, key=lambda pod: not pod.sub_queue))
             go_on(step)
             return response
 
@@ -211,16 +220,18 @@ class PodService:
                     step.engine.lifecycle.stop(pod, cause, grace, step.now)
 
         terms = sorted((key, operator, sorted(values)) for key, operator, values in selector)
-        once = ticket(caller, request.request_id, cause, refs, namespace, terms, grace)
+        once = idempotency_key(caller, request.request_id, cause, refs, namespace, terms, grace)
         if not selector:
-            return await self._worker.call_once(begin, kind, once, len(refs))
+            return await self._scheduler.call_once(begin, kind, once, len(refs))
         # Its receipt is written last, so that a retry finishes what an outage has cut short.
-        if answer := await self._worker.first_answer(kind, once):
+        if answer := await self._scheduler.first_answer(kind, once):
             return answer
-        response = await self._worker.call(begin, _WHOLE_STEP)
+        response = await self._scheduler.call(begin, _WHOLE_STEP)
         while rest:
-            await self._worker.call(go_on, _WHOLE_STEP)
-        return await self._worker.call_once(lambda step: response, kind, once) if once else response
+            await self._scheduler.call(go_on, _WHOLE_STEP)
+        return (
+            await self._scheduler.call_once(lambda step: response, kind, once) if once else response
+        )
 
     async def read_logs(
         self, request: rpc.ReadLogsRequest, caller: Caller
@@ -232,14 +243,14 @@ class PodService:
         ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
         ask.wait_seconds = _LOG_WAIT_SECONDS if request.follow else 0
         # Asked through the worker, so that the request reaches the agent after the Bind.
-        ask.uid, ask.attempt, node = await self._worker.call(
+        ask.uid, ask.attempt, node = await self._scheduler.call(
             lambda step: _find_attempt(step, ref, request.attempt)
         )
         while True:
-            link = self._worker.switchboard.serving.get(node)
-            if link is None:
+            stream = self._scheduler.agent_streams.serving.get(node)
+            if stream is None:
                 raise Unavailable(f"the agent of node {node} is not connected")
-            chunk = await link.read_log(ask)
+            chunk = await stream.read_log(ask)
             if chunk.error:
                 raise NotFound(f"node {node} has no output of pod {ref[0]}/{ref[1]}: {chunk.error}")
             if chunk.data:
@@ -284,7 +295,7 @@ def _find_attempt(step: Step, ref: tuple[str, str, str], number: int) -> tuple[s
     for attempt in reversed(pod.attempts):
         if number in (0, attempt.number):
             node = step.engine.cluster.nodes.get(attempt.node_name)
-            if node is None or not node.instance:
+            if node is None or not node.agent_instance:
                 raise WrongState(f"node {attempt.node_name} has no agent to ask for the output")
             return pod.uid, attempt.number, node.name
     raise NotFound(f"pod {pod} has no record of attempt {number}")

@@ -11,7 +11,7 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_job, censor_object, censor_pod
 from podyard_service.api.paging import position_message
 from podyard_service.loop.history import Page, subject_of
-from podyard_service.loop.scheduler_loop import Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_storage.records import Position
 
 BOOKMARK_SECONDS = 5.0
@@ -21,20 +21,20 @@ _PAUSE_SECONDS_A_WATCHER = 100e-6
 
 
 class WatchService:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, scheduler: SchedulerLoop) -> None:
+        self._scheduler = scheduler
         self._watchers = 0
 
     async def watch(
         self, request: rpc.WatchRequest, caller: Caller
     ) -> AsyncGenerator[rpc.WatchResponse | bytes]:
-        wanted, history = _Wanted(request, caller), self._worker.history
+        wanted, history = _Wanted(request, caller), self._scheduler.history
         position = history.position
         if request.HasField("after"):
             position = Position(request.after.term, request.after.revision)
             if not history.holds(position):
                 # A read can see a commit a moment before the worker publishes it.
-                await self._worker.catch_up()
+                await self._scheduler.catch_up()
             history.require(position)
         yield rpc.WatchResponse(position=position_message(position))
         sent = time.monotonic()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from podyard.v1 import constraints_pb2
 from podyard_service.admission import constraint_checks
 from podyard_service.config.fields import MAX_INT32, Field
-from podyard_service.config.registry import Registry
+from podyard_service.config.registry import PluginRegistry
 from podyard_service.engine.framework.interface import Plugin
 from podyard_service.plugins import allocation
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
@@ -29,7 +29,7 @@ class Arguments(NamedTuple):
         return self.field.only(*keys, "apiVersion", "kind")
 
 
-def configure(registry: Registry, name: str, arguments: Arguments) -> Plugin | None:
+def configure(registry: PluginRegistry, name: str, arguments: Arguments) -> Plugin | None:
     """None for a plugin that has no rule in Podyard."""
     if name not in registry.defaults and name not in registry.rules:
         return registry.installed.make(name, arguments.field)

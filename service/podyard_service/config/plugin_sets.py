@@ -1,14 +1,14 @@
 """A profile's `plugins`, merged with the defaults as kube-scheduler 1.34 merges them."""
 
 from podyard_service.config.fields import MAX_INT32, Field
-from podyard_service.config.registry import POINTS, REMOVED, Registry
+from podyard_service.config.registry import POINTS, REMOVED, PluginRegistry
 
 _MULTI = "multiPoint"
 _PREPARATIONS = {"filter": "preFilter", "score": "preScore"}
 
 
 class PluginSets:
-    def __init__(self, field: Field, registry: Registry) -> None:
+    def __init__(self, field: Field, registry: PluginRegistry) -> None:
         self._field = field.only(_MULTI, *POINTS)
         self._registry = registry
         enabled, disabled = self._stated(_MULTI)

@@ -64,7 +64,7 @@ REMOVED = {
 }
 
 
-class Registry:
+class PluginRegistry:
     def __init__(self) -> None:
         profile = default_profile()
         weights = {plugin.name: weight for plugin, weight in profile.scorers}

@@ -8,7 +8,7 @@ from podyard_service.config.extenders import read_extenders
 from podyard_service.config.fields import MAX_INT32, Field
 from podyard_service.config.plugin_args import Arguments, configure
 from podyard_service.config.plugin_sets import PluginSets
-from podyard_service.config.registry import Registry
+from podyard_service.config.registry import PluginRegistry
 from podyard_service.engine.framework.interface import Plugin, Profile
 from podyard_service.engine.model.shape import DEFAULT_PROFILE
 from podyard_service.plugins.pre_filter import PreFilterOnly
@@ -47,7 +47,7 @@ def read_configuration(root: Field) -> dict[str, Profile]:
         root[key].ignore(reason)
 
     extenders, unchecked = read_extenders(root["extenders"], legacy=False)
-    registry = Registry()
+    registry = PluginRegistry()
     stated = list(root["profiles"]) or [Field(None)]
     profiles: dict[str, Profile] = {}
     for field in stated:
@@ -68,7 +68,7 @@ def _ignore_sample(field: Field) -> None:
         field.ignore("every node is scored")
 
 
-def _profile(field: Field, registry: Registry, unchecked: frozenset[str]) -> Profile:
+def _profile(field: Field, registry: PluginRegistry, unchecked: frozenset[str]) -> Profile:
     sets = PluginSets(field["plugins"], registry)
     arguments: dict[str, Field] = {}
     for entry in field["pluginConfig"]:

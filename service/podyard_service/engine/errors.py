@@ -1,11 +1,11 @@
 """Why a request is turned down. A refused command has changed nothing."""
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """The message is meant for the caller."""
 
 
-class Invalid(Refusal):
+class Invalid(RequestError):
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field or 'request'}: {problem}")
         self.field = field
@@ -15,17 +15,17 @@ class Invalid(Refusal):
         return Invalid(f"{parent}.{self.field}" if self.field else parent, self.problem)
 
 
-class NotFound(Refusal):
+class NotFound(RequestError):
     pass
 
 
-class AlreadyExists(Refusal):
+class AlreadyExists(RequestError):
     pass
 
 
-class Exhausted(Refusal):
+class Exhausted(RequestError):
     pass
 
 
-class WrongState(Refusal):
+class WrongState(RequestError):
     pass

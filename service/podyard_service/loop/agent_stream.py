@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 from podyard.v1 import agent_service_pb2 as agent
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 from podyard_service.loop.errors import Overrun, Unavailable
 
 BACKLOG_BYTES = 32 * 2**20
@@ -14,7 +14,7 @@ BACKLOG_BYTES = 32 * 2**20
 _LOG_ANSWER_SECONDS = 15
 
 
-class Link:
+class AgentStream:
     """`send` never waits, so that no agent can hold up the worker."""
 
     def __init__(self, instance: str, sequence: int = 0) -> None:
@@ -22,7 +22,7 @@ class Link:
         self.sequence = sequence
         self.heard = time.monotonic()
         self.node_names: set[str] = set()
-        self.closed: Refusal | None = None
+        self.closed: RequestError | None = None
         self._outbox: deque[tuple[bytes, float]] = deque()  # with the time of sending
         self._backlog = 0
         self._allowed = BACKLOG_BYTES
@@ -60,7 +60,7 @@ class Link:
         """For how many seconds the oldest message has waited."""
         return time.monotonic() - self._outbox[0][1] if self._outbox else 0.0
 
-    def close(self, reason: Refusal) -> None:
+    def close(self, reason: RequestError) -> None:
         if self.closed:
             return
         self.closed = reason

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import meta_pb2, pod_pb2
 from podyard_service.engine.core import Engine
-from podyard_service.engine.errors import AlreadyExists, NotFound, Refusal
+from podyard_service.engine.errors import AlreadyExists, NotFound, RequestError
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.pod import Eviction
 from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS
-from podyard_service.loop.agent_stream import Link
-from podyard_service.loop.decision_batch import POD_STATUS_BYTES, Orders
+from podyard_service.loop.agent_stream import AgentStream
+from podyard_service.loop.decision_batch import POD_STATUS_BYTES, DecisionBatch
 from podyard_service.loop.errors import Replaced, Unavailable
 from podyard_service.loop.leases import Leases
 from podyard_service.loop.rows import fill_pod, to_row
@@ -20,54 +20,62 @@ from podyard_storage.records import Position
 Held = Collection[tuple[str, int]]
 
 
-class Switchboard:
+class AgentStreams:
     def __init__(self, lease_seconds: float) -> None:
         self.leases = Leases(lease_seconds)
-        self.serving: dict[str, Link] = {}  # by node name; these get each commit's orders
-        self._claims: dict[str, Link] = {}  # the same, and those whose Hello is being committed
-        self._retired: dict[str, Link] = {}
-        self._links: set[Link] = set()
+        self.serving: dict[str, AgentStream] = {}  # by node name; these get each commit's orders
+        self._claims: dict[
+            str, AgentStream
+        ] = {}  # the same, and those whose Hello is being committed
+        self._retired: dict[str, AgentStream] = {}
+        self._streams: set[AgentStream] = set()
 
-    def check_free(self, engine: Engine, link: Link, names: Iterable[str]) -> None:
+    def check_free(self, engine: Engine, stream: AgentStream, names: Iterable[str]) -> None:
         """Raise if another instance has one of the nodes, or may still be running pods on it."""
         for name in names:
             holder = self._claims.get(name)
-            if holder and holder.instance != link.instance:
+            if holder and holder.instance != stream.instance:
                 raise AlreadyExists(
                     f"node {name} is served by another agent; stop that one or use another name"
                 )
-            if holder and 0 < link.sequence < holder.sequence:
+            if holder and 0 < stream.sequence < holder.sequence:
                 raise Unavailable("the agent has a newer stream")
             node = engine.cluster.nodes.get(name)
-            if node and node.pods and node.instance not in ("", link.instance):
-                left = self.leases.left(name) + engine.lifecycle.silence.margin
+            if node and node.pods and node.agent_instance not in ("", stream.instance):
+                left = self.leases.left(name) + engine.lifecycle.unreachable.margin
                 if node.silent_since is not None:
                     left = max(
-                        left, node.silent_since + engine.lifecycle.silence.margin - time.time()
+                        left, node.silent_since + engine.lifecycle.unreachable.margin - time.time()
                     )
                 if left > 0:
                     raise Unavailable(
                         f"node {name} holds pods under another agent's lease for {left:.0f} s more"
                     )
 
-    def claim(self, link: Link, names: Collection[str]) -> None:
-        for holder in {self._claims[name] for name in names if name in self._claims} - {link}:
+    def claim(self, stream: AgentStream, names: Collection[str]) -> None:
+        for holder in {self._claims[name] for name in names if name in self._claims} - {stream}:
             self.drop(holder, Replaced("the agent has opened a newer stream"))
-        if not link.closed:
-            link.node_names = set(names)
-            self._claims.update(dict.fromkeys(names, link))
-            self._links.add(link)
+        if not stream.closed:
+            stream.node_names = set(names)
+            self._claims.update(dict.fromkeys(names, stream))
+            self._streams.add(stream)
             for name in names:
                 self.leases.served(name)
 
     def welcome(
-        self, engine: Engine, link: Link, held: Held, gone: Iterable[str], at: Position, now: float
+        self,
+        engine: Engine,
+        stream: AgentStream,
+        held: Held,
+        gone: Iterable[str],
+        at: Position,
+        now: float,
     ) -> None:
         """Send the whole desired state. The engine must be exactly as committed at `at`.
 
         `gone` names the nodes that were deleted while the agent was away.
         """
-        if link.closed:
+        if stream.closed:
             return
         position = meta_pb2.Position(term=at.term, revision=at.revision)
         greeting = agent.Welcome(
@@ -75,60 +83,60 @@ class Switchboard:
             heartbeat_seconds=self.leases.heartbeat,
             lease_seconds=self.leases.seconds,
         )
-        link.send(agent.SubscribeResponse(welcome=greeting))
-        self.serving.update(dict.fromkeys(link.node_names, link))
-        orders, unwanted = Orders(self.serving, dict.fromkeys(gone, link)), set(held)
-        for name in link.node_names:
+        stream.send(agent.SubscribeResponse(welcome=greeting))
+        self.serving.update(dict.fromkeys(stream.node_names, stream))
+        decisions, unwanted = DecisionBatch(self.serving, dict.fromkeys(gone, stream)), set(held)
+        for name in stream.node_names:
             for pod in engine.cluster.nodes[name].pods:
                 attempt, row, message = pod.attempts[-1], to_row(pod), pod_pb2.Pod()
                 unwanted.discard((pod.uid, attempt.number))
                 # An attempt that is to stop is not started first; the agent reports it as ended.
                 if attempt.eviction:
-                    orders.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
+                    decisions.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
                     continue
                 fill_pod(message, row, pod.template.data)
                 size = len(pod.template.data) + len(row.attempts) + POD_STATUS_BYTES
-                orders.bind(pod, message, size)
+                decisions.bind(pod, message, size)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:
             other = engine.pods.by_uid.get(uid)
-            same = other and other.node and other.node.instance == link.instance
+            same = other and other.node and other.node.agent_instance == stream.instance
             if other and same and other.attempts[-1].number == number:
                 continue  # it runs on a node that another of the agent's streams serves
-            orders.evict_on(link, Evict("", uid, number, eviction), now)
-        orders.send(at)
+            decisions.evict_on(stream, Evict("", uid, number, eviction), now)
+        decisions.send(at)
 
     def retire(self, name: str) -> None:
         """The node is deleted in this step."""
         self.leases.served(name)
         served = self.serving.pop(name, None)
-        if link := self._claims.pop(name, None):
-            link.node_names.discard(name)
+        if stream := self._claims.pop(name, None):
+            stream.node_names.discard(name)
             if served:
-                self._retired[name] = link
+                self._retired[name] = stream
             else:
-                self.drop(link, NotFound(f"node {name} was deleted"))
+                self.drop(stream, NotFound(f"node {name} was deleted"))
 
-    def orders(self) -> Orders:
+    def decisions(self) -> DecisionBatch:
         """For the step that is about to be committed."""
         retired, self._retired = self._retired, {}
-        return Orders(self.serving, retired)
+        return DecisionBatch(self.serving, retired)
 
     def lag(self) -> float:
         """That of the slowest stream, in seconds."""
-        return max((link.lag() for link in self._links), default=0.0)
+        return max((stream.lag() for stream in self._streams), default=0.0)
 
-    def drop(self, link: Link, reason: Refusal) -> None:
-        link.close(reason)
-        self._links.discard(link)
-        for name in link.node_names:
+    def drop(self, stream: AgentStream, reason: RequestError) -> None:
+        stream.close(reason)
+        self._streams.discard(stream)
+        for name in stream.node_names:
             del self._claims[name]
             self.serving.pop(name, None)
-            self.leases.unserved(name, link.heard)
-        link.node_names = set()
+            self.leases.unserved(name, stream.heard)
+        stream.node_names = set()
 
-    def drop_all(self, reason: Refusal) -> None:
+    def drop_all(self, reason: RequestError) -> None:
         self._retired.clear()
-        for link in list(self._links):
-            self.drop(link, reason)
+        for stream in list(self._streams):
+            self.drop(stream, reason)

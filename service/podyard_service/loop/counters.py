@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from podyard_service.engine.model.changes import Changes, Result
+from podyard_service.engine.model.changes import Changes, TryResult
 
 _TRY_SECONDS = (25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1, 10)
 _COMMIT_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
@@ -29,14 +29,14 @@ class Histogram:
             done = end
 
 
-class Meter:
+class Counters:
     """A metrics library takes a lock for each value, and a bind would bring three.
 
     So a whole step's values are sorted into buckets at once, and the library sees only the totals.
     """
 
     def __init__(self, profiles: Iterable[str]) -> None:
-        keys = [(profile, result.value) for profile in profiles for result in Result]
+        keys = [(profile, result.value) for profile in profiles for result in TryResult]
         self.tries = Counter(dict.fromkeys(keys, 0))
         self.try_seconds: dict[tuple[str, str], Histogram] = defaultdict(
             lambda: Histogram(_TRY_SECONDS), {key: Histogram(_TRY_SECONDS) for key in keys}
@@ -49,7 +49,7 @@ class Meter:
 
     def count(self, changes: Changes, try_seconds: Sequence[float], now: float) -> None:
         """For a step that is committed. `try_seconds` go with `changes.tries`, one to each."""
-        alike: dict[tuple[str, Result | None, int], list[float]] = defaultdict(list)
+        alike: dict[tuple[str, TryResult | None, int], list[float]] = defaultdict(list)
         for key, seconds in zip(changes.tries, try_seconds, strict=True):
             alike[key].append(seconds)
         for (profile, result, pods), values in alike.items():

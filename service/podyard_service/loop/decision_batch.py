@@ -7,7 +7,7 @@ from podyard.v1 import pod_pb2
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
-from podyard_service.loop.agent_stream import Link
+from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.rows import fill_eviction
 from podyard_storage.records import Position
 
@@ -18,22 +18,24 @@ POD_STATUS_BYTES = 384  # a pod's name, uid and status, less their texts of any 
 _EVICT_BYTES = 512
 
 
-class Orders:
+class DecisionBatch:
     """Orders for a node with no stream are dropped: a new stream starts from the whole state."""
 
-    def __init__(self, links: Mapping[str, Link], retired: Mapping[str, Link]) -> None:
+    def __init__(
+        self, streams: Mapping[str, AgentStream], retired: Mapping[str, AgentStream]
+    ) -> None:
         """`retired` holds the streams of nodes that this commit deletes."""
-        self._links = links
+        self._streams = streams
         self._retired = retired
-        self._batches: dict[Link, list[agent.SubscribeResponse]] = {}
+        self._batches: dict[AgentStream, list[agent.SubscribeResponse]] = {}
         self._gangs: dict[Job, bytes] = {}
-        self._bytes: dict[Link, int] = {}
+        self._bytes: dict[AgentStream, int] = {}
 
     def bind(self, pod: Pod, message: pod_pb2.Pod, size: int) -> None:
         attempt, job = pod.attempts[-1], pod.shape.job
-        if link := self._links.get(attempt.node_name):
+        if stream := self._streams.get(attempt.node_name):
             gang = self._membership(job) if job and job.is_gang else b""
-            bind = self._batch(link, size + len(gang)).binds.add()
+            bind = self._batch(stream, size + len(gang)).binds.add()
             bind.pod.CopyFrom(message)
             bind.attempt = attempt.number
             if gang:
@@ -44,36 +46,39 @@ class Orders:
         """What all members share."""
         if job not in self._gangs:
             peers = [""] * job.size
-            for pod in job.live:
+            for pod in job.live_pods:
                 if pod.node:
                     peers[pod.index] = pod.node.address
             self._gangs[job] = agent.Membership(
-                size=job.size, min_size=job.minimum, peers=peers, rendezvous=job.status.rendezvous
+                size=job.size,
+                min_size=job.min_members,
+                peers=peers,
+                rendezvous=job.status.rendezvous,
             ).SerializeToString()
         return self._gangs[job]
 
     def evict(self, evict: Evict, now: float) -> None:
-        if link := self._links.get(evict.node_name) or self._retired.get(evict.node_name):
-            self.evict_on(link, evict, now)
+        if stream := self._streams.get(evict.node_name) or self._retired.get(evict.node_name):
+            self.evict_on(stream, evict, now)
 
-    def evict_on(self, link: Link, evict: Evict, now: float) -> None:
-        message = self._batch(link, _EVICT_BYTES).evicts.add(uid=evict.uid, attempt=evict.attempt)
+    def evict_on(self, stream: AgentStream, evict: Evict, now: float) -> None:
+        message = self._batch(stream, _EVICT_BYTES).evicts.add(uid=evict.uid, attempt=evict.attempt)
         message.grace_seconds = max(0.0, evict.eviction.deadline - now)
         fill_eviction(message.eviction, evict.eviction)
 
     def send(self, position: Position) -> None:
-        for name, link in self._retired.items():
-            self._batch(link, _EVICT_BYTES).removed_nodes.append(name)
-        for link, batches in self._batches.items():
+        for name, stream in self._retired.items():
+            self._batch(stream, _EVICT_BYTES).removed_nodes.append(name)
+        for stream, batches in self._batches.items():
             for batch in batches:
                 batch.decisions.position.term = position.term
                 batch.decisions.position.revision = position.revision
-            link.send(*batches)
+            stream.send(*batches)
 
-    def _batch(self, link: Link, size: int) -> agent.Decisions:
-        used = self._bytes.get(link, MESSAGE_BYTES) + size
+    def _batch(self, stream: AgentStream, size: int) -> agent.Decisions:
+        used = self._bytes.get(stream, MESSAGE_BYTES) + size
         if used > MESSAGE_BYTES:
-            self._batches.setdefault(link, []).append(agent.SubscribeResponse())
+            self._batches.setdefault(stream, []).append(agent.SubscribeResponse())
             used = size
-        self._bytes[link] = used
-        return self._batches[link][-1].decisions
+        self._bytes[stream] = used
+        return self._batches[stream][-1].decisions

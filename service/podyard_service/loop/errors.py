@@ -1,19 +1,19 @@
 """Why the worker cannot serve a caller, though the request itself is sound."""
 
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 
 
-class Unavailable(Refusal):
+class Unavailable(RequestError):
     """Try again. A change may or may not have been committed."""
 
 
-class Overrun(Refusal):
+class Overrun(RequestError):
     """The caller reads too slowly."""
 
 
-class Replaced(Refusal):
+class Replaced(RequestError):
     """The caller has opened a newer stream."""
 
 
-class UnknownPosition(Refusal):
+class UnknownPosition(RequestError):
     """This server's history does not hold the position."""

@@ -11,7 +11,12 @@ from podyard.manifests import to_dict
 from podyard.v1 import node_pb2, pod_pb2
 from podyard_service.engine.model.extenders import Extender
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.queue.extender_queue import Advice, Panel, Question, Victims
+from podyard_service.engine.queue.extender_queue import (
+    ExtenderRequest,
+    ExtenderResult,
+    ExtenderSet,
+    ExtenderVictims,
+)
 from podyard_service.loop.extender_http import ExtenderError, ExtenderHttp
 from podyard_service.loop.rows import MANIFEST_COPY, fill_pod, to_row
 
@@ -32,37 +37,37 @@ class ExtenderCalls:
     async def close(self) -> None:
         await self._http.close()
 
-    def put(self, question: Question) -> Coroutine[None, None, Advice]:
+    def put(self, request: ExtenderRequest) -> Coroutine[None, None, ExtenderResult]:
         """Reads the question's live records at once, and calls when awaited."""
-        pod = _message(question.pod)
-        if question.choices:
-            choices = {
+        pod = _message(request.pod)
+        if request.candidates:
+            candidates = {
                 each.node.name: (list(map(_message, each.victims)), each.violations)
-                for each in question.choices
+                for each in request.candidates
             }
-            return _or_error(self._preempt(question.panel, pod, choices))
-        nodes = {node.name: node.message for node in question.nodes}
-        return _or_error(self._place(question.panel, pod, nodes))
+            return _or_error(self._preempt(request.extenders, pod, candidates))
+        nodes = {node.name: node.message for node in request.nodes}
+        return _or_error(self._place(request.extenders, pod, nodes))
 
     async def _place(
-        self, panel: Panel, pod: pod_pb2.Pod, nodes: dict[str, node_pb2.Node]
-    ) -> Advice:
-        advice, subject = Advice(), json.dumps(to_dict(pod))
-        for extender in panel:
+        self, extenders: ExtenderSet, pod: pod_pb2.Pod, nodes: dict[str, node_pb2.Node]
+    ) -> ExtenderResult:
+        result, subject = ExtenderResult(), json.dumps(to_dict(pod))
+        for extender in extenders:
             if extender.filter_verb and nodes:
                 try:
                     objections = await self._filter(extender, subject, nodes)
                 except ExtenderError as error:
                     _tolerate(extender, error)
                     continue
-                advice.objections |= objections
+                result.objections |= objections
                 nodes = {name: node for name, node in nodes.items() if name not in objections}
-        advice.scores = dict.fromkeys(nodes, 0.0)
-        scoring = [each for each in panel if each.prioritize_verb and len(nodes) > 1]
+        result.scores = dict.fromkeys(nodes, 0.0)
+        scoring = [each for each in extenders if each.prioritize_verb and len(nodes) > 1]
         for scores in await asyncio.gather(*(self._score(e, subject, nodes) for e in scoring)):
             for name in scores.keys() & nodes.keys():
-                advice.scores[name] += scores[name]
-        return advice
+                result.scores[name] += scores[name]
+        return result
 
     async def _filter(
         self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
@@ -106,14 +111,17 @@ class ExtenderCalls:
         return {}
 
     async def _preempt(
-        self, panel: Panel, pod: pod_pb2.Pod, choices: dict[str, tuple[list[pod_pb2.Pod], int]]
-    ) -> Advice:
-        known = {each.metadata.uid: each for pods, _ in choices.values() for each in pods}
+        self,
+        extenders: ExtenderSet,
+        pod: pod_pb2.Pod,
+        candidates: dict[str, tuple[list[pod_pb2.Pod], int]],
+    ) -> ExtenderResult:
+        known = {each.metadata.uid: each for pods, _ in candidates.values() for each in pods}
         victims = {
-            name: Victims(frozenset(each.metadata.uid for each in pods), violations)
-            for name, (pods, violations) in choices.items()
+            name: ExtenderVictims(frozenset(each.metadata.uid for each in pods), violations)
+            for name, (pods, violations) in candidates.items()
         }
-        for extender in panel:
+        for extender in extenders:
             if extender.preempt_verb and victims:
                 body = await asyncio.to_thread(_preemption_body, extender, pod, victims, known)
                 try:
@@ -123,7 +131,7 @@ class ExtenderCalls:
                     _tolerate(extender, error)
                     continue
                 victims = {name: each for name, each in narrowed.items() if name in victims}
-        return Advice(victims=victims)
+        return ExtenderResult(victims=victims)
 
     async def _arguments(
         self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
@@ -146,14 +154,14 @@ class ExtenderCalls:
         return ",".join(parts)
 
 
-async def _or_error(call: Coroutine[None, None, Advice]) -> Advice:
+async def _or_error(call: Coroutine[None, None, ExtenderResult]) -> ExtenderResult:
     try:
         return await call
     except ExtenderError as error:
-        return Advice(error=str(error))
+        return ExtenderResult(error=str(error))
     except Exception as error:
         _log.exception("asking an extender failed")
-        return Advice(error=f"asking an extender failed: {type(error).__name__}")
+        return ExtenderResult(error=f"asking an extender failed: {type(error).__name__}")
 
 
 def _tolerate(extender: Extender, error: ExtenderError) -> None:
@@ -175,7 +183,10 @@ def _message(pod: Pod) -> pod_pb2.Pod:
 
 
 def _preemption_body(
-    extender: Extender, pod: pod_pb2.Pod, victims: dict[str, Victims], known: dict[str, pod_pb2.Pod]
+    extender: Extender,
+    pod: pod_pb2.Pod,
+    victims: dict[str, ExtenderVictims],
+    known: dict[str, pod_pb2.Pod],
 ) -> str:
     def described(uid: str) -> dict[str, Any]:
         if extender.node_cache_capable:
@@ -192,10 +203,10 @@ def _preemption_body(
     return json.dumps({"pod": to_dict(pod), **dict.fromkeys(keys, by_node)})
 
 
-def _read_victims(extender: Extender, answer: Any) -> dict[str, Victims]:
+def _read_victims(extender: Extender, answer: Any) -> dict[str, ExtenderVictims]:
     try:
         return {
-            name: Victims(
+            name: ExtenderVictims(
                 frozenset(_get(pod, "uid") for pod in _get(each, "pods") or ()),
                 int(_number(_get(each, "numpdbviolations"))),
             )

@@ -4,26 +4,28 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
-from podyard_service.engine.queue.extender_queue import Advice, Question
+from podyard_service.engine.queue.extender_queue import ExtenderRequest, ExtenderResult
 
 if TYPE_CHECKING:
     from podyard_service.loop.extender_calls import ExtenderCalls
 
 
-class Couriers:
-    def __init__(self, deliver: Callable[[Question, Advice], Awaitable[None]]) -> None:
+class ExtenderDispatcher:
+    def __init__(
+        self, deliver: Callable[[ExtenderRequest, ExtenderResult], Awaitable[None]]
+    ) -> None:
         self._deliver = deliver
         self._calls: ExtenderCalls | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def send(self, questions: Iterable[Question]) -> None:
-        for question in questions:
+    def send(self, requests: Iterable[ExtenderRequest]) -> None:
+        for request in requests:
             if self._calls is None:
                 # A server with no extender never loads an HTTP client.
                 from podyard_service.loop.extender_calls import ExtenderCalls
 
                 self._calls = ExtenderCalls()
-            task = asyncio.create_task(self._carry(question, self._calls.put(question)))
+            task = asyncio.create_task(self._carry(request, self._calls.put(request)))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -34,5 +36,5 @@ class Couriers:
         if self._calls:
             await self._calls.close()
 
-    async def _carry(self, question: Question, call: Awaitable[Advice]) -> None:
-        await self._deliver(question, await call)
+    async def _carry(self, request: ExtenderRequest, call: Awaitable[ExtenderResult]) -> None:
+        await self._deliver(request, await call)

@@ -17,7 +17,7 @@ _LOGGED_NODES = 50  # of one commit
 _log = logging.getLogger(__name__)
 
 
-class Levels:
+class Gauges:
     """The engine itself is ahead of the database during a step, so a scrape must not read it."""
 
     def __init__(self, engine: Engine) -> None:
@@ -29,12 +29,12 @@ class Levels:
 
     def update(self, changed: Iterable[Node]) -> None:
         """Call this while the engine equals the database. It logs nodes that are lost or back."""
-        self.pods = {queue.value: n for queue, n in self._engine.queues.lengths().items()}
+        self.pods = {queue.value: n for queue, n in self._engine.queue.lengths().items()}
         lost, back = [], []
         for node in changed:
             if before := self._states.pop(node, None):
                 self.nodes[before] -= 1
-            if node.gone:
+            if node.removed:
                 continue
             self._states[node] = state = _state(node)
             self.nodes[state] += 1
@@ -52,7 +52,7 @@ def _state(node: Node) -> str:
         return _UNREACHABLE
     if node.message.spec.unschedulable:
         return _CORDONED
-    return _UNHEALTHY if node.symptoms else _READY
+    return _UNHEALTHY if node.condition_taints else _READY
 
 
 def _tell(level: int, nodes: list[Node], news: str) -> None:

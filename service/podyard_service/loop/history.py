@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from podyard._internal.kinds import unwrapped
+from podyard._internal.kinds import Manifest, unwrapped
 from podyard.v1 import watch_service_pb2 as watch
-from podyard_service.engine.model.objects import Described
 from podyard_service.loop.errors import Unavailable, UnknownPosition
 from podyard_storage.records import RESTORED, Compaction, EventPage, Position, Term
 from podyard_storage.store import Store
@@ -20,7 +19,7 @@ _EVENTS_A_READ = 256  # a stalled watcher keeps what it has read
 _EVENTS_A_LOOK = 10_000
 
 
-def subject_of(event: watch.Event) -> Described:
+def subject_of(event: watch.Event) -> Manifest:
     if event.HasField("other"):
         return unwrapped(event.other)
     if event.HasField("job"):

@@ -10,7 +10,7 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
-from podyard_service.loop.decision_batch import MESSAGE_BYTES, POD_STATUS_BYTES, Orders
+from podyard_service.loop.decision_batch import MESSAGE_BYTES, POD_STATUS_BYTES, DecisionBatch
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
 
@@ -22,10 +22,10 @@ class Journal:
     which is the WatchResponse that holds them.
     """
 
-    def __init__(self, base: Position, now: float, orders: Orders) -> None:
+    def __init__(self, base: Position, now: float, decisions: DecisionBatch) -> None:
         self._commit = Commit(base.term, base.revision, base.revision)
         self._now = now
-        self._orders = orders
+        self._decisions = decisions
         self._page = watch.WatchResponse()
         self._page_bytes = 0
 
@@ -51,18 +51,18 @@ class Journal:
             commit.usages.append(ObjectRow(f"{day}/{queue}/{owner}", data, commit.revision))
         self._close_page()
         for evict in changes.evicts:
-            self._orders.evict(evict, self._now)
+            self._decisions.evict(evict, self._now)
         return commit
 
     def _record_node(self, node: Node, labels: dict[str, str]) -> None:
         commit, metadata = self._commit, node.message.metadata
         stored = bool(metadata.revision)
-        event = self._open_event(node.message.ByteSize(), stored, node.gone)
+        event = self._open_event(node.message.ByteSize(), stored, node.removed)
         metadata.revision = commit.revision
         event.node.CopyFrom(node.message)
         if stored and labels != node.labels:
             self._note_labels(event, labels)
-        if not node.gone:
+        if not node.removed:
             data, (registered, reported, patch) = node.message.SerializeToString(), node.sources
             row = NodeRow(node.name, data, patch, commit.revision, registered, reported)
             commit.nodes.append(row)
@@ -91,10 +91,10 @@ class Journal:
     def _record_job(self, job: Job) -> None:
         commit, message = self._commit, job.message
         stored = bool(message.metadata.revision)
-        event = self._open_event(message.ByteSize(), stored, job.gone)
+        event = self._open_event(message.ByteSize(), stored, job.removed)
         message.metadata.revision = commit.revision
         event.job.CopyFrom(message)
-        if not job.gone:
+        if not job.removed:
             commit.jobs.append(ObjectRow(str(job), message.SerializeToString(), commit.revision))
         elif stored:
             commit.deleted_jobs.append(str(job))
@@ -110,14 +110,14 @@ class Journal:
         pod.revision = commit.revision + 1
         row = to_row(pod)
         size = len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
-        message = self._open_event(size, stored, pod.gone).pod
+        message = self._open_event(size, stored, pod.removed).pod
         fill_pod(message, row, template)
-        if not pod.gone:
+        if not pod.removed:
             (commit.changed_pods if stored else commit.new_pods).append(row)
         elif stored:
             commit.deleted_pods.append(pod.arrival)
         if bound and pod.node:
-            self._orders.bind(pod, message, size)
+            self._decisions.bind(pod, message, size)
 
     def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
         if self._page_bytes + size > MESSAGE_BYTES:

@@ -6,7 +6,7 @@ from podyard.v1.job_service_pb2 import Usage
 from podyard_service.engine.core import Engine
 from podyard_service.engine.lifecycle.usage import Account
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.node_sources import Sources
+from podyard_service.engine.model.node_sources import NodeSources
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.template import Template
 from podyard_service.loop.rows import PodReader
@@ -16,12 +16,12 @@ from podyard_storage.store import Store
 def load(engine: Engine, store: Store) -> None:
     """Fill a new engine."""
     for node in store.load_nodes():
-        sources = Sources(node.registered, node.reported, node.patch)
-        engine.cluster.add(Node(node_pb2.Node.FromString(node.data), sources))
+        sources = NodeSources(node.registered, node.reported, node.patch)
+        engine.cluster.add_node(Node(node_pb2.Node.FromString(node.data), sources))
     for stored in store.load_objects():
         message = copied(unwrapped(objects_pb2.Object.FromString(stored.data)))
         engine.cluster.objects.set(Key.of(message), message)
-    engine.registry.take_up_queues()
+    engine.objects.rebuild_queue_tree()
     for stored in store.load_jobs():
         engine.jobs.restore(job_pb2.Job.FromString(stored.data))
     for stored in store.load_usages():

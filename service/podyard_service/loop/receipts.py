@@ -12,7 +12,7 @@ _SMALL_BYTES = 256
 _COMPRESSED = b"\0"  # no message starts with this
 
 
-class Ticket(NamedTuple):
+class IdempotencyKey(NamedTuple):
     key: str  # the caller and its request id
     fingerprint: str  # tells a retry from another request under the same id
 

@@ -7,28 +7,28 @@ from functools import lru_cache
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.catalog import Catalog, Entry
+from podyard_service.engine.model.catalog import Catalog, StoredTemplate
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, Queue, Verdict
+from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, StatusReason, SubQueue
 from podyard_service.engine.model.shape import Shape
 from podyard_storage.records import PodRow
 
 # kubectl copies a whole manifest into this annotation, environment values included.
 MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
-    Queue.ACTIVE: pod_pb2.SCHEDULING_QUEUE_ACTIVE,
-    Queue.BACKOFF: pod_pb2.SCHEDULING_QUEUE_BACKOFF,
-    Queue.UNSCHEDULABLE: pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE,
+    SubQueue.ACTIVE: pod_pb2.SCHEDULING_QUEUE_ACTIVE,
+    SubQueue.BACKOFF: pod_pb2.SCHEDULING_QUEUE_BACKOFF,
+    SubQueue.UNSCHEDULABLE: pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE,
 }
 
 # Drivers bind exact strings fastest, and an enum's `value` is a slow property.
-_TEXT: dict[str, str] = {each: each.value for each in (*Phase, *Queue)}
+_TEXT: dict[str, str] = {each: each.value for each in (*Phase, *SubQueue)}
 _PHASES = {each.value: each for each in Phase}
-_QUEUES: dict[str | None, Queue] = {each.value: each for each in Queue}
+_QUEUES: dict[str | None, SubQueue] = {each.value: each for each in SubQueue}
 
 
 def to_row(pod: Pod) -> PodRow:
-    verdict, shape, attempts = pod.verdict, pod.shape, pod.attempts
+    status_reason, shape, attempts = pod.status_reason, pod.shape, pod.attempts
     return PodRow(
         pod.arrival,
         pod.uid,
@@ -37,13 +37,13 @@ def to_row(pod: Pod) -> PodRow:
         pod.template.id,
         shape.priority,
         _TEXT[pod.phase],
-        _TEXT[pod.queue] if pod.queue else None,
+        _TEXT[pod.sub_queue] if pod.sub_queue else None,
         pod.tries,
         pod.backoff_until,
-        verdict.reason,
-        verdict.message,
-        ",".join(verdict.rejected_by),
-        attempts[-1].node_name if attempts and not pod.queue else None,
+        status_reason.reason,
+        status_reason.message,
+        ",".join(status_reason.rejected_by),
+        attempts[-1].node_name if attempts and not pod.sub_queue else None,
         pod.created_at,
         _encode_past(pod) if attempts or _has_more(pod) else b"",
         pod.revision,
@@ -55,7 +55,7 @@ def to_row(pod: Pod) -> PodRow:
 class PodReader:
     """Rows become records a million at a time, so those alike share the search for their shape."""
 
-    def __init__(self, catalog: Catalog, templates: Mapping[int, Entry]) -> None:
+    def __init__(self, catalog: Catalog, templates: Mapping[int, StoredTemplate]) -> None:
         self._catalog = catalog
         self._templates = templates
         self._shapes: dict[tuple[int, int, bool, int, Job | None], Shape] = {}
@@ -68,12 +68,12 @@ class PodReader:
         template = self._templates[row.template_id]
         key = template.id, row.priority, preempts, limit, job
         if not (shape := self._shapes.get(key)):
-            standing = template.frame.standing(*key[1:])
-            shape = self._shapes[key] = self._catalog.ranked(template.shape, standing)
+            scheduling_class = template.parsed.scheduling_class(*key[1:])
+            shape = self._shapes[key] = self._catalog.with_class(template.shape, scheduling_class)
         pod = Pod(row.arrival, row.uid, row.name, template, shape, row.created_at)
-        pod.phase, pod.queue = _PHASES[row.phase], _QUEUES.get(row.queue)
+        pod.phase, pod.sub_queue = _PHASES[row.phase], _QUEUES.get(row.queue)
         pod.tries, pod.backoff_until, pod.revision = row.tries, row.backoff_until, row.revision
-        pod.verdict = _verdict(row.reason, row.message, row.rejected_by)
+        pod.status_reason = _status_reason(row.reason, row.message, row.rejected_by)
         if row.job_name:
             pod.job_name = sys.intern(row.job_name)
         if past:
@@ -132,13 +132,15 @@ def fill_eviction(message: pod_pb2.Eviction, eviction: Eviction) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _verdict(reason: str, message: str, rejected_by: str) -> Verdict:
-    return Verdict(reason, message, tuple(rejected_by.split(",")) if rejected_by else ())
+def _status_reason(reason: str, message: str, rejected_by: str) -> StatusReason:
+    return StatusReason(reason, message, tuple(rejected_by.split(",")) if rejected_by else ())
 
 
 def _has_more(pod: Pod) -> bool:
     shape = pod.shape
-    return bool(pod.victims or pod.finished_at or pod.index or shape.span or not shape.preempts)
+    return bool(
+        pod.victims or pod.finished_at or pod.index or shape.max_duration or not shape.preempts
+    )
 
 
 def _encode_past(pod: Pod) -> bytes:
@@ -148,8 +150,8 @@ def _encode_past(pod: Pod) -> bytes:
         status.victims.extend(pod.victims)
     if pod.job_name:
         status.task_index, status.failures = pod.index, pod.failures
-    if pod.shape.span:
-        status.time_limit_seconds = pod.shape.standing.time_limit
+    if pod.shape.max_duration:
+        status.time_limit_seconds = pod.shape.scheduling_class.time_limit
     if pod.finished_at:
         _stamp(status.finish_time, pod.finished_at)
     if not pod.shape.preempts:

@@ -15,23 +15,23 @@ from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.lifecycle.unreachable_nodes import DEFAULT_LEASE_SECONDS
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.queue.extender_queue import Advice, Question
+from podyard_service.engine.queue.extender_queue import ExtenderRequest, ExtenderResult
 from podyard_service.garbage_collection import loading
-from podyard_service.loop.agent_streams import Switchboard
-from podyard_service.loop.counters import Meter
+from podyard_service.loop.agent_streams import AgentStreams
+from podyard_service.loop.counters import Counters
 from podyard_service.loop.errors import Unavailable
-from podyard_service.loop.extender_dispatcher import Couriers
-from podyard_service.loop.gauges import Levels
+from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
+from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
 from podyard_service.loop.leadership import LEASE_SECONDS, Leadership
 from podyard_service.loop.loader import load
-from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts, Ticket, unpacked
-from podyard_service.loop.steps import Answered, Call, Outlets, Step, Steps
+from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, unpacked
+from podyard_service.loop.steps import Answered, Call, Sinks, Step, Steps
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import Position, Term
 from podyard_storage.store import Store
 
-__all__ = ["Step", "Worker"]
+__all__ = ["SchedulerLoop", "Step"]
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
@@ -43,7 +43,7 @@ _NO_LEADER = "no server leads at the moment"
 _log = logging.getLogger(__name__)
 
 
-class Worker:
+class SchedulerLoop:
     def __init__(
         self,
         store: Store,
@@ -51,17 +51,17 @@ class Worker:
         on_health: Callable[[bool], Awaitable[None]],
         address: str = "",
         node_lease: float = DEFAULT_LEASE_SECONDS,
-        meter: Meter | None = None,
+        counters: Counters | None = None,
     ) -> None:
-        self.meter = meter
+        self.counters = counters
         self._wake = asyncio.Event()
         self.history = History(store, self._watch_outage)
-        self.switchboard = Switchboard(node_lease)
+        self.agent_streams = AgentStreams(node_lease)
         self.leadership = Leadership(store, address, self._wake.set)
-        self._couriers = Couriers(self._take_advice)
+        self._dispatcher = ExtenderDispatcher(self._take_extender_result)
         self._thread = ThreadPoolExecutor(1, "podyard-commit")
-        self._outlets = Outlets(
-            store, self._thread, self.history, self.switchboard, self._couriers, meter
+        self._sinks = Sinks(
+            store, self._thread, self.history, self.agent_streams, self._dispatcher, counters
         )
         self._store = store
         self._new_engine = new_engine
@@ -91,9 +91,9 @@ class Worker:
         return not (self.leadership.term and self.outage)
 
     @property
-    def levels(self) -> Levels | None:
+    def gauges(self) -> Gauges | None:
         """None unless this server leads and has loaded."""
-        return self._steps.levels if self._steps and self.leadership.sure else None
+        return self._steps.gauges if self._steps and self.leadership.sure else None
 
     def template_in_use(self, data: bytes) -> Template | None:
         """It needs no step: a template is the same whether or not it is committed."""
@@ -103,7 +103,7 @@ class Worker:
         self,
         apply: Callable[[Step], _T],
         weight: int = 1,
-        ticket: Ticket | None = None,
+        key: IdempotencyKey | None = None,
         then: Callable[[Step], None] | None = None,
     ) -> _T:
         """Run `apply` in the next step, and return its result once that step is committed.
@@ -111,20 +111,20 @@ class Worker:
         `then` runs right after the step is published, while the engine equals the database.
         Cancelling the caller does not cancel the call.
         """
-        return await self.enqueue(apply, weight, ticket, then)
+        return await self.enqueue(apply, weight, key, then)
 
     def enqueue(
         self,
         apply: Callable[[Step], _T],
         weight: int = 1,
-        ticket: Ticket | None = None,
+        key: IdempotencyKey | None = None,
         then: Callable[[Step], None] | None = None,
     ) -> asyncio.Future[_T]:
         """As `call`, without the wait. Calls are applied and answered in this order."""
         if outage := self.outage:
             raise Unavailable(outage)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        self._inbox.append(Call(apply, future, weight, ticket, then))
+        self._inbox.append(Call(apply, future, weight, key, then))
         self._wake.set()
         return future
 
@@ -142,22 +142,26 @@ class Worker:
         return result.result()
 
     async def call_once(
-        self, apply: Callable[[Step], _M], kind: type[_M], ticket: Ticket | None, weight: int = 1
+        self,
+        apply: Callable[[Step], _M],
+        kind: type[_M],
+        key: IdempotencyKey | None,
+        weight: int = 1,
     ) -> _M:
         """As `call`, but a ticket that was used before gets the first answer again."""
         try:
-            return await self.call(apply, weight, ticket)
+            return await self.call(apply, weight, key)
         except Answered:
-            answer = await self.first_answer(kind, ticket)
+            answer = await self.first_answer(kind, key)
         if answer is None:
             raise Unavailable("the request's id has just expired")
         return answer
 
-    async def first_answer(self, kind: type[_M], ticket: Ticket | None) -> _M | None:
-        receipt = await asyncio.to_thread(self._store.get_receipt, ticket.key) if ticket else None
-        if not ticket or not receipt:
+    async def first_answer(self, kind: type[_M], key: IdempotencyKey | None) -> _M | None:
+        receipt = await asyncio.to_thread(self._store.get_receipt, key.key) if key else None
+        if not key or not receipt:
             return None
-        if receipt.fingerprint != ticket.fingerprint:
+        if receipt.fingerprint != key.fingerprint:
             raise Invalid("request_id", "was already used for a different request")
         return kind.FromString(unpacked(receipt.response))
 
@@ -199,7 +203,7 @@ class Worker:
             self.history.wake()
             await self.leadership.resign()
             self._thread.shutdown()
-            await self._couriers.close()
+            await self._dispatcher.close()
 
     def stop(self) -> None:
         """Make `run` return after the commit under way."""
@@ -282,9 +286,9 @@ class Worker:
         )
         if position.term != term:
             self.leadership.term = position.term
-        self._steps, self._outage = Steps(engine, receipts, self._outlets), None
+        self._steps, self._outage = Steps(engine, receipts, self._sinks), None
         self.history.reset(position, terms)
-        self.switchboard.leases.begin(engine)
+        self.agent_streams.leases.begin(engine)
         await self._set_health(True)
 
     def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
@@ -309,7 +313,7 @@ class Worker:
 
     async def _keep_watch(self) -> None:
         """Keeps health and node leases true while no step runs, or while one hangs."""
-        leases = self.switchboard.leases
+        leases = self.agent_streams.leases
         while True:
             await asyncio.sleep(leases.tick)
             if self._steps is None:
@@ -319,7 +323,7 @@ class Worker:
                 _log.warning("this server cannot take changes: %s", outage)
             await self._set_health(not outage)
             if outage:
-                self.switchboard.drop_all(Unavailable(outage))
+                self.agent_streams.drop_all(Unavailable(outage))
                 self._refuse_inbox()
             if leases.review(outage=bool(outage)):
                 future = asyncio.get_running_loop().create_future()
@@ -327,12 +331,12 @@ class Worker:
                 self._inbox.append(Call(lambda s: leases.enforce(s.now), future, 1, None, None))
                 self._wake.set()
 
-    async def _take_advice(self, question: Question, advice: Advice) -> None:
+    async def _take_extender_result(self, request: ExtenderRequest, result: ExtenderResult) -> None:
         """An answer must arrive, or its lane stays closed, so this outwaits a doubtful lease."""
         steps = self._steps
         while steps is self._steps:
             try:
-                await self.call(lambda s: s.engine.queues.consultations.answer(question, advice))
+                await self.call(lambda s: s.engine.queue.extender_queue.answer(request, result))
                 return
             except Unavailable:
                 await asyncio.sleep(_FOLLOW_SECONDS)
@@ -355,8 +359,8 @@ class Worker:
     def _drop_memory(self, cause: str) -> None:
         """A doubtful commit may have happened, so agents must start from the whole state too."""
         self._steps, self._outage = None, cause
-        self.switchboard.drop_all(Unavailable(cause))
-        self.switchboard.leases.end()
+        self.agent_streams.drop_all(Unavailable(cause))
+        self.agent_streams.leases.end()
 
     def _refuse_inbox(self) -> None:
         while self._inbox:

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from podyard_service.engine.core import Engine
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 from podyard_service.engine.model.changes import Changes
-from podyard_service.loop.agent_streams import Switchboard
-from podyard_service.loop.counters import Meter
+from podyard_service.loop.agent_streams import AgentStreams
+from podyard_service.loop.counters import Counters
 from podyard_service.loop.errors import Unavailable
-from podyard_service.loop.extender_dispatcher import Couriers
-from podyard_service.loop.gauges import Levels
+from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
+from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
 from podyard_service.loop.journal import Journal
-from podyard_service.loop.receipts import Receipts, Ticket, packed
+from podyard_service.loop.receipts import IdempotencyKey, Receipts, packed
 from podyard_storage.errors import StoreError
 from podyard_storage.records import Commit, Compaction, Position, Receipt
 from podyard_storage.store import Store
@@ -50,7 +50,7 @@ class Call(Generic[_T]):
     apply: Callable[[Step], _T]
     future: asyncio.Future[_T]
     weight: int
-    ticket: Ticket | None
+    key: IdempotencyKey | None
     then: Callable[[Step], None] | None
     result: Any = None
     error: Exception | None = None
@@ -68,26 +68,26 @@ class Answered(Exception):
     """The request's id has a receipt."""
 
 
-class Outlets(NamedTuple):
+class Sinks(NamedTuple):
     """Where a step's results go. They outlast any one engine."""
 
     store: Store
     thread: Executor
     history: History
-    switchboard: Switchboard
-    couriers: Couriers
-    meter: Meter | None
+    agent_streams: AgentStreams
+    dispatcher: ExtenderDispatcher
+    counters: Counters | None
 
 
 class Steps:
     """Lives as long as its engine. After any exception from `take`, both must be dropped."""
 
-    def __init__(self, engine: Engine, receipts: Receipts, outlets: Outlets) -> None:
+    def __init__(self, engine: Engine, receipts: Receipts, sinks: Sinks) -> None:
         self.engine = engine
-        self.levels = Levels(engine)
+        self.gauges = Gauges(engine)
         self.committed = False  # whether any of its commits has succeeded
         self._receipts = receipts
-        self._outlets = outlets
+        self._sinks = sinks
         self._next_sweep = time.time() + _SWEEP_SECONDS
         self._last_compaction = 0.0
 
@@ -97,7 +97,7 @@ class Steps:
         return self._next_sweep if due is None else min(due, self._next_sweep)
 
     async def take(self, inbox: deque[Call[Any]]) -> None:
-        engine, history = self.engine, self._outlets.history
+        engine, history = self.engine, self._sinks.history
         step = Step(engine, time.time(), history.position)
         calls: list[Call[Any]] = []
         receipts: list[Receipt] = []
@@ -111,7 +111,7 @@ class Steps:
             if step.now >= self._next_sweep:
                 swept = not engine.sweep()
                 self._next_sweep = step.now + (_SWEEP_SECONDS if swept else _SWEEP_PAUSE_SECONDS)
-            self._outlets.switchboard.leases.check_for_stall(step.now)
+            self._sinks.agent_streams.leases.check_for_stall(step.now)
             try_seconds = await self._schedule(step.now, weight, inbox)
             changes = await self._commit_and_publish(step, receipts, swept)
         except Exception as error:
@@ -149,7 +149,7 @@ class Steps:
         while True:
             engine.schedule(now, proceed, begin)
             limit = end if weight or inbox else start + _BACKLOG_SECONDS
-            if clock() >= limit or not engine.queues.head():
+            if clock() >= limit or not engine.queue.head():
                 return try_seconds
             await _give_way()
             pause = clock() + _SLICE_SECONDS
@@ -160,13 +160,13 @@ class Steps:
         """Apply the last of `calls`."""
         call = calls[-1]
         call.error = None
-        if call.ticket and call.ticket.key in self._receipts:
+        if call.key and call.key.key in self._receipts:
             call.error = Answered()
             return
         try:
             call.result = call.apply(step)
-        except Refusal as refusal:
-            call.error = refusal
+        except RequestError as error:
+            call.error = error
             return
         except Exception as error:
             # The engine is in doubt. This call fails alone, and its neighbours go again.
@@ -174,30 +174,30 @@ class Steps:
             inbox.extendleft(reversed(calls))
             calls.clear()
             raise
-        if call.ticket:
-            self._receipts.add(call.ticket.key, step.now)
+        if call.key:
+            self._receipts.add(call.key.key, step.now)
             answer = packed(call.result.SerializeToString())
-            receipts.append(Receipt(*call.ticket, answer, step.now))
+            receipts.append(Receipt(*call.key, answer, step.now))
 
     async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> Changes:
-        outlets, changes = self._outlets, step.engine.changes.take()
-        orders = outlets.switchboard.orders()
-        commit = Journal(step.position, step.now, orders).record(changes)
+        sinks, changes = self._sinks, step.engine.changes.take()
+        decisions = sinks.agent_streams.decisions()
+        commit = Journal(step.position, step.now, decisions).record(changes)
         if commit.events or receipts or tidy:
             commit.receipts = receipts
             await self._commit(commit, step.now)
             position = Position(commit.term, commit.revision)
-            orders.send(position)
+            decisions.send(position)
             if commit.compaction:
-                outlets.history.compact(commit.compaction)
-            outlets.history.append(position, commit.events)
-        outlets.couriers.send(changes.questions)
+                sinks.history.compact(commit.compaction)
+            sinks.history.append(position, commit.events)
+        sinks.dispatcher.send(changes.extender_requests)
         return changes
 
     def _account_for(self, changes: Changes, try_seconds: list[float]) -> None:
-        self.levels.update(changes.nodes)
-        if meter := self._outlets.meter:
-            meter.count(changes, try_seconds, time.time())
+        self.gauges.update(changes.nodes)
+        if counters := self._sinks.counters:
+            counters.count(changes, try_seconds, time.time())
         for pod in changes.binds if _log.isEnabledFor(logging.DEBUG) else ():
             node = pod.attempts[-1].node_name
             _log.debug("pod %s is bound to %s", pod, node, extra={"pod": pod, "node": node})
@@ -210,17 +210,17 @@ class Steps:
             commit.compaction = Compaction(now - seconds, commit.revision - most)
         # Committing inline would stop requests from gathering for the next step. Nothing is
         # scheduled meanwhile, since that would fight the commit for the interpreter.
-        outlets, start = self._outlets, time.perf_counter()
+        sinks, start = self._sinks, time.perf_counter()
         try:
             await asyncio.get_running_loop().run_in_executor(
-                outlets.thread, outlets.store.commit, commit
+                sinks.thread, sinks.store.commit, commit
             )
         except Exception:
-            if outlets.meter:
-                outlets.meter.commit_failures += 1
+            if sinks.counters:
+                sinks.counters.commit_failures += 1
             raise
-        if outlets.meter:
-            outlets.meter.commit_seconds.add([time.perf_counter() - start])
+        if sinks.counters:
+            sinks.counters.commit_seconds.add([time.perf_counter() - start])
         self.committed = True
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.view import View
@@ -17,7 +17,7 @@ class BalancedAllocation(Plugin):
 
     def __init__(self, resources: Sequence[str] = ("cpu", "memory")) -> None:
         self._resources = tuple(resources)
-        self._measures = [Measure(each) for each in resources]
+        self._measures = [Requested(each) for each in resources]
 
     def scorer(self, context: Context) -> Scorer | None:
         cluster, shape = context.cluster, context.shape

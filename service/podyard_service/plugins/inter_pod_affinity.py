@@ -13,7 +13,7 @@ from podyard_service.engine.framework.interface import (
     Rejection,
     Scorer,
 )
-from podyard_service.engine.model.affinity import Term
+from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.view import View
@@ -65,7 +65,7 @@ class InterPodAffinity(Plugin):
         ]
         return _Preferred(parts, self._scale, self._from_zero) if parts else None
 
-    def _worth(self, term: Term) -> int:
+    def _worth(self, term: AffinityTerm) -> int:
         return -term.weight if term.anti else term.weight or self._hard_weight
 
 
@@ -75,7 +75,7 @@ class _Near:
     def __init__(self, context: Context, key: str, count: Count) -> None:
         self.count = count
         self.domains = Domains.of(context.cluster, key)
-        self.column = context.cluster.census.column(count)
+        self.column = context.cluster.pod_counts.column(count)
 
     def __call__(self, view: View) -> Numbers:
         near = self.domains.around(self.column, view)
@@ -88,7 +88,7 @@ class _Near:
 
 
 class _Required(Filter):
-    def __init__(self, context: Context, terms: list[Term], bearers: list[_Near]) -> None:
+    def __init__(self, context: Context, terms: list[AffinityTerm], bearers: list[_Near]) -> None:
         objects = context.cluster.objects
         wanted = [term for term in terms if not term.anti]
         friends = Targets.of(objects, wanted)

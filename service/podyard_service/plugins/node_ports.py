@@ -43,7 +43,7 @@ class _Free(Filter):
     def __init__(self, context: Context) -> None:
         self._cluster = context.cluster
         self._holders = _Holders(frozenset(context.family.ports))
-        self._column = context.cluster.census.column(self._holders)
+        self._column = context.cluster.pod_counts.column(self._holders)
 
     def check(self, view: View) -> Iterable[Rejection]:
         reason = "node(s) didn't have free ports for the requested pod ports"

@@ -14,7 +14,7 @@ from podyard_service.engine.framework.interface import (
     Rejection,
     Scorer,
 )
-from podyard_service.engine.model.resources import Amounts, Measure
+from podyard_service.engine.model.resources import Amounts, Requested
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
@@ -36,7 +36,10 @@ class NodeResourcesFit(Plugin):
         self._strategy = strategy
         self._ignored = frozenset(ignored)
         self._weights = [
-            (Measure(resource, "assumed" if resource in ("cpu", "memory") else "requests"), weight)
+            (
+                Requested(resource, "assumed" if resource in ("cpu", "memory") else "requests"),
+                weight,
+            )
             for resource, weight in (weights or {"cpu": 1, "memory": 1}).items()
         ]
 
@@ -89,14 +92,14 @@ class _Fit(Filter):
             if free < amount:
                 unit = {"cpu": "CPU", "pods": "pod slot"}.get(resource, resource)
                 part = f"needs {_spelt(resource, amount)} {unit}, {_spelt(resource, free)} free"
-                if held := int(np.max(view.added(Measure(resource)))):
+                if held := int(np.max(view.added(Requested(resource)))):
                     part += f" ({_spelt(resource, held)} is held for nominated pods)"
                 parts.append(part)
         return "; ".join(parts)
 
     def _free(self, resource: str, view: View) -> Numbers:
         free = view.take(self._cluster.free(resource))
-        return free - view.added(Measure(resource)) if view.hypothetical else free
+        return free - view.added(Requested(resource)) if view.hypothetical else free
 
 
 def _spelt(resource: str, amount: int) -> str:

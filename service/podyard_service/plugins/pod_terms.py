@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from podyard.v1.objects_pb2 import Namespace
 from podyard_service.engine.framework.interface import Context
-from podyard_service.engine.model.affinity import Term
+from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.counts import Anchors, Count
@@ -17,7 +17,7 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 class _Resolved(NamedTuple):
     """A term with the verdict on each namespace that has an object."""
 
-    term: Term
+    term: AffinityTerm
     declared: frozenset[tuple[str, bool]]
 
     def selects(self, family: Family) -> bool:
@@ -41,8 +41,8 @@ class Targets(Count):
     terms: tuple[_Resolved, ...]
 
     @classmethod
-    def of(cls, objects: Objects, terms: Iterable[Term]) -> "Targets":
-        def resolved(term: Term) -> _Resolved:
+    def of(cls, objects: Objects, terms: Iterable[AffinityTerm]) -> "Targets":
+        def resolved(term: AffinityTerm) -> _Resolved:
             selector = term.namespace_selector
             verdicts = (
                 (each.metadata.name, selector.matches(_labels(objects, each.metadata.name)))
@@ -68,7 +68,7 @@ class Targets(Count):
 class Bearers(Count):
     """The pods that have some terms. Each term that a pod has adds its worth."""
 
-    worths: frozenset[tuple[Term, int]]
+    worths: frozenset[tuple[AffinityTerm, int]]
 
     def weigh(self, family: Family) -> int:
         return sum(worth * family.terms.count(term) for term, worth in self.worths)
@@ -77,11 +77,11 @@ class Bearers(Count):
         return [term for term, _ in self.worths]
 
 
-def bearers_by_key(context: Context, worth: Callable[[Term], int]) -> dict[str, Bearers]:
+def bearers_by_key(context: Context, worth: Callable[[AffinityTerm], int]) -> dict[str, Bearers]:
     """By topology key: the pods with a term that selects this one and is worth something."""
-    family, found = context.family, dict[str, set[tuple[Term, int]]]()
+    family, found = context.family, dict[str, set[tuple[AffinityTerm, int]]]()
     labels = _labels(context.cluster.objects, family.namespace)
-    for term in context.cluster.census.terms_near(family):
+    for term in context.cluster.pod_counts.terms_near(family):
         in_scope = family.namespace in term.namespaces or (
             term.namespace_selector is not None and term.namespace_selector.matches(labels)
         )

@@ -78,7 +78,7 @@ class _Constraint:
         self.count = Selected(family.namespace, selector)
         self.itself = int(self.count.weigh(family))
         # An empty selector counts no bound pod, although it does count nominees.
-        self.column = cluster.census.column(Selected(family.namespace, selector or None))
+        self.column = cluster.pod_counts.column(Selected(family.namespace, selector or None))
         self.included = cluster.present
         if stated.node_affinity_policy != "Ignore":
             self.included = nodes_allowed(cluster, context.spec)

@@ -68,7 +68,7 @@ class TaintToleration(Plugin):
         own, symptoms = taints
         if not self._conditions:
             symptoms = ()
-        elif not family.marks.best_effort:
+        elif not family.flags.best_effort:
             symptoms = tuple(each for each in symptoms if each.key != MEMORY_PRESSURE)
         hard = dict.fromkeys(each for each in (*own, *symptoms) if each.effect in self._effects)
         return untolerated(hard, family.tolerations)
@@ -87,4 +87,4 @@ class _Tainted(FixedFilter):
 
 
 def _taints(node: Node) -> _Taints:
-    return node.taints, node.symptoms
+    return node.taints, node.condition_taints

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
@@ -15,7 +15,7 @@ _EXACT_DIVISOR = 2**46
 class Usage:
     """Holds nothing of any pod, so it is made once for each layout."""
 
-    def __init__(self, cluster: Cluster, measure: Measure) -> None:
+    def __init__(self, cluster: Cluster, measure: Requested) -> None:
         self.measure = measure
         self.allocatable = cluster.allocatable(measure.resource)
         self.offered = self.allocatable > 0
@@ -25,7 +25,7 @@ class Usage:
         self._exact = self._divisor.max(initial=1) <= _EXACT_DIVISOR
 
     @staticmethod
-    def of(cluster: Cluster, measure: Measure) -> "Usage":
+    def of(cluster: Cluster, measure: Requested) -> "Usage":
         return cluster.derived(measure, lambda: Usage(cluster, measure))
 
     def wanted(self, view: View, shape: Shape) -> Numbers:
@@ -60,7 +60,7 @@ class Usage:
         return np.floor(amounts, out=amounts)
 
 
-def is_scored(measure: Measure, shape: Shape) -> bool:
+def is_scored(measure: Requested, shape: Shape) -> bool:
     """An extended resource counts only for a pod that requests it."""
     resource = measure.resource
     return resource in ("cpu", "memory", "ephemeral-storage") or (

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from math import fsum, prod
 
-from podyard_service.engine.state.queue_tree import Shares
+from podyard_service.engine.state.queue_tree import QueueTree
 
 
-def entitlements(tree: Shares, active: Collection[str]) -> dict[str, float]:
+def entitlements(tree: QueueTree, active: Collection[str]) -> dict[str, float]:
     """Each queue's part of the cluster by weight, among the branches that have work."""
     paths = {name: tree.by_name[name].path if name in tree.by_name else [] for name in active}
     weights: dict[str, int] = defaultdict(int)

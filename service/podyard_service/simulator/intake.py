@@ -6,21 +6,21 @@ from contextlib import contextmanager
 from graphlib import TopologicalSorter
 
 from podyard.v1 import job_pb2, pod_pb2
-from podyard.v1.objects_pb2 import Queue as QueueObject
+from podyard.v1.objects_pb2 import Queue
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_service.admission import checks
 from podyard_service.admission.jobs import admit_jobs
 from podyard_service.admission.nodes import admit_node
 from podyard_service.admission.objects import check_object
-from podyard_service.admission.pods import Frames, template_of
+from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 from podyard_service.engine.jobs.commands import JobSubmission
 from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import Key, copied
-from podyard_service.engine.model.pod import Pod, Queue
+from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.state.queue_rules import check_tree
 from podyard_service.engine.volumes.claims import settle_unstated
@@ -38,7 +38,7 @@ class Intake:
         self._engine = engine
         self._workload = workload
         self._profile = profile
-        self._frames: Frames = {}
+        self._parsed_specs: ParsedSpecs = {}
         self._templates: dict[int, Template] = {}  # by the id of the workload's message
         self._build_cluster()
         self._take_up_present()
@@ -53,7 +53,7 @@ class Intake:
         submissions = [self._job(items[index], job) for index, job in jobs.items()]
         try:
             self._engine.submit_jobs(submissions, self._workload.start, dry_run=True)
-        except Refusal as refusal:
+        except RequestError as refusal:
             match = re.match(r"jobs\[(\d+)\]\.(.*)", str(refusal), re.DOTALL)
             text = f"{items[[*jobs][int(match[1])]].source}: {match[2]}" if match else str(refusal)
             raise SimulationError(text) from None
@@ -90,12 +90,12 @@ class Intake:
             with _blamed(source):
                 check_object(other := copied(message), stated_status=True)
             engine.cluster.objects.set(Key.of(other), other)
-            if isinstance(other, QueueObject):
+            if isinstance(other, Queue):
                 queues[other.metadata.name] = other
         with _blamed("queues"):
-            check_tree([*queues.values()], engine.cluster.shares, lambda _: False)
+            check_tree([*queues.values()], engine.cluster.queue_tree, lambda _: False)
         settle_unstated(engine.cluster.objects)
-        engine.registry.take_up_queues()
+        engine.objects.rebuild_queue_tree()
 
     def _take_up_present(self) -> None:
         bound = []
@@ -108,7 +108,7 @@ class Intake:
             if node_of(message) in self._engine.cluster.nodes:
                 bound.append((pod, message))
             else:
-                self._engine.queues.add(pod, Queue.ACTIVE)
+                self._engine.queue.add(pod, SubQueue.ACTIVE)
         # Shares keep their devices, and whole GPUs take those that are left.
         for pod, message in sorted(bound, key=lambda each: not each[0].shape.family.gpu_share):
             self._put_back(pod, message)
@@ -124,21 +124,23 @@ class Intake:
     def _take_up_pod(self, item: Item, message: pod_pb2.Pod) -> Pod:
         engine, status = self._engine, message.status
         submission = self._pod(item, message)
-        frame = submission.template.frame
+        parsed = submission.template.parsed
         job = engine.jobs.by_name.get((_namespace(message), status.job_name))
         if job not in self.items:
             job = None
         if job:
-            standing = job.task(status.task_index)[1]
+            scheduling_class = job.task(status.task_index)[1]
         elif status.arrival:
             preempts = status.preemption_policy != "Never"
-            standing = frame.standing(status.priority, preempts, status.time_limit_seconds)
+            scheduling_class = parsed.scheduling_class(
+                status.priority, preempts, status.time_limit_seconds
+            )
         else:
-            standing = engine.admit(frame)
-        (pod,) = engine.pods.create([submission], [standing], self._workload.start)
+            scheduling_class = engine.admit(parsed)
+        (pod,) = engine.pods.create([submission], [scheduling_class], self._workload.start)
         if job:
             pod.job_name, pod.index, pod.failures = job.name, status.task_index, status.failures
-            job.records[pod] = job.live[pod] = None
+            job.pods[pod] = job.live_pods[pod] = None
             # The job may have been read before this pod was made.
             job.progress.next_index = max(job.progress.next_index, pod.index + 1)
             if pod.index in job.progress.again:
@@ -160,7 +162,7 @@ class Intake:
         if (template := self._templates.get(id(given))) is None:
             message = copied(given)
             message.metadata.name, message.spec.scheduler_name = "", self._profile
-            template = self._templates[id(given)] = template_of(message, "", self._frames)
+            template = self._templates[id(given)] = template_of(message, "", self._parsed_specs)
         if item.name or not given.metadata.generate_name:
             checks.name("metadata.name", item.name)
         return Submission(template, item.name or given.metadata.generate_name, not item.name)
@@ -181,6 +183,6 @@ def _namespace(message: pod_pb2.Pod | job_pb2.Job) -> str:
 def _blamed(source: str) -> Iterator[None]:
     try:
         yield
-    except Refusal as refusal:
+    except RequestError as refusal:
         problem = re.sub(r"^(pods\[0\]\.|jobs\[0\]\.|objects: )", "", str(refusal))
         raise SimulationError(f"{source}: {problem}") from None

@@ -8,11 +8,11 @@ from random import Random
 
 from podyard.v1 import pod_pb2
 from podyard.v1.node_pb2 import Node
-from podyard_service.admission.pods import Frames, template_of
+from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.model.pod import Queue
+from podyard_service.engine.model.pod import SubQueue
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.state.queue_tree import GPU, charge_of
 from podyard_service.simulator.amounts import capacity_of, fractions
@@ -77,8 +77,8 @@ def pack(
         if pod.node:
             placed += 1
             used.update(charge_of(pod.shape))
-        elif pod.queue is Queue.BACKOFF:
-            raise SimulationError(f"{contender.label}: {pod.verdict.message}")
+        elif pod.sub_queue is SubQueue.BACKOFF:
+            raise SimulationError(f"{contender.label}: {pod.status_reason.message}")
         else:
             engine.lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, None, 0)
         engine.changes.take()
@@ -90,13 +90,13 @@ def pack(
 
 
 def _templates(pods: Sequence[TracePod], profile: str) -> dict[Size, Template]:
-    templates, frames = {}, Frames()
+    templates, parsed_specs = {}, ParsedSpecs()
     for row, size in pods:
         if size not in templates:
             message = size.message()
             message.spec.scheduler_name = profile
             try:
-                templates[size] = template_of(message, "", frames)
+                templates[size] = template_of(message, "", parsed_specs)
             except Invalid as error:
                 raise row.error(str(error)) from None
     return templates

@@ -57,7 +57,7 @@ class _Replay:
         self._exits: list[tuple[float, int, int, Pod]] = []  # time, arrival, attempt
         self._guessed: set[Pod | Job] = set()  # work that got the default run time
         protected = max(
-            each.spec.min_run_seconds for each in engine.cluster.shares.by_name.values()
+            each.spec.min_run_seconds for each in engine.cluster.queue_tree.by_name.values()
         )
         self._pause = 60.0 + protected
         self._longest = 0.0  # of what a pod that has started may take to end and come back
@@ -101,8 +101,8 @@ class _Replay:
         engine.schedule(now)
         changes = engine.changes.take()
         for pod in changes.pods:
-            if pod.verdict.reason == "SchedulerError":
-                raise SimulationError(f"{self._label}: pod {pod}: {pod.verdict.message}")
+            if pod.status_reason.reason == "SchedulerError":
+                raise SimulationError(f"{self._label}: pod {pod}: {pod.status_reason.message}")
         tally.note(changes, now)
         for pod in changes.binds:
             self._start(pod, now)
@@ -116,8 +116,8 @@ class _Replay:
         self._engine.lifecycle.report(report, attempt.bound_at)
         end = max(self._end_of(pod, now), now)
         backoff = (job.spec.retry_backoff_seconds or _DEFAULT_BACKOFF) if job else 0
-        stay = min(end - now, pod.shape.span or FOREVER)
-        delay = pod.template.frame.grace + backoff * _LONGEST_BACKOFF
+        stay = min(end - now, pod.shape.max_duration or FOREVER)
+        delay = pod.template.parsed.grace + backoff * _LONGEST_BACKOFF
         self._longest = max(self._longest, delay + (stay if stay < FOREVER else 0))
         if end < FOREVER:
             heapq.heappush(self._exits, (end, pod.arrival, attempt.number, pod))
@@ -135,7 +135,7 @@ class _Replay:
             isinstance(message, pod_pb2.Pod) and message.spec.restart_policy == "Always"
         ):
             return FOREVER
-        if limit := pod.shape.standing.time_limit:
+        if limit := pod.shape.scheduling_class.time_limit:
             return pod.attempts[-1].bound_at + limit
         self._guessed.add(job or pod)
         return now + self._workload.default_run_time

@@ -106,7 +106,7 @@ class Tally:
 
     def reasons(self) -> Counter[str]:
         """Why the tasks that still wait do so."""
-        found = Counter(p.verdict.message for p in self._in_line if not p.shape.job)
+        found = Counter(p.status_reason.message for p in self._in_line if not p.shape.job)
         for job, waiting in self._waiting_of.items():
             found[job.status.message] += waiting
         del found[""]
@@ -126,11 +126,11 @@ class Tally:
                 self._begun.add(_task(pod))
                 self.waits[tenant].append(now - (self._start + self._intake.item_of(pod).arrival))
                 self._advance(now)
-        if step := bool(pod.queue) - (pod in self._in_line):
+        if step := bool(pod.sub_queue) - (pod in self._in_line):
             self._in_line ^= {pod}
             self._backlog[tenant] += step
             self._waiting += 0 if job else step
-        if pod.finished_at is not None and not pod.gone and not (job and job.spec.keep_running):
+        if pod.finished_at is not None and not pod.removed and not (job and job.spec.keep_running):
             self.succeeded.discard(_task(pod))
             (self.succeeded if pod.phase is Phase.SUCCEEDED else self.failed).add(_task(pod))
             self._advance(now)
@@ -150,12 +150,12 @@ class Tally:
             if share or self._backlog[tenant]:
                 shares[tenant] = share
         if self.by_queue:
-            due = entitlements(self._engine.cluster.shares, shares)
+            due = entitlements(self._engine.cluster.queue_tree, shares)
             shares = {tenant: share / due[tenant] for tenant, share in shares.items()}
         return fairness(shares, [tenant for tenant in shares if self._backlog[tenant]])
 
     def _tenant(self, pod: Pod) -> str:
-        return pod.shape.queue if self.by_queue else pod.shape.namespace
+        return pod.shape.queue_name if self.by_queue else pod.shape.namespace
 
     def _advance(self, now: float) -> None:
         self.headway, self.advances = now, self.advances + 1

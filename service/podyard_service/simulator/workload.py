@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from podyard._internal.kinds import Manifest
+from podyard._internal.kinds import ApiObject, Manifest
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
-from podyard_service.engine.model.objects import Described, Key
+from podyard_service.engine.model.objects import Key
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.openb import TracePod
 
@@ -33,7 +33,7 @@ class Item(NamedTuple):
 @dataclass
 class Workload:
     nodes: dict[str, tuple[str, Node]] = field(default_factory=dict)  # each with its source
-    objects: dict[Key, tuple[str, Described]] = field(default_factory=dict)
+    objects: dict[Key, tuple[str, ApiObject]] = field(default_factory=dict)
     arriving: list[Item] = field(default_factory=list)
     present: list[Item] = field(default_factory=list)  # as a server had them at the start
     start: float = 0.0  # on the clock of those

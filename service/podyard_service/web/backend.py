@@ -6,10 +6,10 @@ from typing import NamedTuple
 from google.protobuf.descriptor import ServiceDescriptor
 
 from podyard_service.api.routing import Gate
-from podyard_service.loop.scheduler_loop import Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 
 class Backend(NamedTuple):
-    worker: Worker
+    scheduler: SchedulerLoop
     gate: Gate
     servicers: Mapping[ServiceDescriptor, object]

@@ -14,7 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from podyard_service.loop.counters import Histogram, Meter
+from podyard_service.loop.counters import Counters, Histogram
 from podyard_service.web.backend import Backend
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -36,27 +36,29 @@ class _Collector(Collector):
     """It reads what the worker has added up. It waits for no step and visits no pod or node."""
 
     def __init__(self, backend: Backend) -> None:
-        self._worker = backend.worker
+        self._scheduler = backend.scheduler
         self._streams = backend.gate.streams
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_server()
-        if meter := self._worker.meter:
-            yield from _of_work(meter)
+        if counters := self._scheduler.counters:
+            yield from _of_work(counters)
         # Only the leader tells these, so that a sum over replicas is right.
-        if levels := self._worker.levels:
+        if gauges := self._scheduler.gauges:
             text = "Pods that wait, by scheduling queue."
-            yield _gauges("podyard_pending_pods", text, "queue", levels.pods)
-            yield _gauges("podyard_nodes", "Nodes, by state.", "state", levels.nodes)
+            yield _gauges("podyard_pending_pods", text, "queue", gauges.pods)
+            yield _gauges("podyard_nodes", "Nodes, by state.", "state", gauges.nodes)
 
     def _of_server(self) -> Iterator[Metric]:
-        worker, streams = self._worker, self._streams
-        yield GaugeMetricFamily("podyard_leader", "1 if this server leads.", worker.leadership.sure)
-        yield GaugeMetricFamily("podyard_ready", "1 if /readyz succeeds.", worker.ready)
+        scheduler, streams = self._scheduler, self._streams
+        yield GaugeMetricFamily(
+            "podyard_leader", "1 if this server leads.", scheduler.leadership.sure
+        )
+        yield GaugeMetricFamily("podyard_ready", "1 if /readyz succeeds.", scheduler.ready)
         yield GaugeMetricFamily(
             "podyard_revision",
             "The latest committed revision that this server knows of.",
-            worker.history.position.revision,
+            scheduler.history.position.revision,
         )
         yield _gauges(
             "podyard_open_streams",
@@ -68,15 +70,15 @@ class _Collector(Collector):
             "podyard_stream_lag_seconds",
             "The age of the oldest news that the slowest stream has yet to take.",
             "stream",
-            {"agent": worker.switchboard.lag(), "watch": worker.history.lag()},
+            {"agent": scheduler.agent_streams.lag(), "watch": scheduler.history.lag()},
         )
 
 
-def _of_work(meter: Meter) -> Iterator[Metric]:
+def _of_work(counters: Counters) -> Iterator[Metric]:
     tries = CounterMetricFamily(
         "podyard_schedule_attempts_total", "Tries to place a pod.", labels=_OF_A_TRY
     )
-    for key, count in meter.tries.items():
+    for key, count in counters.tries.items():
         tries.add_metric(key, count)
     yield tries
     durations = HistogramMetricFamily(
@@ -84,32 +86,34 @@ def _of_work(meter: Meter) -> Iterator[Metric]:
         "The time that a try takes, without its commit.",
         labels=_OF_A_TRY,
     )
-    for key, histogram in meter.try_seconds.items():
+    for key, histogram in counters.try_seconds.items():
         durations.add_metric(key, _buckets(histogram), histogram.sum)
     yield durations
     yield _histogram(
         "podyard_pod_scheduling_sli_duration_seconds",
         "From a pod's creation until its first bind is committed.",
-        meter.bind_seconds,
+        counters.bind_seconds,
     )
     yield _histogram(
-        "podyard_pod_scheduling_attempts", "A pod's tries up to its first bind.", meter.tries_a_pod
+        "podyard_pod_scheduling_attempts",
+        "A pod's tries up to its first bind.",
+        counters.tries_a_pod,
     )
     yield CounterMetricFamily(
         "podyard_preemption_attempts_total",
         "Times that a node was nominated for a pod.",
-        sum(meter.victims.counts),
+        sum(counters.victims.counts),
     )
-    yield _histogram("podyard_preemption_victims", "Victims of a nomination.", meter.victims)
+    yield _histogram("podyard_preemption_victims", "Victims of a nomination.", counters.victims)
     yield _histogram(
         "podyard_commit_duration_seconds",
         "The time that a successful commit takes.",
-        meter.commit_seconds,
+        counters.commit_seconds,
     )
     yield CounterMetricFamily(
         "podyard_commit_failures_total",
         "Commits that failed or whose outcome is unknown.",
-        meter.commit_failures,
+        counters.commit_failures,
     )
 
 

@@ -14,7 +14,7 @@ def add_routes(app: web.Application, backend: Backend) -> None:
         return web.Response(text="ok\n", headers=_HEADERS)
 
     async def ready(request: web.Request) -> web.Response:
-        if backend.worker.ready:
+        if backend.scheduler.ready:
             return await alive(request)
         return web.Response(status=503, text="not ready\n", headers=_HEADERS)
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from podyard.v1 import token_service_pb2 as tokens
-from podyard_service.engine.errors import Refusal
+from podyard_service.engine.errors import RequestError
 
 
-class Unauthenticated(Refusal):
+class Unauthenticated(RequestError):
     pass
 
 
-class Denied(Refusal):
+class Denied(RequestError):
     pass
 
 

@@ -8,67 +8,69 @@ from podyard_service.api.access.auth import Caller, listed
 from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES, default_class
-from podyard_service.engine.model.shape import Standing
-from podyard_service.engine.model.template import Frame
+from podyard_service.engine.model.shape import SchedulingClass
+from podyard_service.engine.model.template import ParsedSpec
 
 
-def frames_to_check(caller: Caller, submissions: Sequence[Submission]) -> list[Frame]:
+def specs_to_check(caller: Caller, submissions: Sequence[Submission]) -> list[ParsedSpec]:
     """Each once, and none for an admin."""
     if not caller.is_submitter:
         return []
-    return list(dict.fromkeys(each.template.frame for each in submissions))
+    return list(dict.fromkeys(each.template.parsed for each in submissions))
 
 
-def require_reach(caller: Caller, frame: Frame) -> None:
+def require_reach(caller: Caller, parsed: ParsedSpec) -> None:
     """Affinity to other namespaces would reveal their pods, and could keep them off nodes."""
     if not caller.is_submitter:
         return
-    caller.require_namespace(frame.family.namespace)
-    if caller.queues and frame.queue not in caller.queues:
-        raise caller.denied(f"use queue {frame.queue}; it is confined to {listed(caller.queues)}")
-    for term in _terms(frame.family.message().spec.affinity):
+    caller.require_namespace(parsed.family.namespace)
+    if caller.queues and parsed.queue_name not in caller.queues:
+        raise caller.denied(
+            f"use queue {parsed.queue_name}; it is confined to {listed(caller.queues)}"
+        )
+    for term in _terms(parsed.family.message().spec.affinity):
         if term.HasField("namespace_selector"):
             raise caller.denied("use a namespace_selector in pod affinity; name the namespaces")
         for namespace in term.namespaces:
             caller.require_namespace(namespace)
 
 
-def require_priority(caller: Caller, frame: Frame, objects: Objects) -> None:
+def require_priority(caller: Caller, parsed: ParsedSpec, objects: Objects) -> None:
     """A bare priority is allowed where a class that the caller has would give as much."""
     if not caller.is_submitter:
         return
     default = default_class(objects) or PriorityClass()
-    if name := frame.priority_class:
+    if name := parsed.priority_class:
         if name not in caller.priority_classes and name != default.metadata.name:
             granted = listed(caller.priority_classes)
             raise caller.denied(f"use priority class {name}; it was granted {granted}")
-    elif frame.priority is not None:
-        held = [_standing(default), *_granted(caller, objects)]
-        enough = [each for each in held if each.priority >= frame.priority]
+    elif parsed.priority is not None:
+        held = [_scheduling_class(default), *_granted(caller, objects)]
+        enough = [each for each in held if each.priority >= parsed.priority]
         if not enough:
             highest = max(each.priority for each in held)
-            raise caller.denied(f"use priority {frame.priority}; its highest is {highest}")
-        if frame.preemption_policy != "Never" and not any(each.preempts for each in enough):
-            raise caller.denied(f"preempt at priority {frame.priority}; name a class instead")
+            raise caller.denied(f"use priority {parsed.priority}; its highest is {highest}")
+        if parsed.preemption_policy != "Never" and not any(each.preempts for each in enough):
+            raise caller.denied(f"preempt at priority {parsed.priority}; name a class instead")
 
 
-def require_adoption(caller: Caller, frame: Frame, objects: Objects) -> None:
+def require_adoption(caller: Caller, parsed: ParsedSpec, objects: Objects) -> None:
     """To make another's work run, or run elsewhere, a caller must be able to submit it."""
-    if frame.owner != caller.name:
-        require_reach(caller, frame)
-        require_priority(caller, frame, objects)
+    if parsed.owner != caller.name:
+        require_reach(caller, parsed)
+        require_priority(caller, parsed, objects)
 
 
-def _granted(caller: Caller, objects: Objects) -> Iterator[Standing]:
+def _granted(caller: Caller, objects: Objects) -> Iterator[SchedulingClass]:
     for name in caller.priority_classes:
         if found := objects.get(PriorityClass, name):
-            yield _standing(found)
+            yield _scheduling_class(found)
         elif name in SYSTEM_CLASSES:
-            yield Standing(SYSTEM_CLASSES[name], True)
+            yield SchedulingClass(SYSTEM_CLASSES[name], True)
 
 
-def _standing(granted: PriorityClass) -> Standing:
-    return Standing(granted.value, granted.preemption_policy != "Never")
+def _scheduling_class(granted: PriorityClass) -> SchedulingClass:
+    return SchedulingClass(granted.value, granted.preemption_policy != "Never")
 
 
 def _terms(affinity: Affinity) -> Iterator[PodAffinityTerm]:

@@ -14,7 +14,7 @@ from podyard_service.engine.framework.interface import (
     Rejection,
 )
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.selectors import Requirement, Selector
 from podyard_service.engine.model.shape import NO_DEVICE, Family, Shape
 from podyard_service.engine.state.cluster import Cluster
@@ -29,7 +29,7 @@ WHOLE = 1000
 MAX_SHARED = 64  # a node with more GPUs than this gives out whole ones only
 
 _MAX_NAMED = 1024
-_GPUS = Measure(GPU)
+_GPUS = Requested(GPU)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _OnDevice(Count):
     device: int  # NO_DEVICE for shares that have none yet
 
     def weigh(self, family: Family) -> int:
-        return family.gpu_share if family.marks.device == self.device else 0
+        return family.gpu_share if family.flags.device == self.device else 0
 
     def anchors(self) -> Anchors:
         return [("gpu", self.device)]
@@ -54,7 +54,7 @@ class Devices:
         )
         # A node that has shrunk may have shares on devices that no node has any more.
         self._counts = list(map(_OnDevice, range(max(int(most), cluster.shared_devices))))
-        self._columns = [cluster.census.column(each) for each in self._counts]
+        self._columns = [cluster.pod_counts.column(each) for each in self._counts]
 
     def state(self, view: View) -> tuple[Numbers, Numbers]:
         """The thousandths in use on each device (a row) of each node, and the whole ones free."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from typing import NamedTuple
 
+from podyard._internal.kinds import ApiObject
 from podyard.v1 import pod_pb2
 from podyard_service.engine.model.extenders import Extender
-from podyard_service.engine.model.objects import Described
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
@@ -72,7 +72,7 @@ class Filter(ABC):
         """Among rejected nodes, the one with the least is the nearest miss."""
         return 0
 
-    def reserve(self, row: int) -> Iterable[Described]:
+    def reserve(self, row: int) -> Iterable[ApiObject]:
         """Changed copies of objects, to be stored in the commit that binds the pod to this row."""
         return ()
 

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 
 from podyard_service.engine.framework.interface import Reach
-from podyard_service.engine.framework.rules import Diagnosis, Plan
+from podyard_service.engine.framework.rules import Diagnosis, PreparedRules
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.view import OneMore, View
 
@@ -26,16 +26,16 @@ class Ranking:
     Rules of Reach.CLUSTER cannot be kept by row. They run for each pick, on top of the totals.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self._cluster = plan.cluster
-        self._plain = plan.shape.plain or plan.shape
-        scorers = plan.scorers.values()
+    def __init__(self, rules: PreparedRules) -> None:
+        self.rules = rules
+        self._cluster = rules.cluster
+        self._plain = rules.shape.plain or rules.shape
+        scorers = rules.scorers.values()
         self._local_scorers = [each for each in scorers if each[1].reach is Reach.OWN_PODS]
         self._wide_scorers = [each for each in scorers if each[1].reach is Reach.CLUSTER]
-        self._wide = bool(plan.wide or self._wide_scorers)
+        self._wide = bool(rules.cluster_filters or self._wide_scorers)
         self._version: int | None = None  # a nominee that binds never needs the totals
-        self._totals: Numbers = plan.base
+        self._totals: Numbers = rules.static_scores
         self._ahead: Numbers | None = None  # the totals with one more pod, or _UNKNOWN
         self._top = _UNFIT
         self._ties = _NO_ROWS  # its first `_tied` rows have the top total
@@ -43,12 +43,12 @@ class Ranking:
         self._picked = 0  # the index in `_ties` of the last pick
         self._diagnosis: Diagnosis | None = None
 
-    def standings(self) -> tuple[Rows, Numbers]:
+    def feasible_scores(self) -> tuple[Rows, Numbers]:
         """The feasible rows and their totals."""
         self._catch_up()
-        plan, fit = self.plan, self._totals > _UNFIT
-        if plan.wide:
-            fit &= ~plan.unfit(plan.everywhere, plan.wide)
+        rules, fit = self.rules, self._totals > _UNFIT
+        if rules.cluster_filters:
+            fit &= ~rules.unfit(rules.everywhere, rules.cluster_filters)
         rows = fit.nonzero()[0]
         totals, feasible = self._totals[rows], View(rows)
         for weight, scorer in self._wide_scorers if len(rows) else ():
@@ -60,7 +60,7 @@ class Ranking:
         self._catch_up()
         if self._tied is None:
             if self._wide:
-                self._ties = highest(*self.standings())
+                self._ties = highest(*self.feasible_scores())
             else:
                 self._top = top = self._totals.max(initial=_UNFIT)
                 self._ties = (self._totals == top).nonzero()[0] if top > _UNFIT else _NO_ROWS
@@ -68,16 +68,16 @@ class Ranking:
         return self._ties[: self._tied]
 
     def pick(
-        self, rng: Random, avoid: Collection[int] = (), barred: Mask | None = None
+        self, rng: Random, avoid: Collection[int] = (), excluded: Mask | None = None
     ) -> int | None:
         """One of the best rows that are not barred. Those in `avoid` are a last resort."""
         best = self.best()
         if not len(best):
             return None
-        if avoid or barred is not None:
-            rows, totals = self.standings()
-            if barred is not None:
-                rows, totals = rows[~barred[rows]], totals[~barred[rows]]
+        if avoid or excluded is not None:
+            rows, totals = self.feasible_scores()
+            if excluded is not None:
+                rows, totals = rows[~excluded[rows]], totals[~excluded[rows]]
             if avoid and (others := ~np.isin(rows, list(avoid))).any():
                 rows, totals = rows[others], totals[others]
             top = highest(rows, totals)
@@ -88,12 +88,12 @@ class Ranking:
     def diagnosis(self) -> Diagnosis:
         self._catch_up()
         if self._diagnosis is None:
-            self._diagnosis = self.plan.diagnose()
+            self._diagnosis = self.rules.diagnose()
         return self._diagnosis
 
     def _catch_up(self) -> None:
         cluster = self._cluster
-        version = cluster.version
+        version = cluster.pod_generation
         if version == self._version:
             return
         shape, row = cluster.last_placed
@@ -112,7 +112,7 @@ class Ranking:
         if total == _UNKNOWN:
             total = self._evaluate(View(np.array([row])))[0]
             unknown = np.flatnonzero(self._ahead == _UNKNOWN)
-            self._ahead[unknown] = self._evaluate(OneMore(unknown, self.plan.shape))
+            self._ahead[unknown] = self._evaluate(OneMore(unknown, self.rules.shape))
         else:
             self._ahead[row] = _UNKNOWN
         self._totals[row] = total
@@ -127,7 +127,7 @@ class Ranking:
     def _rescore(self, changed: list[int] | None) -> None:
         self._tied = None
         if changed is None or len(changed) > self._cluster.size // 4:
-            self._totals, self._ahead = self._evaluate(self.plan.everywhere), None
+            self._totals, self._ahead = self._evaluate(self.rules.everywhere), None
             return
         rows = np.array(changed, np.intp)
         self._totals[rows] = self._evaluate(View(rows))
@@ -135,10 +135,10 @@ class Ranking:
             self._ahead[rows] = _UNKNOWN
 
     def _evaluate(self, view: View) -> Numbers:
-        unfit = self.plan.unfit(view, self.plan.local)
+        unfit = self.rules.unfit(view, self.rules.own_pods_filters)
         if np.count_nonzero(unfit) == view.size:
             return view.filled(_UNFIT)
-        totals = view.take(self.plan.base).copy()
+        totals = view.take(self.rules.static_scores).copy()
         for weight, scorer in self._local_scorers:
             scores = scorer.score(view)
             totals += scores if weight == 1 else weight * scores

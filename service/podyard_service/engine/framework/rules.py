@@ -18,8 +18,8 @@ from podyard_service.engine.framework.interface import (
     Scorer,
     Unplaceable,
 )
-from podyard_service.engine.framework.taint_eviction import NO_RETURN
-from podyard_service.engine.model.pod import Pod, Verdict
+from podyard_service.engine.framework.taint_eviction import TAINT_EVICTION
+from podyard_service.engine.model.pod import Pod, StatusReason
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.queue.excluded_nodes import packed
@@ -33,16 +33,18 @@ from podyard_service.engine.state.view import View
 class Diagnosis(NamedTuple):
     """Why a shape fits nowhere, and what could change that."""
 
-    verdict: Verdict
+    status_reason: StatusReason
     wakes_on: Event
     heeds: frozenset[Count]  # pods whose coming or going could help on other nodes
     needs: Amounts  # a node with less than this free is of no use
     preempts: bool  # ... unless pods of lower priority hold the rest
     copies: int = 1  # how many times `needs` the whole cluster must have free
-    closed: bytes = b""  # packed: the nodes where no exit helps, until one of `wakes_on` happens
+    excluded_nodes: bytes = (
+        b""  # packed: the nodes where no exit helps, until one of `wakes_on` happens
+    )
 
 
-class Basis:
+class FamilyRules:
     """The rules that a family's shapes share."""
 
     def __init__(self, cluster: Cluster, profile: Profile, shape: Shape) -> None:
@@ -50,24 +52,24 @@ class Basis:
         self.profile = profile
         self.pod = shape.family.message()
         self._labels = shape.family.labels
-        self._terms_seen = len(cluster.census.selectors)
+        self._terms_seen = len(cluster.pod_counts.selectors)
         self.everywhere = View(None, cluster.size)
-        self.order = (*profile.filters, GPU_DEVICES, NO_RETURN)
+        self.filter_order = (*profile.filters, GPU_DEVICES, TAINT_EVICTION)
         self.by_shape = (
-            [plugin for plugin in self.order if not plugin.by_family],
+            [plugin for plugin in self.filter_order if not plugin.by_family],
             [each for each in profile.scorers if not each[0].by_family],
         )
-        self.rules = Rules(~cluster.present, np.zeros(cluster.size))
-        self.rules.add(
+        self.shared = RuleSet(~cluster.present, np.zeros(cluster.size))
+        self.shared.add(
             self,
             shape,
-            [plugin for plugin in self.order if plugin.by_family],
+            [plugin for plugin in self.filter_order if plugin.by_family],
             [each for each in profile.scorers if each[0].by_family],
         )
 
     def is_current(self) -> bool:
         """False once a pod has come whose affinity may select the family, which is a new rule."""
-        selectors = self.cluster.census.selectors
+        selectors = self.cluster.pod_counts.selectors
         while self._terms_seen < len(selectors):
             if selectors[self._terms_seen].matches(self._labels):
                 return False
@@ -75,72 +77,91 @@ class Basis:
         return True
 
 
-class Rules:
-    def __init__(self, barred: Mask, base: Numbers) -> None:
-        self.barred = barred  # by the filters of Reach.NODE
-        self.base = base  # the weighted sum of the scores of Reach.NODE
+class RuleSet:
+    def __init__(self, excluded: Mask, base: Numbers) -> None:
+        self.ruled_out = excluded  # by the filters of Reach.NODE
+        self.static_scores = base  # the weighted sum of the scores of Reach.NODE
         self.filters: dict[Plugin, Filter] = {}
         self.scorers: dict[Plugin, tuple[int, Scorer]] = {}
-        self.refusals: dict[Plugin, str] = {}
+        self.prefilter_failures: dict[Plugin, str] = {}
 
     def add(
-        self, basis: Basis, shape: Shape, filters: list[Plugin], scorers: list[tuple[Plugin, int]]
+        self,
+        family_rules: FamilyRules,
+        shape: Shape,
+        filters: list[Plugin],
+        scorers: list[tuple[Plugin, int]],
     ) -> None:
-        context = Context(basis.cluster, shape, basis.pod)
+        context = Context(family_rules.cluster, shape, family_rules.pod)
         for plugin in filters:
             try:
                 rule = plugin.filter(context)
             except Unplaceable as cause:
-                self.refusals[plugin] = str(cause)
-                self.barred = np.ones_like(self.barred)
+                self.prefilter_failures[plugin] = str(cause)
+                self.ruled_out = np.ones_like(self.ruled_out)
                 continue
             if rule:
                 self.filters[plugin] = rule
                 if rule.reach is Reach.NODE:
-                    for rejection in rule.check(basis.everywhere):
-                        self.barred = self.barred | rejection.nodes
-        for plugin, weight in () if self.refusals else scorers:
+                    for rejection in rule.check(family_rules.everywhere):
+                        self.ruled_out = self.ruled_out | rejection.nodes
+        for plugin, weight in () if self.prefilter_failures else scorers:
             if scorer := plugin.scorer(context):
                 self.scorers[plugin] = weight, scorer
                 if scorer.reach is Reach.NODE:
-                    self.base = self.base + weight * scorer.score(basis.everywhere)
+                    self.static_scores = self.static_scores + weight * scorer.score(
+                        family_rules.everywhere
+                    )
 
 
-class Plan(Rules):
+class PreparedRules(RuleSet):
     """Valid until the cluster's layout changes, and while its basis is current."""
 
-    def __init__(self, basis: Basis, shape: Shape) -> None:
-        shared = basis.rules
-        super().__init__(shared.barred, shared.base)
-        self.basis = basis
-        self.cluster = basis.cluster
-        self.profile = basis.profile
-        self.order = basis.order
-        self.everywhere = basis.everywhere
+    def __init__(self, family_rules: FamilyRules, shape: Shape) -> None:
+        shared = family_rules.shared
+        super().__init__(shared.ruled_out, shared.static_scores)
+        self.family_rules = family_rules
+        self.cluster = family_rules.cluster
+        self.profile = family_rules.profile
+        self.filter_order = family_rules.filter_order
+        self.everywhere = family_rules.everywhere
         self.shape = shape
         self.filters |= shared.filters
         self.scorers |= shared.scorers
-        self.refusals |= shared.refusals
-        self.add(basis, shape, *basis.by_shape)
-        self.local = [rule for rule in self.filters.values() if rule.reach is Reach.OWN_PODS]
-        self.wide = [rule for rule in self.filters.values() if rule.reach is Reach.CLUSTER]
+        self.prefilter_failures |= shared.prefilter_failures
+        self.add(family_rules, shape, *family_rules.by_shape)
+        self.own_pods_filters = [
+            rule for rule in self.filters.values() if rule.reach is Reach.OWN_PODS
+        ]
+        self.cluster_filters = [
+            rule for rule in self.filters.values() if rule.reach is Reach.CLUSTER
+        ]
 
     @property
     def may_preempt(self) -> bool:
         return self.shape.preempts and self.profile.preempts
 
     def heeds(self) -> frozenset[Count]:
-        return frozenset(count for rule in self.wide for count in rule.heeds)
+        return frozenset(count for rule in self.cluster_filters for count in rule.heeds)
 
     def needs(self) -> Amounts:
-        return {name: amount for rule in self.local for name, amount in (rule.needs or {}).items()}
+        return {
+            name: amount
+            for rule in self.own_pods_filters
+            for name, amount in (rule.needs or {}).items()
+        }
 
-    def guarded(self) -> frozenset[Count]:
+    def invalidating_counts(self) -> frozenset[Count]:
         """The pods that could spoil its nomination although they pass their own filters."""
-        local = (c for rule in self.local if rule.heeds is not Filter.heeds for c in rule.heeds)
+        local = (
+            c
+            for rule in self.own_pods_filters
+            if rule.heeds is not Filter.heeds
+            for c in rule.heeds
+        )
         return self.heeds().union(local)
 
-    def passes(self, view: View, ignored: Collection[Pod] = ()) -> list[View]:
+    def views_to_check(self, view: View, ignored: Collection[Pod] = ()) -> list[View]:
         """A node must pass with its nominees of no lower priority, and then without them."""
         nominees = self.cluster.nominees
         if not nominees.by_row:
@@ -150,32 +171,32 @@ class Plan(Rules):
     def unfit(
         self,
         view: View,
-        rules: Iterable[Filter] | None = None,
+        filters: Iterable[Filter] | None = None,
         ignored: Collection[Pod] = (),
         bare: bool = False,
     ) -> Mask:
-        """The nodes that are barred, or that one of `rules` rejects: by default, any filter.
+        """The nodes that are barred, or that one of `filters` rejects: by default, any filter.
 
         With `bare`, no nominee counts.
         """
-        unfit = view.take(self.barred)
-        passes = [view] if bare else self.passes(view, ignored)
-        for rule in (*self.local, *self.wide) if rules is None else rules:
+        unfit = view.take(self.ruled_out)
+        passes = [view] if bare else self.views_to_check(view, ignored)
+        for rule in (*self.own_pods_filters, *self.cluster_filters) if filters is None else filters:
             for each in passes[:1] if rule.monotone else passes:
                 for rejection in rule.check(each):
                     unfit = unfit | rejection.nodes
         return unfit
 
-    def judge(self, view: View) -> Iterator[tuple[Plugin, Rejection]]:
+    def rejections(self, view: View) -> Iterator[tuple[Plugin, Rejection]]:
         """Each rejection, cut down to the nodes that report it."""
         reached = passing = view.take(self.cluster.present)
-        rules = [(each, self.filters[each]) for each in self.order if each in self.filters]
-        for plugin, rule in rules:
+        filters = [(each, self.filters[each]) for each in self.filter_order if each in self.filters]
+        for plugin, rule in filters:
             if rule.ahead:
                 yield plugin, rule.ahead._replace(nodes=view.take(rule.ahead.nodes) & reached)
                 reached = passing = reached & ~view.take(rule.ahead.nodes)
-        for each in self.passes(view):
-            for plugin, rule in rules:
+        for each in self.views_to_check(view):
+            for plugin, rule in filters:
                 if not passing.any() and not self.profile.reports_all:
                     return
                 for reason, nodes, final in rule.check(each):
@@ -188,20 +209,26 @@ class Plan(Rules):
     def diagnose(self, further: Mapping[str, int] | None = None) -> Diagnosis:
         """For a shape that fits nowhere. `further` counts reasons from outside the filters."""
         reasons = Counter(further)
-        causes = dict.fromkeys([each for each in self.order if each in self.refusals][:1])
+        causes = dict.fromkeys(
+            [each for each in self.filter_order if each in self.prefilter_failures][:1]
+        )
         closed = np.zeros(self.cluster.size, bool)
-        for plugin, (reason, nodes, _) in () if causes else self.judge(self.everywhere):
+        for plugin, (reason, nodes, _) in () if causes else self.rejections(self.everywhere):
             if count := int(np.count_nonzero(nodes)):
                 reasons[reason] += count
                 causes[plugin] = None
                 if self.filters[plugin].reach is Reach.NODE:
                     closed |= nodes
         parts = sorted(f"{count} {reason}" for reason, count in reasons.items())
-        text = ", ".join(parts) or ", ".join(self.refusals.get(each, "") for each in causes)
+        text = ", ".join(parts) or ", ".join(
+            self.prefilter_failures.get(each, "") for each in causes
+        )
         message = f"0/{len(self.cluster.nodes)} nodes are available: {text}."
         if not self.cluster.nodes:
             message = "no nodes available to schedule pods"
-        verdict = Verdict("Unschedulable", message, tuple(plugin.name for plugin in causes))
+        status_reason = StatusReason(
+            "Unschedulable", message, tuple(plugin.name for plugin in causes)
+        )
 
         # With the victims gone a later filter may be the one that objects, so all of them count.
         if self.may_preempt and self.cluster.holds_lower(self.shape.priority):
@@ -215,5 +242,11 @@ class Plan(Rules):
             elif rule and rule.reach is Reach.OWN_PODS:
                 wakes_on |= Event.ROOM_FREED
         return Diagnosis(
-            verdict, wakes_on, frozenset(heeds), self.needs(), self.may_preempt, 1, packed(closed)
+            status_reason,
+            wakes_on,
+            frozenset(heeds),
+            self.needs(),
+            self.may_preempt,
+            1,
+            packed(closed),
         )

@@ -7,18 +7,18 @@ from podyard_service.engine.model.taints import Taint, seconds_tolerated
 from podyard_service.engine.state.node_classes import node_classes
 
 
-def expulsion(pod: Pod, node: Node) -> tuple[float, Taint] | None:
+def taint_eviction(pod: Pod, node: Node) -> tuple[float, Taint] | None:
     """The time follows from what is stored, so a restart does not move it."""
     tolerations, bound_at = pod.shape.family.tolerations, pod.attempts[-1].bound_at
     due = (
         (max(since, bound_at) + seconds, taint)
-        for taint, since in node.expelling.items()
+        for taint, since in node.no_execute_taints.items()
         if (seconds := seconds_tolerated(taint, tolerations)) is not None
     )
     return min(due, default=None)
 
 
-class _NoReturn(Plugin):
+class _TaintEviction(Plugin):
     """Part of every profile, or a pod with toleration_seconds would be evicted without end."""
 
     name = "TaintEviction"
@@ -27,7 +27,7 @@ class _NoReturn(Plugin):
 
     def filter(self, context: Context) -> Filter | None:
         family = context.family
-        if not family.marks.expelled:
+        if not family.flags.taint_evicted:
             return None
         rejected = node_classes(context.cluster, _expelling, tuple[Taint, ...]()).where(
             lambda taints: any(seconds_tolerated(t, family.tolerations) is not None for t in taints)
@@ -36,7 +36,7 @@ class _NoReturn(Plugin):
 
 
 def _expelling(node: Node) -> tuple[Taint, ...]:
-    return tuple(node.expelling)
+    return tuple(node.no_execute_taints)
 
 
-NO_RETURN = _NoReturn()
+TAINT_EVICTION = _TaintEviction()

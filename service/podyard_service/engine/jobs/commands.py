@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.errors import AlreadyExists, Invalid, NotFound, WrongState
-from podyard_service.engine.jobs.controller import Foreman
-from podyard_service.engine.lifecycle.pod_index import Pods
-from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
+from podyard_service.engine.jobs.controller import JobController
+from podyard_service.engine.lifecycle.pod_index import PodIndex
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.identity import generated_name, new_uid
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Phase, Pod, Queue
-from podyard_service.engine.model.shape import Standing
+from podyard_service.engine.model.pod import Phase, Pod, SubQueue
+from podyard_service.engine.model.shape import SchedulingClass
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 
 
@@ -25,23 +25,23 @@ class JobSubmission(NamedTuple):
     templates: Sequence[Template]
 
 
-class Jobs:
+class JobCommands:
     def __init__(
         self,
         cluster: Cluster,
-        pods: Pods,
-        queues: Queues,
-        lifecycle: Lifecycle,
-        foreman: Foreman,
+        pods: PodIndex,
+        queue: SchedulingQueue,
+        lifecycle: PodLifecycle,
+        controller: JobController,
         changes: Changes,
         rng: Random,
     ) -> None:
-        self.by_name = foreman.jobs
+        self.by_name = controller.jobs
         self._cluster = cluster
         self._pods = pods
-        self._queues = queues
+        self._queue = queue
         self._lifecycle = lifecycle
-        self._foreman = foreman
+        self._job_controller = controller
         self._changes = changes
         self._rng = rng
 
@@ -56,7 +56,9 @@ class Jobs:
         return job
 
     def prepare(
-        self, submissions: Sequence[JobSubmission], admit: Callable[[Template, bool], Standing]
+        self,
+        submissions: Sequence[JobSubmission],
+        admit: Callable[[Template, bool], SchedulingClass],
     ) -> list[JobSubmission]:
         """Named copies with their standing filled in. Changes nothing; raises a Refusal."""
         prepared: dict[tuple[str, str], JobSubmission] = {}
@@ -101,14 +103,14 @@ class Jobs:
             message.metadata.creation_timestamp.FromMicroseconds(round(now * 1e6))
             message.status.phase, message.status.arrival = Phase.PENDING, self._pods.arrive()
             message.status.waiting_for.extend(message.spec.after)
-            job = Job(message, templates, self._foreman.stirred)
+            job = Job(message, templates, self._job_controller.dirty_jobs)
             self._take_on(job)
             self._changes.jobs[job] = None
             jobs.append(job)
         for job in jobs:
             for name in {each.job for each in job.spec.after}:
                 if (other := self.by_name[job.namespace, name]).finished_at is not None:
-                    self._foreman.resolve(job, other, now)
+                    self._job_controller.resolve_dependency(job, other, now)
         return jobs
 
     def restore(self, message: job_pb2.Job) -> None:
@@ -117,7 +119,7 @@ class Jobs:
             Template.parse(each.template.SerializeToString(deterministic=True))
             for each in message.spec.tasks
         ]
-        job = Job(message, templates, self._foreman.stirred)
+        job = Job(message, templates, self._job_controller.dirty_jobs)
         if message.status.HasField("finish_time"):
             job.finished_at = message.status.finish_time.ToMicroseconds() / 1e6
         self._pods.arrive(job.arrival)
@@ -134,9 +136,9 @@ class Jobs:
 
     def hold(self, job: Job, held: bool) -> None:
         job.spec.held = held
-        self._foreman.rouse(job)
-        for pod in [pod for pod in job.live if pod.nominated] if held else ():
-            self._queues.nominate(pod, None)
+        self._job_controller.activate_pods(job)
+        for pod in [pod for pod in job.live_pods if pod.nominated] if held else ():
+            self._queue.nominate(pod, None)
         self._changed(job)
 
     def cap(self, job: Job, parallelism: int) -> None:
@@ -145,56 +147,62 @@ class Jobs:
 
     def scale(self, job: Job, replicas: int, now: float) -> None:
         progress = job.progress
-        self._foreman.run(now)
+        self._job_controller.reconcile(now)
         template = job.templates[0]
-        self._cluster.workload.note(template.frame.family, template.demand, replicas - job.size)
+        self._cluster.gpu_demand.note(
+            template.parsed.family, template.resources, replicas - job.size
+        )
         job.spec.tasks[0].count = replicas
-        job.describe(job.templates)
+        job.load_spec(job.templates)
         progress.next_index = min(progress.next_index, replicas)
         progress.again[:] = [index for index in progress.again if index < replicas]
-        for pod in [pod for pod in job.live if pod.index >= replicas]:
+        for pod in [pod for pod in job.live_pods if pod.index >= replicas]:
             self._lifecycle.stop(pod, pod_pb2.CAUSE_DELETED, None, now)
         # One that is still exiting from an earlier scale-down is replaced when it has gone.
-        exiting = {pod.index for pod in job.live if pod.node and progress.next_index <= pod.index}
+        exiting = {
+            pod.index for pod in job.live_pods if pod.node and progress.next_index <= pod.index
+        }
         if returning := [index for index in exiting if index < replicas]:
             gap = range(progress.next_index, max(returning) + 1)
             progress.again.extend(index for index in gap if index not in exiting)
             progress.next_index = gap.stop
         self._changed(job)
 
-    def rerank(self, job: Job, templates: Sequence[Template], standing: Standing) -> None:
+    def rerank(
+        self, job: Job, templates: Sequence[Template], scheduling_class: SchedulingClass
+    ) -> None:
         """`templates` differ from its own only in their priority and class."""
         for group, template in zip(job.spec.tasks, templates, strict=True):
             group.template.ParseFromString(template.data)
-        job.status.priority = standing.priority
-        job.progress.preemption_policy = "" if standing.preempts else "Never"
-        job.describe(templates)
-        for pod in job.live:
-            if pod.queue or pod.node:
+        job.status.priority = scheduling_class.priority
+        job.progress.preemption_policy = "" if scheduling_class.preempts else "Never"
+        job.load_spec(templates)
+        for pod in job.live_pods:
+            if pod.sub_queue or pod.node:
                 self._reissue(pod, *job.task(pod.index))
         self._changed(job)
 
     def _take_on(self, job: Job) -> None:
-        self._foreman.take_on(job)
+        self._job_controller.add(job)
         for group, template in zip(job.spec.tasks, job.templates, strict=True):
             tasks = group.count if group.HasField("count") else 1
-            self._cluster.workload.note(template.frame.family, template.demand, tasks)
+            self._cluster.gpu_demand.note(template.parsed.family, template.resources, tasks)
 
-    def _reissue(self, pod: Pod, template: Template, standing: Standing) -> None:
+    def _reissue(self, pod: Pod, template: Template, scheduling_class: SchedulingClass) -> None:
         node, pause = pod.node, pod.backoff_until
         if node:
-            self._cluster.lift(pod, node)
-        self._queues.remove(pod)
-        self._pods.retemplate(pod, template, standing)
+            self._cluster.remove_pod(pod, node)
+        self._queue.remove(pod)
+        self._pods.replace_template(pod, template, scheduling_class)
         if node:
-            self._cluster.place(pod, node)
-            self._queues.moved(pod.shape, node.row, freed=True)  # it may be a victim now
+            self._cluster.add_pod(pod, node)
+            self._queue.moved(pod.shape, node.row, freed=True)  # it may be a victim now
         else:
-            self._queues.add(pod, Queue.ACTIVE if pause is None else Queue.BACKOFF, pause)
+            self._queue.add(pod, SubQueue.ACTIVE if pause is None else SubQueue.BACKOFF, pause)
 
     def _changed(self, job: Job) -> None:
         self._changes.jobs[job] = None
-        job.stir()
+        job.mark_dirty()
 
 
 def _key(message: job_pb2.Job) -> tuple[str, str]:
@@ -202,17 +210,19 @@ def _key(message: job_pb2.Job) -> tuple[str, str]:
 
 
 def _settle(
-    message: job_pb2.Job, templates: Sequence[Template], admit: Callable[[Template, bool], Standing]
+    message: job_pb2.Job,
+    templates: Sequence[Template],
+    admit: Callable[[Template, bool], SchedulingClass],
 ) -> None:
-    standings = []
+    scheduling_classes = []
     for index, template in enumerate(templates):
         try:
-            standings.append(admit(template, message.spec.HasField("gang")))
-            if standings[-1][:3] != standings[0][:3]:
+            scheduling_classes.append(admit(template, message.spec.HasField("gang")))
+            if scheduling_classes[-1][:3] != scheduling_classes[0][:3]:
                 raise Invalid("spec", "differs from the first in queue, priority or preemption")
         except Invalid as error:
             raise error.within(f"spec.tasks[{index}].template") from None
     status = message.status
-    status.priority = standings[0].priority
-    status.progress.preemption_policy = "" if standings[0].preempts else "Never"
-    status.progress.time_limits.extend(each.time_limit for each in standings)
+    status.priority = scheduling_classes[0].priority
+    status.progress.preemption_policy = "" if scheduling_classes[0].preempts else "Never"
+    status.progress.time_limits.extend(each.time_limit for each in scheduling_classes)

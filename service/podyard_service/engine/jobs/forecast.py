@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.room import Charged, copies, scaled
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.state.bound_pods import FOR_GOOD, UNLIMITED, Residents, Without
+from podyard_service.engine.state.bound_pods import (
+    NEVER_ENDS,
+    UNLIMITED,
+    BoundPodMatrix,
+    WithoutPods,
+)
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
@@ -30,36 +35,36 @@ class Forecast:
     def __init__(
         self,
         cluster: Cluster,
-        rankings: Rankings,
-        residents: Residents,
+        rankings: RankingCache,
+        bound_pods: BoundPodMatrix,
         wanted: Counter[Shape],
         topology_key: str,
         within: Mask | None,
     ) -> None:
-        residents.refresh()
+        bound_pods.refresh()
         self._cluster = cluster
-        self._residents = residents
+        self._bound_pods = bound_pods
         self._wanted = wanted
         self._domains = label_column(cluster, topology_key).codes if topology_key else None
         self._weights = {
-            resource: residents.weights(Charged(resource))[residents.ids]
+            resource: bound_pods.weights(Charged(resource))[bound_pods.ids]
             for shape in wanted
             for resource in charge_of(shape)
         }
         self.suited: dict[Shape, Mask] = {}  # where each could go, were the nodes empty
-        mortal = (residents.ids > 0) & (residents.end < FOR_GOOD)
+        mortal = (bound_pods.ids > 0) & (bound_pods.end < NEVER_ENDS)
         for shape in wanted:
-            plan = rankings.of(shape).plan
-            view = Without(np.arange(cluster.size), residents, residents.ids, mortal)
+            rules = rankings.of(shape).rules
+            view = WithoutPods(np.arange(cluster.size), bound_pods, bound_pods.ids, mortal)
             # A pod's affinity may need the very pods that were taken away.
-            suited = ~(plan.unfit(view, bare=True) & plan.unfit(plan.everywhere, bare=True))
+            suited = ~(rules.unfit(view, bare=True) & rules.unfit(rules.everywhere, bare=True))
             self.suited[shape] = suited if within is None else suited & within
 
     def earliest(self, now: float) -> Slot | None:
         """None if they could never fit."""
         # A pod that is overdue holds its room until its exit is known.
-        end = np.maximum(self._residents.end, now + _MOMENT)
-        times = [now, *np.unique(end[(self._residents.ids > 0) & (end <= UNLIMITED)]).tolist()]
+        end = np.maximum(self._bound_pods.end, now + _MOMENT)
+        times = [now, *np.unique(end[(self._bound_pods.ids > 0) & (end <= UNLIMITED)]).tolist()]
         low, high = 0, len(times) - 1
         found = self._fit(times[high], end)
         while found and low < high:

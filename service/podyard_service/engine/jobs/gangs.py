@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.pod import Pod, Queue
+from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
@@ -15,11 +15,13 @@ _FIRST_PORT = 29500  # torchrun's own default, and below the ports that systems 
 _PORTS = 3000
 
 
-def core_of(job: Job) -> list[Pod]:
+def min_members_of(job: Job) -> list[Pod]:
     """The members that start a gang; none while too few can."""
-    ready = (pod for pod in job.live if pod.queue and pod.queue is not Queue.BACKOFF)
-    core = sorted(ready, key=lambda pod: pod.index)[: job.minimum]
-    return core if len(core) == job.minimum else []
+    ready = (
+        pod for pod in job.live_pods if pod.sub_queue and pod.sub_queue is not SubQueue.BACKOFF
+    )
+    core = sorted(ready, key=lambda pod: pod.index)[: job.min_members]
+    return core if len(core) == job.min_members else []
 
 
 def largest_first(pods: Iterable[Pod], cluster: Cluster) -> list[Pod]:
@@ -33,7 +35,7 @@ def largest_first(pods: Iterable[Pod], cluster: Cluster) -> list[Pod]:
 
 def home_of(job: Job, cluster: Cluster) -> Mask | None:
     """The nodes to which further members of a gang under way are confined."""
-    if not job.under_way or not (key := job.spec.gang.topology_key):
+    if not job.gang_started or not (key := job.spec.gang.topology_key):
         return None
     return nodes_matching(cluster, Selector.exactly({key: job.status.rendezvous.domain}))
 

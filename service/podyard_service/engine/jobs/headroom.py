@@ -5,44 +5,50 @@ import numpy as np
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.jobs.room import Charged
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, Queue
+from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.preemption.victim_filters import OfQueues
-from podyard_service.engine.queue.scheduling_queue import Queues
-from podyard_service.engine.state.bound_pods import FOR_GOOD, UNLIMITED, Residents
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
+from podyard_service.engine.state.bound_pods import NEVER_ENDS, UNLIMITED, BoundPodMatrix
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_tree import Charge, Share
+from podyard_service.engine.state.queue_tree import Charge, QueueUsage
 
 
 class Headroom:
     """As a reservation does on nodes: or small jobs would take each bit as it is freed."""
 
-    def __init__(self, cluster: Cluster, residents: Residents, queues: Queues) -> None:
+    def __init__(
+        self, cluster: Cluster, bound_pods: BoundPodMatrix, queue: SchedulingQueue
+    ) -> None:
         self._cluster = cluster
-        self._residents = residents
-        self._queues = queues
+        self._bound_pods = bound_pods
+        self._queue = queue
         self._first: dict[str, tuple[Pod, Charge]] = {}  # by queue
 
     def claim(self, pod: Pod, charge: Charge) -> None:
         """A job's pod was held up by a limit, with this much to place at once."""
-        path = self._cluster.shares.of(pod.shape).path
+        path = self._cluster.queue_tree.queue_of(pod.shape).path
         possible = all(charge.get(r, 0) <= limit for s in path for r, limit in s.limit.items())
-        first = self._first.get(pod.shape.queue)
+        first = self._first.get(pod.shape.queue_name)
         if possible and (first is None or pod.rank < first[0].rank):
-            self._first[pod.shape.queue] = pod, charge
+            self._first[pod.shape.queue_name] = pod, charge
 
     def drop_stale(self) -> None:
         for queue, (pod, _) in list(self._first.items()) if self._first else ():
             job = pod.shape.job
-            if pod.queue is not Queue.UNSCHEDULABLE or pod.nominated or (job and job.spec.held):
+            if (
+                pod.sub_queue is not SubQueue.UNSCHEDULABLE
+                or pod.nominated
+                or (job and job.spec.held)
+            ):
                 del self._first[queue]
-                self._queues.wings.wake(Event.QUEUE_LIMIT, [queue])
+                self._queue.tenants.wake(Event.QUEUE_LIMIT, [queue])
 
     def kept_from(self, pod: Pod, charge: Charge, now: float) -> Job | None:
         """The job that this much more would delay, if the pod must give way to it."""
-        first, wanted = self._first.get(pod.shape.queue, (pod, charge))
+        first, wanted = self._first.get(pod.shape.queue_name, (pod, charge))
         if first.shape.job is pod.shape.job or pod.rank <= first.rank or pod.nominated:
             return None
-        for share in self._cluster.shares.of(pod.shape).path:
+        for share in self._cluster.queue_tree.queue_of(pod.shape).path:
             for resource in share.limit.keys() & charge.keys() & wanted.keys():
                 room = share.limit[resource] - wanted[resource]
                 if share.used.get(resource, 0) + charge[resource] > room and self._delays(
@@ -52,19 +58,19 @@ class Headroom:
         return None
 
     def _delays(
-        self, pod: Pod, share: Share, resource: str, room: int, amount: int, now: float
+        self, pod: Pod, share: QueueUsage, resource: str, room: int, amount: int, now: float
     ) -> bool:
-        residents, shares = self._residents, self._cluster.shares
-        residents.refresh()
-        below = OfQueues(frozenset(each.name for each in shares.leaves(share)))
-        held = (residents.weights(Charged(resource)) * residents.weights(below))[residents.ids]
-        ends, held = residents.end[held > 0], held[held > 0]
+        bound_pods, queue_tree = self._bound_pods, self._cluster.queue_tree
+        bound_pods.refresh()
+        below = OfQueues(frozenset(each.name for each in queue_tree.leaves(share)))
+        held = (bound_pods.weights(Charged(resource)) * bound_pods.weights(below))[bound_pods.ids]
+        ends, held = bound_pods.end[held > 0], held[held > 0]
         excess = held.sum() - room
         if excess <= 0:
             return True  # it waits only for nodes by now
         order = np.argsort(ends)
         start = ends[order][np.searchsorted(held[order].cumsum(), excess)]
         if start >= UNLIMITED:
-            return bool(start < FOR_GOOD)
-        in_time = pod.shape.span and now + pod.shape.span <= start
+            return bool(start < NEVER_ENDS)
+        in_time = pod.shape.max_duration and now + pod.shape.max_duration <= start
         return not in_time and bool(held[ends > start].sum() + amount > room)

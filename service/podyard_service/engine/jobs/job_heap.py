@@ -8,7 +8,7 @@ from podyard_service.engine.model.job import Job
 _Rank = tuple[int, int]
 
 
-class JobLine:
+class JobHeap:
     def __init__(self) -> None:
         self._ranks: dict[Job, _Rank] = {}
         self._heaps: dict[str, list[tuple[_Rank, Job]]] = {}  # may still hold jobs that left
@@ -17,7 +17,7 @@ class JobLine:
         """Call this again when its rank has changed."""
         if self._ranks.get(job) != job.rank:
             self._ranks[job] = job.rank
-            heap = self._heaps.setdefault(job.queue, [])
+            heap = self._heaps.setdefault(job.queue_name, [])
             heapq.heappush(heap, (job.rank, job))
             if len(heap) > 2 * len(self._ranks) + 64:
                 heap[:] = sorted({each for each in heap if self._ranks.get(each[1]) == each[0]})

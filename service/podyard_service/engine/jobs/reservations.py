@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.forecast import Forecast, Slot
-from podyard_service.engine.jobs.gangs import core_of, home_of, largest_first
-from podyard_service.engine.jobs.job_heap import JobLine
+from podyard_service.engine.jobs.gangs import home_of, largest_first, min_members_of
+from podyard_service.engine.jobs.job_heap import JobHeap
 from podyard_service.engine.jobs.room import Charged, scaled
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, Queue
-from podyard_service.engine.queue.scheduling_queue import Queues
-from podyard_service.engine.state.bound_pods import FOR_GOOD, UNLIMITED, Residents
+from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
+from podyard_service.engine.state.bound_pods import NEVER_ENDS, UNLIMITED, BoundPodMatrix
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.queue_tree import charge_of
@@ -43,18 +43,22 @@ class Reservations:
     """
 
     def __init__(
-        self, cluster: Cluster, rankings: Rankings, residents: Residents, queues: Queues
+        self,
+        cluster: Cluster,
+        rankings: RankingCache,
+        bound_pods: BoundPodMatrix,
+        queue: SchedulingQueue,
     ) -> None:
         self.blocked: dict[Job, None] = {}  # jobs whose last try found no room
         self._cluster = cluster
         self._rankings = rankings
-        self._residents = residents
-        self._queues = queues
+        self._bound_pods = bound_pods
+        self._queue = queue
         self.last: Reservation | None = None
         self._hopeless: set[Job] = set()  # could never fit
         self._obstructed: set[Job] = set()  # have room, so something else stands in their way
         self._hopeless_at = self._obstructed_at = (0, 0, 0)
-        self._line = JobLine()  # the blocked jobs that are neither
+        self._line = JobHeap()  # the blocked jobs that are neither
         self._tidied = 0  # how many were blocked after the last look at all of them
         self._electing = False  # an election has used up its forecasts, and is to go on
         self._open = False  # whether another job may deserve it
@@ -79,8 +83,8 @@ class Reservations:
         if job := pod.shape.job:
             self.unblock(job)
         # The holder's queue may have fallen behind others in fair share.
-        if self.last and len(self._cluster.shares.by_name) > 1:
-            self._queues.wings.offer(self.last.slot.rows.tolist())
+        if self.last and len(self._cluster.queue_tree.by_name) > 1:
+            self._queue.tenants.wake_for_nodes(self.last.slot.rows.tolist())
 
     def drop_stale(self) -> None:
         """Those that the reservation holds back wake as soon as its pod no longer waits.
@@ -88,11 +92,11 @@ class Reservations:
         They also wake when nodes change, since only a try works it out anew.
         """
         if (current := self.last) and (
-            current.pod.queue is not Queue.UNSCHEDULABLE or current.pod.nominated
+            current.pod.sub_queue is not SubQueue.UNSCHEDULABLE or current.pod.nominated
         ):
             self.unblock(current.job)
         elif current and self._nodes_seen != self._cluster.node_log.count:
-            self._queues.wings.offer(current.slot.rows.tolist())
+            self._queue.tenants.wake_for_nodes(current.slot.rows.tolist())
         self._nodes_seen = self._cluster.node_log.count
 
     def current(self, now: float, asker: Pod | None = None) -> Reservation | None:
@@ -109,7 +113,7 @@ class Reservations:
         self.drop_stale()
         if self._is_alone(asker):
             return True
-        current, stamp = self.last, (self._cluster.layout, self._queues.exits)
+        current, stamp = self.last, (self._cluster.rules_generation, self._queue.exits)
         aged = current and current.stamp != stamp and now >= current.made + _RENEWAL_SECONDS
         moved = current and current.stamp[0] != stamp[0]
         if not self._electing:
@@ -122,10 +126,12 @@ class Reservations:
     def _is_alone(self, asker: Pod | None) -> bool:
         return bool(asker and len(self.blocked) == 1 and asker.shape.job in self.blocked)
 
-    def barred(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
+    def excluded(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
         """The nodes on which the pod would delay the reservation, if it must respect that."""
         shape, holder = pod.shape, reservation.pod
-        owed = shape.queue != holder.shape.queue and self._cluster.shares.is_owed(shape)
+        owed = shape.queue_name != holder.shape.queue_name and self._cluster.queue_tree.is_owed(
+            shape
+        )
         if (owed and not reservation.owed) or self._outranks(pod, holder):
             return None
         return self.delaying(pod, reservation, now)
@@ -135,20 +141,20 @@ class Reservations:
         shape, slot, cluster = pod.shape, reservation.slot, self._cluster
         if shape.job is reservation.job:
             return None
-        if shape.span and now + shape.span <= slot.start < UNLIMITED:
+        if shape.max_duration and now + shape.max_duration <= slot.start < UNLIMITED:
             return None
-        residents, rows = self._residents, slot.rows
-        residents.refresh()
-        staying = residents.end[:, rows] > slot.start
+        bound_pods, rows = self._bound_pods, slot.rows
+        bound_pods.refresh()
+        staying = bound_pods.end[:, rows] > slot.start
         if slot.start >= UNLIMITED:
             # Nobody knows when it starts, so whatever has come since must be taken to stay.
-            staying = (residents.end[:, rows] >= FOR_GOOD) | (
-                residents.bound[:, rows] >= reservation.since
+            staying = (bound_pods.end[:, rows] >= NEVER_ENDS) | (
+                bound_pods.bound_at[:, rows] >= reservation.since
             )
         delays = np.zeros(len(rows), bool)
         for resource, amount in charge_of(shape).items():
             if resource in slot.amounts:
-                weights = residents.weights(Charged(resource))[residents.ids[:, rows]]
+                weights = bound_pods.weights(Charged(resource))[bound_pods.ids[:, rows]]
                 held = (weights * staying).sum(axis=0)
                 room = scaled(resource, cluster.allocatable(resource))[rows] - held
                 delays |= (slot.amounts[resource] > 0) & (room - slot.amounts[resource] < amount)
@@ -163,19 +169,23 @@ class Reservations:
         return found.earliest(now) if found else None
 
     def _forecast(self, job: Job) -> Forecast | None:
-        pods = core_of(job) if job.is_gang and not job.under_way else list(job.ready)[:1]
+        pods = (
+            min_members_of(job)
+            if job.is_gang and not job.gang_started
+            else list(job.ready_pods)[:1]
+        )
         if not pods or not self._cluster.nodes:
             return None
         wanted = Counter(pod.shape for pod in largest_first(pods, self._cluster))
-        key = "" if job.under_way else job.spec.gang.topology_key
+        key = "" if job.gang_started else job.spec.gang.topology_key
         home = home_of(job, self._cluster)
-        return Forecast(self._cluster, self._rankings, self._residents, wanted, key, home)
+        return Forecast(self._cluster, self._rankings, self._bound_pods, wanted, key, home)
 
     def _reconsider(self) -> None:
         """Give the jobs that were passed over another chance once their cause may be gone."""
-        cluster, queues = self._cluster, self._queues
-        lasting = cluster.layout, queues.replica_moves, 0
-        passing = cluster.layout, queues.exits, len(cluster.nominees.by_row)
+        cluster, queue = self._cluster, self._queue
+        lasting = cluster.rules_generation, queue.replica_moves, 0
+        passing = cluster.rules_generation, queue.exits, len(cluster.nominees.by_row)
         for passed_over, changed in (
             (self._hopeless, lasting != self._hopeless_at),
             (self._obstructed, passing != self._obstructed_at),
@@ -221,9 +231,9 @@ class Reservations:
             suited = np.any(list(forecast.suited.values()), axis=0)
             if suited[old.slot.rows].all():
                 slot, since = old.slot, old.since
-        stamp = cluster.layout, self._queues.exits
+        stamp = cluster.rules_generation, self._queue.exits
         whole = {resource: int(each.sum()) for resource, each in slot.amounts.items()}
-        path = cluster.shares.of(pod.shape).path
+        path = cluster.queue_tree.queue_of(pod.shape).path
         owed = any(each.within_guarantee(whole, held=False) for each in path)
         return Reservation(job, pod, slot, since, now, stamp, owed)
 
@@ -246,14 +256,14 @@ class Reservations:
         old, self.last = self.last, new
         same = old and new and old.job is new.job and old.slot.start == new.slot.start
         if old and not (same and new and np.array_equal(old.slot.rows, new.slot.rows)):
-            self._queues.wings.offer(old.slot.rows.tolist())
+            self._queue.tenants.wake_for_nodes(old.slot.rows.tolist())
 
     def _outranks(self, pod: Pod, other: Pod) -> bool:
-        if pod.shape.queue == other.shape.queue:
+        if pod.shape.queue_name == other.shape.queue_name:
             return pod.rank < other.rank
-        return self._cluster.shares.precedes(pod.shape, other.shape)
+        return self._cluster.queue_tree.precedes(pod.shape, other.shape)
 
 
 def _waiting_pod(job: Job) -> Pod | None:
-    pod = next(iter(job.ready), None)
-    return pod if pod and pod.queue is Queue.UNSCHEDULABLE and not job.spec.held else None
+    pod = next(iter(job.ready_pods), None)
+    return pod if pod and pod.sub_queue is SubQueue.UNSCHEDULABLE and not job.spec.held else None

@@ -6,33 +6,33 @@ from random import Random
 from podyard.v1 import node_pb2, pod_pb2
 from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.framework.interface import Event
-from podyard_service.engine.lifecycle.object_controller import Registry
-from podyard_service.engine.lifecycle.pod_lifecycle import Lifecycle
+from podyard_service.engine.lifecycle.object_controller import ObjectController
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.changes import Changes, Evict
 from podyard_service.engine.model.identity import new_uid
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.node_sources import Sources, mark_silent, stamp
+from podyard_service.engine.model.node_sources import NodeSources, mark_silent, stamp
 from podyard_service.engine.model.pod import Eviction
-from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 
 MAX_NODE_BYTES = 2**20  # of its descriptions and patches together
 
 
-class Nodes:
+class NodeController:
     def __init__(
         self,
         cluster: Cluster,
-        queues: Queues,
-        lifecycle: Lifecycle,
-        registry: Registry,
+        queue: SchedulingQueue,
+        lifecycle: PodLifecycle,
+        objects: ObjectController,
         changes: Changes,
         rng: Random,
     ) -> None:
         self._cluster = cluster
-        self._queues = queues
+        self._queue = queue
         self._lifecycle = lifecycle
-        self._registry = registry
+        self._objects = objects
         self._changes = changes
         self._rng = rng
 
@@ -51,13 +51,13 @@ class Nodes:
         dry_run: bool = False,
     ) -> tuple[int, int]:
         """All or none. Returns how many nodes were new, and how many changed."""
-        restate = Sources.with_report if by_agent else Sources.with_registration
+        restate = NodeSources.with_report if by_agent else NodeSources.with_registration
         news = []
         resources: set[str] = set()
         for message in messages:
             resources.update(message.status.capacity, message.status.allocatable)
             node = self._cluster.nodes.get(message.metadata.name)
-            sources = restate(node.sources if node else Sources(), message)
+            sources = restate(node.sources if node else NodeSources(), message)
             _check_size("nodes", message.metadata.name, sources)
             news.append((node, sources))
         self._cluster.check_room_for(resources)
@@ -90,17 +90,17 @@ class Nodes:
             )
         message = f"node {name} was deleted"
         for pod in pods:
-            grace = 0 if pod.template.frame.at_most_once else pod.template.frame.grace
+            grace = 0 if pod.template.parsed.at_most_once else pod.template.parsed.grace
             eviction = Eviction(pod_pb2.CAUSE_NODE_LOST, message, now + grace)
             self._changes.evicts.append(Evict(name, pod.uid, pod.attempts[-1].number, eviction))
-            self._lifecycle.lose(pod, message, now, may_live=bool(node.instance))
+            self._lifecycle.lose(pod, message, now, may_live=bool(node.agent_instance))
         for pod in list(self._cluster.nominees.by_row.get(node.row, ())):
-            self._queues.nominate(pod, None)
-        self._lifecycle.silence.disputed.pop(name, None)
-        self._cluster.remove(node)
-        self._registry.forget_node(name, now)
-        self._queues.nodes_changed()
-        node.gone = True
+            self._queue.nominate(pod, None)
+        self._lifecycle.unreachable.disputed.pop(name, None)
+        self._cluster.remove_node(node)
+        self._objects.forget_node(name, now)
+        self._queue.nodes_changed()
+        node.removed = True
         self._changed(node)
         return len(pods)
 
@@ -118,7 +118,7 @@ class Nodes:
         If the agent is `ahead` of a database that was restored, any attempt may have started.
         """
         for node in nodes:
-            replaced = node.instance not in ("", instance)
+            replaced = node.agent_instance not in ("", instance)
             for pod in list(node.pods):
                 attempt = pod.attempts[-1]
                 if replaced:
@@ -128,35 +128,35 @@ class Nodes:
                     attempt.number,
                 ) not in held:
                     self._lifecycle.lose(pod, f"the agent of node {node.name} lost it", now)
-            if node.instance != instance:
+            if node.agent_instance != instance:
                 node.message.status.agent_instance = instance
                 self._changed(node)
-                self._lifecycle.silence.recount()
-            self._lifecycle.silence.disputed.pop(node.name, None)
+                self._lifecycle.unreachable.recount()
+            self._lifecycle.unreachable.disputed.pop(node.name, None)
             if node.silent_since is not None:
                 self._describe(node, _described(node, node.sources, None, now))
-                self._lifecycle.silence.broken(now)
+                self._lifecycle.unreachable.note_return(now)
 
-    def fall_silent(self, name: str, now: float) -> None:
+    def mark_unreachable(self, name: str, now: float) -> None:
         """The node's lease has run out."""
         node = self._cluster.nodes.get(name)
-        if node and node.instance and node.silent_since is None:
+        if node and node.agent_instance and node.silent_since is None:
             self._describe(node, _described(node, node.sources, now, now))
             for pod in node.pods:
                 if eviction := pod.attempts[-1].eviction:
                     self._lifecycle.grace_periods.set(pod, eviction.deadline)
 
-    def _add(self, sources: Sources, now: float) -> None:
+    def _add(self, sources: NodeSources, now: float) -> None:
         message = sources.described()
         stamp(message, node_pb2.Node(), now)
         message.metadata.uid = new_uid(self._rng, now)
         message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
         node = Node(message, sources)
-        self._cluster.add(node)
-        self._queues.nodes_changed(node)
+        self._cluster.add_node(node)
+        self._queue.nodes_changed(node)
         self._changed(node)
 
-    def _redescribe(self, node: Node, sources: Sources, now: float) -> bool:
+    def _redescribe(self, node: Node, sources: NodeSources, now: float) -> bool:
         if sources.says_as_much_as(node.sources):
             return False
         self._changed(node)
@@ -169,12 +169,12 @@ class Nodes:
 
     def _describe(self, node: Node, new: node_pb2.Node) -> None:
         self._changed(node)
-        old, expelling = node.message, node.expelling
-        node.describe(new)
+        old, no_execute_taints = node.message, node.no_execute_taints
+        node.load_message(new)
         if events := _events(old, new):
-            self._cluster.refresh(node)
-            self._queues.wake(events)
-        if node.expelling != expelling:
+            self._cluster.update_node(node)
+            self._queue.wake(events)
+        if node.no_execute_taints != no_execute_taints:
             for pod in node.pods:
                 self._lifecycle.review_taints(pod, node)
 
@@ -183,13 +183,13 @@ class Nodes:
         self._changes.nodes.setdefault(node, node.labels)
 
 
-def _check_size(field: str, name: str, sources: Sources) -> None:
+def _check_size(field: str, name: str, sources: NodeSources) -> None:
     if sum(map(len, sources)) > MAX_NODE_BYTES:
         raise Invalid(field, f"would make node {name} larger than {MAX_NODE_BYTES} bytes")
 
 
 def _described(
-    node: Node, sources: Sources, silent_since: float | None, now: float
+    node: Node, sources: NodeSources, silent_since: float | None, now: float
 ) -> node_pb2.Node:
     old, new = node.message, sources.described()
     if silent_since is not None:

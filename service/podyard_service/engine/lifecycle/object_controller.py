@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from podyard._internal.kinds import OBJECT_KINDS
+from podyard._internal.kinds import OBJECT_KINDS, ApiObject
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1.objects_pb2 import PriorityClass, Queue
 from podyard.v1.volumes_pb2 import PersistentVolumeClaim
@@ -11,11 +11,11 @@ from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.model.changes import Changes, ObjectChange
 from podyard_service.engine.model.identity import new_uid
-from podyard_service.engine.model.objects import Described, Key, copied
-from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.model.objects import Key, copied
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.queue_rules import check_removal, check_tree
-from podyard_service.engine.volumes.claims import Binder
+from podyard_service.engine.volumes.claims import ClaimBinder
 from podyard_service.engine.volumes.storage import ClaimUsers, claim_name
 from podyard_service.engine.volumes.storage_updates import reconcile
 
@@ -24,11 +24,11 @@ _GROUPS = ("Namespace", "ReplicaSet", "ReplicationController", "Service", "State
 _EVENTS = dict.fromkeys(_STORAGE, Event.STORAGE) | dict.fromkeys(_GROUPS, Event.GROUPS)
 
 
-class Registry:
+class ObjectController:
     def __init__(
         self,
         cluster: Cluster,
-        queues: Queues,
+        queue: SchedulingQueue,
         jobs: Mapping[str, int],
         changes: Changes,
         rng: Random,
@@ -37,23 +37,23 @@ class Registry:
         self._jobs = jobs
         self._cluster = cluster
         self._objects = cluster.objects
-        self._queues = queues
+        self._queue = queue
         self._changes = changes
         self._rng = rng
 
-    def find(self, key: Key) -> Described:
+    def find(self, key: Key) -> ApiObject:
         message = self._objects.at(key)
         if message is None:
             raise NotFound(f"{key} not found")
         return message
 
     def apply(
-        self, messages: Sequence[Described], now: float, dry_run: bool = False
+        self, messages: Sequence[ApiObject], now: float, dry_run: bool = False
     ) -> list[rpc.ApplyOutcome.ValueType]:
         """All or none. The messages are admitted, and each names a different object."""
         self._check_default_class(messages)
-        if queues := [each for each in messages if isinstance(each, Queue)]:
-            check_tree(queues, self._cluster.shares, self._busy)
+        if applied := [each for each in messages if isinstance(each, Queue)]:
+            check_tree(applied, self._cluster.queue_tree, self._busy)
         outcomes, changed = [], []
         for index, message in enumerate(map(copied, messages)):
             key = Key.of(message)
@@ -75,7 +75,7 @@ class Registry:
                 self._store(message, now)
             self._binder(now).settle(changed)
             if any(isinstance(each, Queue) for each in changed):
-                self.take_up_queues()
+                self.rebuild_queue_tree()
         return outcomes
 
     def delete(self, key: Key, now: float) -> None:
@@ -83,26 +83,26 @@ class Registry:
         if isinstance(message, PersistentVolumeClaim) and (users := self._users(message)):
             raise WrongState(f"{key} is used by {users} unfinished pod(s); end them first")
         if isinstance(message, Queue):
-            check_removal(key.name, self._cluster.shares, self._busy)
+            check_removal(key.name, self._cluster.queue_tree, self._busy)
         self._binder(now).let_go(message)
         self._set(key, None)
         self._wake(key.kind)
         if isinstance(message, Queue):
-            self.take_up_queues()
+            self.rebuild_queue_tree()
 
-    def take_up_queues(self) -> None:
-        self._cluster.shares.configure(self._objects.all(Queue))
-        self._queues.wake(Event.NODE_SET)
+    def rebuild_queue_tree(self) -> None:
+        self._cluster.queue_tree.configure(self._objects.all(Queue))
+        self._queue.wake(Event.NODE_SET)
 
     def _busy(self, queue: str) -> bool:
-        share, wing = (
-            self._cluster.shares.by_name.get(queue),
-            self._queues.wings.by_queue.get(queue),
+        share, tenant = (
+            self._cluster.queue_tree.by_name.get(queue),
+            self._queue.tenants.by_queue.get(queue),
         )
         holds = share and not share.children and share.used.get("pods")
-        return bool(holds or (wing and wing.length) or self._jobs.get(queue))
+        return bool(holds or (tenant and tenant.length) or self._jobs.get(queue))
 
-    def put(self, message: Described, now: float) -> None:
+    def put(self, message: ApiObject, now: float) -> None:
         """Keeps a message that a filter has reserved for a pod that was just bound.
 
         Waking every pod that waits for storage at each bind would be quadratic. A volume that is
@@ -113,29 +113,29 @@ class Registry:
         if shared or key.kind not in ("PersistentVolume", "PersistentVolumeClaim"):
             self._wake(key.kind)
         else:
-            self._queues.wake(Event(0))  # a nominee may have counted on it
+            self._queue.wake(Event(0))  # a nominee may have counted on it
 
     def forget_node(self, name: str, now: float) -> None:
         self._binder(now).unpin(name)
 
-    def _binder(self, now: float) -> Binder:
-        return Binder(self._objects, lambda message: self._store(message, now))
+    def _binder(self, now: float) -> ClaimBinder:
+        return ClaimBinder(self._objects, lambda message: self._store(message, now))
 
     def _users(self, claim: PersistentVolumeClaim) -> int:
         name = claim_name(claim)
-        return self._queues.claimants[name] + self._cluster.census.total(ClaimUsers(name))
+        return self._queue.waiting_by_claim[name] + self._cluster.pod_counts.total(ClaimUsers(name))
 
-    def _store(self, message: Described, now: float) -> None:
+    def _store(self, message: ApiObject, now: float) -> None:
         self._wake(self._keep(message, now).kind)
 
-    def _keep(self, message: Described, now: float) -> Key:
+    def _keep(self, message: ApiObject, now: float) -> Key:
         if not message.metadata.uid:
             message.metadata.uid = new_uid(self._rng, now)
             message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
         self._set(key := Key.of(message), message)
         return key
 
-    def _set(self, key: Key, message: Described | None) -> None:
+    def _set(self, key: Key, message: ApiObject | None) -> None:
         earlier = self._changes.objects.get(key)
         before = earlier.before if earlier else self._objects.at(key)
         self._changes.objects[key] = ObjectChange(before, message)
@@ -143,9 +143,9 @@ class Registry:
 
     def _wake(self, kind: str) -> None:
         if event := _EVENTS.get(kind):
-            self._queues.wake(event)
+            self._queue.wake(event)
 
-    def _check_default_class(self, messages: Sequence[Described]) -> None:
+    def _check_default_class(self, messages: Sequence[ApiObject]) -> None:
         applied = [each for each in messages if isinstance(each, PriorityClass)]
         classes = {
             each.metadata.name: each for each in (*self._objects.all(PriorityClass), *applied)
@@ -158,6 +158,6 @@ class Registry:
             )
 
 
-def _keep_identity(new: Described, old: Described) -> None:
+def _keep_identity(new: ApiObject, old: ApiObject) -> None:
     new.metadata.uid, new.metadata.revision = old.metadata.uid, old.metadata.revision
     new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)

@@ -6,13 +6,13 @@ from random import Random
 from typing import NamedTuple
 
 from podyard_service.engine.errors import AlreadyExists, NotFound, WrongState
-from podyard_service.engine.lifecycle.retention import Finished, Retention
+from podyard_service.engine.lifecycle.retention import FinishedRecords, Retention
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.identity import generated_name, new_uids
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.selectors import Selector
-from podyard_service.engine.model.shape import Family, Standing
+from podyard_service.engine.model.shape import Family, SchedulingClass
 from podyard_service.engine.model.template import Template
 
 
@@ -22,11 +22,11 @@ class Submission(NamedTuple):
     generate: bool = False  # `name` is a prefix
 
 
-class Pods:
+class PodIndex:
     def __init__(self, changes: Changes, rng: Random, retention: Retention) -> None:
-        self.finished: Finished[Pod] = Finished(retention)
+        self.finished: FinishedRecords[Pod] = FinishedRecords(retention)
         self.catalog = Catalog(changes)
-        self.casualties: Counter[Family] = Counter()  # drained for good, and still on record
+        self.drained_pods: Counter[Family] = Counter()  # drained for good, and still on record
         self.by_uid: dict[str, Pod] = {}
         self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
         self._changes = changes
@@ -52,15 +52,20 @@ class Pods:
         return [pod for pod in pods if pod.shape.family in matching]
 
     def create(
-        self, submissions: Sequence[Submission], standings: Sequence[Standing], now: float
+        self,
+        submissions: Sequence[Submission],
+        scheduling_classes: Sequence[SchedulingClass],
+        now: float,
     ) -> list[Pod]:
         """All or none. The pods are in no queue yet."""
         pods = []
         catalog, names = self.catalog, self.names(submissions)
         uids = new_uids(self._rng, now, len(names))
-        for each, name, uid, standing in zip(submissions, names, uids, standings, strict=True):
+        for each, name, uid, scheduling_class in zip(
+            submissions, names, uids, scheduling_classes, strict=True
+        ):
             entry = catalog.acquire(each.template)
-            shape = catalog.ranked(entry.shape, standing)
+            shape = catalog.with_class(entry.shape, scheduling_class)
             pod = Pod(self._last_arrival + 1, uid, name, entry, shape, now)
             self.index(pod)
             self._changes.pods[pod] = None
@@ -75,23 +80,27 @@ class Pods:
     def has(self, namespace: str, name: str) -> bool:
         return name in self._by_name.get(namespace, ())
 
-    def retemplate(self, pod: Pod, template: Template, standing: Standing) -> None:
+    def replace_template(
+        self, pod: Pod, template: Template, scheduling_class: SchedulingClass
+    ) -> None:
         """For a pod that is in no queue and on no node."""
         catalog, earlier = self.catalog, pod.template
         pod.template = catalog.acquire(template)
         catalog.release(earlier)
-        pod.shape = catalog.marked(catalog.ranked(pod.template.shape, standing), pod.attempts)
+        pod.shape = catalog.with_flags(
+            catalog.with_class(pod.template.shape, scheduling_class), pod.attempts
+        )
         self._changes.pods[pod] = None
 
     def index(self, pod: Pod) -> None:
         self._last_arrival = max(self._last_arrival, pod.arrival)
         self.by_uid[pod.uid] = self._by_name.setdefault(pod.shape.namespace, {})[pod.name] = pod
 
-    def retire(self, pod: Pod, restored: bool = False) -> None:
+    def note_finished(self, pod: Pod, restored: bool = False) -> None:
         """The pod has finished."""
         self.finished.add(pod, restored)
-        if pod.verdict.reason == "Drained":
-            self.casualties[pod.shape.family] += 1
+        if pod.status_reason.reason == "Drained":
+            self.drained_pods[pod.shape.family] += 1
 
     def remove(self, pod: Pod) -> None:
         """Drop a finished pod's record."""
@@ -100,12 +109,12 @@ class Pods:
         if not names:
             del self._by_name[pod.shape.namespace]
         self.finished.discard(pod)
-        if pod.verdict.reason == "Drained":
-            self.casualties -= Counter([pod.shape.family])
+        if pod.status_reason.reason == "Drained":
+            self.drained_pods -= Counter([pod.shape.family])
         self.catalog.release(pod.template)
-        pod.gone = True
+        pod.removed = True
         if job := pod.shape.job:
-            job.records.pop(pod, None)
+            job.pods.pop(pod, None)
         self._changes.pods[pod] = None
 
     def names(self, submissions: Sequence[Submission]) -> list[str]:

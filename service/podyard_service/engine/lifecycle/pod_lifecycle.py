@@ -2,25 +2,25 @@
 
 from podyard.v1 import agent_service_pb2, pod_pb2
 from podyard_service.engine.framework.gpu_devices import devices_for
-from podyard_service.engine.framework.taint_eviction import expulsion
-from podyard_service.engine.lifecycle.pod_index import Pods
-from podyard_service.engine.lifecycle.unreachable_nodes import Silence
-from podyard_service.engine.lifecycle.usage import Ledger
+from podyard_service.engine.framework.taint_eviction import taint_eviction
+from podyard_service.engine.lifecycle.pod_index import PodIndex
+from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
+from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.changes import Changes, Evict
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import (
-    NO_VERDICT,
+    NO_REASON,
     Attempt,
     Cause,
     Eviction,
     Phase,
     Pod,
-    Queue,
-    Verdict,
+    StatusReason,
+    SubQueue,
 )
 from podyard_service.engine.model.taints import UNREACHABLE
 from podyard_service.engine.queue.deadlines import Deadlines
-from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 
 KEPT_ATTEMPTS = 10
@@ -45,77 +45,82 @@ _REASONS = {
 }
 
 
-class Lifecycle:
+class PodLifecycle:
     def __init__(
-        self, cluster: Cluster, pods: Pods, queues: Queues, silence: Silence, changes: Changes
+        self,
+        cluster: Cluster,
+        pods: PodIndex,
+        queue: SchedulingQueue,
+        unreachable: UnreachableNodes,
+        changes: Changes,
     ) -> None:
-        self.silence = silence
+        self.unreachable = unreachable
         self.grace_periods = Deadlines()
-        self.expulsions = Deadlines()
+        self.taint_evictions = Deadlines()
         self.time_limits = Deadlines()
-        self.ledger = Ledger(changes)
+        self.ledger = UsageLedger(changes)
         self._cluster = cluster
         self._pods = pods
-        self._queues = queues
+        self._queue = queue
         self._changes = changes
 
     def bind(self, pod: Pod, node: Node, now: float, device: int | None = None) -> None:
-        self._queues.remove(pod, bound_to=node)
+        self._queue.remove(pod, bound_to=node)
         earlier, shape = pod.attempts[1 - KEPT_ATTEMPTS :], pod.shape
         attempt = Attempt(earlier[-1].number + 1 if earlier else 1, node.name, now)
         pod.attempts = (*earlier, attempt)
         if shape.uses_gpus:
             attempt.devices = devices_for(shape, node, device)
-            pod.shape = self._pods.catalog.marked(shape, pod.attempts)
-        self._cluster.place(pod, node)
-        self._queues.moved(pod.shape, node.row)
-        if shape.span:
-            self.time_limits.set(pod, now + shape.standing.time_limit)
-        pod.verdict = NO_VERDICT
+            pod.shape = self._pods.catalog.with_flags(shape, pod.attempts)
+        self._cluster.add_pod(pod, node)
+        self._queue.moved(pod.shape, node.row)
+        if shape.max_duration:
+            self.time_limits.set(pod, now + shape.scheduling_class.time_limit)
+        pod.status_reason = NO_REASON
         self._changes.pods.pop(pod, None)
         self._changes.pods[pod] = None
         self._changes.binds.append(pod)
-        if node.expelling:
+        if node.no_execute_taints:
             self.review_taints(pod, node)
 
     def review_taints(self, pod: Pod, node: Node) -> None:
         """Set or clear the time at which its node's taints evict a bound pod."""
-        if due := expulsion(pod, node):
-            self.expulsions.set(pod, due[0])
+        if due := taint_eviction(pod, node):
+            self.taint_evictions.set(pod, due[0])
         else:
-            self.expulsions.clear(pod)
+            self.taint_evictions.clear(pod)
 
     def time_out(self, now: float) -> None:
         for pod in self.time_limits.due(now):
             if pod.node and not pod.attempts[-1].eviction:
-                limit, bound_at = pod.shape.standing.time_limit, pod.attempts[-1].bound_at
+                limit, bound_at = pod.shape.scheduling_class.time_limit, pod.attempts[-1].bound_at
                 message = f"it reached its time limit of {limit} s"
                 # Reservations count on the deadline, however late this step comes.
                 since = max(bound_at + limit, now - 1)
                 self.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
 
-    def expel(self, now: float) -> None:
-        for pod in self.expulsions.due(now):
+    def evict_tainted(self, now: float) -> None:
+        for pod in self.taint_evictions.due(now):
             node = pod.node
-            if not node or not (due := expulsion(pod, node)):
+            if not node or not (due := taint_eviction(pod, node)):
                 continue
             if node.silent_since is not None and due[1].key == UNREACHABLE:
-                self._give_up(pod, node, self.expulsions, now)
+                self._give_up(pod, node, self.taint_evictions, now)
             elif not pod.attempts[-1].eviction:
                 message = f"node {node.name} has the taint {due[1]}"
                 self.evict(pod, pod_pb2.CAUSE_TAINTED, message, None, now)
 
     def _give_up(self, pod: Pod, node: Node, deadlines: Deadlines, now: float) -> None:
-        if (later := self.silence.wait_until(node, now)) is None:
+        if (later := self.unreachable.wait_until(node, now)) is None:
             self.lose(pod, f"the agent of node {node.name} has stopped answering", now)
         else:
             deadlines.set(pod, later)
 
-    def back_off(self, pod: Pod, verdict: Verdict, failures: int, now: float) -> None:
-        self._queues.remove(pod)
+    def back_off(self, pod: Pod, status_reason: StatusReason, failures: int, now: float) -> None:
+        self._queue.remove(pod)
         delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
-        self._queues.add(pod, Queue.BACKOFF, now + delay)
-        pod.verdict = verdict
+        self._queue.add(pod, SubQueue.BACKOFF, now + delay)
+        pod.status_reason = status_reason
         self._changes.pods[pod] = None
 
     def stop(self, pod: Pod, cause: Cause, grace: int | None, now: float) -> None:
@@ -124,8 +129,8 @@ class Lifecycle:
         if pod.node:
             self.evict(pod, cause, message, grace, now)
             return
-        if pod.queue:
-            self._queues.remove(pod)
+        if pod.sub_queue:
+            self._queue.remove(pod)
             self._finish(pod, cause, message, now)
         if cause == pod_pb2.CAUSE_DELETED:
             self._pods.remove(pod)
@@ -136,7 +141,7 @@ class Lifecycle:
         """Tell a bound pod to stop. It holds its resources until its end is known."""
         attempt, node = pod.attempts[-1], pod.node
         assert node
-        deadline = now + (pod.template.frame.grace if grace is None else grace)
+        deadline = now + (pod.template.parsed.grace if grace is None else grace)
         eviction = Eviction(cause, message, deadline, by)
         if current := attempt.eviction:
             stronger = eviction if _FINAL.get(cause, 0) > _FINAL.get(current.cause, 0) else current
@@ -144,13 +149,13 @@ class Lifecycle:
             if eviction == current:
                 return
         attempt.eviction = eviction
-        self._cluster.touch(node.row)
+        self._cluster.note_pods_changed(node.row)
         if job := pod.shape.job:
-            job.stir(pod)
+            job.mark_dirty(pod)
         if not current:
-            self._queues.moved(pod.shape, node.row)
-            self._cluster.reshape(pod, node, self._pods.catalog.marked(pod.shape, pod.attempts))
-            self._queues.moved(pod.shape, node.row)
+            self._queue.moved(pod.shape, node.row)
+            self._cluster.reshape(pod, node, self._pods.catalog.with_flags(pod.shape, pod.attempts))
+            self._queue.moved(pod.shape, node.row)
         self.grace_periods.set(pod, eviction.deadline)
         self._changes.pods[pod] = None
         self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
@@ -171,7 +176,9 @@ class Lifecycle:
         if state == "running":
             if attempt.started_at is None:
                 attempt.started_at = now
-                self._cluster.touch(pod.node.row)  # preemption spares the older of two equals
+                self._cluster.note_pods_changed(
+                    pod.node.row
+                )  # preemption spares the older of two equals
             pod.phase = Phase.RUNNING
             self._changes.pods[pod] = None
         elif state == "exited":
@@ -187,15 +194,17 @@ class Lifecycle:
         """End a bound pod's attempt with no result. With `may_live`, its lease may still run."""
         pod.attempts[-1].message = message
         self._end(pod, pod_pb2.CAUSE_NODE_LOST, now)
-        if may_live and pod.template.frame.at_most_once and pod.queue:
-            self._queues.remove(pod)
-            self._queues.add(pod, Queue.BACKOFF, now + self.silence.lease + self.silence.margin)
+        if may_live and pod.template.parsed.at_most_once and pod.sub_queue:
+            self._queue.remove(pod)
+            self._queue.add(
+                pod, SubQueue.BACKOFF, now + self.unreachable.lease + self.unreachable.margin
+            )
 
     def end_grace_periods(self, now: float) -> None:
         """Where no agent would ever confirm an exit, the deadline stands in for it."""
         for pod in self.grace_periods.due(now):
             eviction = pod.attempts[-1].eviction
-            if eviction and pod.node and not pod.node.instance:
+            if eviction and pod.node and not pod.node.agent_instance:
                 self._end(pod, eviction.cause, now)
             elif pod.node and pod.node.silent_since is not None:
                 self._give_up(pod, pod.node, self.grace_periods, now)
@@ -205,13 +214,13 @@ class Lifecycle:
         assert node
         attempt.cause, attempt.ended_at = cause, now
         self.ledger.close(pod, now)
-        self._cluster.lift(pod, node)
-        self._queues.moved(pod.shape, node.row, freed=True)
+        self._cluster.remove_pod(pod, node)
+        self._queue.moved(pod.shape, node.row, freed=True)
         self.grace_periods.clear(pod)
-        self.expulsions.clear(pod)
+        self.taint_evictions.clear(pod)
         self.time_limits.clear(pod)
         if attempt.eviction or attempt.devices:
-            pod.shape = self._pods.catalog.marked(pod.shape, pod.attempts)
+            pod.shape = self._pods.catalog.with_flags(pod.shape, pod.attempts)
         self._changes.pods[pod] = None
         pod.phase = Phase.PENDING
 
@@ -228,14 +237,14 @@ class Lifecycle:
             self._conclude(pod, eviction.cause, eviction.message, now, may_retry=True)
         elif cause == pod_pb2.CAUSE_REFUSED and not for_good:
             refusals = sum(each.cause == cause for each in pod.attempts)
-            verdict = Verdict(_REASONS[cause], f"node {node.name} refused it: {message}")
-            self.back_off(pod, verdict, refusals, now)
-        elif for_good or not pod.template.frame.requeue:
+            status_reason = StatusReason(_REASONS[cause], f"node {node.name} refused it: {message}")
+            self.back_off(pod, status_reason, refusals, now)
+        elif for_good or not pod.template.parsed.requeue:
             replica = bool(pod.shape.job and pod.shape.job.spec.keep_running)
             self._conclude(pod, cause, message, now, may_retry=replica)
         else:
-            pod.verdict = Verdict(_REASONS[cause], message)
-            self._queues.add(pod, Queue.ACTIVE)
+            pod.status_reason = StatusReason(_REASONS[cause], message)
+            self._queue.add(pod, SubQueue.ACTIVE)
         if eviction and eviction.cause == pod_pb2.CAUSE_DELETED:
             self._pods.remove(pod)
 
@@ -246,16 +255,16 @@ class Lifecycle:
         if delay is None:
             self._finish(pod, cause, message, now)
         else:
-            pod.verdict = Verdict(_REASONS[cause], f"{message}; it will run again")
-            self._queues.add(pod, Queue.BACKOFF, now + delay)
+            pod.status_reason = StatusReason(_REASONS[cause], f"{message}; it will run again")
+            self._queue.add(pod, SubQueue.BACKOFF, now + delay)
 
     def _finish(self, pod: Pod, cause: Cause, message: str, now: float) -> None:
         pod.finished_at = now
         if job := pod.shape.job:
-            job.stir(pod)
+            job.mark_dirty(pod)
         pod.phase = Phase.SUCCEEDED if cause == pod_pb2.CAUSE_SUCCEEDED else Phase.FAILED
-        pod.verdict = Verdict(_REASONS[cause], message)
-        self._pods.retire(pod)
+        pod.status_reason = StatusReason(_REASONS[cause], message)
+        self._pods.note_finished(pod)
         self._changes.pods[pod] = None
 
 

@@ -18,7 +18,7 @@ class _Record(Protocol):
 _R = TypeVar("_R", bound=_Record)
 
 
-class Finished(Generic[_R]):
+class FinishedRecords(Generic[_R]):
     def __init__(self, retention: Retention) -> None:
         self._retention = retention
         self._records: OrderedDict[_R, None] = OrderedDict()  # in the order in which they finished

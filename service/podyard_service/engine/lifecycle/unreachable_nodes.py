@@ -11,7 +11,7 @@ DEFAULT_LEASE_SECONDS = 30.0
 _DISPUTE_SECONDS = 30.0  # a refused agent asks again well within this
 
 
-class Silence:
+class UnreachableNodes:
     """If most nodes fall silent together, the fault is more likely the network's than theirs.
 
     Nodes that fell silent long before or after do not count either way.
@@ -31,7 +31,7 @@ class Silence:
         """A node has got its first agent, or another one."""
         self._counted = None
 
-    def start_afresh(self, now: float) -> None:
+    def restart_leases(self, now: float) -> None:
         """Give every agent a whole lease to come back."""
         self._calm_until = now + self.lease + self.margin
 
@@ -43,8 +43,8 @@ class Silence:
             return earliest
         if now < self.disputed.get(node.name, -math.inf) + max(self.lease, _DISPUTE_SECONDS):
             return now + self.lease
-        if self._counted is None or self._counted[0] != self._cluster.layout:
-            self._counted = self._cluster.layout, *self._census()
+        if self._counted is None or self._counted[0] != self._cluster.rules_generation:
+            self._counted = self._cluster.rules_generation, *self._count_nodes()
         _, times, healthy = self._counted
         since, window = node.silent_since, 2 * self.lease
         together = bisect_right(times, since + window) - bisect_left(times, since - window)
@@ -53,13 +53,13 @@ class Silence:
             return now + self.lease
         return None
 
-    def broken(self, now: float) -> None:
+    def note_return(self, now: float) -> None:
         """A node is back. After a mass silence the others are likely to follow."""
         if self._paused:
             self._paused = False
-            self.start_afresh(now)
+            self.restart_leases(now)
 
-    def _census(self) -> tuple[list[float], int]:
-        nodes = [node for node in self._cluster.nodes.values() if node.instance]
+    def _count_nodes(self) -> tuple[list[float], int]:
+        nodes = [node for node in self._cluster.nodes.values() if node.agent_instance]
         times = sorted(node.silent_since for node in nodes if node.silent_since is not None)
         return times, len(nodes) - len(times)

@@ -19,7 +19,7 @@ class Account(NamedTuple):
     owner: str
 
 
-class Ledger:
+class UsageLedger:
     def __init__(self, changes: Changes) -> None:
         self.accounts: dict[Account, Seconds] = {}
         self._changes = changes
@@ -46,7 +46,7 @@ class Ledger:
 def _entries(pod: Pod, end: float) -> Iterator[tuple[Account, str, float]]:
     start, charge = pod.attempts[-1].bound_at, charge_of(pod.shape)
     for day in range(int(start // DAY), int(end // DAY) + 1):
-        account = Account(day, pod.shape.queue, pod.template.frame.owner)
+        account = Account(day, pod.shape.queue_name, pod.template.parsed.owner)
         seconds = max(min(end, (day + 1) * DAY) - max(start, day * DAY), 0)
         for resource, amount in charge.items():
             yield account, resource, seconds * amount / (1000 if resource in ("cpu", GPU) else 1)

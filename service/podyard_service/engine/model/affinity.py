@@ -7,7 +7,7 @@ from podyard.v1 import constraints_pb2, pod_pb2
 from podyard_service.engine.model.selectors import Selector
 
 
-class Term(NamedTuple):
+class AffinityTerm(NamedTuple):
     anti: bool
     weight: int  # 0 for a required term
     key: str  # the topology key
@@ -16,7 +16,7 @@ class Term(NamedTuple):
     namespace_selector: Selector | None
 
 
-def terms_of(pod: pod_pb2.Pod) -> Iterator[Term]:
+def terms_of(pod: pod_pb2.Pod) -> Iterator[AffinityTerm]:
     affinity = pod.spec.affinity
     for anti, terms in ((False, affinity.pod_affinity), (True, affinity.pod_anti_affinity)):
         for term in terms.required_during_scheduling_ignored_during_execution:
@@ -27,7 +27,7 @@ def terms_of(pod: pod_pb2.Pod) -> Iterator[Term]:
 
 def _compiled(
     pod: pod_pb2.Pod, anti: bool, weight: int, term: constraints_pb2.PodAffinityTerm
-) -> Term:
+) -> AffinityTerm:
     selector = namespace_selector = None
     if term.HasField("label_selector"):
         selector = (
@@ -40,4 +40,4 @@ def _compiled(
         namespace_selector = Selector.of(term.namespace_selector)
     elif not namespaces:
         namespaces = frozenset((pod.metadata.namespace,))
-    return Term(anti, weight, term.topology_key, selector, namespaces, namespace_selector)
+    return AffinityTerm(anti, weight, term.topology_key, selector, namespaces, namespace_selector)

@@ -7,15 +7,16 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from podyard._internal.kinds import ApiObject
     from podyard_service.engine.lifecycle.usage import Account, Seconds
     from podyard_service.engine.model.job import Job
     from podyard_service.engine.model.node import Node
-    from podyard_service.engine.model.objects import Described, Key
+    from podyard_service.engine.model.objects import Key
     from podyard_service.engine.model.pod import Eviction, Pod
-    from podyard_service.engine.queue.extender_queue import Question
+    from podyard_service.engine.queue.extender_queue import ExtenderRequest
 
 
-class Result(StrEnum):
+class TryResult(StrEnum):
     """Of a try."""
 
     SCHEDULED = "scheduled"
@@ -31,8 +32,8 @@ class Evict(NamedTuple):
 
 
 class ObjectChange(NamedTuple):
-    before: Described | None  # as it was last committed
-    after: Described | None
+    before: ApiObject | None  # as it was last committed
+    after: ApiObject | None
 
 
 @dataclass
@@ -48,9 +49,9 @@ class Changes:
     dropped_templates: list[int] = field(default_factory=list)
     binds: list[Pod] = field(default_factory=list)  # each is also in `pods`
     evicts: list[Evict] = field(default_factory=list)
-    questions: list[Question] = field(default_factory=list)  # each needs an answer
+    extender_requests: list[ExtenderRequest] = field(default_factory=list)  # each needs an answer
     # For each try: its profile, its result if it came to one, and how many pods that holds for.
-    tries: list[tuple[str, Result | None, int]] = field(default_factory=list)
+    tries: list[tuple[str, TryResult | None, int]] = field(default_factory=list)
     preemptions: list[int] = field(default_factory=list)  # how many victims each has
 
     def take(self) -> Changes:

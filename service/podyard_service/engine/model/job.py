@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from podyard.v1 import job_pb2, pod_pb2
-from podyard_service.engine.model.shape import Standing
+from podyard_service.engine.model.shape import SchedulingClass
 
 if TYPE_CHECKING:
     from podyard_service.engine.model.pod import Pod
@@ -34,34 +34,36 @@ class Job:
         self.namespace, self.name = message.metadata.namespace, message.metadata.name
         self.arrival = message.status.arrival
         self.is_gang = message.spec.HasField("gang")
-        self.records: dict[Pod, None] = {}  # all its pods
-        self.live: dict[Pod, None] = {}  # the unfinished ones
-        self.ready: dict[Pod, None] = {}  # those that wait in line with no nomination
-        self.touched: dict[Pod, None] = {}  # those that have changed since these were sorted
+        self.pods: dict[Pod, None] = {}  # all its pods
+        self.live_pods: dict[Pod, None] = {}  # the unfinished ones
+        self.ready_pods: dict[Pod, None] = {}  # those that wait in line with no nomination
+        self.dirty_pods: dict[Pod, None] = {}  # those that have changed since these were sorted
         self.bound = 0
-        self.present = 0  # how many of the bound have not been told to stop
+        self.staying = 0  # how many of the bound have not been told to stop
         self.finished_at: float | None = None
-        self.gone = False
-        self._stirred = stirred
-        self.describe(templates)
+        self.removed = False
+        self._dirty_jobs = stirred
+        self.load_spec(templates)
 
-    def describe(self, templates: Sequence[Template]) -> None:
+    def load_spec(self, templates: Sequence[Template]) -> None:
         """Take up its spec."""
         self.templates = templates
-        self.queue = templates[0].frame.queue
+        self.queue_name = templates[0].parsed.queue_name
         self._ends = list(
             accumulate(g.count if g.HasField("count") else 1 for g in self.spec.tasks)
         )
         self.size = self._ends[-1]
-        self.minimum = (self.spec.gang.min_members or self.size) if self.is_gang else 1
+        self.min_members = (self.spec.gang.min_members or self.size) if self.is_gang else 1
 
-    def task(self, index: int) -> tuple[Template, Standing]:
+    def task(self, index: int) -> tuple[Template, SchedulingClass]:
         group = min(bisect_right(self._ends, index), len(self._ends) - 1)
         template, limit = self.templates[group], self.progress.time_limits[group]
         preempts = self.progress.preemption_policy != "Never"
-        return template, template.frame.standing(self.status.priority, preempts, limit, self)
+        return template, template.parsed.scheduling_class(
+            self.status.priority, preempts, limit, self
+        )
 
-    def unmade(self, most: int) -> Iterator[tuple[int, int]]:
+    def uncreated(self, most: int) -> Iterator[tuple[int, int]]:
         """The next tasks to get a pod, in runs of one template: an index, and how many."""
         again, start = self.progress.again, self.progress.next_index
         repeats = min(len(again), most)
@@ -75,18 +77,18 @@ class Job:
                 yield start, count
                 start += count
 
-    def stir(self, pod: Pod | None = None) -> None:
+    def mark_dirty(self, pod: Pod | None = None) -> None:
         """Something about it, or about one of its pods, has changed."""
-        self._stirred[self] = None
+        self._dirty_jobs[self] = None
         if pod:
-            self.touched[pod] = None
+            self.dirty_pods[pod] = None
 
     @property
     def rank(self) -> tuple[int, int]:
         return -self.status.priority, self.arrival
 
     @property
-    def under_way(self) -> bool:
+    def gang_started(self) -> bool:
         """For a gang: whether it has started, and its members may now join one by one."""
         return self.status.HasField("rendezvous") and not self.progress.restarting
 
@@ -97,7 +99,7 @@ class Job:
             return None
         if spec.keep_running and now - pod.attempts[-1].bound_at > _STEADY_SECONDS:
             pod.failures = 0
-        if not self.is_gang or self.minimum < self.size:
+        if not self.is_gang or self.min_members < self.size:
             failures = pod.failures + 1
         elif progress.counted or (progress.restarting and not _timed_out(pod)):
             return 0  # it failed because its peers had gone

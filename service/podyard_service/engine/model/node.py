@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from podyard.v1 import node_pb2
-from podyard_service.engine.model.node_sources import Sources
+from podyard_service.engine.model.node_sources import NodeSources
 from podyard_service.engine.model.resources import Amounts, amounts
-from podyard_service.engine.model.taints import Taint, expelling, symptoms
+from podyard_service.engine.model.taints import Taint, condition_taints, no_execute_taints
 
 if TYPE_CHECKING:
     from podyard_service.engine.model.pod import Pod
@@ -17,16 +17,16 @@ class Node:
     __slots__ = (
         "address",
         "allocatable",
-        "expelling",
-        "gone",
+        "condition_taints",
         "labels",
         "message",
         "name",
+        "no_execute_taints",
         "pods",
+        "removed",
         "row",
         "silent_since",
         "sources",
-        "symptoms",
         "taints",
     )
 
@@ -35,18 +35,18 @@ class Node:
     message: node_pb2.Node
     silent_since: float | None  # when its lease ran out
     taints: tuple[Taint, ...]  # those of its spec
-    symptoms: tuple[Taint, ...]  # the NoSchedule taints that its conditions stand for
-    expelling: dict[Taint, float]  # NoExecute taints of both kinds, and since when
+    condition_taints: tuple[Taint, ...]  # the NoSchedule taints that its conditions stand for
+    no_execute_taints: dict[Taint, float]  # NoExecute taints of both kinds, and since when
 
-    def __init__(self, message: node_pb2.Node, sources: Sources) -> None:
+    def __init__(self, message: node_pb2.Node, sources: NodeSources) -> None:
         self.name = message.metadata.name
         self.row = -1  # its index in the cluster's columns
         self.sources = sources
         self.pods: dict[Pod, None] = {}
-        self.gone = False
-        self.describe(message)
+        self.removed = False
+        self.load_message(message)
 
-    def describe(self, message: node_pb2.Node) -> None:
+    def load_message(self, message: node_pb2.Node) -> None:
         self.message = message
         self.labels = dict(message.metadata.labels.items())
         self.allocatable = amounts(message.status.allocatable)
@@ -55,10 +55,12 @@ class Node:
         addresses = sorted(message.status.addresses, key=lambda each: each.type != "InternalIP")
         self.address = addresses[0].address if addresses else self.name
         self.taints = tuple(Taint(t.key, t.value, t.effect) for t in message.spec.taints)
-        self.symptoms = tuple(taint for taint, _ in symptoms(message))
-        self.expelling = expelling(message) if self.taints or self.symptoms else {}
+        self.condition_taints = tuple(taint for taint, _ in condition_taints(message))
+        self.no_execute_taints = (
+            no_execute_taints(message) if self.taints or self.condition_taints else {}
+        )
 
     @property
-    def instance(self) -> str:
+    def agent_instance(self) -> str:
         """The agent instance that owns it; empty if it never had an agent."""
         return self.message.status.agent_instance

@@ -11,20 +11,20 @@ DEFAULT_POD_SLOTS = 110
 _SILENT = "AgentSilent"
 
 
-class Sources(NamedTuple):
+class NodeSources(NamedTuple):
     """Serialised. The two descriptions never state the same thing: the later takes it over."""
 
     registered: bytes = b""  # a Node, from RegisterNodes
     reported: bytes = b""  # a Node, from its agent
     patch: bytes = b""  # a NodePatch, which lies over both
 
-    def with_registration(self, node: Node) -> "Sources":
-        return Sources(_data(node), _yielded(self.reported, node), self.patch)._pruned()
+    def with_registration(self, node: Node) -> "NodeSources":
+        return NodeSources(_data(node), _yielded(self.reported, node), self.patch)._pruned()
 
-    def with_report(self, node: Node) -> "Sources":
-        return Sources(_yielded(self.registered, node), _data(node), self.patch)._pruned()
+    def with_report(self, node: Node) -> "NodeSources":
+        return NodeSources(_yielded(self.registered, node), _data(node), self.patch)._pruned()
 
-    def with_patch(self, patch: NodePatch) -> "Sources":
+    def with_patch(self, patch: NodePatch) -> "NodeSources":
         sources = self
         if patch.set_conditions or patch.HasField("images"):
             facts = Node(
@@ -32,11 +32,11 @@ class Sources(NamedTuple):
             )
             images = patch.HasField("images")
             registered = _yielded(self.registered, facts, images) + _data(facts)
-            sources = Sources(registered, _yielded(self.reported, facts, images))
+            sources = NodeSources(registered, _yielded(self.reported, facts, images))
         earlier = NodePatch.FromString(b"" if patch.reset else self.patch)
         return sources._replace(patch=_data(_followed_by(earlier, patch)))._pruned()
 
-    def says_as_much_as(self, other: "Sources") -> bool:
+    def says_as_much_as(self, other: "NodeSources") -> bool:
         """Whether the two differ at most in who has stated what."""
         if self == other or self.patch != other.patch:
             return self == other
@@ -66,7 +66,7 @@ class Sources(NamedTuple):
             node.ClearField("spec")
         return node
 
-    def _pruned(self) -> "Sources":
+    def _pruned(self) -> "NodeSources":
         """A removal lasts only while there is something to remove, so it hides nothing new."""
         if not self.patch:
             return self

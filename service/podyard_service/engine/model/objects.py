@@ -3,26 +3,19 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from podyard._internal.kinds import OBJECT_KINDS
-from podyard.v1 import meta_pb2
+from google.protobuf.message import Message
+
+from podyard._internal.kinds import OBJECT_KINDS, ApiObject
 from podyard_service.engine.cache import Memo
 
 
-class Described(Protocol):
-    """A message of one of the OBJECT_KINDS."""
-
-    @property
-    def metadata(self) -> meta_pb2.ObjectMeta: ...
-
-    def ByteSize(self) -> int: ...
-
-
 class Index(Protocol):
-    def note(self, old: Described | None, new: Described | None) -> None:
+    def note(self, old: ApiObject | None, new: ApiObject | None) -> None:
         """An object has just been created, replaced or removed."""
 
 
-_D = TypeVar("_D", bound=Described)
+_D = TypeVar("_D", bound=ApiObject)
+_M = TypeVar("_M", bound=Message)
 _I = TypeVar("_I", bound=Index)
 
 
@@ -32,18 +25,17 @@ class Key(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, message: Described) -> "Key":
+    def of(cls, message: ApiObject) -> "Key":
         return cls(type(message).__name__, message.metadata.namespace, message.metadata.name)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"
 
 
-def copied(message: _D) -> _D:
-    copy: Any = type(message)()
+def copied(message: _M) -> _M:
+    copy = type(message)()
     copy.CopyFrom(message)
-    result: _D = copy
-    return result
+    return copy
 
 
 class Objects:
@@ -69,10 +61,10 @@ class Objects:
             return spaces.get(namespace, {}).values()
         return (message for space in spaces.values() for message in space.values())
 
-    def at(self, key: Key) -> Described | None:
+    def at(self, key: Key) -> ApiObject | None:
         return self._kinds[key.kind].get(key.namespace, {}).get(key.name)
 
-    def derived(self, kind: type[Described]) -> Memo:
+    def derived(self, kind: type[ApiObject]) -> Memo:
         """A cache that is cleared whenever an object of that kind changes."""
         return self._memos[kind.__name__]
 
@@ -83,7 +75,7 @@ class Objects:
         index: _I = self._indexes[key]
         return index
 
-    def set(self, key: Key, message: Described | None) -> None:
+    def set(self, key: Key, message: ApiObject | None) -> None:
         """None removes the object."""
         space = self._kinds[key.kind].setdefault(key.namespace, {})
         old = space.get(key.name)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from podyard.v1 import pod_pb2
 
 if TYPE_CHECKING:
-    from podyard_service.engine.model.catalog import Entry
+    from podyard_service.engine.model.catalog import StoredTemplate
     from podyard_service.engine.model.node import Node
     from podyard_service.engine.model.shape import Shape
 
@@ -26,13 +26,13 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
-class Queue(StrEnum):
+class SubQueue(StrEnum):
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
 
 
-class Verdict(NamedTuple):
+class StatusReason(NamedTuple):
     """Why a pod waits or how it ended."""
 
     reason: str = ""
@@ -40,7 +40,7 @@ class Verdict(NamedTuple):
     rejected_by: tuple[str, ...] = ()
 
 
-NO_VERDICT = Verdict()
+NO_REASON = StatusReason()
 
 
 class Eviction(NamedTuple):
@@ -72,28 +72,30 @@ class Pod:
     arrival: int
     uid: str
     name: str
-    template: Entry
+    template: StoredTemplate
     shape: Shape
     created_at: float
     phase: Phase = Phase.PENDING
-    queue: Queue | None = None
+    sub_queue: SubQueue | None = None
     node: Node | None = None
     tries: int = 0
     backoff_until: float | None = None
-    verdict: Verdict = NO_VERDICT
+    status_reason: StatusReason = NO_REASON
     attempts: tuple[Attempt, ...] = ()
     nominated: Node | None = None  # only while it is parked
     victims: tuple[str, ...] = ()
-    spurned: frozenset[str] = frozenset()  # uids of nodes that an extender then denied it
+    extender_rejected_nodes: frozenset[str] = (
+        frozenset()
+    )  # uids of nodes that an extender then denied it
     finished_at: float | None = None
     job_name: str = ""  # it outlasts the job
     index: int = 0
     failures: int = 0
     revision: int = 0  # 0 until it is first committed
-    gone: bool = False
+    removed: bool = False
 
     @property
-    def order(self) -> int:
+    def work_arrival(self) -> int:
         """Its own arrival, or its job's."""
         return job.arrival if (job := self.shape.job) else self.arrival
 

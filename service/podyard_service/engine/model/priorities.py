@@ -3,16 +3,16 @@
 from podyard.v1.objects_pb2 import PriorityClass
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.objects import Objects
-from podyard_service.engine.model.shape import Standing
-from podyard_service.engine.model.template import Frame
+from podyard_service.engine.model.shape import SchedulingClass
+from podyard_service.engine.model.template import ParsedSpec
 
 # Every Kubernetes cluster has these, so manifests name them without defining them.
 SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
-def standing_of(frame: Frame, objects: Objects) -> Standing:
+def resolve_priority(parsed: ParsedSpec, objects: Objects) -> SchedulingClass:
     """With no time limit. Raises Invalid."""
-    name, policy = frame.priority_class, frame.preemption_policy
+    name, policy = parsed.priority_class, parsed.preemption_policy
     if name:
         chosen = objects.get(PriorityClass, name)
         if chosen is None and name in SYSTEM_CLASSES:
@@ -20,14 +20,16 @@ def standing_of(frame: Frame, objects: Objects) -> Standing:
         if chosen is None:
             raise Invalid("spec.priority_class_name", f"no PriorityClass is named {name!r}")
     else:
-        chosen = default_class(objects) if frame.priority is None else None
+        chosen = default_class(objects) if parsed.priority is None else None
     if chosen is None:
-        return frame.standing(frame.priority or 0, policy != "Never", 0)
-    if frame.priority not in (None, chosen.value):
+        return parsed.scheduling_class(parsed.priority or 0, policy != "Never", 0)
+    if parsed.priority not in (None, chosen.value):
         raise Invalid("spec.priority", f"differs from the {chosen.value} of class {name!r}")
     if chosen.preemption_policy == "Never" and policy == "PreemptLowerPriority":
         raise Invalid("spec.preemption_policy", f"class {chosen.metadata.name!r} never preempts")
-    return frame.standing(chosen.value, "Never" not in (policy, chosen.preemption_policy), 0)
+    return parsed.scheduling_class(
+        chosen.value, "Never" not in (policy, chosen.preemption_policy), 0
+    )
 
 
 def default_class(objects: Objects) -> PriorityClass | None:

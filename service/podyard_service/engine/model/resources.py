@@ -18,7 +18,7 @@ MAX_AMOUNT = 2**53
 _ASSUMED = {"cpu": 100, "memory": 200 * 2**20}
 
 
-class Demand(NamedTuple):
+class PodResources(NamedTuple):
     requests: Amounts  # the positive ones, and the pod's own slot under "pods"
     assumed: Amounts  # CPU and memory, with defaults for containers that state none
     assumed_main: Amounts  # the same without init containers and overhead
@@ -26,14 +26,14 @@ class Demand(NamedTuple):
     best_effort_main: bool  # the same without init containers
 
 
-class Measure(NamedTuple):
+class Requested(NamedTuple):
     """One resource, under one way of counting it: the name of a field of Demand."""
 
     resource: str
-    basis: str = "requests"
+    field: str = "requests"
 
     def __call__(self, shape: "Shape") -> int:
-        amounts: Amounts = getattr(shape.demand, self.basis)
+        amounts: Amounts = getattr(shape.resources, self.field)
         return amounts.get(self.resource, 0)
 
 
@@ -45,9 +45,9 @@ def is_sidecar(init_container: pod_pb2.Container) -> bool:
     return init_container.restart_policy == "Always"
 
 
-def take_demand(
+def take_resources(
     spec: pod_pb2.PodSpec, read: Callable[[Mapping[str, str]], Amounts] = amounts
-) -> Demand:
+) -> PodResources:
     """Move the quantities out of `spec`. Raises ValueError for one that is wrong."""
     main, init = [], []
     idle_main = idle_init = True
@@ -69,7 +69,7 @@ def take_demand(
         assumed = _scored(_peak(padded, padded_init, overhead))
     real = {name: amount for name, amount in _peak(main, init, overhead).items() if amount}
     real["pods"] = 1
-    return Demand(real, assumed, assumed_main, idle_main and idle_init, idle_main)
+    return PodResources(real, assumed, assumed_main, idle_main and idle_init, idle_main)
 
 
 def _take(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from podyard.v1 import pod_pb2, volumes_pb2
 from podyard_service.engine.model.affinity import terms_of
-from podyard_service.engine.model.resources import Demand, is_sidecar
+from podyard_service.engine.model.resources import PodResources, is_sidecar
 from podyard_service.engine.model.taints import tolerations_of
 
 if TYPE_CHECKING:
@@ -25,23 +25,23 @@ class HostPort(NamedTuple):
     address: str
 
 
-class Marks(NamedTuple):
+class RuntimeFlags(NamedTuple):
     """What scheduling reads of a pod beyond the fields of its family's message."""
 
     best_effort: bool
-    leaving: bool = False  # it is bound, and has been told to stop
-    expelled: bool = False  # a taint has evicted it before
+    terminating: bool = False  # it is bound, and has been told to stop
+    taint_evicted: bool = False  # a taint has evicted it before
     device: int = NO_DEVICE  # the GPU that it has a share of
 
 
-class Standing(NamedTuple):
+class SchedulingClass(NamedTuple):
     """What admission settles. Beyond the first two, it says when and not where a pod may run."""
 
     priority: int = 0
     preempts: bool = True
-    queue: str = DEFAULT_QUEUE
+    queue_name: str = DEFAULT_QUEUE
     time_limit: int = 0
-    span: int = 0  # with a time limit: that and the grace period
+    max_duration: int = 0  # with a time limit: that and the grace period
     job: "Job | None" = None
 
 
@@ -52,11 +52,11 @@ class Family:
         "__weakref__",
         "claims",
         "data",
+        "flags",
         "gpu_models",
         "gpu_share",
         "key",
         "labels",
-        "marks",
         "namespace",
         "ports",
         "profile",
@@ -65,12 +65,12 @@ class Family:
         "volumes",
     )
 
-    def __init__(self, pod: pod_pb2.Pod, marks: Marks) -> None:
+    def __init__(self, pod: pod_pb2.Pod, flags: RuntimeFlags) -> None:
         """`pod` holds only what scheduling reads."""
         spec = pod.spec
         self.data = pod.SerializeToString(deterministic=True)
-        self.marks = marks
-        self.key = self.data, marks
+        self.flags = flags
+        self.key = self.data, flags
         self.namespace = pod.metadata.namespace
         self.labels = dict(pod.metadata.labels.items())
         self.profile = spec.scheduler_name or DEFAULT_PROFILE
@@ -100,7 +100,7 @@ class Family:
         yield from (volume.WhichOneof("source") for volume in self.volumes)
         yield from (("claim", *claim) for claim in self.claims)
         if self.gpu_share:
-            yield "gpu", self.marks.device
+            yield "gpu", self.flags.device
 
 
 class Shape:
@@ -108,28 +108,34 @@ class Shape:
 
     __slots__ = (
         "__weakref__",
-        "demand",
         "family",
         "job",
+        "max_duration",
         "namespace",
         "plain",
         "preempts",
         "priority",
-        "queue",
+        "queue_name",
         "requests",
-        "span",
-        "standing",
+        "resources",
+        "scheduling_class",
     )
 
     def __init__(
-        self, family: Family, demand: Demand, standing: Standing, plain: "Shape | None"
+        self,
+        family: Family,
+        resources: PodResources,
+        scheduling_class: SchedulingClass,
+        plain: "Shape | None",
     ) -> None:
         self.family = family
         self.namespace = family.namespace
-        self.demand = demand
-        self.requests = demand.requests
-        self.standing = standing
-        self.priority, self.preempts, self.queue, _, self.span, self.job = standing
+        self.resources = resources
+        self.requests = resources.requests
+        self.scheduling_class = scheduling_class
+        self.priority, self.preempts, self.queue_name, _, self.max_duration, self.job = (
+            scheduling_class
+        )
         self.plain = plain  # its like with no queue, time limit or job, unless it is that itself
 
     @property

@@ -83,17 +83,17 @@ def seconds_tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> int 
     return 0
 
 
-def symptoms(node: node_pb2.Node) -> Iterator[tuple[Taint, node_pb2.NodeCondition]]:
+def condition_taints(node: node_pb2.Node) -> Iterator[tuple[Taint, node_pb2.NodeCondition]]:
     for condition in node.status.conditions:
         if key := _SYMPTOMS.get((condition.type, condition.status)):
             yield Taint(key, "", NO_SCHEDULE), condition
 
 
-def expelling(node: node_pb2.Node) -> dict[Taint, float]:
+def no_execute_taints(node: node_pb2.Node) -> dict[Taint, float]:
     """Its NoExecute taints, each with the time from which it counts."""
     since = {
         taint._replace(effect=NO_EXECUTE): condition.last_transition_time
-        for taint, condition in symptoms(node)
+        for taint, condition in condition_taints(node)
         if condition.type == "Ready"
     }
     for each in node.spec.taints:

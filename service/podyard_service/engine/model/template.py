@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.resources import Demand, take_demand
-from podyard_service.engine.model.shape import DEFAULT_QUEUE, Family, Marks, Standing
+from podyard_service.engine.model.resources import PodResources, take_resources
+from podyard_service.engine.model.shape import DEFAULT_QUEUE, Family, RuntimeFlags, SchedulingClass
 
 if TYPE_CHECKING:
     from podyard_service.engine.model.job import Job
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 DEFAULT_GRACE_SECONDS = 30
 
 
-class Frame(NamedTuple):
+class ParsedSpec(NamedTuple):
     """All that the engine reads of a template, other than its amounts."""
 
     family: Family
@@ -22,12 +22,12 @@ class Frame(NamedTuple):
     grace: int
     requeue: bool
     at_most_once: bool
-    queue: str
+    queue_name: str
     time_limit: int
     owner: str
 
     @classmethod
-    def of(cls, pod: pod_pb2.Pod, best_effort: bool) -> "Frame":
+    def of(cls, pod: pod_pb2.Pod, best_effort: bool) -> "ParsedSpec":
         """Consumes the message, whose quantities are already taken out."""
         spec = pod.spec
         stated = spec.HasField("termination_grace_period_seconds")
@@ -37,29 +37,31 @@ class Frame(NamedTuple):
         requeue, at_most_once = spec.requeue != "Never", spec.at_most_once
         account = spec.queue or DEFAULT_QUEUE, spec.active_deadline_seconds, pod.metadata.owner
         _keep_what_rules_read(pod)
-        return cls(Family(pod, Marks(best_effort)), *rank, grace, requeue, at_most_once, *account)
+        return cls(
+            Family(pod, RuntimeFlags(best_effort)), *rank, grace, requeue, at_most_once, *account
+        )
 
-    def standing(
+    def scheduling_class(
         self, priority: int, preempts: bool, time_limit: int, job: "Job | None" = None
-    ) -> Standing:
-        span = time_limit + self.grace if time_limit else 0
-        return Standing(priority, preempts, self.queue, time_limit, span, job)
+    ) -> SchedulingClass:
+        max_duration = time_limit + self.grace if time_limit else 0
+        return SchedulingClass(priority, preempts, self.queue_name, time_limit, max_duration, job)
 
 
 class Template(NamedTuple):
     data: bytes
-    frame: Frame
-    demand: Demand
+    parsed: ParsedSpec
+    resources: PodResources
 
     @classmethod
     def parse(cls, data: bytes) -> "Template":
         pod = pod_pb2.Pod.FromString(data)
-        demand = take_demand(pod.spec)
-        return cls(data, Frame.of(pod, demand.best_effort), demand)
+        resources = take_resources(pod.spec)
+        return cls(data, ParsedSpec.of(pod, resources.best_effort), resources)
 
     @property
     def namespace(self) -> str:
-        return self.frame.family.namespace
+        return self.parsed.family.namespace
 
 
 def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:

@@ -27,10 +27,10 @@ class Budget(NamedTuple):
         return cls(message, Selected(message.metadata.namespace, selector))
 
 
-class Budgets:
+class DisruptionBudgets:
     def __init__(self, cluster: Cluster, *absent: Mapping[Family, int]) -> None:
         """`absent` count the pods that are expected and not bound."""
-        self.given = False  # whether each budget's stored status stands, as in a dump
+        self.use_stated_status = False  # whether each budget's stored status stands, as in a dump
         self._cluster = cluster
         self._absent = absent
 
@@ -42,10 +42,10 @@ class Budgets:
 
     def status(self, budget: Budget, whole: bool = True) -> PodDisruptionBudgetStatus:
         """Unless `whole`, `expected_pods` is right only where the limit depends on it."""
-        if self.given:
+        if self.use_stated_status:
             return budget.message.status
-        spec, healthy = budget.message.spec, self._cluster.census.total(budget.healthy)
-        expected = self._cluster.census.total(replace(budget.healthy, leaving=True))
+        spec, healthy = budget.message.spec, self._cluster.pod_counts.total(budget.healthy)
+        expected = self._cluster.pod_counts.total(replace(budget.healthy, terminating=True))
         for pods in self._absent if whole or not spec.min_available.isdigit() else ():
             expected += sum(n for family, n in pods.items() if budget.healthy.weigh(family))
         if spec.max_unavailable:
@@ -68,7 +68,7 @@ class Budgets:
         found = []
         for budget in self.all():
             pods = budget.healthy
-            if pods.selector and (healthy := self._cluster.census.total(pods)):
+            if pods.selector and (healthy := self._cluster.pod_counts.total(pods)):
                 allowed = self.status(budget, whole=False).disruptions_allowed
                 if allowed < min(most, healthy):
                     found.append((_Labelled(pods.namespace, pods.selector), allowed))

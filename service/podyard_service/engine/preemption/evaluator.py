@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
-from podyard_service.engine.framework.rules import Plan
+from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.preemption.disruption_budgets import Budgets
+from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.victim_filters import Members
-from podyard_service.engine.preemption.victim_search import Choice, Limits, Search
-from podyard_service.engine.state.bound_pods import Residents
+from podyard_service.engine.preemption.victim_search import Candidate, Limits, VictimSearch
+from podyard_service.engine.state.bound_pods import BoundPodMatrix
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.view import OneNode, Weigh
@@ -18,37 +18,37 @@ from podyard_service.engine.state.view import OneNode, Weigh
 _CACHED_SEARCHES = 48
 
 
-class Preemption:
+class PreemptionEvaluator:
     """Priority counts within a queue. Between queues, only a guarantee evicts."""
 
     def __init__(
         self,
         cluster: Cluster,
-        budgets: Budgets,
+        budgets: DisruptionBudgets,
         ask_again: Callable[[float], None] = lambda at: None,
     ) -> None:
-        self.residents = Residents(cluster)
+        self.bound_pods = BoundPodMatrix(cluster)
         self._cluster = cluster
         self._budgets = budgets
         self._ask_again = ask_again
-        self._recent: dict[tuple[Shape, str, int], Search] = {}
+        self._recent: dict[tuple[Shape, str, int], VictimSearch] = {}
 
-    def has_chance(self, plan: Plan, shape: Shape) -> bool:
-        shares = self._cluster.shares
-        return plan.may_preempt and (
+    def has_chance(self, rules: PreparedRules, shape: Shape) -> bool:
+        queue_tree = self._cluster.queue_tree
+        return rules.may_preempt and (
             self._cluster.holds_lower(shape.priority)
-            or (shares.guaranteed and shares.is_owed(shape))
+            or (queue_tree.guaranteed and queue_tree.is_owed(shape))
         )
 
-    def search(self, plan: Plan, shape: Shape) -> Search | None:
+    def search(self, rules: PreparedRules, shape: Shape) -> VictimSearch | None:
         """By priority, for a shape that fits nowhere. None if it has nobody to evict."""
-        if not plan.may_preempt or not self._cluster.holds_lower(shape.priority):
+        if not rules.may_preempt or not self._cluster.holds_lower(shape.priority):
             return None
-        self.residents.refresh()
-        key = plan.shape, shape.queue, self._cluster.shares.version
+        self.bound_pods.refresh()
+        key = rules.shape, shape.queue_name, self._cluster.queue_tree.generation
         search = self._recent.pop(key, None)
-        if search is None or search.plan is not plan:
-            search = Search(plan, self.residents, shape)
+        if search is None or search.rules is not rules:
+            search = VictimSearch(rules, self.bound_pods, shape)
         search.update(self._limits())
         self._recent[key] = search
         if len(self._recent) > _CACHED_SEARCHES:
@@ -56,46 +56,55 @@ class Preemption:
         return search
 
     def choose(
-        self, plan: Plan, shape: Shape, rng: Random, now: float, barred: Mask | None = None
-    ) -> Choice | None:
+        self,
+        rules: PreparedRules,
+        shape: Shape,
+        rng: Random,
+        now: float,
+        excluded: Mask | None = None,
+    ) -> Candidate | None:
         """Taking back what others have borrowed comes before evicting its own queue's pods."""
-        shares = self._cluster.shares
-        owed = plan.may_preempt and shares.guaranteed and shares.is_owed(shape)
-        if owed and (choice := self._reclaim(plan, shape, now, barred)):
-            return choice
-        search = self.search(plan, shape)
-        rows = search.best(barred) if search else ()
-        return search.choice(int(rows[rng.randrange(len(rows))])) if search and len(rows) else None
+        queue_tree = self._cluster.queue_tree
+        owed = rules.may_preempt and queue_tree.guaranteed and queue_tree.is_owed(shape)
+        if owed and (candidate := self._reclaim(rules, shape, now, excluded)):
+            return candidate
+        search = self.search(rules, shape)
+        rows = search.best(excluded) if search else ()
+        return (
+            search.candidate(int(rows[rng.randrange(len(rows))])) if search and len(rows) else None
+        )
 
-    def _reclaim(self, plan: Plan, shape: Shape, now: float, barred: Mask | None) -> Choice | None:
-        self.residents.refresh()
-        search = Search(plan, self.residents, shape, reclaim_at=now)
+    def _reclaim(
+        self, rules: PreparedRules, shape: Shape, now: float, excluded: Mask | None
+    ) -> Candidate | None:
+        self.bound_pods.refresh()
+        search = VictimSearch(rules, self.bound_pods, shape, reclaim_at=now)
         search.update(self._limits())
-        for row in search.ranked(search.candidates(barred)).tolist():
-            if self._all_borrow(shape, (choice := search.choice(row)).victims):
-                return choice
+        for row in search.ranked(search.candidate_rows(excluded)).tolist():
+            if self._all_borrow(shape, (candidate := search.candidate(row)).victims):
+                return candidate
         if search.spared_until is not None:
             self._ask_again(search.spared_until)
         return None
 
     def _all_borrow(self, shape: Shape, victims: list[Pod]) -> bool:
         """Each must still be beyond its queue's guarantee once the others are gone."""
-        shares, gone = self._cluster.shares, []
+        queue_tree, gone = self._cluster.queue_tree, []
         for victim in victims:
-            if not shares.may_reclaim(shape, victim.shape):
+            if not queue_tree.may_reclaim(shape, victim.shape):
                 break
-            shares.count(victim.shape, -1)
+            queue_tree.count(victim.shape, -1)
             gone.append(victim)
         for victim in gone:
-            shares.count(victim.shape, 1)
+            queue_tree.count(victim.shape, 1)
         return len(gone) == len(victims)
 
     def _limits(self) -> Limits:
         """A gang's members beyond its spare ones are protected as a budget would protect them."""
-        most = len(self.residents.ids)
+        most = len(self.bound_pods.ids)
         limits: list[tuple[Weigh, int]] = [*self._budgets.binding(most)]
         spare = {
-            job: job.present + job.status.succeeded - job.minimum for job in self._cluster.gangs
+            job: job.staying + job.status.succeeded - job.min_members for job in self._cluster.gangs
         }
         limits += [(Members(frozenset([job])), n) for job, n in spare.items() if 0 < n < most]
         if fixed := frozenset(job for job, n in spare.items() if n <= 0):
@@ -103,25 +112,29 @@ class Preemption:
         return tuple(limits)
 
 
-def counts_as_gone(resident: Shape, shape: Shape) -> bool:
+def counts_as_gone(bound: Shape, shape: Shape) -> bool:
     """Whether a pod of `shape` may wait for the resident's exit, and so need evict nobody."""
-    return resident.family.marks.leaving and (
-        resident.priority < shape.priority or resident.queue != shape.queue
+    return bound.family.flags.terminating and (
+        bound.priority < shape.priority or bound.queue_name != shape.queue_name
     )
 
 
-def can_be_met(plan: Plan, nominee: Pod) -> bool:
+def can_be_met(rules: PreparedRules, nominee: Pod) -> bool:
     """Nominees that stand behind it in line cannot oust it, or two might oust each other."""
     assert nominee.nominated
-    others = plan.cluster.nominees.by_row[nominee.nominated.row]
+    others = rules.cluster.nominees.by_row[nominee.nominated.row]
     behind = [pod for pod in others if pod.rank >= nominee.rank]
-    return fits_after(plan, nominee.shape, nominee.nominated, (), behind)
+    return fits_after(rules, nominee.shape, nominee.nominated, (), behind)
 
 
 def fits_after(
-    plan: Plan, shape: Shape, node: Node, victims: Iterable[Pod], ignored: Sequence[Pod] = ()
+    rules: PreparedRules,
+    shape: Shape,
+    node: Node,
+    victims: Iterable[Pod],
+    ignored: Sequence[Pod] = (),
 ) -> bool:
     """Whether the pod would fit once the victims, and the lower pods that are exiting, are gone."""
     exiting = (pod for pod in node.pods if counts_as_gone(pod.shape, shape))
     gone = [pod.shape for pod in {*exiting, *victims}]
-    return bool(gone) and not plan.unfit(OneNode(node.row, gone), ignored=ignored)[0]
+    return bool(gone) and not rules.unfit(OneNode(node.row, gone), ignored=ignored)[0]

@@ -2,32 +2,32 @@
 
 import numpy as np
 
-from podyard_service.engine.framework.rules import Plan
-from podyard_service.engine.model.resources import Measure
-from podyard_service.engine.state.bound_pods import PRIORITY_OFFSET, Residents
+from podyard_service.engine.framework.rules import PreparedRules
+from podyard_service.engine.model.resources import Requested
+from podyard_service.engine.state.bound_pods import PRIORITY_OFFSET, BoundPodMatrix
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.view import View
 
 _FIRST_SLOTS = 10
 
 
-def least_costs(plan: Plan, residents: Residents, rows: Rows | None) -> Numbers:
+def least_costs(rules: PreparedRules, bound_pods: BoundPodMatrix, rows: Rows | None) -> Numbers:
     """In the order of a Search's criteria, none is more than the true cost. None means all rows.
 
     Victims must free what is lacking. So the first of them is no less important than the pod at
     which the least important add up to that, and they are no fewer than if all were the largest.
     """
-    view = plan.everywhere if rows is None else View(rows)
-    depth, width = residents.ids.shape
+    view = rules.everywhere if rows is None else View(rows)
+    depth, width = bound_pods.ids.shape
     if not depth:
         return np.full((5, view.size), np.inf)
-    nominated = plan.passes(view)[0]
+    nominated = rules.views_to_check(view)[0]
     slot, lacks = np.zeros(view.size, np.intp), []
-    for resource, amount in plan.needs().items():
-        lacking = amount - view.take(plan.cluster.free(resource))
-        lacking += nominated.added(Measure(resource))
+    for resource, amount in rules.needs().items():
+        lacking = amount - view.take(rules.cluster.free(resource))
+        lacking += nominated.added(Requested(resource))
         if lacking.max(initial=0) > 0:
-            sums = residents.sums(resource)
+            sums = bound_pods.sums(resource)
             lacking -= view.take(sums.exiting)
             running = sums.running if rows is None else sums.running.take(rows, 1)
             np.maximum(slot, _slots_short(running, lacking), out=slot)
@@ -38,13 +38,13 @@ def least_costs(plan: Plan, residents: Residents, rows: Rows | None) -> Numbers:
         np.maximum(count, np.ceil(lacking / largest.take(cells)), out=count)
     costs = np.zeros((5, view.size))
     costs[1], costs[3], costs[4] = (
-        residents.priority.take(cells),
+        bound_pods.priority.take(cells),
         count,
-        residents.start.take(cells),
+        bound_pods.start.take(cells),
     )
     costs[4] *= -1
     impossible = (slot == depth) | (costs[1] == np.inf)
-    costs[2] = costs[1] + PRIORITY_OFFSET + (count - 1) * view.take(residents.least)
+    costs[2] = costs[1] + PRIORITY_OFFSET + (count - 1) * view.take(bound_pods.least_priority)
     costs[1:, (count == 0).nonzero()[0]] = -np.inf
     np.putmask(costs[0], impossible, np.inf)
     return costs

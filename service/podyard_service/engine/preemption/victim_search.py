@@ -4,13 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.framework.rules import Plan
+from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.preemption.victim_bounds import at_most, least_costs
 from podyard_service.engine.preemption.victim_filters import Lent, MinimumRun, OfQueues
-from podyard_service.engine.state.bound_pods import PRIORITY_OFFSET, Residents, Without, start_of
+from podyard_service.engine.state.bound_pods import (
+    PRIORITY_OFFSET,
+    BoundPodMatrix,
+    WithoutPods,
+    start_of,
+)
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.view import View, Weigh
 
@@ -22,7 +27,7 @@ _CRITERIA = 5
 Limits = tuple[tuple[Weigh, int], ...]
 
 
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
     node: Node
     victims: list[Pod]  # none if pods that are exiting already make the room
     violations: int  # how many of them break a budget
@@ -36,7 +41,7 @@ class Choice(NamedTuple):
         return self.violations, top, total, len(priorities), -min(starts, default=np.inf)
 
 
-class Search:
+class VictimSearch:
     """One shape's best victims on every node.
 
     Copying each node to try evictions on it would loop over pods in Python. Instead all nodes lose
@@ -48,15 +53,19 @@ class Search:
     """
 
     def __init__(
-        self, plan: Plan, residents: Residents, shape: Shape, reclaim_at: float | None = None
+        self,
+        rules: PreparedRules,
+        bound_pods: BoundPodMatrix,
+        shape: Shape,
+        reclaim_at: float | None = None,
     ) -> None:
         """With `reclaim_at`, the pods that can go are those that other queues have borrowed for."""
-        self.plan = plan
+        self.rules = rules
         self.spared_until: float | None = None  # when a minimum run time next ends
         self._shape = shape
         self._reclaim_at = reclaim_at
-        self._lent = Lent(plan.cluster.shares, shape)
-        self._residents = residents
+        self._lent = Lent(rules.cluster.queue_tree, shape)
+        self._bound_pods = bound_pods
         self._version = -1
         self._limits: Limits = ()
         # The least wins. The first is infinite where no eviction helps.
@@ -64,26 +73,26 @@ class Search:
         self._bounded: Mask = np.zeros(0, bool)  # where the costs are only lower bounds
         self._victims: Mask = np.zeros((0, 0), bool)
 
-    def candidates(self, barred: Mask | None = None) -> Rows:
+    def candidate_rows(self, excluded: Mask | None = None) -> Rows:
         self._work_out(self._bounded.nonzero()[0])
-        return self._open(barred)
+        return self._open(excluded)
 
-    def best(self, barred: Mask | None = None) -> Rows:
+    def best(self, excluded: Mask | None = None) -> Rows:
         """The same as the cheapest of the candidates."""
         for _ in range(_GUESSES):
-            first = self.cheapest(self._open(barred))
+            first = self.cheapest(self._open(excluded))
             if not self._bounded[first].any():
                 return first
             self._work_out(first[self._bounded[first]])
-        rows = self._open(barred)
+        rows = self._open(excluded)
         if len(known := self.cheapest(rows[~self._bounded[rows]])):
             rows = rows[at_most(self._costs, self._costs[:, known[0]])[rows]]
         self._work_out(rows[self._bounded[rows]])
         return self.cheapest(rows[np.isfinite(self._costs[0, rows])])
 
-    def _open(self, barred: Mask | None) -> Rows:
+    def _open(self, excluded: Mask | None) -> Rows:
         helps = np.isfinite(self._costs[0])
-        return np.flatnonzero(helps if barred is None else helps & ~barred)
+        return np.flatnonzero(helps if excluded is None else helps & ~excluded)
 
     def cheapest(self, rows: Rows) -> Rows:
         for criterion in self._costs if len(rows) > 1 else ():
@@ -96,27 +105,29 @@ class Search:
         order: Rows = np.lexsort(self._costs[::-1, rows])
         return rows[order]
 
-    def choice(self, row: int) -> Choice:
-        node, pods = self.plan.cluster.node_at(row), self._residents.pods[row]
+    def candidate(self, row: int) -> Candidate:
+        node, pods = self.rules.cluster.node_at(row), self._bound_pods.pods[row]
         victims = [pods[slot] for slot in self._victims[:, row].nonzero()[0][::-1]]
-        return Choice(node, victims, int(self._costs[0, row]))
+        return Candidate(node, victims, int(self._costs[0, row]))
 
     def update(self, limits: Limits) -> None:
-        cluster, extent = self.plan.cluster, self._residents.ids.shape
-        if (self._version, self._limits) == (cluster.version, limits):
+        cluster, extent = self.rules.cluster, self._bound_pods.ids.shape
+        if (self._version, self._limits) == (cluster.pod_generation, limits):
             return
         changed = cluster.changed_since(self._version)
-        stale = self.plan.wide or limits != self._limits or self._victims.shape != extent
-        self._version, self._limits = cluster.version, limits
+        stale = (
+            self.rules.cluster_filters or limits != self._limits or self._victims.shape != extent
+        )
+        self._version, self._limits = cluster.pod_generation, limits
         if changed is None or stale:
-            self._costs = least_costs(self.plan, self._residents, None)
-            self._costs[0, self.plan.barred] = np.inf
+            self._costs = least_costs(self.rules, self._bound_pods, None)
+            self._costs[0, self.rules.ruled_out] = np.inf
             self._bounded = np.isfinite(self._costs[0])
             self._victims = np.zeros(extent, bool)
             return
         rows = np.array(list(set(changed)), np.intp)
-        rows = rows[~self.plan.barred[rows]]
-        self._costs[:, rows] = least_costs(self.plan, self._residents, rows)
+        rows = rows[~self.rules.ruled_out[rows]]
+        self._costs[:, rows] = least_costs(self.rules, self._bound_pods, rows)
         self._bounded[rows] = np.isfinite(self._costs[0, rows])
 
     def _work_out(self, rows: Rows) -> None:
@@ -125,10 +136,10 @@ class Search:
         fewest = int(self._costs[3, rows].max(initial=0))
         self._costs[0, rows], self._bounded[rows] = np.inf, False
         lower = self._lower(rows)
-        rules = *self.plan.local, *self.plan.wide
-        monotone, hopeful = all(rule.monotone for rule in rules), np.logical_or.reduce(lower)
+        filters = *self.rules.own_pods_filters, *self.rules.cluster_filters
+        monotone, hopeful = all(rule.monotone for rule in filters), np.logical_or.reduce(lower)
         if not monotone and hopeful.any():
-            for _, rejection in self.plan.judge(View(rows)):
+            for _, rejection in self.rules.rejections(View(rows)):
                 if rejection.final:
                     hopeful &= ~rejection.nodes
         deepening = monotone and not self._limits and len(rows) > _FEW_ROWS
@@ -136,46 +147,53 @@ class Search:
 
     def _descend(self, rows: Rows, lower: Mask, hopeful: Mask, depth: int) -> None:
         """Where the least few pods make enough room, all others stay, and need no look."""
-        residents, left = self._residents, hopeful.nonzero()[0]
+        bound_pods, left = self._bound_pods, hopeful.nonzero()[0]
         while len(left):
             some, gone = rows[left], lower[:depth].take(left, 1)
-            view = Without(some, residents, residents.ids[:depth].take(some, 1), gone)
-            fits = ~self.plan.unfit(view)
+            view = WithoutPods(some, bound_pods, bound_pods.ids[:depth].take(some, 1), gone)
+            fits = ~self.rules.unfit(view)
             if depth < len(lower):
-                fits &= ~residents.leaving[depth, some] & gone.any(axis=0)
+                fits &= ~bound_pods.terminating[depth, some] & gone.any(axis=0)
             if fits.any():
                 self._reprieve(some[fits], gone.compress(fits, 1))
             left, depth = left[~fits] if depth < len(lower) else left[:0], 2 * depth
 
     def _lower(self, rows: Rows) -> Mask:
         """The pods that can go, or are going."""
-        residents, shares, now = self._residents, self.plan.cluster.shares, self._reclaim_at
-        lower = residents.priority.take(rows, 1) < self._shape.priority
-        if len(shares.by_name) == 1:
+        bound_pods, queue_tree, now = (
+            self._bound_pods,
+            self.rules.cluster.queue_tree,
+            self._reclaim_at,
+        )
+        lower = bound_pods.priority.take(rows, 1) < self._shape.priority
+        if len(queue_tree.by_name) == 1:
             return lower
-        ids, leaving = residents.ids.take(rows, 1), residents.leaving.take(rows, 1)
-        own = residents.weights(OfQueues(frozenset([self._shape.queue])))[ids] > 0
+        ids, terminating = bound_pods.ids.take(rows, 1), bound_pods.terminating.take(rows, 1)
+        own = bound_pods.weights(OfQueues(frozenset([self._shape.queue_name])))[ids] > 0
         if now is None:
-            return (lower & own) | (leaving & ~own)
-        lent = residents.weights(self._lent)[ids] > 0
+            return (lower & own) | (terminating & ~own)
+        lent = bound_pods.weights(self._lent)[ids] > 0
         safe_until = (
-            residents.bound.take(rows, 1)
-            + residents.weights(MinimumRun(shares, shares.version))[ids]
+            bound_pods.bound_at.take(rows, 1)
+            + bound_pods.weights(MinimumRun(queue_tree, queue_tree.generation))[ids]
         )
         if (spared := lent & (safe_until > now)).any():
             self.spared_until = min(float(safe_until[spared].min()), self.spared_until or np.inf)
-        return (lent & ~spared) | (leaving & (lower | ~own))
+        return (lent & ~spared) | (terminating & (lower | ~own))
 
     def _reprieve(self, rows: Rows, lower: Mask) -> None:
         """`lower` has the first slots only. Here they are reversed: the most important first."""
-        plan, residents, depth = self.plan, self._residents, len(lower)
+        rules, bound_pods, depth = self.rules, self._bound_pods, len(lower)
         slots = slice(depth - 1, None, -1)
-        ids, priority = residents.ids[slots].take(rows, 1), residents.priority[slots].take(rows, 1)
-        start, lower = residents.start[slots].take(rows, 1), lower[slots].copy()
-        contested = lower & ~residents.leaving[slots].take(rows, 1)
+        ids, priority = (
+            bound_pods.ids[slots].take(rows, 1),
+            bound_pods.priority[slots].take(rows, 1),
+        )
+        start, lower = bound_pods.start[slots].take(rows, 1), lower[slots].copy()
+        contested = lower & ~bound_pods.terminating[slots].take(rows, 1)
         violating = np.zeros_like(contested)
         for pods, allowed in self._limits:
-            covered = (residents.weights(pods)[ids] > 0) & contested
+            covered = (bound_pods.weights(pods)[ids] > 0) & contested
             violating |= covered & (covered.cumsum(axis=0) > allowed)
 
         # Pods whose eviction would break a budget get the first chance to stay.
@@ -183,8 +201,8 @@ class Search:
         if order is not None:
             ids, lower = np.take_along_axis(ids, order, 0), np.take_along_axis(lower, order, 0)
             contested = np.take_along_axis(contested, order, 0)
-        view = Without(rows, residents, ids, lower)
-        view.readmit(contested, plan.unfit)
+        view = WithoutPods(rows, bound_pods, ids, lower)
+        view.readmit(contested, rules.unfit)
         victims = view.removed & contested
         if order is not None:
             np.put_along_axis(victims, order, victims.copy(), 0)

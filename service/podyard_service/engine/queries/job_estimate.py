@@ -8,7 +8,7 @@ from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import WrongState
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.queries.dry_run import stand_in
+from podyard_service.engine.queries.dry_run import placeholder_pod
 from podyard_service.engine.state.bound_pods import UNLIMITED
 from podyard_service.engine.state.queue_tree import GPU
 
@@ -21,18 +21,22 @@ def next_task(engine: Engine, job: Job) -> Pod:
     """The first of its pods that waits, or a stand-in for the next that it would make."""
     if job.finished_at is not None:
         raise WrongState(f"job {job} has finished")
-    if waiting := [pod for pod in job.live if pod.queue]:
+    if waiting := [pod for pod in job.live_pods if pod.sub_queue]:
         return min(waiting, key=lambda pod: pod.index)
-    if job.progress.next_index >= job.size and job.live:
-        return next(iter(job.live))
-    return stand_in(engine, *job.task(job.progress.next_index))
+    if job.progress.next_index >= job.size and job.live_pods:
+        return next(iter(job.live_pods))
+    return placeholder_pod(engine, *job.task(job.progress.next_index))
 
 
-def fill_outlook(engine: Engine, job: Job, status: job_pb2.JobStatus, now: float) -> None:
-    if not job.ready or job.spec.held:
+def fill_estimate(engine: Engine, job: Job, status: job_pb2.JobStatus, now: float) -> None:
+    if not job.ready_pods or job.spec.held:
         return
-    waiting = (each for each in engine.jobs.by_name.values() if each.ready and not each.spec.held)
-    status.place_in_line = 1 + sum(e.queue == job.queue and e.rank < job.rank for e in waiting)
+    waiting = (
+        each for each in engine.jobs.by_name.values() if each.ready_pods and not each.spec.held
+    )
+    status.place_in_line = 1 + sum(
+        e.queue_name == job.queue_name and e.rank < job.rank for e in waiting
+    )
     try:
         kept = engine.reservations.current(now)
         slot = kept.slot if kept and kept.job is job else engine.reservations.forecast(job, now)
@@ -46,18 +50,18 @@ def fill_outlook(engine: Engine, job: Job, status: job_pb2.JobStatus, now: float
         start = slot.start
         if kept and kept.job is not job and set(kept.slot.rows) & set(slot.rows):
             # It comes after the job that has the reservation on those nodes.
-            start = max(start, kept.slot.start + (kept.pod.shape.span or UNLIMITED))
+            start = max(start, kept.slot.start + (kept.pod.shape.max_duration or UNLIMITED))
         if now < start < UNLIMITED:
             status.estimated_start_time.FromMicroseconds(round(start * 1e6))
 
 
 def fill_queue(engine: Engine, queue: objects_pb2.Queue) -> None:
-    shares, wings = engine.cluster.shares, engine.queues.wings.by_queue
-    if share := shares.by_name.get(queue.metadata.name):
+    queue_tree, tenants = engine.cluster.queue_tree, engine.queue.tenants.by_queue
+    if share := queue_tree.by_name.get(queue.metadata.name):
         status = queue.status
-        status.dominant_share = shares.dominant_share(share)
+        status.dominant_share = queue_tree.dominant_share(share)
         status.waiting_pods = sum(
-            w.length for s in shares.leaves(share) if (w := wings.get(s.name))
+            w.length for s in queue_tree.leaves(share) if (w := tenants.get(s.name))
         )
         for resource, amount in share.used.items():
             if amount:

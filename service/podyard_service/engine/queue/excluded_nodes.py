@@ -13,7 +13,7 @@ def packed(closed: Mask) -> bytes:
     return np.packbits(closed).tobytes().rstrip(b"\0")
 
 
-class Closures:
+class ExcludedNodeSets:
     """A set for each slot. Many shapes share a selector, so each is held once, as a row of bits.
 
     A set may lose nodes, which only costs tries.

@@ -7,20 +7,20 @@ from collections.abc import Iterable
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
-from podyard_service.engine.queue.parked import Parked
-from podyard_service.engine.queue.pod_heap import Line
+from podyard_service.engine.queue.parked import ParkedPods
+from podyard_service.engine.queue.pod_heap import PodHeap
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_tree import Share
+from podyard_service.engine.state.queue_tree import QueueUsage
 
-_Turn = tuple[float, int, Share]  # its key when it was entered, and a number that breaks ties
+_Turn = tuple[float, int, QueueUsage]  # its key when it was entered, and a number that breaks ties
 
 
-class Wing:
+class TenantQueue:
     """The waiting pods of one queue."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.active = Line()
-        self.parked = Parked(cluster)
+        self.active = PodHeap()
+        self.parked = ParkedPods(cluster)
         self.length = 0  # those in backoffQ included
 
     def head(self) -> Pod | None:
@@ -29,7 +29,7 @@ class Wing:
         return woken if woken and not (active and active.rank < woken.rank) else active
 
 
-class Wings:
+class FairShareQueue:
     """From the top of the tree down, the turn goes to the sibling with the least weighted share.
 
     Only queues that may have a pod to try take part: whatever could give a queue one enters it, and
@@ -37,64 +37,66 @@ class Wings:
     """
 
     def __init__(self, cluster: Cluster) -> None:
-        self.by_queue = {DEFAULT_QUEUE: Wing(cluster)}
+        self.by_queue = {DEFAULT_QUEUE: TenantQueue(cluster)}
         self._cluster = cluster
-        self._shares = cluster.shares
+        self._queue_tree = cluster.queue_tree
         self._version = -1
-        self._turns: dict[Share | None, list[_Turn]] = {}  # a heap for each parent
-        self._entered: dict[Share, _Turn] = {}  # the one that counts, of those in the heaps
+        self._turns: dict[QueueUsage | None, list[_Turn]] = {}  # a heap for each parent
+        self._entered: dict[QueueUsage, _Turn] = {}  # the one that counts, of those in the heaps
         self._numbers = itertools.count()
-        self._stirred: set[str] = set()  # yet to be entered
-        self._parking: dict[str, Wing] = {}  # those that may have parked pods
+        self._to_enter: set[str] = set()  # yet to be entered
+        self._parking: dict[str, TenantQueue] = {}  # those that may have parked pods
         self._unswept: list[str] = []
 
-    def of(self, shape: Shape) -> Wing:
+    def of(self, shape: Shape) -> TenantQueue:
         """The caller may give it something to try."""
-        self._stirred.add(shape.queue)
-        return self.by_queue.get(shape.queue) or self._open(shape.queue)
+        self._to_enter.add(shape.queue_name)
+        return self.by_queue.get(shape.queue_name) or self._open(shape.queue_name)
 
-    def parked(self, shape: Shape) -> Parked:
-        wing = self._parking[shape.queue] = self.of(shape)
-        return wing.parked
+    def parked(self, shape: Shape) -> ParkedPods:
+        tenant = self._parking[shape.queue_name] = self.of(shape)
+        return tenant.parked
 
-    def wake(self, events: Event, queues: Iterable[str] | None = None) -> None:
-        for name in self._parking if queues is None else self._parking.keys() & queues:
+    def wake(self, events: Event, queue_names: Iterable[str] | None = None) -> None:
+        for name in self._parking if queue_names is None else self._parking.keys() & queue_names:
             self._parking[name].parked.wake(events)
-            self._stirred.add(name)
+            self._to_enter.add(name)
 
     def nodes_changed(self, joined: int | None) -> None:
-        for name, wing in self._parking.items():
-            self._stirred.add(name)
-            wing.parked.nodes_changed(joined)
+        for name, tenant in self._parking.items():
+            self._to_enter.add(name)
+            tenant.parked.nodes_changed(joined)
 
     def sweep(self, shapes: int) -> bool:
         """Wake about so many more. Returns whether any are still to come."""
         self._unswept = self._unswept or list(self._parking)
         if self._unswept:
-            wing = self._parking.get(name := self._unswept[-1])
-            self._stirred.add(name)
-            if not wing or not wing.parked.sweep(shapes):
+            tenant = self._parking.get(name := self._unswept[-1])
+            self._to_enter.add(name)
+            if not tenant or not tenant.parked.sweep(shapes):
                 self._unswept.pop()
         return bool(self._unswept)
 
     def moved(self, shape: Shape, row: int, freed: bool) -> None:
-        for name, wing in list(self._parking.items()) if self._parking else ():
-            if not wing.parked:
+        for name, tenant in list(self._parking.items()) if self._parking else ():
+            if not tenant.parked:
                 del self._parking[name]
-            elif wing.parked.moved(shape.family) or freed:
-                self._stirred.add(name)
+            elif tenant.parked.moved(shape.family) or freed:
+                self._to_enter.add(name)
                 if freed:
-                    wing.parked.room_freed(row)
-        if freed and self._shares.limited:
-            for share in self._shares.of(shape).path:
+                    tenant.parked.room_freed(row)
+        if freed and self._queue_tree.limited:
+            for share in self._queue_tree.queue_of(shape).path:
                 if share.limit:
-                    self.wake(Event.QUEUE_LIMIT, [each.name for each in self._shares.leaves(share)])
+                    self.wake(
+                        Event.QUEUE_LIMIT, [each.name for each in self._queue_tree.leaves(share)]
+                    )
 
-    def offer(self, rows: list[int]) -> None:
+    def wake_for_nodes(self, rows: list[int]) -> None:
         """These nodes may be open to pods that they were closed to."""
-        for name, wing in self._parking.items():
-            self._stirred.add(name)
-            wing.parked.room_freed(*rows)
+        for name, tenant in self._parking.items():
+            self._to_enter.add(name)
+            tenant.parked.room_freed(*rows)
 
     def head(self) -> Pod | None:
         if len(self.by_queue) == 1:
@@ -103,12 +105,12 @@ class Wings:
         while share := self._first(None):
             while below := self._first(share):
                 share = below
-            if (wing := self.by_queue.get(share.name)) and (pod := wing.head()):
+            if (tenant := self.by_queue.get(share.name)) and (pod := tenant.head()):
                 return pod
             del self._entered[share]
         return None
 
-    def _first(self, parent: Share | None) -> Share | None:
+    def _first(self, parent: QueueUsage | None) -> QueueUsage | None:
         turns = self._turns.get(parent)
         while turns:
             if self._entered.get(turns[0][2]) is turns[0]:
@@ -117,33 +119,33 @@ class Wings:
         return None
 
     def _enter(self) -> None:
-        shares, entered = self._shares, self._entered
-        if self._version != shares.version:
-            self._version, self._turns = shares.version, {}
+        queue_tree, entered = self._queue_tree, self._entered
+        if self._version != queue_tree.generation:
+            self._version, self._turns = queue_tree.generation, {}
             entered.clear()
-            for name in self.by_queue.keys() - shares.by_name.keys():
+            for name in self.by_queue.keys() - queue_tree.by_name.keys():
                 del self.by_queue[name]
-            self._stirred.update(self.by_queue)
-        shares.refresh()
-        for share in shares.rekeyed:
+            self._to_enter.update(self.by_queue)
+        queue_tree.refresh()
+        for share in queue_tree.rekeyed:
             if share in entered:
                 self._push(share)
-        shares.rekeyed.clear()
-        if self._stirred:
-            for name in sorted(self._stirred):
-                for share in shares.by_name[name].path if name in shares.by_name else ():
+        queue_tree.rekeyed.clear()
+        if self._to_enter:
+            for name in sorted(self._to_enter):
+                for share in queue_tree.by_name[name].path if name in queue_tree.by_name else ():
                     if share not in entered:
                         self._push(share)
-            self._stirred.clear()
+            self._to_enter.clear()
 
-    def _push(self, share: Share) -> None:
+    def _push(self, share: QueueUsage) -> None:
         turns = self._turns.setdefault(share.path[1] if len(share.path) > 1 else None, [])
         turn = self._entered[share] = share.key, next(self._numbers), share
         heapq.heappush(turns, turn)
         if len(turns) > 2 * len(self._entered) + 64:
             turns[:] = sorted(each for each in turns if self._entered.get(each[2]) is each)
 
-    def _open(self, queue: str) -> Wing:
-        self._stirred.add(DEFAULT_QUEUE)
-        wing = self.by_queue[queue] = Wing(self._cluster)
-        return wing
+    def _open(self, queue: str) -> TenantQueue:
+        self._to_enter.add(DEFAULT_QUEUE)
+        tenant = self.by_queue[queue] = TenantQueue(self._cluster)
+        return tenant

@@ -9,18 +9,18 @@ from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Family, Shape
-from podyard_service.engine.queue.excluded_nodes import Closures
-from podyard_service.engine.queue.pod_heap import Line
+from podyard_service.engine.queue.excluded_nodes import ExcludedNodeSets
+from podyard_service.engine.queue.pod_heap import PodHeap
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows
-from podyard_service.engine.state.counts import Watchers
+from podyard_service.engine.state.counts import CountSubscribers
 
 _Column = NDArray[np.int64]
 
 _ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
 _ROOM_FREED = int(Event.ROOM_FREED)
 _IF_GROWN = int(Event.ROOM_FREED | Event.NODE_CAPACITY)
-_RETOLD_SHAPES = 200
+_RETRIED_SHAPES = 200
 _NO_REACH = -(2**31)
 _INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
 _INSPECTED_CELLS = 200_000  # closures times freed rows; with more, closures are not consulted
@@ -31,16 +31,16 @@ _Key = tuple[Shape, bool | Pod]
 
 
 class _Group:
-    __slots__ = ("diagnosis", "line", "slot", "tried")
+    __slots__ = ("diagnosis", "pods", "slot", "tried")
 
     def __init__(self, slot: int) -> None:
         self.slot = slot
-        self.line = Line()
+        self.pods = PodHeap()
         self.diagnosis: Diagnosis | None = None
         self.tried: tuple[int, int] | None = None  # the cluster's layout and version at that time
 
 
-class Parked:
+class ParkedPods:
     """Moving woken pods to activeQ would rewrite 100,000 rows for one freed slot.
 
     So an event only marks shapes, in columns with one slot to a shape. The cycle takes the head of
@@ -56,13 +56,15 @@ class Parked:
         self._mark: NDArray[np.int8] = np.zeros(0, np.int8)
         self._wakes_on: _Column = np.zeros(0, np.int64)
         self._priority: _Column = np.zeros(0, np.int64)
-        self._reach: _Column = np.zeros(0, np.int64)  # it may evict pods below this priority
+        self._preempts_below: _Column = np.zeros(
+            0, np.int64
+        )  # it may evict pods below this priority
         self._copies: _Column = np.zeros(0, np.int64)  # how many must fit at once
         self._arrival: _Column = np.zeros(0, np.int64)  # of the head
         self._wide: Mask = np.zeros(0, bool)  # a rule that spans nodes is among its causes
-        self._closures = Closures()
+        self._excluded_nodes = ExcludedNodeSets()
         self._needs: dict[str, _Column] = {}
-        self._watchers: Watchers[_Group] = Watchers()
+        self._watchers: CountSubscribers[_Group] = CountSubscribers()
         self._apart: set[Pod] = set()
         self._moved: set[Family] = set()
         self._events = 0  # not yet turned into marks
@@ -78,32 +80,32 @@ class Parked:
 
     def members(self, shape: Shape, nominated: bool) -> Iterator[Pod]:
         group = self._groups.get((shape, nominated))
-        return iter(group.line if group else ())
+        return iter(group.pods if group else ())
 
-    def lines(self) -> Iterator[tuple[Pod, Line, Diagnosis | None]]:
+    def groups(self) -> Iterator[tuple[Pod, PodHeap, Diagnosis | None]]:
         """Each group's first pod, all its pods, and its last try's result since the load."""
         for group in self._groups.values():
-            if head := group.line.head():
-                yield head, group.line, group.diagnosis
+            if head := group.pods.head():
+                yield head, group.pods, group.diagnosis
 
     def add(self, pod: Pod) -> None:
         """A shape's first pod marks it, until `put_to_sleep`."""
         group = self._groups.get(self._key(pod)) or self._open(self._key(pod))
-        group.line.add(pod)
+        group.pods.add(pod)
         self._note_head(group)
 
     def remove(self, pod: Pod) -> None:
         key = self._key(pod)
         group = self._groups[key]
         self._apart.discard(pod)
-        group.line.remove(pod)
+        group.pods.remove(pod)
         self._note_head(group)
-        if not group.line:
+        if not group.pods:
             del self._groups[key]
             self._watchers.set(group)
             self._by_slot[group.slot] = None
             self._mark[group.slot] = self._wakes_on[group.slot] = 0
-            self._closures.set(group.slot, b"")
+            self._excluded_nodes.set(group.slot, b"")
             self._spare_slots.append(group.slot)
 
     def set_apart(self, pod: Pod, apart: bool) -> None:
@@ -113,12 +115,12 @@ class Parked:
                 self._apart.add(pod)
             self.add(pod)
 
-    def hush(self, pod: Pod) -> None:
+    def deactivate(self, pod: Pod) -> None:
         """Unmark its group, until `rouse`."""
         group = self._groups[self._key(pod)]
         self._mark[group.slot], self._settled, group.tried = _ASLEEP, False, None
 
-    def rouse(self, pod: Pod) -> None:
+    def activate(self, pod: Pod) -> None:
         self._mark[self._groups[self._key(pod)].slot], self._settled = _AWAKE, False
 
     def sleeping(self, shape: Shape, current: bool) -> Diagnosis | None:
@@ -130,7 +132,7 @@ class Parked:
         if not group or not group.tried or self._mark[group.slot]:
             return None
         cluster = self._cluster
-        stale = current and group.tried != (cluster.layout, cluster.version)
+        stale = current and group.tried != (cluster.rules_generation, cluster.pod_generation)
         return None if stale else group.diagnosis
 
     def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis) -> None:
@@ -139,7 +141,7 @@ class Parked:
         slot = group.slot
         if self._mark[slot]:
             self._mark[slot], self._settled = _ASLEEP, False
-        group.tried = self._cluster.layout, self._cluster.version
+        group.tried = self._cluster.rules_generation, self._cluster.pod_generation
         if diagnosis is group.diagnosis:
             return
         group.diagnosis = diagnosis
@@ -149,10 +151,10 @@ class Parked:
             wakes_on |= Event.NODE_CAPACITY
         self._wakes_on[slot], self._copies[slot] = wakes_on, diagnosis.copies
         preempts = diagnosis.preempts and not pod.nominated
-        self._reach[slot] = pod.shape.priority if preempts else _NO_REACH
+        self._preempts_below[slot] = pod.shape.priority if preempts else _NO_REACH
         self._watchers.set(group, diagnosis.heeds)
         self._wide[slot] = bool(diagnosis.heeds)
-        self._closures.set(slot, diagnosis.closed)
+        self._excluded_nodes.set(slot, diagnosis.excluded_nodes)
         for resource in diagnosis.needs:
             if resource not in self._needs and self._cluster.offers(resource):
                 self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
@@ -199,7 +201,7 @@ class Parked:
                 self._mark[group.slot], self._settled = _AWAKE, False
         if not self._settled:
             self._woken, self._settled = self._best_marked(), True
-        return self._woken.line.head() if self._woken else None
+        return self._woken.pods.head() if self._woken else None
 
     def _mark_for_nodes(self, joined: list[int]) -> None:
         """Trying 20,000 shapes for each new node would starve all later pods.
@@ -209,14 +211,14 @@ class Parked:
         """
         self._joined, self._settled = None, False
         slots = np.flatnonzero(self._wakes_on)
-        rest = slots[np.lexsort((self._arrival[slots], -self._priority[slots]))[_RETOLD_SHAPES:]]
+        rest = slots[np.lexsort((self._arrival[slots], -self._priority[slots]))[_RETRIED_SHAPES:]]
         rest = rest[~self._wide[rest]]
         self._mark[np.setdiff1d(slots, rest, assume_unique=True)] = _AWAKE
         if joined and len(rest):
             self._wakes_on[rest] |= _IF_GROWN
             self.room_freed(*joined)
             for row in joined:
-                self._closures.reopen(row)
+                self._excluded_nodes.reopen(row)
 
     def _mark_for_events(self) -> None:
         events, self._events, self._settled = self._events, 0, False
@@ -239,7 +241,7 @@ class Parked:
     def _drop_marks_without_room(self) -> None:
         slots = np.flatnonzero(self._mark == _IF_ROOM)
         cramped = slots[self._cramped(slots)] if len(slots) else slots
-        if self._cluster.holds_lower(int(self._reach[cramped].max(initial=_NO_REACH))):
+        if self._cluster.holds_lower(int(self._preempts_below[cramped].max(initial=_NO_REACH))):
             cramped = cramped[~self._could_make_room(cramped)]
         self._mark[cramped] = _ASLEEP
         if len(cramped) == len(slots):
@@ -248,8 +250,8 @@ class Parked:
     def _cramped(self, slots: Rows) -> Mask:
         """Whether the freed rows that are open to a shape all lack something that it needs."""
         cluster, rows = self._cluster, self._freed_rows
-        if len(self._closures) * len(rows) <= _INSPECTED_CELLS:
-            open, closures = self._closures.open(rows), self._closures.of_slot[slots]
+        if len(self._excluded_nodes) * len(rows) <= _INSPECTED_CELLS:
+            open, closures = self._excluded_nodes.open(rows), self._excluded_nodes.of_slot[slots]
         else:
             open, closures = np.ones((1, len(rows)), bool), np.zeros(len(slots), np.intp)
         cramped: Mask = ~np.logical_or.reduce(open, axis=1)[closures]
@@ -263,14 +265,16 @@ class Parked:
 
     def _could_make_room(self, slots: Rows) -> Mask:
         """On one of the freed rows, by evicting every pod that the shape outranks."""
-        cluster, reach = self._cluster, self._reach[slots]
+        cluster, reach = self._cluster, self._preempts_below[slots]
         if len(self._freed_rows) > _INSPECTED_ROWS:
             return reach > _NO_REACH
         could = np.zeros(len(slots), bool)
         for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
             shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
             outranked = np.searchsorted([shape.priority for shape in shapes], reach)
-            open = self._closures.open(np.array([node.row]))[self._closures.of_slot[slots], 0]
+            open = self._excluded_nodes.open(np.array([node.row]))[
+                self._excluded_nodes.of_slot[slots], 0
+            ]
             fits = open & (outranked > 0)
             for resource, needs in self._needs.items():
                 held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
@@ -283,8 +287,8 @@ class Parked:
         return pod.shape, pod if pod in self._apart else pod.nominated is not None
 
     def _note_head(self, group: _Group) -> None:
-        if head := group.line.head():
-            self._arrival[group.slot] = head.order
+        if head := group.pods.head():
+            self._arrival[group.slot] = head.work_arrival
         if self._mark[group.slot]:
             self._settled = False
 
@@ -305,9 +309,9 @@ class Parked:
         self._mark = np.pad(self._mark, (0, extra))
         self._wakes_on = np.pad(self._wakes_on, (0, extra))
         self._priority = np.pad(self._priority, (0, extra))
-        self._reach = np.pad(self._reach, (0, extra))
+        self._preempts_below = np.pad(self._preempts_below, (0, extra))
         self._copies = np.pad(self._copies, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
         self._wide = np.pad(self._wide, (0, extra))
-        self._closures.grow(extra)
+        self._excluded_nodes.grow(extra)
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}

@@ -7,7 +7,7 @@ from podyard_service.engine.heap import ascending
 from podyard_service.engine.model.pod import Pod
 
 
-class Line:
+class PodHeap:
     """A pod's rank must not change while it is in a line."""
 
     __slots__ = ("_pods", "_ranks")

@@ -5,19 +5,24 @@ from random import Random
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
-from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.jobs.controller import holdup
-from podyard_service.engine.jobs.gangs import core_of, home_of
+from podyard_service.engine.jobs.gangs import home_of, min_members_of
 from podyard_service.engine.jobs.headroom import Headroom
 from podyard_service.engine.jobs.reservations import Reservation, Reservations
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, Verdict
-from podyard_service.engine.preemption.evaluator import Preemption, can_be_met
-from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.model.pod import Pod, StatusReason
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decisions import Bind, GangBind, GangWait, Wait
-from podyard_service.engine.scheduling.exclusions import Fence, after_eviction, diagnose, union
+from podyard_service.engine.scheduling.exclusions import (
+    NodeExclusion,
+    after_eviction,
+    diagnose,
+    union,
+)
 from podyard_service.engine.scheduling.gang_try import GangTry
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
@@ -34,10 +39,10 @@ class Decider:
         self,
         cluster: Cluster,
         catalog: Catalog,
-        rankings: Rankings,
-        preemption: Preemption,
+        rankings: RankingCache,
+        preemption: PreemptionEvaluator,
         reservations: Reservations,
-        queues: Queues,
+        queue: SchedulingQueue,
         rng: Random,
     ) -> None:
         self._cluster = cluster
@@ -45,27 +50,27 @@ class Decider:
         self._rankings = rankings
         self._preemption = preemption
         self._reservations = reservations
-        self.headroom = Headroom(cluster, preemption.residents, queues)
-        self._watchful = queues.watchful
+        self.headroom = Headroom(cluster, preemption.bound_pods, queue)
+        self._nominees_by_count = queue.nominees_by_count
         self._rng = rng
 
-    def holdup(self, pod: Pod, now: float) -> Diagnosis | None:
+    def blocking_reason(self, pod: Pod, now: float) -> Diagnosis | None:
         """What keeps the pod waiting, whatever the nodes say."""
-        job, shares, together = pod.shape.job, self._cluster.shares, [pod]
+        job, queue_tree, together = pod.shape.job, self._cluster.queue_tree, [pod]
         if job and (found := holdup(job)):
             return _until(Event.NODE_SET, *found)
-        if job and job.is_gang and not job.under_way:
-            together = core_of(job)
+        if job and job.is_gang and not job.gang_started:
+            together = min_members_of(job)
             if not together:
                 message = f"the gang of job {job} waits for a member to leave backoffQ"
                 return _until(Event.NODE_SET, "Restarting", message)
-        if shares.limited:
+        if queue_tree.limited:
             charge: dict[str, int] = {}
             for each in together:  # a nominee is counted already
                 for resource, amount in charge_of(each.shape).items():
                     charge[resource] = charge.get(resource, 0) + amount * (not each.nominated)
-            if over := shares.over_limit(pod.shape, charge):
-                if job and pod.queue:
+            if over := queue_tree.over_limit(pod.shape, charge):
+                if job and pod.sub_queue:
                     self.headroom.claim(pod, charge)
                 message = f"queue {over[0].name} would pass its limit on {over[1]}"
                 return _until(Event.QUEUE_LIMIT, "QueueLimit", message)
@@ -74,46 +79,58 @@ class Decider:
                 return _until(Event.QUEUE_LIMIT, "QueueLimit", message)
         return None
 
-    def fences(self, pod: Pod, now: float, renew: bool = True) -> list[Fence]:
+    def exclusions(self, pod: Pod, now: float, renew: bool = True) -> list[NodeExclusion]:
         """Call this only while no plan is in use."""
         job, reservations = pod.shape.job, self._reservations
-        fences = after_eviction(pod, self._cluster, self._watchful) if pod.attempts else []
+        exclusions = (
+            after_eviction(pod, self._cluster, self._nominees_by_count) if pod.attempts else []
+        )
         if job and (home := home_of(job, self._cluster)) is not None:
-            fences.append(Fence("Gang", "node(s) were outside the gang's domain", ~home))
+            exclusions.append(
+                NodeExclusion("Gang", "node(s) were outside the gang's domain", ~home)
+            )
         kept = self._reservation(pod, now, renew)
-        if kept and (barred := reservations.barred(pod, kept, now)) is not None:
-            fences.append(Fence("Reservation", f"node(s) were reserved for job {kept.job}", barred))
-        return fences
+        if kept and (excluded := reservations.excluded(pod, kept, now)) is not None:
+            exclusions.append(
+                NodeExclusion("Reservation", f"node(s) were reserved for job {kept.job}", excluded)
+            )
+        return exclusions
 
-    def decide(self, pod: Pod, ranking: Ranking, fences: list[Fence], now: float) -> Bind | Wait:
+    def decide(
+        self, pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion], now: float
+    ) -> Bind | Wait:
         """For a pod on its own, without extenders."""
-        plan, held, barred = ranking.plan, pod.nominated, union(fences)
-        if held and not plan.unfit(OneNode(held.row), ignored=(pod,))[0]:
-            return Bind.to(plan, held.row)
+        rules, held, excluded = ranking.rules, pod.nominated, union(exclusions)
+        if held and not rules.unfit(OneNode(held.row), ignored=(pod,))[0]:
+            return Bind.to(rules, held.row)
         avoid = self.avoided(pod, now) if pod.attempts or self._reservations.last else ()
-        row = ranking.pick(self._rng, avoid, barred)
+        row = ranking.pick(self._rng, avoid, excluded)
         if row is not None:
-            return Bind.to(plan, row)
-        wait = Wait(plan, diagnose(pod, ranking, fences), alone=any(f.personal for f in fences))
+            return Bind.to(rules, row)
+        wait = Wait(
+            rules, diagnose(pod, ranking, exclusions), alone=any(f.personal for f in exclusions)
+        )
         if held:
-            return wait._replace(withdraw=not can_be_met(plan, pod))
-        choice = self._preemption.choose(plan, pod.shape, self._rng, now, barred)
-        return wait._replace(preempt=choice, alone=False) if choice else wait
+            return wait._replace(withdraw=not can_be_met(rules, pod))
+        candidate = self._preemption.choose(rules, pod.shape, self._rng, now, excluded)
+        return wait._replace(preempt=candidate, alone=False) if candidate else wait
 
     def decide_gang(self, job: Job, now: float, renew: bool = True) -> GangBind | GangWait:
         """For a gang that nothing holds up."""
-        core, reservations = core_of(job), self._reservations
+        core, reservations = min_members_of(job), self._reservations
         kept = self._reservation(core[0], now, renew)
 
-        def barred(pod: Pod) -> Mask | None:
-            fences = after_eviction(pod, self._cluster, self._watchful) if pod.attempts else []
-            if kept and (nodes := reservations.barred(pod, kept, now)) is not None:
-                fences.append(Fence("Reservation", "", nodes))
-            return union(fences)
+        def excluded(pod: Pod) -> Mask | None:
+            exclusions = (
+                after_eviction(pod, self._cluster, self._nominees_by_count) if pod.attempts else []
+            )
+            if kept and (nodes := reservations.excluded(pod, kept, now)) is not None:
+                exclusions.append(NodeExclusion("Reservation", "", nodes))
+            return union(exclusions)
 
-        avoid = {row for pod in job.live if pod.attempts for row in self.avoided(pod, now)}
+        avoid = {row for pod in job.live_pods if pod.attempts for row in self.avoided(pod, now)}
         parts = self._cluster, self._catalog, self._rankings, self._preemption
-        return GangTry(job, core, *parts, barred, avoid, self._rng, now).decide()
+        return GangTry(job, core, *parts, excluded, avoid, self._rng, now).decide()
 
     def _reservation(self, pod: Pod, now: float, renew: bool) -> Reservation | None:
         """It must not be renewed while a trial is under way."""
@@ -137,5 +154,5 @@ class Decider:
 
 def _until(event: Event, reason: str, message: str) -> Diagnosis:
     return Diagnosis(
-        Verdict(reason, message, (reason,)), event | Event.NODE_SET, frozenset(), {}, False
+        StatusReason(reason, message, (reason,)), event | Event.NODE_SET, frozenset(), {}, False
     )

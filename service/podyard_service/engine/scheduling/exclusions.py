@@ -11,27 +11,29 @@ from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows
-from podyard_service.engine.state.counts import Watchers
+from podyard_service.engine.state.counts import CountSubscribers
 from podyard_service.engine.state.node_labels import label_column, nodes_named
 
 _DISPLACED = (pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_RECLAIMED)
 _LIFTED_BY = Event.NOMINATION | Event.ROOM_FREED | Event.NODE_LABELS | Event.NODE_TAINTS
 
 
-class Fence(NamedTuple):
+class NodeExclusion(NamedTuple):
     name: str  # stands where a plugin's would
     reason: str
     nodes: Mask
     personal: bool = False  # it holds for this pod, not for its whole shape
 
 
-def union(fences: list[Fence]) -> Mask | None:
-    return np.logical_or.reduce([each.nodes for each in fences]) if fences else None
+def union(exclusions: list[NodeExclusion]) -> Mask | None:
+    return np.logical_or.reduce([each.nodes for each in exclusions]) if exclusions else None
 
 
-def after_eviction(pod: Pod, cluster: Cluster, watchful: Watchers[Pod]) -> list[Fence]:
+def after_eviction(
+    pod: Pod, cluster: Cluster, nominees_by_count: CountSubscribers[Pod]
+) -> list[NodeExclusion]:
     """Keeps an evicted pod from where it would be evicted again, without end."""
-    fences = []
+    exclusions = []
     drained = [
         each.node_name
         for each in pod.attempts
@@ -40,37 +42,46 @@ def after_eviction(pod: Pod, cluster: Cluster, watchful: Watchers[Pod]) -> list[
         and node.message.spec.unschedulable
     ]
     if drained:
-        fences.append(Fence("Drain", "node(s) had drained it", nodes_named(cluster, drained), True))
-    if watchful and pod.attempts[-1].cause in _DISPLACED and not pod.nominated:
+        exclusions.append(
+            NodeExclusion("Drain", "node(s) had drained it", nodes_named(cluster, drained), True)
+        )
+    if nominees_by_count and pod.attempts[-1].cause in _DISPLACED and not pod.nominated:
         shape = pod.shape
         spoilt = [
             _surroundings(nominee, pod, cluster)
-            for nominee in set(watchful.heeding(shape.family))
-            if nominee.shape.priority > shape.priority or nominee.shape.queue != shape.queue
+            for nominee in set(nominees_by_count.heeding(shape.family))
+            if nominee.shape.priority > shape.priority
+            or nominee.shape.queue_name != shape.queue_name
         ]
         if spoilt:
             nodes = np.logical_or.reduce(spoilt)
-            fences.append(Fence("Nomination", "node(s) were near a nominated pod", nodes, True))
-    return fences
+            exclusions.append(
+                NodeExclusion("Nomination", "node(s) were near a nominated pod", nodes, True)
+            )
+    return exclusions
 
 
-def diagnose(pod: Pod, ranking: Ranking, fences: list[Fence]) -> Diagnosis:
+def diagnose(pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis:
     """For a pod that fits on no node that is open to it."""
-    plan = ranking.plan
-    if fences:
-        rows: Rows = ranking.standings()[0]
+    rules = ranking.rules
+    if exclusions:
+        rows: Rows = ranking.feasible_scores()[0]
         further = {}
-        for fence in fences:
-            if count := int(fence.nodes[rows].sum()):
-                further[fence.reason], rows = count, rows[~fence.nodes[rows]]
-        diagnosis = plan.diagnose(further)
+        for exclusion in exclusions:
+            if count := int(exclusion.nodes[rows].sum()):
+                further[exclusion.reason], rows = count, rows[~exclusion.nodes[rows]]
+        diagnosis = rules.diagnose(further)
         # A fence may also be what keeps it from preempting, so each is named.
-        names = *diagnosis.verdict.rejected_by, *(each.name for each in fences)
-        verdict = diagnosis.verdict._replace(rejected_by=names)
-        diagnosis = diagnosis._replace(verdict=verdict, wakes_on=diagnosis.wakes_on | _LIFTED_BY)
+        names = *diagnosis.status_reason.rejected_by, *(each.name for each in exclusions)
+        status_reason = diagnosis.status_reason._replace(rejected_by=names)
+        diagnosis = diagnosis._replace(
+            status_reason=status_reason, wakes_on=diagnosis.wakes_on | _LIFTED_BY
+        )
     else:
         diagnosis = ranking.diagnosis()
-    if plan.may_preempt and any(each.guarantee for each in plan.cluster.shares.of(pod.shape).path):
+    if rules.may_preempt and any(
+        each.guarantee for each in rules.cluster.queue_tree.queue_of(pod.shape).path
+    ):
         return diagnosis._replace(wakes_on=~Event.NOMINATION | diagnosis.wakes_on)
     return diagnosis
 

@@ -7,15 +7,15 @@ from random import Random
 import numpy as np
 
 from podyard_service.engine.framework.interface import Event
-from podyard_service.engine.framework.ranking_cache import Rankings
+from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.jobs.gangs import largest_first
 from podyard_service.engine.jobs.room import copies, scaled
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, Verdict
-from podyard_service.engine.preemption.evaluator import Preemption, counts_as_gone
-from podyard_service.engine.preemption.victim_search import Choice
+from podyard_service.engine.model.pod import Pod, StatusReason
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
+from podyard_service.engine.preemption.victim_search import Candidate
 from podyard_service.engine.scheduling.decisions import Bind, GangBind, GangWait
 from podyard_service.engine.scheduling.trial import Trial
 from podyard_service.engine.state.cluster import Cluster
@@ -40,9 +40,9 @@ class GangTry:
         core: list[Pod],
         cluster: Cluster,
         catalog: Catalog,
-        rankings: Rankings,
-        preemption: Preemption,
-        barred: Callable[[Pod], Mask | None],
+        rankings: RankingCache,
+        preemption: PreemptionEvaluator,
+        excluded: Callable[[Pod], Mask | None],
         avoid: Collection[int],
         rng: Random,
         now: float,
@@ -54,7 +54,7 @@ class GangTry:
         self._catalog = catalog
         self._rankings = rankings
         self._preemption = preemption
-        self._barred = barred
+        self._excluded = excluded
         self._avoid = avoid
         self._rng = rng
         self._now = now
@@ -72,13 +72,17 @@ class GangTry:
             for domain in self._domains(self._cluster.free):
                 if placed := self._place(domain, preempt=False):
                     return GangBind({pod: bind for pod, (bind, _) in placed.items()})
-            guarded = [self._rankings.of(shape).plan.guarded() for shape in self._wanted]
-            wait = GangWait(self._diagnosis(), guarded=frozenset().union(*guarded))
+            invalidating_counts = [
+                self._rankings.of(shape).rules.invalidating_counts() for shape in self._wanted
+            ]
+            wait = GangWait(
+                self._diagnosis(), invalidating_counts=frozenset().union(*invalidating_counts)
+            )
             if held:
                 sound = whole and self._where_nominated({p: n.row for p, n in held.items()}, True)
                 return wait._replace(withdraw=not sound)
             if self._preemption.has_chance(
-                self._rankings.of(self._core[0].shape).plan, self._core[0].shape
+                self._rankings.of(self._core[0].shape).rules, self._core[0].shape
             ):
                 domains = list(self._domains(self._cluster.allocatable))[::-1]
                 for domain in domains[:_DOMAINS_PREEMPTED]:
@@ -98,7 +102,7 @@ class GangTry:
         enough = np.ones(codes.max(initial=0) + 1, bool)
         enough[0], free = False, np.zeros(len(enough))
         for shape, count in self._wanted.items():
-            allowed = ~self._rankings.of(shape).plan.barred
+            allowed = ~self._rankings.of(shape).rules.ruled_out
             most = copies(shape, lambda r: scaled(r, room(r))) * allowed
             enough &= np.bincount(codes, most, len(enough)) >= count
             now = copies(shape, lambda r: scaled(r, cluster.free(r))) * allowed
@@ -107,41 +111,43 @@ class GangTry:
         for code in sorted(np.flatnonzero(enough).tolist(), key=free.__getitem__):
             yield codes == code if key else None
 
-    def _place(self, domain: Mask | None, preempt: bool) -> dict[Pod, tuple[Bind, Choice]] | None:
+    def _place(
+        self, domain: Mask | None, preempt: bool
+    ) -> dict[Pod, tuple[Bind, Candidate]] | None:
         placed = {}
         with self._trial() as trial:
             for pod in self._core:
-                barred = self._barred(pod)
+                excluded = self._excluded(pod)
                 if domain is not None:
-                    barred = ~domain if barred is None else barred | ~domain
+                    excluded = ~domain if excluded is None else excluded | ~domain
                 ranking, victims = self._rankings.of(pod.shape), []
-                row = ranking.pick(self._rng, self._avoid, barred)
+                row = ranking.pick(self._rng, self._avoid, excluded)
                 if row is None and preempt:
-                    plan = ranking.plan
-                    if choice := self._preemption.choose(
-                        plan, pod.shape, self._rng, self._now, barred
+                    rules = ranking.rules
+                    if candidate := self._preemption.choose(
+                        rules, pod.shape, self._rng, self._now, excluded
                     ):
-                        row, victims = choice.node.row, choice.victims
-                        self._clear(trial, pod, choice)
+                        row, victims = candidate.node.row, candidate.victims
+                        self._clear(trial, pod, candidate)
                         ranking = self._rankings.of(pod.shape)
-                        if ranking.plan.unfit(OneNode(row))[0]:
+                        if ranking.rules.unfit(OneNode(row))[0]:
                             return None
                 if row is None:
                     return None
-                bind = Bind.to(ranking.plan, row)
-                placed[pod] = bind, Choice(bind.node, victims, 0)
+                bind = Bind.to(ranking.rules, row)
+                placed[pod] = bind, Candidate(bind.node, victims, 0)
                 trial.bind(pod, bind)
         return placed
 
-    def _clear(self, trial: Trial, pod: Pod, choice: Choice) -> None:
+    def _clear(self, trial: Trial, pod: Pod, candidate: Candidate) -> None:
         """Take away the victims and those that are exiting. A gang that this breaks exits too."""
-        exiting = [each for each in choice.node.pods if counts_as_gone(each.shape, pod.shape)]
-        for each in (*choice.victims, *exiting):
-            trial.lift(each)
-        for job in {each.shape.job for each in choice.victims}:
-            if job and job.is_gang and job.present + job.status.succeeded < job.minimum:
-                for each in job.live:
-                    if each.node and not each.shape.family.marks.leaving:
+        exiting = [each for each in candidate.node.pods if counts_as_gone(each.shape, pod.shape)]
+        for each in (*candidate.victims, *exiting):
+            trial.remove_pod(each)
+        for job in {each.shape.job for each in candidate.victims}:
+            if job and job.is_gang and job.staying + job.status.succeeded < job.min_members:
+                for each in job.live_pods:
+                    if each.node and not each.shape.family.flags.terminating:
                         trial.evict(each)
 
     def _where_nominated(self, rows: dict[Pod, int], in_time: bool) -> dict[Pod, Bind] | None:
@@ -157,12 +163,12 @@ class GangTry:
             return None
         with self._trial() as trial:
             for pod in exiting if in_time else ():
-                trial.lift(pod)
+                trial.remove_pod(pod)
             for pod in self._core:
-                plan = self._rankings.of(pod.shape).plan
-                if plan.unfit(OneNode(rows[pod]))[0]:
+                rules = self._rankings.of(pod.shape).rules
+                if rules.unfit(OneNode(rows[pod]))[0]:
                     return None
-                binds[pod] = Bind.to(plan, rows[pod])
+                binds[pod] = Bind.to(rules, rows[pod])
                 trial.bind(pod, binds[pod])
         return binds
 
@@ -172,14 +178,14 @@ class GangTry:
         needs, preempts = [], False
         for shape in self._wanted:
             ranking = self._rankings.of(shape)
-            heeds.update(ranking.plan.heeds())
-            needs.append(ranking.plan.needs())
-            preempts = ranking.plan.may_preempt
+            heeds.update(ranking.rules.heeds())
+            needs.append(ranking.rules.needs())
+            preempts = ranking.rules.may_preempt
             if not cause and not len(ranking.best()):
-                cause = f": {ranking.diagnosis().verdict.message}"
+                cause = f": {ranking.diagnosis().status_reason.message}"
         message = f"the gang needs room for {len(self._core)} pods at once"
         message += (f" in one {key}" if key else "") + cause
-        verdict = Verdict("Unschedulable", message, ("Gang",))
+        status_reason = StatusReason("Unschedulable", message, ("Gang",))
         least = {resource: min(each.get(resource, 0) for each in needs) for resource in needs[0]}
         events = ~Event.QUEUE_LIMIT
-        return Diagnosis(verdict, events, frozenset(heeds), least, preempts, len(self._core))
+        return Diagnosis(status_reason, events, frozenset(heeds), least, preempts, len(self._core))

@@ -29,25 +29,25 @@ class Trial(ExitStack):
         devices = devices_for(pod.shape, node, bind.device) if pod.shape.uses_gpus else ()
         pod.attempts = (*pod.attempts, Attempt(0, node.name, self._now, devices=devices))
         if pod.shape.family.gpu_share:
-            pod.shape = self._catalog.marked(pod.shape, pod.attempts)
-        cluster.place(pod, node)
-        self.callback(cluster.lift, pod, node)
+            pod.shape = self._catalog.with_flags(pod.shape, pod.attempts)
+        cluster.add_pod(pod, node)
+        self.callback(cluster.remove_pod, pod, node)
         for message in bind.reserved:
             key = Key.of(message)
             self.callback(cluster.objects.set, key, cluster.objects.at(key))
             cluster.objects.set(key, message)
 
-    def lift(self, pod: Pod) -> None:
+    def remove_pod(self, pod: Pod) -> None:
         if node := pod.node:
-            self._cluster.lift(pod, node)
-            self.callback(self._cluster.place, pod, node)
+            self._cluster.remove_pod(pod, node)
+            self.callback(self._cluster.add_pod, pod, node)
 
     def evict(self, pod: Pod) -> None:
         assert pod.node
         eviction = Eviction(pod_pb2.CAUSE_PREEMPTED, "", self._now)
         past = (*pod.attempts[:-1], replace(pod.attempts[-1], eviction=eviction))
         self.callback(self._cluster.reshape, pod, pod.node, pod.shape)
-        self._cluster.reshape(pod, pod.node, self._catalog.marked(pod.shape, past))
+        self._cluster.reshape(pod, pod.node, self._catalog.with_flags(pod.shape, past))
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
         cluster, earlier = self._cluster, pod.nominated

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
@@ -18,7 +18,7 @@ from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.view import Move, View, Weigh
 
 UNLIMITED = 1e18  # the end of a pod that has no time limit
-FOR_GOOD = 2e18  # the end of a replica
+NEVER_ENDS = 2e18  # the end of a replica
 PRIORITY_OFFSET = 2**31  # makes every priority count as positive in a sum
 
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
@@ -35,7 +35,7 @@ class Sums(NamedTuple):
     exiting: Numbers
 
 
-class Residents:
+class BoundPodMatrix:
     """Only preemption and reservations read these, and bring them up to date when they do."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -46,7 +46,7 @@ class Residents:
     def refresh(self) -> None:
         cluster = self._cluster
         changed = None if self._version is None else cluster.changed_since(self._version)
-        self._version = cluster.version
+        self._version = cluster.pod_generation
         if changed is None or len(self.shapes) > 2 * self.ids.size + 1024:
             self._clear(cluster.size)
             changed = list(range(cluster.size))
@@ -65,8 +65,8 @@ class Residents:
         return self._sums[resource]
 
     def _add_up(self, resource: str, rows: list[int] | slice) -> Sums:
-        weights = self.weights(Measure(resource)).take(self.ids[:, rows])
-        staying = weights * ~self.leaving[:, rows]
+        weights = self.weights(Requested(resource)).take(self.ids[:, rows])
+        staying = weights * ~self.terminating[:, rows]
         exiting = (weights - staying).sum(axis=0)
         largest, priority = np.maximum.accumulate(np.maximum(staying, 1)), self.priority[:, rows]
         largest[:-1][priority[:-1] == priority[1:]] = np.inf  # the last of its priority has it
@@ -98,10 +98,12 @@ class Residents:
         self.ids: Rows = np.zeros((0, size), np.intp)
         self.priority: Numbers = np.zeros((0, size))  # infinite for an empty slot
         self.start: Numbers = np.zeros((0, size))
-        self.bound: Numbers = np.zeros((0, size))
+        self.bound_at: Numbers = np.zeros((0, size))
         self.end: Numbers = np.zeros((0, size))  # by when it is gone
-        self.leaving: Mask = np.zeros((0, size), bool)
-        self.least: Numbers = np.zeros(size)  # each node's lowest priority, with the offset
+        self.terminating: Mask = np.zeros((0, size), bool)
+        self.least_priority: Numbers = np.zeros(
+            size
+        )  # each node's lowest priority, with the offset
         self._sums: dict[str, Sums] = {}
         self._ids: dict[Shape, int] = {}
         self._weights: dict[Weigh, Numbers] = {}
@@ -115,11 +117,11 @@ class Residents:
             zip(*entries, strict=True) if entries else [()] * 8
         )
         self.ids[:count, row], self.priority[:count, row] = ids, priority
-        self.bound[:count, row], self.end[:count, row] = bound, end
-        self.least[row] = min(priority, default=0) + PRIORITY_OFFSET
+        self.bound_at[:count, row], self.end[:count, row] = bound, end
+        self.least_priority[row] = min(priority, default=0) + PRIORITY_OFFSET
         self.start[:count, row] = np.negative(start)
-        self.leaving[:count, row] = np.logical_not(staying)
-        self.ids[count:, row], self.priority[count:, row], self.leaving[count:, row] = (
+        self.terminating[:count, row] = np.logical_not(staying)
+        self.ids[count:, row], self.priority[count:, row], self.terminating[count:, row] = (
             0,
             np.inf,
             False,
@@ -131,7 +133,7 @@ class Residents:
         if not (id := self._ids.get(shape)):
             self.shapes.append(shape)
             id = self._ids[shape] = len(self.shapes)
-        staying, bound = not shape.family.marks.leaving, pod.attempts[-1].bound_at
+        staying, bound = not shape.family.flags.terminating, pod.attempts[-1].bound_at
         return staying, shape.priority, -start_of(pod), -pod.arrival, id, bound, _end(pod), pod
 
     def _widen(self, slots: int) -> None:
@@ -141,26 +143,29 @@ class Residents:
             self.ids = np.pad(self.ids, extra)
             self.priority = np.pad(self.priority, extra, constant_values=np.inf)
             self.start = np.pad(self.start, extra)
-            self.bound, self.end = np.pad(self.bound, extra), np.pad(self.end, extra)
-            self.leaving, self.least = np.pad(self.leaving, extra), np.pad(self.least, extra[1])
+            self.bound_at, self.end = np.pad(self.bound_at, extra), np.pad(self.end, extra)
+            self.terminating, self.least_priority = (
+                np.pad(self.terminating, extra),
+                np.pad(self.least_priority, extra[1]),
+            )
             self._sums.clear()
 
 
-class Without(View):
+class WithoutPods(View):
     """Each node less the pods in `removed`, which can be put back a slot at a time."""
 
     hypothetical = True
 
-    def __init__(self, rows: Rows, residents: Residents, ids: Rows, removed: Mask) -> None:
+    def __init__(self, rows: Rows, bound_pods: BoundPodMatrix, ids: Rows, removed: Mask) -> None:
         super().__init__(rows)
         self.removed = removed
-        self._residents = residents
+        self._bound_pods = bound_pods
         self._ids = ids
         self._sums: dict[Weigh, tuple[Numbers, Numbers]] = {}  # weights by slot, and the result
 
     def added(self, weigh: Weigh) -> Numbers:
         if weigh not in self._sums:
-            weights = self._residents.weights(weigh).take(self._ids)
+            weights = self._bound_pods.weights(weigh).take(self._ids)
             self._sums[weigh] = weights, -(weights * self.removed).sum(axis=0)
         return self._sums[weigh][1]
 
@@ -168,11 +173,11 @@ class Without(View):
         return self._moves(self.removed)
 
     def moves_of(self, weigh: Weigh) -> Iterator[Move]:
-        return self._moves(self.removed & (self._residents.weights(weigh)[self._ids] != 0))
+        return self._moves(self.removed & (self._bound_pods.weights(weigh)[self._ids] != 0))
 
     def _moves(self, removed: Mask) -> Iterator[Move]:
         for slot, index in zip(*removed.nonzero(), strict=True):
-            yield Move(int(index), self._residents.shapes[self._ids[slot, index] - 1], -1)
+            yield Move(int(index), self._bound_pods.shapes[self._ids[slot, index] - 1], -1)
 
     def readmit(self, contested: Mask, unfit: Callable[[View], Mask]) -> None:
         """Put back each contested pod in turn, unless its node would then be `unfit`."""
@@ -196,7 +201,9 @@ class Without(View):
             slots, nodes = cells
             back = pending.take(nodes, 1) & (numbers <= slots) if together else numbers == slots
             removed = self.removed.take(nodes, 1) & ~back
-            asked = Without(self.rows[nodes], self._residents, self._ids.take(nodes, 1), removed)
+            asked = WithoutPods(
+                self.rows[nodes], self._bound_pods, self._ids.take(nodes, 1), removed
+            )
             fits = np.zeros_like(pending)
             fits[cells] = ~unfit(asked)
             breaks = pending & (fits != together)
@@ -223,6 +230,6 @@ def _end(pod: Pod) -> float:
     attempt, shape = pod.attempts[-1], pod.shape
     if attempt.eviction:
         return attempt.eviction.deadline
-    if shape.span:
-        return attempt.bound_at + shape.span
-    return FOR_GOOD if shape.job and shape.job.spec.keep_running else UNLIMITED
+    if shape.max_duration:
+        return attempt.bound_at + shape.max_duration
+    return NEVER_ENDS if shape.job and shape.job.spec.keep_running else UNLIMITED

@@ -11,13 +11,13 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.model.resources import Demand, Measure
+from podyard_service.engine.model.resources import PodResources, Requested
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Mask, Numbers
-from podyard_service.engine.state.gpu_demand import Workload
+from podyard_service.engine.state.gpu_demand import GpuDemandMix
 from podyard_service.engine.state.nominees import Nominees
-from podyard_service.engine.state.pod_counts import Census
-from podyard_service.engine.state.queue_tree import Shares, in_thousandths
+from podyard_service.engine.state.pod_counts import PodCounts
+from podyard_service.engine.state.queue_tree import QueueTree, in_thousandths
 from podyard_service.engine.state.row_log import RowLog
 
 MAX_RESOURCE_NAMES = 512
@@ -26,31 +26,32 @@ MAX_RESOURCE_NAMES = 512
 class Cluster:
     """Rows of removed nodes are reused, so `present` says which rows count.
 
-    An array that is read from here stays live until `layout` changes. Plugins must not write to it.
+    An array that is read from here stays live until `rules_generation` changes. Plugins must not
+    write to it.
     """
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.rows: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
-        self.layout = 0  # raised by every change other than a pod's coming or going
+        self.rules_generation = 0  # raised by every change other than a pod's coming or going
         self.derived = Memo()  # for what is worked out from nodes' descriptions alone
         self.indexes = Memo()  # the same, for what keeps itself current through `node_log`
         self.node_log = RowLog()  # of the nodes that joined, changed or left
-        self.objects = Objects(self.replan)
-        self.census = Census()
+        self.objects = Objects(self.invalidate_rules)
+        self.pod_counts = PodCounts()
         self.nominees = Nominees()
-        self.shares = Shares(self.capacity)
-        self.workload = Workload(self.replan)
+        self.queue_tree = QueueTree(self.capacity)
+        self.gpu_demand = GpuDemandMix(self.invalidate_rules)
         self.gangs: dict[Job, None] = {}  # those with a member bound
         self.shared_devices = 0  # one more than the highest device that ever had a share
         self.last_placed: tuple[Shape | None, int] = None, 0  # if that is the latest change
         self._spare_rows: list[int] = []
         self._allocatable: dict[str, Numbers] = {}
         self._free: dict[str, Numbers] = {}
-        self._held: dict[Measure, Numbers] = {}
+        self._held: dict[Requested, Numbers] = {}
         self._priorities: dict[int, int] = {}  # how many bound pods have each
-        self._cells: tuple[Demand | None, int, list[tuple[Any, int]]] = None, 0, []
+        self._cells: tuple[PodResources | None, int, list[tuple[Any, int]]] = None, 0, []
         self._log = RowLog()  # of the changes to pods
 
     @property
@@ -59,7 +60,7 @@ class Cluster:
         return len(self.rows)
 
     @property
-    def version(self) -> int:
+    def pod_generation(self) -> int:
         """Counts the changes to pods."""
         return self._log.count
 
@@ -75,7 +76,7 @@ class Cluster:
         """Allocatable less requested. It is negative on a node that has shrunk below its pods."""
         return self._column(self._free, resource)
 
-    def held(self, measure: Measure) -> Numbers:
+    def held(self, measure: Requested) -> Numbers:
         """The sum over each node's pods. It is kept up from the first call on."""
         column = self._held.get(measure)
         if column is None:
@@ -115,15 +116,15 @@ class Cluster:
         """The rows whose pods changed, or None if that is too long ago to say."""
         return self._log.since(version)
 
-    def add(self, node: Node) -> None:
+    def add_node(self, node: Node) -> None:
         if not self._spare_rows:
             self._grow()
         node.row = self._spare_rows.pop()
         self.nodes[node.name] = self.rows[node.row] = node
         self.present[node.row] = True
-        self.refresh(node)
+        self.update_node(node)
 
-    def refresh(self, node: Node) -> None:
+    def update_node(self, node: Node) -> None:
         """Take up the node's new description."""
         for resource in node.allocatable:
             self._ensure(resource)
@@ -134,7 +135,7 @@ class Cluster:
         self.node_log.add(node.row)
         self._invalidate()
 
-    def remove(self, node: Node) -> None:
+    def remove_node(self, node: Node) -> None:
         """Remove a node that holds no pod."""
         del self.nodes[node.name]
         self.rows[node.row] = None
@@ -145,23 +146,23 @@ class Cluster:
         self.node_log.add(node.row)
         self._invalidate()
 
-    def replan(self) -> None:
+    def invalidate_rules(self) -> None:
         """Have every plugin make its rules anew."""
-        self.layout += 1
+        self.rules_generation += 1
 
-    def trim(self) -> None:
+    def trim_caches(self) -> None:
         """Call this only while no plan is in use."""
-        if self.census.overgrown:
-            self._reset_census()
+        if self.pod_counts.overgrown:
+            self._reset_pod_counts()
 
-    def place(self, pod: Pod, node: Node) -> None:
+    def add_pod(self, pod: Pod, node: Node) -> None:
         pod.node = node
         node.pods[pod] = None
         self._count(pod.shape, node.row, 1)
         if not pod.shape.family.gpu_share:  # a look ahead cannot tell the device
             self.last_placed = pod.shape.plain or pod.shape, node.row
 
-    def lift(self, pod: Pod, node: Node) -> None:
+    def remove_pod(self, pod: Pod, node: Node) -> None:
         pod.node = None
         del node.pods[pod]
         self._count(pod.shape, node.row, -1)
@@ -169,31 +170,31 @@ class Cluster:
     def reshape(self, pod: Pod, node: Node, shape: Shape) -> None:
         """Give a bound pod a shape that differs only in its family."""
         for each, sign in ((shape, 1), (pod.shape, -1)):
-            self.census.count(each.family, node.row, sign)
+            self.pod_counts.count(each.family, node.row, sign)
             self._account(each, sign)
         pod.shape = shape
-        self.touch(node.row)
+        self.note_pods_changed(node.row)
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
         """None withdraws the pod's nomination."""
         for each, sign in ((pod.nominated, -1), (node, 1)):
             if each:
                 self.nominees.count(pod, each.row, sign)
-                self.shares.count(pod.shape, sign)
-                self.touch(each.row)
+                self.queue_tree.count(pod.shape, sign)
+                self.note_pods_changed(each.row)
         pod.nominated = node
         if node:
-            self.census.learn_terms(pod.shape.family)
+            self.pod_counts.learn_terms(pod.shape.family)
             self._note_share(pod.shape)
 
-    def touch(self, row: int) -> None:
+    def note_pods_changed(self, row: int) -> None:
         """Something about the row's pods has changed."""
         self._log.add(row)
         self.last_placed = None, row
 
     def _count(self, shape: Shape, row: int, sign: int) -> None:
-        demand, layout, cells = self._cells
-        if demand != shape.demand or layout != self.layout:
+        resources, rules_generation, cells = self._cells
+        if resources != shape.resources or rules_generation != self.rules_generation:
             cells = self._cells_of(shape)
         for column, amount in cells:
             column[row] += sign * amount
@@ -201,9 +202,9 @@ class Cluster:
             self._priorities[shape.priority] = pods
         else:
             del self._priorities[shape.priority]
-        self.census.count(shape.family, row, sign)
+        self.pod_counts.count(shape.family, row, sign)
         self._account(shape, sign)
-        self.touch(row)
+        self.note_pods_changed(row)
 
     def _cells_of(self, shape: Shape) -> list[tuple[Any, int]]:
         """What a pod adds to which column. A memoryview writes one cell in a third of the time."""
@@ -213,34 +214,34 @@ class Cluster:
                 self._ensure(resource)
             cells.append((self._free[resource].data, -amount))
         cells += [(column.data, measure(shape)) for measure, column in self._held.items()]
-        self._cells = shape.demand, self.layout, cells
+        self._cells = shape.resources, self.rules_generation, cells
         return cells
 
     def _account(self, shape: Shape, sign: int) -> None:
-        self.shares.count(shape, sign)
+        self.queue_tree.count(shape, sign)
         if shape.family.gpu_share:
             self._note_share(shape)
         if job := shape.job:
             job.bound += sign
-            job.present += sign * (not shape.family.marks.leaving)
+            job.staying += sign * (not shape.family.flags.terminating)
             if job.is_gang and job.bound:
                 self.gangs[job] = None
             else:
                 self.gangs.pop(job, None)
 
     def _note_share(self, shape: Shape) -> None:
-        devices = max(shape.family.marks.device + 1, 1)
+        devices = max(shape.family.flags.device + 1, 1)
         if shape.family.gpu_share and devices > self.shared_devices:
             self.shared_devices = devices
-            self.replan()
+            self.invalidate_rules()
 
     def _invalidate(self) -> None:
-        self.replan()
+        self.invalidate_rules()
         self.derived.clear()
 
-    def _reset_census(self) -> None:
-        self.census.reset(self.size, (pod.shape.family for pod in self.nominees))
-        self.replan()
+    def _reset_pod_counts(self) -> None:
+        self.pod_counts.reset(self.size, (pod.shape.family for pod in self.nominees))
+        self.invalidate_rules()
 
     def _column(self, columns: dict[str, Numbers], resource: str) -> Numbers:
         column = columns.get(resource)
@@ -266,4 +267,4 @@ class Cluster:
                 columns[resource] = np.pad(column, (0, extra))
         self._held = {each: np.pad(column, (0, extra)) for each, column in self._held.items()}
         self.nominees.resize(self.size)
-        self._reset_census()
+        self._reset_pod_counts()

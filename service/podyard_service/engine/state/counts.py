@@ -43,13 +43,13 @@ class Selected(Count):
 
     namespace: str
     selector: Selector | None
-    leaving: bool = False  # whether pods that were told to stop count too
+    terminating: bool = False  # whether pods that were told to stop count too
 
     def weigh(self, family: Family) -> int:
         return (
             self.selector is not None
             and family.namespace == self.namespace
-            and (self.leaving or not family.marks.leaving)
+            and (self.terminating or not family.flags.terminating)
             and self.selector.matches(family.labels)
         )
 
@@ -83,7 +83,7 @@ class ByAnchor(Generic[_T]):
         return found
 
 
-class Watchers(Generic[_T]):
+class CountSubscribers(Generic[_T]):
     """Items that each heed some counts."""
 
     def __init__(self) -> None:

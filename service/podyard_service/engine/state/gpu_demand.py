@@ -6,11 +6,11 @@ from heapq import nlargest
 from math import log2
 from typing import NamedTuple
 
-from podyard_service.engine.model.resources import Demand
+from podyard_service.engine.model.resources import PodResources
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.queue_tree import GPU
 
-MAX_KINDS = 32  # in the mix
+MAX_CLASSES = 32  # in the mix
 MAX_TALLIES = 2048
 WINDOW = 20_000  # pods; beyond so many, the earlier ones fade
 
@@ -19,7 +19,7 @@ _DRIFT = 0.2  # the part of the pods that the mix must be wrong about before it 
 _PARTS = 10_000
 
 
-class Kind(NamedTuple):
+class GpuPodClass(NamedTuple):
     """Pods with the same need of GPUs and much the same of the rest, of which it holds the mean."""
 
     share: int
@@ -38,25 +38,25 @@ class _Tally:
     memory: float = 0
 
 
-class Workload:
+class GpuDemandMix:
     """`mix` changes only together with the cluster's layout, so rankings stay exact.
 
     That drops every ranking, so the mix is renewed only when the pods have drifted away from it.
     """
 
-    def __init__(self, replan: Callable[[], None]) -> None:
+    def __init__(self, invalidate_rules: Callable[[], None]) -> None:
         self.profiles: frozenset[str] = frozenset()  # those whose pods count
-        self.mix: tuple[Kind, ...] = ()  # the commonest first
-        self._replan = replan
+        self.mix: tuple[GpuPodClass, ...] = ()  # the commonest first
+        self._invalidate_rules = invalidate_rules
         self._tallies: dict[Hashable, _Tally] = {}
         self._parts: Mapping[Hashable, float] = {}  # of each tally, when the mix was made
         self._due = 0.0  # pods until the next review
 
-    def note(self, family: Family, demand: Demand, pods: int = 1) -> None:
+    def note(self, family: Family, resources: PodResources, pods: int = 1) -> None:
         """Call this only while no plan is in use."""
         if family.profile not in self.profiles or pods <= 0:
             return
-        requests = demand.requests
+        requests = resources.requests
         gpus = family.gpu_share, requests.get(GPU, 0), family.gpu_models
         if not (gpus[0] or gpus[1]):
             return
@@ -80,11 +80,11 @@ class Workload:
         if sum(max(part - self._parts.get(key, 0), 0) for key, part in parts.items()) > _DRIFT:
             self._parts = parts
             self.mix = tuple(
-                Kind(*tally.gpus, round(tally.cpu), round(tally.memory), weight)
-                for key, tally in self._commonest(MAX_KINDS)
+                GpuPodClass(*tally.gpus, round(tally.cpu), round(tally.memory), weight)
+                for key, tally in self._commonest(MAX_CLASSES)
                 if (weight := round(parts[key] * _PARTS))
             )
-            self._replan()
+            self._invalidate_rules()
         if total > WINDOW:
             for tally in self._tallies.values():
                 tally.pods *= WINDOW / total

@@ -53,7 +53,7 @@ class Nominees:
 
 def _counts(nominee: Pod, priority: int, queue: str) -> bool:
     """Priorities rank the pods of one queue only."""
-    return nominee.shape.priority >= priority or nominee.shape.queue != queue
+    return nominee.shape.priority >= priority or nominee.shape.queue_name != queue
 
 
 class WithNominees(View):
@@ -67,7 +67,7 @@ class WithNominees(View):
         super().__init__(inner.rows, inner.size)
         self._inner = inner
         self._nominees = nominees
-        self._standing = shape.priority, shape.queue
+        self._scheduling_class = shape.priority, shape.queue_name
         self._ignored = ignored
 
     def without_nominees(self) -> View:
@@ -79,7 +79,7 @@ class WithNominees(View):
             for index, shape, _ in self._arrivals():
                 added[index] += weigh(shape)
         else:
-            added = self.take(self._nominees.column(weigh, *self._standing))
+            added = self.take(self._nominees.column(weigh, *self._scheduling_class))
         return added + self._inner.added(weigh) if self._inner.hypothetical else added
 
     def moves(self) -> Iterator[Move]:
@@ -96,5 +96,5 @@ class WithNominees(View):
         held = np.isin(rows, list(by_row)).nonzero()[0].tolist() if self.size != 1 else [0]
         for index in held:
             for pod in by_row.get(rows[index], ()):
-                if _counts(pod, *self._standing) and pod not in self._ignored:
+                if _counts(pod, *self._scheduling_class) and pod not in self._ignored:
                     yield Move(index, pod.shape, 1)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from podyard_service.engine.model.affinity import Term
+from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.columns import Numbers
@@ -22,7 +22,7 @@ class _Presence:
         self.tallies: list[tuple[Numbers, int]] = []  # the columns where it weighs, and how much
 
 
-class Census:
+class PodCounts:
     """Matching a selector against every bound pod for each try would loop over pods in Python.
 
     So a count is worked out once, over the families that have one of its anchors, and from then on
@@ -36,8 +36,8 @@ class Census:
         self._by_trait: dict[Hashable, dict[Family, None]] = {}
         self._columns: dict[Count, Numbers] = {}
         self._counts: ByAnchor[Count] = ByAnchor()
-        self._terms: set[Term] = set()
-        self._terms_by_label: ByAnchor[Term] = ByAnchor()
+        self._terms: set[AffinityTerm] = set()
+        self._terms_by_label: ByAnchor[AffinityTerm] = ByAnchor()
         self._term_limit = 256
 
     def column(self, count: Count) -> Numbers:
@@ -64,7 +64,7 @@ class Census:
         """How many of a bound family's pods each row has."""
         return self._present[family].rows
 
-    def terms_near(self, family: Family) -> Iterable[Term]:
+    def terms_near(self, family: Family) -> Iterable[AffinityTerm]:
         """The terms of bound and nominated pods that may select the family, and some stale ones."""
         return self._terms_by_label.near(family.labels.items())
 

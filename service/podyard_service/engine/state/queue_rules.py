@@ -2,59 +2,63 @@
 
 from collections.abc import Callable, Sequence
 
-from podyard.v1.objects_pb2 import Queue as QueueObject
+from podyard.v1.objects_pb2 import Queue
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.model.shape import DEFAULT_QUEUE
 from podyard_service.engine.model.taints import NO_EXECUTE, NOT_READY, UNREACHABLE
-from podyard_service.engine.model.template import Frame
-from podyard_service.engine.state.queue_tree import Shares
+from podyard_service.engine.model.template import ParsedSpec
+from podyard_service.engine.state.queue_tree import QueueTree
 
 MAX_DEPTH = 16
 
 
-def admit_to_queue(frame: Frame, shares: Shares) -> int:
+def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
     """Returns the pod's time limit, or 0. Raises Invalid."""
-    share = shares.by_name.get(frame.queue)
-    if share is None:
-        raise Invalid("spec.queue", f"no Queue is named {frame.queue!r}")
-    if share.children:
-        raise Invalid("spec.queue", f"queue {frame.queue!r} has queues below it; name one of those")
-    check_rank(frame, shares)
+    queue = queue_tree.by_name.get(parsed.queue_name)
+    if queue is None:
+        raise Invalid("spec.queue", f"no Queue is named {parsed.queue_name!r}")
+    if queue.children:
+        raise Invalid(
+            "spec.queue", f"queue {parsed.queue_name!r} has queues below it; name one of those"
+        )
+    check_rank(parsed, queue_tree)
     keys = {
         each.key
-        for each in frame.family.tolerations
+        for each in parsed.family.tolerations
         if each.effect != NO_EXECUTE or each.key not in (NOT_READY, UNREACHABLE)
     }
-    for name, spec in ((each.name, each.spec) for each in share.path):
+    for name, spec in ((each.name, each.spec) for each in queue.path):
         if spec.HasField("allowed_tolerations") and (
             more := keys - set(spec.allowed_tolerations.items)
         ):
             key = repr(min(more)) if min(more) else "every taint"
             raise Invalid("spec.tolerations", f"queue {name!r} does not allow tolerating {key}")
-        if 0 < spec.max_time_limit_seconds < frame.time_limit:
+        if 0 < spec.max_time_limit_seconds < parsed.time_limit:
             raise Invalid(
                 "spec.active_deadline_seconds",
                 f"queue {name!r} allows at most {spec.max_time_limit_seconds} seconds",
             )
-    defaults = [n for each in share.path if (n := each.spec.default_time_limit_seconds)]
-    maxima = [n for each in share.path if (n := each.spec.max_time_limit_seconds)]
-    return frame.time_limit or min((*defaults[:1], *maxima), default=0)
+    defaults = [n for each in queue.path if (n := each.spec.default_time_limit_seconds)]
+    maxima = [n for each in queue.path if (n := each.spec.max_time_limit_seconds)]
+    return parsed.time_limit or min((*defaults[:1], *maxima), default=0)
 
 
-def check_rank(frame: Frame, shares: Shares) -> None:
-    if not frame.priority_class and frame.priority is None:
+def check_rank(parsed: ParsedSpec, queue_tree: QueueTree) -> None:
+    if not parsed.priority_class and parsed.priority is None:
         return
-    for share in shares.by_name[frame.queue].path:
-        allowed = share.spec.allowed_priority_classes.items
-        if share.spec.HasField("allowed_priority_classes") and frame.priority_class not in allowed:
-            field = "spec.priority_class_name" if frame.priority_class else "spec.priority"
-            choices = f"only the classes {', '.join(allowed)}" if allowed else "no priority"
-            raise Invalid(field, f"queue {share.name!r} allows {choices}")
+    for queue in queue_tree.by_name[parsed.queue_name].path:
+        allowed = queue.spec.allowed_priority_classes.items
+        if queue.spec.HasField("allowed_priority_classes") and parsed.priority_class not in allowed:
+            field = "spec.priority_class_name" if parsed.priority_class else "spec.priority"
+            allowed_text = f"only the classes {', '.join(allowed)}" if allowed else "no priority"
+            raise Invalid(field, f"queue {queue.name!r} allows {allowed_text}")
 
 
-def check_tree(applied: Sequence[QueueObject], shares: Shares, busy: Callable[[str], bool]) -> None:
+def check_tree(
+    applied: Sequence[Queue], queue_tree: QueueTree, busy: Callable[[str], bool]
+) -> None:
     """`busy` says whether a queue has unfinished pods or jobs of its own."""
-    parents = {name: share.spec.parent for name, share in shares.by_name.items()}
+    parents = {name: queue.spec.parent for name, queue in queue_tree.by_name.items()}
     parents |= {each.metadata.name: each.spec.parent for each in applied}
     for name in parents:
         path = [name]
@@ -75,8 +79,8 @@ def check_tree(applied: Sequence[QueueObject], shares: Shares, busy: Callable[[s
             raise WrongState(f"queue {parent!r} has unfinished work, so it cannot be a parent yet")
 
 
-def check_removal(name: str, shares: Shares, busy: Callable[[str], bool]) -> None:
-    if children := shares.by_name[name].children:
+def check_removal(name: str, queue_tree: QueueTree, busy: Callable[[str], bool]) -> None:
+    if children := queue_tree.by_name[name].children:
         raise WrongState(f"queue {name!r} is the parent of {children[0].name!r}; delete that first")
     if name != DEFAULT_QUEUE and busy(name):
         raise WrongState(f"queue {name!r} has unfinished pods or jobs; end them first")

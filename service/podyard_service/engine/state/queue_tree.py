@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from podyard.v1.objects_pb2 import Queue as QueueObject
-from podyard.v1.objects_pb2 import QueueSpec
+from podyard.v1.objects_pb2 import Queue, QueueSpec
 from podyard_service.engine.model.resources import Amounts, amounts
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
 
@@ -26,45 +25,45 @@ def charge_of(shape: Shape) -> Charge:
     return in_thousandths(shape.requests)
 
 
-class Share:
+class QueueUsage:
     """One queue. Its sums include the queues below it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.spec = QueueSpec()
-        self.path: list[Share] = [self]  # from itself up to the top
-        self.children: list[Share] = []
+        self.path: list[QueueUsage] = [self]  # from itself up to the top
+        self.children: list[QueueUsage] = []
         self.guarantee: Amounts = {}
         self.limit: Amounts = {}
         self.weight = 1
         self.used: Amounts = {}  # by bound and nominated pods
-        self.leaving: Amounts = {}  # the part of that which has been told to stop
+        self.terminating: Amounts = {}  # the part of that which has been told to stop
         self.key = 0.0  # among siblings, the least goes first
 
     def within_guarantee(self, charge: Charge, held: bool) -> bool:
         """Whether it is owed the room for a pod. With `held`, that pod is among its own already."""
         owed = [resource for resource in self.guarantee if resource in charge]
         return bool(owed) and all(
-            self.used.get(r, 0) - self.leaving.get(r, 0) + (0 if held else charge[r])
+            self.used.get(r, 0) - self.terminating.get(r, 0) + (0 if held else charge[r])
             <= self.guarantee[r]
             for r in owed
         )
 
 
-class Shares:
+class QueueTree:
     def __init__(self, capacity: Callable[[], Mapping[str, float]]) -> None:
-        self.by_name = {DEFAULT_QUEUE: Share(DEFAULT_QUEUE)}
+        self.by_name = {DEFAULT_QUEUE: QueueUsage(DEFAULT_QUEUE)}
         self.limited = self.guaranteed = False  # whether any queue is
-        self.version = 0  # of the tree
+        self.generation = 0  # of the tree
         self._capacity = capacity
         self._keyed_for: Mapping[str, float] | None = None
-        self._stale: dict[Share, None] = {}
-        self.rekeyed: dict[Share, None] = {}  # since its reader last cleared this
+        self._stale: dict[QueueUsage, None] = {}
+        self.rekeyed: dict[QueueUsage, None] = {}  # since its reader last cleared this
 
-    def configure(self, objects: Iterable[QueueObject]) -> None:
+    def configure(self, objects: Iterable[Queue]) -> None:
         """A queue that holds pods is a leaf, and stays one."""
         specs = {DEFAULT_QUEUE: QueueSpec()} | {each.metadata.name: each.spec for each in objects}
-        old, self.by_name = self.by_name, {name: Share(name) for name in specs}
+        old, self.by_name = self.by_name, {name: QueueUsage(name) for name in specs}
         for name, share in self.by_name.items():
             share.spec = spec = specs[name]
             share.weight = spec.weight or 1
@@ -84,27 +83,27 @@ class Shares:
             if (earlier := old.get(share.name)) and not earlier.children:
                 for each in share.path:
                     _add(each.used, earlier.used, 1)
-                    _add(each.leaving, earlier.leaving, 1)
+                    _add(each.terminating, earlier.terminating, 1)
         self.limited = any(each.limit for each in self.by_name.values())
         self.guaranteed = any(each.guarantee for each in self.by_name.values())
-        self.version += 1
+        self.generation += 1
         self._keyed_for = None
         self.rekeyed.clear()
 
-    def of(self, shape: Shape) -> Share:
-        return self.by_name.get(shape.queue) or self.by_name[DEFAULT_QUEUE]
+    def queue_of(self, shape: Shape) -> QueueUsage:
+        return self.by_name.get(shape.queue_name) or self.by_name[DEFAULT_QUEUE]
 
     def count(self, shape: Shape, sign: int) -> None:
         charge = charge_of(shape)
-        for share in self.of(shape).path:
+        for share in self.queue_of(shape).path:
             _add(share.used, charge, sign)
-            if shape.family.marks.leaving:
-                _add(share.leaving, charge, sign)
+            if shape.family.flags.terminating:
+                _add(share.terminating, charge, sign)
             self._stale[share] = None
 
-    def over_limit(self, shape: Shape, charge: Charge) -> tuple[Share, str] | None:
+    def over_limit(self, shape: Shape, charge: Charge) -> tuple[QueueUsage, str] | None:
         """The queue and the resource whose limit this much more would pass."""
-        for share in self.of(shape).path:
+        for share in self.queue_of(shape).path:
             for resource, limit in share.limit.items():
                 if resource in charge and share.used.get(resource, 0) + charge[resource] > limit:
                     return share, resource
@@ -125,7 +124,7 @@ class Shares:
 
     def is_owed(self, shape: Shape) -> bool:
         charge = charge_of(shape)
-        return any(each.within_guarantee(charge, held=False) for each in self.of(shape).path)
+        return any(each.within_guarantee(charge, held=False) for each in self.queue_of(shape).path)
 
     def precedes(self, one: Shape, other: Shape) -> bool:
         """Whether the first one's queue, which is not the other's, is served first."""
@@ -133,7 +132,7 @@ class Shares:
         own, theirs = self._apart(one, other)
         return bool(own and theirs) and own[-1].key < theirs[-1].key
 
-    def dominant_share(self, share: Share) -> float:
+    def dominant_share(self, share: QueueUsage) -> float:
         return _dominant(share.used, self._capacity())
 
     def refresh(self) -> None:
@@ -150,14 +149,14 @@ class Shares:
             ):
                 share.key += _UNDER_GUARANTEE
 
-    def leaves(self, share: Share) -> Iterator[Share]:
+    def leaves(self, share: QueueUsage) -> Iterator[QueueUsage]:
         if not share.children:
             yield share
         for child in share.children:
             yield from self.leaves(child)
 
-    def _apart(self, one: Shape, other: Shape) -> tuple[list[Share], list[Share]]:
-        first, second = self.of(one).path, self.of(other).path
+    def _apart(self, one: Shape, other: Shape) -> tuple[list[QueueUsage], list[QueueUsage]]:
+        first, second = self.queue_of(one).path, self.queue_of(other).path
         return [s for s in first if s not in second], [s for s in second if s not in first]
 
 

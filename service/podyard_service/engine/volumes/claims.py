@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
 from podyard_service.engine.errors import WrongState
-from podyard_service.engine.model.objects import Described, Key, Objects, copied
+from podyard_service.engine.model.objects import Key, Objects, copied
 from podyard_service.engine.volumes.storage import (
     SELECTED_NODE,
     ClaimName,
@@ -20,14 +21,14 @@ from podyard_service.engine.volumes.storage import (
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
-class Binder:
-    def __init__(self, objects: Objects, store: Callable[[Described], None]) -> None:
+class ClaimBinder:
+    def __init__(self, objects: Objects, store: Callable[[ApiObject], None]) -> None:
         """`store` puts a changed copy among the objects."""
         self._objects = objects
         self._storage = Storage.of(objects)
         self._store = store
 
-    def settle(self, changed: Sequence[Described]) -> None:
+    def settle(self, changed: Sequence[ApiObject]) -> None:
         """Bind what these objects, which were just stored, allow to be bound."""
         storage = self._storage
         names = [claim_name(each) for each in changed if isinstance(each, PersistentVolumeClaim)]
@@ -51,7 +52,7 @@ class Binder:
                         break
                     self._bind_smallest(claim)
 
-    def let_go(self, message: Described) -> None:
+    def let_go(self, message: ApiObject) -> None:
         """For an object that is about to be deleted. Raises WrongState if it must stay."""
         if isinstance(message, PersistentVolume) and message.status.phase == "Bound":
             claim = "/".join(claimant(message) or ())
@@ -120,7 +121,7 @@ class Binder:
 def settle_unstated(objects: Objects) -> None:
     """For a snapshot: claims that state no phase fare as they would on being applied."""
     claims = [each for each in objects.all(PersistentVolumeClaim) if not each.status.phase]
-    binder = Binder(objects, lambda message: objects.set(Key.of(message), message))
+    binder = ClaimBinder(objects, lambda message: objects.set(Key.of(message), message))
     binder.settle(sorted(claims, key=claim_name))
 
 

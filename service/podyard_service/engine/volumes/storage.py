@@ -4,8 +4,9 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
-from podyard_service.engine.model.objects import Described, Objects, copied
+from podyard_service.engine.model.objects import Objects, copied
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.counts import Anchors, Count
 from podyard_service.engine.volumes.volume_pool import Pool, mode_of, size_of
@@ -128,7 +129,7 @@ class Storage:
         """The claims whose `volume_name` this is."""
         return sorted(self._claims_by_volume.get(volume, ()))
 
-    def note(self, old: Described | None, new: Described | None) -> None:
+    def note(self, old: ApiObject | None, new: ApiObject | None) -> None:
         for message, present in ((old, False), (new, True)):
             if isinstance(message, PersistentVolume):
                 self._note_volume(message, present)

@@ -1,8 +1,8 @@
 """What applying a claim or a volume may change: a manifest never undoes a binding."""
 
+from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.model.objects import Described
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.volumes.storage import (
     BIND_COMPLETED,
@@ -13,7 +13,7 @@ from podyard_service.engine.volumes.storage import (
 from podyard_service.engine.volumes.volume_pool import mode_of, size_of, stated_size
 
 
-def reconcile(new: Described, old: Described | None) -> None:
+def reconcile(new: ApiObject, old: ApiObject | None) -> None:
     """Fill in the parts of `new` that are the server's. Raises Invalid."""
     if isinstance(new, PersistentVolumeClaim):
         _claim(new, old if isinstance(old, PersistentVolumeClaim) else PersistentVolumeClaim())

@@ -45,7 +45,7 @@ class CheckNodePressure(Plugin):
         self.by_family = not self._best_effort_only
 
     def filter(self, context: Context) -> Filter | None:
-        if self._best_effort_only and not context.shape.demand.best_effort_main:
+        if self._best_effort_only and not context.shape.resources.best_effort_main:
             return None
         return _ailing(context.cluster, self._reasons)
 

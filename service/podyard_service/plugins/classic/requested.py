@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
@@ -42,7 +42,7 @@ def capacity_ratio(points: Sequence[tuple[int, int]]) -> _Rate:
 
 
 def cpu_and_memory(cluster: Cluster) -> list[Usage]:
-    return [Usage.of(cluster, Measure(each, "assumed_main")) for each in ("cpu", "memory")]
+    return [Usage.of(cluster, Requested(each, "assumed_main")) for each in ("cpu", "memory")]
 
 
 class _Mean(Scorer):

@@ -33,7 +33,7 @@ class SelectorSpreadPriority(Plugin):
         merged = Selector(requirement for each in selectors for requirement in each)
         if not merged:
             return FixedScorer(10)
-        column = cluster.census.column(Selected(family.namespace, merged))
+        column = cluster.pod_counts.column(Selected(family.namespace, merged))
         return _Spread(column, node_classes(cluster, _zone, ("", "")).codes)
 
 

@@ -81,8 +81,8 @@ class _Following(_Pinned):
         super().__init__(context, pins)
         cluster, family = context.cluster, context.family
         self._unpinned = unpinned
-        self._peers = Selected(family.namespace, Selector.exactly(family.labels), leaving=True)
-        self._column = cluster.census.column(self._peers)
+        self._peers = Selected(family.namespace, Selector.exactly(family.labels), terminating=True)
+        self._column = cluster.pod_counts.column(self._peers)
         self._earliest: Numbers = np.full((2, cluster.size), np.inf)
         self._version: int | None = None
         self.heeds = (self._peers,)
@@ -112,7 +112,7 @@ class _Following(_Pinned):
         changed = None if self._version is None else cluster.changed_since(self._version)
         for row in rows.tolist() if changed is None else set(changed):
             self._earliest[:, row] = self._placed(row, Counter()) if self._column[row] else _NEVER
-        self._version = cluster.version
+        self._version = cluster.pod_generation
         rows = rows[rows != skipped]
         for criterion in self._earliest:
             rows = rows[criterion[rows] == criterion[rows].min(initial=np.inf)]

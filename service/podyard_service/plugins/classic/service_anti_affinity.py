@@ -23,7 +23,7 @@ class ServiceAntiAffinityPriority(Plugin):
         if not services:
             return FixedScorer(np.where(domains.labelled, 10.0, 0.0))
         members = Selected(context.family.namespace, Selector.exactly(services[0].spec.selector))
-        return _Apart(context.cluster.census.column(members), domains)
+        return _Apart(context.cluster.pod_counts.column(members), domains)
 
 
 class _Apart(Scorer):

@@ -6,7 +6,7 @@ import numpy as np
 
 from podyard_service.engine.framework.gpu_devices import MODEL_LABEL, Devices
 from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
-from podyard_service.engine.model.resources import Measure
+from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
@@ -14,7 +14,7 @@ from podyard_service.engine.state.queue_tree import GPU
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.worth import Need, Worth, stock_of
 
-_CPU, _MEMORY = Measure("cpu"), Measure("memory")
+_CPU, _MEMORY = Requested("cpu"), Requested("memory")
 _CACHED_CELLS = 1_000_000  # needs times nodes
 
 
@@ -50,16 +50,16 @@ class _Board:
         self._models = label_column(cluster, MODEL_LABEL)
         self._capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
         self._columns: dict[Need, _Column] = {}
-        self._layout, self._devices = cluster.layout, Devices(cluster)
-        self._mix = cluster.workload.mix
+        self._layout, self._devices = cluster.rules_generation, Devices(cluster)
+        self._mix = cluster.gpu_demand.mix
         self._worth = Worth(self._mix, list(self._models.values))
 
     def follow_layout(self) -> None:
         cluster = self.cluster
-        if self._layout != cluster.layout:
-            self._layout, self._devices = cluster.layout, Devices(cluster)
-        if self._mix is not cluster.workload.mix:
-            self._mix = cluster.workload.mix
+        if self._layout != cluster.rules_generation:
+            self._layout, self._devices = cluster.rules_generation, Devices(cluster)
+        if self._mix is not cluster.gpu_demand.mix:
+            self._mix = cluster.gpu_demand.mix
             self._worth = Worth(self._mix, list(self._models.values))
             self._columns.clear()
 
@@ -68,11 +68,11 @@ class _Board:
         column = self._columns.pop(need, None)
         changed = cluster.changed_since(column.version) if column else None
         if column is None or changed is None:
-            column = _Column(*self.judge(View(None, cluster.size), need), cluster.version)
+            column = _Column(*self.judge(View(None, cluster.size), need), cluster.pod_generation)
         elif changed:
             rows = np.fromiter(set(changed), np.intp)
             column.scores[rows], column.devices[rows] = self.judge(View(rows), need)
-            column.version = cluster.version
+            column.version = cluster.pod_generation
         self._columns[need] = column
         if len(self._columns) > self._capacity:
             del self._columns[next(iter(self._columns))]

@@ -8,7 +8,7 @@ import numpy as np
 
 from podyard_service.engine.framework.gpu_devices import WHOLE
 from podyard_service.engine.state.columns import Numbers, Rows
-from podyard_service.engine.state.gpu_demand import Kind
+from podyard_service.engine.state.gpu_demand import GpuPodClass
 
 _MOST_WHOLE = 1024  # a node with more free GPUs counts as one with so many
 _SMALLEST = 100  # a smaller share weighs no more than this one
@@ -44,7 +44,7 @@ class Worth:
     All sums are of whole numbers, so a node's score does not depend on the nodes scored with it.
     """
 
-    def __init__(self, mix: Sequence[Kind], models: Sequence[str | None]) -> None:
+    def __init__(self, mix: Sequence[GpuPodClass], models: Sequence[str | None]) -> None:
         """A stock's model is an index into `models`."""
         sizes = np.array([kind.share or kind.whole * WHOLE for kind in mix], float)
         self._cpu = np.array([max(kind.cpu, 1) for kind in mix], np.float32)

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
-from podyard_service.engine.model.objects import Described
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
@@ -25,7 +25,7 @@ class Attachment(NamedTuple):
 Resolve = Callable[[Storage, Family], Iterable[Attachment]]
 
 
-class Ledger:
+class UsageLedger:
     """Distinct volumes are no sum over pods, and a claim's volume changes with other objects.
 
     So the census cannot keep them. The ledger counts a row again when it is next read after a
@@ -47,7 +47,7 @@ class Ledger:
         self._columns: dict[str, Numbers] = {}
 
     @classmethod
-    def of(cls, cluster: Cluster, resolve: Resolve) -> "Ledger":
+    def of(cls, cluster: Cluster, resolve: Resolve) -> "UsageLedger":
         """Kept under `resolve`, which should therefore be a function of a module."""
         return cluster.objects.index(resolve, lambda: cls(cluster, resolve))
 
@@ -83,7 +83,7 @@ class Ledger:
                 self._move(view, _Shared(self, self.edition, driver, skipped), attached)
         return lacking, attached
 
-    def note(self, old: Described | None, new: Described | None) -> None:
+    def note(self, old: ApiObject | None, new: ApiObject | None) -> None:
         match message := new or old:
             case PersistentVolumeClaim():
                 self._forget([claim_name(message)])
@@ -104,7 +104,7 @@ class Ledger:
             attached[index] += (users + change > 0) - (users > 0)
 
     def _forget(self, claims: Iterable[ClaimName]) -> None:
-        census = self._cluster.census
+        census = self._cluster.pod_counts
         self.edition += 1
         self._resolved.clear()
         for family in census.families([("claim", *claim) for claim in claims]):
@@ -122,7 +122,7 @@ class Ledger:
         changed = None if self._version is None else cluster.changed_since(self._version)
         for row in range(cluster.size) if changed is None else self._stale_rows.union(changed):
             self._recount(row)
-        self._version = cluster.version
+        self._version = cluster.pod_generation
         self._stale_rows.clear()
 
     def _recount(self, row: int) -> None:
@@ -159,7 +159,7 @@ def _add(counts: Counter[Attachment], volume: Attachment, change: int) -> None:
 class _Uses:
     """1 for a pod that uses the volume. The edition keeps stale results from being reused."""
 
-    ledger: Ledger
+    ledger: UsageLedger
     edition: int
     volume: Attachment
 
@@ -171,7 +171,7 @@ class _Uses:
 class _Sole:
     """A pod's volumes that it shares on no node. They come and go with it, and so add up."""
 
-    ledger: Ledger
+    ledger: UsageLedger
     edition: int
     driver: str
 
@@ -184,7 +184,7 @@ class _Sole:
 class _Shared:
     """Its other volumes, which are followed pod by pod."""
 
-    ledger: Ledger
+    ledger: UsageLedger
     edition: int
     driver: str
     skipped: frozenset[Attachment]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
 from podyard_service.engine.framework.interface import (
     Context,
@@ -14,7 +15,7 @@ from podyard_service.engine.framework.interface import (
     Rejection,
     Unplaceable,
 )
-from podyard_service.engine.model.objects import Described, copied
+from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.selectors import Requirement, Selector
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
@@ -102,7 +103,7 @@ class _Binding(Filter):
             rejected[reason] = rejected[reason] | nodes if reason in rejected else nodes
         return (Rejection(why, view.take(nodes), final=True) for why, nodes in rejected.items())
 
-    def reserve(self, row: int) -> Iterator[Described]:
+    def reserve(self, row: int) -> Iterator[ApiObject]:
         for match in self._matches:
             if volume := match.volume_at(row):
                 yield from bound_pair(volume, match.claim)

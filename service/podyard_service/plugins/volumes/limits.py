@@ -22,7 +22,7 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 from podyard_service.engine.volumes.storage import Storage
-from podyard_service.plugins.volumes.attachments import Attachment, Ledger, Resolve
+from podyard_service.plugins.volumes.attachments import Attachment, Resolve, UsageLedger
 from podyard_service.plugins.volumes.pod_claims import claims_of
 
 _PREFIX = "attachable-volumes-"
@@ -100,7 +100,7 @@ class MaxPDVolumeCount(Plugin):
         if not context.family.volumes:
             return None
         cluster, driver = context.cluster, self._kind.plugin
-        ledger = Ledger.of(cluster, _classic_disks)
+        ledger = UsageLedger.of(cluster, _classic_disks)
         own = frozenset(each for each in ledger.used_by(context.family) if each.driver == driver)
         if not own:
             return None
@@ -114,7 +114,7 @@ class MaxPDVolumeCount(Plugin):
 
 
 class _Quota(NamedTuple):
-    ledger: Ledger
+    ledger: UsageLedger
     driver: str
     own: frozenset[Attachment]
     limits: Numbers  # infinite where there is none
@@ -159,7 +159,7 @@ class _Limited(Filter):
 def _csi_filter(
     context: Context, resolve: Resolve, limits_of: Callable[[Cluster, str], Numbers]
 ) -> Filter | None:
-    ledger = Ledger.of(context.cluster, resolve)
+    ledger = UsageLedger.of(context.cluster, resolve)
     volumes, quotas = ledger.used_by(context.family), []
     for driver in sorted({each.driver for each in volumes}):
         if np.isfinite(limits := limits_of(context.cluster, driver)).any():

@@ -93,7 +93,7 @@ class _Disks(Filter):
     def __init__(self, context: Context, rivals: _Rivals) -> None:
         self.rivals = rivals
         self._cluster = context.cluster
-        self._column = context.cluster.census.column(rivals)
+        self._column = context.cluster.pod_counts.column(rivals)
 
     def check(self, view: View) -> Iterable[Rejection]:
         yield Rejection("node(s) had no available disk", view.total(self._column, self.rivals) > 0)
@@ -132,7 +132,7 @@ class _Exclusive(Filter):
             yield rejection
         # kube-scheduler counts a claim in use once, however many pods use it. With none in use
         # and no disk to check, it skips this filter, nominees and all.
-        taken = sum(self._cluster.census.total(users) > 0 for users in self._users)
+        taken = sum(self._cluster.pod_counts.total(users) > 0 for users in self._users)
         seen = view if taken or self._disks else view.without_nominees()
         conflicts = view.filled(taken)
         for users in self._users:
@@ -142,7 +142,7 @@ class _Exclusive(Filter):
     def detail(self, view: View) -> str:
         if self._disks and (detail := self._disks.detail(view)):
             return detail
-        cluster, census = self._cluster, self._cluster.census
+        cluster, census = self._cluster, self._cluster.pod_counts
         nominees = cluster.nominees.by_row.get(view.only_row(), ())
         parts = []
         for users in self._users:

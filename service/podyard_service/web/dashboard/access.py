@@ -72,7 +72,9 @@ class Visit(NamedTuple):
         return {"name": caller.name, "role": role, "namespaces": sorted(self.scope or ())}
 
 
-def guarded(backend: Backend, view: Callable[[Visit], Awaitable[Json]], *rpcs: str) -> Handler:
+def invalidating_counts(
+    backend: Backend, view: Callable[[Visit], Awaitable[Json]], *rpcs: str
+) -> Handler:
     """Only those who may call all of `rpcs` get to the view."""
 
     async def handle(request: web.Request) -> web.Response:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from podyard_service.api.access.auth import Caller
-from podyard_service.engine.model.pod import Pod, Queue
-from podyard_service.engine.queue.pod_heap import Line
-from podyard_service.engine.queue.scheduling_queue import Queues
+from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.queue.pod_heap import PodHeap
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.web.dashboard.access import Json, told
 
 _SHOWN = 5
@@ -15,21 +15,23 @@ _MOST_SEEN = 20_000  # shapes, families or pods that one pass counts
 _MOST_PASSED = 2_000  # entries at the front of a queue that are searched for the caller's pods
 
 
-def lineup(queues: Queues, caller: Caller) -> Json:
+def lineup(queues: SchedulingQueue, caller: Caller) -> Json:
     """A submitter's counts are of its own namespaces, and None if finding them takes too long."""
 
     def own(pod: Pod) -> bool:
         return caller.has_namespace(pod.shape.namespace)
 
-    wings = queues.wings.by_queue.values()
-    groups = (each for wing in wings for each in wing.parked.lines())
+    wings = queues.tenants.by_queue.values()
+    groups = (each for wing in wings for each in wing.parked.groups())
     parked = [line for head, line, _ in islice(groups, _MOST_SEEN) if own(head)]
     whole = next(groups, None) is None
-    benched = [p for p in islice(queues.consultations.members, _MOST_PASSED) if p.queue == "active"]
+    benched = [
+        p for p in islice(queues.extender_queue.members, _MOST_PASSED) if p.sub_queue == "active"
+    ]
     first = {
-        Queue.ACTIVE: _by_rank([wing.active for wing in wings], own, benched),
-        Queue.BACKOFF: _first(queues.backoff.front(_MOST_PASSED), own),
-        Queue.UNSCHEDULABLE: _by_rank(parked, own),
+        SubQueue.ACTIVE: _by_rank([wing.active for wing in wings], own, benched),
+        SubQueue.BACKOFF: _first(queues.backoff.front(_MOST_PASSED), own),
+        SubQueue.UNSCHEDULABLE: _by_rank(parked, own),
     }
     if caller.is_submitter:
         counts = _own_counts(queues, caller, parked if whole else None)
@@ -52,28 +54,34 @@ def pod_row(pod: Pod, caller: Caller) -> Json:
         "nominated": pod.nominated.name if pod.nominated else "",
         "created": pod.created_at,
         "until": pod.backoff_until,
-        "message": told(caller, pod.verdict.message),
+        "message": told(caller, pod.status_reason.message),
     }
 
 
-def _own_counts(queues: Queues, caller: Caller, parked: list[Line] | None) -> dict[Queue, int]:
+def _own_counts(
+    queues: SchedulingQueue, caller: Caller, parked: list[PodHeap] | None
+) -> dict[SubQueue, int]:
     own, pausing = caller.namespaces, queues.backoff
     counts = {}
     if parked is not None:
-        counts[Queue.UNSCHEDULABLE] = sum(map(len, parked))
+        counts[SubQueue.UNSCHEDULABLE] = sum(map(len, parked))
     if len(pausing) <= _MOST_SEEN:
-        counts[Queue.BACKOFF] = sum(pod.shape.namespace in own for pod in pausing)
-    if len(counts) == 2 and len(queues.waiting) <= _MOST_SEEN:
-        waiting = sum(pods for family, pods in queues.waiting.items() if family.namespace in own)
-        counts[Queue.ACTIVE] = waiting - sum(counts.values())
+        counts[SubQueue.BACKOFF] = sum(pod.shape.namespace in own for pod in pausing)
+    if len(counts) == 2 and len(queues.waiting_by_family) <= _MOST_SEEN:
+        waiting = sum(
+            pods for family, pods in queues.waiting_by_family.items() if family.namespace in own
+        )
+        counts[SubQueue.ACTIVE] = waiting - sum(counts.values())
     return counts
 
 
-def _by_rank(lines: list[Line], own: Callable[[Pod], bool], more: Sequence[Pod] = ()) -> list[Pod]:
+def _by_rank(
+    lines: list[PodHeap], own: Callable[[Pod], bool], more: Sequence[Pod] = ()
+) -> list[Pod]:
     def rank(pod: Pod) -> int:
         return pod.rank
 
-    def head(line: Line) -> int:
+    def head(line: PodHeap) -> int:
         pod = line.head()
         return pod.rank if pod else 0
 

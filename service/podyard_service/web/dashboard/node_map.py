@@ -67,7 +67,9 @@ def matching(cluster: Cluster, selector: Selector) -> str:
 
 
 def _state(node: Node) -> int:
-    if node.symptoms and any(each.key in (NOT_READY, UNREACHABLE) for each in node.symptoms):
+    if node.condition_taints and any(
+        each.key in (NOT_READY, UNREACHABLE) for each in node.condition_taints
+    ):
         return _NOT_READY
     return _CORDONED if node.message.spec.unschedulable else _READY
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from podyard_service.engine.core import Engine
-from podyard_service.loop.scheduler_loop import Step, Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 
 _T = TypeVar("_T")
 
@@ -23,8 +23,8 @@ class _Answer:
 
 
 class Recent:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, scheduler: SchedulerLoop) -> None:
+        self._scheduler = scheduler
         self._answers: dict[Hashable, _Answer] = {}
 
     async def look(self, key: Hashable, look: Callable[[Engine], _T]) -> _T:
@@ -38,7 +38,9 @@ class Recent:
             cost = time.thread_time() - start
             return found
 
-        return await self.get(key, lambda: self._worker.read(timed), lambda: max(1, _REST * cost))
+        return await self.get(
+            key, lambda: self._scheduler.read(timed), lambda: max(1, _REST * cost)
+        )
 
     async def get(
         self,

@@ -17,10 +17,10 @@ from podyard.v1.pod_service_pb2 import ExplainPodRequest, GetPodRequest, PodRef
 from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
-from podyard_service.engine.errors import Invalid, Refusal
+from podyard_service.engine.errors import Invalid, RequestError
 from podyard_service.engine.model.pod import Pod
 from podyard_service.loop.rows import MANIFEST_COPY
-from podyard_service.loop.scheduler_loop import Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_service.web.dashboard import work
 from podyard_service.web.dashboard.access import Json, Visit
 from podyard_service.web.dashboard.decisions import Decisions
@@ -35,11 +35,11 @@ _PODS_SEEN = 10_000
 
 
 class Views:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self._recent = Recent(worker)
+    def __init__(self, scheduler: SchedulerLoop) -> None:
+        self._scheduler = scheduler
+        self._recent = Recent(scheduler)
         self._map = NodeMap()
-        self._decisions = Decisions(worker.history)
+        self._decisions = Decisions(scheduler.history)
 
     async def overview(self, visit: Visit) -> Json:
         """Only the leader has the queues and the columns. A follower says who that is."""
@@ -47,7 +47,7 @@ class Views:
 
         def look(engine: Engine) -> Json:
             return {
-                "queues": lineup(engine.queues, caller),
+                "queues": lineup(engine.queue, caller),
                 "jobs": work.jobs(engine, caller),
                 "shares": work.shares(engine, caller),
             }
@@ -89,8 +89,8 @@ class Views:
             key = "ExplainPod", pod.metadata.uid, visit.scope
             try:
                 answer |= await self._recent.get(key, explain, lambda: _DETAIL_SECONDS)
-            except Refusal as refusal:  # the stored reason is still worth showing
-                answer["unexplained"] = str(refusal)
+            except RequestError as error:  # the stored reason is still worth showing
+                answer["unexplained"] = str(error)
         return answer
 
     async def node(self, visit: Visit) -> Json:
@@ -121,13 +121,13 @@ class Views:
 
         def look(engine: Engine) -> Json:
             job = engine.jobs.find(ref["namespace"], ref["name"])
-            return _listed(job.live or reversed(job.records), visit.caller)
+            return _listed(job.live_pods or reversed(job.pods), visit.caller)
 
         return answer | await self._recent.look(("job", *ref.values(), visit.scope), look)
 
     def _leader(self) -> str:
         """The address of the server that this one follows, if it does."""
-        leadership = self._worker.leadership
+        leadership = self._scheduler.leadership
         return "" if leadership.term else leadership.leader
 
 
@@ -137,7 +137,7 @@ def _heading(visit: Visit) -> Json:
 
 def _listed(pods: Iterable[Pod], caller: Caller) -> Json:
     seen = islice(pods, _PODS_SEEN)
-    own = (pod for pod in seen if not pod.gone and caller.has_namespace(pod.shape.namespace))
+    own = (pod for pod in seen if not pod.removed and caller.has_namespace(pod.shape.namespace))
     rows = [pod_row(pod, caller) for pod in islice(own, _PODS_SHOWN)]
     return {"pods": {"rows": rows, "more": next(own, None) is not None}}
 

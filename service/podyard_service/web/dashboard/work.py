@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from podyard.v1.objects_pb2 import Queue as QueueObject
+from podyard.v1.objects_pb2 import Queue
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.state.queue_tree import GPU, Charge, Share
+from podyard_service.engine.state.queue_tree import GPU, Charge, QueueUsage
 from podyard_service.web.dashboard.access import Json, told
 
 _JOBS_SHOWN = 50
@@ -28,9 +28,9 @@ def jobs(engine: Engine, caller: Caller) -> Json:
 
 def shares(engine: Engine, caller: Caller) -> Json:
     """Each below its parent. A submitter gets only the objects, as from ListObjects."""
-    tree, wings = engine.cluster.shares, engine.queues.wings.by_queue
+    tree, wings = engine.cluster.queue_tree, engine.queue.tenants.by_queue
     tops = [each for each in tree.by_name.values() if len(each.path) == 1]
-    stated = {each.metadata.name for each in engine.cluster.objects.all(QueueObject)}
+    stated = {each.metadata.name for each in engine.cluster.objects.all(Queue)}
     listed = (each for each in _downwards(tops) if each.name in stated or not caller.is_submitter)
     capacity = engine.cluster.capacity()
 
@@ -63,7 +63,7 @@ def _job_row(job: Job, caller: Caller) -> Json:
         "namespace": job.namespace,
         "name": job.name,
         "kind": "gang" if job.is_gang else "replicas" if job.spec.keep_running else "array",
-        "queue": job.queue,
+        "queue": job.queue_name,
         "size": job.size,
         "phase": status.phase,
         "reason": status.reason,
@@ -76,7 +76,7 @@ def _job_row(job: Job, caller: Caller) -> Json:
     }
 
 
-def _downwards(siblings: list[Share]) -> Iterator[Share]:
+def _downwards(siblings: list[QueueUsage]) -> Iterator[QueueUsage]:
     for share in sorted(siblings, key=lambda each: each.name):
         yield share
         yield from _downwards(share.children)

@@ -1,11 +1,11 @@
-from podyard_service.engine.queries.demand import shortfall
-from podyard_service.engine.queue.pod_heap import Line
+from podyard_service.engine.queries.demand import demand_of
+from podyard_service.engine.queue.pod_heap import PodHeap
 from tests.support.builders import ZONE, job, node, pod, queue, refused, zoned
 
 
 def wanted(world):
     """CPUs of each pod, and how many pods."""
-    return [(each.shape.requests["cpu"] // 1000, each.count) for each in shortfall(world.engine)]
+    return [(each.shape.requests["cpu"] // 1000, each.count) for each in demand_of(world.engine)]
 
 
 def test_pods_that_are_alike_make_one_entry_in_order_of_rank(world):
@@ -15,9 +15,9 @@ def test_pods_that_are_alike_make_one_entry_in_order_of_rank(world):
     world.submit(pod("b", 2), pod("urgent", 3, priority=5))
     world.submit(pod("untried", 9), settle=False)
     assert wanted(world) == [(3, 1), (2, 2)]
-    urgent, plain = shortfall(world.engine)
+    urgent, plain = demand_of(world.engine)
     assert (urgent.since, plain.since) == (1010, 1000)
-    assert plain.verdict.rejected_by == ("NodeResourcesFit",)
+    assert plain.status_reason.rejected_by == ("NodeResourcesFit",)
     world.add(node("big", 16))
     assert wanted(world) == []
 
@@ -29,7 +29,7 @@ def test_a_nominee_is_left_out_and_its_victim_waits_from_its_exit(world):
     assert (world.exiting(), wanted(world)) == (["low"], [(2, 1)])
     world.advance(7)
     world.evicted()
-    assert [each.since for each in shortfall(world.engine)] == [1000, 1007]
+    assert [each.since for each in demand_of(world.engine)] == [1000, 1007]
 
 
 def test_a_pod_in_backoff_is_left_out(world):
@@ -73,16 +73,16 @@ def test_a_gang_says_how_many_must_fit_at_once(world):
     groups = [{"count": 1, "template": pod("", 2)}, {"count": 5, "template": pod("", 1)}]
     world.start(job("g", tasks=groups, gang={"min_members": 3, "topology_key": ZONE}))
     world.start(job("fixed", 4, pod("", 9), gang={}))
-    found = shortfall(world.engine)
+    found = demand_of(world.engine)
     assert [(each.count, each.at_once) for each in found] == [(1, 1), (5, 2), (4, 4)]
     world.add(zoned("n", "x", 4))
-    extra = shortfall(world.engine)[0]
+    extra = demand_of(world.engine)[0]
     assert (extra.count, extra.at_once, extra.domain) == (3, 0, "x")
 
 
 def test_it_visits_no_line_of_pods(world, monkeypatch):
     world.submit(*(pod(f"p{i}", 1 + i % 2) for i in range(100)))
     world.start(job("g", 50, gang={}))
-    monkeypatch.delattr(Line, "__iter__")
+    monkeypatch.delattr(PodHeap, "__iter__")
     monkeypatch.delattr("podyard_service.engine.queries.demand.core_of")
     assert wanted(world) == [(1, 50), (2, 50), (1, 50)]

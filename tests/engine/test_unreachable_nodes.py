@@ -76,7 +76,7 @@ def test_an_eviction_that_no_agent_confirms_ends_once_the_node_is_silent(world, 
     world.silence("n0")
     world.cancel("p0")
     world.advance(30)
-    assert (world.where("p0"), world["p0"].verdict.reason) == ("Failed", "Cancelled")
+    assert (world.where("p0"), world["p0"].status_reason.reason) == ("Failed", "Cancelled")
 
 
 def test_evictions_pause_while_most_nodes_are_silent(world):
@@ -106,7 +106,7 @@ def test_after_an_outage_a_silent_node_gets_a_whole_lease(tmp_path):
     world.silence("n0")
     world.now += 5000
     world.restart()
-    world.engine.lifecycle.silence.start_afresh(world.now)
+    world.engine.lifecycle.unreachable.restart_leases(world.now)
     world.advance(37)
     assert moved(world) == []
     world.advance(1)
@@ -144,7 +144,7 @@ def test_a_long_grace_period_does_not_keep_a_pod_on_a_silent_node(world):
 def test_a_refused_agent_keeps_its_pods_only_while_it_goes_on_asking(world):
     fleet(world, 1, lambda name: tolerating(name, 0)).silence("n0")
     for _ in range(10):
-        world.engine.lifecycle.silence.disputed["n0"] = world.now
+        world.engine.lifecycle.unreachable.disputed["n0"] = world.now
         world.advance(10)
     assert moved(world) == []
     world.advance(60)

@@ -8,10 +8,10 @@ import pytest
 from podyard_service.admission.pods import PodAdmission
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.loop.agent_stream import Link
+from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts
-from podyard_service.loop.scheduler_loop import Worker
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.store import Store
 from tests.support.builders import node, pod
@@ -27,22 +27,22 @@ def store(tmp_path):
 def drive(store, scenario):
     async def main():
         health = asyncio.Queue()
-        worker = Worker(store, lambda: Engine(load_profiles(), Random()), health.put)
-        await worker.start()
+        scheduler = SchedulerLoop(store, lambda: Engine(load_profiles(), Random()), health.put)
+        await scheduler.start()
         assert await health.get()
-        working = asyncio.create_task(worker.run())
+        working = asyncio.create_task(scheduler.run())
         try:
-            await asyncio.wait_for(scenario(worker, health), 30)
+            await asyncio.wait_for(scenario(scheduler, health), 30)
         finally:
-            worker.stop()
+            scheduler.stop()
             await working
 
     asyncio.run(main())
 
 
-async def submit(worker, name):
+async def submit(scheduler, name):
     submissions = await PodAdmission().admit([pod(name)], "tester")
-    await worker.call(lambda step: step.engine.submit(submissions, step.now))
+    await scheduler.call(lambda step: step.engine.submit(submissions, step.now))
 
 
 def known(step):
@@ -52,7 +52,9 @@ def known(step):
 def test_calls_that_arrive_together_share_a_commit(store, monkeypatch):
     commits, commit = [], store.commit
     monkeypatch.setattr(store, "commit", lambda each: (commits.append(each), commit(each)))
-    drive(store, lambda worker, _: asyncio.gather(*(submit(worker, f"p{i}") for i in range(50))))
+    drive(
+        store, lambda scheduler, _: asyncio.gather(*(submit(scheduler, f"p{i}") for i in range(50)))
+    )
     assert [len(each.new_pods) for each in commits] == [50]
 
 
@@ -60,14 +62,14 @@ def test_calls_that_arrive_together_share_a_commit(store, monkeypatch):
 def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
     store, monkeypatch, landed
 ):
-    async def scenario(worker, health):
-        link, board, commit = Link("agent"), worker.switchboard, store.commit
-        await worker.call(
-            lambda step: (step.engine.nodes.register([node("n")], 0), board.claim(link, ["n"])),
-            then=lambda step: board.welcome(step.engine, link, (), (), step.position, step.now),
+    async def scenario(scheduler, health):
+        stream, streams, commit = AgentStream("agent"), scheduler.agent_streams, store.commit
+        await scheduler.call(
+            lambda step: (step.engine.nodes.register([node("n")], 0), streams.claim(stream, ["n"])),
+            then=lambda step: streams.welcome(step.engine, stream, (), (), step.position, step.now),
         )
-        await link.receive()
-        before = worker.history.position
+        await stream.receive()
+        before = scheduler.history.position
 
         def failing(each):
             monkeypatch.undo()
@@ -77,14 +79,14 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
 
         monkeypatch.setattr(store, "commit", failing)
         with pytest.raises(Unavailable, match="the disk is full"):
-            await submit(worker, "doubtful")
+            await submit(scheduler, "doubtful")
         with pytest.raises(Unavailable):
-            await link.receive()
-        assert worker.history.position == before
+            await stream.receive()
+        assert scheduler.history.position == before
         assert [await health.get(), await health.get()] == [False, True]
-        await submit(worker, "later")
-        assert await worker.call(known) == ["doubtful"] * landed + ["later"]
-        pages = await worker.history.after(before, 0)
+        await submit(scheduler, "later")
+        assert await scheduler.call(known) == ["doubtful"] * landed + ["later"]
+        pages = await scheduler.history.after(before, 0)
         assert pages[0].first == before.revision + 1
 
     drive(store, scenario)
@@ -95,21 +97,21 @@ def test_a_call_that_breaks_the_engine_fails_alone(store):
         step.engine.nodes.register([node("half-done")], step.now)
         raise ZeroDivisionError
 
-    async def scenario(worker, _):
-        calls = submit(worker, "a"), worker.call(breaking), submit(worker, "b")
+    async def scenario(scheduler, _):
+        calls = submit(scheduler, "a"), scheduler.call(breaking), submit(scheduler, "b")
         first, error, last = await asyncio.gather(*calls, return_exceptions=True)
         assert (first, type(error), last) == (None, ZeroDivisionError, None)
-        assert await worker.call(known) == ["a", "b"]
-        assert not await worker.call(lambda step: step.engine.cluster.nodes)
+        assert await scheduler.call(known) == ["a", "b"]
+        assert not await scheduler.call(lambda step: step.engine.cluster.nodes)
 
     drive(store, scenario)
 
 
 def test_a_worker_stops_when_another_takes_over_the_database(store):
-    async def scenario(worker, _):
+    async def scenario(scheduler, _):
         store.election.begin_term()
         with pytest.raises(Unavailable):
-            await submit(worker, "p")
+            await submit(scheduler, "p")
 
     with pytest.raises(Superseded):
         drive(store, scenario)

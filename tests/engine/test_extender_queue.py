@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from podyard_service.engine.model.extenders import Extender
-from podyard_service.engine.queue.extender_queue import Advice, Victims
+from podyard_service.engine.queue.extender_queue import ExtenderResult, ExtenderVictims
 from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import GPU, node, pod
 from tests.support.world import World
@@ -28,13 +28,15 @@ def answer(world, allow=(), **advice):
     assert not world.questions
     objections = {each.name: "no" for each in question.nodes if each.name not in allow}
     advice.setdefault("scores", dict.fromkeys(allow, 0))
-    world.engine.queues.consultations.answer(question, Advice(objections=objections, **advice))
+    world.engine.queue.extender_queue.answer(
+        question, ExtenderResult(objections=objections, **advice)
+    )
     world.step()
     return question.pod.name
 
 
 def victims(world, *names):
-    return Victims(frozenset(world[name].uid for name in names), 0)
+    return ExtenderVictims(frozenset(world[name].uid for name in names), 0)
 
 
 def test_only_the_pods_that_need_the_extender_wait_for_it_and_they_ask_by_rank(world):
@@ -69,7 +71,7 @@ def test_a_rejected_pod_parks_alone_and_the_next_of_its_shape_is_asked_about(wor
     world.add(node("n", gpu=1), node("cpu-only"))
     assert (answer(world), answer(world, "n")) == ("a", "b")
     assert (
-        world["a"].verdict.message
+        world["a"].status_reason.message
         == "0/2 nodes are available: 1 Insufficient nvidia.com/gpu, 1 no."
     )
     world.report("b")
@@ -89,7 +91,7 @@ def test_an_error_backs_the_pod_off(world):
     world.add(node("n", gpu=1))
     world.submit(pod("p", gpu=1))
     answer(world, error="it is down")
-    assert (world.where("p"), world["p"].verdict.message) == ("backoff", "it is down")
+    assert (world.where("p"), world["p"].status_reason.message) == ("backoff", "it is down")
     world.advance(1)
     answer(world, "n")
     assert world.where("p") == "n"
