@@ -18,7 +18,9 @@ __all__ = ["Agent", "Attempt", "Refusal"]
 
 
 class Agent(ABC):
-    """Serves one node or thousands over one stream. Write `start` and `stop`, and await `run`.
+    """The base class of an agent, which serves one node or thousands over one stream.
+
+    Write `start` and `stop`, and await `run`:
 
         class Sleeper(Agent):
             async def start(self, attempt):
@@ -53,7 +55,9 @@ class Agent(ABC):
         position: Position | None = None,
     ) -> None:
         served: dict[str, Node | None] = {}
-        for node in [nodes] if isinstance(nodes, Node | str) else nodes:
+        if isinstance(nodes, Node | str):
+            nodes = [nodes]
+        for node in nodes:
             name = node if isinstance(node, str) else node.metadata.name
             if name in served:
                 raise ValueError(f"node {name!r} is given twice")
@@ -84,7 +88,7 @@ class Agent(ABC):
         """
 
     async def extend(self, attempt: Attempt) -> None:
-        """The lease of a running at-most-once attempt is renewed, as it is with each heartbeat.
+        """Take note that a running at-most-once attempt's lease was renewed, as at each heartbeat.
 
         The agent calls `stop` before a lease ends, but cannot once it is killed or frozen. Write
         this if something outside the agent can kill the attempt: give that `attempt.time_left` in
@@ -93,7 +97,7 @@ class Agent(ABC):
         return
 
     async def read_log(self, request: LogRequest) -> LogChunk:
-        """One piece of an attempt's output. The chunk's id is filled in for you."""
+        """Return one piece of an attempt's output. The chunk's id is filled in for you."""
         return LogChunk(error="this node's agent keeps no logs")
 
     async def save_position(self, position: Position) -> None:
@@ -101,7 +105,10 @@ class Agent(ABC):
         return
 
     async def forget(self, attempt: Attempt) -> None:
-        """The server knows that the attempt has ended, so the next run need not adopt it."""
+        """Drop any record of an attempt: the server knows that it has ended.
+
+        The next run need not adopt it.
+        """
         return
 
     def adopt(

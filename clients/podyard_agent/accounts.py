@@ -13,7 +13,10 @@ DEFAULT_USER = "nobody"
 
 
 def find_account(name: str) -> Account:
-    """Raises LookupError, which says why, for one that pods may not run as. Blocks."""
+    """Look up an account that pods may run as. Blocks.
+
+    Raises LookupError, which says why, if there is no such account or its uid is 0.
+    """
     try:
         entry = pwd.getpwnam(name)
     except (KeyError, ValueError):
@@ -31,12 +34,20 @@ def find_account(name: str) -> Account:
 
 
 def can_access(account: Account, path: Path, rights: int) -> bool:
-    """Whether the modes grant `rights`, such as os.R_OK. A forecast: it protects nothing."""
+    """Whether the file modes grant an account `rights`, such as os.R_OK, on a path.
+
+    This is a forecast: it protects nothing.
+    """
 
     def grants(each: Path, wanted: int) -> bool:
         facts = each.stat()
-        owns, shares = facts.st_uid == account["uid"], facts.st_gid in account["groups"]
-        return stat.S_IMODE(facts.st_mode) >> (6 if owns else 3 * shares) & wanted == wanted
+        if facts.st_uid == account["uid"]:
+            shift = 6
+        elif facts.st_gid in account["groups"]:
+            shift = 3
+        else:
+            shift = 0
+        return (stat.S_IMODE(facts.st_mode) >> shift) & wanted == wanted
 
     try:
         above = {*path.absolute().parents, *path.resolve().parents}
@@ -47,11 +58,16 @@ def can_access(account: Account, path: Path, rights: int) -> bool:
 
 @contextlib.contextmanager
 def acting_as(account: Account | None) -> Iterator[None]:
-    """Gives the whole process the account's rights for a moment, so it is for supervisors only."""
+    """Give the whole process an account's rights while the block runs.
+
+    Every thread is affected, so only supervisors may use this.
+    """
     if account is None:
         yield
         return
-    uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+    uid = os.geteuid()
+    gid = os.getegid()
+    groups = os.getgroups()
     try:
         os.setgroups(account["groups"])
         os.setegid(account["gid"])

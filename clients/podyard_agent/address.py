@@ -13,7 +13,7 @@ _HOST_NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 
 def parse_address(text: str) -> NodeAddress:
-    """Raises AgentError."""
+    """Read the value of --address. Raises AgentError unless it is an IP address or a host name."""
     try:
         address = ipaddress.ip_address(re.sub(r"^\[(.*)\]$", r"\1", text))
     except ValueError:
@@ -29,9 +29,9 @@ def parse_address(text: str) -> NodeAddress:
 
 
 def address_towards(servers: Iterable[str]) -> NodeAddress | None:
-    """This machine's end of the route to a server; None while there is no route. Blocks.
+    """Find this machine's end of the route to a server, or None while there is no route. Blocks.
 
-    One that is not a loopback address is preferred.
+    An address that is not a loopback address is preferred.
     """
     found = None
     for server in servers:
@@ -43,7 +43,10 @@ def address_towards(servers: Iterable[str]) -> NodeAddress | None:
 
 
 def _source_addresses(server: str) -> Iterator[str]:
-    """IPv4 comes first. Connecting a datagram socket picks a route and sends nothing."""
+    """Yield the local addresses from which a server would be reached, IPv4 first.
+
+    Connecting a datagram socket picks a route and sends nothing.
+    """
     host, _, port = server.rpartition(":")
     try:
         targets = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_DGRAM)

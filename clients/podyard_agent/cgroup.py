@@ -13,13 +13,16 @@ _LEAST_QUOTA = 1000
 
 
 def cpu_quota(millicores: int) -> int:
-    """Microseconds in each CPU_PERIOD. More than the machine has is no limit, but may overflow."""
+    """Convert a CPU limit to microseconds in each CPU_PERIOD.
+
+    It is capped at the machine's CPUs: more is no limit, but may overflow.
+    """
     most = 1000 * (os.cpu_count() or 1)
     return max(_LEAST_QUOTA, min(millicores, most) * CPU_PERIOD // 1000)
 
 
 class Cgroup:
-    """One folder under cgroup v2, and one for each controller under v1."""
+    """One process's cgroup: one directory under cgroup v2, and one for each controller under v1."""
 
     def __init__(self, spec: CgroupSpec) -> None:
         self._unified = spec["unified"]
@@ -27,7 +30,7 @@ class Cgroup:
         self._directories = {name: Path(directory) for name, directory in spec["folders"].items()}
 
     def create(self) -> None:
-        """Raises OSError."""
+        """Create the cgroup, and set its limits. Raises OSError."""
         for each in self._directories.values():
             each.mkdir(exist_ok=True)
         if directory := self._directories.get("memory"):
@@ -36,11 +39,12 @@ class Cgroup:
             self._limit_cpu(directory, cpu_quota(self._limits["cpu"]))
 
     def join(self) -> None:
-        """Move the calling process in."""
+        """Move the calling process into the cgroup."""
         for directory in set(self._directories.values()):
             (directory / "cgroup.procs").write_text(str(os.getpid()))
 
     def oom_kills(self) -> int:
+        """Count the members that the kernel has killed for lack of memory, or 0 if unknown."""
         if directory := self._directories.get("memory"):
             events = directory / ("memory.events" if self._unified else "memory.oom_control")
             with contextlib.suppress(OSError):
@@ -49,7 +53,7 @@ class Cgroup:
         return 0
 
     def kill(self) -> list[int]:
-        """Returns the pids of the members that there were."""
+        """Send SIGKILL to every member, and return their pids."""
         members: set[int] = set()
         for directory in self._directories.values():
             with contextlib.suppress(OSError):
@@ -61,7 +65,7 @@ class Cgroup:
         return sorted(members)
 
     def remove(self) -> None:
-        """It stays if it still has members."""
+        """Remove the cgroup, unless it still has members."""
         for directory in self._directories.values():
             with contextlib.suppress(OSError):
                 directory.rmdir()

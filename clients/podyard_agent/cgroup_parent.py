@@ -1,4 +1,4 @@
-"""Where this agent may make cgroups: below its own, and nowhere else."""
+"""The parent of the pods' cgroups. The agent makes cgroups below its own, and nowhere else."""
 
 import contextlib
 import errno
@@ -25,17 +25,19 @@ _SCOPE_REMEDY = (
 
 
 class _Unusable(Exception):
-    pass
+    """The agent cannot use a cgroup controller. The text says why."""
 
 
 @dataclass(frozen=True)
 class CgroupParent:
+    """The cgroup below which the agent makes one for each process that has limits."""
+
     unified: bool = False
     # The agent's own cgroup, for each controller that it can use.
     folders: Mapping[str, Path] = field(default_factory=dict)
 
     def child_spec(self, limits: Mapping[str, int]) -> CgroupSpec | None:
-        """None if there is nothing to enforce."""
+        """Describe a new child cgroup with these limits, or None if there is nothing to enforce."""
         name = f"podyard-{uuid.uuid4().hex}"
         folders = {key: str(parent / name) for key, parent in self.folders.items() if key in limits}
         if not folders:
@@ -44,13 +46,17 @@ class CgroupParent:
 
 
 def find_cgroup_parent(proc: Path = Path("/proc/self")) -> CgroupParent:
-    """Says in the log what is enforced. Call it before starting any process. Blocks."""
+    """Find and prepare the agent's own cgroup, and log which limits are enforced. Blocks.
+
+    Call this before starting any process.
+    """
     try:
         own = dict(_own_cgroups(proc))
     except OSError:
         own = {}
     unified = "" in own and not any(name in own for name in CONTROLLERS)
-    folders, problems = {}, {}
+    folders = {}
+    problems = {}
     for name in CONTROLLERS:
         try:
             if not (directory := own.get("" if unified else name)):
@@ -84,25 +90,33 @@ def _remedy(error: OSError, unified: bool) -> str:
 
 
 def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:
-    """Each v1 controller with this process's folder, and "" with that of v2."""
+    """Yield each v1 controller with this process's directory, and "" with that of v2."""
     paths = {}
     for line in os.fsdecode((proc / "cgroup").read_bytes()).splitlines():
         _, names, path = line.split(":", 2)
         paths.update(dict.fromkeys(names.split(","), Path(path)))
     for line in os.fsdecode((proc / "mountinfo").read_bytes()).splitlines():
-        mount, _, source = (part.split(" ") for part in line.partition(" - "))
-        if source[0] in ("cgroup", "cgroup2"):
-            root, point = map(_unescaped, mount[3:5])
-            for name in source[-1].split(",") if source[0] == "cgroup" else [""]:
-                if (own := paths.get(name)) and own.is_relative_to(root) and ".." not in own.parts:
-                    yield name, point / own.relative_to(root)
+        mount, _, source = line.partition(" - ")
+        filesystem = source.partition(" ")[0]
+        if filesystem == "cgroup":
+            controllers = source.rpartition(" ")[2].split(",")
+        elif filesystem == "cgroup2":
+            controllers = [""]
+        else:
+            continue
+        root, point = map(_unescaped, mount.split(" ")[3:5])
+        for name in controllers:
+            if (own := paths.get(name)) and own.is_relative_to(root) and ".." not in own.parts:
+                yield name, point / own.relative_to(root)
 
 
 def _unescaped(text: str) -> Path:
+    """Decode a path from mountinfo, which writes some characters as octal escapes."""
     return Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text))
 
 
 def _prepare_v1(own: Path, controller: str) -> Path:
+    """Check that the agent can limit children of its v1 cgroup, and return that cgroup."""
     if not (own / _V1_LIMITS[controller]).exists():
         raise _Unusable(f"this kernel has no {_V1_LIMITS[controller]}")
     _check_can_create_child(own)
@@ -110,6 +124,10 @@ def _prepare_v1(own: Path, controller: str) -> Path:
 
 
 def _prepare_v2(own: Path, controller: str) -> Path:
+    """Enable a controller for the children of the agent's v2 cgroup, and return that cgroup.
+
+    The agent first moves itself into a leaf, if the cgroup may not hold both it and the children.
+    """
     parent = own.parent if own.name == _LEAF else own
     # Memory comes first. Alone, the CPU controller would turn a busy cgroup into a threaded one.
     if not {"memory", controller} <= set((parent / "cgroup.controllers").read_text().split()):

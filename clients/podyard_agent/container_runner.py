@@ -1,8 +1,8 @@
-"""One container of a pod, run from an image by calls to Podman's or Docker's client.
+"""Runs one of a pod's containers from an image, by calls to Podman's or Docker's client.
 
 The container is no child of the supervisor, and a client's death does not end it. So signals go
-through the runtime, and a run is over only after the call that removes its container. The calls
-are children that the supervisor reaps like any other, so a slow pull holds up no order and no log.
+through the runtime, and a run is over only after the call that removes its container. The calls are
+children that the supervisor reaps like any other, so a slow pull holds up no order and no log.
 """
 
 import contextlib
@@ -28,9 +28,18 @@ _LONGEST_ERROR_LINE = 400
 
 
 class _CallResult(NamedTuple):
+    """The exit code, output and error output of one call of the client."""
+
     code: int
     text: str
     errors: str
+
+
+class _KillCall(NamedTuple):
+    """A call of the client that is sending the container a signal."""
+
+    process: subprocess.Popen[bytes]
+    sent: signal.Signals
 
 
 # Yields a client's arguments, and is sent what came of that call.
@@ -38,7 +47,7 @@ _Calls = Generator[list[str], _CallResult, None]
 
 
 class _Stopped(Exception):
-    pass
+    """The runner was terminated before its command started."""
 
 
 def error_line(errors: str) -> str:
@@ -60,27 +69,40 @@ def _secret_names(image: ImageSpec) -> list[str]:
 
 
 def _write_directory_archive(name: str, archive: Path) -> None:
+    """Write a tar archive that holds one empty directory."""
     import tarfile  # Few supervisors need it, and each would pay for it at its start.
 
     entry = tarfile.TarInfo(name.lstrip("/"))
-    entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+    entry.type = tarfile.DIRTYPE
+    entry.mode = 0o755
     archive.write_bytes(entry.tobuf() + bytes(2 * tarfile.BLOCKSIZE))
 
 
 class ContainerRunner(ProcessRunner):
+    """Runs one container from an image, as a series of calls to the runtime's client.
+
+    The generator `_run` yields each call's arguments, and is resumed when the supervisor reaps that
+    call. So `process` is the current call, and not the container.
+
+    Invariants:
+    - `_calls` is set for as long as a run is under way.
+    - A run has one call at a time, and at most one `_kill_call` beside it.
+    - `needs_removal` is set before anything is created, and unset only by a removal that succeeded.
+    """
+
     def __init__(self, command: CommandSpec, spec: LaunchSpec, attempt_path: Path) -> None:
         super().__init__(command, spec)
         self._image = command["image"]
         self._name = self._image["container"]
         self._podman = self._image["client"]["podman"]
-        # The clients' working folder, for what they read and what they answer.
+        # The clients' working directory, for what they read and what they answer.
         self._client_dir = attempt_path / self._name
         self._calls: _Calls | None = None
         self._subcommand = ""
         self._output = subprocess.DEVNULL
         # The signal that the container has yet to get, and the call that is sending one.
         self._pending_signal: signal.Signals | None = None
-        self._kill_call: tuple[subprocess.Popen[bytes], signal.Signals] | None = None
+        self._kill_call: _KillCall | None = None
         self._send_at = 0.0
         self._killed_at: float | None = None
 
@@ -93,8 +115,12 @@ class ContainerRunner(ProcessRunner):
         return self.exit_code is None and (self.starting or self.start_at is not None)
 
     def start(self, output: int) -> None:
-        self.start_at, self._output, self._killed_at = None, output, None
-        self.starting, self.cleaning_up, self.out_of_memory = True, False, False
+        self.start_at = None
+        self._output = output
+        self._killed_at = None
+        self.starting = True
+        self.cleaning_up = False
+        self.out_of_memory = False
         self._client_dir.mkdir(0o700, exist_ok=True)
         (self._client_dir / "in").write_bytes(b"")
         (self._client_dir / "oom").unlink(missing_ok=True)
@@ -102,20 +128,24 @@ class ContainerRunner(ProcessRunner):
         self._call(next(self._calls))
 
     def handle_child_exit(self, pid: int, status: int) -> bool:
-        if self._kill_call and self._kill_call[0].pid == pid:
-            (kill_call, sent), self._kill_call = self._kill_call, None
-            kill_call.returncode = exit_code_of(status)
-            # It fails while the container is still on its way up.
-            self._send_at = time.monotonic() + _RESEND_SECONDS if kill_call.returncode else 0.0
-            if not kill_call.returncode and self._pending_signal == sent:
-                self._pending_signal = None
+        """Take any child's wait status, and make the next call. Return True if the run is over."""
+        kill_call = self._kill_call
+        if kill_call and kill_call.process.pid == pid:
+            self._kill_call = None
+            kill_call.process.returncode = exit_code_of(status)
+            if kill_call.process.returncode:
+                # The call fails while the container is still on its way up.
+                self._send_at = time.monotonic() + _RESEND_SECONDS
+            else:
+                self._send_at = 0.0
+                if self._pending_signal == kill_call.sent:
+                    self._pending_signal = None
         if self._calls is None or self.process is None or self.process.pid != pid:
             return False
         self.process.returncode = code = exit_code_of(status)
         self.process = None
-        text, errors = (
-            (self._client_dir / name).read_text("utf-8", "replace") for name in ("out", "errors")
-        )
+        text = (self._client_dir / "out").read_text("utf-8", "replace")
+        errors = (self._client_dir / "errors").read_text("utf-8", "replace")
         try:
             self._call(self._calls.send(_CallResult(code, text.strip(), errors)))
         except StopIteration:
@@ -123,18 +153,22 @@ class ContainerRunner(ProcessRunner):
         return self._calls is None
 
     def terminate(self) -> None:
+        """Have `poll` send the container SIGTERM, and abort any pull."""
         self.start_at = None
         if not self.terminated:
-            self.terminated, self._pending_signal = True, signal.SIGTERM
+            self.terminated = True
+            self._pending_signal = signal.SIGTERM
             if self._subcommand == "pull":
                 self._kill_client()
 
     def kill(self) -> None:
+        """Send the container SIGKILL, and kill a client that pulls or is slow to end."""
         self.start_at = None
         if self._calls is None:
             return
         if self._killed_at is None:
-            self.terminated, self._pending_signal = True, signal.SIGKILL
+            self.terminated = True
+            self._pending_signal = signal.SIGKILL
             self._killed_at = time.monotonic()
         if self._subcommand == "pull" or time.monotonic() > self._killed_at + _CLIENT_GRACE:
             # Each further call gets its own time. What stays unremoved falls to the agent.
@@ -143,24 +177,25 @@ class ContainerRunner(ProcessRunner):
         self.poll()
 
     def poll(self) -> None:
+        """Send the pending signal, if the container is being run and no call is sending it."""
         ready = self._subcommand == "start" and time.monotonic() >= self._send_at
-        if (
-            self._pending_signal
-            and ready
-            and not (self._kill_call and self._kill_call[1] == self._pending_signal)
-        ):
+        being_sent = self._kill_call and self._kill_call.sent == self._pending_signal
+        if self._pending_signal and ready and not being_sent:
             self._cancel_kill_call()
             arguments = ["kill", f"--signal={self._pending_signal.name}", self._name]
-            kill_call = self._spawn(arguments, subprocess.DEVNULL, subprocess.DEVNULL)
-            self._kill_call = kill_call, self._pending_signal
+            process = self._spawn(arguments, subprocess.DEVNULL, subprocess.DEVNULL)
+            self._kill_call = _KillCall(process, self._pending_signal)
 
     def _run(self) -> _Calls:
+        """Yield the calls of one run: create the container, start it, inspect it and remove it."""
         try:
             yield from self._create()
-            self.starting, self._started_at = False, time.monotonic()
+            self.starting = False
+            self._started_at = time.monotonic()
             attached = yield ["start", "--attach", self._name]
             self._cancel_kill_call()
-            self.exit_code, self.cleaning_up = attached.code, True
+            self.exit_code = attached.code
+            self.cleaning_up = True
             yield from self._read_exit_state()
         except StartError as failure:
             self.failure = failure
@@ -174,6 +209,7 @@ class ContainerRunner(ProcessRunner):
                 self.needs_removal |= bool((yield secret).code)
 
     def _create(self) -> _Calls:
+        """Yield the calls that pull the image if need be, and create the container."""
         image = self._image
         if not (found := (yield from self._find_image())):
             self.status_message = f"pulling the image {image['image']}"
@@ -183,7 +219,8 @@ class ContainerRunner(ProcessRunner):
             if not (found := (yield from self._find_image())):
                 raise StartError(f"the image {image['image']} is gone again", _RUNTIME_FAILED)
         self.needs_removal = True
-        what, options = f"cannot create {self.label} from {image['image']}", [*image["options"]]
+        what = f"cannot create {self.label} from {image['image']}"
+        options = [*image["options"]]
         for secret, name in zip(_secret_names(image), image["secrets"], strict=True):
             (self._client_dir / "secret").write_bytes(image["secrets"][name].encode())
             self._require((yield ["secret", "create", secret, "secret"]), what)
@@ -196,7 +233,7 @@ class ContainerRunner(ProcessRunner):
             yield from self._initialise()
 
     def _find_image(self) -> Generator[list[str], _CallResult, str]:
-        """The id of the cached image, or else nothing."""
+        """Return the id of the cached image, or "" if it is not cached."""
         for name in self._image["local_names"]:
             result = yield ["image", "inspect", "--format={{.Id}}", "--", name]
             self._raise_if_terminated()
@@ -205,10 +242,13 @@ class ContainerRunner(ProcessRunner):
         return ""
 
     def _initialise(self) -> _Calls:
-        """Apart from the start, whose failures Podman does not tell from the command's own."""
+        """Have Podman initialise the container before it is started.
+
+        In a start, Podman does not tell its own failures from those of the command.
+        """
         result = yield ["init", self._name]
         if result.code and re.search(r"workdir .* does not exist", result.errors):
-            # Kubernetes and Docker make a working folder that the image lacks.
+            # Kubernetes and Docker make a working directory that the image lacks.
             _write_directory_archive(self._image["working_dir"], self._client_dir / "in")
             yield ["cp", "-", f"{self._name}:/"]
             result = yield ["init", self._name]
@@ -217,6 +257,7 @@ class ContainerRunner(ProcessRunner):
             raise self._start_error(error_line(result.errors))
 
     def _read_exit_state(self) -> _Calls:
+        """Ask the runtime for the exit code, and whether the container ran out of memory."""
         result = yield ["container", "inspect", "--format={{json .State}}", self._name]
         try:
             state = json.loads(result.text)
@@ -226,10 +267,11 @@ class ContainerRunner(ProcessRunner):
             raise self._start_error(state.get("Error") or "its log has the runtime's reason")
         # If the client has died before its container, the removal kills that.
         self.exit_code = state["ExitCode"] if state["Status"] in ("exited", "stopped") else _KILLED
-        # Podman 4 can miss the mark that its monitor leaves in the client's working folder.
+        # Podman 4 can miss the mark that its monitor leaves in the client's working directory.
         self.out_of_memory = state["OOMKilled"] or (self._client_dir / "oom").exists()
 
     def _start_error(self, why: str) -> StartError:
+        """Turn the runtime's reason into an error, with a shell's exit code for a failed exec."""
         code = _RUNTIME_FAILED
         if "exec: " in why:
             code = 127 if re.search("not found|no such file", why) else 126
@@ -237,6 +279,7 @@ class ContainerRunner(ProcessRunner):
         return StartError(f"cannot start {self.label} from {self._image['image']}: {why}", code)
 
     def _require(self, result: _CallResult, what: str) -> None:
+        """Raise unless a call succeeded and the run is to go on. `what` begins the error's text."""
         self._raise_if_terminated()
         if result.code:
             why = error_line(result.errors) or f"the runtime exited with {result.code}"
@@ -247,6 +290,7 @@ class ContainerRunner(ProcessRunner):
             raise _Stopped
 
     def _call(self, arguments: list[str]) -> None:
+        """Start the run's next call. Only `start` writes to the pod's log."""
         self._subcommand = arguments[0]
         with (
             (self._client_dir / "out").open("wb") as out,
@@ -276,9 +320,10 @@ class ContainerRunner(ProcessRunner):
 
     def _cancel_kill_call(self) -> None:
         if self._kill_call:
-            _kill_group(self._kill_call[0])
+            _kill_group(self._kill_call.process)
             # The supervisor reaps it, and Popen must not try to.
-            self._kill_call[0].returncode, self._kill_call = _KILLED, None
+            self._kill_call.process.returncode = _KILLED
+            self._kill_call = None
 
 
 def _kill_group(client: subprocess.Popen[bytes]) -> None:

@@ -1,7 +1,7 @@
-"""How a supervisor sees to it that an at-most-once attempt is dead by the end of its lease.
+"""The means by which a supervisor has an at-most-once attempt dead by the end of its lease.
 
-The supervisor stops the attempt itself. On Linux the kernel stands behind it: a timer kills a
-supervisor that is frozen or stuck on a disk, and a supervisor's death kills its process groups.
+The supervisor stops the attempt itself. On Linux the kernel backs it up: a timer kills a supervisor
+that is frozen or stuck on a disk, and a supervisor's death kills its process groups.
 """
 
 import contextlib
@@ -27,33 +27,49 @@ _TIMER_ABSTIME = 1
 
 
 def now() -> float:
+    """Read the clock on which leases are measured, in seconds."""
     return time.clock_gettime(_CLOCK)
 
 
 class LeaseDeadline:
+    """When to stop and when to kill an at-most-once attempt, on the clock of `now`.
+
+    Invariants:
+    - `stop_at` is no later than `kill_at`.
+    - Until `cancel`, the kernel's timer, where there is one, is set to kill this process no earlier
+      than `kill_at`.
+    """
+
     def __init__(self, moment: float) -> None:
         self._set_timer = _kernel_timer()
         self.move_to(moment)
 
     def move_to(self, moment: float) -> None:
+        """Set `kill_at` to `moment`, and `stop_at` and the kernel's timer to match."""
         left = max(0.0, moment - now())
         self.kill_at = moment
         self.stop_at = moment - _STOP_FRACTION * left
         self._set_timer(moment + _TIMER_FRACTION * left)
 
     def cancel(self) -> None:
-        """Nothing runs any more, and the result may take its time."""
+        """Disarm the kernel's timer. Nothing runs any more, so writing the result may take long."""
         self._set_timer(0)
 
 
 class KillPipe:
-    """A pipe that has the kernel kill a process group as soon as either end is closed."""
+    """A pipe that has the kernel kill a process group as soon as either end is closed.
+
+    The supervisor holds both ends, so its death kills the group. It works on Linux only.
+    """
 
     def __init__(self) -> None:
         self._ends = os.pipe() if sys.platform == "linux" else ()
 
     def arm(self) -> None:
-        """Call this in the group's leader before its exec, so that it never runs unguarded."""
+        """Aim the pipe at the calling process's group.
+
+        Call this in the group's leader before its exec, so that the command never runs unguarded.
+        """
         if sys.platform == "linux":
             for end in self._ends:
                 fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
@@ -61,25 +77,30 @@ class KillPipe:
                 fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
     def close(self) -> None:
-        ends, self._ends = self._ends, ()
+        """Close the pipe, which kills whatever is left of the group."""
+        ends = self._ends
+        self._ends = ()
         for end in ends:
             os.close(end)
 
 
 def kill_children() -> bool:
-    """Kill this process's children, adopted ones too. False if it could signal none."""
+    """Kill this process's children, adopted ones too. Return False if it could signal none."""
+    if sys.platform != "linux":
+        return False
     found = False
-    for pid in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else ()):
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError):
             fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
-            if int(fields[1]) == os.getpid():
+            parent_pid = int(fields[1])
+            if parent_pid == os.getpid():
                 os.kill(int(pid), signal.SIGKILL)
                 found = True
     return found
 
 
 def _kernel_timer() -> Callable[[float], object]:
-    """A function that sets when the kernel kills this process; 0 for never."""
+    """Return a function that sets when the kernel kills this process, with 0 for never."""
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError):
             import ctypes
@@ -92,7 +113,8 @@ def _kernel_timer() -> Callable[[float], object]:
             if libc.timer_create(_CLOCK, event, ctypes.byref(timer)) == 0:
 
                 def set_timer(moment: float) -> None:
-                    when = struct.pack("4l", 0, 0, *divmod(int(moment * 1e9), 10**9))
+                    seconds, nanoseconds = divmod(int(moment * 1e9), 10**9)
+                    when = struct.pack("4l", 0, 0, seconds, nanoseconds)
                     libc.timer_settime(timer, _TIMER_ABSTIME, when, None)
 
                 return set_timer

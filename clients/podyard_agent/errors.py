@@ -1,4 +1,4 @@
-"""What ends an agent."""
+"""The error that ends an agent."""
 
 
 class AgentError(Exception):

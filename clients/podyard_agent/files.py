@@ -9,7 +9,7 @@ from typing import Any
 
 
 def write_json(path: Path, value: object, *, durable: bool = True) -> None:
-    """A durable file also outlives a loss of power, once this returns."""
+    """Replace a JSON file atomically. A durable one also outlives a loss of power from then on."""
     draft = path.with_suffix(".draft")
     with draft.open("w", encoding="ascii") as file:
         json.dump(value, file)
@@ -22,7 +22,7 @@ def write_json(path: Path, value: object, *, durable: bool = True) -> None:
 
 
 def read_json(path: Path) -> Any:
-    """None if there is no such file. Raises ValueError if it is damaged."""
+    """Read a JSON file, or return None if there is none. Raises ValueError if it is damaged."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -32,6 +32,7 @@ def read_json(path: Path) -> Any:
 
 
 def sync_directory(path: Path) -> None:
+    """Make a directory's entries durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         _sync(descriptor)

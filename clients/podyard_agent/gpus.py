@@ -18,7 +18,10 @@ _LONGEST_LABEL = 63
 
 
 def visible_devices() -> list[str] | None:
-    """The agent's own CUDA_VISIBLE_DEVICES, if set. As for CUDA, an entry such as -1 ends it."""
+    """List the devices in the agent's own CUDA_VISIBLE_DEVICES, or return None if it is unset.
+
+    As for CUDA, an entry such as -1 ends the list.
+    """
     if (text := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return None
     entries = (each.strip() for each in text.split(","))
@@ -26,7 +29,10 @@ def visible_devices() -> list[str] | None:
 
 
 def cuda_variables(devices: Sequence[int]) -> dict[str, str]:
-    """For devices as the server counts them. Raises IndexError for one that the agent lacks."""
+    """Return the variables that confine a pod to its devices, given as the server counts them.
+
+    Raises IndexError for a device that the agent lacks.
+    """
     visible = visible_devices()
     names = [str(each) if visible is None else visible[each] for each in devices]
     variables = {"CUDA_VISIBLE_DEVICES": ",".join(names)}
@@ -43,8 +49,9 @@ def find_models(env: Mapping[str, str]) -> list[str]:
     for match in filter(None, map(_LISTED.fullmatch, _listing(env).splitlines())):
         index, model, uuid = match.groups()
         if index is not None:
-            whole.append(re.sub(r"[^\w.-]+", "-", model, flags=re.ASCII)[:_LONGEST_LABEL])
-            by_name[index] = whole[-1] = whole[-1].strip("-._")
+            label = re.sub(r"[^\w.-]+", "-", model, flags=re.ASCII)[:_LONGEST_LABEL].strip("-._")
+            whole.append(label)
+            by_name[index] = label
         if uuid and whole:
             by_name[uuid] = whole[-1]
     if (visible := visible_devices()) is None:
@@ -60,6 +67,7 @@ def find_models(env: Mapping[str, str]) -> list[str]:
 
 
 def _listing(env: Mapping[str, str]) -> str:
+    """Return the output of `nvidia-smi --list-gpus`, or "" if that is missing or fails."""
     program = shutil.which("nvidia-smi")
     if program is None:
         return ""

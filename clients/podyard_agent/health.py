@@ -1,4 +1,4 @@
-"""The node's conditions, from what the machine has left."""
+"""The node's conditions, such as DiskPressure, from what the machine has free."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from podyard.v1.node_pb2 import NodeCondition
 from podyard_agent.errors import AgentError
 from podyard_agent.node_stats import ResourceStats
 
-# A bad condition ends once every gauge has stayed this far above its floor for this long.
+# A bad condition ends once every resource has stayed this far above its threshold for this long.
 _RECOVERY_FACTOR = 1.25
 _RECOVERY_SECONDS = 60.0
 
@@ -23,7 +23,7 @@ _PRESSURE_RESOURCES = {
 
 @dataclass(frozen=True)
 class Threshold:
-    """The least that must be free: the lower of an amount and a share of the total."""
+    """How much of a resource must be free: the lower of an amount and a share of the total."""
 
     amount: float = math.inf
     percent: float = math.inf
@@ -42,7 +42,7 @@ DEFAULT_THRESHOLDS = {
 
 
 def parse_thresholds(given: Mapping[str, str]) -> dict[str, Threshold]:
-    """The defaults, with quantities such as "2Gi" or shares such as "10%" in place of some."""
+    """Read --min-free: the defaults, with quantities ("2Gi") or shares ("10%") in place of some."""
     thresholds = dict(DEFAULT_THRESHOLDS)
     for resource, text in given.items():
         if resource not in thresholds:
@@ -58,7 +58,13 @@ def parse_thresholds(given: Mapping[str, str]) -> dict[str, Threshold]:
 
 
 class ConditionTracker:
-    """A condition turns bad at once and recovers slowly. Its text changes only with its status."""
+    """Derives the node's conditions from successive measurements.
+
+    Invariants:
+    - A condition turns bad at once, and is in `_active` for as long as it is bad.
+    - It recovers only after `_RECOVERY_SECONDS` in which every measurement was healthy.
+    - Its text changes only with its status.
+    """
 
     def __init__(self, thresholds: Mapping[str, Threshold]) -> None:
         self._thresholds = thresholds
@@ -68,34 +74,34 @@ class ConditionTracker:
     def conditions(
         self, stats: Mapping[str, ResourceStats], writable: bool, now: float
     ) -> list[NodeCondition]:
-        """`writable` says whether the state folder is, without which no pod can start."""
+        """Take one measurement, and return all of the node's conditions.
+
+        `writable` says whether the state directory is writable. No pod can start unless it is.
+        """
         broken = "" if writable else "the agent cannot write to its state folder"
         ready = self._update("Ready", "False", "StateUnwritable", broken, writable, now)
         conditions = [ready or NodeCondition(type="Ready", status="True", reason="AgentReady")]
         for kind, resources in _PRESSURE_RESOURCES.items():
-            levels = [
-                (
-                    resource,
-                    stats[resource].free,
-                    self._thresholds[resource].minimum_free(stats[resource]),
-                )
-                for resource in resources
-                if resource in stats and resource in self._thresholds
-            ]
-            shortage = "; ".join(
-                _shortage_message(resource, threshold)
-                for resource, free, threshold in levels
-                if free < threshold
-            )
-            healthy = all(free >= threshold * _RECOVERY_FACTOR for _, free, threshold in levels)
-            pressure = self._update(kind, "True", "BelowMinFree", shortage, healthy, now)
+            shortages = []
+            healthy = True
+            for resource in resources:
+                if resource not in stats or resource not in self._thresholds:
+                    continue
+                free = stats[resource].free
+                minimum = self._thresholds[resource].minimum_free(stats[resource])
+                if free < minimum:
+                    shortages.append(_shortage_message(resource, minimum))
+                if free < minimum * _RECOVERY_FACTOR:
+                    healthy = False
+            problem = "; ".join(shortages)
+            pressure = self._update(kind, "True", "BelowMinFree", problem, healthy, now)
             conditions.append(pressure or NodeCondition(type=kind, status="False"))
         return conditions
 
     def _update(
         self, kind: str, status: str, reason: str, problem: str, healthy: bool, now: float
     ) -> NodeCondition | None:
-        """The bad condition of this kind that is in force, if any."""
+        """Record one condition's measurement, and return the bad condition in force, if any."""
         if problem and kind not in self._active:
             self._active[kind] = NodeCondition(
                 type=kind, status=status, reason=reason, message=problem

@@ -56,6 +56,19 @@ _SLOW_KILL_SECONDS = 5
 
 
 class HostAgent(Agent, HasResetInstructions):
+    """The node agent: it starts a supervisor for each attempt, and reports what that records.
+
+    It also serves the attempts' logs, and keeps the node's conditions, address and cached images up
+    to date. `attempt_dir` describes the states in which it may find an attempt.
+
+    Invariants:
+    - Each attempt that was launched or adopted has one `_watch` task, until it has ended.
+    - That task reports the end only once the supervisor is gone, and the processes and containers
+      that it left behind have been killed.
+    - An attempt is in `_attempts` from `start` or its adoption until `forget`.
+    - Ending the agent stops no pod.
+    """
+
     def __init__(
         self,
         node: Node,
@@ -94,6 +107,7 @@ class HostAgent(Agent, HasResetInstructions):
         self._has_trash = asyncio.Event()
 
     async def run(self) -> None:
+        """Adopt the attempts in the state directory, start the background tasks, and serve."""
         try:
             for spec in self._state.recovered:
                 # Its supervisor knows what is left of its lease.
@@ -117,11 +131,10 @@ class HostAgent(Agent, HasResetInstructions):
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def start(self, attempt: Attempt) -> None:
+        """Build the attempt's launch spec, and start its supervisor."""
         self._attempts[attempt.uid, attempt.number] = attempt
-        attempt_dir, output = (
-            self._attempt_dir(attempt),
-            self._state.log(attempt.uid, attempt.number),
-        )
+        attempt_dir = self._attempt_dir(attempt)
+        output = self._state.log(attempt.uid, attempt.number)
         options = self._options
         if _uses_image(attempt.pod) and not options.ignore_images:
             options = replace(options, runtime=await self._runtimes.find())
@@ -139,6 +152,7 @@ class HostAgent(Agent, HasResetInstructions):
         self._spawn(self._watch(attempt, supervisor))
 
     async def stop(self, attempt: Attempt, grace: float) -> None:
+        """Tell the attempt's supervisor to stop it within `grace` seconds."""
         if is_lease_expiring(attempt) and grace:
             # The supervisor has the same deadline, and records the cause for any later agent.
             return
@@ -146,11 +160,13 @@ class HostAgent(Agent, HasResetInstructions):
         await self._pool.call(send_stop, self._attempt_dir(attempt), grace)
 
     async def extend(self, attempt: Attempt) -> None:
+        """Send the attempt's supervisor its new lease deadline."""
         # Not on a thread, where it could wait behind slow launches. A FIFO needs no disk.
         if attempt.time_left < math.inf:
             send_deadline(self._attempt_dir(attempt), lease_deadline_of(attempt))
 
     async def read_log(self, request: LogRequest) -> LogChunk:
+        """Read a piece of an attempt's log, waiting up to `wait_seconds` for new output."""
         attempt = self._attempts.get((request.uid, request.attempt))
         log_dir = self._state.log(request.uid, request.attempt)
         size = min(request.max_bytes, _LARGEST_CHUNK) if request.max_bytes > 0 else _LARGEST_CHUNK
@@ -166,7 +182,9 @@ class HostAgent(Agent, HasResetInstructions):
                         error=f"node {self._state.node_name} has no log of this attempt: it never "
                         "started there, or its log made room for newer ones"
                     )
-                offset, data, more = request.offset, b"", False
+                offset = request.offset
+                data = b""
+                more = False
             if data or ended or time.monotonic() >= deadline:
                 return LogChunk(data=data, offset=offset, finished=ended and not more)
             await asyncio.sleep(_LOG_POLL_SECONDS)
@@ -179,6 +197,7 @@ class HostAgent(Agent, HasResetInstructions):
             log.warning("cannot write to the state folder: %s", error)
 
     async def forget(self, attempt: Attempt) -> None:
+        """Move the attempt's directory to the trash. Its log stays while there is room."""
         self._attempts.pop((attempt.uid, attempt.number), None)
         try:
             await self._pool.call(self._state.forget, attempt.uid, attempt.number)
@@ -200,7 +219,10 @@ class HostAgent(Agent, HasResetInstructions):
         task.add_done_callback(self._tasks.discard)
 
     async def _watch(self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None) -> None:
-        """An attempt that no one watches would hold its resources for ever, so this persists."""
+        """Follow an attempt to its end, and report that. An adopted one has no `supervisor`.
+
+        An attempt that no one watches would hold its resources for ever, so this retries on errors.
+        """
         backoff = Backoff(first=0.5, cap=30.0)
         while not attempt.ended:
             try:
@@ -211,6 +233,7 @@ class HostAgent(Agent, HasResetInstructions):
                 await backoff.sleep()
 
     async def _report_progress(self, attempt: Attempt) -> None:
+        """Report the supervisor's restart counts and messages, until it is gone."""
         attempt_dir = self._attempt_dir(attempt)
         async with contextlib.aclosing(watch_progress(attempt_dir)) as changes:
             async for _ in changes:
@@ -223,7 +246,7 @@ class HostAgent(Agent, HasResetInstructions):
     async def _report_end(
         self, attempt: Attempt, supervisor: subprocess.Popen[bytes] | None
     ) -> None:
-        """The supervisor is gone. Report the end, once nothing of the attempt runs."""
+        """Clean up after a supervisor that is gone, and then report how the attempt ended."""
         attempt_dir = self._attempt_dir(attempt)
         status = await self._pool.call(supervisor.wait) if supervisor else 0
         await self._kill_orphans(attempt)
@@ -250,6 +273,7 @@ class HostAgent(Agent, HasResetInstructions):
             )
 
     async def _kill_orphans(self, attempt: Attempt) -> None:
+        """Kill the processes that outlived the supervisor, wait for them, and remove cgroups."""
         progress = await self._pool.call(self._attempt_dir(attempt).read_progress)
         commands = await self._commands(attempt)
         cgroups = [Cgroup(each["cgroup"]) for each in commands if "cgroup" in each]
@@ -258,7 +282,8 @@ class HostAgent(Agent, HasResetInstructions):
             members = [pid for cgroup in cgroups for pid in cgroup.kill()]
             return sorted({*members, *kill_orphans(attempt.uid, attempt.number, progress)})
 
-        backoff, warn_at = Backoff(first=0.01), time.monotonic() + _SLOW_KILL_SECONDS
+        backoff = Backoff(first=0.01)
+        warn_at = time.monotonic() + _SLOW_KILL_SECONDS
         while pids := await self._pool.call(kill):
             if time.monotonic() > warn_at:
                 log.warning("%s keeps its resources until processes %s end", attempt, pids)
@@ -268,8 +293,14 @@ class HostAgent(Agent, HasResetInstructions):
             await self._pool.call(cgroup.remove)
 
     async def _remove_containers(self, attempt: Attempt) -> None:
-        """After the strays, among which may be a client that is about to start one."""
-        for image in [each["image"] for each in await self._commands(attempt) if "image" in each]:
+        """Remove the attempt's containers from the runtime, retrying until they are gone.
+
+        Call this after `_kill_orphans`: an orphan may be a client that is about to start one.
+        """
+        for command in await self._commands(attempt):
+            if "image" not in command:
+                continue
+            image = command["image"]
             backoff = Backoff(first=0.5, cap=30.0)
             while True:
                 try:
@@ -285,6 +316,7 @@ class HostAgent(Agent, HasResetInstructions):
         return spec["commands"] if spec else []
 
     async def _watch_images(self) -> None:
+        """Report the cached images at intervals, and sooner when a pod may have pulled one."""
         problem = ""
         while True:
             self._images_stale.clear()
@@ -292,7 +324,8 @@ class HostAgent(Agent, HasResetInstructions):
                 await self._report_images()
                 problem = ""
             except RuntimeFailure as error:
-                if problem != (problem := str(error)):
+                if str(error) != problem:
+                    problem = str(error)
                     log.warning("cannot list the cached images: %s", problem)
             await asyncio.sleep(_IMAGES_PAUSE)
             with contextlib.suppress(TimeoutError):
@@ -301,13 +334,15 @@ class HostAgent(Agent, HasResetInstructions):
     async def _report_images(self) -> None:
         if isinstance(runtime := await self._runtimes.find(), str):
             return
-        images, reported = await cached_images(runtime.client), self._node.status.images
+        images = await cached_images(runtime.client)
+        reported = self._node.status.images
         if images != list(reported):
             del reported[:]
             reported.extend(images)
             self.redescribe(self._node)
 
     async def _find_address(self) -> bool:
+        """Detect the node's address unless it has one. Return whether it has one now."""
         addresses = self._node.status.addresses
         if not addresses and (found := await self._pool.call(address_towards, self._servers)):
             addresses.append(found)
@@ -316,7 +351,7 @@ class HostAgent(Agent, HasResetInstructions):
         return bool(addresses)
 
     async def _await_address(self) -> None:
-        """An agent may start before the network does."""
+        """Poll until the node has an address, since an agent may start before the network does."""
         while not await self._find_address():  # noqa: ASYNC110 (nothing announces a route)
             await asyncio.sleep(_ROUTE_POLL_SECONDS)
         self.redescribe(self._node)
@@ -330,6 +365,7 @@ class HostAgent(Agent, HasResetInstructions):
                 log.exception("cannot check the machine's health; trying again")
 
     async def _check_health(self) -> None:
+        """Measure the machine, and send the node's conditions if they have changed."""
         state_path = self._state.path
         reported = self._node.status.conditions
         stats = await self._pool.call(read_node_stats, state_path)
@@ -347,6 +383,7 @@ class HostAgent(Agent, HasResetInstructions):
             self.redescribe(self._node)
 
     async def _empty_trash(self) -> None:
+        """Empty the state directory's trash at the start, and whenever an attempt is forgotten."""
         while True:
             self._has_trash.clear()
             with contextlib.suppress(OSError):
@@ -359,7 +396,7 @@ def _uses_image(pod: Pod) -> bool:
 
 
 def _pod_from_spec(spec: LaunchSpec, node_name: str) -> Pod:
-    """As much of the pod as an adopted attempt needs."""
+    """Rebuild as much of the pod as an adopted attempt needs."""
     return Pod(
         metadata=ObjectMeta(uid=spec["uid"], namespace=spec["namespace"], name=spec["name"]),
         spec=PodSpec(
@@ -371,14 +408,15 @@ def _pod_from_spec(spec: LaunchSpec, node_name: str) -> Pod:
 
 
 def _supervisor_pids(state: StateDir) -> list[int]:
-    """The pids of the supervisors that live."""
-    with contextlib.suppress(OSError):  # An attempt's folder may go meanwhile.
+    """List the pids of the supervisors that are alive."""
+    with contextlib.suppress(OSError):  # An attempt's directory may go meanwhile.
         found = (each.read_progress() for each in filter(is_supervised, state.attempts()))
         return [progress["supervisor_pid"] for progress in found if progress]
     return []
 
 
 def _log_refusal(log_dir: Path, why: str) -> None:
+    """Write why an attempt was refused to its log, if the disk allows."""
     with contextlib.suppress(OSError):
         log_dir.mkdir()
         with contextlib.closing(LogWriter(log_dir)) as writer:

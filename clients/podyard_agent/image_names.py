@@ -1,4 +1,4 @@
-"""The spellings of an image's name. As in Kubernetes, one with no registry is Docker Hub's."""
+"""The forms of an image's name. As in Kubernetes, a name with no registry is Docker Hub's."""
 
 import re
 
@@ -20,7 +20,7 @@ def is_image_name(text: str) -> bool:
 
 
 def qualified(name: str) -> str:
-    """With its registry."""
+    """Return an image's name with its registry, and with `library/` for an official image."""
     if not _has_registry(name):
         name = _HUB + name
     rest = name.removeprefix(_HUB)
@@ -28,17 +28,22 @@ def qualified(name: str) -> str:
 
 
 def podman_names(name: str) -> list[str]:
-    """What to look for, in order. Podman would take any registry's image for a short name."""
+    """List the names under which Podman may have cached an image, in the order to try them.
+
+    They are all qualified, since Podman would take any registry's image for a short name.
+    """
     return [qualified(name)] if _has_registry(name) else [qualified(name), _BUILT_HERE + name]
 
 
 def image_aliases(name: str) -> list[str]:
-    """Each way in which a pod may name this cached image. ImageLocality compares literally."""
+    """List each way in which a pod may name a cached image. ImageLocality compares literally."""
     full = qualified(name)
     found = [full]
     for prefix in (_OFFICIAL, _HUB, _BUILT_HERE):
         if full.startswith(prefix) and not _has_registry(short := full.removeprefix(prefix)):
-            found += [short, _HUB + short] if prefix == _OFFICIAL else [short]
+            found.append(short)
+            if prefix == _OFFICIAL:
+                found.append(_HUB + short)
     return found
 
 

@@ -1,7 +1,8 @@
-"""From a container that names an image to the arguments of Podman or Docker.
+"""Turns a container that names an image into the arguments of Podman or Docker.
 
 The client may run as root, so a submitter's text reaches it in three ways only: as the whole value
-of an option that takes any text, after the image, or in a file. It never enters its environment.
+of an option that takes any text, after the image, or in a file. It never enters the client's
+environment.
 """
 
 import json
@@ -30,7 +31,10 @@ _LONGEST_LINE = 2**16 - 2
 
 
 class UnsupportedContainer(Exception):
-    """The text follows the container's name, and says why it cannot run and what to do."""
+    """This agent cannot run a container.
+
+    The text follows the container's name, and says why it cannot run and what to do.
+    """
 
 
 def build_image_spec(
@@ -43,9 +47,13 @@ def build_image_spec(
     limits: Mapping[str, int],
     gpus: str,
 ) -> ImageSpec:
-    """`gpus` names the pod's devices as the host does. Raises Unfit."""
+    """Describe how the runtime is to run a container. Raises UnsupportedContainer.
+
+    `gpus` names the pod's devices as the host does.
+    """
     _check_supported(container, attempt)
-    podman, name = runtime.client["podman"], f"podyard-{uuid.uuid4().hex}"
+    podman = runtime.client["podman"]
+    name = f"podyard-{uuid.uuid4().hex}"
     variables, secrets = _split_variables(_environment(container, attempt, gpus, podman), podman)
     metadata = attempt.pod.metadata
     options = [
@@ -75,10 +83,9 @@ def build_image_spec(
         # Podman reads a value that looks like JSON as JSON.
         program = container.command[0]
         options.append(f"--entrypoint={json.dumps([program]) if podman else program}")
-    working_dir = container.working_dir and posixpath.normpath(
-        posixpath.join(_SCRATCH, container.working_dir)
-    )
-    if working_dir:
+    working_dir = ""
+    if container.working_dir:
+        working_dir = posixpath.normpath(posixpath.join(_SCRATCH, container.working_dir))
         options.append(f"--workdir={working_dir}")
     source = qualified(container.image)
     return ImageSpec(
@@ -132,8 +139,9 @@ def _environment(container: Container, attempt: Attempt, gpus: str, podman: bool
 
 
 def _split_variables(env: Mapping[str, str], podman: bool) -> tuple[dict[str, str], dict[str, str]]:
-    """The variables that fit on a line of a file, and the others."""
-    lines, others = {}, {}
+    """Split the variables into those that fit on a line of a file, and the others."""
+    lines = {}
+    others = {}
     for name, value in env.items():
         if not _VARIABLE.fullmatch(name):
             raise UnsupportedContainer(
@@ -153,13 +161,18 @@ def _split_variables(env: Mapping[str, str], podman: bool) -> tuple[dict[str, st
 
 
 def _security_options(container: Container, runtime: Runtime, account: Account | None) -> list[str]:
+    """Return the client's options for the container's user and capabilities."""
     if container.security_context.privileged:
         return ["--privileged"]
     options = ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
     if account:
-        uid, gid, groups = account["uid"], account["gid"], account["groups"]
+        uid = account["uid"]
+        gid = account["gid"]
+        groups = account["groups"]
     else:
-        uid, gid, groups = os.geteuid(), os.getegid(), os.getgroups()
+        uid = os.geteuid()
+        gid = os.getegid()
+        groups = os.getgroups()
     if not runtime.rootless:
         return [*options, f"--user={uid}:{gid}", *(f"--group-add={each}" for each in groups)]
     if runtime.client["podman"]:
@@ -169,6 +182,7 @@ def _security_options(container: Container, runtime: Runtime, account: Account |
 
 
 def _limit_options(limits: Mapping[str, int], runtime: Runtime) -> list[str]:
+    """Return the client's options for those limits that the runtime can enforce."""
     # A relative parent starts at the cgroup of the process that makes the container.
     options = ["--cgroups=no-conmon", "--cgroup-parent=."] if runtime.nests_cgroups else []
     if "memory" in limits and "memory" in runtime.controllers:

@@ -8,6 +8,8 @@ from typing import Literal, NotRequired, TypedDict
 
 
 class Account(TypedDict):
+    """A Unix account that a pod runs as."""
+
     name: str
     uid: int
     gid: int
@@ -17,15 +19,17 @@ class Account(TypedDict):
 
 
 class CgroupSpec(TypedDict):
-    # Version 2.
+    """The cgroup to create for one plain process, and its limits."""
+
+    # True under cgroup v2.
     unified: bool
-    # Both by controller. Limits are in bytes and millicores.
+    # The cgroup's directory and the limit, for each controller. Limits are in bytes and millicores.
     folders: dict[str, str]
     limits: dict[str, int]
 
 
 class RuntimeClient(TypedDict):
-    """Podman's command, or else Docker's."""
+    """The command-line client of a container runtime: Podman's, or else Docker's."""
 
     podman: bool
     program: str
@@ -33,8 +37,10 @@ class RuntimeClient(TypedDict):
 
 
 class ImageSpec(TypedDict):
+    """How to run one container from an image, in the terms of the runtime's client."""
+
     client: RuntimeClient
-    # The runtime's name for the container. No other has it.
+    # The runtime's name for the container, which is unique.
     container: str
     # The image as the pod names it, as the runtime may have it, and as it is pulled.
     image: str
@@ -43,7 +49,7 @@ class ImageSpec(TypedDict):
     # What goes before the image in the call that creates the container, and what after.
     options: list[str]
     arguments: list[str]
-    # Empty for the image's own.
+    # Empty for the image's own working directory.
     working_dir: str
     # The environment: what fits on a line of a file, and what Podman must pass as a secret.
     variables: dict[str, str]
@@ -51,12 +57,14 @@ class ImageSpec(TypedDict):
 
 
 class CommandSpec(TypedDict):
+    """How to run one of the pod's containers, as a plain process or from an image."""
+
     name: str
     role: Literal["init", "sidecar", "main"]
     argv: list[str]
     working_dir: str
     env: dict[str, str]
-    # As the pod spells it.
+    # The memory limit as the pod spells it, for messages.
     memory_limit: NotRequired[str]
     cgroup: NotRequired[CgroupSpec]
     # With this, `argv`, `working_dir` and `env` are unused.
@@ -64,6 +72,8 @@ class CommandSpec(TypedDict):
 
 
 class LaunchSpec(TypedDict):
+    """How to run one attempt. `commands` has the init containers and sidecars first, in order."""
+
     uid: str
     number: int
     namespace: str
@@ -75,9 +85,9 @@ class LaunchSpec(TypedDict):
     # None for the agent's own user.
     account: Account | None
     scratch: str
-    # For a member of a gang: the lines of PEERS_FILE, which lies beside its scratch folder.
+    # For a member of a gang: the lines of PEERS_FILE, which is beside its scratch directory.
     peers: list[str] | None
-    # The scratch folder may stand in for a working folder that the account cannot enter.
+    # The scratch directory may stand in for a working directory that the account cannot enter.
     movable: bool
-    # If it is at-most-once: when to kill it, on the lease's clock.
+    # If the attempt is at-most-once: when to kill it, on the lease's clock.
     deadline: float | None

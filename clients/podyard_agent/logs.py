@@ -1,4 +1,4 @@
-"""An attempt's output: a folder of segments, each named for the offset of its first byte."""
+"""An attempt's log: a directory of segments, each named for the offset of its first byte."""
 
 import contextlib
 import os
@@ -9,7 +9,14 @@ SEGMENTS = 4
 
 
 class LogWriter:
-    """Keeps the newest output. What the disk refuses leaves a gap, and never stops the pod."""
+    """Appends to an attempt's log, and drops the oldest segments to keep the newest output.
+
+    What the disk refuses leaves a gap, and never stops the pod.
+
+    Invariants:
+    - `_offset` counts every byte given to `write`, also those that were dropped or refused.
+    - There are at most SEGMENTS segments, each of at most SEGMENT_BYTES.
+    """
 
     def __init__(self, log_dir: Path) -> None:
         self._log_dir = log_dir
@@ -28,18 +35,21 @@ class LogWriter:
                 self._bytes_left -= written
                 data = data[written:]
         except OSError:
-            self._offset, self._bytes_left = end, 0
+            self._offset = end
+            self._bytes_left = 0
 
     def format_notice(self, text: str) -> bytes:
-        """The bytes of a line that Podyard adds to the output."""
+        """Return the bytes of a line that Podyard adds to the output. It starts on a new line."""
         return b"\n" * self._mid_line + f"podyard: {text}\n".encode(errors="replace")
 
     def close(self) -> None:
-        segment, self._segment = self._segment, None
+        segment = self._segment
+        self._segment = None
         if segment is not None:
             os.close(segment)
 
     def _open_segment(self) -> int:
+        """Return the descriptor of a segment that has room, rotating the log if need be."""
         if self._segment is not None and self._bytes_left:
             return self._segment
         self.close()
@@ -56,9 +66,10 @@ class LogWriter:
 
 
 def read_log(log_dir: Path, offset: int, max_bytes: int) -> tuple[int, bytes, bool]:
-    """The first bytes kept at or after the offset: where they start, they, and whether more follow.
+    """Read the first bytes that are kept at or after `offset`.
 
-    Raises FileNotFoundError if there is no such log.
+    Returns the offset at which they start, the bytes, and whether more follow. Raises
+    FileNotFoundError if there is no such log.
     """
     while True:
         starts = _segment_offsets(log_dir)
@@ -66,7 +77,8 @@ def read_log(log_dir: Path, offset: int, max_bytes: int) -> tuple[int, bytes, bo
         with contextlib.suppress(FileNotFoundError):
             for start in starts:
                 path = _segment_path(log_dir, start)
-                first, end = max(start, offset), start + path.stat().st_size
+                first = max(start, offset)
+                end = start + path.stat().st_size
                 if first < end:
                     with path.open("rb") as segment:
                         segment.seek(first - start)

@@ -1,4 +1,4 @@
-"""This machine as a node."""
+"""Describes this machine as a Node: its name, capacity and standard labels."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686"
 
 
 def node_name(given: str | None) -> str:
-    """The given name, checked, or else the host name made valid."""
+    """Return the given name, checked, or else the host name made valid."""
     if given is None:
         host = re.sub(r"[^a-z0-9.]+", "-", socket.gethostname().lower())[:_LONGEST_NAME]
         return ".".join(filter(None, (part.strip("-") for part in host.split(".")))) or "node"
@@ -42,7 +42,7 @@ def node_name(given: str | None) -> str:
 
 
 def describe_machine(name: str, resources: Mapping[str, str], labels: Mapping[str, str]) -> Node:
-    """What is given overrides what is detected. Blocks."""
+    """Build this machine's Node. Given resources and labels override detected ones. Blocks."""
     for resource, quantity in resources.items():
         try:
             parse_quantity(resource, quantity)
@@ -76,7 +76,10 @@ def _count_cpus() -> int:
 
 
 def _describe_gpus(stated: str | None, labelled: bool) -> tuple[int, str]:
-    """How many to offer, and their model if it is one and has to be found."""
+    """Return how many GPUs to offer, and their model, or "" if that is mixed or not looked up.
+
+    `stated` is the count that the operator gave, and `labelled` says whether they gave the model.
+    """
     count = None if stated is None else parse_quantity(GPU, stated)
     if count and (visible := visible_devices()) is not None and count > len(visible):
         raise AgentError(

@@ -38,7 +38,7 @@ _FLAGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings:
-    """What is None is detected, or found as a client finds it."""
+    """The settings of `podyard agent`. One that is None is detected, or found as a client would."""
 
     name: str | None = None
     address: str | None = None
@@ -76,7 +76,8 @@ async def run_agent(settings: AgentSettings) -> None:
     )
     runtimes = _runtimes(settings)
     state_path = _state_path(settings.state_dir, name)
-    state, pool = StateDir(state_path, name), ThreadPool()
+    state = StateDir(state_path, name)
+    pool = ThreadPool()
     try:
         node = await pool.call(describe_machine, name, resources, settings.labels)
         node.spec.taints.extend(taint_list(settings.taints))
@@ -119,12 +120,13 @@ async def run_agent(settings: AgentSettings) -> None:
     except PodyardError as error:
         raise AgentError(str(error)) from None
     finally:
-        # A launch under way ends before another agent can read the folder.
+        # A launch under way ends before another agent can read the directory.
         await pool.close()
         state.close()
 
 
 def _runtimes(settings: AgentSettings) -> RuntimeFinder:
+    """Check the settings that concern containers, and return the finder of the chosen runtime."""
     if settings.ignore_images and settings.runtime not in (None, "none"):
         raise AgentError("--ignore-images runs every pod on the bare host; keep it or --runtime")
     for namespace in settings.allow_privileged:
@@ -139,7 +141,10 @@ def _state_path(given: Path | str | None, name: str) -> Path:
 
 
 def _pod_user(settings: AgentSettings) -> str | None:
-    """The account for pods that name none, or None if this agent cannot change users. Blocks."""
+    """Return the account for pods that name none, or None if the agent is not root. Blocks.
+
+    Raises AgentError if that account could read the agent's token or key.
+    """
     if os.geteuid() != 0:
         if settings.pod_user is not None:
             raise AgentError("--pod-user needs an agent that runs as root; leave the flag out")

@@ -1,4 +1,4 @@
-"""How much memory, disk, inodes and process ids this machine has left."""
+"""Measures how much memory, disk, inodes and process ids this machine has free."""
 
 import contextlib
 import os
@@ -12,12 +12,17 @@ import psutil
 
 
 class ResourceStats(NamedTuple):
+    """How much of one resource is free, and how much there is in all."""
+
     free: int
     total: int
 
 
 def read_node_stats(directory: Path) -> dict[str, ResourceStats]:
-    """Disk and inodes are those of the folder. What cannot be measured is left out. Blocks."""
+    """Measure each resource, by its name in --min-free. Blocks.
+
+    Disk and inodes are those of the directory's filesystem. What cannot be measured is left out.
+    """
     readers: dict[str, Callable[[], ResourceStats]] = {
         "memory": _memory,
         "disk": lambda: _disk(directory),
@@ -49,7 +54,7 @@ def _inodes(directory: Path) -> ResourceStats:
 
 
 def _system_pids() -> ResourceStats:
-    """On Linux every thread takes a process id."""
+    """Measure the whole system's process ids, on Linux. There every thread takes one."""
     threads = int(Path("/proc/loadavg").read_text().partition("/")[2].partition(" ")[0])
     limits = (Path("/proc/sys/kernel", name) for name in ("pid_max", "threads-max"))
     limit = min(int(path.read_text()) for path in limits if path.exists())
@@ -57,7 +62,7 @@ def _system_pids() -> ResourceStats:
 
 
 def _user_pids() -> ResourceStats:
-    """On macOS the limit that pods meet first is that on one user's processes."""
+    """Measure this user's processes against their limit, which on macOS pods meet first."""
     limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
     owners = (process.info["uids"] for process in psutil.process_iter(["uids"]))
     own = sum(1 for uids in owners if uids and uids.real == os.getuid())

@@ -1,4 +1,4 @@
-"""One command of a pod, run in a process group of its own."""
+"""Runs one of a pod's containers as a plain process, in a process group of its own."""
 
 import contextlib
 import os
@@ -18,42 +18,61 @@ _HEALTHY_SECONDS = 600.0
 
 
 class StartError(Exception):
+    """A container could not be started. That ends the attempt, with `exit_code`."""
+
     def __init__(self, message: str, exit_code: int = 126) -> None:
         super().__init__(message)
         self.exit_code = exit_code
 
 
 def exit_code_of(status: int) -> int:
+    """Convert a wait status to an exit code, which is 128 + N for signal N."""
     code = os.waitstatus_to_exitcode(status)
     return 128 - code if code < 0 else code
 
 
 class ProcessRunner:
+    """Starts, signals and restarts one container's command, as the supervisor directs.
+
+    It is also the base of ContainerRunner, so the supervisor drives both kinds alike. A runner is
+    waiting while `start_at` is set, then running, and then `done`. `schedule_restart` makes it wait
+    again.
+
+    Invariants:
+    - `process` is set from a start until the supervisor has reaped that process.
+    - `terminate` and `kill` cancel any start that is scheduled.
+    - `terminated` is never unset, so a runner gets SIGTERM once.
+    """
+
     def __init__(self, command: CommandSpec, spec: LaunchSpec) -> None:
         self._command = command
         self._spec = spec
         self._account = spec["account"]
         self._as_user = f" as {self._account['name']}" if self._account else ""
         self._kill_pipe: KillPipe | None = None
-        # Why it runs in the scratch folder, if it was to run elsewhere.
+        # Why it runs in the scratch directory, if it was to run elsewhere.
         self.working_dir_note = ""
         self.role = command["role"]
         self.label = f"container {command['name']}" if command["name"] else "the command"
         self.process: subprocess.Popen[bytes] | None = None
         # The process group, for as long as it may have members.
         self.group: int | None = None
-        # Of the latest run that has ended.
+        # The exit code of the latest run that has ended.
         self.exit_code: int | None = None
         # When to start it, on the monotonic clock; None while it runs and once it is done.
         self.start_at: float | None = 0.0
         self.terminated = False
         self.out_of_memory = False
-        # A run from an image has steps before and after its command. These tell of them: that the
-        # command has yet to start or has exited, what to pass on, why it could not start, and
-        # that the runtime may still have the container.
-        self.starting = self.cleaning_up = False
+        # Only a ContainerRunner sets the next five: its runs have steps around the command.
+        # The run has begun, and its command has yet to start.
+        self.starting = False
+        # The command has exited.
+        self.cleaning_up = False
+        # A message for the supervisor to publish, such as that an image is being pulled.
         self.status_message = ""
+        # Why the command could not start.
         self.failure: StartError | None = None
+        # The runtime may still have the container.
         self.needs_removal = False
         self._cgroup = Cgroup(command["cgroup"]) if "cgroup" in command else None
         self._earlier_oom_kills = 0
@@ -62,26 +81,30 @@ class ProcessRunner:
 
     @property
     def done(self) -> bool:
+        """Whether nothing of the container runs, and no start is scheduled."""
         return self.start_at is None and self.group is None
 
     @property
     def blocks_later_containers(self) -> bool:
-        """Whether, as a sidecar, it has yet to start for the first time."""
+        """Whether the container, as a sidecar, has yet to start for the first time."""
         return False
 
     @property
     def exit_description(self) -> str:
+        """How the latest run ended, for messages."""
         text = f"exit code {self.exit_code}"
         if not (self.out_of_memory and self.exit_code):
             return text
-        limit = self._command.get("memory_limit")
-        return f"{text} (OOMKilled: out of memory{f', with a limit of {limit}' if limit else ''})"
+        if limit := self._command.get("memory_limit"):
+            return f"{text} (OOMKilled: out of memory, with a limit of {limit})"
+        return f"{text} (OOMKilled: out of memory)"
 
     def start(self, output: int) -> None:
+        """Start a run, with stdout and stderr on the descriptor `output`. Raises StartError."""
         argv = self._command["argv"]
         self.start_at = None
         self._make_cgroup()
-        # Popen would enter the folder as root.
+        # Popen would enter the directory as root.
         env = self._command["env"] | {"PWD": self._enter_working_dir()}
         if self._kill_pipe:
             self._kill_pipe.close()
@@ -119,7 +142,10 @@ class ProcessRunner:
             self._earlier_oom_kills = self._cgroup.oom_kills()
 
     def _before_exec(self) -> None:
-        """In the child. Joining the cgroup takes the rights that it then gives up."""
+        """In the child: join the cgroup, change to the pod's account, and arm the kill pipe.
+
+        Joining the cgroup takes the rights that the child then gives up.
+        """
         if self._cgroup:
             self._cgroup.join()
         if account := self._account:
@@ -130,6 +156,7 @@ class ProcessRunner:
             self._kill_pipe.arm()
 
     def _enter_working_dir(self) -> str:
+        """Enter the working directory with the account's rights, and return the one entered."""
         working_dir = self._command["working_dir"]
         with acting_as(self._account):
             try:
@@ -139,17 +166,21 @@ class ProcessRunner:
                 if not (self._spec["movable"] and isinstance(error, PermissionError)):
                     raise StartError(f"{why}: {error.strerror}") from None
                 self.working_dir_note = f"started in a scratch folder, since it {why}"
-                os.chdir(working_dir := self._spec["scratch"])
+                working_dir = self._spec["scratch"]
+                os.chdir(working_dir)
         return working_dir
 
     def _program_may_exist(self, program: str, env: dict[str, str]) -> bool:
-        """A closed folder in PATH makes the search for a missing program end in a refusal."""
+        """Whether a program that failed to run is a path, or is visible to the account in PATH.
+
+        An unreadable directory in PATH makes the search for a missing program end in a denial.
+        """
         places = (os.path.join(each, program) for each in os.get_exec_path(env))
         with acting_as(self._account):
             return "/" in program or any(map(os.path.exists, places))
 
     def handle_child_exit(self, pid: int, status: int) -> bool:
-        """Take a child's wait status. True if that ends a run of this container."""
+        """Take any child's wait status. Return True if that ends a run of this container."""
         if self.process is None or self.process.pid != pid:
             return False
         self.process.returncode = self.exit_code = exit_code_of(status)
@@ -159,15 +190,17 @@ class ProcessRunner:
         return True
 
     def schedule_restart(self) -> float:
-        """Returns the delay."""
+        """Schedule the next start with exponential backoff, and return the delay."""
         now = time.monotonic()
         if now - self._started_at >= _HEALTHY_SECONDS:
             self._backoff = _FIRST_BACKOFF
-        delay, self._backoff = self._backoff, min(2 * self._backoff, _LONGEST_BACKOFF)
+        delay = self._backoff
+        self._backoff = min(2 * delay, _LONGEST_BACKOFF)
         self.start_at = now + delay
         return delay
 
     def terminate(self) -> None:
+        """Ask the container to stop with SIGTERM, unless it was asked already."""
         self.start_at = None
         if not self.terminated:
             self.terminated = True
@@ -176,6 +209,7 @@ class ProcessRunner:
             self._signal(signal.SIGCONT)
 
     def kill(self) -> None:
+        """Kill whatever runs of the container."""
         self.start_at = None
         self._signal(signal.SIGKILL)
         if self._cgroup:
@@ -188,16 +222,21 @@ class ProcessRunner:
                 os.kill(self.process.pid, signal.SIGKILL)
 
     def release(self) -> None:
-        """At the attempt's end. A cgroup whose members are slow to die is left to the agent."""
+        """Empty and remove the cgroup, at the attempt's end.
+
+        A cgroup whose members are slow to die is left to the agent.
+        """
         if self._cgroup:
             self._cgroup.kill()
             self._cgroup.remove()
 
     def poll(self) -> None:
+        """Make progress with stopping: note whether the process group has become empty."""
         if self.process is None and not self._signal(0):
             self.group = None
 
     def _signal(self, number: int) -> bool:
+        """Signal the process group. Return False if it has no member that can be signalled."""
         if self.group is None:
             return False
         try:

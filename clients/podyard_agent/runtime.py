@@ -36,11 +36,13 @@ _DOCKER_UNITS = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 
 
 class RuntimeFailure(Exception):
-    """The text says what the runtime did in place of answering."""
+    """A call to the runtime failed. The text says what the runtime did in place of answering."""
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """A container runtime that works, and what it can do."""
+
     client: RuntimeClient
     rootless: bool
     # The limits that it can enforce.
@@ -50,6 +52,13 @@ class Runtime:
 
 
 class RuntimeFinder:
+    """Looks for a runtime that works, among those that --runtime allows.
+
+    Invariants:
+    - One search runs at a time, and a caller that arrives during it takes its result.
+    - A runtime that was found is kept, and no search follows.
+    """
+
     def __init__(self, choice: str, base_env: Mapping[str, str]) -> None:
         if choice not in _CHOICES:
             raise AgentError(
@@ -62,7 +71,10 @@ class RuntimeFinder:
         self._problem = ""
 
     async def find(self) -> Runtime | str:
-        """The runtime, or why there is none. Each call looks anew, as an engine may start late."""
+        """Return the runtime, or why there is none.
+
+        Until one is found each call searches again, as Docker's engine may start after the agent.
+        """
         search_under_way = self._searching.locked()
         async with self._searching:
             if not self._found and not search_under_way:
@@ -97,9 +109,10 @@ class RuntimeFinder:
 
 
 async def cached_images(client: RuntimeClient) -> list[ContainerImage]:
-    """The largest, since they are the ones worth going to. Raises RuntimeFailure."""
+    """List the largest cached images, which save the most to a pod. Raises RuntimeFailure."""
+    list_images = _podman_images if client["podman"] else _docker_images
     try:
-        found = await (_podman_images if client["podman"] else _docker_images)(client)
+        found = await list_images(client)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise RuntimeFailure("its list of images is unreadable") from None
     images = []
@@ -110,7 +123,10 @@ async def cached_images(client: RuntimeClient) -> list[ContainerImage]:
 
 
 async def remove_container(image: ImageSpec) -> None:
-    """Kill and remove it, if it exists. Raises RuntimeFailure unless it is known to be gone."""
+    """Kill and remove a container, if it exists, and its secrets.
+
+    Raises RuntimeFailure unless they are known to be gone.
+    """
     container, *secrets = removal_calls(image)
     # An uninstalled runtime would never answer.
     if shutil.which(image["client"]["program"]):
@@ -120,21 +136,25 @@ async def remove_container(image: ImageSpec) -> None:
 
 
 async def _probe(client: RuntimeClient) -> Runtime:
+    """Ask a client what its runtime can do. Raises RuntimeFailure."""
     answer = await _call_client(client, ["info", "--format={{json .}}"])
+    parse = _parse_podman_info if client["podman"] else _parse_docker_info
     try:
-        return (_parse_podman_info if client["podman"] else _parse_docker_info)(
-            client, json.loads(answer)
-        )
+        return parse(client, json.loads(answer))
     except (AttributeError, LookupError, TypeError, ValueError):
         raise RuntimeFailure("its answer to `info` is unreadable") from None
 
 
 def _parse_podman_info(client: RuntimeClient, info: Any) -> Runtime:
-    host, version = info["host"], info["version"]["Version"]
+    host = info["host"]
+    version = info["version"]["Version"]
     if int(version.partition(".")[0]) < 4:
         raise RuntimeFailure(f"it is version {version}, and 4 is the oldest that will do")
-    rootless, v1 = host["security"]["rootless"], host["cgroupVersion"] == "v1"
-    controllers = frozenset(() if rootless and v1 else host["cgroupControllers"] or ())
+    rootless = host["security"]["rootless"]
+    v1 = host["cgroupVersion"] == "v1"
+    controllers: frozenset[str] = frozenset()
+    if not (rootless and v1):
+        controllers = frozenset(host["cgroupControllers"] or ())
     nests_cgroups = v1 and not rootless and host["cgroupManager"] == "cgroupfs"
     return Runtime(client, rootless, controllers, nests_cgroups)
 
@@ -151,6 +171,7 @@ def _parse_docker_info(client: RuntimeClient, info: Any) -> Runtime:
 
 
 async def _podman_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
+    """List the size and the names of each image that Podman has."""
     rows = {
         row["Id"]: row
         for row in json.loads(await _call_client(client, ["images", "--format=json"]))
@@ -162,6 +183,7 @@ async def _podman_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
 
 
 async def _docker_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
+    """List the size and the names of each image that Docker has."""
     listing = await _call_client(
         client, ["images", "--digests", "--no-trunc", "--format={{json .}}"]
     )
@@ -176,7 +198,11 @@ async def _docker_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
 
 
 async def _call_client(client: RuntimeClient, arguments: Sequence[str], harmless: str = "") -> str:
-    """It polls, since a thread that waited for a hung runtime would hold up the agent's exit."""
+    """Run the runtime's client, and return its output. Raises RuntimeFailure.
+
+    A failure whose error output contains `harmless` counts as success. This polls, since a thread
+    that waited for a hung runtime would hold up the agent's exit.
+    """
     try:
         with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as errors:
             process = subprocess.Popen(  # noqa: ASYNC220 (the loop's own way forks beside gRPC)

@@ -1,4 +1,4 @@
-"""From a pod to the commands that run it on this machine."""
+"""Turns a bound pod into the launch spec that runs it on this machine."""
 
 import os
 import uuid
@@ -37,39 +37,44 @@ _DEFAULT_GRACE = 30
 
 @dataclass(frozen=True, kw_only=True)
 class LaunchOptions:
-    """What an agent runs pods with, and what its admin allows."""
+    """What an agent has to run pods with, and what its admin allows."""
 
-    # For pods that name no account. Without it, all run as the agent's own user.
+    # The account for pods that name none. Without it, all run as the agent's own user.
     pod_user: str | None = None
     ignore_images: bool = False
-    # Or why there is none.
+    # The container runtime, or why there is none.
     runtime: Runtime | str = "it has no runtime"
     privileged_namespaces: frozenset[str] = frozenset()
     cgroups: CgroupParent = field(default_factory=CgroupParent)
 
 
 def base_environment() -> dict[str, str]:
+    """Return the few variables of the agent's that pods and helper programs inherit."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return {"PATH": os.defpath} | inherited
 
 
 def build_launch_spec(attempt: Attempt, scratch: Path, options: LaunchOptions) -> LaunchSpec:
-    """Raises Refusal for a pod that this agent cannot run. Blocks."""
-    metadata, pod_spec = attempt.pod.metadata, attempt.pod.spec
+    """Describe how to run an attempt. Raises Refusal if this agent cannot run it. Blocks."""
+    metadata = attempt.pod.metadata
+    pod_spec = attempt.pod.spec
     if not pod_spec.containers:
         raise Refusal("the pod has no container, so there is nothing to run", permanent=True)
-    account, base = None, base_environment()
+    account = None
+    base = base_environment()
     if options.pod_user is not None:
         account = _account(metadata.account or options.pod_user, attempt.node_name)
         base = _environment_of(account, base)
         scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
-    cuda, peers = _cuda_variables(attempt), None
+    cuda = _cuda_variables(attempt)
+    peers = None
     if attempt.gang is not None:
         peers = list(attempt.gang.peers)
         base["PODYARD_PEERS_FILE"] = str(scratch.with_name(PEERS_FILE))
 
     def command(container: Container, role: Literal["init", "sidecar", "main"]) -> CommandSpec:
-        working_dir, limits = str(scratch / container.working_dir), _limits(container)
+        working_dir = str(scratch / container.working_dir)
+        limits = _limits(container)
         command_spec = CommandSpec(
             name=container.name,
             role=role,
@@ -107,12 +112,23 @@ def build_launch_spec(attempt: Attempt, scratch: Path, options: LaunchOptions) -
         for container in pod_spec.init_containers
     ]
     main = [command(container, "main") for container in pod_spec.containers]
-    if "image" in main[0] and not os.path.isabs(pod_spec.output_path or "/"):
+    has_relative_output = bool(pod_spec.output_path) and not os.path.isabs(pod_spec.output_path)
+    if "image" in main[0] and has_relative_output:
         raise Refusal(
             "the output path is relative to a working folder that lies in an image, not on the "
             "node; make it absolute",
             permanent=True,
         )
+    output_path = ""
+    if pod_spec.output_path:
+        output_path = os.path.join(main[0]["working_dir"], pod_spec.output_path)
+    # Someone who chose the directory, has an account or keeps output there would miss the files.
+    movable = (
+        account is not None
+        and INHERITED_FOLDER in metadata.annotations
+        and not metadata.account
+        and not has_relative_output
+    )
     has_grace = pod_spec.HasField("termination_grace_period_seconds")
     return LaunchSpec(
         uid=metadata.uid,
@@ -122,22 +138,20 @@ def build_launch_spec(attempt: Attempt, scratch: Path, options: LaunchOptions) -
         commands=first + main,
         restart_policy=pod_spec.restart_policy or "Never",
         grace_seconds=pod_spec.termination_grace_period_seconds if has_grace else _DEFAULT_GRACE,
-        output_path=pod_spec.output_path
-        and os.path.join(main[0]["working_dir"], pod_spec.output_path),
+        output_path=output_path,
         account=account,
         scratch=str(scratch),
         peers=peers,
-        # Someone who chose the folder, has an account or keeps output there would miss the files.
-        movable=account is not None
-        and INHERITED_FOLDER in metadata.annotations
-        and not metadata.account
-        and os.path.isabs(pod_spec.output_path or "/"),
+        movable=movable,
         deadline=lease_deadline_of(attempt) if pod_spec.at_most_once else None,
     )
 
 
 def lease_deadline_of(attempt: Attempt) -> float:
-    """The clock is read first, so that a pause in between can only bring the deadline forward."""
+    """Return when an at-most-once attempt must be killed, on the supervisor's clock.
+
+    The clock is read first, so that a pause in between can only bring the deadline forward.
+    """
     return deadline.now() + attempt.time_left
 
 
@@ -164,7 +178,9 @@ def _account(name: str, node_name: str) -> Account:
 
 
 def _environment_of(account: Account, base: dict[str, str]) -> dict[str, str]:
-    name, temporary = account["name"], Path(base.get("TMPDIR", ""))
+    """Adapt the inherited variables to another account. A TMPDIR that it cannot use is dropped."""
+    name = account["name"]
+    temporary = Path(base.get("TMPDIR", ""))
     env = base | {"HOME": account["home"], "USER": name, "LOGNAME": name, "SHELL": account["shell"]}
     if not (temporary.is_absolute() and can_access(account, temporary, os.W_OK | os.X_OK)):
         env.pop("TMPDIR", None)
@@ -172,14 +188,19 @@ def _environment_of(account: Account, base: dict[str, str]) -> dict[str, str]:
 
 
 def _limits(container: Container) -> dict[str, int]:
-    """As in Kubernetes, a request limits nothing, and neither does a limit of 0."""
+    """Return a container's CPU and memory limits, in millicores and bytes.
+
+    As in Kubernetes, a request limits nothing, and neither does a limit of 0.
+    """
     stated = container.resources.limits
     amounts = {name: parse_quantity(name, stated[name]) for name in CONTROLLERS if name in stated}
     return {name: amount for name, amount in amounts.items() if amount}
 
 
 def _runtime_for(container: Container, attempt: Attempt, options: LaunchOptions) -> Runtime:
-    agent, namespace = f"the agent on {attempt.node_name}", attempt.pod.metadata.namespace
+    """Return the runtime. Raises UnsupportedContainer if there is none, or privilege is denied."""
+    agent = f"the agent on {attempt.node_name}"
+    namespace = attempt.pod.metadata.namespace
     if isinstance(options.runtime, str):
         raise UnsupportedContainer(
             f"names the image {container.image[:200]}, and {agent} cannot run images: "

@@ -1,10 +1,10 @@
-"""The agent's state folder.
+"""The agent's state directory, which messages and the manual call its state folder.
 
-    lock           held by the one agent that uses the folder
+    lock           held by the one agent that uses the directory
     identity.json  the node's name and the instance id
     position.json  the latest point that the agent has seen of the server's history
-    attempts/      a folder for each attempt, until the server has acknowledged its end
-    logs/          a folder for each attempt, for as long as there is room
+    attempts/      a directory for each attempt, until the server has acknowledged its end
+    logs/          a directory for each attempt, for as long as there is room
     trash/         what is about to be removed
 
 Every method that touches the disk blocks.
@@ -34,12 +34,21 @@ _BEFORE_IDENTITY = {"lock", "identity.draft", "lost+found"}
 
 
 class StateDir:
+    """The files from which the next agent takes over this one's identity, attempts and logs.
+
+    Invariants:
+    - From `open` to `close` it holds the lock, so no other agent uses the directory.
+    - A directory belongs to the node that it was first opened for.
+    - Only the logs in `_old_logs` are dropped for room, and those are of forgotten attempts.
+    - An attempt's directory or log is removed by a rename into the trash, so it goes whole.
+    """
+
     def __init__(self, path: Path, node_name: str) -> None:
         self.path = path
         self.node_name = node_name
         self.instance_id = ""
         self.position: Position | None = None
-        # The attempts that the folder held when it was opened.
+        # The attempts that the directory held when it was opened.
         self.recovered: list[LaunchSpec] = []
         self._identity = path / "identity.json"
         self._position = path / "position.json"
@@ -51,7 +60,7 @@ class StateDir:
         self._old_logs: dict[str, int] = {}
 
     def open(self) -> None:
-        """Lock the folder and read it. Raises AgentError."""
+        """Lock the directory and read it. Raises AgentError."""
         try:
             self._lock_and_identify()
             self._load()
@@ -81,6 +90,7 @@ class StateDir:
         return [AttemptDir(path) for path in self._attempts.iterdir() if path.is_dir()]
 
     def log(self, uid: str, number: int) -> Path:
+        """Return the directory of an attempt's log."""
         return self._logs / _directory_name(uid, number)
 
     def save_position(self, position: Position) -> None:
@@ -95,6 +105,7 @@ class StateDir:
         self._retain_log(self.log(uid, number))
 
     def empty_trash(self) -> None:
+        """Delete what is in the trash, with any scratch directory that lies outside."""
         for path in self._trash.iterdir():
             if (link := AttemptDir(path).outside).is_symlink():
                 shutil.rmtree(link.readlink(), ignore_errors=True)
@@ -104,8 +115,9 @@ class StateDir:
                 shutil.rmtree(path, ignore_errors=True)
 
     def _lock_and_identify(self) -> None:
+        """Create and lock the directory, and read or create the agent's identity."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The agent removes what it finds in its folder, so it takes over no one else's.
+        # The agent removes what it finds in its directory, so it takes over no one else's.
         if set(os.listdir(self.path)) - _BEFORE_IDENTITY and not self._identity.exists():
             raise AgentError(
                 f"{self.path} holds files that are not an agent's; "
@@ -126,6 +138,7 @@ class StateDir:
         self.instance_id = identity["instance_id"]
 
     def _load(self) -> None:
+        """Read the position, recover the attempts that may have run, and index the old logs."""
         for path in (self._attempts, self._logs, self._trash):
             path.mkdir(exist_ok=True)
         sync_directory(self.path)
@@ -145,6 +158,7 @@ class StateDir:
                 self._retain_log(path, touch=False)
 
     def _retain_log(self, log: Path, *, touch: bool = True) -> None:
+        """Count a log among the old ones, and drop the oldest while there are too many."""
         with contextlib.suppress(FileNotFoundError):
             self._old_logs[log.name] = log_size(log)
             if touch:
@@ -156,7 +170,7 @@ class StateDir:
             self._move_to_trash(self._logs / oldest)
 
     def _move_to_trash(self, path: Path) -> None:
-        """A rename is atomic and quick, however large a scratch folder has grown."""
+        """Rename a path into the trash. That is atomic and quick, however large it has grown."""
         with contextlib.suppress(FileNotFoundError):
             path.rename(self._trash / uuid.uuid4().hex)
 
@@ -166,9 +180,10 @@ def _directory_name(uid: str, number: int) -> str:
 
 
 def _make_writable(top: Path) -> None:
-    """Build tools leave read-only folders behind."""
+    """Make every directory below `top` writable, since build tools leave read-only ones behind."""
     for parent, directories, _ in os.walk(top):
-        for path in (Path(parent, name) for name in directories):
+        for name in directories:
+            path = Path(parent, name)
             if not path.is_symlink():
                 with contextlib.suppress(OSError):
                     path.chmod(0o700)

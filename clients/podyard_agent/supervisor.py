@@ -1,6 +1,7 @@
-"""The process that runs one attempt, and needs no agent to see it through.
+"""The supervisor: the process that runs one attempt to its end, with or without an agent.
 
-One is started for each attempt, so it and all that it imports use the standard library alone.
+One is started for each attempt, so this module and all that it imports use the standard library
+alone. Its name and `main`'s arguments are on the command line of every running supervisor.
 """
 
 import contextlib
@@ -33,6 +34,24 @@ _PIPE_BYTES = 2**20
 
 
 class Supervisor:
+    """Runs one attempt's containers in order, restarts and stops them, and keeps their output.
+
+    It has two phases. While `_kill_at` is None it starts and restarts containers. Once that is set
+    it is shutting down: it terminates them, sidecars last, and kills what is left at `_kill_at`.
+    The first of these begins the shutdown:
+
+        the agent's order to stop                      sets `_signalled`, unless the work had ended
+        a signal to the supervisor                     sets `_interrupted`
+        the lease running low                          sets `_lease_expired`
+        a container that cannot start                  sets `_failure`
+        the work ending, or an init container failing  sets none of them
+
+    Invariants:
+    - `_kill_at` is never unset, and only ever moves earlier.
+    - At most one of `_signalled`, `_interrupted` and `_lease_expired` is set.
+    - No container starts before the init containers ahead of it are done.
+    """
+
     def __init__(
         self, spec: LaunchSpec, attempt_dir: AttemptDir, log: LogWriter, alive: int, orders: int
     ) -> None:
@@ -72,6 +91,7 @@ class Supervisor:
         self._message = ""
 
     def run(self) -> Result:
+        """Run the attempt until every container is done, and return how it ended."""
         try:
             self._chown_to_account()
             self._open_output_file()
@@ -103,18 +123,20 @@ class Supervisor:
         )
 
     def _step(self) -> bool:
-        """Act on whatever has happened. False once all is over."""
+        """Act on signals, output, exits, orders and timers. Return False once all is over."""
         # Emptied before reaping, so that a later exit wakes the next step.
         interrupted = any(number in _INTERRUPTS for number in _drain(self._signals))
         self._drain_output()
         if interrupted:
-            self._interrupted |= self._kill_at is None
+            if self._kill_at is None:
+                self._interrupted = True
             self._stop_within(self._spec["grace_seconds"])
         # Before the orders: a pod that ended by itself was not signalled.
         self._reap()
         for order, number in map(bytes.split, _drain(self._orders).splitlines()):
             if order == b"stop":
-                self._signalled |= self._kill_at is None and not self._only_cleaning_up()
+                if self._kill_at is None and not self._only_cleaning_up():
+                    self._signalled = True
                 self._stop_within(float(number))
             elif self._lease and not self._lease_expired:
                 self._lease.move_to(float(number))
@@ -126,11 +148,14 @@ class Supervisor:
         return not all(runner.done for runner in self._runners)
 
     def _check_lease(self) -> None:
+        """Begin to shut down if the lease is running low."""
         if self._lease and now() >= self._lease.stop_at:
-            self._lease_expired |= self._kill_at is None
+            if self._kill_at is None:
+                self._lease_expired = True
             self._stop_within(self._lease.kill_at - now())
 
     def _select_timeout(self) -> float | None:
+        """Return the seconds until the next step is due, or None if only an event can bring one."""
         if self._kill_at is not None:
             left = self._kill_at - time.monotonic()
             return left if 0 < left < _POLL_SECONDS else _POLL_SECONDS
@@ -142,15 +167,16 @@ class Supervisor:
         return max(0.0, min(wake_times) - time.monotonic()) if wake_times else None
 
     def _unblocked(self) -> list[ProcessRunner]:
-        """The containers that wait for no init container, and for no sidecar's start."""
+        """List the runners that wait for no init container, and for no sidecar's start."""
         for index, runner in enumerate(self._runners):
-            if (runner.role == "init" and not runner.done) or (
-                runner.role == "sidecar" and runner.blocks_later_containers
-            ):
+            unfinished_init = runner.role == "init" and not runner.done
+            unstarted_sidecar = runner.role == "sidecar" and runner.blocks_later_containers
+            if unfinished_init or unstarted_sidecar:
                 return self._runners[: index + 1]
         return self._runners
 
     def _start_due(self) -> None:
+        """Start each unblocked runner whose time has come."""
         for runner in self._unblocked():
             if self._failure or runner.start_at is None or runner.start_at > time.monotonic():
                 continue
@@ -170,22 +196,29 @@ class Supervisor:
                 self._fail(failure)
 
     def _reap(self) -> None:
+        """Collect every child that has exited, and pass its status to the runners."""
         with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return
                 for runner in self._runners:
-                    if runner.handle_child_exit(*child):
+                    if runner.handle_child_exit(pid, status):
                         self._handle_exit(runner)
                     elif isinstance(runner, ContainerRunner) and runner.starting:
                         self._publish_status(runner)
 
     def _publish_status(self, runner: ProcessRunner) -> None:
+        """Log a starting container's message, if it has one, and save the progress."""
         if runner.status_message:
-            self._message, runner.status_message = runner.status_message, ""
+            self._message = runner.status_message
+            runner.status_message = ""
             self._log_notice(self._message)
-        # Also with no news: its time is the agent's evidence that a client is this attempt's.
+        # Also with no message: its time is the agent's evidence that a client is this attempt's.
         self._save_progress()
 
     def _handle_exit(self, runner: ProcessRunner) -> None:
+        """Decide what follows the end of a run: a restart, the shutdown, or nothing."""
         # A shell dies of SIGTERM at once, while the program that it started may be saving its
         # work. So a group that was told to stop keeps its grace period.
         if not runner.terminated:
@@ -211,17 +244,19 @@ class Supervisor:
         return all(runner.done for runner in self._non_sidecars)
 
     def _only_cleaning_up(self) -> bool:
-        """The work has ended by itself, and its containers are being removed."""
+        """Whether the work has ended by itself, and only its containers' removal is left."""
         return all(
             each.done or (each.cleaning_up and not self._should_restart(each))
             for each in self._non_sidecars
         )
 
     def _stop_within(self, grace: float) -> None:
+        """Begin to shut down, or hasten that, so that the kill comes within `grace` seconds."""
         deadline = time.monotonic() + grace
         self._kill_at = deadline if self._kill_at is None else min(self._kill_at, deadline)
 
     def _continue_shutdown(self, deadline: float) -> None:
+        """Terminate the containers, sidecars last, and kill them all at the deadline."""
         for runner in self._non_sidecars:
             runner.terminate()
             runner.poll()
@@ -238,12 +273,16 @@ class Supervisor:
                 kill_children()
 
     def _fail(self, failure: StartError) -> None:
-        """No restart policy applies: trying again on this node would fail in the same way."""
+        """End the attempt because something could not start.
+
+        No restart policy applies: trying again on this node would fail in the same way.
+        """
         self._failure = failure
         self._log_notice(str(failure))
         self._stop_within(self._spec["grace_seconds"])
 
     def _outcome(self) -> tuple[int, str]:
+        """Return the attempt's exit code and message, from the first container that failed."""
         if self._failure:
             return self._failure.exit_code, str(self._failure)
         for runner in self._non_sidecars:
@@ -260,6 +299,7 @@ class Supervisor:
         return next((each.working_dir_note for each in self._runners if each.working_dir_note), "")
 
     def _save_progress(self) -> None:
+        """Write progress.json, and wake the agent if there is a message."""
         progress = Progress(
             supervisor_pid=os.getpid(),
             began=self._started_at,
@@ -274,6 +314,7 @@ class Supervisor:
                 os.write(self._alive, b".")
 
     def _chown_to_account(self) -> None:
+        """Give the pod's account its scratch directory and its output pipe."""
         if account := self._spec["account"]:
             try:
                 os.chown(self._spec["scratch"], account["uid"], account["gid"])
@@ -285,6 +326,7 @@ class Supervisor:
                 self._fail(StartError(why))
 
     def _open_output_file(self) -> None:
+        """Open the pod's `output_path`, if it has one, with the account's rights."""
         if path := self._spec["output_path"]:
             try:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
@@ -300,10 +342,12 @@ class Supervisor:
             self._write_output(data)
 
     def _log_notice(self, text: str) -> None:
+        """Add a line of Podyard's own to the output, after what the pod has written so far."""
         self._drain_output()
         self._write_output(self._log.format_notice(text))
 
     def _write_output(self, data: bytes) -> None:
+        """Write to the log and to the output file. An output file that fails is given up."""
         self._log.write(data)
         try:
             while data and self._output_file is not None:
@@ -317,6 +361,7 @@ class Supervisor:
 
 
 def _drain(descriptor: int) -> bytes:
+    """Read what a pipe holds, without blocking."""
     try:
         return os.read(descriptor, _PIPE_BYTES)
     except BlockingIOError:
@@ -324,7 +369,10 @@ def _drain(descriptor: int) -> bytes:
 
 
 def _become_subreaper() -> None:
-    """In a container, process 1 may never reap them, and their groups would never be empty."""
+    """Become the parent of the pod's orphaned processes, on Linux.
+
+    In a container, process 1 may never reap them, and their groups would never be empty.
+    """
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError):
             import ctypes
@@ -333,7 +381,10 @@ def _become_subreaper() -> None:
 
 
 def main(attempt_path: str, log_path: str, alive: str, orders: str) -> None:
-    """`alive` and `orders` are the inherited descriptors of the folder's FIFOs."""
+    """Run the attempt in a directory, and write its result there.
+
+    `alive` and `orders` are the inherited descriptors of the directory's FIFOs.
+    """
     attempt_dir = AttemptDir(Path(attempt_path))
     spec = attempt_dir.read_spec()
     if spec is None:
@@ -342,7 +393,7 @@ def main(attempt_path: str, log_path: str, alive: str, orders: str) -> None:
     sync_directory(attempt_dir.path)
     _become_subreaper()
     result = Supervisor(spec, attempt_dir, LogWriter(Path(log_path)), int(alive), int(orders)).run()
-    # A result outwaits a full disk.
+    # On a full disk, keep trying for as long as the directory exists.
     while attempt_dir.path.exists():
         try:
             write_json(attempt_dir.result, result)

@@ -34,7 +34,7 @@ def launch(spec: LaunchSpec, attempt_dir: AttemptDir, log: Path) -> subprocess.P
     attempt_dir.unstarted.touch()
     scratch = Path(spec["scratch"]) if spec["account"] else attempt_dir.scratch
     if spec["account"]:
-        # The outer folder stays root's, so the pod cannot swap what the agent later removes.
+        # The parent stays root's, so the pod cannot swap what the agent later removes.
         attempt_dir.outside.symlink_to(scratch.parent)
         scratch.parent.mkdir(0o700)
         scratch.parent.chmod(0o711)
@@ -52,7 +52,8 @@ def launch(spec: LaunchSpec, attempt_dir: AttemptDir, log: Path) -> subprocess.P
         write_json(attempt_dir.spec, spec)
         sync_directory(attempt_dir.path.parent)
         loader = {name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ}
-        arguments = map(str, (Path(__file__).parent.parent, attempt_dir.path, log, *fifos))
+        import_root = Path(__file__).parent.parent
+        arguments = map(str, (import_root, attempt_dir.path, log, *fifos))
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _PROGRAM, *arguments],
             cwd="/",
@@ -66,15 +67,17 @@ def launch(spec: LaunchSpec, attempt_dir: AttemptDir, log: Path) -> subprocess.P
 
 
 def send_stop(attempt_dir: AttemptDir, grace: float) -> None:
+    """Order a supervisor to stop its attempt within `grace` seconds."""
     _send(attempt_dir, f"stop {grace:.3f}")
 
 
 def send_deadline(attempt_dir: AttemptDir, moment: float) -> None:
+    """Give an at-most-once attempt's supervisor a new lease deadline."""
     _send(attempt_dir, f"until {moment!r}")
 
 
 def _send(attempt_dir: AttemptDir, line: str) -> None:
-    """An order to a supervisor that is gone has no effect."""
+    """Write one line to the `orders` FIFO. An order to a supervisor that is gone has no effect."""
     orders = os.open(attempt_dir.orders, os.O_RDWR | os.O_NONBLOCK)
     try:
         os.write(orders, f"{line}\n".encode())
@@ -83,6 +86,7 @@ def _send(attempt_dir: AttemptDir, line: str) -> None:
 
 
 def is_supervised(attempt_dir: AttemptDir) -> bool:
+    """Whether the attempt's supervisor is alive."""
     if not attempt_dir.alive.exists():
         return False
     alive = os.open(attempt_dir.alive, os.O_RDONLY | os.O_NONBLOCK)
@@ -95,14 +99,15 @@ def is_supervised(attempt_dir: AttemptDir) -> bool:
 
 
 def may_have_run(attempt_dir: AttemptDir) -> bool:
-    """False only if no command of the attempt has started, or ever will."""
+    """Whether a command of the attempt may have started. If not, none ever will."""
     # In this order: without a supervisor, the mark no longer changes.
     return is_supervised(attempt_dir) or not attempt_dir.unstarted.exists()
 
 
 async def watch_progress(attempt_dir: AttemptDir) -> AsyncGenerator[None, None]:
-    """Yields at once, then whenever there is new progress, until the supervisor is gone."""
-    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    """Yield at once, and then whenever there is new progress, until the supervisor is gone."""
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
     try:
         alive = os.open(attempt_dir.alive, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:

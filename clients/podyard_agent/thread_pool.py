@@ -10,7 +10,10 @@ _Result = TypeVar("_Result")
 
 
 class ThreadPool:
-    """Its own pool, so that a slow disk holds up no one who uses the loop's default pool."""
+    """The agent's own threads for blocking work.
+
+    With a pool of its own, a slow disk holds up no one who uses the event loop's default pool.
+    """
 
     def __init__(self) -> None:
         self._executor = ThreadPoolExecutor(8, thread_name_prefix="podyard-agent")

@@ -1,4 +1,4 @@
-"""One attempt as its agent sees it, and the ways in which it can end."""
+"""One attempt as its agent sees it, and the status reports that the agent can make of it."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from podyard.v1.pod_pb2 import Container, Pod
 
 
 class Refusal(Exception):
-    """Raise it from `Agent.start` to decline an attempt.
+    """An agent's refusal to run an attempt. Raise it from `Agent.start`.
 
     A permanent refusal fails the pod. Any other sends it to backoffQ, to be tried again.
     """
@@ -24,7 +24,11 @@ class Refusal(Exception):
 class Attempt:
     """One run of a pod. The agent makes it; call its methods from the agent's event loop.
 
-    It is hashable, so it can key whatever runs it. Only the first word of its end counts.
+    An attempt is hashable, so it can key whatever runs it.
+
+    Invariants:
+    - Only the first report of its end counts. After that it sends no report of any kind.
+    - Once `ended` is true, it stays true.
     """
 
     __slots__ = (
@@ -54,10 +58,11 @@ class Attempt:
         self.number = number
         self._send = send
         self._restarts = 0
+        # The AttemptTable sets the next three. Its module describes an attempt's states.
         self._stopping = False
-        self._ended = False
         self._lease_deadline = math.inf
         self._lease_expiring = False
+        self._ended = False
 
     def __repr__(self) -> str:
         metadata = self.pod.metadata
@@ -71,12 +76,12 @@ class Attempt:
 
     @property
     def node_name(self) -> str:
-        """The node that it is bound to."""
+        """The node that the attempt is bound to."""
         return self.pod.status.node_name
 
     @property
     def devices(self) -> tuple[int, ...]:
-        """The GPUs that are its own, or that it has a share of, counted from 0 on the node."""
+        """The GPUs that the attempt owns or has a share of, counted from 0 on the node."""
         own = (each for each in self.pod.status.attempts if each.number == self.number)
         return next((tuple(each.devices) for each in own), ())
 
@@ -87,28 +92,29 @@ class Attempt:
         and its GPUs.
         """
         devices = self.devices
-        return (
-            ({} if self.gang is None else gang_variables(self.pod, self.gang, len(devices)))
-            | {variable.name: variable.value for variable in container.env}
-            | identity_variables(self.pod, self.number)
-            | {"CUDA_VISIBLE_DEVICES": ",".join(map(str, devices))}
-        )
+        variables: dict[str, str] = {}
+        if self.gang is not None:
+            variables |= gang_variables(self.pod, self.gang, len(devices))
+        variables |= {variable.name: variable.value for variable in container.env}
+        variables |= identity_variables(self.pod, self.number)
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, devices))
+        return variables
 
     @property
     def ended(self) -> bool:
-        """Whether it has exited, was refused or is lost."""
+        """Whether the attempt has exited, was refused or is lost."""
         return self._ended
 
     @property
     def time_left(self) -> float:
-        """The seconds until it must be killed, unless its lease is renewed first.
+        """The seconds until the attempt must be killed, unless its lease is renewed first.
 
         Infinite for a pod that is not at-most-once.
         """
         return max(0.0, self._lease_deadline - now())
 
     def exited(self, code: int = 0, *, message: str = "", signalled: bool | None = None) -> None:
-        """Say that it has ended and its resources are free.
+        """Report that the attempt has ended and its resources are free.
 
         A negative code, as `subprocess` gives for signal N, is reported as 128 + N. `signalled`
         says whether it had been told to stop; by default, whether `Agent.stop` was called.
@@ -121,11 +127,17 @@ class Attempt:
         self._report(StatusReport(exited=exited), message)
 
     def lost(self, message: str = "") -> None:
-        """Say that nothing of it runs any more and its result is unknown. The pod is requeued."""
+        """Report that nothing of the attempt runs any more and its result is unknown.
+
+        The pod is requeued.
+        """
         self._report(StatusReport(lost=Lost()), message)
 
     def restarted(self, count: int, *, message: str = "") -> None:
-        """Say how often its containers have been restarted so far. It still counts as running."""
+        """Report how often the containers have been restarted so far.
+
+        The attempt still counts as running.
+        """
         self._restarts = count
         self._report_running(message)
 
@@ -138,7 +150,9 @@ class Attempt:
     def _report(self, report: StatusReport, message: str) -> None:
         if self._ended:
             return
-        report.uid, report.attempt, report.restart_count = self.uid, self.number, self._restarts
+        report.uid = self.uid
+        report.attempt = self.number
+        report.restart_count = self._restarts
         if message:
             report.message = sanitize_message(message)
         self._ended = not report.HasField("running")
@@ -146,5 +160,8 @@ class Attempt:
 
 
 def sanitize_message(message: str) -> str:
-    """Cut to the protocol's length, with no NUL and no lone surrogate from a file name."""
+    """Make a status message fit to send.
+
+    It is cut to the protocol's length, and has no NUL and no lone surrogate from a file name.
+    """
     return message[:1024].replace("\0", " ").encode(errors="replace").decode()

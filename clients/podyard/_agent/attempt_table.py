@@ -1,4 +1,24 @@
-"""The attempts that an agent holds, and the order in which each is started and stopped."""
+"""The attempts that an agent holds, and the order in which each is started and stopped.
+
+An attempt's state follows from two fields of its entry, and from `Attempt.ended`:
+
+    State     started  kill_at  ended  Entered when
+    starting  False    any      False  its Bind arrives
+    running   True     None     False  `Agent.start` returns, or the attempt is adopted
+    stopping  True     set      False  it is evicted, its node is deleted or its lease runs low
+    ended     any      any      True   it is reported as exited, lost or refused
+
+    starting -> running -> stopping -> ended -> released
+
+Any state can go straight to ended. An attempt is released, and leaves the table, when the server
+acknowledges its end. If a starting attempt is told to stop, it ends at once unless `Agent.start`
+was called already, in which case it is stopped when that call returns. An Evict for an unknown
+attempt makes an entry that has ended, so that the server gets an answer.
+
+Two flags on the Attempt decide how an exit is reported. `_stopping` is set when `Agent.stop` is
+called, and marks the exit as signalled. `_lease_expiring` is set when the stop is for lack of a
+lease, and turns a signalled exit into a lost attempt.
+"""
 
 import asyncio
 import logging
@@ -23,6 +43,8 @@ _LEASE_POLL_SECONDS = 0.25
 
 @dataclass(slots=True)
 class _Entry:
+    """The table's record of one attempt."""
+
     attempt: Attempt
     # False for one that was evicted without ever being bound here.
     was_bound: bool = True
@@ -35,7 +57,17 @@ class _Entry:
 
 
 class AttemptTable:
-    """An attempt is held from its Bind until its end is acknowledged, so it starts only once."""
+    """An agent's attempts, by pod uid and number. It calls the agent's start, stop and extend.
+
+    An attempt is held from its Bind until its end is acknowledged, so a Bind that is sent again
+    starts nothing.
+
+    Invariants:
+    - `start` is called at most once for an entry, and never for an adopted one.
+    - `stop` is called only for an entry that has started and not ended.
+    - An entry's `kill_at` only ever moves earlier.
+    - `_leased` holds only at-most-once attempts. One that has left it is never renewed again.
+    """
 
     def __init__(
         self,
@@ -44,7 +76,7 @@ class AttemptTable:
         extend: Callable[[Attempt], Awaitable[None]] | None,
         send: Callable[[StatusReport], None],
     ) -> None:
-        """Without `extend`, nothing but this object holds attempts to their lease."""
+        """Take the agent's callbacks. Without `extend`, only this table enforces leases."""
         self._extend = extend
         self._start = start
         self._stop = stop
@@ -56,9 +88,11 @@ class AttemptTable:
         self._reported = asyncio.Event()
 
     def refs(self) -> list[AttemptRef]:
+        """Name every attempt in the table, as a Hello lists them."""
         return [AttemptRef(uid=uid, attempt=number) for uid, number in self._entries]
 
     def adopt(self, pod: Pod, number: int, time_left: float, gang: Membership | None) -> Attempt:
+        """Add an attempt that runs already, and report it as running. See `Agent.adopt`."""
         if not pod.metadata.uid or not pod.status.node_name:
             raise ValueError("a pod to adopt needs metadata.uid and status.node_name")
         if (entry := self._entries.get((pod.metadata.uid, number))) is None:
@@ -70,9 +104,11 @@ class AttemptTable:
         return entry.attempt
 
     def bind(self, bind: Bind, lease_deadline: float) -> None:
+        """Add the attempt of a Bind and start it, unless it is in the table already."""
         if (bind.pod.metadata.uid, bind.attempt) not in self._entries:
             # A sub-message would keep its whole batch in memory.
-            pod, gang = Pod(), Membership()
+            pod = Pod()
+            gang = Membership()
             pod.CopyFrom(bind.pod)
             gang.CopyFrom(bind.gang)
             entry = self._add(pod, bind.attempt, gang if bind.HasField("gang") else None)
@@ -81,14 +117,17 @@ class AttemptTable:
             self._spawn(self._call_start(entry))
 
     def renew(self, lease_deadline: float) -> None:
-        """The server has answered a heartbeat, after every Evict that it had to send."""
+        """Move the deadline of every leased attempt, because the server answered a heartbeat.
+
+        The server answers only after every Evict that it had to send.
+        """
         for entry in self._leased.values():
             self._set_lease(entry, lease_deadline)
             if entry.started:
                 self._call_extend(entry.attempt)
 
     async def enforce_leases(self) -> None:
-        """Runs for as long as the agent does."""
+        """Stop each at-most-once attempt whose lease runs low, for as long as the agent runs."""
         while True:
             pause = _LEASE_POLL_SECONDS
             for attempt, entry in list(self._leased.items()):
@@ -104,6 +143,7 @@ class AttemptTable:
             await asyncio.sleep(pause)
 
     def evict(self, evict: Evict) -> None:
+        """Stop an attempt within an Evict's grace period. An unknown one is reported as ended."""
         entry = self._entries.get((evict.uid, evict.attempt))
         if entry is None:
             pod = Pod()
@@ -133,7 +173,7 @@ class AttemptTable:
                 self._stop_within(entry, grace)
 
     def release(self, uid: str, number: int) -> Attempt | None:
-        """Stop holding an attempt. Returns it if the agent's subclass may know of it."""
+        """Remove an attempt from the table. Return it if the agent's subclass may know of it."""
         entry = self._entries.pop((uid, number))
         return entry.attempt if entry.was_bound else None
 
@@ -144,18 +184,21 @@ class AttemptTable:
                 await self._reported.wait()
 
     async def close(self) -> None:
-        """Cancel the calls of start and stop that are under way."""
+        """Cancel the calls of start and stop that are under way.
+
+        If the agent has no `extend`, also kill the at-most-once attempts that still run.
+        """
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         if self._extend is None:
             # No one would be left to stop these when their lease ends.
-            running = [
-                h.attempt for h in self._entries.values() if h.started and not h.attempt.ended
-            ]
+            started = [entry.attempt for entry in self._entries.values() if entry.started]
+            running = [attempt for attempt in started if not attempt.ended]
             at_most_once = [attempt for attempt in running if attempt.pod.spec.at_most_once]
             for attempt in at_most_once:
-                attempt._stopping = attempt._lease_expiring = True
+                attempt._stopping = True
+                attempt._lease_expiring = True
             await asyncio.gather(
                 *(self._stop(each, 0.0) for each in at_most_once), return_exceptions=True
             )
@@ -166,6 +209,8 @@ class AttemptTable:
         self._leased[entry.attempt] = entry
 
     def _call_extend(self, attempt: Attempt) -> None:
+        """Tell the agent of an attempt's new lease deadline, in a task of its own."""
+
         async def extending(extend: Callable[[Attempt], Awaitable[None]]) -> None:
             try:
                 if attempt in self._leased and not attempt.ended:
@@ -177,7 +222,10 @@ class AttemptTable:
             self._spawn(extending(self._extend))
 
     def _kill_if_at_most_once(self, entry: _Entry) -> None:
-        """The server no longer counts the attempt, so its successor may start at any moment."""
+        """Stop an at-most-once attempt with no grace period, and renew its lease no more.
+
+        The server no longer counts the attempt, so its successor may start at any moment.
+        """
         if entry.attempt.pod.spec.at_most_once:
             self._leased.pop(entry.attempt, None)
             self._stop_within(entry, 0)
@@ -197,6 +245,7 @@ class AttemptTable:
         task.add_done_callback(self._tasks.discard)
 
     def _stop_within(self, entry: _Entry, grace: float) -> None:
+        """Have an attempt killed within `grace` seconds, unless it has an earlier deadline."""
         deadline = time.monotonic() + grace
         if entry.kill_at is None or deadline < entry.kill_at:
             entry.kill_at = deadline
@@ -204,6 +253,7 @@ class AttemptTable:
                 self._spawn(self._call_stop(entry, deadline))
 
     async def _call_start(self, entry: _Entry) -> None:
+        """Call the agent's start, unless the attempt must stop already, and report the outcome."""
         attempt = entry.attempt
         if attempt._lease_expiring or not attempt.time_left:
             attempt._report_refused(
@@ -229,8 +279,9 @@ class AttemptTable:
                 await self._call_stop(entry, entry.kill_at)
 
     async def _call_stop(self, entry: _Entry, deadline: float) -> None:
-        """Call stop until it succeeds, or an earlier deadline takes over."""
-        attempt, backoff = entry.attempt, Backoff(first=0.2, cap=10.0)
+        """Call the agent's stop until it succeeds, or an earlier deadline takes over."""
+        attempt = entry.attempt
+        backoff = Backoff(first=0.2, cap=10.0)
         while not attempt.ended and entry.kill_at == deadline:
             attempt._stopping = True
             try:

@@ -1,4 +1,4 @@
-"""The variables by which a command learns of its pod, its job and its gang."""
+"""The environment variables that tell a command of its pod, its job and its gang."""
 
 from podyard.v1.agent_service_pb2 import Membership
 from podyard.v1.pod_pb2 import Pod
@@ -10,7 +10,9 @@ _ELASTIC_RESTARTS = 3
 
 
 def identity_variables(pod: Pod, number: int) -> dict[str, str]:
-    metadata, status = pod.metadata, pod.status
+    """The variables that name the pod, its attempt, its node and any job."""
+    metadata = pod.metadata
+    status = pod.status
     variables = {
         "PODYARD_POD_NAME": metadata.name,
         "PODYARD_POD_NAMESPACE": metadata.namespace,
@@ -25,6 +27,7 @@ def identity_variables(pod: Pod, number: int) -> dict[str, str]:
 
 
 def gang_variables(pod: Pod, gang: Membership, gpus: int) -> dict[str, str]:
+    """The variables with which a gang's member finds its rank and its peers."""
     variables = {
         "PODYARD_RANK": str(gang.rank),
         "PODYARD_GANG_SIZE": str(gang.size),
@@ -38,8 +41,12 @@ def gang_variables(pod: Pod, gang: Membership, gpus: int) -> dict[str, str]:
 
 
 def _torchrun_variables(pod: Pod, gang: Membership, gpus: int) -> dict[str, str]:
-    """torchrun takes the default of each flag from PET_ and the flag's name."""
-    address, port = gang.rendezvous.address, gang.rendezvous.port
+    """The variables that configure torchrun for a gang, fixed in size or elastic.
+
+    torchrun takes the default of each flag from PET_ and the flag's name.
+    """
+    address = gang.rendezvous.address
+    port = gang.rendezvous.port
     host = f"[{address}]" if ":" in address else address
     own_address = gang.peers[gang.rank] if gang.rank < len(gang.peers) else ""
     variables = {"PET_NPROC_PER_NODE": str(gpus or 1)}

@@ -14,14 +14,19 @@ STOP_FRACTION = 0.1
 
 
 def now() -> float:
+    """Read the clock on which leases are measured, in seconds."""
     return time.monotonic() if _CLOCK is None else time.clock_gettime(_CLOCK)
 
 
 class Lease:
-    """Of one stream, made before its Hello is sent.
+    """The lease that the server grants over one stream. It is made before the Hello is sent.
 
-    It counts from when a message left, not from when the answer came, so that no delay on the way
-    can stretch it past the server's count.
+    A lease counts from when a message left, not from when the answer came, so that no delay on the
+    way can stretch it past the server's count.
+
+    Invariants:
+    - `_unanswered` holds the time at which each unanswered heartbeat was sent, oldest first.
+    - `seconds` is 0 until the server's Welcome states it.
     """
 
     def __init__(self) -> None:
@@ -32,13 +37,14 @@ class Lease:
 
     @property
     def deadline(self) -> float:
-        """When to kill, by `now`."""
+        """When at-most-once attempts must be killed, on the clock of `now`."""
         return self._renewed_at + _USABLE_FRACTION * self.seconds
 
     def heartbeat_sent(self) -> None:
         self._unanswered.append(now())
 
     def heartbeat_answered(self) -> None:
+        """Renew the lease from the time at which the oldest unanswered heartbeat was sent."""
         if self._unanswered:
             self._renewed_at = self._unanswered.popleft()
             self.renewals += 1

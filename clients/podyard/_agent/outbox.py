@@ -14,6 +14,14 @@ _Reports = dict[tuple[str, int, bool], StatusReport]
 
 
 class Outbox:
+    """The status reports that the server has not acknowledged. It outlives any one stream.
+
+    Invariants:
+    - A report is unsent or in one sent batch, until it is acknowledged or a newer one replaces it.
+    - An attempt has at most two unsent reports: one that it runs, and one of its end.
+    - No two batches have the same sequence number.
+    """
+
     def __init__(self) -> None:
         self._unsent: _Reports = {}
         self._sent: dict[int, _Reports] = {}
@@ -23,7 +31,7 @@ class Outbox:
         self._unsent[report.uid, report.attempt, report.HasField("running")] = report
 
     def take(self) -> StatusBatch | None:
-        """The next batch to send, if there is anything."""
+        """Return the next batch to send and count it as sent, or None if nothing is unsent."""
         if not self._unsent:
             return None
         sequence = next(self._sequence)
@@ -37,7 +45,7 @@ class Outbox:
         return ((uid, number) for uid, number, running in batch if not running)
 
     def requeue_unacknowledged(self) -> None:
-        """Count as unsent whatever is unacknowledged."""
+        """Count every unacknowledged report as unsent, so that a new stream sends it again."""
         reports: _Reports = {}
         for batch in (*self._sent.values(), self._unsent):
             reports.update(batch)

@@ -40,6 +40,16 @@ _NODE_BATCH = 500
 
 
 class Session:
+    """An agent's exchange with the server: it reconnects, applies decisions and sends reports.
+
+    Invariants:
+    - At most one stream is open, and `_stream` is None between streams.
+    - A newer position is saved before the decisions made at it are applied.
+    - The position's revision only rises, except at a Welcome, which replaces the position.
+    - `_nodes` never gains a name. It loses the nodes that the server deletes.
+    - Each Hello has a higher sequence number than the one before.
+    """
+
     def __init__(
         self,
         agent: "Agent",
@@ -50,7 +60,7 @@ class Session:
         *,
         extends: bool,
     ) -> None:
-        """`nodes` has None for a node that is registered already."""
+        """Prepare a session. `nodes` has None for a node that is registered already."""
         self._agent = agent
         self._connection = connection
         self._nodes = nodes
@@ -70,6 +80,7 @@ class Session:
         )
 
     async def run(self) -> None:
+        """Open one stream after another, until no node is left and every attempt has ended."""
         if self._has_run:
             raise RuntimeError("an agent runs only once; make a new one")
         self._has_run = True
@@ -87,6 +98,7 @@ class Session:
             await self._connection.close()
 
     def redescribe(self, nodes: Iterable[Node]) -> None:
+        """Replace some nodes' descriptions, and send them now if a stream is open."""
         # Copied, so that a caller may change and pass the same message again.
         latest = {node.metadata.name: node for node in NodeBatch(nodes=nodes).nodes}
         if unknown := latest.keys() - self._initial_node_names:
@@ -99,7 +111,7 @@ class Session:
                 self._stream.send(SubscribeRequest(nodes=batch))
 
     async def _subscribe(self) -> bool:
-        """Serve one stream. True if no node is left, False if another stream should follow."""
+        """Serve one stream. Return True if no node is left, and False if another should follow."""
         # It rises even if the clock is set back.
         self._hello_sequence = max(self._hello_sequence + 1, time.time_ns())
         hello = Hello(
@@ -111,7 +123,8 @@ class Session:
             sequence=self._hello_sequence,
         )
         self._outbox.requeue_unacknowledged()
-        connection, route = self._connection, self._connection.route
+        connection = self._connection
+        route = self._connection.route
         self._tried_routes.add(route)
         try:
             await self._serve(route, hello)
@@ -126,6 +139,7 @@ class Session:
         return not self._nodes
 
     async def _serve(self, route: Route, hello: Hello) -> None:
+        """Open a stream and handle its messages, until it fails or no node is left."""
         # A heartbeat costs the server less than the probe that a quiet stream would bring.
         pause = 0.75 * QUIET_SECONDS if len(self._connection.routes) > 1 else math.inf
         with route.calling() as stubs:
@@ -140,6 +154,7 @@ class Session:
                 await stream.close()
 
     async def _receive(self, route: Route, stream: Stream) -> None:
+        """Read one message from the server, and act on it."""
         response = await stream.read()
         route.heard()
         match response.WhichOneof("message"):
@@ -167,7 +182,8 @@ class Session:
 
     def _apply_decisions(self, decisions: Decisions, lease_deadline: float) -> None:
         for bind in decisions.binds:
-            spec, status = bind.pod.spec, bind.pod.status
+            spec = bind.pod.spec
+            status = bind.pod.status
             if status.job_name:
                 spec.output_path = spec.output_path.replace(TASK_INDEX, str(status.task_index))
             self.attempts.bind(bind, lease_deadline)
@@ -188,6 +204,7 @@ class Session:
         await self._agent.save_position(self._position)
 
     async def _release(self, keys: Iterable[tuple[str, int]]) -> None:
+        """Remove attempts from the table, and have the agent forget them."""
         for uid, number in keys:
             if attempt := self.attempts.release(uid, number):
                 await self._agent.forget(attempt)
@@ -208,7 +225,10 @@ class Session:
             self._stream.flush()
 
     async def _log_history_mismatch(self, route: Route) -> None:
-        """While the agent keeps asking, the server does not give its pods up."""
+        """Log that the server lacks history that the agent has seen, once until the next Welcome.
+
+        The agent keeps trying, because while it asks the server does not give its pods up.
+        """
         if not self._history_mismatch_logged:
             self._history_mismatch_logged = True
             log.error(
@@ -226,7 +246,10 @@ class Session:
         return "stop them and start the agent afresh, as a new instance"
 
     def _log_outage(self, route: Route, problem: str) -> None:
-        """A long outage takes one line of the log for each server."""
+        """Log why a server cannot be used, unless that is the last error of some server already.
+
+        So a long outage takes one line of the log for each server.
+        """
         if problem not in self._last_errors.values():
             log.warning("%s (the agent keeps trying)", problem)
         self._last_errors[route] = problem

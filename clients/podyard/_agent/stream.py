@@ -1,4 +1,4 @@
-"""One Subscribe call: its only writer, its heartbeats and its limit on silence."""
+"""One Subscribe call: its only writer, its heartbeats and its read timeout."""
 
 import asyncio
 import contextlib
@@ -18,6 +18,14 @@ _SILENT_HEARTBEATS = 4
 
 
 class Stream:
+    """One Subscribe call to one server, with the tasks that write to it.
+
+    Invariants:
+    - Only the `_write` task writes to the call, and the Hello goes first.
+    - No status batch and no heartbeat is sent before the Welcome.
+    - `close` cancels and awaits every task that `spawn` has started.
+    """
+
     def __init__(
         self,
         call: "grpc.aio.StreamStreamCall[SubscribeRequest, SubscribeResponse]",
@@ -25,7 +33,7 @@ class Stream:
         outbox: Outbox,
         max_heartbeat_interval: float,
     ) -> None:
-        """`max_heartbeat_interval` is between heartbeats, whatever the server asks for."""
+        """Start writing. `max_heartbeat_interval` caps the interval that the server asks for."""
         self.lease = Lease()
         self._call = call
         self._max_heartbeat_interval = max_heartbeat_interval
@@ -38,7 +46,7 @@ class Stream:
         self.spawn(self._write())
 
     async def read(self) -> SubscribeResponse:
-        """The next message. Raises AioRpcError when there will be no more."""
+        """Return the server's next message. Raise AioRpcError when there will be no more."""
         try:
             async with asyncio.timeout(self._read_timeout):
                 response = await self._call.read()
@@ -61,6 +69,7 @@ class Stream:
         return response
 
     def send(self, request: SubscribeRequest) -> None:
+        """Queue a request for the writer."""
         self._queue.append(request)
         self.flush()
 
@@ -81,6 +90,7 @@ class Stream:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _write(self) -> None:
+        """Write queued requests and the outbox's batches in turn, until the call is over."""
         # When a write fails the call is over, and `read` raises its status.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             while True:
@@ -94,7 +104,10 @@ class Stream:
                     await self._wake.wait()
 
     async def _send_heartbeats(self, seconds: float) -> None:
-        """The first goes at once: attempts from before this stream may have little lease left."""
+        """Send a heartbeat every `seconds`.
+
+        The first goes at once: attempts from before this stream may have little lease left.
+        """
         while True:
             self.lease.heartbeat_sent()
             self.send(SubscribeRequest(heartbeat=Heartbeat()))
