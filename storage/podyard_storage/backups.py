@@ -1,4 +1,7 @@
-"""A backup is a SQLite database with one more table, the seal, which holds a digest of the rest."""
+"""Writes and checks backups.
+
+A backup is a SQLite database with one more table, which holds a checksum of the rest.
+"""
 
 import os
 import tempfile
@@ -25,7 +28,10 @@ _REMEDY = "use another backup"
 
 
 def back_up(url: str, file: Path, replace: bool = False) -> Snapshot:
-    """The file appears whole or not at all. The database is only read, and servers may run."""
+    """Write a backup of a database to a file, and return the snapshot that it was made from.
+
+    The file appears whole or not at all. The database is only read, and servers may run.
+    """
     try:
         file = Path(os.path.realpath(file))
         _check_destination(file, replace)
@@ -52,7 +58,10 @@ def back_up(url: str, file: Path, replace: bool = False) -> Snapshot:
 
 @contextmanager
 def open_backup(file: Path) -> Iterator[Snapshot]:
-    """A backup that has been checked. A Podyard database with no seal will do as one."""
+    """Open a backup, after checking its integrity and its checksum.
+
+    A Podyard database with no checksum table will do as a backup.
+    """
     with closing(Sqlite(str(file), create=False, exclusive=False)) as database:
         database.check_integrity(_REMEDY)
         with database.reading() as connection:
@@ -69,6 +78,7 @@ def _has_checksum(connection: Connection) -> bool:
 
 
 def _check_destination(file: Path, replace: bool) -> None:
+    """Raise unless a backup may be written to `file`. Only another backup may be replaced."""
     if file.exists():
         if not _is_backup(file):
             raise StoreError(f"{file} exists and is not a backup; name another file")
@@ -91,6 +101,7 @@ def _is_backup(file: Path) -> bool:
 
 
 def _publish(draft: Path, file: Path, replace: bool) -> None:
+    """Give the finished draft its name, durably."""
     _sync(draft)
     if replace:
         draft.replace(file)

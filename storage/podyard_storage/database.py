@@ -16,7 +16,13 @@ Rows = Sequence[Sequence[Any]]
 
 
 class Database(ABC):
-    """One connection that writes, and a pool that reads."""
+    """A SQLite or PostgreSQL database, with one connection that writes and a pool that reads.
+
+    Invariants:
+    - Its write transactions run one at a time.
+    - A driver's error leaves a transaction as a StoreError.
+    - After `close`, no transaction can begin.
+    """
 
     shared = False  # whether several servers may use it at once
 
@@ -32,45 +38,51 @@ class Database(ABC):
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """A transaction that is durable once the block ends, and undone if the block raises."""
+        """Open a transaction that is durable once the block ends, and undone if it raises."""
         with self._write_lock, self.translating_errors(), self._writer.begin() as connection:
             self._begin(connection, write=True)
             yield connection
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One snapshot, which neither waits for the writer nor delays it."""
+        """Open a transaction on one snapshot, which neither waits for the writer nor delays it."""
         with self.translating_errors(), self._readers.begin() as connection:
             self._begin(connection, write=False)
             yield connection
 
     @contextmanager
     def autocommitting(self) -> Iterator[Connection]:
-        """For single statements, which on a shared database may write and commit by themselves."""
+        """Open a connection for single statements.
+
+        On a shared database they may write, and each commits by itself.
+        """
         with self.translating_errors(), self._autocommit.connect() as connection:
             yield connection
 
     @contextmanager
     def writing_exclusively(self) -> Iterator[Connection]:
-        """As `writing`, but refused while a server uses the database, and keeping servers out."""
+        """Open a write transaction that is refused while a server runs, and keeps servers out."""
         with self.writing() as connection:
             yield connection
 
     def lock_schema(self, connection: Connection) -> None:  # noqa: B027
-        """Keep migrations and restores from spoiling a long snapshot. Call it first."""
+        """Keep migrations and restores from spoiling a long snapshot. Call it before any read."""
 
     def check_integrity(self, remedy: str) -> None:  # noqa: B027
         """Raise if the database is a file, and damaged."""
 
     def clock(self) -> ColumnElement[float]:
-        """The time that all servers agree on. No lease ever runs on a database for one server."""
+        """Return SQL for the time that all servers agree on.
+
+        It is infinite on a database for one server, so that no lease ever runs there.
+        """
         return literal(math.inf)
 
     def shorten_timeouts(self, connection: Connection) -> None:  # noqa: B027
-        """For the rest of the transaction."""
+        """For the rest of the transaction, wait only briefly for locks, and never idle for long."""
 
     def terminate_writers(self) -> bool:
-        """End other servers' transactions that hold the fence. True if there were any."""
+        """End other servers' transactions that hold the fence. Return True if there were any."""
         return False
 
     def close(self) -> None:
@@ -83,7 +95,7 @@ class Database(ABC):
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
-        """Turns a driver's error into a StoreError that names this database."""
+        """Turn a driver's error in the block into a StoreError that names this database."""
         if self._closed:
             raise StoreError(f"the store at {self.location} is closed; open it again")
         try:
@@ -113,7 +125,7 @@ class Database(ABC):
 
     @abstractmethod
     def fetch(self, connection: Connection, query: Select[Any], values: dict[str, Any]) -> Rows:
-        """All the rows of a query that is ordered by its first column, and is kept for reuse."""
+        """Return all the rows of a query that is ordered by its first column and kept for reuse."""
 
     @abstractmethod
     def _begin(self, connection: Connection, *, write: bool) -> None:
@@ -121,11 +133,17 @@ class Database(ABC):
 
     @abstractmethod
     def _describe_error(self, error: BaseException) -> str:
-        """A driver's error as "cause; remedy"."""
+        """Describe a driver's error as "cause; remedy"."""
 
 
 def key_of(table: Table) -> str:
+    """Return the name of a table's primary key column."""
     return table.primary_key.columns[0].name
+
+
+def value_columns(table: Table) -> tuple[str, ...]:
+    """Return the names of a table's columns other than its primary key."""
+    return tuple(column.name for column in table.columns if not column.primary_key)
 
 
 def on_conflict(table: Table, updating: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which server may write: terms, and on a shared database the lease that goes with one."""
+"""Leader election: the terms that say which server may write, and the leader's lease."""
 
 import secrets
 import time
@@ -14,15 +14,23 @@ from podyard_storage.schema import leader, state, terms
 
 
 class LeaderStatus(NamedTuple):
+    """The stored position, and who leads."""
+
     position: Position
     leader: str  # its address; empty if no lease is running
 
 
 class LeaderElection:
-    """A term fences every write, so safety needs no clock. The lease says only when to take over.
+    """Begins terms, and on a shared database acquires and renews the lease that goes with one.
 
-    It runs on the database's clock, and is renewed in a row and a statement of its own, so that a
-    long commit cannot delay it and a frozen server cannot hold its lock.
+    A term fences every write, so safety needs no clock. The lease says only when to take over. It
+    runs on the database's clock, and is renewed in a row and a statement of its own, so that a long
+    commit cannot delay it and a frozen server cannot hold its lock.
+
+    Invariants, which hold in the database:
+    - One term is current, once the first has begun, and only its commits are accepted.
+    - The transaction that begins a term also ends the previous term's lease.
+    - Only the term that holds the lease can renew it.
     """
 
     def __init__(self, database: Database) -> None:
@@ -32,12 +40,13 @@ class LeaderElection:
         self._status = queries.POSITION.add_columns(self._leader_address.scalar_subquery())
 
     def status(self) -> LeaderStatus:
+        """Read the stored position and the leader's address, in one statement."""
         with self._database.autocommitting() as connection:
             term, revision, address = connection.execute(self._status).one()
         return LeaderStatus(Position(term or "", revision), address or "")
 
     def begin_term(self, restored: bool = False) -> Position:
-        """Take charge, whoever has it: from now on, commits of earlier terms are refused.
+        """Begin a term, whoever leads. From now on, commits of earlier terms are refused.
 
         `restored` records that an operator has put a backup in place on purpose.
         """
@@ -45,7 +54,7 @@ class LeaderElection:
             return begin_term(connection, restored)
 
     def try_acquire(self, address: str, seconds: float) -> Position | None:
-        """Begin a term with a lease, unless another server's is running."""
+        """Begin a term with a lease of `seconds`, or return None if the lease cannot be had yet."""
         expired = update(leader).where(leader.c.expires_at <= self._now)
         try:
             with self._database.writing() as connection:
@@ -64,19 +73,25 @@ class LeaderElection:
             raise
 
     def abort_orphaned_commit(self, term: str) -> None:
-        """A connection that broke at this end only leaves its transaction open, with the fence."""
+        """End a commit of `term` that is still open in the database, if that term is current.
+
+        A connection that broke at this end only leaves its transaction open, holding the fence.
+        """
         if self.status().position.term == term:
             self._database.terminate_writers()
 
     def renew(self, term: str, seconds: float) -> bool:
-        """False if the term is over. With 0 seconds this gives up the lease."""
+        """Have the lease end `seconds` from now, and return False if the term is over.
+
+        With 0 seconds this gives up the lease.
+        """
         renewal = update(leader).where(leader.c.term == term)
         with self._database.autocommitting() as connection:
             return bool(connection.execute(renewal.values(expires_at=self._now + seconds)).rowcount)
 
 
 def begin_term(connection: Connection, restored: bool) -> Position:
-    """`LeaderElection.begin_term`, inside the caller's transaction."""
+    """Do as `LeaderElection.begin_term`, inside the caller's transaction."""
     end_lease(connection)
     return _new_term(connection, RESTORED if restored else "")
 
@@ -86,9 +101,11 @@ def end_lease(connection: Connection) -> None:
 
 
 def _new_term(connection: Connection, suffix: str) -> Position:
+    """Make a new term the current one, and add it to the list of terms."""
     id = state.c.database_id + f"-{int(time.time() * 1000):012x}{secrets.token_hex(6)}{suffix}"
     connection.execute(update(state).values(term=id))
-    position = Position(*connection.execute(queries.POSITION).one())
+    stored = connection.execute(queries.POSITION).one()
+    position = Position(stored.term, stored.revision)
     number = select(func.coalesce(func.max(terms.c.number), 0) + 1).scalar_subquery()
     connection.execute(
         insert(terms).values(number=number, id=position.term, start=position.revision)

@@ -1,9 +1,12 @@
-"""How the store fails."""
+"""The store's errors."""
 
 
 class StoreError(Exception):
-    """One line with the cause and the remedy. It never holds a password or a row's values."""
+    """A failure of the store. The text is one line, with the cause and the remedy.
+
+    It never holds a password or a row's values.
+    """
 
 
 class Superseded(StoreError):
-    """A later term has begun, so this one may write no more."""
+    """A commit was refused because a later term has begun. Its own term may write no more."""

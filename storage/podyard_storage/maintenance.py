@@ -1,4 +1,4 @@
-"""What is done to a database while no server runs on it. Each change is one transaction."""
+"""Restores, copies and upgrades a database while no server runs. Each change is one transaction."""
 
 from contextlib import closing
 from pathlib import Path
@@ -19,6 +19,8 @@ _BOOKKEEPING = (schema.state, schema.leader, schema.terms)
 
 
 class Outcome(NamedTuple):
+    """What a restore, a copy or `mark_restored` left in a database."""
+
     location: str  # of the database that was written
     revision: int
     version: str  # of the schema that the rows came from
@@ -26,6 +28,8 @@ class Outcome(NamedTuple):
 
 
 class Upgrade(NamedTuple):
+    """A database's schema version before and after an upgrade."""
+
     location: str
     before: str | None  # None if it had no schema
     after: str
@@ -46,7 +50,7 @@ def copy(source_url: str, url: str, replace: bool = False) -> Outcome:
 
 
 def mark_restored(url: str) -> Outcome:
-    """For a database that was put back by other means."""
+    """Let in agents that have seen later history, after a database was put back by other means."""
     with (
         closing(database_at(url, create=False)) as database,
         database.writing_exclusively() as connection,
@@ -58,7 +62,7 @@ def mark_restored(url: str) -> Outcome:
 
 
 def upgrade(url: str) -> Upgrade:
-    """Servers may run if there is nothing to do."""
+    """Migrate a database to the newest schema. Servers may run if there is nothing to do."""
     with (
         closing(database_at(url, create=False, exclusive=False)) as database,
         database.reading() as connection,
@@ -71,6 +75,7 @@ def upgrade(url: str) -> Upgrade:
 
 
 def _install(snapshot: Snapshot, url: str, replace: bool, restored: bool) -> Outcome:
+    """Replace the rows of the database at `url` with a snapshot's, at the newest schema."""
     with closing(database_at(url, exclusive=False)) as target:
         if target.location == snapshot.location:
             raise StoreError(f"{target.location} is both source and target; name two databases")
@@ -106,7 +111,7 @@ def _require_empty(target: Database, connection: Connection) -> None:
 
 
 def _credentials(connection: Connection) -> tuple[str | None, set[tuple[str, str]]]:
-    """The database's id, and its tokens."""
+    """Return the database's id, and the name and digest of each of its tokens."""
     tokens = connection.execute(select(schema.tokens.c.name, schema.tokens.c.digest))
     found = {(name, digest) for name, digest in tokens}
     return connection.scalar(select(schema.state.c.database_id)), found

@@ -17,15 +17,17 @@ CHECKSUM_TABLE = "podyard_backup"  # only a backup has it
 
 
 def version_of(connection: Connection, location: str) -> str | None:
-    """None if it has no schema yet. Raises for another program's database, or a newer Podyard's."""
+    """Return a database's schema version, or None if it has no schema yet.
+
+    Raises StoreError for another program's database, or a newer Podyard's.
+    """
     inspector = inspect(connection)
     present = {name.lower() for name in inspector.get_table_names() + inspector.get_view_names()}
     version: str | None = None
     if {VERSION_TABLE, schema.state.name} <= present:
         version = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-    if version is None and (
-        clashes := present & {VERSION_TABLE, *schema.metadata.tables, *schema.VIEWS}
-    ):
+    clashes = present & {VERSION_TABLE, *schema.metadata.tables, *schema.VIEWS}
+    if version is None and clashes:
         raise StoreError(
             f"database {location} belongs to another program (it already has "
             f"{', '.join(sorted(clashes))}); give Podyard a database of its own"
@@ -43,7 +45,10 @@ def too_new_error(location: str, version: str | None) -> StoreError:
 
 
 def migrate(connection: Connection, location: str, to: str = podyard_migrations.HEAD) -> None:
-    """Runs inside the caller's transaction, which must exclude other migrations."""
+    """Upgrade the schema to version `to`.
+
+    This runs inside the caller's transaction, which must exclude other migrations.
+    """
     if version_of(connection, location) != to:
         from alembic import command
 

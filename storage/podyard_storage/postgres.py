@@ -76,6 +76,15 @@ _REMEDIES = {
 
 
 class Postgres(Database):
+    """A PostgreSQL database, which several servers may share.
+
+    Invariants:
+    - After `prepare`, every connection shares the usage lock, and a new one checks the schema's
+      version first.
+    - The watchdog sees every use of the database.
+    - `location` holds no password.
+    """
+
     shared = True
 
     def __init__(self, url: str) -> None:
@@ -176,7 +185,7 @@ class Postgres(Database):
         return connection.execute(query, values).all()
 
     def _begin(self, connection: Connection, *, write: bool) -> None:
-        """psycopg begins with the first statement, at the engine's isolation level."""
+        """Do nothing: psycopg begins with the first statement, at the engine's isolation level."""
 
     def _describe_error(self, error: BaseException) -> str:
         state = getattr(error, "sqlstate", None) or ""
@@ -217,12 +226,14 @@ def _without_secrets(url: URL) -> str:
 
 @cache
 def _types(table: Table) -> dict[str, str]:
+    """Return the SQL type of each of a table's columns, with no collation."""
     dialect = postgresql.dialect()  # type: ignore[no-untyped-call]
     return {c.name: c.type.compile(dialect).partition(" COLLATE")[0] for c in table.columns}
 
 
 @cache
 def _insert(table: Table, updating: tuple[str, ...]) -> str:
+    """Return the INSERT that takes one array for each column."""
     types = _types(table)
     arrays = ", ".join(f"%s::{kind}[]" for kind in types.values())
     return (
@@ -238,7 +249,7 @@ _ELEMENTS: dict[str, Callable[[Any], str]] = {
 
 
 def _array(kind: str, values: Sequence[Any]) -> str:
-    """An array's literal. Columns repeat themselves, so each distinct value is written once."""
+    """Write an array's literal. Columns repeat themselves, so each value is encoded once."""
     write = _ELEMENTS.get(kind, str)
     written = {value: "NULL" if value is None else write(value) for value in set(values)}
     return "{" + ",".join(map(written.__getitem__, values)) + "}"

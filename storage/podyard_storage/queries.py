@@ -69,7 +69,10 @@ TEMPLATES = (
 
 @cache
 def pods_matching(columns: tuple[str, ...]) -> Select[Any]:
-    """Pods, each followed by its template's size. Each column takes a parameter of its name."""
+    """Build the query for pods that match on `columns`, each with its template's size at the end.
+
+    Each column takes a parameter of its name.
+    """
     size = select(func.length(templates.c.data, type_=Integer))
     query = select(pods, size.where(templates.c.id == pods.c.template_id).label("template_size"))
     for name in columns:

@@ -1,4 +1,4 @@
-"""What goes into the store and comes out of it. Times are seconds since the Unix epoch."""
+"""The records that go into the store and come out. Times are seconds since the Unix epoch."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,18 +9,22 @@ RESTORED = "-restored"
 
 
 class Position(NamedTuple):
+    """A point in the database's history: a term's id and a revision."""
+
     term: str
     revision: int
 
 
 class Term(NamedTuple):
-    """One server's time in charge. It holds the revisions from `start` to the next term's start."""
+    """One server's time as leader. It holds the revisions from `start` to the next term's start."""
 
     id: str
     start: int
 
 
 class PodRow(NamedTuple):
+    """A stored pod. What it shares with similar pods is in its template."""
+
     arrival: int  # the primary key; with priority, it orders the queues
     uid: str
     namespace: str
@@ -43,6 +47,8 @@ class PodRow(NamedTuple):
 
 
 class NodeRow(NamedTuple):
+    """A stored node."""
+
     name: str
     data: bytes  # opaque: the node as it is now
     patch: bytes  # opaque: what operators have changed
@@ -52,6 +58,8 @@ class NodeRow(NamedTuple):
 
 
 class ObjectRow(NamedTuple):
+    """A stored API object, job or day's usage."""
+
     key: str  # "kind/namespace/name", unless the row is a job or a day's usage
     data: bytes  # opaque
     revision: int
@@ -76,13 +84,15 @@ class Receipt(NamedTuple):
 
 
 class TokenRow(NamedTuple):
+    """A stored API token."""
+
     name: str
     digest: str  # of the secret, which is not stored
     data: bytes  # opaque: what it allows
 
 
 class Compaction(NamedTuple):
-    """Drop the oldest few pages of events that are before either bound."""
+    """A request to drop the oldest few pages of events that are before either bound."""
 
     time: float
     revision: int
@@ -90,9 +100,10 @@ class Compaction(NamedTuple):
 
 @dataclass
 class Commit:
-    """One transaction. No key appears twice in a list, or both as written and as deleted.
+    """The changes of one transaction.
 
-    Deletions apply first, so a new pod may take the name of one that goes in the same commit.
+    No key appears twice in a list, or both as written and as deleted. Deletions apply first, so a
+    new pod may take the name of one that goes in the same commit.
     """
 
     term: str
@@ -118,7 +129,7 @@ class Commit:
 
 @dataclass(frozen=True)
 class PodFilter:
-    """Rows that match every field which is not empty."""
+    """A filter for listing pods. A row must match every field that is not empty."""
 
     namespace: str = ""
     name: str = ""
@@ -129,7 +140,7 @@ class PodFilter:
 
 
 class PodPage(NamedTuple):
-    """Rows, their templates and the position, all from one snapshot."""
+    """A page of pods, with their templates and the position, all from one snapshot."""
 
     rows: list[PodRow]
     templates: dict[int, bytes]
@@ -138,12 +149,16 @@ class PodPage(NamedTuple):
 
 
 class NodePage(NamedTuple):
+    """A page of nodes and the position, from one snapshot."""
+
     rows: list[NodeRow]
     position: Position
     more: bool
 
 
 class ObjectPage(NamedTuple):
+    """A page of objects or jobs and the position, from one snapshot."""
+
     rows: list[ObjectRow]
     position: Position
     more: bool

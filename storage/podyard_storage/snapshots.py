@@ -1,4 +1,7 @@
-"""A whole database at one moment, and its rows' way into another. No table is named here."""
+"""Reads a whole database at one moment, and copies its rows into another.
+
+No table is named here, so a new table is copied without a change to this module.
+"""
 
 import hashlib
 import tempfile
@@ -32,7 +35,10 @@ _BATCH_BYTES = 4 << 20
 
 
 class Snapshot:
-    """It lasts as long as the transaction that it is given, and writes nothing there."""
+    """A whole database as one transaction sees it.
+
+    It lasts as long as the transaction that it is given, and writes nothing there.
+    """
 
     def __init__(self, database: Database, connection: Connection) -> None:
         self.location = database.location
@@ -56,7 +62,10 @@ class Snapshot:
 
     @contextmanager
     def written_to(self, file: Path) -> Iterator[tuple[Database, Connection]]:
-        """Fill an empty file, with this snapshot's schema. The block ends its transaction."""
+        """Copy the snapshot, at its own schema version, into an empty SQLite file.
+
+        The copy is committed when the block ends.
+        """
         with closing(Sqlite(str(file), exclusive=False)) as draft, draft.writing() as connection:
             migrate(connection, draft.location, self.version)
             self.write_into(draft, connection, _tables_in(connection))
@@ -64,7 +73,7 @@ class Snapshot:
 
     @contextmanager
     def upgraded(self) -> Iterator[Self]:
-        """The same at the newest schema. An older one is migrated in a temporary file."""
+        """Yield the snapshot at the newest schema. An older one is migrated in a temporary file."""
         if self.version == HEAD:
             yield self
             return
@@ -76,7 +85,7 @@ class Snapshot:
             yield type(self)(draft, connection)
 
     def digest(self) -> str:
-        """Of a SQLite file's version and rows. Stored backups depend on how it is computed."""
+        """Hash a SQLite file's version and rows. Stored backups depend on how this is computed."""
         digest = hashlib.sha256(self.version.encode())
         for each in sorted(_tables_in(self._connection), key=lambda each: each.name):
             digest.update(ascii((str(each.name), [str(c.name) for c in each.columns])).encode())
@@ -86,7 +95,7 @@ class Snapshot:
         return digest.hexdigest()
 
     def _batches(self, source: Table) -> Generator[Rows]:
-        """By key. A table's widest row sets how many are in memory at a time."""
+        """Yield a table's rows by key. Its widest row sets how many are in memory at a time."""
         # Without types, values stay as the driver gives them, which is how `insert` takes them.
         plain = table(source.name, *(column(each.name) for each in source.columns))
         widths = [
@@ -96,16 +105,16 @@ class Snapshot:
         ]
         query = select(plain).order_by(*(plain.c[each.name] for each in source.primary_key))
         with self._database.translating_errors():
-            widest = sum(
-                filter(None, self._connection.execute(select(*widths)).one() if widths else ())
-            )
+            widest = 0
+            if widths:
+                widest = sum(filter(None, self._connection.execute(select(*widths)).one()))
             size = max(1, min(_BATCH_ROWS, _BATCH_BYTES // (widest + 1)))
             with self._connection.execute(query.execution_options(yield_per=size)) as result:
                 yield from result.partitions(size)
 
 
 def _tables_in(connection: Connection) -> list[Table]:
-    """As the database has them, since `schema` describes only the newest version."""
+    """List the tables that the database has, since `schema` describes only the newest version."""
     found = MetaData()
     found.reflect(connection, only=lambda name, _: name not in (VERSION_TABLE, CHECKSUM_TABLE))
     return found.sorted_tables

@@ -51,12 +51,20 @@ _REMEDIES = {
 
 
 class Sqlite(Database):
+    """A SQLite database in one file, for one server.
+
+    Invariants:
+    - If opened as `exclusive`, it holds the file's lock until `close`.
+    - The connections that read cannot write.
+    - After `prepare`, the file is in WAL mode.
+    """
+
     def __init__(self, path: str, *, create: bool = True, exclusive: bool = True) -> None:
         file = Path(os.path.realpath(os.path.expanduser(path)))
         if not create and not os.path.isfile(file):
             raise StoreError(f"there is no file {file}; check the name and the permissions")
         # The last connection that may write folds a log into the file. One that may not leaves an
-        # empty log behind. So a visitor takes the mode that leaves things as they are.
+        # empty log behind. So without the lock, take the mode that leaves things as they are.
         mode = "ro" if not exclusive and os.path.exists(f"{file}-wal") else "rw"
         super().__init__(
             f"sqlite:///{file}",
@@ -125,6 +133,7 @@ class Sqlite(Database):
 
 
 def _code(error: BaseException | None) -> int:
+    """Return SQLite's primary result code for an error, or 0 if it has none."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -158,7 +167,7 @@ def _engine(file: Path, pragmas: Sequence[str], size: int, mode: str = "rw") -> 
 
 
 def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """Slices whose lengths are powers of two, so that a few prepared statements serve all."""
+    """Yield slices whose lengths are powers of two, so that a few prepared statements serve all."""
     start = 0
     while left := len(items) - start:
         size = min(_MAX_CHUNK, 1 << (left.bit_length() - 1))
@@ -173,6 +182,7 @@ def _placeholders(count: int) -> str:
 
 @cache
 def _insert(table: Table, count: int, updating: tuple[str, ...]) -> str:
+    """Return the INSERT for `count` rows."""
     rows = ",".join([_placeholders(len(table.columns))] * count)
     # Any failure undoes the whole transaction. OR FAIL spares SQLite a journal for the statement.
     return (
@@ -185,7 +195,10 @@ def _insert(table: Table, count: int, updating: tuple[str, ...]) -> str:
 def _as_json_query(
     query: Select[Any],
 ) -> tuple[Select[Any], list[tuple[int, Callable[[str], Any]]]]:
-    """The query with its rows as one JSON array, and how to restore what JSON cannot hold."""
+    """Rewrite a query to give its rows as one JSON array.
+
+    Also return a decoder, with its column's index, for each value that JSON cannot hold.
+    """
     fields: list[Any] = []
     decoders: list[tuple[int, Callable[[str], Any]]] = []
     for index, column in enumerate(query.subquery().columns):

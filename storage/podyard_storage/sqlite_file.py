@@ -20,7 +20,10 @@ _NETWORK_FILESYSTEMS = frozenset(
 
 
 def lock_database_file(path: Path) -> BaseFileLock:
-    """Create the file if need be, and hold it for this store. `path` has no symbolic links."""
+    """Create a database's file if need be, and lock it for this store.
+
+    `path` must have no symbolic links.
+    """
     filesystem = _filesystem_of(path)
     if filesystem.removeprefix("fuse.") in _NETWORK_FILESYSTEMS:
         raise StoreError(
@@ -54,6 +57,7 @@ def lock_database_file(path: Path) -> BaseFileLock:
 
 
 def _filesystem_of(path: Path) -> str:
+    """Return the type of the filesystem that holds a path, or "" if it is unknown."""
     try:
         mounts = psutil.disk_partitions(all=True)
     except OSError:  # a sandbox may hide the table of mounts

@@ -8,7 +8,7 @@ from typing import Any, Self
 from sqlalchemy import Connection, Select, Table, bindparam, delete, select, update
 
 from podyard_storage import queries, schema
-from podyard_storage.database import Database
+from podyard_storage.database import Database, value_columns
 from podyard_storage.election import LeaderElection
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import (
@@ -43,6 +43,9 @@ _POD_CHANGES = tuple(
     for name in PodRow._fields
     if name not in ("arrival", "uid", "namespace", "name", "created_at", "job_name")
 )
+_NODE_CHANGES = value_columns(schema.nodes)
+_OBJECT_CHANGES = value_columns(schema.objects)  # jobs and usages have the same columns
+_RECEIPT_CHANGES = value_columns(schema.receipts)
 _ADVANCE = (
     update(schema.state)
     .where(schema.state.c.term == bindparam("held"), schema.state.c.revision == bindparam("base"))
@@ -52,8 +55,15 @@ _EXPIRE_RECEIPTS = delete(schema.receipts).where(schema.receipts.c.created_at < 
 
 
 class Store:
-    """Any thread may call any method. Each raises StoreError, and nothing else, if the database
-    fails, and works again once it is back.
+    """The server's durable state, on SQLite or PostgreSQL.
+
+    Any thread may call any method. Each raises StoreError, and nothing else, if the database fails,
+    and works again once it is back.
+
+    Invariants:
+    - A commit is written whole or not at all.
+    - It is written only if its term is the current one, and its base revision the stored one.
+    - Compaction drops events only from the start, so those that remain have no gap.
     """
 
     def __init__(self, database: Database) -> None:
@@ -88,17 +98,19 @@ class Store:
     def probe(self, position: Position) -> None:
         """Raise unless a commit of some size would succeed. It leaves nothing that counts."""
         filler = Receipt("", "", secrets.token_bytes(_PROBE_BYTES), 0)
-        self.commit(Commit(*position, position.revision, receipts=[filler]))
-        self.commit(Commit(*position, position.revision, expire_receipts_before=1))
+        term = position.term
+        revision = position.revision
+        self.commit(Commit(term, revision, revision, receipts=[filler]))
+        self.commit(Commit(term, revision, revision, expire_receipts_before=1))
 
     def commit(self, commit: Commit) -> None:
-        """Write all of it durably, or none of it.
+        """Write all of a commit durably, or none of it.
 
         After a StoreError other than Superseded, only the stored position tells which: a connection
         can be lost after the database has committed.
         """
         database = self._database
-        events = [(*page[:-1], zlib.compress(page.data, 1)) for page in commit.events]
+        events = [page._replace(data=zlib.compress(page.data, 1)) for page in commit.events]
         with database.writing() as connection:
             self._advance(connection, commit)
             database.delete(connection, schema.pods, commit.deleted_pods)
@@ -113,21 +125,27 @@ class Store:
             database.insert(connection, schema.templates, list(commit.templates.items()))
             database.insert(connection, schema.pods, commit.new_pods)
             database.insert(connection, schema.pods, commit.changed_pods, _POD_CHANGES)
-            database.insert(connection, schema.nodes, commit.nodes, NodeRow._fields[1:])
-            database.insert(connection, schema.objects, commit.objects, ObjectRow._fields[1:])
-            database.insert(connection, schema.jobs, commit.jobs, ObjectRow._fields[1:])
-            database.insert(connection, schema.usages, commit.usages, ObjectRow._fields[1:])
+            database.insert(connection, schema.nodes, commit.nodes, _NODE_CHANGES)
+            database.insert(connection, schema.objects, commit.objects, _OBJECT_CHANGES)
+            database.insert(connection, schema.jobs, commit.jobs, _OBJECT_CHANGES)
+            database.insert(connection, schema.usages, commit.usages, _OBJECT_CHANGES)
             database.insert(connection, schema.events, events)
-            database.insert(connection, schema.receipts, commit.receipts, Receipt._fields[1:])
+            database.insert(connection, schema.receipts, commit.receipts, _RECEIPT_CHANGES)
 
     def _compact(self, connection: Connection, bounds: Compaction) -> None:
-        """Only from the start, so that what remains has no gap even if the clock was set back."""
+        """Delete the oldest pages of events that are before either bound, up to a limit.
+
+        It deletes only from the start, so what remains has no gap even if the clock was set back.
+        """
         last = None
         for limit in (1, _COMPACTED_PAGES):  # the first look is all that most commits need
             pages = self._database.fetch(connection, queries.OLDEST_EVENTS, {"limit": limit})
+            oldest = None
             for revision, created_at in pages:
+                if oldest is None:
+                    oldest = revision
                 expired = revision <= bounds.revision or created_at < bounds.time
-                if not expired or revision > pages[0][0] + _COMPACTED_EVENTS:
+                if not expired or revision > oldest + _COMPACTED_EVENTS:
                     break
                 last = revision
             if last is None:
@@ -135,6 +153,10 @@ class Store:
         connection.execute(delete(schema.events).where(schema.events.c.last_revision <= last))
 
     def _advance(self, connection: Connection, commit: Commit) -> None:
+        """Move the stored revision on, or raise if the commit's term or base is out of date.
+
+        This one conditional UPDATE is the fence against a deposed leader.
+        """
         values = {"held": commit.term, "base": commit.base_revision, "next": commit.revision}
         if connection.execute(_ADVANCE, values).rowcount == 1:
             return
@@ -147,28 +169,33 @@ class Store:
         )
 
     def position(self) -> Position:
-        """The term is empty until the first one begins."""
+        """Return the stored position. The term is empty until the first one begins."""
         with self._database.reading() as connection:
             return _position(connection)
 
     def terms(self) -> list[Term]:
-        """Oldest first. Terms that committed nothing share their start with the next."""
+        """List the terms, oldest first.
+
+        A term that committed nothing shares its start with the next.
+        """
         with self._database.reading() as connection:
-            return [Term(*row[1:]) for row in self._database.fetch(connection, queries.TERMS, {})]
+            rows = self._database.fetch(connection, queries.TERMS, {})
+        return [Term(id, start) for _number, id, start in rows]
 
     def load_templates(self) -> Iterator[tuple[int, bytes]]:
-        return ((row[0], row[1]) for row in self._stream(schema.templates))
+        """Yield the id and the data of every template."""
+        return ((id, data) for id, data in self._stream(schema.templates))
 
     def load_pods(self) -> Iterator[PodRow]:
-        """By arrival."""
+        """Yield every pod, by arrival."""
         return map(PodRow._make, self._stream(schema.pods))
 
     def load_nodes(self) -> Iterator[NodeRow]:
-        """By name."""
+        """Yield every node, by name."""
         return map(NodeRow._make, self._stream(schema.nodes))
 
     def load_objects(self) -> Iterator[ObjectRow]:
-        """By key."""
+        """Yield every object, by key."""
         return map(ObjectRow._make, self._stream(schema.objects))
 
     def load_jobs(self) -> Iterator[ObjectRow]:
@@ -178,6 +205,7 @@ class Store:
         return map(ObjectRow._make, self._stream(schema.usages))
 
     def _stream(self, table: Table) -> Iterator[Sequence[Any]]:
+        """Yield a table's rows by primary key, from one snapshot, reading a batch at a time."""
         query = select(table).order_by(*table.primary_key).execution_options(yield_per=_LOAD_BATCH)
         with self._database.reading() as connection, connection.execute(query) as result:
             for batch in result.partitions():
@@ -190,7 +218,10 @@ class Store:
         return [(key, created_at) for created_at, key in rows]
 
     def list_pods(self, where: PodFilter, after: int, limit: int) -> PodPage:
-        """Pods that arrived after `after`. Large templates shorten a page, but never empty it."""
+        """List the pods that arrived after `after`.
+
+        Large templates shorten a page, but never empty it.
+        """
         wanted = {
             "namespace": where.namespace,
             "name": where.name,
@@ -212,7 +243,8 @@ class Store:
             templates: dict[int, bytes] = {}
             for start in range(0, len(ids), _TEMPLATES_PER_QUERY):
                 some = {"ids": ids[start : start + _TEMPLATES_PER_QUERY]}
-                templates |= {row[0]: row[1] for row in fetch(connection, queries.TEMPLATES, some)}
+                for id, data in fetch(connection, queries.TEMPLATES, some):
+                    templates[id] = data
         return PodPage(rows, templates, position, len(found) > len(rows))
 
     def list_nodes(self, after: str, limit: int) -> NodePage:
@@ -228,7 +260,7 @@ class Store:
         return self._list(queries.OBJECTS, prefix, after, limit)
 
     def list_jobs(self, prefix: str, after: str, limit: int) -> ObjectPage:
-        """As `list_objects`, but `prefix` may be empty."""
+        """List jobs as `list_objects` lists objects, except that `prefix` may be empty."""
         return self._list(queries.JOBS, prefix, after, limit)
 
     def _list(self, query: Select[Any], prefix: str, after: str, limit: int) -> ObjectPage:
@@ -240,7 +272,7 @@ class Store:
         return ObjectPage(list(map(ObjectRow._make, found[:limit])), position, len(found) > limit)
 
     def bound_templates(self, first: str, last: str) -> list[tuple[str, bytes, int]]:
-        """For the nodes in a range of names: each template of their pods, and how many use it."""
+        """Count the unfinished pods on a range of nodes, as (node name, template, count)."""
         with self._database.reading() as connection:
             rows = connection.execute(queries.BOUND, {"first": first, "last": last})
             return [(node, data, pods) for node, data, pods in rows]
@@ -261,7 +293,10 @@ class Store:
         with self._database.reading() as connection:
             rows = self._database.fetch(connection, queries.EVENTS, values)
         try:
-            return [EventPage(a, b, time, zlib.decompress(data)) for a, b, time, data in rows]
+            return [
+                EventPage(first, last, created_at, zlib.decompress(data))
+                for first, last, created_at, data in rows
+            ]
         except zlib.error:
             raise StoreError(
                 f"database {self.location} has damaged events; restore it from a backup"
@@ -274,11 +309,12 @@ def _position(connection: Connection) -> Position:
 
 
 def _unstorable(*keys: str) -> bool:
-    """PostgreSQL's text cannot hold NUL, and it takes a search for one as an error."""
+    """Whether any key has a NUL, which PostgreSQL's text cannot hold and a search rejects."""
     return any("\0" in key for key in keys)
 
 
 def _within_template_budget(found: Sequence[Sequence[Any]]) -> list[PodRow]:
+    """Return the first rows whose templates fit in a page, and at least one if there are any."""
     rows: list[PodRow] = []
     counted: set[int] = set()
     total = 0

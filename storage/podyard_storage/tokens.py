@@ -1,8 +1,8 @@
-"""The tokens. Any server may write them: they are no part of the history that a term fences."""
+"""The stored API tokens."""
 
 from sqlalchemy import delete, select
 
-from podyard_storage.database import Database
+from podyard_storage.database import Database, value_columns
 from podyard_storage.records import TokenRow
 from podyard_storage.schema import tokens
 
@@ -10,22 +10,31 @@ _ALL = select(tokens).order_by(tokens.c.name)
 
 
 class Tokens:
+    """The table of API tokens.
+
+    Any server may write it: tokens are no part of the history that a term fences.
+    """
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     def all(self) -> list[TokenRow]:
-        """By name."""
+        """List every token, by name."""
         with self._database.reading() as connection:
             return [TokenRow._make(row) for row in self._database.fetch(connection, _ALL, {})]
 
     def add(self, row: TokenRow, replace: bool = False) -> TokenRow:
-        """The row that has the name afterwards, which is another one if the name was taken."""
+        """Store a token, and return the row that has its name afterwards.
+
+        That is another row if the name was taken and `replace` is false.
+        """
         with self._database.writing() as connection:
-            updating = TokenRow._fields[1:] if replace else ("name",)
+            updating = value_columns(tokens) if replace else ("name",)
             self._database.insert(connection, tokens, [row], updating)
             stored = connection.execute(select(tokens).where(tokens.c.name == row.name)).one()
         return TokenRow._make(stored)
 
     def remove(self, name: str) -> bool:
+        """Delete a token. Return whether it existed."""
         with self._database.writing() as connection:
             return bool(connection.execute(delete(tokens).where(tokens.c.name == name)).rowcount)

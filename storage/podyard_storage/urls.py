@@ -1,4 +1,4 @@
-"""From what a user writes after `--db` to a database. No error here repeats the URL."""
+"""Turns what a user writes after `--db` into a Database. No error here repeats the URL."""
 
 import re
 
@@ -9,13 +9,17 @@ _FORMS = "use a file path, sqlite:///PATH or postgresql://USER@HOST/DATABASE"
 
 
 def database_at(url: str, *, create: bool = True, exclusive: bool = True) -> Database:
-    """The options concern a SQLite file: whether to make it, and whether to keep servers out."""
+    """Return the database that a URL or a path names.
+
+    The options concern a SQLite file: whether to make it, and whether to keep servers out.
+    """
     found = re.match(r"\s*([A-Za-z][\w+]+):", url)
     if found is None:
         if re.search(r"://|(^|\s)(host|dbname|user|password)\s*=", url):
             raise StoreError(f"the database is given neither as a URL nor as a path; {_FORMS}")
         return _sqlite(url, create, exclusive)
-    scheme, rest = found[1].lower(), url[found.end() :]
+    scheme = found[1].lower()
+    rest = url[found.end() :]
     if scheme in ("sqlite", "sqlite+pysqlite"):
         if rest != "//" and not rest.startswith("///"):
             raise StoreError("a SQLite URL is sqlite:///RELATIVE/PATH or sqlite:////ABSOLUTE/PATH")

@@ -1,4 +1,4 @@
-"""Who is using a PostgreSQL database.
+"""The advisory lock that shows whether any server is using a PostgreSQL database.
 
 The lease would show only the leader. So every connection of every server shares one advisory lock,
 which a migration or a restore must have to itself. PostgreSQL frees it when a connection ends.
@@ -28,12 +28,18 @@ _HOLD_FOR_SESSION = f"""
 
 
 def hold_for_session(connection: Connection) -> None:
-    """For as long as the connection lasts. The caller excludes migrations and restores."""
+    """Share the lock for as long as the connection lasts.
+
+    The caller must have excluded migrations and restores.
+    """
     connection.exec_driver_sql(_HOLD_FOR_SESSION)
 
 
 def admit_connection(connection: psycopg.Connection[Any], location: str) -> None:
-    """For a server's new connection: the schema may have changed while it had none."""
+    """Have a server's new connection share the lock, and check the schema. Close it on failure.
+
+    The schema may have changed while the server had no connection.
+    """
     try:
         _lock_and_check_schema(connection, location)
     except BaseException:
@@ -54,13 +60,16 @@ def _lock_and_check_schema(connection: psycopg.Connection[Any], location: str) -
 
 
 def hold_for_transaction(connection: Connection, location: str) -> None:
-    """Until the transaction ends."""
+    """Share the lock until the transaction ends. Raises StoreError if it is held exclusively."""
     if not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock_shared({_KEY})").scalar():
         raise busy_error(location)
 
 
 def hold_exclusively(connection: Connection, location: str, purpose: str = "") -> None:
-    """Until the transaction ends. It polls, since a waiting request would turn servers away."""
+    """Hold the lock alone until the transaction ends. Raises StoreError if others keep it.
+
+    This polls, since a waiting request would turn servers away.
+    """
     deadline = time.monotonic() + _CLOSING_SECONDS
     while not connection.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_KEY})").scalar():
         if time.monotonic() > deadline:

@@ -1,8 +1,8 @@
-"""Ends the waits for a PostgreSQL that has fallen silent.
+"""Ends the waits for a PostgreSQL server that has stopped answering.
 
 TCP's own timeouts miss a frozen server, or a proxy that has lost its way, and a deadline on each
 statement would also end the long ones that are sound. So while any call takes long, the watchdog
-tries new connections, and it hangs up on all the others once those go unanswered too.
+probes with new connections, and it shuts down all the others once the probes go unanswered too.
 """
 
 import os
@@ -24,6 +24,14 @@ _PROBES = 2  # one may time out because this process stood still
 
 
 class Watchdog:
+    """Probes PostgreSQL from a thread while a call is slow, and fails calls if it is unresponsive.
+
+    Invariants:
+    - `_lock` guards `_calls`, `_sockets` and `_watching`.
+    - At most one thread watches, and one does whenever a call is under way.
+    - Only that thread changes `_unresponsive`. While it is set, new calls and connections fail.
+    """
+
     def __init__(self, engines: Sequence[Engine], location: str, probe_seconds: Any) -> None:
         self._probe_arguments = {
             **engines[0].dialect.create_connect_args(engines[0].url)[1],
@@ -37,7 +45,9 @@ class Watchdog:
         self._calls: dict[object, float] = {}  # when each began, oldest first
         # Duplicates, since the driver may close its descriptor, and another file get the number.
         self._sockets: WeakKeyDictionary[object, socket.socket] = WeakKeyDictionary()
-        self._watching = self._unresponsive = self._closed = False
+        self._watching = False
+        self._unresponsive = False
+        self._closed = False
         for engine in engines:
             event.listen(engine, "do_connect", lambda *_: self._raise_if_unresponsive())
             event.listen(engine, "connect", self._remember, insert=True)
@@ -45,7 +55,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Around each use of the database. While that is silent, this raises at once."""
+        """Watch one use of the database. While the database is unresponsive, raise at once."""
         self._raise_if_unresponsive()
         call = object()
         with self._lock:
@@ -70,6 +80,7 @@ class Watchdog:
             raise StoreError(self._problem) from None
 
     def _watch(self) -> None:
+        """Probe while a call is slow or the database is unresponsive. Return when idle."""
         while True:
             time.sleep(_SLOW_SECONDS / 10 if self._unresponsive else _SLOW_SECONDS)
             with self._lock:
@@ -83,7 +94,7 @@ class Watchdog:
                     self._shut_down_sockets()
 
     def _probe(self) -> bool:
-        """A refusal is an answer."""
+        """Try a new connection, and return False only if it times out. A refusal is an answer."""
         try:
             psycopg.connect(**self._probe_arguments).close()
         except psycopg.Error as error:
