@@ -20,7 +20,7 @@ from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.framework.gpu_devices import devices_for
-from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Attempt, Eviction, Pod
 from podyard_service.engine.model.priorities import resolve_priority

@@ -40,7 +40,7 @@ from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.garbage_collection import collect_rarely
 from podyard_service.loop.counters import Counters

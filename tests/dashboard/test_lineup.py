@@ -7,8 +7,8 @@ from podyard_service.admission.pods import template_of
 from podyard_service.api.access.auth import Caller
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.pod import SubQueue
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.web.dashboard.lineup import lineup
 from tests.support.builders import pod
 

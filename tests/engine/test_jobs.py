@@ -5,7 +5,7 @@ import pytest
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import AlreadyExists, Invalid
 from podyard_service.engine.jobs.controller import DELETED
-from podyard_service.engine.lifecycle.retention import Retention
+from podyard_service.engine.settings import Retention
 from podyard_storage.store import Store
 from tests.support.builders import job, node, pod, refused
 from tests.support.world import World

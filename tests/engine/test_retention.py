@@ -3,9 +3,9 @@ import gc
 import pytest
 
 from podyard_service.engine.errors import Exhausted
-from podyard_service.engine.lifecycle.retention import Retention
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.settings import Retention
 from podyard_storage.store import Store
 from tests.support.builders import job, node, pod
 from tests.support.world import World

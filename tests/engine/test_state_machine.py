@@ -18,6 +18,7 @@ from hypothesis.stateful import (
 from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.objects import copied
+from podyard_service.engine.preemption.victim_search import cost_of
 from podyard_service.engine.queries.dry_run import dry_run_pods
 from podyard_service.engine.scheduling.cycle import SchedulingCycle
 from podyard_service.engine.state.view import OneNode
@@ -40,7 +41,7 @@ def outlook(engine, pod):
     cheapest = search.best().tolist() if search else []
     assert not search or cheapest == search.cheapest(search.candidate_rows()).tolist()
     choices = [search.candidate(row) for row in search.candidate_rows()] if search else []
-    victims = {each.node.name: (list(map(str, each.victims)), each.cost()) for each in choices}
+    victims = {each.node.name: (list(map(str, each.victims)), cost_of(each)) for each in choices}
     return ranking.diagnosis().status_reason, victims
 
 

@@ -7,12 +7,12 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import initialize, invariant, rule, run_state_machine_as_test
 
 from podyard_service.engine.jobs.controller import DELETED
+from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.pod import SubQueue
 from podyard_service.engine.queries.demand import demand_of
 from podyard_service.engine.queries.job_estimate import fill_estimate
 from podyard_service.engine.scheduling.cycle import SchedulingCycle
 from podyard_service.engine.state.bound_pods import UNLIMITED
-from podyard_service.engine.state.queue_tree import GPU, charge_of
 from tests.engine import random_objects as random
 from tests.engine.test_state_machine import SEEDS, History
 

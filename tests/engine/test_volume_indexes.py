@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from podyard.v1.volumes_pb2 import PersistentVolume
-from podyard_service.engine.framework.interface import Context, Profile
+from podyard_service.engine.framework.interface import Context
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.bound_pods import BoundPodMatrix, WithoutPods
 from podyard_service.engine.state.nominees import WithNominees

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from podyard_service.engine.framework.interface import Context, Profile
+from podyard_service.engine.framework.interface import Context
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.state.view import View
 from podyard_service.plugins import volumes
 from podyard_service.plugins.node_name import NodeName

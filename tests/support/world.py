@@ -8,19 +8,17 @@ import numpy as np
 from podyard._internal.kinds import wrapped
 from podyard.v1 import node_pb2, pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
-from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_service.admission.jobs import admit_jobs
 from podyard_service.admission.nodes import admit_nodes, admit_patch
 from podyard_service.admission.objects import admit_objects
 from podyard_service.admission.pods import template_of, updated
-from podyard_service.api.access.auth import Caller
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.rules import FamilyRules, PreparedRules
-from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Phase, SubQueue
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
 from podyard_service.engine.queries.explain import Explainer, set_aside
 from podyard_service.engine.settings import EngineSettings
@@ -30,8 +28,6 @@ from podyard_service.loop.journal import Journal
 from podyard_service.loop.loader import load
 from podyard_storage.records import Position
 from tests.support import builders
-
-TESTER = Caller(Token(name="tester", role=ROLE_ADMIN))
 
 
 class World:
@@ -100,7 +96,7 @@ class World:
         self.step(settle)
 
     def start(self, *jobs, settle=True):
-        self.engine.submit_jobs(admit_jobs(jobs, TESTER), self.now)
+        self.engine.submit_jobs(admit_jobs(jobs, "tester"), self.now)
         self.step(settle)
 
     def job(self, name):

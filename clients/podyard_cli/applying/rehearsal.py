@@ -12,17 +12,15 @@ from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod, PodSpec
-from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_cli.targets import listing
 from podyard_cli.terminal import note
 from podyard_service.admission.jobs import admit_jobs
 from podyard_service.admission.nodes import admit_node
 from podyard_service.admission.objects import admit_objects
 from podyard_service.admission.pods import PodAdmission
-from podyard_service.api.access.auth import Caller
 from podyard_service.config import load_profiles
 from podyard_service.engine.errors import RequestError
-from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.queries.dry_run import dry_run_pods
 from podyard_service.offline import Snapshot
@@ -69,7 +67,7 @@ class ClusterCopy(Snapshot):
     def check_jobs(self, jobs: Sequence[Job]) -> None:
         """The copy has no jobs, so these may depend only on each other."""
         try:
-            submissions = admit_jobs(jobs, Caller(Token(role=ROLE_ADMIN)))
+            submissions = admit_jobs(jobs, owner="")
             self._engine.submit_jobs(submissions, time.time(), dry_run=True)
         except RequestError as refusal:
             raise InvalidArgument(str(refusal)) from None

@@ -99,8 +99,7 @@ def serve(
 
     _load_numpy_without_threads()
     from podyard_cli.serving import daemon
-    from podyard_service.engine.lifecycle.retention import Retention
-    from podyard_service.engine.settings import EngineSettings
+    from podyard_service.engine.settings import EngineSettings, Retention
     from podyard_service.server import Settings
 
     engine = EngineSettings(lease, Retention(*pods), Retention(*events), max_waiting_pods)

@@ -6,11 +6,10 @@ from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of
 from podyard_service.admission.pods import ParsedSpecs, template_of
-from podyard_service.api.access.auth import Caller
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.jobs.commands import JobSubmission
 from podyard_service.engine.model.identity import SUFFIX_LENGTH
 from podyard_service.engine.model.objects import copied
+from podyard_service.engine.model.submissions import JobSubmission
 from podyard_service.engine.model.template import Template
 
 MAX_TASKS = 1_000_000
@@ -21,12 +20,12 @@ _MAX_DEPENDENCIES = 10_000
 _MAX_RETRIES = 1_000_000
 
 
-def admit_jobs(jobs: Sequence[job_pb2.Job], caller: Caller) -> list[JobSubmission]:
+def admit_jobs(jobs: Sequence[job_pb2.Job], owner: str, account: str = "") -> list[JobSubmission]:
     checks.batch("jobs", jobs)
     submissions, named, parsed_specs = [], set(), ParsedSpecs()
     for index, job in enumerate(map(copied, jobs)):
         try:
-            submissions.append(_admit(job, caller, parsed_specs))
+            submissions.append(_admit(job, owner, account, parsed_specs))
             if job.metadata.name and (key := (job.metadata.namespace, job.metadata.name)) in named:
                 raise Invalid("metadata.name", f"{key[1]!r} is in the batch twice")
             named.add((job.metadata.namespace, job.metadata.name))
@@ -35,12 +34,12 @@ def admit_jobs(jobs: Sequence[job_pb2.Job], caller: Caller) -> list[JobSubmissio
     return submissions
 
 
-def _admit(job: job_pb2.Job, caller: Caller, parsed_specs: ParsedSpecs) -> JobSubmission:
+def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs) -> JobSubmission:
     metadata, spec = job.metadata, job.spec
     job.ClearField("status")
     checks.clear_server_fields(metadata)
     checks.object_size(job.ByteSize())
-    metadata.owner, metadata.account = caller.name, caller.account
+    metadata.owner, metadata.account = owner, account
     metadata.namespace = checks.namespace("metadata.namespace", metadata.namespace)
     name = metadata.name or (
         metadata.generate_name and metadata.generate_name + "x" * SUFFIX_LENGTH
@@ -58,7 +57,9 @@ def _admit(job: job_pb2.Job, caller: Caller, parsed_specs: ParsedSpecs) -> JobSu
         checks.between(f"{at}.count", group.count, 0 if spec.keep_running else 1, MAX_TASKS)
         checks.identifier(f"{at}.name", group.name)
         try:
-            templates.append(_template(group.template, metadata.namespace, caller, parsed_specs))
+            templates.append(
+                _template(group.template, metadata.namespace, owner, account, parsed_specs)
+            )
         except Invalid as error:
             raise error.within(f"{at}.template") from None
     _check_manner(spec, sum(group.count for group in spec.tasks))
@@ -71,13 +72,13 @@ def _admit(job: job_pb2.Job, caller: Caller, parsed_specs: ParsedSpecs) -> JobSu
 
 
 def _template(
-    pod: pod_pb2.Pod, namespace: str, caller: Caller, parsed_specs: ParsedSpecs
+    pod: pod_pb2.Pod, namespace: str, owner: str, account: str, parsed_specs: ParsedSpecs
 ) -> Template:
     """Leaves the message as admitted."""
     if pod.metadata.namespace not in ("", namespace):
         raise Invalid("metadata.namespace", "differs from the job's")
     pod.metadata.namespace, pod.metadata.name, pod.metadata.generate_name = namespace, "", ""
-    template = template_of(copied(pod), caller.name, parsed_specs, caller.account)
+    template = template_of(copied(pod), owner, parsed_specs, account)
     pod.ParseFromString(template.data)
     return template
 

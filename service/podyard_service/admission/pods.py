@@ -8,13 +8,13 @@ from podyard.v1 import pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard_service.admission import checks, constraint_checks, volume_checks
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.lifecycle.pod_index import Submission
+from podyard_service.engine.model.charges import GPU
 from podyard_service.engine.model.identity import SUFFIX_LENGTH
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES
 from podyard_service.engine.model.resources import MAX_AMOUNT, Amounts, take_resources
 from podyard_service.engine.model.shape import ANY_ADDRESS
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import ParsedSpec, Template
-from podyard_service.engine.state.queue_tree import GPU
 
 MAX_PRIORITY = 1_000_000_000
 MAX_TIME_LIMIT = 2**31 - 1

@@ -8,7 +8,7 @@ from podyard.v1 import volumes_pb2 as volumes
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of, node_selector
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.volumes.storage import WAIT_FOR_CONSUMER
+from podyard_service.engine.model.objects import WAIT_FOR_CONSUMER
 
 _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod")
 _VOLUME_MODES = ("", "Filesystem", "Block")

@@ -13,8 +13,8 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.entitlements import require_priority, require_reach
 from podyard_service.api.access.visibility import censor_explanation, censor_placement
 from podyard_service.engine.errors import Invalid, WrongState
-from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queries.dry_run import dry_run_pods, placeholder_pod
 from podyard_service.engine.queries.explain import Explainer, set_aside
 from podyard_service.loop.scheduler_loop import Step

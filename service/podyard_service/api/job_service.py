@@ -17,7 +17,7 @@ from podyard_service.api.explaining import explained, node_window
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.jobs.controller import DELETED
-from podyard_service.engine.lifecycle.usage import DAY
+from podyard_service.engine.model.accounts import DAY
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.queries.job_estimate import fill_estimate, next_task
@@ -38,7 +38,7 @@ class JobService:
     async def submit_jobs(
         self, request: rpc.SubmitJobsRequest, caller: Caller
     ) -> rpc.SubmitJobsResponse:
-        submissions = admit_jobs(request.jobs, caller)
+        submissions = admit_jobs(request.jobs, caller.name, caller.account)
         parsed_specs = dict.fromkeys(t.parsed for each in submissions for t in each.templates)
         for parsed in parsed_specs:
             entitlements.require_reach(caller, parsed)

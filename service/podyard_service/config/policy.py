@@ -6,7 +6,8 @@ from podyard._internal.documents.errors import quoted
 from podyard_service.config.extenders import read_extenders
 from podyard_service.config.fields import MAX_INT32, Field, suggestion
 from podyard_service.config.plugin_args import shape_points
-from podyard_service.engine.framework.interface import Plugin, Profile
+from podyard_service.engine.framework.interface import Plugin
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.shape import DEFAULT_PROFILE
 from podyard_service.plugins.classic.node_label import CheckNodeLabelPresence, NodeLabelPriority
 from podyard_service.plugins.classic.profile import (

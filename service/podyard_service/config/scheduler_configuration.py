@@ -9,7 +9,8 @@ from podyard_service.config.fields import MAX_INT32, Field
 from podyard_service.config.plugin_args import Arguments, configure
 from podyard_service.config.plugin_sets import PluginSets
 from podyard_service.config.registry import PluginRegistry
-from podyard_service.engine.framework.interface import Plugin, Profile
+from podyard_service.engine.framework.interface import Plugin
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.shape import DEFAULT_PROFILE
 from podyard_service.plugins.pre_filter import PreFilterOnly
 

@@ -12,7 +12,7 @@ from podyard_service.config.errors import ConfigError
 from podyard_service.config.fields import Field
 from podyard_service.config.policy import read_policy
 from podyard_service.config.scheduler_configuration import read_configuration
-from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.profile import Profile
 
 
 def profiles_in(

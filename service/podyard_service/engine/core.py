@@ -5,20 +5,21 @@ from random import Random
 
 from podyard.v1 import job_pb2
 from podyard_service.engine.errors import Exhausted, Invalid, WrongState
-from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.engine.jobs.commands import JobCommands, JobSubmission
+from podyard_service.engine.jobs.commands import JobCommands
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.jobs.reservations import Reservations
 from podyard_service.engine.lifecycle.node_controller import NodeController
 from podyard_service.engine.lifecycle.object_controller import ObjectController
-from podyard_service.engine.lifecycle.pod_index import PodIndex, Submission
+from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.priorities import resolve_priority
 from podyard_service.engine.model.shape import Family, SchedulingClass
+from podyard_service.engine.model.submissions import JobSubmission, Submission
 from podyard_service.engine.model.template import ParsedSpec, Template
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator

@@ -1,15 +1,24 @@
 """The operator's settings that the engine obeys."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from podyard_service.engine.lifecycle.retention import Retention
-from podyard_service.engine.lifecycle.unreachable_nodes import DEFAULT_LEASE_SECONDS
+DEFAULT_LEASE_SECONDS = 30.0
 
 _DAY = 24 * 3600
 
 
+class Retention(NamedTuple):
+    """Bounds on the records that are kept: their age, and their number."""
+
+    seconds: float
+    most: int
+
+
 @dataclass(frozen=True)
 class EngineSettings:
+    """The flags of `podyard serve` that concern the engine, with their defaults."""
+
     node_lease: float = DEFAULT_LEASE_SECONDS
     finished_pods: Retention = Retention(7 * _DAY, 100_000)  # noqa: RUF009
     events: Retention = Retention(_DAY, 1_000_000)  # noqa: RUF009

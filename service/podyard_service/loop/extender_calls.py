@@ -9,14 +9,14 @@ from typing import Any
 
 from podyard.manifests import to_dict
 from podyard.v1 import node_pb2, pod_pb2
-from podyard_service.engine.model.extenders import Extender
-from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.queue.extender_queue import (
+from podyard_service.engine.model.extenders import (
+    Extender,
     ExtenderRequest,
     ExtenderResult,
     ExtenderSet,
     ExtenderVictims,
 )
+from podyard_service.engine.model.pod import Pod
 from podyard_service.loop.extender_http import ExtenderError, ExtenderHttp
 from podyard_service.loop.rows import MANIFEST_COPY, fill_pod, to_row
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
-from podyard_service.engine.queue.extender_queue import ExtenderRequest, ExtenderResult
+from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
 
 if TYPE_CHECKING:
     from podyard_service.loop.extender_calls import ExtenderCalls

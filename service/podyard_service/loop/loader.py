@@ -4,7 +4,7 @@ from podyard._internal.kinds import unwrapped
 from podyard.v1 import job_pb2, node_pb2, objects_pb2
 from podyard.v1.job_service_pb2 import Usage
 from podyard_service.engine.core import Engine
-from podyard_service.engine.lifecycle.usage import Account
+from podyard_service.engine.model.accounts import Account
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.node_sources import NodeSources
 from podyard_service.engine.model.objects import Key, copied

@@ -13,9 +13,9 @@ from google.protobuf.message import Message
 
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.lifecycle.unreachable_nodes import DEFAULT_LEASE_SECONDS
+from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.queue.extender_queue import ExtenderRequest, ExtenderResult
+from podyard_service.engine.settings import DEFAULT_LEASE_SECONDS
 from podyard_service.garbage_collection import loading
 from podyard_service.loop.agent_streams import AgentStreams
 from podyard_service.loop.counters import Counters

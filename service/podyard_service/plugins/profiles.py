@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from podyard_service.engine.framework.interface import Profile
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.shape import DEFAULT_PROFILE
 from podyard_service.plugins import volumes
 from podyard_service.plugins.allocation import Strategy, least_allocated, most_allocated

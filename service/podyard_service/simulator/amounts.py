@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from podyard_service.engine.model.charges import GPU, in_thousandths
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.state.queue_tree import GPU, in_thousandths
 
 _FIRST = ("cpu", "memory", GPU)
 

@@ -7,27 +7,22 @@ from graphlib import TopologicalSorter
 
 from podyard.v1 import job_pb2, pod_pb2
 from podyard.v1.objects_pb2 import Queue
-from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_service.admission import checks
 from podyard_service.admission.jobs import admit_jobs
 from podyard_service.admission.nodes import admit_node
 from podyard_service.admission.objects import check_object
 from podyard_service.admission.pods import ParsedSpecs, template_of
-from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import RequestError
-from podyard_service.engine.jobs.commands import JobSubmission
-from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.model.submissions import JobSubmission, Submission
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.state.queue_rules import check_tree
 from podyard_service.engine.volumes.claims import settle_unstated
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.workload import Item, Workload, bind_time, node_of
-
-_CALLER = Caller(Token(name="simulation", role=ROLE_ADMIN))
 
 
 class Intake:
@@ -172,7 +167,7 @@ class Intake:
         for group in message.spec.tasks:
             group.template.spec.scheduler_name = self._profile
         with _blamed(item.source):
-            return admit_jobs([message], _CALLER)[0]
+            return admit_jobs([message], "simulation")[0]
 
 
 def _namespace(message: pod_pb2.Pod | job_pb2.Job) -> str:

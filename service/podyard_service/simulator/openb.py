@@ -8,8 +8,7 @@ from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Pod
 from podyard_service.admission.nodes import admit_node
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.framework.gpu_devices import MODEL_LABEL, WHOLE
-from podyard_service.engine.state.queue_tree import GPU
+from podyard_service.engine.model.charges import GPU, GPU_MODEL_LABEL, WHOLE_GPU
 from podyard_service.simulator.sheets import Row, read_rows
 
 _POD_COLUMNS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
@@ -23,7 +22,7 @@ class Size(NamedTuple):
     models: tuple[str, ...]
 
     def message(self) -> Pod:
-        whole, share = divmod(self.gpu_milli, WHOLE)
+        whole, share = divmod(self.gpu_milli, WHOLE_GPU)
         pod = podyard.pod(
             cpu=f"{self.cpu_milli}m",
             memory=f"{self.memory_mib}Mi",
@@ -51,7 +50,7 @@ def read_nodes(path: Path) -> list[Node]:
             memory=f"{row.whole('memory_mib')}Mi",
             pods=_PODS_PER_NODE,
             resources={GPU: gpus} if gpus else None,
-            labels={MODEL_LABEL: model} if model else None,
+            labels={GPU_MODEL_LABEL: model} if model else None,
         )
         if name in ("total", "totals", "sum"):
             raise row.error("it looks like a row of totals, and not a node; remove it")
@@ -72,9 +71,9 @@ def read_pods(path: Path, timed: bool = False) -> list[TracePod]:
 def _size(row: Row) -> Size:
     count = row.whole("num_gpu")
     each = row.whole("gpu_milli") if count or row.text("gpu_milli") else 0
-    if count and not 0 < each <= WHOLE:
+    if count and not 0 < each <= WHOLE_GPU:
         raise row.error(f"gpu_milli is {each}; write the thousandths of each GPU, from 1 to 1000")
-    if count > 1 and each < WHOLE:
+    if count > 1 and each < WHOLE_GPU:
         raise row.error(f"it asks for shares of {count} GPUs; a share is of one GPU")
     if each and not count:
         raise row.error(f"gpu_milli is {each}, but num_gpu is 0")

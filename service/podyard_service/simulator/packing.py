@@ -10,11 +10,11 @@ from podyard.v1 import pod_pb2
 from podyard.v1.node_pb2 import Node
 from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.lifecycle.pod_index import Submission
+from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import SubQueue
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.state.queue_tree import GPU, charge_of
 from podyard_service.simulator.amounts import capacity_of, fractions
 from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError

@@ -9,10 +9,9 @@ from itertools import accumulate
 
 from podyard.v1 import pod_pb2
 from podyard.v1.agent_service_pb2 import Exited, Running, StatusReport
-from podyard_service.engine.lifecycle.retention import Retention
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.settings import EngineSettings
+from podyard_service.engine.settings import EngineSettings, Retention
 from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.intake import Intake

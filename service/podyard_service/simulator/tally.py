@@ -6,10 +6,10 @@ from typing import NamedTuple
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.core import Engine
 from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Attempt, Phase, Pod
 from podyard_service.engine.model.shape import DEFAULT_QUEUE
-from podyard_service.engine.state.queue_tree import charge_of
 from podyard_service.simulator.amounts import capacity_of
 from podyard_service.simulator.fairness import entitlements, fairness
 from podyard_service.simulator.intake import Intake

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from podyard.v1.constraints_pb2 import Affinity, PodAffinityTerm
 from podyard.v1.objects_pb2 import PriorityClass
 from podyard_service.api.access.auth import Caller, listed
-from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES, default_class
 from podyard_service.engine.model.shape import SchedulingClass
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import ParsedSpec
 
 

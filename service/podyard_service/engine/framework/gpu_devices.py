@@ -13,6 +13,7 @@ from podyard_service.engine.framework.interface import (
     Reach,
     Rejection,
 )
+from podyard_service.engine.model.charges import GPU, GPU_MODEL_LABEL, WHOLE_GPU
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.selectors import Requirement, Selector
@@ -21,11 +22,8 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Anchors, Count
 from podyard_service.engine.state.node_labels import nodes_matching
-from podyard_service.engine.state.queue_tree import GPU
 from podyard_service.engine.state.view import View
 
-MODEL_LABEL = "nvidia.com/gpu.product"
-WHOLE = 1000
 MAX_SHARED = 64  # a node with more GPUs than this gives out whole ones only
 
 _MAX_NAMED = 1024
@@ -66,12 +64,12 @@ class Devices:
         if np.any(loose := view.added(_OnDevice(NO_DEVICE))):
             # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
             loose = loose + view.filled(0)
-            holds = (used > 0) & (used + loose <= WHOLE)
+            holds = (used > 0) & (used + loose <= WHOLE_GPU)
             held = holds.any(axis=0)
             if held.any():
                 used[np.where(holds, used, 0).argmax(axis=0), np.arange(view.size)] += loose * held
-            whole = whole - np.ceil(loose / WHOLE) * ~held
-            used = np.vstack([used, loose % WHOLE * ~held])
+            whole = whole - np.ceil(loose / WHOLE_GPU) * ~held
+            used = np.vstack([used, loose % WHOLE_GPU * ~held])
         return used, whole
 
 
@@ -92,7 +90,9 @@ class _Fit(Filter):
         self._share, self._whole = context.family.gpu_share, whole
         self._models = context.family.gpu_models
         self._devices = Devices(context.cluster) if counted else None
-        wanted = Selector([Requirement(MODEL_LABEL, "In", self._models)] if self._models else [])
+        wanted = Selector(
+            [Requirement(GPU_MODEL_LABEL, "In", self._models)] if self._models else []
+        )
         self._other_model = ~nodes_matching(context.cluster, wanted)
 
     def check(self, view: View) -> Iterable[Rejection]:
@@ -102,7 +102,7 @@ class _Fit(Filter):
         if self._devices:
             used, whole = self._devices.state(view)
             if self._share:
-                fits = ((used > 0) & (used <= WHOLE - self._share)).any(axis=0) | (whole >= 1)
+                fits = ((used > 0) & (used <= WHOLE_GPU - self._share)).any(axis=0) | (whole >= 1)
                 fits &= view.take(self._devices.sharable) & (whole >= 0)
             else:
                 fits = whole >= self._whole
@@ -110,12 +110,14 @@ class _Fit(Filter):
 
     def detail(self, view: View) -> str:
         if view.take(self._other_model)[0] or not self._devices:
-            return f"needs {MODEL_LABEL} to be {' or '.join(sorted(self._models))}"
+            return f"needs {GPU_MODEL_LABEL} to be {' or '.join(sorted(self._models))}"
         used, whole = self._devices.state(view)
         if not self._share:
             return f"needs {self._whole} whole GPU(s), {max(int(whole[0]), 0)} free"
-        most = WHOLE - used[used > 0].min(initial=WHOLE)
-        return f"needs {self._share / WHOLE:g} of a GPU, at most {most / WHOLE:g} free on one"
+        most = WHOLE_GPU - used[used > 0].min(initial=WHOLE_GPU)
+        return (
+            f"needs {self._share / WHOLE_GPU:g} of a GPU, at most {most / WHOLE_GPU:g} free on one"
+        )
 
 
 GPU_DEVICES = GpuDevices()
@@ -127,10 +129,10 @@ def devices_for(shape: Shape, node: Node, preferred: int | None = None) -> tuple
     used = dict.fromkeys(range(min(node.allocatable.get(GPU, 0), _MAX_NAMED)), 0)
     for pod in node.pods:
         for device in pod.attempts[-1].devices:
-            used[device] = used.get(device, 0) + (pod.shape.family.gpu_share or WHOLE)
+            used[device] = used.get(device, 0) + (pod.shape.family.gpu_share or WHOLE_GPU)
     if not share:
         return tuple(device for device, taken in used.items() if not taken)[:whole]
-    holding = [device for device, taken in used.items() if taken + share <= WHOLE]
+    holding = [device for device, taken in used.items() if taken + share <= WHOLE_GPU]
     if preferred is not None and preferred < 0:  # any device that nobody uses
         preferred = next((device for device in holding if not used[device]), None)
     if preferred in holding:

@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from enum import Enum, IntFlag, auto
 from typing import NamedTuple
 
 from podyard._internal.kinds import ApiObject
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.extenders import Extender
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
@@ -149,13 +147,3 @@ class Plugin:
 
     def scorer(self, context: Context) -> Scorer | None:
         return None
-
-
-@dataclass(frozen=True)
-class Profile:
-    filters: tuple[Plugin, ...]  # in order: a node reports only the first that rejects it
-    scorers: tuple[tuple[Plugin, int], ...]  # with their weights
-    preempts: bool = True
-    reports_all: bool = False  # a node reports every filter that rejects it
-    extenders: tuple[Extender, ...] = ()
-    built_in: bool = False  # no configuration defines it

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from podyard_service.engine.framework.interface import Context, Plugin, Profile, Unplaceable
+from podyard_service.engine.framework.interface import Context, Plugin, Unplaceable
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.rules import FamilyRules, PreparedRules
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Family, Shape

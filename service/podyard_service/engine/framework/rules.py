@@ -12,19 +12,18 @@ from podyard_service.engine.framework.interface import (
     Event,
     Filter,
     Plugin,
-    Profile,
     Reach,
     Rejection,
     Scorer,
     Unplaceable,
 )
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.taint_eviction import TAINT_EVICTION
 from podyard_service.engine.model.pod import Pod, StatusReason
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.queue.excluded_nodes import packed
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Mask, Numbers
+from podyard_service.engine.state.columns import Mask, Numbers, packed
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.nominees import WithNominees
 from podyard_service.engine.state.view import View

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from random import Random
-from typing import NamedTuple
 
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.errors import AlreadyExists, Invalid, NotFound, WrongState
@@ -15,14 +14,10 @@ from podyard_service.engine.model.identity import generated_name, new_uid
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
 from podyard_service.engine.model.shape import SchedulingClass
+from podyard_service.engine.model.submissions import JobSubmission
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
-
-
-class JobSubmission(NamedTuple):
-    message: job_pb2.Job  # admitted, and no part of a request
-    templates: Sequence[Template]
 
 
 class JobCommands:

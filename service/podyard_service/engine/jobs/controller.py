@@ -3,13 +3,15 @@
 from collections import Counter
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.lifecycle.pod_index import PodIndex, Submission
+from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
-from podyard_service.engine.lifecycle.retention import FinishedRecords, Retention
+from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
+from podyard_service.engine.settings import Retention
 
 DELETED = "Deleted"
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.room import Charged, copies, scaled
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.bound_pods import (
     NEVER_ENDS,
@@ -18,7 +19,6 @@ from podyard_service.engine.state.bound_pods import (
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
-from podyard_service.engine.state.queue_tree import charge_of
 
 _MOMENT = 0.001
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod, SubQueue
@@ -9,7 +10,6 @@ from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.node_labels import nodes_matching
-from podyard_service.engine.state.queue_tree import charge_of
 
 _FIRST_PORT = 29500  # torchrun's own default, and below the ports that systems hand out
 _PORTS = 3000

@@ -4,13 +4,14 @@ import numpy as np
 
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.jobs.room import Charged
+from podyard_service.engine.model.charges import Charge
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.preemption.victim_filters import OfQueues
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.bound_pods import NEVER_ENDS, UNLIMITED, BoundPodMatrix
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_tree import Charge, QueueUsage
 
 
 class Headroom:

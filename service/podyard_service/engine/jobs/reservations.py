@@ -12,13 +12,13 @@ from podyard_service.engine.jobs.forecast import Forecast, Slot
 from podyard_service.engine.jobs.gangs import home_of, largest_first, min_members_of
 from podyard_service.engine.jobs.job_heap import JobHeap
 from podyard_service.engine.jobs.room import Charged, scaled
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.bound_pods import NEVER_ENDS, UNLIMITED, BoundPodMatrix
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
-from podyard_service.engine.state.queue_tree import charge_of
 
 _RENEWAL_SECONDS = 1.0
 _FORECASTS_AT_A_TIME = 16

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Numbers
-from podyard_service.engine.state.queue_tree import GPU, charge_of
 
 
 class Charged:

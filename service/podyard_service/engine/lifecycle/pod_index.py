@@ -3,23 +3,18 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from random import Random
-from typing import NamedTuple
 
 from podyard_service.engine.errors import AlreadyExists, NotFound, WrongState
-from podyard_service.engine.lifecycle.retention import FinishedRecords, Retention
+from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.identity import generated_name, new_uids
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family, SchedulingClass
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import Template
-
-
-class Submission(NamedTuple):
-    template: Template
-    name: str
-    generate: bool = False  # `name` is a prefix
+from podyard_service.engine.settings import Retention
 
 
 class PodIndex:

@@ -1,14 +1,11 @@
 """Finished pods and jobs are removed, oldest first, when they are too old or too many."""
 
 from collections import OrderedDict
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
+
+from podyard_service.engine.settings import Retention
 
 _AT_A_TIME = 1000
-
-
-class Retention(NamedTuple):
-    seconds: float
-    most: int
 
 
 class _Record(Protocol):

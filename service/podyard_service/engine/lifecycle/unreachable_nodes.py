@@ -6,8 +6,6 @@ from bisect import bisect_left, bisect_right
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.state.cluster import Cluster
 
-DEFAULT_LEASE_SECONDS = 30.0
-
 _DISPUTE_SECONDS = 30.0  # a refused agent asks again well within this
 
 

@@ -2,21 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
+from podyard_service.engine.model.accounts import DAY, Account, Seconds
 from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.state.queue_tree import GPU, charge_of
-
-DAY = 86400
-
-Seconds = dict[str, float]
-
-
-class Account(NamedTuple):
-    day: int  # since the Unix epoch
-    queue: str
-    owner: str
 
 
 class UsageLedger:

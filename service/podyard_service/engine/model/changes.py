@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from podyard._internal.kinds import ApiObject
-    from podyard_service.engine.lifecycle.usage import Account, Seconds
+    from podyard_service.engine.model.accounts import Account, Seconds
+    from podyard_service.engine.model.extenders import ExtenderRequest
     from podyard_service.engine.model.job import Job
     from podyard_service.engine.model.node import Node
     from podyard_service.engine.model.objects import Key
     from podyard_service.engine.model.pod import Eviction, Pod
-    from podyard_service.engine.queue.extender_queue import ExtenderRequest
 
 
 class TryResult(StrEnum):

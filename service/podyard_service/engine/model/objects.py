@@ -8,6 +8,8 @@ from google.protobuf.message import Message
 from podyard._internal.kinds import OBJECT_KINDS, ApiObject
 from podyard_service.engine.cache import Memo
 
+WAIT_FOR_CONSUMER = "WaitForFirstConsumer"  # a StorageClass's volume_binding_mode
+
 
 class Index(Protocol):
     def note(self, old: ApiObject | None, new: ApiObject | None) -> None:

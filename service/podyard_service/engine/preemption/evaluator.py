@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
 from podyard_service.engine.framework.rules import PreparedRules
+from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.victim_filters import Members
-from podyard_service.engine.preemption.victim_search import Candidate, Limits, VictimSearch
+from podyard_service.engine.preemption.victim_search import Limits, VictimSearch
 from podyard_service.engine.state.bound_pods import BoundPodMatrix
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask

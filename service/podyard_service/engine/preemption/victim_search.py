@@ -1,12 +1,9 @@
 """One shape's cheapest victims on every node."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from podyard_service.engine.framework.rules import PreparedRules
-from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.preemption.victim_bounds import at_most, least_costs
 from podyard_service.engine.preemption.victim_filters import Lent, MinimumRun, OfQueues
@@ -27,18 +24,13 @@ _CRITERIA = 5
 Limits = tuple[tuple[Weigh, int], ...]
 
 
-class Candidate(NamedTuple):
-    node: Node
-    victims: list[Pod]  # none if pods that are exiting already make the room
-    violations: int  # how many of them break a budget
-
-    def cost(self) -> tuple[float, ...]:
-        """The order in which Search ranks nodes, for victims that were chosen elsewhere."""
-        priorities = [pod.shape.priority for pod in self.victims]
-        top = max(priorities, default=-np.inf)
-        starts = [start_of(pod) for pod in self.victims if pod.shape.priority == top]
-        total = sum(priority + PRIORITY_OFFSET for priority in priorities)
-        return self.violations, top, total, len(priorities), -min(starts, default=np.inf)
+def cost_of(candidate: Candidate) -> tuple[float, ...]:
+    """The key by which `VictimSearch` ranks nodes, for victims that were chosen elsewhere."""
+    priorities = [pod.shape.priority for pod in candidate.victims]
+    top = max(priorities, default=-np.inf)
+    starts = [start_of(pod) for pod in candidate.victims if pod.shape.priority == top]
+    total = sum(priority + PRIORITY_OFFSET for priority in priorities)
+    return candidate.violations, top, total, len(priorities), -min(starts, default=np.inf)
 
 
 class VictimSearch:

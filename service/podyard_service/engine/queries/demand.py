@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from podyard_service.engine.core import Engine
 from podyard_service.engine.jobs.controller import holdup
 from podyard_service.engine.jobs.gangs import min_members_of
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import NO_REASON, Pod, StatusReason
+from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.state.queue_tree import QueueTree, QueueUsage, charge_of
+from podyard_service.engine.state.queue_tree import QueueTree
 
 
 @dataclass(slots=True)

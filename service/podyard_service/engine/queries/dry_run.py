@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from podyard.v1.explanation_pb2 import Placement
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import WrongState
-from podyard_service.engine.lifecycle.pod_index import Submission
 from podyard_service.engine.model.catalog import StoredTemplate
 from podyard_service.engine.model.pod import LAST_ARRIVAL, Pod
 from podyard_service.engine.model.shape import SchedulingClass
+from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.scheduling.cycle import KEPT_VICTIMS
 from podyard_service.engine.scheduling.decisions import Bind

@@ -6,11 +6,11 @@ from podyard.quantity import format_quantity
 from podyard.v1 import job_pb2, objects_pb2
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import WrongState
+from podyard_service.engine.model.charges import GPU
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.queries.dry_run import placeholder_pod
 from podyard_service.engine.state.bound_pods import UNLIMITED
-from podyard_service.engine.state.queue_tree import GPU
 
 _LISTED_NODES = 100
 

@@ -9,10 +9,6 @@ _MOST_BYTES = 32 * 2**20
 _SPARE_SETS = 64
 
 
-def packed(closed: Mask) -> bytes:
-    return np.packbits(closed).tobytes().rstrip(b"\0")
-
-
 class ExcludedNodeSets:
     """A set for each slot. Many shapes share a selector, so each is held once, as a row of bits.
 

@@ -2,43 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from podyard_service.engine.model.extenders import Extender
+from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult, ExtenderSet
 from podyard_service.engine.queue.pod_heap import PodHeap
 
 if TYPE_CHECKING:
-    from podyard_service.engine.model.node import Node
     from podyard_service.engine.model.pod import Pod
-    from podyard_service.engine.preemption.victim_search import Candidate
-
-ExtenderSet = tuple[Extender, ...]  # those that one pod concerns
-
-
-@dataclass(eq=False)
-class ExtenderRequest:
-    """Either which of some nodes will do and how well, or which of some preemptions."""
-
-    pod: Pod
-    extenders: ExtenderSet
-    nodes: list[Node] = field(default_factory=list)
-    candidates: list[Candidate] = field(default_factory=list)
-
-
-class ExtenderVictims(NamedTuple):
-    uids: frozenset[str]
-    violations: int
-
-
-@dataclass
-class ExtenderResult:
-    """Nodes go by name."""
-
-    error: str = ""
-    scores: dict[str, float] = field(default_factory=dict)  # has every node that will do
-    objections: dict[str, str] = field(default_factory=dict)  # has every other that was asked
-    victims: dict[str, ExtenderVictims] | None = None  # once preemption was asked about
 
 
 class _Lane:

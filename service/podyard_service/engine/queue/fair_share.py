@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
 from podyard_service.engine.queue.parked import ParkedPods
 from podyard_service.engine.queue.pod_heap import PodHeap
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_tree import QueueUsage
 
 _Turn = tuple[float, int, QueueUsage]  # its key when it was entered, and a number that breaks ties
 

@@ -4,11 +4,12 @@ from collections import Counter
 
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.queue.deadlines import Deadlines
-from podyard_service.engine.queue.extender_queue import ExtenderQueue, ExtenderSet
+from podyard_service.engine.queue.extender_queue import ExtenderQueue
 from podyard_service.engine.queue.fair_share import FairShareQueue
 from podyard_service.engine.queue.pod_heap import PodHeap
 from podyard_service.engine.state.cluster import Cluster

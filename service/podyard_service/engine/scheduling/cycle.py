@@ -12,12 +12,12 @@ from podyard_service.engine.jobs.gangs import settle_rendezvous
 from podyard_service.engine.jobs.reservations import Reservations
 from podyard_service.engine.lifecycle.object_controller import ObjectController
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
+from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.changes import Changes, TryResult
+from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod, StatusReason, SubQueue
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
-from podyard_service.engine.preemption.victim_search import Candidate
-from podyard_service.engine.queue.extender_queue import ExtenderRequest
 from podyard_service.engine.queue.reason_updater import ReasonUpdater
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decider import Decider

@@ -12,6 +12,7 @@ from podyard_service.engine.jobs.gangs import home_of, min_members_of
 from podyard_service.engine.jobs.headroom import Headroom
 from podyard_service.engine.jobs.reservations import Reservation, Reservations
 from podyard_service.engine.model.catalog import Catalog
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod, StatusReason
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
@@ -26,7 +27,6 @@ from podyard_service.engine.scheduling.exclusions import (
 from podyard_service.engine.scheduling.gang_try import GangTry
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
-from podyard_service.engine.state.queue_tree import charge_of
 from podyard_service.engine.state.view import OneNode
 
 AVOID_SECONDS = 120  # for how long a pod shuns a node that refused it

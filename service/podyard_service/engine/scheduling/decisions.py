@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from podyard._internal.kinds import ApiObject
 from podyard_service.engine.framework.rules import Diagnosis, PreparedRules
+from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.preemption.victim_search import Candidate
 from podyard_service.engine.state.counts import Count
 
 

@@ -9,15 +9,16 @@ import numpy as np
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.rules import PreparedRules
-from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met, fits_after
-from podyard_service.engine.preemption.victim_search import Candidate, VictimSearch
-from podyard_service.engine.queue.extender_queue import (
+from podyard_service.engine.model.candidate import Candidate
+from podyard_service.engine.model.extenders import (
     ExtenderRequest,
     ExtenderResult,
     ExtenderSet,
     ExtenderVictims,
 )
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met, fits_after
+from podyard_service.engine.preemption.victim_search import VictimSearch, cost_of
 from podyard_service.engine.scheduling.decisions import Bind, Failure, Wait
 from podyard_service.engine.scheduling.exclusions import NodeExclusion, diagnose, union
 from podyard_service.engine.state.view import OneNode
@@ -140,7 +141,7 @@ class ExtenderCycle:
             and (candidate := self._checked(search, nodes[name].row, victims))
         ]
         if candidates:
-            return wait._replace(preempt=min(candidates, key=Candidate.cost), alone=False)
+            return wait._replace(preempt=min(candidates, key=cost_of), alone=False)
         if answer:
             return Failure("the victims that an extender chose would not make room")
         return wait if wait.alone else self._alone({})

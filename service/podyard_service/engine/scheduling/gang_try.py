@@ -11,11 +11,11 @@ from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.jobs.gangs import largest_first
 from podyard_service.engine.jobs.room import copies, scaled
+from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod, StatusReason
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
-from podyard_service.engine.preemption.victim_search import Candidate
 from podyard_service.engine.scheduling.decisions import Bind, GangBind, GangWait
 from podyard_service.engine.scheduling.trial import Trial
 from podyard_service.engine.state.cluster import Cluster

@@ -7,6 +7,7 @@ import numpy as np
 
 from podyard_service.engine.cache import Memo
 from podyard_service.engine.errors import Exhausted
+from podyard_service.engine.model.charges import in_thousandths
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Objects
@@ -17,7 +18,7 @@ from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.gpu_demand import GpuDemandMix
 from podyard_service.engine.state.nominees import Nominees
 from podyard_service.engine.state.pod_counts import PodCounts
-from podyard_service.engine.state.queue_tree import QueueTree, in_thousandths
+from podyard_service.engine.state.queue_tree import QueueTree
 from podyard_service.engine.state.row_log import RowLog
 
 MAX_RESOURCE_NAMES = 512

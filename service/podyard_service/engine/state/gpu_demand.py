@@ -6,9 +6,9 @@ from heapq import nlargest
 from math import log2
 from typing import NamedTuple
 
+from podyard_service.engine.model.charges import GPU
 from podyard_service.engine.model.resources import PodResources
 from podyard_service.engine.model.shape import Family
-from podyard_service.engine.state.queue_tree import GPU
 
 MAX_CLASSES = 32  # in the mix
 MAX_TALLIES = 2048

@@ -5,49 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from podyard.v1.objects_pb2 import Queue, QueueSpec
+from podyard_service.engine.model.charges import Charge, charge_of, in_thousandths
+from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.resources import Amounts, amounts
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
 
-GPU = "nvidia.com/gpu"
-
 _UNDER_GUARANTEE = -2.0  # puts a queue before all that are not, whose keys lie from 0 to about 1
-
-Charge = Mapping[str, int]  # as Amounts, but with GPUs in thousandths
-
-
-def in_thousandths(quantities: Amounts) -> Amounts:
-    return quantities | {GPU: quantities[GPU] * 1000} if GPU in quantities else quantities
-
-
-def charge_of(shape: Shape) -> Charge:
-    if share := shape.family.gpu_share:
-        return shape.requests | {GPU: share}
-    return in_thousandths(shape.requests)
-
-
-class QueueUsage:
-    """One queue. Its sums include the queues below it."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.spec = QueueSpec()
-        self.path: list[QueueUsage] = [self]  # from itself up to the top
-        self.children: list[QueueUsage] = []
-        self.guarantee: Amounts = {}
-        self.limit: Amounts = {}
-        self.weight = 1
-        self.used: Amounts = {}  # by bound and nominated pods
-        self.terminating: Amounts = {}  # the part of that which has been told to stop
-        self.key = 0.0  # among siblings, the least goes first
-
-    def within_guarantee(self, charge: Charge, held: bool) -> bool:
-        """Whether it is owed the room for a pod. With `held`, that pod is among its own already."""
-        owed = [resource for resource in self.guarantee if resource in charge]
-        return bool(owed) and all(
-            self.used.get(r, 0) - self.terminating.get(r, 0) + (0 if held else charge[r])
-            <= self.guarantee[r]
-            for r in owed
-        )
 
 
 class QueueTree:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
-from podyard_service.engine.model.objects import Objects, copied
+from podyard_service.engine.model.objects import WAIT_FOR_CONSUMER, Objects, copied
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.counts import Anchors, Count
 from podyard_service.engine.volumes.volume_pool import Pool, mode_of, size_of
@@ -14,7 +14,6 @@ from podyard_service.engine.volumes.volume_pool import Pool, mode_of, size_of
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
-WAIT_FOR_CONSUMER = "WaitForFirstConsumer"
 
 ClaimName = tuple[str, str]  # its namespace first
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from typing import NamedTuple
 
-from podyard_service.engine.framework.interface import Plugin, Profile
+from podyard_service.engine.framework.interface import Plugin
+from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.taints import NO_EXECUTE
 from podyard_service.plugins import volumes
 from podyard_service.plugins.classic import requested

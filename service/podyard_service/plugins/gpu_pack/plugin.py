@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from podyard_service.engine.framework.gpu_devices import MODEL_LABEL, Devices
+from podyard_service.engine.framework.gpu_devices import Devices
 from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
+from podyard_service.engine.model.charges import GPU, GPU_MODEL_LABEL
 from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
-from podyard_service.engine.state.queue_tree import GPU
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.worth import Need, Worth, stock_of
 
@@ -47,7 +47,7 @@ class _Board:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self._models = label_column(cluster, MODEL_LABEL)
+        self._models = label_column(cluster, GPU_MODEL_LABEL)
         self._capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
         self._columns: dict[Need, _Column] = {}
         self._layout, self._devices = cluster.rules_generation, Devices(cluster)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.framework.gpu_devices import WHOLE
+from podyard_service.engine.model.charges import WHOLE_GPU
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.gpu_demand import GpuPodClass
 
@@ -32,7 +32,7 @@ def stock_of(models: Rows, cpu: Numbers, memory: Numbers, used: Numbers, whole: 
     """What nodes have free. `used` and `whole` are as `Devices.state` gives them."""
     stock = np.zeros((_LEFT + 1 + len(used), len(models)))
     stock[:_LEFT] = models, cpu, memory, np.minimum(whole, _MOST_WHOLE)
-    np.subtract(WHOLE, used, out=stock[_LEFT + 1 :], where=used > 0)
+    np.subtract(WHOLE_GPU, used, out=stock[_LEFT + 1 :], where=used > 0)
     return np.maximum(stock, 0, out=stock).T
 
 
@@ -46,17 +46,19 @@ class Worth:
 
     def __init__(self, mix: Sequence[GpuPodClass], models: Sequence[str | None]) -> None:
         """A stock's model is an index into `models`."""
-        sizes = np.array([kind.share or kind.whole * WHOLE for kind in mix], float)
+        sizes = np.array([kind.share or kind.whole * WHOLE_GPU for kind in mix], float)
         self._cpu = np.array([max(kind.cpu, 1) for kind in mix], np.float32)
         self._memory = np.array([max(kind.memory, 1) for kind in mix], np.float32)
         # What room for one pod lets it reach of the two amounts.
         self._reach = np.array([np.full(len(mix), 2.0**30), sizes], np.float32)
 
         # The two amounts by what is left on a device, then by the number of whole devices.
-        whole = np.arange(_MOST_WHOLE + 1.0)[:, None] * WHOLE
-        idle = np.vstack([np.arange(WHOLE)[:, None], whole])
+        whole = np.arange(_MOST_WHOLE + 1.0)[:, None] * WHOLE_GPU
+        idle = np.vstack([np.arange(WHOLE_GPU)[:, None], whole])
         pods = np.floor(idle / sizes)
-        pods[WHOLE:] = np.where(sizes < WHOLE, whole / WHOLE * (WHOLE // sizes), pods[WHOLE:])
+        pods[WHOLE_GPU:] = np.where(
+            sizes < WHOLE_GPU, whole / WHOLE_GPU * (WHOLE_GPU // sizes), pods[WHOLE_GPU:]
+        )
         self._amounts = np.stack([idle * (pods > 0), pods * sizes], axis=1).astype(np.float32)
 
         # The root gives rare kinds a say, and the division counts pods rather than thousandths.
@@ -92,12 +94,12 @@ class Worth:
         if need.share:
             opened = slot == 0
             after[:, _WHOLE] -= opened
-            after[:, _LEFT] = opened * WHOLE
+            after[:, _LEFT] = opened * WHOLE_GPU
             after[np.arange(len(at)), slot + _LEFT] -= need.share
         worth = self._of(both)
         # What the pod takes is no waste, and is the same everywhere.
         lost = (worth[: len(at)] - worth[len(at) :]) / self._scale
-        lost -= need.share + need.whole * WHOLE
+        lost -= need.share + need.whole * WHOLE_GPU
         points = 50 - 50 * lost / (np.abs(lost) + _HALFWAY)
         if not (need.share or need.whole):
             points[~after[:, _WHOLE:].any(axis=1)] = 100  # it can strand nothing there
@@ -110,7 +112,7 @@ class Worth:
         free = stock[:, _CPU:_WHOLE].astype(np.float32)
         room = np.floor(np.minimum(free[:, :1] / self._cpu, free[:, 1:] / self._memory))
         gpus = stock.T[_WHOLE:].astype(np.intp)
-        amounts = self._amounts.take(gpus[0] + WHOLE, axis=0)
+        amounts = self._amounts.take(gpus[0] + WHOLE_GPU, axis=0)
         if len(shared := gpus[1:][gpus[1:].any(axis=1)]):
             amounts += self._amounts.take(shared, axis=0).sum(axis=0)
         np.minimum(amounts, room[:, None] * self._reach, out=amounts)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from podyard_service.engine.model.charges import GPU
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.taints import NOT_READY, UNREACHABLE
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.node_labels import nodes_matching
-from podyard_service.engine.state.queue_tree import GPU
 from podyard_service.web.dashboard.access import Json
 
 _ABSENT, _READY, _CORDONED, _NOT_READY = range(4)

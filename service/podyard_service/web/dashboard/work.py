@@ -6,8 +6,9 @@ from itertools import islice
 from podyard.v1.objects_pb2 import Queue
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.core import Engine
+from podyard_service.engine.model.charges import GPU, Charge
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.state.queue_tree import GPU, Charge, QueueUsage
+from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.web.dashboard.access import Json, told
 
 _JOBS_SHOWN = 50

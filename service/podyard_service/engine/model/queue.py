@@ -1,0 +1,43 @@
+"""A Queue object in the engine: its place in the tree of queues, and what its pods use."""
+
+from __future__ import annotations
+
+from podyard.v1.objects_pb2 import QueueSpec
+from podyard_service.engine.model.charges import Charge
+from podyard_service.engine.model.resources import Amounts
+
+
+class QueueUsage:
+    """One Queue object's entitlements and present use. All amounts are charges.
+
+    Invariants, which `QueueTree` keeps:
+    - `used` is the sum over the bound and nominated pods of this queue and all queues below it.
+    - `terminating` is the part of `used` whose pods have been told to stop.
+    - `guarantee` is at least the sum of the children's guarantees.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.spec = QueueSpec()
+        self.path: list[QueueUsage] = [self]  # from this queue up to the top of the tree
+        self.children: list[QueueUsage] = []
+        self.guarantee: Amounts = {}
+        self.limit: Amounts = {}
+        self.weight = 1
+        self.used: Amounts = {}
+        self.terminating: Amounts = {}
+        self.key = 0.0  # its fair-share sort key: among siblings, the least is served first
+
+    def within_guarantee(self, charge: Charge, held: bool) -> bool:
+        """Whether the guarantee covers a pod of this charge, once terminating pods have gone.
+
+        With `held`, that pod is counted in `used` already.
+        """
+        guaranteed = [resource for resource in self.guarantee if resource in charge]
+        for resource in guaranteed:
+            total = self.used.get(resource, 0) - self.terminating.get(resource, 0)
+            if not held:
+                total += charge[resource]
+            if total > self.guarantee[resource]:
+                return False
+        return bool(guaranteed)
