@@ -68,7 +68,7 @@ def node_column(cluster: Cluster, measure: Callable[[Node], float]) -> Numbers:
         column.flags.writeable = False
         return column
 
-    return cluster.derived((node_column, measure), build)
+    return cluster.derived.get_or_build((node_column, measure), build)
 
 
 def pod_column(cluster: Cluster, count: Count) -> Numbers:

@@ -84,5 +84,5 @@ def test_it_visits_no_line_of_pods(world, monkeypatch):
     world.submit(*(pod(f"p{i}", 1 + i % 2) for i in range(100)))
     world.start(job("g", 50, gang={}))
     monkeypatch.delattr(PodHeap, "__iter__")
-    monkeypatch.delattr("podyard_service.engine.queries.demand.core_of")
+    monkeypatch.delattr("podyard_service.engine.queries.demand.min_members_of")
     assert wanted(world) == [(1, 50), (2, 50), (1, 50)]

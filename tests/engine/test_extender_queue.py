@@ -139,7 +139,7 @@ def crowded():
 
 
 def test_the_preempt_hook_narrows_the_candidates(crowded):
-    assert [each.node.name for each in crowded.questions[0].choices] == ["a", "b"]
+    assert [each.node.name for each in crowded.questions[0].candidates] == ["a", "b"]
     answer(crowded, victims={"b": victims(crowded, "dear")})
     assert crowded.exiting() == ["dear"]
     crowded.evicted()

@@ -1,25 +1,30 @@
-"""A bounded cache of things that are worked out from other state."""
+"""The server's one bounded cache."""
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from typing import TypeVar
 
-_T = TypeVar("_T")
-_LIMIT = 512
+from cachetools import LRUCache
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+_Built = TypeVar("_Built")
 
 
-class Memo:
-    def __init__(self) -> None:
-        self._values: dict[Hashable, Any] = {}
+class Cache(LRUCache[_K, _V]):
+    """A mapping that drops its least recently used entries when it is full.
 
-    def __call__(self, key: Hashable, build: Callable[[], _T]) -> _T:
+    Users choose most keys, such as selectors and shapes, so a plain dict could grow without bound.
+    """
+
+    def __init__(self, maxsize: int = 512, getsizeof: Callable[[_V], int] | None = None) -> None:
+        super().__init__(maxsize, getsizeof)
+
+    def get_or_build(self, key: _K, build: Callable[[], _Built]) -> _Built:
+        """The value under `key`. If there is none, `build` makes it, and it is kept."""
         try:
-            return cast(_T, self._values[key])
+            return self[key]  # type: ignore[return-value]
         except KeyError:
             pass
-        if len(self._values) >= _LIMIT:
-            self._values.clear()
-        value = self._values[key] = build()
+        value = build()
+        self[key] = value  # type: ignore[assignment]
         return value
-
-    def clear(self) -> None:
-        self._values.clear()

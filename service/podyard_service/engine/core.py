@@ -5,6 +5,7 @@ from random import Random
 
 from podyard.v1 import job_pb2
 from podyard_service.engine.errors import Exhausted, Invalid, WrongState
+from podyard_service.engine.framework.hooks import ReadsGpuDemand
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.commands import JobCommands
@@ -49,7 +50,9 @@ class Engine:
         self.changes = changes = Changes()
         self.cluster = cluster = Cluster()
         cluster.gpu_demand.profiles = frozenset(
-            name for name, each in profiles.items() if any(p.learns for p, _ in each.scorers)
+            name
+            for name, each in profiles.items()
+            if any(isinstance(p, ReadsGpuDemand) for p, _ in each.scorers)
         )
         self.pods = PodIndex(changes, rng, settings.finished_pods)
         self.queue = queue = SchedulingQueue(cluster, changes)

@@ -9,8 +9,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from podyard.v1 import pod_pb2
 from podyard_service.engine.model.catalog import Catalog, StoredTemplate
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, StatusReason, SubQueue
+from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, SubQueue
 from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_storage.records import PodRow
 
 # kubectl copies a whole manifest into this annotation, environment values included.
@@ -22,7 +23,7 @@ QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
 }
 
 # Drivers bind exact strings fastest, and an enum's `value` is a slow property.
-_TEXT: dict[str, str] = {each: each.value for each in (*Phase, *SubQueue)}
+_TEXT: dict[str, str] = {each: each.value for each in (*Phase, *SubQueue, *Reason)}
 _PHASES = {each.value: each for each in Phase}
 _QUEUES: dict[str | None, SubQueue] = {each.value: each for each in SubQueue}
 
@@ -40,7 +41,7 @@ def to_row(pod: Pod) -> PodRow:
         _TEXT[pod.sub_queue] if pod.sub_queue else None,
         pod.tries,
         pod.backoff_until,
-        status_reason.reason,
+        _TEXT[status_reason.reason],
         status_reason.message,
         ",".join(status_reason.rejected_by),
         attempts[-1].node_name if attempts and not pod.sub_queue else None,
@@ -133,7 +134,9 @@ def fill_eviction(message: pod_pb2.Eviction, eviction: Eviction) -> None:
 
 @lru_cache(maxsize=4096)
 def _status_reason(reason: str, message: str, rejected_by: str) -> StatusReason:
-    return StatusReason(reason, message, tuple(rejected_by.split(",")) if rejected_by else ())
+    return StatusReason(
+        Reason(reason), message, tuple(rejected_by.split(",")) if rejected_by else ()
+    )
 
 
 def _has_more(pod: Pod) -> bool:

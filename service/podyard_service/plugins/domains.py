@@ -19,7 +19,7 @@ class Domains:
 
     @staticmethod
     def of(cluster: Cluster, key: str) -> "Domains":
-        return cluster.derived(("domains", key), lambda: Domains(cluster, key))
+        return cluster.derived.get_or_build(("domains", key), lambda: Domains(cluster, key))
 
     def sums(self, column: Numbers) -> Numbers:
         """By code. The first is the sum over the nodes that are in no domain."""

@@ -28,12 +28,12 @@ class ImageLocality(Plugin):
 
 def locality(cluster: Cluster, images: Iterable[str], scale: int, ceilings: int) -> Scorer:
     """The full score takes `ceilings` times 1,000 MiB."""
-    index = cluster.indexes(_Index, lambda: _Index(cluster)).current()
+    index = cluster.indexes.get_or_build(_Index, lambda: _Index(cluster)).current()
     found = [name for name in map(_tagged, images) if name in index.sizes]
     if not found:
         return FixedScorer(0)
     total: Numbers = np.zeros(cluster.size)
-    worths = cluster.derived(_Index, lambda: lru_cache(_CACHED_IMAGES)(index.worth))
+    worths = cluster.derived.get_or_build(_Index, lambda: lru_cache(_CACHED_IMAGES)(index.worth))
     for name in found:
         total += worths(name)
     most = _MOST_BYTES * ceilings

@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from podyard.v1 import constraints_pb2, pod_pb2
+from podyard_service.engine.framework.hooks import NarrowsNodes
 from podyard_service.engine.framework.interface import (
     Context,
     Event,
@@ -59,7 +60,7 @@ class NodeAffinity(Plugin):
             raise Unplaceable("pod affinity terms conflict")
         if names:
             reason = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
-            rule.ahead = Rejection(reason, ~nodes_named(cluster, names), final=True)
+            rule.prefilter_rejection = Rejection(reason, ~nodes_named(cluster, names), final=True)
         return rule
 
     def scorer(self, context: Context) -> Scorer | None:
@@ -70,7 +71,7 @@ class NodeAffinity(Plugin):
         return relative(preference(context.cluster, terms), 100) if terms else None
 
 
-class Selection(FixedFilter):
+class Selection(FixedFilter, NarrowsNodes):
     """The pod's node selector and its required affinity."""
 
     outside: Mask | None = None  # what the profile's own affinity excludes

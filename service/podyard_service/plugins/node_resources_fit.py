@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from podyard.quantity import format_quantity
+from podyard_service.engine.framework.hooks import NeedsResources
 from podyard_service.engine.framework.interface import (
     Context,
     Event,
@@ -64,7 +65,7 @@ def is_extended(resource: str) -> bool:
     return "/" in resource and "kubernetes.io/" not in resource
 
 
-class _Fit(Filter):
+class _Fit(Filter, NeedsResources):
     """Only what the pod requests is checked, so it may join a node that is over in another way."""
 
     reach = Reach.OWN_PODS

@@ -1,6 +1,13 @@
 """What is left of a plugin that a profile enables at preFilter and disables at filter."""
 
-from podyard_service.engine.framework.interface import Context, Filter, FixedFilter, Plugin
+from podyard_service.engine.framework.hooks import NarrowsNodes
+from podyard_service.engine.framework.interface import (
+    Context,
+    Filter,
+    FixedFilter,
+    Plugin,
+    Rejection,
+)
 
 
 class PreFilterOnly(Plugin):
@@ -14,8 +21,14 @@ class PreFilterOnly(Plugin):
 
     def filter(self, context: Context) -> Filter | None:
         whole = self._plugin.filter(context)
-        if not whole or not whole.ahead:
-            return None
-        rule = FixedFilter(whole.ahead.reason, whole.ahead.nodes)
-        rule.ahead = whole.ahead
-        return rule
+        if isinstance(whole, NarrowsNodes) and whole.prefilter_rejection:
+            return _Narrowing(whole.prefilter_rejection)
+        return None
+
+
+class _Narrowing(FixedFilter, NarrowsNodes):
+    """A filter that consists of a PreFilter's rejection alone."""
+
+    def __init__(self, rejection: Rejection) -> None:
+        super().__init__(rejection.reason, rejection.nodes)
+        self.prefilter_rejection = rejection

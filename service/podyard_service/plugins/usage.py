@@ -26,7 +26,7 @@ class Usage:
 
     @staticmethod
     def of(cluster: Cluster, measure: Requested) -> "Usage":
-        return cluster.derived(measure, lambda: Usage(cluster, measure))
+        return cluster.derived.get_or_build(measure, lambda: Usage(cluster, measure))
 
     def wanted(self, view: View, shape: Shape) -> Numbers:
         """With a pod of the shape. The caller may change the result."""

@@ -1,1 +1,1 @@
-"""A try: filters and scores for one pod, and what comes of it."""
+"""The scheduling framework: what a plugin is, and how its filters and scores are evaluated."""

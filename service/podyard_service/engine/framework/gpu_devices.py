@@ -47,7 +47,7 @@ class Devices:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self.sharable: Mask = cluster.allocatable(GPU) <= MAX_SHARED
-        most = cluster.derived(
+        most = cluster.derived.get_or_build(
             "gpus", lambda: cluster.allocatable(GPU)[self.sharable].max(initial=0)
         )
         # A node that has shrunk may have shares on devices that no node has any more.

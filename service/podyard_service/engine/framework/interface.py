@@ -1,13 +1,15 @@
-"""What a scheduling rule is. A rule takes all nodes at once and answers with a vector."""
+"""What a scheduling plugin is. `podyard_service.plugin` offers these classes to plugins' authors.
+
+A `Plugin` makes rules for one shape of pod: a `Filter`, a `Scorer` or both. A rule takes all nodes
+at once, and answers with a vector.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from enum import Enum, IntFlag, auto
 from typing import NamedTuple
 
-from podyard._internal.kinds import ApiObject
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
@@ -16,19 +18,19 @@ from podyard_service.engine.state.view import View
 
 
 class Event(IntFlag):
-    """A change that can undo a rejection."""
+    """A change in the cluster that can undo a rejection, and so wakes parked pods."""
 
-    NODE_SET = auto()  # every parked pod waits for this, so a plugin need not
+    NODE_SET = auto()  # a node joined or left; every parked pod waits for this
     NODE_LABELS = auto()
     NODE_CAPACITY = auto()
-    NODE_TAINTS = auto()  # or its cordon, or its conditions
-    NODE_OTHER = auto()  # its annotations or images
+    NODE_TAINTS = auto()  # a node's taints, its cordon or its conditions changed
+    NODE_OTHER = auto()  # a node's annotations or images changed
     ROOM_FREED = auto()  # a pod left, which can help on its own node only
     STORAGE = auto()  # a volume, a claim, a storage class or a CSINode changed
     GROUPS = auto()  # a Namespace, a Service or a controller changed
     QUEUE_LIMIT = auto()  # a queue has more room under its limit
     GUARANTEES = auto()  # queues may be owed, or may borrow, other amounts than before
-    NOMINATION = auto()  # one that reached beyond its node has ended
+    NOMINATION = auto()  # a nomination that kept pods off other nodes too has ended
 
 
 class Reach(Enum):
@@ -40,39 +42,38 @@ class Reach(Enum):
 
 
 class Rejection(NamedTuple):
+    """One reason for which a filter rejects nodes."""
+
     reason: str  # completes "3 ...", as in "3 Insufficient cpu"
     nodes: Mask  # True where it applies
     final: bool = False  # preemption does not try to undo it
 
 
 class Unplaceable(Exception):
-    """Raised in place of a filter when no node can do, whatever it is like. Says why."""
+    """Raised by `Plugin.filter` when no node can take the pod. The message says why.
+
+    kube-scheduler calls this a PreFilter failure.
+    """
 
 
 class Filter(ABC):
-    """A plugin's test of nodes for one shape. It is made anew when the cluster's layout changes."""
+    """A plugin's test of nodes for one shape. It is made anew when a node or an object changes."""
 
     reach: Reach
-    needs: Amounts | None = None  # it rejects every node that has less than this free
     monotone = False  # more pods never turn its "no" into "yes", and no rejection is final
     heeds: Collection[Count] = (EveryPod(),)  # with Reach.CLUSTER: the pods that it depends on
-    ahead: Rejection | None = None  # some of its rejections, which come before every other filter's
-    reserves = False  # whether `reserve` is called
 
     @abstractmethod
-    def check(self, view: View) -> Iterable[Rejection]: ...
+    def check(self, view: View) -> Iterable[Rejection]:
+        """The view's nodes that fail the test, by reason."""
 
     def detail(self, view: View) -> str:
-        """For a view of one rejected node: why, in numbers and names."""
+        """Why the view's one node is rejected, in numbers and names, for Explain."""
         return ""
 
     def shortfall(self, view: View) -> Numbers | float:
-        """Among rejected nodes, the one with the least is the nearest miss."""
+        """How far each rejected node is from passing. Explain lists the nearest first."""
         return 0
-
-    def reserve(self, row: int) -> Iterable[ApiObject]:
-        """Changed copies of objects, to be stored in the commit that binds the pod to this row."""
-        return ()
 
 
 class Scorer(ABC):
@@ -82,18 +83,14 @@ class Scorer(ABC):
 
     @abstractmethod
     def score(self, view: View) -> Numbers:
-        """Whole numbers, before the profile's weight.
+        """A whole number for each node of the view, before the profile's weight.
 
         With Reach.CLUSTER the view is exactly the feasible nodes, of which there is at least one.
         """
 
-    def device(self, row: int) -> int | None:
-        """The GPU on which it would have the pod's share; -1 for one that nobody uses."""
-        return None
-
 
 class FixedFilter(Filter):
-    """Rejects the nodes of a mask that does not depend on pods."""
+    """A filter that rejects the nodes of a mask that does not depend on pods."""
 
     reach = Reach.NODE
 
@@ -106,7 +103,7 @@ class FixedFilter(Filter):
 
 
 class FixedScorer(Scorer):
-    """Gives scores that do not depend on pods: a column, or one number for all nodes."""
+    """A scorer whose scores do not depend on pods: a column, or one number for all nodes."""
 
     reach = Reach.NODE
 
@@ -119,7 +116,7 @@ class FixedScorer(Scorer):
 
 
 class Context(NamedTuple):
-    """What a plugin may read. It must change none of it."""
+    """What a plugin may read when it makes a rule. It must change none of it."""
 
     cluster: Cluster
     shape: Shape
@@ -135,15 +132,16 @@ class Context(NamedTuple):
 
 
 class Plugin:
-    """One rule. It returns None for a pod that it has nothing to say about, which costs nothing."""
+    """A maker of rules. It returns None for a pod that does not concern it, which costs nothing."""
 
     name: str
     wakes_on = Event(0)  # every event that can turn its filter's "no" into "yes"
     by_family = False  # True if it reads neither amounts nor priority: shapes then share rules
-    learns = False  # True if its scorer reads `cluster.workload`, which its pods then feed
 
     def filter(self, context: Context) -> Filter | None:
+        """The test of nodes for the context's shape. May raise Unplaceable."""
         return None
 
     def scorer(self, context: Context) -> Scorer | None:
+        """The preference among nodes for the context's shape."""
         return None

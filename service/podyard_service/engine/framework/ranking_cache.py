@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.framework.interface import Context, Plugin, Unplaceable
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.ranking import Ranking
@@ -13,7 +14,7 @@ _CACHED_CELLS = 2_000_000  # rankings times nodes
 
 
 class _NoProfile(Plugin):
-    """For a stored pod whose profile has since left the configuration."""
+    """Parks a stored pod whose profile has since left the configuration."""
 
     name = "Profile"
 
@@ -21,56 +22,63 @@ class _NoProfile(Plugin):
         raise Unplaceable(f"the server has no profile named {context.family.profile}")
 
 
-_MISSING = Profile((_NoProfile(),), ())
+_MISSING = Profile(filters=(_NoProfile(),), scorers=())
 
 
 class RankingCache:
+    """The one source of rankings, and so of prepared rules.
+
+    Invariants:
+    - All that it holds was made in the cluster's `rules_generation` that it last saw.
+    - A shape that has been tried only once maps to None. Many shapes never come again, and their
+      rankings would only take memory.
+    """
+
     def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile]) -> None:
         self._cluster = cluster
         self._profiles = profiles
-        self._rules_generation = -1
-        self._capacity = 0
-        self._recent: dict[Shape, Ranking | None] = {}
-        self._by_family: dict[Family, FamilyRules] = {}
+        self._start_afresh()
 
     def of(self, shape: Shape) -> Ranking:
-        """It makes every ranking that was returned before unfit for further use."""
-        cluster, recent = self._cluster, self._recent
+        """The shape's current ranking. Raises PluginError.
+
+        This may renew the cluster's columns, so do not use an earlier ranking or its rules again.
+        """
+        self._cluster.trim_caches()
+        if self._rules_generation != self._cluster.rules_generation:
+            self._start_afresh()
         shape = self._shared(shape)
-        cluster.trim_caches()
-        if self._rules_generation != cluster.rules_generation:
-            self._rules_generation = cluster.rules_generation
-            self._capacity = max(128, _CACHED_CELLS // max(cluster.size, 2000))
-            recent.clear()
-            self._by_family.clear()
-        # Many shapes come only once, so a ranking is kept from a shape's second try on.
-        known = shape in recent
-        ranking = recent.pop(shape, None)
+        known = shape in self._rankings
+        ranking = self._rankings[shape] if known else None
         if not ranking or not ranking.rules.family_rules.is_current():
             ranking = Ranking(PreparedRules(self._rules_of_family(shape), shape))
-        recent[shape] = ranking if known else None
-        if len(recent) > self._capacity:
-            del recent[next(iter(recent))]
+            self._rankings[shape] = ranking if known else None
         return ranking
 
     def forget(self, shape: Shape) -> None:
-        self._by_family.pop(shape.family, None)
-        self._recent.pop(self._shared(shape), None)
+        """Drop what is cached for a shape on which a plugin has failed."""
+        self._family_rules.pop(shape.family, None)
+        self._rankings.pop(self._shared(shape), None)
+
+    def _start_afresh(self) -> None:
+        capacity = max(128, _CACHED_CELLS // max(self._cluster.size, 2000))
+        self._rules_generation = self._cluster.rules_generation
+        self._rankings: Cache[Shape, Ranking | None] = Cache(capacity)
+        self._family_rules: Cache[Family, FamilyRules] = Cache(capacity)
 
     def _shared(self, shape: Shape) -> Shape:
-        """Jobs and queues share rankings. A queue matters only in which nominees count."""
+        """The shape whose ranking serves this one.
+
+        Jobs and queues share rankings. A queue matters only in which nominees count.
+        """
         if shape.plain and (shape.queue_name == DEFAULT_QUEUE or not self._cluster.nominees.by_row):
             return shape.plain
         return shape
 
     def _rules_of_family(self, shape: Shape) -> FamilyRules:
-        by_family, family = self._by_family, shape.family
-        family_rules = by_family.pop(family, None)
-        if not family_rules or not family_rules.is_current():
-            family_rules = FamilyRules(
-                self._cluster, self._profiles.get(family.profile, _MISSING), shape
-            )
-        by_family[family] = family_rules
-        if len(by_family) > self._capacity:
-            del by_family[next(iter(by_family))]
-        return family_rules
+        family = shape.family
+        rules = self._family_rules.get(family)
+        if not rules or not rules.is_current():
+            profile = self._profiles.get(family.profile, _MISSING)
+            rules = self._family_rules[family] = FamilyRules(self._cluster, profile, shape)
+        return rules

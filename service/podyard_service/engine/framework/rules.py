@@ -1,15 +1,19 @@
-"""A profile's rules, prepared for one shape, and their plain evaluation with no cache."""
+"""A profile's filters and scorers, prepared for one shape, and their evaluation with no cache."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
+from podyard._internal.kinds import ApiObject
 from podyard_service.engine.framework.gpu_devices import GPU_DEVICES
+from podyard_service.engine.framework.hooks import (
+    NarrowsNodes,
+    NeedsResources,
+    PicksDevice,
+    ReservesObjects,
+)
 from podyard_service.engine.framework.interface import (
     Context,
-    Event,
     Filter,
     Plugin,
     Reach,
@@ -17,104 +21,110 @@ from podyard_service.engine.framework.interface import (
     Scorer,
     Unplaceable,
 )
+from podyard_service.engine.framework.plugin_errors import plugin_calls
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.taint_eviction import TAINT_EVICTION
-from podyard_service.engine.model.pod import Pod, StatusReason
+from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Mask, Numbers, packed
+from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.nominees import WithNominees
 from podyard_service.engine.state.view import View
 
 
-class Diagnosis(NamedTuple):
-    """Why a shape fits nowhere, and what could change that."""
+class RuleSet:
+    """The filters and scorers that some plugins have made.
 
-    status_reason: StatusReason
-    wakes_on: Event
-    heeds: frozenset[Count]  # pods whose coming or going could help on other nodes
-    needs: Amounts  # a node with less than this free is of no use
-    preempts: bool  # ... unless pods of lower priority hold the rest
-    copies: int = 1  # how many times `needs` the whole cluster must have free
-    excluded_nodes: bytes = (
-        b""  # packed: the nodes where no exit helps, until one of `wakes_on` happens
-    )
+    Rules of Reach.NODE do not depend on pods, so they are evaluated once, as they are added.
+    """
+
+    def __init__(self, ruled_out: Mask, static_scores: Numbers) -> None:
+        self.ruled_out = ruled_out  # spare rows, and nodes that a filter of Reach.NODE rejects
+        self.static_scores = static_scores  # the weighted sum of the scores of Reach.NODE
+        self.filters: dict[Plugin, Filter] = {}
+        self.scorers: dict[Plugin, tuple[int, Scorer]] = {}  # with their weights
+        self.prefilter_failures: dict[Plugin, str] = {}  # those that raised Unplaceable, and why
+
+    def add(
+        self,
+        context: Context,
+        everywhere: View,
+        filtering: list[Plugin],
+        scoring: list[tuple[Plugin, int]],
+    ) -> None:
+        """Have these plugins make their rules. The two columns are replaced, never written to."""
+        with plugin_calls:
+            for plugin in filtering:
+                try:
+                    rule = plugin.filter(context)
+                except Unplaceable as cause:
+                    self.prefilter_failures[plugin] = str(cause)
+                    self.ruled_out = np.ones_like(self.ruled_out)
+                    continue
+                if rule:
+                    self.filters[plugin] = rule
+                    if rule.reach is Reach.NODE:
+                        self.ruled_out = self.ruled_out.copy()
+                        _mark_rejected(self.ruled_out, rule, everywhere)
+            if self.prefilter_failures:
+                return
+            for plugin, weight in scoring:
+                if scorer := plugin.scorer(context):
+                    self.scorers[plugin] = weight, scorer
+                    if scorer.reach is Reach.NODE:
+                        self.static_scores = self.static_scores.copy()
+                        self.static_scores += weight * scorer.score(everywhere)
 
 
 class FamilyRules:
-    """The rules that a family's shapes share."""
+    """The rules that all shapes of a family share: those of the plugins with `by_family`.
+
+    Most plugins read neither amounts nor priority. So when each pod has its own size, only a few
+    plugins have to make rules for each pod.
+    """
 
     def __init__(self, cluster: Cluster, profile: Profile, shape: Shape) -> None:
         self.cluster = cluster
         self.profile = profile
         self.pod = shape.family.message()
-        self._labels = shape.family.labels
-        self._terms_seen = len(cluster.pod_counts.selectors)
         self.everywhere = View(None, cluster.size)
         self.filter_order = (*profile.filters, GPU_DEVICES, TAINT_EVICTION)
-        self.by_shape = (
-            [plugin for plugin in self.filter_order if not plugin.by_family],
-            [each for each in profile.scorers if not each[0].by_family],
-        )
+        self.filtering_by_shape = [each for each in self.filter_order if not each.by_family]
+        self.scoring_by_shape = [
+            (plugin, weight) for plugin, weight in profile.scorers if not plugin.by_family
+        ]
+        self._labels = shape.family.labels
+        self._selectors_seen = len(cluster.pod_counts.selectors)
         self.shared = RuleSet(~cluster.present, np.zeros(cluster.size))
         self.shared.add(
-            self,
-            shape,
-            [plugin for plugin in self.filter_order if plugin.by_family],
-            [each for each in profile.scorers if each[0].by_family],
+            Context(cluster, shape, self.pod),
+            self.everywhere,
+            [each for each in self.filter_order if each.by_family],
+            [(plugin, weight) for plugin, weight in profile.scorers if plugin.by_family],
         )
 
     def is_current(self) -> bool:
-        """False once a pod has come whose affinity may select the family, which is a new rule."""
+        """Whether the rules are still complete.
+
+        They are not once a pod has been bound or nominated whose affinity may select this family.
+        """
         selectors = self.cluster.pod_counts.selectors
-        while self._terms_seen < len(selectors):
-            if selectors[self._terms_seen].matches(self._labels):
+        while self._selectors_seen < len(selectors):
+            if selectors[self._selectors_seen].matches(self._labels):
                 return False
-            self._terms_seen += 1
+            self._selectors_seen += 1
         return True
 
 
-class RuleSet:
-    def __init__(self, excluded: Mask, base: Numbers) -> None:
-        self.ruled_out = excluded  # by the filters of Reach.NODE
-        self.static_scores = base  # the weighted sum of the scores of Reach.NODE
-        self.filters: dict[Plugin, Filter] = {}
-        self.scorers: dict[Plugin, tuple[int, Scorer]] = {}
-        self.prefilter_failures: dict[Plugin, str] = {}
-
-    def add(
-        self,
-        family_rules: FamilyRules,
-        shape: Shape,
-        filters: list[Plugin],
-        scorers: list[tuple[Plugin, int]],
-    ) -> None:
-        context = Context(family_rules.cluster, shape, family_rules.pod)
-        for plugin in filters:
-            try:
-                rule = plugin.filter(context)
-            except Unplaceable as cause:
-                self.prefilter_failures[plugin] = str(cause)
-                self.ruled_out = np.ones_like(self.ruled_out)
-                continue
-            if rule:
-                self.filters[plugin] = rule
-                if rule.reach is Reach.NODE:
-                    for rejection in rule.check(family_rules.everywhere):
-                        self.ruled_out = self.ruled_out | rejection.nodes
-        for plugin, weight in () if self.prefilter_failures else scorers:
-            if scorer := plugin.scorer(context):
-                self.scorers[plugin] = weight, scorer
-                if scorer.reach is Reach.NODE:
-                    self.static_scores = self.static_scores + weight * scorer.score(
-                        family_rules.everywhere
-                    )
-
-
 class PreparedRules(RuleSet):
-    """Valid until the cluster's layout changes, and while its basis is current."""
+    """All the rules that place pods of one shape. The constructor and methods raise PluginError.
+
+    Invariants:
+    - It is valid only while `Cluster.rules_generation` is unchanged and `family_rules` is current.
+    - Every filter has been evaluated into `ruled_out`, or is in one of the two lists of filters.
+    """
 
     def __init__(self, family_rules: FamilyRules, shape: Shape) -> None:
         shared = family_rules.shared
@@ -123,45 +133,54 @@ class PreparedRules(RuleSet):
         self.cluster = family_rules.cluster
         self.profile = family_rules.profile
         self.filter_order = family_rules.filter_order
-        self.everywhere = family_rules.everywhere
+        self.everywhere = family_rules.everywhere  # the view of all rows as they are
         self.shape = shape
         self.filters |= shared.filters
         self.scorers |= shared.scorers
         self.prefilter_failures |= shared.prefilter_failures
-        self.add(family_rules, shape, *family_rules.by_shape)
-        self.own_pods_filters = [
-            rule for rule in self.filters.values() if rule.reach is Reach.OWN_PODS
-        ]
-        self.cluster_filters = [
-            rule for rule in self.filters.values() if rule.reach is Reach.CLUSTER
-        ]
+        self.add(
+            Context(self.cluster, shape, family_rules.pod),
+            self.everywhere,
+            family_rules.filtering_by_shape,
+            family_rules.scoring_by_shape,
+        )
+        filters = self.filters.values()
+        self.own_pods_filters = [rule for rule in filters if rule.reach is Reach.OWN_PODS]
+        self.cluster_filters = [rule for rule in filters if rule.reach is Reach.CLUSTER]
+        self._reserving = [rule for rule in filters if isinstance(rule, ReservesObjects)]
 
     @property
     def may_preempt(self) -> bool:
+        """Whether both the pod and its profile allow preemption."""
         return self.shape.preempts and self.profile.preempts
 
     def heeds(self) -> frozenset[Count]:
-        return frozenset(count for rule in self.cluster_filters for count in rule.heeds)
+        """The pods whose coming or going can change the filters' answer for another node."""
+        with plugin_calls:
+            return frozenset(count for rule in self.cluster_filters for count in rule.heeds)
 
     def needs(self) -> Amounts:
-        return {
-            name: amount
-            for rule in self.own_pods_filters
-            for name, amount in (rule.needs or {}).items()
-        }
+        """What a node must have free to pass."""
+        needs: Amounts = {}
+        for rule in self.own_pods_filters:
+            if isinstance(rule, NeedsResources):
+                needs |= rule.needs
+        return needs
 
     def invalidating_counts(self) -> frozenset[Count]:
-        """The pods that could spoil its nomination although they pass their own filters."""
-        local = (
-            c
-            for rule in self.own_pods_filters
-            if rule.heeds is not Filter.heeds
-            for c in rule.heeds
-        )
-        return self.heeds().union(local)
+        """The pods that could spoil this shape's nomination though they pass their own filters."""
+        counts = self.heeds()
+        with plugin_calls:
+            for rule in self.own_pods_filters:
+                if rule.heeds is not Filter.heeds:
+                    counts = counts.union(rule.heeds)
+        return counts
 
     def views_to_check(self, view: View, ignored: Collection[Pod] = ()) -> list[View]:
-        """A node must pass with its nominees of no lower priority, and then without them."""
+        """The views in which a node must pass: with its nominees, and then without them.
+
+        kube-scheduler runs the same two passes. Nominees in `ignored` count in neither.
+        """
         nominees = self.cluster.nominees
         if not nominees.by_row:
             return [view]
@@ -174,78 +193,67 @@ class PreparedRules(RuleSet):
         ignored: Collection[Pod] = (),
         bare: bool = False,
     ) -> Mask:
-        """The nodes that are barred, or that one of `filters` rejects: by default, any filter.
+        """The view's nodes that are ruled out, or that one of `filters` rejects: by default, any.
 
-        With `bare`, no nominee counts.
+        Nominees in `ignored` do not count against the pod. With `bare`, no nominee does.
         """
-        unfit = view.take(self.ruled_out)
-        passes = [view] if bare else self.views_to_check(view, ignored)
-        for rule in (*self.own_pods_filters, *self.cluster_filters) if filters is None else filters:
-            for each in passes[:1] if rule.monotone else passes:
-                for rejection in rule.check(each):
-                    unfit = unfit | rejection.nodes
+        if filters is None:
+            filters = (*self.own_pods_filters, *self.cluster_filters)
+        unfit = view.take(self.ruled_out).copy()
+        views = [view] if bare else self.views_to_check(view, ignored)
+        with plugin_calls:
+            for rule in filters:
+                for each in views:
+                    _mark_rejected(unfit, rule, each)
+                    if rule.monotone:
+                        break  # what passes with the nominees passes without them
         return unfit
 
     def rejections(self, view: View) -> Iterator[tuple[Plugin, Rejection]]:
-        """Each rejection, cut down to the nodes that report it."""
-        reached = passing = view.take(self.cluster.present)
+        """Each filter's rejections, cut down to the nodes that report them.
+
+        As in kube-scheduler, a node reports only the first filter that rejects it, unless the
+        profile has `reports_all`.
+        """
+        reached = view.take(self.cluster.present)  # the nodes that get as far as the next filter
         filters = [(each, self.filters[each]) for each in self.filter_order if each in self.filters]
         for plugin, rule in filters:
-            if rule.ahead:
-                yield plugin, rule.ahead._replace(nodes=view.take(rule.ahead.nodes) & reached)
-                reached = passing = reached & ~view.take(rule.ahead.nodes)
+            if isinstance(rule, NarrowsNodes) and (early := rule.prefilter_rejection):
+                rejected = view.take(early.nodes)
+                yield plugin, early._replace(nodes=rejected & reached)
+                reached = reached & ~rejected
+        passing = reached.copy()
         for each in self.views_to_check(view):
             for plugin, rule in filters:
                 if not passing.any() and not self.profile.reports_all:
                     return
-                for reason, nodes, final in rule.check(each):
-                    yield plugin, Rejection(reason, nodes & reached, final)
-                    passing = passing & ~nodes
+                with plugin_calls:
+                    for reason, nodes, final in rule.check(each):
+                        reporting = np.logical_and(nodes, reached)
+                        passing &= ~reporting
+                        yield plugin, Rejection(str(reason), reporting, bool(final))
                 if not self.profile.reports_all:
-                    reached = passing
-            reached = passing
+                    reached = passing.copy()
+            reached = passing.copy()
 
-    def diagnose(self, further: Mapping[str, int] | None = None) -> Diagnosis:
-        """For a shape that fits nowhere. `further` counts reasons from outside the filters."""
-        reasons = Counter(further)
-        causes = dict.fromkeys(
-            [each for each in self.filter_order if each in self.prefilter_failures][:1]
-        )
-        closed = np.zeros(self.cluster.size, bool)
-        for plugin, (reason, nodes, _) in () if causes else self.rejections(self.everywhere):
-            if count := int(np.count_nonzero(nodes)):
-                reasons[reason] += count
-                causes[plugin] = None
-                if self.filters[plugin].reach is Reach.NODE:
-                    closed |= nodes
-        parts = sorted(f"{count} {reason}" for reason, count in reasons.items())
-        text = ", ".join(parts) or ", ".join(
-            self.prefilter_failures.get(each, "") for each in causes
-        )
-        message = f"0/{len(self.cluster.nodes)} nodes are available: {text}."
-        if not self.cluster.nodes:
-            message = "no nodes available to schedule pods"
-        status_reason = StatusReason(
-            "Unschedulable", message, tuple(plugin.name for plugin in causes)
-        )
+    def reserve(self, row: int) -> list[ApiObject]:
+        """The objects that change when the pod is bound to this row, such as its claims."""
+        reserved: list[ApiObject] = []
+        for rule in self._reserving:
+            with plugin_calls:
+                reserved += rule.reserve(row)
+        return reserved
 
-        # With the victims gone a later filter may be the one that objects, so all of them count.
-        if self.may_preempt and self.cluster.holds_lower(self.shape.priority):
-            causes |= dict.fromkeys(self.filters)
-        wakes_on = Event.NODE_SET
-        heeds: set[Count] = set()
-        for plugin in causes:
-            wakes_on |= plugin.wakes_on
-            if (rule := self.filters.get(plugin)) and rule.reach is Reach.CLUSTER:
-                heeds.update(rule.heeds)
-            elif rule and rule.reach is Reach.OWN_PODS:
-                wakes_on |= Event.ROOM_FREED
-        return Diagnosis(
-            status_reason,
-            wakes_on,
-            frozenset(heeds),
-            self.needs(),
-            self.may_preempt,
-            1,
-            packed(closed),
-        )
+    def preferred_device(self, row: int) -> int | None:
+        """The GPU on which a scorer would have the pod's share, as `PicksDevice` gives it."""
+        with plugin_calls:
+            for _, scorer in self.scorers.values():
+                if isinstance(scorer, PicksDevice) and (device := scorer.device(row)) is not None:
+                    return device
+        return None
+
+
+def _mark_rejected(mask: Mask, rule: Filter, view: View) -> None:
+    """Add the rule's rejections to `mask`. An answer of the wrong size fails here."""
+    for rejection in rule.check(view):
+        np.logical_or(mask, rejection.nodes, mask)

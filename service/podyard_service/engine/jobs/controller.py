@@ -9,6 +9,7 @@ from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
+from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
@@ -231,21 +232,23 @@ class JobController:
         self._changes.jobs[job] = None
 
 
-def holdup(job: Job) -> tuple[str, str] | None:
+def holdup(job: Job) -> tuple[Reason, str] | None:
     """Why none of its pods may be placed, as a reason and a message."""
     if job.spec.held:
-        return "Held", f"job {job} is held"
+        return Reason.HELD, f"job {job} is held"
     if job.status.waiting_for:
         names = ", ".join(each.job for each in job.status.waiting_for[:10])
-        return "Dependencies", f"waits for job(s) {names}"
+        return Reason.DEPENDENCIES, f"waits for job(s) {names}"
     if job.progress.restarting:
-        return "Restarting", f"the gang of job {job} waits for its members to stop"
+        return Reason.RESTARTING, f"the gang of job {job} waits for its members to stop"
     return None
 
 
 def _first_reason(job: Job) -> tuple[str, str]:
     pod: Pod | None = next(iter(job.ready_pods), None)
-    return pod.status_reason[:2] if pod and pod.sub_queue is SubQueue.UNSCHEDULABLE else ("", "")
+    if pod and pod.sub_queue is SubQueue.UNSCHEDULABLE:
+        return pod.status_reason.reason, pod.status_reason.message
+    return "", ""
 
 
 def _summary(job: Job) -> bytes:

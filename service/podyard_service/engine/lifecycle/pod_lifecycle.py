@@ -8,16 +8,8 @@ from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.changes import Changes, Evict
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.pod import (
-    NO_REASON,
-    Attempt,
-    Cause,
-    Eviction,
-    Phase,
-    Pod,
-    StatusReason,
-    SubQueue,
-)
+from podyard_service.engine.model.pod import Attempt, Cause, Eviction, Phase, Pod, SubQueue
+from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
 from podyard_service.engine.model.taints import UNREACHABLE
 from podyard_service.engine.queue.deadlines import Deadlines
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
@@ -30,18 +22,18 @@ _MESSAGE_LENGTH = 1024
 # A stronger cause replaces a weaker one in an eviction under way. These two never requeue.
 _FINAL = {pod_pb2.CAUSE_CANCELLED: 1, pod_pb2.CAUSE_DELETED: 2}
 _REASONS = {
-    pod_pb2.CAUSE_SUCCEEDED: "Completed",
-    pod_pb2.CAUSE_FAILED: "Error",
-    pod_pb2.CAUSE_CANCELLED: "Cancelled",
-    pod_pb2.CAUSE_DELETED: "Deleted",
-    pod_pb2.CAUSE_NODE_LOST: "NodeLost",
-    pod_pb2.CAUSE_REFUSED: "Refused",
-    pod_pb2.CAUSE_PREEMPTED: "Preempted",
-    pod_pb2.CAUSE_TAINTED: "Tainted",
-    pod_pb2.CAUSE_DRAINED: "Drained",
-    pod_pb2.CAUSE_TIMED_OUT: "DeadlineExceeded",
-    pod_pb2.CAUSE_GANG_STOPPED: "GangStopped",
-    pod_pb2.CAUSE_RECLAIMED: "Reclaimed",
+    pod_pb2.CAUSE_SUCCEEDED: Reason.COMPLETED,
+    pod_pb2.CAUSE_FAILED: Reason.ERROR,
+    pod_pb2.CAUSE_CANCELLED: Reason.CANCELLED,
+    pod_pb2.CAUSE_DELETED: Reason.DELETED,
+    pod_pb2.CAUSE_NODE_LOST: Reason.NODE_LOST,
+    pod_pb2.CAUSE_REFUSED: Reason.REFUSED,
+    pod_pb2.CAUSE_PREEMPTED: Reason.PREEMPTED,
+    pod_pb2.CAUSE_TAINTED: Reason.TAINTED,
+    pod_pb2.CAUSE_DRAINED: Reason.DRAINED,
+    pod_pb2.CAUSE_TIMED_OUT: Reason.DEADLINE_EXCEEDED,
+    pod_pb2.CAUSE_GANG_STOPPED: Reason.GANG_STOPPED,
+    pod_pb2.CAUSE_RECLAIMED: Reason.RECLAIMED,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from google.protobuf.message import Message
 
 from podyard._internal.kinds import OBJECT_KINDS, ApiObject
-from podyard_service.engine.cache import Memo
+from podyard_service.engine.cache import Cache
 
 WAIT_FOR_CONSUMER = "WaitForFirstConsumer"  # a StorageClass's volume_binding_mode
 
@@ -46,7 +46,7 @@ class Objects:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
         self._kinds: dict[str, dict[str, dict[str, Any]]] = {kind: {} for kind in OBJECT_KINDS}
-        self._memos = {kind: Memo() for kind in OBJECT_KINDS}
+        self._derived = {kind: Cache[Hashable, Any]() for kind in OBJECT_KINDS}
         self._indexes: dict[Hashable, Any] = {}
 
     def get(self, kind: type[_D], name: str, namespace: str = "") -> _D | None:
@@ -66,9 +66,9 @@ class Objects:
     def at(self, key: Key) -> ApiObject | None:
         return self._kinds[key.kind].get(key.namespace, {}).get(key.name)
 
-    def derived(self, kind: type[ApiObject]) -> Memo:
+    def derived(self, kind: type[ApiObject]) -> Cache[Hashable, Any]:
         """A cache that is cleared whenever an object of that kind changes."""
-        return self._memos[kind.__name__]
+        return self._derived[kind.__name__]
 
     def index(self, key: Hashable, build: Callable[[], _I]) -> _I:
         """For what costs too much to derive anew: it is built once, and told of every change."""
@@ -87,7 +87,7 @@ class Objects:
                 del self._kinds[key.kind][key.namespace]
         else:
             space[key.name] = message
-        self._memos[key.kind].clear()
+        self._derived[key.kind].clear()
         for index in self._indexes.values():
             index.note(old, message)
         self._on_change()

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.model.status_reason import NO_REASON, StatusReason
 
 if TYPE_CHECKING:
     from podyard_service.engine.model.catalog import StoredTemplate
@@ -30,17 +31,6 @@ class SubQueue(StrEnum):
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
-
-
-class StatusReason(NamedTuple):
-    """Why a pod waits or how it ended."""
-
-    reason: str = ""
-    message: str = ""
-    rejected_by: tuple[str, ...] = ()
-
-
-NO_REASON = StatusReason()
 
 
 class Eviction(NamedTuple):

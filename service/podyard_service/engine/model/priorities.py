@@ -37,4 +37,4 @@ def default_class(objects: Objects) -> PriorityClass | None:
         defaults = (each for each in objects.all(PriorityClass) if each.global_default)
         return min(defaults, key=lambda each: each.value, default=None)
 
-    return objects.derived(PriorityClass)("default", find)
+    return objects.derived(PriorityClass).get_or_build("default", find)

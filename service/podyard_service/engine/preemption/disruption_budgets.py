@@ -36,7 +36,7 @@ class DisruptionBudgets:
 
     def all(self) -> list[Budget]:
         objects = self._cluster.objects
-        return objects.derived(PodDisruptionBudget)(
+        return objects.derived(PodDisruptionBudget).get_or_build(
             "compiled", lambda: [Budget.of(each) for each in objects.all(PodDisruptionBudget)]
         )
 

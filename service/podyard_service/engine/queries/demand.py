@@ -9,9 +9,10 @@ from podyard_service.engine.jobs.controller import holdup
 from podyard_service.engine.jobs.gangs import min_members_of
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import NO_REASON, Pod, StatusReason
+from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.model.status_reason import NO_REASON, StatusReason
 from podyard_service.engine.state.queue_tree import QueueTree
 
 

@@ -11,7 +11,7 @@ from podyard_service.engine.framework.interface import Event, Reach
 from podyard_service.engine.framework.ranking import highest
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.scheduling.decisions import GangWait
-from podyard_service.engine.scheduling.exclusions import diagnose, union
+from podyard_service.engine.scheduling.exclusions import diagnose_pod, union
 from podyard_service.engine.scheduling.trial import Trial
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.view import OneNode, View
@@ -57,7 +57,7 @@ class Explainer:
         self.best = highest(self.feasible, self._totals)
         self.message, self.preemption = "", None
         if not len(self.feasible):
-            self.message = diagnose(pod, ranking, self._exclusions).status_reason.message
+            self.message = diagnose_pod(pod, ranking, self._exclusions).status_reason.message
             if not holdup and self._gang_victims is None:
                 self.preemption = engine.preemption.choose(
                     rules, pod.shape, engine.rng, now, excluded
@@ -144,4 +144,4 @@ class Explainer:
                     break
         for exclusion in self._exclusions:
             if exclusion.nodes[row]:
-                node_verdict.objections.add(plugin=exclusion.name, reasons=[exclusion.reason])
+                node_verdict.objections.add(plugin=exclusion.by, reasons=[exclusion.reason])

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
-from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.queue.excluded_nodes import ExcludedNodeSets

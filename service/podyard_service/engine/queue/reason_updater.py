@@ -3,8 +3,9 @@
 from itertools import islice
 
 from podyard_service.engine.model.changes import Changes
-from podyard_service.engine.model.pod import Pod, StatusReason
+from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.model.status_reason import StatusReason
 from podyard_service.engine.queue.fair_share import FairShareQueue
 
 _ROWS = 1000  # for one change in the cluster, and for one interval

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from random import Random
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.jobs.gangs import settle_rendezvous
 from podyard_service.engine.jobs.reservations import Reservations
@@ -16,13 +16,21 @@ from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.changes import Changes, TryResult
 from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, StatusReason, SubQueue
+from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
 from podyard_service.engine.queue.reason_updater import ReasonUpdater
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decider import Decider
-from podyard_service.engine.scheduling.decisions import Bind, Failure, GangBind, GangWait, Wait
-from podyard_service.engine.scheduling.extender_cycle import ExtenderCycle, Outcome, extenders_of
+from podyard_service.engine.scheduling.decisions import (
+    Bind,
+    Decision,
+    Failure,
+    GangBind,
+    GangWait,
+    Wait,
+)
+from podyard_service.engine.scheduling.extender_cycle import ExtenderCycle, extenders_of
 from podyard_service.engine.state.cluster import Cluster
 
 KEPT_VICTIMS = 100
@@ -133,7 +141,7 @@ class SchedulingCycle:
             case Failure():
                 pod.tries += 1
                 status_reason = StatusReason(
-                    "SchedulerError", outcome.message[:1024].replace("\0", "")
+                    Reason.SCHEDULER_ERROR, outcome.message[:1024].replace("\0", "")
                 )
                 self._lifecycle.back_off(pod, status_reason, pod.tries, now)
             case ExtenderRequest():
@@ -167,7 +175,7 @@ class SchedulingCycle:
         self.reason_updater.set_reason(pod, diagnosis.status_reason)
         return True
 
-    def _decide(self, pod: Pod, now: float) -> Outcome | GangBind | GangWait | None:
+    def _decide(self, pod: Pod, now: float) -> Decision | None:
         """None while it is another pod's turn with the extenders."""
         job, decider = pod.shape.job, self._decider
         if job and job.is_gang and not job.gang_started:

@@ -3,10 +3,10 @@
 from random import Random
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.jobs.controller import holdup
 from podyard_service.engine.jobs.gangs import home_of, min_members_of
 from podyard_service.engine.jobs.headroom import Headroom
@@ -14,14 +14,16 @@ from podyard_service.engine.jobs.reservations import Reservation, Reservations
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, StatusReason
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decisions import Bind, GangBind, GangWait, Wait
 from podyard_service.engine.scheduling.exclusions import (
+    ExcludedBy,
     NodeExclusion,
     after_eviction,
-    diagnose,
+    diagnose_pod,
     union,
 )
 from podyard_service.engine.scheduling.gang_try import GangTry
@@ -63,7 +65,7 @@ class Decider:
             together = min_members_of(job)
             if not together:
                 message = f"the gang of job {job} waits for a member to leave backoffQ"
-                return _until(Event.NODE_SET, "Restarting", message)
+                return _until(Event.NODE_SET, Reason.RESTARTING, message)
         if queue_tree.limited:
             charge: dict[str, int] = {}
             for each in together:  # a nominee is counted already
@@ -73,10 +75,10 @@ class Decider:
                 if job and pod.sub_queue:
                     self.headroom.claim(pod, charge)
                 message = f"queue {over[0].name} would pass its limit on {over[1]}"
-                return _until(Event.QUEUE_LIMIT, "QueueLimit", message)
+                return _until(Event.QUEUE_LIMIT, Reason.QUEUE_LIMIT, message)
             if first := self.headroom.kept_from(pod, charge, now):
                 message = f"the room under the queue's limit is kept for job {first}"
-                return _until(Event.QUEUE_LIMIT, "QueueLimit", message)
+                return _until(Event.QUEUE_LIMIT, Reason.QUEUE_LIMIT, message)
         return None
 
     def exclusions(self, pod: Pod, now: float, renew: bool = True) -> list[NodeExclusion]:
@@ -87,12 +89,14 @@ class Decider:
         )
         if job and (home := home_of(job, self._cluster)) is not None:
             exclusions.append(
-                NodeExclusion("Gang", "node(s) were outside the gang's domain", ~home)
+                NodeExclusion(ExcludedBy.GANG, "node(s) were outside the gang's domain", ~home)
             )
         kept = self._reservation(pod, now, renew)
         if kept and (excluded := reservations.excluded(pod, kept, now)) is not None:
             exclusions.append(
-                NodeExclusion("Reservation", f"node(s) were reserved for job {kept.job}", excluded)
+                NodeExclusion(
+                    ExcludedBy.RESERVATION, f"node(s) were reserved for job {kept.job}", excluded
+                )
             )
         return exclusions
 
@@ -108,7 +112,7 @@ class Decider:
         if row is not None:
             return Bind.to(rules, row)
         wait = Wait(
-            rules, diagnose(pod, ranking, exclusions), alone=any(f.personal for f in exclusions)
+            rules, diagnose_pod(pod, ranking, exclusions), alone=any(f.personal for f in exclusions)
         )
         if held:
             return wait._replace(withdraw=not can_be_met(rules, pod))
@@ -125,7 +129,7 @@ class Decider:
                 after_eviction(pod, self._cluster, self._nominees_by_count) if pod.attempts else []
             )
             if kept and (nodes := reservations.excluded(pod, kept, now)) is not None:
-                exclusions.append(NodeExclusion("Reservation", "", nodes))
+                exclusions.append(NodeExclusion(ExcludedBy.RESERVATION, "", nodes))
             return union(exclusions)
 
         avoid = {row for pod in job.live_pods if pod.attempts for row in self.avoided(pod, now)}
@@ -152,7 +156,11 @@ class Decider:
         }
 
 
-def _until(event: Event, reason: str, message: str) -> Diagnosis:
+def _until(event: Event, reason: Reason, message: str) -> Diagnosis:
     return Diagnosis(
-        StatusReason(reason, message, (reason,)), event | Event.NODE_SET, frozenset(), {}, False
+        StatusReason(reason, message, (reason.value,)),
+        event | Event.NODE_SET,
+        frozenset(),
+        {},
+        False,
     )

@@ -1,45 +1,50 @@
-"""What a try can come to."""
+"""What a try can come to. A decision is data: the scheduling cycle applies it."""
 
 from typing import NamedTuple
 
 from podyard._internal.kinds import ApiObject
-from podyard_service.engine.framework.rules import Diagnosis, PreparedRules
+from podyard_service.engine.framework.diagnosis import Diagnosis
+from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
+from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.state.counts import Count
 
 
 class Bind(NamedTuple):
+    """The pod goes to a node."""
+
     node: Node
-    reserved: list[ApiObject]  # objects that change with it
-    device: int | None = None  # the GPU that a plugin would have its share on
+    reserved: list[ApiObject]  # objects that change in the same commit, such as its claims
+    device: int | None = None  # the GPU on which a plugin would have its share
 
     @classmethod
     def to(cls, rules: PreparedRules, row: int) -> "Bind":
-        reserved: list[ApiObject] = []
-        device = None
-        for rule in rules.filters.values():
-            if rule.reserves:
-                reserved += rule.reserve(row)
-        for _, scorer in rules.scorers.values() if rules.shape.family.gpu_share else ():
-            device = scorer.device(row) if device is None else device
-        return cls(rules.cluster.node_at(row), reserved, device)
+        """The bind to a feasible row. Raises PluginError."""
+        device = rules.preferred_device(row) if rules.shape.family.gpu_share else None
+        return cls(rules.cluster.node_at(row), rules.reserve(row), device)
 
 
 class Wait(NamedTuple):
+    """The pod fits nowhere now, and is parked."""
+
     rules: PreparedRules
     diagnosis: Diagnosis
-    preempt: Candidate | None = None
-    withdraw: bool = False  # its nomination can no longer be met
-    alone: bool = False  # the answer holds for this pod only, not for its shape
+    preempt: Candidate | None = None  # evict these victims, and nominate the pod to their node
+    withdraw: bool = False  # its nomination can no longer be met: withdraw that, and try again
+    alone: bool = False  # the answer holds for this pod only, not for its whole shape
 
 
 class GangBind(NamedTuple):
+    """A gang starts: these members go to their nodes together."""
+
     binds: dict[Pod, Bind]
 
 
 class GangWait(NamedTuple):
+    """A gang cannot start now. The fields are those of `Wait`, for all its members."""
+
     diagnosis: Diagnosis
     preempt: dict[Pod, Candidate] | None = None
     withdraw: bool = False
@@ -47,4 +52,9 @@ class GangWait(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """A plugin or an extender failed, and the pod goes to backoffQ."""
+
     message: str
+
+
+Decision = Bind | Wait | GangBind | GangWait | Failure | ExtenderRequest

@@ -1,16 +1,17 @@
 """Nodes that pass a pod's filters and are closed to it all the same."""
 
+from enum import StrEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.framework.diagnosis import Diagnosis, diagnose
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
-from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Mask, Rows
+from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.counts import CountSubscribers
 from podyard_service.engine.state.node_labels import label_column, nodes_named
 
@@ -18,21 +19,39 @@ _DISPLACED = (pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_RECLAIMED)
 _LIFTED_BY = Event.NOMINATION | Event.ROOM_FREED | Event.NODE_LABELS | Event.NODE_TAINTS
 
 
+class ExcludedBy(StrEnum):
+    """What closes nodes to a pod. Users see the value where a plugin's name would stand."""
+
+    DRAIN = "Drain"  # the pod was drained from the node, which is still cordoned
+    NOMINATION = "Nomination"  # the pod was preempted, and would spoil a nomination there
+    GANG = "Gang"  # the node is outside the topology domain in which the pod's gang runs
+    RESERVATION = "Reservation"  # the pod would delay a job for which the node is reserved
+
+
 class NodeExclusion(NamedTuple):
-    name: str  # stands where a plugin's would
-    reason: str
+    """Nodes that are closed to a pod for a cause other than a filter."""
+
+    by: ExcludedBy
+    reason: str  # completes "3 ...", as a Rejection's does
     nodes: Mask
-    personal: bool = False  # it holds for this pod, not for its whole shape
+
+    @property
+    def personal(self) -> bool:
+        """Whether it follows from the pod's own past, and so does not hold for its whole shape."""
+        return self.by in (ExcludedBy.DRAIN, ExcludedBy.NOMINATION)
 
 
 def union(exclusions: list[NodeExclusion]) -> Mask | None:
+    """All the excluded nodes, or None if there is no exclusion."""
     return np.logical_or.reduce([each.nodes for each in exclusions]) if exclusions else None
 
 
 def after_eviction(
     pod: Pod, cluster: Cluster, nominees_by_count: CountSubscribers[Pod]
 ) -> list[NodeExclusion]:
-    """Keeps an evicted pod from where it would be evicted again, without end."""
+    """The nodes from which a pod that has run before would be evicted again, without end."""
+    if not pod.attempts:
+        return []
     exclusions = []
     drained = [
         each.node_name
@@ -42,9 +61,8 @@ def after_eviction(
         and node.message.spec.unschedulable
     ]
     if drained:
-        exclusions.append(
-            NodeExclusion("Drain", "node(s) had drained it", nodes_named(cluster, drained), True)
-        )
+        nodes = nodes_named(cluster, drained)
+        exclusions.append(NodeExclusion(ExcludedBy.DRAIN, "node(s) had drained it", nodes))
     if nominees_by_count and pod.attempts[-1].cause in _DISPLACED and not pod.nominated:
         shape = pod.shape
         spoilt = [
@@ -54,43 +72,46 @@ def after_eviction(
             or nominee.shape.queue_name != shape.queue_name
         ]
         if spoilt:
-            nodes = np.logical_or.reduce(spoilt)
-            exclusions.append(
-                NodeExclusion("Nomination", "node(s) were near a nominated pod", nodes, True)
-            )
+            nodes, reason = np.logical_or.reduce(spoilt), "node(s) were near a nominated pod"
+            exclusions.append(NodeExclusion(ExcludedBy.NOMINATION, reason, nodes))
     return exclusions
 
 
-def diagnose(pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis:
-    """For a pod that fits on no node that is open to it."""
+def diagnose_pod(pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis:
+    """Why a pod fits on no node that is open to it: the filters' reasons, and the exclusions'."""
+    diagnosis = _with_exclusions(ranking, exclusions) if exclusions else ranking.diagnosis()
     rules = ranking.rules
-    if exclusions:
-        rows: Rows = ranking.feasible_scores()[0]
-        further = {}
-        for exclusion in exclusions:
-            if count := int(exclusion.nodes[rows].sum()):
-                further[exclusion.reason], rows = count, rows[~exclusion.nodes[rows]]
-        diagnosis = rules.diagnose(further)
-        # A fence may also be what keeps it from preempting, so each is named.
-        names = *diagnosis.status_reason.rejected_by, *(each.name for each in exclusions)
-        status_reason = diagnosis.status_reason._replace(rejected_by=names)
-        diagnosis = diagnosis._replace(
-            status_reason=status_reason, wakes_on=diagnosis.wakes_on | _LIFTED_BY
-        )
-    else:
-        diagnosis = ranking.diagnosis()
-    if rules.may_preempt and any(
-        each.guarantee for each in rules.cluster.queue_tree.queue_of(pod.shape).path
-    ):
+    path = rules.cluster.queue_tree.queue_of(pod.shape).path
+    if rules.may_preempt and any(queue.guarantee for queue in path):
+        # Nearly any change can bear on whether it may reclaim its queue's guarantee.
         return diagnosis._replace(wakes_on=~Event.NOMINATION | diagnosis.wakes_on)
     return diagnosis
+
+
+def _with_exclusions(ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis:
+    """Each feasible node counts under the first exclusion that has it."""
+    rows, _ = ranking.feasible_scores()
+    counts = {}
+    for exclusion in exclusions:
+        excluded = exclusion.nodes[rows]
+        if count := int(excluded.sum()):
+            counts[exclusion.reason] = count
+            rows = rows[~excluded]
+    # An exclusion may also be what keeps the pod from preempting, so each is named.
+    causes = [each.by for each in exclusions]
+    diagnosis = diagnose(ranking.rules, counts).also_rejected_by(*map(str, causes))
+    return diagnosis._replace(
+        wakes_on=diagnosis.wakes_on | _LIFTED_BY,
+        behind_reservation=ExcludedBy.RESERVATION in causes,
+    )
 
 
 def _surroundings(nominee: Pod, pod: Pod, cluster: Cluster) -> Mask:
     """The nodes on which the pod could spoil the nomination, which guards only its own node."""
     assert nominee.nominated
     family, row = nominee.shape.family, nominee.nominated.row
-    keys = {t.key for t in (*family.terms, *pod.shape.family.terms) if t.anti and not t.weight}
+    terms = (*family.terms, *pod.shape.family.terms)
+    keys = {term.key for term in terms if term.anti and not term.weight}
     keys.update(each.topology_key for each in family.message().spec.topology_spread_constraints)
     if not keys or set(family.claims) & set(pod.shape.family.claims):
         return cluster.present

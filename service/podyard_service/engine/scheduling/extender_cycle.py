@@ -1,4 +1,4 @@
-"""A try for a pod that extenders have a say on. Their answers are held against the present."""
+"""The decision for a pod that extenders have a say on."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -6,6 +6,7 @@ from random import Random
 
 import numpy as np
 
+from podyard_service.engine.framework.diagnosis import diagnose
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.rules import PreparedRules
@@ -16,30 +17,32 @@ from podyard_service.engine.model.extenders import (
     ExtenderSet,
     ExtenderVictims,
 )
+from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met, fits_after
 from podyard_service.engine.preemption.victim_search import VictimSearch, cost_of
 from podyard_service.engine.scheduling.decisions import Bind, Failure, Wait
-from podyard_service.engine.scheduling.exclusions import NodeExclusion, diagnose, union
+from podyard_service.engine.scheduling.exclusions import NodeExclusion, diagnose_pod, union
 from podyard_service.engine.state.view import OneNode
 
-OFFERED_CHOICES = 500  # the best candidates for preemption that an extender gets to see
-
+_OFFERED_CANDIDATES = 500  # the best candidates for preemption that an extender gets to see
 _REPORTED_OBJECTIONS = 10
 _ANY_EVENT = ~Event(0)
 
-Outcome = Bind | Wait | Failure | ExtenderRequest
-
 
 def extenders_of(rules: PreparedRules) -> ExtenderSet:
-    return tuple(
-        each
-        for each in rules.profile.extenders
-        if not each.managed_resources or not each.managed_resources.isdisjoint(rules.shape.requests)
-    )
+    """The extenders of the shape's profile that have a say on it."""
+    return tuple(each for each in rules.profile.extenders if each.concerns(rules.shape.requests))
 
 
 class ExtenderCycle:
+    """One try of a pod, with what its extenders have answered so far.
+
+    The engine cannot wait for an HTTP call. So a try that lacks an answer ends in an
+    `ExtenderRequest`, and the pod is tried again when the result has come. The cluster may have
+    changed meanwhile, so each try filters and scores anew, and holds the answers against that.
+    """
+
     def __init__(
         self,
         pod: Pod,
@@ -58,114 +61,133 @@ class ExtenderCycle:
         self._preemption = preemption
         self._rng = rng
 
-    def decide(self, avoid: Collection[int]) -> Outcome:
-        pod, rules, result = self._pod, self._rules, self._result
+    def decide(self, avoid: Collection[int]) -> Bind | Wait | Failure | ExtenderRequest:
+        """Bind, ask, preempt or wait. The rows in `avoid` are a last resort."""
+        pod, result = self._pod, self._result
         if result.error:
             return Failure(result.error)
+        feasible = self._feasible_nodes()
+        if bind := self._bind_to_best(feasible, avoid):
+            return bind
+        if any(node.name not in result.objections for node in feasible):
+            return ExtenderRequest(pod, self._extenders, nodes=list(feasible))
+
+        # The filters or the extenders reject every node.
+        if feasible:
+            objections = Counter(result.objections[node.name] for node in feasible)
+            wait = self._wait_for_extenders(dict(objections.most_common(_REPORTED_OBJECTIONS)))
+        else:
+            diagnosis = diagnose_pod(pod, self._ranking, self._exclusions)
+            alone = any(each.personal for each in self._exclusions)
+            wait = Wait(self._rules, diagnosis, alone=alone)
+        if not pod.nominated:
+            return self._preempt(wait, {node.row for node in feasible})
+        if pod.nominated in feasible:
+            # It has evicted pods there in vain, and must not do so again when they return.
+            pod.extender_rejected_nodes |= {pod.nominated.message.metadata.uid}
+            return wait._replace(withdraw=True)
+        return wait._replace(withdraw=not can_be_met(self._rules, pod))
+
+    def _feasible_nodes(self) -> dict[Node, float]:
+        """The nodes that the plugins allow, with their totals. A nominated node comes first."""
+        pod, rules = self._pod, self._rules
         rows, totals = self._ranking.feasible_scores()
         if (excluded := union(self._exclusions)) is not None:
-            rows, totals = rows[~excluded[rows]], totals[~excluded[rows]]
-        fitting = dict(zip(map(rules.cluster.node_at, rows.tolist()), totals.tolist(), strict=True))
-        held = pod.nominated
-        if held and not rules.unfit(OneNode(held.row), ignored=(pod,))[0]:
-            fitting[held] = np.inf
-        asks = any(
-            e.filter_verb or (e.prioritize_verb and len(fitting) > 1) for e in self._extenders
+            allowed = ~excluded[rows]
+            rows, totals = rows[allowed], totals[allowed]
+        nodes = map(rules.cluster.node_at, rows.tolist())
+        feasible = dict(zip(nodes, totals.tolist(), strict=True))
+        if pod.nominated and not rules.unfit(OneNode(pod.nominated.row), ignored=(pod,))[0]:
+            feasible[pod.nominated] = np.inf
+        return feasible
+
+    def _bind_to_best(self, feasible: dict[Node, float], avoid: Collection[int]) -> Bind | None:
+        """Choose among the feasible nodes that the extenders have passed, if there are any."""
+        scores = self._result.scores
+        must_ask = any(
+            each.filter_verb or (each.prioritize_verb and len(feasible) > 1)
+            for each in self._extenders
         )
         merits = {
-            node.row: (node.row not in avoid, total + result.scores.get(node.name, 0))
-            for node, total in fitting.items()
-            if node.name in result.scores or not asks
+            node.row: (node.row not in avoid, total + scores.get(node.name, 0))
+            for node, total in feasible.items()
+            if node.name in scores or not must_ask
         }
-        if merits:
-            top = max(merits.values())
-            return Bind.to(rules, self._rng.choice([r for r, m in merits.items() if m == top]))
-        if any(node.name not in result.objections for node in fitting):
-            return ExtenderRequest(pod, self._extenders, nodes=list(fitting))
+        if not merits:
+            return None
+        top = max(merits.values())
+        best = [row for row, merit in merits.items() if merit == top]
+        return Bind.to(self._rules, self._rng.choice(best))
 
-        wait = Wait(
-            rules,
-            diagnose(pod, self._ranking, self._exclusions),
-            alone=any(each.personal for each in self._exclusions),
-        )
-        if fitting:
-            objections = Counter(result.objections[node.name] for node in fitting)
-            wait = self._alone(dict(objections.most_common(_REPORTED_OBJECTIONS)))
-        if held in fitting:
-            # It has evicted pods there in vain, and must not do so again when they return.
-            pod.extender_rejected_nodes |= {held.message.metadata.uid}
-        if held:
-            return wait._replace(withdraw=held in fitting or not can_be_met(rules, pod))
-        return self._preempt(wait, {node.row for node in fitting})
-
-    def _preempt(self, wait: Wait, rejected: set[int]) -> Outcome:
-        rules, answer = self._rules, self._result.victims
-        search = self._preemption.search(rules, self._pod.shape)
+    def _preempt(self, wait: Wait, rejected: set[int]) -> Wait | Failure | ExtenderRequest:
+        """Look for victims, on nodes other than the rows that the extenders have `rejected`."""
+        pod, result = self._pod, self._result
+        search = self._preemption.search(self._rules, pod.shape)
         if search is None:
             return wait
-        nodes = rules.cluster.nodes
-        at, result = rules.cluster.node_at, self._result
         ranked = search.ranked(search.candidate_rows(union(self._exclusions))).tolist()
-        open_nodes = [
-            at(row) for row in ranked[: OFFERED_CHOICES + len(rejected)] if row not in rejected
-        ]
-        if not open_nodes:
+        cheapest = ranked[: _OFFERED_CANDIDATES + len(rejected)]
+        nodes = [self._rules.cluster.node_at(row) for row in cheapest if row not in rejected]
+        if not nodes:
             return wait
-        open_nodes = [
-            n for n in open_nodes if n.message.metadata.uid not in self._pod.extender_rejected_nodes
-        ]
-        if open_nodes and any(each.filter_verb for each in self._extenders):
+        nodes = [n for n in nodes if n.message.metadata.uid not in pod.extender_rejected_nodes]
+        if nodes and any(each.filter_verb for each in self._extenders):
             # No pod is evicted for an extender that is down. One that keeps count of resources says
             # no while the victims are still there, so a "no" everywhere is disbelieved, once.
-            if not any(n.name in result.scores or n.name in result.objections for n in open_nodes):
-                return ExtenderRequest(self._pod, self._extenders, nodes=open_nodes)
-            allowed = [node for node in open_nodes if node.name in result.scores]
-            open_nodes = allowed or ([] if self._pod.extender_rejected_nodes else open_nodes)
-        rows = np.array([node.row for node in open_nodes], np.intp)
-        if not len(rows):
-            return wait if wait.alone else self._alone({})
+            if not any(n.name in result.scores or n.name in result.objections for n in nodes):
+                return ExtenderRequest(pod, self._extenders, nodes=nodes)
+            passed = [node for node in nodes if node.name in result.scores]
+            if passed or pod.extender_rejected_nodes:
+                nodes = passed
+        if not nodes:
+            return wait if wait.alone else self._wait_for_extenders({})
+        return self._choose_victims(wait, search, [node.row for node in nodes])
+
+    def _choose_victims(
+        self, wait: Wait, search: VictimSearch, rows: list[int]
+    ) -> Wait | Failure | ExtenderRequest:
+        """Take the cheapest of these rows, after any extender with a preempt verb has answered."""
         if not any(each.preempt_verb for each in self._extenders):
-            best = self._rng.choice(search.cheapest(rows).tolist())
+            best = self._rng.choice(search.cheapest(np.array(rows, np.intp)).tolist())
             return wait._replace(preempt=search.candidate(best), alone=False)
+        answer = self._result.victims
         if answer is None:
-            offered = rows.tolist()
-            return ExtenderRequest(
-                self._pod, self._extenders, candidates=list(map(search.candidate, offered))
-            )
-        open_rows = set(rows.tolist())
+            offered = [search.candidate(row) for row in rows]
+            return ExtenderRequest(self._pod, self._extenders, candidates=offered)
+        open_rows = set(rows)
         candidates = [
             candidate
             for name, victims in answer.items()
-            if name in nodes
-            and nodes[name].row in open_rows
-            and (candidate := self._checked(search, nodes[name].row, victims))
+            if (node := self._rules.cluster.nodes.get(name))
+            and node.row in open_rows
+            and (candidate := self._checked(search.candidate(node.row), victims))
         ]
         if candidates:
             return wait._replace(preempt=min(candidates, key=cost_of), alone=False)
         if answer:
             return Failure("the victims that an extender chose would not make room")
-        return wait if wait.alone else self._alone({})
+        return wait if wait.alone else self._wait_for_extenders({})
 
-    def _checked(self, search: VictimSearch, row: int, answer: ExtenderVictims) -> Candidate | None:
-        own, rules = search.candidate(row), self._rules
+    def _checked(self, own: Candidate, answer: ExtenderVictims) -> Candidate | None:
+        """The extenders' victims on the node of `own`, if the pod may evict them and then fits."""
+        shape = self._pod.shape
         named = [pod for pod in own.node.pods if pod.uid in answer.uids]
         victims = [pod for pod in named if not pod.shape.family.flags.terminating]
-        shape = self._pod.shape
-        lower = all(
-            p.shape.priority < shape.priority and p.shape.queue_name == shape.queue_name
-            for p in victims
+        may_evict = all(
+            each.shape.priority < shape.priority and each.shape.queue_name == shape.queue_name
+            for each in victims
         )
-        if lower and fits_after(rules, shape, own.node, victims):
-            # If the pod now needs no eviction there, none is made for old times' sake.
-            return Candidate(own.node, victims, answer.violations) if own.victims else own
-        return None
+        if not may_evict or not fits_after(self._rules, shape, own.node, victims):
+            return None
+        if not own.victims:
+            return own  # the pod now fits there without evictions, so evict nobody
+        return Candidate(own.node, victims, answer.violations)
 
-    def _alone(self, objections: dict[str, int]) -> Wait:
-        """Nobody knows what an extender depends on, so any event is worth another question."""
-        diagnosis = self._rules.diagnose(objections)
-        status_reason = diagnosis.status_reason
-        status_reason = status_reason._replace(rejected_by=(*status_reason.rejected_by, "Extender"))
-        diagnosis = diagnosis._replace(
-            status_reason=status_reason, wakes_on=_ANY_EVENT, heeds=self._rules.heeds()
-        )
+    def _wait_for_extenders(self, objections: dict[str, int]) -> Wait:
+        """Park the pod with the extenders among its causes.
+
+        Nobody knows what an extender's answer depends on, so any event wakes the pod.
+        """
+        diagnosis = diagnose(self._rules, objections).also_rejected_by("Extender")
+        diagnosis = diagnosis._replace(wakes_on=_ANY_EVENT, heeds=self._rules.heeds())
         return Wait(self._rules, diagnosis, alone=True)

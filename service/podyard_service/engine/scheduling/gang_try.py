@@ -6,15 +6,16 @@ from random import Random
 
 import numpy as np
 
+from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.engine.framework.rules import Diagnosis
 from podyard_service.engine.jobs.gangs import largest_first
 from podyard_service.engine.jobs.room import copies, scaled
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod, StatusReason
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
 from podyard_service.engine.scheduling.decisions import Bind, GangBind, GangWait
 from podyard_service.engine.scheduling.trial import Trial
@@ -185,7 +186,7 @@ class GangTry:
                 cause = f": {ranking.diagnosis().status_reason.message}"
         message = f"the gang needs room for {len(self._core)} pods at once"
         message += (f" in one {key}" if key else "") + cause
-        status_reason = StatusReason("Unschedulable", message, ("Gang",))
+        status_reason = StatusReason(Reason.UNSCHEDULABLE, message, ("Gang",))
         least = {resource: min(each.get(resource, 0) for each in needs) for resource in needs[0]}
         events = ~Event.QUEUE_LIMIT
         return Diagnosis(status_reason, events, frozenset(heeds), least, preempts, len(self._core))

@@ -1,11 +1,11 @@
 """Nodes and what is bound to them, as NumPy columns with one row to a node."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
-from podyard_service.engine.cache import Memo
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.errors import Exhausted
 from podyard_service.engine.model.charges import in_thousandths
 from podyard_service.engine.model.job import Job
@@ -36,8 +36,12 @@ class Cluster:
         self.rows: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
         self.rules_generation = 0  # raised by every change other than a pod's coming or going
-        self.derived = Memo()  # for what is worked out from nodes' descriptions alone
-        self.indexes = Memo()  # the same, for what keeps itself current through `node_log`
+        self.derived = Cache[
+            Hashable, Any
+        ]()  # for what is worked out from nodes' descriptions alone
+        self.indexes = Cache[
+            Hashable, Any
+        ]()  # the same, for what keeps itself current through `node_log`
         self.node_log = RowLog()  # of the nodes that joined, changed or left
         self.objects = Objects(self.invalidate_rules)
         self.pod_counts = PodCounts()
@@ -88,7 +92,7 @@ class Cluster:
 
     def capacity(self) -> dict[str, int]:
         """All that the nodes offer, with GPUs in thousandths."""
-        return self.derived("capacity", self._total)
+        return self.derived.get_or_build("capacity", self._total)
 
     def _total(self) -> dict[str, int]:
         totals = {name: int(column.sum()) for name, column in self._allocatable.items()}
@@ -246,7 +250,7 @@ class Cluster:
 
     def _column(self, columns: dict[str, Numbers], resource: str) -> Numbers:
         column = columns.get(resource)
-        return self.derived("zeros", self._zeros) if column is None else column
+        return self.derived.get_or_build("zeros", self._zeros) if column is None else column
 
     def _zeros(self) -> Numbers:
         return np.zeros(self.size)

@@ -53,4 +53,4 @@ class NodeClasses(Generic[_V]):
 
 def node_classes(cluster: Cluster, part: Callable[[Node], _V], blank: _V) -> NodeClasses[_V]:
     """Kept under `part`, which should therefore be a function of a module."""
-    return cluster.indexes(part, lambda: NodeClasses(cluster, part, blank)).current()
+    return cluster.indexes.get_or_build(part, lambda: NodeClasses(cluster, part, blank)).current()

@@ -13,7 +13,7 @@ from podyard_service.engine.state.node_classes import NodeClasses
 
 def label_column(cluster: Cluster, key: str) -> NodeClasses[str | None]:
     """A node without the label has code 0."""
-    return cluster.indexes(
+    return cluster.indexes.get_or_build(
         ("label", key), lambda: NodeClasses(cluster, lambda node: node.labels.get(key), None)
     ).current()
 
@@ -51,7 +51,7 @@ def nodes_selected(cluster: Cluster, selector: constraints_pb2.NodeSelector) -> 
 def _nodes_meeting(cluster: Cluster, requirement: Requirement) -> Mask:
     column = label_column(cluster, requirement.key)
     if requirement.operator in ("Gt", "Lt"):
-        return cluster.derived(requirement, lambda: column.where(requirement.accepts))
+        return cluster.derived.get_or_build(requirement, lambda: column.where(requirement.accepts))
     # Values that the requirement does not name all fare alike, and so need no look of their own.
     accepted = np.full(len(column.values), requirement.operator in ("NotIn", "Exists"))
     for value in (None, *requirement.values):

@@ -92,7 +92,11 @@ class ClaimBinder:
     def _give_default_class(self, names: Iterable[ClaimName]) -> None:
         for claim in self._pending(names):
             if not claim.spec.HasField("storage_class_name") and not claim.spec.volume_name:
-                if not (default := self._objects.derived(StorageClass)("default", self._default)):
+                if not (
+                    default := self._objects.derived(StorageClass).get_or_build(
+                        "default", self._default
+                    )
+                ):
                     return
                 classed = copied(claim)
                 classed.spec.storage_class_name = default

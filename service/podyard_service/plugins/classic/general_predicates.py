@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from podyard_service.engine.framework.hooks import NeedsResources
 from podyard_service.engine.framework.interface import Context, Filter, Plugin, Reach, Rejection
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
@@ -21,13 +22,16 @@ class GeneralPredicates(Plugin):
         return rules[0] if len(rules) == 1 else _All(rules)
 
 
-class _All(Filter):
+class _All(Filter, NeedsResources):
     reach = Reach.OWN_PODS
     monotone = True
 
     def __init__(self, rules: list[Filter]) -> None:
         self._rules = rules
-        self.needs = {name: need for rule in rules for name, need in (rule.needs or {}).items()}
+        self.needs = {}
+        for rule in rules:
+            if isinstance(rule, NeedsResources):
+                self.needs |= rule.needs
 
     def check(self, view: View) -> Iterable[Rejection]:
         # None needs to be final: what no eviction can undo still fails with all victims gone.

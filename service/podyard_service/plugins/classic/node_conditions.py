@@ -68,7 +68,7 @@ class _Ailing(Filter):
 
 
 def _ailing(cluster: Cluster, reasons: dict[str, str]) -> Filter | None:
-    known = cluster.derived(_index, lambda: _index(cluster))
+    known = cluster.derived.get_or_build(_index, lambda: _index(cluster))
     nodes = {ailment: known[ailment] for ailment in reasons if ailment in known}
     return _Ailing(cluster, reasons, nodes) if nodes else None
 

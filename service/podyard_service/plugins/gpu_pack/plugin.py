@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from podyard_service.engine.framework.gpu_devices import Devices
+from podyard_service.engine.framework.hooks import PicksDevice, ReadsGpuDemand
 from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
 from podyard_service.engine.model.charges import GPU, GPU_MODEL_LABEL
 from podyard_service.engine.model.resources import Requested
@@ -18,14 +19,13 @@ _CPU, _MEMORY = Requested("cpu"), Requested("memory")
 _CACHED_CELLS = 1_000_000  # needs times nodes
 
 
-class GpuPacking(Plugin):
+class GpuPacking(Plugin, ReadsGpuDemand):
     name = "GpuPacking"
-    learns = True
 
     def scorer(self, context: Context) -> Scorer:
         cluster, requests = context.cluster, context.shape.requests
         cpu, memory, whole = (requests.get(each, 0) for each in ("cpu", "memory", GPU))
-        board = cluster.derived(_Board, lambda: _Board(cluster))
+        board = cluster.derived.get_or_build(_Board, lambda: _Board(cluster))
         board.follow_layout()
         return _Packing(board, Need(cpu, memory, context.family.gpu_share, whole))
 
@@ -88,7 +88,7 @@ class _Board:
         return self._worth.judge(stock, need)
 
 
-class _Packing(Scorer):
+class _Packing(Scorer, PicksDevice):
     reach = Reach.OWN_PODS
 
     def __init__(self, board: _Board, need: Need) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from podyard._internal.kinds import ApiObject
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim, StorageClass
+from podyard_service.engine.framework.hooks import ReservesObjects
 from podyard_service.engine.framework.interface import (
     Context,
     Event,
@@ -67,7 +68,7 @@ def _usable(claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
     return claim
 
 
-class _Binding(Filter):
+class _Binding(Filter, ReservesObjects):
     reach = Reach.NODE
 
     def __init__(
@@ -87,7 +88,6 @@ class _Binding(Filter):
             reached = reached & near
 
         waiting = [claim for claim in claims if not is_bound(claim)]
-        self.reserves = bool(waiting)
         self._matches = match_claims(cluster, [each for each in waiting if not _selected(each)])
         for match in self._matches:
             served = match.found | _provisioned(cluster, storage.class_of(match.claim))

@@ -172,7 +172,7 @@ def _by_node(cluster: Cluster, key: object, limit_of: Callable[[Node], float]) -
     def column() -> Numbers:
         return np.array([limit_of(node) if node else np.inf for node in cluster.rows], float)
 
-    return cluster.derived((_by_node, key), column)
+    return cluster.derived.get_or_build((_by_node, key), column)
 
 
 def _stated_limits(cluster: Cluster, driver: str) -> Numbers:
@@ -185,7 +185,9 @@ def _stated_limits(cluster: Cluster, driver: str) -> Numbers:
                 return each.allocatable.count
         return np.inf
 
-    return _by_node(cluster, cluster.objects.derived(CSINode)(driver, object), limit_of)
+    return _by_node(
+        cluster, cluster.objects.derived(CSINode).get_or_build(driver, object), limit_of
+    )
 
 
 def _allocatable_limits(cluster: Cluster, driver: str) -> Numbers:

@@ -68,7 +68,7 @@ def _smallest(
     if not len(slots):
         return best
     codes = pool.affinity_codes(slots)
-    reach = cluster.derived(pool, lambda: _Reach(cluster, pool))
+    reach = cluster.derived.get_or_build(pool, lambda: _Reach(cluster, pool))
     for _ in range(len(taken) + 1):
         leaders = np.full(len(pool.affinities), _NONE, np.intp)
         np.minimum.at(leaders, codes, slots)
@@ -106,7 +106,7 @@ class _Reach:
         if len(terms) == 1 and len(terms[0].match_expressions) == 1 and not terms[0].match_fields:
             only = terms[0].match_expressions[0]
             if only.operator == "In":
-                by_value = cluster.derived(
+                by_value = cluster.derived.get_or_build(
                     (_rows_by, only.key), lambda: _rows_by(cluster, only.key)
                 )
                 return [row for value in only.values for row in by_value.get(value, ())]

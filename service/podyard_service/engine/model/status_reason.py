@@ -1,0 +1,55 @@
+"""Why a pod or a job waits, or how it ended."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The values of `status.reason`. They are stored, and are part of the API."""
+
+    NONE = ""
+
+    # Why a pod waits.
+    UNSCHEDULABLE = "Unschedulable"
+    SCHEDULER_ERROR = "SchedulerError"
+    QUEUE_LIMIT = "QueueLimit"
+    HELD = "Held"
+    DEPENDENCIES = "Dependencies"
+    RESTARTING = "Restarting"
+
+    # How a pod's last attempt ended.
+    COMPLETED = "Completed"
+    ERROR = "Error"
+    CANCELLED = "Cancelled"
+    DELETED = "Deleted"
+    NODE_LOST = "NodeLost"
+    REFUSED = "Refused"
+    PREEMPTED = "Preempted"
+    TAINTED = "Tainted"
+    DRAINED = "Drained"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    GANG_STOPPED = "GangStopped"
+    RECLAIMED = "Reclaimed"
+
+    # How a job ended, if it was not completed, cancelled or deleted.
+    TASKS_FAILED = "TasksFailed"
+    DEPENDENCY_FAILED = "DependencyFailed"
+
+
+@dataclass(frozen=True, slots=True)
+class StatusReason:
+    """The reason in a pod's status. `message` and `rejected_by` are for people: never test them."""
+
+    reason: Reason = Reason.NONE
+    message: str = ""
+    rejected_by: tuple[str, ...] = ()  # the plugins, and other causes, that keep the pod waiting
+    # Messages of one variant differ only in counts that shift with every bind: see ReasonUpdater.
+    # It is not stored, so it is None after a restart.
+    variant: Hashable = field(default=None, compare=False)
+
+    def also_rejected_by(self, *names: str) -> "StatusReason":
+        return replace(self, rejected_by=(*self.rejected_by, *names))
+
+
+NO_REASON = StatusReason()
