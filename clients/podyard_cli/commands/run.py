@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from typer import Argument, Exit, Option
 
@@ -34,6 +34,15 @@ from podyard_cli.session import with_client
 from podyard_cli.terminal import Failure, UsageFailure, say
 
 _RESTART_POLICIES = {"never": "Never", "onfailure": "OnFailure", "always": "Always"}
+
+
+class _Resources(NamedTuple):
+    """What a pod asks for, and the most that it may use."""
+
+    requests: dict[str, str]
+    limits: dict[str, str]
+    gpus: float
+    gpu_models: list[str]
 
 
 def run(
@@ -116,51 +125,24 @@ def run(
     The command starts in this folder, with this environment and with no shell. With --image
     it gets neither folder nor environment, and the image's own command is the default.
     """
-    # An unset shell variable must not move the command to the bare host, with this environment.
-    if image == "":
-        raise UsageFailure("--image is empty; name an image, or leave the flag out")
-    if not command and not image:
-        raise UsageFailure("Missing argument COMMAND; give one after --, or an --image")
-    if command and not command[0]:
-        raise UsageFailure("the command's first word is empty; name a program to run")
+    _check_command(command, image)
     if wait and dry_run:
         raise UsageFailure("a dry run leaves nothing to wait for; keep --wait or --dry-run")
-    policy = _RESTART_POLICIES.get(restart.lower().replace("-", ""))
-    if policy is None:
-        raise UsageFailure(f"--restart {restart!r} is no policy; say Never, OnFailure or Always")
-    if array is not None and nodes is not None:
-        raise UsageFailure("--array and --nodes both say how many tasks to run; keep one")
-    if topology_key is not None and nodes is None:
-        raise UsageFailure("--topology-key keeps a gang together; add --nodes")
-    count, cap, least = 1, 0, 0
-    if array is not None:
-        count, cap = job_flags.array_size(array)
-    if nodes is not None:
-        count, least = job_flags.gang_size(nodes)
-    if output and (array or nodes):
-        output = job_flags.output_of_each_task(output)
-    if output and image:
-        output = os.path.join(_working_folder(None), output)
-    requests = quantities(cpu, memory, resource)
-    limits = _limits(limit, requests)
-    # A limit with no request becomes the request.
-    resources = ({} if "cpu" in limits else {"cpu": "1"}) | requests
-    image = image or ""
-    program = command[0] if command else re.split("[:@]", image.rpartition("/")[2])[0]
-    gpus, models = job_flags.gpus(gpu)
-    if gpus and GPU in resources:
-        raise UsageFailure(f"--gpu and --resource both give {GPU}; keep one")
+    policy = _restart_policy(restart)
+    tasks = job_flags.task_counts(array, nodes, topology_key)
+    output_path = _output_path(output, per_task=bool(array or nodes), in_image=bool(image))
+    resources = _resources(cpu, memory, resource, limit, gpu)
     try:
         pod = podyard.pod(
             name or "",
-            generate_name=_name_prefix(program),
+            generate_name=_name_prefix(command, image),
             namespace=namespace or "default",
-            image=image,
+            image=image or "",
             command=command or (),
-            resources=resources,
-            limits=limits,
-            gpu=gpus,
-            gpu_models=models,
+            resources=resources.requests,
+            limits=resources.limits,
+            gpu=resources.gpus,
+            gpu_models=resources.gpu_models,
             queue=queue,
             time_limit=None if time is None else time_limit("--time", time),
             priority=priority,
@@ -175,7 +157,7 @@ def run(
             annotations={INHERITED_FOLDER: "true"} if workdir is None and not image else None,
             env=pod_environment(not no_env and not image, env or []),
             working_dir=(workdir or "") if image else _working_folder(workdir),
-            output_path=output or "",
+            output_path=output_path,
         )
     except UnicodeError:
         raise Failure("a variable or the folder's path is not UTF-8 text; rename it") from None
@@ -185,23 +167,65 @@ def run(
             name or "",
             generate_name=pod.metadata.generate_name,
             template=pod,
-            count=count,
+            count=tasks.total,
             labels=pod.metadata.labels,
-            parallelism=cap,
+            parallelism=tasks.parallelism,
             retries=retries or 0,
             after=job_flags.dependencies(after),
             gang=nodes is not None,
-            min_members=least,
+            min_members=tasks.min_members,
             topology_key=topology_key or "",
             one_per_node=nodes is not None,
         )
-    kind = type(work).__name__.lower()
-    if wait:
-        raise Exit(with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind)))
-    if dry_run:
-        say(with_client(server, lambda client: describe_dry_run(client, work)))
-    else:
-        say(with_client(server, lambda client: submit(client, work)).name)
+    _send(work, server, wait, dry_run)
+
+
+def _check_command(command: list[str] | None, image: str | None) -> None:
+    """Refuse a command line that names nothing to run."""
+    # An unset shell variable must not move the command to the bare host, with this environment.
+    if image == "":
+        raise UsageFailure("--image is empty; name an image, or leave the flag out")
+    if not command and not image:
+        raise UsageFailure("Missing argument COMMAND; give one after --, or an --image")
+    if command and not command[0]:
+        raise UsageFailure("the command's first word is empty; name a program to run")
+
+
+def _restart_policy(restart: str) -> str:
+    policy = _RESTART_POLICIES.get(restart.lower().replace("-", ""))
+    if policy is None:
+        raise UsageFailure(f"--restart {restart!r} is no policy; say Never, OnFailure or Always")
+    return policy
+
+
+def _output_path(output: str | None, per_task: bool, in_image: bool) -> str:
+    """The pod's output path. With an image, a relative one is taken from the current folder."""
+    if not output:
+        return ""
+    if per_task:
+        output = job_flags.output_of_each_task(output)
+    if in_image:
+        output = os.path.join(_working_folder(None), output)
+    return output
+
+
+def _resources(
+    cpu: str | None,
+    memory: str | None,
+    others: list[str] | None,
+    limit: list[str] | None,
+    gpu: str | None,
+) -> _Resources:
+    """The flags for resources, checked against each other. One CPU is requested by default."""
+    requests = quantities(cpu, memory, others)
+    limits = _limits(limit, requests)
+    # A limit with no request becomes the request.
+    if "cpu" not in limits:
+        requests = {"cpu": "1"} | requests
+    gpus, models = job_flags.gpus(gpu)
+    if gpus and GPU in requests:
+        raise UsageFailure(f"--gpu and --resource both give {GPU}; keep one")
+    return _Resources(requests, limits, gpus, models)
 
 
 def _limits(given: list[str] | None, requests: dict[str, str]) -> dict[str, str]:
@@ -215,7 +239,10 @@ def _limits(given: list[str] | None, requests: dict[str, str]) -> dict[str, str]
     return limits
 
 
-def _name_prefix(program: str) -> str:
+def _name_prefix(command: list[str] | None, image: str | None) -> str:
+    """The start of a generated name, made from the program's name or else from the image's."""
+    image_name = re.split("[:@]", (image or "").rpartition("/")[2])[0]
+    program = command[0] if command else image_name
     words = re.findall(r"[a-z0-9]+", os.path.basename(program).lower())
     return ("-".join(words)[:30].rstrip("-") or "pod") + "-"
 
@@ -225,3 +252,14 @@ def _working_folder(given: str | None) -> str:
         return "" if given == "" else os.path.abspath(given or ".")
     except FileNotFoundError:
         raise Failure("the current folder is gone; change to another, or give --workdir") from None
+
+
+def _send(work: Pod | Job, server: str | None, wait: bool, dry_run: bool) -> None:
+    """Submit the pod or job and print its name, or follow it to its end, or make a dry run."""
+    if wait:
+        kind = type(work).__name__.lower()
+        raise Exit(with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind)))
+    if dry_run:
+        say(with_client(server, lambda client: describe_dry_run(client, work)))
+    else:
+        say(with_client(server, lambda client: submit(client, work)).name)

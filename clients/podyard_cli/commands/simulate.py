@@ -78,13 +78,11 @@ def simulate(
     """
     if not (filename or snapshot or (nodes and pods)):
         raise UsageFailure("say what to simulate: -f PATH, --nodes and --pods, or --snapshot")
-    if fill is not None and (
-        filename or snapshot or any(x is not None for x in (speed, copies, run_time, until))
-    ):
+    is_timed = any(flag is not None for flag in (speed, copies, run_time, until))
+    if fill is not None and (filename or snapshot or is_timed):
         raise UsageFailure("--fill ignores time and takes only --nodes and --pods; drop the rest")
-    for flag, value in (("--fill", fill), ("--speed", speed)):
-        if value is not None and not 0 < value < math.inf:
-            raise UsageFailure(f"{flag} must be a number above 0")
+    _check_positive("--fill", fill)
+    _check_positive("--speed", speed)
     if copies and not pods:
         raise UsageFailure("--copies goes with --pods")
     if report and (report.is_dir() or not report.parent.is_dir()):
@@ -92,40 +90,94 @@ def simulate(
     length = None if until is None else _duration("--until", until)
     default_run_time = _duration("--run-time", run_time or "10m")
 
-    from podyard.manifests import ManifestError
-    from podyard_service.config import ConfigError
-    from podyard_service.simulator import openb, tables
-    from podyard_service.simulator.contenders import contenders
-    from podyard_service.simulator.errors import SimulationError
-    from podyard_service.simulator.packing import pack
-    from podyard_service.simulator.replay import replay
-    from podyard_service.simulator.report import packing_report, replay_report
-
-    command = printable(shlex.join(["podyard", *sys.argv[1:]]))
-    try:
-        names = [name.strip() for value in profile or () for name in value.split(",")]
-        chosen = contenders(names, config or [], _warn)
+    with _as_failures():
+        chosen = _profiles_to_compare(profile or [], config or [])
         if fill is not None and nodes and pods:
-            trace = openb.read_nodes(nodes), openb.read_pods(pods)
-            packings = _each(chosen, lambda one, tell: pack(*trace, one, fill, seed, tell))
-            _show(packings, tables.packing_rows(packings), output)
-            page = report and packing_report(packings, command)
+            _compare_packings(chosen, nodes, pods, fill, seed, output, report)
         else:
             work = _workload(filename or [], nodes, pods, copies or 1, snapshot, server)
             work.default_run_time = default_run_time
             work.hasten(speed or 1)
-            outcomes = _each(chosen, lambda one, tell: replay(work, one, seed, length, tell))
-            _show(outcomes, tables.replay_rows(outcomes), output)
-            for line in tables.caveats(outcomes):
-                note(line)
-            page = report and replay_report(outcomes, command)
+            _compare_replays(chosen, work, length, seed, output, report)
+
+
+def _check_positive(flag: str, value: float | None) -> None:
+    if value is not None and not 0 < value < math.inf:
+        raise UsageFailure(f"{flag} must be a number above 0")
+
+
+@contextmanager
+def _as_failures() -> Iterator[None]:
+    """Turn an error in the user's files or settings into a Failure."""
+    from podyard.manifests import ManifestError
+    from podyard_service.config import ConfigError
+    from podyard_service.simulator.errors import SimulationError
+
+    try:
+        yield
     except (ConfigError, ManifestError, SimulationError) as error:
         raise Failure(str(error)) from error
-    if report and page:
-        try:
-            report.write_text(page, encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise Failure(f"cannot write {report}: {error.strerror}") from error
+
+
+def _profiles_to_compare(profiles: list[str], configs: list[Path]) -> Sequence["Contender"]:
+    from podyard_service.simulator.contenders import contenders
+
+    names = [name.strip() for value in profiles for name in value.split(",")]
+    return contenders(names, configs, _warn)
+
+
+def _compare_packings(
+    chosen: Sequence["Contender"],
+    nodes_file: Path,
+    pods_file: Path,
+    fill: float,
+    seed: int,
+    output: str | None,
+    report: Path | None,
+) -> None:
+    """Fill the cluster by each profile, with no clock, and show the results."""
+    from podyard_service.simulator import openb, tables
+    from podyard_service.simulator.packing import pack
+    from podyard_service.simulator.report import packing_report
+
+    nodes = openb.read_nodes(nodes_file)
+    pods = openb.read_pods(pods_file)
+    packings = _run_each(chosen, lambda one, progress: pack(nodes, pods, one, fill, seed, progress))
+    _show(packings, tables.packing_rows(packings), output)
+    if report:
+        _write_report(report, packing_report(packings, _command_line()))
+
+
+def _compare_replays(
+    chosen: Sequence["Contender"],
+    work: "Workload",
+    length: float | None,
+    seed: int,
+    output: str | None,
+    report: Path | None,
+) -> None:
+    """Replay the workload by each profile, on a virtual clock, and show the results."""
+    from podyard_service.simulator import tables
+    from podyard_service.simulator.replay import replay
+    from podyard_service.simulator.report import replay_report
+
+    outcomes = _run_each(chosen, lambda one, progress: replay(work, one, seed, length, progress))
+    _show(outcomes, tables.replay_rows(outcomes), output)
+    for line in tables.caveats(outcomes):
+        note(line)
+    if report:
+        _write_report(report, replay_report(outcomes, _command_line()))
+
+
+def _command_line() -> str:
+    return printable(shlex.join(["podyard", *sys.argv[1:]]))
+
+
+def _write_report(path: Path, page: str) -> None:
+    try:
+        path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}") from error
 
 
 def _workload(
@@ -145,8 +197,9 @@ def _workload(
         for message in with_client(server, _read_server):
             workload.add("the server", message, _stated_duration)
         workload.start = max(workload.start, math.ceil(time.time()))
-    for node in openb.read_nodes(nodes) if nodes else ():
-        workload.add(str(nodes), node, _stated_duration)
+    if nodes:
+        for node in openb.read_nodes(nodes):
+            workload.add(str(nodes), node, _stated_duration)
     for path in dict.fromkeys(paths):
         for source, message in read_with_sources(path, _warn):
             workload.add(source, message, _stated_duration)
@@ -180,7 +233,7 @@ def _stated_duration(text: str) -> float:
         raise ValueError(str(failure)) from None
 
 
-def _each(
+def _run_each(
     chosen: Sequence["Contender"], run: Callable[["Contender", _Progress], _Result]
 ) -> list[_Result]:
     from podyard_service.garbage_collection import collect_rarely
@@ -188,8 +241,8 @@ def _each(
     collect_rarely()
     results = []
     for number, contender in enumerate(chosen, 1):
-        with _progress_bar(f"{printable(contender.label)} ({number}/{len(chosen)})") as tell:
-            results.append(run(contender, tell))
+        with _progress_bar(f"{printable(contender.label)} ({number}/{len(chosen)})") as progress:
+            results.append(run(contender, progress))
     return results
 
 

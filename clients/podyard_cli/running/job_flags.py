@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from typer import Option
 
@@ -39,6 +39,29 @@ Retries = Annotated[
 
 _NUMBER = r"[0-9]{1,7}"
 _CONDITIONS = {"success": "Succeeded", "failure": "Failed", "either": "Finished"}
+
+
+class TaskCounts(NamedTuple):
+    """A job's size, as --array or --nodes gives it."""
+
+    total: int = 1
+    parallelism: int = 0  # 0 for any number at once
+    min_members: int = 0  # 0 for the whole gang
+
+
+def task_counts(array: str | None, nodes: str | None, topology_key: str | None) -> TaskCounts:
+    """Read --array or --nodes, and refuse flags that do not go together."""
+    if array is not None and nodes is not None:
+        raise UsageFailure("--array and --nodes both say how many tasks to run; keep one")
+    if topology_key is not None and nodes is None:
+        raise UsageFailure("--topology-key keeps a gang together; add --nodes")
+    if array is not None:
+        total, parallelism = array_size(array)
+        return TaskCounts(total, parallelism=parallelism)
+    if nodes is not None:
+        total, min_members = gang_size(nodes)
+        return TaskCounts(total, min_members=min_members)
+    return TaskCounts()
 
 
 def gpus(text: str | None) -> tuple[float, list[str]]:
