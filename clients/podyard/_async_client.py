@@ -516,7 +516,8 @@ class AsyncClient:
         `progress` gets each of the server's answers. Raises TimeoutError after `timeout` seconds.
         """
         request = DrainNodeRequest(name=name, grace_period_seconds=_whole_seconds(grace_period))
-        clock, backoff = asyncio.get_running_loop().time, Backoff()
+        clock = asyncio.get_running_loop().time
+        backoff = Backoff()
         deadline = clock() + (math.inf if timeout is None else timeout)
         while True:
             state = await self._change(lambda stubs: stubs.nodes.DrainNode, request)
@@ -609,7 +610,8 @@ class AsyncClient:
 
     async def list_tokens(self) -> list[Token]:
         """The tokens, by name."""
-        request, tokens = ListTokensRequest(), list[Token]()
+        request = ListTokensRequest()
+        tokens = list[Token]()
         while True:
             page = await self._calls.unary(lambda stubs: stubs.tokens.ListTokens, request)
             tokens += page.tokens

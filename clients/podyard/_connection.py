@@ -73,7 +73,8 @@ class Connection:
 
     def error(self, error: AioRpcError, route: Route | None = None) -> PodyardError:
         route = route or self.route
-        code, details = error.code(), error.details() or error.code().name
+        code = error.code()
+        details = error.details() or error.code().name
         if code is StatusCode.UNAUTHENTICATED:
             return Unauthenticated(self._token_problem(route))
         if code is StatusCode.PERMISSION_DENIED:

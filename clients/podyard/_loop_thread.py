@@ -47,7 +47,8 @@ class _LoopThread:
                     target=loop.run_forever, name="podyard", daemon=True
                 )
                 self._thread.start()
-                self._loop, self._pid = loop, os.getpid()
+                self._loop = loop
+                self._pid = os.getpid()
             return self._loop
 
 

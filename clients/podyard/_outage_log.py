@@ -29,7 +29,8 @@ class OutageLog:
             self.close()
 
     def close(self) -> None:
-        waiting, self._waiting = self._waiting, None
+        waiting = self._waiting
+        self._waiting = None
         if waiting is not None:
             waiting.cancel()
 

@@ -61,7 +61,8 @@ class Retries:
 
     async def pause_or_raise(self, error: AioRpcError) -> None:
         """Return when it is time for the next try, or raise the PodyardError for `error`."""
-        connection, left = self._connection, self._deadline - time.monotonic()
+        connection = self._connection
+        left = self._deadline - time.monotonic()
         if error.code() in _OUTAGE or error.code() is StatusCode.DEADLINE_EXCEEDED:
             connection.leave(self.route, error)
         if left <= 0 or not self._is_retryable(error.code()):

@@ -103,7 +103,9 @@ class Route:
 
     def heard(self) -> None:
         """The server has answered a call, or sent a message on a stream."""
-        self._heard, self._probe_seconds, self.failure = time.monotonic(), _PROBE_SECONDS, None
+        self._heard = time.monotonic()
+        self._probe_seconds = _PROBE_SECONDS
+        self.failure = None
 
     async def close(self) -> None:
         """End the calls under way."""
@@ -119,7 +121,8 @@ class Route:
         return grpc.aio.secure_channel(target, self._tls.credentials, options)
 
     async def _hang_up(self) -> None:
-        stubs, self._stubs = self._stubs, None
+        stubs = self._stubs
+        self._stubs = None
         if stubs is not None:
             await stubs.channel.close(None)
 

@@ -85,7 +85,8 @@ class AsyncStream(Generic[T]):
         return bool(self._items)
 
     def _take(self) -> T:
-        _, end, revision_of = self._batch
+        end = self._batch.position
+        revision_of = self._batch.revision_of
         item = self._items.popleft()
         if end and revision_of:
             revision = revision_of(item) if self._items else end.revision

@@ -81,7 +81,9 @@ class PodyardCluster(Cluster):
             worker_options=worker_options or {},
             pod_options=pod_options,
         )
-        self._server, self._token, self._host = server, token, host
+        self._server = server
+        self._token = token
+        self._host = host
         self._scheduler_options = scheduler_options or {}
         self._silence_logs = silence_logs
         self._numbers = itertools.count()
@@ -107,7 +109,8 @@ class PodyardCluster(Cluster):
         if n and self.status in (Status.closing, Status.closed):
             raise RuntimeError("the cluster is closed; make a new one")
         with self._scaling:
-            joined, bound = self.observed, self._pods.bound if self._pods else frozenset()
+            joined = self.observed
+            bound = self._pods.bound if self._pods else frozenset()
             ranked = sorted(self._wanted, key=lambda name: (name not in bound, name not in joined))
             self._want((*ranked[:n], *self._new_names(n - len(ranked))))
         return NoOpAwaitable() if self.asynchronous else None
@@ -218,14 +221,19 @@ class PodyardCluster(Cluster):
         self.status = Status.closing
         if self._adaptive:
             self._adaptive.stop()
-        pods, self._pods, self._wanted = self._pods, None, ()
+        pods = self._pods
+        self._pods = None
+        self._wanted = ()
         try:
             if pods:
                 await pods.close()
         except PodyardError as error:
             logger.warning(
                 "cannot delete the workers: %s; run `podyard delete pods -n %s -l %s=%s` later",
-                *(error, self._template.metadata.namespace, CLUSTER_LABEL, self._id),
+                error,
+                self._template.metadata.namespace,
+                CLUSTER_LABEL,
+                self._id,
             )
         finally:
             await super()._close()

@@ -15,17 +15,35 @@ from podyard_cli.terminal import Failure, UsageFailure, say
 from podyard_cli.tls_flags import add_tls_flags
 
 # Each command is the function of its name in this module of podyard_cli.commands.
-_MODULES = (
-    {name: name for name in ("serve", "agent", "run", "apply", "update")}
-    | {name: name for name in ("get", "describe", "explain", "logs", "watch")}
-    | {"wait": "wait"}
-    | dict.fromkeys(("hold", "release", "scale"), "job_control")
-    | dict.fromkeys(("cancel", "delete"), "end")
-    | dict.fromkeys(("cordon", "uncordon", "taint", "drain"), "maintain")
-    | {"usage": "usage", "dashboard": "dashboard"}
-    | {"db": "db", "token": "token", "simulate": "simulate"}
-    | {"completion": "completion"}
-)
+# The help lists them in this order.
+_MODULES = {
+    "serve": "serve",
+    "agent": "agent",
+    "run": "run",
+    "apply": "apply",
+    "update": "update",
+    "get": "get",
+    "describe": "describe",
+    "explain": "explain",
+    "logs": "logs",
+    "watch": "watch",
+    "wait": "wait",
+    "hold": "job_control",
+    "release": "job_control",
+    "scale": "job_control",
+    "cancel": "end",
+    "delete": "end",
+    "cordon": "maintain",
+    "uncordon": "maintain",
+    "taint": "maintain",
+    "drain": "maintain",
+    "usage": "usage",
+    "dashboard": "dashboard",
+    "db": "db",
+    "token": "token",
+    "simulate": "simulate",
+    "completion": "completion",
+}
 _HELP = ("-h", "--help")
 
 
@@ -38,7 +56,9 @@ def _app(arguments: list[str]) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(podyard)
     mentioned = [name for name in _MODULES if name in arguments]
-    for name in mentioned if mentioned and set(_HELP).isdisjoint(arguments) else _MODULES:
+    wants_help = not set(_HELP).isdisjoint(arguments)
+    needed = list(_MODULES) if wants_help or not mentioned else mentioned
+    for name in needed:
         function = getattr(import_module(f"podyard_cli.commands.{_MODULES[name]}"), name)
         if isinstance(function, typer.Typer):  # a group of commands
             app.add_typer(function, name=name)

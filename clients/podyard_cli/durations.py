@@ -31,5 +31,6 @@ def duration_text(total: int) -> str:
     text = ""
     for unit in "dhms":
         count, total = divmod(total, int(_UNITS[unit]))
-        text += f"{count}{unit}" if count else ""
+        if count:
+            text += f"{count}{unit}"
     return text

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from podyard import AsyncClient, NotFound
 from podyard._internal.kinds import KINDS, ApiObject, Manifest
@@ -13,11 +14,16 @@ from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.kinds import ALIASES, ALL, CHOICES, kind_named
 from podyard_cli.terminal import UsageFailure
 
-# The kind, the namespace ("" for a kind that has none) and the name.
-Key = tuple[str, str, str]
-
 # Past this many names, listing their kind is quicker than asking for each.
 _MOST_SINGLE_READS = 200
+
+
+class Key(NamedTuple):
+    """What identifies an object."""
+
+    kind: str
+    namespace: str  # "" for a kind that has none
+    name: str
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Targets:
     @property
     def keys(self) -> list[Key]:
         return [
-            (kind, self.namespace if KINDS[kind].namespaced else "", name)
+            Key(kind, self.namespace if KINDS[kind].namespaced else "", name)
             for kind, names in self.names.items()
             for name in names
         ]
@@ -41,7 +47,7 @@ class Targets:
     async def fetch(self, client: AsyncClient, kind: str) -> AsyncIterator[Manifest]:
         if self.names[kind]:
             for key in self.keys:
-                if key[0] == kind:
+                if key.kind == kind:
                     yield await read(client, key)
         elif self.job:
             pods = client.list_pods(
@@ -55,7 +61,8 @@ class Targets:
 
     def nothing_found(self) -> str:
         kinds = " or ".join(KINDS[kind].plural for kind in self.names)
-        kinds += f" of job {self.job}" if self.job else ""
+        if self.job:
+            kinds += f" of job {self.job}"
         namespaced = any(KINDS[kind].namespaced for kind in self.names)
         place = f" in namespace {self.namespace}" if self.namespace and namespaced else ""
         return f"no {kinds}{place}" + (f" match {self.selector}" if self.selector else "")
@@ -108,7 +115,8 @@ def node_words(words: list[str] | None, kind_alone: bool) -> list[str]:
 
 def _words_of(kind: str, words: list[str] | None, kind_alone: bool) -> list[str]:
     names = list(words or ())
-    if len(names) > (0 if kind_alone else 1) and ALIASES.get(names[0].lower()) == kind:
+    may_start_with_kind = len(names) > 1 or (kind_alone and names)
+    if may_start_with_kind and ALIASES.get(names[0].lower()) == kind:
         del names[0]
     for index, word in enumerate(names):
         prefix, slash, name = word.partition("/")
@@ -120,7 +128,8 @@ def _words_of(kind: str, words: list[str] | None, kind_alone: bool) -> list[str]
 
 def key_of(item: Manifest) -> Key:
     kind = type(item).__name__
-    return kind, item.metadata.namespace if KINDS[kind].namespaced else "", item.metadata.name
+    namespace = item.metadata.namespace if KINDS[kind].namespaced else ""
+    return Key(kind, namespace, item.metadata.name)
 
 
 def pod_ref(pod: Pod) -> PodRef:
@@ -153,7 +162,7 @@ async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Manife
     wanted = set(keys)
     found: dict[Key, Manifest] = {}
     if len(wanted) > _MOST_SINGLE_READS:
-        for kind, namespace in {key[:2] for key in wanted}:
+        for kind, namespace in {(key.kind, key.namespace) for key in wanted}:
             async for item in listing(client, kind, namespace, None):
                 if (key := key_of(item)) in wanted:
                     found[key] = item

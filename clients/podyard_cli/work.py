@@ -29,10 +29,9 @@ class WorkTargets:
         return [item for item in items if isinstance(item, Pod | Job)]
 
     async def _missing(self, client: AsyncClient, key: Key) -> object:
-        kind, namespace, name = key
-        if kind == "Pod" and name in self.bare:
+        if key.kind == "Pod" and key.name in self.bare:
             try:
-                return await client.get_job(name, namespace=namespace)
+                return await client.get_job(key.name, namespace=key.namespace)
             except NotFound:
                 pass
         return await read(client, key)
@@ -46,8 +45,10 @@ def parse_work(
     kind_alone: bool = False,
 ) -> WorkTargets:
     """`NAME...`, `KIND NAME...` or `KIND/NAME...`. With `kind_alone` a lone "jobs" is no name."""
-    words, stated = list(words or ()), None
-    if len(words) > (0 if kind_alone else 1) and ALIASES.get(words[0].lower()) in _KINDS:
+    words = list(words or ())
+    stated = None
+    may_start_with_kind = len(words) > 1 or (kind_alone and words)
+    if may_start_with_kind and ALIASES.get(words[0].lower()) in _KINDS:
         stated = ALIASES[words.pop(0).lower()]
     for word in words:
         if "/" in word and kind_named(word.partition("/")[0]) not in _KINDS:

@@ -146,7 +146,8 @@ class Executor(RemoteExecutor):
             )
 
     def _report_failure(self, info: SubmittedJobInfo, pod: "Pod") -> None:
-        name, status = pod.metadata.name, pod.status
+        name = pod.metadata.name
+        status = pod.status
         if status.attempts and (output := self._last_output(name)):
             self.logger.error(f"The output of pod {name} ends with:\n{output}")
         why = (status.message or status.reason).rstrip(".")

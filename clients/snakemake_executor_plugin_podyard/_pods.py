@@ -32,7 +32,8 @@ def pod_for(
 ) -> "Pod":
     """Raises ValueError or InvalidArgument for a resource that makes no sense."""
     resources = dict(job.resources.items())
-    megabytes, minutes = _number(resources, "mem_mb"), _number(resources, "runtime")
+    megabytes = _number(resources, "mem_mb")
+    minutes = _number(resources, "runtime")
     rule = re.sub(r"[^a-z0-9]+", "-", job.name.lower())[:40].strip("-") or "job"
     prefix = rule if job.is_group() else f"{rule}-{job.jobid}"
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}

@@ -143,12 +143,15 @@ class WorkerPods:
             if pod.status.reason == "Unschedulable" and not pod.status.nominated_node_name
         }
         if unplaced and not self._unplaced:
-            logger.warning("worker %s waits: %s", *next(iter(unplaced.items())))
+            name, why = next(iter(unplaced.items()))
+            logger.warning("worker %s waits: %s", name, why)
         self._unplaced = set(unplaced)
 
     async def _note_end(self, pod: Pod) -> None:
-        name, status = pod.metadata.name, pod.status
-        pause = min(2 * self._restarts.get(name, (0.5, 0))[0], _LONGEST_PAUSE)
+        name = pod.metadata.name
+        status = pod.status
+        last_pause, _ = self._restarts.get(name, (0.5, 0))
+        pause = min(2 * last_pause, _LONGEST_PAUSE)
         self._restarts[name] = pause, self._loop.time() + pause
         self._loop.call_later(pause + _PAUSE, self._changed.set)
         if status.phase == "Failed":

@@ -61,14 +61,9 @@ def hang_up_advice(tls: Tls | None) -> str:
 
 def find_tls(ca_file: File | None, cert_file: File | None, key_file: File | None) -> Tls | None:
     """An empty argument overrides the environment. Raises InvalidArgument for a bad file."""
-    ca, cert, key = (
-        os.environ.get(variable, "") if given is None else os.fspath(given)
-        for given, variable in (
-            (ca_file, "PODYARD_CA_FILE"),
-            (cert_file, "PODYARD_CERT_FILE"),
-            (key_file, "PODYARD_KEY_FILE"),
-        )
-    )
+    ca = _file_setting(ca_file, "PODYARD_CA_FILE")
+    cert = _file_setting(cert_file, "PODYARD_CERT_FILE")
+    key = _file_setting(key_file, "PODYARD_KEY_FILE")
     if bool(cert) != bool(key):
         raise InvalidArgument(
             "a client certificate and its key go together; "
@@ -81,6 +76,10 @@ def find_tls(ca_file: File | None, cert_file: File | None, key_file: File | None
     chain, secret = _identity(cert, key) if cert else (None, None)
     credentials = grpc.ssl_channel_credentials(roots, secret, chain)
     return Tls(credentials, f"the CA in {ca}" if own else "a CA that this system trusts", cert)
+
+
+def _file_setting(given: File | None, variable: str) -> str:
+    return os.environ.get(variable, "") if given is None else os.fspath(given)
 
 
 def _authorities(path: str) -> bytes:

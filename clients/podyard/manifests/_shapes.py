@@ -36,7 +36,9 @@ class UnknownField(FieldError):
 
     def __init__(self, key: str, type_name: str, own: Iterable[str] = ()) -> None:
         super().__init__("unknown field")
-        self._key, self._type_name, self._own = key, type_name, list(own)
+        self._key = key
+        self._type_name = type_name
+        self._own = list(own)
 
     def advise(self, kind: str) -> None:
         """Call this when the path starts at an object of this kind."""
@@ -55,14 +57,16 @@ class UnknownField(FieldError):
     def _right_place(self, kind: str) -> str | None:
         """The nearest place for the key: one level down, around it, or beside what is around it."""
         around = [("at the top", kind)]
+        current = kind
         for step in self.path[:-1]:
             if isinstance(step, str):
-                around.append((f"under {step}", shapes(around[-1][1]).get(step, "").strip("[]")))
+                current = shapes(current).get(step, "").strip("[]")
+                around.append((f"under {step}", current))
         for place, type_name in reversed(around):
             if self._key in shapes(type_name):
                 return place
             for name, shape in shapes(type_name).items():
-                # Sources exclude each other, so one is never the home of another's key.
+                # Sources exclude each other, so one is never the place for another's key.
                 other_source = shape.endswith("VolumeSource") and type_name != self._type_name
                 if not other_source and self._key in shapes(shape.strip("[]")):
                     return f"under {name}"

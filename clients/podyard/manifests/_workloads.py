@@ -17,7 +17,7 @@ from podyard.v1.pod_pb2 import Pod
 
 _T = TypeVar("_T")
 
-# The object that lends each controller's selector.
+# For each controller, the kind of object that owns its pods and holds its selector.
 OWNER_KINDS: dict[str, type[ReplicaSet | ReplicationController | StatefulSet]] = {
     "Deployment": ReplicaSet,
     "ReplicaSet": ReplicaSet,
@@ -65,8 +65,10 @@ class _Spec:
 
 def from_controller(kind: str, body: dict[str, Any], context: ReadContext) -> list[Manifest]:
     """The object that lends its selector and, if it has a template, the job of its replicas."""
-    spec, owner_type = _Spec(body), OWNER_KINDS[kind]
-    replicas, pod = spec.count("replicas"), spec.template(kind, context)
+    spec = _Spec(body)
+    owner_type = OWNER_KINDS[kind]
+    replicas = spec.count("replicas")
+    pod = spec.template(kind, context)
     stateful = pod is not None and kind == "StatefulSet"
     claims = spec.take("volumeClaimTemplates", as_list) if stateful else None
     if claims:
@@ -116,7 +118,8 @@ def _starts_in_order(spec: _Spec) -> bool:
 
 
 def from_batch_job(body: dict[str, Any], context: ReadContext) -> Job:
-    spec, job = _Spec(body), Job()
+    spec = _Spec(body)
+    job = Job()
     # A Namespace is the message that has metadata and nothing else.
     head = converter(Namespace.DESCRIPTOR, BATCH_JOB, "Job field ")(body | {"spec": None}, context)
     job.metadata.CopyFrom(Namespace(**head).metadata)
@@ -151,7 +154,8 @@ def from_batch_job(body: dict[str, Any], context: ReadContext) -> Job:
 
 def _size(job: Job, spec: _Spec, context: ReadContext) -> int:
     """Sets the job's parallelism, and returns the number of its tasks."""
-    completions, parallelism = spec.count("completions"), spec.count("parallelism")
+    completions = spec.count("completions")
+    parallelism = spec.count("parallelism")
     if completions == 0:
         raise FieldError("a job needs at least one task; use 1 or more", "spec", "completions")
     if parallelism == 0:
@@ -167,7 +171,8 @@ def _size(job: Job, spec: _Spec, context: ReadContext) -> int:
 
 
 def _retries(spec: _Spec, count: int, context: ReadContext) -> int:
-    overall, each = spec.count("backoffLimit"), spec.count("backoffLimitPerIndex")
+    overall = spec.count("backoffLimit")
+    each = spec.count("backoffLimitPerIndex")
     if each is not None:
         if overall is not None and overall < (each + 1) * count:
             context.warn(

@@ -22,7 +22,8 @@ def batches(inputs: Sequence[Input[ItemT]]) -> Iterator[list[Input[ItemT]]]:
         size = entry.item.ByteSize()
         if batch and (size > room or len(batch) == _BATCH_OBJECTS):
             yield batch
-            batch, room = [], _BATCH_BYTES
+            batch = []
+            room = _BATCH_BYTES
         batch.append(entry)
         room -= size
     if batch:

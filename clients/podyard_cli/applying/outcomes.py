@@ -1,5 +1,7 @@
 """Sends nodes and other objects, which the server compares itself, and says what became of each."""
 
+from enum import StrEnum
+
 from podyard import AsyncClient
 from podyard._internal.kinds import ApiObject, Manifest
 from podyard.v1 import object_service_pb2
@@ -8,16 +10,25 @@ from podyard_cli.applying.batches import locating_errors
 from podyard_cli.applying.inputs import Input
 from podyard_cli.targets import Key, existing, key_of
 
+
+class Outcome(StrEnum):
+    """What applying an object did, in kubectl's words."""
+
+    CREATED = "created"
+    CONFIGURED = "configured"
+    UNCHANGED = "unchanged"
+
+
 _OUTCOMES = {
-    object_service_pb2.APPLY_OUTCOME_CREATED: "created",
-    object_service_pb2.APPLY_OUTCOME_UPDATED: "configured",
-    object_service_pb2.APPLY_OUTCOME_UNCHANGED: "unchanged",
+    object_service_pb2.APPLY_OUTCOME_CREATED: Outcome.CREATED,
+    object_service_pb2.APPLY_OUTCOME_UPDATED: Outcome.CONFIGURED,
+    object_service_pb2.APPLY_OUTCOME_UNCHANGED: Outcome.UNCHANGED,
 }
 
 
 async def send_objects(
     client: AsyncClient, batch: list[Input[ApiObject]], dry_run: bool
-) -> list[str]:
+) -> list[Outcome]:
     """Each one's outcome."""
     with locating_errors(batch):
         response = await client.apply_objects((entry.item for entry in batch), dry_run=dry_run)
@@ -26,7 +37,7 @@ async def send_objects(
 
 async def send_nodes(
     client: AsyncClient, batch: list[Input[Node]], live: dict[Key, Manifest], dry_run: bool
-) -> list[str]:
+) -> list[Outcome]:
     """Each one's outcome."""
     with locating_errors(batch):
         response = await client.register_nodes((entry.item for entry in batch), dry_run=dry_run)
@@ -38,17 +49,24 @@ async def send_nodes(
         changed = {
             k for k, node in after.items() if node.metadata.revision != live[k].metadata.revision
         }
-    keys = (key_of(entry.item) for entry in batch)
-    return [
-        "created" if key not in live else "configured" if key in changed else "unchanged"
-        for key in keys
-    ]
+    outcomes = []
+    for entry in batch:
+        key = key_of(entry.item)
+        if key not in live:
+            outcomes.append(Outcome.CREATED)
+        elif key in changed:
+            outcomes.append(Outcome.CONFIGURED)
+        else:
+            outcomes.append(Outcome.UNCHANGED)
+    return outcomes
 
 
 async def _would_change(client: AsyncClient, nodes: list[Node], count: int) -> set[Key]:
     """A dry run only counts the nodes that would change, so a mixed batch is halved."""
-    if count <= 0 or count >= len(nodes):
-        return set(map(key_of, nodes)) if count > 0 else set()
+    if count <= 0:
+        return set()
+    if count >= len(nodes):
+        return set(map(key_of, nodes))
     first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
     in_first = (await client.register_nodes(first, dry_run=True)).updated
     changed = await _would_change(client, first, in_first)

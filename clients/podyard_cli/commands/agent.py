@@ -77,7 +77,8 @@ def agent(
 
     When the agent stops its pods keep running, and it adopts them when it starts again.
     """
-    offered, labels = quantities(cpu, memory, resource), pairs("--label", label)
+    offered = quantities(cpu, memory, resource)
+    labels = pairs("--label", label)
 
     from podyard_agent.main import AgentSettings
     from podyard_cli.serving import daemon

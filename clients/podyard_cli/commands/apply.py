@@ -14,7 +14,7 @@ from podyard.v1.pod_pb2 import Pod
 from podyard_cli.applying.batches import batches, camel_case, locating_errors
 from podyard_cli.applying.comparison import ApplyDiff, ChangedPod, compare
 from podyard_cli.applying.inputs import Input, read_inputs
-from podyard_cli.applying.outcomes import send_nodes, send_objects
+from podyard_cli.applying.outcomes import Outcome, send_nodes, send_objects
 from podyard_cli.options import Files, Namespace, Server
 from podyard_cli.session import with_client
 from podyard_cli.showing.explanations import placement_text
@@ -53,21 +53,21 @@ async def _apply(client: AsyncClient, inputs: list[Input[Manifest]], dry_run: bo
     diff = await compare(client, inputs)
     changed: set[Key] = set()
 
-    def report(item: Manifest, outcome: str) -> None:
+    def report(item: Manifest, outcome: Outcome) -> None:
         say(f"{title(item)} {outcome}" + (" (dry run)" if dry_run else ""))
-        if outcome != "unchanged":
+        if outcome is not Outcome.UNCHANGED:
             changed.add(key_of(item))
 
     for objects in batches(diff.objects):
         outcomes = await send_objects(client, objects, dry_run)
-        for (_, other), outcome in zip(objects, outcomes, strict=True):
-            report(other, outcome)
+        for other, outcome in zip(objects, outcomes, strict=True):
+            report(other.item, outcome)
     for nodes in batches(diff.nodes):
         outcomes = await send_nodes(client, nodes, diff.live, dry_run)
-        for (_, node), outcome in zip(nodes, outcomes, strict=True):
-            report(node, outcome)
+        for node, outcome in zip(nodes, outcomes, strict=True):
+            report(node.item, outcome)
     for entry in diff.unchanged:
-        report(entry.item, "unchanged")
+        report(entry.item, Outcome.UNCHANGED)
     if dry_run:
         await _dry_run_jobs(client, diff, changed)
         await _dry_run_pods(client, diff, changed)
@@ -94,14 +94,15 @@ async def _dry_run_jobs(client: AsyncClient, diff: ApplyDiff, changed: set[Key])
     """Jobs are checked, not placed. Only new queues and classes call for a copy of the cluster."""
     entries = [*(job.entry for job in diff.changed_jobs), *diff.new_jobs]
     copy = None
-    if entries and any(kind in ("Queue", "PriorityClass") for kind, _, _ in changed):
+    if entries and any(key.kind in ("Queue", "PriorityClass") for key in changed):
         pods = (group.template for entry in entries for group in entry.item.spec.tasks)
         copy = await _cluster_copy(client, diff, changed, pods)
     for batch in batches(entries):
         known = [key_of(entry.item) in diff.live for entry in batch]
         jobs = [Job(metadata=entry.item.metadata, spec=entry.item.spec) for entry in batch]
         for job in itertools.compress(jobs, known):
-            job.metadata.name, job.metadata.generate_name = "", "dry-run-"
+            job.metadata.name = ""
+            job.metadata.generate_name = "dry-run-"
             job.spec.ClearField("after")
         with locating_errors(batch):
             if copy:
@@ -114,11 +115,11 @@ async def _dry_run_jobs(client: AsyncClient, diff: ApplyDiff, changed: set[Key])
 
 
 async def _drop_known_dependencies(client: AsyncClient, jobs: list[Job]) -> None:
-    keys = (("Job", job.metadata.namespace, each.job) for job in jobs for each in job.spec.after)
+    keys = (Key("Job", job.metadata.namespace, each.job) for job in jobs for each in job.spec.after)
     known = await existing(client, keys)
     for job in jobs:
         for each in list(job.spec.after):
-            if ("Job", job.metadata.namespace, each.job) in known:
+            if Key("Job", job.metadata.namespace, each.job) in known:
                 job.spec.after.remove(each)
 
 
@@ -199,6 +200,7 @@ async def _cluster_copy(
 
 def _unnamed_copy(pod: Pod) -> Pod:
     """The same pod under a name that is free."""
-    double = Pod(metadata=pod.metadata, spec=pod.spec)
-    double.metadata.name, double.metadata.generate_name = "", "dry-run-"
-    return double
+    copy = Pod(metadata=pod.metadata, spec=pod.spec)
+    copy.metadata.name = ""
+    copy.metadata.generate_name = "dry-run-"
+    return copy

@@ -118,10 +118,10 @@ def _path(file: str) -> Path:
 
 
 def _summary(outcome: "Outcome") -> str:
-    upgraded = f", upgraded from schema {outcome.version} to {HEAD}"
-    return f"{outcome.location} at revision {outcome.revision}" + upgraded * (
-        outcome.version != HEAD
-    )
+    text = f"{outcome.location} at revision {outcome.revision}"
+    if outcome.version != HEAD:
+        text += f", upgraded from schema {outcome.version} to {HEAD}"
+    return text
 
 
 def _warn_of_lost_history(outcome: "Outcome") -> None:

@@ -96,11 +96,12 @@ async def _explanation(client: AsyncClient, pod: Pod) -> Explanation:
 
 
 def _pod(pod: Pod, explanation: Explanation) -> Iterator[str]:
-    spec, status = pod.spec, pod.status
+    spec = pod.spec
+    status = pod.status
     yield from metadata_lines(pod.metadata)
     yield from field("Status", summaries.pod_status(pod))
     yield from field("Reason", status.reason)
-    waits = summaries.pod_status(pod) == "Pending"
+    waits = status.phase == "Pending" and not pod.metadata.HasField("deletion_timestamp")
     yield from field("Waiting" if waits else "Detail", summaries.pod_detail(pod))
     yield from field("Held up by", explanation.holdup)
     yield from nearest_miss(explanation)
@@ -159,7 +160,8 @@ def _attempt(attempt: Attempt) -> Sequence[str]:
 
 def _eviction(attempt: Attempt) -> Sequence[str]:
     order = attempt.eviction
-    cause, deadline = _cause(order.cause), time_text(order.deadline)
+    cause = _cause(order.cause)
+    deadline = time_text(order.deadline)
     return str(attempt.number), cause, order.preemptor, deadline, order.message
 
 
@@ -209,8 +211,10 @@ def _other(item: Manifest) -> Iterator[str]:
     for key, value in to_dict(item).items():
         if key not in ("apiVersion", "kind", "metadata"):
             name = re.sub("[A-Z]", r" \g<0>", key).capitalize()
-            nested = isinstance(value, dict | list)
-            yield from _outline(name, value) if nested else field(name, str(value))
+            if isinstance(value, dict | list):
+                yield from _outline(name, value)
+            else:
+                yield from field(name, str(value))
 
 
 def _outline(name: str, value: Any) -> Iterator[str]:

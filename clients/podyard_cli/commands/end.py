@@ -114,7 +114,8 @@ def delete(
     async def work(client: AsyncClient) -> None:
         found = await _find(client, wanted, ignore_not_found)
         jobs = [item for item in found if isinstance(item, Job)]
-        taken = {key_of(job)[1:] for job in jobs}  # A job takes its pods with it.
+        # A job takes its pods with it.
+        taken = {(job.metadata.namespace, job.metadata.name) for job in jobs}
         pods = [item for item in found if isinstance(item, Pod)]
         pods = [pod for pod in pods if (pod.metadata.namespace, pod.status.job_name) not in taken]
         # A claim or a queue cannot go while a pod still uses it.
@@ -158,7 +159,8 @@ async def _find(
 async def _end_jobs(
     client: AsyncClient, jobs: list[Job], grace: int | None, wait: bool, delete: bool
 ) -> None:
-    call, stopping = client.delete_job if delete else client.cancel_job, 0
+    call = client.delete_job if delete else client.cancel_job
+    stopping = 0
     # Dependants arrive later and go first, so that none starts on another's being cancelled.
     for job in sorted(jobs, key=lambda job: -job.status.arrival):
         with contextlib.suppress(NotFound, FailedPrecondition):  # It has gone since.
@@ -207,8 +209,8 @@ async def _wait_until_stopped(client: AsyncClient, pods: list[Pod]) -> None:
 
 
 async def _delete_object(client: AsyncClient, item: Manifest) -> None:
-    kind, namespace, name = key_of(item)
-    await client.delete_object(kind, name, namespace=namespace)
+    key = key_of(item)
+    await client.delete_object(key.kind, key.name, namespace=key.namespace)
     say(f"{title(item)} deleted")
 
 

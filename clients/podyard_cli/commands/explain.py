@@ -14,7 +14,7 @@ from podyard.v1.pod_pb2 import Pod
 from podyard_cli.completing import names_of
 from podyard_cli.options import AllNamespaces, Namespace, Server
 from podyard_cli.session import with_client
-from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.dumps import print_data
 from podyard_cli.showing.explanations import explanation_data, explanation_lines
 from podyard_cli.targets import job_ref, pod_ref
 from podyard_cli.terminal import Failure, UsageFailure, note, say
@@ -91,7 +91,7 @@ def explain(
         with_client(server, lambda client: _from_server(client, work, report))
     if output:
         whole = report.items[0] if len(targets.keys) == 1 else {"items": report.items}
-        (print_json if output == "json" else print_yaml)(whole)
+        print_data(whole, output)
     elif not report.count:
         note("no pod waits; name one to see how the nodes fare for it")
 

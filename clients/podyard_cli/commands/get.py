@@ -11,7 +11,7 @@ from podyard.v1.objects_pb2 import Queue
 from podyard_cli.options import AllNamespaces, Namespace, Objects, OfJob, Selector, Server
 from podyard_cli.session import with_client
 from podyard_cli.showing.columns import cells
-from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.dumps import print_data
 from podyard_cli.showing.queue_tree import tree
 from podyard_cli.showing.tables import print_table
 from podyard_cli.targets import Targets, parse_targets, title
@@ -36,13 +36,12 @@ def get(
     if output in ("json", "yaml"):
         items = with_client(server, lambda client: _manifests(client, targets))
         whole = {"apiVersion": "v1", "kind": "List", "items": items}
-        (print_json if output == "json" else print_yaml)(
-            items[0] if len(targets.keys) == 1 else whole
-        )
+        print_data(items[0] if len(targets.keys) == 1 else whole, output)
     elif output == "name":
         with_client(server, lambda client: _print_names(client, targets))
     else:
-        wide, headed = output == "wide", not no_headers
+        wide = output == "wide"
+        headed = not no_headers
         with_client(server, lambda client: _print_tables(client, targets, wide, headed))
 
 
@@ -61,7 +60,8 @@ async def _print_names(client: AsyncClient, targets: Targets) -> None:
 async def _print_tables(client: AsyncClient, targets: Targets, wide: bool, headed: bool) -> None:
     printed = False
     for kind in targets.names:
-        header, rows = [], []
+        header = []
+        rows = []
         async for depth, item in _in_order(client, targets, kind):
             row = cells(item, wide)
             row["NAME"] = "  " * depth + (title(item) if len(targets.names) > 1 else row["NAME"])

@@ -61,7 +61,9 @@ async def _job_logs(client: AsyncClient, job: Job) -> None:
     missing = 0
     for pod in pods:
         try:
-            await copy_output(client, pod_ref(pod), 0, False, prefix=task_prefix(job, pod))
+            await copy_output(
+                client, pod_ref(pod), attempt=0, follow=False, prefix=task_prefix(job, pod)
+            )
         except PodyardError as error:
             missing += 1
             note(f"podyard: cannot show the output of pod {pod.metadata.name}: {error}")

@@ -60,12 +60,12 @@ def taint(
         for gone in removed:
             if nodes and not any(_matching(node, gone) for node in nodes):
                 raise Failure(f"found no taint {taint_text(gone)}; `podyard get nodes` shows them")
-        for node in nodes if not overwrite else ():
-            _refuse_new_values(node, added)
+        if not overwrite:
+            for node in nodes:
+                _refuse_new_values(node, added)
         for node in nodes:
             await client.update_node(node.metadata.name, set_taints=added, remove_taints=removed)
-            outcome = "modified" if added and removed else "tainted" if added else "untainted"
-            say(f"{title(node)} {outcome}")
+            say(f"{title(node)} {_taint_outcome(added, removed)}")
 
     with_client(server, work)
 
@@ -83,13 +83,15 @@ def drain(
 
     It returns when the nodes are empty. The pods are requeued, and run again elsewhere.
     """
-    targets, limit = _targets(nodes, selector), seconds("--timeout", timeout)
+    targets = _targets(nodes, selector)
+    limit = seconds("--timeout", timeout)
 
     async def work(client: AsyncClient) -> None:
         deadline = time.monotonic() + limit
         # All are cordoned first, so that no pod moves to a node that is drained next.
         for node in await _set_cordons(client, targets, True):
-            name, left = node.metadata.name, deadline - time.monotonic() if limit else None
+            name = node.metadata.name
+            left = deadline - time.monotonic() if limit else None
             try:
                 await client.drain(
                     name, grace_period=grace_period, timeout=left, progress=_Progress(name).show
@@ -144,6 +146,12 @@ async def _set_cordons(client: AsyncClient, targets: Targets, wanted: bool) -> l
         already = "already " if node.spec.unschedulable == wanted else ""
         say(f"{title(node)} {already}{'cordoned' if wanted else 'uncordoned'}", flush=True)
     return nodes
+
+
+def _taint_outcome(added: list[Taint], removed: list[Taint]) -> str:
+    if added and removed:
+        return "modified"
+    return "tainted" if added else "untainted"
 
 
 def _matching(node: Node, taint: Taint) -> list[Taint]:

@@ -94,15 +94,17 @@ def serve(
     if advertise is not None:
         _check_address("--advertise", advertise)
     lease = seconds("--node-lease", node_lease, least=1)
-    pods = seconds("--keep-pods-for", keep_pods_for), keep_pods
-    events = seconds("--keep-events-for", keep_events_for, least=1), keep_events
+    pod_seconds = seconds("--keep-pods-for", keep_pods_for)
+    event_seconds = seconds("--keep-events-for", keep_events_for, least=1)
 
     _load_numpy_without_threads()
     from podyard_cli.serving import daemon
     from podyard_service.engine.settings import EngineSettings, Retention
     from podyard_service.server import Settings
 
-    engine = EngineSettings(lease, Retention(*pods), Retention(*events), max_waiting_pods)
+    pod_retention = Retention(pod_seconds, keep_pods)
+    event_retention = Retention(event_seconds, keep_events)
+    engine = EngineSettings(lease, pod_retention, event_retention, max_waiting_pods)
     tls = _tls(tls_cert, tls_key, tls_client_ca, tls_ca)
     plaintext = allow_plaintext or insecure
     settings = Settings(
@@ -129,7 +131,8 @@ def _tls(
     if not cert or not key:
         raise UsageFailure("TLS needs both --tls-cert and --tls-key")
     own = Identity(cert, key)
-    client_cert, client_key = _setting("PODYARD_CERT_FILE"), _setting("PODYARD_KEY_FILE")
+    client_cert = _setting("PODYARD_CERT_FILE")
+    client_key = _setting("PODYARD_KEY_FILE")
     as_client = Identity(client_cert, client_key) if client_cert and client_key else own
     ca = ca or _setting("PODYARD_CA_FILE") or client_ca or cert
     return Tls(own, client_ca, None if str(ca) == "system" else ca, as_client)

@@ -17,7 +17,7 @@ from podyard._internal.kinds import OBJECT_KINDS, Manifest
 from podyard_cli.durations import seconds
 from podyard_cli.options import Files, Server
 from podyard_cli.session import with_client
-from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.dumps import print_data
 from podyard_cli.showing.tables import aligned
 from podyard_cli.targets import listing
 from podyard_cli.terminal import Failure, UsageFailure, note, printable, say
@@ -270,9 +270,7 @@ def _show(results: Sequence[Any], rows: list[list[str]], output: str | None) -> 
         {key: _rounded(value) for key, value in asdict(each).items() if not key.startswith("curve")}
         for each in results
     ]
-    (print_json if output == "json" else print_yaml)(
-        {"items": items} if len(items) > 1 else items[0]
-    )
+    print_data({"items": items} if len(items) > 1 else items[0], output)
 
 
 def _rounded(value: Any) -> Any:

@@ -67,8 +67,17 @@ def create(
 @token.command("list")
 def list_(server: Server = None) -> None:
     """List the tokens, without their secrets."""
-    grants = "NAMESPACES", "PRIORITY-CLASSES", "NODES", "QUEUES"
-    header = "NAME", "ROLE", *grants, "ACCOUNT", "SERVER", "AGE"
+    header = (
+        "NAME",
+        "ROLE",
+        "NAMESPACES",
+        "PRIORITY-CLASSES",
+        "NODES",
+        "QUEUES",
+        "ACCOUNT",
+        "SERVER",
+        "AGE",
+    )
     tokens = with_client(server, AsyncClient.list_tokens)
     print_table(header, [_cells(each) for each in tokens], headed=True)
 

@@ -42,7 +42,8 @@ def update(
     server: Server = None,
 ) -> None:
     """Change the priority of a job or a waiting pod, a job's cap, or a pod's tolerations."""
-    wanted, added = parse_work(pods, namespace), tolerations(toleration)
+    wanted = parse_work(pods, namespace)
+    added = tolerations(toleration)
     tolerates = bool(added or clear_tolerations)
     if priority is not None and priority_class is not None:
         raise UsageFailure("--priority and --priority-class both set the priority; keep one")

@@ -10,7 +10,7 @@ from podyard.v1.job_service_pb2 import Usage
 from podyard_cli.durations import seconds
 from podyard_cli.options import Server
 from podyard_cli.session import with_client
-from podyard_cli.showing.dumps import print_json, print_yaml
+from podyard_cli.showing.dumps import print_data
 from podyard_cli.showing.tables import print_table
 from podyard_cli.terminal import UsageFailure, note
 
@@ -38,14 +38,15 @@ def usage(
     server: Server = None,
 ) -> None:
     """Sum up what pods have held, by owner and queue."""
-    first, last = _moment("--since", since), _moment("--until", until)
+    first = _moment("--since", since)
+    last = _moment("--until", until)
     if first and last and first.date() > last.date():
         raise UsageFailure("--since is later than --until; swap them")
     found = with_client(
         server, lambda client: client.usage(since=first, until=last, owner=owner, queue=queue)
     )
     if output:
-        (print_json if output == "json" else print_yaml)({"items": [*map(_data, found)]})
+        print_data({"items": [*map(_data, found)]}, output)
     elif found:
         print_table(["OWNER", "QUEUE", *_COLUMNS], [*map(_cells, found)], headed=True)
     else:

@@ -52,7 +52,7 @@ async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_onl
     async with client.watch(
         kinds=targets.names,
         namespace=targets.namespace,
-        names={name for _, _, name in named},
+        names={key.name for key in named},
         selector=targets.selector,
         job_name=targets.job,
     ) as events:
@@ -89,13 +89,16 @@ def _line(change: str, item: Manifest, with_namespace: bool) -> str:
     if with_namespace and item.metadata.namespace:
         name = f"{item.metadata.namespace:<12} {name}"
     if isinstance(item, Pod):
-        status, node = summaries.pod_status(item), item.status.node_name or NONE
+        status = summaries.pod_status(item)
+        node = item.status.node_name or NONE
         facts = f"{status:<11} {node:<16} {summaries.pod_detail(item)}"
     elif isinstance(item, Job):
         facts = f"{item.status.phase:<11} {summaries.job_counts(item)}"
-        facts += f"; {detail}" if (detail := summaries.job_detail(item)) else ""
+        if detail := summaries.job_detail(item):
+            facts += f"; {detail}"
     elif isinstance(item, Node):
-        offer, taints = summaries.joined(summaries.allocatable(item)), item.spec.taints
+        offer = summaries.joined(summaries.allocatable(item))
+        taints = item.spec.taints
         facts = f"{summaries.node_status(item):<11} {offer} {','.join(map(taint_text, taints))}"
     else:
         cells = columns.kind_cells(item)

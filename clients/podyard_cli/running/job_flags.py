@@ -70,7 +70,9 @@ def gpus(text: str | None) -> tuple[float, list[str]]:
         return 0, []
     names, colon, amount = text.rpartition(":")
     if not colon and re.search("[A-Za-z]", text):
-        names, colon, amount = text, ":", "1"
+        names = text
+        colon = ":"
+        amount = "1"
     models = names.split(",") if colon else []
     if not re.fullmatch(rf"{_NUMBER}(\.0+)?|0?\.[0-9]{{1,3}}", amount) or not all(models):
         raise UsageFailure(
@@ -98,7 +100,10 @@ def array_size(text: str) -> tuple[int, int]:
 def gang_size(text: str) -> tuple[int, int]:
     """How many members, and the least that will do; 0 for all of them."""
     match = re.fullmatch(rf"(?:({_NUMBER})-)?({_NUMBER})", text)
-    least, count = (int(match[1] or match[2]), int(match[2])) if match else (0, 0)
+    least = count = 0
+    if match:
+        least = int(match[1] or match[2])
+        count = int(match[2])
     if not 1 <= least <= count:
         raise UsageFailure(f"--nodes {text} is not a count or a rising range; write 4, or 2-4")
     return count, least if least < count else 0

@@ -78,7 +78,8 @@ class JobFollower:
         return self._codes[min(self._codes)]
 
     async def _follow(self) -> None:
-        client, ref = self._client, self._ref
+        client = self._client
+        ref = self._ref
         # The watch opens before the reads, so nothing falls between them.
         watch = client.watch(kinds=("Job", "Pod"), namespace=ref.namespace, job_name=ref.name)
         async with watch as events:
@@ -106,7 +107,8 @@ class JobFollower:
             self._see_pod(pod)
 
     def _see_job(self, job: Job) -> None:
-        self._job, status = job, job.status
+        self._job = job
+        status = job.status
         if finished(job) or status.progress.ending:
             return
         # While tasks run, it is no news that the others wait for room.
@@ -147,7 +149,12 @@ class JobFollower:
                 await asyncio.wait([earlier])
             async with self._streams:
                 await copy_output(
-                    self._client, pod, number, True, lambda: key in self._ended, prefix
+                    self._client,
+                    pod,
+                    number,
+                    follow=True,
+                    is_over=lambda: key in self._ended,
+                    prefix=prefix,
                 )
         except NotFound:
             return  # The pod was deleted, and its output with it.

@@ -65,7 +65,8 @@ class _LinePrefixer:
 async def _copy(
     pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool], lines: _LinePrefixer
 ) -> None:
-    expected, gaps = 0, []
+    expected = 0
+    gaps = []
     async with pieces:
         while piece := await _next_piece(pieces, is_over):
             if piece.offset > expected:

@@ -115,7 +115,9 @@ async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings
     local = AgentSettings(server=nearest, address=outside, ca_file="", cert_file="", key_file="")
     if not (tls := settings.tls):
         return local
-    ca, (cert, key), problems = tls.ca or "system", tls.as_client, []
+    ca = tls.ca or "system"
+    cert, key = tls.as_client
+    problems = []
     by_name = [f"localhost:{port}"] if _is_loopback(nearest) else []
     for address in dict.fromkeys((nearest, *by_name, server.advertised)):
         try:

@@ -52,7 +52,8 @@ def server_token() -> str:
 
 def token_reader() -> Callable[[], str]:
     """Gives the server's token as it is now. While the file holds none, the last one stands."""
-    token, path = server_token(), token_path()
+    token = server_token()
+    path = token_path()
     fixed = bool(given_token(None))
 
     def read() -> str:

@@ -11,12 +11,16 @@ from podyard_cli.terminal import UNSAFE
 _AMBIGUOUS = re.compile(r"[yYnN]|[-+]?(?:0[oO][0-7]+|[0-9_.]+(?:[eE][-+]?[0-9]+)?)")
 
 
+def print_data(value: Any, output: str) -> None:
+    """Print a value in the format that -o names: "json" or "yaml"."""
+    if output == "json":
+        print_json(value)
+    else:
+        _write(yaml_text(value))
+
+
 def print_json(value: Any, indent: int | None = 2) -> None:
     _write(json.dumps(value, indent=indent, ensure_ascii=False) + "\n")
-
-
-def print_yaml(value: Any) -> None:
-    _write(yaml_text(value))
 
 
 def yaml_text(value: Any) -> str:

@@ -19,7 +19,8 @@ from podyard_cli.showing.tables import NONE
 
 
 def job_lines(job: Job) -> Iterator[str]:
-    spec, status = job.spec, job.status
+    spec = job.spec
+    status = job.status
     yield from metadata_lines(job.metadata)
     yield from field("Status", status.phase)
     yield from field("Reason", status.reason)

@@ -13,7 +13,8 @@ def tree(queues: Iterable[Queue], top: str = "") -> Iterator[tuple[int, Queue]]:
     children: defaultdict[str, list[str]] = defaultdict(list)
     for name, queue in sorted(by_name.items(), reverse=True):
         children[queue.spec.parent if queue.spec.parent in by_name else ""].append(name)
-    stack = [(0, name) for name in ([top] if top else children[""])]
+    roots = [top] if top else children[""]
+    stack = [(0, name) for name in roots]
     while stack:
         depth, name = stack.pop()
         yield depth, by_name[name]
@@ -21,7 +22,8 @@ def tree(queues: Iterable[Queue], top: str = "") -> Iterator[tuple[int, Queue]]:
 
 
 def queue_cells(queue: Queue) -> dict[str, str]:
-    spec, status = queue.spec, queue.status
+    spec = queue.spec
+    status = queue.status
     return {
         "PARENT": spec.parent,
         "WEIGHT": str(spec.weight or 1),

@@ -113,7 +113,9 @@ def node_status(node: Node) -> str:
     if node.status.HasField("silent_since"):
         words = ["NotReady", "Unreachable"]
     words += (kind for kind in _BAD_CONDITIONS if conditions.get(kind) == "True")
-    return ",".join([*words, "SchedulingDisabled"] if node.spec.unschedulable else words)
+    if node.spec.unschedulable:
+        words.append("SchedulingDisabled")
+    return ",".join(words)
 
 
 def overrides(node: Node) -> Iterator[str]:

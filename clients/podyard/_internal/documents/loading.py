@@ -46,7 +46,9 @@ def load(data: bytes | str, source: str) -> list[Document]:
 
 def _decode(data: bytes, source: str) -> str:
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    encoding = encoding or _ZEROS.get("".join("x" if byte else "0" for byte in data[:4]), "utf-8")
+    if encoding is None:
+        zeros = "".join("x" if byte else "0" for byte in data[:4])
+        encoding = _ZEROS.get(zeros, "utf-8")
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:

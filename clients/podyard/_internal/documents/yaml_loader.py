@@ -97,20 +97,26 @@ class _Builder:
 
     def documents(self, events: Iterator[Any]) -> Iterator[Document]:
         for event in events:
-            kind, line = type(event), event.start_mark.line + 1
+            kind = type(event)
+            line = event.start_mark.line + 1
             if kind is yaml.ScalarEvent:
-                value, anchor = self._scalar(event, line), event.anchor
+                value = self._scalar(event, line)
+                anchor = event.anchor
                 weight = _NODE_WEIGHT + len(event.value)
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 self._begin(event, line)
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 ended = self._open.pop()
-                value, anchor, line, weight = ended.value, ended.anchor, ended.line, ended.weight
+                value = ended.value
+                anchor = ended.anchor
+                line = ended.line
+                weight = ended.weight
                 if _MERGE in value.lines:
                     self._merge(value)
             elif kind is yaml.AliasEvent:
-                (value, weight), anchor = self._alias(event.anchor, line), None
+                value, weight = self._alias(event.anchor, line)
+                anchor = None
             else:
                 self._anchors.clear()
                 continue
@@ -185,19 +191,23 @@ class _Builder:
 
     def _merge(self, mapping: Any) -> None:
         """The mapping's own keys win, then those of the earlier source."""
-        line, merged = mapping.lines.pop(_MERGE), mapping.pop(_MERGE)
-        for other in merged if isinstance(merged, list) else [merged]:
+        line = mapping.lines.pop(_MERGE)
+        merged = mapping.pop(_MERGE)
+        sources = merged if isinstance(merged, list) else [merged]
+        for other in sources:
             if not isinstance(other, _Mapping):
                 problem = f"<< merges mappings, not {quoted(other)}; write it like <<: *anchor"
                 raise ManifestError(problem, self._source, line)
             for key, value in other.items():
                 if key not in mapping:
-                    mapping[key], mapping.lines[key] = value, other.lines[key]
+                    mapping[key] = value
+                    mapping.lines[key] = other.lines[key]
 
 
 def _line_of(value: Any, line: int, path: FieldPath) -> int:
     for key in path:
         if key not in getattr(value, "lines", ()):
             break
-        line, value = value.lines[key], value[key]
+        line = value.lines[key]
+        value = value[key]
     return line
