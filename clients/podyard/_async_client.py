@@ -113,8 +113,12 @@ class AsyncClient:
     `ca_file` turns TLS on ("system" trusts the system's CAs), and `cert_file` with `key_file` is
     the client's certificate; by default PODYARD_CA_FILE, PODYARD_CERT_FILE and PODYARD_KEY_FILE.
 
-    A call raises Unavailable once it has had no answer for `timeout` seconds, retries included.
-    An open stream outlasts any outage.
+    A call raises Unavailable once it has had no answer for `timeout` seconds, retries included. An
+    open stream outlasts any outage.
+
+    Invariants:
+    - A change to pods, jobs, nodes or objects is held back until the watches that this client is
+      opening have their starting points, so they see the change.
     """
 
     def __init__(
@@ -636,6 +640,7 @@ class AsyncClient:
         method: "Callable[[Stubs], UnaryUnaryMultiCallable[Request, Response]]",
         request: Request,
     ) -> Response:
+        """Make a call that changes something, once the client's new watches have begun."""
         if self._starting_watches:
             await asyncio.wait(self._starting_watches)
         return await self._calls.unary(method, request)
@@ -644,6 +649,7 @@ class AsyncClient:
 async def _first(
     states: AsyncStream[Work], until: Callable[[Work], bool], timeout: float | None
 ) -> Work:
+    """The first of the states for which `until` is true. Raises TimeoutError."""
     deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
     try:
         # The present state is read even with a timeout of zero.
@@ -669,7 +675,7 @@ def _new_id() -> str:
 
 
 def _words(words: Iterable[str]) -> Iterable[str]:
-    """A lone string counts as one word, not as its letters."""
+    """An argument that takes several words. A lone string counts as one, not as its letters."""
     return [words] if isinstance(words, str) else words
 
 

@@ -97,7 +97,7 @@ def pod(
 
 
 def _gpus(amount: float) -> tuple[int, int]:
-    """Whole devices, and thousandths of one. At most one of the two is not 0."""
+    """A GPU amount as whole devices and thousandths of one. At most one of the two is not 0."""
     if 0.001 <= amount <= 0.999:
         return 0, math.ceil(round(amount * 1000, 6))
     if amount >= 0 and amount % 1 == 0:
@@ -130,5 +130,9 @@ def node(
 def quantities(
     resources: Mapping[str, Quantity] | None, **named: Quantity | None
 ) -> dict[str, str]:
+    """Resource amounts as text, from a mapping and from keywords.
+
+    A keyword wins over the mapping, unless its value is None.
+    """
     given = {name: amount for name, amount in named.items() if amount is not None}
     return {name: str(amount) for name, amount in {**(resources or {}), **given}.items()}

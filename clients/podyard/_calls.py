@@ -56,7 +56,16 @@ _EXPLAINED_NODES = 5000  # the server's limit on one answer
 
 
 class Calls:
-    """Everything that one client sends. Each generator's first batch comes within the timeout."""
+    """The calls and streams of one client, each with its retries.
+
+    Each generator's first batch comes within the timeout. A call with `outlast_outages` has no
+    timeout: it belongs to a stream that is already open.
+
+    Invariants:
+    - Once `close` is called, every new try raises "the client is closed".
+    - A watch's or a log's request is advanced before each batch is yielded, so a retry neither
+      repeats nor skips anything.
+    """
 
     def __init__(self, connection: Connection, timeout: float) -> None:
         if not timeout > 0:
@@ -95,6 +104,7 @@ class Calls:
         request: ListRequest,
         items: Callable[[Page], Sequence[T]],
     ) -> AsyncGenerator[Batch[T], None]:
+        """Each page of a list, with the first page's position, from which a watch can start."""
         page = await self.unary(method, request)
         position = page.position
         while True:
@@ -107,9 +117,10 @@ class Calls:
     async def explanation(
         self, request: ExplainPodRequest | ExplainJobRequest, most: int | None
     ) -> Explanation:
-        """The first answer, with the nodes of as many more as it takes.
+        """An explanation with up to `most` nodes, put together from as many answers as that takes.
 
-        Each answer is worked out anew, so a node may move between two. It is listed once.
+        All but the nodes comes from the first answer. Each answer is worked out anew, so a node may
+        move between two. It is listed once.
         """
         if most is not None and most < 1:
             raise InvalidArgument("max_nodes: must be at least 1, or None for all")
@@ -132,7 +143,10 @@ class Calls:
         return whole
 
     async def demand(self, request: GetDemandRequest) -> list[Demand]:
-        """The parts belong to one moment, so a broken answer is asked for again whole."""
+        """The whole of GetDemand's stream.
+
+        The parts belong to one moment, so a broken answer is asked for again whole.
+        """
         retries = self._retries(outlast_outages=False)
         while True:
             try:
@@ -152,6 +166,7 @@ class Calls:
     async def events(
         self, request: WatchRequest, *, outlast_outages: bool = False
     ) -> AsyncGenerator[Batch[Event], None]:
+        """A watch's events. After a failure the watch resumes from the last position received."""
         retries = self._retries(outlast_outages)
         while True:
             try:
@@ -217,6 +232,7 @@ class Calls:
     async def output(
         self, request: ReadLogsRequest
     ) -> AsyncGenerator[Batch[ReadLogsResponse], None]:
+        """An attempt's output. After a failure it resumes from the last offset received."""
         # The uid and the attempt are fixed first: an offset means nothing in another's output.
         pod, _ = await self._find_pod(request.pod)
         request.pod.uid = pod.metadata.uid
@@ -246,6 +262,7 @@ class Calls:
                 await retries.pause_or_raise(error)
 
     async def find_job(self, ref: JobRef, outlast_outages: bool = False) -> tuple[Job, Position]:
+        """The job and the server's position. Raises NotFound if `ref` has another job's uid."""
         request = GetJobRequest(job=JobRef(namespace=ref.namespace, name=ref.name))
         found = await self.unary(
             lambda stubs: stubs.jobs.GetJob, request, outlast_outages=outlast_outages
@@ -271,6 +288,7 @@ class Calls:
 
     @contextlib.contextmanager
     def _trying(self, retries: Retries) -> Iterator[Stubs]:
+        """The stubs for one try. A try that `close` cuts short raises "the client is closed"."""
         if self._closed:
             raise _closed()
         try:

@@ -54,6 +54,8 @@ class Stream(Generic[T]):
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
+    """A blocking method from a coroutine method of AsyncClient."""
+
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return loop_thread.run(_bound(method, self._client, args, kwargs))
@@ -64,6 +66,8 @@ def _blocking(
 def _streaming(
     method: Callable[Concatenate[AsyncClient, P], AsyncStream[T]],
 ) -> Callable[Concatenate["Client", P], Stream[T]]:
+    """A method that returns a Stream, from one of AsyncClient that returns an AsyncStream."""
+
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Stream[T]:
         make = _bound(method, self._client, args, kwargs)
@@ -79,7 +83,10 @@ def _streaming(
 def _bound(
     method: Callable[..., T], client: AsyncClient, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Callable[[], T]:
-    """Iterators are read here, on the caller's thread: they may block, or use the client."""
+    """Bind a method to its client and its arguments.
+
+    Iterators are read here, on the caller's thread: they may block, or use the client.
+    """
 
     def read(value: object) -> object:
         return list(value) if isinstance(value, Iterator) else value

@@ -1,4 +1,4 @@
-"""Which server a client talks to, its credentials, and its failures put into words."""
+"""A client's choice of server, its credentials, and the errors that it makes of gRPC's."""
 
 import re
 from collections.abc import Iterable
@@ -34,7 +34,14 @@ _HANG_UP = re.compile(
 
 
 class Connection:
-    """Stays with one server until it fails. Raises InvalidArgument at once for bad settings."""
+    """A client's servers, of which it uses one until that fails.
+
+    Bad settings raise InvalidArgument at once.
+
+    Invariants:
+    - `routes` has one route for each address, is never empty and never changes.
+    - `route` is one of `routes`. Only `leave` changes it, to the next in turn.
+    """
 
     def __init__(
         self, server: str | Iterable[str] | None, token: str | None, tls: Tls | None = None
@@ -50,7 +57,7 @@ class Connection:
 
     @property
     def channel(self) -> Channel:
-        """To the present server, for a caller that does its own retries."""
+        """The channel to the present server, for a caller that does its own retries."""
         return self.route.stubs.channel
 
     def is_connected(self) -> bool:
@@ -72,6 +79,7 @@ class Connection:
         return (("authorization", f"Bearer {token}"),) if token else ()
 
     def error(self, error: AioRpcError, route: Route | None = None) -> PodyardError:
+        """The PodyardError for a failed call, with its cause and a remedy."""
         route = route or self.route
         code = error.code()
         details = error.details() or error.code().name
@@ -96,18 +104,22 @@ class Connection:
         )
 
     async def close(self) -> None:
-        """End the calls under way."""
+        """Close every channel, which ends the calls under way."""
         self.outage.close()
         for route in self.routes:
             await route.close()
 
     def _mismatch(self, route: Route) -> str | None:
+        """Why TLS with this server cannot work, if its latest failure shows that."""
         if self._tls is None or route.failure is None or route.is_connected():
             return None
         return self._tls.mismatch(route.failure.details() or "")
 
     def _unavailable(self) -> Unavailable:
-        """The most telling of the servers' latest failures, whichever was tried last."""
+        """The error for the most telling of the servers' latest failures.
+
+        It does not depend on which server was tried last.
+        """
         failures = {r: r.failure.details() or "" for r in self.routes if r.failure is not None}
         for route, details in failures.items():
             if route.is_connected():
@@ -123,6 +135,7 @@ class Connection:
         return Unavailable(f"cannot reach the server at {places}; {remedy}")
 
     def _token_problem(self, route: Route) -> str:
+        """The text of the error for a call that the server did not authenticate."""
         if self._token:
             problem = "refused the token, which is wrong or has been revoked"
         elif self._token_path.exists():

@@ -72,4 +72,5 @@ _BY_CODE = {kind.code: kind for kind in PodyardError.__subclasses__()}
 
 
 def error_for(code: StatusCode, message: str) -> PodyardError:
+    """The error of the class that stands for a gRPC status, or a plain PodyardError."""
     return _BY_CODE.get(code, PodyardError)(message, code)

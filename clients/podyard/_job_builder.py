@@ -74,6 +74,7 @@ def job(
 
 
 def _keep_apart(template: Pod, mark: str) -> None:
+    """Give the template a label, and an anti-affinity to that label on each node."""
     template.metadata.labels[_APART] = mark
     rules = template.spec.affinity.pod_anti_affinity
     term = rules.required_during_scheduling_ignored_during_execution.add()

@@ -10,7 +10,14 @@ T = TypeVar("T")
 
 
 class _LoopThread:
-    """Starts with the first call, so a process may fork until then."""
+    """An event loop in a daemon thread, shared by all the blocking clients of a process.
+
+    It starts with the first call, so a process may fork until then.
+
+    Invariants:
+    - The thread starts at most once, under `_lock`, and never stops.
+    - Only the process that started the thread gives it work.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -19,7 +26,10 @@ class _LoopThread:
         self._pid: int | None = None
 
     def run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Wait for the result. If the wait is interrupted, as by Ctrl-C, the work is cancelled."""
+        """Run a coroutine on the loop, and wait for its result.
+
+        If the wait is interrupted, as by Ctrl-C, the work is cancelled.
+        """
         if self._pid not in (None, os.getpid()):
             # gRPC's threads and this one are gone in the child, so the call would hang.
             raise RuntimeError(
@@ -35,7 +45,10 @@ class _LoopThread:
             future.cancel()
 
     def clean_up(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        """For finalizers: it takes no lock, does not wait, and does nothing before a first call."""
+        """Start a coroutine on the loop, for a finalizer.
+
+        It takes no lock, does not wait, and does nothing before a first call.
+        """
         if self._loop is not None and self._pid == os.getpid():
             asyncio.run_coroutine_threadsafe(work(), self._loop)
 

@@ -10,7 +10,11 @@ _POLL_SECONDS = 0.1
 
 
 class OutageLog:
-    """An outage takes two lines, however many streams and tries meet it."""
+    """Logs one line when an outage begins and one when it ends, however many streams meet it.
+
+    Invariants:
+    - `_waiting` is set exactly from an outage's first line until its second, or until `close`.
+    """
 
     def __init__(self, server: str, is_connected: Callable[[], bool]) -> None:
         self._server = server
@@ -35,7 +39,10 @@ class OutageLog:
             waiting.cancel()
 
     async def _until_connected(self) -> None:
-        """A stream that resumes may stay silent, so only the connection tells."""
+        """End the outage once a channel is connected.
+
+        A stream that resumes may stay silent, so only the connection tells.
+        """
         while not self._is_connected():  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
         self.ended()

@@ -27,7 +27,13 @@ _MOST_QUIET_DELAYS = 16
 
 
 class Retries:
-    """The tries of one call or stream."""
+    """The retry policy and state of one call or stream.
+
+    Invariants:
+    - The deadline is fixed at the start. Only `outlast_outages` changes it, to never.
+    - `_tried` holds the servers that have failed since the last pause or progress. A pause comes
+      only when the next server is among them, so failing over takes no time.
+    """
 
     def __init__(self, connection: Connection, timeout: float) -> None:
         self._connection = connection
@@ -51,9 +57,11 @@ class Retries:
         return None if left == math.inf else max(left, _SHORTEST_TRY_SECONDS)
 
     def outlast_outages(self) -> None:
+        """Drop the deadline, as befits a stream that is open."""
         self._deadline = math.inf
 
     def note_progress(self) -> None:
+        """Record that the stream has advanced, so that earlier failures count no more."""
         self._backoff.reset()
         self._ambiguous_failures = self._delays = 0
         self._tried.clear()
@@ -76,6 +84,7 @@ class Retries:
         self.route = connection.route
 
     def _log_outage(self, error: AioRpcError) -> None:
+        """Log that the server is lost, or that it has put the call off for long."""
         if self._connection.is_connected():
             self._delays += 1
             if self._delays == _MOST_QUIET_DELAYS:
@@ -86,6 +95,7 @@ class Retries:
                 self._connection.outage.began()
 
     def _is_retryable(self, code: StatusCode) -> bool:
+        """Whether another try may succeed. This counts the failures that are ambiguous."""
         if code is StatusCode.UNAUTHENTICATED:
             # A server that is starting writes its token while the try is on its way.
             return self._connection.metadata() != self._sent

@@ -45,6 +45,8 @@ _LONGEST_PROBE_SECONDS = 12.0
 
 
 class Stubs:
+    """A channel, and a stub on it for each service."""
+
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.channel = channel
         self.pods = pod_service_pb2_grpc.PodServiceStub(channel)
@@ -57,7 +59,16 @@ class Stubs:
 
 
 class Route:
-    """With `can_fail_over`, there is another server to go to, so a silent one loses its calls."""
+    """The channel to one server, with a watchdog that hangs up if the server stops answering.
+
+    The watchdog runs only with `can_fail_over`: then there is another server to go to, so a silent
+    one loses its calls.
+
+    Invariants:
+    - `_calls` is the number of open `calling` blocks.
+    - `_stubs` is None before the first use and after a hang-up. The next use dials again.
+    - At most one watchdog runs, and it ends when it finds no call open.
+    """
 
     def __init__(self, address: str, tls: Tls | None, *, can_fail_over: bool) -> None:
         self.address = address
@@ -73,7 +84,10 @@ class Route:
 
     @property
     def stubs(self) -> Stubs:
-        """The channel opens on first use, and is tied to the event loop that runs then."""
+        """The stubs on this server's channel.
+
+        The channel opens on first use, and is tied to the event loop that runs then.
+        """
         if self._stubs is None:
             self._stubs = Stubs(self._dial())
         return self._stubs
@@ -84,7 +98,7 @@ class Route:
 
     @contextlib.contextmanager
     def calling(self) -> Iterator[Stubs]:
-        """Surrounds one call."""
+        """Give the stubs for one call, and count the call as open while the block runs."""
         stubs = self.stubs
         self._calls += 1
         if self._can_fail_over and (self._watchdog is None or self._watchdog.done()):
@@ -102,13 +116,13 @@ class Route:
             self._calls -= 1
 
     def heard(self) -> None:
-        """The server has answered a call, or sent a message on a stream."""
+        """Record that the server has answered a call, or sent a message on a stream."""
         self._heard = time.monotonic()
         self._probe_seconds = _PROBE_SECONDS
         self.failure = None
 
     async def close(self) -> None:
-        """End the calls under way."""
+        """Close the channel, which ends the calls under way."""
         if self._watchdog is not None:
             self._watchdog.cancel()
         await self._hang_up()
@@ -127,7 +141,10 @@ class Route:
             await stubs.channel.close(None)
 
     async def _watch(self) -> None:
-        """A limit on each call would cut off slow ones, so a cheap call beside them decides."""
+        """Probe the server while it has calls open and is quiet, and hang up if it does not answer.
+
+        A limit on each call would cut off slow ones, so a cheap call beside them decides.
+        """
         while self._calls:
             await asyncio.sleep(_CHECK_INTERVAL_SECONDS)
             asked = time.monotonic()
@@ -140,6 +157,7 @@ class Route:
                     await self._hang_up()
 
     async def _responds(self, channel: grpc.aio.Channel) -> bool:
+        """Whether a health check ends in any way other than a timeout."""
         check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
         try:
             await check(b"", timeout=self._probe_seconds)

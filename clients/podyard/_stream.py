@@ -25,6 +25,11 @@ class AsyncStream(Generic[T]):
 
     `await stream` and `async with stream` return once the server has answered. A stream that is
     dropped closes itself. Cancelling a wait for the next item loses nothing.
+
+    Invariants:
+    - At most one batch is being fetched at a time.
+    - A stream that has failed raises its error at every read until it is closed.
+    - A watch's `position` is never past an event that has yet to be handed out.
     """
 
     def __init__(self, batches: AsyncGenerator[Batch[T], None]) -> None:
@@ -80,11 +85,16 @@ class AsyncStream(Generic[T]):
                 self._fetch.get_loop().call_soon_threadsafe(self._fetch.cancel)
 
     async def _has_more(self) -> bool:
+        """Wait for an item. False once the stream has ended."""
         while not self._items and not self._ended:
             await self._receive()
         return bool(self._items)
 
     def _take(self) -> T:
+        """Hand out the next item, and move a watch's `position` past it.
+
+        Raises IndexError if no item has arrived.
+        """
         end = self._batch.position
         revision_of = self._batch.revision_of
         item = self._items.popleft()
@@ -94,12 +104,14 @@ class AsyncStream(Generic[T]):
         return item
 
     def _fetching(self) -> "asyncio.Task[Batch[T] | None]":
+        """The task that fetches the next batch, started if there is none."""
         if self._fetch is None:
             self._fetch = asyncio.get_running_loop().create_task(_next_batch(self._batches))
             self._fetch.add_done_callback(_mark_error_as_seen)
         return self._fetch
 
     async def _receive(self) -> None:
+        """Wait for the next batch, and queue its items. Raises what the fetch raised."""
         fetch = self._fetching()
         await asyncio.wait([fetch])
         if self._ended or fetch is not self._fetch:  # Another reader took the batch.
@@ -122,5 +134,6 @@ async def _next_batch(batches: AsyncGenerator[Batch[T], None]) -> Batch[T] | Non
 
 
 def _mark_error_as_seen(task: "asyncio.Task[Any]") -> None:
+    """Keep asyncio from logging the error of a fetch that nobody awaits."""
     if not task.cancelled():
         task.exception()

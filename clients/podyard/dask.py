@@ -47,6 +47,10 @@ class PodyardCluster(Cluster):
     The scheduler listens on `host`, by default the address that leads to the server or its nodes.
     It and the workers run whatever they are sent, so by default they accept only a TLS key that is
     made for this cluster.
+
+    Invariants:
+    - Starting and closing never overlap, and a closed cluster never starts again.
+    - No worker's name is used for a second worker. A replacement pod keeps its worker's name.
     """
 
     def __init__(
@@ -174,6 +178,7 @@ class PodyardCluster(Cluster):
                 raise
 
     async def _start_parts(self) -> None:
+        """Connect to the server, start the scheduler, and begin to keep the workers' pods."""
         if self._silence_logs:
             self._parts.enter_context(silence_logging_cmgr(self._silence_logs))
         client = await self._parts.enter_async_context(AsyncClient(self._server, token=self._token))
@@ -203,10 +208,15 @@ class PodyardCluster(Cluster):
         self._stopped.add_done_callback(lambda _: self._want(()))
 
     async def _retire(self, names: list[str]) -> None:
+        """Move the results off those of the named workers that have joined, and close them."""
         if joined := [name for name in names if name in self.scheduler.aliases]:
             await self.scheduler.retire_workers(names=joined, close_workers=True)
 
     def _update_worker_status(self, op: str, msg: Any) -> None:
+        """Dask's hook for workers that come and go.
+
+        A worker that joins resets its pod's backoff.
+        """
         if op == "add" and self._pods:
             for worker in msg["workers"].values():
                 self._pods.joined(worker["name"])

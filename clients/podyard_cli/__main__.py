@@ -1,3 +1,5 @@
+"""Runs the command as `python -m podyard_cli`."""
+
 from podyard_cli.main import main
 
 if __name__ == "__main__":

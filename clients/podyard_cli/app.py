@@ -1,4 +1,4 @@
-"""The table of commands."""
+"""The table of commands, and the dispatch of a command line to one of them."""
 
 import os
 import re
@@ -48,7 +48,10 @@ _HELP = ("-h", "--help")
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    """Loading a command takes time, so only those that the line may mean are loaded."""
+    """The Typer app for a command line.
+
+    Loading a command takes time, so only those that the line may mean are loaded.
+    """
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
@@ -112,6 +115,7 @@ def dispatch(arguments: list[str]) -> int:
 
 
 def _with_remedy(problem: str) -> str:
+    """Add to an error about a missing object the command that lists those which exist."""
     match = re.fullmatch(r"(\w+) \S+ not found", problem)
     if match and (kind := KINDS.get(ALIASES.get(match[1].lower(), ""))):
         listing = kind.plural + (" -A" if kind.namespaced else "")

@@ -15,6 +15,8 @@ _PATIENCE_SECONDS = 1.5
 
 
 def names_of(*kinds: str) -> Callable[[Context, str], list[str]]:
+    """A completer that offers the names of the objects of these kinds."""
+
     def complete(context: Context, incomplete: str) -> list[str]:
         return _names(context, kinds)
 
@@ -22,6 +24,7 @@ def names_of(*kinds: str) -> Callable[[Context, str], list[str]]:
 
 
 def kind_then_names(context: Context, incomplete: str) -> list[str]:
+    """The completer for `KIND NAME...`."""
     if not (words := context.params.get("objects")):
         return [kind.plural for kind in KINDS.values()]
     return _names(context, (kind,)) if (kind := ALIASES.get(words[0].lower())) else []

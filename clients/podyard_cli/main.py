@@ -10,6 +10,7 @@ from podyard_cli.terminal import Failure, discard_stdout, note
 
 
 def main() -> None:
+    """Run the process's command line, and exit with its code."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # It was closed before the start, as by `>&-`.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
@@ -40,6 +41,7 @@ def main() -> None:
 
 
 def _report(error: Exception) -> int:
+    """Print an error in one line, and return the exit code for it."""
     try:
         sys.stdout.flush()
     except OSError:

@@ -17,6 +17,7 @@ from podyard_cli.terminal import UsageFailure
 def _or_from_before_the_command(
     context: Context, parameter: CallbackParam, value: str | None
 ) -> str | None:
+    """An option's value, or else the one given before the command, as in `podyard -n a get`."""
     return value or context.find_root().params.get(parameter.name or "")
 
 
@@ -94,6 +95,7 @@ def pairs(flag: str, values: Iterable[str] | None) -> dict[str, str]:
 
 
 def tolerations(values: Iterable[str] | None) -> list[Toleration]:
+    """Repeated --toleration options, each of which may hold several with commas between them."""
     try:
         return toleration_list(each for value in values or () for each in value.split(","))
     except InvalidArgument as error:
@@ -115,6 +117,7 @@ def quantities(cpu: str | None, memory: str | None, others: list[str] | None) ->
 
 
 def check_quantity(flag: str, resource: str, text: str) -> None:
+    """Refuse a bad quantity, and memory in thousandths of a byte, which is a slip for Mi."""
     try:
         parse_quantity(resource, text)
     except ValueError as error:

@@ -16,12 +16,17 @@ _CONNECT_SECONDS = 0.4
 
 
 class _Notes(logging.Handler):
+    """Prints the SDK's log lines about outages on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         note(f"podyard: {record.getMessage()}")
 
 
 def with_client(server: str | None, work: Callable[[AsyncClient], Awaitable[T]]) -> T:
-    """A server that is down fails the command at once. One that is busy gets the usual time."""
+    """Run `work` with a client, in an event loop of its own, and return its result.
+
+    A server that is down fails the command at once. One that is busy gets the usual time.
+    """
 
     async def session() -> T:
         async with AsyncClient(server) as client:
@@ -35,6 +40,7 @@ def with_client(server: str | None, work: Callable[[AsyncClient], Awaitable[T]])
 
 
 async def _make_contact(server: str) -> None:
+    """Raise Unavailable soon if no server is there."""
     async with AsyncClient(server, timeout=_FIRST_CONTACT_SECONDS) as client:
         try:
             await client.get_node("any")

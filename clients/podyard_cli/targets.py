@@ -28,6 +28,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Targets:
+    """The objects that a command line picks: by name, by selector or by job."""
+
     # The names by kind. A kind with none means every object that passes the selector.
     names: dict[str, list[str]]
     # "" means all.
@@ -38,6 +40,7 @@ class Targets:
 
     @property
     def keys(self) -> list[Key]:
+        """The keys of the objects that are picked by name."""
         return [
             Key(kind, self.namespace if KINDS[kind].namespaced else "", name)
             for kind, names in self.names.items()
@@ -45,6 +48,7 @@ class Targets:
         ]
 
     async def fetch(self, client: AsyncClient, kind: str) -> AsyncIterator[Manifest]:
+        """The picked objects of one kind. Raises NotFound for a name that is not in use."""
         if self.names[kind]:
             for key in self.keys:
                 if key.kind == kind:
@@ -60,6 +64,7 @@ class Targets:
                 yield item
 
     def nothing_found(self) -> str:
+        """The text that says that no object was picked."""
         kinds = " or ".join(KINDS[kind].plural for kind in self.names)
         if self.job:
             kinds += f" of job {self.job}"
@@ -75,7 +80,7 @@ def parse_targets(
     selector: str | None = None,
     job: str = "",
 ) -> Targets:
-    """`KIND[,KIND] [NAME]...` or `KIND/NAME...`."""
+    """Read `KIND[,KIND] [NAME]...` or `KIND/NAME...`, with the flags that narrow them."""
     if not words:
         raise UsageFailure(f"the kind is missing; say one of {CHOICES}")
     names: dict[str, list[str]] = {}
@@ -104,12 +109,18 @@ def parse_targets(
 
 
 def job_words(words: list[str] | None) -> list[str]:
-    """For commands that take only jobs, where `NAME`, `job NAME` and `job/NAME` are all at home."""
+    """The words of a command that takes only jobs, as `parse_targets` reads them.
+
+    `NAME`, `job NAME` and `job/NAME` are all accepted.
+    """
     return _words_of("Job", words, kind_alone=False)
 
 
 def node_words(words: list[str] | None, kind_alone: bool) -> list[str]:
-    """As `job_words`. With `kind_alone` a flag picks the nodes, so a lone "nodes" is no name."""
+    """As `job_words`, for nodes.
+
+    With `kind_alone` a flag picks the nodes, so a lone "nodes" is no name.
+    """
     return _words_of("Node", words, kind_alone)
 
 
@@ -141,11 +152,12 @@ def job_ref(job: Job) -> JobRef:
 
 
 def title(item: Manifest) -> str:
-    """As in "pod/train"."""
+    """An object's kind and name, as in "pod/train"."""
     return f"{type(item).__name__.lower()}/{item.metadata.name or item.metadata.generate_name}"
 
 
 async def read(client: AsyncClient, key: Key) -> Manifest:
+    """Get one object of any kind. Raises NotFound."""
     kind, namespace, name = key
     if kind == "Pod":
         return await client.get_pod(name, namespace=namespace)
@@ -179,6 +191,7 @@ async def existing(client: AsyncClient, keys: Iterable[Key]) -> dict[Key, Manife
 def listing(
     client: AsyncClient, kind: str, namespace: str, selector: str | None
 ) -> AsyncIterator[Manifest]:
+    """List the objects of any kind."""
     if kind == "Pod":
         return client.list_pods(namespace=namespace, selector=selector)
     if kind == "Job":

@@ -9,7 +9,7 @@ UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]
 
 
 class Failure(Exception):
-    """Ends the command. The text gives the cause and the remedy in one line."""
+    """An error that ends the command. Its text gives the cause and the remedy in one line."""
 
     def __init__(self, text: str, exit_code: int = 1) -> None:
         super().__init__(text)
@@ -17,7 +17,7 @@ class Failure(Exception):
 
 
 class UsageFailure(Failure):
-    """The command line itself is wrong."""
+    """A failure in the command line itself, with exit code 2."""
 
     def __init__(self, text: str) -> None:
         super().__init__(text, exit_code=2)
@@ -39,5 +39,5 @@ def note(text: str) -> None:
 
 
 def discard_stdout() -> None:
-    """Once stdout has failed: keep Python's own flush at exit from failing on it again."""
+    """Point a stdout that has failed at /dev/null, so that Python's flush at exit does not fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,7 +7,10 @@ import typer
 
 
 def add_tls_flags(command: Any) -> None:
-    """Each flag sets its variable, so every client that the command makes sees it. No pod does."""
+    """Add the TLS flags to every command that has --server.
+
+    Each flag sets its variable, so every client that the command makes sees it. No pod does.
+    """
     template = typer.Typer(add_completion=False)
     template.command()(_flags)
     _extend(command, typer.main.get_command(template).params)
@@ -38,4 +41,4 @@ def _flags(
     ] = None,
     key_file: Annotated[str | None, _option("PODYARD_KEY_FILE", "That certificate's key")] = None,
 ) -> None:
-    """Typer makes the options from this signature."""
+    """The signature from which Typer makes the options. It is never called."""

@@ -1,4 +1,4 @@
-"""For commands that take pods and jobs alike, where a bare name may be either."""
+"""The targets of commands that take pods and jobs alike, where a bare name may be either."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,14 @@ _KINDS = ("Pod", "Job")
 
 @dataclass(frozen=True)
 class WorkTargets:
+    """The pods and jobs that a command line picks."""
+
     targets: Targets
     # The pods' names that came with no kind. Each means a job if no pod has it.
     bare: frozenset[str]
 
     async def find(self, client: AsyncClient) -> list[Pod | Job]:
-        """Raises NotFound for a name that is not in use."""
+        """Fetch the pods and jobs. Raises NotFound for a name that is not in use."""
         targets = self.targets
         if targets.keys:
             found = await existing(client, targets.keys)
@@ -29,6 +31,7 @@ class WorkTargets:
         return [item for item in items if isinstance(item, Pod | Job)]
 
     async def _missing(self, client: AsyncClient, key: Key) -> object:
+        """The job that a bare name means when no pod has it. Raises NotFound if there is none."""
         if key.kind == "Pod" and key.name in self.bare:
             try:
                 return await client.get_job(key.name, namespace=key.namespace)
@@ -44,7 +47,10 @@ def parse_work(
     selector: str | None = None,
     kind_alone: bool = False,
 ) -> WorkTargets:
-    """`NAME...`, `KIND NAME...` or `KIND/NAME...`. With `kind_alone` a lone "jobs" is no name."""
+    """Read `NAME...`, `KIND NAME...` or `KIND/NAME...`.
+
+    With `kind_alone` a flag picks the objects, so a lone "jobs" is no name.
+    """
     words = list(words or ())
     stated = None
     may_start_with_kind = len(words) > 1 or (kind_alone and words)

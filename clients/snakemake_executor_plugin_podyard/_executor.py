@@ -26,7 +26,14 @@ _STOP_TIMEOUT = 35
 
 
 class Executor(RemoteExecutor):
-    """Snakemake submits and cancels on its main thread, and checks on another."""
+    """Snakemake's executor that runs each job as a pod.
+
+    Snakemake submits and cancels on its main thread, and checks on another.
+
+    Invariants:
+    - Every pod of a run has that run's label, by which it is listed and cancelled.
+    - A job whose end is reported is taken out of the active jobs in the same step.
+    """
 
     # The checking thread starts before `__post_init__`, and reads these.
     _pause = _SHORTEST_PAUSE
@@ -50,7 +57,10 @@ class Executor(RemoteExecutor):
 
     @property
     def cores(self) -> Any:
-        """What the job's own Snakemake gets, so that it arrives at the same number of threads."""
+        """The cores that a job's own Snakemake gets.
+
+        With them it arrives at the same number of threads.
+        """
         limit = super().cores
         return self._threads if limit == "all" else limit
 
@@ -88,7 +98,10 @@ class Executor(RemoteExecutor):
         await asyncio.sleep(self._pause)
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        """Goes by the label, as `active_jobs` lacks the jobs that are being checked just then."""
+        """Cancel this run's pods, and wait for them to stop.
+
+        This goes by the label, as `active_jobs` lacks the jobs that are being checked just then.
+        """
         self._cancelled = True
         try:
             self._client.cancel(selector=self._selector, namespace=self._namespace)
@@ -135,7 +148,10 @@ class Executor(RemoteExecutor):
                 self._say_why_it_waits(info.job, pod)
 
     def _say_why_it_waits(self, job: JobExecutorInterface, pod: "Pod") -> None:
-        """Once for each rule and reason, as a full cluster keeps thousands of jobs waiting."""
+        """Log why a job waits.
+
+        It does so once for each rule and reason, as a full cluster keeps thousands of jobs waiting.
+        """
         status = pod.status
         if status.node_name or not status.message:
             return

@@ -1,4 +1,4 @@
-"""From a Snakemake job to a pod."""
+"""Builds the pod that runs a Snakemake job."""
 
 import os
 import re
@@ -30,7 +30,10 @@ def pod_for(
     env: Mapping[str, str],
     settings: ExecutorSettings,
 ) -> "Pod":
-    """Raises ValueError or InvalidArgument for a resource that makes no sense."""
+    """The pod that runs a job's script.
+
+    Raises ValueError or InvalidArgument for a resource that makes no sense.
+    """
     resources = dict(job.resources.items())
     megabytes = _number(resources, "mem_mb")
     minutes = _number(resources, "runtime")

@@ -12,6 +12,8 @@ from snakemake_interface_executor_plugins.settings import ExecutorSettingsBase
 # Snakemake's parser understands `Optional[str]`, and not `str | None`.
 @dataclass
 class ExecutorSettings(ExecutorSettingsBase):
+    """The values of the executor's flags."""
+
     server: Optional[str] = field(  # noqa: UP045
         default=None,
         metadata={"help": "The server as HOST:PORT; by default PODYARD_SERVER or 127.0.0.1:7451."},

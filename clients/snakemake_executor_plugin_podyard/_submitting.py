@@ -13,7 +13,9 @@ _PAUSE = 0.25
 
 
 def submit_once(client: "podyard.Client", pod: "Pod", warn: Callable[[str], object]) -> None:
-    """A call with no answer may have stored the pod, so giving up could leave it running unseen.
+    """Submit a pod exactly once, and wait for as long as the server is away.
+
+    A call with no answer may have stored the pod, so giving up could leave it running unseen.
 
     The pod's name must be random: it is what tells that an earlier try arrived, as a request id is
     forgotten in a long outage.

@@ -21,9 +21,17 @@ _CLOSE_TIMEOUT = 10
 
 
 class WorkerPods:
-    """Each pass lists the pods afresh, so a failed call or a missed event needs no repair.
+    """The controller that creates and deletes a cluster's worker pods.
+
+    Each pass lists the pods afresh, so a failed call or a missed event needs no repair.
 
     `retire` moves the results off the named workers, before their pods are deleted.
+
+    Invariants:
+    - A pod has its worker's name, and a new one is submitted only when the list shows none of that
+      name.
+    - `_deleted` holds the uids of pods that have been deleted and may still be listed.
+    - Only `want` may be called from another thread.
     """
 
     def __init__(
@@ -49,11 +57,12 @@ class WorkerPods:
         ]
 
     def want(self, names: tuple[str, ...]) -> None:
-        """Any thread may call this."""
+        """Set the names of the workers that should exist. Any thread may call this."""
         self.wanted = names
         self._loop.call_soon_threadsafe(self._changed.set)
 
     def joined(self, name: str) -> None:
+        """Record that a worker has reached the scheduler, which resets its backoff."""
         self._restarts.pop(name, None)
 
     async def close(self) -> None:
@@ -72,6 +81,7 @@ class WorkerPods:
             await asyncio.sleep(_PAUSE)
 
     async def _watch(self) -> None:
+        """Ask for a pass whenever one of the cluster's pods changes."""
         while True:
             with contextlib.suppress(PodyardError):
                 watch = self._client.watch(namespace=self._namespace, selector=self._selector)
@@ -82,6 +92,7 @@ class WorkerPods:
             await asyncio.sleep(1)
 
     async def _reconcile_forever(self) -> None:
+        """Make a pass whenever one is asked for, and back off while passes fail."""
         pause = _PAUSE
         while True:
             await self._changed.wait()
@@ -96,6 +107,7 @@ class WorkerPods:
             await asyncio.sleep(pause)
 
     async def _reconcile(self) -> None:
+        """One pass: delete pods that are unwanted or have ended, and submit the missing ones."""
         listed = self._client.list_pods(namespace=self._namespace, selector=self._selector)
         pods = {pod.metadata.name: pod async for pod in listed}
         self.bound = frozenset(name for name, pod in pods.items() if pod.status.node_name)
@@ -137,6 +149,7 @@ class WorkerPods:
             await asyncio.gather(*map(delete, pods[start : start + _BATCH]))
 
     def _say_why_they_wait(self, pods: list[Pod]) -> None:
+        """Log one worker's reason when workers begin to be unschedulable."""
         unplaced = {
             pod.metadata.name: pod.status.message
             for pod in pods
@@ -148,6 +161,7 @@ class WorkerPods:
         self._unplaced = set(unplaced)
 
     async def _note_end(self, pod: Pod) -> None:
+        """Double the pause before a worker's next pod, and log the last output of a failed one."""
         name = pod.metadata.name
         status = pod.status
         last_pause, _ = self._restarts.get(name, (0.5, 0))

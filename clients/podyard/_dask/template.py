@@ -31,7 +31,7 @@ def worker_template(
     worker_options: Mapping[str, Any],
     pod_options: Mapping[str, Any],
 ) -> Pod:
-    """Its command lacks the last word, which is the scheduler's address."""
+    """The pod of a worker. Its command lacks the last word, which is the scheduler's address."""
     for name in _NOT_FOR_USERS:
         if name in pod_options:
             raise TypeError(f"PodyardCluster sets its pods' {name} itself; leave it out")

@@ -20,6 +20,7 @@ _UNREGISTER_SECONDS = 5
 
 
 async def _work(scheduler: str, options: dict[str, Any]) -> None:
+    """Run a worker until it ends or is evicted, and then exit the process."""
     security = Security(**options.pop("security"))
     worker = Worker(scheduler, name=os.environ["PODYARD_POD_NAME"], security=security, **options)
     await worker

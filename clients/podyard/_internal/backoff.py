@@ -5,7 +5,11 @@ import random
 
 
 class Backoff:
-    """Pauses that double up to a cap, jittered so that clients do not return all at once."""
+    """Pauses that double up to a cap, jittered so that clients do not return all at once.
+
+    Invariants:
+    - A pause is drawn from the upper half of the present limit, and `at_most` only shortens it.
+    """
 
     def __init__(self, first: float = 0.05, cap: float = 1.0) -> None:
         self._first = self._next = first

@@ -25,10 +25,10 @@ def read_with_sources(path: str | os.PathLike[str], warn: Warn) -> Iterator[tupl
 
 
 def read_snapshot(path: str | os.PathLike[str], warn: Warn) -> list[tuple[str, Manifest]]:
-    """A cluster's dump, each object with its source. Raises ManifestError.
+    """The objects in a cluster's dump, each with its source. Raises ManifestError.
 
-    Unlike `read`, this gives no jobs and refuses no real Kubernetes field, and only the first
-    file that deserves a warning gets it.
+    Unlike `read`, this gives no jobs and refuses no real Kubernetes field, and only the first file
+    that deserves a warning gets it.
     """
     context = ReadContext(is_dump=True)
     found: list[tuple[str, Manifest]] = []

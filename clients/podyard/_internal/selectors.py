@@ -17,6 +17,7 @@ _TERM_SEPARATOR = re.compile(r",(?![^()]*\))")
 
 
 def label_selector(selector: Selector | None) -> LabelSelector | None:
+    """A selector in any of its three forms as a message. Raises InvalidArgument for bad text."""
     if selector is None or isinstance(selector, LabelSelector):
         return selector
     if not isinstance(selector, str):
@@ -29,6 +30,7 @@ def label_selector(selector: Selector | None) -> LabelSelector | None:
 
 
 def _add(selector: LabelSelector, term: str) -> None:
+    """Add one term of the text form to the selector."""
     require = selector.match_expressions.add
     if match := _PRESENCE.fullmatch(term):
         require(key=match[2], operator="DoesNotExist" if match[1] else "Exists")

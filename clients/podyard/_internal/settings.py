@@ -15,6 +15,7 @@ _TOKEN = re.compile(r"[!-~]{1,4096}")
 
 
 def home() -> Path:
+    """The folder PODYARD_HOME, by default ~/.podyard."""
     return Path(os.environ.get("PODYARD_HOME") or "~/.podyard").expanduser()
 
 
@@ -50,6 +51,7 @@ def given_token(token: str | None) -> str | None:
 
 
 def stored_token(path: Path) -> str | None:
+    """The token in a file, or None if the file is missing or empty."""
     try:
         text = path.read_text(encoding="ascii", errors="replace")
     except (FileNotFoundError, NotADirectoryError):
@@ -63,6 +65,7 @@ def stored_token(path: Path) -> str | None:
 
 
 def _checked(text: str, source: str) -> str | None:
+    """The token in a text, or None if that is blank. `source` names the text in the error."""
     token = text.strip()
     if token and not _TOKEN.fullmatch(token):
         # The text may be a secret with a typo in it, so the message leaves it out.

@@ -14,7 +14,10 @@ _EFFECTS = "the effect is NoSchedule, PreferNoSchedule or NoExecute"
 
 
 def taint_list(taints: Iterable[Taint | str], *, removal: bool = False) -> list[Taint]:
-    """A taint to remove needs no effect, and its value does not count."""
+    """Taints or their texts as messages.
+
+    With `removal` they are taints to remove: those need no effect, and their values do not count.
+    """
     given = [taints] if isinstance(taints, str) else taints
     return [_taint(each, removal) if isinstance(each, str) else each for each in given]
 
@@ -32,6 +35,7 @@ def taint_changes(changes: Iterable[Taint | str]) -> tuple[list[Taint], list[Tai
 
 
 def toleration_list(tolerations: Iterable[Toleration | str]) -> list[Toleration]:
+    """Tolerations or their texts as messages."""
     given = [tolerations] if isinstance(tolerations, str) else tolerations
     return [_toleration(each) if isinstance(each, str) else each for each in given]
 
@@ -48,6 +52,7 @@ def toleration_text(toleration: Toleration) -> str:
 
 
 def _after(sign: str, text: str) -> str:
+    """The text with the sign before it, or nothing if the text is empty."""
     return text and sign + text
 
 

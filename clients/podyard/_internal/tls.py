@@ -38,6 +38,8 @@ _MISMATCHES = (
 
 @dataclass(frozen=True)
 class Tls:
+    """A client's TLS credentials, and the words with which errors describe them."""
+
     credentials: grpc.ChannelCredentials
     roots: str
     cert_file: str
@@ -51,7 +53,10 @@ class Tls:
 
 
 def hang_up_advice(tls: Tls | None) -> str:
-    """A server that wants TLS, or another client certificate, hangs up without saying so."""
+    """What to check when a server closes the connection.
+
+    A server that wants TLS, or another client certificate, hangs up without saying so.
+    """
     if tls is None:
         return "if it uses TLS, set PODYARD_CA_FILE to its CA's certificate, or to `system`"
     if not tls.cert_file:
@@ -60,7 +65,10 @@ def hang_up_advice(tls: Tls | None) -> str:
 
 
 def find_tls(ca_file: File | None, cert_file: File | None, key_file: File | None) -> Tls | None:
-    """An empty argument overrides the environment. Raises InvalidArgument for a bad file."""
+    """The TLS settings from the arguments and the environment, or None for no TLS.
+
+    An empty argument overrides the environment. Raises InvalidArgument for a bad file.
+    """
     ca = _file_setting(ca_file, "PODYARD_CA_FILE")
     cert = _file_setting(cert_file, "PODYARD_CERT_FILE")
     key = _file_setting(key_file, "PODYARD_KEY_FILE")
@@ -83,6 +91,7 @@ def _file_setting(given: File | None, variable: str) -> str:
 
 
 def _authorities(path: str) -> bytes:
+    """The contents of a CA file, checked to hold a certificate."""
     pem = _read(path, "CA file")
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(os.path.expanduser(path))
@@ -95,12 +104,16 @@ def _authorities(path: str) -> bytes:
 
 
 def _system_roots() -> bytes | None:
-    """None, on a system without a bundle, leaves gRPC to use the public roots that it ships."""
+    """The system's bundle of CAs.
+
+    None, on a system without a bundle, leaves gRPC to use the public roots that it ships.
+    """
     bundle = ssl.get_default_verify_paths().cafile
     return _read(bundle, "system's CA file") if bundle else None
 
 
 def _identity(cert: str, key: str) -> tuple[bytes, bytes]:
+    """The contents of a certificate file and a key file, checked to match."""
     pair = _read(cert, "certificate file"), _read(key, "key file")
     try:
         # The empty password keeps OpenSSL from asking for one at the terminal.

@@ -28,7 +28,9 @@ _QUANTITY_MAPS = frozenset(
 
 @cache
 def converter(message: Descriptor, type_name: str, path: str) -> Converter:
-    """`type_name` is Kubernetes' type at this place, since one message may stand for two.
+    """The function that turns a mapping into the arguments of this message's constructor.
+
+    `type_name` is Kubernetes' type at this place, since one message may stand for two.
 
     `path` is how a warning names the place: "Pod field spec.containers[].".
     """
@@ -65,13 +67,14 @@ def converter(message: Descriptor, type_name: str, path: str) -> Converter:
 
 
 def _refuse_two_sources(sources: list[str]) -> None:
-    """Protobuf would keep the last of two sources in silence."""
+    """Refuse a volume with two sources, of which protobuf would keep the last in silence."""
     if len(sources) > 1:
         problem = f"a volume has one source, and this one has {sources[0]} too"
         raise FieldError(f"{problem}; make it two volumes", sources[1])
 
 
 def _field(field: FieldDescriptor, type_name: str, path: str) -> Converter:
+    """The converter for a field's whole value, which may be a map or a list."""
     if entry := map_value(field):
         if entry.type != FieldDescriptor.TYPE_STRING:
             read = _single(entry, "", f"{path}.*")
@@ -85,6 +88,7 @@ def _field(field: FieldDescriptor, type_name: str, path: str) -> Converter:
 
 
 def _single(field: FieldDescriptor, type_name: str, path: str) -> Converter:
+    """The converter for one value of a field's type."""
     if read := scalar_reader(field):
         return lambda value, _: read(value)
     assert field.message_type

@@ -68,6 +68,7 @@ def apply_defaults(message: Manifest, manifest: dict[str, Any], context: ReadCon
 
 
 def _warn_of_no_pods(controller: Manifest, context: ReadContext) -> None:
+    """Warn that a controller in a dump creates no pods."""
     if not context.is_dump:
         return
     context.warn(

@@ -1,4 +1,4 @@
-"""Loaded documents as messages: lists are opened, and each object's kind is told."""
+"""Loaded documents as messages: this opens lists, and tells each object's kind."""
 
 from typing import Any
 
@@ -58,6 +58,7 @@ def collect(
 
 
 def convert_one(manifest: dict[str, Any], context: ReadContext) -> Manifest:
+    """One object as one message. Of a controller with a template, that is its job."""
     name = _kind_name(manifest, None)
     if not _is_read(name, manifest):
         raise FieldError(f"expected one of {', '.join(_VERSIONS)}, found {quoted(name)}", "kind")
@@ -79,6 +80,7 @@ def _skip_warning(name: str, manifest: dict[str, Any]) -> str:
 
 
 def _kind_name(manifest: object, implied: str | None) -> str:
+    """The kind that an object states, or else the one that its list implies."""
     if not isinstance(manifest, dict):
         raise FieldError(f"expected an object with apiVersion and kind, found {quoted(manifest)}")
     name = manifest.get("kind") or implied
@@ -92,7 +94,10 @@ def _kind_name(manifest: object, implied: str | None) -> str:
 
 
 def _is_read(name: str, manifest: dict[str, Any]) -> bool:
-    """False for a real kind that Podyard lacks."""
+    """Whether Podyard reads this kind. False for a real kind that Podyard lacks.
+
+    Raises FieldError for a misspelt kind or a wrong apiVersion.
+    """
     version = manifest.get("apiVersion") or ""
     if not isinstance(version, str):
         raise FieldError(f"expected text such as v1, found {quoted(version)}", "apiVersion")
@@ -121,6 +126,7 @@ def _is_read(name: str, manifest: dict[str, Any]) -> bool:
 
 
 def _build(name: str, manifest: dict[str, Any], context: ReadContext) -> list[Manifest]:
+    """The messages for one object: one, or for a controller its pods' owner and then its job."""
     body = dict(manifest)
     body.pop("apiVersion", None)
     body.pop("kind", None)
@@ -140,6 +146,7 @@ def _build(name: str, manifest: dict[str, Any], context: ReadContext) -> list[Ma
 
 
 def _is_batch_job(manifest: dict[str, Any]) -> bool:
+    """Whether a Job is Kubernetes' and not Podyard's."""
     if version := manifest.get("apiVersion"):
         return version in TRANSLATED["Job"]
     return isinstance(spec := manifest.get("spec"), dict) and "template" in spec

@@ -58,6 +58,7 @@ def from_dict(manifest: dict[str, Any], *, warn: Warn | None = None) -> Manifest
 
 
 def parse_messages(data: bytes | str, source: str, context: ReadContext) -> list[Manifest]:
+    """The objects in YAML or JSON. Warnings go to the context, and an error names its line."""
     messages: list[Manifest] = []
     for document in load(data, source):
         try:
@@ -72,6 +73,7 @@ def _python_warning(text: str) -> None:
 
 
 def read_files(path: str, warn: Warn) -> Iterator[tuple[str, bytes]]:
+    """The name and the contents of each file that a path means: a file, a folder or "-"."""
     try:
         if path == "-":
             yield "<stdin>", sys.stdin.buffer.read()
@@ -87,6 +89,7 @@ def read_files(path: str, warn: Warn) -> Iterator[tuple[str, bytes]]:
 
 
 def _folder(folder: Path, warn: Warn) -> list[Path]:
+    """The manifest files in a folder, by name."""
     files = []
     for entry in sorted(folder.iterdir()):
         if entry.name.startswith("."):

@@ -25,7 +25,7 @@ _RANGES = {
 
 
 def scalar_reader(field: FieldDescriptor) -> Callable[[Any], Any] | None:
-    """None for a field that a manifest writes as a mapping."""
+    """The function that reads a field's value, or None if a manifest writes it as a mapping."""
     if field.message_type:
         return _timestamp if field.message_type.full_name == TIMESTAMP else None
     if enum := field.enum_type:
@@ -41,6 +41,7 @@ def scalar_reader(field: FieldDescriptor) -> Callable[[Any], Any] | None:
 
 
 def quantity(resource: str, value: object) -> str:
+    """The text of a quantity, checked to be valid for its resource."""
     if not isinstance(value, str | int | float):
         raise FieldError(f"expected a quantity such as 2, 500m or 4Gi, found {quoted(value)}")
     spelling = str(value).strip()

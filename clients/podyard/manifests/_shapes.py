@@ -1,4 +1,7 @@
-"""Checks of what Podyard drops, since a constraint that is indented too far may hide in there."""
+"""Checks of the fields that Podyard drops, and the advice for an unknown field.
+
+Dropped fields are checked because a constraint that is indented too far may hide in one.
+"""
 
 from collections.abc import Iterable
 
@@ -32,7 +35,10 @@ def check_shape(shape: str, value: object) -> None:
 
 
 class UnknownField(FieldError):
-    """Its advice waits for the path, which tells whether the key belongs further out."""
+    """A key that neither Kubernetes nor the protos have in this place.
+
+    Its advice waits for the path, which tells whether the key belongs further out.
+    """
 
     def __init__(self, key: str, type_name: str, own: Iterable[str] = ()) -> None:
         super().__init__("unknown field")
@@ -41,7 +47,7 @@ class UnknownField(FieldError):
         self._own = list(own)
 
     def advise(self, kind: str) -> None:
-        """Call this when the path starts at an object of this kind."""
+        """Add the advice to the text. Call this when the path starts at an object of this kind."""
         self.problem = f"unknown field; {self._advice(kind)}"
 
     def _advice(self, kind: str) -> str:

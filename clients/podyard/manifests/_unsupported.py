@@ -66,7 +66,11 @@ _REASONS = {
 
 @dataclass(slots=True)
 class ReadContext:
-    """The warnings of one reading, each once and in order."""
+    """The state of one reading of manifests: its mode, and its warnings so far.
+
+    Invariants:
+    - `warnings` holds each text once, in the order in which they first arose.
+    """
 
     # A cluster's dump cannot be rewritten to suit Podyard, so there no real field is refused.
     is_dump: bool = False

@@ -41,7 +41,12 @@ _ABSENT_LABELS = (
 
 
 class _Spec:
-    """A workload's spec. What is not taken from it remains, to be accounted for."""
+    """A workload's spec, from which fields are taken one by one.
+
+    Invariants:
+    - `rest` holds the fields not yet taken, which the caller must account for.
+    - The manifest itself is never changed.
+    """
 
     def __init__(self, body: dict[str, Any]) -> None:
         self.rest: dict[str, Any] = {}
@@ -49,6 +54,7 @@ class _Spec:
             self.rest.update(_at(as_mapping, body["spec"], "spec"))
 
     def take(self, key: str, read: Callable[[Any], _T]) -> _T | None:
+        """Remove a field and read its value. None if it is missing or null."""
         value = self.rest.pop(key, None)
         return None if value is None else _at(read, value, "spec", key)
 
@@ -64,7 +70,7 @@ class _Spec:
 
 
 def from_controller(kind: str, body: dict[str, Any], context: ReadContext) -> list[Manifest]:
-    """The object that lends its selector and, if it has a template, the job of its replicas."""
+    """A controller as the owner that holds its selector and, with a template, its replicas' job."""
     spec = _Spec(body)
     owner_type = OWNER_KINDS[kind]
     replicas = spec.count("replicas")
@@ -118,6 +124,7 @@ def _starts_in_order(spec: _Spec) -> bool:
 
 
 def from_batch_job(body: dict[str, Any], context: ReadContext) -> Job:
+    """Kubernetes' Job as a job with one group of tasks."""
     spec = _Spec(body)
     job = Job()
     # A Namespace is the message that has metadata and nothing else.
@@ -171,6 +178,7 @@ def _size(job: Job, spec: _Spec, context: ReadContext) -> int:
 
 
 def _retries(spec: _Spec, count: int, context: ReadContext) -> int:
+    """The retries of each task, from backoffLimitPerIndex or else backoffLimit."""
     overall = spec.count("backoffLimit")
     each = spec.count("backoffLimitPerIndex")
     if each is not None:
@@ -189,6 +197,7 @@ def _retries(spec: _Spec, count: int, context: ReadContext) -> int:
 
 
 def _convert_restart_policy(pod: Pod, context: ReadContext) -> None:
+    """Refuse the policy Always for a Job's tasks, and read OnFailure as Never."""
     if pod.spec.restart_policy == "Always":
         problem = "a Job's tasks must be able to end; use Never, or a Deployment"
         raise FieldError(problem, "spec", "template", "spec", "restartPolicy")
@@ -202,6 +211,7 @@ def _convert_restart_policy(pod: Pod, context: ReadContext) -> None:
 
 
 def _warn_of_absent_labels(pod: Pod, context: ReadContext) -> None:
+    """Warn if a constraint names a label that only Kubernetes' controllers would add."""
     constraints = "".join(map(str, [pod.spec.affinity, *pod.spec.topology_spread_constraints]))
     for key in _ABSENT_LABELS:
         if f'"{key}"' in constraints and key not in pod.metadata.labels:
@@ -221,6 +231,7 @@ def _one_of(*choices: str) -> Callable[[Any], str]:
 
 
 def _at(read: Callable[[Any], _T], value: Any, *path: str) -> _T:
+    """Read a value, and put `path` before the path of an error."""
     try:
         return read(value)
     except FieldError as error:

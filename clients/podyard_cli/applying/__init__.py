@@ -1,1 +1,1 @@
-"""From manifests to the server."""
+"""The steps of `podyard apply`: read manifests, compare them with the server, and send them."""

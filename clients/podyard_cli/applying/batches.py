@@ -1,4 +1,4 @@
-"""Manifests in batches that the server takes, and its complaints in the files' own terms."""
+"""Manifests in batches that the server takes, and the server's errors in the files' terms."""
 
 import contextlib
 import re
@@ -16,6 +16,7 @@ _ITEM_ERROR = re.compile(
 
 
 def batches(inputs: Sequence[Input[ItemT]]) -> Iterator[list[Input[ItemT]]]:
+    """Split the inputs, in order, into batches within the server's limits."""
     batch: list[Input[ItemT]] = []
     room = _BATCH_BYTES
     for entry in inputs:
@@ -47,4 +48,5 @@ def locating_errors(batch: Sequence[Input[ItemT]]) -> Iterator[None]:
 
 
 def camel_case(path: str) -> str:
+    """A proto's field path as a manifest spells it. Map keys in brackets stay as they are."""
     return re.sub(r"_([a-z])(?![^\[]*\])", lambda letter: letter[1].upper(), path)

@@ -16,12 +16,16 @@ from podyard_cli.targets import Key, existing, key_of
 
 
 class ChangedPod(NamedTuple):
+    """A manifest's pod, the server's pod of that name, and the update between them."""
+
     entry: Input[Pod]
     live: Pod
     update: PodUpdate
 
 
 class ChangedJob(NamedTuple):
+    """A manifest's job, the server's job of that name, and the update between them."""
+
     entry: Input[Job]
     live: Job
     update: JobUpdate
@@ -29,6 +33,13 @@ class ChangedJob(NamedTuple):
 
 @dataclass
 class ApplyDiff:
+    """The inputs of an apply, sorted by what has to be done with each.
+
+    Each input is in exactly one of the lists. Nodes and other objects are always sent, since the
+    server compares those itself. `live` holds the server's pods, jobs and nodes that the inputs
+    name.
+    """
+
     live: dict[Key, Manifest]
     objects: list[Input[ApiObject]] = field(default_factory=list)
     nodes: list[Input[Node]] = field(default_factory=list)
@@ -40,7 +51,10 @@ class ApplyDiff:
 
 
 async def compare(client: AsyncClient, inputs: list[Input[Manifest]]) -> ApplyDiff:
-    """Fails, with nothing sent, if a pod or a job differs in a way that cannot be applied."""
+    """Compare the inputs with what the server has.
+
+    Fails, with nothing sent, if a pod or a job differs in a way that cannot be applied.
+    """
     named = (
         e.item for e in inputs if isinstance(e.item, Pod | Job | Node) and e.item.metadata.name
     )

@@ -12,15 +12,18 @@ ItemT = TypeVar("ItemT", bound=Manifest, covariant=True)
 
 
 class Input(NamedTuple, Generic[ItemT]):
+    """One object of a manifest, with the name of its file."""
+
     source: str
     item: ItemT
 
     def failure(self, problem: str) -> Failure:
+        """A failure whose text names the file and the object."""
         return Failure(f"{self.source}: {title(self.item)}: {problem}")
 
 
 def read_inputs(paths: list[str], namespace: str | None) -> list[Input[Manifest]]:
-    """Every file, read to its end. Namespaces are filled in, and no name comes twice."""
+    """The objects of every file, read to its end. Namespaces are filled in; no name comes twice."""
     try:
         inputs = [
             Input(source, item)

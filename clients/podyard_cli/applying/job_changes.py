@@ -18,7 +18,7 @@ from podyard_cli.showing.summaries import job_size
 
 
 class JobUpdate(NamedTuple):
-    """What is None stays as it is."""
+    """The arguments of `update_job`. What is None stays as it is."""
 
     held: bool | None = None
     priority: int | None = None
@@ -28,7 +28,10 @@ class JobUpdate(NamedTuple):
 
 
 def job_update_for(entry: Input[Job], live: Job, default_class: str) -> JobUpdate | None:
-    """None if they are the same. Fails if the server could not make the change."""
+    """The update that makes the server's job like the manifest's, or None if they are the same.
+
+    Fails if the server could not make the change.
+    """
     wanted = entry.item
     ours, theirs = _immutable_job_fields(wanted), _immutable_job_fields(live)
     if ours != theirs:
@@ -64,7 +67,10 @@ def _update(wanted: Job, live: Job, default_class: str) -> JobUpdate:
 
 
 def _immutable_job_fields(job: Job) -> dict[str, Any]:
-    """What its author chose for good, in a form in which equal meanings are equal."""
+    """The fields of a job that no update can change.
+
+    They are in a form in which equal meanings are equal.
+    """
     spec = job.spec
     scalable = spec.keep_running and len(spec.tasks) == 1
     backoff = spec.retry_backoff_seconds if spec.HasField("retry_backoff_seconds") else 10

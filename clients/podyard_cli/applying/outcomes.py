@@ -29,7 +29,7 @@ _OUTCOMES = {
 async def send_objects(
     client: AsyncClient, batch: list[Input[ApiObject]], dry_run: bool
 ) -> list[Outcome]:
-    """Each one's outcome."""
+    """Apply a batch of objects, and return the outcome of each."""
     with locating_errors(batch):
         response = await client.apply_objects((entry.item for entry in batch), dry_run=dry_run)
     return [_OUTCOMES[outcome] for outcome in response.outcomes]
@@ -38,7 +38,7 @@ async def send_objects(
 async def send_nodes(
     client: AsyncClient, batch: list[Input[Node]], live: dict[Key, Manifest], dry_run: bool
 ) -> list[Outcome]:
-    """Each one's outcome."""
+    """Register a batch of nodes, and return the outcome of each."""
     with locating_errors(batch):
         response = await client.register_nodes((entry.item for entry in batch), dry_run=dry_run)
     known = [entry.item for entry in batch if key_of(entry.item) in live]
@@ -62,7 +62,10 @@ async def send_nodes(
 
 
 async def _would_change(client: AsyncClient, nodes: list[Node], count: int) -> set[Key]:
-    """A dry run only counts the nodes that would change, so a mixed batch is halved."""
+    """The keys of the nodes that registering would change, given that `count` of them would.
+
+    A dry run only counts the nodes that would change, so a mixed batch is halved.
+    """
     if count <= 0:
         return set()
     if count >= len(nodes):

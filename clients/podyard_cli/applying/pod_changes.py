@@ -19,7 +19,7 @@ _SPEC_DEFAULTS = {
 
 
 class PodUpdate(NamedTuple):
-    """What is None stays as it is."""
+    """The arguments of `update_pod`. What is None stays as it is."""
 
     priority: int | None = None
     priority_class: str | None = None
@@ -27,7 +27,10 @@ class PodUpdate(NamedTuple):
 
 
 def pod_update_for(entry: Input[Pod], live: Pod, default_class: str) -> PodUpdate | None:
-    """None if they are the same. Fails if the server could not make the change."""
+    """The update that makes the server's pod like the manifest's, or None if they are the same.
+
+    Fails if the server could not make the change.
+    """
     wanted = entry.item
     ours, theirs = immutable_pod_fields(wanted), immutable_pod_fields(live)
     # `get` shows where the scheduler put a pod as spec.nodeName, which is no change.
@@ -56,7 +59,10 @@ def pod_update_for(entry: Input[Pod], live: Pod, default_class: str) -> PodUpdat
 
 
 def priority_update(wanted: Pod, live: Pod, default_class: str) -> PodUpdate:
-    """A pod keeps the priority that it was admitted with, whatever has become of its class."""
+    """The update of a pod's priority or its class, which is empty if neither differs.
+
+    A pod keeps the priority that it was admitted with, whatever has become of its class.
+    """
     ours, theirs = wanted.spec, live.spec
     name = ours.priority_class_name
     if not name and not ours.HasField("priority"):
@@ -72,6 +78,7 @@ def priority_update(wanted: Pod, live: Pod, default_class: str) -> PodUpdate:
 
 
 def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
+    """A pod's tolerations, in a form in which neither order nor defaults make a difference."""
     return {
         (
             (each.key, each.operator or "Equal", each.value, each.effect),
@@ -82,7 +89,10 @@ def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
 
 
 def immutable_pod_fields(pod: Pod) -> dict[str, Any]:
-    """What its author chose for good, in a form in which equal meanings are equal."""
+    """The fields of a pod that no update can change.
+
+    They are in a form in which equal meanings are equal.
+    """
     metadata = {
         "labels": dict(pod.metadata.labels),
         "annotations": dict(pod.metadata.annotations),

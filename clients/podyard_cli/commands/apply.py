@@ -50,6 +50,7 @@ def apply(
 
 
 async def _apply(client: AsyncClient, inputs: list[Input[Manifest]], dry_run: bool) -> None:
+    """Send objects, then nodes, then jobs, then pods, so that each finds what it depends on."""
     diff = await compare(client, inputs)
     changed: set[Key] = set()
 
@@ -91,7 +92,10 @@ async def _send_jobs(client: AsyncClient, diff: ApplyDiff) -> None:
 
 
 async def _dry_run_jobs(client: AsyncClient, diff: ApplyDiff, changed: set[Key]) -> None:
-    """Jobs are checked, not placed. Only new queues and classes call for a copy of the cluster."""
+    """Check the new and the changed jobs, without placing them.
+
+    Only new queues and classes call for a copy of the cluster.
+    """
     entries = [*(job.entry for job in diff.changed_jobs), *diff.new_jobs]
     copy = None
     if entries and any(key.kind in ("Queue", "PriorityClass") for key in changed):
@@ -115,6 +119,7 @@ async def _dry_run_jobs(client: AsyncClient, diff: ApplyDiff, changed: set[Key])
 
 
 async def _drop_known_dependencies(client: AsyncClient, jobs: list[Job]) -> None:
+    """Remove the dependencies on jobs that the server has, since a copy of the cluster has none."""
     keys = (Key("Job", job.metadata.namespace, each.job) for job in jobs for each in job.spec.after)
     known = await existing(client, keys)
     for job in jobs:
@@ -136,7 +141,7 @@ async def _send_pods(client: AsyncClient, diff: ApplyDiff) -> None:
 
 
 async def _update(client: AsyncClient, pod: ChangedPod) -> bool:
-    """False if it waits no more, as when a node from the same files has taken it."""
+    """Update a pod. False if it waits no more, as when a node from the same files has taken it."""
     try:
         await client.update_pod(pod_ref(pod.live), **pod.update._asdict())
     except (FailedPrecondition, NotFound):
@@ -149,6 +154,7 @@ async def _update(client: AsyncClient, pod: ChangedPod) -> bool:
 
 
 async def _dry_run_pods(client: AsyncClient, diff: ApplyDiff, changed: set[Key]) -> None:
+    """Say where each new or changed pod would go."""
     entries = [*(pod.entry for pod in diff.changed_pods), *diff.new_pods]
     if not entries:
         return
@@ -168,7 +174,10 @@ async def _dry_run_pods(client: AsyncClient, diff: ApplyDiff, changed: set[Key])
 async def _placer(
     client: AsyncClient, diff: ApplyDiff, changed: set[Key], pods: list[Input[Pod]]
 ) -> _Placer:
-    """The server, unless the pods would meet nodes or objects that it does not have."""
+    """The function that places a dry run's pods.
+
+    It asks the server, unless the pods would meet nodes or objects that the server does not have.
+    """
 
     async def on_server(batch: list[Pod]) -> Sequence[Placement]:
         return (await client.submit(batch, dry_run=True)).placements
@@ -186,7 +195,7 @@ async def _placer(
 async def _cluster_copy(
     client: AsyncClient, diff: ApplyDiff, changed: set[Key], pods: Iterable[Pod]
 ) -> "ClusterCopy":
-    """With the files' nodes and objects applied."""
+    """A copy of the server's cluster, with the files' nodes and objects applied."""
     from podyard_cli.applying.rehearsal import ClusterCopy
 
     copy = await ClusterCopy.of(client, (pod.spec.scheduler_name for pod in pods))

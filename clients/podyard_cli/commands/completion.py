@@ -23,5 +23,6 @@ def completion(
 
 
 def answer(command: Any, instruction: str) -> int:
+    """Carry out a completion instruction, such as "source_bash", and return the exit code."""
     typers.get_completion_inspect_parameters()  # this registers the shells
     return typers.shell_complete(command, {}, "podyard", "_PODYARD_COMPLETE", instruction)

@@ -50,6 +50,7 @@ def dashboard(
 
 
 def _local_url() -> SplitResult:
+    """The dashboard's URL that a server on this machine has recorded in PODYARD_HOME."""
     remedy = "start one with `podyard serve --http 127.0.0.1:7452`, or pass --http HOST:PORT"
     try:
         site = _parse_url((home() / "http").read_text(errors="replace"))
@@ -63,7 +64,10 @@ def _local_url() -> SplitResult:
 
 
 def _parse_url(text: str) -> SplitResult | None:
-    """A server that has TLS for gRPC has it for HTTP too."""
+    """A URL or HOST:PORT as a URL, or None if the text is neither.
+
+    A server that has TLS for gRPC has it for HTTP too.
+    """
     url = text.strip()
     if "://" not in url:
         host, _, port = url.rpartition(":")

@@ -98,6 +98,7 @@ def copy(
 
 @contextmanager
 def _reported() -> Iterator[None]:
+    """Turn a StoreError into a Failure."""
     try:
         yield
     except StoreError as error:
@@ -105,6 +106,7 @@ def _reported() -> Iterator[None]:
 
 
 def _or_default(url: str | None) -> str:
+    """The value of --db, or else the database in PODYARD_HOME."""
     # An unset shell variable must not point a restore at another database.
     if url == "":
         raise UsageFailure("--db is empty; give a URL or a path, or leave the flag out")
@@ -112,6 +114,7 @@ def _or_default(url: str | None) -> str:
 
 
 def _path(file: str) -> Path:
+    """The path of a backup. A database's URL given in its place is refused."""
     if "://" in file or "password=" in file or file in ("", "-"):
         raise UsageFailure("FILE must be the path of a file; give the database with --db")
     return Path(file).expanduser()

@@ -70,6 +70,7 @@ async def _describe(client: AsyncClient, targets: Targets) -> None:
 
 
 async def _lines(client: AsyncClient, item: Manifest) -> Iterator[str]:
+    """The description of one object, for which this may fetch related ones."""
     if isinstance(item, Pod):
         return _pod(item, await _explanation(client, item))
     if isinstance(item, Job):
@@ -86,7 +87,10 @@ async def _lines(client: AsyncClient, item: Manifest) -> Iterator[str]:
 
 
 async def _explanation(client: AsyncClient, pod: Pod) -> Explanation:
-    """Empty unless the pod waits. A pod that the server cannot explain is still described."""
+    """The explanation of a waiting pod, and an empty one for any other.
+
+    A pod that the server cannot explain is still described.
+    """
     if pod.status.queue:
         try:
             return await client.explain(pod_ref(pod), max_nodes=1)
@@ -207,6 +211,7 @@ def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
 
 
 def _other(item: Manifest) -> Iterator[str]:
+    """The description of a kind that has none of its own: its metadata, then every field."""
     yield from metadata_lines(item.metadata)
     for key, value in to_dict(item).items():
         if key not in ("apiVersion", "kind", "metadata"):
@@ -218,5 +223,6 @@ def _other(item: Manifest) -> Iterator[str]:
 
 
 def _outline(name: str, value: Any) -> Iterator[str]:
+    """A nested value as indented YAML under a heading."""
     yield f"{name}:"
     yield from (f"  {line}" for line in yaml_text(value).rstrip("\n").split("\n"))

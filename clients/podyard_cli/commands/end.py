@@ -135,6 +135,7 @@ def delete(
 
 
 def _checked(targets: Targets, everything: bool) -> Targets:
+    """Return the targets if they are picked in exactly one way."""
     if [bool(targets.keys), bool(targets.selector), everything].count(True) != 1:
         raise UsageFailure("say which, in one way: by name, with -l SELECTOR, or with --all")
     return targets
@@ -143,7 +144,10 @@ def _checked(targets: Targets, everything: bool) -> Targets:
 async def _find(
     client: AsyncClient, wanted: Targets | list[Key], missing_ok: bool
 ) -> list[Manifest]:
-    """Everything is looked up first, so that one wrong name changes nothing."""
+    """Fetch the objects to delete.
+
+    Everything is looked up first, so that one wrong name changes nothing.
+    """
     if isinstance(wanted, Targets) and not wanted.keys:
         items = [item for kind in wanted.names async for item in wanted.fetch(client, kind)]
         if not items:
@@ -159,6 +163,7 @@ async def _find(
 async def _end_jobs(
     client: AsyncClient, jobs: list[Job], grace: int | None, wait: bool, delete: bool
 ) -> None:
+    """Cancel or delete jobs, and with `wait` stay until they have ended or are gone."""
     call = client.delete_job if delete else client.cancel_job
     stopping = 0
     # Dependants arrive later and go first, so that none starts on another's being cancelled.
@@ -177,6 +182,7 @@ async def _end_jobs(
 async def _end_pods(
     client: AsyncClient, call: Ending, pods: list[Pod], grace: int | None, wait: bool, verb: str
 ) -> None:
+    """Cancel or delete pods in batches, and with `wait` stay until they have stopped."""
     stopping = 0
     for start in range(0, len(pods), _BATCH):
         batch = pods[start : start + _BATCH]
@@ -190,7 +196,10 @@ async def _end_pods(
 
 
 async def _end_batch(call: Ending, refs: list[PodRef], grace: int | None) -> int:
-    """A pod that has gone since it was looked up fails its whole batch, which is then halved."""
+    """Cancel or delete a batch of pods, and return how many have yet to stop.
+
+    A pod that has gone since it was looked up fails its whole batch, which is then halved.
+    """
     try:
         return (await call(*refs, grace_period=grace)).stopping
     except (NotFound, FailedPrecondition):

@@ -25,6 +25,13 @@ _SHOWN = 10  # of the nodes that fit, and again of those that do not
 
 @dataclass
 class _Report:
+    """The output of one `explain`: printed as it comes, or collected to be printed as data.
+
+    Invariants:
+    - `count` is the number of explanations added. `items` has one for each if `as_data`, and
+      otherwise none.
+    """
+
     node_names: list[str]
     as_data: bool
     shortened: bool
@@ -97,6 +104,7 @@ def explain(
 
 
 async def _from_server(client: AsyncClient, work: WorkTargets, report: _Report) -> None:
+    """Explain the named pods and jobs, or else every pod that waits."""
     targets = work.targets
     if targets.keys:
         for item in await work.find(client):
@@ -113,6 +121,7 @@ async def _from_server(client: AsyncClient, work: WorkTargets, report: _Report) 
 
 
 async def _ask(client: AsyncClient, item: Pod | Job, report: _Report) -> Explanation:
+    """Get an explanation with the nodes to show. A shortened one has the best and the nearest."""
     if isinstance(item, Job):
         ask = partial(client.explain_job, job_ref(item))
     else:
@@ -130,6 +139,7 @@ async def _ask(client: AsyncClient, item: Pod | Job, report: _Report) -> Explana
 def _from_files(
     paths: list[str], config: Path | None, names: list[str], namespace: str | None, report: _Report
 ) -> None:
+    """Explain the named pods of a cluster's dump, or else every pod that waits there."""
     from podyard._internal.manifests import read_snapshot
     from podyard.manifests import ManifestError
     from podyard_service.config import ConfigError, load_profiles
@@ -160,7 +170,7 @@ def _from_files(
 
 
 def _named(pods: list[Pod], name: str) -> Pod:
-    """A name that only one namespace has needs no -n."""
+    """The pod of this name. A name that only one namespace has needs no -n."""
     found = {pod.metadata.namespace or "default": pod for pod in pods if pod.metadata.name == name}
     if not found:
         raise Failure(
@@ -172,6 +182,7 @@ def _named(pods: list[Pod], name: str) -> Pod:
 
 
 def _narrowed(answer: Explanation, report: _Report) -> Explanation:
+    """Remove from an explanation the nodes that the report does not show."""
     nodes = list(answer.nodes)
     if report.shortened:
         fitting = [each for each in nodes if not each.objections]

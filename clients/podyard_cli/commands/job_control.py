@@ -49,6 +49,7 @@ def scale(
 def _change_jobs(
     words: list[str], namespace: str | None, server: str | None, verb: str, change: _Change
 ) -> None:
+    """Change each named job. All are looked up first, so that one wrong name changes nothing."""
     targets = parse_targets(job_words(words), namespace)
 
     async def work(client: AsyncClient) -> None:

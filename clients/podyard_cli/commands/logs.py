@@ -52,7 +52,7 @@ def logs(
 
 
 async def _job_logs(client: AsyncClient, job: Job) -> None:
-    """Task after task, each one's latest attempt."""
+    """Print the output of each task's latest attempt, task after task."""
     pods = [pod for pod in await tasks_of(client, job) if pod.status.attempts]
     if not pods:
         remedy = "" if finished(job) else "; add -f to wait for it"
@@ -72,6 +72,7 @@ async def _job_logs(client: AsyncClient, job: Job) -> None:
 
 
 async def _pod_logs(client: AsyncClient, pod: Pod, attempt: int, follow: bool) -> None:
+    """Print the output of one attempt of a pod. Attempt 0 is the latest."""
     ref = pod_ref(pod)
     if pod.status.queue and follow and not attempt:
         note(f"podyard: pod {ref.name} is waiting: {pod_detail(pod)}")

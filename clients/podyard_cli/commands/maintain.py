@@ -107,7 +107,11 @@ def drain(
 
 
 class _Progress:
-    """Says each thing once."""
+    """Prints the progress of one node's drain, and says each thing once.
+
+    Invariants:
+    - `_last` is the server's previous answer, against which the next is compared.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -132,7 +136,7 @@ def _targets(words: list[str] | None, selector: str | None, everything: bool = F
 
 
 async def _find(client: AsyncClient, targets: Targets) -> list[Node]:
-    """Every node is looked up first, so that one wrong name changes nothing."""
+    """Fetch the nodes. All are looked up first, so that one wrong name changes nothing."""
     nodes = [item async for item in targets.fetch(client, "Node") if isinstance(item, Node)]
     if not nodes:
         note(targets.nothing_found())
@@ -140,6 +144,7 @@ async def _find(client: AsyncClient, targets: Targets) -> list[Node]:
 
 
 async def _set_cordons(client: AsyncClient, targets: Targets, wanted: bool) -> list[Node]:
+    """Cordon or uncordon the nodes, and return them as they were before."""
     nodes = await _find(client, targets)
     for node in nodes:
         await client.update_node(node.metadata.name, unschedulable=wanted)
@@ -155,10 +160,12 @@ def _taint_outcome(added: list[Taint], removed: list[Taint]) -> str:
 
 
 def _matching(node: Node, taint: Taint) -> list[Taint]:
+    """The node's taints with this taint's key, and with its effect if it has one."""
     return [t for t in node.spec.taints if t.key == taint.key and taint.effect in ("", t.effect)]
 
 
 def _refuse_new_values(node: Node, added: list[Taint]) -> None:
+    """Fail if a taint to add would replace the value of one that the node has."""
     for new in added:
         for old in _matching(node, new):
             if old.value != new.value:

@@ -229,6 +229,7 @@ def _resources(
 
 
 def _limits(given: list[str] | None, requests: dict[str, str]) -> dict[str, str]:
+    """The values of --limit, checked against the requests."""
     limits = pairs("--limit", given)
     for name, amount in limits.items():
         if name not in ("cpu", "memory"):
@@ -248,6 +249,7 @@ def _name_prefix(command: list[str] | None, image: str | None) -> str:
 
 
 def _working_folder(given: str | None) -> str:
+    """The absolute path of --workdir, by default of the current folder. "" stays ""."""
     try:
         return "" if given == "" else os.path.abspath(given or ".")
     except FileNotFoundError:

@@ -114,7 +114,10 @@ def serve(
 
 
 def _load_numpy_without_threads() -> None:
-    """OpenBLAS would start a spinning thread for each core, and the engine has no use for them."""
+    """Import NumPy with OpenBLAS held to one thread.
+
+    OpenBLAS would start a spinning thread for each core, and the engine has no use for them.
+    """
     if (name := "OPENBLAS_NUM_THREADS") not in os.environ:
         os.environ[name] = "1"
         import_module("numpy")
@@ -124,6 +127,7 @@ def _load_numpy_without_threads() -> None:
 def _tls(
     cert: Path | None, key: Path | None, client_ca: Path | None, ca: Path | None
 ) -> "Tls | None":
+    """The server's TLS settings from its flags and the client's variables, or None for no TLS."""
     from podyard_service.api.access.tls import Identity, Tls
 
     if not (cert or key or client_ca or ca):

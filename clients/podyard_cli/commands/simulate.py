@@ -188,6 +188,7 @@ def _workload(
     snapshot: bool,
     server: str | None,
 ) -> "Workload":
+    """The cluster and the work to replay, from all the sources that the flags name."""
     from podyard._internal.manifests import read_with_sources
     from podyard_service.simulator import openb
     from podyard_service.simulator.workload import Workload
@@ -213,6 +214,7 @@ def _workload(
 
 
 async def _read_server(client: AsyncClient) -> list[Manifest]:
+    """The server's nodes, objects, jobs and unfinished pods."""
     found: list[Any] = [node async for node in client.list_nodes()]
     for kind in OBJECT_KINDS:
         found += [each async for each in listing(client, kind, "", None)]
@@ -227,6 +229,7 @@ def _duration(flag: str, text: str) -> float:
 
 
 def _stated_duration(text: str) -> float:
+    """The seconds in a duration that a manifest states. Raises ValueError."""
     try:
         return _duration("the value", text.strip())
     except UsageFailure as failure:
@@ -236,6 +239,7 @@ def _stated_duration(text: str) -> float:
 def _run_each(
     chosen: Sequence["Contender"], run: Callable[["Contender", _Progress], _Result]
 ) -> list[_Result]:
+    """Run the simulation for each profile in turn, each with a progress bar."""
     from podyard_service.garbage_collection import collect_rarely
 
     collect_rarely()
@@ -248,6 +252,7 @@ def _run_each(
 
 @contextmanager
 def _progress_bar(title: str) -> Iterator[_Progress]:
+    """Show a bar on a terminal, and give the function that sets it to a share from 0 to 1."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -262,6 +267,7 @@ def _progress_bar(title: str) -> Iterator[_Progress]:
 
 
 def _show(results: Sequence[Any], rows: list[list[str]], output: str | None) -> None:
+    """Print the results as a table, or as data without the charts' curves."""
     if not output:
         for line in aligned(rows):
             say(line)

@@ -89,6 +89,7 @@ def update(
 
 
 def _check_applies(item: Pod | Job, tolerates: bool, caps: bool) -> None:
+    """Fail if the flags ask for a change that this pod or job does not allow."""
     if isinstance(item, Job):
         if tolerates:
             raise Failure(f"the tolerations of {title(item)} are fixed; submit it again")

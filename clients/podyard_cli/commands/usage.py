@@ -54,6 +54,7 @@ def usage(
 
 
 def _moment(flag: str, text: str | None) -> datetime | None:
+    """The time in UTC that a date, or a duration before now, stands for."""
     if text is None:
         return None
     try:

@@ -46,6 +46,7 @@ def wait(
 
 
 async def _succeeds(client: AsyncClient, item: Pod | Job, deadline: float | None) -> bool:
+    """Wait for a pod or a job to end, print how it did, and return whether it succeeded."""
     left = None if deadline is None else round(max(0, deadline - time.monotonic()), 1)
     try:
         if isinstance(item, Job):

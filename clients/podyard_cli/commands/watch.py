@@ -74,7 +74,10 @@ async def _watch(client: AsyncClient, targets: Targets, as_json: bool, watch_onl
 
 
 async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Manifest]:
-    """A name that is not in use yet is no error: it may be what the user waits for."""
+    """The picked objects that exist now.
+
+    A name that is not in use yet is no error: it may be what the user waits for.
+    """
     if targets.keys:
         for item in (await existing(client, targets.keys)).values():
             yield item
@@ -85,6 +88,7 @@ async def _present(client: AsyncClient, targets: Targets) -> AsyncIterator[Manif
 
 
 def _line(change: str, item: Manifest, with_namespace: bool) -> str:
+    """One event as a line of text."""
     name = title(item)
     if with_namespace and item.metadata.namespace:
         name = f"{item.metadata.namespace:<12} {name}"

@@ -1,1 +1,1 @@
-"""From `podyard run`'s flags to a pod or a job, and its output back."""
+"""The steps of `podyard run`: read its flags, submit a pod or a job, and show its output."""

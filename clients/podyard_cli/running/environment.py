@@ -23,7 +23,10 @@ _DISTINCTIVE_LENGTH = 12
 
 
 def pod_environment(inherit: bool, settings: list[str]) -> dict[str, str]:
-    """`settings` are NAME=VALUE, or a NAME to copy, and are sent whatever the name."""
+    """A pod's variables: with `inherit` those of this process that may travel, then --env's.
+
+    `settings` are NAME=VALUE, or a NAME to copy, and are sent whatever the name.
+    """
     environment = _inherited() if inherit else {}
     for setting in settings:
         name, equals, value = setting.partition("=")
@@ -34,6 +37,7 @@ def pod_environment(inherit: bool, settings: list[str]) -> dict[str, str]:
 
 
 def _inherited() -> dict[str, str]:
+    """This process's variables, without those that describe this machine or hold a token."""
     tokens = _tokens()
     environment = {}
     for name, value in os.environ.items():
@@ -49,7 +53,10 @@ def _inherited() -> dict[str, str]:
 
 
 def _tokens() -> list[str]:
-    """The file's token is a credential even while PODYARD_TOKEN overrides it."""
+    """The user's tokens, which no inherited variable may carry.
+
+    The file's token is a credential even while PODYARD_TOKEN overrides it.
+    """
     tokens = [given_token(None)]
     with contextlib.suppress(PodyardError):
         tokens.append(stored_token(token_path()))

@@ -29,7 +29,10 @@ _QUIET_SECONDS = 2.0
 async def run_in_foreground(
     client: AsyncClient, submission: Awaitable[PodRef | JobRef], kind: str = "pod"
 ) -> int:
-    """Submit the pod or job, attend it to its end, and give the exit code."""
+    """Submit the pod or job, follow it to its end, and give the exit code.
+
+    A first SIGINT or SIGTERM cancels it, a second kills it, and a third stops waiting.
+    """
     signals: asyncio.Queue[int] = asyncio.Queue()
     # Signals are held from before the submission, so that none leaves a pod behind unseen.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -72,7 +75,10 @@ async def run_in_foreground(
 
 
 async def _follow_to_end(client: AsyncClient, ref: PodRef | JobRef) -> Callable[[], int]:
-    """Gives what judges the end, which is not asked after a signal."""
+    """Follow a pod or a job to its end, and return the function that gives the exit code.
+
+    That function may print or raise, so it is not called after a signal.
+    """
     if isinstance(ref, PodRef):
         return partial(_exit_code, await _PodFollower(client, ref).follow_to_end())
     follower = JobFollower(client, ref)
@@ -109,6 +115,7 @@ async def _cancel_and_wait(
 
 
 def _exit_code(pod: Pod) -> int:
+    """The exit code for a finished pod. Raises Failure if the pod did not exit by itself."""
     status = pod.status
     attempt = status.attempts[-1] if status.attempts else None
     if status.phase == "Succeeded":
@@ -126,10 +133,14 @@ def _exit_code(pod: Pod) -> int:
 
 
 class _PodFollower:
-    """Follows the pod's state in one task and copies each attempt's output in others.
+    """Follows a pod's state in one task, and copies each attempt's output in others.
 
-    They are apart because an attempt's output may never end, as when its node is lost, and only
-    the state tells.
+    They are apart because an attempt's output may never end, as when its node is lost, and only the
+    state tells.
+
+    Invariants:
+    - An attempt has at most one copy, which starts to write only after all earlier ones have ended.
+    - No note is printed twice in a row.
     """
 
     def __init__(self, client: AsyncClient, ref: PodRef) -> None:
@@ -157,6 +168,7 @@ class _PodFollower:
         return pod
 
     def _report(self, pod: Pod) -> None:
+        """Print a note if the pod waits, is being stopped, or runs after either."""
         if self._timer:
             self._timer.cancel()
         if pod.status.phase == "Pending":
@@ -183,6 +195,7 @@ class _PodFollower:
             note(f"podyard: pod {self._ref.name} {text}")
 
     def _copy(self, pod: Pod, group: asyncio.TaskGroup) -> None:
+        """Start a copy for each attempt that has output; cancel it for a lost or refused one."""
         for attempt in pod.status.attempts:
             copy = self._copies.get(attempt.number)
             if attempt.cause in (CAUSE_NODE_LOST, CAUSE_REFUSED):

@@ -65,7 +65,7 @@ def task_counts(array: str | None, nodes: str | None, topology_key: str | None) 
 
 
 def gpus(text: str | None) -> tuple[float, list[str]]:
-    """How many, and the models that will do."""
+    """Read --gpu: how many GPUs, and the models that will do."""
     if text is None:
         return 0, []
     names, colon, amount = text.rpartition(":")
@@ -82,7 +82,7 @@ def gpus(text: str | None) -> tuple[float, list[str]]:
 
 
 def array_size(text: str) -> tuple[int, int]:
-    """How many tasks, and how many at once; 0 for any number."""
+    """Read --array: how many tasks, and how many at once, which is 0 for any number."""
     match = re.fullmatch(rf"(?:({_NUMBER})-)?({_NUMBER})(?:%({_NUMBER}))?", text)
     if not match or (match[3] and not int(match[3])):
         raise UsageFailure(f"--array {text} is not a count or a range; write 100, or 0-99%10")
@@ -98,7 +98,7 @@ def array_size(text: str) -> tuple[int, int]:
 
 
 def gang_size(text: str) -> tuple[int, int]:
-    """How many members, and the least that will do; 0 for all of them."""
+    """Read --nodes: how many members, and the least that will do, which is 0 for all of them."""
     match = re.fullmatch(rf"(?:({_NUMBER})-)?({_NUMBER})", text)
     least = count = 0
     if match:
@@ -110,7 +110,7 @@ def gang_size(text: str) -> tuple[int, int]:
 
 
 def dependencies(values: Iterable[str] | None) -> dict[str, str]:
-    """The condition for each job."""
+    """Read --after: the condition to wait for, by the job's name."""
     result: dict[str, str] = {}
     for word in (word for value in values or () for word in value.split(",")):
         name, colon, end = word.strip().removeprefix("job/").partition(":")

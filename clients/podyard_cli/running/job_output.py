@@ -28,20 +28,27 @@ _MOST_STREAMS = 256
 
 
 def task_prefix(job: Job, pod: Pod) -> str:
-    """A job of one task shows its output as it is."""
+    """The prefix of a task's lines of output. A job of one task shows its output as it is."""
     alone = job_size(job) == 1 and not job.spec.keep_running
     return "" if alone else f"[{pod.status.task_index}] "
 
 
 async def tasks_of(client: AsyncClient, job: Job) -> list[Pod]:
-    """By index. Pods of an earlier job of the same name are left out."""
+    """A job's pods, by index. Pods of an earlier job of the same name are left out."""
     pods = client.list_pods(namespace=job.metadata.namespace, job_name=job.metadata.name)
     own = [pod async for pod in pods if pod.status.arrival > job.status.arrival]
     return sorted(own, key=lambda pod: pod.status.task_index)
 
 
 class JobFollower:
-    """Follows a job to its end, and copies each attempt's output in a task of its own."""
+    """Follows a job to its end, and copies each attempt's output in a task of its own.
+
+    Invariants:
+    - An attempt's output is copied at most once (`_begun`), and its end is reported at most once
+      (`_ended`), however often its pod is seen.
+    - A copy waits for the copy of the same pod's previous attempt.
+    - At most _MOST_STREAMS copies read at a time.
+    """
 
     def __init__(self, client: AsyncClient, ref: JobRef) -> None:
         self._client = client
@@ -68,7 +75,10 @@ class JobFollower:
         return self._job
 
     def exit_code(self, job: Job) -> int:
-        """That of the failed task with the lowest index, if it exited by itself."""
+        """The exit code for a finished job: that of the failed task with the lowest index.
+
+        Raises Failure unless the job succeeded, or failed through a task that exited by itself.
+        """
         if job.status.phase == "Succeeded":
             return 0
         text = f"job {job.metadata.name} failed: {job.status.message}"
@@ -78,6 +88,7 @@ class JobFollower:
         return self._codes[min(self._codes)]
 
     async def _follow(self) -> None:
+        """Read the job and its pods, and then follow their events until the job ends."""
         client = self._client
         ref = self._ref
         # The watch opens before the reads, so nothing falls between them.
@@ -107,6 +118,7 @@ class JobFollower:
             self._see_pod(pod)
 
     def _see_job(self, job: Job) -> None:
+        """Take in a state of the job, and print a note if it waits or has begun to run."""
         self._job = job
         status = job.status
         if finished(job) or status.progress.ending:
@@ -123,6 +135,7 @@ class JobFollower:
             note(f"podyard: job {self._ref.name} {text}")
 
     def _see_pod(self, pod: Pod) -> None:
+        """Take in a state of a task: start or cancel its copies, and report attempts that ended."""
         for attempt in pod.status.attempts:
             key = pod.metadata.uid, attempt.number
             if attempt.cause in (CAUSE_NODE_LOST, CAUSE_REFUSED):

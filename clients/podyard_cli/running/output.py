@@ -27,7 +27,9 @@ async def copy_output(
     is_over: Callable[[], bool] = lambda: False,
     prefix: str = "",
 ) -> None:
-    """Once `is_over`, all the output exists, and a long silence raises Unavailable.
+    """Copy one attempt's output to stdout.
+
+    Once `is_over`, all the output exists, and a long silence raises Unavailable.
 
     With a `prefix`, it writes whole lines that start with it, so that several copies can mix.
     """
@@ -41,12 +43,22 @@ async def copy_output(
 
 
 class _LinePrefixer:
+    """Puts a prefix before each line of output. With no prefix, it passes output on as it is.
+
+    Invariants:
+    - With a prefix, only whole lines come out. `_unfinished` holds the start of the next, which is
+      shorter than _LONGEST_LINE.
+    """
+
     def __init__(self, prefix: bytes) -> None:
         self._prefix = prefix
         self._unfinished = b""
 
     def add(self, data: bytes) -> bytes:
-        """A carriage return ends a line too, as progress bars have no other."""
+        """Take more output, and return the lines that it completes.
+
+        A carriage return ends a line too, as progress bars have no other.
+        """
         if not self._prefix:
             return data
         lines = (self._unfinished + data).splitlines(keepends=True)
@@ -56,6 +68,7 @@ class _LinePrefixer:
         return b"".join(map(self._prefixed, lines))
 
     def rest(self) -> bytes:
+        """The unfinished line as a whole one, for the end of the output."""
         return self._unfinished and self._prefixed(self._unfinished)
 
     def _prefixed(self, line: bytes) -> bytes:
@@ -65,6 +78,7 @@ class _LinePrefixer:
 async def _copy(
     pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool], lines: _LinePrefixer
 ) -> None:
+    """Write each piece of output, and note the gaps where the node has dropped some."""
     expected = 0
     gaps = []
     async with pieces:
@@ -85,6 +99,7 @@ async def _copy(
 async def _next_piece(
     pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool]
 ) -> ReadLogsResponse | None:
+    """The next piece, or None at the end. A long silence after `is_over` raises Unavailable."""
     while True:
         was_over = is_over()
         try:
@@ -98,9 +113,10 @@ async def _next_piece(
 
 
 async def _write(data: bytes) -> None:
-    """A reader that stalls, as a pager does, must hold up neither signals nor the exit.
+    """Write to stdout without blocking the event loop.
 
-    So this uses a daemon thread, and passes by the lock of `sys.stdout`, which the exit takes.
+    A reader that stalls, as a pager does, must hold up neither signals nor the exit. So this uses a
+    daemon thread, and passes by the lock of `sys.stdout`, which the exit takes.
     """
     if not data:
         return

@@ -41,7 +41,7 @@ async def submit(client: AsyncClient, work: Pod | Job) -> PodRef | JobRef:
 
 
 async def describe_dry_run(client: AsyncClient, work: Pod | Job) -> str:
-    """What would become of it, in one line."""
+    """Make a dry run of a pod or a job, and say in one line what would become of it."""
     with _naming_flags():
         if isinstance(work, Pod):
             response = await client.submit([work], dry_run=True)
@@ -72,6 +72,7 @@ async def _submit_job(client: AsyncClient, job: Job, dry_run: bool) -> JobRef:
 
 
 async def _why_a_pod_will_not_do(client: AsyncClient, name: str, namespace: str) -> str:
+    """The error for an --after that names a pod, or "" if no pod has the name."""
     try:
         pod = await client.get_pod(name, namespace=namespace)
     except (InvalidArgument, NotFound):
@@ -85,6 +86,7 @@ async def _why_a_pod_will_not_do(client: AsyncClient, name: str, namespace: str)
 
 
 async def _warn_of_unlabelled_nodes(client: AsyncClient) -> None:
+    """Warn if a node lacks the label by which a gang's tasks are kept one to a node."""
     with contextlib.suppress(PermissionDenied):
         async with client.list_nodes(selector="!kubernetes.io/hostname") as nodes:
             if node := await anext(nodes, None):
@@ -96,6 +98,7 @@ async def _warn_of_unlabelled_nodes(client: AsyncClient) -> None:
 
 @contextlib.contextmanager
 def _naming_flags() -> Iterator[None]:
+    """Turn the server's error about a field into a Failure that names the flag."""
     try:
         yield
     except (InvalidArgument, AlreadyExists) as error:

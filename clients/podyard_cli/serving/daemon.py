@@ -30,7 +30,10 @@ _OPEN_FILES = 65_536
 def run_until_signal(
     work: Coroutine[Any, Any, None], log_format: str | None = None, log_level: str | None = None
 ) -> None:
-    """The first SIGINT or SIGTERM cancels the work and lets it clean up. A second one kills."""
+    """Start logging, and run the work until it ends or a signal comes.
+
+    The first SIGINT or SIGTERM cancels the work and lets it clean up. A second one kills.
+    """
     try:
         start_logging(log_format, log_level)
     except Failure:
@@ -46,6 +49,7 @@ def run_until_signal(
 
 
 async def _supervise(work: Coroutine[Any, Any, None]) -> None:
+    """Await the work, and cancel it at the first stop signal."""
     loop = asyncio.get_running_loop()
     task = loop.create_task(work)
 
@@ -64,7 +68,10 @@ async def _supervise(work: Coroutine[Any, Any, None]) -> None:
 
 
 async def serve(settings: "Settings", insecure: bool, with_agent: bool) -> None:
-    """Fills in the token, and the database if there is none."""
+    """Run the server, and with `with_agent` an agent beside it.
+
+    This fills in the settings' token, and their database if there is none.
+    """
     from podyard_service.api.access.keyring import OwnToken
     from podyard_service.server import StartError, running
 
@@ -103,7 +110,11 @@ async def agent(settings: "AgentSettings") -> None:
 
 
 async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings":
-    """It finds the token as any client does. With TLS, it needs a name that the certificate has."""
+    """The settings of the agent that `serve --agent` runs.
+
+    The agent finds the token as any client does. With TLS, it needs an address that the certificate
+    names, so each candidate is tried.
+    """
     from podyard import AsyncClient, NotFound, PodyardError
     from podyard_agent.main import AgentSettings
     from podyard_service.server import WILDCARDS
@@ -133,7 +144,10 @@ async def _local_agent(server: "Server", settings: "Settings") -> "AgentSettings
 
 
 def _allow_many_connections() -> None:
-    """Each agent takes a descriptor, and the usual soft limit is 1,024."""
+    """Raise the limit on open files.
+
+    Each agent takes a descriptor, and the usual soft limit is 1,024.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if 0 <= soft < wanted:
@@ -142,7 +156,10 @@ def _allow_many_connections() -> None:
 
 
 async def _until_one_fails(jobs: list[Coroutine[Any, Any, Any]]) -> None:
-    """Every job has ended when this returns, so the agent stops before its server does."""
+    """Run the jobs together, and raise the first error.
+
+    Every job has ended when this returns, so the agent stops before its server does.
+    """
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)
@@ -169,6 +186,7 @@ def exposure(address: str, insecure: bool, tls: bool = False) -> str | None:
 
 
 def _site_exposure(address: str, insecure: bool, tls: bool) -> str | None:
+    """The warning that a dashboard on this address deserves, if any."""
     if _is_loopback(address):
         return None
     if insecure:

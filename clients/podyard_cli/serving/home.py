@@ -1,4 +1,4 @@
-"""The server's share of PODYARD_HOME: the folder itself, the token, its id and its site's URL."""
+"""The server's part of PODYARD_HOME: the folder, the token, its id and its dashboard's URL."""
 
 import contextlib
 import hashlib
@@ -51,7 +51,10 @@ def server_token() -> str:
 
 
 def token_reader() -> Callable[[], str]:
-    """Gives the server's token as it is now. While the file holds none, the last one stands."""
+    """A function that gives the server's token as it is now.
+
+    While the file holds none, the last one stands.
+    """
     token = server_token()
     path = token_path()
     fixed = bool(given_token(None))
@@ -67,7 +70,10 @@ def token_reader() -> Callable[[], str]:
 
 
 def server_id() -> str:
-    """Outlasts the token, so that other replicas know which one a new token replaces."""
+    """A lasting id of this server, derived from a file that is made if it is missing.
+
+    It outlasts the token, so that other replicas know which one a new token replaces.
+    """
     path = home() / "server-id"
     try:
         if not path.exists():
@@ -80,7 +86,10 @@ def server_id() -> str:
 
 @contextlib.contextmanager
 def recording_http_url(url: str) -> Iterator[None]:
-    """Inside the block the file `http` holds the URL. With no URL there is no such file."""
+    """Keep the dashboard's URL in the file `http` while the block runs.
+
+    `podyard dashboard` reads it. With no URL there is no such file.
+    """
     path = home() / "http"
     try:
         path.unlink(missing_ok=True)
@@ -98,7 +107,10 @@ def recording_http_url(url: str) -> Iterator[None]:
 
 
 def _create(path: Path, text: str) -> None:
-    """The file appears whole and with mode 0600, and of two racing servers the first wins."""
+    """Create a file unless it exists.
+
+    The file appears whole and with mode 0600, and of two racing servers the first wins.
+    """
     with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".token-") as draft:
         draft.write(text + "\n")
         draft.flush()

@@ -14,6 +14,8 @@ _FIELDS = ("node", "pod", "leader")  # what a record may bring in `extra`
 
 
 class TextFormat(logging.Formatter):
+    """Formats a record as text in which nothing can act on a terminal."""
+
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s")
 
@@ -21,11 +23,13 @@ class TextFormat(logging.Formatter):
         return printable(super().formatMessage(record))
 
     def format(self, record: logging.LogRecord) -> str:
-        """A traceback is indented, so that no exception's text can pass for a record."""
+        """The record's lines. A traceback is indented, so that none of it can pass for a record."""
         return "\n  ".join(map(printable, super().format(record).split("\n")))
 
 
 class JsonFormat(logging.Formatter):
+    """Formats a record as one JSON object on one line."""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         entry = {
@@ -44,7 +48,7 @@ class JsonFormat(logging.Formatter):
 
 
 def start_logging(format: str | None, level: str | None) -> None:
-    """The arguments are the flags, which go before the environment."""
+    """Send the log to stderr. The arguments are the flags, which go before the environment."""
     format = _chosen("--log-format", format, "PODYARD_LOG_FORMAT", _FORMATS) or "text"
     level = _chosen("--log-level", level, "PODYARD_LOG_LEVEL", _LEVELS) or "info"
     number = logging.getLevelNamesMapping()[level.upper()]
@@ -72,6 +76,7 @@ def announce(text: str) -> None:
 
 
 def _chosen(flag: str, given: str | None, variable: str, choices: tuple[str, ...]) -> str:
+    """A flag's value or else its variable's, checked and in lower case. "" if there is none."""
     source, value = (variable, os.environ.get(variable, "")) if given is None else (flag, given)
     if value and value.lower() not in choices:
         raise UsageFailure(f"{source} is {value!r}; choose one of {', '.join(choices)}")

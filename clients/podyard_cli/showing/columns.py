@@ -22,6 +22,7 @@ _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 def cells(item: Manifest, wide: bool) -> dict[str, str]:
+    """An object's row, by column heading."""
     if isinstance(item, Pod):
         return _pod(item, wide)
     if isinstance(item, Job):

@@ -24,6 +24,7 @@ def print_json(value: Any, indent: int | None = 2) -> None:
 
 
 def yaml_text(value: Any) -> str:
+    """A value as YAML, with quotes around any text that is unsafe or could be misread."""
     import yaml
 
     def represent(dumper: Any, text: str) -> Any:

@@ -10,6 +10,7 @@ from podyard_cli.showing.fields import field, listing, table
 
 
 def placement_text(placement: Placement) -> str:
+    """A dry run's result for one pod, as in "would go to a"."""
     if placement.node_name:
         return f"would go to {placement.node_name}"
     if node := placement.nominated_node_name:
@@ -20,6 +21,7 @@ def placement_text(placement: Placement) -> str:
 
 
 def nearest_miss(answer: Explanation) -> Iterator[str]:
+    """The line that names the node that came nearest to fitting and says why it does not."""
     name = answer.nearest_miss
     objections = [each for node in answer.nodes if node.name == name for each in node.objections]
     why = "; ".join(map(_why, objections))
@@ -27,7 +29,10 @@ def nearest_miss(answer: Explanation) -> Iterator[str]:
 
 
 def explanation_lines(subject: Pod | Job, answer: Explanation, shortened: bool) -> Iterator[str]:
-    """`shortened` says that nodes may be missing which the user did not leave out."""
+    """An explanation as lines of text.
+
+    `shortened` says that nodes may be missing which the user did not leave out.
+    """
     fitting = [node for node in answer.nodes if not node.objections]
     rejected = [node for node in answer.nodes if node.objections]
     yield from field(type(subject).__name__, _name(subject))
@@ -62,7 +67,7 @@ def explanation_lines(subject: Pod | Job, answer: Explanation, shortened: bool) 
 
 
 def explanation_data(subject: Pod | Job, answer: Explanation) -> dict[str, Any]:
-    """Every field is there, even if it is zero or empty."""
+    """An explanation as data for -o. Every field is there, even if it is zero or empty."""
     return {
         type(subject).__name__.lower(): _name(subject),
         "schedulerName": answer.scheduler_name,
@@ -95,7 +100,7 @@ def _name(subject: Pod | Job) -> str:
 
 
 def _bound_node(pod: Pod) -> str:
-    """In a Kubernetes dump, only the spec says where a pod is."""
+    """The node that holds the pod, or "". In a Kubernetes dump, only the spec says where."""
     if pod.status.queue or pod.status.phase in ("Succeeded", "Failed"):
         return ""
     return pod.status.node_name or pod.spec.node_name

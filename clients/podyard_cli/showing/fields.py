@@ -14,11 +14,12 @@ _VALUE_COLUMN = 17
 
 
 def field(name: str, value: str) -> Iterator[str]:
-    """Nothing if the value is empty."""
+    """The line "Name: value", or nothing if the value is empty."""
     return listing(name, [value] if value else [])
 
 
 def listing(name: str, values: Iterable[str]) -> Iterator[str]:
+    """One line for each value, with the name on the first."""
     for index, value in enumerate(values):
         yield ("" if index else f"{name}: ").ljust(_VALUE_COLUMN) + value
 
@@ -28,6 +29,7 @@ def mapping(name: str, pairs: Mapping[str, str]) -> Iterator[str]:
 
 
 def table(name: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterable[str]:
+    """An indented table under its name, or the name and "<none>" if there is no row."""
     if not rows:
         return field(name, NONE)
     return [f"{name}:", *(f"  {line}" for line in aligned([header, *rows]))]
@@ -57,4 +59,5 @@ def metadata_lines(metadata: ObjectMeta) -> Iterator[str]:
 
 
 def time_text(stamp: Timestamp) -> str:
+    """A time in UTC to the second, or "" if it is not set."""
     return Timestamp(seconds=stamp.seconds).ToJsonString() if stamp.seconds else ""

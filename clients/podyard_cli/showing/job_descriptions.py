@@ -62,6 +62,7 @@ def _dependencies(job: Job) -> Iterator[str]:
 
 
 def queue_lines(queue: Queue, everything: list[Queue]) -> Iterator[str]:
+    """A queue's description, with the queues below it, which are found in `everything`."""
     spec = queue.spec
     yield from metadata_lines(queue.metadata)
     for name, value in queue_cells(queue).items():

@@ -8,7 +8,10 @@ from podyard_cli.showing.summaries import joined
 
 
 def tree(queues: Iterable[Queue], top: str = "") -> Iterator[tuple[int, Queue]]:
-    """Each with its depth, before its children. With `top`, only that queue and those below it."""
+    """Each queue with its depth, before its children.
+
+    With `top`, only that queue and those below it.
+    """
     by_name = {queue.metadata.name: queue for queue in queues}
     children: defaultdict[str, list[str]] = defaultdict(list)
     for name, queue in sorted(by_name.items(), reverse=True):

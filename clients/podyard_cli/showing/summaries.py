@@ -23,6 +23,7 @@ _BAD_CONDITIONS = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnav
 
 
 def age(since: Timestamp) -> str:
+    """The time since then, in the largest unit of which two have passed."""
     seconds = max(0, int(time.time()) - since.seconds)
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:
@@ -31,6 +32,7 @@ def age(since: Timestamp) -> str:
 
 
 def joined(mapping: Mapping[str, str]) -> str:
+    """A mapping as "a=b,c=d", sorted by key."""
     return ",".join(f"{key}={mapping[key]}" for key in sorted(mapping))
 
 
@@ -39,7 +41,7 @@ def pod_status(pod: Pod) -> str:
 
 
 def pod_detail(pod: Pod) -> str:
-    """Why it waits, why it is being stopped, or how it ended."""
+    """Why a pod waits, why it is being stopped, or how it ended."""
     status = pod.status
     attempt = status.attempts[-1] if status.attempts else None
     if attempt and not attempt.cause and attempt.eviction.message:
@@ -102,12 +104,15 @@ def job_counts(job: Job) -> str:
 
 
 def job_detail(job: Job) -> str:
-    """Why it waits, or how it ended."""
+    """Why a job waits, or how it ended."""
     return job.status.message or job.status.reason
 
 
 def node_status(node: Node) -> str:
-    """As in "Ready,DiskPressure,SchedulingDisabled". A node that says nothing is ready."""
+    """A node's status, as in "Ready,DiskPressure,SchedulingDisabled".
+
+    A node that says nothing is ready.
+    """
     conditions = {each.type: each.status for each in node.status.conditions}
     words = ["Ready" if conditions.get("Ready", "True") == "True" else "NotReady"]
     if node.status.HasField("silent_since"):
@@ -131,9 +136,10 @@ def overrides(node: Node) -> Iterator[str]:
 
 
 def allocatable(node: Node) -> dict[str, str]:
+    """What a node offers: its allocatable, or else its capacity, and by default 110 pods."""
     return {"pods": "110", **node.status.capacity, **node.status.allocatable}
 
 
 def node_usage(node: Node, resource: str) -> str:
-    """As in "500m/4": requested, then allocatable."""
+    """A node's requested and allocatable amounts of a resource, as in "500m/4"."""
     return f"{node.status.requested.get(resource, '0')}/{allocatable(node).get(resource, '0')}"

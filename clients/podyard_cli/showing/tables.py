@@ -19,7 +19,10 @@ _MOST_FITTED_ROWS = 500
 
 
 def aligned(rows: Iterable[Sequence[str]]) -> list[str]:
-    """One line a row. No cell is blank, so that `awk` counts columns alike on every line."""
+    """The rows as lines with aligned columns.
+
+    No cell is blank, so that `awk` counts columns alike on every line.
+    """
     cells = [[printable(cell) or NONE for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -32,7 +35,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], headed: bo
 
 
 def _print_fitted(header: Sequence[str], rows: Sequence[Sequence[str]], headed: bool) -> bool:
-    """Only the last column wraps. False if the others leave it no room."""
+    """Print a table that fits the terminal.
+
+    Only the last column wraps. Returns False, with nothing printed, if the others leave it no room.
+    """
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

@@ -1,4 +1,4 @@
-"""What is wrong with a manifest, and where."""
+"""The errors that say what is wrong with a manifest or a configuration, and where."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -20,13 +20,17 @@ class ManifestError(ValueError):
 
 
 class FieldError(Exception):
-    """A fault at a path. Each level adds its key on the way out, so good input builds no paths."""
+    """A fault in a document's value, with the path to it.
+
+    Each level adds its key on the way out, so good input builds no paths.
+    """
 
     def __init__(self, problem: str, *path: str | int) -> None:
         self.problem = problem
         self.path: FieldPath = path
 
     def under(self, *keys: str | int) -> "FieldError":
+        """Put these keys before the path, and return the error itself."""
         self.path = (*keys, *self.path)
         return self
 
@@ -54,6 +58,7 @@ def quoted(value: object) -> str:
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that is most like the word, whatever its case, or None if none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(word[:80].strip().lower(), by_lower, n=1, cutoff=cutoff)
     return by_lower[matches[0]] if matches else None

@@ -17,7 +17,7 @@ _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*+")(\s*:)?|[{}\[\]]|[^\s,{}\[\]"]+')
 
 
 class _RepeatedKey(Exception):
-    pass
+    """Stops the decoder at an object that has a key twice."""
 
 
 def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -33,7 +33,7 @@ _DECODER = json.JSONDecoder(
 
 
 def load_json(text: str, source: str) -> list[Document]:
-    """Raises json.JSONDecodeError if the text is not JSON."""
+    """The values in a text. Raises json.JSONDecodeError if the text is not JSON."""
     documents = []
     end = 0
     while (start := _skip_space(text, end)) < len(text):
@@ -75,6 +75,7 @@ def _paths(text: str, start: int, end: int) -> Iterator[tuple[FieldPath, int]]:
 
 
 def _line_of(text: str, start: int, end: int, wanted: FieldPath) -> int:
+    """The line of the key or item at a path, or of the nearest one above it that exists."""
     nearest = start
     for path, offset in _paths(text, start, end):
         if path == wanted[: len(path)]:
@@ -85,6 +86,7 @@ def _line_of(text: str, start: int, end: int, wanted: FieldPath) -> int:
 
 
 def _repeated_key(text: str, start: int, source: str) -> ManifestError:
+    """The error that names the first repeated key, and both its lines."""
     seen: dict[FieldPath, int] = {}
     for path, offset in _paths(text, start, len(text)):
         if seen.setdefault(path, offset) != offset:

@@ -20,6 +20,7 @@ _ZEROS = {"x000": "utf-32-le", "000x": "utf-32-be", "x0x0": "utf-16-le", "0x0x":
 
 
 def load(data: bytes | str, source: str) -> list[Document]:
+    """The documents in YAML or JSON data, which `source` names in errors. Raises ManifestError."""
     text = data if isinstance(data, str) else _decode(data, source)
     # Files joined by `cat` have a byte order mark each.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").lstrip("\ufeff")

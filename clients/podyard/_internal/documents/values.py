@@ -14,6 +14,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 
 def as_text(value: object) -> str:
+    """A scalar as text. A Python number or boolean is spelt as YAML spells it."""
     if isinstance(value, str):
         if not value.isascii():
             try:

@@ -32,11 +32,15 @@ _ALLOWANCE_PER_CHARACTER = 100
 
 
 class _Mapping(dict[str, Any]):
+    """A dict that knows the line of each key."""
+
     __slots__ = ("lines",)
     lines: dict[Any, int]
 
 
 class _Sequence(list[Any]):
+    """A list that knows the line of each item."""
+
     __slots__ = ("lines",)
     lines: dict[Any, int]
 
@@ -65,6 +69,7 @@ def load_yaml(text: str, source: str) -> Iterator[Document]:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> ManifestError:
+    """PyYAML's error in one line, with a remedy guessed from the text."""
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     if "nesting depth" in str(error.problem):  # libyaml's own limit, met while it looks ahead
         return ManifestError(TOO_DEEP, source, line)
@@ -88,6 +93,14 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Manife
 
 
 class _Builder:
+    """Builds documents from the parser's events, within limits on depth and on aliases.
+
+    Invariants:
+    - `_open` holds the unfinished collections, outermost first, and at most MAX_DEPTH of them.
+    - `_anchors` holds only finished values of the present document.
+    - Each alias takes its value's weight from `_allowance`, which all the documents share.
+    """
+
     def __init__(self, source: str, length: int) -> None:
         self._source = source
         self._allowance = _ALLOWANCE + _ALLOWANCE_PER_CHARACTER * length
@@ -128,6 +141,7 @@ class _Builder:
                 yield Document(value, partial(_line_of, value, line))
 
     def _scalar(self, event: yaml.ScalarEvent, line: int) -> Any:
+        """A scalar's text, or None for a null, or _MERGE for the key `<<`."""
         self._check_tag(event.tag, line)
         if event.tag == _TAG + "null":
             return None
@@ -155,6 +169,7 @@ class _Builder:
             raise ManifestError(problem, self._source, line)
 
     def _alias(self, name: str, line: int) -> tuple[Any, int]:
+        """The value that an alias stands for, and its weight."""
         if name not in self._anchors:
             problem = (
                 f"the alias {quoted('*' + name)} follows no complete anchor in its document;"
@@ -168,6 +183,7 @@ class _Builder:
         return self._anchors[name]
 
     def _add(self, value: Any, weight: int, line: int) -> None:
+        """Add a finished value to the innermost open collection, as an item, a key or a value."""
         parent = self._open[-1]
         parent.weight += weight
         lines = parent.value.lines
@@ -190,7 +206,10 @@ class _Builder:
             parent.key = value
 
     def _merge(self, mapping: Any) -> None:
-        """The mapping's own keys win, then those of the earlier source."""
+        """Replace a mapping's key `<<` by the entries of the mappings that it names.
+
+        The mapping's own keys win, then those of the earlier source.
+        """
         line = mapping.lines.pop(_MERGE)
         merged = mapping.pop(_MERGE)
         sources = merged if isinstance(merged, list) else [merged]
