@@ -22,7 +22,7 @@ from podyard_cli.targets import Key, existing, job_ref, key_of, pod_ref, title
 from podyard_cli.terminal import Failure, UsageFailure, note, say
 
 if TYPE_CHECKING:
-    from podyard_cli.applying.rehearsal import ClusterCopy
+    from podyard_cli.applying.cluster_copy import ClusterCopy
 
 _Placer = Callable[[list[Pod]], Awaitable[Sequence[Placement]]]
 
@@ -196,7 +196,7 @@ async def _cluster_copy(
     client: AsyncClient, diff: ApplyDiff, changed: set[Key], pods: Iterable[Pod]
 ) -> "ClusterCopy":
     """A copy of the server's cluster, with the files' nodes and objects applied."""
-    from podyard_cli.applying.rehearsal import ClusterCopy
+    from podyard_cli.applying.cluster_copy import ClusterCopy
 
     copy = await ClusterCopy.of(client, (pod.spec.scheduler_name for pod in pods))
     for batch in batches([entry for entry in diff.objects if key_of(entry.item) in changed]):
