@@ -27,6 +27,13 @@ from podyard_service.offline import Snapshot
 
 
 class ClusterCopy(Snapshot):
+    """A local engine that holds a copy of the server's nodes, objects and unfinished pods.
+
+    Invariants:
+    - The server is only read, and only while the copy is made.
+    - Nodes and objects that are applied stay in the copy. Pods and jobs are only dry runs.
+    """
+
     def __init__(self, live: Sequence[Manifest], profiles: Mapping[str, Profile]) -> None:
         super().__init__(live, profiles, lambda text: note(f"warning: {text}"))
         # The files may bring budgets and pods, so budgets are counted as the server counts them.
@@ -35,7 +42,10 @@ class ClusterCopy(Snapshot):
 
     @classmethod
     async def of(cls, client: AsyncClient, scheduler_names: Iterable[str]) -> "ClusterCopy":
-        """The default profile stands in for one that only the server's configuration has."""
+        """Copy the server's cluster, with a profile for each of these names that the server has.
+
+        The default profile stands in for one that only the server's configuration has.
+        """
         live: list[Manifest] = [
             pod async for pod in client.list_pods(phases=("Pending", "Running"))
         ]
