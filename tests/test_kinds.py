@@ -5,13 +5,13 @@ import sys
 from typing import get_args
 
 import pytest
-from podyard_service.api.admission.objects import check_object
-from podyard_service.engine.refusals import Invalid
 
 from podyard._internal.kinds import KINDS, OBJECT_KINDS, ApiObject, Manifest, unwrapped, wrapped
 from podyard.v1.objects_pb2 import Object
 from podyard_cli.kinds import ALIASES
 from podyard_cli.showing.columns import kind_cells
+from podyard_service.admission.objects import check_object
+from podyard_service.engine.errors import Invalid
 
 # For each kind, fields that only a check of that kind refuses, and the field that it names.
 REFUSED = {
