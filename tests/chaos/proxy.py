@@ -16,7 +16,7 @@ class Trap:
     def __init__(self, word):
         self.word = word
         self.sprung = threading.Event()
-        self.status_reason = None
+        self.verdict = None
         self.decided = threading.Event()
 
     def release(self):
@@ -35,7 +35,7 @@ class Trap:
         self._decide("strand")
 
     def _decide(self, verdict):
-        self.status_reason = self.verdict or verdict
+        self.verdict = self.verdict or verdict
         self.decided.set()
 
 
@@ -114,12 +114,12 @@ class Proxy:
                 if writer and trap and not trap.decided.is_set() and trap.word in data:
                     trap.sprung.set()
                     trap.decided.wait()
-                    if trap.status_reason == "lose request":
+                    if trap.verdict == "lose request":
                         break
-                    if trap.status_reason != "release":
+                    if trap.verdict != "release":
                         # The database's next answer finds nobody, and ends the other half.
                         pair.near.shutdown(socket.SHUT_RDWR)
-                        if trap.status_reason == "lose answer":
+                        if trap.verdict == "lose answer":
                             pair.far.sendall(data)
                         return
                 writer = writer or _WRITER in data

@@ -81,7 +81,8 @@ def test_a_refusal_for_good_fails_the_pod(world):
     world.add(node("n"))
     world.submit(pod("p"))
     world.report("p", refused, permanent=True)
-    assert (world.where("p"), world["p"].status_reason[:2]) == ("Failed", ("Refused", "no"))
+    why = world["p"].status_reason
+    assert (world.where("p"), why.reason, why.message) == ("Failed", "Refused", "no")
 
 
 def test_a_refusal_after_the_start_cannot_rerun_a_pod_that_runs_once(world):
