@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from podyard_service.config.profiles import default_profile
 from podyard_service.engine.model.extenders import Extender, ExtenderResult, ExtenderVictims
-from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import GPU, node, pod
 from tests.support.world import World
 

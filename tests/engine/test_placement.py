@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from podyard.v1 import pod_pb2
+from podyard_service.config.profiles import default_profile
 from podyard_service.engine.errors import AlreadyExists, Invalid
 from podyard_service.engine.framework.interface import Plugin
 from podyard_service.engine.model.resources import take_resources
-from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import container, node, pod
 from tests.support.world import World
 

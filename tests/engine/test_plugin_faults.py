@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from podyard_service.config.profiles import default_profile
 from podyard_service.plugin import Plugin, node_column
-from podyard_service.plugins.profiles import default_profile
 from tests.config.documents import configuration, named, refusal
 from tests.support.builders import job, node, pod
 from tests.support.world import World

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from podyard_service.config.profiles import default_profile
 from podyard_service.engine.framework.interface import FixedFilter, Plugin
 from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.plugins.profiles import default_profile
 from tests.support.builders import ZONE, apart, near, node, pod, running, term, zoned
 from tests.support.world import World
 

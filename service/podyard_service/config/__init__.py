@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from podyard_service.config.errors import ConfigError
+from podyard_service.config.profiles import built_in_profiles
 from podyard_service.engine.framework.profile import Profile
-from podyard_service.plugins.profiles import built_in_profiles
 
 __all__ = ["ConfigError", "load_profiles"]
 

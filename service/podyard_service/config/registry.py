@@ -5,8 +5,8 @@ from functools import cached_property
 from podyard._internal.documents.errors import quoted
 from podyard_service.config.fields import Field, suggestion
 from podyard_service.config.installed import Installed
+from podyard_service.config.profiles import default_profile
 from podyard_service.plugins.gpu_pack import GpuPacking
-from podyard_service.plugins.profiles import default_profile
 
 POINTS = (
     "preEnqueue",
