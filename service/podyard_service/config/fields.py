@@ -16,7 +16,6 @@ from podyard._internal.documents.values import (
     as_number,
     as_text,
 )
-from podyard._internal.manifests import read_fragment
 from podyard_service.admission import checks
 from podyard_service.engine.errors import Invalid
 
@@ -100,6 +99,9 @@ class Field:
         return self.text()
 
     def message(self, kind: type[_M]) -> _M:
+        # A server with no configuration imports this module, and starts without the reader.
+        from podyard._internal.manifests import read_fragment
+
         warnings: list[str] = []
         try:
             message = read_fragment(kind, self.value, warnings.append)

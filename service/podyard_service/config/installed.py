@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from podyard_service.config.fields import Field, camel_case
+from podyard_service.config.plugin_spec import Point, has_filter, has_scorer
 from podyard_service.engine.framework.interface import Plugin
 
 _GROUP = "podyard.plugins"
@@ -18,41 +19,53 @@ _SCALARS: dict[type, Callable[[Field], object]] = {
 }
 
 
-class Installed:
+class InstalledPlugins:
+    """The plugins that installed packages declare under the `podyard.plugins` entry point.
+
+    Invariants:
+    - Only `load` imports a plugin. `points` and `make` take a name that it has accepted.
+    """
+
     def __init__(self) -> None:
-        self.names: dict[str, list[EntryPoint]] = {}
+        self.entry_points: dict[str, list[EntryPoint]] = {}
         self._classes: dict[str, type[Plugin]] = {}
         for entry in entry_points(group=_GROUP):
-            self.names.setdefault(entry.name, []).append(entry)
+            self.entry_points.setdefault(entry.name, []).append(entry)
 
-    def load(self, title: Field) -> None:
-        name = title.text()
-        entry, *rivals = self.names[name]
-        if others := [each.value for each in rivals if each.value != entry.value]:
-            raise title.error(f"both {entry.value} and {others[0]} are {name}; uninstall one")
+    def load(self, name_field: Field) -> None:
+        """Import and check the class of the plugin that the field names."""
+        name = name_field.text()
+        entry, *namesakes = self.entry_points[name]
+        if others := [each.value for each in namesakes if each.value != entry.value]:
+            raise name_field.error(f"both {entry.value} and {others[0]} are {name}; uninstall one")
         try:
             found = entry.load()
         except Exception as error:
-            raise title.error(f"{entry.value} cannot be imported: {error!r}") from error
+            raise name_field.error(f"{entry.value} cannot be imported: {error!r}") from error
         if not (isinstance(found, type) and issubclass(found, Plugin)):
-            raise title.error(f"{entry.value} is no subclass of podyard_service.plugin.Plugin")
+            raise name_field.error(f"{entry.value} is no subclass of podyard_service.plugin.Plugin")
         if not issubclass(found, Hashable):
             remedy = "remove its __eq__, or write @dataclass(eq=False)"
-            raise title.error(f"{entry.value} cannot be hashed; {remedy}")
+            raise name_field.error(f"{entry.value} cannot be hashed; {remedy}")
         self._classes[name] = found
         if not self.points(name):
-            raise title.error(f"{entry.value} defines neither filter nor scorer")
+            raise name_field.error(f"{entry.value} defines neither filter nor scorer")
 
-    def points(self, name: str) -> list[str]:
+    def points(self, name: str) -> list[Point]:
+        """The extension points of a plugin, by the methods that its class overrides."""
         found = self._classes[name]
-        overridden = {
-            "filter": found.filter is not Plugin.filter,
-            "score": found.scorer is not Plugin.scorer,
-        }
-        return [point for point, own in overridden.items() if own]
+        points = []
+        if has_filter(found):
+            points.append(Point.FILTER)
+        if has_scorer(found):
+            points.append(Point.SCORE)
+        return points
 
     def make(self, name: str, args: Field) -> Plugin:
-        """`args` are the constructor's parameters in camel case, read by their annotations."""
+        """Construct a plugin from its `args`.
+
+        They are the constructor's parameters in camel case, and are read by their annotations.
+        """
         found = self._classes[name]
         try:
             signature = inspect.signature(found, eval_str=True)
@@ -80,7 +93,9 @@ class Installed:
 
 
 def _value(field: Field, annotation: Any) -> Any:
-    origin, inner = get_origin(annotation), get_args(annotation)
+    """The field's value, read as the type that a parameter's annotation names."""
+    origin = get_origin(annotation)
+    inner = get_args(annotation)
     if not field.given:
         raise field.error("is missing")
     if origin in (Union, UnionType) and inner[1:] == (NoneType,):

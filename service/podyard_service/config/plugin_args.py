@@ -1,13 +1,15 @@
-"""Each plugin's `args`, with kube-scheduler's defaults and limits."""
+"""Readers of the built-in plugins' `args`, with kube-scheduler's defaults and limits.
+
+Each is named for its plugin, whose entry in `plugin_table` points to it. A reader that returns None
+leaves the plugin as the default profile has it.
+"""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 from podyard.v1 import constraints_pb2
 from podyard_service.admission import constraint_checks
 from podyard_service.config.fields import MAX_INT32, Field
-from podyard_service.config.registry import PluginRegistry
 from podyard_service.engine.framework.interface import Plugin
 from podyard_service.plugins import allocation
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
@@ -21,39 +23,39 @@ _RATIO = "RequestedToCapacityRatio"
 
 
 class Arguments(NamedTuple):
+    """A plugin's `args`, and what else of the configuration its reader depends on."""
+
     field: Field
     unchecked: frozenset[str]  # the resources that extenders take out of the fit check
     pre_filters: bool  # whether the plugin is enabled at preFilter
 
     def only(self, *keys: str) -> Field:
+        """The `args`, which may hold these keys, `apiVersion` and `kind`, and no others."""
         return self.field.only(*keys, "apiVersion", "kind")
 
 
-def configure(registry: PluginRegistry, name: str, arguments: Arguments) -> Plugin | None:
-    """None for a plugin that has no rule in Podyard."""
-    if name not in registry.defaults and name not in registry.rules:
-        return registry.installed.make(name, arguments.field)
-    arguments.field["kind"].choice([f"{name}Args"], f"{name}Args")
-    return _READERS.get(name, _no_arguments)(arguments) or registry.rules.get(name)
-
-
 def shape_points(field: Field) -> list[tuple[int, int]]:
+    """The (utilization, score) points of a RequestedToCapacityRatio shape."""
     points: list[tuple[int, int]] = []
+    previous = -1
     for point in field:
         utilization = point.only("utilization", "score")["utilization"].integer(0, 100, 0)
-        if points and utilization <= points[-1][0]:
+        if utilization <= previous:
             raise point["utilization"].error("must be above that of the point before")
         points.append((utilization, point["score"].integer(0, 10, 0)))
+        previous = utilization
     if not points:
         raise field.error("needs at least one point, with a utilization and a score")
     return points
 
 
-def _no_arguments(arguments: Arguments) -> None:
+def no_arguments(arguments: Arguments) -> None:
+    """The reader for a plugin that takes no args."""
     arguments.only()
 
 
-def _fit(arguments: Arguments) -> Plugin:
+def node_resources_fit(arguments: Arguments) -> Plugin:
+    """Read NodeResourcesFitArgs: what need not fit, and the scoring strategy."""
     args = arguments.only("ignoredResources", "ignoredResourceGroups", "scoringStrategy")
     ignored = set()
     for each in args["ignoredResources"]:
@@ -69,7 +71,8 @@ def _fit(arguments: Arguments) -> Plugin:
         ignored.add(each.key())
 
     scoring = args["scoringStrategy"].only("type", "resources", "requestedToCapacityRatio")
-    kind = scoring["type"].choice([*_MEANS, _RATIO], None if scoring.given else "LeastAllocated")
+    default_kind = None if scoring.given else "LeastAllocated"
+    kind = scoring["type"].choice([*_MEANS, _RATIO], default_kind)
     ratio = scoring["requestedToCapacityRatio"].only("shape")
     if kind == _RATIO:
         strategy = allocation.requested_to_capacity_ratio(shape_points(ratio["shape"]))
@@ -82,7 +85,8 @@ def _fit(arguments: Arguments) -> Plugin:
     return NodeResourcesFit(strategy, weights, ignored | arguments.unchecked)
 
 
-def _balance(arguments: Arguments) -> Plugin | None:
+def balanced_allocation(arguments: Arguments) -> Plugin | None:
+    """Read NodeResourcesBalancedAllocationArgs: the resources to balance."""
     names: list[str] = []
     for each in arguments.only("resources")["resources"]:
         if (name := _resource(each)) in names:
@@ -93,15 +97,18 @@ def _balance(arguments: Arguments) -> Plugin | None:
 
 
 def _resource(field: Field) -> str:
-    title = field.only("name", "weight")["name"]
-    name = title.key()
+    """The resource's name in an entry of `resources`."""
+    name_field = field.only("name", "weight")["name"]
+    name = name_field.key()
     if "/" not in name and not name.startswith(("hugepages-", "attachable-volumes-")):
-        title.choice(("cpu", "memory", "ephemeral-storage", "pods"))
+        name_field.choice(("cpu", "memory", "ephemeral-storage", "pods"))
     return name
 
 
-def _node_affinity(arguments: Arguments) -> Plugin:
-    field, added = arguments.only("addedAffinity")["addedAffinity"], None
+def node_affinity(arguments: Arguments) -> Plugin:
+    """Read NodeAffinityArgs: an affinity for every pod of the profile."""
+    field = arguments.only("addedAffinity")["addedAffinity"]
+    added = None
     if field.given:
         added = field.message(constraints_pb2.NodeAffinity)
         with field.checked():
@@ -109,7 +116,8 @@ def _node_affinity(arguments: Arguments) -> Plugin:
     return NodeAffinity(added, narrows=arguments.pre_filters)
 
 
-def _pod_affinity(arguments: Arguments) -> Plugin:
+def inter_pod_affinity(arguments: Arguments) -> Plugin:
+    """Read InterPodAffinityArgs: how the terms of bound pods count in the score."""
     args = arguments.only("hardPodAffinityWeight", "ignorePreferredTermsOfExistingPods")
     return InterPodAffinity(
         hard_weight=args["hardPodAffinityWeight"].integer(0, 100, 1),
@@ -117,9 +125,11 @@ def _pod_affinity(arguments: Arguments) -> Plugin:
     )
 
 
-def _spread(arguments: Arguments) -> Plugin:
+def pod_topology_spread(arguments: Arguments) -> Plugin:
+    """Read PodTopologySpreadArgs: the constraints for pods that state none."""
     args = arguments.only("defaultConstraints", "defaultingType")
-    field, constraints = args["defaultConstraints"], []
+    field = args["defaultConstraints"]
+    constraints = []
     for each in field:
         constraint = each.message(constraints_pb2.TopologySpreadConstraint)
         if constraint.HasField("label_selector"):
@@ -137,7 +147,8 @@ def _spread(arguments: Arguments) -> Plugin:
     return PodTopologySpread()
 
 
-def _preemption(arguments: Arguments) -> None:
+def default_preemption(arguments: Arguments) -> None:
+    """Check DefaultPreemptionArgs, which have no effect."""
     limits = {"minCandidateNodesPercentage": 100, "minCandidateNodesAbsolute": MAX_INT32}
     args = arguments.only(*limits)
     if not sum(args[key].integer(0, most, 1) for key, most in limits.items()):
@@ -146,7 +157,8 @@ def _preemption(arguments: Arguments) -> None:
         args[key].ignore("every node is a candidate")
 
 
-def _volume_binding(arguments: Arguments) -> None:
+def volume_binding(arguments: Arguments) -> None:
+    """Check VolumeBindingArgs: a timeout has no effect, and a shape is refused."""
     args = arguments.only("bindTimeoutSeconds", "shape")
     if list(args["shape"]):
         raise args["shape"].error("Podyard does not score by storage capacity; remove it")
@@ -154,20 +166,8 @@ def _volume_binding(arguments: Arguments) -> None:
     args["bindTimeoutSeconds"].ignore("claims are bound at once")
 
 
-def _resource_claims(arguments: Arguments) -> None:
+def dynamic_resources(arguments: Arguments) -> None:
+    """Check DynamicResourcesArgs, which have no effect."""
     timeout = arguments.only("filterTimeout")["filterTimeout"]
     timeout.text("")
     timeout.ignore("there are no resource claims")
-
-
-# A reader that returns None leaves the plugin as the default profile has it.
-_READERS: dict[str, Callable[[Arguments], Plugin | None]] = {
-    "DefaultPreemption": _preemption,
-    "DynamicResources": _resource_claims,
-    "InterPodAffinity": _pod_affinity,
-    "NodeAffinity": _node_affinity,
-    "NodeResourcesBalancedAllocation": _balance,
-    "NodeResourcesFit": _fit,
-    "PodTopologySpread": _spread,
-    "VolumeBinding": _volume_binding,
-}

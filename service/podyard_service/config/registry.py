@@ -1,52 +1,15 @@
-"""The plugins that a KubeSchedulerConfiguration can name, and where each of them can run."""
+"""The plugins that a KubeSchedulerConfiguration can name: built-in ones and installed ones."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from podyard._internal.documents.errors import quoted
 from podyard_service.config.fields import Field, suggestion
-from podyard_service.config.installed import Installed
-from podyard_service.config.profiles import default_profile
-from podyard_service.plugins.gpu_pack import GpuPacking
-
-POINTS = (
-    "preEnqueue",
-    "queueSort",
-    "preFilter",
-    "filter",
-    "postFilter",
-    "preScore",
-    "score",
-    "reserve",
-    "permit",
-    "preBind",
-    "bind",
-    "postBind",
-)
-
-# kube-scheduler's own, and GpuPacking.
-# A "!" marks a step without which the plugin's next one fails.
-_POINTS_OF = {
-    "DefaultBinder": "bind",
-    "DefaultPreemption": "preEnqueue postFilter",
-    "DynamicResources": "preEnqueue preFilter filter postFilter reserve preBind",
-    "GpuPacking": "score",
-    "ImageLocality": "score",
-    "InterPodAffinity": "preFilter! filter preScore! score",
-    "NodeAffinity": "preFilter filter preScore score",
-    "NodeName": "filter",
-    "NodePorts": "preFilter! filter",
-    "NodeResourcesBalancedAllocation": "preScore score",
-    "NodeResourcesFit": "preFilter! filter preScore score",
-    "NodeUnschedulable": "filter",
-    "NodeVolumeLimits": "preFilter filter",
-    "PodTopologySpread": "preFilter! filter preScore! score",
-    "PrioritySort": "queueSort",
-    "SchedulingGates": "preEnqueue",
-    "TaintToleration": "filter preScore! score",
-    "VolumeBinding": "preFilter! filter preScore score reserve preBind",
-    "VolumeRestrictions": "preFilter! filter",
-    "VolumeZone": "preFilter filter",
-}
+from podyard_service.config.installed import InstalledPlugins
+from podyard_service.config.plugin_args import Arguments
+from podyard_service.config.plugin_spec import Point
+from podyard_service.config.plugin_table import BUILT_IN_PLUGINS
+from podyard_service.engine.framework.interface import Plugin
 
 # Plugins of earlier releases, with what took their place. Disabling one is harmless.
 REMOVED = {
@@ -65,36 +28,42 @@ REMOVED = {
 
 
 class PluginRegistry:
-    def __init__(self) -> None:
-        profile = default_profile()
-        weights = {plugin.name: weight for plugin, weight in profile.scorers}
-        self.rules = {p.name: p for p in (*profile.filters, *(p for p, _ in profile.scorers))}
-        # Those that have no rule stand for what the engine does itself, or for what it refuses.
-        self.defaults = {name: weights.get(name, 1) for name in (*self.rules, *_POINTS_OF)}
-        self.rules[GpuPacking.name] = GpuPacking()
-        del self.defaults[GpuPacking.name]
+    """Finds plugins by name. An installed plugin cannot take a built-in one's name.
+
+    Invariants:
+    - Every name that `read_name` has returned is built in, or its class has been loaded. The other
+      methods take only such names.
+    """
 
     @cached_property
-    def installed(self) -> Installed:
-        return Installed()
+    def _installed(self) -> InstalledPlugins:
+        return InstalledPlugins()
 
-    def name(self, field: Field) -> str:
-        """Of a plugin that exists. An installed one cannot take a built-in one's name."""
+    def read_name(self, field: Field) -> str:
+        """The name that the field holds. Raises FieldError unless such a plugin exists."""
         name = field.text()
-        if name in _POINTS_OF:
+        if name in BUILT_IN_PLUGINS:
             return name
-        if name in self.installed.names:
-            self.installed.load(field)
+        if name in self._installed.entry_points:
+            self._installed.load(field)
             return name
         if name in REMOVED:
             raise field.error(f"{name} is no longer in kube-scheduler; use {REMOVED[name]}")
-        advice = suggestion(name, [*_POINTS_OF, *self.installed.names])
+        advice = suggestion(name, [*sorted(BUILT_IN_PLUGINS), *self._installed.entry_points])
         raise field.error(f"no plugin {quoted(name)} is built in or installed; {advice}")
 
-    def points(self, name: str) -> list[str]:
-        if name in _POINTS_OF:
-            return _POINTS_OF[name].replace("!", "").split()
-        return self.installed.points(name)
+    def points(self, name: str) -> Sequence[Point]:
+        """The extension points at which the plugin can be enabled."""
+        if name in BUILT_IN_PLUGINS:
+            return BUILT_IN_PLUGINS[name].points
+        return self._installed.points(name)
 
-    def needs(self, name: str, point: str) -> bool:
-        return f"{point}!" in _POINTS_OF.get(name, "").split()
+    def requires(self, name: str, point: Point) -> bool:
+        """Whether the plugin's filter or score fails unless it is enabled at `point` too."""
+        return name in BUILT_IN_PLUGINS and point in BUILT_IN_PLUGINS[name].required_points
+
+    def make(self, name: str, arguments: Arguments) -> Plugin | None:
+        """The plugin as `arguments` configure it, or None if it has no rule in Podyard."""
+        if name in BUILT_IN_PLUGINS:
+            return BUILT_IN_PLUGINS[name].make(arguments)
+        return self._installed.make(name, arguments.field)
