@@ -56,7 +56,8 @@ class Devices:
 
     def state(self, view: View) -> tuple[Numbers, Numbers]:
         """The thousandths in use on each device (a row) of each node, and the whole ones free."""
-        used = np.array(list(map(view.total, self._columns, self._counts))).reshape(-1, view.size)
+        totals = list(map(view.total, self._columns, self._counts))
+        used = np.array(totals).reshape(len(totals), view.size)  # either may be 0
         whole = view.take(self._cluster.free(GPU)) - np.add.reduce(used > 0)
         if not view.hypothetical:
             return used, whole
