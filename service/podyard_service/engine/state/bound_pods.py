@@ -81,12 +81,12 @@ class BoundPodMatrix:
             known = np.zeros(1)
         if len(known) <= len(self.shapes):
             new = self.shapes[len(known) - 1 :]
-            if isinstance(weigh, Count):
-                families: set[Family] = {shape.family for shape in new}
-                by_family = {family: weigh.weigh(family) for family in families}
-                known = np.append(known, [by_family[shape.family] for shape in new])
-            else:
-                known = np.append(known, [weigh(shape) for shape in new])
+            try:
+                known = np.append(known, _weigh_all(weigh, new))
+            except Exception:
+                # The shape at fault may be of a pod that has left, which a full reload forgets.
+                self._version = None
+                raise
         self._weights[weigh] = known
         if len(self._weights) > _CACHED_WEIGHS:
             del self._weights[next(iter(self._weights))]
@@ -219,6 +219,15 @@ class WithoutPods(View):
         factor = where * float(sign)
         for weights, added in self._sums.values():
             added += weights[slot] * factor
+
+
+def _weigh_all(weigh: Weigh, shapes: list[Shape]) -> Numbers:
+    """Each shape's weight. A Count is asked only once for each family."""
+    if isinstance(weigh, Count):
+        families: set[Family] = {shape.family for shape in shapes}
+        by_family = {family: weigh.weigh(family) for family in families}
+        return np.array([by_family[shape.family] for shape in shapes], float)
+    return np.array([weigh(shape) for shape in shapes], float)
 
 
 def start_of(pod: Pod) -> float:

@@ -157,7 +157,7 @@ class Cluster:
 
     def trim_caches(self) -> None:
         """Call this only while no plan is in use."""
-        if self.pod_counts.overgrown:
+        if self.pod_counts.needs_reset:
             self._reset_pod_counts()
 
     def add_pod(self, pod: Pod, node: Node) -> None:

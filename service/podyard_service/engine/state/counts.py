@@ -1,7 +1,7 @@
 """Ways to count pods, and an index that finds the few counts that one pod can matter to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -9,6 +9,7 @@ from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family, Shape
 
 _T = TypeVar("_T", bound=Hashable)
+_Pods = TypeVar("_Pods", Family, Shape)
 
 Anchors = Collection[Hashable] | None
 
@@ -29,6 +30,19 @@ class Count(ABC):
 
     def __call__(self, shape: Shape, /) -> int:
         return self.weigh(shape.family)
+
+
+def try_weigh(weigh: Callable[[_Pods], int], pods: _Pods) -> float | None:
+    """A pod's weight, or None if `weigh` raises or gives no number.
+
+    A plugin's `weigh` also runs as the engine keeps its columns up, outside any plugin call, where
+    an exception would leave the cluster half changed. So the caller discards what depends on the
+    weight. The plugin's next call then computes that afresh, and meets the error itself.
+    """
+    try:
+        return float(weigh(pods) or 0)
+    except Exception:
+        return None
 
 
 @dataclass(frozen=True)
@@ -104,5 +118,6 @@ class CountSubscribers(Generic[_T]):
             self._heeds[item] = counts
 
     def heeding(self, family: Family) -> list[_T]:
-        """An item may be listed more than once."""
-        return [item for item, count in self._index.near(family.traits()) if count.weigh(family)]
+        """The items with a count that weighs the family, or fails on it. An item may repeat."""
+        near = self._index.near(family.traits())
+        return [item for item, count in near if try_weigh(count.weigh, family) != 0]

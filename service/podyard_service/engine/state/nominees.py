@@ -7,6 +7,7 @@ import numpy as np
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.counts import try_weigh
 from podyard_service.engine.state.view import Move, View, Weigh
 
 _CACHED_COLUMNS = 64
@@ -34,9 +35,14 @@ class Nominees:
                 del self.by_row[row]
         if not self.by_row:
             self._columns.clear()
-        for (weigh, priority, queue), column in self._columns.items():
+        for key in list(self._columns):
+            weigh, priority, queue = key
             if _counts(pod, priority, queue):
-                column[row] += sign * weigh(pod.shape)
+                weight = try_weigh(weigh, pod.shape)
+                if weight is None:
+                    del self._columns[key]
+                elif weight:
+                    self._columns[key][row] += sign * weight
 
     def column(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
         """The sum over each node's nominees that count against a pod of this standing."""

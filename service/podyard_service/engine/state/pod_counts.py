@@ -8,7 +8,7 @@ from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.columns import Numbers
-from podyard_service.engine.state.counts import ByAnchor, Count
+from podyard_service.engine.state.counts import ByAnchor, Count, try_weigh
 
 _CACHED_CELLS = 4_000_000  # counts times nodes
 
@@ -19,7 +19,7 @@ class _Presence:
     def __init__(self) -> None:
         self.pods = 0
         self.rows: dict[int, int] = {}
-        self.tallies: list[tuple[Numbers, int]] = []  # the columns where it weighs, and how much
+        self.tallies: list[tuple[Numbers, float]] = []  # the columns where it weighs, and how much
 
 
 class PodCounts:
@@ -39,16 +39,21 @@ class PodCounts:
         self._terms: set[AffinityTerm] = set()
         self._terms_by_label: ByAnchor[AffinityTerm] = ByAnchor()
         self._term_limit = 256
+        self._has_discarded = False  # a column, which rules may still hold
 
     def column(self, count: Count) -> Numbers:
         """The count on each node. It stays live until the cluster's layout changes."""
         column = self._columns.get(count)
         if column is None:
-            column = self._columns[count] = np.zeros(self._size)
-            self._counts.add(count, count.anchors())
-            for presence, weight in self._weighed(count):
-                presence.tallies.append((column, weight))
+            column = np.zeros(self._size)
+            weighed = list(self._weighed(count))
+            for presence, weight in weighed:
                 column[list(presence.rows)] += weight * np.array(list(presence.rows.values()))
+            # Only a whole column is registered, since `weigh` may have raised above.
+            self._counts.add(count, count.anchors())
+            self._columns[count] = column
+            for presence, weight in weighed:
+                presence.tallies.append((column, weight))
         return column
 
     def total(self, count: Count) -> int:
@@ -92,13 +97,17 @@ class PodCounts:
                 self.selectors.append(term.selector)
 
     @property
-    def overgrown(self) -> bool:
+    def needs_reset(self) -> bool:
+        """Whether a column has been discarded, or too many columns or terms have gathered."""
+        if self._has_discarded:
+            return True
         columns = max(256, _CACHED_CELLS // max(self._size, 1000))
         return len(self._columns) > columns or len(self._terms) > self._term_limit
 
     def reset(self, size: int, nominated: Iterable[Family]) -> None:
         """Drop all columns and the stale terms. The caller discards every plan."""
         self._size = size
+        self._has_discarded = False
         self._columns, self._counts = {}, ByAnchor()
         self._terms, self._terms_by_label, self.selectors = set(), ByAnchor(), []
         for presence in self._present.values():
@@ -118,7 +127,11 @@ class PodCounts:
         for trait in traits:
             self._by_trait.setdefault(trait, {})[family] = None
         for count in self._counts.near(traits):
-            if weight := count.weigh(family):
-                presence.tallies.append((self._columns[count], weight))
+            weight = try_weigh(count.weigh, family)
+            if weight is None:
+                self._columns.pop(count, None)
+                self._has_discarded = True
+            elif weight and (column := self._columns.get(count)) is not None:
+                presence.tallies.append((column, weight))
         self.learn_terms(family)
         return presence
