@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
 
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.node import Node
@@ -32,7 +33,7 @@ class PreemptionEvaluator:
         self._cluster = cluster
         self._budgets = budgets
         self._ask_again = ask_again
-        self._recent: dict[tuple[Shape, str, int], VictimSearch] = {}
+        self._recent: Cache[tuple[Shape, str, int], VictimSearch] = Cache(_CACHED_SEARCHES)
 
     def has_chance(self, rules: PreparedRules, shape: Shape) -> bool:
         queue_tree = self._cluster.queue_tree
@@ -47,13 +48,10 @@ class PreemptionEvaluator:
             return None
         self.bound_pods.refresh()
         key = rules.shape, shape.queue_name, self._cluster.queue_tree.generation
-        search = self._recent.pop(key, None)
+        search = self._recent.get(key)
         if search is None or search.rules is not rules:
-            search = VictimSearch(rules, self.bound_pods, shape)
+            search = self._recent[key] = VictimSearch(rules, self.bound_pods, shape)
         search.update(self._limits())
-        self._recent[key] = search
-        if len(self._recent) > _CACHED_SEARCHES:
-            del self._recent[next(iter(self._recent))]
         return search
 
     def choose(

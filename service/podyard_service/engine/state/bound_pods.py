@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Family, Shape
@@ -76,9 +77,7 @@ class BoundPodMatrix:
 
     def weights(self, weigh: Weigh) -> Numbers:
         """What a pod weighs, by the id of its shape."""
-        known = self._weights.pop(weigh, None)
-        if known is None:
-            known = np.zeros(1)
+        known = self._weights.get_or_build(weigh, lambda: np.zeros(1))
         if len(known) <= len(self.shapes):
             new = self.shapes[len(known) - 1 :]
             try:
@@ -87,9 +86,7 @@ class BoundPodMatrix:
                 # The shape at fault may be of a pod that has left, which a full reload forgets.
                 self._version = None
                 raise
-        self._weights[weigh] = known
-        if len(self._weights) > _CACHED_WEIGHS:
-            del self._weights[next(iter(self._weights))]
+            self._weights[weigh] = known
         return known
 
     def _clear(self, size: int) -> None:
@@ -106,7 +103,7 @@ class BoundPodMatrix:
         )  # each node's lowest priority, with the offset
         self._sums: dict[str, Sums] = {}
         self._ids: dict[Shape, int] = {}
-        self._weights: dict[Weigh, Numbers] = {}
+        self._weights: Cache[Weigh, Numbers] = Cache(_CACHED_WEIGHS)
 
     def _load(self, row: int, pods: Iterable[Pod]) -> None:
         # A dry run's pods share an arrival, so the order of their binds breaks ties.

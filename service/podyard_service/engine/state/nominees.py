@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Numbers
@@ -17,7 +18,7 @@ class Nominees:
     def __init__(self) -> None:
         self.by_row: dict[int, list[Pod]] = {}  # in order of nomination
         self._size = 0
-        self._columns: dict[tuple[Weigh, int, str], Numbers] = {}
+        self._columns: Cache[tuple[Weigh, int, str], Numbers] = Cache(_CACHED_COLUMNS)
 
     def __iter__(self) -> Iterator[Pod]:
         return (pod for pods in self.by_row.values() for pod in pods)
@@ -35,6 +36,7 @@ class Nominees:
                 del self.by_row[row]
         if not self.by_row:
             self._columns.clear()
+        # Only keys are walked: reading a column from the cache is slow, and most do not change.
         for key in list(self._columns):
             weigh, priority, queue = key
             if _counts(pod, priority, queue):
@@ -46,14 +48,14 @@ class Nominees:
 
     def column(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
         """The sum over each node's nominees that count against a pod of this standing."""
-        column = self._columns.get((weigh, priority, queue))
-        if column is None:
-            if len(self._columns) == _CACHED_COLUMNS:
-                self._columns.clear()
-            column = np.zeros(self._size)
-            for row, pods in self.by_row.items():
-                column[row] = sum(weigh(p.shape) for p in pods if _counts(p, priority, queue))
-            self._columns[weigh, priority, queue] = column
+        return self._columns.get_or_build(
+            (weigh, priority, queue), lambda: self._add_up(weigh, priority, queue)
+        )
+
+    def _add_up(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
+        column = np.zeros(self._size)
+        for row, pods in self.by_row.items():
+            column[row] = sum(weigh(p.shape) for p in pods if _counts(p, priority, queue))
         return column
 
 
