@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 import pytest
+from podyard_service.plugins.profiles import built_in_profiles, default_profile
 
 from podyard_service.engine.model.pod import SubQueue
 from podyard_service.plugin import Count, Event, Filter, Plugin, Reach, Rejection, pod_column
-from podyard_service.plugins.profiles import built_in_profiles, default_profile
 from tests.support.builders import HOST, ZONE, apart, job, near, node, pod, spread, term
 from tests.support.world import World
 
