@@ -1,1 +1,1 @@
-"""Which pods must go: preemption, budgets, taints and drains."""
+"""Preemption: which bound pods to evict so that a waiting pod fits, and disruption budgets."""

@@ -1,4 +1,6 @@
-"""The least that room for a pod could cost on each node, from its resources alone."""
+"""The cost of a preemption, and a lower bound on it for each node, from resources alone."""
+
+from enum import IntEnum
 
 import numpy as np
 
@@ -11,57 +13,82 @@ from podyard_service.engine.state.view import View
 _FIRST_SLOTS = 10
 
 
-def least_costs(rules: PreparedRules, bound_pods: BoundPodMatrix, rows: Rows | None) -> Numbers:
-    """In the order of a Search's criteria, none is more than the true cost. None means all rows.
+class Cost(IntEnum):
+    """The rows of an array of costs, which has a column for each node.
 
-    Victims must free what is lacking. So the first of them is no less important than the pod at
-    which the least important add up to that, and they are no fewer than if all were the largest.
+    They are kube-scheduler's criteria, in its order: the first in which two nodes differ decides,
+    and the lesser wins.
+    """
+
+    VIOLATIONS = 0  # victims that break a disruption budget; infinite where no eviction helps
+    TOP_PRIORITY = 1  # the highest of the victims' priorities
+    PRIORITY_SUM = 2  # the sum of their priorities, each with PRIORITY_OFFSET
+    VICTIMS = 3  # how many they are
+    AGE = 4  # minus the earliest start among those of the highest priority
+
+
+def cost_bounds(rules: PreparedRules, bound_pods: BoundPodMatrix, rows: Rows | None) -> Numbers:
+    """A lower bound on the costs of each of these rows, or of all rows for None.
+
+    Finding every node's victims runs the filters many times, although most nodes cannot win. The
+    bound needs no filter, only that victims must free what is lacking. So the most important
+    victim is no less important than the pod at which the least important pods add up to that, and
+    the victims are no fewer than if each were as large as the largest.
     """
     view = rules.everywhere if rows is None else View(rows)
     depth, width = bound_pods.ids.shape
     if not depth:
-        return np.full((5, view.size), np.inf)
-    nominated = rules.views_to_check(view)[0]
-    slot, lacks = np.zeros(view.size, np.intp), []
+        return np.full((len(Cost), view.size), np.inf)
+    with_nominees = rules.views_to_check(view)[0]
+    slot = np.zeros(view.size, np.intp)  # the first up to which the pods free enough of everything
+    shortages = []
     for resource, amount in rules.needs().items():
         lacking = amount - view.take(rules.cluster.free(resource))
-        lacking += nominated.added(Requested(resource))
+        lacking += with_nominees.added(Requested(resource))
         if lacking.max(initial=0) > 0:
             sums = bound_pods.sums(resource)
-            lacking -= view.take(sums.exiting)
-            running = sums.running if rows is None else sums.running.take(rows, 1)
-            np.maximum(slot, _slots_short(running, lacking), out=slot)
-            lacks.append((lacking, sums.largest))
-    cells = np.minimum(slot, depth - 1) * width + (np.arange(width) if rows is None else rows)
-    count = view.filled(0)
-    for lacking, largest in lacks:
-        np.maximum(count, np.ceil(lacking / largest.take(cells)), out=count)
-    costs = np.zeros((5, view.size))
-    costs[1], costs[3], costs[4] = (
-        bound_pods.priority.take(cells),
-        count,
-        bound_pods.start.take(cells),
-    )
-    costs[4] *= -1
-    impossible = (slot == depth) | (costs[1] == np.inf)
-    costs[2] = costs[1] + PRIORITY_OFFSET + (count - 1) * view.take(bound_pods.least_priority)
-    costs[1:, (count == 0).nonzero()[0]] = -np.inf
-    np.putmask(costs[0], impossible, np.inf)
+            lacking -= view.take(sums.terminating)
+            cumulative = sums.cumulative if rows is None else sums.cumulative.take(rows, 1)
+            np.maximum(slot, _slots_short(cumulative, lacking), out=slot)
+            shortages.append((lacking, sums.largest))
+
+    nodes = np.arange(width) if rows is None else rows
+    cells = np.minimum(slot, depth - 1) * width + nodes  # that slot, in a flattened matrix
+    victims = view.filled(0)
+    for lacking, largest in shortages:
+        np.maximum(victims, np.ceil(lacking / largest.take(cells)), out=victims)
+    top_priority = bound_pods.priority.take(cells)
+    of_other_victims = (victims - 1) * view.take(bound_pods.least_priority)
+
+    costs = np.zeros((len(Cost), view.size))
+    costs[Cost.TOP_PRIORITY] = top_priority
+    costs[Cost.PRIORITY_SUM] = top_priority + PRIORITY_OFFSET + of_other_victims
+    costs[Cost.VICTIMS] = victims
+    costs[Cost.AGE] = -bound_pods.start.take(cells)
+    # Where no resource is lacking, the bound says nothing.
+    costs[Cost.TOP_PRIORITY :, (victims == 0).nonzero()[0]] = -np.inf
+    impossible = (slot == depth) | (top_priority == np.inf)
+    np.putmask(costs[Cost.VIOLATIONS], impossible, np.inf)
     return costs
 
 
-def _slots_short(running: Numbers, lacking: Numbers) -> Rows:
-    """How many slots fall short. The first few settle it for most nodes."""
-    short = running[:_FIRST_SLOTS] < lacking
+def at_most(costs: Numbers, limit: Numbers) -> Mask:
+    """Which nodes cost no more than `limit`, by the first criterion in which they differ."""
+    last, *earlier = reversed(Cost)
+    within: Mask = costs[last] <= limit[last]
+    for criterion in earlier:
+        cost, bound = costs[criterion], limit[criterion]
+        within = (cost < bound) | ((cost == bound) & within)
+    return within
+
+
+def _slots_short(cumulative: Numbers, lacking: Numbers) -> Rows:
+    """For each node, at how many slots the cumulative sum is still less than what is lacking.
+
+    The first few slots settle that for most nodes, so only the other nodes are read in full.
+    """
+    short = cumulative[:_FIRST_SLOTS] < lacking
     slots: Rows = np.add.reduce(short.view(np.uint8), 0, np.uint8).astype(np.intp)
     if len(deep := short[-1].nonzero()[0]):
-        slots[deep] = np.count_nonzero(running.take(deep, 1) < lacking[deep], axis=0)
+        slots[deep] = np.count_nonzero(cumulative.take(deep, 1) < lacking[deep], axis=0)
     return slots
-
-
-def at_most(costs: Numbers, limit: Numbers) -> Mask:
-    """Which columns come no later than `limit`, by the first criterion in which they differ."""
-    within: Mask = costs[-1] <= limit[-1]
-    for criterion, bound in zip(costs[-2::-1], limit[-2::-1], strict=True):
-        within = (criterion < bound) | ((criterion == bound) & within)
-    return within

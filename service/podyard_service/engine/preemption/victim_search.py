@@ -1,12 +1,17 @@
-"""One shape's cheapest victims on every node."""
+"""The search for one shape's cheapest victims on every node."""
 
 import numpy as np
 
 from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.preemption.victim_bounds import at_most, least_costs
-from podyard_service.engine.preemption.victim_filters import Lent, MinimumRun, OfQueues
+from podyard_service.engine.preemption.victim_bounds import Cost, at_most, cost_bounds
+from podyard_service.engine.preemption.victim_filters import (
+    EvictionLimit,
+    MinimumRun,
+    OfQueues,
+    Reclaimable,
+)
 from podyard_service.engine.state.bound_pods import (
     PRIORITY_OFFSET,
     BoundPodMatrix,
@@ -14,34 +19,47 @@ from podyard_service.engine.state.bound_pods import (
     start_of,
 )
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
-from podyard_service.engine.state.view import View, Weigh
+from podyard_service.engine.state.view import View
 
-_FEW_ROWS = 4
-_FIRST_DEPTH = 4
-_GUESSES = 3  # rounds on the most promising rows, before all that might still win
-_CRITERIA = 5
-
-Limits = tuple[tuple[Weigh, int], ...]
+_FEW_ROWS = 4  # up to so many rows, one round over all slots is cheaper than several over a few
+_FIRST_DEPTH = 4  # the slots that the first round empties, at least
+_EARLY_ROUNDS = 3  # searches of the rows with the least bound, before all that might still win
 
 
 def cost_of(candidate: Candidate) -> tuple[float, ...]:
-    """The key by which `VictimSearch` ranks nodes, for victims that were chosen elsewhere."""
+    """The costs of victims that were chosen elsewhere, as a sort key in the order of `Cost`."""
     priorities = [pod.shape.priority for pod in candidate.victims]
     top = max(priorities, default=-np.inf)
     starts = [start_of(pod) for pod in candidate.victims if pod.shape.priority == top]
-    total = sum(priority + PRIORITY_OFFSET for priority in priorities)
-    return candidate.violations, top, total, len(priorities), -min(starts, default=np.inf)
+    costs = {
+        Cost.VIOLATIONS: candidate.violations,
+        Cost.TOP_PRIORITY: top,
+        Cost.PRIORITY_SUM: sum(priority + PRIORITY_OFFSET for priority in priorities),
+        Cost.VICTIMS: len(priorities),
+        Cost.AGE: -min(starts, default=np.inf),
+    }
+    return tuple(costs[criterion] for criterion in Cost)
 
 
 class VictimSearch:
-    """One shape's best victims on every node.
+    """One shape's cheapest victims on every node. Its queries raise PluginError.
 
-    Copying each node to try evictions on it would loop over pods in Python. Instead all nodes lose
-    their lower pods at once, and get them back a slot at a time, so the filters run as often as the
-    fullest node has pods. Unless a filter spans nodes, only changed rows are searched again.
-    Until its victims are asked for, a row holds only a lower bound, which rules out most rows.
+    kube-scheduler copies each node, removes its pods of lower priority, and reprieves them one by
+    one. Here that would loop over pods in Python. Instead all nodes lose those pods at once, and
+    get them back a slot at a time, so the filters run as often as the fullest node has pods.
 
-    Lower pods that were already told to stop count as gone. They cost no further eviction.
+    Most rows are never searched. Until its victims are asked for, a row holds only a lower bound on
+    its costs, which rules out most rows. And unless a filter spans nodes, a row keeps its result
+    until its pods change.
+
+    Terminating pods of lower priority count as gone. They cost no further eviction.
+
+    Invariants, once `update` has run:
+    - It is valid as long as its rules are. After a PluginError it must be dropped.
+    - `_costs` has a row for each `Cost`, and a column for each of the cluster's rows.
+    - Where `Cost.VIOLATIONS` is infinite, no eviction helps, and the other costs mean nothing.
+    - Elsewhere, the costs are a lower bound where `_bounded` is set. If it is not set, they are
+      exact, and `_victims` marks the victims' slots in the matrix of bound pods.
     """
 
     def __init__(
@@ -51,161 +69,200 @@ class VictimSearch:
         shape: Shape,
         reclaim_at: float | None = None,
     ) -> None:
-        """With `reclaim_at`, the pods that can go are those that other queues have borrowed for."""
+        """With `reclaim_at`, the victims are pods with which other queues borrow at that time."""
         self.rules = rules
-        self.spared_until: float | None = None  # when a minimum run time next ends
+        self.spared_until: float | None = None  # when a spared pod's minimum run time next ends
         self._shape = shape
         self._reclaim_at = reclaim_at
-        self._lent = Lent(rules.cluster.queue_tree, shape)
+        self._reclaimable = Reclaimable(rules.cluster.queue_tree, shape)
         self._bound_pods = bound_pods
-        self._version = -1
-        self._limits: Limits = ()
-        # The least wins. The first is infinite where no eviction helps.
-        self._costs: Numbers = np.zeros((_CRITERIA, 0))
-        self._bounded: Mask = np.zeros(0, bool)  # where the costs are only lower bounds
+        self._pod_generation = -1
+        self._limits: tuple[EvictionLimit, ...] = ()
+        self._costs: Numbers = np.zeros((len(Cost), 0))
+        self._bounded: Mask = np.zeros(0, bool)
         self._victims: Mask = np.zeros((0, 0), bool)
 
+    def update(self, limits: tuple[EvictionLimit, ...]) -> None:
+        """Give a new lower bound to each row that may have changed. Refresh the matrix first."""
+        rules, cluster = self.rules, self.rules.cluster
+        same_limits = limits == self._limits
+        if same_limits and self._pod_generation == cluster.pod_generation:
+            return
+        changed = cluster.changed_since(self._pod_generation)
+        self._pod_generation = cluster.pod_generation
+        self._limits = limits
+        extent = self._bound_pods.ids.shape
+        all_stale = rules.cluster_filters or not same_limits or self._victims.shape != extent
+        if changed is None or all_stale:
+            self._costs = cost_bounds(rules, self._bound_pods, None)
+            self._costs[Cost.VIOLATIONS, rules.ruled_out] = np.inf
+            self._bounded = np.isfinite(self._costs[Cost.VIOLATIONS])
+            self._victims = np.zeros(extent, bool)
+            return
+        rows = np.array(list(set(changed)), np.intp)
+        rows = rows[~rules.ruled_out[rows]]
+        self._costs[:, rows] = cost_bounds(rules, self._bound_pods, rows)
+        self._bounded[rows] = np.isfinite(self._costs[Cost.VIOLATIONS, rows])
+
     def candidate_rows(self, excluded: Mask | None = None) -> Rows:
-        self._work_out(self._bounded.nonzero()[0])
-        return self._open(excluded)
+        """Every row on which evictions make room, bar the excluded. This searches all rows."""
+        self._search(self._bounded.nonzero()[0])
+        return self._possible_rows(excluded)
 
     def best(self, excluded: Mask | None = None) -> Rows:
-        """The same as the cheapest of the candidates."""
-        for _ in range(_GUESSES):
-            first = self.cheapest(self._open(excluded))
+        """The cheapest of `candidate_rows`, found by searching as few rows as possible.
+
+        An exact cost that no bound undercuts has won. So the rows with the least bounds are
+        searched first. If that does not settle it, all rows that might beat the best so far follow.
+        """
+        for _ in range(_EARLY_ROUNDS):
+            first = self.cheapest(self._possible_rows(excluded))
             if not self._bounded[first].any():
                 return first
-            self._work_out(first[self._bounded[first]])
-        rows = self._open(excluded)
-        if len(known := self.cheapest(rows[~self._bounded[rows]])):
-            rows = rows[at_most(self._costs, self._costs[:, known[0]])[rows]]
-        self._work_out(rows[self._bounded[rows]])
-        return self.cheapest(rows[np.isfinite(self._costs[0, rows])])
-
-    def _open(self, excluded: Mask | None) -> Rows:
-        helps = np.isfinite(self._costs[0])
-        return np.flatnonzero(helps if excluded is None else helps & ~excluded)
+            self._search(first[self._bounded[first]])
+        rows = self._possible_rows(excluded)
+        best_exact = self.cheapest(rows[~self._bounded[rows]])
+        if len(best_exact):
+            rows = rows[at_most(self._costs, self._costs[:, best_exact[0]])[rows]]
+        self._search(rows[self._bounded[rows]])
+        return self.cheapest(rows[np.isfinite(self._costs[Cost.VIOLATIONS, rows])])
 
     def cheapest(self, rows: Rows) -> Rows:
-        for criterion in self._costs if len(rows) > 1 else ():
+        """Those of the rows that tie for the least costs."""
+        if len(rows) <= 1:
+            return rows
+        for criterion in self._costs:
             costs = criterion.take(rows)
-            if not (least := costs == costs.min()).all():
+            least = costs == costs.min()
+            if not least.all():
                 rows = rows[least.nonzero()[0]]
         return rows
 
     def ranked(self, rows: Rows) -> Rows:
+        """The rows in order, the cheapest first."""
         order: Rows = np.lexsort(self._costs[::-1, rows])
         return rows[order]
 
     def candidate(self, row: int) -> Candidate:
-        node, pods = self.rules.cluster.node_at(row), self._bound_pods.pods[row]
-        victims = [pods[slot] for slot in self._victims[:, row].nonzero()[0][::-1]]
-        return Candidate(node, victims, int(self._costs[0, row]))
-
-    def update(self, limits: Limits) -> None:
-        cluster, extent = self.rules.cluster, self._bound_pods.ids.shape
-        if (self._version, self._limits) == (cluster.pod_generation, limits):
-            return
-        changed = cluster.changed_since(self._version)
-        stale = (
-            self.rules.cluster_filters or limits != self._limits or self._victims.shape != extent
+        """The victims, most important first, of a row that `best` or `candidate_rows` gave."""
+        pods = self._bound_pods.pods[row]
+        return Candidate(
+            node=self.rules.cluster.node_at(row),
+            victims=[pods[slot] for slot in self._victims[:, row].nonzero()[0][::-1]],
+            violations=int(self._costs[Cost.VIOLATIONS, row]),
         )
-        self._version, self._limits = cluster.pod_generation, limits
-        if changed is None or stale:
-            self._costs = least_costs(self.rules, self._bound_pods, None)
-            self._costs[0, self.rules.ruled_out] = np.inf
-            self._bounded = np.isfinite(self._costs[0])
-            self._victims = np.zeros(extent, bool)
-            return
-        rows = np.array(list(set(changed)), np.intp)
-        rows = rows[~self.rules.ruled_out[rows]]
-        self._costs[:, rows] = least_costs(self.rules, self._bound_pods, rows)
-        self._bounded[rows] = np.isfinite(self._costs[0, rows])
 
-    def _work_out(self, rows: Rows) -> None:
+    def _possible_rows(self, excluded: Mask | None) -> Rows:
+        """The rows on which evictions help, or may help for all that their bounds say."""
+        helps = np.isfinite(self._costs[Cost.VIOLATIONS])
+        return np.flatnonzero(helps if excluded is None else helps & ~excluded)
+
+    def _search(self, rows: Rows) -> None:
+        """Replace the bounds of these rows with their victims and exact costs."""
         if not len(rows):
             return
-        fewest = int(self._costs[3, rows].max(initial=0))
-        self._costs[0, rows], self._bounded[rows] = np.inf, False
-        lower = self._lower(rows)
+        fewest_victims = int(self._costs[Cost.VICTIMS, rows].max(initial=0))
+        self._costs[Cost.VIOLATIONS, rows] = np.inf  # until victims are found
+        self._bounded[rows] = False
+        evictable = self._evictable(rows)
+        possible = np.logical_or.reduce(evictable)
         filters = *self.rules.own_pods_filters, *self.rules.cluster_filters
-        monotone, hopeful = all(rule.monotone for rule in filters), np.logical_or.reduce(lower)
-        if not monotone and hopeful.any():
+        monotone = all(rule.monotone for rule in filters)
+        if not monotone and possible.any():
             for _, rejection in self.rules.rejections(View(rows)):
                 if rejection.final:
-                    hopeful &= ~rejection.nodes
-        deepening = monotone and not self._limits and len(rows) > _FEW_ROWS
-        self._descend(rows, lower, hopeful, max(_FIRST_DEPTH, fewest) if deepening else len(lower))
+                    possible &= ~rejection.nodes
+        if monotone and not self._limits and len(rows) > _FEW_ROWS:
+            depth = max(_FIRST_DEPTH, fewest_victims)
+        else:
+            depth = len(evictable)
+        self._search_in_rounds(rows, evictable, possible, depth)
 
-    def _descend(self, rows: Rows, lower: Mask, hopeful: Mask, depth: int) -> None:
-        """Where the least few pods make enough room, all others stay, and need no look."""
-        bound_pods, left = self._bound_pods, hopeful.nonzero()[0]
-        while len(left):
-            some, gone = rows[left], lower[:depth].take(left, 1)
-            view = WithoutPods(some, bound_pods, bound_pods.ids[:depth].take(some, 1), gone)
+    def _search_in_rounds(self, rows: Rows, evictable: Mask, possible: Mask, depth: int) -> None:
+        """Find victims among the first `depth` slots, and double that where it is not enough.
+
+        Removing all evictable pods takes as many steps to reprieve as the fullest node has pods,
+        although a few victims usually do. With monotone filters and no eviction limit, if the least
+        important few pods make room, all others would be reprieved, and so need not be removed.
+        """
+        bound_pods = self._bound_pods
+        unsettled = possible.nonzero()[0]  # indexes into `rows`
+        while len(unsettled):
+            is_last_round = depth >= len(evictable)
+            tried = rows[unsettled]
+            removed = evictable[:depth].take(unsettled, 1)
+            view = WithoutPods(tried, bound_pods, bound_pods.ids[:depth].take(tried, 1), removed)
             fits = ~self.rules.unfit(view)
-            if depth < len(lower):
-                fits &= ~bound_pods.terminating[depth, some] & gone.any(axis=0)
+            if not is_last_round:
+                # Some pod must have been removed, and no terminating pod may lie deeper.
+                fits &= ~bound_pods.terminating[depth, tried] & removed.any(axis=0)
             if fits.any():
-                self._reprieve(some[fits], gone.compress(fits, 1))
-            left, depth = left[~fits] if depth < len(lower) else left[:0], 2 * depth
+                self._reprieve(tried[fits], removed.compress(fits, 1))
+            if is_last_round:
+                return
+            unsettled = unsettled[~fits]
+            depth *= 2
 
-    def _lower(self, rows: Rows) -> Mask:
-        """The pods that can go, or are going."""
-        bound_pods, queue_tree, now = (
-            self._bound_pods,
-            self.rules.cluster.queue_tree,
-            self._reclaim_at,
-        )
+    def _evictable(self, rows: Rows) -> Mask:
+        """By slot, the pods on these rows that may be evicted, or that count as gone."""
+        bound_pods, queue_tree = self._bound_pods, self.rules.cluster.queue_tree
         lower = bound_pods.priority.take(rows, 1) < self._shape.priority
         if len(queue_tree.by_name) == 1:
             return lower
-        ids, terminating = bound_pods.ids.take(rows, 1), bound_pods.terminating.take(rows, 1)
-        own = bound_pods.weights(OfQueues(frozenset([self._shape.queue_name])))[ids] > 0
-        if now is None:
-            return (lower & own) | (terminating & ~own)
-        lent = bound_pods.weights(self._lent)[ids] > 0
-        safe_until = (
-            bound_pods.bound_at.take(rows, 1)
-            + bound_pods.weights(MinimumRun(queue_tree, queue_tree.generation))[ids]
-        )
-        if (spared := lent & (safe_until > now)).any():
+        ids = bound_pods.ids.take(rows, 1)
+        terminating = bound_pods.terminating.take(rows, 1)
+        own_queue = bound_pods.weights(OfQueues(frozenset([self._shape.queue_name])))[ids] > 0
+        if self._reclaim_at is None:
+            return (lower & own_queue) | (terminating & ~own_queue)
+        reclaimable = bound_pods.weights(self._reclaimable)[ids] > 0
+        minimum_run = bound_pods.weights(MinimumRun(queue_tree, queue_tree.generation))[ids]
+        safe_until = bound_pods.bound_at.take(rows, 1) + minimum_run
+        spared = reclaimable & (safe_until > self._reclaim_at)
+        if spared.any():
             self.spared_until = min(float(safe_until[spared].min()), self.spared_until or np.inf)
-        return (lent & ~spared) | (terminating & (lower | ~own))
+        return (reclaimable & ~spared) | (terminating & (lower | ~own_queue))
 
-    def _reprieve(self, rows: Rows, lower: Mask) -> None:
-        """`lower` has the first slots only. Here they are reversed: the most important first."""
-        rules, bound_pods, depth = self.rules, self._bound_pods, len(lower)
-        slots = slice(depth - 1, None, -1)
-        ids, priority = (
-            bound_pods.ids[slots].take(rows, 1),
-            bound_pods.priority[slots].take(rows, 1),
-        )
-        start, lower = bound_pods.start[slots].take(rows, 1), lower[slots].copy()
-        contested = lower & ~bound_pods.terminating[slots].take(rows, 1)
+    def _reprieve(self, rows: Rows, removed: Mask) -> None:
+        """Put back each removed pod that leaves room for the shape, and record the rest as victims.
+
+        The shape fits on each row without the pods in `removed`, which covers the first slots only.
+        """
+        bound_pods, depth = self._bound_pods, len(removed)
+        slots = slice(depth - 1, None, -1)  # from here on, the most important pod comes first
+        removed = removed[slots].copy()
+        ids = bound_pods.ids[slots].take(rows, 1)
+        contested = removed & ~bound_pods.terminating[slots].take(rows, 1)
         violating = np.zeros_like(contested)
-        for pods, allowed in self._limits:
-            covered = (bound_pods.weights(pods)[ids] > 0) & contested
-            violating |= covered & (covered.cumsum(axis=0) > allowed)
+        for limit in self._limits:
+            covered = (bound_pods.weights(limit.pods)[ids] > 0) & contested
+            violating |= covered & (covered.cumsum(axis=0) > limit.allowed)
 
         # Pods whose eviction would break a budget get the first chance to stay.
-        order = np.argsort(~violating, axis=0, kind="stable") if violating.any() else None
-        if order is not None:
-            ids, lower = np.take_along_axis(ids, order, 0), np.take_along_axis(lower, order, 0)
+        order = None
+        if violating.any():
+            order = np.argsort(~violating, axis=0, kind="stable")
+            ids = np.take_along_axis(ids, order, 0)
+            removed = np.take_along_axis(removed, order, 0)
             contested = np.take_along_axis(contested, order, 0)
-        view = WithoutPods(rows, bound_pods, ids, lower)
-        view.readmit(contested, rules.unfit)
+        view = WithoutPods(rows, bound_pods, ids, removed)
+        view.reprieve(contested, self.rules.unfit)
         victims = view.removed & contested
         if order is not None:
             np.put_along_axis(victims, order, victims.copy(), 0)
+        self._record(rows, victims[::-1], violating[::-1])
 
+    def _record(self, rows: Rows, victims: Mask, violating: Mask) -> None:
+        """Store the rows' victims and their exact costs. The masks cover the first slots only."""
+        depth = len(victims)
+        self._victims[:depth, rows] = victims
+        self._victims[depth:, rows] = False
+        priority = self._bound_pods.priority[:depth].take(rows, 1)
+        start = self._bound_pods.start[:depth].take(rows, 1)
         top = np.where(victims, priority, -np.inf).max(axis=0)
-        oldest = np.where(victims & (priority == top), start, np.inf).min(axis=0)
-        self._victims[:depth, rows], self._victims[depth:, rows] = victims[::-1], False
-        self._costs[:, rows] = (
-            (victims & violating).sum(axis=0),
-            top,
-            np.where(victims, priority + PRIORITY_OFFSET, 0).sum(axis=0),
-            victims.sum(axis=0),
-            -oldest,
-        )
+        costs = np.empty((len(Cost), len(rows)))
+        costs[Cost.VIOLATIONS] = (victims & violating).sum(axis=0)
+        costs[Cost.TOP_PRIORITY] = top
+        costs[Cost.PRIORITY_SUM] = np.where(victims, priority + PRIORITY_OFFSET, 0).sum(axis=0)
+        costs[Cost.VICTIMS] = victims.sum(axis=0)
+        costs[Cost.AGE] = -np.where(victims & (priority == top), start, np.inf).min(axis=0)
+        self._costs[:, rows] = costs

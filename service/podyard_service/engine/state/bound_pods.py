@@ -1,11 +1,13 @@
-"""Every node's pods as matrices, least important first: a slot to a row, a node to a column.
+"""Every node's pods as matrices, and a view of nodes without some of those pods.
 
-Pods that are exiting come before all others.
+A matrix has a column for each node and a row for each slot. A node's pods fill its slots from the
+least important to the most, and terminating pods come before all others. As everywhere else, a
+variable named `row` holds a node's index in the cluster, which here selects a matrix's column.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,132 +26,166 @@ PRIORITY_OFFSET = 2**31  # makes every priority count as positive in a sum
 
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
 _CACHED_WEIGHS = 256
-_LEAP_CELLS = 50_000
-_IMPORTANCE = itemgetter(0, 1, 2, 3)
+_LEAP_CELLS = 50_000  # nodes times slots squared, up to which pods are reprieved in runs
 
 
-class Sums(NamedTuple):
-    """Of one resource, for each node."""
+class RequestSums(NamedTuple):
+    """What the bound pods request of one resource, in the forms that bound a preemption's cost."""
 
-    running: Numbers  # up to each slot, over the pods that are not exiting
-    largest: Numbers  # of those whose priority is at most the slot's, and at least 1
-    exiting: Numbers
+    cumulative: Numbers  # by slot and node: the sum up to the slot, without terminating pods
+    largest: Numbers  # by slot and node: the largest of at most the slot's priority, and at least 1
+    terminating: Numbers  # by node: the sum over its terminating pods
 
 
 class BoundPodMatrix:
-    """Only preemption and reservations read these, and bring them up to date when they do."""
+    """The bound pods' shapes, priorities and times, by slot and node.
+
+    Sorting each node's pods for each preemption would loop over all pods in Python, and keeping
+    them sorted would slow every bind. So the matrices are kept between uses, and their only
+    readers, preemption and reservations, call `refresh`, which loads the nodes that have changed.
+
+    Invariants, once `refresh` has run:
+    - All matrices have one extent: a column for each of the cluster's rows, and at least as many
+      slots as the fullest node has pods.
+    - A node's pods fill its first slots, in the order of `pods[row]`. Each other slot has id 0 and
+      an infinite priority, is not terminating, and holds times that mean nothing.
+    - `shapes[id - 1]` is the shape with that id. It may be of pods that have left since.
+    - Each entry of `_sums` is current. One of `_weights` may lack the newest ids.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._version: int | None = None
+        self._pod_generation: int | None = None  # None has the next refresh load every node
         self._clear(0)
 
     def refresh(self) -> None:
+        """Bring the matrices up to date with the pods that have come and gone."""
         cluster = self._cluster
-        changed = None if self._version is None else cluster.changed_since(self._version)
-        self._version = cluster.pod_generation
-        if changed is None or len(self.shapes) > 2 * self.ids.size + 1024:
+        changed = None
+        if self._pod_generation is not None:
+            changed = cluster.changed_since(self._pod_generation)
+        self._pod_generation = cluster.pod_generation
+        most_shapes_unused = len(self.shapes) > 2 * self.ids.size + 1024
+        if changed is None or most_shapes_unused:
             self._clear(cluster.size)
             changed = list(range(cluster.size))
         rows = list(set(changed))
         for row in rows:
             node = cluster.rows[row]
             self._load(row, node.pods if node else ())
-        self._widen(0)
-        for resource, sums in self._sums.items() if rows else ():
-            for whole, part in zip(sums, self._add_up(resource, rows), strict=True):
-                whole[..., rows] = part
+        self._grow(0)
+        if rows:
+            for resource, sums in self._sums.items():
+                fresh = self._add_up(resource, rows)
+                sums.cumulative[:, rows] = fresh.cumulative
+                sums.largest[:, rows] = fresh.largest
+                sums.terminating[rows] = fresh.terminating
 
-    def sums(self, resource: str) -> Sums:
+    def sums(self, resource: str) -> RequestSums:
+        """The sums of one resource. `refresh` keeps them up from the first call on."""
         if resource not in self._sums:
             self._sums[resource] = self._add_up(resource, slice(None))
         return self._sums[resource]
 
-    def _add_up(self, resource: str, rows: list[int] | slice) -> Sums:
-        weights = self.weights(Requested(resource)).take(self.ids[:, rows])
-        staying = weights * ~self.terminating[:, rows]
-        exiting = (weights - staying).sum(axis=0)
-        largest, priority = np.maximum.accumulate(np.maximum(staying, 1)), self.priority[:, rows]
-        largest[:-1][priority[:-1] == priority[1:]] = np.inf  # the last of its priority has it
-        return Sums(
-            staying.cumsum(axis=0), np.minimum.accumulate(largest[::-1])[::-1].copy(), exiting
-        )
-
     def weights(self, weigh: Weigh) -> Numbers:
-        """What a pod weighs, by the id of its shape."""
+        """What a pod weighs, by the id of its shape. An empty slot weighs nothing."""
         known = self._weights.get_or_build(weigh, lambda: np.zeros(1))
         if len(known) <= len(self.shapes):
-            new = self.shapes[len(known) - 1 :]
             try:
-                known = np.append(known, _weigh_all(weigh, new))
+                known = np.append(known, _weigh_all(weigh, self.shapes[len(known) - 1 :]))
             except Exception:
-                # The shape at fault may be of a pod that has left, which a full reload forgets.
-                self._version = None
+                # The shape at fault may be of a pod that has left, which a full load forgets.
+                self._pod_generation = None
                 raise
             self._weights[weigh] = known
         return known
 
+    def _add_up(self, resource: str, rows: list[int] | slice) -> RequestSums:
+        requests = self.weights(Requested(resource)).take(self.ids[:, rows])
+        staying = requests * ~self.terminating[:, rows]
+        # The largest up to each slot. All slots of one priority then get that of their last slot.
+        largest = np.maximum.accumulate(np.maximum(staying, 1))
+        priority = self.priority[:, rows]
+        largest[:-1][priority[:-1] == priority[1:]] = np.inf
+        return RequestSums(
+            cumulative=staying.cumsum(axis=0),
+            largest=np.minimum.accumulate(largest[::-1])[::-1].copy(),
+            terminating=(requests - staying).sum(axis=0),
+        )
+
     def _clear(self, size: int) -> None:
-        self.pods: dict[int, Sequence[Pod]] = {}
-        self.shapes: list[Shape] = []  # the one at index i has id i + 1; id 0 is an empty slot
-        self.ids: Rows = np.zeros((0, size), np.intp)
-        self.priority: Numbers = np.zeros((0, size))  # infinite for an empty slot
-        self.start: Numbers = np.zeros((0, size))
+        self.pods: dict[int, Sequence[Pod]] = {}  # by the node's row, in order of slot
+        self.shapes: list[Shape] = []
+        self.ids: Rows = np.zeros((0, size), np.intp)  # of the pods' shapes
+        self.priority: Numbers = np.zeros((0, size))
+        self.start: Numbers = np.zeros((0, size))  # as `start_of` gives it
         self.bound_at: Numbers = np.zeros((0, size))
-        self.end: Numbers = np.zeros((0, size))  # by when it is gone
+        self.end: Numbers = np.zeros((0, size))  # by when the pod is gone
         self.terminating: Mask = np.zeros((0, size), bool)
-        self.least_priority: Numbers = np.zeros(
-            size
-        )  # each node's lowest priority, with the offset
-        self._sums: dict[str, Sums] = {}
+        self.least_priority: Numbers = np.zeros(size)  # by node, with PRIORITY_OFFSET
+        self._sums: dict[str, RequestSums] = {}
         self._ids: dict[Shape, int] = {}
         self._weights: Cache[Weigh, Numbers] = Cache(_CACHED_WEIGHS)
 
-    def _load(self, row: int, pods: Iterable[Pod]) -> None:
+    def _load(self, row: int, unordered: Iterable[Pod]) -> None:
+        """Write one node's pods into its column of each matrix."""
         # A dry run's pods share an arrival, so the order of their binds breaks ties.
-        entries = sorted(map(self._entry, pods), key=_IMPORTANCE, reverse=True)[::-1]
-        count = len(entries)
-        self._widen(count)
-        staying, priority, start, _, ids, bound, end, self.pods[row] = (
-            zip(*entries, strict=True) if entries else [()] * 8
-        )
-        self.ids[:count, row], self.priority[:count, row] = ids, priority
-        self.bound_at[:count, row], self.end[:count, row] = bound, end
-        self.least_priority[row] = min(priority, default=0) + PRIORITY_OFFSET
-        self.start[:count, row] = np.negative(start)
-        self.terminating[:count, row] = np.logical_not(staying)
-        self.ids[count:, row], self.priority[count:, row], self.terminating[count:, row] = (
-            0,
-            np.inf,
-            False,
-        )
+        pods = self.pods[row] = sorted(unordered, key=_importance, reverse=True)[::-1]
+        count = len(pods)
+        self._grow(count)
+        priorities = [pod.shape.priority for pod in pods]
+        self.least_priority[row] = min(priorities, default=0) + PRIORITY_OFFSET
 
-    def _entry(self, pod: Pod) -> tuple[Any, ...]:
-        """The first four fields give the order."""
-        shape = pod.shape
-        if not (id := self._ids.get(shape)):
-            self.shapes.append(shape)
-            id = self._ids[shape] = len(self.shapes)
-        staying, bound = not shape.family.flags.terminating, pod.attempts[-1].bound_at
-        return staying, shape.priority, -start_of(pod), -pod.arrival, id, bound, _end(pod), pod
+        filled = slice(count), row
+        self.ids[filled] = [self._ids.get(pod.shape) or self._new_id(pod.shape) for pod in pods]
+        self.priority[filled] = priorities
+        self.start[filled] = [start_of(pod) for pod in pods]
+        self.bound_at[filled] = [pod.attempts[-1].bound_at for pod in pods]
+        self.end[filled] = [_end_of(pod) for pod in pods]
+        self.terminating[filled] = [pod.shape.family.flags.terminating for pod in pods]
 
-    def _widen(self, slots: int) -> None:
+        if count < len(self.ids):
+            empty = slice(count, None), row
+            self.ids[empty] = 0
+            self.priority[empty] = np.inf
+            self.terminating[empty] = False
+
+    def _new_id(self, shape: Shape) -> int:
+        self.shapes.append(shape)
+        self._ids[shape] = len(self.shapes)
+        return len(self.shapes)
+
+    def _grow(self, slots: int) -> None:
+        """Make room for this many slots, and for all of the cluster's rows."""
         depth, width = self.ids.shape
         if slots > depth or width < self._cluster.size:
-            extra = (0, max(slots - depth, 0)), (0, self._cluster.size - width)
-            self.ids = np.pad(self.ids, extra)
-            self.priority = np.pad(self.priority, extra, constant_values=np.inf)
-            self.start = np.pad(self.start, extra)
-            self.bound_at, self.end = np.pad(self.bound_at, extra), np.pad(self.end, extra)
-            self.terminating, self.least_priority = (
-                np.pad(self.terminating, extra),
-                np.pad(self.least_priority, extra[1]),
-            )
+            more_nodes = 0, self._cluster.size - width
+            padding = (0, max(slots - depth, 0)), more_nodes
+            self.ids = np.pad(self.ids, padding)
+            self.priority = np.pad(self.priority, padding, constant_values=np.inf)
+            self.start = np.pad(self.start, padding)
+            self.bound_at = np.pad(self.bound_at, padding)
+            self.end = np.pad(self.end, padding)
+            self.terminating = np.pad(self.terminating, padding)
+            self.least_priority = np.pad(self.least_priority, more_nodes)
             self._sums.clear()
 
 
+@dataclass(slots=True)
+class _Weighed:
+    """One weigh's results for a `WithoutPods`."""
+
+    weights: Numbers  # by slot and node
+    added: Numbers  # by node: minus the sum over the removed pods
+
+
 class WithoutPods(View):
-    """Each node less the pods in `removed`, which can be put back a slot at a time."""
+    """A view of nodes without the pods in `removed`, which can be put back a slot at a time.
+
+    Invariants:
+    - `removed` and `_ids` have one extent: some slots, by the view's nodes.
+    - Each entry of `_weighed` agrees with `removed`, which only the view's methods may change.
+    """
 
     hypothetical = True
 
@@ -158,13 +194,15 @@ class WithoutPods(View):
         self.removed = removed
         self._bound_pods = bound_pods
         self._ids = ids
-        self._sums: dict[Weigh, tuple[Numbers, Numbers]] = {}  # weights by slot, and the result
+        self._weighed: dict[Weigh, _Weighed] = {}
 
     def added(self, weigh: Weigh) -> Numbers:
-        if weigh not in self._sums:
+        weighed = self._weighed.get(weigh)
+        if weighed is None:
             weights = self._bound_pods.weights(weigh).take(self._ids)
-            self._sums[weigh] = weights, -(weights * self.removed).sum(axis=0)
-        return self._sums[weigh][1]
+            added = -(weights * self.removed).sum(axis=0)
+            weighed = self._weighed[weigh] = _Weighed(weights, added)
+        return weighed.added
 
     def moves(self) -> Iterator[Move]:
         return self._moves(self.removed)
@@ -172,50 +210,80 @@ class WithoutPods(View):
     def moves_of(self, weigh: Weigh) -> Iterator[Move]:
         return self._moves(self.removed & (self._bound_pods.weights(weigh)[self._ids] != 0))
 
-    def _moves(self, removed: Mask) -> Iterator[Move]:
-        for slot, index in zip(*removed.nonzero(), strict=True):
-            yield Move(int(index), self._bound_pods.shapes[self._ids[slot, index] - 1], -1)
-
-    def readmit(self, contested: Mask, unfit: Callable[[View], Mask]) -> None:
-        """Put back each contested pod in turn, unless its node would then be `unfit`."""
+    def reprieve(self, contested: Mask, unfit: Callable[[View], Mask]) -> None:
+        """Put back each contested pod in order of slot, unless its node would then be `unfit`."""
         if contested.size * len(contested) <= _LEAP_CELLS:
-            self._readmit_in_leaps(contested.copy(), unfit)
+            self._reprieve_in_runs(contested.copy(), unfit)
             return
         for slot in np.flatnonzero(contested.any(axis=1)).tolist():
             self.toggle(slot, contested[slot], 1)
             self.toggle(slot, contested[slot] & unfit(self), -1)
 
-    def _readmit_in_leaps(self, pending: Mask, unfit: Callable[[View], Mask]) -> None:
-        """For a few nodes, a call for each slot is nearly all overhead.
-
-        So one call asks about every pending pod with those before it put back, which settles them
-        up to the first that does not fit. The next asks about each alone, which settles them up to
-        the first that does.
-        """
-        assert self.rows is not None
-        numbers, together = np.arange(len(pending))[:, None], True
-        while len((cells := pending.nonzero())[0]):
-            slots, nodes = cells
-            back = pending.take(nodes, 1) & (numbers <= slots) if together else numbers == slots
-            removed = self.removed.take(nodes, 1) & ~back
-            asked = WithoutPods(
-                self.rows[nodes], self._bound_pods, self._ids.take(nodes, 1), removed
-            )
-            fits = np.zeros_like(pending)
-            fits[cells] = ~unfit(asked)
-            breaks = pending & (fits != together)
-            settled = pending & (breaks.cumsum(axis=0) <= breaks)
-            self.removed ^= settled & fits
-            pending ^= settled
-            together = not together
-        self._sums.clear()
-
     def toggle(self, slot: int, where: Mask, sign: int) -> None:
         """Put back (1) or remove again (-1) the slot's pods on some nodes."""
         self.removed[slot] ^= where
         factor = where * float(sign)
-        for weights, added in self._sums.values():
-            added += weights[slot] * factor
+        for weighed in self._weighed.values():
+            weighed.added += weighed.weights[slot] * factor
+
+    def _moves(self, removed: Mask) -> Iterator[Move]:
+        for slot, index in zip(*removed.nonzero(), strict=True):
+            yield Move(int(index), self._bound_pods.shapes[self._ids[slot, index] - 1], -1)
+
+    def _reprieve_in_runs(self, pending: Mask, unfit: Callable[[View], Mask]) -> None:
+        """Reprieve pods on a few nodes, and settle a run of slots with each call of `unfit`.
+
+        A call for each slot is nearly all overhead when the nodes are few. So each call gets a view
+        with a copy of the node for every pending pod, and two kinds of call take turns. The first
+        asks about each pod with those before it put back too, which settles them up to the first
+        that does not fit. The second asks about each pod alone, which settles them up to the first
+        that does.
+        """
+        assert self.rows is not None
+        slot_numbers = np.arange(len(pending))[:, None]
+        together = True
+        while True:
+            slots, nodes = pending.nonzero()
+            if not len(slots):
+                break
+            if together:
+                put_back = pending.take(nodes, 1) & (slot_numbers <= slots)
+            else:
+                put_back = slot_numbers == slots
+            removed = self.removed.take(nodes, 1) & ~put_back
+            ids = self._ids.take(nodes, 1)
+            copies = WithoutPods(self.rows[nodes], self._bound_pods, ids, removed)
+            fits = np.zeros_like(pending)
+            fits[slots, nodes] = ~unfit(copies)
+
+            ends_run = pending & (fits != together)
+            settled = pending & (ends_run.cumsum(axis=0) <= ends_run)  # the run, and its end
+            self.removed ^= settled & fits
+            pending ^= settled
+            together = not together
+        self._weighed.clear()
+
+
+def start_of(pod: Pod) -> float:
+    """When a bound pod started. One that has not yet started gets a time far in the future."""
+    attempt = pod.attempts[-1]
+    return attempt.bound_at + _NOT_STARTED if attempt.started_at is None else attempt.started_at
+
+
+def _end_of(pod: Pod) -> float:
+    """The time by which a bound pod is gone."""
+    attempt, shape = pod.attempts[-1], pod.shape
+    if attempt.eviction:
+        return attempt.eviction.deadline
+    if shape.max_duration:
+        return attempt.bound_at + shape.max_duration
+    return NEVER_ENDS if shape.job and shape.job.spec.keep_running else UNLIMITED
+
+
+def _importance(pod: Pod) -> tuple[bool, int, float, int]:
+    """The sort key of a node's pods. The least is the first to be evicted."""
+    shape = pod.shape
+    return not shape.family.flags.terminating, shape.priority, -start_of(pod), -pod.arrival
 
 
 def _weigh_all(weigh: Weigh, shapes: list[Shape]) -> Numbers:
@@ -225,17 +293,3 @@ def _weigh_all(weigh: Weigh, shapes: list[Shape]) -> Numbers:
         by_family = {family: weigh.weigh(family) for family in families}
         return np.array([by_family[shape.family] for shape in shapes], float)
     return np.array([weigh(shape) for shape in shapes], float)
-
-
-def start_of(pod: Pod) -> float:
-    attempt = pod.attempts[-1]
-    return attempt.bound_at + _NOT_STARTED if attempt.started_at is None else attempt.started_at
-
-
-def _end(pod: Pod) -> float:
-    attempt, shape = pod.attempts[-1], pod.shape
-    if attempt.eviction:
-        return attempt.eviction.deadline
-    if shape.max_duration:
-        return attempt.bound_at + shape.max_duration
-    return NEVER_ENDS if shape.job and shape.job.spec.keep_running else UNLIMITED
