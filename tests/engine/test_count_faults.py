@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import pytest
-from podyard_service.plugins.profiles import built_in_profiles, default_profile
 
+from podyard_service.config.profiles import built_in_profiles, default_profile
 from podyard_service.engine.model.pod import SubQueue
 from podyard_service.plugin import Count, Event, Filter, Plugin, Reach, Rejection, pod_column
 from tests.support.builders import HOST, ZONE, apart, job, near, node, pod, spread, term
