@@ -138,7 +138,7 @@ def test_a_replicas_own_token_works_everywhere_until_it_is_replaced(tmp_path, po
 
 
 def test_known_tokens_work_without_the_database_and_no_secret_is_logged(site):
-    postgres = PostgresServer()
+    postgres = PostgresServer(fsync=False)
     try:
         postgres.initialize()
         postgres.start()

@@ -46,7 +46,10 @@ def missing(what):
 
 
 class PostgresServer:
-    def __init__(self):
+    """A PostgreSQL process with its data. It survives its own crash even without `fsync`."""
+
+    def __init__(self, fsync=True):
+        self._fsync = fsync
         self._binaries = find_binaries() or missing("PostgreSQL")
         try:
             import psycopg
@@ -87,6 +90,7 @@ class PostgresServer:
             return
         log = self.folder / "log"
         options = ["-D", "data", "-k", self.folder, "-h", "", "-p5432"]
+        options += ["-c", f"fsync={self._fsync}"]
         with log.open("ab") as output:
             self._process = subprocess.Popen(
                 [*self._as_owner, self._binaries / "postgres", *options],
@@ -138,7 +142,7 @@ class PostgresServer:
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    server = PostgresServer()
+    server = PostgresServer(fsync=False)
     try:
         server.initialize()
         server.start()
