@@ -1,5 +1,6 @@
 """Servers, agents and their database as real processes, with a proxy on each connection."""
 
+import os
 import re
 import resource
 import shutil
@@ -15,7 +16,7 @@ import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.chaos.proxy import Proxy
-from tests.support.processes import PODYARD, Site, eventually
+from tests.support.processes import Site, eventually, start
 from tests.support.wire import Wire
 
 AGENT_CPUS = 3
@@ -28,26 +29,28 @@ _LEADER = "SELECT address FROM podyard_leader WHERE expires_at > extract(epoch F
 class Member:
     """A process that can be started again and again. All its runs share one log."""
 
-    def __init__(self, cluster, name, command):
+    def __init__(self, cluster, name, args, bug=None):
         self.name = name
         self.log = cluster.folder / f"{name}.log"
         self.process = None
         self.struck_at = None  # when it was last killed, terminated or frozen
         self._cluster = cluster
-        self._command = command
+        self._args = args
+        self._bug = bug
         self._log_start = 0
 
     def spawn(self):
-        with self.log.open("ab") as output:
+        """Start the process. A restart gets a new interpreter, as in `Site.serve`."""
+        restart = self.log.exists()
+        with open(os.devnull) as nothing, self.log.open("ab") as output:
             self._log_start = output.tell()
-            self.process = subprocess.Popen(
-                self._command,
-                env=self._cluster.site.env,
-                cwd=_ROOT,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            )
+            streams = {"stdin": nothing, "stdout": output, "stderr": output}
+            options = {"env": self._cluster.site.env, "cwd": _ROOT, **streams}
+            if self._bug:
+                planted = [sys.executable, "-m", "tests.chaos.planted", self._bug]
+                self.process = subprocess.Popen([*planted, *self._args], **options)
+            else:
+                self.process = start(self._args, fresh=restart, **options)
 
     def revive(self):
         self.spawn()
@@ -92,7 +95,7 @@ class Replica(Member):
             url = url.replace(str(postgres.folder), str(folder))
         flags = ["--db", url, "--listen", "127.0.0.1:0", "--advertise", self.address]
         lease = ["--node-lease", f"{cluster.node_lease}s"]
-        super().__init__(cluster, name, [*cluster.launcher, "serve", *flags, *lease])
+        super().__init__(cluster, name, ["serve", *flags, *lease], cluster.bug)
         self.wire = None
 
     @property
@@ -160,7 +163,7 @@ class Cluster:
         self.postgres = postgres
         self.url = postgres.create_database() if postgres else f"sqlite:///{self.folder}/podyard.db"
         self.node_lease = node_lease
-        self.launcher = [sys.executable, "-m", "tests.chaos.planted", bug] if bug else PODYARD
+        self.bug = bug
         self.replicas, self.agents = [], []
         self.deaths = []  # of processes that nobody had signalled
 
@@ -193,7 +196,7 @@ class Cluster:
     def add_agent(self, name, addresses=None):
         flags = ["--name", name, "--cpu", str(AGENT_CPUS), "--ignore-pressure"]
         server = ["--server", addresses or self.addresses]
-        self.agents.append(Member(self, name, [*PODYARD, "agent", *flags, *server]))
+        self.agents.append(Member(self, name, ["agent", *flags, *server]))
         self.agents[-1].spawn()
         return self.agents[-1]
 

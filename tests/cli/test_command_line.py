@@ -99,7 +99,7 @@ def test_the_version_is_the_distributions(capsys):
 
 
 def test_a_server_that_is_down_is_one_line(site, closed_port):
-    result = site.run("--server", closed_port, "get", "pods")
+    result = site.run("--server", closed_port, "get", "pods", fresh=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert re.fullmatch(f"error: cannot reach .*{closed_port}.*podyard serve.*\n", result.stderr)
 

@@ -198,7 +198,7 @@ def test_a_slow_server_is_not_taken_for_a_dead_one(shell):
 @pytest.mark.parametrize("command", [("get", "pods,pc"), ("run", "true"), ("explain", "a")])
 def test_client_commands_load_nothing_heavy(shell, command):
     submit(shell, "a")
-    result = shell.run(*command, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    result = shell.run(*command, env={"PYTHONPROFILEIMPORTTIME": "1"}, fresh=True)
     loaded = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
     assert result.returncode == 0
     assert "grpc" in loaded

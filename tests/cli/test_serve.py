@@ -53,7 +53,7 @@ def test_only_an_open_or_a_reachable_server_warns():
 
 def test_the_server_needs_its_token_and_stops_cleanly(site):
     site.home = site.folder / "odd ?%41 home"
-    server = site.serve()
+    server = site.serve(fresh=True)
     assert (site.home / "podyard.db").exists()
     assert site.run("get", "pods").returncode == 0
     refused = site.run("get", "pods", env={"PODYARD_TOKEN": "wrong"})
@@ -65,7 +65,7 @@ def test_the_server_needs_its_token_and_stops_cleanly(site):
 
 
 def test_one_process_can_be_both_server_and_agent(site):
-    server = site.serve("--agent", "--insecure")
+    server = site.serve("--agent", "--insecure", fresh=True)
     assert site.run("run", "--cpu", "100m", "--wait", "--", "echo", "hi").stdout == "hi\n"
     assert not (site.home / "token").exists()
     with Client(site.address, token="any") as client:

@@ -7,9 +7,12 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import psutil
+
+from tests.support.fork_server import Fork
 
 PODYARD = [sys.executable, "-m", "podyard_cli"]
 
@@ -21,6 +24,14 @@ def eventually(probe, timeout=30):
         assert time.monotonic() < deadline, "the condition did not come true in time"
         time.sleep(0.02)
     return value
+
+
+def start(args, *, fresh=False, **options):
+    """Start a `podyard` command as a fork (see fork_server.py), or if `fresh` as a user would."""
+    args = list(map(str, args))
+    if fresh:
+        return subprocess.Popen([*PODYARD, *args], **options)
+    return Fork(args, **options)
 
 
 def open_to_pods(folder):
@@ -55,18 +66,12 @@ class Site:
     def token(self):
         return (self.home / "token").read_text().strip()
 
-    def spawn(self, *args):
+    def spawn(self, *args, fresh=False):
         """Start a command in the background. Its output goes to the file `process.log`."""
         log = self.folder / f"{args[0]}-{len(self._started)}.log"
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [*PODYARD, *map(str, args)],
-                env=self.env,
-                cwd=self.folder,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            )
+        with open(os.devnull) as nothing, log.open("wb") as output:
+            streams = {"stdin": nothing, "stdout": output, "stderr": output}
+            process = start(args, fresh=fresh, env=self.env, cwd=self.folder, **streams)
         process.log = log
         return self.adopt(process)
 
@@ -75,9 +80,13 @@ class Site:
         self._started.append(process)
         return process
 
-    def serve(self, *args):
-        """Start the server, on the same port as last time, and wait until it listens."""
-        self.server = server = self.spawn("serve", "--listen", self.address, *args)
+    def serve(self, *args, fresh=False):
+        """Start the server, on the same port as last time, and wait until it listens.
+
+        A restart gets a new interpreter, so that stored data cannot depend on the hash seed.
+        """
+        fresh = fresh or self.server is not None
+        self.server = server = self.spawn("serve", "--listen", self.address, *args, fresh=fresh)
 
         def listening():
             assert server.poll() is None, server.log.read_text()
@@ -90,17 +99,26 @@ class Site:
         process.send_signal(signal.SIGKILL)
         process.wait()
 
-    def run(self, *args, input=None, env=None):
+    def run(self, *args, input=None, env=None, fresh=False):
         """Run a command to its end."""
-        return subprocess.run(
-            [*PODYARD, *map(str, args)],
-            env=self.env | (env or {}),
-            cwd=self.folder,
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
+        with (
+            tempfile.TemporaryFile("w+") as stdin,
+            tempfile.TemporaryFile("w+") as stdout,
+            tempfile.TemporaryFile("w+") as stderr,
+        ):
+            stdin.write(input or "")
+            stdin.seek(0)
+            streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+            process = start(
+                args, fresh=fresh, env=self.env | (env or {}), cwd=self.folder, **streams
+            )
+            try:
+                code = process.wait(90)
+            finally:
+                self.kill(process)
+            stdout.seek(0)
+            stderr.seek(0)
+            return subprocess.CompletedProcess(args, code, stdout.read(), stderr.read())
 
     def close(self):
         for process in self._started:
