@@ -5,7 +5,7 @@ READY := .venv/ready
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test chaos lint stubs fields baseline bench scale
+.PHONY: install demo test test-long test-all chaos lint stubs fields baseline bench scale
 
 install: $(READY)
 
@@ -18,8 +18,16 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
+# More workers than a small machine has cores, because many tests wait for another process.
+PYTEST := $(BIN)/pytest -n 4 --dist worksteal
+
 test: $(READY)
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(PYTEST) -m 'not long'
+
+test-long: $(READY)
+	$(PYTEST) -m long
+
+test-all: test test-long
 
 FAULTS ?= 200
 SEED ?= 1

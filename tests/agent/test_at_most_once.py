@@ -54,6 +54,7 @@ def assert_no_overlap(yard):
 
 @on_linux
 @pytest.mark.parametrize("fault", ["cut off", "agent killed", "agent frozen"])
+@pytest.mark.long
 def test_attempt_1_ends_before_attempt_2_begins_and_late_reports_change_nothing(tmp_path, fault):
     with losing_a_node(tmp_path, WITH_DAEMON, at_most_once=True) as (yard, cable, agent, first):
         if fault == "cut off":
@@ -84,6 +85,7 @@ def test_attempt_1_ends_before_attempt_2_begins_and_late_reports_change_nothing(
 
 @on_linux
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.long
 def test_it_dies_although_both_agent_and_supervisor_fail(tmp_path, fault):
     script = f"({TICK}) & {DEAF}"
     with losing_a_node(tmp_path, script, at_most_once=True) as (yard, _, agent, first):
@@ -92,6 +94,7 @@ def test_it_dies_although_both_agent_and_supervisor_fail(tmp_path, fault):
         assert_no_overlap(yard)
 
 
+@pytest.mark.long
 def test_an_ordinary_pod_runs_on_until_its_node_returns_and_is_then_stopped(tmp_path):
     script = f"echo $$ > $PODYARD_ATTEMPT.pid; {GATE}"
     with losing_a_node(tmp_path, script) as (yard, cable, _, first):
@@ -108,6 +111,7 @@ def test_an_ordinary_pod_runs_on_until_its_node_returns_and_is_then_stopped(tmp_
         assert "Unreachable" not in yard.run("get", "node", "n1").stdout
 
 
+@pytest.mark.long
 def test_it_survives_restarts_of_the_agent_and_the_server_that_fit_in_the_lease(tmp_path):
     with contextlib.closing(Yard(tmp_path)) as yard:
         yard.serve("--node-lease", "15s")
@@ -126,6 +130,7 @@ def test_it_survives_restarts_of_the_agent_and_the_server_that_fit_in_the_lease(
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.long
 def test_it_survives_the_loss_of_the_leader(tmp_path, postgres_url, fault):
     with contextlib.closing(Yard(tmp_path)) as yard:
         flags = ("--db", postgres_url, "--node-lease", "15s")

@@ -13,6 +13,8 @@ from tests.agent.podman import IMAGE, PodmanYard
 from tests.agent.yard import alive
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.long
+
 FLAGS = ("--allow-privileged", "trusted")
 IDLE = "while :; do sleep 0.1; done"
 

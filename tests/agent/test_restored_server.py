@@ -12,6 +12,8 @@ from tests.agent.yard import GATE, Yard, alive
 from tests.sdk.proxy import Proxy
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("overtakes", [False, True], ids=["behind", "past"])
 def test_the_agent_keeps_its_pods_and_joins_only_after_an_explicit_restore(tmp_path, overtakes):

@@ -18,6 +18,7 @@ from podyard.v1.pod_pb2 import Pod
         (preemption.many_shapes, "victims for each", 1, 6),
     ],
 )
+@pytest.mark.long
 def test_a_tiny_run_gives_its_figures(tmp_path, measure, figure, least, most):
     figures = asyncio.run(measure(Setup(tmp_path, None, 0.004)))
     assert least <= {each.what: each.value for each in figures}[figure] <= most

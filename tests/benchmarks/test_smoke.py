@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from benchmarks import chart, peers, report
 
 
@@ -26,6 +28,7 @@ def bench(options, *more, env=None):
     )
 
 
+@pytest.mark.long
 def test_a_tiny_mixed_run_of_podyard_alone_is_verified_and_reported(tmp_path):
     files = ["--json", tmp_path / "out.json", "--chart", tmp_path / "out.svg"]
     done = bench("--peers none --workloads mixed --nodes 400 --pods 400", *files)
@@ -37,6 +40,7 @@ def test_a_tiny_mixed_run_of_podyard_alone_is_verified_and_reported(tmp_path):
     assert (tmp_path / "out.svg").read_text() == chart.svg(document["summary"])
 
 
+@pytest.mark.long
 def test_a_peer_that_fails_leaves_podyards_row(tmp_path):
     (tmp_path / "nomad").write_text("#!/bin/sh\necho out of order >&2\nexit 3\n")
     (tmp_path / "nomad").chmod(0o755)

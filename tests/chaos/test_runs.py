@@ -1,9 +1,13 @@
 """Short runs of the harness: on the product, and on servers with a planted bug."""
 
+import pytest
+
 from tests.chaos import faults
 from tests.chaos.faults import Fault
 from tests.chaos.promises import broken
 from tests.chaos.session import Session, tally
+
+pytestmark = pytest.mark.long
 
 
 def run(postgres, rounds, **options):

@@ -11,6 +11,8 @@ import pytest
 from tests.agent.yard import alive
 from tests.support.processes import eventually, open_to_pods
 
+pytestmark = pytest.mark.long
+
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 
 

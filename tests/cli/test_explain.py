@@ -7,6 +7,8 @@ import yaml
 
 import podyard
 
+pytestmark = pytest.mark.long
+
 NODES = 5200  # more than one answer of the server lists
 
 

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.processes import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +30,7 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "README.md").read_text(), re.S | re.M)
 
 
+@pytest.mark.long
 def test_a_new_user_gets_what_the_readme_says(site):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         site.address = f"127.0.0.1:{probe.getsockname()[1]}"

@@ -2,9 +2,13 @@
 
 import re
 
+import pytest
+
 from podyard import Client
 from tests.support.builders import container, exited, job, node, pod, queue
 from tests.support.processes import eventually
+
+pytestmark = pytest.mark.long
 
 HOSTILE = "<img src=x onerror=alert(1)></dd><script>alert(2)</script>\x1b[2J\u202egnp"
 SHOWN = HOSTILE.replace("\x1b", "\\u001b").replace("\u202e", "\\u202e")

@@ -113,6 +113,7 @@ def stack(tmp_path, postgres_url):
         each.close()
 
 
+@pytest.mark.long
 def test_the_compose_stack_runs_pods_before_and_after_its_leader_stops(stack):
     leader, follower, *agents = stack.values()
     assert not leader.healthy()

@@ -8,8 +8,12 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.postgres import missing
 from tests.support.processes import eventually
+
+pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
 PATH = os.pathsep.join([str(ROOT / ".tools/bin"), *os.get_exec_path()])

@@ -19,6 +19,8 @@ from tests.agent.yard import Yard, alive
 from tests.support.postgres import missing
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.long
+
 EXAMPLE = Path(__file__).parents[2] / "examples/node"
 
 

@@ -17,6 +17,8 @@ from podyard.v1.pod_pb2 import CAUSE_PREEMPTED
 from tests.agent.yard import GATE
 from tests.support.processes import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def options(yard, python, request):

@@ -15,6 +15,8 @@ from tests.agent.yard import alive
 from tests.platforms.interpreter import as_pod_user
 from tests.support.processes import eventually, open_to_pods
 
+pytestmark = pytest.mark.long
+
 SECRET = "it's a $ecret"
 
 WORKFLOW = """

@@ -98,6 +98,7 @@ def send(wire, method, *requests):
         call.cancel()
 
 
+@pytest.mark.long
 def test_requests(target):
     @SETTINGS
     @given(RANDOMS)

@@ -115,6 +115,7 @@ def test_agents_and_readers_each_have_their_own_limit():
     asyncio.run(scenario())
 
 
+@pytest.mark.long
 def test_5000_agents_fit_beside_a_token_that_has_used_up_its_watches(site):
     site.serve("--node-lease", "10m")
     viewer, fleet = holder(site, "viewer"), holder(site, "agent", nodes=["w*"])

@@ -15,6 +15,8 @@ from tests.support.builders import node, pod
 from tests.support.processes import eventually
 from tests.support.wire import failure
 
+pytestmark = pytest.mark.long
+
 IMPATIENT = [{"operator": "Exists", "effect": "NoExecute", "toleration_seconds": 0}]
 
 

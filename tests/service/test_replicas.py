@@ -142,6 +142,7 @@ def test_a_follower_lists_and_watches_with_no_leader(cluster):
     assert next(seen).pod.metadata.name == "later"
 
 
+@pytest.mark.long
 def test_a_killed_leader_is_replaced_and_its_pods_run_on(cluster):
     leader, follower = cluster.serve(2)
     cluster.add_agent("a")
@@ -204,6 +205,7 @@ def test_sigterm_ends_the_streams_that_a_follower_passes_on(cluster):
 
 
 @pytest.mark.parametrize("word", [BEGIN, COMMIT], ids=["before its transaction", "inside it"])
+@pytest.mark.long
 def test_a_frozen_leader_is_replaced_and_wakes_as_a_follower(cluster, word):
     leader, follower = cluster.serve(2)
     agent = leader.wire.subscribe(nodes=[node("a")])
@@ -232,6 +234,7 @@ def test_a_frozen_leader_is_replaced_and_wakes_as_a_follower(cluster, word):
     assert eventually(leader.healthy)
 
 
+@pytest.mark.long
 def test_a_follower_frozen_while_it_takes_the_lead_holds_nobody_up(cluster):
     first, second = cluster.serve(2)
     first.wire.submit(pod("first"))

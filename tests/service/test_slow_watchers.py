@@ -4,6 +4,7 @@ import asyncio
 
 import grpc
 import psutil
+import pytest
 
 from podyard.v1 import watch_service_pb2 as rpc
 from tests.support.builders import pod
@@ -13,6 +14,7 @@ from tests.support.wire import Wire, failure
 EVENTS = 50_000
 
 
+@pytest.mark.long
 def test_ten_of_a_hundred_watchers_stall_and_neither_delay_the_rest_nor_miss_anything(site):
     site.serve()
     wire, server = Wire(site), psutil.Process(site.server.pid)
