@@ -15,8 +15,8 @@ import grpc
 import psutil
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.chaos.proxy import Proxy
 from tests.support.processes import Site, eventually, start
+from tests.support.proxy import Proxy
 from tests.support.wire import Wire
 
 AGENT_CPUS = 3

@@ -10,8 +10,8 @@ import grpc
 
 from podyard.v1.pod_service_pb2 import ListPodsRequest
 from tests.chaos.cluster import CAN_LIMIT_FILES
-from tests.chaos.proxy import BEGIN, COMMIT
 from tests.support.processes import eventually
+from tests.support.proxy import BEGIN, COMMIT
 
 _TRAP_SECONDS = 10
 

@@ -10,9 +10,9 @@ import pytest
 from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
 from tests.chaos.calls import drain, events, names, patiently
 from tests.chaos.cluster import CAN_LIMIT_FILES, Cluster
-from tests.chaos.proxy import COMMIT
 from tests.support.builders import node, pod
 from tests.support.processes import eventually
+from tests.support.proxy import COMMIT
 from tests.support.wire import failure
 
 pytestmark = pytest.mark.long

@@ -17,9 +17,9 @@ from podyard_storage.records import Commit
 from podyard_storage.store import Store
 from tests.chaos.calls import drain, events, names, patiently
 from tests.chaos.cluster import Cluster
-from tests.chaos.proxy import BEGIN, COMMIT
 from tests.support.builders import exited, node, pod
 from tests.support.processes import eventually
+from tests.support.proxy import BEGIN, COMMIT
 from tests.support.wire import failure
 
 
