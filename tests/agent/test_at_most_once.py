@@ -14,8 +14,8 @@ from podyard_agent.deadline import now
 from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
 from podyard_agent.supervisor_client import launch
 from tests.agent.yard import GATE, Yard, alive
-from tests.sdk.proxy import Proxy
 from tests.support.processes import eventually
+from tests.support.proxy import Proxy
 
 IMPATIENT = ["node.kubernetes.io/unreachable:NoExecute:0"]
 # Both attempts append to one file, whose order therefore says whether they overlapped. They
@@ -58,7 +58,7 @@ def assert_no_overlap(yard):
 def test_attempt_1_ends_before_attempt_2_begins_and_late_reports_change_nothing(tmp_path, fault):
     with losing_a_node(tmp_path, WITH_DAEMON, at_most_once=True) as (yard, cable, agent, first):
         if fault == "cut off":
-            cable.silent = True
+            cable.stall()
         else:
             agent.send_signal(signal.SIGKILL if fault == "agent killed" else signal.SIGSTOP)
         assert_no_overlap(yard)
@@ -68,6 +68,7 @@ def test_attempt_1_ends_before_attempt_2_begins_and_late_reports_change_nothing(
         assert [each.node_name for each in before.status.attempts] == ["n1", "n2"]
 
         cable.cut()
+        cable.flow()
         if fault == "agent killed":
             yard.agent("n1")
         else:
@@ -98,13 +99,14 @@ def test_it_dies_although_both_agent_and_supervisor_fail(tmp_path, fault):
 def test_an_ordinary_pod_runs_on_until_its_node_returns_and_is_then_stopped(tmp_path):
     script = f"echo $$ > $PODYARD_ATTEMPT.pid; {GATE}"
     with losing_a_node(tmp_path, script) as (yard, cable, _, first):
-        cable.silent = True
+        cable.stall()
         second = yard.process("2.pid")
         assert "NotReady,Unreachable" in yard.run("get", "node", "n1").stdout
         assert "Unreachable: " in yard.run("describe", "node", "n1").stdout
         assert alive(first)
         before = yard.running("j")
         cable.cut()
+        cable.flow()
         eventually(lambda: not any((yard.home / "agents" / "n1" / "attempts").iterdir()))
         assert (alive(first), alive(second)) == (False, True)
         assert yard.client.get_pod("j") == before

@@ -9,8 +9,8 @@ import pytest
 import podyard
 from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
 from tests.agent.yard import GATE, Yard, alive
-from tests.sdk.proxy import Proxy
 from tests.support.processes import eventually
+from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.long
 
@@ -31,7 +31,7 @@ def test_the_agent_keeps_its_pods_and_joins_only_after_an_explicit_restore(tmp_p
             shell = yard.process("a.pid")
             eventually(lambda: len(list((state / "attempts").iterdir())) == 1)
 
-            cable.silent = True
+            cable.stall()
             yard.kill(yard.server)
             seen = json.loads((state / "position.json").read_text())["revision"]
             copy = shutil.copy(backup, tmp_path / "copy.db")
@@ -40,6 +40,7 @@ def test_the_agent_keeps_its_pods_and_joins_only_after_an_explicit_restore(tmp_p
                 yard.client.register_nodes([podyard.node(f"filler{number}")])
             assert (yard.client.list_pods().position.revision > seen) == overtakes
             cable.cut()
+            cable.flow()
             eventually(lambda: "podyard db restore" in agent.log.read_text())
             tries = cable.requests
             eventually(lambda: cable.requests > tries + 3)

@@ -91,7 +91,7 @@ class Replica(Member):
         self.address = self.front.address
         if postgres := cluster.postgres:
             folder = Path(tempfile.mkdtemp(dir=postgres.folder))
-            self.back = Proxy(str(postgres.socket), folder / postgres.socket.name)
+            self.back = Proxy(postgres.socket, folder / postgres.socket.name)
             url = url.replace(str(postgres.folder), str(folder))
         flags = ["--db", url, "--listen", "127.0.0.1:0", "--advertise", self.address]
         lease = ["--node-lease", f"{cluster.node_lease}s"]
@@ -117,11 +117,11 @@ class Replica(Member):
 
     def came_up(self):
         """Wait until it listens, or has given up."""
-        listening = re.compile(r"listening on (\S+):(\d+)\n")
+        listening = re.compile(r"listening on (\S+:\d+)\n")
         eventually(lambda: self.process.poll() is not None or listening.search(self.output()), 90)
         if not (found := listening.search(self.output())):
             return False
-        self.front.target = found[1], int(found[2])
+        self.front.target = found[1]
         self.reconnect()
         return True
 

@@ -13,8 +13,8 @@ from podyard.v1.agent_service_pb2 import Exited, StatusReport
 from podyard.v1.meta_pb2 import Position
 from podyard.v1.pod_pb2 import SCHEDULING_QUEUE_UNSCHEDULABLE
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_ADDED
-from tests.sdk.proxy import Proxy
 from tests.support.processes import eventually
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_a_submit_whose_answer_is_lost_makes_one_pod(client, own, shared_site):
         Client(proxy.address, token=shared_site.token) as behind,
     ):
         assert list(behind.list_pods(namespace=own)) == []
-        proxy.losing_answers = True
+        proxy.lose_answers()
         answer = pool.submit(behind.submit, [waiting("", own)])
         (stored,) = eventually(lambda: list(client.list_pods(namespace=own)))
         assert not answer.done()

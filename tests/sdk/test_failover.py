@@ -9,7 +9,7 @@ import pytest
 import podyard
 from podyard import Client, Unavailable
 from podyard.agent import Agent
-from tests.sdk.proxy import Proxy
+from tests.support.proxy import Proxy
 
 
 class Idle(Agent):
@@ -32,7 +32,7 @@ def test_a_call_whose_answer_never_comes_is_repeated_elsewhere_and_counts_once(s
     with Client([first.address, second.address], token=site.token, timeout=20) as client:
         assert not list(client.list_pods())
         assert second.connections == 0
-        first.losing_answers = True
+        first.lose_answers()
         answer = client.submit([podyard.pod()])
         assert [pod.metadata.name for pod in client.list_pods()] == [answer.pods[0].name]
         assert second.connections == 1
@@ -53,7 +53,7 @@ def test_an_idle_watch_and_an_agent_leave_a_silent_server(site, replicas):
         ):
             await agent.connected.wait()
             assert not running.done()
-            first.silent = True
+            first.stall()
             await writer.submit([podyard.pod("a", cpu=1)])
             async for event in events:
                 if event.pod.status.phase == "Running":

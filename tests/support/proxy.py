@@ -1,8 +1,9 @@
-"""A proxy on this machine that cuts, stalls or traps the connections through it."""
+"""A proxy on this machine that cuts, stalls or traps connections, or loses their answers."""
 
 import contextlib
 import socket
 import threading
+from pathlib import Path
 
 BEGIN, COMMIT = b"BEGIN", b"COMMIT\0"
 
@@ -40,10 +41,11 @@ class Trap:
 
 
 class Proxy:
-    """Listens on loopback, or on the Unix socket `path`. `target` is (host, port) or a path."""
+    """Listens on loopback, or on the Unix socket `path`. `target` is HOST:PORT or a Path."""
 
     def __init__(self, target=None, path=None):
         self.target = target
+        self.requests = 0  # pieces of data that clients have sent
         if path:
             self._listener = socket.create_server(str(path), family=socket.AF_UNIX)
         else:
@@ -52,14 +54,32 @@ class Proxy:
         self._listener.settimeout(0.2)
         self._pairs = set()
         self._trap = None
+        self._losing_answers = False
         self._closed = False
         self._flowing = threading.Event()
         self._flowing.set()
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.close()
+
+    @property
+    def connections(self):
+        """How many connections are open."""
+        return len(self._pairs)
+
     def cut(self):
+        """Break the open connections. New ones lose no answers, but a stall goes on."""
         for pair in list(self._pairs):
             pair.cut()
+        self._losing_answers = False
+
+    def lose_answers(self):
+        """Pass requests on and drop what comes back, until the next `cut`."""
+        self._losing_answers = True
 
     def stall(self):
         """Connections stay open and new ones are accepted, but nothing gets through."""
@@ -89,11 +109,15 @@ class Proxy:
 
     def _serve(self, near):
         target = self.target
-        family = socket.AF_INET if isinstance(target, tuple) else socket.AF_UNIX
+        family = socket.AF_UNIX if isinstance(target, Path) else socket.AF_INET
         with near, socket.socket(family) as far, contextlib.suppress(OSError):
             if target is None:
                 return
-            far.connect(target)
+            if family == socket.AF_UNIX:
+                far.connect(str(target))
+            else:
+                host, port = target.rsplit(":", 1)
+                far.connect((host, int(port)))
             for each in (near, far):
                 if each.family == socket.AF_INET:
                     each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -109,6 +133,7 @@ class Proxy:
         writer = False
         with contextlib.suppress(OSError):
             while data := pair.near.recv(65536):
+                self.requests += 1
                 self._flowing.wait()
                 trap = self._trap
                 if writer and trap and not trap.decided.is_set() and trap.word in data:
@@ -131,12 +156,15 @@ class Proxy:
         with contextlib.suppress(OSError):
             while data := pair.far.recv(65536):
                 self._flowing.wait()
-                pair.near.sendall(data)
+                if not self._losing_answers:
+                    pair.near.sendall(data)
         self._flowing.wait()
         pair.cut()
 
 
 class _Pair:
+    """The two sockets of one connection: `near` to the client, and `far` to the target."""
+
     def __init__(self, near, far):
         self.near, self.far = near, far
 
