@@ -5,7 +5,7 @@ import pytest
 from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.state import gpu_demand
 from podyard_service.engine.state.view import View
-from podyard_service.plugins.gpu_pack.plugin import _Board
+from podyard_service.plugins.gpu_pack.plugin import _ScoreCache
 from podyard_storage.store import Store
 from tests.support.builders import job, node, pod
 from tests.support.world import World, names
@@ -164,7 +164,7 @@ def test_cached_rankings_stay_exact(world, nodes):
         assert names(cluster, ranking.best()) == world.best(shape)
         _, scorer = next(v for k, v in ranking.rules.scorers.items() if k.name == "GpuPacking")
         everywhere = View(None, cluster.size)
-        fresh, _ = _Board(cluster).judge(everywhere, scorer._need)
+        fresh, _ = _ScoreCache(cluster).evaluate(everywhere, scorer._requests)
         assert scorer.score(everywhere).tolist() == fresh.tolist()
         assert 0 <= fresh.min() <= fresh.max() <= 100
     world.check()

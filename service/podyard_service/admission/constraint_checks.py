@@ -58,19 +58,21 @@ def affinity(field: str, message: constraints.Affinity) -> None:
         terms = getattr(message, name)
         for at, term in each_of(f"{field}.{name}.{_REQUIRED}", getattr(terms, _REQUIRED)):
             _pod_term(at, term)
-        for at, wish in each_of(f"{field}.{name}.{_PREFERRED}", getattr(terms, _PREFERRED)):
-            checks.between(f"{at}.weight", wish.weight, 1, 100)
-            _pod_term(f"{at}.pod_affinity_term", wish.pod_affinity_term)
+        for at, preferred in each_of(f"{field}.{name}.{_PREFERRED}", getattr(terms, _PREFERRED)):
+            checks.between(f"{at}.weight", preferred.weight, 1, 100)
+            _pod_term(f"{at}.pod_affinity_term", preferred.pod_affinity_term)
 
 
 def node_affinity(field: str, message: constraints.NodeAffinity) -> None:
     if message.HasField("required_during_scheduling_ignored_during_execution"):
         node_selector(f"{field}.{_REQUIRED}", getattr(message, _REQUIRED))
-    wishes = getattr(message, _PREFERRED)
-    _count_conditions(f"{field}.{_PREFERRED}", [wish.preference for wish in wishes])
-    for at, wish in each_of(f"{field}.{_PREFERRED}", wishes):
-        checks.between(f"{at}.weight", wish.weight, 1, 100)
-        _node_term(f"{at}.preference", wish.preference)
+    preferred_terms = getattr(message, _PREFERRED)
+    _count_conditions(
+        f"{field}.{_PREFERRED}", [preferred.preference for preferred in preferred_terms]
+    )
+    for at, preferred in each_of(f"{field}.{_PREFERRED}", preferred_terms):
+        checks.between(f"{at}.weight", preferred.weight, 1, 100)
+        _node_term(f"{at}.preference", preferred.preference)
 
 
 def node_selector(field: str, message: constraints.NodeSelector) -> None:

@@ -62,7 +62,7 @@ def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs
             )
         except Invalid as error:
             raise error.within(f"{at}.template") from None
-    _check_manner(spec, sum(group.count for group in spec.tasks))
+    _check_run_policy(spec, sum(group.count for group in spec.tasks))
     for at, dependency in each_of("spec.after", spec.after, _MAX_DEPENDENCIES):
         checks.name(f"{at}.job", dependency.job)
         checks.one_of(
@@ -83,7 +83,7 @@ def _template(
     return template
 
 
-def _check_manner(spec: job_pb2.JobSpec, size: int) -> None:
+def _check_run_policy(spec: job_pb2.JobSpec, size: int) -> None:
     checks.between("spec.parallelism", spec.parallelism, 0, 2**31 - 1)
     checks.between("spec.retries", spec.retries, 0, _MAX_RETRIES)
     checks.between("spec.retry_backoff_seconds", spec.retry_backoff_seconds, 0, 86400)

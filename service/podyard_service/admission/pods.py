@@ -20,8 +20,8 @@ MAX_PRIORITY = 1_000_000_000
 MAX_TIME_LIMIT = 2**31 - 1
 PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 
-_REMEMBERED_BYTES = 2**20
-_NEW_TEMPLATES_A_TURN = 200
+_MAX_CACHED_BYTES = 2**20
+_NEW_TEMPLATES_PER_YIELD = 200
 _SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
 
 ParsedSpecs = dict[tuple[bytes, bool], ParsedSpec]
@@ -37,9 +37,9 @@ class PodAdmission:
 
     def __init__(self, in_use: InUse = lambda data: None) -> None:
         self._in_use = in_use
-        self._known: dict[tuple[str, str, bytes], Template] = {}
+        self._templates: dict[tuple[str, str, bytes], Template] = {}
         self._parsed_specs: ParsedSpecs = {}
-        self._known_bytes = 0
+        self._cached_bytes = 0
 
     async def admit(
         self, pods: Sequence[pod_pb2.Pod], owner: str, account: str = ""
@@ -55,10 +55,10 @@ class PodAdmission:
                 name, metadata.name = metadata.name, ""
                 prefix = "" if name else metadata.generate_name
                 key = owner, account, pod.SerializeToString(deterministic=True)
-                template = self._known.get(key)
+                template = self._templates.get(key)
                 if template is None:
-                    data = _stamped(pod, owner, account)
-                    template = self._in_use(data) or _checked(pod, data, self._parsed_specs)
+                    data = _set_server_fields(pod, owner, account)
+                    template = self._in_use(data) or _check_template(pod, data, self._parsed_specs)
                     self._remember(key, template)
                     new += 1
                 if prefix:
@@ -71,16 +71,16 @@ class PodAdmission:
                     submissions.append(Submission(template, name))
             except Invalid as error:
                 raise error.within(f"pods[{index}]") from None
-            if new == _NEW_TEMPLATES_A_TURN:
+            if new == _NEW_TEMPLATES_PER_YIELD:
                 new = 0
                 await asyncio.sleep(0)
         return submissions
 
     def _remember(self, key: tuple[str, str, bytes], template: Template) -> None:
-        self._known_bytes += len(key[2]) + 1024
-        if self._known_bytes > _REMEMBERED_BYTES:
-            self._known, self._parsed_specs, self._known_bytes = {}, {}, 0
-        self._known[key] = template
+        self._cached_bytes += len(key[2]) + 1024
+        if self._cached_bytes > _MAX_CACHED_BYTES:
+            self._templates, self._parsed_specs, self._cached_bytes = {}, {}, 0
+        self._templates[key] = template
 
 
 def template_of(
@@ -91,12 +91,12 @@ def template_of(
     `parsed_specs` remembers pods without their quantities, so that pods which differ in nothing
     else are checked once.
     """
-    return _checked(
-        pod, _stamped(pod, owner, account), {} if parsed_specs is None else parsed_specs
+    return _check_template(
+        pod, _set_server_fields(pod, owner, account), {} if parsed_specs is None else parsed_specs
     )
 
 
-def _stamped(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
+def _set_server_fields(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
     metadata = pod.metadata
     pod.ClearField("status")
     checks.clear_server_fields(metadata)
@@ -107,26 +107,26 @@ def _stamped(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
     return pod.SerializeToString(deterministic=True)
 
 
-def _checked(pod: pod_pb2.Pod, data: bytes, parsed_specs: ParsedSpecs) -> Template:
+def _check_template(pod: pod_pb2.Pod, data: bytes, parsed_specs: ParsedSpecs) -> Template:
     checks.object_size(len(data))
     if len(data) > _SMALL_POD_BYTES:
         _count_containers(pod.spec)
     try:
-        demand = take_resources(pod.spec, _read_quantities)
+        resources = take_resources(pod.spec, _read_quantities)
     except (Invalid, ValueError):
-        _name_wrong_quantity(pod_pb2.Pod.FromString(data).spec)
+        _raise_for_quantity(pod_pb2.Pod.FromString(data).spec)
         raise
-    for resource, amount in demand.requests.items():
+    for resource, amount in resources.requests.items():
         if amount > MAX_AMOUNT:
             raise Invalid("spec", f"requests more than 2^53 units of {resource} in all")
-    key = pod.SerializeToString(deterministic=True), demand.best_effort
+    key = pod.SerializeToString(deterministic=True), resources.best_effort
     parsed = parsed_specs.get(key)
     if parsed is None:
-        _check_frame(pod)
-        parsed = parsed_specs[key] = ParsedSpec.of(pod, demand.best_effort)
-    if parsed.family.gpu_share and GPU in demand.requests:
+        _check_without_quantities(pod)
+        parsed = parsed_specs[key] = ParsedSpec.of(pod, resources.best_effort)
+    if parsed.family.gpu_share and GPU in resources.requests:
         raise Invalid("spec.gpu.share_milli", f"excludes a request for whole GPUs, {GPU}")
-    return Template(data, parsed, demand)
+    return Template(data, parsed, resources)
 
 
 def updated(data: bytes, request: UpdatePodRequest) -> Template:
@@ -151,7 +151,7 @@ def _read_quantities(pairs: Mapping[str, str]) -> Amounts:
     return checks.quantities("", pairs)
 
 
-def _name_wrong_quantity(spec: pod_pb2.PodSpec) -> None:
+def _raise_for_quantity(spec: pod_pb2.PodSpec) -> None:
     checks.quantities("spec.overhead", spec.overhead)
     for field in ("containers", "init_containers"):
         for index, container in enumerate(getattr(spec, field)):
@@ -162,7 +162,7 @@ def _name_wrong_quantity(spec: pod_pb2.PodSpec) -> None:
                     raise Invalid(f"{at}.requests[{resource}]", "is more than the limit")
 
 
-def _check_frame(pod: pod_pb2.Pod) -> None:
+def _check_without_quantities(pod: pod_pb2.Pod) -> None:
     metadata = pod.metadata
     checks.namespace("metadata.namespace", metadata.namespace)
     if metadata.generate_name:

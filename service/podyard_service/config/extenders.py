@@ -35,11 +35,13 @@ def read_extenders(field: Field, legacy: bool) -> tuple[tuple[Extender, ...], fr
         own = []
         each.in_any_case(*_KEYS)
         for resource in each["managedResources"]:
-            title = resource.only("name", "ignoredByScheduler")["name"]
-            if not is_extended(name := title.key()):
-                raise title.error(f"{name} is no extended resource, such as example.com/gpu")
+            name_field = resource.only("name", "ignoredByScheduler")["name"]
+            if not is_extended(name := name_field.key()):
+                raise name_field.error(f"{name} is no extended resource, such as example.com/gpu")
             if name in managed:
-                raise title.error(f"{name} is already managed; list it once, under one extender")
+                raise name_field.error(
+                    f"{name} is already managed; list it once, under one extender"
+                )
             managed[name] = resource["ignoredByScheduler"].boolean()
             own.append(name)
         extenders.append(_extender(each, frozenset(own), legacy))
@@ -73,10 +75,10 @@ def _url(field: Field, https: bool) -> str:
     text = field.text()
     try:
         url = urlsplit(text)
-        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
-        sound = False
-    if not sound or not re.fullmatch(r"[!-~]+", text) or "?" in text or "#" in text:
+        valid = False
+    if not valid or not re.fullmatch(r"[!-~]+", text) or "?" in text or "#" in text:
         raise field.error("expected a URL such as http://127.0.0.1:8888/scheduler, with no query")
     if https and url.scheme != "https":
         raise field.error("would be called without TLS; start it with https://")

@@ -121,7 +121,7 @@ def inter_pod_affinity(arguments: Arguments) -> Plugin:
     args = arguments.only("hardPodAffinityWeight", "ignorePreferredTermsOfExistingPods")
     return InterPodAffinity(
         hard_weight=args["hardPodAffinityWeight"].integer(0, 100, 1),
-        own_wishes_needed=args["ignorePreferredTermsOfExistingPods"].boolean(),
+        needs_own_preferred_terms=args["ignorePreferredTermsOfExistingPods"].boolean(),
     )
 
 

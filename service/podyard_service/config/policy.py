@@ -22,18 +22,18 @@ from podyard_service.plugins.classic.requested import RequestedPriority, capacit
 from podyard_service.plugins.classic.service_affinity import CheckServiceAffinity
 from podyard_service.plugins.classic.service_anti_affinity import ServiceAntiAffinityPriority
 
-_Makers = Mapping[str, Callable[[Field], Plugin]]
+_Factories = Mapping[str, Callable[[Field], Plugin]]
 
 _VOLUME_GATE = "BalanceAttachedNodeVolumes"
 
 # By the key under `argument`.
-_PREDICATES: _Makers = {
+_PREDICATES: _Factories = {
     "labelsPresence": lambda field: CheckNodeLabelPresence(
         _labels(field.only("labels", "presence")["labels"]), field["presence"].boolean()
     ),
     "serviceAffinity": lambda field: CheckServiceAffinity(_labels(field.only("labels")["labels"])),
 }
-_PRIORITIES: _Makers = {
+_PRIORITIES: _Factories = {
     "labelPreference": lambda field: NodeLabelPriority(
         field.only("label", "presence")["label"].key(), field["presence"].boolean()
     ),
@@ -110,23 +110,23 @@ def _scorers(field: Field, known: Mapping[str, Plugin]) -> tuple[tuple[Plugin, i
     return tuple(scorers.values())
 
 
-def _custom(entry: Field, known: Collection[str], makers: _Makers) -> Plugin | None:
+def _custom(entry: Field, known: Collection[str], factories: _Factories) -> Plugin | None:
     """The rule that an entry's argument makes, or None if the entry names a known one."""
-    title, argument = entry["name"], entry["argument"].only(*makers)
-    name, given = title.text(), [key for key in makers if argument[key].given]
+    name_field, argument = entry["name"], entry["argument"].only(*factories)
+    name, given = name_field.text(), [key for key in factories if argument[key].given]
     if not name or not name.isprintable():
-        raise title.error(f"{quoted(name)} is no name; give one")
+        raise name_field.error(f"{quoted(name)} is no name; give one")
     if len(given) > 1:
         raise argument[given[1]].error(f"there is {given[0]} too; make it two entries")
     if given and name in known:
         raise argument.error(f"{name} takes none; give this rule a name of its own")
     if given:
-        return makers[given[0]](argument[given[0]])
-    usual = {each: key for each, key in _ARGUMENTS.items() if key in makers}
+        return factories[given[0]](argument[given[0]])
+    usual = {each: key for each, key in _ARGUMENTS.items() if key in factories}
     if name in usual:
         raise argument.error(f"{name} needs one, with {usual[name]}")
     if name not in known:
-        raise title.error(f"{quoted(name)} is unknown; {suggestion(name, [*known, *usual])}")
+        raise name_field.error(f"{quoted(name)} is unknown; {suggestion(name, [*known, *usual])}")
     return None
 
 

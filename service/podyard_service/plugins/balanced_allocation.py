@@ -17,13 +17,13 @@ class BalancedAllocation(Plugin):
 
     def __init__(self, resources: Sequence[str] = ("cpu", "memory")) -> None:
         self._resources = tuple(resources)
-        self._measures = [Requested(each) for each in resources]
+        self._requested = [Requested(each) for each in resources]
 
     def scorer(self, context: Context) -> Scorer | None:
         cluster, shape = context.cluster, context.shape
         if shape.requests.keys().isdisjoint(self._resources):
             return None
-        usages = [Usage.of(cluster, each) for each in self._measures if is_scored(each, shape)]
+        usages = [Usage.of(cluster, each) for each in self._requested if is_scored(each, shape)]
         return _Balance(shape, usages)
 
 

@@ -28,14 +28,16 @@ class ImageLocality(Plugin):
 
 def locality(cluster: Cluster, images: Iterable[str], scale: int, ceilings: int) -> Scorer:
     """The full score takes `ceilings` times 1,000 MiB."""
-    index = cluster.indexes.get_or_build(_Index, lambda: _Index(cluster)).current()
+    index = cluster.indexes.get_or_build(_ImageIndex, lambda: _ImageIndex(cluster)).current()
     found = [name for name in map(_tagged, images) if name in index.sizes]
     if not found:
         return FixedScorer(0)
     total: Numbers = np.zeros(cluster.size)
-    worths = cluster.derived.get_or_build(_Index, lambda: lru_cache(_CACHED_IMAGES)(index.worth))
+    scaled_sizes = cluster.derived.get_or_build(
+        _ImageIndex, lambda: lru_cache(_CACHED_IMAGES)(index.scaled_sizes)
+    )
     for name in found:
-        total += worths(name)
+        total += scaled_sizes(name)
     most = _MOST_BYTES * ceilings
     return FixedScorer(
         scale * (total.clip(_LEAST_BYTES, most) - _LEAST_BYTES) // (most - _LEAST_BYTES)
@@ -46,7 +48,7 @@ def _tagged(image: str) -> str:
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
 
 
-class _Index:
+class _ImageIndex:
     def __init__(self, cluster: Cluster) -> None:
         self.sizes: dict[str, dict[int, int]] = {}  # each image's, on each row that has it
         self._names: dict[int, list[str]] = {}
@@ -60,7 +62,7 @@ class _Index:
             self._reread(row)
         return self
 
-    def worth(self, name: str) -> Numbers:
+    def scaled_sizes(self, name: str) -> Numbers:
         sizes, column = self.sizes[name], np.zeros(self._cluster.size)
         share = len(sizes) / len(self._cluster.nodes)
         column[list(sizes)] = np.floor(np.array(list(sizes.values()), float) * share)

@@ -18,7 +18,7 @@ from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.domains import Domains
-from podyard_service.plugins.pod_terms import Targets, bearers_by_key
+from podyard_service.plugins.pod_terms import SelectedByTerms, term_owners_by_key
 
 
 class InterPodAffinity(Plugin):
@@ -31,45 +31,51 @@ class InterPodAffinity(Plugin):
         hard_weight: int = 1,
         scale: int = 100,
         from_zero: bool = False,
-        own_wishes_needed: bool = False,
+        needs_own_preferred_terms: bool = False,
     ) -> None:
         """`hard_weight` is what another pod's required affinity for this one adds to the score.
 
-        With `from_zero` the range of the raw scores always includes 0. With `own_wishes_needed` a
-        pod that has no preferred term is not scored.
+        Scores run from 0 to `scale`. With `from_zero` the range of the raw scores always includes
+        0. With `needs_own_preferred_terms` a pod that has no preferred term is not scored.
         """
         self.name = name
         self._hard_weight = hard_weight
         self._scale = scale
         self._from_zero = from_zero
-        self._own_wishes_needed = own_wishes_needed
+        self._needs_own_preferred_terms = needs_own_preferred_terms
 
     def filter(self, context: Context) -> Filter | None:
         required = [term for term in context.family.terms if not term.weight]
-        bearers = bearers_by_key(context, lambda term: term.anti and not term.weight)
-        if not required and not bearers:
+        owners = term_owners_by_key(context, lambda term: term.anti and not term.weight)
+        if not required and not owners:
             return None
-        return _Required(context, required, [_Near(context, *each) for each in bearers.items()])
+        return _Required(
+            context, required, [_DomainCount(context, *each) for each in owners.items()]
+        )
 
     def scorer(self, context: Context) -> Scorer | None:
         objects = context.cluster.objects
         parts = [
-            (self._worth(term), _Near(context, term.key, Targets.of(objects, [term])))
+            (
+                self._weight_of(term),
+                _DomainCount(context, term.key, SelectedByTerms.of(objects, [term])),
+            )
             for term in context.family.terms
             if term.weight
         ]
-        if self._own_wishes_needed and not parts:
+        if self._needs_own_preferred_terms and not parts:
             return None
         parts += [
-            (1, _Near(context, *each)) for each in bearers_by_key(context, self._worth).items()
+            (1, _DomainCount(context, *each))
+            for each in term_owners_by_key(context, self._weight_of).items()
         ]
         return _Preferred(parts, self._scale, self._from_zero) if parts else None
 
-    def _worth(self, term: AffinityTerm) -> int:
+    def _weight_of(self, term: AffinityTerm) -> int:
         return -term.weight if term.anti else term.weight or self._hard_weight
 
 
-class _Near:
+class _DomainCount:
     """A count, summed over each node's domain."""
 
     def __init__(self, context: Context, key: str, count: Count) -> None:
@@ -78,26 +84,30 @@ class _Near:
         self.column = context.cluster.pod_counts.column(count)
 
     def __call__(self, view: View) -> Numbers:
-        near = self.domains.around(self.column, view)
+        sums = self.domains.around(self.column, view)
         if view.hypothetical:
-            near = near + view.added(self.count) * view.take(self.domains.labelled)
-        return near
+            sums = sums + view.added(self.count) * view.take(self.domains.labelled)
+        return sums
 
     def anywhere(self) -> float:
         return float(self.column @ self.domains.labelled)
 
 
 class _Required(Filter):
-    def __init__(self, context: Context, terms: list[AffinityTerm], bearers: list[_Near]) -> None:
+    def __init__(
+        self, context: Context, terms: list[AffinityTerm], owners: list[_DomainCount]
+    ) -> None:
         objects = context.cluster.objects
         wanted = [term for term in terms if not term.anti]
-        friends = Targets.of(objects, wanted)
-        self._friends = [_Near(context, term.key, friends) for term in wanted]
-        self._is_own_friend = friends.weigh(context.family)
-        self._foes = [_Near(context, t.key, Targets.of(objects, [t])) for t in terms if t.anti]
-        self._bearers = bearers
+        affinity = SelectedByTerms.of(objects, wanted)
+        self._affinity = [_DomainCount(context, term.key, affinity) for term in wanted]
+        self._matches_itself = affinity.weigh(context.family)
+        self._anti_affinity = [
+            _DomainCount(context, t.key, SelectedByTerms.of(objects, [t])) for t in terms if t.anti
+        ]
+        self._owners = owners
         self._has_terms = bool(terms)
-        parts = *self._friends, *self._foes, *bearers
+        parts = *self._affinity, *self._anti_affinity, *owners
         self.heeds = {part.count for part in parts}
         self.monotone = not wanted
         local = terms and not wanted and all(part.domains.single for part in parts)
@@ -105,64 +115,64 @@ class _Required(Filter):
 
     def check(self, view: View) -> Iterable[Rejection]:
         decided: Mask = np.zeros(view.size, bool)
-        if self._friends:
-            decided = self._friendless(view)
+        if self._affinity:
+            decided = self._affinity_unmet(view)
             yield Rejection("node(s) didn't match pod affinity rules", decided, final=True)
-        if self._foes:
-            hostile = _any_near(self._foes, view) & ~decided
-            yield Rejection("node(s) didn't match pod anti-affinity rules", hostile)
-            decided = decided | hostile
+        if self._anti_affinity:
+            conflicting = _any_in_domain(self._anti_affinity, view) & ~decided
+            yield Rejection("node(s) didn't match pod anti-affinity rules", conflicting)
+            decided = decided | conflicting
         # kube-scheduler skips this filter, nominees and all, when no bound pod gives it work.
-        if self._bearers and (self._has_terms or any(each.anywhere() for each in self._bearers)):
-            shunned = _any_near(self._bearers, view) & ~decided
-            yield Rejection("node(s) didn't satisfy existing pods anti-affinity rules", shunned)
+        if self._owners and (self._has_terms or any(each.anywhere() for each in self._owners)):
+            excluded = _any_in_domain(self._owners, view) & ~decided
+            yield Rejection("node(s) didn't satisfy existing pods anti-affinity rules", excluded)
 
     def detail(self, view: View) -> str:
-        for near in self._friends:
-            if not view.take(near.domains.labelled)[0]:
-                return f"has no label {near.domains.key}"
-        for near in self._friends:
-            if not near(view)[0] and self._friendless(view)[0]:
-                return f"{near.domains.name(view)} has no pod with {near.count}"
-        for near in self._foes:
-            if pods := int(near(view)[0]):
-                return f"{near.domains.name(view)} has {pods} pod(s) with {near.count}"
-        for near in self._bearers:
-            if near(view)[0]:
-                return f"{near.domains.name(view)} has a pod whose anti-affinity selects this one"
+        for part in self._affinity:
+            if not view.take(part.domains.labelled)[0]:
+                return f"has no label {part.domains.key}"
+        for part in self._affinity:
+            if not part(view)[0] and self._affinity_unmet(view)[0]:
+                return f"{part.domains.name(view)} has no pod with {part.count}"
+        for part in self._anti_affinity:
+            if pods := int(part(view)[0]):
+                return f"{part.domains.name(view)} has {pods} pod(s) with {part.count}"
+        for part in self._owners:
+            if part(view)[0]:
+                return f"{part.domains.name(view)} has a pod whose anti-affinity selects this one"
         return ""
 
-    def _friendless(self, view: View) -> Mask:
-        friends = self._friends
-        lonely: Mask = np.any([near(view) <= 0 for near in friends], axis=0)
-        if not self._is_own_friend:
-            return lonely
+    def _affinity_unmet(self, view: View) -> Mask:
+        affinity = self._affinity
+        unmet: Mask = np.any([part(view) <= 0 for part in affinity], axis=0)
+        if not self._matches_itself:
+            return unmet
         # The first pod of a group that must stay together may go wherever the labels are.
-        labelled = np.array([near.domains.labelled for near in friends])
-        others = friends[0].column @ labelled.any(axis=0) + view.added(friends[0].count)
+        labelled = np.array([part.domains.labelled for part in affinity])
+        others = affinity[0].column @ labelled.any(axis=0) + view.added(affinity[0].count)
         first: Mask = (others == 0) & view.take(np.logical_and.reduce(labelled))
-        return lonely & ~first
+        return unmet & ~first
 
 
-def _any_near(parts: list[_Near], view: View) -> Mask:
+def _any_in_domain(parts: list[_DomainCount], view: View) -> Mask:
     found = parts[0](view) > 0
-    for near in parts[1:]:
-        found |= near(view) > 0
+    for part in parts[1:]:
+        found |= part(view) > 0
     return found
 
 
 class _Preferred(Scorer):
     reach = Reach.CLUSTER
 
-    def __init__(self, parts: list[tuple[int, _Near]], scale: int, from_zero: bool) -> None:
+    def __init__(self, parts: list[tuple[int, _DomainCount]], scale: int, from_zero: bool) -> None:
         self._parts = parts
         self._scale = scale
         self._from_zero = from_zero
 
     def score(self, view: View) -> Numbers:
         raw = view.filled(0)
-        for weight, near in self._parts:
-            raw += weight * near(view)
+        for weight, part in self._parts:
+            raw += weight * part(view)
         low, high = raw.min(), raw.max()
         if self._from_zero:
             low, high = min(low, 0), max(high, 0)

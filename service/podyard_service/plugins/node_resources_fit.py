@@ -92,9 +92,10 @@ class _Fit(Filter, NeedsResources):
             free = max(int(self._free(resource, view)[0]), 0)
             if free < amount:
                 unit = {"cpu": "CPU", "pods": "pod slot"}.get(resource, resource)
-                part = f"needs {_spelt(resource, amount)} {unit}, {_spelt(resource, free)} free"
+                needed = _format_amount(resource, amount)
+                part = f"needs {needed} {unit}, {_format_amount(resource, free)} free"
                 if held := int(np.max(view.added(Requested(resource)))):
-                    part += f" ({_spelt(resource, held)} is held for nominated pods)"
+                    part += f" ({_format_amount(resource, held)} is held for nominated pods)"
                 parts.append(part)
         return "; ".join(parts)
 
@@ -103,7 +104,7 @@ class _Fit(Filter, NeedsResources):
         return free - view.added(Requested(resource)) if view.hypothetical else free
 
 
-def _spelt(resource: str, amount: int) -> str:
+def _format_amount(resource: str, amount: int) -> str:
     if resource == "cpu":
         return f"{amount // 1000}.{amount % 1000:03}".rstrip("0").rstrip(".")
     return format_quantity(resource, amount)

@@ -35,21 +35,21 @@ class _Resolved(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Targets(Count):
+class SelectedByTerms(Count):
     """The pods that all of some terms select."""
 
     terms: tuple[_Resolved, ...]
 
     @classmethod
-    def of(cls, objects: Objects, terms: Iterable[AffinityTerm]) -> "Targets":
+    def of(cls, objects: Objects, terms: Iterable[AffinityTerm]) -> "SelectedByTerms":
         def resolved(term: AffinityTerm) -> _Resolved:
             selector = term.namespace_selector
-            verdicts = (
+            matches = (
                 (each.metadata.name, selector.matches(_labels(objects, each.metadata.name)))
                 for each in (objects.all(Namespace) if selector else ())
                 if selector
             )
-            return _Resolved(term._replace(anti=False, weight=0, key=""), frozenset(verdicts))
+            return _Resolved(term._replace(anti=False, weight=0, key=""), frozenset(matches))
 
         return cls(tuple(map(resolved, terms)))
 
@@ -65,19 +65,21 @@ class Targets(Count):
 
 
 @dataclass(frozen=True)
-class Bearers(Count):
+class TermOwners(Count):
     """The pods that have some terms. Each term that a pod has adds its worth."""
 
-    worths: frozenset[tuple[AffinityTerm, int]]
+    weights: frozenset[tuple[AffinityTerm, int]]
 
     def weigh(self, family: Family) -> int:
-        return sum(worth * family.terms.count(term) for term, worth in self.worths)
+        return sum(weight * family.terms.count(term) for term, weight in self.weights)
 
     def anchors(self) -> Anchors:
-        return [term for term, _ in self.worths]
+        return [term for term, _ in self.weights]
 
 
-def bearers_by_key(context: Context, worth: Callable[[AffinityTerm], int]) -> dict[str, Bearers]:
+def term_owners_by_key(
+    context: Context, weight_of: Callable[[AffinityTerm], int]
+) -> dict[str, TermOwners]:
     """By topology key: the pods with a term that selects this one and is worth something."""
     family, found = context.family, dict[str, set[tuple[AffinityTerm, int]]]()
     labels = _labels(context.cluster.objects, family.namespace)
@@ -86,9 +88,9 @@ def bearers_by_key(context: Context, worth: Callable[[AffinityTerm], int]) -> di
             term.namespace_selector is not None and term.namespace_selector.matches(labels)
         )
         matches = term.selector is not None and term.selector.matches(family.labels)
-        if in_scope and matches and worth(term):
-            found.setdefault(term.key, set()).add((term, worth(term)))
-    return {key: Bearers(frozenset(worths)) for key, worths in found.items()}
+        if in_scope and matches and weight_of(term):
+            found.setdefault(term.key, set()).add((term, weight_of(term)))
+    return {key: TermOwners(frozenset(weights)) for key, weights in found.items()}
 
 
 def _labels(objects: Objects, namespace: str) -> dict[str, str]:

@@ -19,9 +19,9 @@ from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.view import View
+from podyard_service.plugins.default_selector import default_selector
 from podyard_service.plugins.domains import Domains
 from podyard_service.plugins.node_affinity import nodes_allowed
-from podyard_service.plugins.siblings import siblings
 from podyard_service.plugins.taint_toleration import TaintToleration
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -56,7 +56,7 @@ class PodTopologySpread(Plugin):
             return [_Constraint(context, each, _selector(context, each)) for each in chosen]
         defaults = _SYSTEM_DEFAULTS if self._defaults is None else self._defaults
         chosen = [each for each in defaults if each.when_unsatisfiable == action]
-        selector = siblings(context) if chosen else None
+        selector = default_selector(context) if chosen else None
         return [_Constraint(context, each, selector) for each in chosen] if selector else []
 
 
@@ -83,7 +83,7 @@ class _Constraint:
         if stated.node_affinity_policy != "Ignore":
             self.included = nodes_allowed(cluster, context.spec)
         if stated.node_taints_policy == "Honor":
-            self.included = self.included & ~TaintToleration().repelling(cluster, family)
+            self.included = self.included & ~TaintToleration().rejected_nodes(cluster, family)
 
     def confine(self, nodes: Mask) -> None:
         self.included = self.included & nodes

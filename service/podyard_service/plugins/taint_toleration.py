@@ -47,7 +47,7 @@ class TaintToleration(Plugin):
         self._conditions = conditions
 
     def filter(self, context: Context) -> Filter | None:
-        rejected = self.repelling(context.cluster, context.family)
+        rejected = self.rejected_nodes(context.cluster, context.family)
         return _Tainted(self, context, rejected) if rejected.any() else None
 
     def scorer(self, context: Context) -> Scorer:
@@ -60,17 +60,19 @@ class TaintToleration(Plugin):
         raw = node_classes(context.cluster, _taints, _NONE).numbers(count)
         return relative(raw, self._scale, reverse=True)
 
-    def repelling(self, cluster: Cluster, family: Family) -> Mask:
+    def rejected_nodes(self, cluster: Cluster, family: Family) -> Mask:
         nodes = node_classes(cluster, _taints, _NONE)
-        return nodes.where(lambda taints: self.obstacles(taints, family))
+        return nodes.where(lambda taints: self.blocking_taints(taints, family))
 
-    def obstacles(self, taints: _Taints, family: Family) -> list[Taint]:
-        own, symptoms = taints
+    def blocking_taints(self, taints: _Taints, family: Family) -> list[Taint]:
+        own, from_conditions = taints
         if not self._conditions:
-            symptoms = ()
+            from_conditions = ()
         elif not family.flags.best_effort:
-            symptoms = tuple(each for each in symptoms if each.key != MEMORY_PRESSURE)
-        hard = dict.fromkeys(each for each in (*own, *symptoms) if each.effect in self._effects)
+            from_conditions = tuple(each for each in from_conditions if each.key != MEMORY_PRESSURE)
+        hard = dict.fromkeys(
+            each for each in (*own, *from_conditions) if each.effect in self._effects
+        )
         return untolerated(hard, family.tolerations)
 
 
@@ -82,8 +84,8 @@ class _Tainted(FixedFilter):
 
     def detail(self, view: View) -> str:
         taints = _taints(self._context.cluster.node_at(view.only_row()))
-        obstacles = self._plugin.obstacles(taints, self._context.family)
-        return f"does not tolerate {', '.join(map(str, obstacles))}"
+        blocking_taints = self._plugin.blocking_taints(taints, self._context.family)
+        return f"does not tolerate {', '.join(map(str, blocking_taints))}"
 
 
 def _taints(node: Node) -> _Taints:

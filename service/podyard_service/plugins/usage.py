@@ -15,22 +15,22 @@ _EXACT_DIVISOR = 2**46
 class Usage:
     """Holds nothing of any pod, so it is made once for each layout."""
 
-    def __init__(self, cluster: Cluster, measure: Requested) -> None:
-        self.measure = measure
-        self.allocatable = cluster.allocatable(measure.resource)
+    def __init__(self, cluster: Cluster, requested: Requested) -> None:
+        self.requested = requested
+        self.allocatable = cluster.allocatable(requested.resource)
         self.offered = self.allocatable > 0
         self.everywhere = bool(self.offered[cluster.present].all())
-        self._column = cluster.held(measure)
+        self._column = cluster.held(requested)
         self._divisor = np.maximum(self.allocatable, 1)
         self._exact = self._divisor.max(initial=1) <= _EXACT_DIVISOR
 
     @staticmethod
-    def of(cluster: Cluster, measure: Requested) -> "Usage":
-        return cluster.derived.get_or_build(measure, lambda: Usage(cluster, measure))
+    def of(cluster: Cluster, requested: Requested) -> "Usage":
+        return cluster.derived.get_or_build(requested, lambda: Usage(cluster, requested))
 
     def wanted(self, view: View, shape: Shape) -> Numbers:
         """With a pod of the shape. The caller may change the result."""
-        return view.total(self._column, self.measure) + self.measure(shape)
+        return view.total(self._column, self.requested) + self.requested(shape)
 
     def used(self, view: View, shape: Shape) -> Numbers:
         """The same, capped at allocatable."""
@@ -60,9 +60,9 @@ class Usage:
         return np.floor(amounts, out=amounts)
 
 
-def is_scored(measure: Requested, shape: Shape) -> bool:
+def is_scored(requested: Requested, shape: Shape) -> bool:
     """An extended resource counts only for a pod that requests it."""
-    resource = measure.resource
+    resource = requested.resource
     return resource in ("cpu", "memory", "ephemeral-storage") or (
         resource != "pods" and resource in shape.requests
     )

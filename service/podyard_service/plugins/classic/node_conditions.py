@@ -31,7 +31,7 @@ class CheckNodeCondition(Plugin):
             "NetworkUnavailable": "node(s) had unavailable network",
             _CORDON: "node(s) were unschedulable",
         }
-        return _ailing(context.cluster, reasons)
+        return _filter_for(context.cluster, reasons)
 
 
 class CheckNodePressure(Plugin):
@@ -47,10 +47,10 @@ class CheckNodePressure(Plugin):
     def filter(self, context: Context) -> Filter | None:
         if self._best_effort_only and not context.shape.resources.best_effort_main:
             return None
-        return _ailing(context.cluster, self._reasons)
+        return _filter_for(context.cluster, self._reasons)
 
 
-class _Ailing(Filter):
+class _BadConditions(Filter):
     reach = Reach.NODE
 
     def __init__(self, cluster: Cluster, reasons: dict[str, str], nodes: dict[str, Mask]) -> None:
@@ -59,31 +59,33 @@ class _Ailing(Filter):
         self._nodes = nodes
 
     def check(self, view: View) -> Iterable[Rejection]:
-        for ailment, nodes in self._nodes.items():
-            yield Rejection(self._reasons[ailment], view.take(nodes), final=True)
+        for condition, nodes in self._nodes.items():
+            yield Rejection(self._reasons[condition], view.take(nodes), final=True)
 
     def detail(self, view: View) -> str:
-        ailments = _ailments(self._cluster.node_at(view.only_row()))
-        return ", ".join(f"{name} is {status}" for name, status in ailments if name in self._nodes)
+        conditions = _bad_conditions(self._cluster.node_at(view.only_row()))
+        return ", ".join(
+            f"{name} is {status}" for name, status in conditions if name in self._nodes
+        )
 
 
-def _ailing(cluster: Cluster, reasons: dict[str, str]) -> Filter | None:
+def _filter_for(cluster: Cluster, reasons: dict[str, str]) -> Filter | None:
     known = cluster.derived.get_or_build(_index, lambda: _index(cluster))
-    nodes = {ailment: known[ailment] for ailment in reasons if ailment in known}
-    return _Ailing(cluster, reasons, nodes) if nodes else None
+    nodes = {condition: known[condition] for condition in reasons if condition in known}
+    return _BadConditions(cluster, reasons, nodes) if nodes else None
 
 
 def _index(cluster: Cluster) -> dict[str, Mask]:
     """The nodes with each ailment that some node has."""
-    classes = node_classes(cluster, _ailments, tuple[tuple[str, str], ...]())
+    classes = node_classes(cluster, _bad_conditions, tuple[tuple[str, str], ...]())
 
     def having(name: str) -> Mask:
-        return classes.where(lambda ailments: name in dict(ailments))
+        return classes.where(lambda conditions: name in dict(conditions))
 
     return {name: having(name) for name in {name for each in classes.values for name, _ in each}}
 
 
-def _ailments(node: Node) -> tuple[tuple[str, str], ...]:
+def _bad_conditions(node: Node) -> tuple[tuple[str, str], ...]:
     found = [
         (each.type, each.status)
         for each in node.message.status.conditions

@@ -111,13 +111,13 @@ class Classic(NamedTuple):
         self, names: Iterable[str], custom: Iterable[tuple[str, Plugin]] = ()
     ) -> tuple[Plugin, ...]:
         """These and the mandatory ones, in order, each under the name that it was asked for by."""
-        titles = {each: name for name in names for each in ALIASES.get(name, (name,))}
-        titles.setdefault("CheckNodeCondition", "CheckNodeCondition")
-        if "PodToleratesNodeNoExecuteTaints" not in titles:
-            titles.setdefault("PodToleratesNodeTaints", "PodToleratesNodeTaints")
+        asked_as = {each: name for name in names for each in ALIASES.get(name, (name,))}
+        asked_as.setdefault("CheckNodeCondition", "CheckNodeCondition")
+        if "PodToleratesNodeNoExecuteTaints" not in asked_as:
+            asked_as.setdefault("PodToleratesNodeTaints", "PodToleratesNodeTaints")
         known = self.predicates()
-        chosen = [(name, named(p, titles[name])) for name in titles if (p := known[name])]
-        chosen += ((plugin.name, named(plugin, title)) for title, plugin in custom)
+        chosen = [(name, named(p, asked_as[name])) for name in asked_as if (p := known[name])]
+        chosen += ((plugin.name, named(plugin, given_name)) for given_name, plugin in custom)
         return tuple(p for _, p in sorted(chosen, key=lambda each: list(known).index(each[0])))
 
     def priorities(self, filters: Iterable[Plugin]) -> Mapping[str, Plugin]:

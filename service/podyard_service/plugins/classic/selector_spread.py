@@ -12,7 +12,7 @@ from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.node_classes import node_classes
 from podyard_service.engine.state.view import View
-from podyard_service.plugins.siblings import services_of
+from podyard_service.plugins.default_selector import services_of
 
 _ZONE_SHARE = 2.0 / 3.0
 

@@ -20,7 +20,7 @@ from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.node_labels import nodes_matching
 from podyard_service.engine.state.view import View
-from podyard_service.plugins.siblings import services_of
+from podyard_service.plugins.default_selector import services_of
 
 _REASON = "node(s) didn't match service affinity"
 _NEVER = np.inf, np.inf
@@ -39,7 +39,7 @@ class CheckServiceAffinity(Plugin):
         pins = {key: stated[key] for key in self._labels if key in stated}
         unpinned = [key for key in self._labels if key not in pins]
         if unpinned and services_of(context):
-            return _Following(context, pins, unpinned)
+            return _WithPeers(context, pins, unpinned)
         return _Pinned(context, pins) if pins else None
 
 
@@ -69,7 +69,7 @@ class _Pinned(Filter):
         return ~nodes_matching(self._cluster, Selector.exactly(pins))
 
 
-class _Following(_Pinned):
+class _WithPeers(_Pinned):
     """The labels that the pod leaves open come from the node of its first placed peer.
 
     Each row's earliest peer is kept in a column, and only rows whose pods changed are read again.
@@ -84,7 +84,7 @@ class _Following(_Pinned):
         self._peers = Selected(family.namespace, Selector.exactly(family.labels), terminating=True)
         self._column = cluster.pod_counts.column(self._peers)
         self._earliest: Numbers = np.full((2, cluster.size), np.inf)
-        self._version: int | None = None
+        self._pod_generation: int | None = None
         self.heeds = (self._peers,)
 
     def check(self, view: View) -> Iterable[Rejection]:
@@ -109,10 +109,12 @@ class _Following(_Pinned):
 
     def _first(self, skipped: int = -1) -> int | None:
         cluster, rows = self._cluster, np.flatnonzero(self._column)
-        changed = None if self._version is None else cluster.changed_since(self._version)
+        changed = (
+            None if self._pod_generation is None else cluster.changed_since(self._pod_generation)
+        )
         for row in rows.tolist() if changed is None else set(changed):
             self._earliest[:, row] = self._placed(row, Counter()) if self._column[row] else _NEVER
-        self._version = cluster.pod_generation
+        self._pod_generation = cluster.pod_generation
         rows = rows[rows != skipped]
         for criterion in self._earliest:
             rows = rows[criterion[rows] == criterion[rows].min(initial=np.inf)]
@@ -122,13 +124,13 @@ class _Following(_Pinned):
         """When the row's earliest peer came. Of like pods the latest go, as in preemption."""
         earliest: tuple[float, float] = _NEVER
         peers = (pod for pod in self._cluster.node_at(row).pods if self._peers(pod.shape))
-        for pod in sorted(peers, key=_seniority, reverse=True):
+        for pod in sorted(peers, key=_bind_order, reverse=True):
             gone[pod.shape] -= 1
             if gone[pod.shape] < 0:
-                earliest = _seniority(pod)
+                earliest = _bind_order(pod)
         return earliest
 
 
-def _seniority(pod: Pod) -> tuple[float, float]:
+def _bind_order(pod: Pod) -> tuple[float, float]:
     """From what is stored, so that a restart keeps the order."""
     return pod.attempts[-1].bound_at, pod.arrival

@@ -7,8 +7,8 @@ from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.counts import Selected
 from podyard_service.engine.state.view import View
+from podyard_service.plugins.default_selector import services_of
 from podyard_service.plugins.domains import Domains
-from podyard_service.plugins.siblings import services_of
 
 
 class ServiceAntiAffinityPriority(Plugin):

@@ -13,7 +13,7 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
 from podyard_service.engine.state.view import View
-from podyard_service.plugins.gpu_pack.worth import Need, Worth, stock_of
+from podyard_service.plugins.gpu_pack.usable_gpu import PodRequests, UsableGpu, free_matrix
 
 _CPU, _MEMORY = Requested("cpu"), Requested("memory")
 _CACHED_CELLS = 1_000_000  # needs times nodes
@@ -25,19 +25,19 @@ class GpuPacking(Plugin, ReadsGpuDemand):
     def scorer(self, context: Context) -> Scorer:
         cluster, requests = context.cluster, context.shape.requests
         cpu, memory, whole = (requests.get(each, 0) for each in ("cpu", "memory", GPU))
-        board = cluster.derived.get_or_build(_Board, lambda: _Board(cluster))
-        board.follow_layout()
-        return _Packing(board, Need(cpu, memory, context.family.gpu_share, whole))
+        cache = cluster.derived.get_or_build(_ScoreCache, lambda: _ScoreCache(cluster))
+        cache.refresh()
+        return _PackingScorer(cache, PodRequests(cpu, memory, context.family.gpu_share, whole))
 
 
 @dataclass(slots=True)
-class _Column:
+class _CachedScores:
     scores: Numbers
     devices: Rows
-    version: int
+    pod_generation: int
 
 
-class _Board:
+class _ScoreCache:
     """Every node's score for the recent needs. It lasts until a node's description changes.
 
     Scoring a node takes a pass over the mix for each device. A ranking asks again for every node
@@ -49,58 +49,60 @@ class _Board:
         self.cluster = cluster
         self._models = label_column(cluster, GPU_MODEL_LABEL)
         self._capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
-        self._columns: dict[Need, _Column] = {}
-        self._layout, self._devices = cluster.rules_generation, Devices(cluster)
+        self._columns: dict[PodRequests, _CachedScores] = {}
+        self._rules_generation, self._devices = cluster.rules_generation, Devices(cluster)
         self._mix = cluster.gpu_demand.mix
-        self._worth = Worth(self._mix, list(self._models.values))
+        self._usable_gpu = UsableGpu(self._mix, list(self._models.values))
 
-    def follow_layout(self) -> None:
+    def refresh(self) -> None:
         cluster = self.cluster
-        if self._layout != cluster.rules_generation:
-            self._layout, self._devices = cluster.rules_generation, Devices(cluster)
+        if self._rules_generation != cluster.rules_generation:
+            self._rules_generation, self._devices = cluster.rules_generation, Devices(cluster)
         if self._mix is not cluster.gpu_demand.mix:
             self._mix = cluster.gpu_demand.mix
-            self._worth = Worth(self._mix, list(self._models.values))
+            self._usable_gpu = UsableGpu(self._mix, list(self._models.values))
             self._columns.clear()
 
-    def column(self, need: Need) -> _Column:
+    def column(self, requests: PodRequests) -> _CachedScores:
         cluster = self.cluster
-        column = self._columns.pop(need, None)
-        changed = cluster.changed_since(column.version) if column else None
+        column = self._columns.pop(requests, None)
+        changed = cluster.changed_since(column.pod_generation) if column else None
         if column is None or changed is None:
-            column = _Column(*self.judge(View(None, cluster.size), need), cluster.pod_generation)
+            column = _CachedScores(
+                *self.evaluate(View(None, cluster.size), requests), cluster.pod_generation
+            )
         elif changed:
             rows = np.fromiter(set(changed), np.intp)
-            column.scores[rows], column.devices[rows] = self.judge(View(rows), need)
-            column.version = cluster.pod_generation
-        self._columns[need] = column
+            column.scores[rows], column.devices[rows] = self.evaluate(View(rows), requests)
+            column.pod_generation = cluster.pod_generation
+        self._columns[requests] = column
         if len(self._columns) > self._capacity:
             del self._columns[next(iter(self._columns))]
         return column
 
-    def judge(self, view: View, need: Need) -> tuple[Numbers, Rows]:
+    def evaluate(self, view: View, requests: PodRequests) -> tuple[Numbers, Rows]:
         if not view.size:
             return np.zeros(0), np.zeros(0, np.intp)
         cpu, memory = (view.take(self.cluster.free(each)) for each in ("cpu", "memory"))
         if view.hypothetical:
             cpu, memory = cpu - view.added(_CPU), memory - view.added(_MEMORY)
-        stock = stock_of(view.take(self._models.codes), cpu, memory, *self._devices.state(view))
-        return self._worth.judge(stock, need)
+        free = free_matrix(view.take(self._models.codes), cpu, memory, *self._devices.state(view))
+        return self._usable_gpu.evaluate(free, requests)
 
 
-class _Packing(Scorer, PicksDevice):
+class _PackingScorer(Scorer, PicksDevice):
     reach = Reach.OWN_PODS
 
-    def __init__(self, board: _Board, need: Need) -> None:
-        self._board = board
-        self._need = need
+    def __init__(self, cache: _ScoreCache, requests: PodRequests) -> None:
+        self._cache = cache
+        self._requests = requests
 
     def score(self, view: View) -> Numbers:
         if view.hypothetical:
-            return self._board.judge(view, self._need)[0]
-        return view.take(self._board.column(self._need).scores)
+            return self._cache.evaluate(view, self._requests)[0]
+        return view.take(self._cache.column(self._requests).scores)
 
     def device(self, row: int) -> int | None:
-        if row in self._board.cluster.nominees.by_row:
+        if row in self._cache.cluster.nominees.by_row:
             return None  # the filter counts on no device being opened that need not be
-        return int(self._board.column(self._need).devices[row])
+        return int(self._cache.column(self._requests).devices[row])

@@ -25,7 +25,7 @@ class Attachment(NamedTuple):
 Resolve = Callable[[Storage, Family], Iterable[Attachment]]
 
 
-class UsageLedger:
+class AttachedVolumes:
     """Distinct volumes are no sum over pods, and a claim's volume changes with other objects.
 
     So the census cannot keep them. The ledger counts a row again when it is next read after a
@@ -33,12 +33,12 @@ class UsageLedger:
     """
 
     def __init__(self, cluster: Cluster, resolve: Resolve) -> None:
-        self.edition = 0  # raised whenever `used_by` or `shared` would answer differently
+        self.generation = 0  # raised whenever `used_by` or `shared` would answer differently
         self.shared: Counter[Attachment] = Counter()  # rows where two pods or nominees use it
         self._cluster = cluster
         self._storage = Storage.of(cluster.objects)
         self._resolve = resolve
-        self._version: int | None = None
+        self._pod_generation: int | None = None
         self._resolved: WeakKeyDictionary[Family, frozenset[Attachment]] = WeakKeyDictionary()
         self._stale_rows: set[int] = set()
         self._by_row: dict[int, tuple[Counter[Attachment], Counter[Attachment]]] = {}
@@ -47,7 +47,7 @@ class UsageLedger:
         self._columns: dict[str, Numbers] = {}
 
     @classmethod
-    def of(cls, cluster: Cluster, resolve: Resolve) -> "UsageLedger":
+    def of(cls, cluster: Cluster, resolve: Resolve) -> "AttachedVolumes":
         """Kept under `resolve`, which should therefore be a function of a module."""
         return cluster.objects.index(resolve, lambda: cls(cluster, resolve))
 
@@ -71,16 +71,16 @@ class UsageLedger:
             users[list(by_row)] = list(by_row.values())
             users = after = view.take(users)
             if view.hypothetical and (repeats or volume in self._wanted):
-                after = users + view.added(_Uses(self, self.edition, volume))
+                after = users + view.added(_Uses(self, self.generation, volume))
                 attached += np.sign(after) - np.sign(users)
                 if volume not in self.shared:
                     attached -= after - users  # the sum below includes it
             lacking += after == 0
         if view.hypothetical:
-            attached += view.added(_Sole(self, self.edition, driver))
+            attached += view.added(_Sole(self, self.generation, driver))
             if self.shared:
                 skipped = frozenset(volume for volume in own if volume in self.shared)
-                self._move(view, _Shared(self, self.edition, driver, skipped), attached)
+                self._move(view, _Shared(self, self.generation, driver, skipped), attached)
         return lacking, attached
 
     def note(self, old: ApiObject | None, new: ApiObject | None) -> None:
@@ -90,7 +90,7 @@ class UsageLedger:
             case PersistentVolume():
                 self._forget(self._storage.naming(message.metadata.name))
             case StorageClass():
-                self._version = None
+                self._pod_generation = None
                 self._forget(())
 
     def _move(self, view: View, shared: "_Shared", attached: Numbers) -> None:
@@ -104,11 +104,11 @@ class UsageLedger:
             attached[index] += (users + change > 0) - (users > 0)
 
     def _forget(self, claims: Iterable[ClaimName]) -> None:
-        census = self._cluster.pod_counts
-        self.edition += 1
+        pod_counts = self._cluster.pod_counts
+        self.generation += 1
         self._resolved.clear()
-        for family in census.families([("claim", *claim) for claim in claims]):
-            self._stale_rows.update(census.rows(family))
+        for family in pod_counts.families([("claim", *claim) for claim in claims]):
+            self._stale_rows.update(pod_counts.rows(family))
         self._stale_rows.update(self._cluster.nominees.by_row)
 
     def _column(self, driver: str) -> Numbers:
@@ -119,10 +119,12 @@ class UsageLedger:
 
     def _catch_up(self) -> None:
         cluster = self._cluster
-        changed = None if self._version is None else cluster.changed_since(self._version)
+        changed = (
+            None if self._pod_generation is None else cluster.changed_since(self._pod_generation)
+        )
         for row in range(cluster.size) if changed is None else self._stale_rows.union(changed):
             self._recount(row)
-        self._version = cluster.pod_generation
+        self._pod_generation = cluster.pod_generation
         self._stale_rows.clear()
 
     def _recount(self, row: int) -> None:
@@ -146,7 +148,7 @@ class UsageLedger:
             _add(self._wanted, volume, (volume in wanted) - (volume in was_wanted))
             if change := (wanted[volume] > 1) - (was_wanted[volume] > 1):
                 _add(self.shared, volume, change)
-                self.edition += 1
+                self.generation += 1
 
 
 def _add(counts: Counter[Attachment], volume: Attachment, change: int) -> None:
@@ -159,24 +161,24 @@ def _add(counts: Counter[Attachment], volume: Attachment, change: int) -> None:
 class _Uses:
     """1 for a pod that uses the volume. The edition keeps stale results from being reused."""
 
-    ledger: UsageLedger
-    edition: int
+    attachments: AttachedVolumes
+    generation: int
     volume: Attachment
 
     def __call__(self, shape: Shape, /) -> int:
-        return self.volume in self.ledger.used_by(shape.family)
+        return self.volume in self.attachments.used_by(shape.family)
 
 
 @dataclass(frozen=True)
 class _Sole:
     """A pod's volumes that it shares on no node. They come and go with it, and so add up."""
 
-    ledger: UsageLedger
-    edition: int
+    attachments: AttachedVolumes
+    generation: int
     driver: str
 
     def __call__(self, shape: Shape, /) -> int:
-        volumes, shared = self.ledger.used_by(shape.family), self.ledger.shared
+        volumes, shared = self.attachments.used_by(shape.family), self.attachments.shared
         return sum(each.driver == self.driver and each not in shared for each in volumes)
 
 
@@ -184,13 +186,16 @@ class _Sole:
 class _Shared:
     """Its other volumes, which are followed pod by pod."""
 
-    ledger: UsageLedger
-    edition: int
+    attachments: AttachedVolumes
+    generation: int
     driver: str
     skipped: frozenset[Attachment]
 
     def volumes(self, shape: Shape) -> list[Attachment]:
-        volumes, shared = self.ledger.used_by(shape.family) - self.skipped, self.ledger.shared
+        volumes, shared = (
+            self.attachments.used_by(shape.family) - self.skipped,
+            self.attachments.shared,
+        )
         return [each for each in volumes if each.driver == self.driver and each in shared]
 
     def __call__(self, shape: Shape, /) -> int:

@@ -115,12 +115,12 @@ class _Binding(Filter, ReservesObjects):
     def detail(self, view: View) -> str:
         row = view.only_row()
         return "; ".join(
-            f"claim {claim.metadata.name} {self._trouble(claim, row)}"
+            f"claim {claim.metadata.name} {self._problem(claim, row)}"
             for _, nodes, claim in self._faults
             if nodes[row]
         )
 
-    def _trouble(self, claim: PersistentVolumeClaim, row: int) -> str:
+    def _problem(self, claim: PersistentVolumeClaim, row: int) -> str:
         if name := claim.spec.volume_name:
             volume = self._storage.volume(name)
             return f"has volume {name}, which {_needs(volume) if volume else 'does not exist'}"

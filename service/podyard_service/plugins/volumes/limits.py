@@ -22,7 +22,7 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 from podyard_service.engine.volumes.storage import Storage
-from podyard_service.plugins.volumes.attachments import Attachment, Resolve, UsageLedger
+from podyard_service.plugins.volumes.attachments import AttachedVolumes, Attachment, Resolve
 from podyard_service.plugins.volumes.pod_claims import claims_of
 
 _PREFIX = "attachable-volumes-"
@@ -85,26 +85,28 @@ class MaxPDVolumeCount(Plugin):
         self._limit = limit if limit and limit > 0 else None
 
     def filter(self, context: Context) -> Filter | None:
-        quota = self._quota(context)
-        return _Limited([quota], strict=True) if quota else None
+        driver_limit = self._driver_limit(context)
+        return _Limited([driver_limit], strict=True) if driver_limit else None
 
     def pressure(self, context: Context) -> Callable[[View], tuple[Numbers, Numbers]] | None:
         """For each node: the pod's volumes that are new to it, and its limit less those attached.
 
         None for a pod that has no disk of this kind.
         """
-        quota = self._quota(context)
-        return quota.pressure if quota else None
+        driver_limit = self._driver_limit(context)
+        return driver_limit.pressure if driver_limit else None
 
-    def _quota(self, context: Context) -> "_Quota | None":
+    def _driver_limit(self, context: Context) -> "_DriverLimit | None":
         if not context.family.volumes:
             return None
         cluster, driver = context.cluster, self._kind.plugin
-        ledger = UsageLedger.of(cluster, _classic_disks)
-        own = frozenset(each for each in ledger.used_by(context.family) if each.driver == driver)
+        attachments = AttachedVolumes.of(cluster, _classic_disks)
+        own = frozenset(
+            each for each in attachments.used_by(context.family) if each.driver == driver
+        )
         if not own:
             return None
-        return _Quota(ledger, driver, own, _by_node(cluster, self, self._limit_of))
+        return _DriverLimit(attachments, driver, own, _by_node(cluster, self, self._limit_of))
 
     def _limit_of(self, node: Node) -> float:
         kind = self._kind
@@ -113,45 +115,48 @@ class MaxPDVolumeCount(Plugin):
         return node.allocatable.get(_PREFIX + kind.plugin, default)
 
 
-class _Quota(NamedTuple):
-    ledger: UsageLedger
+class _DriverLimit(NamedTuple):
+    attachments: AttachedVolumes
     driver: str
     own: frozenset[Attachment]
     limits: Numbers  # infinite where there is none
 
     def pressure(self, view: View) -> tuple[Numbers, Numbers]:
-        new, attached = self.ledger.count(view, self.driver, self.own)
+        new, attached = self.attachments.count(view, self.driver, self.own)
         return new, view.take(self.limits) - attached
 
 
 class _Limited(Filter):
     reach = Reach.OWN_PODS
 
-    def __init__(self, quotas: list[_Quota], strict: bool) -> None:
+    def __init__(self, driver_limits: list[_DriverLimit], strict: bool) -> None:
         """Unless `strict`, a node above its limit still takes a pod whose volumes it all has."""
         self.monotone = self._strict = strict
-        self._quotas = quotas
+        self._driver_limits = driver_limits
 
     def check(self, view: View) -> Iterable[Rejection]:
         yield Rejection("node(s) exceed max volume count", self.shortfall(view) > 0)
 
     def shortfall(self, view: View) -> Numbers:
-        return sum((self._excess(quota, view) for quota in self._quotas), view.filled(0))
+        return sum(
+            (self._excess(driver_limit, view) for driver_limit in self._driver_limits),
+            view.filled(0),
+        )
 
     def detail(self, view: View) -> str:
         parts = []
-        for quota in self._quotas:
-            if self._excess(quota, view)[0]:
-                (new,), (room,) = quota.pressure(view)
-                (limit,) = view.take(quota.limits)
+        for driver_limit in self._driver_limits:
+            if self._excess(driver_limit, view)[0]:
+                (new,), (room,) = driver_limit.pressure(view)
+                (limit,) = view.take(driver_limit.limits)
                 parts.append(
-                    f"needs {new:.0f} more {quota.driver} volume(s), "
+                    f"needs {new:.0f} more {driver_limit.driver} volume(s), "
                     f"{limit - room:.0f} of {limit:.0f} attached"
                 )
         return "; ".join(parts)
 
-    def _excess(self, quota: _Quota, view: View) -> Numbers:
-        new, room = quota.pressure(view)
+    def _excess(self, driver_limit: _DriverLimit, view: View) -> Numbers:
+        new, room = driver_limit.pressure(view)
         excess: Numbers = np.maximum(new - room, 0) * (self._strict | (new > 0))
         return excess
 
@@ -159,13 +164,13 @@ class _Limited(Filter):
 def _csi_filter(
     context: Context, resolve: Resolve, limits_of: Callable[[Cluster, str], Numbers]
 ) -> Filter | None:
-    ledger = UsageLedger.of(context.cluster, resolve)
-    volumes, quotas = ledger.used_by(context.family), []
+    attachments = AttachedVolumes.of(context.cluster, resolve)
+    volumes, driver_limits = attachments.used_by(context.family), []
     for driver in sorted({each.driver for each in volumes}):
         if np.isfinite(limits := limits_of(context.cluster, driver)).any():
             own = frozenset(each for each in volumes if each.driver == driver)
-            quotas.append(_Quota(ledger, driver, own, limits))
-    return _Limited(quotas, strict=False) if quotas else None
+            driver_limits.append(_DriverLimit(attachments, driver, own, limits))
+    return _Limited(driver_limits, strict=False) if driver_limits else None
 
 
 def _by_node(cluster: Cluster, key: object, limit_of: Callable[[Node], float]) -> Numbers:

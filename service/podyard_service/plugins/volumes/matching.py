@@ -68,7 +68,7 @@ def _smallest(
     if not len(slots):
         return best
     codes = pool.affinity_codes(slots)
-    reach = cluster.derived.get_or_build(pool, lambda: _Reach(cluster, pool))
+    reach = cluster.derived.get_or_build(pool, lambda: _AffinityNodes(cluster, pool))
     for _ in range(len(taken) + 1):
         leaders = np.full(len(pool.affinities), _NONE, np.intp)
         np.minimum.at(leaders, codes, slots)
@@ -81,7 +81,7 @@ def _smallest(
     return best
 
 
-class _Reach:
+class _AffinityNodes:
     """Each pair of a pool's affinity and a node that meets it. Valid until nodes change."""
 
     def __init__(self, cluster: Cluster, pool: Pool) -> None:

@@ -76,7 +76,7 @@ def _mounts(family: Family) -> Iterator[_Mount]:
 
 
 @dataclass(frozen=True)
-class _Rivals(Count):
+class _ConflictingPods(Count):
     mounts: frozenset[_Mount]
 
     def weigh(self, family: Family) -> int:
@@ -90,20 +90,22 @@ class _Disks(Filter):
     reach = Reach.OWN_PODS
     monotone = True
 
-    def __init__(self, context: Context, rivals: _Rivals) -> None:
-        self.rivals = rivals
+    def __init__(self, context: Context, conflicting: _ConflictingPods) -> None:
+        self.conflicting = conflicting
         self._cluster = context.cluster
-        self._column = context.cluster.pod_counts.column(rivals)
+        self._column = context.cluster.pod_counts.column(conflicting)
 
     def check(self, view: View) -> Iterable[Rejection]:
-        yield Rejection("node(s) had no available disk", view.total(self._column, self.rivals) > 0)
+        yield Rejection(
+            "node(s) had no available disk", view.total(self._column, self.conflicting) > 0
+        )
 
     def detail(self, view: View) -> str:
         row = view.only_row()
         pods = *self._cluster.node_at(row).pods, *self._cluster.nominees.by_row.get(row, ())
         return ", ".join(
             f"disk {own.disk} is held by {pod}"
-            for own in sorted(self.rivals.mounts)
+            for own in sorted(self.conflicting.mounts)
             for pod in pods
             if any(map(own.clashes, _mounts(pod.shape.family)))
         )
@@ -111,7 +113,7 @@ class _Disks(Filter):
 
 def _disk_filter(context: Context) -> _Disks | None:
     mounts = frozenset(_mounts(context.family))
-    return _Disks(context, _Rivals(mounts)) if mounts else None
+    return _Disks(context, _ConflictingPods(mounts)) if mounts else None
 
 
 class _Exclusive(Filter):
@@ -122,7 +124,7 @@ class _Exclusive(Filter):
         self._cluster = context.cluster
         self._users = [ClaimUsers(claim) for claim in claims]
         self._disks = disks
-        self.heeds = (*self._users, disks.rivals) if disks else self._users
+        self.heeds = (*self._users, disks.conflicting) if disks else self._users
 
     def check(self, view: View) -> Iterable[Rejection]:
         clash = np.zeros(view.size, bool)
@@ -142,15 +144,19 @@ class _Exclusive(Filter):
     def detail(self, view: View) -> str:
         if self._disks and (detail := self._disks.detail(view)):
             return detail
-        cluster, census = self._cluster, self._cluster.pod_counts
+        cluster, pod_counts = self._cluster, self._cluster.pod_counts
         nominees = cluster.nominees.by_row.get(view.only_row(), ())
         parts = []
         for users in self._users:
-            rows = {row for each in census.families(users.anchors()) for row in census.rows(each)}
-            residents = (pod for row in sorted(rows) for pod in cluster.node_at(row).pods)
+            rows = {
+                row
+                for each in pod_counts.families(users.anchors())
+                for row in pod_counts.rows(each)
+            }
+            bound = (pod for row in sorted(rows) for pod in cluster.node_at(row).pods)
             parts += [
                 f"claim {users.claim[1]} is held by {pod} on node {node.name}"
-                for pod in (*residents, *nominees)
+                for pod in (*bound, *nominees)
                 if users(pod.shape) and (node := pod.node or pod.nominated)
             ]
         return ", ".join(parts)

@@ -16,7 +16,7 @@ def services_of(context: Context) -> list[Service]:
     return sorted(selecting, key=lambda each: each.metadata.name)
 
 
-def siblings(context: Context) -> Selector:
+def default_selector(context: Context) -> Selector:
     """What the pod's Services and its controller all select. Empty if it has neither."""
     objects, namespace = context.cluster.objects, context.family.namespace
     labels = {k: v for each in services_of(context) for k, v in each.spec.selector.items()}

@@ -10,13 +10,13 @@ from podyard_service.engine.model.charges import WHOLE_GPU
 from podyard_service.engine.state.columns import Numbers, Rows
 from podyard_service.engine.state.gpu_demand import GpuPodClass
 
-_MOST_WHOLE = 1024  # a node with more free GPUs counts as one with so many
-_SMALLEST = 100  # a smaller share weighs no more than this one
-_HALFWAY = 400  # the thousandths lost that take a score from 50 to 25
-_FEW = 100  # among more nodes than this, it pays to look for those that are alike
+_MAX_WHOLE_GPUS = 1024  # a node with more free GPUs counts as one with so many
+_SMALLEST_SHARE = 100  # a smaller share weighs no more than this one
+_HALVING_LOSS = 400  # the thousandths lost that take a score from 50 to 25
+_FEW_NODES = 100  # among more nodes than this, it pays to look for those that are alike
 
 
-class Need(NamedTuple):
+class PodRequests(NamedTuple):
     cpu: int
     memory: int
     share: int
@@ -28,15 +28,17 @@ class Need(NamedTuple):
 _MODEL, _CPU, _MEMORY, _WHOLE, _LEFT = range(5)
 
 
-def stock_of(models: Rows, cpu: Numbers, memory: Numbers, used: Numbers, whole: Numbers) -> Numbers:
+def free_matrix(
+    models: Rows, cpu: Numbers, memory: Numbers, used: Numbers, whole: Numbers
+) -> Numbers:
     """What nodes have free. `used` and `whole` are as `Devices.state` gives them."""
-    stock = np.zeros((_LEFT + 1 + len(used), len(models)))
-    stock[:_LEFT] = models, cpu, memory, np.minimum(whole, _MOST_WHOLE)
-    np.subtract(WHOLE_GPU, used, out=stock[_LEFT + 1 :], where=used > 0)
-    return np.maximum(stock, 0, out=stock).T
+    free = np.zeros((_LEFT + 1 + len(used), len(models)))
+    free[:_LEFT] = models, cpu, memory, np.minimum(whole, _MAX_WHOLE_GPUS)
+    np.subtract(WHOLE_GPU, used, out=free[_LEFT + 1 :], where=used > 0)
+    return np.maximum(free, 0, out=free).T
 
 
-class Worth:
+class UsableGpu:
     """For each kind of pod, a node is worth the mean of two amounts of GPU.
 
     One is what a single such pod could choose from, which is the complement of the fragmentation
@@ -50,10 +52,10 @@ class Worth:
         self._cpu = np.array([max(kind.cpu, 1) for kind in mix], np.float32)
         self._memory = np.array([max(kind.memory, 1) for kind in mix], np.float32)
         # What room for one pod lets it reach of the two amounts.
-        self._reach = np.array([np.full(len(mix), 2.0**30), sizes], np.float32)
+        self._per_pod = np.array([np.full(len(mix), 2.0**30), sizes], np.float32)
 
         # The two amounts by what is left on a device, then by the number of whole devices.
-        whole = np.arange(_MOST_WHOLE + 1.0)[:, None] * WHOLE_GPU
+        whole = np.arange(_MAX_WHOLE_GPUS + 1.0)[:, None] * WHOLE_GPU
         idle = np.vstack([np.arange(WHOLE_GPU)[:, None], whole])
         pods = np.floor(idle / sizes)
         pods[WHOLE_GPU:] = np.where(
@@ -62,60 +64,62 @@ class Worth:
         self._amounts = np.stack([idle * (pods > 0), pods * sizes], axis=1).astype(np.float32)
 
         # The root gives rare kinds a say, and the division counts pods rather than thousandths.
-        weights = np.ceil([1e5 * sqrt(kind.weight) for kind in mix] / np.maximum(sizes, _SMALLEST))
+        weights = np.ceil(
+            [1e5 * sqrt(kind.weight) for kind in mix] / np.maximum(sizes, _SMALLEST_SHARE)
+        )
         takes = [[not kind.models or model in kind.models for kind in mix] for model in models]
         self._weights = np.array(takes, float) * weights
         self._scale = max(2 * weights.sum(), 1)
 
-    def judge(self, stock: Numbers, need: Need) -> tuple[Numbers, Rows]:
+    def evaluate(self, free: Numbers, requests: PodRequests) -> tuple[Numbers, Rows]:
         """Each node's score from 0 to 100, and the device for a share: -1 for an unused one."""
-        if len(stock) <= _FEW:
-            return self._judge(stock, need)
-        stock = np.ascontiguousarray(stock)
-        keys = stock.view(f"V{stock[0].nbytes}").ravel()
+        if len(free) <= _FEW_NODES:
+            return self._evaluate(free, requests)
+        free = np.ascontiguousarray(free)
+        keys = free.view(f"V{free[0].nbytes}").ravel()
         _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
-        scores, devices = self._judge(stock[first], need)
+        scores, devices = self._evaluate(free[first], requests)
         return scores[alike], devices[alike]
 
-    def _judge(self, stock: Numbers, need: Need) -> tuple[Numbers, Rows]:
-        fits = (stock[:, _CPU] >= need.cpu) & (stock[:, _MEMORY] >= need.memory)
-        if need.share:
-            ways = stock[:, _LEFT:] >= need.share
-            ways[:, 0] = stock[:, _WHOLE]
+    def _evaluate(self, free: Numbers, requests: PodRequests) -> tuple[Numbers, Rows]:
+        fits = (free[:, _CPU] >= requests.cpu) & (free[:, _MEMORY] >= requests.memory)
+        if requests.share:
+            ways = free[:, _LEFT:] >= requests.share
+            ways[:, 0] = free[:, _WHOLE]
             at, slot = (ways & fits[:, None]).nonzero()
         else:
-            at, slot = (fits & (stock[:, _WHOLE] >= need.whole))[:, None].nonzero()
+            at, slot = (fits & (free[:, _WHOLE] >= requests.whole))[:, None].nonzero()
         if not len(at):
-            return np.zeros(len(stock)), np.full(len(stock), -1)
+            return np.zeros(len(free)), np.full(len(free), -1)
 
-        both = stock[np.concatenate((at, at))]
+        both = free[np.concatenate((at, at))]
         after = both[len(at) :]
-        after[:, _CPU:_LEFT] -= need.cpu, need.memory, need.whole
-        if need.share:
+        after[:, _CPU:_LEFT] -= requests.cpu, requests.memory, requests.whole
+        if requests.share:
             opened = slot == 0
             after[:, _WHOLE] -= opened
             after[:, _LEFT] = opened * WHOLE_GPU
-            after[np.arange(len(at)), slot + _LEFT] -= need.share
-        worth = self._of(both)
+            after[np.arange(len(at)), slot + _LEFT] -= requests.share
+        usable = self._usable(both)
         # What the pod takes is no waste, and is the same everywhere.
-        lost = (worth[: len(at)] - worth[len(at) :]) / self._scale
-        lost -= need.share + need.whole * WHOLE_GPU
-        points = 50 - 50 * lost / (np.abs(lost) + _HALFWAY)
-        if not (need.share or need.whole):
+        lost = (usable[: len(at)] - usable[len(at) :]) / self._scale
+        lost -= requests.share + requests.whole * WHOLE_GPU
+        points = 50 - 50 * lost / (np.abs(lost) + _HALVING_LOSS)
+        if not (requests.share or requests.whole):
             points[~after[:, _WHOLE:].any(axis=1)] = 100  # it can strand nothing there
-        table = np.zeros((len(stock), stock.shape[1] - _LEFT))
+        table = np.zeros((len(free), free.shape[1] - _LEFT))
         table[at, slot] = points
         # Of equal devices the last is taken, so that none is opened without a gain.
         return np.rint(table.max(axis=1)), table.shape[1] - 2 - table[:, ::-1].argmax(axis=1)
 
-    def _of(self, stock: Numbers) -> Numbers:
-        free = stock[:, _CPU:_WHOLE].astype(np.float32)
-        room = np.floor(np.minimum(free[:, :1] / self._cpu, free[:, 1:] / self._memory))
-        gpus = stock.T[_WHOLE:].astype(np.intp)
+    def _usable(self, free: Numbers) -> Numbers:
+        host = free[:, _CPU:_WHOLE].astype(np.float32)
+        room = np.floor(np.minimum(host[:, :1] / self._cpu, host[:, 1:] / self._memory))
+        gpus = free.T[_WHOLE:].astype(np.intp)
         amounts = self._amounts.take(gpus[0] + WHOLE_GPU, axis=0)
         if len(shared := gpus[1:][gpus[1:].any(axis=1)]):
             amounts += self._amounts.take(shared, axis=0).sum(axis=0)
-        np.minimum(amounts, room[:, None] * self._reach, out=amounts)
-        weights = self._weights.take(stock[:, _MODEL].astype(np.intp), axis=0)
-        worth: Numbers = np.einsum("nk,nk->n", amounts[:, 0] + amounts[:, 1], weights)
-        return worth
+        np.minimum(amounts, room[:, None] * self._per_pod, out=amounts)
+        weights = self._weights.take(free[:, _MODEL].astype(np.intp), axis=0)
+        usable: Numbers = np.einsum("nk,nk->n", amounts[:, 0] + amounts[:, 1], weights)
+        return usable
