@@ -21,6 +21,7 @@ MAX_TIME_LIMIT = 2**31 - 1
 PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 
 _MAX_CACHED_BYTES = 2**20
+_ENTRY_OVERHEAD_BYTES = 1024
 _NEW_TEMPLATES_PER_YIELD = 200
 _SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
 
@@ -54,12 +55,14 @@ class PodAdmission:
                 metadata = pod.metadata
                 name, metadata.name = metadata.name, ""
                 prefix = "" if name else metadata.generate_name
-                key = owner, account, pod.SerializeToString(deterministic=True)
+                serialized = pod.SerializeToString(deterministic=True)
+                key = owner, account, serialized
                 template = self._templates.get(key)
                 if template is None:
+                    self._make_room(len(serialized))
                     data = _set_server_fields(pod, owner, account)
                     template = self._in_use(data) or _check_template(pod, data, self._parsed_specs)
-                    self._remember(key, template)
+                    self._templates[key] = template
                     new += 1
                 if prefix:
                     submissions.append(Submission(template, prefix, generate=True))
@@ -76,11 +79,20 @@ class PodAdmission:
                 await asyncio.sleep(0)
         return submissions
 
-    def _remember(self, key: tuple[str, str, bytes], template: Template) -> None:
-        self._cached_bytes += len(key[2]) + 1024
-        if self._cached_bytes > _MAX_CACHED_BYTES:
-            self._templates, self._parsed_specs, self._cached_bytes = {}, {}, 0
-        self._templates[key] = template
+    def _make_room(self, pod_bytes: int) -> None:
+        """Count a pod that is about to be checked, and empty both caches if they are full.
+
+        A pod that is then refused counts too, since it may leave its parsed spec behind.
+        """
+        # `engine.cache.Cache` would drop entries one by one. But where all pods differ, each then
+        # pays for an insertion and an eviction in Python, and admission takes 15 to 25% longer.
+        # Plain dicts that are emptied at once only have to check a few pods again.
+        size = pod_bytes + _ENTRY_OVERHEAD_BYTES
+        if self._cached_bytes + size > _MAX_CACHED_BYTES:
+            self._templates.clear()
+            self._parsed_specs.clear()
+            self._cached_bytes = 0
+        self._cached_bytes += size
 
 
 def template_of(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.framework.gpu_devices import Devices
 from podyard_service.engine.framework.hooks import PicksDevice, ReadsGpuDemand
 from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
@@ -48,16 +49,18 @@ class _ScoreCache:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._models = label_column(cluster, GPU_MODEL_LABEL)
-        self._capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
-        self._columns: dict[PodRequests, _CachedScores] = {}
-        self._rules_generation, self._devices = cluster.rules_generation, Devices(cluster)
+        capacity = max(16, _CACHED_CELLS // max(cluster.size, 2000))
+        self._columns: Cache[PodRequests, _CachedScores] = Cache(capacity)
+        self._rules_generation = cluster.rules_generation
+        self._devices = Devices(cluster)
         self._mix = cluster.gpu_demand.mix
         self._usable_gpu = UsableGpu(self._mix, list(self._models.values))
 
     def refresh(self) -> None:
         cluster = self.cluster
         if self._rules_generation != cluster.rules_generation:
-            self._rules_generation, self._devices = cluster.rules_generation, Devices(cluster)
+            self._rules_generation = cluster.rules_generation
+            self._devices = Devices(cluster)
         if self._mix is not cluster.gpu_demand.mix:
             self._mix = cluster.gpu_demand.mix
             self._usable_gpu = UsableGpu(self._mix, list(self._models.values))
@@ -65,19 +68,16 @@ class _ScoreCache:
 
     def column(self, requests: PodRequests) -> _CachedScores:
         cluster = self.cluster
-        column = self._columns.pop(requests, None)
+        column = self._columns.get(requests)
         changed = cluster.changed_since(column.pod_generation) if column else None
         if column is None or changed is None:
-            column = _CachedScores(
-                *self.evaluate(View(None, cluster.size), requests), cluster.pod_generation
-            )
+            scores, devices = self.evaluate(View(None, cluster.size), requests)
+            column = _CachedScores(scores, devices, cluster.pod_generation)
+            self._columns[requests] = column
         elif changed:
             rows = np.fromiter(set(changed), np.intp)
             column.scores[rows], column.devices[rows] = self.evaluate(View(rows), requests)
             column.pod_generation = cluster.pod_generation
-        self._columns[requests] = column
-        if len(self._columns) > self._capacity:
-            del self._columns[next(iter(self._columns))]
         return column
 
     def evaluate(self, view: View, requests: PodRequests) -> tuple[Numbers, Rows]:
