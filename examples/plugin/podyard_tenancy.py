@@ -25,6 +25,8 @@ from podyard_service.plugin import (
 
 
 class Tenancy(Plugin):
+    """Keeps tenants apart. `label_key` names the label that holds a pod's tenant."""
+
     wakes_on = Event.ROOM_FREED
     by_family = True
 
@@ -45,7 +47,7 @@ class Tenancy(Plugin):
 
 @dataclass(frozen=True)
 class _Pods(Count):
-    """One tenant's pods, or all the others."""
+    """Counts one tenant's pods or, without `own`, those of all other tenants."""
 
     key: str
     tenant: str | None
@@ -56,25 +58,29 @@ class _Pods(Count):
 
 
 class _Exclusive(Filter):
+    """Rejects the nodes that hold a pod of another tenant."""
+
     reach = Reach.OWN_PODS
     monotone = True
 
-    def __init__(self, context: Context, strangers: Count) -> None:
-        self._strangers = strangers
-        self._column = pod_column(context.cluster, strangers)
+    def __init__(self, context: Context, others: Count) -> None:
+        self._others = others
+        self._column = pod_column(context.cluster, others)
 
     def check(self, view: View) -> Iterable[Rejection]:
         yield Rejection("node(s) belonged to another tenant", self.shortfall(view) > 0)
 
     def shortfall(self, view: View) -> Numbers:
         # `total` also answers preemption's question: what if these pods were gone?
-        return view.total(self._column, self._strangers)
+        return view.total(self._column, self._others)
 
     def detail(self, view: View) -> str:
         return f"has {self.shortfall(view)[0]:.0f} pod(s) of another tenant"
 
 
 class _Together(Scorer):
+    """Prefers the nodes that already hold a pod of the same tenant."""
+
     reach = Reach.OWN_PODS
 
     def __init__(self, context: Context, own: Count) -> None:

@@ -1,4 +1,4 @@
-"""What a scheduling plugin is written against.
+"""The public interface for authors of scheduling plugins.
 
 Of these classes, only the attributes that docs/plugins.md lists are public.
 """
@@ -60,7 +60,8 @@ def free_amount(cluster: Cluster, resource: str, view: View) -> Numbers:
 def node_column(cluster: Cluster, measure: Callable[[Node], float]) -> Numbers:
     """A number for each node, from its description alone, and 0 for each spare row.
 
-    It is kept under `measure` until a node changes, so pass a function or a method, not a lambda.
+    The column is cached under `measure` until a node changes, so pass a function or a method, not a
+    lambda.
     """
 
     def build() -> Numbers:
@@ -72,7 +73,7 @@ def node_column(cluster: Cluster, measure: Callable[[Node], float]) -> Numbers:
 
 
 def pod_column(cluster: Cluster, count: Count) -> Numbers:
-    """The sum of `count` over each node's pods. It follows them as they come and go."""
+    """The sum of `count` over each node's pods, kept up to date as pods come and go."""
     column = cluster.pod_counts.column(count).view()
     column.flags.writeable = False
     return column

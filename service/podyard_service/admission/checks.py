@@ -1,4 +1,4 @@
-"""Checks of single fields. Each raises Invalid with the field's path."""
+"""Checks of single fields. Each takes the field's path, and raises Invalid with it."""
 
 import re
 from collections.abc import Collection, Mapping, Sized
@@ -19,7 +19,7 @@ from podyard_service.engine.model.selectors import Expression, Selector
 MAX_BATCH = 10_000
 MAX_OBJECT_BYTES = 512 * 1024
 MAX_LABELS = 1000  # also annotations
-MAX_TERMS = 100  # conditions in a selector, and the items of other lists that each try goes through
+MAX_TERMS = 100  # conditions in a selector, and items of other lists that scheduling goes through
 MAX_VALUES = 10_000
 MAX_GRACE_SECONDS = 365 * 24 * 3600
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -28,21 +28,24 @@ _WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_WORD)
 _DNS_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")
 _LABEL_TEXT = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
-_SEARCHED_BYTES = 2**20
+_SEARCHED_BYTES = 2**20  # in a larger message, an unknown field's path is not looked for
 _NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _SIZED_RESOURCES = ("hugepages-", "attachable-volumes-")
 
 
 def quoted(text: str) -> str:
+    """The text in quotes for an error message, cut to 64 characters."""
     return repr(text if len(text) <= 64 else text[:61] + "...")
 
 
 def name(field: str, text: str) -> None:
+    """Check an object's name: a DNS subdomain."""
     if len(text) > 253 or not _DNS_NAME.fullmatch(text):
         raise Invalid(field, _bad_name(text, "'-' and '.'", 253))
 
 
 def short_name(field: str, text: str) -> None:
+    """Check a name that must be one DNS label, such as a namespace's or a container's."""
     if len(text) > 63 or not _DNS_LABEL.fullmatch(text):
         raise Invalid(field, _bad_name(text, "and '-'", 63))
 
@@ -57,13 +60,14 @@ def _bad_name(text: str, marks: str, length: int) -> str:
 
 
 def namespace(field: str, text: str) -> str:
-    """Returns the namespace that `text` means."""
+    """Check a namespace, and return it, or "default" if it is empty."""
     if text:
         short_name(field, text)
     return text or "default"
 
 
 def key(field: str, text: str) -> None:
+    """Check a qualified name, such as a label's key."""
     if len(text) > 317 or not _is_key(text):
         raise Invalid(
             field,
@@ -90,6 +94,7 @@ def label_value(field: str, text: str) -> None:
 
 
 def labels(field: str, pairs: Mapping[str, str], most: int = MAX_LABELS) -> None:
+    """Check the keys and values of labels, and that there are at most `most`."""
     at_most(field, pairs, most)
     for each in pairs:
         key(field, each)
@@ -97,6 +102,7 @@ def labels(field: str, pairs: Mapping[str, str], most: int = MAX_LABELS) -> None
 
 
 def annotations(field: str, pairs: Mapping[str, str]) -> None:
+    """Check the number and the keys of annotations. Values may be any text."""
     at_most(field, pairs, MAX_LABELS)
     for each in pairs:
         key(field, each.lower())
@@ -114,6 +120,7 @@ def no_nul(field: str, text: str) -> None:
 
 
 def identifier(field: str, text: str) -> None:
+    """Check free text that serves as an identifier: no NUL, and up to 128 characters."""
     no_nul(field, text)
     if len(text) > 128:
         raise Invalid(field, "is longer than 128 characters")
@@ -130,6 +137,7 @@ def at_most(field: str, items: Sized, most: int) -> None:
 
 
 def batch(field: str, items: Sized, least: int = 1) -> None:
+    """Check the number of items in one request."""
     if len(items) < least:
         raise Invalid(field, "is empty")
     if len(items) > MAX_BATCH:
@@ -137,7 +145,10 @@ def batch(field: str, items: Sized, least: int = 1) -> None:
 
 
 def quantities(field: str, pairs: Mapping[str, str], of_node: bool = False) -> dict[str, int]:
-    """Returns the amounts."""
+    """Check resources' names and quantities, and return the amounts.
+
+    With `of_node`, "pods" is a resource too.
+    """
     amounts = {}
     for resource in pairs:
         if resource not in _NATIVE_RESOURCES and not (of_node and resource == "pods"):
@@ -158,6 +169,7 @@ def quantities(field: str, pairs: Mapping[str, str], of_node: bool = False) -> d
 
 
 def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
+    """Check a label selector, and return it parsed."""
     labels(f"{field}.match_labels", message.match_labels, MAX_TERMS)
     at_most(f"{field}.match_expressions", message.match_expressions, MAX_TERMS)
     for index, each in enumerate(message.match_expressions):
@@ -166,6 +178,7 @@ def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
 
 
 def requirement(field: str, message: Expression) -> None:
+    """Check one of a selector's match expressions."""
     key(f"{field}.key", message.key)
     one_of(f"{field}.operator", message.operator, OPERATORS)
     if bool(message.values) != (message.operator in ("In", "NotIn")):
@@ -176,6 +189,7 @@ def requirement(field: str, message: Expression) -> None:
 
 
 def descriptive_metadata(metadata: meta_pb2.ObjectMeta) -> None:
+    """Check labels, annotations and owner references."""
     labels("metadata.labels", metadata.labels)
     annotations("metadata.annotations", metadata.annotations)
     at_most("metadata.owner_references", metadata.owner_references, MAX_TERMS)
@@ -184,7 +198,7 @@ def descriptive_metadata(metadata: meta_pb2.ObjectMeta) -> None:
 
 
 def pod_ref(field: str, ref: PodRef, default: str = "") -> tuple[str, str, str]:
-    """Its namespace, name and uid."""
+    """Check a reference to a pod, and return its namespace, name and uid."""
     name(f"{field}.name", ref.name)
     return namespace(f"{field}.namespace", ref.namespace or default), ref.name, ref.uid
 
@@ -196,6 +210,7 @@ def grace(
     | CancelJobRequest
     | DeleteJobRequest,
 ) -> int | None:
+    """Check a request's grace period, and return it, or None if it states none."""
     between("grace_period_seconds", request.grace_period_seconds, 0, MAX_GRACE_SECONDS)
     return request.grace_period_seconds if request.HasField("grace_period_seconds") else None
 
@@ -206,27 +221,38 @@ def object_size(size: int) -> None:
 
 
 def known_fields(message: Message) -> None:
-    """A field that this server does not know may be a constraint or a dry run, so it is refused."""
+    """Refuse a message with a field that this server does not know.
+
+    Such a field may be a constraint or a dry run, which must not be ignored.
+    """
     data = message.SerializeToString()
     message.DiscardUnknownFields()
     if message.ByteSize() != len(data):
-        small = len(data) <= _SEARCHED_BYTES
-        path = (_unknown(type(message).FromString(data)) if small else "") or ""
-        raise Invalid(path[1:], "has a field that this server does not know; upgrade the server")
+        path = ""
+        if len(data) <= _SEARCHED_BYTES:
+            path = _unknown(type(message).FromString(data)) or ""
+        problem = "has a field that this server does not know; upgrade the server"
+        raise Invalid(path.removeprefix("."), problem)
 
 
 def _unknown(message: Message) -> str | None:
+    """The path to the first part that has an unknown field, or None if no part has one."""
     if len(UnknownFieldSet(message)):
         return ""
     for field, value in message.ListFields():
-        if field.message_type and not field.message_type.GetOptions().map_entry:
-            for index, part in enumerate(value if field.is_repeated else [value]):
+        if not field.message_type or field.message_type.GetOptions().map_entry:
+            continue
+        if field.is_repeated:
+            for index, part in enumerate(value):
                 if (path := _unknown(part)) is not None:
-                    return f".{field.name}{f'[{index}]' if field.is_repeated else ''}{path}"
+                    return f".{field.name}[{index}]{path}"
+        elif (path := _unknown(value)) is not None:
+            return f".{field.name}{path}"
     return None
 
 
 def clear_server_fields(metadata: meta_pb2.ObjectMeta) -> None:
+    """Clear the metadata that only the server may set."""
     metadata.ClearField("uid")
     metadata.ClearField("revision")
     metadata.ClearField("creation_timestamp")

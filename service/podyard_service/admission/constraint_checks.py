@@ -20,12 +20,13 @@ _POLICIES = ("", "Honor", "Ignore")
 def each_of(
     field: str, items: Sequence[_T], most: int = checks.MAX_TERMS
 ) -> Iterator[tuple[str, _T]]:
+    """Check a list's length, and return its items, each with its path."""
     checks.at_most(field, items, most)
     return ((f"{field}[{index}]", item) for index, item in enumerate(items))
 
 
 def taints(field: str, items: Sequence[node_pb2.Taint], removal: bool = False) -> None:
-    """Also clears their times."""
+    """Check taints, and clear their times. In a `removal`, the effect may be empty."""
     seen = set()
     for at, taint in each_of(field, items, checks.MAX_LABELS):
         taint.ClearField("time_added")
@@ -76,7 +77,8 @@ def node_affinity(field: str, message: constraints.NodeAffinity) -> None:
 
 
 def node_selector(field: str, message: constraints.NodeSelector) -> None:
-    field, terms = f"{field}.node_selector_terms", message.node_selector_terms
+    field = f"{field}.node_selector_terms"
+    terms = message.node_selector_terms
     if not terms:
         raise Invalid(field, "is empty")
     for at, term in each_of(field, terms, _MAX_NODE_CONDITIONS):
@@ -85,6 +87,7 @@ def node_selector(field: str, message: constraints.NodeSelector) -> None:
 
 
 def spread(field: str, items: Sequence[constraints.TopologySpreadConstraint]) -> None:
+    """Check topology spread constraints."""
     seen = set()
     for at, each in each_of(field, items):
         checks.between(f"{at}.max_skew", each.max_skew, 1, 2**31 - 1)
@@ -107,6 +110,7 @@ def spread(field: str, items: Sequence[constraints.TopologySpreadConstraint]) ->
 
 
 def _count_conditions(field: str, terms: Sequence[constraints.NodeSelectorTerm]) -> None:
+    """Check the number of conditions in all the terms together."""
     total = sum(len(term.match_expressions) + len(term.match_fields) for term in terms)
     if total > _MAX_NODE_CONDITIONS:
         raise Invalid(field, f"holds {total} conditions; the limit is {_MAX_NODE_CONDITIONS}")
@@ -144,6 +148,7 @@ def _pod_term(field: str, term: constraints.PodAffinityTerm) -> None:
 
 
 def _label_keys(field: str, keys: Sequence[str], has_selector: bool) -> None:
+    """Check a term's match_label_keys or mismatch_label_keys."""
     checks.at_most(field, keys, checks.MAX_TERMS)
     for key in keys:
         checks.key(field, key)

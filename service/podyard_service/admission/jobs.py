@@ -1,4 +1,4 @@
-"""Checks submitted jobs."""
+"""Admission of jobs."""
 
 from collections.abc import Sequence
 
@@ -21,29 +21,36 @@ _MAX_RETRIES = 1_000_000
 
 
 def admit_jobs(jobs: Sequence[job_pb2.Job], owner: str, account: str = "") -> list[JobSubmission]:
+    """Check a batch of jobs, and return a submission for each. The messages are not changed."""
     checks.batch("jobs", jobs)
-    submissions, named, parsed_specs = [], set(), ParsedSpecs()
+    submissions = []
+    named: set[tuple[str, str]] = set()
+    parsed_specs: ParsedSpecs = {}
     for index, job in enumerate(map(copied, jobs)):
         try:
             submissions.append(_admit(job, owner, account, parsed_specs))
-            if job.metadata.name and (key := (job.metadata.namespace, job.metadata.name)) in named:
-                raise Invalid("metadata.name", f"{key[1]!r} is in the batch twice")
-            named.add((job.metadata.namespace, job.metadata.name))
+            name = job.metadata.name
+            if name and (job.metadata.namespace, name) in named:
+                raise Invalid("metadata.name", f"{name!r} is in the batch twice")
+            named.add((job.metadata.namespace, name))
         except Invalid as error:
             raise error.within(f"jobs[{index}]") from None
     return submissions
 
 
 def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs) -> JobSubmission:
-    metadata, spec = job.metadata, job.spec
+    """Check one job, and fill in its defaults and what only the server may set."""
+    metadata = job.metadata
+    spec = job.spec
     job.ClearField("status")
     checks.clear_server_fields(metadata)
     checks.object_size(job.ByteSize())
-    metadata.owner, metadata.account = owner, account
+    metadata.owner = owner
+    metadata.account = account
     metadata.namespace = checks.namespace("metadata.namespace", metadata.namespace)
-    name = metadata.name or (
-        metadata.generate_name and metadata.generate_name + "x" * SUFFIX_LENGTH
-    )
+    name = metadata.name
+    if not name and metadata.generate_name:
+        name = metadata.generate_name + "x" * SUFFIX_LENGTH
     checks.name("metadata.name", name)
     if len(name) > _MAX_NAME_LENGTH:
         raise Invalid("metadata.name", f"is longer than {_MAX_NAME_LENGTH} characters")
@@ -74,21 +81,25 @@ def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs
 def _template(
     pod: pod_pb2.Pod, namespace: str, owner: str, account: str, parsed_specs: ParsedSpecs
 ) -> Template:
-    """Leaves the message as admitted."""
+    """Check a task group's pod, and return its template. The message is left as admitted."""
     if pod.metadata.namespace not in ("", namespace):
         raise Invalid("metadata.namespace", "differs from the job's")
-    pod.metadata.namespace, pod.metadata.name, pod.metadata.generate_name = namespace, "", ""
+    pod.metadata.namespace = namespace
+    pod.metadata.name = ""
+    pod.metadata.generate_name = ""
     template = template_of(copied(pod), owner, parsed_specs, account)
     pod.ParseFromString(template.data)
     return template
 
 
 def _check_run_policy(spec: job_pb2.JobSpec, size: int) -> None:
+    """Check how a job of `size` tasks is to run: its parallelism, retries and gang."""
     checks.between("spec.parallelism", spec.parallelism, 0, 2**31 - 1)
     checks.between("spec.retries", spec.retries, 0, _MAX_RETRIES)
     checks.between("spec.retry_backoff_seconds", spec.retry_backoff_seconds, 0, 86400)
     gang = spec.HasField("gang")
-    if size > (most := MAX_MEMBERS if gang else MAX_TASKS):
+    most = MAX_MEMBERS if gang else MAX_TASKS
+    if size > most:
         raise Invalid("spec.tasks", f"has {size} tasks; the limit is {most}")
     if spec.parallelism and (gang or spec.keep_running):
         raise Invalid("spec.parallelism", "does not apply to gangs and replicas")

@@ -1,4 +1,4 @@
-"""Checks nodes and changes to them."""
+"""Admission of nodes and of patches to nodes."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
 
 
 def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
-    """Also clears what only the server may set."""
+    """Check a batch of nodes, and clear what only the server may set."""
     names: set[str] = set()
     for index, node in enumerate(nodes):
         try:
@@ -28,7 +28,9 @@ def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
 
 
 def admit_node(node: node_pb2.Node) -> None:
-    metadata, status = node.metadata, node.status
+    """Check one node, and clear what only the server may set."""
+    metadata = node.metadata
+    status = node.status
     checks.clear_server_fields(metadata)
     metadata.ClearField("namespace")
     status.ClearField("requested")
@@ -52,6 +54,7 @@ def admit_node(node: node_pb2.Node) -> None:
 
 
 def admit_patch(patch: node_pb2.NodePatch) -> None:
+    """Check a patch, and clear the times of its taints and conditions."""
     try:
         checks.object_size(patch.ByteSize())
         checks.labels("set_labels", patch.set_labels)
@@ -70,6 +73,7 @@ def admit_patch(patch: node_pb2.NodePatch) -> None:
 
 
 def _admit_conditions(field: str, conditions: Sequence[node_pb2.NodeCondition]) -> None:
+    """Check a node's conditions, and clear their times."""
     types = set()
     for at, condition in each_of(field, conditions):
         condition.ClearField("last_transition_time")

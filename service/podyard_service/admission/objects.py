@@ -1,4 +1,4 @@
-"""Checks objects other than pods and nodes."""
+"""Admission of the objects other than pods, jobs and nodes."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _LIMIT = re.compile(r"[0-9]{1,9}|(100|[0-9]{1,2})%")
 
 
 def admit_objects(wrappers: Sequence[objects.Object]) -> list[ApiObject]:
-    """Also clears what only the server may set."""
+    """Unwrap and check a batch of objects, and clear what only the server may set."""
     checks.batch("objects", wrappers)
     admitted: dict[Key, ApiObject] = {}
     for index, wrapper in enumerate(wrappers):
@@ -36,7 +36,10 @@ def admit_objects(wrappers: Sequence[objects.Object]) -> list[ApiObject]:
 
 
 def check_object(message: ApiObject, stated_status: bool = False) -> None:
-    """Settles its namespace. With `stated_status`, a budget's status stands in for its limit."""
+    """Check one object, and set its namespace. A new kind's own checks get a case here.
+
+    With `stated_status`, a disruption budget's status stands in for its limit.
+    """
     metadata = message.metadata
     checks.object_size(message.ByteSize())
     key = key_of("metadata.", type(message).__name__, metadata.namespace, metadata.name)
@@ -63,10 +66,15 @@ def check_object(message: ApiObject, stated_status: bool = False) -> None:
 
 
 def key_of(prefix: str, kind: str, namespace: str, name: str) -> Key:
+    """Check a kind, a namespace and a name, and return their key.
+
+    `prefix` starts the fields' paths. The namespace is dropped for a kind that has none.
+    """
     checks.one_of(f"{prefix}kind", kind, sorted(OBJECT_KINDS))
     checks.name(f"{prefix}name", name)
-    namespaced = kind in NAMESPACED
-    return Key(kind, checks.namespace(f"{prefix}namespace", namespace) if namespaced else "", name)
+    if kind not in NAMESPACED:
+        return Key(kind, "", name)
+    return Key(kind, checks.namespace(f"{prefix}namespace", namespace), name)
 
 
 def _check_budget(spec: objects.PodDisruptionBudgetSpec, stated_status: bool) -> None:

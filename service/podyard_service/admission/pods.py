@@ -1,4 +1,4 @@
-"""Checks submitted pods and reduces them to names and templates."""
+"""Admission of pods: each is checked, and reduced to a name and a template."""
 
 import asyncio
 import ipaddress
@@ -23,17 +23,25 @@ PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 _MAX_CACHED_BYTES = 2**20
 _ENTRY_OVERHEAD_BYTES = 1024
 _NEW_TEMPLATES_PER_YIELD = 200
-_SMALL_POD_BYTES = 4096  # it is quick to read, whatever it holds
+_SMALL_POD_BYTES = 4096  # a pod up to this size is quick to read, whatever it holds
 
+# By the bytes of a pod without its quantities, and whether the pod is best-effort.
 ParsedSpecs = dict[tuple[bytes, bool], ParsedSpec]
+# Finds the engine's template with these bytes, which has been checked already.
 InUse = Callable[[bytes], Template | None]
 
 
 class PodAdmission:
-    """Checking a pod takes ten times as long as binding it, and most differ only in name.
+    """Admits batches of pods, and remembers the templates that it has checked.
 
-    So a pod without its name is looked up by its bytes among the templates admitted lately,
-    and then among those that are `in_use`.
+    Checking a pod takes ten times as long as binding it, and most pods differ only in name. So a
+    pod without its name is looked up by its bytes among the templates admitted lately, and then
+    among those that are `in_use`.
+
+    Invariants:
+    - The two caches hold only what has passed its checks, and are emptied together.
+    - `_cached_bytes` counts every pod that has added to either cache. It exceeds the limit only
+      while it counts a single pod.
     """
 
     def __init__(self, in_use: InUse = lambda data: None) -> None:
@@ -45,7 +53,10 @@ class PodAdmission:
     async def admit(
         self, pods: Sequence[pod_pb2.Pod], owner: str, account: str = ""
     ) -> list[Submission]:
-        """Consumes the messages: no part of them is kept, since a part pins the whole request."""
+        """Check a batch of pods, and return a submission for each.
+
+        The messages are consumed. No part of them is kept, since a part pins the whole request.
+        """
         checks.batch("pods", pods)
         submissions = []
         named: set[tuple[str, str]] = set()
@@ -53,7 +64,8 @@ class PodAdmission:
         for index, pod in enumerate(pods):
             try:
                 metadata = pod.metadata
-                name, metadata.name = metadata.name, ""
+                name = metadata.name
+                metadata.name = ""
                 prefix = "" if name else metadata.generate_name
                 serialized = pod.SerializeToString(deterministic=True)
                 key = owner, account, serialized
@@ -98,17 +110,19 @@ class PodAdmission:
 def template_of(
     pod: pod_pb2.Pod, owner: str, parsed_specs: ParsedSpecs | None = None, account: str = ""
 ) -> Template:
-    """Check a pod whose name was taken off. Consumes the message.
+    """Check a pod whose name was taken off, and return its template. Consumes the message.
 
     `parsed_specs` remembers pods without their quantities, so that pods which differ in nothing
     else are checked once.
     """
-    return _check_template(
-        pod, _set_server_fields(pod, owner, account), {} if parsed_specs is None else parsed_specs
-    )
+    if parsed_specs is None:
+        parsed_specs = {}
+    data = _set_server_fields(pod, owner, account)
+    return _check_template(pod, data, parsed_specs)
 
 
 def _set_server_fields(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
+    """Replace what only the server may set, default the namespace, and serialize the pod."""
     metadata = pod.metadata
     pod.ClearField("status")
     checks.clear_server_fields(metadata)
@@ -120,6 +134,7 @@ def _set_server_fields(pod: pod_pb2.Pod, owner: str, account: str) -> bytes:
 
 
 def _check_template(pod: pod_pb2.Pod, data: bytes, parsed_specs: ParsedSpecs) -> Template:
+    """Check a pod whose bytes are `data`, and return its template. Consumes the message."""
     checks.object_size(len(data))
     if len(data) > _SMALL_POD_BYTES:
         _count_containers(pod.spec)
@@ -142,12 +157,12 @@ def _check_template(pod: pod_pb2.Pod, data: bytes, parsed_specs: ParsedSpecs) ->
 
 
 def updated(data: bytes, request: UpdatePodRequest) -> Template:
-    """A stored template with the request's changes."""
+    """Apply the request's changes to a stored template, and check the result."""
     pod = pod_pb2.Pod.FromString(data)
-    if rank := request.WhichOneof("rank"):
+    if priority_field := request.WhichOneof("rank"):
         pod.spec.ClearField("priority")
         pod.spec.ClearField("priority_class_name")
-        setattr(pod.spec, rank, getattr(request, rank))
+        setattr(pod.spec, priority_field, getattr(request, priority_field))
     if request.HasField("tolerations"):
         pod.spec.ClearField("tolerations")
         pod.spec.tolerations.extend(request.tolerations.items)
@@ -155,19 +170,23 @@ def updated(data: bytes, request: UpdatePodRequest) -> Template:
 
 
 def _count_containers(spec: pod_pb2.PodSpec) -> None:
+    """Check the number of containers and of init containers."""
     checks.at_most("spec.containers", spec.containers, checks.MAX_TERMS)
     checks.at_most("spec.init_containers", spec.init_containers, checks.MAX_TERMS)
 
 
 def _read_quantities(pairs: Mapping[str, str]) -> Amounts:
+    """Check and parse quantities without building their path, which only an error needs."""
     return checks.quantities("", pairs)
 
 
 def _raise_for_quantity(spec: pod_pb2.PodSpec) -> None:
+    """Find the quantity that `take_resources` refused, and raise Invalid with its path."""
     checks.quantities("spec.overhead", spec.overhead)
     for field in ("containers", "init_containers"):
         for index, container in enumerate(getattr(spec, field)):
-            at, resources = f"spec.{field}[{index}].resources", container.resources
+            at = f"spec.{field}[{index}].resources"
+            resources = container.resources
             requests = checks.quantities(f"{at}.requests", resources.requests)
             for resource, limit in checks.quantities(f"{at}.limits", resources.limits).items():
                 if requests.get(resource, 0) > limit:
@@ -175,6 +194,7 @@ def _raise_for_quantity(spec: pod_pb2.PodSpec) -> None:
 
 
 def _check_without_quantities(pod: pod_pb2.Pod) -> None:
+    """Check all of a pod but its name and its quantities, which have been taken out."""
     metadata = pod.metadata
     checks.namespace("metadata.namespace", metadata.namespace)
     if metadata.generate_name:
@@ -184,6 +204,7 @@ def _check_without_quantities(pod: pod_pb2.Pod) -> None:
 
 
 def _check_spec(spec: pod_pb2.PodSpec) -> None:
+    """Check the fields of a pod's spec. The check of a new field goes here."""
     if spec.node_name:
         checks.name("spec.node_name", spec.node_name)
     checks.labels("spec.node_selector", spec.node_selector, checks.MAX_TERMS)
@@ -212,7 +233,11 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
     checks.no_nul("spec.output_path", spec.output_path)
     grace = spec.termination_grace_period_seconds
     checks.between("spec.termination_grace_period_seconds", grace, 0, checks.MAX_GRACE_SECONDS)
+    _check_containers(spec)
 
+
+def _check_containers(spec: pod_pb2.PodSpec) -> None:
+    """Check containers and init containers. A pod's only container needs no name."""
     names: set[str] = set()
     alone = len(spec.containers) + len(spec.init_containers) == 1
     for field, containers, policies in (
@@ -248,6 +273,7 @@ def _check_ports(ports: Sequence[pod_pb2.ContainerPort], host_network: bool) -> 
 
 
 def _check_container(container: pod_pb2.Container) -> None:
+    """Check that a container's image, command and environment can be handed to a process."""
     checks.no_nul("image", container.image)
     checks.no_nul("working_dir", container.working_dir)
     checks.no_nul("command", "".join(container.command))

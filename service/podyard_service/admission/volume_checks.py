@@ -14,6 +14,7 @@ _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOnc
 _VOLUME_MODES = ("", "Filesystem", "Block")
 _VOLUME_PHASES = ("", "Pending", "Available", "Bound", "Released", "Failed")
 _CLAIM_PHASES = ("", "Pending", "Bound", "Lost")
+# The fields that each source of a volume must have.
 _REQUIRED = {
     "persistent_volume_claim": ("claim_name",),
     "aws_elastic_block_store": ("volume_id",),
@@ -41,7 +42,7 @@ def pod_volumes(field: str, items: Sequence[volumes.Volume]) -> None:
 
 
 def storage_object(message: ApiObject) -> None:
-    """For any object; it looks only at those that describe storage."""
+    """Check a volume, a claim, a storage class or a CSINode. Any other object passes."""
     match message:
         case volumes.PersistentVolume():
             _volume(message.spec)
@@ -116,6 +117,7 @@ def _driver_name(field: str, text: str) -> None:
 
 
 def _source(field: str, message: volumes.Volume | volumes.PersistentVolumeSpec) -> None:
+    """Check that a volume's source has the fields that its kind requires."""
     source = message.WhichOneof("source") or ""
     for part in _REQUIRED.get(source, ()):
         if not getattr(getattr(message, source), part):
@@ -125,6 +127,7 @@ def _source(field: str, message: volumes.Volume | volumes.PersistentVolumeSpec) 
 def _modes_and_class(
     spec: volumes.PersistentVolumeSpec | volumes.PersistentVolumeClaimSpec,
 ) -> None:
+    """Check what volumes and claims share: access modes, volume mode and storage class."""
     if not spec.access_modes:
         raise Invalid("spec.access_modes", f"needs at least one of {', '.join(_ACCESS_MODES)}")
     for mode in spec.access_modes:
@@ -137,6 +140,7 @@ def _modes_and_class(
 
 
 def _size(field: str, pairs: Mapping[str, str]) -> None:
+    """Check that the quantities include a positive amount of storage."""
     if "storage" not in pairs:
         raise Invalid(f"{field}[storage]", "is required")
     try:

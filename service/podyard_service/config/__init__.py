@@ -1,4 +1,4 @@
-"""Profiles, built in and from configuration files."""
+"""The scheduler's profiles: the built-in ones, and those that a configuration file defines."""
 
 import logging
 import os
@@ -19,9 +19,10 @@ def load_profiles(
     config: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     warn: Callable[[str], object] = _log.warning,
 ) -> dict[str, Profile]:
-    """The built-in profiles, under those of a KubeSchedulerConfiguration or a Policy.
+    """The profiles by name: the built-in ones, and those that `config` adds or redefines.
 
-    `warn` gets one line for all of the file's settings that have no effect. Raises ConfigError.
+    `config` is a KubeSchedulerConfiguration or a Policy, as a path or a mapping. `warn` gets one
+    line for all of its settings that have no effect. Raises ConfigError.
     """
     volume_limit = _volume_limit(warn)
     profiles = built_in_profiles(volume_limit)
@@ -34,6 +35,7 @@ def load_profiles(
 
 
 def _volume_limit(warn: Callable[[str], object]) -> int | None:
+    """The limit that the variable KUBE_MAX_PD_VOLS sets, if it holds a valid one."""
     text = os.environ.get("KUBE_MAX_PD_VOLS", "").strip()
     if re.fullmatch("[0-9]{1,9}", text) and int(text):
         return int(text)

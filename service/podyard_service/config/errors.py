@@ -1,5 +1,5 @@
-"""What is wrong with a configuration."""
+"""The error that a faulty configuration raises."""
 
 
 class ConfigError(ValueError):
-    """One line, with the file, the field and the remedy."""
+    """A fault in a configuration. Its message is one line: the file, the field and the remedy."""

@@ -1,4 +1,4 @@
-"""The `extenders` of both kinds of file."""
+"""The reader of `extenders`, in a KubeSchedulerConfiguration or a legacy Policy."""
 
 import re
 from base64 import b64decode
@@ -28,9 +28,12 @@ _SPAN = re.compile(rf"([0-9]{{1,19}}(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)}
 
 
 def read_extenders(field: Field, legacy: bool) -> tuple[tuple[Extender, ...], frozenset[str]]:
-    """With the resources that are left out of the fit check."""
+    """The extenders, and the resources that they take out of the fit check.
+
+    `legacy` is true for a Policy.
+    """
     extenders = []
-    managed: dict[str, bool] = {}
+    managed: dict[str, bool] = {}  # for each resource, whether the scheduler ignores it
     for each in field:
         own = []
         each.in_any_case(*_KEYS)
@@ -49,6 +52,7 @@ def read_extenders(field: Field, legacy: bool) -> tuple[tuple[Extender, ...], fr
 
 
 def _extender(field: Field, managed: frozenset[str], legacy: bool) -> Extender:
+    """One entry of `extenders`, which manages the resources in `managed`."""
     if field["bindVerb"].text(""):
         raise field["bindVerb"].error("only Podyard's own commit binds a pod; remove it")
     prioritize_verb = _verb(field["prioritizeVerb"])
@@ -72,6 +76,7 @@ def _extender(field: Field, managed: frozenset[str], legacy: bool) -> Extender:
 
 
 def _url(field: Field, https: bool) -> str:
+    """The URL prefix, without a closing slash. With `https`, its scheme must be https."""
     text = field.text()
     try:
         url = urlsplit(text)
@@ -86,12 +91,14 @@ def _url(field: Field, https: bool) -> str:
 
 
 def _verb(field: Field) -> str:
+    """The last part of a call's URL, or "" if the extender does not take that call."""
     if not re.fullmatch(r"[!-~]*", verb := field.text("")):
         raise field.error(f"expected the end of a URL, such as filter, found {quoted(verb)}")
     return verb
 
 
 def _seconds(field: Field, legacy: bool) -> float:
+    """A duration in Go's notation, or 0 if absent. A Policy may also give nanoseconds."""
     text = field.text("0")
     if text == "0" or (legacy and text.isdecimal()):
         return field.integer(0, 2**63 - 1, 0) / 1e9
@@ -102,9 +109,13 @@ def _seconds(field: Field, legacy: bool) -> float:
 
 
 def _tls(field: Field) -> Tls | None:
+    """An extender's `tlsConfig`, or None if it has none."""
     parts = [f"{part}{form}" for part in ("ca", "cert", "key") for form in ("File", "Data")]
     field.in_any_case("insecure", "serverName", *parts)
-    has = {part.removesuffix("File").removesuffix("Data") for part in parts if field[part].text("")}
+    has = set()
+    for part in parts:
+        if field[part].text(""):
+            has.add(part.removesuffix("File").removesuffix("Data"))
     insecure = field["insecure"].boolean()
     if insecure and "ca" in has:
         raise field["insecure"].error("contradicts the certificate authority; remove one")
@@ -125,7 +136,7 @@ def _tls(field: Field) -> Tls | None:
 
 
 def _pem(field: Field) -> bytes:
-    """The error does not quote the value, which may be a key."""
+    """Decode base64. The error does not quote the value, which may be a key."""
     try:
         return b64decode("".join(field.text("").split()), validate=True)
     except ValueError:

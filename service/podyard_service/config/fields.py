@@ -1,4 +1,4 @@
-"""A value of a configuration that knows its place, so that every fault can name it."""
+"""Typed reading of a configuration's values, with errors that name the faulty field."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -26,9 +26,13 @@ MAX_INT32 = 2**31 - 1
 
 
 class Field:
-    """An absent field is null. Reading a null one without a default is an error.
+    """A value in a configuration, with its path from the document's root.
 
-    Files give every scalar as text, and mappings may hold Python's own; both read alike.
+    An absent field is null, and reading a null one without a default is an error. Files give every
+    scalar as text, and mappings may hold Python's own scalars; both read alike.
+
+    Invariants:
+    - A field and all fields reached from it share one `ignored` list.
     """
 
     def __init__(self, value: Any, path: FieldPath = (), ignored: list[str] | None = None) -> None:
@@ -39,6 +43,7 @@ class Field:
 
     @property
     def given(self) -> bool:
+        """Whether the field is present and not null."""
         return self.value is not None
 
     def __getitem__(self, key: str) -> "Field":
@@ -51,20 +56,24 @@ class Field:
             yield Field(item, (*self.path, index), self.ignored)
 
     def entries(self) -> dict[str, "Field"]:
+        """The fields of a mapping, by key."""
         return {
             str(key): Field(value, (*self.path, str(key)), self.ignored)
             for key, value in self._mapping().items()
         }
 
     def only(self, *keys: str) -> "Field":
-        """Itself, if it is null or a mapping with none but these keys."""
+        """Check that the field is null or a mapping with none but these keys, and return it."""
         for key, entry in self.entries().items():
             if key not in keys:
                 raise entry.error(f"unknown field; {suggestion(key, keys)}")
         return self
 
     def in_any_case(self, *keys: str) -> "Field":
-        """As `only`, for keys whose capitals changed between releases."""
+        """As `only`, for keys whose capitals changed between releases.
+
+        Afterwards `field[key]` finds the key however the file spells it.
+        """
         known = {key.lower(): key for key in keys}
         for spelt, entry in self.entries().items():
             key = known.get(spelt.lower())
@@ -85,6 +94,7 @@ class Field:
         return self._read(lambda value: as_integer(value, range(least, most + 1)), default)
 
     def choice(self, choices: Collection[str], default: str | None = None) -> str:
+        """The field's text, which must be one of `choices`. Empty text counts as absent."""
         value = self.text("") or default
         if value is None:
             raise self.error(f"is missing; {suggestion('', choices)}")
@@ -93,12 +103,13 @@ class Field:
         return value
 
     def key(self) -> str:
-        """A label's key or a resource's name."""
+        """The field's text, which must be a valid label key or resource name."""
         with self.checked():
             checks.key("", self.text())
         return self.text()
 
     def message(self, kind: type[_M]) -> _M:
+        """The field as a protobuf message, read as a part of a manifest is."""
         # A server with no configuration imports this module, and starts without the reader.
         from podyard._internal.manifests import read_fragment
 
@@ -112,7 +123,10 @@ class Field:
 
     @contextmanager
     def checked(self) -> Iterator[None]:
-        """For admission's checks of this value, which are given "" as its name."""
+        """Turn a failure of admission's checks into an error at this field or below it.
+
+        The checks must be given "" as the field's name.
+        """
         try:
             yield
         except Invalid as error:
@@ -121,10 +135,11 @@ class Field:
             raise FieldError(error.problem, *self.path, *path) from None
 
     def error(self, problem: str) -> FieldError:
+        """An error at this field, for the caller to raise."""
         return FieldError(problem, *self.path)
 
     def ignore(self, reason: str) -> None:
-        """Has the warning name this field, if it is given."""
+        """Add this field, if it is given, to the warning about settings that have no effect."""
         if self.given:
             self.ignored.append(f"{str(self.error('')).removesuffix(': ')} ({reason})")
 
@@ -143,10 +158,12 @@ class Field:
 
 
 def suggestion(word: str, choices: Collection[str]) -> str:
+    """The remedy for an unknown word: the closest choice, or else all of them."""
     if match := closest(word, choices):
         return f"did you mean {match}?"
     return f"use one of {', '.join(choices)}" if choices else "none is taken here"
 
 
 def camel_case(name: str) -> str:
+    """A snake_case name as a configuration spells it."""
     return re.sub(r"(?<=[a-z0-9])_([a-z0-9])", lambda match: match[1].upper(), name)

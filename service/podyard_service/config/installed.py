@@ -1,4 +1,4 @@
-"""Other packages' plugins, found by entry point. Only one that a file names is imported."""
+"""Other packages' plugins, found by entry point. Only those that a file names are imported."""
 
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence

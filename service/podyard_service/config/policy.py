@@ -1,4 +1,4 @@
-"""A legacy Policy as profiles."""
+"""The reader of a legacy Policy, kube-scheduler 1.14's kind of configuration."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -26,7 +26,7 @@ _Factories = Mapping[str, Callable[[Field], Plugin]]
 
 _VOLUME_GATE = "BalanceAttachedNodeVolumes"
 
-# By the key under `argument`.
+# The rules that are made from an `argument`, by the key under it.
 _PREDICATES: _Factories = {
     "labelsPresence": lambda field: CheckNodeLabelPresence(
         _labels(field.only("labels", "presence")["labels"]), field["presence"].boolean()
@@ -55,7 +55,10 @@ _ARGUMENTS = {
 
 
 def read_policy(root: Field, volume_limit: int | None) -> dict[str, Profile]:
-    """A Policy was the whole scheduler, so pods that name none follow it too."""
+    """The Policy's profile, under the names of both the classic and the default profile.
+
+    A Policy was the whole scheduler, so pods that name no scheduler follow it too.
+    """
     root.only(
         "apiVersion",
         "kind",
@@ -82,10 +85,12 @@ def read_policy(root: Field, volume_limit: int | None) -> dict[str, Profile]:
 
 
 def _filters(field: Field, classic: Classic) -> tuple[Plugin, ...]:
+    """The filters that `predicates` lists and the mandatory ones, in running order."""
     if not field.given:
         return classic.filters(DEFAULT_PREDICATES)
     known = [*(name for name, plugin in classic.predicates().items() if plugin), *ALIASES]
-    names, custom = [], []
+    names = []
+    custom = []
     for entry in field:
         entry.only("name", "argument", "order")
         entry["order"].integer(-MAX_INT32, MAX_INT32, 0)
@@ -98,6 +103,7 @@ def _filters(field: Field, classic: Classic) -> tuple[Plugin, ...]:
 
 
 def _scorers(field: Field, known: Mapping[str, Plugin]) -> tuple[tuple[Plugin, int], ...]:
+    """The scorers that `priorities` lists, with their weights."""
     if not field.given:
         return tuple((known[name], weight) for name, weight in DEFAULT_PRIORITIES.items())
     scorers: dict[str, tuple[Plugin, int]] = {}
@@ -112,8 +118,10 @@ def _scorers(field: Field, known: Mapping[str, Plugin]) -> tuple[tuple[Plugin, i
 
 def _custom(entry: Field, known: Collection[str], factories: _Factories) -> Plugin | None:
     """The rule that an entry's argument makes, or None if the entry names a known one."""
-    name_field, argument = entry["name"], entry["argument"].only(*factories)
-    name, given = name_field.text(), [key for key in factories if argument[key].given]
+    name_field = entry["name"]
+    argument = entry["argument"].only(*factories)
+    name = name_field.text()
+    given = [key for key in factories if argument[key].given]
     if not name or not name.isprintable():
         raise name_field.error(f"{quoted(name)} is no name; give one")
     if len(given) > 1:
@@ -131,6 +139,7 @@ def _custom(entry: Field, known: Collection[str], factories: _Factories) -> Plug
 
 
 def _labels(field: Field) -> list[str]:
+    """A list of label keys, which must not be empty."""
     if not (labels := [each.key() for each in field]):
         raise field.error("needs at least one label")
     return labels

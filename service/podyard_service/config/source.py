@@ -1,4 +1,4 @@
-"""A file or a mapping as profiles, with each fault put down to its line."""
+"""Loading of a configuration from a file or a mapping, with errors that name the line."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -20,11 +20,13 @@ def profiles_in(
     volume_limit: int | None,
     warn: Callable[[str], object],
 ) -> dict[str, Profile]:
+    """The profiles that a configuration of either kind defines. Raises ConfigError."""
     if isinstance(config, str | os.PathLike):
         source = os.fspath(config)
         document = _document(source)
     else:
-        source, document = "config", Document(config, lambda path: 0)
+        source = "config"
+        document = Document(config, lambda path: 0)
     root = Field(document.value)
     try:
         legacy = root["kind"].choice(("KubeSchedulerConfiguration", "Policy")) == "Policy"
@@ -38,6 +40,7 @@ def profiles_in(
 
 
 def _document(path: str) -> Document:
+    """The one YAML or JSON document in a file."""
     remedy = "give a file with one KubeSchedulerConfiguration or one Policy"
     try:
         data = Path(path).read_bytes()

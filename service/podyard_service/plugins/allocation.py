@@ -10,39 +10,47 @@ from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.usage import Usage
 
-Weighted = list[tuple[Usage, int]]
+Weighted = list[tuple[Usage, int]]  # the scored resources, with their weights
 Strategy = Callable[[Shape, Weighted], Scorer]
 
 
 def least_allocated(shape: Shape, usages: Weighted) -> Scorer:
+    """The strategy that prefers emptier nodes."""
     return _Mean(shape, usages, Usage.percent_left)
 
 
 def most_allocated(shape: Shape, usages: Weighted) -> Scorer:
+    """The strategy that prefers fuller nodes."""
     return _Mean(shape, usages, Usage.percent_used)
 
 
 def requested_to_capacity_ratio(points: Sequence[tuple[int, int]]) -> Strategy:
-    """`points` are (utilisation from 0 to 100, score from 0 to 10), by rising utilisation."""
+    """The strategy that scores a node's utilisation by a piecewise linear function.
+
+    `points` are (utilisation from 0 to 100, score from 0 to 10), by rising utilisation.
+    """
     table = curve([(utilisation, score * 10) for utilisation, score in points])
     return lambda shape, usages: _Curve(shape, usages, table)
 
 
 def curve(points: Sequence[tuple[int, int]]) -> Numbers:
-    """The broken line through the points at 0, 1 ... 100, flat past its ends."""
+    """The piecewise linear function through the points, at 0, 1 ... 100. Its ends are flat."""
 
     def at(x: int) -> int:
         for index, (x1, y1) in enumerate(points):
             if x <= x1:
+                if index == 0:
+                    return y1
                 x0, y0 = points[index - 1]
-                return y0 + int((y1 - y0) * (x - x0) / (x1 - x0)) if index else y1
-        return points[-1][1]
+                return y0 + int((y1 - y0) * (x - x0) / (x1 - x0))
+        _, last = points[-1]
+        return last
 
     return np.array([at(x) for x in range(101)], float)
 
 
 class _Mean(Scorer):
-    """The weighted mean of a percentage, over the resources that the node has."""
+    """Scores by the weighted mean of a percentage, over the resources that the node has."""
 
     reach = Reach.OWN_PODS
 
@@ -69,7 +77,10 @@ class _Mean(Scorer):
 
 
 class _Curve(Scorer):
-    """The rounded weighted mean over the resources that the node has and that score above 0."""
+    """Scores each resource by a table, and takes the rounded weighted mean.
+
+    Only the resources that the node has and that score above 0 count.
+    """
 
     reach = Reach.OWN_PODS
 
@@ -79,7 +90,8 @@ class _Curve(Scorer):
         self._table = table
 
     def score(self, view: View) -> Numbers:
-        total, weights = view.filled(0), view.filled(0)
+        total = view.filled(0)
+        weights = view.filled(0)
         for usage, weight in self._usages:
             scores = self._table[usage.percent_used(view, self._shape).astype(np.intp)]
             scores *= view.take(usage.offered)

@@ -13,6 +13,8 @@ from podyard_service.plugins.usage import Usage, is_scored
 
 
 class BalancedAllocation(Plugin):
+    """Scores nodes by the balance of `resources`, for a pod that requests any of them."""
+
     name = "NodeResourcesBalancedAllocation"
 
     def __init__(self, resources: Sequence[str] = ("cpu", "memory")) -> None:
@@ -20,7 +22,8 @@ class BalancedAllocation(Plugin):
         self._requested = [Requested(each) for each in resources]
 
     def scorer(self, context: Context) -> Scorer | None:
-        cluster, shape = context.cluster, context.shape
+        cluster = context.cluster
+        shape = context.shape
         if shape.requests.keys().isdisjoint(self._resources):
             return None
         usages = [Usage.of(cluster, each) for each in self._requested if is_scored(each, shape)]
@@ -28,7 +31,10 @@ class BalancedAllocation(Plugin):
 
 
 class _Balance(Scorer):
-    """The operations keep kube-scheduler's order, since the result is cut to a whole number."""
+    """Scores 100 less the standard deviation of the resources' percentages in use.
+
+    The operations keep kube-scheduler's order, since the result is cut to a whole number.
+    """
 
     reach = Reach.OWN_PODS
 
@@ -52,7 +58,7 @@ class _Balance(Scorer):
 
 
 def _deviation(fractions: Numbers, offered: Sequence[Mask]) -> Numbers:
-    """Over the resources that each node has."""
+    """The standard deviation of the fractions, over the resources that each node has."""
     counted = np.array(offered)
     count = counted.sum(axis=0)
     divisor = np.maximum(count, 1)

@@ -1,4 +1,4 @@
-"""The selectors that Services and controllers lend to the pods they cover."""
+"""The selector that a pod gets from its Services and its controller, for default spreading."""
 
 from podyard.v1.objects_pb2 import ReplicaSet, ReplicationController, Service, StatefulSet
 from podyard_service.engine.framework.interface import Context
@@ -6,7 +6,7 @@ from podyard_service.engine.model.selectors import Selector
 
 
 def services_of(context: Context) -> list[Service]:
-    """Those that select the pod, by name."""
+    """The Services that select the pod, sorted by name."""
     family = context.family
     selecting = (
         each
@@ -17,12 +17,18 @@ def services_of(context: Context) -> list[Service]:
 
 
 def default_selector(context: Context) -> Selector:
-    """What the pod's Services and its controller all select. Empty if it has neither."""
-    objects, namespace = context.cluster.objects, context.family.namespace
+    """A selector for what the pod's Services and its controller all select.
+
+    It is empty if the pod has neither.
+    """
+    objects = context.cluster.objects
+    namespace = context.family.namespace
     labels = {k: v for each in services_of(context) for k, v in each.spec.selector.items()}
     further = Selector()
     for owner in context.pod.metadata.owner_references:
-        kind = (owner.api_version, owner.kind) if owner.controller else None
+        if not owner.controller:
+            continue
+        kind = owner.api_version, owner.kind
         if kind == ("v1", "ReplicationController"):
             if controller := objects.get(ReplicationController, owner.name, namespace):
                 labels.update(controller.spec.selector)

@@ -9,6 +9,8 @@ from podyard_service.engine.state.view import View
 
 
 class Domains:
+    """The domains of one topology key. Each has a code, which is an index into `values`."""
+
     def __init__(self, cluster: Cluster, key: str) -> None:
         column = label_column(cluster, key)
         self.key = key
@@ -19,10 +21,11 @@ class Domains:
 
     @staticmethod
     def of(cluster: Cluster, key: str) -> "Domains":
+        """The key's domains, cached until a node changes."""
         return cluster.derived.get_or_build(("domains", key), lambda: Domains(cluster, key))
 
     def sums(self, column: Numbers) -> Numbers:
-        """By code. The first is the sum over the nodes that are in no domain."""
+        """The column's sum over each domain, by code. The first is over the nodes in none."""
         return np.bincount(self.codes, column, len(self.values)).astype(float, copy=False)
 
     def around(self, column: Numbers, view: View) -> Numbers:
@@ -34,5 +37,5 @@ class Domains:
         return sums[view.take(self.codes)]
 
     def name(self, view: View) -> str:
-        """The domain of the view's one node."""
+        """The domain of the view's one node, as key=value."""
         return f"{self.key}={list(self.values)[self.codes[view.only_row()]]}"

@@ -17,6 +17,8 @@ _MOST_BYTES = 1000 * 2**20
 
 
 class ImageLocality(Plugin):
+    """Scores nodes by the size of the pod's images that they already hold."""
+
     name = "ImageLocality"
     by_family = True
 
@@ -27,7 +29,7 @@ class ImageLocality(Plugin):
 
 
 def locality(cluster: Cluster, images: Iterable[str], scale: int, ceilings: int) -> Scorer:
-    """The full score takes `ceilings` times 1,000 MiB."""
+    """A scorer for these images. The full score, `scale`, takes `ceilings` times 1,000 MiB."""
     index = cluster.indexes.get_or_build(_ImageIndex, lambda: _ImageIndex(cluster)).current()
     found = [name for name in map(_tagged, images) if name in index.sizes]
     if not found:
@@ -45,10 +47,18 @@ def locality(cluster: Cluster, images: Iterable[str], scale: int, ceilings: int)
 
 
 def _tagged(image: str) -> str:
+    """The image's name, with the tag "latest" if it has none."""
     return image if image.rfind(":") > image.rfind("/") else f"{image}:latest"
 
 
 class _ImageIndex:
+    """The nodes that hold each image. Only nodes that have changed are read again.
+
+    Invariants:
+    - `sizes` and `_names` hold the same pairs of image and row, and neither has an empty entry.
+    - After `current`, they agree with the cluster's nodes.
+    """
+
     def __init__(self, cluster: Cluster) -> None:
         self.sizes: dict[str, dict[int, int]] = {}  # each image's, on each row that has it
         self._names: dict[int, list[str]] = {}
@@ -56,14 +66,20 @@ class _ImageIndex:
         self._seen = -1
 
     def current(self) -> Self:
+        """Catch up with changes to nodes, and return the index."""
         log = self._cluster.node_log
-        changed, self._seen = log.since(self._seen), log.count
-        for row in range(self._cluster.size) if changed is None else set(changed):
+        changed = log.since(self._seen)
+        self._seen = log.count
+        if changed is None:
+            changed = list(range(self._cluster.size))
+        for row in set(changed):
             self._reread(row)
         return self
 
     def scaled_sizes(self, name: str) -> Numbers:
-        sizes, column = self.sizes[name], np.zeros(self._cluster.size)
+        """The image's size on each node, times the share of all nodes that hold it."""
+        sizes = self.sizes[name]
+        column = np.zeros(self._cluster.size)
         share = len(sizes) / len(self._cluster.nodes)
         column[list(sizes)] = np.floor(np.array(list(sizes.values()), float) * share)
         return column
@@ -74,7 +90,9 @@ class _ImageIndex:
             if not self.sizes[name]:
                 del self.sizes[name]
         node = self._cluster.rows[row]
-        for image in node.message.status.images if node else ():
+        if node is None:
+            return
+        for image in node.message.status.images:
             for name in map(sys.intern, image.names):
                 if row not in (sizes := self.sizes.setdefault(name, {})):
                     sizes[row] = image.size_bytes

@@ -1,4 +1,4 @@
-"""InterPodAffinity: near some pods and away from others, by this pod's terms and by theirs."""
+"""InterPodAffinity: places a pod near some pods and away from others."""
 
 from collections.abc import Iterable
 
@@ -22,6 +22,8 @@ from podyard_service.plugins.pod_terms import SelectedByTerms, term_owners_by_ke
 
 
 class InterPodAffinity(Plugin):
+    """Filters and scores by the pod's own terms, and by other pods' terms that select it."""
+
     wakes_on = Event.NODE_LABELS | Event.GROUPS
     by_family = True
 
@@ -49,34 +51,30 @@ class InterPodAffinity(Plugin):
         owners = term_owners_by_key(context, lambda term: term.anti and not term.weight)
         if not required and not owners:
             return None
-        return _Required(
-            context, required, [_DomainCount(context, *each) for each in owners.items()]
-        )
+        counts = [_DomainCount(context, key, count) for key, count in owners.items()]
+        return _Required(context, required, counts)
 
     def scorer(self, context: Context) -> Scorer | None:
-        objects = context.cluster.objects
-        parts = [
-            (
-                self._weight_of(term),
-                _DomainCount(context, term.key, SelectedByTerms.of(objects, [term])),
-            )
-            for term in context.family.terms
-            if term.weight
-        ]
+        parts = []
+        for term in context.family.terms:
+            if term.weight:
+                selected = SelectedByTerms.of(context.cluster.objects, [term])
+                parts.append((self._weight_of(term), _DomainCount(context, term.key, selected)))
         if self._needs_own_preferred_terms and not parts:
             return None
-        parts += [
-            (1, _DomainCount(context, *each))
-            for each in term_owners_by_key(context, self._weight_of).items()
-        ]
+        for key, owners in term_owners_by_key(context, self._weight_of).items():
+            parts.append((1, _DomainCount(context, key, owners)))
         return _Preferred(parts, self._scale, self._from_zero) if parts else None
 
     def _weight_of(self, term: AffinityTerm) -> int:
-        return -term.weight if term.anti else term.weight or self._hard_weight
+        """What a term adds to the score for each pod that it pairs with."""
+        if term.anti:
+            return -term.weight
+        return term.weight or self._hard_weight
 
 
 class _DomainCount:
-    """A count, summed over each node's domain."""
+    """A count of pods, summed over each node's topology domain."""
 
     def __init__(self, context: Context, key: str, count: Count) -> None:
         self.count = count
@@ -90,10 +88,17 @@ class _DomainCount:
         return sums
 
     def anywhere(self) -> float:
+        """The count over all nodes that are in some domain."""
         return float(self.column @ self.domains.labelled)
 
 
 class _Required(Filter):
+    """Checks the pod's required affinity and anti-affinity, then other pods' anti-affinity.
+
+    `owners` count the pods whose required anti-affinity selects this pod. A node reports only the
+    first of the three checks that it fails.
+    """
+
     def __init__(
         self, context: Context, terms: list[AffinityTerm], owners: list[_DomainCount]
     ) -> None:
@@ -143,6 +148,7 @@ class _Required(Filter):
         return ""
 
     def _affinity_unmet(self, view: View) -> Mask:
+        """The nodes that fail the pod's required affinity."""
         affinity = self._affinity
         unmet: Mask = np.any([part(view) <= 0 for part in affinity], axis=0)
         if not self._matches_itself:
@@ -155,6 +161,7 @@ class _Required(Filter):
 
 
 def _any_in_domain(parts: list[_DomainCount], view: View) -> Mask:
+    """The nodes in whose domain one of the counts finds a pod."""
     found = parts[0](view) > 0
     for part in parts[1:]:
         found |= part(view) > 0
@@ -162,6 +169,8 @@ def _any_in_domain(parts: list[_DomainCount], view: View) -> Mask:
 
 
 class _Preferred(Scorer):
+    """Scores by a weighted sum of counts, scaled to its range over the feasible nodes."""
+
     reach = Reach.CLUSTER
 
     def __init__(self, parts: list[tuple[int, _DomainCount]], scale: int, from_zero: bool) -> None:

@@ -1,4 +1,4 @@
-"""NodeAffinity: the node must have the labels that the pod requires, and should have the rest."""
+"""NodeAffinity: a node must have the labels that the pod requires, and should have the rest."""
 
 from collections.abc import Iterable
 from typing import Final
@@ -33,6 +33,8 @@ _REQUIRED: Final = "required_during_scheduling_ignored_during_execution"
 
 
 class NodeAffinity(Plugin):
+    """Filters by node selector and required affinity, and scores by preferred affinity."""
+
     name = "NodeAffinity"
     wakes_on = Event.NODE_LABELS
     by_family = True
@@ -48,13 +50,15 @@ class NodeAffinity(Plugin):
         self._added = added or constraints_pb2.NodeAffinity()
 
     def filter(self, context: Context) -> Filter | None:
-        cluster, spec, added = context.cluster, context.spec, self._added
-        own, enforced = spec.affinity.node_affinity, added.HasField(_REQUIRED)
+        cluster = context.cluster
+        spec = context.spec
+        own = spec.affinity.node_affinity
+        enforced = self._added.HasField(_REQUIRED)
         if not spec.node_selector and not own.HasField(_REQUIRED) and not enforced:
             return None
         rule = Selection(context)
         if enforced:
-            rule.outside = ~nodes_selected(cluster, getattr(added, _REQUIRED))
+            rule.outside = ~nodes_selected(cluster, getattr(self._added, _REQUIRED))
         names = _only_names(getattr(own, _REQUIRED)) if self._narrows else None
         if names == set():
             raise Unplaceable("pod affinity terms conflict")
@@ -72,7 +76,7 @@ class NodeAffinity(Plugin):
 
 
 class Selection(FixedFilter, NarrowsNodes):
-    """The pod's node selector and its required affinity."""
+    """Rejects the nodes that fail the pod's node selector or its required affinity."""
 
     outside: Mask | None = None  # what the profile's own affinity excludes
 
@@ -84,14 +88,16 @@ class Selection(FixedFilter, NarrowsNodes):
     def check(self, view: View) -> Iterable[Rejection]:
         if self.outside is None:
             return super().check(view)
-        outside, (own,) = view.take(self.outside), super().check(view)
+        outside = view.take(self.outside)
+        (own,) = super().check(view)
         return (
             Rejection("node(s) didn't match scheduler-enforced node affinity", outside, final=True),
             own._replace(nodes=own.nodes & ~outside),
         )
 
     def detail(self, view: View) -> str:
-        node, spec = self._context.cluster.node_at(view.only_row()), self._context.spec
+        node = self._context.cluster.node_at(view.only_row())
+        spec = self._context.spec
 
         def unmet(selector: Selector, values: dict[str, str]) -> list[str]:
             return sorted(
@@ -109,11 +115,13 @@ class Selection(FixedFilter, NarrowsNodes):
         ]
         lacks = unmet(Selector.exactly(spec.node_selector), node.labels)
         if terms:
-            lacks.extend(sorted(terms, key=len)[0])
+            nearest = min(terms, key=len)
+            lacks.extend(nearest)
         return f"needs {', '.join(lacks)}" if lacks else ""
 
 
 def nodes_allowed(cluster: Cluster, spec: pod_pb2.PodSpec) -> Mask:
+    """The nodes that pass the pod's node selector and its required affinity."""
     mask = nodes_matching(cluster, Selector.exactly(spec.node_selector))
     affinity = spec.affinity.node_affinity
     if affinity.HasField(_REQUIRED):
@@ -124,7 +132,7 @@ def nodes_allowed(cluster: Cluster, spec: pod_pb2.PodSpec) -> Mask:
 def preference(
     cluster: Cluster, terms: Iterable[constraints_pb2.PreferredSchedulingTerm]
 ) -> Numbers:
-    """The sum of the weights that each node earns."""
+    """For each node, the sum of the weights of the terms that it matches."""
     raw = np.zeros(cluster.size)
     for term in terms:
         raw += term.weight * nodes_of_term(cluster, term.preference)
@@ -132,7 +140,7 @@ def preference(
 
 
 def _only_names(selector: constraints_pb2.NodeSelector) -> set[str] | None:
-    """The nodes that the terms name, if every term names some."""
+    """The names of the nodes that the terms allow, or None unless every term names some."""
     names: set[str] = set()
     for term in selector.node_selector_terms:
         listed = [set(each.values) for each in term.match_fields if each.operator == "In"]

@@ -5,6 +5,8 @@ from podyard_service.engine.state.node_labels import nodes_named
 
 
 class NodeName(Plugin):
+    """Rejects every node but the one in `spec.node_name`, if that is set."""
+
     name = "NodeName"
     by_family = True
 

@@ -17,6 +17,8 @@ from podyard_service.engine.state.view import View
 
 
 class NodePorts(Plugin):
+    """Filters nodes for a pod that asks for host ports."""
+
     name = "NodePorts"
     wakes_on = Event.ROOM_FREED
     by_family = True
@@ -27,6 +29,8 @@ class NodePorts(Plugin):
 
 @dataclass(frozen=True)
 class _Holders(Count):
+    """Counts the pods that hold a port which clashes with one of `ports`."""
+
     ports: frozenset[HostPort]
 
     def weigh(self, family: Family) -> int:
@@ -37,6 +41,8 @@ class _Holders(Count):
 
 
 class _Free(Filter):
+    """Rejects the nodes on which one of the pod's host ports is taken."""
+
     reach = Reach.OWN_PODS
     monotone = True
 
@@ -61,6 +67,6 @@ class _Free(Filter):
 
 
 def _clash(one: HostPort, other: HostPort) -> bool:
-    return one[:2] == other[:2] and (
-        one.address == other.address or ANY_ADDRESS in (one.address, other.address)
-    )
+    if one.number != other.number or one.protocol != other.protocol:
+        return False
+    return one.address == other.address or ANY_ADDRESS in (one.address, other.address)

@@ -24,6 +24,8 @@ from podyard_service.plugins.usage import Usage, is_scored
 
 
 class NodeResourcesFit(Plugin):
+    """Filters nodes by their free resources, and scores them by `strategy`."""
+
     name = "NodeResourcesFit"
     wakes_on = Event.ROOM_FREED | Event.NODE_CAPACITY
 
@@ -36,13 +38,11 @@ class NodeResourcesFit(Plugin):
         """`ignored` holds extended resources, or their domains, that need not fit."""
         self._strategy = strategy
         self._ignored = frozenset(ignored)
-        self._weights = [
-            (
-                Requested(resource, "assumed" if resource in ("cpu", "memory") else "requests"),
-                weight,
-            )
-            for resource, weight in (weights or {"cpu": 1, "memory": 1}).items()
-        ]
+        self._weights: list[tuple[Requested, int]] = []
+        for resource, weight in (weights or {"cpu": 1, "memory": 1}).items():
+            # For the score, a container that requests no CPU or memory is assumed to use some.
+            field = "assumed" if resource in ("cpu", "memory") else "requests"
+            self._weights.append((Requested(resource, field), weight))
 
     def filter(self, context: Context) -> Filter:
         requests = context.shape.requests
@@ -56,17 +56,27 @@ class NodeResourcesFit(Plugin):
         return _Fit(context.cluster, requests)
 
     def scorer(self, context: Context) -> Scorer:
-        cluster, shape = context.cluster, context.shape
-        usages = [(Usage.of(cluster, m), w) for m, w in self._weights if is_scored(m, shape)]
+        cluster = context.cluster
+        shape = context.shape
+        usages = [
+            (Usage.of(cluster, requested), weight)
+            for requested, weight in self._weights
+            if is_scored(requested, shape)
+        ]
         return self._strategy(shape, usages)
 
 
 def is_extended(resource: str) -> bool:
+    """Whether the resource has a domain other than Kubernetes' own, as nvidia.com/gpu has."""
     return "/" in resource and "kubernetes.io/" not in resource
 
 
 class _Fit(Filter, NeedsResources):
-    """Only what the pod requests is checked, so it may join a node that is over in another way."""
+    """Rejects the nodes that have less free than the pod requests.
+
+    Only the requested resources are checked, so a pod may join a node that is overcommitted in
+    another.
+    """
 
     reach = Reach.OWN_PODS
     monotone = True
@@ -105,6 +115,7 @@ class _Fit(Filter, NeedsResources):
 
 
 def _format_amount(resource: str, amount: int) -> str:
+    """An amount for Explain. CPU is in whole or decimal cores."""
     if resource == "cpu":
         return f"{amount // 1000}.{amount % 1000:03}".rstrip("0").rstrip(".")
     return format_quantity(resource, amount)

@@ -1,4 +1,4 @@
-"""NodeUnschedulable: a cordoned node takes only the pods that tolerate its being so."""
+"""NodeUnschedulable: a cordoned node takes only the pods that tolerate the cordon."""
 
 from podyard_service.engine.framework.interface import Context, Event, Filter, FixedFilter, Plugin
 from podyard_service.engine.model.node import Node
@@ -9,6 +9,8 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "", NO_SCHEDULE)
 
 
 class NodeUnschedulable(Plugin):
+    """Rejects cordoned nodes, unless the pod tolerates the taint that stands for a cordon."""
+
     name = "NodeUnschedulable"
     wakes_on = Event.NODE_TAINTS
     by_family = True

@@ -1,4 +1,4 @@
-"""The pods that a pod's affinity terms select, and the pods whose terms select it."""
+"""Counts for inter-pod affinity: the pods that terms select, and the pods that have terms."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,13 +15,17 @@ _NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 class _Resolved(NamedTuple):
-    """A term with the verdict on each namespace that has an object."""
+    """An affinity term, with what its namespace selector says of each Namespace object.
+
+    A Count must not read the cluster, so the answers are part of its value.
+    """
 
     term: AffinityTerm
-    declared: frozenset[tuple[str, bool]]
+    declared: frozenset[tuple[str, bool]]  # each Namespace's name, and whether it matches
 
     def selects(self, family: Family) -> bool:
-        term, namespace = self.term, family.namespace
+        term = self.term
+        namespace = family.namespace
         if term.selector is None or not term.selector.matches(family.labels):
             return False
         if namespace in term.namespaces or term.namespace_selector is None:
@@ -36,19 +40,21 @@ class _Resolved(NamedTuple):
 
 @dataclass(frozen=True)
 class SelectedByTerms(Count):
-    """The pods that all of some terms select."""
+    """Counts the pods that every one of some terms selects."""
 
     terms: tuple[_Resolved, ...]
 
     @classmethod
     def of(cls, objects: Objects, terms: Iterable[AffinityTerm]) -> "SelectedByTerms":
+        """The count for these terms, under the Namespace objects as they are now."""
+
         def resolved(term: AffinityTerm) -> _Resolved:
             selector = term.namespace_selector
-            matches = (
-                (each.metadata.name, selector.matches(_labels(objects, each.metadata.name)))
-                for each in (objects.all(Namespace) if selector else ())
-                if selector
-            )
+            matches = set()
+            if selector:
+                for namespace in objects.all(Namespace):
+                    name = namespace.metadata.name
+                    matches.add((name, selector.matches(_labels(objects, name))))
             return _Resolved(term._replace(anti=False, weight=0, key=""), frozenset(matches))
 
         return cls(tuple(map(resolved, terms)))
@@ -66,7 +72,7 @@ class SelectedByTerms(Count):
 
 @dataclass(frozen=True)
 class TermOwners(Count):
-    """The pods that have some terms. Each term that a pod has adds its worth."""
+    """Counts the pods that have some terms. Each such term of a pod adds its weight."""
 
     weights: frozenset[tuple[AffinityTerm, int]]
 
@@ -80,8 +86,12 @@ class TermOwners(Count):
 def term_owners_by_key(
     context: Context, weight_of: Callable[[AffinityTerm], int]
 ) -> dict[str, TermOwners]:
-    """By topology key: the pods with a term that selects this one and is worth something."""
-    family, found = context.family, dict[str, set[tuple[AffinityTerm, int]]]()
+    """By topology key: the pods with a term that selects the context's pod.
+
+    Terms for which `weight_of` gives 0 are left out.
+    """
+    family = context.family
+    found: dict[str, set[tuple[AffinityTerm, int]]] = {}
     labels = _labels(context.cluster.objects, family.namespace)
     for term in context.cluster.pod_counts.terms_near(family):
         in_scope = family.namespace in term.namespaces or (
@@ -94,5 +104,6 @@ def term_owners_by_key(
 
 
 def _labels(objects: Objects, namespace: str) -> dict[str, str]:
+    """A namespace's labels, including the one that Kubernetes gives every namespace."""
     declared = objects.get(Namespace, namespace)
     return {**(declared.metadata.labels if declared else {}), _NAME_LABEL: namespace}

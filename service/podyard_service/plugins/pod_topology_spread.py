@@ -33,6 +33,8 @@ _SYSTEM_DEFAULTS = [
 
 
 class PodTopologySpread(Plugin):
+    """Filters by DoNotSchedule constraints, and scores by ScheduleAnyway constraints."""
+
     name = "PodTopologySpread"
     wakes_on = Event.NODE_LABELS | Event.NODE_TAINTS | Event.GROUPS
     by_family = True
@@ -51,6 +53,7 @@ class PodTopologySpread(Plugin):
         return _Soft(constraints, lenient) if constraints else None
 
     def _constraints(self, context: Context, action: str) -> list["_Constraint"]:
+        """The pod's constraints with this `when_unsatisfiable`, or else the default ones."""
         if stated := context.spec.topology_spread_constraints:
             chosen = [each for each in stated if each.when_unsatisfiable == action]
             return [_Constraint(context, each, _selector(context, each)) for each in chosen]
@@ -61,6 +64,7 @@ class PodTopologySpread(Plugin):
 
 
 def _selector(context: Context, constraint: TopologySpreadConstraint) -> Selector | None:
+    """The constraint's selector, narrowed by the pod's values for `match_label_keys`."""
     if not constraint.HasField("label_selector"):
         return None
     selector = Selector.of(constraint.label_selector)
@@ -68,15 +72,23 @@ def _selector(context: Context, constraint: TopologySpreadConstraint) -> Selecto
 
 
 class _Constraint:
+    """One constraint, prepared for one family.
+
+    Invariants:
+    - `factor` and `eligible` exist, and `sums` works, only after `confine`.
+    - `factor` is `included` as numbers.
+    """
+
     def __init__(
         self, context: Context, stated: TopologySpreadConstraint, selector: Selector | None
     ) -> None:
-        cluster, family = context.cluster, context.family
+        cluster = context.cluster
+        family = context.family
         self.max_skew = stated.max_skew
         self.min_domains = max(stated.min_domains, 1)
         self.domains = Domains.of(cluster, stated.topology_key)
         self.count = Selected(family.namespace, selector)
-        self.itself = int(self.count.weigh(family))
+        self.itself = int(self.count.weigh(family))  # 1 if the pod matches its own selector
         # An empty selector counts no bound pod, although it does count nominees.
         self.column = cluster.pod_counts.column(Selected(family.namespace, selector or None))
         self.included = cluster.present
@@ -86,20 +98,25 @@ class _Constraint:
             self.included = self.included & ~TaintToleration().rejected_nodes(cluster, family)
 
     def confine(self, nodes: Mask) -> None:
+        """Count only the pods on these nodes, of those that the constraint's policies include."""
         self.included = self.included & nodes
         self.factor = self.included.astype(float)
         self.eligible = self.domains.sums(self.factor).nonzero()[0]  # the codes of its domains
 
     def sums(self) -> Numbers:
+        """The matching pods in each domain, by code."""
         return self.domains.sums(self.column * self.factor)
 
 
 def _fully_labelled(constraints: list[_Constraint]) -> Mask:
+    """The nodes that have every constraint's topology key."""
     labelled: Mask = np.all([each.domains.labelled for each in constraints], axis=0)
     return labelled
 
 
 class _Hard(Filter):
+    """Rejects the nodes that lack a topology key, or where the pod would exceed `max_skew`."""
+
     reach = Reach.CLUSTER
 
     def __init__(self, context: Context, constraints: list[_Constraint]) -> None:
@@ -110,7 +127,8 @@ class _Hard(Filter):
             each.confine(labelled)
 
     def check(self, view: View) -> Iterable[Rejection]:
-        unlabelled, skewed = np.zeros(view.size, bool), np.zeros(view.size, bool)
+        unlabelled = np.zeros(view.size, bool)
+        skewed = np.zeros(view.size, bool)
         for each in self._constraints:
             unlabelled |= ~(view.take(each.domains.labelled) | skewed)
             own, least = self._counts(each, view)
@@ -132,9 +150,11 @@ class _Hard(Filter):
 
     @staticmethod
     def _counts(constraint: _Constraint, view: View) -> tuple[Numbers, Numbers | float]:
-        """In each node's domain, and in the emptiest."""
-        sums, codes = constraint.sums(), view.take(constraint.domains.codes)
-        own, eligible = sums[codes], sums[constraint.eligible]
+        """The matching pods in each node's domain, and in the emptiest domain."""
+        sums = constraint.sums()
+        codes = view.take(constraint.domains.codes)
+        own = sums[codes]
+        eligible = sums[constraint.eligible]
         if view.hypothetical:
             own += view.added(constraint.count) * view.take(constraint.factor)
         if len(eligible) < constraint.min_domains:
@@ -143,13 +163,17 @@ class _Hard(Filter):
             return own, eligible.min()
         # A node's own changes move its own domain alone, so the two least sums tell the minimum.
         emptiest = eligible.argmin()
-        first, second = eligible[emptiest], np.delete(eligible, emptiest).min(initial=np.inf)
+        first = eligible[emptiest]
+        second = np.delete(eligible, emptiest).min(initial=np.inf)
         others = np.where(codes == constraint.eligible[emptiest], second, first)
         return own, np.where(view.take(constraint.included), np.minimum(own, others), first)
 
 
 class _Soft(Scorer):
-    """With `lenient`, a node that lacks a key omits that term, instead of scoring 0."""
+    """Prefers the nodes whose domains hold the fewest matching pods.
+
+    With `lenient`, a node that lacks a key omits that term, instead of scoring 0.
+    """
 
     reach = Reach.CLUSTER
 
@@ -160,7 +184,8 @@ class _Soft(Scorer):
             each.confine(self._scored)
 
     def score(self, view: View) -> Numbers:
-        scores, scored = view.filled(0), view.take(self._scored)
+        scores = view.filled(0)
+        scored = view.take(self._scored)
         if not scored.any():
             return scores
         nodes = View(scored.nonzero()[0] if view.rows is None else view.rows[scored])
@@ -180,7 +205,8 @@ class _Soft(Scorer):
         domains = constraint.domains
         if domains.key == _HOSTNAME:
             return nodes.take(constraint.column), nodes.size
-        sums, codes = constraint.sums(), nodes.take(domains.codes)
+        sums = constraint.sums()
+        codes = nodes.take(domains.codes)
         seen = np.zeros(len(sums), bool)
         seen[codes] = True
         if blank := domains.values.get(""):  # no value and an empty one make one domain

@@ -11,7 +11,10 @@ from podyard_service.engine.framework.interface import (
 
 
 class PreFilterOnly(Plugin):
-    """It still refuses a pod outright, and still confines one to the nodes that it names."""
+    """Runs only the part of a plugin that kube-scheduler runs at preFilter.
+
+    That part can refuse a pod outright, or confine it to the nodes that it names.
+    """
 
     def __init__(self, plugin: Plugin) -> None:
         self._plugin = plugin

@@ -8,11 +8,19 @@ from podyard_service.engine.state.view import View
 
 
 def relative(raw: Numbers, scale: int, reverse: bool = False) -> Scorer:
-    """`scale * raw // max`, or 0 if the maximum is 0; with `reverse`, that taken from `scale`."""
-    return _Relative(raw, scale, reverse) if raw.any() else FixedScorer(scale if reverse else 0)
+    """A scorer that scales `raw` so that the best feasible node gets `scale`.
+
+    The score is `scale * raw // max`, or 0 if the maximum is 0. With `reverse`, that is taken from
+    `scale`.
+    """
+    if raw.any():
+        return _Relative(raw, scale, reverse)
+    return FixedScorer(scale if reverse else 0)
 
 
 class _Relative(Scorer):
+    """Scales a fixed column by its maximum over the feasible nodes."""
+
     reach = Reach.CLUSTER
 
     def __init__(self, raw: Numbers, scale: int, reverse: bool) -> None:

@@ -31,6 +31,11 @@ _NONE: _Taints = (), ()
 
 
 class TaintToleration(Plugin):
+    """Filters by taints with one of `effects`, and scores by PreferNoSchedule taints.
+
+    With `conditions`, the taints that stand for a node's conditions count in the filter too.
+    """
+
     wakes_on = Event.NODE_TAINTS
     by_family = True
 
@@ -54,17 +59,20 @@ class TaintToleration(Plugin):
         tolerations = context.family.tolerations
 
         def count(taints: _Taints) -> int:
-            soft = (each for each in taints[0] if each.effect == PREFER_NO_SCHEDULE)
+            own, _ = taints
+            soft = (each for each in own if each.effect == PREFER_NO_SCHEDULE)
             return len(untolerated(soft, tolerations))
 
         raw = node_classes(context.cluster, _taints, _NONE).numbers(count)
         return relative(raw, self._scale, reverse=True)
 
     def rejected_nodes(self, cluster: Cluster, family: Family) -> Mask:
+        """The nodes with a taint that keeps the family's pods off."""
         nodes = node_classes(cluster, _taints, _NONE)
         return nodes.where(lambda taints: self.blocking_taints(taints, family))
 
     def blocking_taints(self, taints: _Taints, family: Family) -> list[Taint]:
+        """Those of a node's taints that keep the family's pods off."""
         own, from_conditions = taints
         if not self._conditions:
             from_conditions = ()
@@ -77,6 +85,8 @@ class TaintToleration(Plugin):
 
 
 class _Tainted(FixedFilter):
+    """Rejects tainted nodes, and names the taints for Explain."""
+
     def __init__(self, plugin: TaintToleration, context: Context, rejected: Mask) -> None:
         super().__init__("node(s) had untolerated taint(s)", rejected)
         self._plugin = plugin

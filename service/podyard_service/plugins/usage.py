@@ -1,4 +1,4 @@
-"""One resource on every node, as the scores read it."""
+"""How much of one resource every node would use, as the scorers of resources read it."""
 
 import numpy as np
 
@@ -13,7 +13,10 @@ _EXACT_DIVISOR = 2**46
 
 
 class Usage:
-    """Holds nothing of any pod, so it is made once for each layout."""
+    """One resource's allocatable and requested amounts on every node.
+
+    It holds nothing of the pod being placed, so all shapes share it. Get it through `of`.
+    """
 
     def __init__(self, cluster: Cluster, requested: Requested) -> None:
         self.requested = requested
@@ -26,19 +29,20 @@ class Usage:
 
     @staticmethod
     def of(cluster: Cluster, requested: Requested) -> "Usage":
+        """The cluster's Usage for a resource, cached until a node changes."""
         return cluster.derived.get_or_build(requested, lambda: Usage(cluster, requested))
 
     def wanted(self, view: View, shape: Shape) -> Numbers:
-        """With a pod of the shape. The caller may change the result."""
+        """What each node's pods and one more of `shape` request. The caller may change it."""
         return view.total(self._column, self.requested) + self.requested(shape)
 
     def used(self, view: View, shape: Shape) -> Numbers:
-        """The same, capped at allocatable."""
+        """What `wanted` gives, capped at allocatable."""
         used = self.wanted(view, shape)
         return np.minimum(used, view.take(self.allocatable), out=used)
 
     def fraction(self, view: View, shape: Shape) -> Numbers:
-        """0 where the node lacks the resource."""
+        """What `used` gives, as a fraction of allocatable; 0 where the node lacks the resource."""
         used = self.used(view, shape)
         used /= view.take(self._divisor)
         return used
@@ -51,7 +55,10 @@ class Usage:
         return self._percent(np.subtract(view.take(self.allocatable), used, out=used), view)
 
     def _percent(self, amounts: Numbers, view: View) -> Numbers:
-        """Rounded down. Integer division takes five times as long, so only huge nodes get it."""
+        """The amounts as percentages of allocatable, rounded down. May overwrite `amounts`.
+
+        Integer division takes five times as long, so only huge nodes get it.
+        """
         divisor = view.take(self._divisor)
         if not self._exact:
             return (amounts.astype(np.int64) * 100 // divisor.astype(np.int64)).astype(float)
@@ -61,7 +68,7 @@ class Usage:
 
 
 def is_scored(requested: Requested, shape: Shape) -> bool:
-    """An extended resource counts only for a pod that requests it."""
+    """Whether a resource counts in the shape's score. An extended one does only if requested."""
     resource = requested.resource
     return resource in ("cpu", "memory", "ephemeral-storage") or (
         resource != "pods" and resource in shape.requests

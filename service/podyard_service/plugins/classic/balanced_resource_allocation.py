@@ -14,6 +14,8 @@ _Pressure = Callable[[View], tuple[Numbers, Numbers]]
 
 
 class BalancedResourceAllocation(Plugin):
+    """Scores nodes from 0 to 10 by the balance of CPU, memory and perhaps attached disks."""
+
     name = "BalancedResourceAllocation"
 
     def __init__(self, limits: Sequence[MaxPDVolumeCount] = ()) -> None:
@@ -26,7 +28,10 @@ class BalancedResourceAllocation(Plugin):
 
 
 class _Balance(Scorer):
-    """The operations keep kube-scheduler's order, since the result is cut to a whole number."""
+    """Scores by the gap between two fractions in use, or by the variance of three.
+
+    The operations keep kube-scheduler's order, since the result is cut to a whole number.
+    """
 
     reach = Reach.OWN_PODS
 
@@ -40,7 +45,8 @@ class _Balance(Scorer):
             np.where(view.take(usage.offered), usage.fraction(view, self._shape), 1.0)
             for usage in self._usages
         )
-        gap, fullest = np.abs(cpu - memory), np.maximum(cpu, memory)
+        gap = np.abs(cpu - memory)
+        fullest = np.maximum(cpu, memory)
         if self._pressure:
             new, room = self._pressure(view)
             disks = new / np.maximum(room, 1)

@@ -4,6 +4,8 @@ from podyard_service.engine.framework.interface import Context, FixedScorer, Plu
 
 
 class EqualPriority(Plugin):
+    """Gives every node a score of 1."""
+
     name = "EqualPriority"
     by_family = True
 

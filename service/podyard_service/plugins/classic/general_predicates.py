@@ -9,6 +9,8 @@ from podyard_service.engine.state.view import View
 
 
 class GeneralPredicates(Plugin):
+    """Runs the filters of several plugins as one filter."""
+
     name = "GeneralPredicates"
 
     def __init__(self, *parts: Plugin) -> None:
@@ -23,6 +25,8 @@ class GeneralPredicates(Plugin):
 
 
 class _All(Filter, NeedsResources):
+    """Rejects a node for every reason that one of its rules gives."""
+
     reach = Reach.OWN_PODS
     monotone = True
 
@@ -40,7 +44,10 @@ class _All(Filter, NeedsResources):
                 yield Rejection(reason, nodes)
 
     def shortfall(self, view: View) -> Numbers:
-        """Each part that objects outweighs any lack of room, and a lasting one outweighs those."""
+        """The sum of the rules' shortfalls, and a penalty for each rule that rejects the node.
+
+        A penalty outweighs any lack of room, and that of a rule of Reach.NODE outweighs the others.
+        """
         total = view.filled(0)
         for rule in self._rules:
             rejected = sum(each.nodes for each in rule.check(view)) > 0

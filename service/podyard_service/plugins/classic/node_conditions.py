@@ -21,6 +21,8 @@ _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 
 
 class CheckNodeCondition(Plugin):
+    """Rejects the nodes that are not ready, have no network, or are cordoned."""
+
     name = "CheckNodeCondition"
     wakes_on = Event.NODE_TAINTS
     by_family = True
@@ -35,6 +37,8 @@ class CheckNodeCondition(Plugin):
 
 
 class CheckNodePressure(Plugin):
+    """Rejects the nodes under one kind of pressure. Memory pressure stops only best-effort pods."""
+
     wakes_on = Event.NODE_TAINTS
 
     def __init__(self, resource: str) -> None:
@@ -51,6 +55,8 @@ class CheckNodePressure(Plugin):
 
 
 class _BadConditions(Filter):
+    """Rejects the nodes that have some bad conditions, each with its own reason."""
+
     reach = Reach.NODE
 
     def __init__(self, cluster: Cluster, reasons: dict[str, str], nodes: dict[str, Mask]) -> None:
@@ -70,22 +76,25 @@ class _BadConditions(Filter):
 
 
 def _filter_for(cluster: Cluster, reasons: dict[str, str]) -> Filter | None:
+    """A filter for the conditions in `reasons`, or None if no node has any of them."""
     known = cluster.derived.get_or_build(_index, lambda: _index(cluster))
     nodes = {condition: known[condition] for condition in reasons if condition in known}
     return _BadConditions(cluster, reasons, nodes) if nodes else None
 
 
 def _index(cluster: Cluster) -> dict[str, Mask]:
-    """The nodes with each ailment that some node has."""
+    """For each bad condition that some node has, the nodes that have it."""
     classes = node_classes(cluster, _bad_conditions, tuple[tuple[str, str], ...]())
 
     def having(name: str) -> Mask:
         return classes.where(lambda conditions: name in dict(conditions))
 
-    return {name: having(name) for name in {name for each in classes.values for name, _ in each}}
+    names = {name for conditions in classes.values for name, _ in conditions}
+    return {name: having(name) for name in names}
 
 
 def _bad_conditions(node: Node) -> tuple[tuple[str, str], ...]:
+    """The type and status of each of the node's bad conditions. A cordon counts as one."""
     found = [
         (each.type, each.status)
         for each in node.message.status.conditions
@@ -93,4 +102,6 @@ def _bad_conditions(node: Node) -> tuple[tuple[str, str], ...]:
         or (each.type == "NetworkUnavailable" and each.status != "False")
         or (each.type in _PRESSURES and each.status == "True")
     ]
-    return (*found, (_CORDON, "true")) if node.message.spec.unschedulable else tuple(found)
+    if node.message.spec.unschedulable:
+        found.append((_CORDON, "true"))
+    return tuple(found)

@@ -20,6 +20,8 @@ from podyard_service.plugins.domains import Domains
 
 
 class CheckNodeLabelPresence(Plugin):
+    """Requires a node to have all of `labels` or, without `presence`, none of them."""
+
     name = "CheckNodeLabelPresence"
     wakes_on = Event.NODE_LABELS
     by_family = True
@@ -33,6 +35,8 @@ class CheckNodeLabelPresence(Plugin):
 
 
 class NodeLabelPriority(Plugin):
+    """Gives 10 to the nodes that have `label` or, without `presence`, to those that lack it."""
+
     name = "NodeLabelPriority"
     by_family = True
 
@@ -46,6 +50,8 @@ class NodeLabelPriority(Plugin):
 
 
 class _Labelled(FixedFilter):
+    """Rejects the nodes with a missing or a forbidden label, and names it for Explain."""
+
     def __init__(self, cluster: Cluster, labels: Sequence[str], presence: bool) -> None:
         self._wrong = {key: Domains.of(cluster, key).labelled != presence for key in labels}
         self._fault = "has no label" if presence else "has the label"

@@ -12,6 +12,8 @@ _Controllers = frozenset[tuple[str, str]]  # by kind and UID
 
 
 class NodePreferAvoidPodsPriority(Plugin):
+    """Gives 0 to the nodes whose annotation names the pod's controller, and 10 to the others."""
+
     name = "NodePreferAvoidPodsPriority"
     by_family = True
 
@@ -26,7 +28,7 @@ class NodePreferAvoidPodsPriority(Plugin):
 
 
 def _avoided(node: Node) -> _Controllers:
-    """A malformed annotation names none."""
+    """The controllers that the node's annotation names. A malformed annotation names none."""
     text = node.message.metadata.annotations.get(_ANNOTATION)
     if not text:
         return frozenset()

@@ -1,4 +1,4 @@
-"""The predicates and priorities by name, their fixed order, and the default set."""
+"""The classic profile: its predicates and priorities by name, their order, and the defaults."""
 
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
@@ -62,7 +62,7 @@ DEFAULT_PRIORITIES = {
 
 
 class Classic(NamedTuple):
-    """The settings that the rules depend on."""
+    """Makes the classic profile's plugins. Its fields are the settings that they depend on."""
 
     volume_limit: int | None = None  # KUBE_MAX_PD_VOLS
     unchecked: Collection[str] = ()  # extended resources that need not fit
@@ -70,14 +70,21 @@ class Classic(NamedTuple):
     balances_volumes: bool = False
 
     def profile(self) -> Profile:
+        """The profile with the default predicates and priorities."""
         filters = self.filters(DEFAULT_PREDICATES)
         priorities = self.priorities(filters)
-        return Profile(filters, tuple((priorities[n], w) for n, w in DEFAULT_PRIORITIES.items()))
+        scorers = tuple((priorities[name], weight) for name, weight in DEFAULT_PRIORITIES.items())
+        return Profile(filters, scorers)
 
     def predicates(self) -> dict[str, Plugin | None]:
-        """In running order. None holds the place of those that a Policy makes from an argument."""
-        fit, host = NodeResourcesFit(ignored=self.unchecked), NodeName()
-        ports, selector = NodePorts(), NodeAffinity(narrows=False)
+        """Every predicate by name, in running order.
+
+        None holds the place of those that a Policy makes from an argument.
+        """
+        fit = NodeResourcesFit(ignored=self.unchecked)
+        host = NodeName()
+        ports = NodePorts()
+        selector = NodeAffinity(narrows=False)
         disks = {kind: volumes.MaxPDVolumeCount(kind, self.volume_limit) for kind in _DISKS}
         return {
             "CheckNodeCondition": CheckNodeCondition(),
@@ -110,17 +117,25 @@ class Classic(NamedTuple):
     def filters(
         self, names: Iterable[str], custom: Iterable[tuple[str, Plugin]] = ()
     ) -> tuple[Plugin, ...]:
-        """These and the mandatory ones, in order, each under the name that it was asked for by."""
+        """The named, the `custom` and the mandatory predicates, in running order.
+
+        Each reports under the name that it was asked for by, which may be an alias.
+        """
         asked_as = {each: name for name in names for each in ALIASES.get(name, (name,))}
         asked_as.setdefault("CheckNodeCondition", "CheckNodeCondition")
         if "PodToleratesNodeNoExecuteTaints" not in asked_as:
             asked_as.setdefault("PodToleratesNodeTaints", "PodToleratesNodeTaints")
         known = self.predicates()
-        chosen = [(name, named(p, asked_as[name])) for name in asked_as if (p := known[name])]
-        chosen += ((plugin.name, named(plugin, given_name)) for given_name, plugin in custom)
-        return tuple(p for _, p in sorted(chosen, key=lambda each: list(known).index(each[0])))
+        chosen: dict[str, list[Plugin]] = {name: [] for name in known}
+        for name, given_name in asked_as.items():
+            if plugin := known[name]:
+                chosen[name].append(named(plugin, given_name))
+        for given_name, plugin in custom:
+            chosen[plugin.name].append(named(plugin, given_name))
+        return tuple(plugin for plugins in chosen.values() for plugin in plugins)
 
     def priorities(self, filters: Iterable[Plugin]) -> Mapping[str, Plugin]:
+        """Every priority by name. The volume limits among `filters` may count in the balance."""
         limits = [each for each in filters if isinstance(each, volumes.MaxPDVolumeCount)]
         known = {
             "BalancedResourceAllocation": BalancedResourceAllocation(
@@ -143,6 +158,7 @@ class Classic(NamedTuple):
 
 
 def named(plugin: Plugin, name: str) -> Plugin:
+    """A copy of the plugin that reports under another name."""
     renamed = copy(plugin)
     renamed.name = name
     return renamed

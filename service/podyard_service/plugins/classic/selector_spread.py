@@ -18,6 +18,8 @@ _ZONE_SHARE = 2.0 / 3.0
 
 
 class SelectorSpreadPriority(Plugin):
+    """Prefers the nodes and zones with the fewest pods of the same Services and controllers."""
+
     name = "SelectorSpreadPriority"
     by_family = True
 
@@ -26,7 +28,8 @@ class SelectorSpreadPriority(Plugin):
         self._controllers = controllers
 
     def scorer(self, context: Context) -> Scorer:
-        cluster, family = context.cluster, context.family
+        cluster = context.cluster
+        family = context.family
         selectors = [Selector.exactly(each.spec.selector) for each in services_of(context)]
         if self._controllers:
             selectors += (each for each in _controllers(context) if each.matches(family.labels))
@@ -38,7 +41,10 @@ class SelectorSpreadPriority(Plugin):
 
 
 class _Spread(Scorer):
-    """The operations keep kube-scheduler's order, since the result is cut to a whole number."""
+    """Scores by the matching pods on the node, for a third, and in its zone, for two thirds.
+
+    The operations keep kube-scheduler's order, since the result is cut to a whole number.
+    """
 
     reach = Reach.CLUSTER
 
@@ -47,7 +53,8 @@ class _Spread(Scorer):
         self._zones = zones  # 0 for a node that is in none
 
     def score(self, view: View) -> Numbers:
-        counts, zones = view.take(self._column), view.take(self._zones)
+        counts = view.take(self._column)
+        zones = view.take(self._zones)
         sums = np.bincount(zones, counts).astype(float, copy=False)
         sums[0] = 0
         by_node = _emptiness(counts)
@@ -56,13 +63,16 @@ class _Spread(Scorer):
 
 
 def _emptiness(counts: Numbers) -> Numbers:
+    """10 for a count of 0, falling to 0 for the highest count."""
     most = max(counts.max(), 1)
     scores: Numbers = 10 * ((most - counts) / most)
     return scores
 
 
 def _controllers(context: Context) -> Iterator[Selector]:
-    objects, namespace = context.cluster.objects, context.family.namespace
+    """The selectors of all controllers in the pod's namespace."""
+    objects = context.cluster.objects
+    namespace = context.family.namespace
     for controller in objects.all(ReplicationController, namespace):
         yield Selector.exactly(controller.spec.selector)
     for replicas in objects.all(ReplicaSet, namespace):

@@ -27,6 +27,11 @@ _NEVER = np.inf, np.inf
 
 
 class CheckServiceAffinity(Plugin):
+    """Pins each of `labels` to the value in the pod's node selector, or on its first peer's node.
+
+    A peer is a bound pod in the same namespace that has all of the pod's labels.
+    """
+
     name = "CheckServiceAffinity"
     wakes_on = Event.NODE_LABELS | Event.GROUPS
     by_family = True
@@ -44,6 +49,8 @@ class CheckServiceAffinity(Plugin):
 
 
 class _Pinned(Filter):
+    """Rejects the nodes that lack the label values in `pins`."""
+
     reach = Reach.NODE
 
     def __init__(self, context: Context, pins: dict[str, str]) -> None:
@@ -63,6 +70,7 @@ class _Pinned(Filter):
         return f"needs {', '.join(unmet)}"
 
     def _pins(self) -> dict[str, str]:
+        """The label values that a node must have now."""
         return self._stated
 
     def _differing(self, pins: Mapping[str, str]) -> Mask:
@@ -70,16 +78,21 @@ class _Pinned(Filter):
 
 
 class _WithPeers(_Pinned):
-    """The labels that the pod leaves open come from the node of its first placed peer.
+    """Also pins the labels that the pod leaves open, to those of its first placed peer's node.
 
     Each row's earliest peer is kept in a column, and only rows whose pods changed are read again.
+
+    Invariants:
+    - For each row with a peer, `_earliest` holds the least `_bind_order` of its peers as of
+      `_pod_generation`.
     """
 
     reach = Reach.CLUSTER
 
     def __init__(self, context: Context, pins: dict[str, str], unpinned: list[str]) -> None:
         super().__init__(context, pins)
-        cluster, family = context.cluster, context.family
+        cluster = context.cluster
+        family = context.family
         self._unpinned = unpinned
         self._peers = Selected(family.namespace, Selector.exactly(family.labels), terminating=True)
         self._column = cluster.pod_counts.column(self._peers)
@@ -104,15 +117,19 @@ class _WithPeers(_Pinned):
         return self._pins_from(self._first())
 
     def _pins_from(self, row: int | None) -> dict[str, str]:
+        """The stated pins, and the open labels as the node in `row` has them."""
         labels = {} if row is None else self._cluster.node_at(row).labels
         return self._stated | {key: labels[key] for key in self._unpinned if key in labels}
 
     def _first(self, skipped: int = -1) -> int | None:
-        cluster, rows = self._cluster, np.flatnonzero(self._column)
-        changed = (
-            None if self._pod_generation is None else cluster.changed_since(self._pod_generation)
-        )
-        for row in rows.tolist() if changed is None else set(changed):
+        """The row of the peer that was bound first, leaving out row `skipped`, if there is one."""
+        cluster = self._cluster
+        rows = np.flatnonzero(self._column)
+        changed = None
+        if self._pod_generation is not None:
+            changed = cluster.changed_since(self._pod_generation)
+        stale = rows.tolist() if changed is None else set(changed)
+        for row in stale:
             self._earliest[:, row] = self._placed(row, Counter()) if self._column[row] else _NEVER
         self._pod_generation = cluster.pod_generation
         rows = rows[rows != skipped]
@@ -121,7 +138,10 @@ class _WithPeers(_Pinned):
         return int(rows[0]) if len(rows) else None
 
     def _placed(self, row: int, gone: Counter[Shape]) -> tuple[float, float]:
-        """When the row's earliest peer came. Of like pods the latest go, as in preemption."""
+        """The `_bind_order` of the row's earliest peer, once the pods in `gone` have left.
+
+        Of like pods the latest go, as in preemption.
+        """
         earliest: tuple[float, float] = _NEVER
         peers = (pod for pod in self._cluster.node_at(row).pods if self._peers(pod.shape))
         for pod in sorted(peers, key=_bind_order, reverse=True):
@@ -132,5 +152,8 @@ class _WithPeers(_Pinned):
 
 
 def _bind_order(pod: Pod) -> tuple[float, float]:
-    """From what is stored, so that a restart keeps the order."""
+    """A key that sorts pods by when they were bound.
+
+    It comes from what is stored, so that a restart keeps the order.
+    """
     return pod.attempts[-1].bound_at, pod.arrival

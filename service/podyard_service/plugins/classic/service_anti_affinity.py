@@ -12,6 +12,8 @@ from podyard_service.plugins.domains import Domains
 
 
 class ServiceAntiAffinityPriority(Plugin):
+    """Prefers the values of `label` with the fewest pods of the pod's first Service."""
+
     name = "ServiceAntiAffinityPriority"
     by_family = True
 
@@ -19,7 +21,8 @@ class ServiceAntiAffinityPriority(Plugin):
         self._label = label
 
     def scorer(self, context: Context) -> Scorer:
-        domains, services = Domains.of(context.cluster, self._label), services_of(context)
+        domains = Domains.of(context.cluster, self._label)
+        services = services_of(context)
         if not services:
             return FixedScorer(np.where(domains.labelled, 10.0, 0.0))
         members = Selected(context.family.namespace, Selector.exactly(services[0].spec.selector))
@@ -27,6 +30,8 @@ class ServiceAntiAffinityPriority(Plugin):
 
 
 class _Apart(Scorer):
+    """Scores by the share of the Service's pods that are outside the node's domain."""
+
     reach = Reach.CLUSTER
 
     def __init__(self, column: Numbers, domains: Domains) -> None:
@@ -34,7 +39,9 @@ class _Apart(Scorer):
         self._domains = domains
 
     def score(self, view: View) -> Numbers:
-        counts, codes = view.take(self._column), view.take(self._domains.codes)
-        total, near = counts.sum(), np.bincount(codes, counts)[codes]
+        counts = view.take(self._column)
+        codes = view.take(self._domains.codes)
+        total = counts.sum()
+        near = np.bincount(codes, counts)[codes]
         scores: Numbers = np.floor(10 * ((total - near) / total)) if total else view.filled(10)
         return scores * (codes > 0)

@@ -8,7 +8,7 @@ from podyard_service.plugins.scaling import relative
 
 
 class NodeAffinityPriority(Plugin):
-    """A term's matchFields do not count."""
+    """NodeAffinity's score from 0 to 10. A term's matchFields do not count."""
 
     name = "NodeAffinityPriority"
     by_family = True
@@ -26,7 +26,10 @@ class NodeAffinityPriority(Plugin):
 
 
 class ImageLocalityPriority(Plugin):
-    """Init containers do not count, and the ceiling does not grow with the containers."""
+    """ImageLocality's score from 0 to 10.
+
+    Init containers do not count, and the ceiling does not grow with the containers.
+    """
 
     name = "ImageLocalityPriority"
     by_family = True

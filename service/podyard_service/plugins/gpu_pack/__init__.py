@@ -1,4 +1,4 @@
-"""GpuPacking: prefer the node and the device where a pod spoils the least GPU for later pods."""
+"""GpuPacking: prefers the node and the device where a pod strands the least GPU."""
 
 from podyard_service.plugins.gpu_pack.plugin import GpuPacking
 

@@ -1,4 +1,4 @@
-"""The scorer, and the scores that all its shapes share."""
+"""The GpuPacking plugin, and the cache of scores that all shapes share."""
 
 from dataclasses import dataclass
 
@@ -16,15 +16,19 @@ from podyard_service.engine.state.node_labels import label_column
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.gpu_pack.usable_gpu import PodRequests, UsableGpu, free_matrix
 
-_CPU, _MEMORY = Requested("cpu"), Requested("memory")
-_CACHED_CELLS = 1_000_000  # needs times nodes
+_CPU = Requested("cpu")
+_MEMORY = Requested("memory")
+_CACHED_CELLS = 1_000_000  # cached columns times nodes
 
 
 class GpuPacking(Plugin, ReadsGpuDemand):
+    """Scores nodes by how much GPU stays usable for later pods, and picks a share's device."""
+
     name = "GpuPacking"
 
     def scorer(self, context: Context) -> Scorer:
-        cluster, requests = context.cluster, context.shape.requests
+        cluster = context.cluster
+        requests = context.shape.requests
         cpu, memory, whole = (requests.get(each, 0) for each in ("cpu", "memory", GPU))
         cache = cluster.derived.get_or_build(_ScoreCache, lambda: _ScoreCache(cluster))
         cache.refresh()
@@ -33,17 +37,23 @@ class GpuPacking(Plugin, ReadsGpuDemand):
 
 @dataclass(slots=True)
 class _CachedScores:
+    """Every node's score and best device for one PodRequests, as of `pod_generation`."""
+
     scores: Numbers
     devices: Rows
     pod_generation: int
 
 
 class _ScoreCache:
-    """Every node's score for the recent needs. It lasts until a node's description changes.
+    """Every node's score for recent requests. It lasts until a node's description changes.
 
-    Scoring a node takes a pass over the mix for each device. A ranking asks again for every node
-    once it is far behind, and shapes that differ only in labels or models ask the same. So scores
-    are kept by need, and only the nodes whose pods have changed are scored again.
+    Scoring a node takes a pass over the demand mix for each device. A ranking asks again for every
+    node once it is far behind, and shapes that differ only in labels or models ask the same. So
+    scores are kept by requests, and only the nodes whose pods have changed are scored again.
+
+    Invariants:
+    - Every cached column was computed for `_mix`, as `_usable_gpu` was.
+    - A column is right for every row whose pods have not changed since its `pod_generation`.
     """
 
     def __init__(self, cluster: Cluster) -> None:
@@ -57,6 +67,7 @@ class _ScoreCache:
         self._usable_gpu = UsableGpu(self._mix, list(self._models.values))
 
     def refresh(self) -> None:
+        """Catch up with the cluster's `rules_generation` and its demand mix."""
         cluster = self.cluster
         if self._rules_generation != cluster.rules_generation:
             self._rules_generation = cluster.rules_generation
@@ -67,6 +78,7 @@ class _ScoreCache:
             self._columns.clear()
 
     def column(self, requests: PodRequests) -> _CachedScores:
+        """The scores and devices of all nodes as they are now."""
         cluster = self.cluster
         column = self._columns.get(requests)
         changed = cluster.changed_since(column.pod_generation) if column else None
@@ -81,16 +93,20 @@ class _ScoreCache:
         return column
 
     def evaluate(self, view: View, requests: PodRequests) -> tuple[Numbers, Rows]:
+        """Compute the scores and devices of the view's nodes, with no cache."""
         if not view.size:
             return np.zeros(0), np.zeros(0, np.intp)
         cpu, memory = (view.take(self.cluster.free(each)) for each in ("cpu", "memory"))
         if view.hypothetical:
-            cpu, memory = cpu - view.added(_CPU), memory - view.added(_MEMORY)
+            cpu = cpu - view.added(_CPU)
+            memory = memory - view.added(_MEMORY)
         free = free_matrix(view.take(self._models.codes), cpu, memory, *self._devices.state(view))
         return self._usable_gpu.evaluate(free, requests)
 
 
 class _PackingScorer(Scorer, PicksDevice):
+    """Reads one shape's scores and devices from the cache. Hypothetical views bypass it."""
+
     reach = Reach.OWN_PODS
 
     def __init__(self, cache: _ScoreCache, requests: PodRequests) -> None:
@@ -99,7 +115,8 @@ class _PackingScorer(Scorer, PicksDevice):
 
     def score(self, view: View) -> Numbers:
         if view.hypothetical:
-            return self._cache.evaluate(view, self._requests)[0]
+            scores, _ = self._cache.evaluate(view, self._requests)
+            return scores
         return view.take(self._cache.column(self._requests).scores)
 
     def device(self, row: int) -> int | None:

@@ -1,4 +1,4 @@
-"""What a node's idle GPU is worth to the pods that are likely to come, and what a pod costs it."""
+"""How much of a node's idle GPU the likely next pods could use, and how much a pod takes away."""
 
 from collections.abc import Sequence
 from math import sqrt
@@ -17,13 +17,15 @@ _FEW_NODES = 100  # among more nodes than this, it pays to look for those that a
 
 
 class PodRequests(NamedTuple):
+    """What GpuPacking reads of a pod's requests."""
+
     cpu: int
     memory: int
-    share: int
-    whole: int
+    share: int  # thousandths of one GPU
+    whole: int  # whole GPUs
 
 
-# The columns of a stock, which has a row for each node. `_LEFT` and all that follow hold the
+# The columns of `free_matrix`, which has a row for each node. `_LEFT` and all that follow hold the
 # thousandths left on a shared device. `_LEFT` itself is 0, and stands for a device to be opened.
 _MODEL, _CPU, _MEMORY, _WHOLE, _LEFT = range(5)
 
@@ -31,7 +33,7 @@ _MODEL, _CPU, _MEMORY, _WHOLE, _LEFT = range(5)
 def free_matrix(
     models: Rows, cpu: Numbers, memory: Numbers, used: Numbers, whole: Numbers
 ) -> Numbers:
-    """What nodes have free. `used` and `whole` are as `Devices.state` gives them."""
+    """What nodes have free, a row for each. `used` and `whole` are from `Devices.state`."""
     free = np.zeros((_LEFT + 1 + len(used), len(models)))
     free[:_LEFT] = models, cpu, memory, np.minimum(whole, _MAX_WHOLE_GPUS)
     np.subtract(WHOLE_GPU, used, out=free[_LEFT + 1 :], where=used > 0)
@@ -39,19 +41,20 @@ def free_matrix(
 
 
 class UsableGpu:
-    """For each kind of pod, a node is worth the mean of two amounts of GPU.
+    """Measures the GPU that a demand mix could use on a node, and scores a pod by the loss of it.
 
-    One is what a single such pod could choose from, which is the complement of the fragmentation
-    of Weng et al. (USENIX ATC 2023). The other is what such pods would take if nothing else came.
-    All sums are of whole numbers, so a node's score does not depend on the nodes scored with it.
+    For each class of pod, the usable GPU is the mean of two amounts. One is what a single such pod
+    could choose from, which is the complement of the fragmentation of Weng et al. (USENIX ATC
+    2023). The other is what such pods would take if nothing else came. All sums are of whole
+    numbers, so a node's score does not depend on the nodes scored with it.
     """
 
     def __init__(self, mix: Sequence[GpuPodClass], models: Sequence[str | None]) -> None:
-        """A stock's model is an index into `models`."""
-        sizes = np.array([kind.share or kind.whole * WHOLE_GPU for kind in mix], float)
-        self._cpu = np.array([max(kind.cpu, 1) for kind in mix], np.float32)
-        self._memory = np.array([max(kind.memory, 1) for kind in mix], np.float32)
-        # What room for one pod lets it reach of the two amounts.
+        """The model in a row of `free_matrix` is an index into `models`."""
+        sizes = np.array([each.share or each.whole * WHOLE_GPU for each in mix], float)
+        self._cpu = np.array([max(each.cpu, 1) for each in mix], np.float32)
+        self._memory = np.array([max(each.memory, 1) for each in mix], np.float32)
+        # The most of each of the two amounts that CPU and memory for one pod make usable.
         self._per_pod = np.array([np.full(len(mix), 2.0**30), sizes], np.float32)
 
         # The two amounts by what is left on a device, then by the number of whole devices.
@@ -63,11 +66,11 @@ class UsableGpu:
         )
         self._amounts = np.stack([idle * (pods > 0), pods * sizes], axis=1).astype(np.float32)
 
-        # The root gives rare kinds a say, and the division counts pods rather than thousandths.
+        # The root gives rare classes a say, and the division counts pods rather than thousandths.
         weights = np.ceil(
-            [1e5 * sqrt(kind.weight) for kind in mix] / np.maximum(sizes, _SMALLEST_SHARE)
+            [1e5 * sqrt(each.weight) for each in mix] / np.maximum(sizes, _SMALLEST_SHARE)
         )
-        takes = [[not kind.models or model in kind.models for kind in mix] for model in models]
+        takes = [[not each.models or model in each.models for each in mix] for model in models]
         self._weights = np.array(takes, float) * weights
         self._scale = max(2 * weights.sum(), 1)
 
@@ -82,6 +85,7 @@ class UsableGpu:
         return scores[alike], devices[alike]
 
     def _evaluate(self, free: Numbers, requests: PodRequests) -> tuple[Numbers, Rows]:
+        """Try the pod on every device of every node where it fits, and keep each node's best."""
         fits = (free[:, _CPU] >= requests.cpu) & (free[:, _MEMORY] >= requests.memory)
         if requests.share:
             ways = free[:, _LEFT:] >= requests.share
@@ -113,6 +117,7 @@ class UsableGpu:
         return np.rint(table.max(axis=1)), table.shape[1] - 2 - table[:, ::-1].argmax(axis=1)
 
     def _usable(self, free: Numbers) -> Numbers:
+        """For each row, the weighted sum of both amounts over the mix's classes."""
         host = free[:, _CPU:_WHOLE].astype(np.float32)
         room = np.floor(np.minimum(host[:, :1] / self._cpu, host[:, 1:] / self._memory))
         gpus = free.T[_WHOLE:].astype(np.intp)

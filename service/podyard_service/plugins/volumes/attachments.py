@@ -18,22 +18,32 @@ from podyard_service.engine.volumes.storage import ClaimName, Storage, claim_nam
 
 
 class Attachment(NamedTuple):
+    """A volume, as its driver knows it."""
+
     driver: str
     id: str
 
 
+# Finds the volumes that a family's pods use.
 Resolve = Callable[[Storage, Family], Iterable[Attachment]]
 
 
 class AttachedVolumes:
-    """Distinct volumes are no sum over pods, and a claim's volume changes with other objects.
+    """Counts the distinct volumes that each node's pods use. Get it through `of`.
 
-    So the census cannot keep them. The ledger counts a row again when it is next read after a
-    change to the row's pods or to their claims. Get it through `of`.
+    Distinct volumes are no sum over pods, and a claim's volume changes with other objects, so
+    `PodCounts` cannot keep them. A row is counted again when it is next read after a change to its
+    pods or to their claims.
+
+    Invariants:
+    - `_users`, `_columns`, `_wanted` and `shared` are totals of `_by_row`, and only `_recount`
+      changes their counts.
+    - `_by_row` is up to date after `_catch_up`.
+    - `generation` rises whenever `used_by` or `shared` would answer differently.
     """
 
     def __init__(self, cluster: Cluster, resolve: Resolve) -> None:
-        self.generation = 0  # raised whenever `used_by` or `shared` would answer differently
+        self.generation = 0
         self.shared: Counter[Attachment] = Counter()  # rows where two pods or nominees use it
         self._cluster = cluster
         self._storage = Storage.of(cluster.objects)
@@ -41,6 +51,7 @@ class AttachedVolumes:
         self._pod_generation: int | None = None
         self._resolved: WeakKeyDictionary[Family, frozenset[Attachment]] = WeakKeyDictionary()
         self._stale_rows: set[int] = set()
+        # The users of each volume on a row: among its pods, and among its pods and nominees.
         self._by_row: dict[int, tuple[Counter[Attachment], Counter[Attachment]]] = {}
         self._users: dict[Attachment, dict[int, int]] = {}  # pods, by row
         self._wanted: Counter[Attachment] = Counter()  # rows where a pod or a nominee uses it
@@ -48,10 +59,11 @@ class AttachedVolumes:
 
     @classmethod
     def of(cls, cluster: Cluster, resolve: Resolve) -> "AttachedVolumes":
-        """Kept under `resolve`, which should therefore be a function of a module."""
+        """The cluster's one instance for `resolve`, which should be a function of a module."""
         return cluster.objects.index(resolve, lambda: cls(cluster, resolve))
 
     def used_by(self, family: Family) -> frozenset[Attachment]:
+        """The volumes that a pod of the family uses."""
         if not family.volumes:
             return frozenset()
         if family not in self._resolved:
@@ -64,10 +76,12 @@ class AttachedVolumes:
         A pod that the view adds is a nominee, or uses only `own`.
         """
         self._catch_up()
-        attached, lacking = view.take(self._column(driver)).copy(), view.filled(0)
+        attached = view.take(self._column(driver)).copy()
+        lacking = view.filled(0)
         repeats = isinstance(view.without_nominees(), OneMore)
         for volume in own:
-            users, by_row = np.zeros(self._cluster.size), self._users.get(volume, {})
+            by_row = self._users.get(volume, {})
+            users = np.zeros(self._cluster.size)
             users[list(by_row)] = list(by_row.values())
             users = after = view.take(users)
             if view.hypothetical and (repeats or volume in self._wanted):
@@ -84,6 +98,7 @@ class AttachedVolumes:
         return lacking, attached
 
     def note(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        """Take note that an object has been added, changed or deleted."""
         match message := new or old:
             case PersistentVolumeClaim():
                 self._forget([claim_name(message)])
@@ -94,6 +109,7 @@ class AttachedVolumes:
                 self._forget(())
 
     def _move(self, view: View, shared: "_Shared", attached: Numbers) -> None:
+        """Add to `attached` what the view's moves do to the shared volumes."""
         moved: Counter[tuple[int, Attachment]] = Counter()
         for index, shape, sign in view.moves_of(shared):
             for volume in shared.volumes(shape):
@@ -104,6 +120,7 @@ class AttachedVolumes:
             attached[index] += (users + change > 0) - (users > 0)
 
     def _forget(self, claims: Iterable[ClaimName]) -> None:
+        """Resolve all families anew, and mark as stale the rows with these claims or a nominee."""
         pod_counts = self._cluster.pod_counts
         self.generation += 1
         self._resolved.clear()
@@ -112,24 +129,30 @@ class AttachedVolumes:
         self._stale_rows.update(self._cluster.nominees.by_row)
 
     def _column(self, driver: str) -> Numbers:
-        column, size = self._columns.get(driver, np.zeros(0)), self._cluster.size
+        """The number of the driver's volumes on each row."""
+        column = self._columns.get(driver, np.zeros(0))
+        size = self._cluster.size
         if len(column) < size:
             column = self._columns[driver] = np.pad(column, (0, size - len(column)))
         return column
 
     def _catch_up(self) -> None:
+        """Count the rows that have changed or are stale."""
         cluster = self._cluster
-        changed = (
-            None if self._pod_generation is None else cluster.changed_since(self._pod_generation)
-        )
-        for row in range(cluster.size) if changed is None else self._stale_rows.union(changed):
+        changed = None
+        if self._pod_generation is not None:
+            changed = cluster.changed_since(self._pod_generation)
+        stale = range(cluster.size) if changed is None else self._stale_rows.union(changed)
+        for row in stale:
             self._recount(row)
         self._pod_generation = cluster.pod_generation
         self._stale_rows.clear()
 
     def _recount(self, row: int) -> None:
+        """Count one row's volumes, and apply the difference to the totals."""
         node = self._cluster.rows[row]
-        pods, nominees = node.pods if node else (), self._cluster.nominees.by_row.get(row, ())
+        pods = node.pods if node else ()
+        nominees = self._cluster.nominees.by_row.get(row, ())
         held = Counter(volume for pod in pods for volume in self.used_by(pod.shape.family))
         wanted = held + Counter(v for pod in nominees for v in self.used_by(pod.shape.family))
         was_held, was_wanted = self._by_row.pop(row, (Counter(), Counter()))
@@ -152,6 +175,7 @@ class AttachedVolumes:
 
 
 def _add(counts: Counter[Attachment], volume: Attachment, change: int) -> None:
+    """Change a count, and drop it at 0."""
     counts[volume] += change
     if not counts[volume]:
         del counts[volume]
@@ -159,7 +183,7 @@ def _add(counts: Counter[Attachment], volume: Attachment, change: int) -> None:
 
 @dataclass(frozen=True)
 class _Uses:
-    """1 for a pod that uses the volume. The edition keeps stale results from being reused."""
+    """Weighs a pod as 1 if it uses the volume. `generation` keeps stale results from reuse."""
 
     attachments: AttachedVolumes
     generation: int
@@ -171,20 +195,24 @@ class _Uses:
 
 @dataclass(frozen=True)
 class _Sole:
-    """A pod's volumes that it shares on no node. They come and go with it, and so add up."""
+    """Weighs a pod by those of its volumes of a driver that it shares on no node.
+
+    They come and go with the pod, and so add up.
+    """
 
     attachments: AttachedVolumes
     generation: int
     driver: str
 
     def __call__(self, shape: Shape, /) -> int:
-        volumes, shared = self.attachments.used_by(shape.family), self.attachments.shared
+        volumes = self.attachments.used_by(shape.family)
+        shared = self.attachments.shared
         return sum(each.driver == self.driver and each not in shared for each in volumes)
 
 
 @dataclass(frozen=True)
 class _Shared:
-    """Its other volumes, which are followed pod by pod."""
+    """Weighs a pod by its shared volumes of a driver, which are followed pod by pod."""
 
     attachments: AttachedVolumes
     generation: int
@@ -192,10 +220,8 @@ class _Shared:
     skipped: frozenset[Attachment]
 
     def volumes(self, shape: Shape) -> list[Attachment]:
-        volumes, shared = (
-            self.attachments.used_by(shape.family) - self.skipped,
-            self.attachments.shared,
-        )
+        volumes = self.attachments.used_by(shape.family) - self.skipped
+        shared = self.attachments.shared
         return [each for each in volumes if each.driver == self.driver and each in shared]
 
     def __call__(self, shape: Shape, /) -> int:

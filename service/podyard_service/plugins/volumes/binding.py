@@ -38,6 +38,8 @@ _MISSING = "node(s) unavailable due to one or more pvc(s) bound to non-existent 
 
 
 class VolumeBinding(Plugin):
+    """Filters nodes by the pod's claims, and binds the waiting claims along with the pod."""
+
     name = "VolumeBinding"
     wakes_on = Event.NODE_LABELS | Event.STORAGE
     by_family = True
@@ -54,11 +56,14 @@ class VolumeBinding(Plugin):
 
 
 class CheckVolumeBinding(VolumeBinding):
+    """VolumeBinding under the name and the wording of the classic profile."""
+
     name = "CheckVolumeBinding"
     _out_of_reach = "node(s) had volume node affinity conflict"
 
 
 def _usable(claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
+    """Return the claim, or raise Unplaceable if it is lost or being deleted."""
     subject = f'persistentvolumeclaim "{claim.metadata.name}"'
     if claim.status.phase == "Lost":
         volume = claim.spec.volume_name
@@ -69,6 +74,8 @@ def _usable(claim: PersistentVolumeClaim) -> PersistentVolumeClaim:
 
 
 class _Binding(Filter, ReservesObjects):
+    """Rejects the nodes on which some claim cannot be served, and reserves volumes on a bind."""
+
     reach = Reach.NODE
 
     def __init__(
@@ -76,6 +83,7 @@ class _Binding(Filter, ReservesObjects):
     ) -> None:
         self._cluster = cluster
         self._storage = storage = Storage.of(cluster.objects)
+        # Each is a reason, the nodes where it applies, and the claim that it is about.
         self._faults: list[tuple[str, Mask, PersistentVolumeClaim]] = []
         reached = cluster.present
         for claim in filter(is_bound, claims):
@@ -121,10 +129,12 @@ class _Binding(Filter, ReservesObjects):
         )
 
     def _problem(self, claim: PersistentVolumeClaim, row: int) -> str:
+        """Why the claim cannot be served on the row's node, for Explain."""
         if name := claim.spec.volume_name:
             volume = self._storage.volume(name)
             return f"has volume {name}, which {_needs(volume) if volume else 'does not exist'}"
-        selected, class_name = _selected(claim), claim.spec.storage_class_name
+        selected = _selected(claim)
+        class_name = claim.spec.storage_class_name
         if selected and selected != self._cluster.node_at(row).name:
             return f"is pinned to node {selected}"
         source = self._storage.class_of(claim)
@@ -135,17 +145,20 @@ class _Binding(Filter, ReservesObjects):
             if not nodes_reaching(self._cluster, volume.spec.node_affinity)[row]:
                 return f"has volume {volume.metadata.name} reserved, which {_needs(volume)}"
         wanted = [stated_size(claim), *claim.spec.access_modes]
-        wanted += ["Block"] if claim.spec.volume_mode == "Block" else []
+        if claim.spec.volume_mode == "Block":
+            wanted.append("Block")
         if selector := Selector.of(claim.spec.selector):
             wanted.append(f"with {selector}")
         return f"needs {' '.join(wanted)}, but no such volume is left here and {creation}"
 
 
 def _selected(claim: PersistentVolumeClaim) -> str:
+    """The node for which the claim's volume is being provisioned, or ""."""
     return claim.metadata.annotations.get(SELECTED_NODE, "")
 
 
 def _needs(volume: PersistentVolume) -> str:
+    """A volume's node affinity in words, for Explain."""
     terms = (
         Selector.stated((*term.match_expressions, *term.match_fields))
         for term in volume.spec.node_affinity.required.node_selector_terms
@@ -154,6 +167,7 @@ def _needs(volume: PersistentVolume) -> str:
 
 
 def _provisions(source: StorageClass | None) -> bool:
+    """Whether the class can have volumes created."""
     return source is not None and source.provisioner not in ("", NO_PROVISIONER)
 
 

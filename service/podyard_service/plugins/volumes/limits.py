@@ -52,6 +52,8 @@ _SUCCESSORS = {f"kubernetes.io/{kind.plugin}": kind.driver for kind in _KINDS.va
 
 
 class NodeVolumeLimits(Plugin):
+    """Filters nodes by the limits that their CSINodes state for each driver."""
+
     name = "NodeVolumeLimits"
     wakes_on = Event.ROOM_FREED | Event.STORAGE
     by_family = True
@@ -59,11 +61,13 @@ class NodeVolumeLimits(Plugin):
     def filter(self, context: Context) -> Filter | None:
         if not context.family.volumes:
             return None
-        list(claims_of(context))
+        list(claims_of(context))  # raises Unplaceable if a claim does not exist
         return _csi_filter(context, _all_disks, _stated_limits)
 
 
 class MaxCSIVolumeCountPred(Plugin):
+    """The classic filter for CSI volumes. A limit in a node's allocatable beats its CSINode's."""
+
     name = "MaxCSIVolumeCountPred"
     wakes_on = Event.ROOM_FREED | Event.STORAGE | Event.NODE_CAPACITY
     by_family = True
@@ -75,6 +79,8 @@ class MaxCSIVolumeCountPred(Plugin):
 
 
 class MaxPDVolumeCount(Plugin):
+    """The classic filter for one kind of disk that predates CSI."""
+
     wakes_on = Event.ROOM_FREED | Event.STORAGE | Event.NODE_CAPACITY | Event.NODE_LABELS
     by_family = True
 
@@ -89,17 +95,15 @@ class MaxPDVolumeCount(Plugin):
         return _Limited([driver_limit], strict=True) if driver_limit else None
 
     def pressure(self, context: Context) -> Callable[[View], tuple[Numbers, Numbers]] | None:
-        """For each node: the pod's volumes that are new to it, and its limit less those attached.
-
-        None for a pod that has no disk of this kind.
-        """
+        """`_DriverLimit.pressure` for the pod's disks, or None if it has none of this kind."""
         driver_limit = self._driver_limit(context)
         return driver_limit.pressure if driver_limit else None
 
     def _driver_limit(self, context: Context) -> "_DriverLimit | None":
         if not context.family.volumes:
             return None
-        cluster, driver = context.cluster, self._kind.plugin
+        cluster = context.cluster
+        driver = self._kind.plugin
         attachments = AttachedVolumes.of(cluster, _classic_disks)
         own = frozenset(
             each for each in attachments.used_by(context.family) if each.driver == driver
@@ -116,17 +120,22 @@ class MaxPDVolumeCount(Plugin):
 
 
 class _DriverLimit(NamedTuple):
+    """One driver's limit on every node, and the pod's `own` volumes that count against it."""
+
     attachments: AttachedVolumes
     driver: str
     own: frozenset[Attachment]
     limits: Numbers  # infinite where there is none
 
     def pressure(self, view: View) -> tuple[Numbers, Numbers]:
+        """For each node: the pod's volumes that are new to it, and its limit less the attached."""
         new, attached = self.attachments.count(view, self.driver, self.own)
         return new, view.take(self.limits) - attached
 
 
 class _Limited(Filter):
+    """Rejects the nodes on which the pod's volumes would exceed a driver's limit."""
+
     reach = Reach.OWN_PODS
 
     def __init__(self, driver_limits: list[_DriverLimit], strict: bool) -> None:
@@ -156,6 +165,7 @@ class _Limited(Filter):
         return "; ".join(parts)
 
     def _excess(self, driver_limit: _DriverLimit, view: View) -> Numbers:
+        """By how many volumes the pod would take each node over one limit."""
         new, room = driver_limit.pressure(view)
         excess: Numbers = np.maximum(new - room, 0) * (self._strict | (new > 0))
         return excess
@@ -164,8 +174,10 @@ class _Limited(Filter):
 def _csi_filter(
     context: Context, resolve: Resolve, limits_of: Callable[[Cluster, str], Numbers]
 ) -> Filter | None:
+    """A filter for those of the pod's drivers that some node limits, or None if there are none."""
     attachments = AttachedVolumes.of(context.cluster, resolve)
-    volumes, driver_limits = attachments.used_by(context.family), []
+    volumes = attachments.used_by(context.family)
+    driver_limits = []
     for driver in sorted({each.driver for each in volumes}):
         if np.isfinite(limits := limits_of(context.cluster, driver)).any():
             own = frozenset(each for each in volumes if each.driver == driver)
@@ -174,6 +186,8 @@ def _csi_filter(
 
 
 def _by_node(cluster: Cluster, key: object, limit_of: Callable[[Node], float]) -> Numbers:
+    """A column of `limit_of(node)`, cached under `key` until a node changes."""
+
     def column() -> Numbers:
         return np.array([limit_of(node) if node else np.inf for node in cluster.rows], float)
 
@@ -181,22 +195,24 @@ def _by_node(cluster: Cluster, key: object, limit_of: Callable[[Node], float]) -
 
 
 def _stated_limits(cluster: Cluster, driver: str) -> Numbers:
-    """By the CSINodes. The column is kept until one of them or a node changes."""
+    """Each node's limit by its CSINode. The column is kept until a CSINode or a node changes."""
 
     def limit_of(node: Node) -> float:
         stated = cluster.objects.get(CSINode, node.name)
-        for each in stated.spec.drivers if stated else ():
+        if stated is None:
+            return np.inf
+        for each in stated.spec.drivers:
             if each.name == driver and each.allocatable.HasField("count"):
                 return each.allocatable.count
         return np.inf
 
-    return _by_node(
-        cluster, cluster.objects.derived(CSINode).get_or_build(driver, object), limit_of
-    )
+    # A change to a CSINode replaces this key, and so has the column built again.
+    key = cluster.objects.derived(CSINode).get_or_build(driver, object)
+    return _by_node(cluster, key, limit_of)
 
 
 def _allocatable_limits(cluster: Cluster, driver: str) -> Numbers:
-    """By each node's allocatable, or failing that by its CSINode."""
+    """Each node's limit by its allocatable, or failing that by its CSINode."""
     resource = f"{_PREFIX}csi-{driver}"
     if len(resource) >= 63:
         digest = hashlib.sha1(driver.encode(), usedforsecurity=False).hexdigest()
@@ -206,18 +222,23 @@ def _allocatable_limits(cluster: Cluster, driver: str) -> Numbers:
 
 
 def _old_disk(described: Volume | PersistentVolumeSpec) -> Iterator[tuple[_Kind, str]]:
+    """Yield the kind and the ID of the volume, if it is of a kind that predates CSI."""
     if kind := _BY_SOURCE.get(described.WhichOneof("source")):
         yield kind, getattr(getattr(described, kind.source), kind.id)
 
 
 def _csi_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
+    """The CSI volumes that the family's claims are bound to."""
     for claim in filter(None, map(storage.claim, family.claims)):
         if (volume := storage.volume(claim.spec.volume_name)) and volume.spec.HasField("csi"):
             yield Attachment(volume.spec.csi.driver, volume.spec.csi.volume_handle)
 
 
 def _all_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
-    """Older kinds of disk count for their CSI driver, and an unbound claim for its class's."""
+    """The family's volumes, as NodeVolumeLimits counts them.
+
+    Older kinds of disk count for their CSI driver, and an unbound claim for its class's.
+    """
     yield from _csi_disks(storage, family)
     described: list[Volume | PersistentVolumeSpec] = list(family.volumes)
     for claim in filter(None, map(storage.claim, family.claims)):
@@ -230,7 +251,10 @@ def _all_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
 
 
 def _classic_disks(storage: Storage, family: Family) -> Iterator[Attachment]:
-    """A claim whose volume is not known may turn out to be of any kind, and counts for each."""
+    """The family's volumes, as MaxPDVolumeCount counts them.
+
+    A claim whose volume is not known may turn out to be of any kind, and counts for each.
+    """
     described: list[Volume | PersistentVolumeSpec] = list(family.volumes)
     for name in family.claims:
         if (claim := storage.claim(name)) and (volume := storage.volume(claim.spec.volume_name)):

@@ -16,12 +16,15 @@ _NONE = np.iinfo(np.intp).max
 
 
 def nodes_reaching(cluster: Cluster, affinity: VolumeNodeAffinity) -> Mask:
+    """The nodes that can use a volume with this affinity."""
     if not affinity.HasField("required"):
         return cluster.present
     return nodes_selected(cluster, affinity.required)
 
 
 class Match:
+    """The volume that one claim would take on each node."""
+
     def __init__(
         self, claim: PersistentVolumeClaim, volumes: Sequence[PersistentVolume], slots: Rows
     ) -> None:
@@ -35,7 +38,10 @@ class Match:
 
 
 def match_claims(cluster: Cluster, claims: Sequence[PersistentVolumeClaim]) -> list[Match]:
-    """The smallest claim chooses first, and takes the smallest volume that is left."""
+    """Match each claim with volumes, on all nodes at once.
+
+    The smallest claim chooses first, and takes the smallest volume that is left.
+    """
     storage = Storage.of(cluster.objects)
     matches: list[Match] = []
     for claim in sorted(claims, key=size_of):
@@ -58,21 +64,22 @@ def match_claims(cluster: Cluster, claims: Sequence[PersistentVolumeClaim]) -> l
 def _smallest(
     cluster: Cluster, pool: Pool, claim: PersistentVolumeClaim, taken: list[Rows]
 ) -> Rows:
-    """Pairing every volume with every node that reaches it could take millions of pairs.
+    """For each node, the slot of the smallest volume in the pool that suits and is not `taken`.
 
-    But volumes of one affinity are reached by the same nodes, so of those only the smallest can
-    win, and one more for each claim that chose before.
+    Pairing every volume with every node that reaches it could take millions of pairs. But volumes
+    of one affinity are reached by the same nodes, so of those only the smallest can win, and one
+    more for each claim that chose before.
     """
     best = np.full(cluster.size, _NONE, np.intp)
     slots = pool.suiting(claim)
     if not len(slots):
         return best
     codes = pool.affinity_codes(slots)
-    reach = cluster.derived.get_or_build(pool, lambda: _AffinityNodes(cluster, pool))
+    pairs = cluster.derived.get_or_build(pool, lambda: _AffinityNodes(cluster, pool))
     for _ in range(len(taken) + 1):
         leaders = np.full(len(pool.affinities), _NONE, np.intp)
         np.minimum.at(leaders, codes, slots)
-        rows, offered = reach.spread(leaders)
+        rows, offered = pairs.spread(leaders)
         for earlier in taken:
             offered[earlier[rows] == offered] = _NONE
         np.minimum.at(best, rows, offered)
@@ -82,13 +89,19 @@ def _smallest(
 
 
 class _AffinityNodes:
-    """Each pair of a pool's affinity and a node that meets it. Valid until nodes change."""
+    """Every pair of a pool's affinity and a node that meets it. Valid until nodes change.
+
+    Invariants:
+    - `_codes` and `_rows` are equally long, and hold the pairs of the pool's first `_known`
+      affinities.
+    """
 
     def __init__(self, cluster: Cluster, pool: Pool) -> None:
         self._cluster = cluster
         self._pool = pool
         self._known = 0
-        self._codes, self._rows = array("q"), array("q")
+        self._codes = array("q")
+        self._rows = array("q")
 
     def spread(self, by_code: Rows) -> tuple[Rows, Rows]:
         """For each pair: its row, and its affinity's element of `by_code`."""
@@ -101,8 +114,12 @@ class _AffinityNodes:
         return np.array(self._rows, np.intp), by_code[np.array(self._codes, np.intp)]
 
     def _rows_meeting(self, affinity: VolumeNodeAffinity) -> list[int]:
-        """A local volume names values of one label, which are looked up with no pass over nodes."""
-        cluster, terms = self._cluster, affinity.required.node_selector_terms
+        """The rows of the nodes that meet an affinity.
+
+        A local volume names values of one label, which are looked up with no pass over nodes.
+        """
+        cluster = self._cluster
+        terms = affinity.required.node_selector_terms
         if len(terms) == 1 and len(terms[0].match_expressions) == 1 and not terms[0].match_fields:
             only = terms[0].match_expressions[0]
             if only.operator == "In":
@@ -115,6 +132,7 @@ class _AffinityNodes:
 
 
 def _rows_by(cluster: Cluster, key: str) -> dict[str | None, list[int]]:
+    """The rows that have each value of a label."""
     column = label_column(cluster, key)
     rows: list[list[int]] = [[] for _ in column.values]
     for row, code in enumerate(column.codes.tolist()):

@@ -7,7 +7,10 @@ from podyard_service.engine.framework.interface import Context, Unplaceable
 
 
 def claims_of(context: Context) -> Iterator[PersistentVolumeClaim]:
-    """In the pod's order, each once. Raises Unplaceable on reaching one that does not exist."""
+    """The pod's claims in its own order, each once.
+
+    Raises Unplaceable on reaching one that does not exist.
+    """
     for namespace, name in context.family.claims:
         claim = context.cluster.objects.get(PersistentVolumeClaim, name, namespace)
         if claim is None:

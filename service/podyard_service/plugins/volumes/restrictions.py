@@ -27,6 +27,8 @@ _IN_USE = (
 
 
 class VolumeRestrictions(Plugin):
+    """Filters by conflicts between disks, and by claims with the ReadWriteOncePod mode."""
+
     name = "VolumeRestrictions"
     wakes_on = Event.ROOM_FREED | Event.STORAGE
     by_family = True
@@ -41,6 +43,8 @@ class VolumeRestrictions(Plugin):
 
 
 class NoDiskConflict(Plugin):
+    """The classic filter, which checks only conflicts between disks."""
+
     name = "NoDiskConflict"
     wakes_on = Event.ROOM_FREED
     by_family = True
@@ -50,12 +54,16 @@ class NoDiskConflict(Plugin):
 
 
 class _Mount(NamedTuple):
+    """A pod's use of a disk that it names directly, with no claim."""
+
     source: str  # the field of Volume
     disk: str
     shareable: bool
 
     def clashes(self, other: "_Mount") -> bool:
-        return self[:2] == other[:2] and not (self.shareable and other.shareable)
+        """Whether the two mounts cannot be on one node."""
+        same_disk = self.source == other.source and self.disk == other.disk
+        return same_disk and not (self.shareable and other.shareable)
 
 
 def _mounts(family: Family) -> Iterator[_Mount]:
@@ -77,6 +85,8 @@ def _mounts(family: Family) -> Iterator[_Mount]:
 
 @dataclass(frozen=True)
 class _ConflictingPods(Count):
+    """Counts the pods with a mount that clashes with one of `mounts`."""
+
     mounts: frozenset[_Mount]
 
     def weigh(self, family: Family) -> int:
@@ -87,6 +97,8 @@ class _ConflictingPods(Count):
 
 
 class _Disks(Filter):
+    """Rejects the nodes on which another pod holds one of the pod's disks."""
+
     reach = Reach.OWN_PODS
     monotone = True
 
@@ -117,6 +129,11 @@ def _disk_filter(context: Context) -> _Disks | None:
 
 
 class _Exclusive(Filter):
+    """Rejects every node while another pod uses one of the pod's ReadWriteOncePod claims.
+
+    The check of `disks`, if there is one, comes first.
+    """
+
     reach = Reach.CLUSTER
     monotone = True
 
@@ -144,19 +161,15 @@ class _Exclusive(Filter):
     def detail(self, view: View) -> str:
         if self._disks and (detail := self._disks.detail(view)):
             return detail
-        cluster, pod_counts = self._cluster, self._cluster.pod_counts
+        cluster = self._cluster
         nominees = cluster.nominees.by_row.get(view.only_row(), ())
         parts = []
         for users in self._users:
-            rows = {
-                row
-                for each in pod_counts.families(users.anchors())
-                for row in pod_counts.rows(each)
-            }
+            _, name = users.claim
+            families = cluster.pod_counts.families(users.anchors())
+            rows = {row for each in families for row in cluster.pod_counts.rows(each)}
             bound = (pod for row in sorted(rows) for pod in cluster.node_at(row).pods)
-            parts += [
-                f"claim {users.claim[1]} is held by {pod} on node {node.name}"
-                for pod in (*bound, *nominees)
-                if users(pod.shape) and (node := pod.node or pod.nominated)
-            ]
+            for pod in (*bound, *nominees):
+                if users(pod.shape) and (node := pod.node or pod.nominated):
+                    parts.append(f"claim {name} is held by {pod} on node {node.name}")
         return ", ".join(parts)

@@ -20,7 +20,8 @@ from podyard_service.engine.state.view import View
 from podyard_service.engine.volumes.storage import Storage
 from podyard_service.plugins.volumes.pod_claims import claims_of
 
-_ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"
+_ZONE = "topology.kubernetes.io/zone"
+_REGION = "topology.kubernetes.io/region"
 # Each key, and the one that is read in its place on a node that lacks it.
 _KEYS = {
     "failure-domain.beta.kubernetes.io/zone": _ZONE,
@@ -29,11 +30,13 @@ _KEYS = {
     _REGION: _REGION,
 }
 
-_Location = tuple[tuple[str, str], ...]  # those of a node's labels
+_Location = tuple[tuple[str, str], ...]  # a node's zone and region labels
 _NOWHERE: _Location = ()
 
 
 class VolumeZone(Plugin):
+    """Filters nodes by the zone and region labels of the pod's bound volumes."""
+
     name = "VolumeZone"
     wakes_on = Event.NODE_LABELS | Event.STORAGE
     by_family = True
@@ -47,10 +50,14 @@ class VolumeZone(Plugin):
 
 
 class NoVolumeZoneConflict(VolumeZone):
+    """VolumeZone under the name of the classic profile."""
+
     name = "NoVolumeZoneConflict"
 
 
 class _Area(NamedTuple):
+    """The values of one zone or region label at which a volume can be used."""
+
     volume: str
     key: str
     values: tuple[str, ...]
@@ -60,10 +67,13 @@ class _Area(NamedTuple):
         return labels.get(self.key, labels.get(_KEYS[self.key]))
 
     def excludes(self, location: _Location) -> bool:
+        """Whether a node there cannot use the volume. A node with no such labels at all can."""
         return bool(location) and self.value_at(location) not in self.values
 
 
 class _Confined(FixedFilter):
+    """Rejects the nodes that are outside one of the areas."""
+
     def __init__(self, context: Context, areas: list[_Area]) -> None:
         nodes = node_classes(context.cluster, _location, _NOWHERE)
         rejected = np.logical_or.reduce([nodes.where(area.excludes) for area in areas])
@@ -82,7 +92,12 @@ class _Confined(FixedFilter):
 
 
 def _areas(storage: Storage, claim: PersistentVolumeClaim) -> Iterator[_Area]:
-    name, class_name = claim.spec.volume_name, claim.spec.storage_class_name
+    """The areas of a claim's volume, or none if the claim waits for its pod.
+
+    Raises Unplaceable if any other claim has no volume.
+    """
+    name = claim.spec.volume_name
+    class_name = claim.spec.storage_class_name
     if storage.waits_for_pod(claim):
         return
     if not name and not class_name:
