@@ -97,7 +97,7 @@ class PodAdmission:
         A pod that is then refused counts too, since it may leave its parsed spec behind.
         """
         # `engine.cache.Cache` would drop entries one by one. But where all pods differ, each then
-        # pays for an insertion and an eviction in Python, and admission takes 15 to 25% longer.
+        # pays for an insertion and an eviction in Python, and admission takes 15 to 30% longer.
         # Plain dicts that are emptied at once only have to check a few pods again.
         size = pod_bytes + _ENTRY_OVERHEAD_BYTES
         if self._cached_bytes + size > _MAX_CACHED_BYTES:
