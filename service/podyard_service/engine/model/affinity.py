@@ -8,7 +8,9 @@ from podyard_service.engine.model.selectors import Selector
 
 
 class AffinityTerm(NamedTuple):
-    anti: bool
+    """One term of inter-pod affinity or anti-affinity, with its selectors compiled."""
+
+    anti: bool  # whether it is a term of anti-affinity
     weight: int  # 0 for a required term
     key: str  # the topology key
     selector: Selector | None  # None matches no pod
@@ -17,17 +19,19 @@ class AffinityTerm(NamedTuple):
 
 
 def terms_of(pod: pod_pb2.Pod) -> Iterator[AffinityTerm]:
+    """All of a pod's terms, required and preferred."""
     affinity = pod.spec.affinity
     for anti, terms in ((False, affinity.pod_affinity), (True, affinity.pod_anti_affinity)):
         for term in terms.required_during_scheduling_ignored_during_execution:
             yield _compiled(pod, anti, 0, term)
-        for wish in terms.preferred_during_scheduling_ignored_during_execution:
-            yield _compiled(pod, anti, wish.weight, wish.pod_affinity_term)
+        for preferred in terms.preferred_during_scheduling_ignored_during_execution:
+            yield _compiled(pod, anti, preferred.weight, preferred.pod_affinity_term)
 
 
 def _compiled(
     pod: pod_pb2.Pod, anti: bool, weight: int, term: constraints_pb2.PodAffinityTerm
 ) -> AffinityTerm:
+    """A term as a value, with the pod's own labels and namespace filled in where it means them."""
     selector = namespace_selector = None
     if term.HasField("label_selector"):
         selector = (
@@ -40,4 +44,11 @@ def _compiled(
         namespace_selector = Selector.of(term.namespace_selector)
     elif not namespaces:
         namespaces = frozenset((pod.metadata.namespace,))
-    return AffinityTerm(anti, weight, term.topology_key, selector, namespaces, namespace_selector)
+    return AffinityTerm(
+        anti=anti,
+        weight=weight,
+        key=term.topology_key,
+        selector=selector,
+        namespaces=namespaces,
+        namespace_selector=namespace_selector,
+    )

@@ -14,6 +14,14 @@ if TYPE_CHECKING:
 
 
 class Node:
+    """A node's message, the parts of it that scheduling reads, and the node's bound pods.
+
+    Invariants:
+    - `labels`, `allocatable`, `address`, `silent_since` and the taints are derived from `message`,
+      by `load_message`.
+    - `Cluster` sets `row` and keeps `pods`: a pod is in `pods` exactly if its `node` is this one.
+    """
+
     __slots__ = (
         "address",
         "allocatable",
@@ -42,16 +50,18 @@ class Node:
         self.name = message.metadata.name
         self.row = -1  # its index in the cluster's columns
         self.sources = sources
-        self.pods: dict[Pod, None] = {}
+        self.pods: dict[Pod, None] = {}  # those bound to it, in the order in which they came
         self.removed = False
         self.load_message(message)
 
     def load_message(self, message: node_pb2.Node) -> None:
+        """Take a new message. The columns follow only with `Cluster.update_node`."""
         self.message = message
         self.labels = dict(message.metadata.labels.items())
         self.allocatable = amounts(message.status.allocatable)
-        silent = message.status.HasField("silent_since")
-        self.silent_since = message.status.silent_since.ToMicroseconds() / 1e6 if silent else None
+        self.silent_since = None
+        if message.status.HasField("silent_since"):
+            self.silent_since = message.status.silent_since.ToMicroseconds() / 1e6
         addresses = sorted(message.status.addresses, key=lambda each: each.type != "InternalIP")
         self.address = addresses[0].address if addresses else self.name
         self.taints = tuple(Taint(t.key, t.value, t.effect) for t in message.spec.taints)
@@ -62,5 +72,5 @@ class Node:
 
     @property
     def agent_instance(self) -> str:
-        """The agent instance that owns it; empty if it never had an agent."""
+        """The agent instance that owns the node; empty if it never had an agent."""
         return self.message.status.agent_instance

@@ -12,38 +12,50 @@ _SILENT = "AgentSilent"
 
 
 class NodeSources(NamedTuple):
-    """Serialised. The two descriptions never state the same thing: the later takes it over."""
+    """The three sources of a node's description, serialised.
+
+    The registration and the report never state the same thing: the later one takes it over.
+    """
 
     registered: bytes = b""  # a Node, from RegisterNodes
     reported: bytes = b""  # a Node, from its agent
     patch: bytes = b""  # a NodePatch, which lies over both
 
     def with_registration(self, node: Node) -> "NodeSources":
-        return NodeSources(_data(node), _yielded(self.reported, node), self.patch)._pruned()
+        reported = _without_restated(self.reported, node)
+        return self._replace(registered=_serialised(node), reported=reported)._pruned()
 
     def with_report(self, node: Node) -> "NodeSources":
-        return NodeSources(_yielded(self.registered, node), _data(node), self.patch)._pruned()
+        registered = _without_restated(self.registered, node)
+        return self._replace(registered=registered, reported=_serialised(node))._pruned()
 
     def with_patch(self, patch: NodePatch) -> "NodeSources":
+        """The sources after an operator's patch.
+
+        Its conditions and images join the registration, so a later report can replace them.
+        """
         sources = self
         if patch.set_conditions or patch.HasField("images"):
             facts = Node(
                 status=NodeStatus(conditions=patch.set_conditions, images=patch.images.items)
             )
             images = patch.HasField("images")
-            registered = _yielded(self.registered, facts, images) + _data(facts)
-            sources = NodeSources(registered, _yielded(self.reported, facts, images))
+            registered = _without_restated(self.registered, facts, images) + _serialised(facts)
+            reported = _without_restated(self.reported, facts, images)
+            sources = NodeSources(registered=registered, reported=reported)
         earlier = NodePatch.FromString(b"" if patch.reset else self.patch)
-        return sources._replace(patch=_data(_followed_by(earlier, patch)))._pruned()
+        return sources._replace(patch=_serialised(_followed_by(earlier, patch)))._pruned()
 
     def says_as_much_as(self, other: "NodeSources") -> bool:
-        """Whether the two differ at most in who has stated what."""
-        if self == other or self.patch != other.patch:
-            return self == other
+        """Whether the two differ at most in which source has stated what."""
+        if self == other:
+            return True
+        if self.patch != other.patch:
+            return False
         return self._replace(patch=b"").described() == other._replace(patch=b"").described()
 
     def described(self) -> Node:
-        """Without what the server sets."""
+        """The node that the sources describe together, without the fields that the server sets."""
         node = Node.FromString(self.registered + self.reported)
         labels, status = node.metadata.labels, node.status
         for resource in status.capacity:
@@ -67,21 +79,24 @@ class NodeSources(NamedTuple):
         return node
 
     def _pruned(self) -> "NodeSources":
-        """A removal lasts only while there is something to remove, so it hides nothing new."""
+        """The sources without the patch's removals that have nothing left to remove.
+
+        So a removal hides nothing that is stated later.
+        """
         if not self.patch:
             return self
         node = Node.FromString(self.registered + self.reported)
         patch = NodePatch.FromString(self.patch)
         patch.remove_labels[:] = [k for k in patch.remove_labels if k in node.metadata.labels]
-        present = _identities(node.spec.taints)
+        present = _taint_identities(node.spec.taints)
         _drop(patch.remove_taints, lambda taint: (taint.key, taint.effect) not in present)
         if not patch.unschedulable and not node.spec.unschedulable:
             patch.ClearField("unschedulable")
-        return self._replace(patch=_data(patch))
+        return self._replace(patch=_serialised(patch))
 
 
 def mark_silent(node: Node, since: float) -> None:
-    """As Kubernetes marks a node whose lease has run out."""
+    """Give a node whose lease has run out the taints and the condition that Kubernetes gives it."""
     clear_silence(node)
     node.status.silent_since.FromMicroseconds(round(since * 1e6))
     node.spec.taints.extend(Taint(key=UNREACHABLE, effect=e) for e in (NO_SCHEDULE, NO_EXECUTE))
@@ -92,6 +107,7 @@ def mark_silent(node: Node, since: float) -> None:
 
 
 def clear_silence(node: Node) -> None:
+    """Take away what `mark_silent` has added."""
     _drop_taints(node.spec.taints, [Taint(key=UNREACHABLE)])
     _drop(node.status.conditions, lambda condition: condition.reason == _SILENT)
     node.status.ClearField("silent_since")
@@ -111,12 +127,12 @@ def stamp(new: Node, old: Node, now: float) -> None:
         condition.last_transition_time.FromMicroseconds(since.ToMicroseconds() if since else micros)
 
 
-def _data(message: Node | NodePatch) -> bytes:
+def _serialised(message: Node | NodePatch) -> bytes:
     return message.SerializeToString(deterministic=True)
 
 
-def _yielded(data: bytes, newer: Node, images: bool = False) -> bytes:
-    """A description without what the newer one states."""
+def _without_restated(data: bytes, newer: Node, images: bool = False) -> bytes:
+    """A serialised Node without what a newer one states. With `images`, its images always go."""
     if not data:
         return data
     older = Node.FromString(data)
@@ -136,11 +152,11 @@ def _yielded(data: bytes, newer: Node, images: bool = False) -> bytes:
         older.status.ClearField("addresses")
     if newer.metadata.owner_references:
         older.metadata.ClearField("owner_references")
-    return _data(older)
+    return _serialised(older)
 
 
 def _followed_by(earlier: NodePatch, later: NodePatch) -> NodePatch:
-    """Changes `earlier` so that it has the lasting effects of both."""
+    """Change `earlier` so that it has the lasting effects of both patches, and return it."""
     for key in later.remove_labels:
         earlier.set_labels.pop(key, None)
     earlier.set_labels.update(later.set_labels)
@@ -153,23 +169,29 @@ def _followed_by(earlier: NodePatch, later: NodePatch) -> NodePatch:
     _drop_taints(earlier.set_taints, (*later.remove_taints, *later.set_taints))
     earlier.set_taints.extend(later.set_taints)
     earlier.set_taints.sort(key=lambda taint: (taint.key, taint.effect))
-    gone = _identities((*earlier.remove_taints, *later.remove_taints))
+    gone = _taint_identities((*earlier.remove_taints, *later.remove_taints))
     earlier.ClearField("remove_taints")
-    for key, effect in sorted(gone - _identities(earlier.set_taints)):
+    for key, effect in sorted(gone - _taint_identities(earlier.set_taints)):
         earlier.remove_taints.add(key=key, effect=effect)
     return earlier
 
 
-def _identities(taints: Iterable[Taint]) -> set[tuple[str, str]]:
-    return {(t.key, effect) for t in taints for effect in ([t.effect] if t.effect else EFFECTS)}
+def _taint_identities(taints: Iterable[Taint]) -> set[tuple[str, str]]:
+    """The key and effect of each taint. A taint without an effect stands for all effects."""
+    identities: set[tuple[str, str]] = set()
+    for taint in taints:
+        effects = [taint.effect] if taint.effect else EFFECTS
+        identities |= {(taint.key, effect) for effect in effects}
+    return identities
 
 
 def _drop_taints(taints: Any, unwanted: Iterable[Taint]) -> None:
-    identities = _identities(unwanted)
+    identities = _taint_identities(unwanted)
     _drop(taints, lambda taint: (taint.key, taint.effect) in identities)
 
 
 def _drop(repeated: Any, unwanted: Callable[[Any], bool]) -> None:
+    """Delete the unwanted elements of a repeated field."""
     for index in reversed(range(len(repeated))):
         if unwanted(repeated[index]):
             del repeated[index]

@@ -12,8 +12,10 @@ WAIT_FOR_CONSUMER = "WaitForFirstConsumer"  # a StorageClass's volume_binding_mo
 
 
 class Index(Protocol):
+    """Something derived from objects that follows their changes one by one."""
+
     def note(self, old: ApiObject | None, new: ApiObject | None) -> None:
-        """An object has just been created, replaced or removed."""
+        """Follow an object that has just been created, replaced or removed."""
 
 
 _D = TypeVar("_D", bound=ApiObject)
@@ -22,6 +24,8 @@ _I = TypeVar("_I", bound=Index)
 
 
 class Key(NamedTuple):
+    """What identifies an object. The namespace is empty for a kind that has none."""
+
     kind: str
     namespace: str
     name: str
@@ -41,7 +45,13 @@ def copied(message: _M) -> _M:
 
 
 class Objects:
-    """A message in here is never changed, other than its revision: a change puts in a new one."""
+    """The applied objects, by kind, namespace and name.
+
+    Invariants:
+    - A message in here is never changed, other than its revision: a change puts in a new one.
+    - Each change goes through `set`, which clears the kind's `derived` cache, tells every index,
+      and then calls `on_change`.
+    """
 
     def __init__(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
@@ -54,10 +64,11 @@ class Objects:
         return found
 
     def all(self, kind: type[_D], namespace: str | None = None) -> Iterable[_D]:
-        """In no fixed order."""
+        """The objects of a kind, in one namespace or in all, in no fixed order."""
         return self.named(kind.__name__, namespace)
 
     def named(self, kind: str, namespace: str | None = None) -> Iterable[Any]:
+        """The same as `all`, for a kind that is given by its name."""
         spaces = self._kinds[kind]
         if namespace is not None:
             return spaces.get(namespace, {}).values()
@@ -71,14 +82,17 @@ class Objects:
         return self._derived[kind.__name__]
 
     def index(self, key: Hashable, build: Callable[[], _I]) -> _I:
-        """For what costs too much to derive anew: it is built once, and told of every change."""
+        """The index under `key`. It is built once, and then told of every change.
+
+        Use it for what costs too much to derive anew.
+        """
         if key not in self._indexes:
             self._indexes[key] = build()
         index: _I = self._indexes[key]
         return index
 
     def set(self, key: Key, message: ApiObject | None) -> None:
-        """None removes the object."""
+        """Create or replace an object. None removes it."""
         space = self._kinds[key.kind].setdefault(key.namespace, {})
         old = space.get(key.name)
         if message is None:

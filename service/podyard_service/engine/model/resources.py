@@ -19,6 +19,8 @@ _ASSUMED = {"cpu": 100, "memory": 200 * 2**20}
 
 
 class PodResources(NamedTuple):
+    """A pod's requests, summed over its containers, in each form that some plugin reads."""
+
     requests: Amounts  # the positive ones, and the pod's own slot under "pods"
     assumed: Amounts  # CPU and memory, with defaults for containers that state none
     assumed_main: Amounts  # the same without init containers and overhead
@@ -27,7 +29,7 @@ class PodResources(NamedTuple):
 
 
 class Requested(NamedTuple):
-    """One resource, under one way of counting it: the name of a field of Demand."""
+    """A weigh: a pod's amount of one resource, in the named field of PodResources."""
 
     resource: str
     field: str = "requests"
@@ -38,6 +40,7 @@ class Requested(NamedTuple):
 
 
 def amounts(quantities: Mapping[str, str]) -> Amounts:
+    """Quantities as whole numbers. Raises ValueError for one that is wrong."""
     return {name: parse_quantity(name, quantities[name]) for name in quantities}
 
 
@@ -48,33 +51,43 @@ def is_sidecar(init_container: pod_pb2.Container) -> bool:
 def take_resources(
     spec: pod_pb2.PodSpec, read: Callable[[Mapping[str, str]], Amounts] = amounts
 ) -> PodResources:
-    """Move the quantities out of `spec`. Raises ValueError for one that is wrong."""
+    """Move the quantities out of `spec`, and sum them. Raises ValueError for one that is wrong."""
     main, init = [], []
-    idle_main = idle_init = True
+    best_effort_main = best_effort_init = True
     for container in spec.containers:
-        requests, idle = _take(container, read)
+        requests, best_effort = _take_requests(container, read)
         main.append(requests)
-        idle_main &= idle
+        best_effort_main &= best_effort
     for container in spec.init_containers:
-        requests, idle = _take(container, read)
+        requests, best_effort = _take_requests(container, read)
         init.append((requests, is_sidecar(container)))
-        idle_init &= idle
+        best_effort_init &= best_effort
     overhead = read(spec.overhead) if spec.overhead else {}
     spec.ClearField("overhead")
 
-    padded = [_scored(each) for each in main] or [_ASSUMED]
-    assumed = assumed_main = _peak(padded, [], {})
+    padded = [_with_assumed(each) for each in main] or [_ASSUMED]
+    assumed = assumed_main = _peak_requests(padded, [], {})
     if init or overhead:
-        padded_init = [(_scored(each), sidecar) for each, sidecar in init]
-        assumed = _scored(_peak(padded, padded_init, overhead))
-    real = {name: amount for name, amount in _peak(main, init, overhead).items() if amount}
+        padded_init = [(_with_assumed(each), sidecar) for each, sidecar in init]
+        assumed = _with_assumed(_peak_requests(padded, padded_init, overhead))
+    real = {name: amount for name, amount in _peak_requests(main, init, overhead).items() if amount}
     real["pods"] = 1
-    return PodResources(real, assumed, assumed_main, idle_main and idle_init, idle_main)
+    return PodResources(
+        requests=real,
+        assumed=assumed,
+        assumed_main=assumed_main,
+        best_effort=best_effort_main and best_effort_init,
+        best_effort_main=best_effort_main,
+    )
 
 
-def _take(
+def _take_requests(
     container: pod_pb2.Container, read: Callable[[Mapping[str, str]], Amounts]
 ) -> tuple[Amounts, bool]:
+    """Move the quantities out of a container: its requests, and whether it is best-effort.
+
+    A limit stands in for a request that is not stated.
+    """
     resources = container.resources
     requests = ceilings = read(resources.requests)
     if resources.limits:
@@ -87,11 +100,19 @@ def _take(
     return requests, not (ceilings.get("cpu") or ceilings.get("memory"))
 
 
-def _scored(requests: Amounts) -> Amounts:
+def _with_assumed(requests: Amounts) -> Amounts:
+    """The requests for CPU and memory alone, with a default for each that is not stated."""
     return {name: requests.get(name, default) for name, default in _ASSUMED.items()}
 
 
-def _peak(main: list[Amounts], init: list[tuple[Amounts, bool]], overhead: Amounts) -> Amounts:
+def _peak_requests(
+    main: list[Amounts], init: list[tuple[Amounts, bool]], overhead: Amounts
+) -> Amounts:
+    """The most that a pod's containers request at any one time, plus its overhead.
+
+    `init` has each init container's requests, and whether it is a sidecar. They start in order, and
+    a sidecar keeps running beside all later containers.
+    """
     if len(main) == 1 and not init and not overhead:
         return main[0]
     running: Amounts = {}
@@ -109,6 +130,7 @@ def _peak(main: list[Amounts], init: list[tuple[Amounts, bool]], overhead: Amoun
 
 
 def _add(first: Amounts, second: Amounts) -> Amounts:
+    """The sum of two sets of amounts. It may be one of the two itself."""
     if not first or not second:
         return first or second
     return first | {name: first.get(name, 0) + amount for name, amount in second.items()}

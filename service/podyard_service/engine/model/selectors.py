@@ -12,13 +12,15 @@ Expression = meta_pb2.LabelSelectorRequirement | constraints_pb2.NodeSelectorReq
 
 
 def integer(text: str | None) -> int | None:
-    """A label's value as "Gt" and "Lt" read it."""
+    """A label's value as "Gt" and "Lt" read it: a 64-bit integer, or else None."""
     if text is None or not _INTEGER.fullmatch(text):
         return None
     return int(text) if -(2**63) <= int(text) < 2**63 else None
 
 
 class Requirement(NamedTuple):
+    """One condition on one label, such as `zone In (a, b)`."""
+
     key: str
     operator: str
     values: frozenset[str]
@@ -34,7 +36,8 @@ class Requirement(NamedTuple):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        number, bound = integer(value), integer(min(self.values, default=None))
+        number = integer(value)
+        bound = integer(min(self.values, default=None))
         if number is None or bound is None:
             return False
         return number > bound if self.operator == "Gt" else number < bound
@@ -51,14 +54,16 @@ class Selector(frozenset[Requirement]):
 
     @classmethod
     def stated(cls, expressions: Iterable[Expression]) -> "Selector":
+        """The selector of a list of match expressions."""
         return cls(Requirement(e.key, e.operator, frozenset(e.values)) for e in expressions)
 
     @classmethod
     def exactly(cls, labels: Mapping[str, str]) -> "Selector":
+        """The selector that asks for each of these labels."""
         return cls(Requirement(key, "In", frozenset((labels[key],))) for key in labels)
 
     def narrowed(self, operator: str, keys: Iterable[str], labels: Mapping[str, str]) -> "Selector":
-        """With a requirement on the value that `labels` has, for each of `keys` that it has."""
+        """The selector, plus a requirement on the value of each of `keys` that `labels` has."""
         more = (Requirement(k, operator, frozenset((labels[k],))) for k in keys if k in labels)
         return Selector((*self, *more))
 
@@ -66,18 +71,19 @@ class Selector(frozenset[Requirement]):
         return all(each.accepts(labels.get(each.key)) for each in self)
 
     def anchors(self) -> list[tuple[str, str]] | None:
-        """Labels of which every match has one, or None if there are no such."""
+        """Labels of which every match has at least one, or None if there are no such labels."""
         listing = [each for each in self if each.operator == "In"]
         if not listing:
             return None
-        key, _, values = min(listing, key=lambda each: (len(each.values), each.key))
-        return [(key, value) for value in values]
+        shortest = min(listing, key=lambda each: (len(each.values), each.key))
+        return [(shortest.key, value) for value in shortest.values]
 
     def __str__(self) -> str:
-        return ",".join(sorted(map(_spelt, self))) or "any labels"
+        return ",".join(sorted(map(_as_text, self))) or "any labels"
 
 
-def _spelt(requirement: Requirement) -> str:
+def _as_text(requirement: Requirement) -> str:
+    """A requirement as a selector on the command line would state it."""
     key, operator, values = requirement
     if not values:
         return key if operator == "Exists" else f"!{key}"

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from podyard.v1 import constraints_pb2, node_pb2
 
-NO_SCHEDULE, PREFER_NO_SCHEDULE, NO_EXECUTE = "NoSchedule", "PreferNoSchedule", "NoExecute"
+NO_SCHEDULE = "NoSchedule"
+PREFER_NO_SCHEDULE = "PreferNoSchedule"
+NO_EXECUTE = "NoExecute"
 EFFECTS = (NO_SCHEDULE, PREFER_NO_SCHEDULE, NO_EXECUTE)
 
 NOT_READY = "node.kubernetes.io/not-ready"
@@ -13,7 +15,7 @@ UNREACHABLE = "node.kubernetes.io/unreachable"
 MEMORY_PRESSURE = "node.kubernetes.io/memory-pressure"
 DEFAULT_TOLERATION_SECONDS = 300
 
-_SYMPTOMS = {
+_CONDITION_TAINT_KEYS = {
     ("Ready", "False"): NOT_READY,
     ("Ready", "Unknown"): UNREACHABLE,
     ("MemoryPressure", "True"): MEMORY_PRESSURE,
@@ -24,21 +26,25 @@ _SYMPTOMS = {
 
 
 class Taint(NamedTuple):
+    """A node's taint, without the time at which it was added."""
+
     key: str
     value: str
     effect: str
 
     def __str__(self) -> str:
-        return (
-            f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
-        )
+        if self.value:
+            return f"{self.key}={self.value}:{self.effect}"
+        return f"{self.key}:{self.effect}"
 
 
 class Toleration(NamedTuple):
+    """A pod's toleration, with its operator folded into `value`."""
+
     key: str  # empty for any, as is the effect
     value: str | None  # None for any
     effect: str
-    seconds: int | None
+    seconds: int | None  # for how long a NoExecute taint is tolerated; None for ever
 
     def covers(self, taint: Taint) -> bool:
         return (
@@ -48,27 +54,28 @@ class Toleration(NamedTuple):
         )
 
 
-_BY_DEFAULT = tuple(
-    Toleration(key, None, NO_EXECUTE, DEFAULT_TOLERATION_SECONDS)
+_DEFAULT_TOLERATIONS = tuple(
+    Toleration(key=key, value=None, effect=NO_EXECUTE, seconds=DEFAULT_TOLERATION_SECONDS)
     for key in (NOT_READY, UNREACHABLE)
 )
 
 
 def tolerations_of(messages: Iterable[constraints_pb2.Toleration]) -> tuple[Toleration, ...]:
-    """With the two that Kubernetes gives a pod unless it has its own."""
+    """A pod's tolerations, with the two that Kubernetes gives a pod unless it has its own."""
     stated = [
         Toleration(
-            each.key,
-            None if each.operator == "Exists" else each.value,
-            each.effect,
-            each.toleration_seconds if each.HasField("toleration_seconds") else None,
+            key=each.key,
+            value=None if each.operator == "Exists" else each.value,
+            effect=each.effect,
+            seconds=each.toleration_seconds if each.HasField("toleration_seconds") else None,
         )
         for each in messages
     ]
     if not stated:
-        return _BY_DEFAULT
+        return _DEFAULT_TOLERATIONS
     covered = {each.key for each in stated if each.effect in ("", NO_EXECUTE)}
-    return (*stated, *(each for each in _BY_DEFAULT if covered.isdisjoint(("", each.key))))
+    defaults = [each for each in _DEFAULT_TOLERATIONS if covered.isdisjoint(("", each.key))]
+    return tuple(stated + defaults)
 
 
 def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> list[Taint]:
@@ -76,7 +83,10 @@ def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) ->
 
 
 def seconds_tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> int | None:
-    """By the first toleration that covers it. None means for good."""
+    """For how long a taint is tolerated, by the first toleration that covers it.
+
+    None means for ever, and a taint that none covers gets 0.
+    """
     for each in tolerations:
         if each.covers(taint):
             return None if each.seconds is None else max(each.seconds, 0)
@@ -84,13 +94,14 @@ def seconds_tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> int 
 
 
 def condition_taints(node: node_pb2.Node) -> Iterator[tuple[Taint, node_pb2.NodeCondition]]:
+    """The NoSchedule taints that a node's conditions stand for, each with its condition."""
     for condition in node.status.conditions:
-        if key := _SYMPTOMS.get((condition.type, condition.status)):
+        if key := _CONDITION_TAINT_KEYS.get((condition.type, condition.status)):
             yield Taint(key, "", NO_SCHEDULE), condition
 
 
 def no_execute_taints(node: node_pb2.Node) -> dict[Taint, float]:
-    """Its NoExecute taints, each with the time from which it counts."""
+    """A node's NoExecute taints, stated or implied by Ready, each with the time it counts from."""
     since = {
         taint._replace(effect=NO_EXECUTE): condition.last_transition_time
         for taint, condition in condition_taints(node)

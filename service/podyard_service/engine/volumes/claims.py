@@ -1,4 +1,4 @@
-"""Binds the claims that need not wait for a pod, as Kubernetes' volume controller does."""
+"""The binding of claims that need not wait for a pod, as Kubernetes' volume controller does it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -22,6 +22,8 @@ DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 class ClaimBinder:
+    """Binds claims to volumes, and releases volumes, as objects are applied and deleted."""
+
     def __init__(self, objects: Objects, store: Callable[[ApiObject], None]) -> None:
         """`store` puts a changed copy among the objects."""
         self._objects = objects
@@ -34,7 +36,9 @@ class ClaimBinder:
         names = [claim_name(each) for each in changed if isinstance(each, PersistentVolumeClaim)]
         volumes = [each for each in changed if isinstance(each, PersistentVolume)]
         for volume in volumes:
-            names += filter(None, (claimant(volume), *storage.naming(volume.metadata.name)))
+            if holder := claimant(volume):
+                names.append(holder)
+            names += storage.naming(volume.metadata.name)
         if any(isinstance(each, StorageClass) for each in changed):
             names += (name for group in storage.unbound.values() for name in group)
 
@@ -53,7 +57,10 @@ class ClaimBinder:
                     self._bind_smallest(claim)
 
     def let_go(self, message: ApiObject) -> None:
-        """For an object that is about to be deleted. Raises WrongState if it must stay."""
+        """Prepare for an object's deletion: a bound claim releases its volume.
+
+        Raises WrongState for a bound volume, which must stay.
+        """
         if isinstance(message, PersistentVolume) and message.status.phase == "Bound":
             claim = "/".join(claimant(message) or ())
             raise WrongState(f"{Key.of(message)} is bound to claim {claim}; delete that first")
@@ -65,7 +72,7 @@ class ClaimBinder:
             self._store(released)
 
     def unpin(self, node: str) -> None:
-        """Claims that wait for a volume on a node that has left may choose another."""
+        """Let the claims that wait for a volume on a node that has left choose another node."""
         names = [name for group in self._storage.unbound.values() for name in group]
         for claim in self._pending(names):
             if claim.metadata.annotations.get(SELECTED_NODE) == node:
@@ -74,44 +81,51 @@ class ClaimBinder:
                 self._store(freed)
 
     def _pending(self, names: Iterable[ClaimName]) -> Iterator[PersistentVolumeClaim]:
-        """Each is looked up only when it is reached, so it is never an outdated copy."""
+        """Those of the named claims that are pending.
+
+        Each is looked up only when it is reached, so it is never an outdated copy.
+        """
         claims = filter(None, map(self._storage.claim, names))
         return (claim for claim in claims if claim.status.phase in ("", "Pending"))
 
     def _intended(self, claim: PersistentVolumeClaim) -> PersistentVolume | None:
+        """The volume that the claim names, or that is reserved for it, if the two may be bound."""
         spec = claim.spec
         if not spec.volume_name:
-            return next((v for v in self._storage.held_for(claim) if _serves(v, claim)), None)
+            return next((v for v in self._storage.held_for(claim) if _satisfies(v, claim)), None)
         volume = self._storage.volume(spec.volume_name)
         if volume is None or is_held_for(volume, claim):
             return volume
         same_class = spec.storage_class_name == volume.spec.storage_class_name
-        suits = _serves(volume, claim) and (same_class or not spec.HasField("storage_class_name"))
+        suits = _satisfies(volume, claim) and (
+            same_class or not spec.HasField("storage_class_name")
+        )
         return volume if suits and is_free(volume) else None
 
     def _give_default_class(self, names: Iterable[ClaimName]) -> None:
+        """Give the default storage class to the pending claims that name no class and no volume."""
         for claim in self._pending(names):
             if not claim.spec.HasField("storage_class_name") and not claim.spec.volume_name:
-                if not (
-                    default := self._objects.derived(StorageClass).get_or_build(
-                        "default", self._default
-                    )
-                ):
+                derived = self._objects.derived(StorageClass)
+                default = derived.get_or_build("default", self._default_class)
+                if not default:
                     return
                 classed = copied(claim)
                 classed.spec.storage_class_name = default
                 self._store(classed)
 
-    def _default(self) -> str | None:
-        """Of several, the newest."""
+    def _default_class(self) -> str | None:
+        """The name of the default storage class. Of several, the newest counts."""
         defaults = [
             (-each.metadata.creation_timestamp.ToMicroseconds(), each.metadata.name)
             for each in self._objects.all(StorageClass)
             if each.metadata.annotations.get(DEFAULT_CLASS) == "true"
         ]
-        return min(defaults)[1] if defaults else None
+        _, name = min(defaults, default=(0, None))
+        return name
 
     def _bind_smallest(self, claim: PersistentVolumeClaim) -> None:
+        """Bind the smallest free volume that suits, unless the claim names one or awaits a pod."""
         if not claim.spec.volume_name and not self._storage.waits_for_pod(claim):
             pool = self._storage.pool(claim.spec.storage_class_name)
             if len(slots := pool.suiting(claim)):
@@ -123,11 +137,12 @@ class ClaimBinder:
 
 
 def settle_unstated(objects: Objects) -> None:
-    """For a snapshot: claims that state no phase fare as they would on being applied."""
+    """Bind a snapshot's claims that state no phase, as if they had just been applied."""
     claims = [each for each in objects.all(PersistentVolumeClaim) if not each.status.phase]
     binder = ClaimBinder(objects, lambda message: objects.set(Key.of(message), message))
     binder.settle(sorted(claims, key=claim_name))
 
 
-def _serves(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+def _satisfies(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    """Whether the volume has the claim's size, volume mode and access modes."""
     return could_hold(volume, claim) and {*claim.spec.access_modes} <= {*volume.spec.access_modes}

@@ -14,14 +14,16 @@ from podyard_service.engine.volumes.volume_pool import mode_of, size_of, stated_
 
 
 def reconcile(new: ApiObject, old: ApiObject | None) -> None:
-    """Fill in the parts of `new` that are the server's. Raises Invalid."""
+    """Fill in the parts of an applied claim or volume that are the server's. Raises Invalid."""
     if isinstance(new, PersistentVolumeClaim):
-        _claim(new, old if isinstance(old, PersistentVolumeClaim) else PersistentVolumeClaim())
+        _reconcile_claim(
+            new, old if isinstance(old, PersistentVolumeClaim) else PersistentVolumeClaim()
+        )
     elif isinstance(new, PersistentVolume):
-        _volume(new, old if isinstance(old, PersistentVolume) else PersistentVolume())
+        _reconcile_volume(new, old if isinstance(old, PersistentVolume) else PersistentVolume())
 
 
-def _claim(new: PersistentVolumeClaim, old: PersistentVolumeClaim) -> None:
+def _reconcile_claim(new: PersistentVolumeClaim, old: PersistentVolumeClaim) -> None:
     spec, annotations = new.spec, new.metadata.annotations
     new.status.phase = old.status.phase or "Pending"
     annotations.pop(BIND_COMPLETED, None)
@@ -37,23 +39,24 @@ def _claim(new: PersistentVolumeClaim, old: PersistentVolumeClaim) -> None:
         return
     spec.volume_name = spec.volume_name or old.spec.volume_name
     state = f"the claim is bound to volume {old.spec.volume_name}"
-    _keep(_fixed_in_claim(new), _fixed_in_claim(old), state)
+    _check_unchanged(_fixed_in_claim(new), _fixed_in_claim(old), state)
     if size_of(new) < size_of(old):
         problem = f"cannot go below {stated_size(old)} while {state}"
         raise Invalid("spec.resources.requests[storage]", problem)
 
 
-def _volume(new: PersistentVolume, old: PersistentVolume) -> None:
-    stated, named, holder = new.status.phase, claimant(new), claimant(old)
+def _reconcile_volume(new: PersistentVolume, old: PersistentVolume) -> None:
+    stated = new.status.phase
+    named, holder = claimant(new), claimant(old)
     if old.status.phase == "Bound":
         state = f"the volume is bound to claim {'/'.join(holder or ())}"
-        _keep({"claim_ref": named or holder}, {"claim_ref": holder}, state)
-        _keep(_fixed_in_volume(new), _fixed_in_volume(old), state)
-        _keep_holder(new, old)
+        _check_unchanged({"claim_ref": named or holder}, {"claim_ref": holder}, state)
+        _check_unchanged(_fixed_in_volume(new), _fixed_in_volume(old), state)
+        _keep_binding(new, old)
     elif stated == "Failed" or (stated == "Released" and named):
         return
     elif is_retired(old) and stated in ("", "Bound") and named in (None, holder):
-        _keep_holder(new, old)
+        _keep_binding(new, old)
     else:
         new.status.phase = "Available"
         if named:
@@ -61,19 +64,22 @@ def _volume(new: PersistentVolume, old: PersistentVolume) -> None:
             new.spec.claim_ref.ClearField("uid")
 
 
-def _keep_holder(new: PersistentVolume, old: PersistentVolume) -> None:
+def _keep_binding(new: PersistentVolume, old: PersistentVolume) -> None:
+    """Carry over the volume's status and the claim that it refers to."""
     new.status.CopyFrom(old.status)
     if old.spec.HasField("claim_ref"):
         new.spec.claim_ref.CopyFrom(old.spec.claim_ref)
 
 
-def _keep(new: dict[str, object], old: dict[str, object], state: str) -> None:
+def _check_unchanged(new: dict[str, object], old: dict[str, object], state: str) -> None:
+    """Raise Invalid for the first field that differs. `state` says why it is fixed."""
     for field in new | old:
         if new.get(field) != old.get(field):
             raise Invalid(f"spec.{field}", f"cannot change while {state}")
 
 
 def _fixed_in_claim(claim: PersistentVolumeClaim) -> dict[str, object]:
+    """The fields that cannot change while the claim is bound."""
     spec = claim.spec
     return {
         "volume_name": spec.volume_name,
@@ -85,6 +91,9 @@ def _fixed_in_claim(claim: PersistentVolumeClaim) -> dict[str, object]:
 
 
 def _fixed_in_volume(volume: PersistentVolume) -> dict[str, object]:
+    """The fields that cannot change while the volume is bound."""
     spec, source = volume.spec, volume.spec.WhichOneof("source")
     fixed: dict[str, object] = {"volume_mode": mode_of(volume), "node_affinity": spec.node_affinity}
-    return fixed | {source: getattr(spec, source)} if source else fixed
+    if source:
+        fixed[source] = getattr(spec, source)
+    return fixed

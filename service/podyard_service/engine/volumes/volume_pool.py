@@ -13,35 +13,46 @@ from podyard_service.engine.state.columns import Mask, Rows
 
 
 def stated_size(message: PersistentVolume | PersistentVolumeClaim) -> str:
+    """A volume's capacity or a claim's request, as it was written."""
     if isinstance(message, PersistentVolume):
         return message.spec.capacity.get("storage", "0")
     return message.spec.resources.requests.get("storage", "0")
 
 
 def size_of(message: PersistentVolume | PersistentVolumeClaim) -> int:
+    """A volume's capacity or a claim's request, in bytes."""
     return parse_quantity("storage", stated_size(message))
 
 
 def mode_of(message: PersistentVolume | PersistentVolumeClaim) -> str:
+    """The volume mode: Filesystem or Block."""
     return message.spec.volume_mode or "Filesystem"
 
 
 class Pool:
-    """Each bind takes a volume, so matching volumes one by one in Python would be quadratic.
+    """The free volumes of one storage class, arranged for matching claims against all at once.
 
-    So what volumes have in common gets a code, and a claim is matched against columns of codes.
-    A slot is an index into `volumes`, and holds until the pool changes.
+    Each bind takes a volume, so matching volumes one by one in Python would be quadratic. So what
+    volumes have in common gets a code, and a claim is matched against columns of codes.
+
+    Invariants:
+    - `volumes`, `_order` and the three columns run in parallel, sorted by size and then by name.
+    - A slot is an index into them, and holds until the pool changes.
+    - A code is never dropped or reused. Once the pool is `overgrown`, its owner builds a new one.
     """
 
     def __init__(self, volumes: Iterable[PersistentVolume] = ()) -> None:
         self.volumes: list[PersistentVolume] = []
         self.affinities: list[bytes] = []  # serialised, by code; it only grows
-        self._order: list[tuple[int, str]] = []
+        self._order: list[tuple[int, str]] = []  # each slot's size and name
         self._affinity_codes: dict[bytes, int] = {}
         self._mode_codes: dict[tuple[str, frozenset[str]], int] = {}
         self._label_codes: dict[frozenset[tuple[str, str]], int] = {}
         self._codes_by_label: dict[tuple[str, str | None], array[int]] = {}  # None: any value
-        self._affinity, self._modes, self._labels = array("q"), array("q"), array("q")
+        # The columns: each slot's three codes.
+        self._affinity = array("q")
+        self._modes = array("q")
+        self._labels = array("q")
         for volume in volumes:
             self.add(volume)
 
@@ -66,7 +77,7 @@ class Pool:
             del column[slot]
 
     def suiting(self, claim: PersistentVolumeClaim) -> Rows:
-        """The slots, in order, that have the claim's size, modes and labels."""
+        """The slots of the volumes that have the claim's size, modes and labels, smallest first."""
         mode, wanted = mode_of(claim), set(claim.spec.access_modes)
         modes = np.array([own == mode and wanted <= access for own, access in self._mode_codes])
         if not modes.any():
@@ -78,9 +89,11 @@ class Pool:
         return np.flatnonzero(suits)
 
     def affinity_codes(self, slots: Rows) -> Rows:
+        """For each of these slots, the index of its node affinity in `affinities`."""
         return np.array(self._affinity, np.intp)[slots]
 
     def _meeting(self, requirement: Requirement) -> Mask:
+        """By code, the sets of labels that meet a requirement."""
         found = np.zeros(len(self._label_codes), bool)
         for value in requirement.values or (None,):
             if codes := self._codes_by_label.get((requirement.key, value)):
