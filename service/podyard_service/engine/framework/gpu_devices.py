@@ -26,12 +26,14 @@ from podyard_service.engine.state.view import View
 
 MAX_SHARED = 64  # a node with more GPUs than this gives out whole ones only
 
-_MAX_NAMED = 1024
+_MAX_ASSIGNED = 1024  # only so many of a node's devices are assigned to pods by number
 _GPUS = Requested(GPU)
 
 
 @dataclass(frozen=True)
 class _OnDevice(Count):
+    """The count of the thousandths of one device that pods' shares take."""
+
     device: int  # NO_DEVICE for shares that have none yet
 
     def weigh(self, family: Family) -> int:
@@ -42,7 +44,12 @@ class _OnDevice(Count):
 
 
 class Devices:
-    """Each node's GPUs. A device with any share on it is no longer a whole one."""
+    """Each node's GPUs, device by device. A device with any share on it is no longer a whole one.
+
+    Invariants:
+    - It holds columns of the cluster, so it is valid only while `rules_generation` is unchanged.
+    - It has a column for each device of the largest sharable node, and for each that has a share.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -55,42 +62,53 @@ class Devices:
         self._columns = [cluster.pod_counts.column(each) for each in self._counts]
 
     def state(self, view: View) -> tuple[Numbers, Numbers]:
-        """The thousandths in use on each device (a row) of each node, and the whole ones free."""
+        """The thousandths in use, by device and node, and each node's number of free whole GPUs."""
         totals = list(map(view.total, self._columns, self._counts))
         used = np.array(totals).reshape(len(totals), view.size)  # either may be 0
         whole = view.take(self._cluster.free(GPU)) - np.add.reduce(used > 0)
         if not view.hypothetical:
             return used, whole
         whole = whole - view.added(_GPUS)
-        if np.any(loose := view.added(_OnDevice(NO_DEVICE))):
+        unassigned = view.added(_OnDevice(NO_DEVICE))
+        if np.any(unassigned):
             # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
-            loose = loose + view.filled(0)
-            holds = (used > 0) & (used + loose <= WHOLE_GPU)
+            unassigned = unassigned + view.filled(0)
+            holds = (used > 0) & (used + unassigned <= WHOLE_GPU)
             held = holds.any(axis=0)
             if held.any():
-                used[np.where(holds, used, 0).argmax(axis=0), np.arange(view.size)] += loose * held
-            whole = whole - np.ceil(loose / WHOLE_GPU) * ~held
-            used = np.vstack([used, loose % WHOLE_GPU * ~held])
+                tightest = np.where(holds, used, 0).argmax(axis=0)
+                used[tightest, np.arange(view.size)] += unassigned * held
+            whole = whole - np.ceil(unassigned / WHOLE_GPU) * ~held
+            used = np.vstack([used, unassigned % WHOLE_GPU * ~held])
         return used, whole
 
 
 class GpuDevices(Plugin):
+    """The plugin that fits shares of GPUs, whole GPUs beside them, and GPU models."""
+
     name = "GpuDevices"
     wakes_on = Event.ROOM_FREED | Event.NODE_CAPACITY | Event.NODE_LABELS
 
     def filter(self, context: Context) -> Filter | None:
-        family, whole = context.family, context.shape.requests.get(GPU, 0)
-        counted = family.gpu_share or (whole and context.cluster.shared_devices)
-        return _Fit(context, whole, bool(counted)) if counted or family.gpu_models else None
+        family = context.family
+        whole = context.shape.requests.get(GPU, 0)
+        # Until some device is shared, the filter of resources is enough for whole GPUs.
+        counts_devices = bool(family.gpu_share or (whole and context.cluster.shared_devices))
+        if counts_devices or family.gpu_models:
+            return _Fit(context, whole, counts_devices)
+        return None
 
 
 class _Fit(Filter):
+    """The filter for a node's GPU model and, with `counts_devices`, for room on its devices."""
+
     reach = Reach.OWN_PODS
 
-    def __init__(self, context: Context, whole: int, counted: bool) -> None:
-        self._share, self._whole = context.family.gpu_share, whole
+    def __init__(self, context: Context, whole: int, counts_devices: bool) -> None:
+        self._share = context.family.gpu_share
+        self._whole = whole
         self._models = context.family.gpu_models
-        self._devices = Devices(context.cluster) if counted else None
+        self._devices = Devices(context.cluster) if counts_devices else None
         wanted = Selector(
             [Requirement(GPU_MODEL_LABEL, "In", self._models)] if self._models else []
         )
@@ -125,9 +143,13 @@ GPU_DEVICES = GpuDevices()
 
 
 def devices_for(shape: Shape, node: Node, preferred: int | None = None) -> tuple[int, ...]:
-    """A share goes to the preferred device if that holds it, or else to the fullest that does."""
+    """The numbers of the devices that a pod of the shape gets on a node.
+
+    Whole GPUs are the first unused ones. A share goes to the preferred device if that has room for
+    it, or else to the fullest that has.
+    """
     share, whole = shape.family.gpu_share, shape.requests.get(GPU, 0)
-    used = dict.fromkeys(range(min(node.allocatable.get(GPU, 0), _MAX_NAMED)), 0)
+    used = dict.fromkeys(range(min(node.allocatable.get(GPU, 0), _MAX_ASSIGNED)), 0)
     for pod in node.pods:
         for device in pod.attempts[-1].devices:
             used[device] = used.get(device, 0) + (pod.shape.family.gpu_share or WHOLE_GPU)
@@ -138,4 +160,6 @@ def devices_for(shape: Shape, node: Node, preferred: int | None = None) -> tuple
         preferred = next((device for device in holding if not used[device]), None)
     if preferred in holding:
         return (preferred,)
-    return (max(holding, key=lambda device: used[device]),) if holding else ()
+    if not holding:
+        return ()
+    return (max(holding, key=lambda device: used[device]),)

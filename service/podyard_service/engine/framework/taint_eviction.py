@@ -8,8 +8,12 @@ from podyard_service.engine.state.node_classes import node_classes
 
 
 def taint_eviction(pod: Pod, node: Node) -> tuple[float, Taint] | None:
-    """The time follows from what is stored, so a restart does not move it."""
-    tolerations, bound_at = pod.shape.family.tolerations, pod.attempts[-1].bound_at
+    """When a taint of the node first evicts a bound pod, and which taint; None if none does.
+
+    The time follows from what is stored, so a restart does not move it.
+    """
+    tolerations = pod.shape.family.tolerations
+    bound_at = pod.attempts[-1].bound_at
     due = (
         (max(since, bound_at) + seconds, taint)
         for taint, since in node.no_execute_taints.items()
@@ -19,7 +23,10 @@ def taint_eviction(pod: Pod, node: Node) -> tuple[float, Taint] | None:
 
 
 class _TaintEviction(Plugin):
-    """Part of every profile, or a pod with toleration_seconds would be evicted without end."""
+    """The plugin that keeps a pod that a taint has evicted off the nodes that would do so again.
+
+    Every profile has it, or a pod with toleration_seconds would be evicted without end.
+    """
 
     name = "TaintEviction"
     wakes_on = Event.NODE_TAINTS
@@ -29,13 +36,13 @@ class _TaintEviction(Plugin):
         family = context.family
         if not family.flags.taint_evicted:
             return None
-        rejected = node_classes(context.cluster, _expelling, tuple[Taint, ...]()).where(
+        rejected = node_classes(context.cluster, _no_execute_taints, tuple[Taint, ...]()).where(
             lambda taints: any(seconds_tolerated(t, family.tolerations) is not None for t in taints)
         )
         return FixedFilter("node(s) had a taint that would evict it again", rejected)
 
 
-def _expelling(node: Node) -> tuple[Taint, ...]:
+def _no_execute_taints(node: Node) -> tuple[Taint, ...]:
     return tuple(node.no_execute_taints)
 
 

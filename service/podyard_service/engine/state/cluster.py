@@ -1,4 +1,4 @@
-"""Nodes and what is bound to them, as NumPy columns with one row to a node."""
+"""The cluster: nodes and what is bound to them, as NumPy columns with one row for each node."""
 
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -25,23 +25,32 @@ MAX_RESOURCE_NAMES = 512
 
 
 class Cluster:
-    """Rows of removed nodes are reused, so `present` says which rows count.
+    """The nodes, their bound and nominated pods, and the other objects that scheduling reads.
 
+    A rule that looped over nodes would take thousands of Python steps for each pod. So node state
+    is held in columns, which each bind updates in place, and a rule answers for all nodes at once.
     An array that is read from here stays live until `rules_generation` changes. Plugins must not
     write to it.
+
+    Invariants:
+    - Every column has `size` elements. A row holds a node exactly where `present` is set, and then
+      `rows[node.row]` is that node. The other rows are spare: they offer nothing, and are reused.
+    - `free` is `allocatable` less the requests of the row's bound pods. Nominees are not in it.
+    - A bound pod is in `pod.node.pods`, and is counted in `pod_counts`, `queue_tree` and its job.
+    - A nominated pod is in `nominees`, and is counted in `queue_tree`.
+    - Each change to a row's pods or nominees raises `pod_generation`. Adding, updating or
+      removing a node, and each change to an object, raises `rules_generation`.
     """
 
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.rows: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
-        self.rules_generation = 0  # raised by every change other than a pod's coming or going
-        self.derived = Cache[
-            Hashable, Any
-        ]()  # for what is worked out from nodes' descriptions alone
-        self.indexes = Cache[
-            Hashable, Any
-        ]()  # the same, for what keeps itself current through `node_log`
+        self.rules_generation = 0  # raised by each change after which rules must be made anew
+        # What is computed from nodes' descriptions alone. It is cleared when any of them changes.
+        self.derived: Cache[Hashable, Any] = Cache()
+        # The same, for what keeps itself current through `node_log`, and so is never cleared.
+        self.indexes: Cache[Hashable, Any] = Cache()
         self.node_log = RowLog()  # of the nodes that joined, changed or left
         self.objects = Objects(self.invalidate_rules)
         self.pod_counts = PodCounts()
@@ -50,14 +59,19 @@ class Cluster:
         self.gpu_demand = GpuDemandMix(self.invalidate_rules)
         self.gangs: dict[Job, None] = {}  # those with a member bound
         self.shared_devices = 0  # one more than the highest device that ever had a share
-        self.last_placed: tuple[Shape | None, int] = None, 0  # if that is the latest change
+        # The row of the last change to pods. If that added a pod without a share of a GPU, its
+        # plain shape too.
+        self.last_placed: tuple[Shape | None, int] = None, 0
         self._spare_rows: list[int] = []
         self._allocatable: dict[str, Numbers] = {}
         self._free: dict[str, Numbers] = {}
         self._held: dict[Requested, Numbers] = {}
         self._priorities: dict[int, int] = {}  # how many bound pods have each
-        self._cells: tuple[PodResources | None, int, list[tuple[Any, int]]] = None, 0, []
-        self._log = RowLog()  # of the changes to pods
+        self._pod_log = RowLog()  # of the rows whose pods or nominees changed
+        # What the last pod's resources add to which column, and for what that was computed.
+        self._additions: list[tuple[Any, int]] = []
+        self._additions_resources: PodResources | None = None
+        self._additions_generation = 0
 
     @property
     def size(self) -> int:
@@ -66,8 +80,8 @@ class Cluster:
 
     @property
     def pod_generation(self) -> int:
-        """Counts the changes to pods."""
-        return self._log.count
+        """The number of changes to bound pods and nominees so far."""
+        return self._pod_log.count
 
     def node_at(self, row: int) -> Node:
         node = self.rows[row]
@@ -82,27 +96,31 @@ class Cluster:
         return self._column(self._free, resource)
 
     def held(self, measure: Requested) -> Numbers:
-        """The sum over each node's pods. It is kept up from the first call on."""
+        """The sum of `measure` over each node's pods. It is kept up from the first call on."""
         column = self._held.get(measure)
         if column is None:
             sums = [sum(measure(p.shape) for p in node.pods) if node else 0 for node in self.rows]
             column = self._held[measure] = np.array(sums, float)
-            self._cells = None, 0, []
+            self._additions_resources = None
         return column
 
     def capacity(self) -> dict[str, int]:
         """All that the nodes offer, with GPUs in thousandths."""
-        return self.derived.get_or_build("capacity", self._total)
+        return self.derived.get_or_build("capacity", self._sum_capacity)
 
-    def _total(self) -> dict[str, int]:
+    def _sum_capacity(self) -> dict[str, int]:
         totals = {name: int(column.sum()) for name, column in self._allocatable.items()}
         return in_thousandths({name: total for name, total in totals.items() if total})
 
     def offers(self, resource: str) -> bool:
+        """Whether the resource has columns: some node has offered it, or some pod has held it."""
         return resource in self._allocatable
 
     def check_room_for(self, resources: Iterable[str]) -> None:
-        """Each name that nodes offer costs columns. One that no node offers any more frees them."""
+        """Raise Exhausted if nodes may not offer these resources as well as the present ones.
+
+        Each resource costs columns. At the limit, those that no node offers or uses are dropped.
+        """
         new = set(resources) - self._allocatable.keys()
         if len(self._allocatable) + len(new) > MAX_RESOURCE_NAMES:
             offered = {name for node in self.nodes.values() for name in node.allocatable}
@@ -110,18 +128,20 @@ class Cluster:
                 if not self._free[name].any():
                     del self._allocatable[name], self._free[name]
                     self._held = {m: c for m, c in self._held.items() if m.resource != name}
-                    self._invalidate()
+                    self._invalidate_derived()
         if new and len(self._allocatable) + len(new) > MAX_RESOURCE_NAMES:
             raise Exhausted(f"the nodes may offer {MAX_RESOURCE_NAMES} kinds of resource in all")
 
     def holds_lower(self, priority: int) -> bool:
+        """Whether any bound pod has a lower priority than this."""
         return min(self._priorities, default=priority) < priority
 
-    def changed_since(self, version: int) -> list[int] | None:
-        """The rows whose pods changed, or None if that is too long ago to say."""
-        return self._log.since(version)
+    def changed_since(self, pod_generation: int) -> list[int] | None:
+        """The rows whose pods have changed, with repeats, or None if that is too long ago."""
+        return self._pod_log.since(pod_generation)
 
     def add_node(self, node: Node) -> None:
+        """Give a row to a node that holds no pod."""
         if not self._spare_rows:
             self._grow()
         node.row = self._spare_rows.pop()
@@ -132,13 +152,13 @@ class Cluster:
     def update_node(self, node: Node) -> None:
         """Take up the node's new description."""
         for resource in node.allocatable:
-            self._ensure(resource)
+            self._ensure_columns(resource)
         for resource, column in self._allocatable.items():
             amount = node.allocatable.get(resource, 0)
             self._free[resource][node.row] += amount - column[node.row]
             column[node.row] = amount
         self.node_log.add(node.row)
-        self._invalidate()
+        self._invalidate_derived()
 
     def remove_node(self, node: Node) -> None:
         """Remove a node that holds no pod."""
@@ -149,22 +169,26 @@ class Cluster:
             column[node.row] = 0
         self._spare_rows.append(node.row)
         self.node_log.add(node.row)
-        self._invalidate()
+        self._invalidate_derived()
 
     def invalidate_rules(self) -> None:
         """Have every plugin make its rules anew."""
         self.rules_generation += 1
 
     def trim_caches(self) -> None:
-        """Call this only while no plan is in use."""
+        """Start the pod counts afresh if they have grown too large, or have discarded a column.
+
+        That invalidates all rules, so call this only while none are in use.
+        """
         if self.pod_counts.needs_reset:
             self._reset_pod_counts()
 
     def add_pod(self, pod: Pod, node: Node) -> None:
+        """Put a pod on a node. Every bind runs this, so it must stay cheap."""
         pod.node = node
         node.pods[pod] = None
         self._count(pod.shape, node.row, 1)
-        if not pod.shape.family.gpu_share:  # a look ahead cannot tell the device
+        if not pod.shape.family.gpu_share:  # a ranking's look ahead cannot tell the device
             self.last_placed = pod.shape.plain or pod.shape, node.row
 
     def remove_pod(self, pod: Pod, node: Node) -> None:
@@ -174,34 +198,36 @@ class Cluster:
 
     def reshape(self, pod: Pod, node: Node, shape: Shape) -> None:
         """Give a bound pod a shape that differs only in its family."""
-        for each, sign in ((shape, 1), (pod.shape, -1)):
-            self.pod_counts.count(each.family, node.row, sign)
-            self._account(each, sign)
+        self.pod_counts.count(shape.family, node.row, 1)
+        self._account(shape, 1)
+        self.pod_counts.count(pod.shape.family, node.row, -1)
+        self._account(pod.shape, -1)
         pod.shape = shape
         self.note_pods_changed(node.row)
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
-        """None withdraws the pod's nomination."""
-        for each, sign in ((pod.nominated, -1), (node, 1)):
-            if each:
-                self.nominees.count(pod, each.row, sign)
-                self.queue_tree.count(pod.shape, sign)
-                self.note_pods_changed(each.row)
+        """Hold a node for a waiting pod, in place of any other. None withdraws the nomination."""
+        if pod.nominated:
+            self._count_nominee(pod, pod.nominated.row, -1)
         pod.nominated = node
         if node:
+            self._count_nominee(pod, node.row, 1)
             self.pod_counts.learn_terms(pod.shape.family)
-            self._note_share(pod.shape)
+            self._note_gpu_share(pod.shape)
 
     def note_pods_changed(self, row: int) -> None:
-        """Something about the row's pods has changed."""
-        self._log.add(row)
+        """Record a change to the row's pods, so that caches compute that row again."""
+        self._pod_log.add(row)
         self.last_placed = None, row
 
     def _count(self, shape: Shape, row: int, sign: int) -> None:
-        resources, rules_generation, cells = self._cells
-        if resources != shape.resources or rules_generation != self.rules_generation:
-            cells = self._cells_of(shape)
-        for column, amount in cells:
+        """Add (1) or subtract (-1) a bound pod in every column and total."""
+        if (
+            self._additions_resources != shape.resources
+            or self._additions_generation != self.rules_generation
+        ):
+            self._prepare_additions(shape)
+        for column, amount in self._additions:
             column[row] += sign * amount
         if pods := self._priorities.get(shape.priority, 0) + sign:
             self._priorities[shape.priority] = pods
@@ -211,21 +237,32 @@ class Cluster:
         self._account(shape, sign)
         self.note_pods_changed(row)
 
-    def _cells_of(self, shape: Shape) -> list[tuple[Any, int]]:
-        """What a pod adds to which column. A memoryview writes one cell in a third of the time."""
-        cells = []
+    def _count_nominee(self, pod: Pod, row: int, sign: int) -> None:
+        self.nominees.count(pod, row, sign)
+        self.queue_tree.count(pod.shape, sign)
+        self.note_pods_changed(row)
+
+    def _prepare_additions(self, shape: Shape) -> None:
+        """List what a pod of the shape adds to which column.
+
+        Successive pods mostly have equal resources, so the list is kept. It holds memoryviews,
+        which write one cell in a third of the time that an array takes.
+        """
+        additions = []
         for resource, amount in shape.requests.items():
             if resource not in self._free:
-                self._ensure(resource)
-            cells.append((self._free[resource].data, -amount))
-        cells += [(column.data, measure(shape)) for measure, column in self._held.items()]
-        self._cells = shape.resources, self.rules_generation, cells
-        return cells
+                self._ensure_columns(resource)
+            additions.append((self._free[resource].data, -amount))
+        additions += [(column.data, measure(shape)) for measure, column in self._held.items()]
+        self._additions = additions
+        self._additions_resources = shape.resources
+        self._additions_generation = self.rules_generation
 
     def _account(self, shape: Shape, sign: int) -> None:
+        """Add (1) or subtract (-1) a bound pod in its queue and its job."""
         self.queue_tree.count(shape, sign)
         if shape.family.gpu_share:
-            self._note_share(shape)
+            self._note_gpu_share(shape)
         if job := shape.job:
             job.bound += sign
             job.staying += sign * (not shape.family.flags.terminating)
@@ -234,13 +271,14 @@ class Cluster:
             else:
                 self.gangs.pop(job, None)
 
-    def _note_share(self, shape: Shape) -> None:
+    def _note_gpu_share(self, shape: Shape) -> None:
+        """Raise `shared_devices` to cover the shape's share of a GPU, if it has one."""
         devices = max(shape.family.flags.device + 1, 1)
         if shape.family.gpu_share and devices > self.shared_devices:
             self.shared_devices = devices
             self.invalidate_rules()
 
-    def _invalidate(self) -> None:
+    def _invalidate_derived(self) -> None:
         self.invalidate_rules()
         self.derived.clear()
 
@@ -249,19 +287,21 @@ class Cluster:
         self.invalidate_rules()
 
     def _column(self, columns: dict[str, Numbers], resource: str) -> Numbers:
+        """The resource's column, or zeros if it has none."""
         column = columns.get(resource)
         return self.derived.get_or_build("zeros", self._zeros) if column is None else column
 
     def _zeros(self) -> Numbers:
         return np.zeros(self.size)
 
-    def _ensure(self, resource: str) -> None:
+    def _ensure_columns(self, resource: str) -> None:
         if resource not in self._allocatable:
             self._allocatable[resource] = self._zeros()
             self._free[resource] = self._zeros()
-            self._invalidate()
+            self._invalidate_derived()
 
     def _grow(self) -> None:
+        """Add spare rows. That replaces every column."""
         # Every try computes over spare rows too, so the steps are small.
         extra = max(8, self.size // 32)
         self._spare_rows = list(reversed(range(self.size, self.size + extra)))

@@ -11,21 +11,23 @@ from podyard_service.engine.model.shape import Family, Shape
 _T = TypeVar("_T", bound=Hashable)
 _Pods = TypeVar("_Pods", Family, Shape)
 
+# Traits, as `Family.traits` gives them, of which a family must have one. None admits any family.
 Anchors = Collection[Hashable] | None
 
 
 class Count(ABC):
-    """Write one as a frozen dataclass: equal counts share a column, which outlives any plan.
+    """A way to count pods: a weight for each pod, which is summed over each node's pods.
 
-    So `weigh` must read nothing but the count's own fields and the family.
+    Write one as a frozen dataclass. Equal counts share a column, which outlives any rule, so
+    `weigh` must read nothing but the count's own fields and the family.
     """
 
     @abstractmethod
     def weigh(self, family: Family) -> int:
-        """What one pod adds."""
+        """What one pod of the family adds to the count."""
 
     def anchors(self) -> Anchors:
-        """Traits of which a family needs one to weigh anything. None has every family asked."""
+        """Traits of which a family needs one to weigh anything. With None, all are weighed."""
         return None
 
     def __call__(self, shape: Shape, /) -> int:
@@ -47,13 +49,15 @@ def try_weigh(weigh: Callable[[_Pods], int], pods: _Pods) -> float | None:
 
 @dataclass(frozen=True)
 class EveryPod(Count):
+    """The count of all pods."""
+
     def weigh(self, family: Family) -> int:
         return 1
 
 
 @dataclass(frozen=True)
 class Selected(Count):
-    """The pods of a namespace that a selector matches. None matches no pod."""
+    """The count of a namespace's pods that a selector matches. None matches no pod."""
 
     namespace: str
     selector: Selector | None
@@ -72,7 +76,12 @@ class Selected(Count):
 
 
 class ByAnchor(Generic[_T]):
-    """Items, found by the traits of a family."""
+    """An index of items by their anchors, which finds the few that a family can matter to.
+
+    Invariants:
+    - An item is filed under each of its anchors, or under `_UNANCHORED` if they are None.
+    - No anchor is kept without an item.
+    """
 
     _UNANCHORED = object()
 
@@ -80,16 +89,22 @@ class ByAnchor(Generic[_T]):
         self._items: dict[Hashable, dict[_T, None]] = {}
 
     def add(self, item: _T, anchors: Anchors) -> None:
-        for anchor in (self._UNANCHORED,) if anchors is None else anchors:
+        if anchors is None:
+            anchors = (self._UNANCHORED,)
+        for anchor in anchors:
             self._items.setdefault(anchor, {})[item] = None
 
     def remove(self, item: _T, anchors: Anchors) -> None:
-        for anchor in (self._UNANCHORED,) if anchors is None else set(anchors):
+        """Remove an item, given the anchors with which it was added."""
+        if anchors is None:
+            anchors = (self._UNANCHORED,)
+        for anchor in set(anchors):
             del self._items[anchor][item]
             if not self._items[anchor]:
                 del self._items[anchor]
 
     def near(self, traits: Iterable[Hashable]) -> dict[_T, None]:
+        """The items that are anchored at one of these traits, and those that are unanchored."""
         found = dict(self._items.get(self._UNANCHORED, ()))
         if self._items:
             for trait in traits:
@@ -98,24 +113,29 @@ class ByAnchor(Generic[_T]):
 
 
 class CountSubscribers(Generic[_T]):
-    """Items that each heed some counts."""
+    """Items, such as parked pods, that must hear when pods of certain counts come or go.
+
+    Invariants:
+    - `_index` holds exactly the pairs of an item and one of its counts in `_counts`.
+    - An item without counts is in neither.
+    """
 
     def __init__(self) -> None:
-        self._heeds: dict[_T, frozenset[Count]] = {}
+        self._counts: dict[_T, frozenset[Count]] = {}
         self._index: ByAnchor[tuple[_T, Count]] = ByAnchor()
 
     def __bool__(self) -> bool:
-        return bool(self._heeds)
+        return bool(self._counts)
 
     def set(self, item: _T, counts: frozenset[Count] = frozenset()) -> None:
-        """With no counts, the item is forgotten."""
-        earlier = self._heeds.pop(item, frozenset())
+        """Replace the counts that an item subscribes to. With no counts, the item is forgotten."""
+        earlier = self._counts.pop(item, frozenset())
         for count in earlier - counts:
             self._index.remove((item, count), count.anchors())
         for count in counts - earlier:
             self._index.add((item, count), count.anchors())
         if counts:
-            self._heeds[item] = counts
+            self._counts[item] = counts
 
     def heeding(self, family: Family) -> list[_T]:
         """The items with a count that weighs the family, or fails on it. An item may repeat."""

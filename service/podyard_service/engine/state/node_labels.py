@@ -12,13 +12,14 @@ from podyard_service.engine.state.node_classes import NodeClasses
 
 
 def label_column(cluster: Cluster, key: str) -> NodeClasses[str | None]:
-    """A node without the label has code 0."""
+    """The nodes' current classes by one label's value. A node without the label has code 0."""
     return cluster.indexes.get_or_build(
         ("label", key), lambda: NodeClasses(cluster, lambda node: node.labels.get(key), None)
     ).current()
 
 
 def nodes_matching(cluster: Cluster, selector: Selector) -> Mask:
+    """The nodes whose labels match a selector. Do not change the result."""
     mask = cluster.present
     for requirement in selector:
         mask = mask & _nodes_meeting(cluster, requirement)
@@ -32,6 +33,7 @@ def nodes_named(cluster: Cluster, names: Iterable[str]) -> Mask:
 
 
 def nodes_of_term(cluster: Cluster, term: constraints_pb2.NodeSelectorTerm) -> Mask:
+    """The nodes that meet all of a node selector term. An empty term matches none."""
     if not term.match_expressions and not term.match_fields:
         return np.zeros(cluster.size, bool)
     mask = nodes_matching(cluster, Selector.stated(term.match_expressions))
@@ -42,6 +44,7 @@ def nodes_of_term(cluster: Cluster, term: constraints_pb2.NodeSelectorTerm) -> M
 
 
 def nodes_selected(cluster: Cluster, selector: constraints_pb2.NodeSelector) -> Mask:
+    """The nodes that meet any of a node selector's terms."""
     mask = np.zeros(cluster.size, bool)
     for term in selector.node_selector_terms:
         mask |= nodes_of_term(cluster, term)

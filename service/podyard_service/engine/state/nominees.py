@@ -1,4 +1,4 @@
-"""The waiting pods for which a node is held."""
+"""Nominees: the waiting pods for which a node is held while their victims exit."""
 
 from collections.abc import Collection, Iterator
 
@@ -15,6 +15,17 @@ _CACHED_COLUMNS = 64
 
 
 class Nominees:
+    """The nominated pods by row, and their sums as columns.
+
+    Every try checks nodes together with their nominees, and summing those each time would loop over
+    pods in Python. So the sums that were asked for lately are kept up as nominees come and go.
+
+    Invariants:
+    - `by_row` has no empty list.
+    - Each cached column is exact. One whose weigh fails on a nominee is discarded. Rules fetch a
+      column for each use, so none holds a discarded one.
+    """
+
     def __init__(self) -> None:
         self.by_row: dict[int, list[Pod]] = {}  # in order of nomination
         self._size = 0
@@ -24,10 +35,12 @@ class Nominees:
         return (pod for pods in self.by_row.values() for pod in pods)
 
     def resize(self, size: int) -> None:
+        """Take up the new length of the cluster's columns."""
         self._size = size
         self._columns.clear()
 
     def count(self, pod: Pod, row: int, sign: int) -> None:
+        """Add (1) or remove (-1) a nominee on a row."""
         if sign > 0:
             self.by_row.setdefault(row, []).append(pod)
         else:
@@ -39,7 +52,7 @@ class Nominees:
         # Only keys are walked: reading a column from the cache is slow, and most do not change.
         for key in list(self._columns):
             weigh, priority, queue = key
-            if _counts(pod, priority, queue):
+            if _counts_against(pod, priority, queue):
                 weight = try_weigh(weigh, pod.shape)
                 if weight is None:
                     del self._columns[key]
@@ -47,7 +60,7 @@ class Nominees:
                     self._columns[key][row] += sign * weight
 
     def column(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
-        """The sum over each node's nominees that count against a pod of this standing."""
+        """The sum over each node's nominees that count against a pod of this priority and queue."""
         return self._columns.get_or_build(
             (weigh, priority, queue), lambda: self._add_up(weigh, priority, queue)
         )
@@ -55,17 +68,21 @@ class Nominees:
     def _add_up(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
         column = np.zeros(self._size)
         for row, pods in self.by_row.items():
-            column[row] = sum(weigh(p.shape) for p in pods if _counts(p, priority, queue))
+            counted = (pod for pod in pods if _counts_against(pod, priority, queue))
+            column[row] = sum(weigh(pod.shape) for pod in counted)
         return column
 
 
-def _counts(nominee: Pod, priority: int, queue: str) -> bool:
-    """Priorities rank the pods of one queue only."""
+def _counts_against(nominee: Pod, priority: int, queue: str) -> bool:
+    """Whether a pod of this priority and queue must leave room for the nominee.
+
+    Priorities rank the pods of one queue only, so another queue's nominee always counts.
+    """
     return nominee.shape.priority >= priority or nominee.shape.queue_name != queue
 
 
 class WithNominees(View):
-    """Each node of another view, with the nominees that count against a shape, bar `ignored`."""
+    """A view that adds to another view the nominees that count against a shape, bar `ignored`."""
 
     hypothetical = True
 
@@ -75,7 +92,8 @@ class WithNominees(View):
         super().__init__(inner.rows, inner.size)
         self._inner = inner
         self._nominees = nominees
-        self._scheduling_class = shape.priority, shape.queue_name
+        self._priority = shape.priority
+        self._queue = shape.queue_name
         self._ignored = ignored
 
     def without_nominees(self) -> View:
@@ -84,25 +102,25 @@ class WithNominees(View):
     def added(self, weigh: Weigh) -> Numbers:
         if self._ignored:
             added = self.filled(0)
-            for index, shape, _ in self._arrivals():
-                added[index] += weigh(shape)
+            for move in self._nominee_moves():
+                added[move.at] += weigh(move.shape)
         else:
-            added = self.take(self._nominees.column(weigh, *self._scheduling_class))
+            added = self.take(self._nominees.column(weigh, self._priority, self._queue))
         return added + self._inner.added(weigh) if self._inner.hypothetical else added
 
     def moves(self) -> Iterator[Move]:
         yield from self._inner.moves()
-        yield from self._arrivals()
+        yield from self._nominee_moves()
 
     def moves_of(self, weigh: Weigh) -> Iterator[Move]:
         yield from self._inner.moves_of(weigh)
-        yield from (move for move in self._arrivals() if weigh(move.shape))
+        yield from (move for move in self._nominee_moves() if weigh(move.shape))
 
-    def _arrivals(self) -> Iterator[Move]:
+    def _nominee_moves(self) -> Iterator[Move]:
         by_row = self._nominees.by_row
         rows = np.arange(self.size) if self.rows is None else self.rows
-        held = np.isin(rows, list(by_row)).nonzero()[0].tolist() if self.size != 1 else [0]
-        for index in held:
+        indexes = [0] if self.size == 1 else np.isin(rows, list(by_row)).nonzero()[0].tolist()
+        for index in indexes:
             for pod in by_row.get(rows[index], ()):
-                if _counts(pod, *self._scheduling_class) and pod not in self._ignored:
+                if _counts_against(pod, self._priority, self._queue) and pod not in self._ignored:
                     yield Move(index, pod.shape, 1)

@@ -13,27 +13,40 @@ from podyard_service.engine.state.counts import ByAnchor, Count, try_weigh
 _CACHED_CELLS = 4_000_000  # counts times nodes
 
 
-class _Presence:
-    __slots__ = ("pods", "rows", "tallies")
+class _BoundFamily:
+    """The bound pods of one family, and the columns in which they weigh something."""
+
+    __slots__ = ("columns", "pods", "rows")
 
     def __init__(self) -> None:
         self.pods = 0
-        self.rows: dict[int, int] = {}
-        self.tallies: list[tuple[Numbers, float]] = []  # the columns where it weighs, and how much
+        self.rows: dict[int, int] = {}  # how many of them each row has
+        self.columns: list[tuple[Numbers, float]] = []  # each with a pod's weight in it
 
 
 class PodCounts:
-    """Matching a selector against every bound pod for each try would loop over pods in Python.
+    """For each `Count` in use, a column with its sum over each node's bound pods.
 
-    So a count is worked out once, over the families that have one of its anchors, and from then on
-    each pod that comes or goes updates only the columns where it weighs something.
+    Matching a selector against every bound pod for each try would loop over pods in Python. So a
+    count is computed once, over the families that have one of its anchors. From then on, each pod
+    that comes or goes updates only the columns in which it weighs something.
+
+    It also indexes the affinity terms of bound and nominated pods, for the pods that they may
+    select.
+
+    Invariants:
+    - `_families` holds exactly the families that have a bound pod.
+    - Each column in `_columns` is whole and exact. One whose count fails on a family is discarded,
+      and `needs_reset` then holds until `reset`, since rules may still read that column.
+    - `_terms` has each term with a selector of every bound or nominated pod, and may have stale
+      ones. Between resets, `selectors` only grows.
     """
 
     def __init__(self) -> None:
         self.selectors: list[Selector] = []  # of the terms, in the order in which they were learnt
         self._size = 0
-        self._present: dict[Family, _Presence] = {}
-        self._by_trait: dict[Hashable, dict[Family, None]] = {}
+        self._families: dict[Family, _BoundFamily] = {}
+        self._families_by_trait: dict[Hashable, dict[Family, None]] = {}
         self._columns: dict[Count, Numbers] = {}
         self._counts: ByAnchor[Count] = ByAnchor()
         self._terms: set[AffinityTerm] = set()
@@ -42,54 +55,57 @@ class PodCounts:
         self._has_discarded = False  # a column, which rules may still hold
 
     def column(self, count: Count) -> Numbers:
-        """The count on each node. It stays live until the cluster's layout changes."""
+        """The count on each node. Raises whatever the count's `weigh` raises.
+
+        The column stays live until the cluster's `rules_generation` changes.
+        """
         column = self._columns.get(count)
         if column is None:
             column = np.zeros(self._size)
             weighed = list(self._weighed(count))
-            for presence, weight in weighed:
-                column[list(presence.rows)] += weight * np.array(list(presence.rows.values()))
+            for bound, weight in weighed:
+                column[list(bound.rows)] += weight * np.array(list(bound.rows.values()))
             # Only a whole column is registered, since `weigh` may have raised above.
             self._counts.add(count, count.anchors())
             self._columns[count] = column
-            for presence, weight in weighed:
-                presence.tallies.append((column, weight))
+            for bound, weight in weighed:
+                bound.columns.append((column, weight))
         return column
 
     def total(self, count: Count) -> int:
-        return sum(presence.pods * weight for presence, weight in self._weighed(count))
+        """The count over all nodes. It is computed anew, and takes no column."""
+        return sum(bound.pods * weight for bound, weight in self._weighed(count))
 
     def families(self, anchors: Iterable[Hashable] | None) -> Iterable[Family]:
         """The bound families that have one of these traits; all of them for None."""
         if anchors is None:
-            return self._present
-        return {family: None for each in anchors for family in self._by_trait.get(each, ())}
+            return self._families
+        by_trait = self._families_by_trait
+        return {family: None for each in anchors for family in by_trait.get(each, ())}
 
     def rows(self, family: Family) -> Mapping[int, int]:
         """How many of a bound family's pods each row has."""
-        return self._present[family].rows
+        return self._families[family].rows
 
     def terms_near(self, family: Family) -> Iterable[AffinityTerm]:
         """The terms of bound and nominated pods that may select the family, and some stale ones."""
         return self._terms_by_label.near(family.labels.items())
 
     def count(self, family: Family, row: int, sign: int) -> None:
-        presence = self._present.get(family) or self._enter(family)
-        presence.pods += sign
-        if pods := presence.rows.get(row, 0) + sign:
-            presence.rows[row] = pods
+        """Add (1) or subtract (-1) one pod of the family on a row."""
+        bound = self._families.get(family) or self._add_family(family)
+        bound.pods += sign
+        if pods := bound.rows.get(row, 0) + sign:
+            bound.rows[row] = pods
         else:
-            del presence.rows[row]
-        for column, weight in presence.tallies:
+            del bound.rows[row]
+        for column, weight in bound.columns:
             column[row] += sign * weight
-        if not presence.pods:
-            del self._present[family]
-            for trait in set(family.traits()):
-                del self._by_trait[trait][family]
-                if not self._by_trait[trait]:
-                    del self._by_trait[trait]
+        if not bound.pods:
+            self._remove_family(family)
 
     def learn_terms(self, family: Family) -> None:
+        """Index the family's affinity terms, for `terms_near` and `selectors`."""
         for term in family.terms:
             if term.selector is not None and term not in self._terms:
                 self._terms.add(term)
@@ -101,37 +117,49 @@ class PodCounts:
         """Whether a column has been discarded, or too many columns or terms have gathered."""
         if self._has_discarded:
             return True
-        columns = max(256, _CACHED_CELLS // max(self._size, 1000))
-        return len(self._columns) > columns or len(self._terms) > self._term_limit
+        most_columns = max(256, _CACHED_CELLS // max(self._size, 1000))
+        return len(self._columns) > most_columns or len(self._terms) > self._term_limit
 
     def reset(self, size: int, nominated: Iterable[Family]) -> None:
-        """Drop all columns and the stale terms. The caller discards every plan."""
+        """Drop all columns and the stale terms. The caller must invalidate all rules."""
         self._size = size
         self._has_discarded = False
-        self._columns, self._counts = {}, ByAnchor()
-        self._terms, self._terms_by_label, self.selectors = set(), ByAnchor(), []
-        for presence in self._present.values():
-            presence.tallies.clear()
-        for family in (*self._present, *nominated):
+        self._columns = {}
+        self._counts = ByAnchor()
+        self._terms = set()
+        self._terms_by_label = ByAnchor()
+        self.selectors = []
+        for bound in self._families.values():
+            bound.columns.clear()
+        for family in (*self._families, *nominated):
             self.learn_terms(family)
         self._term_limit = 2 * len(self._terms) + 256
 
-    def _weighed(self, count: Count) -> Iterator[tuple[_Presence, int]]:
+    def _weighed(self, count: Count) -> Iterator[tuple[_BoundFamily, int]]:
+        """The bound families that weigh something in a count, each with one pod's weight."""
         for family in self.families(count.anchors()):
             if weight := count.weigh(family):
-                yield self._present[family], weight
+                yield self._families[family], weight
 
-    def _enter(self, family: Family) -> _Presence:
-        presence = self._present[family] = _Presence()
+    def _add_family(self, family: Family) -> _BoundFamily:
+        """Index a family as its first pod is bound, and find the columns in which it weighs."""
+        bound = self._families[family] = _BoundFamily()
         traits = list(family.traits())
         for trait in traits:
-            self._by_trait.setdefault(trait, {})[family] = None
+            self._families_by_trait.setdefault(trait, {})[family] = None
         for count in self._counts.near(traits):
             weight = try_weigh(count.weigh, family)
             if weight is None:
                 self._columns.pop(count, None)
                 self._has_discarded = True
             elif weight and (column := self._columns.get(count)) is not None:
-                presence.tallies.append((column, weight))
+                bound.columns.append((column, weight))
         self.learn_terms(family)
-        return presence
+        return bound
+
+    def _remove_family(self, family: Family) -> None:
+        del self._families[family]
+        for trait in set(family.traits()):
+            del self._families_by_trait[trait][family]
+            if not self._families_by_trait[trait]:
+                del self._families_by_trait[trait]

@@ -1,4 +1,4 @@
-"""What a queue asks of a pod at admission, and what the tree asks of a queue."""
+"""Admission checks for queues: what a queue asks of a pod, and what the tree asks of a queue."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,10 @@ MAX_DEPTH = 16
 
 
 def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
-    """Returns the pod's time limit, or 0. Raises Invalid."""
+    """Check a pod against its queue and those above, and return its time limit or 0.
+
+    Raises Invalid.
+    """
     queue = queue_tree.by_name.get(parsed.queue_name)
     if queue is None:
         raise Invalid("spec.queue", f"no Queue is named {parsed.queue_name!r}")
@@ -22,16 +25,17 @@ def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
             "spec.queue", f"queue {parsed.queue_name!r} has queues below it; name one of those"
         )
     check_rank(parsed, queue_tree)
+    # Every pod tolerates these two taints for a while, so no queue can forbid that.
     keys = {
         each.key
         for each in parsed.family.tolerations
         if each.effect != NO_EXECUTE or each.key not in (NOT_READY, UNREACHABLE)
     }
-    for name, spec in ((each.name, each.spec) for each in queue.path):
-        if spec.HasField("allowed_tolerations") and (
-            more := keys - set(spec.allowed_tolerations.items)
-        ):
-            key = repr(min(more)) if min(more) else "every taint"
+    for each in queue.path:
+        name, spec = each.name, each.spec
+        forbidden = keys.difference(spec.allowed_tolerations.items)
+        if forbidden and spec.HasField("allowed_tolerations"):
+            key = repr(min(forbidden)) if min(forbidden) else "every taint"
             raise Invalid("spec.tolerations", f"queue {name!r} does not allow tolerating {key}")
         if 0 < spec.max_time_limit_seconds < parsed.time_limit:
             raise Invalid(
@@ -40,10 +44,12 @@ def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
             )
     defaults = [n for each in queue.path if (n := each.spec.default_time_limit_seconds)]
     maxima = [n for each in queue.path if (n := each.spec.max_time_limit_seconds)]
+    # The nearest default applies, cut down to every maximum.
     return parsed.time_limit or min((*defaults[:1], *maxima), default=0)
 
 
 def check_rank(parsed: ParsedSpec, queue_tree: QueueTree) -> None:
+    """Raise Invalid if the pod's queue, or one above it, does not allow the pod's priority."""
     if not parsed.priority_class and parsed.priority is None:
         return
     for queue in queue_tree.by_name[parsed.queue_name].path:
@@ -57,7 +63,10 @@ def check_rank(parsed: ParsedSpec, queue_tree: QueueTree) -> None:
 def check_tree(
     applied: Sequence[Queue], queue_tree: QueueTree, busy: Callable[[str], bool]
 ) -> None:
-    """`busy` says whether a queue has unfinished pods or jobs of its own."""
+    """Raise Invalid or WrongState unless the queues still form a sound tree with these applied.
+
+    `busy` says whether a queue has unfinished pods or jobs of its own.
+    """
     parents = {name: queue.spec.parent for name, queue in queue_tree.by_name.items()}
     parents |= {each.metadata.name: each.spec.parent for each in applied}
     for name in parents:
@@ -80,6 +89,7 @@ def check_tree(
 
 
 def check_removal(name: str, queue_tree: QueueTree, busy: Callable[[str], bool]) -> None:
+    """Raise WrongState if a queue cannot be deleted yet. `busy` is as for `check_tree`."""
     if children := queue_tree.by_name[name].children:
         raise WrongState(f"queue {name!r} is the parent of {children[0].name!r}; delete that first")
     if name != DEFAULT_QUEUE and busy(name):

@@ -1,4 +1,4 @@
-"""The tree of Queue objects, and what the pods of each hold."""
+"""The tree of Queue objects, and what the pods of each queue use."""
 
 from __future__ import annotations
 
@@ -14,37 +14,51 @@ _UNDER_GUARANTEE = -2.0  # puts a queue before all that are not, whose keys lie 
 
 
 class QueueTree:
+    """All queues with their usage, and what follows from it: limits, guarantees and fair share.
+
+    Invariants, besides those of `QueueUsage`:
+    - The default queue always exists. A pod whose queue is unknown counts toward it.
+    - `configure` replaces every `QueueUsage`, so one is valid only while `generation` is unchanged.
+    - A queue's `key` is current only after `refresh`. A bind merely marks it as stale.
+    """
+
     def __init__(self, capacity: Callable[[], Mapping[str, float]]) -> None:
         self.by_name = {DEFAULT_QUEUE: QueueUsage(DEFAULT_QUEUE)}
-        self.limited = self.guaranteed = False  # whether any queue is
-        self.generation = 0  # of the tree
+        self.limited = False  # whether any queue has a limit
+        self.guaranteed = False  # whether any queue has a guarantee
+        self.generation = 0  # raised by each `configure`
         self._capacity = capacity
-        self._keyed_for: Mapping[str, float] | None = None
-        self._stale: dict[QueueUsage, None] = {}
-        self.rekeyed: dict[QueueUsage, None] = {}  # since its reader last cleared this
+        self._keyed_for: Mapping[str, float] | None = None  # the capacity that the keys are for
+        self._stale: dict[QueueUsage, None] = {}  # the queues whose keys are out of date
+        self.rekeyed: dict[QueueUsage, None] = {}  # the queues with new keys; its reader clears it
 
     def configure(self, objects: Iterable[Queue]) -> None:
-        """A queue that holds pods is a leaf, and stays one."""
+        """Build the tree anew from these Queue objects, and carry over what the leaves use.
+
+        That is all usage, because a queue that holds pods is a leaf, and stays one.
+        """
         specs = {DEFAULT_QUEUE: QueueSpec()} | {each.metadata.name: each.spec for each in objects}
-        old, self.by_name = self.by_name, {name: QueueUsage(name) for name in specs}
-        for name, share in self.by_name.items():
-            share.spec = spec = specs[name]
-            share.weight = spec.weight or 1
-            share.guarantee = in_thousandths(amounts(spec.guarantee))
-            share.limit = in_thousandths(amounts(spec.limit))
-            while (above := self.by_name.get(specs[share.path[-1].name].parent)) and (
-                above not in share.path
-            ):
-                share.path.append(above)
-            if len(share.path) > 1:
-                share.path[1].children.append(share)
-        for share in sorted(self.by_name.values(), key=lambda each: -len(each.path)):
+        old = self.by_name
+        self.by_name = {name: QueueUsage(name) for name in specs}
+        for name, queue in self.by_name.items():
+            queue.spec = spec = specs[name]
+            queue.weight = spec.weight or 1
+            queue.guarantee = in_thousandths(amounts(spec.guarantee))
+            queue.limit = in_thousandths(amounts(spec.limit))
+            above = self.by_name.get(spec.parent)
+            while above and above not in queue.path:
+                queue.path.append(above)
+                above = self.by_name.get(specs[above.name].parent)
+            if len(queue.path) > 1:
+                queue.path[1].children.append(queue)
+        deepest_first = sorted(self.by_name.values(), key=lambda each: -len(each.path))
+        for queue in deepest_first:
             below: Amounts = {}
-            for child in share.children:
+            for child in queue.children:
                 _add(below, child.guarantee, 1)
-            share.guarantee |= {r: n for r, n in below.items() if n > share.guarantee.get(r, 0)}
-            if (earlier := old.get(share.name)) and not earlier.children:
-                for each in share.path:
+            queue.guarantee |= {r: n for r, n in below.items() if n > queue.guarantee.get(r, 0)}
+            if (earlier := old.get(queue.name)) and not earlier.children:
+                for each in queue.path:
                     _add(each.used, earlier.used, 1)
                     _add(each.terminating, earlier.terminating, 1)
         self.limited = any(each.limit for each in self.by_name.values())
@@ -57,73 +71,82 @@ class QueueTree:
         return self.by_name.get(shape.queue_name) or self.by_name[DEFAULT_QUEUE]
 
     def count(self, shape: Shape, sign: int) -> None:
+        """Add (1) or subtract (-1) one pod's charge in its queue and in all queues above it."""
         charge = charge_of(shape)
-        for share in self.queue_of(shape).path:
-            _add(share.used, charge, sign)
+        for queue in self.queue_of(shape).path:
+            _add(queue.used, charge, sign)
             if shape.family.flags.terminating:
-                _add(share.terminating, charge, sign)
-            self._stale[share] = None
+                _add(queue.terminating, charge, sign)
+            self._stale[queue] = None
 
     def over_limit(self, shape: Shape, charge: Charge) -> tuple[QueueUsage, str] | None:
-        """The queue and the resource whose limit this much more would pass."""
-        for share in self.queue_of(shape).path:
-            for resource, limit in share.limit.items():
-                if resource in charge and share.used.get(resource, 0) + charge[resource] > limit:
-                    return share, resource
+        """The queue and the resource whose limit this much more would pass, or None."""
+        for queue in self.queue_of(shape).path:
+            for resource, limit in queue.limit.items():
+                if resource in charge and queue.used.get(resource, 0) + charge[resource] > limit:
+                    return queue, resource
         return None
 
-    def may_reclaim(self, taker: Shape, victim: Shape) -> bool:
-        """Below where their paths part, the taker is owed the room and the victim borrows it.
+    def may_reclaim(self, preemptor: Shape, victim: Shape) -> bool:
+        """Whether a pod may evict another queue's pod to get its own queue's guarantee.
 
-        So a victim that comes back is not owed its room, and reclaims settle.
+        Below where their paths part, the preemptor must be owed the room, and the victim must be
+        borrowing it. So a victim that comes back is not owed its room, and reclaims settle.
         """
-        own, other = self._apart(taker, victim)
+        own, other = self._diverging_paths(preemptor, victim)
         charge = charge_of(victim)
         return (
             bool(own and other)
-            and own[-1].within_guarantee(charge_of(taker), held=False)
+            and own[-1].within_guarantee(charge_of(preemptor), held=False)
             and not any(each.within_guarantee(charge, held=True) for each in other)
         )
 
     def is_owed(self, shape: Shape) -> bool:
+        """Whether the guarantee of the shape's queue, or of one above it, covers one more pod."""
         charge = charge_of(shape)
         return any(each.within_guarantee(charge, held=False) for each in self.queue_of(shape).path)
 
     def precedes(self, one: Shape, other: Shape) -> bool:
-        """Whether the first one's queue, which is not the other's, is served first."""
+        """Whether fair share serves the queue of `one` before the different queue of `other`."""
         self.refresh()
-        own, theirs = self._apart(one, other)
+        own, theirs = self._diverging_paths(one, other)
         return bool(own and theirs) and own[-1].key < theirs[-1].key
 
-    def dominant_share(self, share: QueueUsage) -> float:
-        return _dominant(share.used, self._capacity())
+    def dominant_share(self, queue: QueueUsage) -> float:
+        """The largest fraction of any of the cluster's resources that the queue uses."""
+        return _dominant_share(queue.used, self._capacity())
 
     def refresh(self) -> None:
-        """Bring the keys up to date."""
+        """Bring the queues' fair-share keys up to date."""
         capacity = self._capacity()
         if self._keyed_for is not capacity:
-            self._keyed_for, self._stale = capacity, dict.fromkeys(self.by_name.values())
+            self._keyed_for = capacity
+            self._stale = dict.fromkeys(self.by_name.values())
         while self._stale:
-            share = self._stale.popitem()[0]
-            self.rekeyed[share] = None
-            share.key = _dominant(share.used, capacity) / share.weight
-            if share.guarantee and all(
-                share.used.get(r, 0) < n for r, n in share.guarantee.items()
+            queue, _ = self._stale.popitem()
+            self.rekeyed[queue] = None
+            queue.key = _dominant_share(queue.used, capacity) / queue.weight
+            if queue.guarantee and all(
+                queue.used.get(r, 0) < n for r, n in queue.guarantee.items()
             ):
-                share.key += _UNDER_GUARANTEE
+                queue.key += _UNDER_GUARANTEE
 
-    def leaves(self, share: QueueUsage) -> Iterator[QueueUsage]:
-        if not share.children:
-            yield share
-        for child in share.children:
+    def leaves(self, queue: QueueUsage) -> Iterator[QueueUsage]:
+        """The queues without children at or below this one."""
+        if not queue.children:
+            yield queue
+        for child in queue.children:
             yield from self.leaves(child)
 
-    def _apart(self, one: Shape, other: Shape) -> tuple[list[QueueUsage], list[QueueUsage]]:
+    def _diverging_paths(
+        self, one: Shape, other: Shape
+    ) -> tuple[list[QueueUsage], list[QueueUsage]]:
+        """The two shapes' paths of queues, leaf first, without the queues that both have."""
         first, second = self.queue_of(one).path, self.queue_of(other).path
-        return [s for s in first if s not in second], [s for s in second if s not in first]
+        return [q for q in first if q not in second], [q for q in second if q not in first]
 
 
-def _dominant(used: Amounts, capacity: Mapping[str, float]) -> float:
+def _dominant_share(used: Amounts, capacity: Mapping[str, float]) -> float:
     most = 0.0
     for resource, amount in used.items():
         if (total := capacity.get(resource)) and amount > most * total:

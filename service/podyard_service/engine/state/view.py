@@ -1,4 +1,4 @@
-"""The nodes that a rule is asked about: as they are, or as they would be."""
+"""Views: the nodes that a rule is asked about, as they are or as they would be."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
@@ -13,35 +13,42 @@ _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 
 class Weigh(Protocol):
-    """What one pod adds to a sum. Equal weighs give equal answers, so results can be kept."""
+    """A function that gives what one pod adds to a sum.
+
+    Equal weighs give equal answers, so results can be cached under a weigh.
+    """
 
     def __call__(self, shape: Shape, /) -> int: ...
 
 
 class Move(NamedTuple):
+    """One pod that a node of a view would gain or lose."""
+
     at: int  # an index into the view
     shape: Shape
     sign: int  # 1 for a pod that would come, -1 for one that would go
 
 
 class View:
-    """Some rows, or all `size` of them. A rule's answer has one element for each.
+    """Some of the cluster's rows, or all `size` of them. A rule's answer has one element for each.
 
-    A rule that reads sums over pods through `total` or `added` also answers "what if" questions,
+    This class shows nodes as they are, and its subclasses show them with pods added or removed. A
+    rule that reads sums over pods through `total` or `added` thus also answers "what if" questions,
     with no further code. Each row is a question of its own: its changes affect no other row.
     """
 
-    hypothetical = False
+    hypothetical = False  # whether its nodes would gain or lose pods
 
     def __init__(self, rows: Rows | None, size: int = 0) -> None:
         self.rows = rows
         self.size = size if rows is None else len(rows)
 
     def take(self, column: NDArray[_Scalar]) -> NDArray[_Scalar]:
-        """Do not change the result, which may be the column itself."""
+        """A column's elements for the view's rows. Do not change them: they may be the column."""
         return column if self.rows is None else column[self.rows]
 
     def filled(self, value: float) -> Numbers:
+        """A new answer with one value for every row."""
         return np.full(self.size, value, float)
 
     def added(self, weigh: Weigh) -> Numbers | int:
@@ -49,7 +56,7 @@ class View:
         return 0
 
     def moves(self) -> Iterable[Move]:
-        """The same pod by pod, for a rule that is no sum. This is far slower than `added`."""
+        """The pods gained and lost, for a rule that is no sum. This is far slower than `added`."""
         return ()
 
     def moves_of(self, weigh: Weigh) -> Iterable[Move]:
@@ -57,19 +64,26 @@ class View:
         return (move for move in self.moves() if weigh(move.shape))
 
     def without_nominees(self) -> "View":
+        """The view as it was before nominees were added to it."""
         return self
 
     def only_row(self) -> int:
+        """The row of a view that has just one."""
         assert self.rows is not None and len(self.rows) == 1
         return int(self.rows[0])
 
     def total(self, column: Numbers, weigh: Weigh) -> Numbers:
-        """`column` holds, for each node, the sum of `weigh` over its pods."""
-        return self.take(column) + self.added(weigh) if self.hypothetical else self.take(column)
+        """The sum of `weigh` over the pods that each of the view's nodes would have.
+
+        `column` holds that sum for the cluster as it is.
+        """
+        if self.hypothetical:
+            return self.take(column) + self.added(weigh)
+        return self.take(column)
 
 
 class OneMore(View):
-    """Each node with one more pod of a shape."""
+    """A view of nodes, each with one more pod of a shape."""
 
     hypothetical = True
 
@@ -85,7 +99,7 @@ class OneMore(View):
 
 
 class OneNode(View):
-    """One node, less some of its pods."""
+    """A view of one node, less some of its pods."""
 
     def __init__(self, row: int, without: Sequence[Shape] = ()) -> None:
         super().__init__(np.array([row]))
