@@ -5,7 +5,7 @@ READY := .venv/ready
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-long test-all chaos lint stubs fields baseline bench scale
+.PHONY: install demo test test-long test-all chaos fuzz lint stubs fields baseline bench scale
 
 install: $(READY)
 
@@ -35,6 +35,9 @@ SEED ?= 1
 chaos: $(READY)
 	$(BIN)/python -m tests.chaos --db sqlite --faults $(FAULTS) --seed $(SEED)
 	$(BIN)/python -m tests.chaos --db postgres --faults $(FAULTS) --seed $(SEED)
+
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

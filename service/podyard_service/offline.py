@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -18,15 +18,11 @@ from podyard_service.admission.objects import check_object
 from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
-from podyard_service.engine.errors import Invalid
-from podyard_service.engine.framework.gpu_devices import devices_for
+from podyard_service.engine.errors import Invalid, PluginError
 from podyard_service.engine.framework.profile import Profile
-from podyard_service.engine.model.objects import Key, copied
-from podyard_service.engine.model.pod import Attempt, Eviction, Pod
-from podyard_service.engine.model.priorities import resolve_priority
-from podyard_service.engine.queries.dry_run import placeholder_pod
-from podyard_service.engine.queries.explain import Explainer, set_aside
-from podyard_service.engine.volumes.claims import settle_unstated
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.objects import copied
+from podyard_service.engine.model.pod import Pod
 
 _Warn = Callable[[str], None]
 
@@ -79,15 +75,24 @@ class Snapshot:
     """An engine that holds a dump. A pod with `spec.nodeName` is placed. Raises ManifestError."""
 
     def __init__(
-        self, messages: Iterable[Manifest], profiles: Mapping[str, Profile], warn: _Warn
+        self,
+        messages: Iterable[Manifest],
+        profiles: Mapping[str, Profile],
+        warn: _Warn,
+        stated_budgets: bool = True,
     ) -> None:
+        """With `stated_budgets`, each disruption budget's status stands as the dump has it."""
         self.waiting: list[pod_pb2.Pod] = []
-        self._engine = engine = Engine(profiles, Random(0))
+        self._profiles = profiles
+        self._engine = Engine(profiles, Random(0))
+        self._dump = self._engine.import_dump()
         self._parsed_specs: ParsedSpecs = {}
-        self._holders: dict[tuple[str, str], Pod] = {}  # the placed and the nominated
-        self._strangers: list[Pod] = []  # Kubernetes' nominees that name a built-in profile
-        engine.budgets.use_stated_status = True
+        self._holders: dict[tuple[str, str], Pod] = {}  # the placed and the nominated pods
+        self._foreign_nominees: list[Pod] = []  # Kubernetes' nominees that name a built-in profile
+        if stated_budgets:
+            self._dump.use_stated_budgets()
         pods: dict[tuple[str, str], pod_pb2.Pod] = {}
+        objects = []
         for message in messages:
             with _blamed(message):
                 if isinstance(message, pod_pb2.Pod):
@@ -97,84 +102,59 @@ class Snapshot:
                     pods[name] = message
                 elif isinstance(message, node_pb2.Node):
                     admit_node(node := copied(message))
-                    engine.nodes.register([node], 0)
+                    self._engine.register_nodes([node], 0)
                 elif not isinstance(message, job_pb2.Job):  # its tasks are among the pods
                     check_object(other := copied(message), stated_status=True)
-                    engine.cluster.objects.set(Key.of(other), other)
-        settle_unstated(engine.cluster.objects)
-        engine.objects.rebuild_queue_tree()
+                    objects.append(other)
+        self._dump.add_objects(objects)
         for message in pods.values():
             if message.status.phase not in ("Succeeded", "Failed"):
                 with _blamed(message):
                     self._add(message, warn)
 
     def explain(self, message: pod_pb2.Pod) -> Explanation:
-        """A pod that the dump has placed is explained as if it had to be placed again."""
-        engine, holder = self._engine, self._holders.get(_name(message))
+        """Explain a pod. One that the dump has placed counts as having to be placed again."""
+        holder = self._holders.get(_name(message))
         placed = bool(holder and holder.node and holder.node.name == _node_name(message))
         with _blamed(message):
             pod = self._placeholder(message, unpin=placed)
-            engine.check_profile(pod.shape.family)
-        with ExitStack() as stack:
-            stack.enter_context(set_aside(engine, holder or pod))
+            profile = self._engine.queries.profile_of(pod)
+        without = [holder or pod]
+        if not profile.built_in:
             # The kube-scheduler that a file describes knows only the nominees of that file.
-            if not engine.profiles[pod.shape.family.profile].built_in:
-                for stranger in self._strangers:
-                    stack.enter_context(set_aside(engine, stranger))
-            return Explainer(engine, pod).explanation()
+            without += self._foreign_nominees
+        try:
+            return self._engine.queries.explain(pod, 0, without=without)
+        except PluginError as error:
+            raise error.__cause__ or error from None  # its author wants the plugin's own exception
 
     def _add(self, message: pod_pb2.Pod, warn: _Warn) -> None:
-        engine, status = self._engine, message.status
-        cluster, name = engine.cluster, _node_name(message)
+        nodes, name = self._engine.queries.nodes(), _node_name(message)
         if not name:
             self.waiting.append(message)
-            if node := cluster.nodes.get(status.nominated_node_name):
-                pod = self._placeholder(message, unpin=False)
-                if profile := engine.profiles.get(pod.shape.family.profile):
-                    cluster.nominate(pod, node)
-                    self._holders[_name(message)] = pod
-                    if profile.built_in and not status.arrival:
-                        self._strangers.append(pod)
-        elif node := cluster.nodes.get(name):
+            if node := nodes.get(message.status.nominated_node_name):
+                self._nominate(message, node)
+        elif node := nodes.get(name):
             pod = self._holders[_name(message)] = self._placeholder(message, unpin=True)
-            pod.arrival = len(self._holders)
-            attempt = Attempt(1, name, bound_at=2e9)
-            if status.HasField("start_time"):
-                attempt.started_at = status.start_time.ToMicroseconds() / 1e6
-            if message.metadata.HasField("deletion_timestamp"):
-                attempt.eviction = Eviction(pod_pb2.CAUSE_DELETED, "", 0)
-            if status.attempts:
-                attempt.devices = tuple(status.attempts[-1].devices)
-            elif pod.shape.uses_gpus:
-                attempt.devices = devices_for(pod.shape, node)
-            pod.attempts = (attempt,)
-            pod.shape = engine.pods.catalog.with_flags(pod.shape, pod.attempts)
-            cluster.add_pod(pod, node)
+            self._dump.place(pod, node, message)
         else:
             warn("pods on nodes that are not among the objects are left out")
 
+    def _nominate(self, message: pod_pb2.Pod, node: Node) -> None:
+        pod = self._placeholder(message, unpin=False)
+        if profile := self._profiles.get(pod.shape.family.profile):
+            self._dump.nominate(pod, node)
+            self._holders[_name(message)] = pod
+            if profile.built_in and not message.status.arrival:
+                self._foreign_nominees.append(pod)
+
     def _placeholder(self, message: pod_pb2.Pod, unpin: bool) -> Pod:
-        """A priority that the dump states stands, whatever has become of its class."""
+        """A pod for the engine. With `unpin`, it is not confined to its `spec.nodeName`."""
         copy = copied(message)
         copy.metadata.name = ""
         if unpin:
             copy.spec.ClearField("node_name")
-        template = template_of(copy, "", self._parsed_specs)
-        parsed, status = template.parsed, message.status
-        if status.arrival:  # Podyard's own dump
-            scheduling_class = parsed.scheduling_class(
-                status.priority, status.preemption_policy != "Never", status.time_limit_seconds
-            )
-        else:
-            try:
-                scheduling_class = resolve_priority(parsed, self._engine.cluster.objects)
-            except Invalid:
-                if parsed.priority is None:
-                    raise
-                scheduling_class = parsed.scheduling_class(
-                    parsed.priority, parsed.preemption_policy != "Never", 0
-                )
-        return placeholder_pod(self._engine, template, scheduling_class, message.metadata.name)
+        return self._dump.placeholder(template_of(copy, "", self._parsed_specs), message)
 
 
 def _name(pod: pod_pb2.Pod) -> tuple[str, str]:

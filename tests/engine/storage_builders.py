@@ -63,8 +63,8 @@ def user(name, *sources, **fields):
 
 
 def stored_volume(world, name):
-    return world.engine.cluster.objects.get(volumes.PersistentVolume, name)
+    return world.engine.queries.objects().get(volumes.PersistentVolume, name)
 
 
 def stored_claim(world, name):
-    return world.engine.cluster.objects.get(volumes.PersistentVolumeClaim, name, "default")
+    return world.engine.queries.objects().get(volumes.PersistentVolumeClaim, name, "default")

@@ -1,6 +1,5 @@
 from podyard.v1 import job_pb2
 from podyard_service.engine.jobs.reservations import Reservations
-from podyard_service.engine.queries.job_estimate import fill_estimate
 from tests.support.builders import job, node, pod, queue
 
 
@@ -18,7 +17,7 @@ def tick(world):
 
 def outlook(world, name):
     status = job_pb2.JobStatus()
-    fill_estimate(world.engine, world.job(name), status, world.now)
+    status.MergeFrom(world.engine.queries.job_estimate(world.job(name), world.now))
     start = status.estimated_start_time.seconds or None
     return status.place_in_line, start and start - 1000, list(status.reserved_nodes)
 
@@ -69,7 +68,7 @@ def test_with_no_time_limits_a_gang_still_gets_its_turn(world):
         world.submit(pod(f"p{index + 6}", 1))
         world.report(f"p{index}")
     assert world.tasks("g") == [0, 1]
-    assert sum(bool(each.node) for each in world.engine.pods) == 4
+    assert sum(bool(each.node) for each in world.engine.queries.pods()) == 4
 
 
 def test_those_it_held_back_wake_when_the_job_is_cancelled_or_held(world):
@@ -77,7 +76,7 @@ def test_those_it_held_back_wake_when_the_job_is_cancelled_or_held(world):
     world.start(timed("old", 1, 50), timed("big", 2, 50))
     world.submit(pod("p", 1))
     assert world.where("p") == "unschedulable"
-    world.engine.jobs.hold(world.job("big"), True)
+    world.update_job("big", held=True, settle=False)
     world.step()
     assert world.where("p") == "n"
 
@@ -121,7 +120,7 @@ def test_a_job_gets_a_reservation_once_the_replica_in_its_way_has_gone(world):
     world.start(job("service", keep_running=True))
     staircase(world, 7)
     world.start(timed("big", 8, 9), timed("small", 1, 80))
-    world.engine.job_controller.end(world.job("service"), "Cancelled", "", 0, world.now)
+    world.engine.cancel_job(world.job("service"), 0, world.now)
     assert starts_despite_a_stream(world) == 70
 
 
@@ -147,7 +146,7 @@ def test_the_reservation_follows_a_new_priority_and_holds_against_nominees(world
     world.add(node("n", 8))
     world.start(timed("old", 4, 100, priority=50), timed("first", 8, 9), timed("second", 8, 9))
     second = world.job("second")
-    world.engine.jobs.rerank(second, second.templates, second.task(0)[1]._replace(priority=10))
+    world.update_job(second.name, priority=10, settle=False)
     world.step()
     world.add(node("small", 2))
     world.submit(pod("low", 2, priority=-5))
@@ -204,7 +203,7 @@ def test_a_pod_that_outranks_the_reservation_does_not_wait_with_its_like(world):
 def test_a_new_pod_does_not_wait_with_its_like_for_a_reservation_that_should_move(
     world, monkeypatch
 ):
-    monkeypatch.setattr("podyard_service.engine.scheduling.cycle._BACKLOG", 0)
+    monkeypatch.setattr("podyard_service.engine.queue.scheduling_queue._BACKLOG", 0)
     world.add(node("a", 8, labels={"is": "a"}), node("b", 8))
     world.start(timed("on-a", 4, 100, node_name="a"))
     world.start(timed("short", 4, 50, node_name="b"), timed("long", 4, 200, node_name="b"))
@@ -224,7 +223,7 @@ def test_a_node_that_leaves_frees_the_pods_that_a_reservation_held_back(world, m
     world.start(job("gang", 2, pod("", 8), gang={}))
     world.submit(pod("small", 1))
     assert world.where("small") == "unschedulable"
-    world.engine.nodes.delete("b", False, world.now)
+    world.engine.delete_node("b", False, world.now)
     world.step()
     assert world.where("small") == "a"
 

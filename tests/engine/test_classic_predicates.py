@@ -218,13 +218,13 @@ def test_service_affinity_answers_what_if_as_it_answers_afterwards(seed):
         world.advance(1)
     world.apply(service)
     world.submit(pod("p", labels=WEB), settle=False)
-    target, shape = world.engine.cluster.nodes["a"], world["p"].shape
-    plan = world.rules(shape)
+    target, shape = world.engine.queries.nodes()["a"], world["p"].shape
+    rules = world.rules(shape)
     victims = list(target.pods)[rng.choice([0, 0, 1]) :]
-    foreseen = plan.unfit(OneNode(target.row, [each.shape for each in victims]))[0]
+    foreseen = rules.unfit(OneNode(target.row, [each.shape for each in victims]))[0]
     for each in victims:
         world.report(each.name, settle=False)
-    assert foreseen == plan.unfit(OneNode(target.row))[0] == ("a" not in feasible(world))
+    assert foreseen == rules.unfit(OneNode(target.row))[0] == ("a" not in feasible(world))
 
 
 def test_no_pod_is_evicted_whose_exit_would_move_the_service_elsewhere():

@@ -27,7 +27,7 @@ def custom(**argument):
 
 def fill(world, labels=WEB, namespace="", spec=None, **counts):
     for name, count in counts.items():
-        first = sum(1 for _ in world.engine.pods)
+        first = sum(1 for _ in world.engine.queries.pods())
         fields = {"labels": labels, "namespace": namespace, "node_name": name} | (spec or {})
         world.submit(*(pod(f"r{first + i}", **fields) for i in range(count)))
 

@@ -1,11 +1,12 @@
-from podyard_service.engine.queries.demand import demand_of
-from podyard_service.engine.queue.pod_heap import PodHeap
+from podyard_service.engine.heap import Heap
 from tests.support.builders import ZONE, job, node, pod, queue, refused, zoned
 
 
 def wanted(world):
     """CPUs of each pod, and how many pods."""
-    return [(each.shape.requests["cpu"] // 1000, each.count) for each in demand_of(world.engine)]
+    return [
+        (each.shape.requests["cpu"] // 1000, each.count) for each in world.engine.queries.demand()
+    ]
 
 
 def test_pods_that_are_alike_make_one_entry_in_order_of_rank(world):
@@ -15,7 +16,7 @@ def test_pods_that_are_alike_make_one_entry_in_order_of_rank(world):
     world.submit(pod("b", 2), pod("urgent", 3, priority=5))
     world.submit(pod("untried", 9), settle=False)
     assert wanted(world) == [(3, 1), (2, 2)]
-    urgent, plain = demand_of(world.engine)
+    urgent, plain = world.engine.queries.demand()
     assert (urgent.since, plain.since) == (1010, 1000)
     assert plain.status_reason.rejected_by == ("NodeResourcesFit",)
     world.add(node("big", 16))
@@ -29,7 +30,7 @@ def test_a_nominee_is_left_out_and_its_victim_waits_from_its_exit(world):
     assert (world.exiting(), wanted(world)) == (["low"], [(2, 1)])
     world.advance(7)
     world.evicted()
-    assert [each.since for each in demand_of(world.engine)] == [1000, 1007]
+    assert [each.since for each in world.engine.queries.demand()] == [1000, 1007]
 
 
 def test_a_pod_in_backoff_is_left_out(world):
@@ -51,9 +52,9 @@ def test_an_array_counts_its_tasks_without_pods_within_its_parallelism(world):
 def test_held_and_dependent_jobs_are_left_out(world):
     world.start(job("first", 3), job("then", 5, after=[{"job": "first"}]), job("h", 7, held=True))
     assert wanted(world) == [(1, 3)]
-    world.engine.jobs.hold(world.job("first"), True)
+    world.update_job("first", held=True, settle=False)
     assert wanted(world) == []
-    world.engine.jobs.hold(world.job("h"), False)
+    world.update_job("h", held=False, settle=False)
     world.step()
     assert wanted(world) == [(1, 7)]
 
@@ -73,16 +74,16 @@ def test_a_gang_says_how_many_must_fit_at_once(world):
     groups = [{"count": 1, "template": pod("", 2)}, {"count": 5, "template": pod("", 1)}]
     world.start(job("g", tasks=groups, gang={"min_members": 3, "topology_key": ZONE}))
     world.start(job("fixed", 4, pod("", 9), gang={}))
-    found = demand_of(world.engine)
+    found = world.engine.queries.demand()
     assert [(each.count, each.at_once) for each in found] == [(1, 1), (5, 2), (4, 4)]
     world.add(zoned("n", "x", 4))
-    extra = demand_of(world.engine)[0]
+    extra = world.engine.queries.demand()[0]
     assert (extra.count, extra.at_once, extra.domain) == (3, 0, "x")
 
 
-def test_it_visits_no_line_of_pods(world, monkeypatch):
+def test_it_visits_no_heap_of_pods(world, monkeypatch):
     world.submit(*(pod(f"p{i}", 1 + i % 2) for i in range(100)))
     world.start(job("g", 50, gang={}))
-    monkeypatch.delattr(PodHeap, "__iter__")
+    monkeypatch.delattr(Heap, "__iter__")
     monkeypatch.delattr("podyard_service.engine.queries.demand.min_members_of")
     assert wanted(world) == [(1, 50), (2, 50), (1, 50)]

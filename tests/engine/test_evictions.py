@@ -3,7 +3,6 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.lifecycle.drain import drain
 from podyard_storage.store import Store
 from tests.support.builders import budget, node, pod
 from tests.support.world import World
@@ -49,7 +48,7 @@ def test_removing_the_taint_in_time_spares_the_pod(world):
     world.submit(tolerating("p", 60))
     world.patch("n", remove_taints=[{"key": "broken"}])
     world.advance(100)
-    assert (world.evicts, world.engine.next_work(world.now)) == ([], None)
+    assert (world.evicts, world.engine.queries.next_work(world.now)) == ([], None)
 
 
 def test_the_deadline_outlasts_restarts_and_registrations(tmp_path):
@@ -61,7 +60,7 @@ def test_the_deadline_outlasts_restarts_and_registrations(tmp_path):
     world.advance(30)
     world.add(node("n", cpu=8, taints=[BROKEN]))
     world.restart()
-    assert world.engine.next_work(world.now) == due
+    assert world.engine.queries.next_work(world.now) == due
     world.store.close()
 
 
@@ -92,10 +91,10 @@ def test_a_bad_condition_acts_as_its_taint(world, kind, bad, good, takes_sized_p
     world.submit(
         pod("best-effort"), pod("sized", 1), pod("any", tolerations=[{"operator": "Exists"}])
     )
-    bound = [bool(each.node) for each in world.engine.pods]
+    bound = [bool(each.node) for each in world.engine.queries.pods()]
     assert bound == [False, takes_sized_pods, True]
     world.patch("n", **condition(kind, good))
-    assert all(each.node for each in world.engine.pods)
+    assert all(each.node for each in world.engine.queries.pods())
 
 
 def test_a_node_that_is_not_ready_loses_its_pods_after_five_minutes(world):
@@ -114,7 +113,7 @@ def test_a_node_that_is_not_ready_loses_its_pods_after_five_minutes(world):
 )
 def test_a_drain_evicts_no_faster_than_the_budget_allows(world, limit):
     def once():
-        response = drain(world.engine, "a", None, world.now)
+        response = world.engine.drain_node("a", None, world.now)
         world.step()
         return len(response.evicted), set(response.blocked.values()), response.remaining
 
@@ -129,14 +128,14 @@ def test_a_drain_evicts_no_faster_than_the_budget_allows(world, limit):
     for remaining in (2, 1):
         assert once()[::2] == (1, remaining)
         world.evicted()
-    assert {each.node.name for each in world.engine.pods} == {"b"}
+    assert {each.node.name for each in world.engine.queries.pods()} == {"b"}
     assert world["web0"].attempts[0].cause == pod_pb2.CAUSE_DRAINED
 
 
 def test_a_drained_pod_that_tolerates_the_cordon_stays_away_until_it_is_lifted(world):
     world.add(node("a"))
     world.submit(pod("p", tolerations=[{"operator": "Exists"}]))
-    drain(world.engine, "a", None, world.now)
+    world.engine.drain_node("a", None, world.now)
     world.evicted()
     assert world["p"].status_reason.message == "0/1 nodes are available: 1 node(s) had drained it."
     world.patch("a", unschedulable=False)
@@ -147,8 +146,8 @@ def test_a_pod_that_a_drain_has_ended_counts_against_its_budget_until_it_is_dele
     world.add(node("a"))
     world.apply(budget("web", {"app": "web"}, max_unavailable=1))
     world.submit(*(pod(f"p{i}", labels={"app": "web"}, requeue="Never") for i in range(3)))
-    assert drain(world.engine, "a", None, world.now).evicted == ["default/p2"]
+    assert world.engine.drain_node("a", None, world.now).evicted == ["default/p2"]
     world.evicted()
-    assert not drain(world.engine, "a", None, world.now).evicted
+    assert not world.engine.drain_node("a", None, world.now).evicted
     world.delete("p2")
-    assert drain(world.engine, "a", None, world.now).evicted == ["default/p1"]
+    assert world.engine.drain_node("a", None, world.now).evicted == ["default/p1"]

@@ -23,15 +23,13 @@ def world():
 
 
 def answer(world, allow=(), **advice):
-    question = world.questions.pop()
-    assert not world.questions
-    objections = {each.name: "no" for each in question.nodes if each.name not in allow}
+    request = world.extender_requests.pop()
+    assert not world.extender_requests
+    objections = {each.name: "no" for each in request.nodes if each.name not in allow}
     advice.setdefault("scores", dict.fromkeys(allow, 0))
-    world.engine.queue.extender_queue.answer(
-        question, ExtenderResult(objections=objections, **advice)
-    )
+    world.engine.answer_extenders(request, ExtenderResult(objections=objections, **advice))
     world.step()
-    return question.pod.name
+    return request.pod.name
 
 
 def victims(world, *names):
@@ -43,7 +41,7 @@ def test_only_the_pods_that_need_the_extender_wait_for_it_and_they_ask_by_rank(w
     world.submit(pod("a", gpu=1), pod("b", gpu=1), pod("plain", 1, priority=-1))
     world.submit(pod("urgent", gpu=1, priority=1))
     assert [name for name, _ in world.binds] == ["plain"]
-    assert world.engine.next_work(world.now) is None
+    assert world.engine.queries.next_work(world.now) is None
     assert [answer(world, "n") for _ in range(3)] == ["a", "urgent", "b"]
 
 
@@ -53,7 +51,7 @@ def test_an_answer_is_held_against_the_present(world):
     world.submit(pod("thief", 1))
     world.add(node("b", 1, gpu=1))
     answer(world, "a")
-    assert [each.name for each in world.questions[0].nodes] == ["b"]
+    assert [each.name for each in world.extender_requests[0].nodes] == ["b"]
     answer(world, "b")
     assert world.where("p") == "b"
 
@@ -83,7 +81,7 @@ def test_one_freed_slot_asks_about_one_pod(world):
     answer(world, "n")
     world.report("p0")
     answer(world, "n")
-    assert (world.written, world.questions) == (["p1"], [])
+    assert (world.written, world.extender_requests) == (["p1"], [])
 
 
 def test_an_error_backs_the_pod_off(world):
@@ -102,7 +100,7 @@ def test_an_answer_about_a_pod_that_has_changed_is_dropped(world, change):
     world.submit(pod("a", gpu=1), pod("b", gpu=1))
     world.cancel("a") if change == "cancel" else world.update("a", priority=-1)
     answer(world, "n")
-    assert (world.binds, world.questions[0].pod.name) == ([], "b")
+    assert (world.binds, world.extender_requests[0].pod.name) == ([], "b")
 
 
 def test_an_extender_that_denies_every_node_costs_one_eviction_at_most(world):
@@ -110,7 +108,7 @@ def test_an_extender_that_denies_every_node_costs_one_eviction_at_most(world):
     world.submit(pod("low1", 1), pod("low2", 1))
     world.submit(pod("high", 1, gpu=1, priority=1))
     for _ in range(5):
-        while world.questions:
+        while world.extender_requests:
             answer(world)
         world.evicted()
         world.engine.sweep()
@@ -139,7 +137,7 @@ def crowded():
 
 
 def test_the_preempt_hook_narrows_the_candidates(crowded):
-    assert [each.node.name for each in crowded.questions[0].candidates] == ["a", "b"]
+    assert [each.node.name for each in crowded.extender_requests[0].candidates] == ["a", "b"]
     answer(crowded, victims={"b": victims(crowded, "dear")})
     assert crowded.exiting() == ["dear"]
     crowded.evicted()
@@ -154,4 +152,8 @@ def test_victims_that_are_too_few_or_too_high_are_not_evicted(crowded, names):
 
 def test_with_no_candidate_left_the_pod_parks(crowded):
     answer(crowded, victims={})
-    assert (crowded.evicts, crowded.where("p"), crowded.questions) == ([], "unschedulable", [])
+    assert (crowded.evicts, crowded.where("p"), crowded.extender_requests) == (
+        [],
+        "unschedulable",
+        [],
+    )

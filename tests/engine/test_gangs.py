@@ -71,7 +71,7 @@ def test_a_gang_loses_all_its_nominations_with_one(world):
     world.submit(pod("low-a", 1, node_name="a"), pod("low-b", 1))
     world.start(gang("g", 2, pod("", 1, priority=5)))
     world.patch("a", unschedulable=True)
-    assert not list(world.engine.cluster.nominees)
+    assert not list(world.parts.cluster.nominees)
 
 
 def test_an_elastic_gang_gives_up_one_member(world):
@@ -167,9 +167,9 @@ def test_an_elastic_gang_starts_again_without_a_member_that_backs_off(world):
 def test_an_exit_tries_few_of_many_waiting_gangs(world, monkeypatch):
     world.add(node("n", 8))
     world.start(*(gang(f"g{i}", 2, pod("", 4)) for i in range(50)))
-    tried, decide = [], Decider.decide_gang
+    tried, decide = [], Decider.place_gang
     monkeypatch.setattr(
-        Decider, "decide_gang", lambda *args: tried.append(args[1].name) or decide(*args)
+        Decider, "place_gang", lambda *args: tried.append(args[1].name) or decide(*args)
     )
     world.report("g0-0"), world.report("g0-1")
     assert tried == ["g1"]

@@ -27,7 +27,7 @@ def teach(world, milli, tasks=1000, **fields):
 
 
 def mix(world):
-    return {(k.share, k.whole): k.weight for k in world.engine.cluster.gpu_demand.mix}
+    return {(k.share, k.whole): k.weight for k in world.parts.cluster.gpu_demand.mix}
 
 
 def configured(plugins, **profile):
@@ -113,7 +113,7 @@ def test_a_restart_learns_again_and_counts_no_task_twice(tmp_path):
 
 
 def test_a_steady_mix_is_not_renewed_and_an_old_one_fades(world):
-    cluster = world.engine.cluster
+    cluster = world.parts.cluster
     world.submit(packed("old", 500), packed("new", 250))
     old, new = world["old"].shape, world["new"].shape
     cluster.gpu_demand.note(old.family, old.resources, 1_000_000)
@@ -130,7 +130,7 @@ def test_what_is_learnt_is_bounded(world, monkeypatch):
     monkeypatch.setattr(gpu_demand, "MAX_TALLIES", 100)
     teach(world, 1000, tasks=50)
     world.submit(*(packed(f"p{milli}", milli) for milli in range(1, 400)), settle=False)
-    learnt = world.engine.cluster.gpu_demand
+    learnt = world.parts.cluster.gpu_demand
     assert len(learnt._tallies) <= 100
     assert (len(learnt.mix), learnt.mix[0].whole) == (gpu_demand.MAX_CLASSES, 1)
 
@@ -150,7 +150,7 @@ def random_pod(rng, name, **fields):
 
 @pytest.mark.parametrize("nodes", [6, 120])
 def test_cached_rankings_stay_exact(world, nodes):
-    rng, cluster = Random(nodes), world.engine.cluster
+    rng, cluster = Random(nodes), world.parts.cluster
     random_cluster(world, rng, nodes)
     for step in range(120):
         message, _ = random_pod(rng, f"p{step}")
@@ -158,9 +158,11 @@ def test_cached_rankings_stay_exact(world, nodes):
             message.metadata.name = f"p{step}-{repeat}"
             world.submit(message)
         if rng.random() < 0.4:
-            world.report(rng.choice([each for each in world.engine.pods if each.node]).name)
-        shape = rng.choice(list(world.engine.pods)).template.shape
-        ranking = world.engine.rankings.of(shape)
+            world.report(
+                rng.choice([each for each in world.engine.queries.pods() if each.node]).name
+            )
+        shape = rng.choice(list(world.engine.queries.pods())).template.shape
+        ranking = world.parts.rankings.of(shape)
         assert names(cluster, ranking.best()) == world.best(shape)
         _, scorer = next(v for k, v in ranking.rules.scorers.items() if k.name == "GpuPacking")
         everywhere = View(None, cluster.size)

@@ -3,16 +3,16 @@
 import pytest
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import AlreadyExists, Invalid
-from podyard_service.engine.jobs.controller import DELETED
 from podyard_service.engine.settings import Retention
 from podyard_storage.store import Store
-from tests.support.builders import job, node, pod, refused
+from tests.support.builders import job, lost, node, pod, refused
 from tests.support.world import World
 
 
 def names(world):
-    return [each.name for each in world.engine.pods]
+    return [each.name for each in world.engine.queries.pods()]
 
 
 def state(world, name):
@@ -20,8 +20,8 @@ def state(world, name):
     return status.phase, status.waiting, status.bound, status.succeeded, status.failed
 
 
-def end(world, name, reason="Cancelled"):
-    world.engine.job_controller.end(world.job(name), reason, "ended", None, world.now)
+def end(world, name, command=Engine.cancel_job):
+    command(world.engine, world.job(name), None, world.now)
     world.step()
 
 
@@ -55,7 +55,7 @@ def test_parallelism_caps_the_tasks_under_way(world):
     world.start(job("a", 10, parallelism=2))
     world.report("a-0", code=1)
     assert world.tasks("a") == [1, 2]
-    world.engine.jobs.cap(world.job("a"), 4)
+    world.update_job("a", parallelism=4, settle=False)
     world.step()
     assert world.tasks("a") == [1, 2, 3, 4]
 
@@ -67,7 +67,7 @@ def test_retries_back_off_and_neither_preemption_nor_a_lost_node_uses_them_up(wo
         world.submit(pod(f"high{pause}", 1, priority=1))
         world.evicted()
         world.report(f"high{pause}")
-        world.engine.lifecycle.lose(world["a-0"], "gone", world.now)
+        world.report("a-0", lost, settle=False)
         world.step()
         world.report("a-0", code=1)
         assert world["a-0"].backoff_until == world.now + pause
@@ -101,7 +101,7 @@ def test_deleting_the_node_of_tasks_that_succeeded_reruns_nothing(world):
     world.start(job("a", 4))
     world.add(node("n2", 2))
     world.report("a-0"), world.report("a-1")
-    world.engine.nodes.delete("n1", False, world.now)
+    world.engine.delete_node("n1", False, world.now)
     world.delete("a-0")
     assert (len(world.binds), state(world, "a")) == (4, ("Running", 0, 2, 2, 0))
 
@@ -145,18 +145,17 @@ def test_a_wrong_job_refuses_its_batch(world, jobs, error, text):
     world.start(job("old"))
     with pytest.raises(error, match=text):
         world.start(job("good"), *jobs)
-    assert [name for _, name in world.engine.jobs.by_name] == ["old"]
+    assert [name for _, name in world.engine.queries.jobs()] == ["old"]
 
 
 def test_hold_stops_new_tasks_and_a_priority_reaches_all(world):
     world.add(node("n", 1))
     world.start(job("a", 3), job("b", 3))
-    world.engine.jobs.hold(world.job("a"), True)
+    world.update_job("a", held=True, settle=False)
     world.report("a-0")
     assert (world.tasks("b"), world["a-1"].status_reason.reason) == ([0], "Held")
-    a = world.job("a")
-    world.engine.jobs.rerank(a, a.templates, a.task(0)[1]._replace(priority=5))
-    world.engine.jobs.hold(a, False)
+    world.update_job("a", priority=5, settle=False)
+    world.update_job("a", held=False, settle=False)
     world.step()
     assert world.exiting() == ["b-0"]
 
@@ -176,8 +175,8 @@ def test_cancelling_ends_the_job_once_its_pods_have_stopped_and_deleting_removes
     world.report("a-1", code=1)
     world.evicted()
     assert (state(world, "a")[0], world.job("a").status.reason) == ("Failed", "Cancelled")
-    end(world, "a", DELETED)
-    assert (names(world), world.engine.jobs.by_name) == ([], {})
+    end(world, "a", Engine.delete_job)
+    assert (names(world), world.engine.queries.jobs()) == ([], {})
 
 
 def test_replicas_are_kept_running_and_can_be_scaled(world):
@@ -189,7 +188,7 @@ def test_replicas_are_kept_running_and_can_be_scaled(world):
     world.advance(10)
     assert world.tasks("web") == [0, 1, 2]
     for replicas in (1, 4, 0, 2):
-        world.engine.jobs.scale(world.job("web"), replicas, world.now)
+        world.update_job("web", replicas=replicas, settle=False)
         world.step()
         if replicas != 1:
             world.evicted()
@@ -208,8 +207,8 @@ def test_a_job_and_its_usage_outlast_restarts_and_the_retention_of_its_pods(tmp_
     assert (names(world), state(world, "a")) == (["a-2"], ("Succeeded", 0, 0, 3, 0))
     world.advance(5)
     world.restart()
-    assert (names(world), world.engine.jobs.by_name) == ([], {})
-    usage = world.engine.lifecycle.ledger.totals([], 0, 9, world.now)
+    assert (names(world), world.engine.queries.jobs()) == ([], {})
+    usage = world.engine.queries.usage(0, 9, world.now)
     assert usage == {("tester", "default"): {"cpu": 60, "pods": 30}}
     world.store.close()
 

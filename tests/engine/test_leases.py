@@ -20,7 +20,7 @@ def seconds_until_lost(world, returns_a_second):
     """After a start with 1,000 nodes, of which n0 never comes back."""
     names = [f"n{i}" for i in range(1000)]
     world.add(*map(node, names))
-    world.engine.nodes.attach(list(map(world.engine.nodes.find, names)), "agent", (), world.now)
+    world.engine.attach_agent(names, "agent", (), world.now)
     leases = module.Leases(30)
     leases.begin(world.engine)
     for second in range(1, 200):
@@ -29,9 +29,9 @@ def seconds_until_lost(world, returns_a_second):
             leases.served(names.pop())
         if leases.review(outage=False):
             leases.enforce(world.now)
-        if world.engine.nodes.find("n0").silent_since is not None:
+        if world.engine.queries.node("n0").silent_since is not None:
             return second, sum(
-                n.silent_since is not None for n in world.engine.cluster.nodes.values()
+                n.silent_since is not None for n in world.engine.queries.nodes().values()
             )
     pytest.fail("the lease never ran out")
 

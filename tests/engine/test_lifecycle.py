@@ -58,7 +58,7 @@ def test_without_an_agent_an_eviction_ends_at_its_deadline(world):
     world.add(node("n", 1))
     world.submit(pod("p", cpu=1, termination_grace_period_seconds=10), pod("next", cpu=1))
     world.cancel("p")
-    assert world.engine.next_work(world.now) == world.now + 10
+    assert world.engine.queries.next_work(world.now) == world.now + 10
     world.advance(9)
     assert world.where("p") == "n"
     world.advance(1)
@@ -104,8 +104,8 @@ def test_only_the_latest_attempts_are_kept_and_their_numbers_go_on(world):
 
 def test_an_occupied_node_goes_only_by_force_and_its_pods_keep_their_place(busy):
     with pytest.raises(WrongState):
-        busy.engine.nodes.delete("n", False, busy.now)
-    busy.engine.nodes.delete("n", True, busy.now)
+        busy.engine.delete_node("n", False, busy.now)
+    busy.engine.delete_node("n", True, busy.now)
     busy.add(node("m", 1))
     assert (busy.where("p"), busy.where("next")) == ("m", "unschedulable")
     assert [each.cause for each in busy["p"].attempts] == [pod_pb2.CAUSE_NODE_LOST, 0]
@@ -117,7 +117,7 @@ def test_an_occupied_node_goes_only_by_force_and_its_pods_keep_their_place(busy)
 def test_requeue_never_fails_a_lost_pod(world):
     world.add(node("n"), node("spare", 1))
     world.submit(pod("p", cpu=2, requeue="Never"))
-    world.engine.nodes.delete("n", True, world.now)
+    world.engine.delete_node("n", True, world.now)
     assert (world.where("p"), world["p"].status_reason.reason) == ("Failed", "NodeLost")
 
 
@@ -137,6 +137,6 @@ def test_registering_again_keeps_what_an_operator_set(world):
     world.patch("n", set_labels={"a": "2"}, remove_labels=["b", "c"])
     world.patch("n", set_labels={"c": "2"}, set_allocatable={"cpu": "3"})
     world.add(node("n", 8, "1Gi", labels={"a": "1", "b": "1", "c": "1", "d": "1"}))
-    found = world.engine.nodes.find("n")
+    found = world.engine.queries.node("n")
     assert found.labels == {"a": "2", "c": "2", "d": "1"}
     assert found.allocatable == {"cpu": 3000, "memory": 2**30, "pods": 110}

@@ -9,8 +9,8 @@ GPU_ONLY = {"key": "gpu", "effect": "NoSchedule"}
 
 
 def report(world, message):
-    world.engine.nodes.register([message], world.now, by_agent=True)
-    return world.engine.nodes.find("n")
+    world.engine.register_nodes([message], world.now, by_agent=True)
+    return world.engine.queries.node("n")
 
 
 def test_an_agent_keeps_what_was_registered_and_it_does_not_state(world):
@@ -47,7 +47,7 @@ def test_undoing_a_patch_hides_nothing_that_is_registered_later(world):
     world.patch("n", set_taints=[GPU_ONLY], unschedulable=True)
     world.patch("n", remove_taints=[{"key": "gpu"}], unschedulable=False)
     world.add(node("n", taints=[GPU_ONLY], unschedulable=True))
-    spec = world.engine.nodes.find("n").message.spec
+    spec = world.engine.queries.node("n").message.spec
     assert (len(spec.taints), spec.unschedulable) == (1, True)
 
 
@@ -56,4 +56,4 @@ def test_patches_cannot_grow_a_node_without_bound(world):
     with pytest.raises(Invalid, match="larger than"):
         for turn in range(20):
             world.patch("n", set_labels={f"k{turn}-{i}": "v" * 60 for i in range(1000)})
-    assert len(world.engine.nodes.find("n").labels) == 1000 * turn > 10_000
+    assert len(world.engine.queries.node("n").labels) == 1000 * turn > 10_000

@@ -14,13 +14,13 @@ from tests.support.world import World
 
 def scores(world, message):
     world.submit(message, settle=False)
-    cluster = world.engine.cluster
-    plan = world.rules(list(world.engine.pods)[-1].shape)
+    cluster = world.parts.cluster
+    rules = world.rules(list(world.engine.queries.pods())[-1].shape)
     return {
         plugin.name: {
-            name: scorer.score(plan.everywhere)[each.row] for name, each in cluster.nodes.items()
+            name: scorer.score(rules.everywhere)[each.row] for name, each in cluster.nodes.items()
         }
-        for plugin, (_, scorer) in plan.scorers.items()
+        for plugin, (_, scorer) in rules.scorers.items()
     }
 
 
@@ -102,7 +102,7 @@ def test_a_batch_with_a_name_in_use_adds_nothing(world):
     with pytest.raises(AlreadyExists, match=r"pods\[1\]"):
         world.submit(pod("b", cpu=1), pod("a"))
     world.step()
-    assert ([each.name for each in world.engine.pods], world.written) == (["a"], [])
+    assert ([each.name for each in world.engine.queries.pods()], world.written) == (["a"], [])
 
 
 def test_pods_that_differ_only_in_what_they_run_share_a_shape(world):

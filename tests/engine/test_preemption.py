@@ -89,7 +89,7 @@ def test_a_nominee_takes_another_node_that_frees_first_and_those_it_held_back_wa
 
 
 def test_a_nomination_on_a_deleted_node_is_cleared(waiting):
-    waiting.engine.nodes.delete("n1", True, waiting.now)
+    waiting.engine.delete_node("n1", True, waiting.now)
     waiting.step()
     assert nominated(waiting, "high") is None
     waiting.add(node("n2", 4))
@@ -250,7 +250,7 @@ def test_classes_are_resolved_at_admission(world):
     world.apply(priority_class("usual", 7, global_default=True), priority_class("idle", -(2**31)))
     world.submit(pod("plain"), pod("named", priority_class_name="idle"), pod("own", priority=3))
     world.apply(priority_class("usual", 8, global_default=True))
-    priorities = [each.shape.priority for each in world.engine.pods]
+    priorities = [each.shape.priority for each in world.engine.queries.pods()]
     assert priorities == [0, 7, -(2**31), 3]
 
 
@@ -270,7 +270,7 @@ def test_a_pod_at_odds_with_the_classes_or_profiles_refuses_its_batch(world, spe
     world.apply(priority_class("polite", 5, preemption_policy="Never"))
     with pytest.raises(Invalid, match=rf"pods\[1\]\.spec\.{field}"):
         world.submit(pod("good"), pod("bad", **spec))
-    assert not list(world.engine.pods)
+    assert not list(world.engine.queries.pods())
 
 
 def test_there_is_one_default_class_and_it_can_be_handed_over(world):

@@ -24,13 +24,13 @@ def test_every_bind_goes_to_a_node_that_a_fresh_evaluation_ranks_first(seed, mon
     for turn in range(40):
         shape = rng.choice(shapes)
         world.submit(*(pod(f"p{turn}-{i}", *shape) for i in range(rng.choice([1, 2, 40]))))
-        bound = [each for each in world.engine.pods if each.node]
+        bound = [each for each in world.engine.queries.pods() if each.node]
         for each in rng.sample(bound, min(len(bound), rng.choice([0, 1, 3, 20]))):
             world.report(each.name, settle=rng.random() < 0.5)
         if rng.random() < 0.1:
             world.add(node(f"n{rng.randrange(40)}", *rng.choice(sizes)))
-        for each in {each.shape for each in world.engine.pods}:
-            cached = world.engine.rankings.of(each).best()
-            assert names(world.engine.cluster, cached) == world.best(each)
+        for each in {each.shape for each in world.engine.queries.pods()}:
+            cached = world.parts.rankings.of(each).best()
+            assert names(world.parts.cluster, cached) == world.best(each)
         world.check()
     assert len(world.binds) > 200

@@ -12,7 +12,7 @@ from tests.support.world import World
 
 
 def kept(world):
-    return [each.name for each in world.engine.pods]
+    return [each.name for each in world.engine.queries.pods()]
 
 
 def test_finished_pods_go_by_the_time_they_finished_also_after_a_restart(tmp_path):
@@ -29,7 +29,7 @@ def test_finished_pods_go_by_the_time_they_finished_also_after_a_restart(tmp_pat
     world.restart()
     world.advance(90)
     assert kept(world) == ["long", "waits"]
-    assert world.engine.next_work(world.now) == world.now + 10
+    assert world.engine.queries.next_work(world.now) == world.now + 10
     assert [row.name for row in world.store.load_pods()] == kept(world)
     world.store.close()
 
@@ -40,7 +40,7 @@ def test_too_many_finished_pods_go_in_small_steps():
     for name in kept(world):
         world.cancel(name, settle=False)
     sizes = []
-    while world.engine.next_work(world.now) <= world.now:
+    while world.engine.queries.next_work(world.now) <= world.now:
         world.step()
         sizes.append(len(world.written))
     assert (sizes, kept(world)[0]) == ([1000, 1000, 490], "p2490")
@@ -79,10 +79,10 @@ def test_what_is_removed_is_freed_without_the_collector():
             world.start(job(f"array{i}", 3), job(f"gang{i}", 2, gang={}))
             world.submit(pod(f"runs{i}", cpu=1), pod(f"waits{i}", cpu=100))
             world.cancel(f"waits{i}")
-            for name in [each.name for each in world.engine.pods if each.node]:
+            for name in [each.name for each in world.engine.queries.pods() if each.node]:
                 world.report(name)
             world.advance(20)
-        assert not list(world.engine.pods)
+        assert not list(world.engine.queries.pods())
         assert not any(isinstance(each, (Pod, Job)) and each.removed for each in gc.get_objects())
     finally:
         gc.enable()

@@ -27,12 +27,12 @@ def fleet(world, size, make=lambda name: pod(name, 1)):
 
 
 def moved(world):
-    return [each.name for each in world.engine.pods if len(each.attempts) > 1]
+    return [each.name for each in world.engine.queries.pods() if len(each.attempts) > 1]
 
 
 def test_a_silent_node_is_tainted_and_loses_its_pods_when_their_toleration_ends(world):
     fleet(world, 1).silence("n0")
-    taints = world.engine.nodes.find("n0").taints
+    taints = world.engine.queries.node("n0").taints
     assert {(each.key, each.effect) for each in taints} == {
         (UNREACHABLE, "NoSchedule"),
         (UNREACHABLE, "NoExecute"),
@@ -49,8 +49,8 @@ def test_a_node_that_returns_in_time_keeps_its_pods_and_sheds_its_taints(world):
     world.advance(200)
     world.attach("n0", "agent0", held={(world["p0"].uid, 1)})
     world.advance(1000)
-    status = world.engine.nodes.find("n0").message.status
-    assert (moved(world), world.engine.nodes.find("n0").taints, status.conditions) == ([], (), [])
+    status = world.engine.queries.node("n0").message.status
+    assert (moved(world), world.engine.queries.node("n0").taints, status.conditions) == ([], (), [])
 
 
 def test_a_pod_that_tolerates_it_for_good_stays(world):
@@ -106,7 +106,7 @@ def test_after_an_outage_a_silent_node_gets_a_whole_lease(tmp_path):
     world.silence("n0")
     world.now += 5000
     world.restart()
-    world.engine.lifecycle.unreachable.restart_leases(world.now)
+    world.engine.restart_leases(world.now)
     world.advance(37)
     assert moved(world) == []
     world.advance(1)
@@ -116,7 +116,7 @@ def test_after_an_outage_a_silent_node_gets_a_whole_lease(tmp_path):
 
 def test_an_at_most_once_pod_outwaits_the_lease_of_a_node_that_is_deleted_by_force(world):
     fleet(world, 1, lambda name: pod(name, 1, at_most_once=True))
-    world.engine.nodes.delete("n0", True, world.now)
+    world.engine.delete_node("n0", True, world.now)
     world.update("p0", priority=5)
     assert world.evicts[0].eviction.deadline == world.now
     world.advance(37)
@@ -129,7 +129,7 @@ def test_after_a_restore_an_attempt_that_the_agent_lacks_is_not_bound_again(worl
     world.add(node("n"))
     world.attach("n")
     world.submit(pod("p"))
-    world.engine.nodes.attach([world.engine.nodes.find("n")], "agent-1", (), world.now, ahead=True)
+    world.engine.attach_agent(["n"], "agent-1", (), world.now, ahead=True)
     world.step()
     assert [each.number for each in world["p"].attempts] == [1, 2]
 
@@ -144,7 +144,7 @@ def test_a_long_grace_period_does_not_keep_a_pod_on_a_silent_node(world):
 def test_a_refused_agent_keeps_its_pods_only_while_it_goes_on_asking(world):
     fleet(world, 1, lambda name: tolerating(name, 0)).silence("n0")
     for _ in range(10):
-        world.engine.lifecycle.unreachable.disputed["n0"] = world.now
+        world.engine.refuse_agent(["n0"], "agent0", world.now)
         world.advance(10)
     assert moved(world) == []
     world.advance(60)
@@ -156,6 +156,6 @@ def test_an_at_most_once_replica_is_not_replaced_within_the_lease_either(world):
     world.attach("a")
     world.start(job("r", 1, pod("", at_most_once=True, requeue="Never"), keep_running=True))
     world.add(node("b"))
-    world.engine.nodes.delete("a", True, world.now)
+    world.engine.delete_node("a", True, world.now)
     world.advance(37)
     assert len(world.binds) == 1

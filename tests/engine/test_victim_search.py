@@ -10,7 +10,7 @@ from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
 from podyard_service.engine.state import bound_pods as matrix
 from podyard_service.engine.state.view import OneNode
 from tests.support.builders import HOST, apart, budget, node, pod, running, term
-from tests.support.world import World
+from tests.support.world import World, parts_of
 
 
 def crowded(rng):
@@ -22,7 +22,7 @@ def crowded(rng):
         labels = {"app": rng.choice("abbbbbbbbbbbbbbc")}
         world.submit(pod(f"r{index}", labels=labels, **size, **rank), settle=False)
     world.step()
-    for each in [each for each in world.engine.pods if each.node]:
+    for each in [each for each in world.engine.queries.pods() if each.node]:
         world.now += 1
         if rng.random() < 0.5:
             world.report(each.name, running, settle=False)
@@ -49,9 +49,7 @@ def one_by_one(plan, host, priority):
 
 
 def victims(world, plan):
-    search = PreemptionEvaluator(world.engine.cluster, world.engine.budgets).search(
-        plan, plan.shape
-    )
+    search = PreemptionEvaluator(world.parts.cluster, world.parts.budgets).search(plan, plan.shape)
     choices = map(search.candidate, search.candidate_rows())
     return {each.node: each.victims for each in choices}
 
@@ -74,7 +72,7 @@ def test_victims_are_those_of_the_plain_algorithm(monkeypatch, leap_cells, few_r
     rng, counts = Random(few_rows + leap_cells), set()
     world = crowded(rng)
     for plan in preemptors(world, rng):
-        hosts = world.engine.cluster.nodes.values()
+        hosts = world.engine.queries.nodes().values()
         plain = {host: one_by_one(plan, host, plan.shape.priority) for host in hosts}
         assert victims(world, plan) == {h: found for h, found in plain.items() if found is not None}
         counts.update(len(found) for found in plain.values() if found)
@@ -92,8 +90,8 @@ def test_bounds_rule_out_no_node_that_is_among_the_cheapest(seed):
         rules = {"affinity": apart(term(HOST, app="a"))} if index % 5 == 0 else {}
         world.submit(pod(f"p{index}", priority=rng.choice([2, 5]), **size, **rules), settle=False)
         plan = world.rules(world[f"p{index}"].shape)
-        barred = np.array([rng.random() < 0.2 for _ in engine.cluster.rows])
-        search = engine.preemption.search(plan, plan.shape)
+        barred = np.array([rng.random() < 0.2 for _ in parts_of(engine).cluster.rows])
+        search = parts_of(engine).preemption.search(plan, plan.shape)
         best = search.best(barred).tolist()
         ruled_out += search._bounded.sum()
         assert best == search.cheapest(search.candidate_rows(barred)).tolist()

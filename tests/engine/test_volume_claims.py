@@ -8,7 +8,6 @@ from podyard_service import explain_offline
 from podyard_service.admission.objects import admit_objects
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.queries.dry_run import dry_run_pods
 from podyard_service.engine.scheduling.decider import Decider
 from podyard_service.engine.volumes.storage import SELECTED_NODE
 from podyard_storage.store import Store
@@ -63,12 +62,12 @@ def test_a_volume_is_taken_in_the_commit_that_binds_the_pod(world):
 def test_dry_runs_see_their_own_choices_and_leave_nothing(world):
     world.apply(storage_class(), volume("v", of="local", on="b"))
     world.apply(claim("one", of="local"), claim("two", of="local"))
-    answers = dry_run_pods(
-        world.engine, submissions([user("p", "one"), user("q", "two")]), world.now
+    answers = world.engine.queries.dry_run(
+        submissions([user("p", "one"), user("q", "two")]), world.now
     )
     assert [placement.node_name for _, placement in answers] == ["b", ""]
-    world.engine.objects.apply(admit_objects(list(map(wrapped, pair("x")))), 0, dry_run=True)
-    assert not world.engine.changes.objects
+    world.engine.apply_objects(admit_objects(list(map(wrapped, pair("x")))), 0, dry_run=True)
+    assert not world.engine.take_changes().objects
     world.submit(user("q", "two"))
     assert (bound_to(world, "one"), bound_to(world, "two")) == ("", "v")
 
@@ -211,7 +210,7 @@ def test_a_claim_is_pinned_until_its_node_leaves_or_the_pin_is_emptied(world):
     world.submit(user("p", "c", cpu=4), user("q", "c", cpu=4))
     first = world.where("p")
     assert f"is pinned to node {first}" in str(world.explain("q"))
-    world.engine.nodes.delete(first, True, world.now)
+    world.engine.delete_node(first, True, world.now)
     world.step()
     (other,) = {"a", "b"} - {first}
     assert stored_claim(world, "c").metadata.annotations[SELECTED_NODE] == other
@@ -230,8 +229,8 @@ def test_a_bind_wakes_a_pod_that_shares_the_claim(world):
 
 
 def test_a_bind_does_not_try_other_waiting_pods_again(world, monkeypatch):
-    tries, decide = [], Decider.decide
-    monkeypatch.setattr(Decider, "decide", lambda *args: tries.append(args[1]) or decide(*args))
+    tries, decide = [], Decider.place
+    monkeypatch.setattr(Decider, "place", lambda *args: tries.append(args[1]) or decide(*args))
     world.apply(storage_class(), *(volume(f"v{i}", of="local", on="a") for i in range(20)))
     world.apply(*(claim(f"c{i}", 9 if i < 20 else 1, "local") for i in range(40)))
     world.submit(*(user(f"p{i}", f"c{i}") for i in range(40)))

@@ -70,7 +70,7 @@ def plain_choice(volumes, claims, node):
 @pytest.mark.parametrize("seed", range(3))
 def test_each_claim_gets_the_smallest_volume_that_is_left(seed):
     rng, world, found = Random(seed), World(), 0
-    cluster = world.engine.cluster
+    cluster = world.parts.cluster
     world.add(*(zoned(name, "x") for name in NODES))
     world.apply(storage_class())
     for _ in range(200):
@@ -95,7 +95,7 @@ def test_each_claim_gets_the_smallest_volume_that_is_left(seed):
 @pytest.mark.parametrize(("seed", "claims"), [(0, 5), (1, 10), (2, 30), (3, 100)])
 def test_attached_volumes_are_counted_exactly_in_every_view(seed, claims):
     rng, world = Random(seed), World(Profile((NodeName(),), (), preempts=False))
-    cluster, plugin = world.engine.cluster, MaxPDVolumeCount("EBS", 100)
+    cluster, plugin = world.parts.cluster, MaxPDVolumeCount("EBS", 100)
     residents = BoundPodMatrix(cluster)
     world.add(*(zoned(name, "x") for name in NODES))
     rows = np.array([node.row for node in cluster.nodes.values()])
@@ -122,10 +122,10 @@ def test_attached_volumes_are_counted_exactly_in_every_view(seed, claims):
     for step in range(80):
         where = rng.choice([*NODES, "nowhere"])
         world.submit(user(f"p{step}", *rng.sample(list(ids), rng.randint(1, 2)), node_name=where))
-        own, pod = world[f"p{step}"].shape, rng.choice(list(world.engine.pods))
+        own, pod = world[f"p{step}"].shape, rng.choice(list(world.engine.queries.pods()))
         if pod.sub_queue:
-            world.engine.queue.nominate(pod, cluster.nodes[rng.choice(NODES)])
-        for pod in list(world.engine.pods):
+            world.parts.lifecycle.nominate(pod, cluster.nodes[rng.choice(NODES)])
+        for pod in list(world.engine.queries.pods()):
             if pod.node and rng.random() < 0.1:
                 world.report(pod.name, settle=False)
         if not stored_claim(world, name := rng.choice(list(ids))) and rng.random() < 0.2:

@@ -142,7 +142,7 @@ def test_classic_counts_claims_by_their_volume_and_unknown_ones_for_every_kind()
     world.apply(*pair("same", **ebs("d")), *pair("other", **gce("d")), claim("unbound", 9))
     place(world, "a", ebs("d"), "same", "other", "unbound", "missing")
     world.submit(user("p", "same", ebs("new")), user("q", "other"), settle=False)
-    cluster = world.engine.cluster
+    cluster = world.parts.cluster
     own, none = (plugin.pressure(Context(cluster, world[name].shape, None)) for name in "pq")
     new, room = own(View(np.array([cluster.nodes[name].row for name in "ab"])))
     assert (new.tolist(), room.tolist(), none) == ([1, 2], [4 - 3, 4], None)

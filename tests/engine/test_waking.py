@@ -120,7 +120,7 @@ def test_a_node_that_helps_nobody_rewrites_a_bounded_number_of_rows(world):
     world.submit(*(pod(f"p{i}", cpu=8, labels={"job": str(i % 1500)}) for i in range(3000)))
     world.add(node("n"))
     assert len(world.written) == 1000
-    assert world.engine.next_work(world.now) is None
+    assert world.engine.queries.next_work(world.now) is None
 
 
 def test_a_small_queue_ends_up_with_true_reasons_however_fast_nodes_join(world):
@@ -128,7 +128,7 @@ def test_a_small_queue_ends_up_with_true_reasons_however_fast_nodes_join(world):
     for name in "abcde":
         world.add(node(name))
     world.advance(1)
-    reasons = {each.status_reason.message for each in world.engine.pods}
+    reasons = {each.status_reason.message for each in world.engine.queries.pods()}
     assert reasons == {"0/5 nodes are available: 5 Insufficient cpu."}
 
 
@@ -178,9 +178,9 @@ def test_a_pod_joins_its_parked_like_without_a_try(world, tries):
     world.add(node("n", 1))
     world.submit(*(pod(f"p{i}", cpu=2 + i % 3) for i in range(30)))
     assert len(tries) == 3
-    assert {(p.sub_queue, p.tries, p.status_reason.message) for p in world.engine.pods} == {
-        ("unschedulable", 1, "0/1 nodes are available: 1 Insufficient cpu.")
-    }
+    assert {
+        (p.sub_queue, p.tries, p.status_reason.message) for p in world.engine.queries.pods()
+    } == {("unschedulable", 1, "0/1 nodes are available: 1 Insufficient cpu.")}
 
 
 def test_a_new_pod_gets_a_reason_of_its_own_if_the_cluster_has_changed(world):
@@ -222,7 +222,7 @@ def test_a_row_that_was_closed_is_open_under_its_next_node(world, few_retold):
     world.add(node("old", 9))
     wanted = {"pool": "new"}
     world.submit(*(pod(f"p{size}", cpu=size, node_selector=wanted) for size in range(9, 0, -1)))
-    world.engine.nodes.delete("old", False, world.now)
+    world.engine.delete_node("old", False, world.now)
     world.add(node("new", 1, labels=wanted))
     assert world.where("p1") == "new"
 

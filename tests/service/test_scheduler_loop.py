@@ -42,11 +42,11 @@ def drive(store, scenario):
 
 async def submit(scheduler, name):
     submissions = await PodAdmission().admit([pod(name)], "tester")
-    await scheduler.call(lambda step: step.engine.submit(submissions, step.now))
+    await scheduler.call(lambda step: step.engine.submit_pods(submissions, step.now))
 
 
 def known(step):
-    return [each.name for each in step.engine.pods]
+    return [each.name for each in step.engine.queries.pods()]
 
 
 def test_calls_that_arrive_together_share_a_commit(store, monkeypatch):
@@ -65,7 +65,7 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
     async def scenario(scheduler, health):
         stream, streams, commit = AgentStream("agent"), scheduler.agent_streams, store.commit
         await scheduler.call(
-            lambda step: (step.engine.nodes.register([node("n")], 0), streams.claim(stream, ["n"])),
+            lambda step: (step.engine.register_nodes([node("n")], 0), streams.claim(stream, ["n"])),
             then=lambda step: streams.welcome(step.engine, stream, (), (), step.position, step.now),
         )
         await stream.receive()
@@ -94,7 +94,7 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
 
 def test_a_call_that_breaks_the_engine_fails_alone(store):
     def breaking(step):
-        step.engine.nodes.register([node("half-done")], step.now)
+        step.engine.register_nodes([node("half-done")], step.now)
         raise ZeroDivisionError
 
     async def scenario(scheduler, _):
@@ -102,7 +102,7 @@ def test_a_call_that_breaks_the_engine_fails_alone(store):
         first, error, last = await asyncio.gather(*calls, return_exceptions=True)
         assert (first, type(error), last) == (None, ZeroDivisionError, None)
         assert await scheduler.call(known) == ["a", "b"]
-        assert not await scheduler.call(lambda step: step.engine.cluster.nodes)
+        assert not await scheduler.call(lambda step: step.engine.queries.nodes())
 
     drive(store, scenario)
 

@@ -82,13 +82,13 @@ def test_the_shuffled_list_comes_before_any_draw(saved, most, count):
 
 
 def test_each_pod_is_submitted_alone_and_keeps_to_its_models(saved, monkeypatch):
-    seen, submit = [], Engine.submit
+    seen, submit = [], Engine.submit_pods
 
     def watched(engine, submissions, now):
-        seen.append((engine.queue.length, len(submissions)))
+        seen.append((sum(engine.queries.sub_queue_lengths().values()), len(submissions)))
         return submit(engine, submissions, now)
 
-    monkeypatch.setattr(Engine, "submit", watched)
+    monkeypatch.setattr(Engine, "submit_pods", watched)
     nodes, pods = read_nodes(saved(NODES)), read_pods(saved(HEADER + "a,1000,512,1,600,T4"))
     result = pack(nodes, pods, BINPACK, 1.3, seed=1)
     # Eight make 4.8 of the 5.2 GPUs, and each of the two T4s holds one.

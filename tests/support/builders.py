@@ -46,6 +46,10 @@ def refused(uid, attempt=1, permanent=False):
     return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, refused=state, message="no")
 
 
+def lost(uid, attempt=1):
+    return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, lost={}, message="gone")
+
+
 def term(key, **labels):
     return {"topology_key": key, "label_selector": {"match_labels": labels}}
 

@@ -18,14 +18,13 @@ from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.rules import FamilyRules, PreparedRules
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Phase, SubQueue
-from podyard_service.engine.model.submissions import Submission
+from podyard_service.engine.model.submissions import JobUpdate, Submission
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
-from podyard_service.engine.queries.explain import Explainer, set_aside
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.view import OneNode
 from podyard_service.loop.decision_batch import DecisionBatch
 from podyard_service.loop.journal import Journal
-from podyard_service.loop.loader import load
+from podyard_service.loop.loader import StoredRows
 from podyard_storage.records import Position
 from tests.support import builders
 
@@ -40,29 +39,38 @@ class World:
         self.position = store.election.begin_term() if store else Position("term", 0)
         self.now = 1000.0
         self.rng = Random(seed)
-        self.engine = Engine(self.profiles, self.rng, self.settings)
+        self.engine = self.new_engine()
         self.binds = []  # (pod, node), over all steps
         self.evicts = []
-        self.questions = []
+        self.extender_requests = []
         self.written = []  # the names of the pods that the last step wrote
+
+    def new_engine(self):
+        return Engine(self.profiles, self.rng, self.settings)
+
+    @property
+    def parts(self):
+        """The engine's private parts, for tests that look inside. Change it only by commands."""
+        return parts_of(self.engine)
 
     def step(self, settle=True, tries=None):
         if settle:
             budget = iter(range(1, tries or 10**9))
             self.engine.schedule(self.now, lambda: next(budget, 0) > 0)
-        changes = self.engine.changes.take()
+        changes = self.engine.take_changes()
         self.binds += [(pod.name, pod.attempts[-1].node_name) for pod in changes.binds]
         self.evicts += changes.evicts
-        self.questions += changes.extender_requests
+        self.extender_requests += changes.extender_requests
         self.written = [pod.name for pod in changes.pods]
         commit = Journal(self.position, self.now, DecisionBatch({}, {})).record(changes)
         if self.store:
             self.store.commit(commit)
         self.position = Position(commit.term, commit.revision)
+        return changes
 
     def reloaded(self):
-        engine = Engine(self.profiles, self.rng, self.settings)
-        load(engine, self.store)
+        engine = self.new_engine()
+        engine.restore(StoredRows(self.store))
         return engine
 
     def restart(self):
@@ -74,25 +82,25 @@ class World:
 
     def add(self, *nodes, settle=True):
         admit_nodes("nodes", nodes)
-        self.engine.nodes.register(nodes, self.now)
+        self.engine.register_nodes(nodes, self.now)
         self.step(settle)
 
     def patch(self, name, settle=True, **fields):
         admit_patch(patch := node_pb2.NodePatch(**fields))
-        self.engine.nodes.update(name, patch, self.now)
+        self.engine.update_node(name, patch, self.now)
         self.step(settle)
 
     def apply(self, *objects, settle=True):
-        outcomes = self.engine.objects.apply(admit_objects(list(map(wrapped, objects))), self.now)
+        outcomes = self.engine.apply_objects(admit_objects(list(map(wrapped, objects))), self.now)
         self.step(settle)
         return outcomes
 
     def remove(self, kind, name, namespace="", settle=True):
-        self.engine.objects.delete(Key(kind, namespace, name), self.now)
+        self.engine.delete_object(Key(kind, namespace, name), self.now)
         self.step(settle)
 
     def submit(self, *pods, settle=True):
-        self.engine.submit(submissions(pods), self.now)
+        self.engine.submit_pods(submissions(pods), self.now)
         self.step(settle)
 
     def start(self, *jobs, settle=True):
@@ -100,7 +108,15 @@ class World:
         self.step(settle)
 
     def job(self, name):
-        return self.engine.jobs.find("default", name)
+        return self.engine.queries.job("default", name)
+
+    def update_job(self, name, priority=None, settle=True, **fields):
+        job = self.job(name)
+        if priority is not None:
+            change = UpdatePodRequest(priority=priority)
+            fields["templates"] = [updated(each.data, change) for each in job.templates]
+        self.engine.update_job(job, JobUpdate(**fields), self.now)
+        self.step(settle)
 
     def tasks(self, name):
         """The indexes of a job's pods that are bound and not told to stop."""
@@ -109,16 +125,15 @@ class World:
 
     def update(self, name, settle=True, **fields):
         pod, request = self[name], UpdatePodRequest(**fields)
-        self.engine.update(pod, updated(pod.template.data, request), request.HasField("rank"))
+        self.engine.update_pod(pod, updated(pod.template.data, request), request.HasField("rank"))
         self.step(settle)
 
     def explain(self, name):
-        with set_aside(self.engine, self[name], self.now):
-            return Explainer(self.engine, self[name], self.now).explanation()
+        return self.engine.queries.explain(self[name], self.now)
 
     def __getitem__(self, name):
         namespace, _, name = name.rpartition("/")
-        return self.engine.pods.find(namespace or "default", name)
+        return self.engine.queries.pod(namespace or "default", name)
 
     def where(self, name):
         """A node's name, a queue's, or the phase of a finished pod."""
@@ -128,12 +143,12 @@ class World:
     def report(self, name, build=builders.exited, settle=True, **fields):
         pod = self[name]
         fields.setdefault("attempt", pod.attempts[-1].number)
-        taken = self.engine.lifecycle.report(build(pod.uid, **fields), self.now)
+        taken = self.engine.report_status(build(pod.uid, **fields), self.now)
         self.step(settle)
         return taken
 
     def cancel(self, name, grace=None, cause=pod_pb2.CAUSE_CANCELLED, settle=True):
-        self.engine.lifecycle.stop(self[name], cause, grace, self.now)
+        self.engine.stop_pod(self[name], cause, grace, self.now)
         self.step(settle)
 
     def delete(self, name, grace=None):
@@ -141,36 +156,40 @@ class World:
 
     def exiting(self):
         """The names of the pods that were told to stop and still hold their place."""
-        return sorted(p.name for p in self.engine.pods if p.node and p.attempts[-1].eviction)
+        return sorted(
+            p.name for p in self.engine.queries.pods() if p.node and p.attempts[-1].eviction
+        )
 
     def evicted(self, *names, settle=True):
         """These pods, or all that are exiting, obey their Evict."""
-        for name in names or [str(p) for p in self.engine.pods if p.name in self.exiting()]:
+        for name in names or [
+            str(p) for p in self.engine.queries.pods() if p.name in self.exiting()
+        ]:
             self.report(name, code=143, signalled=True, settle=False)
         self.step(settle)
 
     def attach(self, name, instance="agent-1", held=()):
-        self.engine.nodes.attach([self.engine.nodes.find(name)], instance, held, self.now)
+        self.engine.attach_agent([name], instance, held, self.now)
         self.step()
 
     def silence(self, *names):
         for name in names:
-            self.engine.nodes.mark_unreachable(name, self.now)
+            self.engine.mark_unreachable(name, self.now)
         self.step()
 
     def best(self, shape, engine=None):
         """The names of the best nodes, worked out with no cache."""
-        cluster = (engine or self.engine).cluster
+        cluster = parts_of(engine or self.engine).cluster
         return names(cluster, Ranking(self.rules(shape, engine)).best())
 
     def rules(self, shape, engine=None):
-        cluster = (engine or self.engine).cluster
+        cluster = parts_of(engine or self.engine).cluster
         return PreparedRules(
             FamilyRules(cluster, self.profiles[shape.family.profile], shape), shape
         )
 
     def check(self):
-        engine, cluster = self.engine, self.engine.cluster
+        engine, cluster = self.engine, self.parts.cluster
         for node in cluster.nodes.values():
             held = sum((Counter(pod.shape.requests) for pod in node.pods), Counter())
             for resource in {*held, *node.allocatable}:
@@ -179,14 +198,17 @@ class World:
                     == node.allocatable.get(resource, 0) - held[resource]
                 )
         assert np.count_nonzero(cluster.present) == len(cluster.nodes)
-        for pod in engine.pods:
+        for pod in engine.queries.pods():
             finished = pod.phase in (Phase.SUCCEEDED, Phase.FAILED)
             assert [bool(pod.sub_queue), bool(pod.node), finished].count(True) == 1
+            assert pod.state is pod.implied_state()
             assert not pod.node or pod in cluster.nodes[pod.node.name].pods
-        if engine.next_work(self.now) != self.now:
-            active = {pod for pod in engine.pods if pod.sub_queue is SubQueue.ACTIVE}
-            assert active <= engine.queue.extender_queue.members.keys()
-            parked = [pod for pod in engine.pods if pod.sub_queue is SubQueue.UNSCHEDULABLE]
+        if engine.queries.next_work(self.now) != self.now:
+            active = {pod for pod in engine.queries.pods() if pod.sub_queue is SubQueue.ACTIVE}
+            assert active <= self.parts.queue.extender_queue.members.keys()
+            parked = [
+                pod for pod in engine.queries.pods() if pod.sub_queue is SubQueue.UNSCHEDULABLE
+            ]
             for pod in {(pod.shape, pod.nominated and pod): pod for pod in parked}.values():
                 if not pod.shape.job and {
                     "Extender",
@@ -196,32 +218,35 @@ class World:
                     "QueueLimit",
                 }.isdisjoint(pod.status_reason.rejected_by):
                     self._check_parked(pod)
-        assert {*cluster.nominees} == {pod for pod in engine.pods if pod.nominated}
-        assert engine.queue.waiting_by_family == Counter(
-            p.shape.family for p in engine.pods if p.sub_queue
+        assert {*cluster.nominees} == {pod for pod in engine.queries.pods() if pod.nominated}
+        assert self.parts.queue.waiting_by_family == Counter(
+            p.shape.family for p in engine.queries.pods() if p.sub_queue
         )
 
     def _check_parked(self, pod):
-        engine = self.engine
         if (
-            pod in engine.queue.extender_queue.members
+            pod in self.parts.queue.extender_queue.members
             or pod.shape.family.profile not in self.profiles
         ):
             return
         assert not self.best(pod.shape), f"{pod} is parked and could fit"
-        plan = self.rules(pod.shape)
+        rules = self.rules(pod.shape)
         if pod.nominated:
-            assert plan.unfit(OneNode(pod.nominated.row), ignored=[pod])[0], f"{pod} could bind"
-            assert can_be_met(plan, pod), f"{pod} holds a node in vain"
-        elif len(engine.cluster.queue_tree.by_name) > 1 and (
-            self.exiting() or engine.queue.guarantees_due
+            assert rules.unfit(OneNode(pod.nominated.row), ignored=[pod])[0], f"{pod} could bind"
+            assert can_be_met(rules, pod), f"{pod} holds a node in vain"
+        elif len(self.parts.cluster.queue_tree.by_name) > 1 and (
+            self.exiting() or self.parts.queue.reclaim_timer.due
         ):
             return  # it is woken by the exit, or within a second
-        elif not plan.profile.extenders:
-            fresh = PreemptionEvaluator(engine.cluster, engine.budgets)
-            assert not fresh.choose(plan, pod.shape, Random(0), self.now), (
+        elif not rules.profile.extenders:
+            fresh = PreemptionEvaluator(self.parts.cluster, self.parts.budgets)
+            assert not fresh.choose(rules, pod.shape, Random(0), self.now), (
                 f"{pod} is parked and could preempt"
             )
+
+
+def parts_of(engine):
+    return engine._parts
 
 
 def submissions(pods):

@@ -22,7 +22,6 @@ from podyard_service.config import load_profiles
 from podyard_service.engine.errors import RequestError
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.objects import copied
-from podyard_service.engine.queries.dry_run import dry_run_pods
 from podyard_service.offline import Snapshot
 
 
@@ -35,9 +34,10 @@ class ClusterCopy(Snapshot):
     """
 
     def __init__(self, live: Sequence[Manifest], profiles: Mapping[str, Profile]) -> None:
-        super().__init__(live, profiles, lambda text: note(f"warning: {text}"))
         # The files may bring budgets and pods, so budgets are counted as the server counts them.
-        self._engine.budgets.use_stated_status = False
+        super().__init__(
+            live, profiles, lambda text: note(f"warning: {text}"), stated_budgets=False
+        )
         self._live_nodes = {each.metadata.name: each for each in live if isinstance(each, Node)}
 
     @classmethod
@@ -62,34 +62,34 @@ class ClusterCopy(Snapshot):
         return cls(live, profiles)
 
     def apply_objects(self, objects: Iterable[ApiObject]) -> None:
-        """The server has checked them."""
-        self._engine.objects.apply(admit_objects([*map(wrapped, objects)]), time.time())
+        """Apply objects that the server has checked."""
+        self._engine.apply_objects(admit_objects([*map(wrapped, objects)]), time.time())
 
     def register_node(self, node: Node) -> None:
-        """As on the server, what its agent states and what an operator has set are kept."""
-        nodes, now, live = self._engine.nodes, time.time(), self._live_nodes.get(node.metadata.name)
+        """Register a node. As on the server, what its agent or an operator has set stays."""
+        engine, now = self._engine, time.time()
+        live = self._live_nodes.get(node.metadata.name)
         if live and live.status.agent_instance:
-            nodes.register([_admitted(live)], now, by_agent=True)
-        nodes.register([_admitted(node)], now)
+            engine.register_nodes([_admitted(live)], now, by_agent=True)
+        engine.register_nodes([_admitted(node)], now)
         if live:
-            nodes.update(node.metadata.name, live.status.overrides, now)
+            engine.update_node(node.metadata.name, live.status.overrides, now)
 
     def check_jobs(self, jobs: Sequence[Job]) -> None:
-        """The copy has no jobs, so these may depend only on each other."""
+        """Check jobs as the server would. The copy has none, so they depend only on each other."""
         try:
             submissions = admit_jobs(jobs, owner="")
             self._engine.submit_jobs(submissions, time.time(), dry_run=True)
-        except RequestError as refusal:
-            raise InvalidArgument(str(refusal)) from None
+        except RequestError as error:
+            raise InvalidArgument(str(error)) from None
 
     async def placements(self, pods: Iterable[Pod]) -> list[Placement]:
         try:
             submissions = await PodAdmission().admit([*map(copied, pods)], "")
-            return [
-                placement for _, placement in dry_run_pods(self._engine, submissions, time.time())
-            ]
-        except RequestError as refusal:
-            raise InvalidArgument(str(refusal)) from None
+            outcomes = self._engine.queries.dry_run(submissions, time.time())
+            return [placement for _, placement in outcomes]
+        except RequestError as error:
+            raise InvalidArgument(str(error)) from None
 
 
 def _admitted(node: Node) -> Node:

@@ -65,20 +65,18 @@ class AgentService:
         gone: list[str] = []
 
         def attach(step: Step) -> None:
-            nodes = step.engine.nodes
+            engine = step.engine
             if stream.closed:
                 raise stream.closed
             ahead = self._is_ahead(step, hello, names)
-            gone[:] = sorted(n for n in names - described if n not in step.engine.cluster.nodes)
+            gone[:] = sorted(n for n in names - described if n not in step.engine.queries.nodes())
             if gone and not hello.position.term:
-                nodes.find(gone[0])
+                engine.queries.node(gone[0])  # raises NotFound
             served = sorted(names.difference(gone))
             agent_streams.check_free(step.engine, stream, served)
-            nodes.register(hello.nodes, step.now, by_agent=True)
+            engine.register_nodes(hello.nodes, step.now, by_agent=True)
             agent_streams.claim(stream, served)
-            nodes.attach(
-                [nodes.find(name) for name in served], stream.instance, held, step.now, ahead
-            )
+            engine.attach_agent(served, stream.instance, held, step.now, ahead)
 
         def welcome(step: Step) -> None:
             agent_streams.welcome(step.engine, stream, held, gone, step.position, step.now)
@@ -99,12 +97,7 @@ class AgentService:
             return True
         if not hello.held and not history.shares_database(seen):
             return False
-        nodes = step.engine.cluster.nodes
-        step.engine.lifecycle.unreachable.disputed.update(
-            (name, step.now)
-            for name in names & nodes.keys()
-            if nodes[name].agent_instance == hello.instance_id
-        )
+        step.engine.refuse_agent(names, hello.instance_id, step.now)
         raise WrongState(
             f"the agent has seen revision {seen.revision} of a history that this server lacks; "
             "if the database was replaced by a backup on purpose, use `podyard db restore` "
@@ -172,7 +165,7 @@ class AgentService:
 
         def apply(step: Step) -> None:
             served = [each for each in nodes if each.metadata.name in stream.node_names]
-            step.engine.nodes.register(served, step.now, by_agent=True)
+            step.engine.register_nodes(served, step.now, by_agent=True)
 
         await self._scheduler.call(apply, len(nodes))
 
@@ -193,7 +186,7 @@ class AgentService:
                 raise caller.denied("report on a pod that runs on another's node")
             if instance:  # after a restore, two agents may hold attempts of one number
                 own = [each for each in own if _holder(step, each) in ("", instance)]
-            return len(reports) - sum(step.engine.lifecycle.report(each, step.now) for each in own)
+            return len(reports) - sum(step.engine.report_status(each, step.now) for each in own)
 
         return self._scheduler.enqueue(apply, max(len(reports), 1))
 
@@ -209,14 +202,14 @@ class AgentService:
 
 
 def _is_foreign(step: Step, report: rpc.StatusReport, caller: Caller) -> bool:
-    pod = step.engine.pods.by_uid.get(report.uid)
+    pod = step.engine.queries.pod_with_uid(report.uid)
     if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
         return False
     return not caller.has_node(pod.node.name)
 
 
 def _holder(step: Step, report: rpc.StatusReport) -> str:
-    pod = step.engine.pods.by_uid.get(report.uid)
+    pod = step.engine.queries.pod_with_uid(report.uid)
     return pod.node.agent_instance if pod and pod.node else ""
 
 

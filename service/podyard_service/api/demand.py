@@ -8,7 +8,7 @@ from podyard.v1 import pod_service_pb2 as rpc
 from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_demand
-from podyard_service.engine.queries.demand import Demand, demand_of
+from podyard_service.engine.queries.demand import Demand
 from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 _PART_BYTES = 2**20
@@ -21,7 +21,7 @@ async def demand(
     """Pages would each need a pass over all shapes, and would not add up to any one moment."""
     if namespace := request.namespace:
         caller.require_namespace(checks.namespace("namespace", namespace))
-    wants, now = await scheduler.read(lambda step: (demand_of(step.engine), step.now))
+    wants, now = await scheduler.read(lambda step: (step.engine.queries.demand(), step.now))
     part, used = rpc.GetDemandResponse(), 0
     for want in wants:
         if namespace not in ("", own := want.shape.namespace) or not caller.has_namespace(own):

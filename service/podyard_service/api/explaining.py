@@ -1,7 +1,6 @@
 """ExplainPod and dry runs: questions to the engine that change nothing."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from podyard.v1 import pod_service_pb2 as rpc
 from podyard.v1.explanation_pb2 import Explanation
@@ -12,41 +11,37 @@ from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.entitlements import require_priority, require_reach
 from podyard_service.api.access.visibility import censor_explanation, censor_placement
-from podyard_service.engine.errors import Invalid, WrongState
+from podyard_service.engine.errors import Invalid, PluginError, WrongState
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.submissions import Submission
-from podyard_service.engine.queries.dry_run import dry_run_pods, placeholder_pod
-from podyard_service.engine.queries.explain import Explainer, set_aside
+from podyard_service.engine.queries.explain import NodePage
 from podyard_service.loop.scheduler_loop import Step
 
 _DRY_RUN_BYTES = 3 * 2**20
 
 
-class Window(NamedTuple):
-    """Which nodes an explanation lists."""
-
-    names: Sequence[str]
-    skip: int
-    most: int
-
-
-def node_window(request: rpc.ExplainPodRequest | ExplainJobRequest) -> Window:
+def node_page(request: rpc.ExplainPodRequest | ExplainJobRequest) -> NodePage:
+    """The nodes that the request wants listed."""
     checks.batch("node_names", request.node_names, least=0)
     checks.between("skip_nodes", request.skip_nodes, 0, 2**31 - 1)
     checks.between("max_nodes", request.max_nodes, 0, 2**31 - 1)
-    return Window(request.node_names, request.skip_nodes, paging.page_size(request.max_nodes))
+    return NodePage(
+        names=dict.fromkeys(request.node_names),
+        skip=request.skip_nodes,
+        most=paging.page_size(request.max_nodes),
+        most_bytes=paging.PAGE_BYTES,
+    )
 
 
-def explained(step: Step, pod: Pod, window: Window, caller: Caller) -> Explanation:
-    engine = step.engine
-    only = {engine.nodes.find(name).name for name in window.names}
+def explained(step: Step, pod: Pod, page: NodePage, caller: Caller) -> Explanation:
+    """The pod's explanation, as far as the caller may see it."""
+    queries = step.engine.queries
+    for name in page.names:
+        queries.node(name)  # raises NotFound
     try:
-        with set_aside(engine, pod, step.now):
-            survey = Explainer(engine, pod, step.now)
-            answer = survey.explanation(only, window.skip, window.most, paging.PAGE_BYTES)
-    except Exception as error:
-        engine.rankings.forget(pod.shape)
-        raise WrongState(f"a plugin failed: {error!r}") from error
+        answer = queries.explain(pod, step.now, page)
+    except PluginError as error:
+        raise WrongState(f"a plugin failed: {error}") from error
     censor_explanation(caller, answer)
     return answer
 
@@ -54,9 +49,9 @@ def explained(step: Step, pod: Pod, window: Window, caller: Caller) -> Explanati
 def explainer(
     request: rpc.ExplainPodRequest, caller: Caller
 ) -> Callable[[Step], rpc.ExplainPodResponse]:
-    window, subject = node_window(request), _subject(request, caller)
+    page, subject = node_page(request), _subject(request, caller)
     return lambda step: rpc.ExplainPodResponse(
-        explanation=explained(step, subject(step), window, caller)
+        explanation=explained(step, subject(step), page, caller)
     )
 
 
@@ -64,7 +59,7 @@ def dry_run(
     step: Step, submissions: Sequence[Submission], caller: Caller
 ) -> rpc.SubmitPodsResponse:
     response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
-    outcomes = dry_run_pods(step.engine, submissions, step.now)
+    outcomes = step.engine.queries.dry_run(submissions, step.now)
     for submission, (name, placement) in zip(submissions, outcomes, strict=True):
         response.pods.add(namespace=submission.template.namespace, name=name)
         censor_placement(caller, placement)
@@ -78,7 +73,7 @@ def _subject(request: rpc.ExplainPodRequest, caller: Caller) -> Callable[[Step],
     if request.HasField("ref"):
         ref = checks.pod_ref("ref", request.ref)
         caller.require_namespace(ref[0])
-        return lambda step: step.engine.pods.find(*ref)
+        return lambda step: step.engine.queries.pod(*ref)
     if not request.HasField("pod"):
         raise Invalid("subject", "give a ref or a pod")
     request.pod.metadata.name = ""
@@ -89,9 +84,9 @@ def _subject(request: rpc.ExplainPodRequest, caller: Caller) -> Callable[[Step],
     require_reach(caller, template.parsed)
 
     def unsubmitted(step: Step) -> Pod:
-        require_priority(caller, template.parsed, step.engine.cluster.objects)
+        require_priority(caller, template.parsed, step.engine.queries.objects())
         try:
-            return placeholder_pod(step.engine, template, step.engine.admit(template.parsed))
+            return step.engine.queries.placeholder(template)
         except Invalid as error:
             raise error.within("pod") from None
 

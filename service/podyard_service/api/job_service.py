@@ -13,14 +13,15 @@ from podyard_service.api import paging
 from podyard_service.api.access import entitlements
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_job
-from podyard_service.api.explaining import explained, node_window
+from podyard_service.api.explaining import explained, node_page
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.jobs.controller import DELETED
 from podyard_service.engine.model.accounts import DAY
 from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.pod import Phase
-from podyard_service.engine.queries.job_estimate import fill_estimate, next_task
+from podyard_service.engine.model.status_reason import Reason
+from podyard_service.engine.model.submissions import JobUpdate
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
@@ -45,7 +46,7 @@ class JobService:
 
         def submit(step: Step) -> rpc.SubmitJobsResponse:
             for parsed in parsed_specs:
-                entitlements.require_priority(caller, parsed, step.engine.cluster.objects)
+                entitlements.require_priority(caller, parsed, step.engine.queries.objects())
             response = rpc.SubmitJobsResponse(position=paging.position_message(step.position))
             for job in step.engine.submit_jobs(submissions, step.now, request.dry_run):
                 made = job.metadata
@@ -64,10 +65,10 @@ class JobService:
         ref = _ref(request.job, caller)
 
         def get(step: Step) -> rpc.GetJobResponse:
-            job = step.engine.jobs.find(*ref)
+            job = step.engine.queries.job(*ref)
             position = paging.position_message(step.position)
             response = rpc.GetJobResponse(job=job.message, position=position)
-            fill_estimate(step.engine, job, response.job.status, step.now)
+            response.job.status.MergeFrom(step.engine.queries.job_estimate(job, step.now))
             censor_job(caller, response.job)
             return response
 
@@ -109,25 +110,10 @@ class JobService:
         checks.between("replicas", request.replicas, 0, MAX_TASKS)
 
         def update(step: Step) -> rpc.UpdateJobResponse:
-            engine = step.engine
-            engine.job_controller.reconcile(step.now)
-            jobs, job = engine.jobs, engine.jobs.find(*ref)
-            jobs.check_open(job)
+            job = step.engine.queries.open_job(*ref)
             _check_applies(request, job)
-            if {field.name for field, _ in request.ListFields()} & _EMPOWERING or not request.held:
-                for template in job.templates:
-                    entitlements.require_adoption(caller, template.parsed, engine.cluster.objects)
-            if rank := request.WhichOneof("rank"):
-                change = UpdatePodRequest(**{rank: getattr(request, rank)})
-                templates = [updated(each.data, change) for each in job.templates]
-                entitlements.require_priority(caller, templates[0].parsed, engine.cluster.objects)
-                jobs.rerank(job, templates, engine.rerank(templates[0].parsed))
-            if request.HasField("held"):
-                jobs.hold(job, request.held)
-            if request.HasField("parallelism"):
-                jobs.cap(job, request.parallelism)
-            if request.HasField("replicas"):
-                jobs.scale(job, request.replicas, step.now)
+            change = _authorised_update(request, job, caller, step.engine.queries.objects())
+            step.engine.update_job(job, change, step.now)
             return rpc.UpdateJobResponse()
 
         once = idempotency_key(caller, request.request_id, "update job", str(request))
@@ -136,43 +122,43 @@ class JobService:
     async def explain_job(
         self, request: rpc.ExplainJobRequest, caller: Caller
     ) -> rpc.ExplainJobResponse:
-        ref, window = _ref(request.job, caller), node_window(request)
+        ref, page = _ref(request.job, caller), node_page(request)
 
         def explain(step: Step) -> rpc.ExplainJobResponse:
-            step.engine.job_controller.reconcile(step.now)
-            pod = next_task(step.engine, step.engine.jobs.find(*ref))
-            return rpc.ExplainJobResponse(explanation=explained(step, pod, window, caller))
+            queries = step.engine.queries
+            pod = queries.next_task(queries.job(*ref))
+            return rpc.ExplainJobResponse(explanation=explained(step, pod, page, caller))
 
-        return await self._scheduler.call(explain, _HEAVY)
+        return await self._scheduler.read(explain, _HEAVY)
 
     async def cancel_job(
         self, request: rpc.CancelJobRequest, caller: Caller
     ) -> rpc.CancelJobResponse:
-        return await self._end(request, caller, "Cancelled", rpc.CancelJobResponse)
+        return await self._end(request, caller, Reason.CANCELLED, rpc.CancelJobResponse)
 
     async def delete_job(
         self, request: rpc.DeleteJobRequest, caller: Caller
     ) -> rpc.DeleteJobResponse:
-        return await self._end(request, caller, DELETED, rpc.DeleteJobResponse)
+        return await self._end(request, caller, Reason.DELETED, rpc.DeleteJobResponse)
 
     async def _end(
         self,
         request: rpc.CancelJobRequest | rpc.DeleteJobRequest,
         caller: Caller,
-        reason: str,
+        reason: Reason,
         kind: type[_Ended],
     ) -> _Ended:
         ref, grace = _ref(request.job, caller), checks.grace(request)
 
         def end(step: Step) -> _Ended:
-            foreman = step.engine.job_controller
-            foreman.reconcile(step.now)
-            job = step.engine.jobs.find(*ref)
-            if job.finished_at is None or reason == DELETED:
-                foreman.end(job, reason, f"the job was {reason.lower()}", grace, step.now)
+            job = step.engine.queries.job(*ref)
+            if reason is Reason.DELETED:
+                step.engine.delete_job(job, grace, step.now)
+            else:
+                step.engine.cancel_job(job, grace, step.now)
             return kind(stopping=job.bound)
 
-        once = idempotency_key(caller, request.request_id, reason, ref, grace)
+        once = idempotency_key(caller, request.request_id, reason.value, ref, grace)
         return await self._scheduler.call_once(end, kind, once, _HEAVY)
 
     async def get_usage(self, request: rpc.GetUsageRequest, caller: Caller) -> rpc.GetUsageResponse:
@@ -183,9 +169,8 @@ class JobService:
         last = request.until.seconds // DAY if request.HasField("until") else 2**62
 
         def total(step: Step) -> rpc.GetUsageResponse:
-            engine, response = step.engine, rpc.GetUsageResponse()
-            bound = (pod for node in engine.cluster.nodes.values() for pod in node.pods)
-            totals = engine.lifecycle.ledger.totals(bound, first, last, step.now)
+            response = rpc.GetUsageResponse()
+            totals = step.engine.queries.usage(first, last, step.now)
             for (who, queue), seconds in sorted(totals.items()):
                 if owner in ("", who) and request.queue in ("", queue):
                     response.usages.add(owner=who, queue=queue, resource_seconds=seconds)
@@ -215,3 +200,23 @@ def _check_applies(request: rpc.UpdateJobRequest, job: Job) -> None:
         raise Invalid("parallelism", "does not apply to gangs and replicas")
     if request.HasField("replicas") and (not job.spec.keep_running or len(job.templates) > 1):
         raise Invalid("replicas", "applies only to a job that keeps one template running")
+
+
+def _authorised_update(
+    request: rpc.UpdateJobRequest, job: Job, caller: Caller, objects: Objects
+) -> JobUpdate:
+    """The request as the engine takes it. Raises Denied if the caller may not ask for it."""
+    if {field.name for field, _ in request.ListFields()} & _EMPOWERING or not request.held:
+        for template in job.templates:
+            entitlements.require_adoption(caller, template.parsed, objects)
+    templates = None
+    if rank := request.WhichOneof("rank"):
+        change = UpdatePodRequest(**{rank: getattr(request, rank)})
+        templates = [updated(each.data, change) for each in job.templates]
+        entitlements.require_priority(caller, templates[0].parsed, objects)
+    return JobUpdate(
+        templates=templates,
+        held=request.held if request.HasField("held") else None,
+        parallelism=request.parallelism if request.HasField("parallelism") else None,
+        replicas=request.replicas if request.HasField("replicas") else None,
+    )

@@ -13,7 +13,6 @@ from podyard_service.admission.nodes import admit_nodes, admit_patch
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.idempotency import idempotency_key
-from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.model.template import Template
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
@@ -32,7 +31,7 @@ class NodeService:
         caller.require_nodes(node.metadata.name for node in request.nodes)
         # What an agent states never replaces an operator's description.
         created, updated = await self._scheduler.call(
-            lambda step: step.engine.nodes.register(
+            lambda step: step.engine.register_nodes(
                 request.nodes, step.now, by_agent=caller.is_agent, dry_run=request.dry_run
             ),
             len(request.nodes),
@@ -46,7 +45,7 @@ class NodeService:
         admit_patch(request.patch)
         # The engine replaces a node's message when it changes, and the commit stamps its revision.
         message = await self._scheduler.call(
-            lambda step: step.engine.nodes.update(request.name, request.patch, step.now).message
+            lambda step: step.engine.update_node(request.name, request.patch, step.now).message
         )
         return rpc.UpdateNodeResponse(node=message)
 
@@ -55,7 +54,7 @@ class NodeService:
         caller.require_nodes([request.name])
 
         def get(step: Step) -> rpc.GetNodeResponse:
-            response = rpc.GetNodeResponse(node=step.engine.nodes.find(request.name).message)
+            response = rpc.GetNodeResponse(node=step.engine.queries.node(request.name).message)
             _fill_requested(step, [response.node])
             return response
 
@@ -105,7 +104,7 @@ class NodeService:
         checks.name("name", request.name)
         grace = checks.grace(request)
         return await self._scheduler.call(
-            lambda step: drain(step.engine, request.name, grace, step.now)
+            lambda step: step.engine.drain_node(request.name, grace, step.now)
         )
 
     async def delete_node(
@@ -114,7 +113,7 @@ class NodeService:
         checks.name("name", request.name)
 
         def delete(step: Step) -> rpc.DeleteNodeResponse:
-            lost = step.engine.nodes.delete(request.name, request.force, step.now)
+            lost = step.engine.delete_node(request.name, request.force, step.now)
             self._scheduler.agent_streams.retire(request.name)
             return rpc.DeleteNodeResponse(lost_attempts=lost)
 
@@ -125,9 +124,8 @@ class NodeService:
 
 
 def _fill_requested(step: Step, messages: Iterable[node_pb2.Node]) -> None:
-    cluster = step.engine.cluster
+    queries = step.engine.queries
     for message in messages:
-        if node := cluster.nodes.get(message.metadata.name):
-            for resource, allocatable in node.allocatable.items():
-                amount = allocatable - int(cluster.free(resource)[node.row])
+        if node := queries.nodes().get(message.metadata.name):
+            for resource, amount in queries.requested(node).items():
                 message.status.requested[resource] = format_quantity(resource, amount)

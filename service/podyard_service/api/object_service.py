@@ -12,8 +12,6 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_object
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.objects import Key
-from podyard_service.engine.preemption.disruption_budgets import Budget
-from podyard_service.engine.queries.job_estimate import fill_queue
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
@@ -32,7 +30,7 @@ class ObjectService:
         for message in () if caller.is_admin else messages:
             _require_own(caller, Key.of(message))
         outcomes = await self._scheduler.call(
-            lambda step: step.engine.objects.apply(messages, step.now, request.dry_run),
+            lambda step: step.engine.apply_objects(messages, step.now, request.dry_run),
             len(messages),
         )
         return rpc.ApplyObjectsResponse(outcomes=outcomes)
@@ -45,7 +43,7 @@ class ObjectService:
             caller.require_namespace(key.namespace)
         response = await self._scheduler.read(
             lambda step: rpc.GetObjectResponse(
-                object=_fill_status(step, wrapped(step.engine.objects.find(key)))
+                object=_fill_status(step, wrapped(step.engine.queries.object(key)))
             )
         )
         censor_object(caller, response.object)
@@ -88,7 +86,7 @@ class ObjectService:
         _require_own(caller, key)
 
         def delete(step: Step) -> rpc.DeleteObjectResponse:
-            step.engine.objects.delete(key, step.now)
+            step.engine.delete_object(key, step.now)
             return rpc.DeleteObjectResponse()
 
         once = idempotency_key(caller, request.request_id, "delete object", *key)
@@ -116,7 +114,9 @@ def _prefixes(request: rpc.ListObjectsRequest, caller: Caller, after: str) -> li
 def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:
     if shown.HasField("pod_disruption_budget"):
         budget = shown.pod_disruption_budget
-        budget.status.CopyFrom(step.engine.budgets.status(Budget.of(budget)))
+        budget.status.CopyFrom(step.engine.queries.budget_status(budget))
     elif shown.HasField("queue"):
-        fill_queue(step.engine, shown.queue)
+        status = step.engine.queries.queue_status(shown.queue.metadata.name)
+        if status is not None:
+            shown.queue.status.CopyFrom(status)
     return shown

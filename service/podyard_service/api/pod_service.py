@@ -54,7 +54,7 @@ class PodService:
 
         def check_priorities(step: Step) -> None:
             for parsed in parsed_specs:
-                entitlements.require_priority(caller, parsed, step.engine.cluster.objects)
+                entitlements.require_priority(caller, parsed, step.engine.queries.objects())
 
         def rehearse(step: Step) -> rpc.SubmitPodsResponse:
             check_priorities(step)
@@ -70,7 +70,7 @@ class PodService:
             check_priorities(step)
             response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
             add = response.pods.add
-            for pod in step.engine.submit(submissions, step.now):
+            for pod in step.engine.submit_pods(submissions, step.now):
                 add(namespace=pod.shape.namespace, name=pod.name, uid=pod.uid)
             return response
 
@@ -130,20 +130,22 @@ class PodService:
     async def update_pod(
         self, request: rpc.UpdatePodRequest, caller: Caller
     ) -> rpc.UpdatePodResponse:
-        ref, rerank = checks.pod_ref("pod", request.pod), request.HasField("rank")
+        ref, new_priority = checks.pod_ref("pod", request.pod), request.HasField("rank")
         caller.require_namespace(ref[0])
-        if not rerank and not request.HasField("tolerations"):
+        if not new_priority and not request.HasField("tolerations"):
             raise Invalid("", "give a priority, a priority_class_name or tolerations")
 
         checks.at_most("tolerations.items", request.tolerations.items, checks.MAX_LABELS)
 
         def update(step: Step) -> rpc.UpdatePodResponse:
-            pod = step.engine.pods.find(*ref)
+            pod = step.engine.queries.pod(*ref)
             template = updated(pod.template.data, request)
-            entitlements.require_adoption(caller, template.parsed, step.engine.cluster.objects)
-            if rerank:
-                entitlements.require_priority(caller, template.parsed, step.engine.cluster.objects)
-            step.engine.update(pod, template, rerank)
+            entitlements.require_adoption(caller, template.parsed, step.engine.queries.objects())
+            if new_priority:
+                entitlements.require_priority(
+                    caller, template.parsed, step.engine.queries.objects()
+                )
+            step.engine.update_pod(pod, template, new_priority)
             return rpc.UpdatePodResponse()
 
         fingerprint_fields = (
@@ -199,10 +201,11 @@ class PodService:
         rest: deque[Pod] = deque()
 
         def begin(step: Step) -> _Stopped:
-            known = step.engine.pods
-            found = (
-                known.select(namespace, selector) if selector else [known.find(*r) for r in refs]
-            )
+            queries = step.engine.queries
+            if selector:
+                found = queries.pods_matching(namespace, selector)
+            else:
+                found = [queries.pod(*ref) for ref in refs]
             pods = dict.fromkeys(found)
             response = kind(matched=len(pods), stopping=sum(bool(pod.node) for pod in pods))
             rest.clear()
@@ -215,9 +218,9 @@ class PodService:
             """Each event holds a whole pod, so a selector's matches are spread over commits."""
             room = _STOPPED_BYTES if selector else math.inf
             while rest and room > 0:
-                if pod := step.engine.pods.by_uid.get(rest.popleft().uid):
+                if pod := step.engine.queries.pod_with_uid(rest.popleft().uid):
                     room -= len(pod.template.data) + POD_STATUS_BYTES
-                    step.engine.lifecycle.stop(pod, cause, grace, step.now)
+                    step.engine.stop_pod(pod, cause, grace, step.now)
 
         terms = sorted((key, operator, sorted(values)) for key, operator, values in selector)
         once = idempotency_key(caller, request.request_id, cause, refs, namespace, terms, grace)
@@ -289,12 +292,12 @@ def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
 
 def _find_attempt(step: Step, ref: tuple[str, str, str], number: int) -> tuple[str, int, str]:
     """The uid, number and node of the attempt."""
-    pod = step.engine.pods.find(*ref)
+    pod = step.engine.queries.pod(*ref)
     if not pod.attempts:
         raise WrongState(f"pod {pod} has not been bound to a node, so it has no output")
     for attempt in reversed(pod.attempts):
         if number in (0, attempt.number):
-            node = step.engine.cluster.nodes.get(attempt.node_name)
+            node = step.engine.queries.nodes().get(attempt.node_name)
             if node is None or not node.agent_instance:
                 raise WrongState(f"node {attempt.node_name} has no agent to ask for the output")
             return pod.uid, attempt.number, node.name

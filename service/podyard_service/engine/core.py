@@ -1,183 +1,204 @@
-"""The engine: its parts, and the commands that span them."""
+"""The engine's front door: every command that changes it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from random import Random
 
-from podyard.v1 import job_pb2
-from podyard_service.engine.errors import Exhausted, Invalid, WrongState
-from podyard_service.engine.framework.hooks import ReadsGpuDemand
+from podyard._internal.kinds import ApiObject
+from podyard.v1 import job_pb2, node_pb2
+from podyard.v1.agent_service_pb2 import StatusReport
+from podyard.v1.node_service_pb2 import DrainNodeResponse
+from podyard.v1.object_service_pb2 import ApplyOutcome
+from podyard_service.engine.errors import Exhausted, WrongState
 from podyard_service.engine.framework.profile import Profile
-from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.engine.jobs.commands import JobCommands
-from podyard_service.engine.jobs.controller import JobController
-from podyard_service.engine.jobs.reservations import Reservations
-from podyard_service.engine.lifecycle.node_controller import NodeController
-from podyard_service.engine.lifecycle.object_controller import ObjectController
-from podyard_service.engine.lifecycle.pod_index import PodIndex
-from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
-from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
+from podyard_service.engine.lifecycle.drain import drain
+from podyard_service.engine.lifecycle.status_reports import apply_report
+from podyard_service.engine.loading.dumps import DumpImport
+from podyard_service.engine.loading.stored import StoredState, restore
 from podyard_service.engine.model.changes import Changes
-from podyard_service.engine.model.pod import Pod, SubQueue
-from podyard_service.engine.model.priorities import resolve_priority
-from podyard_service.engine.model.shape import Family, SchedulingClass
-from podyard_service.engine.model.submissions import JobSubmission, Submission
-from podyard_service.engine.model.template import ParsedSpec, Template
-from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
-from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
-from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
-from podyard_service.engine.scheduling.cycle import SchedulingCycle
-from podyard_service.engine.scheduling.decider import Decider
+from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.objects import Key
+from podyard_service.engine.model.pod import Cause, Pod
+from podyard_service.engine.model.status_reason import Reason
+from podyard_service.engine.model.submissions import JobSubmission, JobUpdate, Submission
+from podyard_service.engine.model.template import Template
+from podyard_service.engine.parts import Parts
+from podyard_service.engine.queries import Queries
 from podyard_service.engine.settings import EngineSettings
-from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_rules import admit_to_queue, check_rank
 
-_SWEPT_AT_A_TIME = 32
+_SWEPT_AT_A_TIME = 32  # shapes
 
 
 class Engine:
-    """Apply commands, call `schedule`, then take `changes`, commit them and publish them.
+    """A scheduler with no I/O and no clock. Its methods are commands, and `queries` has the reads.
 
-    A command that raises a Refusal has changed nothing. After any other exception the engine's
-    state is in doubt, and it must be dropped.
+    One step is: any commands, then `schedule`, then `take_changes`. The caller commits those
+    changes, and only then tells anyone of them. Commands that need the time take it as `now`.
+
+    Commands and queries hand out the engine's own records. Read them, and pass them back to name a
+    pod or a job, but never change them.
+
+    Invariants:
+    - The same profiles, seed and commands give the same changes.
+    - A command that raises a RequestError has had no effect.
+    - After any other exception from a command the state is in doubt: drop the engine.
     """
 
     def __init__(
         self, profiles: Mapping[str, Profile], rng: Random, settings: EngineSettings | None = None
     ) -> None:
-        self.settings = settings = settings or EngineSettings()
-        self.profiles = profiles
-        self.rng = rng
-        self.changes = changes = Changes()
-        self.cluster = cluster = Cluster()
-        cluster.gpu_demand.profiles = frozenset(
-            name
-            for name, each in profiles.items()
-            if any(isinstance(p, ReadsGpuDemand) for p, _ in each.scorers)
-        )
-        self.pods = PodIndex(changes, rng, settings.finished_pods)
-        self.queue = queue = SchedulingQueue(cluster, changes)
-        unreachable = UnreachableNodes(cluster, settings.node_lease)
-        self.lifecycle = lifecycle = PodLifecycle(cluster, self.pods, queue, unreachable, changes)
-        self.job_controller = controller = JobController(
-            self.pods, queue, lifecycle, changes, settings.finished_pods
-        )
-        self.jobs = JobCommands(cluster, self.pods, queue, lifecycle, controller, changes, rng)
-        self.objects = ObjectController(cluster, queue, controller.unfinished, changes, rng)
-        self.nodes = NodeController(cluster, queue, lifecycle, self.objects, changes, rng)
-        self.budgets = DisruptionBudgets(cluster, queue.waiting_by_family, self.pods.drained_pods)
-        self.rankings = rankings = RankingCache(cluster, profiles)
-        self.preemption = PreemptionEvaluator(cluster, self.budgets, queue.reconsider_guarantees)
-        self.reservations = Reservations(cluster, rankings, self.preemption.bound_pods, queue)
-        choosing = rankings, self.preemption, self.reservations
-        self.decider = Decider(cluster, self.pods.catalog, *choosing, queue, rng)
-        self.cycle = SchedulingCycle(
-            cluster,
-            *choosing,
-            self.decider,
-            queue,
-            lifecycle,
-            controller,
-            self.objects,
-            changes,
-            rng,
-        )
+        self.settings = settings or EngineSettings()
+        self._parts = Parts(profiles, rng, self.settings)
+        self.queries = Queries(self._parts)
 
-    def admit(self, parsed: ParsedSpec) -> SchedulingClass:
-        """The part of admission that depends on the configuration and on objects."""
-        self.check_profile(parsed.family)
-        time_limit = admit_to_queue(parsed, self.cluster.queue_tree)
-        priority, preempts, *_ = resolve_priority(parsed, self.cluster.objects)
-        return parsed.scheduling_class(priority, preempts, time_limit)
+    # Pods.
 
-    def rerank(self, parsed: ParsedSpec) -> SchedulingClass:
-        """For a pod or a job that is admitted already. Only the first two fields count."""
-        check_rank(parsed, self.cluster.queue_tree)
-        return resolve_priority(parsed, self.cluster.objects)
-
-    def admit_all(self, submissions: Sequence[Submission]) -> list[SchedulingClass]:
-        known: dict[ParsedSpec, SchedulingClass] = {}
-        scheduling_classes = []
-        for index, (template, _, _) in enumerate(submissions):
-            scheduling_class = known.get(template.parsed)
-            if scheduling_class is None:
-                try:
-                    scheduling_class = known[template.parsed] = self.admit(template.parsed)
-                except Invalid as error:
-                    raise error.within(f"pods[{index}]") from None
-            scheduling_classes.append(scheduling_class)
-        return scheduling_classes
-
-    def submit(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
+    def submit_pods(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
+        """Create pods in activeQ, all or none."""
+        parts = self._parts
         self._check_room(len(submissions))
-        pods = self.pods.create(submissions, self.admit_all(submissions), now)
-        learn = self.cluster.gpu_demand.note
+        pods = parts.pods.create(submissions, parts.resolver.resolve_all(submissions), now)
         for pod in pods:
-            learn(pod.shape.family, pod.shape.resources)
-            self.queue.add(pod, SubQueue.ACTIVE)
+            parts.cluster.gpu_demand.note(pod.shape.family, pod.shape.resources)
+            parts.lifecycle.enqueue(pod)
         return pods
 
-    def submit_jobs(
-        self, submissions: Sequence[JobSubmission], now: float, dry_run: bool = False
-    ) -> list[job_pb2.Job]:
-        prepared = self.jobs.prepare(submissions, self._admit_task)
-        gangs = (each.message.spec for each in prepared if each.message.spec.HasField("gang"))
-        members = sum(group.count for spec in gangs for group in spec.tasks)
-        self._check_room(self.job_controller.unfinished.total() + len(prepared) + members)
-        if not dry_run:
-            self.jobs.add(prepared, now)
-        return [each.message for each in prepared]
+    def update_pod(self, pod: Pod, template: Template, new_priority: bool) -> None:
+        """Give a waiting pod new tolerations and, with `new_priority`, the template's priority.
 
-    def update(self, pod: Pod, template: Template, rerank: bool) -> None:
-        """Give a waiting pod a new template. It keeps its place among pods of its priority."""
+        It keeps its place among the pods of its priority.
+        """
         if not pod.sub_queue:
             raise WrongState(f"pod {pod} is {'bound' if pod.node else 'finished'}, not waiting")
         if pod.shape.job:
             raise WrongState(f"pod {pod} is a task of job {pod.shape.job}; update the job")
-        parsed, scheduling_class = template.parsed, pod.shape.scheduling_class
-        admit_to_queue(
-            parsed._replace(priority=None, priority_class="", time_limit=0), self.cluster.queue_tree
+        scheduling_class = self._parts.resolver.resolve_update(
+            template.parsed, pod.shape.scheduling_class, new_priority
         )
-        if rerank:
-            new = self.rerank(parsed)
-            scheduling_class = scheduling_class._replace(
-                priority=new.priority, preempts=new.preempts
-            )
         # A pause that keeps two attempts apart must run its course.
-        pause = pod.backoff_until if pod.template.parsed.at_most_once else None
-        self.queue.remove(pod)
-        self.pods.replace_template(pod, template, scheduling_class)
-        self.queue.add(pod, SubQueue.ACTIVE if pause is None else SubQueue.BACKOFF, pause)
+        backoff_until = pod.backoff_until if pod.template.parsed.at_most_once else None
+        self._parts.lifecycle.replace_template(pod, template, scheduling_class, backoff_until)
 
-    def restore(self, pod: Pod, nominated: str | None = None) -> None:
-        """Take up a stored pod. All else comes first, then pods in order of arrival."""
-        pod.template.users += 1
-        self.pods.index(pod)
-        if job := pod.shape.job:
-            job.pods[pod] = None
-            if pod.finished_at is None:
-                job.live_pods[pod] = None
-        else:
-            self.cluster.gpu_demand.note(pod.shape.family, pod.shape.resources)
-        if pod.attempts:
-            pod.shape = self.pods.catalog.with_flags(pod.shape, pod.attempts)
-        if pod.sub_queue:
-            self.queue.add(pod, pod.sub_queue, pod.backoff_until)
-            if nominated:
-                self.queue.nominate(pod, self.cluster.nodes[nominated])
-                del self.changes.pods[pod]
-        elif pod.attempts and (attempt := pod.attempts[-1]).ended_at is None:
-            node = self.cluster.nodes[attempt.node_name]
-            self.cluster.add_pod(pod, node)
-            if pod.shape.max_duration:
-                limit = pod.shape.scheduling_class.time_limit
-                self.lifecycle.time_limits.set(pod, attempt.bound_at + limit)
-            if attempt.eviction:
-                self.lifecycle.grace_periods.set(pod, attempt.eviction.deadline)
-            if node.no_execute_taints:
-                self.lifecycle.review_taints(pod, node)
-        else:
-            pod.finished_at = pod.finished_at or pod.created_at
-            self.pods.note_finished(pod, restored=True)
+    def stop_pod(self, pod: Pod, cause: Cause, grace: int | None, now: float) -> None:
+        """Cancel or delete a pod, as `cause` says. `grace` replaces its own grace period."""
+        self._parts.lifecycle.stop(pod, cause, grace, now)
+
+    def report_status(self, report: StatusReport, now: float) -> bool:
+        """Take a node's news of an attempt. False if that attempt is unknown or over."""
+        pod = self._parts.pods.by_uid.get(report.uid)
+        if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
+            return False
+        apply_report(self._parts.lifecycle, pod, report, now)
+        return True
+
+    # Jobs.
+
+    def submit_jobs(
+        self, submissions: Sequence[JobSubmission], now: float, dry_run: bool = False
+    ) -> list[job_pb2.Job]:
+        """Create jobs, all or none. They get their pods in `schedule`."""
+        parts = self._parts
+        prepared = parts.job_commands.prepare(submissions)
+        jobs = [each.message for each in prepared]
+        gangs = (job.spec for job in jobs if job.spec.HasField("gang"))
+        members = sum(group.count for spec in gangs for group in spec.tasks)
+        self._check_room(parts.job_controller.unfinished.total() + len(jobs) + members)
+        if not dry_run:
+            parts.job_commands.add(prepared, now)
+        return jobs
+
+    def update_job(self, job: Job, update: JobUpdate, now: float) -> None:
+        """Change the priority, the hold, the parallelism or the replicas of a job."""
+        self._parts.job_commands.update(job, update, now)
+
+    def cancel_job(self, job: Job, grace: int | None, now: float) -> None:
+        """Stop a job's pods, and have it fail. A finished job stays as it is."""
+        controller = self._parts.job_controller
+        controller.reconcile(now)
+        if job.finished_at is None:
+            controller.end(job, Reason.CANCELLED, "the job was cancelled", grace, now)
+
+    def delete_job(self, job: Job, grace: int | None, now: float) -> None:
+        """Stop a job's pods, and remove it and them once they have ended."""
+        controller = self._parts.job_controller
+        controller.reconcile(now)
+        controller.end(job, Reason.DELETED, "the job was deleted", grace, now)
+
+    # Nodes.
+
+    def register_nodes(
+        self,
+        messages: Iterable[node_pb2.Node],
+        now: float,
+        *,
+        by_agent: bool = False,
+        dry_run: bool = False,
+    ) -> tuple[int, int]:
+        """Add or redescribe nodes, all or none. Returns how many were new, and how many changed."""
+        return self._parts.nodes.register(messages, now, by_agent, dry_run)
+
+    def update_node(self, name: str, patch: node_pb2.NodePatch, now: float) -> Node:
+        """Apply an operator's patch to a node."""
+        return self._parts.nodes.update(name, patch, now)
+
+    def drain_node(self, name: str, grace: int | None, now: float) -> DrainNodeResponse:
+        """Cordon a node, and evict those of its pods that disruption budgets allow to go now."""
+        parts = self._parts
+        node = parts.nodes.update(name, node_pb2.NodePatch(unschedulable=True), now)
+        return drain(node, parts.budgets, parts.lifecycle, grace, now)
+
+    def delete_node(self, name: str, force: bool, now: float) -> int:
+        """Remove a node, which must be empty unless `force`. Returns the attempts that it lost."""
+        return self._parts.nodes.delete(name, force, now)
+
+    # Agents and their leases. The caller keeps the leases, since a heartbeat is no command.
+
+    def attach_agent(
+        self,
+        names: Iterable[str],
+        instance: str,
+        held: Collection[tuple[str, int]],
+        now: float,
+        ahead: bool = False,
+    ) -> None:
+        """Give nodes to an agent instance that holds these (uid, attempt) pairs.
+
+        An attempt that may have started is never started again: if the agent lacks it, it is lost.
+        If the agent is `ahead` of a database that was restored, any attempt may have started.
+        """
+        nodes = [self._parts.nodes.find(name) for name in names]
+        for node in nodes:
+            self._parts.nodes.attach(node, instance, held, now, ahead)
+
+    def refuse_agent(self, names: Iterable[str], instance: str, now: float) -> None:
+        """Note that an agent was turned away. It lives, so its nodes' pods are not given up."""
+        for name in names:
+            node = self._parts.cluster.nodes.get(name)
+            if node and node.agent_instance == instance:
+                self._parts.unreachable.note_refusal(name, now)
+
+    def mark_unreachable(self, name: str, now: float) -> None:
+        """Taint a node whose lease has run out. Its pods are given up as their tolerations end."""
+        self._parts.nodes.mark_unreachable(name, now)
+
+    def restart_leases(self, now: float) -> None:
+        """Give up no pod for a whole lease, after a time in which no agent could be heard."""
+        self._parts.unreachable.restart_leases(now)
+
+    # Other objects.
+
+    def apply_objects(
+        self, messages: Sequence[ApiObject], now: float, dry_run: bool = False
+    ) -> list[ApplyOutcome.ValueType]:
+        """Create or replace objects, all or none."""
+        return self._parts.objects.apply(messages, now, dry_run)
+
+    def delete_object(self, key: Key, now: float) -> None:
+        """Remove an object, unless unfinished work or another object depends on it."""
+        self._parts.objects.delete(key, now)
+
+    # Scheduling.
 
     def schedule(
         self,
@@ -185,56 +206,42 @@ class Engine:
         proceed: Callable[[], bool] = lambda: True,
         begin: Callable[[], None] = lambda: None,
     ) -> None:
-        """Act on the deadlines that have come, then try pods for as long as `proceed` allows."""
-        self.lifecycle.time_out(now)
-        self.lifecycle.end_grace_periods(now)
-        self.lifecycle.evict_tainted(now)
-        for pod in self.queue.backoff.due(now):
-            self.queue.move(pod, SubQueue.ACTIVE)
-        for pod in self.pods.finished.expired(now):
-            self.pods.remove(pod)
-        self.queue.wake_for_guarantees(now)
-        self.cycle.run(now, proceed, begin)
-        self.job_controller.collect_garbage(now)
+        """Act on the deadlines that have come, and then try pods.
+
+        `begin` is called before the first try, and `proceed` after each, so the caller can time the
+        tries. It stops when `proceed` says no, or when no pod is left to try.
+        """
+        parts = self._parts
+        parts.timeouts.run(now)
+        parts.queue.wake_for_guarantees(now)
+        parts.cycle.run(now, proceed, begin)
+        parts.job_controller.collect_garbage(now)
+
+    def answer_extenders(self, request: ExtenderRequest, result: ExtenderResult) -> None:
+        """Take the result of one of `Changes.extender_requests`. Each must get one."""
+        self._parts.queue.extender_queue.answer(request, result)
 
     def sweep(self) -> bool:
-        """Give a few more parked shapes a try, in case a plugin left an event undeclared.
+        """Wake a few more parked shapes, in case a plugin has left an event undeclared.
 
-        Returns False once all have had theirs.
+        Returns False once all have been woken. The next call then starts over.
         """
-        return self.queue.sweep(_SWEPT_AT_A_TIME)
+        return self._parts.queue.sweep(_SWEPT_AT_A_TIME)
 
-    def next_work(self, now: float) -> float | None:
-        """When `schedule` next has something to do, if no command comes first."""
-        if self.queue.head():
-            return now
-        deadlines = (
-            self.queue.backoff.earliest(),
-            self.lifecycle.grace_periods.earliest(),
-            self.lifecycle.taint_evictions.earliest(),
-            self.cycle.reason_updater.due(),
-            self.pods.finished.due(),
-            self.lifecycle.time_limits.earliest(),
-            self.queue.guarantees_due,
-            self.job_controller.due(),
-        )
-        return min((each for each in deadlines if each is not None), default=None)
+    def take_changes(self) -> Changes:
+        """All that has changed since the last call."""
+        return self._parts.changes.take()
 
-    def _admit_task(self, template: Template, in_gang: bool) -> SchedulingClass:
-        scheduling_class = self.admit(template.parsed)
-        for each in self.profiles[template.parsed.family.profile].extenders if in_gang else ():
-            if (
-                not each.managed_resources
-                or each.managed_resources & template.resources.requests.keys()
-            ):
-                raise Invalid("spec", "an extender has a say on it, so it cannot be in a gang")
-        return scheduling_class
+    # Filling a new engine.
+
+    def restore(self, stored: StoredState) -> None:
+        """Load what an earlier engine has committed. That is no change."""
+        restore(self._parts, stored)
+
+    def import_dump(self) -> DumpImport:
+        """Start to load a dump of a cluster, into an engine whose changes are never committed."""
+        return DumpImport(self._parts)
 
     def _check_room(self, more: int) -> None:
-        if self.queue.length + more > (most := self.settings.max_waiting_pods):
+        if self._parts.queue.length + more > (most := self.settings.max_waiting_pods):
             raise Exhausted(f"at most {most} pods may wait; submit these later")
-
-    def check_profile(self, family: Family) -> None:
-        if (name := family.profile) not in self.profiles:
-            known = ", ".join(sorted(self.profiles))
-            raise Invalid("spec.scheduler_name", f"no profile is named {name!r}; there are {known}")

@@ -40,12 +40,12 @@ class AgentStreams:
                 )
             if holder and 0 < stream.sequence < holder.sequence:
                 raise Unavailable("the agent has a newer stream")
-            node = engine.cluster.nodes.get(name)
+            node = engine.queries.nodes().get(name)
             if node and node.pods and node.agent_instance not in ("", stream.instance):
-                left = self.leases.left(name) + engine.lifecycle.unreachable.margin
+                left = self.leases.left(name) + engine.queries.lease_margin()
                 if node.silent_since is not None:
                     left = max(
-                        left, node.silent_since + engine.lifecycle.unreachable.margin - time.time()
+                        left, node.silent_since + engine.queries.lease_margin() - time.time()
                     )
                 if left > 0:
                     raise Unavailable(
@@ -87,7 +87,7 @@ class AgentStreams:
         self.serving.update(dict.fromkeys(stream.node_names, stream))
         decisions, unwanted = DecisionBatch(self.serving, dict.fromkeys(gone, stream)), set(held)
         for name in stream.node_names:
-            for pod in engine.cluster.nodes[name].pods:
+            for pod in engine.queries.nodes()[name].pods:
                 attempt, row, message = pod.attempts[-1], to_row(pod), pod_pb2.Pod()
                 unwanted.discard((pod.uid, attempt.number))
                 # An attempt that is to stop is not started first; the agent reports it as ended.
@@ -100,7 +100,7 @@ class AgentStreams:
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:
-            other = engine.pods.by_uid.get(uid)
+            other = engine.queries.pod_with_uid(uid)
             same = other and other.node and other.node.agent_instance == stream.instance
             if other and same and other.attempts[-1].number == number:
                 continue  # it runs on a node that another of the agent's streams serves

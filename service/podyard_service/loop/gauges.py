@@ -25,11 +25,13 @@ class Gauges:
         self.nodes = dict.fromkeys(_STATES, 0)
         self._engine = engine
         self._states: dict[Node, str] = {}
-        self.update(engine.cluster.nodes.values())
+        self.update(engine.queries.nodes().values())
 
     def update(self, changed: Iterable[Node]) -> None:
         """Call this while the engine equals the database. It logs nodes that are lost or back."""
-        self.pods = {queue.value: n for queue, n in self._engine.queue.lengths().items()}
+        self.pods = {
+            queue.value: n for queue, n in self._engine.queries.sub_queue_lengths().items()
+        }
         lost, back = [], []
         for node in changed:
             if before := self._states.pop(node, None):

@@ -26,9 +26,9 @@ class Leases:
     def begin(self, engine: Engine) -> None:
         self._engine = engine
         self._afresh = self._reviewed = now = time.monotonic()
-        nodes = engine.cluster.nodes.values()
+        nodes = engine.queries.nodes().values()
         self._unserved = {n.name: now for n in nodes if n.agent_instance and n.silent_since is None}
-        engine.lifecycle.unreachable.restart_leases(time.time())
+        engine.restart_leases(time.time())
 
     def end(self) -> None:
         self._engine = None
@@ -57,14 +57,14 @@ class Leases:
         self.check_for_stall(now)
         for name in self._expired():
             del self._unserved[name]
-            self._engine.nodes.mark_unreachable(name, now)
+            self._engine.mark_unreachable(name, now)
 
     def check_for_stall(self, now: float) -> None:
         """Call this before the engine acts on deadlines that may have passed during a stall."""
         self._notice(outage=False)
         if self._interrupted and self._engine:
             self._interrupted = False
-            self._engine.lifecycle.unreachable.restart_leases(now)
+            self._engine.restart_leases(now)
 
     def _notice(self, outage: bool) -> None:
         # Nobody could be heard while this process stood still or had lost its database.

@@ -1,16 +1,13 @@
 """A pod as the engine's record, as a stored row and as a message."""
 
 import sys
-from collections.abc import Mapping
 from functools import lru_cache
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.model.catalog import Catalog, StoredTemplate
-from podyard_service.engine.model.job import Job
+from podyard_service.engine.loading.stored import References
 from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, SubQueue
-from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_storage.records import PodRow
 
@@ -53,40 +50,31 @@ def to_row(pod: Pod) -> PodRow:
     )
 
 
-class PodReader:
-    """Rows become records a million at a time, so those alike share the search for their shape."""
-
-    def __init__(self, catalog: Catalog, templates: Mapping[int, StoredTemplate]) -> None:
-        self._catalog = catalog
-        self._templates = templates
-        self._shapes: dict[tuple[int, int, bool, int, Job | None], Shape] = {}
-
-    def read(self, row: PodRow, job: Job | None) -> Pod:
-        past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
-        limit, preempts = (
-            (past.time_limit_seconds, not past.preemption_policy) if past else (0, True)
-        )
-        template = self._templates[row.template_id]
-        key = template.id, row.priority, preempts, limit, job
-        if not (shape := self._shapes.get(key)):
-            scheduling_class = template.parsed.scheduling_class(*key[1:])
-            shape = self._shapes[key] = self._catalog.with_class(template.shape, scheduling_class)
-        pod = Pod(row.arrival, row.uid, row.name, template, shape, row.created_at)
-        pod.phase, pod.sub_queue = _PHASES[row.phase], _QUEUES.get(row.queue)
-        pod.tries, pod.backoff_until, pod.revision = row.tries, row.backoff_until, row.revision
-        pod.status_reason = _status_reason(row.reason, row.message, row.rejected_by)
-        if row.job_name:
-            pod.job_name = sys.intern(row.job_name)
-        if past:
-            pod.attempts = tuple(map(_decode_attempt, past.attempts))
-            pod.victims, pod.index, pod.failures = (
-                tuple(past.victims),
-                past.task_index,
-                past.failures,
-            )
-            if past.HasField("finish_time"):
-                pod.finished_at = _seconds(past.finish_time)
-        return pod
+def from_row(row: PodRow, references: References) -> Pod:
+    """The engine's record of a stored pod."""
+    past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
+    template = references.templates[row.template_id]
+    job = references.job(row.namespace, row.job_name, row.arrival) if row.job_name else None
+    preempts = not (past and past.preemption_policy)
+    time_limit = past.time_limit_seconds if past else 0
+    shape = references.shape(template, row.priority, preempts, time_limit, job)
+    pod = Pod(row.arrival, row.uid, row.name, template, shape, row.created_at)
+    pod.phase = _PHASES[row.phase]
+    pod.sub_queue = _QUEUES.get(row.queue)
+    pod.tries = row.tries
+    pod.backoff_until = row.backoff_until
+    pod.revision = row.revision
+    pod.status_reason = _status_reason(row.reason, row.message, row.rejected_by)
+    if row.job_name:
+        pod.job_name = sys.intern(row.job_name)
+    if past:
+        pod.attempts = tuple(map(_decode_attempt, past.attempts))
+        pod.victims = tuple(past.victims)
+        pod.index = past.task_index
+        pod.failures = past.failures
+        if past.HasField("finish_time"):
+            pod.finished_at = _seconds(past.finish_time)
+    return pod
 
 
 def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:

@@ -24,7 +24,7 @@ from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
 from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
 from podyard_service.loop.leadership import LEASE_SECONDS, Leadership
-from podyard_service.loop.loader import load
+from podyard_service.loop.loader import StoredRows
 from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, unpacked
 from podyard_service.loop.steps import Answered, Call, Sinks, Step, Steps
 from podyard_storage.errors import StoreError, Superseded
@@ -97,7 +97,7 @@ class SchedulerLoop:
 
     def template_in_use(self, data: bytes) -> Template | None:
         """It needs no step: a template is the same whether or not it is committed."""
-        return self._steps.engine.pods.catalog.find(data) if self._steps else None
+        return self._steps.engine.queries.template_in_use(data) if self._steps else None
 
     async def call(
         self,
@@ -128,7 +128,7 @@ class SchedulerLoop:
         self._wake.set()
         return future
 
-    async def read(self, look: Callable[[Step], _T]) -> _T:
+    async def read(self, look: Callable[[Step], _T], weight: int = 1) -> _T:
         """Run `look` between steps, while the engine equals the database. It changes nothing."""
         result: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
 
@@ -138,7 +138,7 @@ class SchedulerLoop:
             except Exception as error:
                 result.set_exception(error)
 
-        await self.call(lambda step: None, then=then)
+        await self.call(lambda step: None, weight, then=then)
         return result.result()
 
     async def call_once(
@@ -305,7 +305,7 @@ class SchedulerLoop:
         engine = self._new_engine()
         with loading(again=self._loaded):
             self._loaded = True
-            load(engine, store)
+            engine.restore(StoredRows(store))
         receipts = Receipts(store.load_receipt_keys(time.time() - WINDOW_SECONDS))
         if store.position() != position:
             raise StoreError("the database changed while it was being read")
@@ -336,7 +336,7 @@ class SchedulerLoop:
         steps = self._steps
         while steps is self._steps:
             try:
-                await self.call(lambda s: s.engine.queue.extender_queue.answer(request, result))
+                await self.call(lambda s: s.engine.answer_extenders(request, result))
                 return
             except Unavailable:
                 await asyncio.sleep(_FOLLOW_SECONDS)

@@ -93,7 +93,7 @@ class Steps:
 
     def due(self, now: float) -> float:
         """When a step is next needed, if no call comes first."""
-        due = self.engine.next_work(now)
+        due = self.engine.queries.next_work(now)
         return self._next_sweep if due is None else min(due, self._next_sweep)
 
     async def take(self, inbox: deque[Call[Any]]) -> None:
@@ -149,7 +149,7 @@ class Steps:
         while True:
             engine.schedule(now, proceed, begin)
             limit = end if weight or inbox else start + _BACKLOG_SECONDS
-            if clock() >= limit or not engine.queue.head():
+            if clock() >= limit or not engine.queries.has_pod_to_try():
                 return try_seconds
             await _give_way()
             pause = clock() + _SLICE_SECONDS
@@ -180,7 +180,7 @@ class Steps:
             receipts.append(Receipt(*call.key, answer, step.now))
 
     async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> Changes:
-        sinks, changes = self._sinks, step.engine.changes.take()
+        sinks, changes = self._sinks, step.engine.take_changes()
         decisions = sinks.agent_streams.decisions()
         commit = Journal(step.position, step.now, decisions).record(changes)
         if commit.events or receipts or tidy:

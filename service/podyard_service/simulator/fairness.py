@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from math import fsum, prod
 
-from podyard_service.engine.state.queue_tree import QueueTree
+from podyard_service.engine.model.queue import QueueUsage
 
 
-def entitlements(tree: QueueTree, active: Collection[str]) -> dict[str, float]:
+def entitlements(queues: Mapping[str, QueueUsage], active: Collection[str]) -> dict[str, float]:
     """Each queue's part of the cluster by weight, among the branches that have work."""
-    paths = {name: tree.by_name[name].path if name in tree.by_name else [] for name in active}
+    paths = {name: queues[name].path if name in queues else [] for name in active}
     weights: dict[str, int] = defaultdict(int)
     for share in {share for path in paths.values() for share in path}:
         weights[share.spec.parent] += share.weight

@@ -15,12 +15,10 @@ from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import RequestError
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.objects import Key, copied
-from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.model.objects import copied
+from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.submissions import JobSubmission, Submission
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.state.queue_rules import check_tree
-from podyard_service.engine.volumes.claims import settle_unstated
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.workload import Item, Workload, bind_time, node_of
 
@@ -31,6 +29,7 @@ class Intake:
     def __init__(self, engine: Engine, workload: Workload, profile: str) -> None:
         self.items: dict[Pod | Job, Item] = {}  # the jobs, and the pods that belong to none
         self._engine = engine
+        self._dump = engine.import_dump()
         self._workload = workload
         self._profile = profile
         self._parsed_specs: ParsedSpecs = {}
@@ -69,9 +68,9 @@ class Intake:
         with _blamed(item.source):
             if isinstance(message, job_pb2.Job):
                 (job,) = engine.submit_jobs([self._job(item, message)], now)
-                self.items[engine.jobs.find(job.metadata.namespace, job.metadata.name)] = item
+                self.items[engine.queries.job(job.metadata.namespace, job.metadata.name)] = item
             else:
-                self.items[engine.submit([self._pod(item, message)], now)[0]] = item
+                self.items[engine.submit_pods([self._pod(item, message)], now)[0]] = item
 
     def _build_cluster(self) -> None:
         engine, workload = self._engine, self._workload
@@ -79,20 +78,19 @@ class Intake:
             with _blamed(source):
                 admit_node(node := copied(given))
                 node.status.ClearField("silent_since")  # its taints stay
-                engine.nodes.register([node], workload.start)
-        queues = {}
+                engine.register_nodes([node], workload.start)
+        objects = []
         for source, message in workload.objects.values():
             with _blamed(source):
                 check_object(other := copied(message), stated_status=True)
-            engine.cluster.objects.set(Key.of(other), other)
-            if isinstance(other, Queue):
-                queues[other.metadata.name] = other
+            objects.append(other)
         with _blamed("queues"):
-            check_tree([*queues.values()], engine.cluster.queue_tree, lambda _: False)
-        settle_unstated(engine.cluster.objects)
-        engine.objects.rebuild_queue_tree()
+            self._dump.check_queues([each for each in objects if isinstance(each, Queue)])
+        self._dump.add_objects(objects)
 
     def _take_up_present(self) -> None:
+        """Add the jobs and the pods that exist when the run starts."""
+        nodes, start = self._engine.queries.nodes(), self._workload.start
         bound = []
         for item in sorted(self._workload.present, key=lambda each: each.message.status.arrival):
             with _blamed(item.source):
@@ -100,58 +98,29 @@ class Intake:
                     self._take_up_job(item, message)
                     continue
                 pod = self._take_up_pod(item, message)
-            if node_of(message) in self._engine.cluster.nodes:
+            if node_of(message) in nodes:
                 bound.append((pod, message))
-            else:
-                self._engine.queue.add(pod, SubQueue.ACTIVE)
         # Shares keep their devices, and whole GPUs take those that are left.
         for pod, message in sorted(bound, key=lambda each: not each[0].shape.family.gpu_share):
-            self._put_back(pod, message)
+            node, bound_at = nodes[node_of(message)], bind_time(message) or start
+            self._dump.bind_pod(pod, node, message.status, bound_at, start)
 
     def _take_up_job(self, item: Item, given: job_pb2.Job) -> None:
         message = self._job(item, given).message
         message.status.CopyFrom(given.status)
-        message.status.arrival = self._engine.pods.arrive()
-        self._engine.jobs.restore(message)
-        if (job := self._engine.jobs.find(_namespace(message), item.name)).finished_at is None:
+        job = self._dump.add_job(message)
+        if job.finished_at is None:
             self.items[job] = item
 
     def _take_up_pod(self, item: Item, message: pod_pb2.Pod) -> Pod:
-        engine, status = self._engine, message.status
-        submission = self._pod(item, message)
-        parsed = submission.template.parsed
-        job = engine.jobs.by_name.get((_namespace(message), status.job_name))
+        job = self._engine.queries.jobs().get((_namespace(message), message.status.job_name))
         if job not in self.items:
             job = None
-        if job:
-            scheduling_class = job.task(status.task_index)[1]
-        elif status.arrival:
-            preempts = status.preemption_policy != "Never"
-            scheduling_class = parsed.scheduling_class(
-                status.priority, preempts, status.time_limit_seconds
-            )
-        else:
-            scheduling_class = engine.admit(parsed)
-        (pod,) = engine.pods.create([submission], [scheduling_class], self._workload.start)
-        if job:
-            pod.job_name, pod.index, pod.failures = job.name, status.task_index, status.failures
-            job.pods[pod] = job.live_pods[pod] = None
-            # The job may have been read before this pod was made.
-            job.progress.next_index = max(job.progress.next_index, pod.index + 1)
-            if pod.index in job.progress.again:
-                job.progress.again.remove(pod.index)
-        else:
+        submission = self._pod(item, message)
+        pod = self._dump.add_pod(submission, message.status, job, self._workload.start)
+        if not job:
             self.items[pod] = item
         return pod
-
-    def _put_back(self, pod: Pod, message: pod_pb2.Pod) -> None:
-        lifecycle, start = self._engine.lifecycle, self._workload.start
-        last = message.status.attempts[-1] if message.status.attempts else pod_pb2.Attempt()
-        node = self._engine.cluster.nodes[node_of(message)]
-        lifecycle.bind(pod, node, bind_time(message) or start, next(iter(last.devices), None))
-        if last.HasField("eviction"):
-            left = max(round(last.eviction.deadline.ToSeconds() - start), 0)
-            lifecycle.evict(pod, last.eviction.cause, last.eviction.message, left, start)
 
     def _pod(self, item: Item, given: pod_pb2.Pod) -> Submission:
         if (template := self._templates.get(id(given))) is None:

@@ -61,8 +61,8 @@ def pack(
 ) -> Packing:
     """Each pod is submitted when its turn comes, and is cancelled if its one try fails."""
     engine = contender.engine(seed)
-    engine.nodes.register([copied(node) for node in nodes], 0)
-    capacity = capacity_of(engine.cluster.nodes.values())
+    engine.register_nodes([copied(node) for node in nodes], 0)
+    capacity = capacity_of(engine.queries.nodes().values())
     if GPU not in capacity:
         raise SimulationError("--fill counts GPU demand, and no node has a GPU")
     templates = _templates(pods, contender.profile)
@@ -71,7 +71,7 @@ def pack(
     demand = placed = 0
     curve, stride = [(0.0, 0.0)], len(line) // _POINTS + 1
     for number, (_, size) in enumerate(line, 1):
-        (pod,) = engine.submit([Submission(templates[size], f"pod-{number}")], 0)
+        (pod,) = engine.submit_pods([Submission(templates[size], f"pod-{number}")], 0)
         engine.schedule(0)
         demand += size.gpu_milli
         if pod.node:
@@ -80,8 +80,8 @@ def pack(
         elif pod.sub_queue is SubQueue.BACKOFF:
             raise SimulationError(f"{contender.label}: {pod.status_reason.message}")
         else:
-            engine.lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, None, 0)
-        engine.changes.take()
+            engine.stop_pod(pod, pod_pb2.CAUSE_CANCELLED, None, 0)
+        engine.take_changes()
         if number % stride == 0 or number == len(line):
             curve.append((demand / capacity[GPU], used[GPU] / capacity[GPU]))
             progress(number / len(line))

@@ -11,6 +11,7 @@ from podyard.v1 import pod_pb2
 from podyard.v1.agent_service_pb2 import Exited, Running, StatusReport
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.settings import EngineSettings, Retention
 from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError
@@ -55,9 +56,7 @@ class _Replay:
         self._tally = Tally(engine, workload, self._intake)
         self._exits: list[tuple[float, int, int, Pod]] = []  # time, arrival, attempt
         self._guessed: set[Pod | Job] = set()  # work that got the default run time
-        protected = max(
-            each.spec.min_run_seconds for each in engine.cluster.queue_tree.by_name.values()
-        )
+        protected = max(each.spec.min_run_seconds for each in engine.queries.queues().values())
         self._pause = 60.0 + protected
         self._longest = 0.0  # of what a pod that has started may take to end and come back
 
@@ -93,14 +92,14 @@ class _Replay:
             *_, number, pod = heapq.heappop(self._exits)
             if _runs(pod, number):
                 report = StatusReport(uid=pod.uid, attempt=number, exited=Exited())
-                engine.lifecycle.report(report, now)
+                engine.report_status(report, now)
         while self._arrivals and self._workload.start + self._arrivals[0].arrival <= now:
             self._intake.submit(item := self._arrivals.popleft(), now)
             tally.arrive(item, now)
         engine.schedule(now)
-        changes = engine.changes.take()
+        changes = engine.take_changes()
         for pod in changes.pods:
-            if pod.status_reason.reason == "SchedulerError":
+            if pod.status_reason.reason is Reason.SCHEDULER_ERROR:
                 raise SimulationError(f"{self._label}: pod {pod}: {pod.status_reason.message}")
         tally.note(changes, now)
         for pod in changes.binds:
@@ -112,7 +111,7 @@ class _Replay:
             return
         attempt, job = pod.attempts[-1], pod.shape.job
         report = StatusReport(uid=pod.uid, attempt=attempt.number, running=Running())
-        self._engine.lifecycle.report(report, attempt.bound_at)
+        self._engine.report_status(report, attempt.bound_at)
         end = max(self._end_of(pod, now), now)
         backoff = (job.spec.retry_backoff_seconds or _DEFAULT_BACKOFF) if job else 0
         stay = min(end - now, pod.shape.max_duration or FOREVER)
@@ -142,7 +141,7 @@ class _Replay:
     def _next(self, now: float) -> float:
         while self._exits and not _runs(self._exits[0][3], self._exits[0][2]):
             heapq.heappop(self._exits)
-        work = self._engine.next_work(now)
+        work = self._engine.queries.next_work(now)
         return min(
             FOREVER if work is None else max(work, now),
             self._exits[0][0] if self._exits else FOREVER,

@@ -46,7 +46,7 @@ class Tally:
     """A tenant is a queue or, if all work is in one queue, a namespace."""
 
     def __init__(self, engine: Engine, workload: Workload, intake: Intake) -> None:
-        self.capacity = capacity_of(engine.cluster.nodes.values())
+        self.capacity = capacity_of(engine.queries.nodes().values())
         self.samples: list[Sample] = []
         self.tasks: Counter[str] = Counter()  # by tenant
         self.waits: dict[str, list[float]] = defaultdict(list)
@@ -66,12 +66,14 @@ class Tally:
         self._used: Counter[str] = Counter()
         self._waiting_of: dict[Job, int] = {}
         self._waiting = 0
-        self._leaving = {pod.uid for pod in engine.pods if pod.node and pod.attempts[-1].eviction}
+        self._leaving = {
+            pod.uid for pod in engine.queries.pods() if pod.node and pod.attempts[-1].eviction
+        }
         for item in intake.items.values():
             self.arrive(item, workload.start)
         for item in workload.present:
             if isinstance(message := item.message, pod_pb2.Pod) and node_of(message):
-                pod = engine.pods.find(message.metadata.namespace or "default", item.name)
+                pod = engine.queries.pod(message.metadata.namespace or "default", item.name)
                 self._begun.update([_task(pod)] if pod.node else ())
 
     @property
@@ -86,7 +88,7 @@ class Tally:
 
     def note(self, changes: Changes, now: float) -> None:
         for evict in changes.evicts:
-            pod = self._engine.pods.by_uid.get(evict.uid)
+            pod = self._engine.queries.pod_with_uid(evict.uid)
             if evict.uid in self._leaving:  # it was told before the start
                 self._leaving.remove(evict.uid)
             elif pod and (cause := _EVICTIONS.get(evict.eviction.cause)):
@@ -150,7 +152,7 @@ class Tally:
             if share or self._backlog[tenant]:
                 shares[tenant] = share
         if self.by_queue:
-            due = entitlements(self._engine.cluster.queue_tree, shares)
+            due = entitlements(self._engine.queries.queues(), shares)
             shares = {tenant: share / due[tenant] for tenant, share in shares.items()}
         return fairness(shares, [tenant for tenant in shares if self._backlog[tenant]])
 

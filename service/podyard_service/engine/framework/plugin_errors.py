@@ -6,9 +6,7 @@ and must reach the caller, which drops the engine.
 
 from types import TracebackType
 
-
-class PluginError(Exception):
-    """A plugin raised, or gave an answer that cannot be used. The message is the cause's repr."""
+from podyard_service.engine.errors import PluginError
 
 
 class _PluginCalls:

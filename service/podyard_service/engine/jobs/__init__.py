@@ -1,1 +1,1 @@
-"""Jobs, gangs, reservations, and the rules and accounts of Queue objects."""
+"""Jobs: their pods, their status, and the room that is reserved for those that wait."""

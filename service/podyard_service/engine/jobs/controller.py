@@ -1,26 +1,36 @@
-"""Keeps each job's pods in line with its spec, and its status in line with its pods."""
+"""The job controller, which keeps each job's pods in line with its spec."""
 
 from collections import Counter
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.errors import NotFound, WrongState
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
-from podyard_service.engine.model.status_reason import Reason
+from podyard_service.engine.model.pod_state import PodState
+from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
-
-DELETED = "Deleted"
 
 _REMOVED_AT_A_TIME = 5000
 
 
 class JobController:
-    """An array has one pod in line at a time: the next is made when it is bound or nominated."""
+    """The job controller. It creates a job's pods, and updates the job's status from them.
+
+    A job never goes through the scheduling cycle: its pods do. A gang gets all its pods at once.
+    An array has one waiting pod at a time, and gets the next when that one is bound or nominated.
+    So an array of a million tasks costs little until they run.
+
+    Invariants:
+    - A job is in `dirty_jobs` whenever it or one of its pods has changed since `reconcile`.
+    - The cycle reconciles last, so a job's status is committed together with its pods.
+    - A job that is ending gets no new pods, and finishes once it has no live ones.
+    """
 
     def __init__(
         self,
@@ -28,25 +38,37 @@ class JobController:
         queue: SchedulingQueue,
         lifecycle: PodLifecycle,
         changes: Changes,
-        keep: Retention,
+        retention: Retention,
     ) -> None:
-        self.jobs: dict[tuple[str, str], Job] = {}
+        self.jobs: dict[tuple[str, str], Job] = {}  # by namespace and name
         self.dirty_jobs: dict[Job, None] = {}
-        self.finished: FinishedRecords[Job] = FinishedRecords(keep)
         self.unfinished: Counter[str] = Counter()  # by queue
-        self.deleting: dict[Job, None] = {}  # deleted, with finished pods still to remove
-        self._dependants: dict[tuple[str, str], dict[Job, None]] = {}
+        self._finished: FinishedRecords[Job] = FinishedRecords(retention)
+        self._deleting: dict[Job, None] = {}  # finished and deleted, with pods still to remove
+        self._dependants: dict[tuple[str, str], dict[Job, None]] = {}  # by the job they wait for
         self._pods = pods
         self._queue = queue
         self._lifecycle = lifecycle
         self._changes = changes
 
+    def find(self, namespace: str, name: str, uid: str = "") -> Job:
+        """The job of this name. Raises NotFound, or WrongState if it has not the given uid."""
+        job = self.jobs.get((namespace, name))
+        if job is None:
+            raise NotFound(f"job {namespace}/{name} not found")
+        if uid and uid != job.message.metadata.uid:
+            raise WrongState(
+                f"job {job} is another job by now, with uid {job.message.metadata.uid}"
+            )
+        return job
+
     def add(self, job: Job) -> None:
+        """Take charge of a new or a stored job."""
         self.jobs[job.namespace, job.name] = job
         if job.finished_at is not None:
-            self.finished.add(job, restored=True)
-            if job.progress.ending == DELETED:
-                self.deleting[job] = None
+            self._finished.add(job, restored=True)
+            if job.progress.ending == Reason.DELETED:
+                self._deleting[job] = None
             return
         self.unfinished[job.queue_name] += 1
         for dependency in job.status.waiting_for:
@@ -54,6 +76,7 @@ class JobController:
         job.mark_dirty()
 
     def reconcile(self, now: float) -> None:
+        """Bring every dirty job's pods and status up to date."""
         while self.dirty_jobs:
             job = next(iter(self.dirty_jobs))
             self._reconcile_job(job, now)
@@ -61,95 +84,85 @@ class JobController:
                 del self.dirty_jobs[job]
 
     def collect_garbage(self, now: float) -> None:
-        """Remove what is deleted or past its retention, a bounded amount at a time."""
-        room = _REMOVED_AT_A_TIME
-        for job in list(self.deleting):
-            while job.pods and room:
-                room -= 1
-                if not (pod := job.pods.popitem()[0]).removed:
-                    self._pods.remove(pod)
+        """Remove the jobs that are deleted or past their retention, a bounded amount at a time."""
+        allowance = _REMOVED_AT_A_TIME
+        for job in list(self._deleting):
+            while job.pods and allowance:
+                allowance -= 1
+                pod, _ = job.pods.popitem()
+                self._lifecycle.remove(pod)
             if not job.pods:
                 self._remove(job)
-        for job in self.finished.expired(now):
-            if job not in self.deleting:
+        for job in self._finished.expired(now):
+            if job not in self._deleting:
                 self._remove(job)
 
     def due(self) -> float | None:
-        return 0.0 if self.dirty_jobs or self.deleting else self.finished.due()
+        """When `reconcile` or `collect_garbage` next has something to do."""
+        return 0.0 if self.dirty_jobs or self._deleting else self._finished.due()
 
-    def end(self, job: Job, reason: str, message: str, grace: int | None, now: float) -> None:
-        """Stop all its pods. It fails once they have."""
-        if not job.progress.ending or reason == DELETED:
-            job.progress.ending, job.status.reason, job.status.message = reason, reason, message
-            self._changes.jobs[job] = None
-        if job.finished_at is not None and reason == DELETED:
-            self.deleting[job] = None
+    def end(self, job: Job, reason: Reason, message: str, grace: int | None, now: float) -> None:
+        """Stop all of a job's pods. It fails once they have ended, with the first reason given.
+
+        Reason.DELETED replaces any other, and has the job and its pods removed afterwards.
+        """
+        if not job.progress.ending or reason is Reason.DELETED:
+            job.progress.ending = job.status.reason = reason
+            job.status.message = message
+            self._changes.mark(job)
+        if job.finished_at is not None and reason is Reason.DELETED:
+            self._deleting[job] = None
         for pod in list(job.live_pods):
             self._lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, grace, now)
-        job.mark_dirty()
 
     def activate_pods(self, job: Job) -> None:
-        """Have its parked pods tried again."""
+        """Have a job's parked pods tried again."""
         for pod in job.live_pods:
             if pod.sub_queue is SubQueue.UNSCHEDULABLE:
-                self._queue.tenants.parked(pod.shape).activate(pod)
+                self._queue.activate(pod)
 
-    def resolve_dependency(self, job: Job, other: Job, now: float) -> None:
-        """Take up the result of a finished job that this one may depend on."""
+    def resolve_dependency(self, job: Job, finished: Job, now: float) -> None:
+        """Let a job stop waiting for one that has finished, or end it if that went otherwise."""
         waiting = job.status.waiting_for
         for index in reversed(range(len(waiting))):
-            if waiting[index].job == other.name:
+            if waiting[index].job == finished.name:
                 wanted = waiting[index].condition or Phase.SUCCEEDED
                 del waiting[index]
-                self._changes.jobs[job] = None
-                job.mark_dirty()
-                if wanted not in ("Finished", other.status.phase):
-                    message = f"job {other.name} has {other.status.phase.lower()}"
-                    self.end(job, "DependencyFailed", message, None, now)
+                self._changes.mark(job)
+                if wanted not in ("Finished", finished.status.phase):
+                    message = f"job {finished.name} has {finished.status.phase.lower()}"
+                    self.end(job, Reason.DEPENDENCY_FAILED, message, None, now)
 
     def _reconcile_job(self, job: Job, now: float) -> None:
-        before = _summary(job)
+        before = job.status.SerializeToString()
         self._count_dirty_pods(job)
-        if job.finished_at is not None:
-            return
         if job.is_gang and not job.progress.ending:
             self._keep_gang_whole(job, now)
         if not job.progress.ending:
             self._create_pods(job, now)
         self._count_dirty_pods(job)
         self._update_status(job, now)
-        if _summary(job) != before:
-            self._changes.jobs[job] = None
+        if job.status.SerializeToString() != before:
+            self._changes.mark(job)
 
     def _count_dirty_pods(self, job: Job) -> None:
-        status, progress = job.status, job.progress
+        """Bring `ready_pods`, `live_pods` and the counts of results up to date."""
         while job.dirty_pods:
             pod, _ = job.dirty_pods.popitem()
-            if pod.sub_queue and pod.sub_queue is not SubQueue.BACKOFF and not pod.nominated:
+            if pod.state in (PodState.ACTIVE, PodState.PARKED):
                 job.ready_pods[pod] = None
             else:
                 job.ready_pods.pop(pod, None)
-            if pod.removed:
-                job.pods.pop(pod, None)
-            if pod.sub_queue or pod.node or pod not in job.live_pods:
-                continue
-            del job.live_pods[pod]
-            index = pod.index
-            if job.spec.keep_running:
-                if index < job.size and not progress.ending:
-                    progress.again.append(index)
-            elif pod.phase is Phase.SUCCEEDED:
-                status.succeeded += 1
-                if job.is_gang:
-                    progress.succeeded.append(index)
-            elif not progress.ending or pod.status_reason.reason != "Cancelled":
-                status.failed += 1
+            if pod.finished_at is not None and pod in job.live_pods:
+                del job.live_pods[pod]
+                _count_result(job, pod)
 
     def _keep_gang_whole(self, job: Job, now: float) -> None:
+        """Stop all members of a gang that has fallen below its minimum, and then start it anew."""
         status, progress = job.status, job.progress
         if job.size - status.failed < job.min_members:
             message = f"{status.failed} of the gang's {job.size} tasks failed"
-            self.end(job, "TasksFailed", message, None, now)
+            self.end(job, Reason.TASKS_FAILED, message, None, now)
             return
         if not status.HasField("rendezvous"):
             return
@@ -167,11 +180,13 @@ class JobController:
         if progress.restarting and not job.bound and (job.live_pods or progress.again):
             progress.again.extend(progress.succeeded)
             progress.ClearField("succeeded")
-            progress.restarting, progress.counted, status.succeeded = False, False, 0
+            progress.restarting = progress.counted = False
+            status.succeeded = 0
             status.ClearField("rendezvous")
             self.activate_pods(job)
 
     def _create_pods(self, job: Job, now: float) -> None:
+        """Give pods to the tasks whose turn it is: first those that run again, then new ones."""
         spec, progress = job.spec, job.progress
         if spec.held or job.status.waiting_for:
             return
@@ -181,75 +196,93 @@ class JobController:
             if progress.again:
                 index = progress.again.pop()
             else:
-                index, progress.next_index = progress.next_index, progress.next_index + 1
+                index = progress.next_index
+                progress.next_index += 1
             template, scheduling_class = job.task(index)
             name = f"{job.name}-{index}"
-            taken = self._pods.has(job.namespace, name)
-            submission = Submission(template, f"{name}-" if taken else name, generate=taken)
+            if self._pods.has(job.namespace, name):
+                submission = Submission(template, f"{name}-", generate=True)
+            else:
+                submission = Submission(template, name)
             (pod,) = self._pods.create([submission], [scheduling_class], now)
-            pod.job_name, pod.index = job.name, index
+            pod.job_name = job.name
+            pod.index = index
             job.pods[pod] = job.live_pods[pod] = job.ready_pods[pod] = None
-            self._queue.add(pod, SubQueue.ACTIVE)
+            self._lifecycle.enqueue(pod)
 
     def _update_status(self, job: Job, now: float) -> None:
         status, progress = job.status, job.progress
-        unmade = 0 if progress.ending else len(progress.again) + job.size - progress.next_index
+        uncreated = 0 if progress.ending else len(progress.again) + job.size - progress.next_index
         status.bound = job.bound
-        status.waiting = unmade + len(job.live_pods) - job.bound
+        status.waiting = uncreated + len(job.live_pods) - job.bound
         if job.bound:
             status.phase = Phase.RUNNING
-        if not job.live_pods and (progress.ending or not (unmade or job.spec.keep_running)):
+        more_to_come = not progress.ending and (uncreated or job.spec.keep_running)
+        if not job.live_pods and not more_to_come:
             self._finish(job, now)
         elif not progress.ending:
-            status.reason, status.message = holdup(job) or _first_reason(job)
+            why = blocking_reason(job) or _first_pods_reason(job)
+            status.reason = why.reason
+            status.message = why.message
 
     def _finish(self, job: Job, now: float) -> None:
         status, ending = job.status, job.progress.ending
         if not ending and status.failed:
-            status.reason = "TasksFailed"
+            status.reason = Reason.TASKS_FAILED
             status.message = f"{status.failed} of its {job.size} tasks failed"
         elif not ending:
-            status.reason, status.message = "Completed", ""
+            status.reason = Reason.COMPLETED
+            status.message = ""
         status.phase = Phase.FAILED if ending or status.failed else Phase.SUCCEEDED
         status.ClearField("rendezvous")
         status.finish_time.FromMicroseconds(round(now * 1e6))
         job.finished_at = now
-        self.finished.add(job)
+        self._finished.add(job)
         self.unfinished -= Counter([job.queue_name])
         for dependency in status.waiting_for:
             self._dependants.get((job.namespace, dependency.job), {}).pop(job, None)
-        if ending == DELETED:
-            self.deleting[job] = None
+        if ending == Reason.DELETED:
+            self._deleting[job] = None
         for dependant in self._dependants.pop((job.namespace, job.name), ()):
             self.resolve_dependency(dependant, job, now)
 
     def _remove(self, job: Job) -> None:
         del self.jobs[job.namespace, job.name]
-        self.finished.discard(job)
-        self.deleting.pop(job, None)
+        self._finished.discard(job)
+        self._deleting.pop(job, None)
         job.pods.clear()
         job.removed = True
-        self._changes.jobs[job] = None
+        self._changes.mark(job)
 
 
-def holdup(job: Job) -> tuple[Reason, str] | None:
-    """Why none of its pods may be placed, as a reason and a message."""
+def blocking_reason(job: Job) -> StatusReason | None:
+    """Why none of a job's pods may be placed, whatever room there is."""
     if job.spec.held:
-        return Reason.HELD, f"job {job} is held"
+        return StatusReason(Reason.HELD, f"job {job} is held")
     if job.status.waiting_for:
         names = ", ".join(each.job for each in job.status.waiting_for[:10])
-        return Reason.DEPENDENCIES, f"waits for job(s) {names}"
+        return StatusReason(Reason.DEPENDENCIES, f"waits for job(s) {names}")
     if job.progress.restarting:
-        return Reason.RESTARTING, f"the gang of job {job} waits for its members to stop"
+        message = f"the gang of job {job} waits for its members to stop"
+        return StatusReason(Reason.RESTARTING, message)
     return None
 
 
-def _first_reason(job: Job) -> tuple[str, str]:
-    pod: Pod | None = next(iter(job.ready_pods), None)
-    if pod and pod.sub_queue is SubQueue.UNSCHEDULABLE:
-        return pod.status_reason.reason, pod.status_reason.message
-    return "", ""
+def _count_result(job: Job, pod: Pod) -> None:
+    """Count a finished pod in its job's status. A replica's task gets a new pod instead."""
+    status, progress = job.status, job.progress
+    if job.spec.keep_running:
+        if pod.index < job.size and not progress.ending:
+            progress.again.append(pod.index)
+    elif pod.phase is Phase.SUCCEEDED:
+        status.succeeded += 1
+        if job.is_gang:
+            progress.succeeded.append(pod.index)
+    elif not progress.ending or pod.status_reason.reason is not Reason.CANCELLED:
+        status.failed += 1
 
 
-def _summary(job: Job) -> bytes:
-    return job.status.SerializeToString()
+def _first_pods_reason(job: Job) -> StatusReason:
+    """Why the job's first ready pod waits, if it is parked."""
+    pod = next(iter(job.ready_pods), None)
+    return pod.status_reason if pod and pod.state is PodState.PARKED else NO_REASON

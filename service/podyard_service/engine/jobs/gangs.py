@@ -33,7 +33,7 @@ def largest_first(pods: Iterable[Pod], cluster: Cluster) -> list[Pod]:
     return sorted(pods, key=lambda pod: (-sizes[pod.shape], pod.index))
 
 
-def home_of(job: Job, cluster: Cluster) -> Mask | None:
+def domain_of(job: Job, cluster: Cluster) -> Mask | None:
     """The nodes to which further members of a gang under way are confined."""
     if not job.gang_started or not (key := job.spec.gang.topology_key):
         return None

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.jobs.room import Charged
 from podyard_service.engine.model.charges import Charge
 from podyard_service.engine.model.job import Job
@@ -34,7 +33,7 @@ class Headroom:
             self._first[pod.shape.queue_name] = pod, charge
 
     def drop_stale(self) -> None:
-        for queue, (pod, _) in list(self._first.items()) if self._first else ():
+        for queue, (pod, _) in list(self._first.items()):
             job = pod.shape.job
             if (
                 pod.sub_queue is not SubQueue.UNSCHEDULABLE
@@ -42,7 +41,7 @@ class Headroom:
                 or (job and job.spec.held)
             ):
                 del self._first[queue]
-                self._queue.tenants.wake(Event.QUEUE_LIMIT, [queue])
+                self._queue.wake_for_limit(queue)
 
     def kept_from(self, pod: Pod, charge: Charge, now: float) -> Job | None:
         """The job that this much more would delay, if the pod must give way to it."""

@@ -1,36 +1,40 @@
 """Jobs in order of rank, within each queue."""
 
-import heapq
+from collections import defaultdict
 from collections.abc import Iterator
 
+from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.job import Job
 
 _Rank = tuple[int, int]
 
 
 class JobHeap:
+    """A set of jobs that gives the first of each queue.
+
+    Invariants:
+    - Each job is in its queue's heap, under the rank that it had when it was last added.
+    """
+
     def __init__(self) -> None:
         self._ranks: dict[Job, _Rank] = {}
-        self._heaps: dict[str, list[tuple[_Rank, Job]]] = {}  # may still hold jobs that left
+        self._heaps: dict[str, Heap[_Rank, Job]] = defaultdict(Heap)  # by queue
 
     def add(self, job: Job) -> None:
-        """Call this again when its rank has changed."""
+        """Add a job, or move it if its rank has changed."""
         if self._ranks.get(job) != job.rank:
+            self.discard(job)
             self._ranks[job] = job.rank
-            heap = self._heaps.setdefault(job.queue_name, [])
-            heapq.heappush(heap, (job.rank, job))
-            if len(heap) > 2 * len(self._ranks) + 64:
-                heap[:] = sorted({each for each in heap if self._ranks.get(each[1]) == each[0]})
+            self._heaps[job.queue_name].add(job.rank, job)
 
     def discard(self, job: Job) -> None:
-        self._ranks.pop(job, None)
+        if rank := self._ranks.pop(job, None):
+            self._heaps[job.queue_name].remove(rank)
 
     def heads(self) -> Iterator[Job]:
-        """The first of each queue."""
-        for queue, heap in list(self._heaps.items()):
-            while heap and self._ranks.get(heap[0][1]) != heap[0][0]:
-                heapq.heappop(heap)
-            if heap:
-                yield heap[0][1]
+        """The first job of each queue."""
+        for name, heap in list(self._heaps.items()):
+            if job := heap.first():
+                yield job
             else:
-                del self._heaps[queue]
+                del self._heaps[name]

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from podyard_service.engine.errors import PluginError
 from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.forecast import Forecast, Slot
-from podyard_service.engine.jobs.gangs import home_of, largest_first, min_members_of
+from podyard_service.engine.jobs.gangs import domain_of, largest_first, min_members_of
 from podyard_service.engine.jobs.job_heap import JobHeap
 from podyard_service.engine.jobs.room import Charged, scaled
 from podyard_service.engine.model.charges import charge_of
@@ -84,7 +85,7 @@ class Reservations:
             self.unblock(job)
         # The holder's queue may have fallen behind others in fair share.
         if self.last and len(self._cluster.queue_tree.by_name) > 1:
-            self._queue.tenants.wake_for_nodes(self.last.slot.rows.tolist())
+            self._queue.wake_for_nodes(self.last.slot.rows.tolist())
 
     def drop_stale(self) -> None:
         """Those that the reservation holds back wake as soon as its pod no longer waits.
@@ -96,7 +97,7 @@ class Reservations:
         ):
             self.unblock(current.job)
         elif current and self._nodes_seen != self._cluster.node_log.count:
-            self._queue.tenants.wake_for_nodes(current.slot.rows.tolist())
+            self._queue.wake_for_nodes(current.slot.rows.tolist())
         self._nodes_seen = self._cluster.node_log.count
 
     def current(self, now: float, asker: Pod | None = None) -> Reservation | None:
@@ -169,17 +170,13 @@ class Reservations:
         return found.earliest(now) if found else None
 
     def _forecast(self, job: Job) -> Forecast | None:
-        pods = (
-            min_members_of(job)
-            if job.is_gang and not job.gang_started
-            else list(job.ready_pods)[:1]
-        )
+        pods = min_members_of(job) if job.gang_waiting else list(job.ready_pods)[:1]
         if not pods or not self._cluster.nodes:
             return None
         wanted = Counter(pod.shape for pod in largest_first(pods, self._cluster))
         key = "" if job.gang_started else job.spec.gang.topology_key
-        home = home_of(job, self._cluster)
-        return Forecast(self._cluster, self._rankings, self._bound_pods, wanted, key, home)
+        domain = domain_of(job, self._cluster)
+        return Forecast(self._cluster, self._rankings, self._bound_pods, wanted, key, domain)
 
     def _reconsider(self) -> None:
         """Give the jobs that were passed over another chance once their cause may be gone."""
@@ -217,7 +214,7 @@ class Reservations:
         assert job
         try:
             forecast = self._forecast(job)
-        except Exception:
+        except PluginError:
             # The pod whose try this is may not even have the plugin in its profile.
             _log.exception("a plugin failed on job %s", job)
             forecast = None
@@ -256,7 +253,7 @@ class Reservations:
         old, self.last = self.last, new
         same = old and new and old.job is new.job and old.slot.start == new.slot.start
         if old and not (same and new and np.array_equal(old.slot.rows, new.slot.rows)):
-            self._queue.tenants.wake_for_nodes(old.slot.rows.tolist())
+            self._queue.wake_for_nodes(old.slot.rows.tolist())
 
     def _outranks(self, pod: Pod, other: Pod) -> bool:
         if pod.shape.queue_name == other.shape.queue_name:

@@ -1,1 +1,1 @@
-"""Pods, nodes and other objects coming, changing and going."""
+"""How pods, nodes and other objects are created, changed and removed."""

@@ -1,28 +1,31 @@
-"""Emptying a node without breaking any budget."""
+"""Emptying a node without breaking any disruption budget."""
 
-from podyard.v1 import node_pb2, pod_pb2
+from podyard.v1 import pod_pb2
 from podyard.v1.node_service_pb2 import DrainNodeResponse
-from podyard_service.engine.core import Engine
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 
 _LISTED_PODS = 5000  # keeps the answer under gRPC's message limit
 
 
-def drain(engine: Engine, name: str, grace: int | None, now: float) -> DrainNodeResponse:
-    """Cordon the node, and evict what may go now, the least important first."""
-    node = engine.nodes.update(name, node_pb2.NodePatch(unschedulable=True), now)
-    response, budgets = DrainNodeResponse(remaining=len(node.pods)), engine.budgets
-    message = f"node {name} is being drained"
+def drain(
+    node: Node, budgets: DisruptionBudgets, lifecycle: PodLifecycle, grace: int | None, now: float
+) -> DrainNodeResponse:
+    """Evict the pods of a cordoned node that may go now, the least important first."""
+    response = DrainNodeResponse(remaining=len(node.pods))
+    message = f"node {node.name} is being drained"
     for index, pod in enumerate(sorted(node.pods, key=lambda pod: -pod.rank)):
         spent = [
             budget.message.metadata.name
             for budget in budgets.all()
             if budget.healthy(pod.shape) and not budgets.status(budget).disruptions_allowed
         ]
-        exiting = pod.attempts[-1].eviction
-        if not spent and not (exiting and grace is None):
-            engine.lifecycle.evict(pod, pod_pb2.CAUSE_DRAINED, message, grace, now)
+        terminating = pod.attempts[-1].eviction
+        if not spent and not (terminating and grace is None):
+            lifecycle.evict(pod, pod_pb2.CAUSE_DRAINED, message, grace, now)
         if index < _LISTED_PODS and spent:
             response.blocked[str(pod)] = min(spent)
-        elif index < _LISTED_PODS and not exiting:
+        elif index < _LISTED_PODS and not terminating:
             response.evicted.append(str(pod))
     return response

@@ -1,40 +1,42 @@
-"""Objects being applied and deleted."""
+"""Objects other than pods, jobs and nodes being applied and deleted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from random import Random
 
 from podyard._internal.kinds import OBJECT_KINDS, ApiObject
 from podyard.v1 import object_service_pb2 as rpc
-from podyard.v1.objects_pb2 import PriorityClass, Queue
-from podyard.v1.volumes_pb2 import PersistentVolumeClaim
-from podyard_service.engine.errors import Invalid, NotFound, WrongState
+from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim
+from podyard_service.engine.errors import Invalid, NotFound
 from podyard_service.engine.framework.interface import Event
+from podyard_service.engine.lifecycle.object_kinds import hooks_by_kind, users_of
 from podyard_service.engine.model.changes import Changes, ObjectChange
 from podyard_service.engine.model.identity import new_uid
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_rules import check_removal, check_tree
 from podyard_service.engine.volumes.claims import ClaimBinder
-from podyard_service.engine.volumes.storage import ClaimUsers, claim_name
 from podyard_service.engine.volumes.storage_updates import reconcile
-
-_STORAGE = ("CSINode", "PersistentVolume", "PersistentVolumeClaim", "StorageClass")
-_GROUPS = ("Namespace", "ReplicaSet", "ReplicationController", "Service", "StatefulSet")
-_EVENTS = dict.fromkeys(_STORAGE, Event.STORAGE) | dict.fromkeys(_GROUPS, Event.GROUPS)
 
 
 class ObjectController:
+    """Carries out the engine's commands about objects. `Cluster.objects` holds the objects.
+
+    What is particular to a kind is in `object_kinds.py`, and the binding of claims in `volumes/`.
+
+    Invariants:
+    - An object keeps its uid and its creation time for as long as it exists.
+    - Every change but `load` goes through `_set`, which records it in `Changes`.
+    """
+
     def __init__(
         self,
         cluster: Cluster,
         queue: SchedulingQueue,
-        jobs: Mapping[str, int],
+        unfinished_jobs: Mapping[str, int],
         changes: Changes,
         rng: Random,
     ) -> None:
-        """`jobs` counts the unfinished ones of each queue."""
-        self._jobs = jobs
+        self._hooks = hooks_by_kind(cluster, queue, unfinished_jobs)
         self._cluster = cluster
         self._objects = cluster.objects
         self._queue = queue
@@ -42,97 +44,93 @@ class ObjectController:
         self._rng = rng
 
     def find(self, key: Key) -> ApiObject:
+        """The object with this key. Raises NotFound."""
         message = self._objects.at(key)
         if message is None:
             raise NotFound(f"{key} not found")
         return message
 
     def apply(
-        self, messages: Sequence[ApiObject], now: float, dry_run: bool = False
+        self, messages: Sequence[ApiObject], now: float, dry_run: bool
     ) -> list[rpc.ApplyOutcome.ValueType]:
-        """All or none. The messages are admitted, and each names a different object."""
-        self._check_default_class(messages)
-        if applied := [each for each in messages if isinstance(each, Queue)]:
-            check_tree(applied, self._cluster.queue_tree, self._busy)
+        """Create or replace objects, all or none. Each message names a different object."""
+        self.check_together(messages)
         outcomes, changed = [], []
-        for index, message in enumerate(map(copied, messages)):
-            key = Key.of(message)
-            old = self._objects.at(key)
+        for index, given in enumerate(messages):
+            key = Key.of(given)
+            message, old = copied(given), self._objects.at(key)
             try:
                 reconcile(message, old)
             except Invalid as error:
                 raise error.within(f"objects[{index}].{OBJECT_KINDS[key.kind].field}") from None
-            if old is None:
-                outcomes.append(rpc.APPLY_OUTCOME_CREATED)
-            else:
+            if old is not None:
                 _keep_identity(message, old)
-                same = message == old
-                outcomes.append(rpc.APPLY_OUTCOME_UNCHANGED if same else rpc.APPLY_OUTCOME_UPDATED)
-            if message != old:
-                changed.append(message)
+            if message == old:
+                outcomes.append(rpc.APPLY_OUTCOME_UNCHANGED)
+                continue
+            outcomes.append(rpc.APPLY_OUTCOME_CREATED if old is None else rpc.APPLY_OUTCOME_UPDATED)
+            changed.append(message)
         if not dry_run:
             for message in changed:
-                self._store(message, now)
+                self._store_and_wake(message, now)
             self._binder(now).settle(changed)
-            if any(isinstance(each, Queue) for each in changed):
-                self.rebuild_queue_tree()
+            for kind in dict.fromkeys(Key.of(each).kind for each in changed):
+                self._hooks[kind].after_change()
         return outcomes
 
+    def check_together(self, messages: Sequence[ApiObject]) -> None:
+        """Raise a RequestError if the objects conflict with each other or with stored ones."""
+        for kind, hooks in self._hooks.items():
+            if own := [each for each in messages if type(each).__name__ == kind]:
+                hooks.check_apply(own)
+
     def delete(self, key: Key, now: float) -> None:
-        message = self.find(key)
-        if isinstance(message, PersistentVolumeClaim) and (users := self._users(message)):
-            raise WrongState(f"{key} is used by {users} unfinished pod(s); end them first")
-        if isinstance(message, Queue):
-            check_removal(key.name, self._cluster.queue_tree, self._busy)
+        message, hooks = self.find(key), self._hooks[key.kind]
+        hooks.check_delete(message)
         self._binder(now).let_go(message)
         self._set(key, None)
-        self._wake(key.kind)
-        if isinstance(message, Queue):
-            self.rebuild_queue_tree()
+        self._wake(key)
+        hooks.after_change()
 
-    def rebuild_queue_tree(self) -> None:
-        self._cluster.queue_tree.configure(self._objects.all(Queue))
-        self._queue.wake(Event.NODE_SET)
+    def load(self, messages: Iterable[ApiObject]) -> None:
+        """Take up objects as they are, from the database or a dump. That is no change."""
+        for message in messages:
+            self._objects.set(Key.of(message), message)
+        for hooks in self._hooks.values():
+            hooks.after_change()
 
-    def _busy(self, queue: str) -> bool:
-        share, tenant = (
-            self._cluster.queue_tree.by_name.get(queue),
-            self._queue.tenants.by_queue.get(queue),
-        )
-        holds = share and not share.children and share.used.get("pods")
-        return bool(holds or (tenant and tenant.length) or self._jobs.get(queue))
-
-    def put(self, message: ApiObject, now: float) -> None:
-        """Keeps a message that a filter has reserved for a pod that was just bound.
+    def store_reserved(self, message: ApiObject, now: float) -> None:
+        """Store an object that a filter has reserved for a pod that was just bound.
 
         Waking every pod that waits for storage at each bind would be quadratic. A volume that is
-        taken helps nobody, and a claim that is settled helps only if another pod shares it.
+        taken helps nobody, and a claim that is now bound helps only if another pod shares it.
         """
-        shared = isinstance(message, PersistentVolumeClaim) and self._users(message) > 1
-        key = self._keep(message, now)
-        if shared or key.kind not in ("PersistentVolume", "PersistentVolumeClaim"):
-            self._wake(key.kind)
+        if isinstance(message, PersistentVolumeClaim):
+            may_help = users_of(message, self._cluster, self._queue) > 1
+        else:
+            may_help = not isinstance(message, PersistentVolume)
+        key = self._store(message, now)
+        if may_help:
+            self._wake(key)
         else:
             self._queue.wake(Event(0))  # a nominee may have counted on it
 
     def forget_node(self, name: str, now: float) -> None:
+        """Free the claims that were waiting for a volume on a node that has been deleted."""
         self._binder(now).unpin(name)
 
     def _binder(self, now: float) -> ClaimBinder:
-        return ClaimBinder(self._objects, lambda message: self._store(message, now))
+        return ClaimBinder(self._objects, lambda message: self._store_and_wake(message, now))
 
-    def _users(self, claim: PersistentVolumeClaim) -> int:
-        name = claim_name(claim)
-        return self._queue.waiting_by_claim[name] + self._cluster.pod_counts.total(ClaimUsers(name))
+    def _store_and_wake(self, message: ApiObject, now: float) -> None:
+        self._wake(self._store(message, now))
 
-    def _store(self, message: ApiObject, now: float) -> None:
-        self._wake(self._keep(message, now).kind)
-
-    def _keep(self, message: ApiObject, now: float) -> Key:
+    def _store(self, message: ApiObject, now: float) -> Key:
         if not message.metadata.uid:
             message.metadata.uid = new_uid(self._rng, now)
             message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
-        self._set(key := Key.of(message), message)
+        key = Key.of(message)
+        self._set(key, message)
         return key
 
     def _set(self, key: Key, message: ApiObject | None) -> None:
@@ -141,23 +139,12 @@ class ObjectController:
         self._changes.objects[key] = ObjectChange(before, message)
         self._objects.set(key, message)
 
-    def _wake(self, kind: str) -> None:
-        if event := _EVENTS.get(kind):
+    def _wake(self, key: Key) -> None:
+        if event := self._hooks[key.kind].event:
             self._queue.wake(event)
-
-    def _check_default_class(self, messages: Sequence[ApiObject]) -> None:
-        applied = [each for each in messages if isinstance(each, PriorityClass)]
-        classes = {
-            each.metadata.name: each for each in (*self._objects.all(PriorityClass), *applied)
-        }
-        defaults = sorted(name for name, each in classes.items() if each.global_default)
-        if len(defaults) > 1:
-            raise Invalid(
-                "objects",
-                f"only one PriorityClass can be the default, not {' and '.join(defaults)}",
-            )
 
 
 def _keep_identity(new: ApiObject, old: ApiObject) -> None:
-    new.metadata.uid, new.metadata.revision = old.metadata.uid, old.metadata.revision
+    new.metadata.uid = old.metadata.uid
+    new.metadata.revision = old.metadata.revision
     new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)

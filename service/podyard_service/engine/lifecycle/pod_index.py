@@ -7,32 +7,42 @@ from random import Random
 from podyard_service.engine.errors import AlreadyExists, NotFound, WrongState
 from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.catalog import Catalog
-from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.identity import generated_name, new_uids
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family, SchedulingClass
+from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.settings import Retention
 
 
 class PodIndex:
-    def __init__(self, changes: Changes, rng: Random, retention: Retention) -> None:
-        self.finished: FinishedRecords[Pod] = FinishedRecords(retention)
-        self.catalog = Catalog(changes)
-        self.drained_pods: Counter[Family] = Counter()  # drained for good, and still on record
+    """Creates pods' records and finds them. `PodLifecycle` does all that changes their state.
+
+    Finished pods stay here until they are removed, so that a name can be checked without a query.
+
+    Invariants:
+    - `by_uid` and `_by_name` hold the same pods, and `by_uid` is in order of arrival.
+    - No two pods or jobs here have the same arrival.
+    - Each pod is one user of its template in the catalog.
+    """
+
+    def __init__(self, catalog: Catalog, rng: Random, retention: Retention) -> None:
+        self.catalog = catalog
         self.by_uid: dict[str, Pod] = {}
+        self.finished: FinishedRecords[Pod] = FinishedRecords(retention)
+        # The finished pods that a drain has ended. Disruption budgets still expect them.
+        self.drained_pods: Counter[Family] = Counter()
         self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
-        self._changes = changes
         self._rng = rng
         self._last_arrival = 0
 
     def __iter__(self) -> Iterator[Pod]:
-        """In order of arrival."""
         return iter(self.by_uid.values())
 
     def find(self, namespace: str, name: str, uid: str = "") -> Pod:
+        """The pod of this name. Raises NotFound, or WrongState if it has not the given uid."""
         pod = self._by_name.get(namespace, {}).get(name)
         if pod is None:
             raise NotFound(f"pod {namespace}/{name} not found")
@@ -40,61 +50,85 @@ class PodIndex:
             raise WrongState(f"pod {pod} is another pod by now, with uid {pod.uid}")
         return pod
 
+    def has(self, namespace: str, name: str) -> bool:
+        return name in self._by_name.get(namespace, ())
+
     def select(self, namespace: str, selector: Selector) -> list[Pod]:
+        """The pods of a namespace whose labels match."""
         pods = self._by_name.get(namespace, {}).values()
         families: set[Family] = {pod.shape.family for pod in pods}
         matching = {family for family in families if selector.matches(family.labels)}
         return [pod for pod in pods if pod.shape.family in matching]
 
+    def names_for(self, submissions: Sequence[Submission]) -> list[str]:
+        """The stated names, and unused ones in place of prefixes. Raises AlreadyExists."""
+        taken = {(each.template.namespace, each.name) for each in submissions if not each.generate}
+        names = []
+        for index, (template, name, generate) in enumerate(submissions):
+            namespace = template.namespace
+            existing = self._by_name.get(namespace, ())
+            if generate:
+                prefix = name
+                name = generated_name(self._rng, prefix)
+                while name in existing or (namespace, name) in taken:
+                    name = generated_name(self._rng, prefix)
+                taken.add((namespace, name))
+            elif name in existing:
+                raise AlreadyExists(
+                    f"pods[{index}].metadata.name: pod {namespace}/{name} already exists; "
+                    "delete it or choose another name"
+                )
+            names.append(name)
+        return names
+
     def create(
-        self,
-        submissions: Sequence[Submission],
-        scheduling_classes: Sequence[SchedulingClass],
-        now: float,
+        self, submissions: Sequence[Submission], classes: Sequence[SchedulingClass], now: float
     ) -> list[Pod]:
-        """All or none. The pods are in no queue yet."""
-        pods = []
-        catalog, names = self.catalog, self.names(submissions)
+        """Make new pods, all or none, which the caller then enqueues. Raises AlreadyExists."""
+        names = self.names_for(submissions)
         uids = new_uids(self._rng, now, len(names))
-        for each, name, uid, scheduling_class in zip(
-            submissions, names, uids, scheduling_classes, strict=True
+        pods = []
+        for submission, name, uid, scheduling_class in zip(
+            submissions, names, uids, classes, strict=True
         ):
-            entry = catalog.acquire(each.template)
-            shape = catalog.with_class(entry.shape, scheduling_class)
-            pod = Pod(self._last_arrival + 1, uid, name, entry, shape, now)
-            self.index(pod)
-            self._changes.pods[pod] = None
+            template = self.catalog.acquire(submission.template)
+            shape = self.catalog.with_class(template.shape, scheduling_class)
+            pod = Pod(self.next_arrival(), uid, name, template, shape, now)
+            self._add(pod)
             pods.append(pod)
         return pods
 
-    def arrive(self, stored: int | None = None) -> int:
-        """A job's place in the order of arrival: a new one, or one that is taken up again."""
-        self._last_arrival = max(self._last_arrival, stored) if stored else self._last_arrival + 1
+    def restore(self, pod: Pod) -> None:
+        """Take up a stored pod. They must come in order of arrival."""
+        pod.template.users += 1
+        if pod.attempts:
+            pod.shape = self.catalog.with_flags(pod.shape, pod.attempts)
+        self.note_arrival(pod.arrival)
+        self._add(pod)
+
+    def next_arrival(self) -> int:
+        """A new place in the order of arrival, which pods and jobs share."""
+        self._last_arrival += 1
         return self._last_arrival
 
-    def has(self, namespace: str, name: str) -> bool:
-        return name in self._by_name.get(namespace, ())
+    def note_arrival(self, stored: int) -> None:
+        """Keep a stored pod's or job's arrival from being given out again."""
+        self._last_arrival = max(self._last_arrival, stored)
 
     def replace_template(
         self, pod: Pod, template: Template, scheduling_class: SchedulingClass
     ) -> None:
-        """For a pod that is in no queue and on no node."""
+        """Change the template and the shape of a pod that is in no sub-queue and on no node."""
         catalog, earlier = self.catalog, pod.template
         pod.template = catalog.acquire(template)
         catalog.release(earlier)
-        pod.shape = catalog.with_flags(
-            catalog.with_class(pod.template.shape, scheduling_class), pod.attempts
-        )
-        self._changes.pods[pod] = None
-
-    def index(self, pod: Pod) -> None:
-        self._last_arrival = max(self._last_arrival, pod.arrival)
-        self.by_uid[pod.uid] = self._by_name.setdefault(pod.shape.namespace, {})[pod.name] = pod
+        shape = catalog.with_class(pod.template.shape, scheduling_class)
+        pod.shape = catalog.with_flags(shape, pod.attempts)
 
     def note_finished(self, pod: Pod, restored: bool = False) -> None:
-        """The pod has finished."""
+        """Start the retention of a pod that has finished."""
         self.finished.add(pod, restored)
-        if pod.status_reason.reason == "Drained":
+        if pod.status_reason.reason is Reason.DRAINED:
             self.drained_pods[pod.shape.family] += 1
 
     def remove(self, pod: Pod) -> None:
@@ -104,32 +138,12 @@ class PodIndex:
         if not names:
             del self._by_name[pod.shape.namespace]
         self.finished.discard(pod)
-        if pod.status_reason.reason == "Drained":
+        if pod.status_reason.reason is Reason.DRAINED:
             self.drained_pods -= Counter([pod.shape.family])
         self.catalog.release(pod.template)
-        pod.removed = True
         if job := pod.shape.job:
             job.pods.pop(pod, None)
-        self._changes.pods[pod] = None
 
-    def names(self, submissions: Sequence[Submission]) -> list[str]:
-        """Those stated, and new ones for the prefixes. Raises AlreadyExists."""
-        taken = {(s.template.namespace, s.name) for s in submissions if not s.generate}
-        names = []
-        for index, (template, name, generate) in enumerate(submissions):
-            namespace = template.namespace
-            existing = self._by_name.get(namespace, ())
-            if generate:
-                prefix = name
-                while (name := generated_name(self._rng, prefix)) in existing or (
-                    (namespace, name) in taken
-                ):
-                    pass
-                taken.add((namespace, name))
-            elif name in existing:
-                raise AlreadyExists(
-                    f"pods[{index}].metadata.name: pod {namespace}/{name} already exists; "
-                    "delete it or choose another name"
-                )
-            names.append(name)
-        return names
+    def _add(self, pod: Pod) -> None:
+        self.by_uid[pod.uid] = pod
+        self._by_name.setdefault(pod.shape.namespace, {})[pod.name] = pod

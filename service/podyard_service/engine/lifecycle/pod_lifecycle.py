@@ -1,16 +1,18 @@
-"""What happens to a pod once a node is chosen: bind, run, eviction, and the end of an attempt."""
+"""Every change of a pod's state. `model/pod_state.py` lists the states and the transitions."""
 
-from podyard.v1 import agent_service_pb2, pod_pb2
+from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.gpu_devices import devices_for
 from podyard_service.engine.framework.taint_eviction import taint_eviction
+from podyard_service.engine.lifecycle.attempt_end import Action, Outcome, after_attempt, job_retry
 from podyard_service.engine.lifecycle.pod_index import PodIndex
-from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.changes import Changes, Evict
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Attempt, Cause, Eviction, Phase, Pod, SubQueue
+from podyard_service.engine.model.pod_state import TRANSITIONS, PodState
+from podyard_service.engine.model.shape import SchedulingClass
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
-from podyard_service.engine.model.taints import UNREACHABLE
+from podyard_service.engine.model.template import Template
 from podyard_service.engine.queue.deadlines import Deadlines
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
@@ -18,9 +20,8 @@ from podyard_service.engine.state.cluster import Cluster
 KEPT_ATTEMPTS = 10
 MAX_BACKOFF_SECONDS = 60
 
-_MESSAGE_LENGTH = 1024
-# A stronger cause replaces a weaker one in an eviction under way. These two never requeue.
-_FINAL = {pod_pb2.CAUSE_CANCELLED: 1, pod_pb2.CAUSE_DELETED: 2}
+# A stronger cause replaces a weaker one in an eviction that is under way. All others have 0.
+_STRENGTH = {pod_pb2.CAUSE_CANCELLED: 1, pod_pb2.CAUSE_DELETED: 2}
 _REASONS = {
     pod_pb2.CAUSE_SUCCEEDED: Reason.COMPLETED,
     pod_pb2.CAUSE_FAILED: Reason.ERROR,
@@ -38,85 +39,186 @@ _REASONS = {
 
 
 class PodLifecycle:
+    """Moves pods from state to state, and keeps the queue, the cluster and the ledger in step.
+
+    Others decide what is to happen to a pod, and call one method here to make it so.
+
+    Invariants:
+    - Only `_enter` changes a pod's state. It checks the transition, and marks the pod as changed.
+    - A pod holds its room from `bind` until `end_attempt`, however long ago it was told to stop.
+    - The three sets of deadlines hold only bound pods. `Timeouts` acts on them.
+    """
+
     def __init__(
         self,
         cluster: Cluster,
         pods: PodIndex,
         queue: SchedulingQueue,
-        unreachable: UnreachableNodes,
+        ledger: UsageLedger,
         changes: Changes,
     ) -> None:
-        self.unreachable = unreachable
-        self.grace_periods = Deadlines()
-        self.taint_evictions = Deadlines()
         self.time_limits = Deadlines()
-        self.ledger = UsageLedger(changes)
+        self.grace_periods = Deadlines()  # of the pods that were told to stop
+        self.taint_evictions = Deadlines()  # when a NoExecute taint is no longer tolerated
         self._cluster = cluster
         self._pods = pods
         self._queue = queue
+        self._ledger = ledger
         self._changes = changes
 
+    # Waiting.
+
+    def enqueue(self, pod: Pod, backoff_until: float | None = None) -> None:
+        """Put a pod that is on no node into activeQ or, with a time, into backoffQ until then."""
+        self._queue.remove(pod)
+        if backoff_until is None:
+            self._queue.add(pod, SubQueue.ACTIVE)
+            self._enter(pod, PodState.ACTIVE)
+        else:
+            self._queue.add(pod, SubQueue.BACKOFF, backoff_until)
+            self._enter(pod, PodState.BACKOFF)
+
+    def back_off(self, pod: Pod, reason: StatusReason, failures: int, now: float) -> None:
+        """Put a pod into backoffQ for 1 s, doubled for each failure beyond the first."""
+        pod.status_reason = reason
+        self.enqueue(pod, now + min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS))
+
+    def park(self, pod: Pod) -> None:
+        """Put a waiting pod into unschedulableQ."""
+        self._queue.remove(pod)
+        self._queue.add(pod, SubQueue.UNSCHEDULABLE)
+        self._enter(pod, PodState.PARKED)
+
+    def nominate(self, pod: Pod, node: Node) -> None:
+        """Hold a node for a parked pod, while its victims exit."""
+        self._queue.nominate(pod, node)
+        self._enter(pod, PodState.NOMINATED)
+
+    def withdraw_nomination(self, pod: Pod) -> None:
+        """Stop holding a node for a nominee, and have it tried again."""
+        self._queue.nominate(pod, None)
+        self._enter(pod, PodState.PARKED)
+
+    def replace_template(
+        self,
+        pod: Pod,
+        template: Template,
+        scheduling_class: SchedulingClass,
+        backoff_until: float | None,
+    ) -> None:
+        """Change an unfinished pod. A bound one stays bound, and a waiting one is enqueued anew."""
+        if node := pod.node:
+            self._cluster.remove_pod(pod, node)
+            self._pods.replace_template(pod, template, scheduling_class)
+            self._cluster.add_pod(pod, node)
+            self._queue.pod_moved(pod.shape, node.row, freed=True)  # it may be a victim now
+            self._changes.mark(pod)
+        else:
+            self._queue.remove(pod)
+            self._pods.replace_template(pod, template, scheduling_class)
+            self.enqueue(pod, backoff_until)
+
+    # On a node.
+
     def bind(self, pod: Pod, node: Node, now: float, device: int | None = None) -> None:
+        """Start a new attempt of a waiting pod on a node. `device` is a GPU to prefer."""
         self._queue.remove(pod, bound_to=node)
-        earlier, shape = pod.attempts[1 - KEPT_ATTEMPTS :], pod.shape
+        shape, earlier = pod.shape, pod.attempts[1 - KEPT_ATTEMPTS :]
         attempt = Attempt(earlier[-1].number + 1 if earlier else 1, node.name, now)
         pod.attempts = (*earlier, attempt)
         if shape.uses_gpus:
             attempt.devices = devices_for(shape, node, device)
             pod.shape = self._pods.catalog.with_flags(shape, pod.attempts)
         self._cluster.add_pod(pod, node)
-        self._queue.moved(pod.shape, node.row)
-        if shape.max_duration:
-            self.time_limits.set(pod, now + shape.scheduling_class.time_limit)
+        self._queue.pod_moved(pod.shape, node.row)
         pod.status_reason = NO_REASON
-        self._changes.pods.pop(pod, None)
-        self._changes.pods[pod] = None
-        self._changes.binds.append(pod)
-        if node.no_execute_taints:
-            self.review_taints(pod, node)
+        self._enter(pod, PodState.BOUND)
+        self._changes.add_bind(pod)
+        self._set_deadlines(pod, node)
+
+    def note_running(self, pod: Pod, now: float) -> None:
+        """Record that a bound pod's node has reported it running."""
+        assert pod.node
+        attempt = pod.attempts[-1]
+        if attempt.started_at is None:
+            attempt.started_at = now
+            self._cluster.note_pods_changed(pod.node.row)  # preemption spares the older of two
+        pod.phase = Phase.RUNNING
+        self._enter(pod, PodState.TERMINATING if attempt.eviction else PodState.RUNNING)
 
     def review_taints(self, pod: Pod, node: Node) -> None:
         """Set or clear the time at which its node's taints evict a bound pod."""
         if due := taint_eviction(pod, node):
-            self.taint_evictions.set(pod, due[0])
+            time, _ = due
+            self.taint_evictions.set(pod, time)
         else:
             self.taint_evictions.clear(pod)
 
-    def time_out(self, now: float) -> None:
-        for pod in self.time_limits.due(now):
-            if pod.node and not pod.attempts[-1].eviction:
-                limit, bound_at = pod.shape.scheduling_class.time_limit, pod.attempts[-1].bound_at
-                message = f"it reached its time limit of {limit} s"
-                # Reservations count on the deadline, however late this step comes.
-                since = max(bound_at + limit, now - 1)
-                self.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
+    def evict(
+        self, pod: Pod, cause: Cause, message: str, grace: int | None, now: float, by: str = ""
+    ) -> None:
+        """Tell a bound pod to stop within `grace` seconds, or within its own grace period.
 
-    def evict_tainted(self, now: float) -> None:
-        for pod in self.taint_evictions.due(now):
-            node = pod.node
-            if not node or not (due := taint_eviction(pod, node)):
-                continue
-            if node.silent_since is not None and due[1].key == UNREACHABLE:
-                self._give_up(pod, node, self.taint_evictions, now)
-            elif not pod.attempts[-1].eviction:
-                message = f"node {node.name} has the taint {due[1]}"
-                self.evict(pod, pod_pb2.CAUSE_TAINTED, message, None, now)
+        For a pod that is terminating already, the stronger cause and the earlier deadline stand.
+        """
+        attempt, node = pod.attempts[-1], pod.node
+        assert node
+        deadline = now + (pod.template.parsed.grace if grace is None else grace)
+        eviction = Eviction(cause, message, deadline, preemptor=by)
+        if current := attempt.eviction:
+            if _STRENGTH.get(cause, 0) <= _STRENGTH.get(current.cause, 0):
+                eviction = current
+            eviction = eviction._replace(deadline=min(deadline, current.deadline))
+            if eviction == current:
+                return
+        attempt.eviction = eviction
+        self._cluster.note_pods_changed(node.row)
+        if not current:
+            # To the rules that count pods, one pod leaves and a terminating one comes.
+            self._queue.pod_moved(pod.shape, node.row)
+            self._cluster.reshape(pod, node, self._pods.catalog.with_flags(pod.shape, pod.attempts))
+            self._queue.pod_moved(pod.shape, node.row)
+        self.grace_periods.set(pod, eviction.deadline)
+        self._enter(pod, PodState.TERMINATING)
+        self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
 
-    def _give_up(self, pod: Pod, node: Node, deadlines: Deadlines, now: float) -> None:
-        if (later := self.unreachable.wait_until(node, now)) is None:
-            self.lose(pod, f"the agent of node {node.name} has stopped answering", now)
-        else:
-            deadlines.set(pod, later)
+    # Ending.
 
-    def back_off(self, pod: Pod, status_reason: StatusReason, failures: int, now: float) -> None:
-        self._queue.remove(pod)
-        delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
-        self._queue.add(pod, SubQueue.BACKOFF, now + delay)
-        pod.status_reason = status_reason
-        self._changes.pods[pod] = None
+    def lose(self, pod: Pod, message: str, now: float) -> None:
+        """End a bound pod's attempt with no result, because its node cannot account for it."""
+        pod.attempts[-1].message = message
+        self.end_attempt(pod, pod_pb2.CAUSE_NODE_LOST, now)
+
+    def end_attempt(
+        self, pod: Pod, cause: Cause, now: float, refused_for_good: bool = False
+    ) -> None:
+        """Free a bound pod's room. It then finishes or waits again, as `after_attempt` says."""
+        attempt, node = pod.attempts[-1], pod.node
+        assert node
+        attempt.cause = cause
+        attempt.ended_at = now
+        self._ledger.add_attempt(pod, now)
+        self._cluster.remove_pod(pod, node)
+        self._queue.pod_moved(pod.shape, node.row, freed=True)
+        self.time_limits.clear(pod)
+        self.grace_periods.clear(pod)
+        self.taint_evictions.clear(pod)
+        if attempt.eviction or attempt.devices:
+            pod.shape = self._pods.catalog.with_flags(pod.shape, pod.attempts)
+        pod.phase = Phase.PENDING
+
+        outcome = after_attempt(
+            attempt,
+            requeue=pod.template.parsed.requeue,
+            replica=bool(pod.shape.job and pod.shape.job.spec.keep_running),
+            refused_for_good=refused_for_good,
+        )
+        self._follow(pod, outcome, now)
+        if attempt.eviction and attempt.eviction.cause == pod_pb2.CAUSE_DELETED:
+            self.remove(pod)
 
     def stop(self, pod: Pod, cause: Cause, grace: int | None, now: float) -> None:
-        """Cancel or delete a pod in any state."""
+        """Cancel or delete a pod in any state. A bound one is evicted first."""
         message = f"the pod was {_REASONS[cause].lower()}"
         if pod.node:
             self.evict(pod, cause, message, grace, now)
@@ -125,143 +227,76 @@ class PodLifecycle:
             self._queue.remove(pod)
             self._finish(pod, cause, message, now)
         if cause == pod_pb2.CAUSE_DELETED:
-            self._pods.remove(pod)
+            self.remove(pod)
 
-    def evict(
-        self, pod: Pod, cause: Cause, message: str, grace: int | None, now: float, by: str = ""
-    ) -> None:
-        """Tell a bound pod to stop. It holds its resources until its end is known."""
-        attempt, node = pod.attempts[-1], pod.node
-        assert node
-        deadline = now + (pod.template.parsed.grace if grace is None else grace)
-        eviction = Eviction(cause, message, deadline, by)
-        if current := attempt.eviction:
-            stronger = eviction if _FINAL.get(cause, 0) > _FINAL.get(current.cause, 0) else current
-            eviction = stronger._replace(deadline=min(eviction.deadline, current.deadline))
-            if eviction == current:
-                return
-        attempt.eviction = eviction
-        self._cluster.note_pods_changed(node.row)
-        if job := pod.shape.job:
-            job.mark_dirty(pod)
-        if not current:
-            self._queue.moved(pod.shape, node.row)
-            self._cluster.reshape(pod, node, self._pods.catalog.with_flags(pod.shape, pod.attempts))
-            self._queue.moved(pod.shape, node.row)
-        self.grace_periods.set(pod, eviction.deadline)
-        self._changes.pods[pod] = None
-        self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
+    def remove(self, pod: Pod) -> None:
+        """Delete a finished pod's record."""
+        self._pods.remove(pod)
+        self._enter(pod, PodState.REMOVED)
 
-    def report(self, report: agent_service_pb2.StatusReport, now: float) -> bool:
-        """Take news from a node. False if it is about an attempt that is unknown or over."""
-        pod = self._pods.by_uid.get(report.uid)
-        if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
-            return False
-        attempt = pod.attempts[-1]
-        message = report.message[:_MESSAGE_LENGTH].replace("\0", "")
-        restarts = max(attempt.restarts, report.restart_count)
-        state = report.WhichOneof("state")
-        news = (Phase.RUNNING, message, restarts)
-        if state == "running" and news == (pod.phase, attempt.message, attempt.restarts):
-            return True
-        attempt.message, attempt.restarts = message, restarts
-        if state == "running":
-            if attempt.started_at is None:
-                attempt.started_at = now
-                self._cluster.note_pods_changed(
-                    pod.node.row
-                )  # preemption spares the older of two equals
-            pod.phase = Phase.RUNNING
-            self._changes.pods[pod] = None
-        elif state == "exited":
-            attempt.exit_code = report.exited.exit_code
-            self._end(pod, _cause_of_exit(attempt, report.exited), now)
-        elif state == "refused" and attempt.started_at is None:
-            self._end(pod, pod_pb2.CAUSE_REFUSED, now, for_good=report.refused.permanent)
+    # After a restart.
+
+    def restore(self, pod: Pod, nominated: Node | None) -> None:
+        """Put a stored pod where its fields say that it is. That is no change to mark."""
+        if pod.sub_queue:
+            self._queue.add(pod, pod.sub_queue, pod.backoff_until)
+            if nominated:
+                self._queue.nominate(pod, nominated)
+        elif pod.attempts and pod.attempts[-1].ended_at is None:
+            attempt = pod.attempts[-1]
+            node = self._cluster.nodes[attempt.node_name]
+            self._cluster.add_pod(pod, node)
+            self._set_deadlines(pod, node)
+            if attempt.eviction:
+                self.grace_periods.set(pod, attempt.eviction.deadline)
         else:
-            self.lose(pod, message or f"node {attempt.node_name} lost track of it", now)
-        return True
+            pod.finished_at = pod.finished_at or pod.created_at
+            self._pods.note_finished(pod, restored=True)
+        pod.state = pod.implied_state()
 
-    def lose(self, pod: Pod, message: str, now: float, may_live: bool = False) -> None:
-        """End a bound pod's attempt with no result. With `may_live`, its lease may still run."""
-        pod.attempts[-1].message = message
-        self._end(pod, pod_pb2.CAUSE_NODE_LOST, now)
-        if may_live and pod.template.parsed.at_most_once and pod.sub_queue:
-            self._queue.remove(pod)
-            self._queue.add(
-                pod, SubQueue.BACKOFF, now + self.unreachable.lease + self.unreachable.margin
-            )
+    def _set_deadlines(self, pod: Pod, node: Node) -> None:
+        """Start a bound pod's time limit, and its toleration of the node's taints."""
+        if pod.shape.max_duration:
+            limit = pod.shape.scheduling_class.time_limit
+            self.time_limits.set(pod, pod.attempts[-1].bound_at + limit)
+        if node.no_execute_taints:
+            self.review_taints(pod, node)
 
-    def end_grace_periods(self, now: float) -> None:
-        """Where no agent would ever confirm an exit, the deadline stands in for it."""
-        for pod in self.grace_periods.due(now):
-            eviction = pod.attempts[-1].eviction
-            if eviction and pod.node and not pod.node.agent_instance:
-                self._end(pod, eviction.cause, now)
-            elif pod.node and pod.node.silent_since is not None:
-                self._give_up(pod, pod.node, self.grace_periods, now)
-
-    def _end(self, pod: Pod, cause: Cause, now: float, for_good: bool = False) -> None:
-        attempt, node = pod.attempts[-1], pod.node
-        assert node
-        attempt.cause, attempt.ended_at = cause, now
-        self.ledger.close(pod, now)
-        self._cluster.remove_pod(pod, node)
-        self._queue.moved(pod.shape, node.row, freed=True)
-        self.grace_periods.clear(pod)
-        self.taint_evictions.clear(pod)
-        self.time_limits.clear(pod)
-        if attempt.eviction or attempt.devices:
-            pod.shape = self._pods.catalog.with_flags(pod.shape, pod.attempts)
-        self._changes.pods[pod] = None
-        pod.phase = Phase.PENDING
-
-        eviction = attempt.eviction
-        evicted = eviction and (eviction.cause == cause or not attempt.message)
-        message = eviction.message if eviction and evicted else attempt.message
-        final = eviction and eviction.cause in _FINAL
-        if cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
-            message = attempt.message or f"exit code {attempt.exit_code}"
-            self._conclude(pod, cause, message, now, may_retry=not final)
-        elif eviction and final:
-            self._finish(pod, eviction.cause, eviction.message, now)
-        elif eviction and eviction.cause == pod_pb2.CAUSE_TIMED_OUT:
-            self._conclude(pod, eviction.cause, eviction.message, now, may_retry=True)
-        elif cause == pod_pb2.CAUSE_REFUSED and not for_good:
-            refusals = sum(each.cause == cause for each in pod.attempts)
-            status_reason = StatusReason(_REASONS[cause], f"node {node.name} refused it: {message}")
-            self.back_off(pod, status_reason, refusals, now)
-        elif for_good or not pod.template.parsed.requeue:
-            replica = bool(pod.shape.job and pod.shape.job.spec.keep_running)
-            self._conclude(pod, cause, message, now, may_retry=replica)
-        else:
+    def _follow(self, pod: Pod, outcome: Outcome, now: float) -> None:
+        """Carry out the outcome of the pod's last attempt."""
+        action, cause, message = outcome
+        if action is Action.REQUEUE:
             pod.status_reason = StatusReason(_REASONS[cause], message)
-            self._queue.add(pod, SubQueue.ACTIVE)
-        if eviction and eviction.cause == pod_pb2.CAUSE_DELETED:
-            self._pods.remove(pod)
-
-    def _conclude(self, pod: Pod, cause: Cause, message: str, now: float, may_retry: bool) -> None:
-        """The attempt has a result of its own, which stands unless its job runs it again."""
-        job = pod.shape.job if may_retry else None
-        delay = job.retry_delay(pod, cause == pod_pb2.CAUSE_SUCCEEDED, now) if job else None
-        if delay is None:
-            self._finish(pod, cause, message, now)
-        else:
+            self.enqueue(pod)
+        elif action is Action.BACK_OFF:
+            refusals = sum(each.cause == cause for each in pod.attempts)
+            self.back_off(pod, StatusReason(_REASONS[cause], message), refusals, now)
+        elif action is Action.RETRY and (delay := self._count_result(pod, cause, now)) is not None:
             pod.status_reason = StatusReason(_REASONS[cause], f"{message}; it will run again")
-            self._queue.add(pod, SubQueue.BACKOFF, now + delay)
+            self.enqueue(pod, now + delay)
+        else:
+            self._finish(pod, cause, message, now)
+
+    def _count_result(self, pod: Pod, cause: Cause, now: float) -> float | None:
+        """Count a result against the pod's job. Returns the delay before a retry, if one is due."""
+        job = pod.shape.job
+        if not job:
+            return None
+        retry = job_retry(job, pod, cause == pod_pb2.CAUSE_SUCCEEDED, now)
+        pod.failures = retry.failures
+        if retry.failed_run:
+            job.record_failed_run()
+            self._changes.mark(job)
+        return retry.delay
 
     def _finish(self, pod: Pod, cause: Cause, message: str, now: float) -> None:
         pod.finished_at = now
-        if job := pod.shape.job:
-            job.mark_dirty(pod)
         pod.phase = Phase.SUCCEEDED if cause == pod_pb2.CAUSE_SUCCEEDED else Phase.FAILED
         pod.status_reason = StatusReason(_REASONS[cause], message)
         self._pods.note_finished(pod)
-        self._changes.pods[pod] = None
+        self._enter(pod, PodState.FINISHED)
 
-
-def _cause_of_exit(attempt: Attempt, exited: agent_service_pb2.Exited) -> Cause:
-    if not exited.signalled:
-        return pod_pb2.CAUSE_FAILED if exited.exit_code else pod_pb2.CAUSE_SUCCEEDED
-    # Told to stop, it has not finished its work, whatever its exit code.
-    return attempt.eviction.cause if attempt.eviction else pod_pb2.CAUSE_NODE_LOST
+    def _enter(self, pod: Pod, state: PodState) -> None:
+        assert state in TRANSITIONS[pod.state] or state is pod.state, (pod.state, state)
+        pod.state = state
+        self._changes.mark(pod)

@@ -1,4 +1,4 @@
-"""Finished pods and jobs are removed, oldest first, when they are too old or too many."""
+"""Which finished pods and jobs are to be removed, because they are too old or too many."""
 
 from collections import OrderedDict
 from typing import Generic, Protocol, TypeVar
@@ -9,6 +9,8 @@ _AT_A_TIME = 1000
 
 
 class _Record(Protocol):
+    """A pod or a job."""
+
     finished_at: float | None
 
 
@@ -16,35 +18,45 @@ _R = TypeVar("_R", bound=_Record)
 
 
 class FinishedRecords(Generic[_R]):
+    """Finished records, oldest first.
+
+    Invariants:
+    - While `_sorted`, `_records` is in the order of finishing. Restored records come in another
+      order, and are sorted once, when they are first needed.
+    """
+
     def __init__(self, retention: Retention) -> None:
         self._retention = retention
-        self._records: OrderedDict[_R, None] = OrderedDict()  # in the order in which they finished
+        self._records: OrderedDict[_R, None] = OrderedDict()
         self._sorted = True
 
     def add(self, record: _R, restored: bool = False) -> None:
         self._records[record] = None
-        self._sorted &= not restored
+        if restored:
+            self._sorted = False
 
     def discard(self, record: _R) -> None:
         self._records.pop(record, None)
 
     def due(self) -> float | None:
+        """When the oldest record expires: at once if there are too many."""
+        if not self._records:
+            return None
         if not self._sorted:
-            self._records = OrderedDict.fromkeys(sorted(self._records, key=_finish))
+            self._records = OrderedDict.fromkeys(sorted(self._records, key=_finish_time))
             self._sorted = True
         if len(self._records) > self._retention.most:
             return 0.0
-        return (
-            _finish(next(iter(self._records))) + self._retention.seconds if self._records else None
-        )
+        return _finish_time(next(iter(self._records))) + self._retention.seconds
 
     def expired(self, now: float) -> list[_R]:
-        """Takes out a few at a time, so that no step grows long."""
+        """Take out the expired records, a limited number at a time so that no step grows long."""
         records: list[_R] = []
         while len(records) < _AT_A_TIME and (due := self.due()) is not None and due <= now:
-            records.append(self._records.popitem(last=False)[0])
+            record, _ = self._records.popitem(last=False)
+            records.append(record)
         return records
 
 
-def _finish(record: _Record) -> float:
+def _finish_time(record: _Record) -> float:
     return record.finished_at or 0.0

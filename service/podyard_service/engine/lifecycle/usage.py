@@ -2,20 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from podyard_service.engine.model.accounts import DAY, Account, Seconds
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.pod import Pod
 
+_Entry = tuple[Account, str, float]  # an account, a resource, and its resource-seconds
+
 
 class UsageLedger:
+    """What has been used, for `podyard usage`.
+
+    Invariants:
+    - `accounts` sums up the attempts that have ended. One under way is counted only when asked for.
+    """
+
     def __init__(self, changes: Changes) -> None:
         self.accounts: dict[Account, Seconds] = {}
         self._changes = changes
 
-    def close(self, pod: Pod, now: float) -> None:
-        """Enter a bound pod's attempt, which ends now."""
+    def add_attempt(self, pod: Pod, now: float) -> None:
+        """Bill a bound pod's attempt, which ends now."""
         for account, resource, seconds in _entries(pod, now):
             totals = self._changes.usages[account] = self.accounts.setdefault(account, {})
             totals[resource] = totals.get(resource, 0.0) + seconds
@@ -23,17 +32,22 @@ class UsageLedger:
     def totals(
         self, bound: Iterable[Pod], first_day: int, last_day: int, now: float
     ) -> dict[tuple[str, str], Seconds]:
-        """By owner and queue, with the attempts under way."""
+        """The use on these days by owner and queue, with that of the `bound` pods so far."""
+        ended = (
+            (account, resource, seconds)
+            for account, totals in self.accounts.items()
+            for resource, seconds in totals.items()
+        )
+        running = (entry for pod in bound for entry in _entries(pod, now))
         found: dict[tuple[str, str], Seconds] = defaultdict(lambda: defaultdict(float))
-        closed = ((a, r, s) for a, totals in self.accounts.items() for r, s in totals.items())
-        for source in (closed, (entry for pod in bound for entry in _entries(pod, now))):
-            for account, resource, seconds in source:
-                if first_day <= account.day <= last_day:
-                    found[account.owner, account.queue][resource] += seconds
+        for account, resource, seconds in chain(ended, running):
+            if first_day <= account.day <= last_day:
+                found[account.owner, account.queue][resource] += seconds
         return found
 
 
-def _entries(pod: Pod, end: float) -> Iterator[tuple[Account, str, float]]:
+def _entries(pod: Pod, end: float) -> Iterator[_Entry]:
+    """The pod's last attempt up to `end`, split by day, in whole CPUs and GPUs."""
     start, charge = pod.attempts[-1].bound_at, charge_of(pod.shape)
     for day in range(int(start // DAY), int(end // DAY) + 1):
         account = Account(day, pod.shape.queue_name, pod.template.parsed.owner)

@@ -1,1 +1,1 @@
-"""What the engine knows of one pod, node, job or other object."""
+"""The engine's records: what it knows of one pod, node, job, queue or other object."""

@@ -16,11 +16,9 @@ from podyard_service.engine.model.shape import (
 )
 from podyard_service.engine.model.template import Template
 
-_PLAIN = SchedulingClass()[2:]
-
 
 class StoredTemplate:
-    """A template under the id that it is stored by."""
+    """A template under the id by which pods' rows refer to it."""
 
     __slots__ = ("data", "id", "parsed", "shape", "users")
 
@@ -30,14 +28,23 @@ class StoredTemplate:
         self.parsed = template.parsed
         if self.parsed.family is not shape.family:
             self.parsed = self.parsed._replace(family=shape.family)
-        self.shape = shape  # before its class and its queue have their say
-        self.users = 0
+        self.shape = shape  # as stated, before a PriorityClass or a queue's defaults apply
+        self.users = 0  # how many pods have it
 
 
 class Catalog:
+    """Interns templates, families and shapes, so that pods that are alike share one of each.
+
+    That saves memory and rows, and lets caches use families and shapes as keys by identity.
+
+    Invariants:
+    - No two families that are alive are equal, and no two shapes are.
+    - A template is stored from its first user's creation to its last user's removal.
+    """
+
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
-        self._entries: dict[bytes, StoredTemplate] = {}
+        self._templates: dict[bytes, StoredTemplate] = {}
         self._families: WeakValueDictionary[Hashable, Family] = WeakValueDictionary()
         self._shapes: WeakValueDictionary[Hashable, Shape] = WeakValueDictionary()
         self._last_id = 0
@@ -45,66 +52,75 @@ class Catalog:
     def shape(
         self, family: Family, resources: PodResources, scheduling_class: SchedulingClass
     ) -> Shape:
+        """The one shape with these parts."""
         family = self._families.setdefault(family.key, family)
-        assumed = (
+        key = (
+            family,
+            scheduling_class,
+            frozenset(resources.requests.items()),
             *resources.assumed.values(),
             *resources.assumed_main.values(),
             resources.best_effort_main,
         )
-        key = family, scheduling_class, frozenset(resources.requests.items()), assumed
         shape = self._shapes.get(key)
         if shape is None:
             plain = None
-            if scheduling_class[2:] != _PLAIN:
-                plain = self.shape(family, resources, SchedulingClass(*scheduling_class[:2]))
+            if not scheduling_class.is_plain:
+                plain = self.shape(family, resources, scheduling_class.plain())
             shape = self._shapes[key] = Shape(family, resources, scheduling_class, plain)
         return shape
 
     def with_class(self, shape: Shape, scheduling_class: SchedulingClass) -> Shape:
+        """The same shape in another scheduling class."""
         if scheduling_class == shape.scheduling_class:
             return shape
         return self.shape(shape.family, shape.resources, scheduling_class)
 
     def with_flags(self, shape: Shape, attempts: Sequence[Attempt]) -> Shape:
-        """The shape of a pod that has this past."""
+        """The same shape with the runtime flags of a pod that has these attempts."""
         family = shape.family
-        terminating = bool(attempts and attempts[-1].eviction and attempts[-1].ended_at is None)
-        taint_evicted = any(each.cause == pod_pb2.CAUSE_TAINTED for each in attempts)
-        has_share = family.gpu_share and attempts and attempts[-1].ended_at is None
-        device = attempts[-1].devices[0] if has_share and attempts[-1].devices else NO_DEVICE
-        flags = RuntimeFlags(family.flags.best_effort, terminating, taint_evicted, device)
+        current = attempts[-1] if attempts and attempts[-1].ended_at is None else None
+        device = NO_DEVICE
+        if family.gpu_share and current and current.devices:
+            device = current.devices[0]
+        flags = RuntimeFlags(
+            best_effort=family.flags.best_effort,
+            terminating=bool(current and current.eviction),
+            taint_evicted=any(each.cause == pod_pb2.CAUSE_TAINTED for each in attempts),
+            device=device,
+        )
         if flags == family.flags:
             return shape
         family = self._families.get((family.data, flags)) or Family(family.message(), flags)
         return self.shape(family, shape.resources, shape.scheduling_class)
 
     def restore(self, id: int, template: Template) -> StoredTemplate:
+        """Take up a template that is stored under this id. It has no users yet."""
         parsed = template.parsed
-        shape = self.shape(
-            parsed.family,
-            template.resources,
-            parsed.scheduling_class(parsed.priority or 0, True, parsed.time_limit),
-        )
-        entry = self._entries[template.data] = StoredTemplate(id, template, shape)
+        stated = parsed.scheduling_class(parsed.priority or 0, True, parsed.time_limit)
+        shape = self.shape(parsed.family, template.resources, stated)
+        stored = self._templates[template.data] = StoredTemplate(id, template, shape)
         self._last_id = max(self._last_id, id)
-        return entry
+        return stored
 
     def find(self, data: bytes) -> Template | None:
-        """A template that some pod uses, as it was admitted."""
-        entry = self._entries.get(data)
-        return Template(entry.data, entry.parsed, entry.shape.resources) if entry else None
+        """The template with these bytes, if some pod uses it."""
+        stored = self._templates.get(data)
+        return Template(stored.data, stored.parsed, stored.shape.resources) if stored else None
 
     def acquire(self, template: Template) -> StoredTemplate:
-        entry = self._entries.get(template.data)
-        if entry is None:
-            entry = self.restore(self._last_id + 1, template)
-            self._changes.new_templates[entry.id] = entry.data
-        entry.users += 1
-        return entry
+        """Count one more user of the template, and store it if that is its first."""
+        stored = self._templates.get(template.data)
+        if stored is None:
+            stored = self.restore(self._last_id + 1, template)
+            self._changes.new_templates[stored.id] = stored.data
+        stored.users += 1
+        return stored
 
-    def release(self, entry: StoredTemplate) -> None:
-        entry.users -= 1
-        if not entry.users:
-            self._entries.pop(entry.data, None)
-            if self._changes.new_templates.pop(entry.id, None) is None:
-                self._changes.dropped_templates.append(entry.id)
+    def release(self, stored: StoredTemplate) -> None:
+        """Count one user less, and drop the template if that was its last."""
+        stored.users -= 1
+        if not stored.users:
+            self._templates.pop(stored.data, None)
+            if self._changes.new_templates.pop(stored.id, None) is None:
+                self._changes.dropped_templates.append(stored.id)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from podyard._internal.kinds import ApiObject
-    from podyard_service.engine.model.accounts import Account, Seconds
-    from podyard_service.engine.model.extenders import ExtenderRequest
-    from podyard_service.engine.model.job import Job
-    from podyard_service.engine.model.node import Node
-    from podyard_service.engine.model.objects import Key
-    from podyard_service.engine.model.pod import Eviction, Pod
+from podyard._internal.kinds import ApiObject
+from podyard_service.engine.model.accounts import Account, Seconds
+from podyard_service.engine.model.extenders import ExtenderRequest
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.objects import Key
+from podyard_service.engine.model.pod import Eviction, Pod
 
 
 class TryResult(StrEnum):
-    """Of a try."""
+    """How a try ended, as the metrics label it."""
 
     SCHEDULED = "scheduled"
     UNSCHEDULABLE = "unschedulable"
@@ -25,6 +24,8 @@ class TryResult(StrEnum):
 
 
 class Evict(NamedTuple):
+    """An eviction to send to a node's agent."""
+
     node_name: str
     uid: str
     attempt: int
@@ -32,27 +33,61 @@ class Evict(NamedTuple):
 
 
 class ObjectChange(NamedTuple):
+    """An object before and after. None means that it does not exist."""
+
     before: ApiObject | None  # as it was last committed
     after: ApiObject | None
 
 
 @dataclass
 class Changes:
-    """Records are live: read them before the engine's next command."""
+    """All that has changed since the last `take`.
 
-    pods: dict[Pod, None] = field(default_factory=dict)  # a bind follows the exit it needed
+    Pods, nodes and jobs are the engine's own records, not copies: read them before its next
+    command. The reader changes nothing in them but the revision, which it assigns.
+
+    Invariants:
+    - Every pod, node and job whose stored form has changed is here, by way of `mark`.
+    - Each pod in `binds` is in `pods`, behind the pods whose exit made room for it.
+    """
+
+    # To be stored.
+    pods: dict[Pod, None] = field(default_factory=dict)
     nodes: dict[Node, dict[str, str]] = field(default_factory=dict)  # with the labels they had
-    objects: dict[Key, ObjectChange] = field(default_factory=dict)
     jobs: dict[Job, None] = field(default_factory=dict)
+    objects: dict[Key, ObjectChange] = field(default_factory=dict)
     usages: dict[Account, Seconds] = field(default_factory=dict)  # the new totals
     new_templates: dict[int, bytes] = field(default_factory=dict)
     dropped_templates: list[int] = field(default_factory=list)
-    binds: list[Pod] = field(default_factory=list)  # each is also in `pods`
+
+    # To be sent, once that is committed.
+    binds: list[Pod] = field(default_factory=list)
     evicts: list[Evict] = field(default_factory=list)
     extender_requests: list[ExtenderRequest] = field(default_factory=list)  # each needs an answer
-    # For each try: its profile, its result if it came to one, and how many pods that holds for.
+
+    # To be counted. A try has its profile, its result if it had one, and the pods that it was for.
     tries: list[tuple[str, TryResult | None, int]] = field(default_factory=list)
-    preemptions: list[int] = field(default_factory=list)  # how many victims each has
+    preemptions: list[int] = field(default_factory=list)  # how many victims each had
+
+    def mark(self, record: Pod | Job | Node) -> None:
+        """Have a changed record stored, and have the job that it belongs to reconciled.
+
+        Mark a node before its labels change: watchers are told which labels it had.
+        """
+        if isinstance(record, Pod):
+            self.pods[record] = None
+            if job := record.shape.job:
+                job.mark_dirty(record)
+        elif isinstance(record, Job):
+            self.jobs[record] = None
+            record.mark_dirty()
+        else:
+            self.nodes.setdefault(record, record.labels)
+
+    def add_bind(self, pod: Pod) -> None:
+        """Have a Bind sent for a marked pod, and put its event behind all earlier ones."""
+        self.pods[pod] = self.pods.pop(pod)
+        self.binds.append(pod)
 
     def take(self) -> Changes:
         """Move the contents out, leaving this object empty."""

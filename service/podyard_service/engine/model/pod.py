@@ -1,4 +1,4 @@
-"""A pod in the engine: a small record that points at the template it shares with others."""
+"""A pod in the engine, and its attempts."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.model.pod_state import PodState
 from podyard_service.engine.model.status_reason import NO_REASON, StatusReason
 
 if TYPE_CHECKING:
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
     from podyard_service.engine.model.node import Node
     from podyard_service.engine.model.shape import Shape
 
-Cause: TypeAlias = pod_pb2.Cause.ValueType
+Cause: TypeAlias = pod_pb2.Cause.ValueType  # why an attempt ended, or was told to
 
 _ARRIVAL_BITS = 48
 LAST_ARRIVAL = 2**_ARRIVAL_BITS - 1
 
 
 class Phase(StrEnum):
+    """A pod's or a job's `status.phase`, as in Kubernetes."""
+
     PENDING = "Pending"
     RUNNING = "Running"
     SUCCEEDED = "Succeeded"
@@ -28,73 +31,107 @@ class Phase(StrEnum):
 
 
 class SubQueue(StrEnum):
+    """The three parts of the scheduling queue: activeQ, backoffQ and unschedulableQ."""
+
     ACTIVE = "active"
     BACKOFF = "backoff"
     UNSCHEDULABLE = "unschedulable"
 
 
 class Eviction(NamedTuple):
+    """An order to stop an attempt."""
+
     cause: Cause
     message: str
-    deadline: float
+    deadline: float  # the end of the grace period
     preemptor: str = ""
 
 
 @dataclass(slots=True)
 class Attempt:
+    """One run of a pod on a node, from its bind to its end."""
+
     number: int
     node_name: str
     bound_at: float
     started_at: float | None = None
     ended_at: float | None = None
-    cause: Cause = pod_pb2.CAUSE_UNSPECIFIED
+    cause: Cause = pod_pb2.CAUSE_UNSPECIFIED  # why it ended
     exit_code: int | None = None
     message: str = ""
-    restarts: int = 0
+    restarts: int = 0  # of its containers, by the agent
     eviction: Eviction | None = None
-    devices: tuple[int, ...] = ()
+    devices: tuple[int, ...] = ()  # the indexes of its GPUs
 
 
 @dataclass(slots=True, eq=False)
 class Pod:
-    """It waits in a `queue`, or is bound to a `node`, or has neither and is finished."""
+    """A pod's record. It is small, since it points at the template that it shares with others.
 
-    arrival: int
+    Invariants:
+    - Unless it is new, exactly one of `sub_queue`, `node` and `finished_at` is set.
+    - `state` agrees with the other fields, as `implied_state` has it, except inside a `Trial`.
+    - `rank` does not change while the pod is in a sub-queue.
+    - Whoever changes a field that is stored calls `Changes.mark`.
+    """
+
+    arrival: int  # its place in the order of submission, and its row's key
     uid: str
     name: str
     template: StoredTemplate
     shape: Shape
     created_at: float
+    state: PodState = PodState.NEW
     phase: Phase = Phase.PENDING
     sub_queue: SubQueue | None = None
     node: Node | None = None
     tries: int = 0
     backoff_until: float | None = None
     status_reason: StatusReason = NO_REASON
-    attempts: tuple[Attempt, ...] = ()
-    nominated: Node | None = None  # only while it is parked
-    victims: tuple[str, ...] = ()
-    extender_rejected_nodes: frozenset[str] = (
-        frozenset()
-    )  # uids of nodes that an extender then denied it
+    attempts: tuple[Attempt, ...] = ()  # the latest few; a bound pod's own is the last
+    nominated: Node | None = None
+    victims: tuple[str, ...] = ()  # the latest pods that it has preempted
+    # The uids of nodes where it preempted pods, and that an extender then denied it. Not stored.
+    extender_rejected_nodes: frozenset[str] = frozenset()
     finished_at: float | None = None
     job_name: str = ""  # it outlasts the job
-    index: int = 0
-    failures: int = 0
+    index: int = 0  # of its task in its job
+    failures: int = 0  # those that count against its job's retries
     revision: int = 0  # 0 until it is first committed
-    removed: bool = False
+
+    @property
+    def removed(self) -> bool:
+        return self.state is PodState.REMOVED
 
     @property
     def work_arrival(self) -> int:
-        """Its own arrival, or its job's."""
-        return job.arrival if (job := self.shape.job) else self.arrival
+        """The arrival of its job, or its own if it has none."""
+        job = self.shape.job
+        return job.arrival if job else self.arrival
 
     @property
     def rank(self) -> int:
-        """Lower goes first: by priority, then order, then arrival."""
+        """Its place in line, least first: by priority, then `work_arrival`, then arrival.
+
+        It is one integer because a heap compares those far faster than tuples.
+        """
         shape = self.shape
-        order = shape.job.arrival if shape.job else self.arrival
-        return (((-shape.priority << _ARRIVAL_BITS) + order) << _ARRIVAL_BITS) + self.arrival
+        work_arrival = shape.job.arrival if shape.job else self.arrival
+        return (((-shape.priority << _ARRIVAL_BITS) + work_arrival) << _ARRIVAL_BITS) + self.arrival
+
+    def implied_state(self) -> PodState:
+        """The state that the other fields describe. `state` is not stored, and is loaded so."""
+        if self.sub_queue is SubQueue.ACTIVE:
+            return PodState.ACTIVE
+        if self.sub_queue is SubQueue.UNSCHEDULABLE:
+            return PodState.NOMINATED if self.nominated else PodState.PARKED
+        if self.sub_queue is SubQueue.BACKOFF:
+            return PodState.BACKOFF
+        if self.node is None:
+            return PodState.NEW if self.finished_at is None else PodState.FINISHED
+        if self.attempts[-1].eviction:
+            return PodState.TERMINATING
+        return PodState.RUNNING if self.phase is Phase.RUNNING else PodState.BOUND
 
     def __str__(self) -> str:
         return f"{self.shape.namespace}/{self.name}"

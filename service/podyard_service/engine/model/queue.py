@@ -28,6 +28,10 @@ class QueueUsage:
         self.terminating: Amounts = {}
         self.key = 0.0  # its fair-share sort key: among siblings, the least is served first
 
+    @property
+    def parent(self) -> QueueUsage | None:
+        return self.path[1] if len(self.path) > 1 else None
+
     def within_guarantee(self, charge: Charge, held: bool) -> bool:
         """Whether the guarantee covers a pod of this charge, once terminating pods have gone.
 

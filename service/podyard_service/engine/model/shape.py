@@ -1,4 +1,7 @@
-"""What scheduling reads of a pod. Pods that are alike share these objects."""
+"""What scheduling reads of a pod. Pods that are alike share these objects.
+
+A shape is a family, plus the resources that the pod requests, plus a scheduling class.
+"""
 
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,37 +19,55 @@ NO_DEVICE = -1
 DEFAULT_PROFILE = "default-scheduler"
 ANY_ADDRESS = "0.0.0.0"
 
-_ANY: frozenset[str] = frozenset()
+_ANY_MODEL: frozenset[str] = frozenset()
 
 
 class HostPort(NamedTuple):
+    """A port that a pod holds on its node."""
+
     number: int
     protocol: str
     address: str
 
 
 class RuntimeFlags(NamedTuple):
-    """What scheduling reads of a pod beyond the fields of its family's message."""
+    """What plugins read of a pod beyond its family's message. Most of it changes as it runs."""
 
-    best_effort: bool
+    best_effort: bool  # it has no positive request or limit for CPU or memory
     terminating: bool = False  # it is bound, and has been told to stop
     taint_evicted: bool = False  # a taint has evicted it before
     device: int = NO_DEVICE  # the GPU that it has a share of
 
 
 class SchedulingClass(NamedTuple):
-    """What admission settles. Beyond the first two, it says when and not where a pod may run."""
+    """A pod's resolved priority, queue and time limit, and its job.
+
+    Only `priority` and `preempts` affect which nodes the pod fits. The rest says when it may run.
+    """
 
     priority: int = 0
     preempts: bool = True
     queue_name: str = DEFAULT_QUEUE
-    time_limit: int = 0
-    max_duration: int = 0  # with a time limit: that and the grace period
+    time_limit: int = 0  # in seconds; 0 for none
+    max_duration: int = 0  # the time limit plus the grace period; 0 with no time limit
     job: "Job | None" = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is of the default queue, and has no time limit and no job."""
+        return self.queue_name == DEFAULT_QUEUE and not self.time_limit and not self.job
+
+    def plain(self) -> "SchedulingClass":
+        """The plain class of the same priority."""
+        return SchedulingClass(priority=self.priority, preempts=self.preempts)
 
 
 class Family:
-    """A shape without its amounts and its priority. Immutable; compare by identity."""
+    """What plugins read of a pod, other than its amounts and its priority.
+
+    That is its namespace, labels, selectors, affinity, tolerations, ports, volumes and images.
+    It is immutable, and is compared by identity: see `Catalog`.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -66,7 +87,7 @@ class Family:
     )
 
     def __init__(self, pod: pod_pb2.Pod, flags: RuntimeFlags) -> None:
-        """`pod` holds only what scheduling reads."""
+        """`pod` holds only what plugins read."""
         spec = pod.spec
         self.data = pod.SerializeToString(deterministic=True)
         self.flags = flags
@@ -74,7 +95,8 @@ class Family:
         self.namespace = pod.metadata.namespace
         self.labels = dict(pod.metadata.labels.items())
         self.profile = spec.scheduler_name or DEFAULT_PROFILE
-        self.gpu_share, self.gpu_models = spec.gpu.share_milli, frozenset(spec.gpu.models) or _ANY
+        self.gpu_share = spec.gpu.share_milli  # in thousandths of one GPU
+        self.gpu_models = frozenset(spec.gpu.models) or _ANY_MODEL
         self.tolerations = tolerations_of(spec.tolerations)
         self.terms = tuple(terms_of(pod)) if spec.HasField("affinity") else ()
         self.ports = tuple(host_ports(spec))
@@ -85,14 +107,14 @@ class Family:
         self.claims = tuple(dict.fromkeys((self.namespace, name) for name in claims if name))
 
     def message(self) -> pod_pb2.Pod:
-        # Parsed, a pod takes some 3 KiB; parsing it again takes microseconds.
+        """The family as a Pod. It is parsed anew, in microseconds: kept, it would take 3 KiB."""
         return pod_pb2.Pod.FromString(self.data)
 
     def traits(self) -> Iterator[Hashable]:
-        """What pods are indexed by.
+        """The keys under which bound pods are indexed, so that a `Count` need not ask them all.
 
-        Each label as (key, value), each Term, each host port's number, each claim as
-        ("claim", namespace, name), the field name of each volume's source, and ("gpu", device).
+        They are each label as (key, value), each affinity term, each host port's number, each claim
+        as ("claim", namespace, name), the field name of each volume's source, and ("gpu", device).
         """
         yield from self.labels.items()
         yield from self.terms
@@ -104,7 +126,10 @@ class Family:
 
 
 class Shape:
-    """Pods of one shape get the same answer from every plugin. Immutable; compare by identity."""
+    """All that scheduling reads of a pod. Pods of one shape get the same answer from every plugin.
+
+    It is immutable, and is compared by identity: see `Catalog`.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -129,14 +154,19 @@ class Shape:
         plain: "Shape | None",
     ) -> None:
         self.family = family
-        self.namespace = family.namespace
         self.resources = resources
-        self.requests = resources.requests
         self.scheduling_class = scheduling_class
-        self.priority, self.preempts, self.queue_name, _, self.max_duration, self.job = (
-            scheduling_class
-        )
-        self.plain = plain  # its like with no queue, time limit or job, unless it is that itself
+        # The same shape without queue, time limit and job, so that all such shapes can share one
+        # ranking. None if this shape has none of the three.
+        self.plain = plain
+        # Shortcuts, for what is read for every pod.
+        self.namespace = family.namespace
+        self.requests = resources.requests
+        self.priority = scheduling_class.priority
+        self.preempts = scheduling_class.preempts
+        self.queue_name = scheduling_class.queue_name
+        self.max_duration = scheduling_class.max_duration
+        self.job = scheduling_class.job
 
     @property
     def uses_gpus(self) -> bool:
@@ -144,7 +174,7 @@ class Shape:
 
 
 def host_ports(spec: pod_pb2.PodSpec) -> Iterator[HostPort]:
-    """Those that the pod holds while it runs."""
+    """The ports that a pod holds on its node while it runs."""
     for container in (*spec.containers, *filter(is_sidecar, spec.init_containers)):
         for port in container.ports:
             if number := port.host_port or (port.container_port if spec.host_network else 0):

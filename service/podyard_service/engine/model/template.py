@@ -1,4 +1,4 @@
-"""A valid pod without its name, its status and what else the server sets for each pod."""
+"""A template: a valid pod without its name, its status and what else is set for each pod."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,48 +13,67 @@ DEFAULT_GRACE_SECONDS = 30
 
 
 class ParsedSpec(NamedTuple):
-    """All that the engine reads of a template, other than its amounts."""
+    """All that the engine reads of a template, other than its amounts.
+
+    A field that plugins read belongs in the family. One that only the engine reads belongs here.
+    """
 
     family: Family
-    priority: int | None
+    priority: int | None  # as stated; `SchedulingClass` has it resolved
     priority_class: str
     preemption_policy: str
-    grace: int
-    requeue: bool
-    at_most_once: bool
+    grace: int  # seconds between an eviction and the kill
+    requeue: bool  # whether it waits again after it is evicted or lost
+    at_most_once: bool  # whether two of its attempts must never run at the same time
     queue_name: str
-    time_limit: int
+    time_limit: int  # as stated, in seconds; 0 for none
     owner: str
 
     @classmethod
     def of(cls, pod: pod_pb2.Pod, best_effort: bool) -> "ParsedSpec":
-        """Consumes the message, whose quantities are already taken out."""
+        """Read a pod whose quantities are already taken out. Consumes the message."""
         spec = pod.spec
-        stated = spec.HasField("termination_grace_period_seconds")
-        grace = spec.termination_grace_period_seconds if stated else DEFAULT_GRACE_SECONDS
-        priority = spec.priority if spec.HasField("priority") else None
-        rank = priority, spec.priority_class_name, spec.preemption_policy
-        requeue, at_most_once = spec.requeue != "Never", spec.at_most_once
-        account = spec.queue or DEFAULT_QUEUE, spec.active_deadline_seconds, pod.metadata.owner
-        _keep_what_rules_read(pod)
+        grace = DEFAULT_GRACE_SECONDS
+        if spec.HasField("termination_grace_period_seconds"):
+            grace = spec.termination_grace_period_seconds
         return cls(
-            Family(pod, RuntimeFlags(best_effort)), *rank, grace, requeue, at_most_once, *account
+            priority=spec.priority if spec.HasField("priority") else None,
+            priority_class=spec.priority_class_name,
+            preemption_policy=spec.preemption_policy,
+            grace=grace,
+            requeue=spec.requeue != "Never",
+            at_most_once=spec.at_most_once,
+            queue_name=spec.queue or DEFAULT_QUEUE,
+            time_limit=spec.active_deadline_seconds,
+            owner=pod.metadata.owner,
+            # This comes last, since it clears the fields above from the message.
+            family=Family(_keep_what_plugins_read(pod), RuntimeFlags(best_effort)),
         )
 
     def scheduling_class(
         self, priority: int, preempts: bool, time_limit: int, job: "Job | None" = None
     ) -> SchedulingClass:
-        max_duration = time_limit + self.grace if time_limit else 0
-        return SchedulingClass(priority, preempts, self.queue_name, time_limit, max_duration, job)
+        """The class of a pod of this spec whose priority and time limit are resolved to these."""
+        return SchedulingClass(
+            priority=priority,
+            preempts=preempts,
+            queue_name=self.queue_name,
+            time_limit=time_limit,
+            max_duration=time_limit + self.grace if time_limit else 0,
+            job=job,
+        )
 
 
 class Template(NamedTuple):
-    data: bytes
+    """A template as bytes, which are stored and sent to agents, and as the engine reads it."""
+
+    data: bytes  # a serialised Pod
     parsed: ParsedSpec
     resources: PodResources
 
     @classmethod
     def parse(cls, data: bytes) -> "Template":
+        """Read a template that has passed admission before."""
         pod = pod_pb2.Pod.FromString(data)
         resources = take_resources(pod.spec)
         return cls(data, ParsedSpec.of(pod, resources.best_effort), resources)
@@ -64,8 +83,12 @@ class Template(NamedTuple):
         return self.parsed.family.namespace
 
 
-def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
-    # Fields are removed by name, so that a new field is part of the family until listed here.
+def _keep_what_plugins_read(pod: pod_pb2.Pod) -> pod_pb2.Pod:
+    """Clear the fields that have no bearing on where the pod fits, and return it.
+
+    Pods that differ only in those then share a family, and so their cached rules. Fields are
+    cleared by name, so a new field is part of the family until it is listed here.
+    """
     metadata, spec = pod.metadata, pod.spec
     metadata.ClearField("annotations")
     metadata.ClearField("generate_name")
@@ -93,3 +116,4 @@ def _keep_what_rules_read(pod: pod_pb2.Pod) -> None:
         container.ClearField("env")
         container.ClearField("resources")
         container.ClearField("security_context")
+    return pod

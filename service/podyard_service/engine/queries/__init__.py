@@ -1,1 +1,215 @@
-"""Answers that change nothing: Explain, dry runs, outlooks and demand."""
+"""The engine's front door for reads: `Engine.queries`."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+
+from podyard._internal.kinds import ApiObject
+from podyard.quantity import format_quantity
+from podyard.v1 import job_pb2, objects_pb2
+from podyard.v1.explanation_pb2 import Explanation, Placement
+from podyard_service.engine.errors import WrongState
+from podyard_service.engine.framework.profile import Profile
+from podyard_service.engine.jobs.commands import check_not_ended
+from podyard_service.engine.model.accounts import Seconds
+from podyard_service.engine.model.charges import GPU, WHOLE_GPU
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.objects import Key, Objects
+from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.model.queue import QueueUsage
+from podyard_service.engine.model.resources import Amounts
+from podyard_service.engine.model.selectors import Selector
+from podyard_service.engine.model.submissions import Submission
+from podyard_service.engine.model.template import Template
+from podyard_service.engine.parts import Parts
+from podyard_service.engine.preemption.disruption_budgets import Budget
+from podyard_service.engine.queries.demand import Demand, demand_of
+from podyard_service.engine.queries.dry_run import dry_run
+from podyard_service.engine.queries.explain import NodePage, explain
+from podyard_service.engine.queries.job_estimate import job_estimate
+from podyard_service.engine.queries.node_columns import NodeColumns
+from podyard_service.engine.queries.placeholders import placeholder_pod
+from podyard_service.engine.queries.sub_queues import SubQueueSummary, summarise
+
+_ALL_NODES = NodePage()
+
+
+class Queries:
+    """Everything that can be asked of an engine. No query changes anything that is stored.
+
+    `explain` and `job_estimate` bring the room that is kept for waiting jobs up to date first, as
+    the next try would, and `explain` and `dry_run` draw from the engine's RNG.
+
+    A lookup by name raises NotFound, or WrongState if it is given a uid that is no longer the
+    name's. What a query returns is valid until the engine's next command.
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.node_columns = NodeColumns(parts.cluster)
+
+    # When to schedule.
+
+    def has_pod_to_try(self) -> bool:
+        return self._parts.queue.head() is not None
+
+    def next_work(self, now: float) -> float | None:
+        """When `Engine.schedule` next has something to do, if no other command comes first."""
+        if self.has_pod_to_try():
+            return now
+        parts = self._parts
+        deadlines = (
+            *parts.timeouts.deadlines(),
+            parts.queue.reasons.due(),
+            parts.queue.reclaim_timer.due,
+            parts.job_controller.due(),
+        )
+        return min((each for each in deadlines if each is not None), default=None)
+
+    # Pods.
+
+    def pod(self, namespace: str, name: str, uid: str = "") -> Pod:
+        return self._parts.pods.find(namespace, name, uid)
+
+    def pod_with_uid(self, uid: str) -> Pod | None:
+        return self._parts.pods.by_uid.get(uid)
+
+    def pods(self) -> Iterator[Pod]:
+        """Every pod that has a record, in order of arrival."""
+        return iter(self._parts.pods)
+
+    def pods_matching(self, namespace: str, selector: Selector) -> list[Pod]:
+        return self._parts.pods.select(namespace, selector)
+
+    def template_in_use(self, data: bytes) -> Template | None:
+        """The template with these bytes, if some pod has it. It needs no admission again."""
+        return self._parts.catalog.find(data)
+
+    def profile_of(self, pod: Pod) -> Profile:
+        """The profile that a pod names. Raises Invalid if there is none of that name."""
+        return self._parts.resolver.profile_of(pod.shape.family)
+
+    def sub_queue_lengths(self) -> dict[SubQueue, int]:
+        return self._parts.queue.lengths()
+
+    def sub_queues(self, namespaces: Collection[str] | None) -> dict[SubQueue, SubQueueSummary]:
+        """The length and the first pods of each sub-queue, within some namespaces or in all."""
+        return summarise(self._parts.queue, namespaces)
+
+    def demand(self) -> list[Demand]:
+        """The work that waits for lack of nodes."""
+        return demand_of(self._parts)
+
+    # What would happen.
+
+    def explain(
+        self,
+        pod: Pod,
+        now: float,
+        page: NodePage = _ALL_NODES,
+        without: Iterable[Pod] | None = None,
+    ) -> Explanation:
+        """What a try of the pod would find. Raises PluginError.
+
+        The pods in `without` count as holding no node. By default that is the pod itself, so that
+        it is not in its own way.
+        """
+        return explain(self._parts, pod, now, page, [pod] if without is None else without)
+
+    def placeholder(self, template: Template) -> Pod:
+        """A pod to explain that has not been submitted. Raises Invalid if it could not be."""
+        scheduling_class = self._parts.resolver.resolve(template.parsed)
+        return placeholder_pod(self._parts.catalog, template, scheduling_class)
+
+    def dry_run(self, submissions: Sequence[Submission], now: float) -> list[tuple[str, Placement]]:
+        """Each pod's name and what would become of it, if no other pod were waiting."""
+        return dry_run(self._parts, submissions, now)
+
+    # Jobs.
+
+    def job(self, namespace: str, name: str, uid: str = "") -> Job:
+        return self._parts.job_controller.find(namespace, name, uid)
+
+    def open_job(self, namespace: str, name: str, uid: str = "") -> Job:
+        """As `job`, but raises WrongState for one that has ended and so cannot be changed."""
+        job = self.job(namespace, name, uid)
+        check_not_ended(job)
+        return job
+
+    def jobs(self) -> MappingProxyType[tuple[str, str], Job]:
+        """Every job that has a record, by namespace and name, the newest last."""
+        return MappingProxyType(self._parts.job_controller.jobs)
+
+    def job_estimate(self, job: Job, now: float) -> job_pb2.JobStatus:
+        """A waiting job's place in line, reserved nodes and estimated start. Ask between steps."""
+        return job_estimate(self._parts, job, now)
+
+    def next_task(self, job: Job) -> Pod:
+        """The pod that explains a job: its first waiting one, or a placeholder for its next task.
+
+        Ask between steps. Raises WrongState if the job has finished.
+        """
+        if job.finished_at is not None:
+            raise WrongState(f"job {job} has finished")
+        if waiting := [pod for pod in job.live_pods if pod.sub_queue]:
+            return min(waiting, key=lambda pod: pod.index)
+        if job.progress.next_index >= job.size and job.live_pods:
+            return next(iter(job.live_pods))
+        template, scheduling_class = job.task(job.progress.next_index)
+        return placeholder_pod(self._parts.catalog, template, scheduling_class)
+
+    def usage(self, first_day: int, last_day: int, now: float) -> dict[tuple[str, str], Seconds]:
+        """The resource-seconds of these days, by owner and queue."""
+        bound = (pod for node in self.nodes().values() for pod in node.pods)
+        return self._parts.ledger.totals(bound, first_day, last_day, now)
+
+    # Nodes.
+
+    def node(self, name: str) -> Node:
+        return self._parts.nodes.find(name)
+
+    def nodes(self) -> Mapping[str, Node]:
+        return self._parts.cluster.nodes
+
+    def requested(self, node: Node) -> Amounts:
+        """What a node's pods request of each resource that it offers."""
+        free = self._parts.cluster.free
+        return {name: n - int(free(name)[node.row]) for name, n in node.allocatable.items()}
+
+    def lease_margin(self) -> float:
+        """For how many seconds after its lease has run out an agent may still be killing pods."""
+        return self._parts.unreachable.margin
+
+    # Queues and other objects.
+
+    def object(self, key: Key) -> ApiObject:
+        return self._parts.objects.find(key)
+
+    def objects(self) -> Objects:
+        return self._parts.cluster.objects
+
+    def queues(self) -> Mapping[str, QueueUsage]:
+        """Every Queue object, and the default queue, by name."""
+        return self._parts.cluster.queue_tree.by_name
+
+    def queue_status(self, name: str) -> objects_pb2.QueueStatus | None:
+        """What a queue and those below it use, and how many of their pods wait."""
+        tree = self._parts.cluster.queue_tree
+        queue = tree.by_name.get(name)
+        if queue is None:
+            return None
+        status = objects_pb2.QueueStatus(
+            dominant_share=tree.dominant_share(queue),
+            waiting_pods=sum(self._parts.queue.length_of(each.name) for each in tree.leaves(queue)),
+        )
+        for resource, amount in queue.used.items():
+            if amount and resource == GPU:
+                status.used[resource] = f"{amount / WHOLE_GPU:g}"
+            elif amount:
+                status.used[resource] = format_quantity(resource, amount)
+        return status
+
+    def budget_status(
+        self, budget: objects_pb2.PodDisruptionBudget
+    ) -> objects_pb2.PodDisruptionBudgetStatus:
+        return self._parts.budgets.status(Budget.of(budget))

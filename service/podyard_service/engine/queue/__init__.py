@@ -1,1 +1,1 @@
-"""activeQ, backoffQ and unschedulableQ, and whose turn it is."""
+"""The scheduling queue: activeQ, backoffQ and unschedulableQ, and which pod is tried next."""

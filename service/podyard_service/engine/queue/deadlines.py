@@ -1,47 +1,54 @@
-"""At most one deadline for each pod, in order of time."""
+"""Pods in order of a time at which something is to happen to them."""
 
-import heapq
 from collections.abc import Iterator
 
-from podyard_service.engine.heap import ascending
+from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.pod import Pod
+
+_Key = tuple[float, int]  # the deadline, and the pod's arrival to break ties
 
 
 class Deadlines:
+    """At most one deadline for each pod.
+
+    Invariants:
+    - `_keys` and `_heap` hold the same pods, under the same keys.
+    """
+
     def __init__(self) -> None:
-        self._current: dict[int, tuple[float, Pod]] = {}  # by arrival
-        self._heap: list[tuple[float, int]] = []  # may still hold deadlines that were replaced
+        self._keys: dict[Pod, _Key] = {}
+        self._heap: Heap[_Key, Pod] = Heap()
 
     def __len__(self) -> int:
-        return len(self._current)
-
-    def set(self, pod: Pod, deadline: float) -> None:
-        self._current[pod.arrival] = deadline, pod
-        heapq.heappush(self._heap, (deadline, pod.arrival))
-        if len(self._heap) > 2 * len(self._current) + 64:
-            self._heap = sorted((time, arrival) for arrival, (time, _) in self._current.items())
-
-    def clear(self, pod: Pod) -> None:
-        self._current.pop(pod.arrival, None)
+        return len(self._keys)
 
     def __iter__(self) -> Iterator[Pod]:
-        return (pod for _, pod in self._current.values())
+        return iter(self._keys)
+
+    def set(self, pod: Pod, deadline: float) -> None:
+        """Give the pod this deadline, in place of any that it has."""
+        self.clear(pod)
+        key = self._keys[pod] = deadline, pod.arrival
+        self._heap.add(key, pod)
+
+    def clear(self, pod: Pod) -> None:
+        """Remove the pod's deadline, if it has one."""
+        if key := self._keys.pop(pod, None):
+            self._heap.remove(key)
 
     def front(self, most: int) -> Iterator[Pod]:
-        """By deadline, from at most so many entries. A pod may come twice."""
-        for deadline, arrival in ascending(self._heap, most):
-            if (current := self._current.get(arrival)) and current[0] == deadline:
-                yield current[1]
+        """The pods by deadline, as `Heap.front` gives them."""
+        return self._heap.front(most)
 
     def earliest(self) -> float | None:
-        while self._heap:
-            deadline, arrival = self._heap[0]
-            if (current := self._current.get(arrival)) and current[0] == deadline:
-                return deadline
-            heapq.heappop(self._heap)
-        return None
+        pod = self._heap.first()
+        if pod is None:
+            return None
+        deadline, _ = self._keys[pod]
+        return deadline
 
     def due(self, now: float) -> Iterator[Pod]:
         """Clear and yield the pods whose deadlines have come."""
-        while (deadline := self.earliest()) is not None and deadline <= now:
-            yield self._current.pop(heapq.heappop(self._heap)[1])[1]
+        while (pod := self._heap.first()) and self._keys[pod][0] <= now:
+            self.clear(pod)
+            yield pod

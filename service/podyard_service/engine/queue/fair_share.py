@@ -1,151 +1,163 @@
-"""activeQ and unschedulableQ, divided by Queue object, and whose turn it is."""
+"""activeQ and unschedulableQ, divided by Queue object, and which queue's turn it is."""
 
-import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable
 
 from podyard_service.engine.framework.interface import Event
+from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
 from podyard_service.engine.queue.parked import ParkedPods
-from podyard_service.engine.queue.pod_heap import PodHeap
 from podyard_service.engine.state.cluster import Cluster
 
-_Turn = tuple[float, int, QueueUsage]  # its key when it was entered, and a number that breaks ties
+_Turn = tuple[float, int]  # a queue's fair-share key, and a rising number that breaks ties
 
 
 class TenantQueue:
-    """The waiting pods of one queue."""
+    """The waiting pods of one Queue object, which is called a tenant in this folder."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.active = PodHeap()
-        self.parked = ParkedPods(cluster)
-        self.length = 0  # those in backoffQ included
+        self.active: Heap[int, Pod] = Heap()  # its activeQ, by rank
+        self.parked = ParkedPods(cluster)  # its unschedulableQ
+        self.length = 0  # all its waiting pods, those in backoffQ included
 
     def head(self) -> Pod | None:
-        """A woken pod keeps its rank against those in activeQ."""
-        active, woken = self.active.head(), self.parked.head()
-        return woken if woken and not (active and active.rank < woken.rank) else active
+        """The tenant's next pod. A parked pod that is woken keeps its rank against activeQ."""
+        active, woken = self.active.first(), self.parked.head()
+        if active and woken:
+            return active if active.rank < woken.rank else woken
+        return active or woken
 
 
 class FairShareQueue:
-    """From the top of the tree down, the turn goes to the sibling with the least weighted share.
+    """All tenants' waiting pods. `head` gives the next pod of the tenant whose turn it is.
 
-    Only queues that may have a pod to try take part: whatever could give a queue one enters it, and
-    it drops out when it turns out to have none.
+    From the top of the tree of queues down, the turn goes to the sibling with the least weighted
+    share. Asking thousands of queues for each pod would be slow. So only contenders take part:
+    whatever could give a queue a pod to try makes it one, and it drops out when it has none.
+
+    Invariants:
+    - A tenant with a pod to try is in `_to_enter`, or contends, as do the queues above it.
+    - Each contender is in its parent's heap, under its turn in `_turns`.
+    - A tenant with parked pods is in `_parking`.
     """
 
     def __init__(self, cluster: Cluster) -> None:
         self.by_queue = {DEFAULT_QUEUE: TenantQueue(cluster)}
         self._cluster = cluster
-        self._queue_tree = cluster.queue_tree
-        self._version = -1
-        self._turns: dict[QueueUsage | None, list[_Turn]] = {}  # a heap for each parent
-        self._entered: dict[QueueUsage, _Turn] = {}  # the one that counts, of those in the heaps
-        self._numbers = itertools.count()
-        self._to_enter: set[str] = set()  # yet to be entered
-        self._parking: dict[str, TenantQueue] = {}  # those that may have parked pods
-        self._unswept: list[str] = []
+        self._tree = cluster.queue_tree
+        self._tree_generation = -1
+        self._contenders: dict[QueueUsage | None, Heap[_Turn, QueueUsage]] = defaultdict(Heap)
+        self._turns: dict[QueueUsage, _Turn] = {}
+        self._tie_breakers = itertools.count()
+        self._to_enter: set[str] = set()  # the tenants that are to become contenders
+        self._parking: dict[str, TenantQueue] = {}  # the tenants that may have parked pods
+        self._unswept: list[str] = []  # the tenants that the present sweep has yet to finish
 
     def of(self, shape: Shape) -> TenantQueue:
-        """The caller may give it something to try."""
+        """The shape's tenant, for a caller that may give it a pod to try."""
         self._to_enter.add(shape.queue_name)
-        return self.by_queue.get(shape.queue_name) or self._open(shape.queue_name)
+        return self.by_queue.get(shape.queue_name) or self._new_tenant(shape.queue_name)
 
     def parked(self, shape: Shape) -> ParkedPods:
+        """The unschedulableQ of the shape's tenant, for a caller that may change it."""
         tenant = self._parking[shape.queue_name] = self.of(shape)
         return tenant.parked
 
     def wake(self, events: Event, queue_names: Iterable[str] | None = None) -> None:
-        for name in self._parking if queue_names is None else self._parking.keys() & queue_names:
+        """Wake the pods that wait for one of these events, in some tenants or in all."""
+        names: Iterable[str] = self._parking
+        if queue_names is not None:
+            names = self._parking.keys() & queue_names
+        for name in names:
             self._parking[name].parked.wake(events)
             self._to_enter.add(name)
 
+    def wake_for_nodes(self, rows: list[int]) -> None:
+        """Wake the pods that wait for room and could have it on one of these rows."""
+        for name, tenant in self._parking.items():
+            self._to_enter.add(name)
+            tenant.parked.room_freed(*rows)
+
     def nodes_changed(self, joined: int | None) -> None:
+        """Note that a node has joined at this row or, with None, that one has left."""
         for name, tenant in self._parking.items():
             self._to_enter.add(name)
             tenant.parked.nodes_changed(joined)
 
+    def pod_moved(self, shape: Shape, row: int, freed: bool) -> None:
+        """Wake the pods that it may help that a pod has come to the row, or has left it."""
+        if not self._parking:
+            return
+        for name, tenant in list(self._parking.items()):
+            if not tenant.parked:
+                del self._parking[name]
+            elif tenant.parked.pod_moved(shape.family) or freed:
+                self._to_enter.add(name)
+                if freed:
+                    tenant.parked.room_freed(row)
+        if freed and self._tree.limited:
+            for queue in self._tree.queue_of(shape).path:
+                if queue.limit:
+                    self.wake(Event.QUEUE_LIMIT, [each.name for each in self._tree.leaves(queue)])
+
     def sweep(self, shapes: int) -> bool:
-        """Wake about so many more. Returns whether any are still to come."""
+        """Wake about so many more parked shapes. Returns whether any are still to come."""
         self._unswept = self._unswept or list(self._parking)
         if self._unswept:
-            tenant = self._parking.get(name := self._unswept[-1])
+            name = self._unswept[-1]
+            tenant = self._parking.get(name)
             self._to_enter.add(name)
             if not tenant or not tenant.parked.sweep(shapes):
                 self._unswept.pop()
         return bool(self._unswept)
 
-    def moved(self, shape: Shape, row: int, freed: bool) -> None:
-        for name, tenant in list(self._parking.items()) if self._parking else ():
-            if not tenant.parked:
-                del self._parking[name]
-            elif tenant.parked.moved(shape.family) or freed:
-                self._to_enter.add(name)
-                if freed:
-                    tenant.parked.room_freed(row)
-        if freed and self._queue_tree.limited:
-            for share in self._queue_tree.queue_of(shape).path:
-                if share.limit:
-                    self.wake(
-                        Event.QUEUE_LIMIT, [each.name for each in self._queue_tree.leaves(share)]
-                    )
-
-    def wake_for_nodes(self, rows: list[int]) -> None:
-        """These nodes may be open to pods that they were closed to."""
-        for name, tenant in self._parking.items():
-            self._to_enter.add(name)
-            tenant.parked.room_freed(*rows)
-
     def head(self) -> Pod | None:
+        """The next pod of the tenant whose turn it is."""
         if len(self.by_queue) == 1:
             return self.by_queue[DEFAULT_QUEUE].head()
-        self._enter()
-        while share := self._first(None):
-            while below := self._first(share):
-                share = below
-            if (tenant := self.by_queue.get(share.name)) and (pod := tenant.head()):
+        self._update_contenders()
+        while queue := self._contenders[None].first():
+            while child := self._contenders[queue].first():
+                queue = child
+            if (tenant := self.by_queue.get(queue.name)) and (pod := tenant.head()):
                 return pod
-            del self._entered[share]
+            self._drop_out(queue)
         return None
 
-    def _first(self, parent: QueueUsage | None) -> QueueUsage | None:
-        turns = self._turns.get(parent)
-        while turns:
-            if self._entered.get(turns[0][2]) is turns[0]:
-                return turns[0][2]
-            heapq.heappop(turns)
-        return None
-
-    def _enter(self) -> None:
-        queue_tree, entered = self._queue_tree, self._entered
-        if self._version != queue_tree.generation:
-            self._version, self._turns = queue_tree.generation, {}
-            entered.clear()
-            for name in self.by_queue.keys() - queue_tree.by_name.keys():
+    def _update_contenders(self) -> None:
+        """Follow changes to the tree and to the queues' keys, and let `_to_enter` in."""
+        tree = self._tree
+        if self._tree_generation != tree.generation:
+            self._tree_generation = tree.generation
+            self._contenders.clear()
+            self._turns.clear()
+            for name in self.by_queue.keys() - tree.by_name.keys():
                 del self.by_queue[name]
             self._to_enter.update(self.by_queue)
-        queue_tree.refresh()
-        for share in queue_tree.rekeyed:
-            if share in entered:
-                self._push(share)
-        queue_tree.rekeyed.clear()
-        if self._to_enter:
-            for name in sorted(self._to_enter):
-                for share in queue_tree.by_name[name].path if name in queue_tree.by_name else ():
-                    if share not in entered:
-                        self._push(share)
-            self._to_enter.clear()
+        tree.refresh()
+        for queue in tree.rekeyed:
+            if queue in self._turns:
+                self._drop_out(queue)
+                self._enter(queue)
+        tree.rekeyed.clear()
+        for name in sorted(self._to_enter):
+            if leaf := tree.by_name.get(name):
+                for queue in leaf.path:
+                    if queue not in self._turns:
+                        self._enter(queue)
+        self._to_enter.clear()
 
-    def _push(self, share: QueueUsage) -> None:
-        turns = self._turns.setdefault(share.path[1] if len(share.path) > 1 else None, [])
-        turn = self._entered[share] = share.key, next(self._numbers), share
-        heapq.heappush(turns, turn)
-        if len(turns) > 2 * len(self._entered) + 64:
-            turns[:] = sorted(each for each in turns if self._entered.get(each[2]) is each)
+    def _enter(self, queue: QueueUsage) -> None:
+        turn = self._turns[queue] = queue.key, next(self._tie_breakers)
+        self._contenders[queue.parent].add(turn, queue)
 
-    def _open(self, queue: str) -> TenantQueue:
-        self._to_enter.add(DEFAULT_QUEUE)
-        tenant = self.by_queue[queue] = TenantQueue(self._cluster)
+    def _drop_out(self, queue: QueueUsage) -> None:
+        self._contenders[queue.parent].remove(self._turns.pop(queue))
+
+    def _new_tenant(self, name: str) -> TenantQueue:
+        self._to_enter.add(DEFAULT_QUEUE)  # while it was the only tenant, it did not contend
+        tenant = self.by_queue[name] = TenantQueue(self._cluster)
         return tenant

@@ -1,147 +1,182 @@
 """unschedulableQ: parked pods by shape, and which of them an event has woken."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
+from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.queue.excluded_nodes import ExcludedNodeSets
-from podyard_service.engine.queue.pod_heap import PodHeap
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.counts import CountSubscribers
 
 _Column = NDArray[np.int64]
 
-_ASLEEP, _IF_ROOM, _AWAKE = 0, 1, 2
-_ROOM_FREED = int(Event.ROOM_FREED)
-_IF_GROWN = int(Event.ROOM_FREED | Event.NODE_CAPACITY)
-_RETRIED_SHAPES = 200
-_NO_REACH = -(2**31)
-_INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
-_INSPECTED_CELLS = 200_000  # closures times freed rows; with more, closures are not consulted
+# Whether a group is worth a try.
+_ASLEEP = 0
+_AWAKE_IF_ROOM = 1  # only if one of the rows that were freed could hold one of its pods
+_AWAKE = 2
 
-# Nominees wait apart from the rest of their shape, which may still need to preempt. A pod that
-# is set apart has a group of its own.
+_ROOM_FREED = int(Event.ROOM_FREED)
+_ROOM_GROWN = int(Event.ROOM_FREED | Event.NODE_CAPACITY)
+_NEVER_PREEMPTS = -(2**31)  # no priority is below this
+_RETRIED_SHAPES = 200  # how many are tried when a node joins or leaves, to renew their reasons
+_INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
+_INSPECTED_CELLS = 200_000  # excluded sets times freed rows; with more, the sets are not consulted
+
+# A group's key is a shape and whether its pods are nominees, since the other pods of the shape may
+# still need to preempt. A pod that waits alone has a group of its own.
 _Key = tuple[Shape, bool | Pod]
 
 
+class ParkedGroup(NamedTuple):
+    """A group of parked pods, as queries see it."""
+
+    first: Pod  # by rank
+    pods: Heap[int, Pod]
+    diagnosis: Diagnosis | None  # None if it has not been tried since the engine was loaded
+
+
 class _Group:
-    __slots__ = ("diagnosis", "pods", "slot", "tried")
+    """Parked pods for which one try answers."""
+
+    __slots__ = ("diagnosis", "pods", "slot", "tried_at")
 
     def __init__(self, slot: int) -> None:
-        self.slot = slot
-        self.pods = PodHeap()
-        self.diagnosis: Diagnosis | None = None
-        self.tried: tuple[int, int] | None = None  # the cluster's layout and version at that time
+        self.slot = slot  # its index in the columns of ParkedPods
+        self.pods: Heap[int, Pod] = Heap()  # by rank
+        self.diagnosis: Diagnosis | None = None  # that of its last try
+        self.tried_at: tuple[int, int] | None = None  # the cluster's two generations at that time
 
 
 class ParkedPods:
-    """Moving woken pods to activeQ would rewrite 100,000 rows for one freed slot.
+    """One tenant's unschedulableQ. `head` gives the best pod that an event has woken.
 
-    So an event only marks shapes, in columns with one slot to a shape. The cycle takes the head of
-    the best marked shape as if it stood in activeQ. A shape stays marked while its pods bind, and
-    sleeps again at its first failure. Marks are not stored: a loaded shape starts out marked.
+    kube-scheduler moves woken pods to activeQ. Here that would rewrite 100,000 rows because one pod
+    has exited. So pods of one shape form a group, and an event only wakes groups, by vector
+    operations on columns that have one slot for each group. The cycle takes the first pod of the
+    best woken group as if it stood in activeQ. A group stays awake while its pods bind, and sleeps
+    again at its first failure.
+
+    Invariants:
+    - Every group has a pod and a slot. A spare slot is asleep, and wakes on nothing.
+    - A group sleeps only if its last try failed and no event since could change that, or if its
+      first pod waits for extenders.
+    - Events are only noted as they come. `head` applies them, all at once.
+    - Nothing here is stored. A new group is awake, so after a restart every group is tried.
     """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._groups: dict[_Key, _Group] = {}
+        self._alone: set[Pod] = set()  # the pods that have a group of their own
         self._by_slot: list[_Group | None] = []
         self._spare_slots: list[int] = []
-        self._mark: NDArray[np.int8] = np.zeros(0, np.int8)
-        self._wakes_on: _Column = np.zeros(0, np.int64)
+
+        # By slot: whether the group is awake, and its rank.
+        self._awake: NDArray[np.int8] = np.zeros(0, np.int8)
         self._priority: _Column = np.zeros(0, np.int64)
-        self._preempts_below: _Column = np.zeros(
-            0, np.int64
-        )  # it may evict pods below this priority
-        self._copies: _Column = np.zeros(0, np.int64)  # how many must fit at once
-        self._arrival: _Column = np.zeros(0, np.int64)  # of the head
-        self._wide: Mask = np.zeros(0, bool)  # a rule that spans nodes is among its causes
+        self._arrival: _Column = np.zeros(0, np.int64)  # the work_arrival of its first pod
+
+        # By slot: what its last diagnosis says could help it.
+        self._wakes_on: _Column = np.zeros(0, np.int64)  # Events
+        self._needs: dict[str, _Column] = {}  # by resource: what a node must have free
+        self._copies: _Column = np.zeros(0, np.int64)  # how many of its pods must fit at once
+        self._preempts_below: _Column = np.zeros(0, np.int64)  # it may evict lower priorities
+        self._spans_nodes: Mask = np.zeros(0, bool)  # a filter of Reach.CLUSTER is among its causes
         self._excluded_nodes = ExcludedNodeSets()
-        self._needs: dict[str, _Column] = {}
-        self._watchers: CountSubscribers[_Group] = CountSubscribers()
-        self._apart: set[Pod] = set()
-        self._moved: set[Family] = set()
-        self._events = 0  # not yet turned into marks
-        self._joined: list[int] | None = None  # the same for new rows, if nodes have come or gone
-        self._swept = 0  # the slots that the sweep under way has passed
-        self._freed: set[int] = set()  # the rows that _IF_ROOM marks refer to
-        self._freed_rows: Rows = np.zeros(0, np.intp)
-        self._woken: _Group | None = None
-        self._settled = True  # whether `_woken` is up to date
+        self._by_count: CountSubscribers[_Group] = CountSubscribers()  # the pods that it heeds
+
+        # What has happened since the last `head`.
+        self._events = 0
+        self._moved_families: set[Family] = set()  # of pods that were bound or removed
+        self._joined_rows: list[int] | None = None  # None unless a node has joined or left
+
+        self._freed: set[int] = set()  # the rows that _AWAKE_IF_ROOM refers to
+        self._freed_rows: Rows = np.zeros(0, np.intp)  # the same, as of the last `head`
+        self._next_to_sweep = 0  # a slot
+        self._best: _Group | None = None  # the best of the groups that are awake
+        self._best_is_stale = False
 
     def __bool__(self) -> bool:
         return bool(self._groups)
 
     def members(self, shape: Shape, nominated: bool) -> Iterator[Pod]:
+        """The pods of one group, in the order in which they were parked."""
         group = self._groups.get((shape, nominated))
         return iter(group.pods if group else ())
 
-    def groups(self) -> Iterator[tuple[Pod, PodHeap, Diagnosis | None]]:
-        """Each group's first pod, all its pods, and its last try's result since the load."""
+    def groups(self) -> Iterator[ParkedGroup]:
         for group in self._groups.values():
-            if head := group.pods.head():
-                yield head, group.pods, group.diagnosis
+            if first := group.pods.first():
+                yield ParkedGroup(first, group.pods, group.diagnosis)
 
     def add(self, pod: Pod) -> None:
-        """A shape's first pod marks it, until `put_to_sleep`."""
-        group = self._groups.get(self._key(pod)) or self._open(self._key(pod))
-        group.pods.add(pod)
-        self._note_head(group)
+        """Add a pod to its group. A new group is awake until `put_to_sleep`."""
+        key = self._key(pod)
+        group = self._groups.get(key) or self._new_group(key, pod.shape)
+        group.pods.add(pod.rank, pod)
+        self._note_first_pod(group)
 
     def remove(self, pod: Pod) -> None:
         key = self._key(pod)
         group = self._groups[key]
-        self._apart.discard(pod)
-        group.pods.remove(pod)
-        self._note_head(group)
+        self._alone.discard(pod)
+        group.pods.remove(pod.rank)
+        self._note_first_pod(group)
         if not group.pods:
             del self._groups[key]
-            self._watchers.set(group)
+            self._by_count.set(group)
             self._by_slot[group.slot] = None
-            self._mark[group.slot] = self._wakes_on[group.slot] = 0
+            self._awake[group.slot] = _ASLEEP
+            self._wakes_on[group.slot] = 0
             self._excluded_nodes.set(group.slot, b"")
             self._spare_slots.append(group.slot)
 
-    def set_apart(self, pod: Pod, apart: bool) -> None:
-        if apart != (pod in self._apart):
+    def set_alone(self, pod: Pod, alone: bool) -> None:
+        """Give a pod a group of its own, or put it back with its shape."""
+        if alone != (pod in self._alone):
             self.remove(pod)
-            if apart:
-                self._apart.add(pod)
+            if alone:
+                self._alone.add(pod)
             self.add(pod)
 
-    def deactivate(self, pod: Pod) -> None:
-        """Unmark its group, until `rouse`."""
-        group = self._groups[self._key(pod)]
-        self._mark[group.slot], self._settled, group.tried = _ASLEEP, False, None
-
     def activate(self, pod: Pod) -> None:
-        self._mark[self._groups[self._key(pod)].slot], self._settled = _AWAKE, False
+        """Wake the pod's group."""
+        self._set_awake(self._groups[self._key(pod)].slot, _AWAKE)
+
+    def deactivate(self, pod: Pod) -> None:
+        """Put the pod's group to sleep without a try, while the pod waits for extenders."""
+        group = self._groups[self._key(pod)]
+        group.tried_at = None
+        self._set_awake(group.slot, _ASLEEP)
 
     def sleeping(self, shape: Shape, current: bool) -> Diagnosis | None:
-        """Call this right after `head`. Why the shape fits nowhere, if it is known not to.
+        """Why the shape fits nowhere, if its group sleeps. Call this right after `head`.
 
-        With `current`, only if nothing has changed since, so that the reasons are as a try's.
+        With `current`, only if the cluster is as it was at the group's try, so that the counts in
+        the reason are those that a new try would give.
         """
         group = self._groups.get((shape, False))
-        if not group or not group.tried or self._mark[group.slot]:
+        if not group or not group.tried_at or self._awake[group.slot]:
             return None
-        cluster = self._cluster
-        stale = current and group.tried != (cluster.rules_generation, cluster.pod_generation)
-        return None if stale else group.diagnosis
+        if current and group.tried_at != self._generations():
+            return None
+        return group.diagnosis
 
     def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis) -> None:
-        """The pod's shape has just been found to fit nowhere."""
+        """Let the pod's group sleep until an event that the diagnosis of its try names."""
         group = self._groups[self._key(pod)]
         slot = group.slot
-        if self._mark[slot]:
-            self._mark[slot], self._settled = _ASLEEP, False
-        group.tried = self._cluster.rules_generation, self._cluster.pod_generation
+        if self._awake[slot]:
+            self._set_awake(slot, _ASLEEP)
+        group.tried_at = self._generations()
         if diagnosis is group.diagnosis:
             return
         group.diagnosis = diagnosis
@@ -149,11 +184,12 @@ class ParkedPods:
         if Event.ROOM_FREED in wakes_on:
             # A wake-up that is skipped for lack of room is owed once the node grows.
             wakes_on |= Event.NODE_CAPACITY
-        self._wakes_on[slot], self._copies[slot] = wakes_on, diagnosis.copies
+        self._wakes_on[slot] = wakes_on
+        self._copies[slot] = diagnosis.copies
         preempts = diagnosis.preempts and not pod.nominated
-        self._preempts_below[slot] = pod.shape.priority if preempts else _NO_REACH
-        self._watchers.set(group, diagnosis.heeds)
-        self._wide[slot] = bool(diagnosis.heeds)
+        self._preempts_below[slot] = pod.shape.priority if preempts else _NEVER_PREEMPTS
+        self._by_count.set(group, diagnosis.heeds)
+        self._spans_nodes[slot] = bool(diagnosis.heeds)
         self._excluded_nodes.set(slot, diagnosis.excluded_nodes)
         for resource in diagnosis.needs:
             if resource not in self._needs and self._cluster.offers(resource):
@@ -162,143 +198,164 @@ class ParkedPods:
             column[slot] = diagnosis.needs.get(resource, 0)
 
     def wake(self, events: Event) -> None:
+        """Wake the groups that wait for one of these events."""
         if self._groups:
             self._events |= int(events)
 
     def room_freed(self, *rows: int) -> None:
+        """Wake the groups that wait for room, if one of these rows could hold a pod of theirs."""
         if self._groups:
             self._events |= _ROOM_FREED
             self._freed.update(rows)
 
     def nodes_changed(self, joined: int | None) -> None:
-        """A node has joined at this row, or has left."""
+        """Note that a node has joined at this row or, with None, that one has left."""
         if self._groups:
-            self._joined = self._joined or []
+            self._joined_rows = self._joined_rows or []
             if joined is not None:
-                self._joined.append(joined)
+                self._joined_rows.append(joined)
+
+    def pod_moved(self, family: Family) -> bool:
+        """Note that a pod of this family was bound or removed. True if a group may wake."""
+        if self._by_count:
+            self._moved_families.add(family)
+        return bool(self._moved_families)
 
     def sweep(self, slots: int) -> bool:
-        """Mark the shapes in the next few slots. Returns whether more are to come."""
-        some = slice(self._swept, self._swept + slots)
-        self._mark[some][self._wakes_on[some] != 0], self._settled = _AWAKE, False
-        self._swept = some.stop if some.stop < len(self._by_slot) else 0
-        return bool(self._swept)
-
-    def moved(self, family: Family) -> bool:
-        """Whether that may wake any pod."""
-        if self._watchers:
-            self._moved.add(family)
-        return bool(self._moved)
+        """Wake the groups in the next few slots. Returns whether more slots are to come."""
+        some = slice(self._next_to_sweep, self._next_to_sweep + slots)
+        self._awake[some][self._wakes_on[some] != 0] = _AWAKE
+        self._best_is_stale = True
+        self._next_to_sweep = some.stop if some.stop < len(self._by_slot) else 0
+        return bool(self._next_to_sweep)
 
     def head(self) -> Pod | None:
         """The best of the pods that are worth another try."""
-        if self._joined is not None:
-            self._mark_for_nodes(self._joined)
+        if self._joined_rows is not None:
+            self._wake_for_nodes(self._joined_rows)
+            self._joined_rows = None
         if self._events:
-            self._mark_for_events()
-        while self._moved:
-            for group in self._watchers.heeding(self._moved.pop()):
-                self._mark[group.slot], self._settled = _AWAKE, False
-        if not self._settled:
-            self._woken, self._settled = self._best_marked(), True
-        return self._woken.pods.head() if self._woken else None
+            self._wake_for_events(self._events)
+            self._events = 0
+        while self._moved_families:
+            for group in self._by_count.heeding(self._moved_families.pop()):
+                self._set_awake(group.slot, _AWAKE)
+        if self._best_is_stale:
+            self._best = self._best_awake()
+            self._best_is_stale = False
+        return self._best.pods.first() if self._best else None
 
-    def _mark_for_nodes(self, joined: list[int]) -> None:
-        """Trying 20,000 shapes for each new node would starve all later pods.
+    def _wake_for_nodes(self, joined: list[int]) -> None:
+        """Wake the groups that a change in the set of nodes may help.
 
-        The first few are tried, to renew their reasons. For the others, unless a rule that spans
-        nodes rejected them, only the new node can have changed, as if room were freed on it.
+        Trying 20,000 shapes for each new node would starve all later pods. So only the first few
+        by rank are tried, to renew their reasons, and those that a filter of Reach.CLUSTER
+        rejected. For the others only the new node can have changed, as if room were freed on it.
         """
-        self._joined, self._settled = None, False
         slots = np.flatnonzero(self._wakes_on)
-        rest = slots[np.lexsort((self._arrival[slots], -self._priority[slots]))[_RETRIED_SHAPES:]]
-        rest = rest[~self._wide[rest]]
-        self._mark[np.setdiff1d(slots, rest, assume_unique=True)] = _AWAKE
+        by_rank = slots[np.lexsort((self._arrival[slots], -self._priority[slots]))]
+        rest = by_rank[_RETRIED_SHAPES:]
+        rest = rest[~self._spans_nodes[rest]]
+        self._set_awake(np.setdiff1d(slots, rest, assume_unique=True), _AWAKE)
         if joined and len(rest):
-            self._wakes_on[rest] |= _IF_GROWN
+            self._wakes_on[rest] |= _ROOM_GROWN
             self.room_freed(*joined)
             for row in joined:
                 self._excluded_nodes.reopen(row)
 
-    def _mark_for_events(self) -> None:
-        events, self._events, self._settled = self._events, 0, False
+    def _wake_for_events(self, events: int) -> None:
         if events & _ROOM_FREED:
             self._freed_rows = np.fromiter(self._freed, np.intp)
-            self._mark[(self._wakes_on & _ROOM_FREED != 0) & (self._mark == _ASLEEP)] = _IF_ROOM
+            wants_room = self._wakes_on & _ROOM_FREED != 0
+            self._set_awake(wants_room & (self._awake == _ASLEEP), _AWAKE_IF_ROOM)
         if others := events & ~_ROOM_FREED:
-            self._mark[self._wakes_on & others != 0] = _AWAKE
+            self._set_awake(self._wakes_on & others != 0, _AWAKE)
 
-    def _best_marked(self) -> _Group | None:
+    def _best_awake(self) -> _Group | None:
         if self._freed:
-            self._drop_marks_without_room()
-        slots = np.flatnonzero(self._mark)
+            self._sleep_without_room()
+        slots = np.flatnonzero(self._awake)
         if len(slots) > 1:
             priorities = self._priority[slots]
             slots = slots[priorities == priorities.max()]
             return self._by_slot[int(slots[self._arrival[slots].argmin()])]
         return self._by_slot[int(slots[0])] if len(slots) else None
 
-    def _drop_marks_without_room(self) -> None:
-        slots = np.flatnonzero(self._mark == _IF_ROOM)
-        cramped = slots[self._cramped(slots)] if len(slots) else slots
-        if self._cluster.holds_lower(int(self._preempts_below[cramped].max(initial=_NO_REACH))):
-            cramped = cramped[~self._could_make_room(cramped)]
-        self._mark[cramped] = _ASLEEP
-        if len(cramped) == len(slots):
+    def _sleep_without_room(self) -> None:
+        """Put back to sleep the groups that the freed rows cannot help, even by preemption."""
+        slots = np.flatnonzero(self._awake == _AWAKE_IF_ROOM)
+        hopeless = slots[self._lack_room(slots)] if len(slots) else slots
+        highest = int(self._preempts_below[hopeless].max(initial=_NEVER_PREEMPTS))
+        if self._cluster.holds_lower(highest):
+            hopeless = hopeless[~self._could_make_room(hopeless)]
+        self._awake[hopeless] = _ASLEEP
+        if len(hopeless) == len(slots):
             self._freed.clear()
 
-    def _cramped(self, slots: Rows) -> Mask:
-        """Whether the freed rows that are open to a shape all lack something that it needs."""
-        cluster, rows = self._cluster, self._freed_rows
-        if len(self._excluded_nodes) * len(rows) <= _INSPECTED_CELLS:
-            open, closures = self._excluded_nodes.open(rows), self._excluded_nodes.of_slot[slots]
-        else:
-            open, closures = np.ones((1, len(rows)), bool), np.zeros(len(slots), np.intp)
-        cramped: Mask = ~np.logical_or.reduce(open, axis=1)[closures]
+    def _lack_room(self, slots: Rows) -> Mask:
+        """For each slot: whether the freed rows that are open to it lack a resource it needs."""
+        rows, excluded = self._freed_rows, self._excluded_nodes
+        if len(excluded) * len(rows) <= _INSPECTED_CELLS:
+            open = excluded.open(rows)
+            set_ids = excluded.id_of_slot[slots]
+        else:  # as if every slot had the empty set
+            open = np.ones((1, len(rows)), bool)
+            set_ids = np.zeros(len(slots), np.intp)
+        lacking: Mask = ~np.logical_or.reduce(open, axis=1)[set_ids]
         copies = self._copies[slots].astype(float)
         for resource, column in self._needs.items():
-            free, needs = cluster.free(resource), column[slots]
-            cramped |= needs > (open * free[rows]).max(axis=1, initial=0)[closures]
+            free, needs = self._cluster.free(resource), column[slots]
+            most_free = (open * free[rows]).max(axis=1, initial=0)  # for each set
+            lacking |= needs > most_free[set_ids]
             if copies.max() > 1:
-                cramped |= needs * copies > np.maximum(free, 0).sum()
-        return cramped
+                lacking |= needs * copies > np.maximum(free, 0).sum()
+        return lacking
 
     def _could_make_room(self, slots: Rows) -> Mask:
-        """On one of the freed rows, by evicting every pod that the shape outranks."""
-        cluster, reach = self._cluster, self._preempts_below[slots]
+        """For each slot: whether evicting every lower pod from a freed row would make room."""
+        cluster, preempts_below = self._cluster, self._preempts_below[slots]
         if len(self._freed_rows) > _INSPECTED_ROWS:
-            return reach > _NO_REACH
+            return preempts_below > _NEVER_PREEMPTS
         could = np.zeros(len(slots), bool)
+        set_ids = self._excluded_nodes.id_of_slot[slots]
         for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
             shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
-            outranked = np.searchsorted([shape.priority for shape in shapes], reach)
-            open = self._excluded_nodes.open(np.array([node.row]))[
-                self._excluded_nodes.of_slot[slots], 0
-            ]
-            fits = open & (outranked > 0)
+            lower = np.searchsorted([shape.priority for shape in shapes], preempts_below)
+            open = self._excluded_nodes.open(np.array([node.row]))[set_ids, 0]
+            fits = open & (lower > 0)
             for resource, needs in self._needs.items():
                 held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
-                room = cluster.free(resource)[node.row] + held[outranked]
+                room = cluster.free(resource)[node.row] + held[lower]
                 fits &= needs[slots] <= np.maximum(room, 0)
             could |= fits
         return could
 
+    def _set_awake(self, slots: int | Rows | Mask, value: int) -> None:
+        self._awake[slots] = value
+        self._best_is_stale = True
+
+    def _generations(self) -> tuple[int, int]:
+        return self._cluster.rules_generation, self._cluster.pod_generation
+
     def _key(self, pod: Pod) -> _Key:
-        return pod.shape, pod if pod in self._apart else pod.nominated is not None
+        if pod in self._alone:
+            return pod.shape, pod
+        return pod.shape, pod.nominated is not None
 
-    def _note_head(self, group: _Group) -> None:
-        if head := group.pods.head():
-            self._arrival[group.slot] = head.work_arrival
-        if self._mark[group.slot]:
-            self._settled = False
+    def _note_first_pod(self, group: _Group) -> None:
+        """Keep the group's rank, which is its first pod's, after a pod has come or gone."""
+        if first := group.pods.first():
+            self._arrival[group.slot] = first.work_arrival
+        if self._awake[group.slot]:
+            self._best_is_stale = True
 
-    def _open(self, key: _Key) -> _Group:
+    def _new_group(self, key: _Key, shape: Shape) -> _Group:
         if not self._spare_slots:
             self._grow()
         group = self._groups[key] = _Group(self._spare_slots.pop())
         self._by_slot[group.slot] = group
-        self._priority[group.slot] = key[0].priority
-        self._mark[group.slot] = _AWAKE
+        self._priority[group.slot] = shape.priority
+        self._awake[group.slot] = _AWAKE
         return group
 
     def _grow(self) -> None:
@@ -306,12 +363,12 @@ class ParkedPods:
         extra = max(16, size // 4)
         self._spare_slots = list(reversed(range(size, size + extra)))
         self._by_slot += [None] * extra
-        self._mark = np.pad(self._mark, (0, extra))
-        self._wakes_on = np.pad(self._wakes_on, (0, extra))
+        self._awake = np.pad(self._awake, (0, extra))
         self._priority = np.pad(self._priority, (0, extra))
-        self._preempts_below = np.pad(self._preempts_below, (0, extra))
-        self._copies = np.pad(self._copies, (0, extra))
         self._arrival = np.pad(self._arrival, (0, extra))
-        self._wide = np.pad(self._wide, (0, extra))
-        self._excluded_nodes.grow(extra)
+        self._wakes_on = np.pad(self._wakes_on, (0, extra))
         self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}
+        self._copies = np.pad(self._copies, (0, extra))
+        self._preempts_below = np.pad(self._preempts_below, (0, extra))
+        self._spans_nodes = np.pad(self._spans_nodes, (0, extra))
+        self._excluded_nodes.grow(extra)

@@ -1,6 +1,7 @@
 """Keeps the reasons of parked pods current, within a bound on the rows that this writes."""
 
 from itertools import islice
+from typing import NamedTuple
 
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Pod
@@ -8,66 +9,83 @@ from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.model.status_reason import StatusReason
 from podyard_service.engine.queue.fair_share import FairShareQueue
 
-_ROWS = 1000  # for one change in the cluster, and for one interval
-_INTERVAL = 1.0
+_MOST_PODS = 1000  # that one update reaches, and that all updates reach in one interval
+_INTERVAL_SECONDS = 1.0
+
+
+class _Update(NamedTuple):
+    """A new reason for a group of parked pods."""
+
+    reason: StatusReason
+    pods: int  # how many of the group's first pods are to get it
 
 
 class ReasonUpdater:
-    """A node that joins changes the message of every parked pod, and each is a row to write.
+    """Passes the reason from one parked pod's try on to the other pods of its group.
 
-    Those beyond the bound keep the reason from their own last try.
+    A node that joins changes the message of every parked pod, and each is a row to write: a million
+    in `make scale`. So only a bounded number get the new reason, and the others keep that of their
+    own last try. A reason that differs only in counts that shift with every bind goes to one pod.
+
+    Invariants:
+    - Each group has at most one pending update, which has the group's latest reason.
+    - What is still pending after a whole interval's allowance is dropped.
     """
 
     def __init__(self, tenants: FairShareQueue, changes: Changes) -> None:
         self._tenants = tenants
         self._changes = changes
-        self._news: dict[tuple[Shape, bool], tuple[StatusReason, int]] = {}
-        self._left = _ROWS
-        self._renewal = 0.0
+        self._pending: dict[tuple[Shape, bool], _Update] = {}  # by shape, and whether nominated
+        self._allowance = _MOST_PODS  # how many pods may still be updated in this interval
+        self._next_interval = 0.0
 
-    def set_reason(self, pod: Pod, status_reason: StatusReason) -> None:
-        pod.status_reason = status_reason
+    def set_reason(self, pod: Pod, reason: StatusReason) -> None:
+        """Give one pod a reason at once. That counts as a try."""
+        pod.status_reason = reason
         pod.tries += 1
-        if job := pod.shape.job:
-            job.mark_dirty()
-        self._changes.pods[pod] = None
+        self._changes.mark(pod)
 
-    def note(self, pod: Pod, status_reason: StatusReason) -> None:
-        """A parked pod was tried again. Its whole shape hears only of news that lasts."""
-        key, old = (pod.shape, pod.nominated is not None), pod.status_reason
-        if status_reason != old or key in self._news:
-            lasting = status_reason.rejected_by != old.rejected_by or _nodes(
-                status_reason
-            ) != _nodes(old)
-            audience = max(_ROWS if lasting else 1, self._news.get(key, (status_reason, 0))[1])
-            self._news[key] = status_reason, audience
+    def update_group(self, pod: Pod, reason: StatusReason) -> None:
+        """Have the reason from a parked pod's new try passed on to its group."""
+        key, old = _group_of(pod), pod.status_reason
+        pending = self._pending.get(key)
+        if reason == old and not pending:
+            return
+        lasting = reason.rejected_by != old.rejected_by or reason.variant != old.variant
+        pods = _MOST_PODS if lasting else 1
+        self._pending[key] = _Update(reason, max(pods, pending.pods) if pending else pods)
 
     def supersede(self, pod: Pod) -> None:
-        """Older news of its shape must not overwrite what a newly parked pod was told."""
-        key = pod.shape, pod.nominated is not None
-        if key in self._news:
-            self._news[key] = pod.status_reason, self._news[key][1]
+        """Keep an older pending update from overwriting the reason that the pod was just given."""
+        key = _group_of(pod)
+        if pending := self._pending.get(key):
+            self._pending[key] = pending._replace(reason=pod.status_reason)
 
     def due(self) -> float | None:
-        return self._renewal if self._news else None
+        """When `run` can next do something."""
+        return self._next_interval if self._pending else None
 
     def run(self, now: float) -> None:
-        if not self._news:
+        """Apply pending updates, the latest first, as far as the allowance goes."""
+        if not self._pending:
             return
-        if renewed := now >= self._renewal:
-            self._left, self._renewal = _ROWS, now + _INTERVAL
-        while self._news and self._left:
-            key, (status_reason, audience) = next(reversed(self._news.items()))
-            members = islice(self._tenants.parked(key[0]).members(*key), audience)
-            stale = [pod for pod in members if pod.status_reason != status_reason]
-            if len(stale) <= self._left:
-                del self._news[key]
-            for pod in stale[: self._left]:
-                self.set_reason(pod, status_reason)
-                self._left -= 1
-        if renewed:
-            self._news.clear()
+        new_interval = now >= self._next_interval
+        if new_interval:
+            self._allowance = _MOST_PODS
+            self._next_interval = now + _INTERVAL_SECONDS
+        while self._pending and self._allowance:
+            key, update = next(reversed(self._pending.items()))
+            shape, nominated = key
+            members = islice(self._tenants.parked(shape).members(shape, nominated), update.pods)
+            stale = [pod for pod in members if pod.status_reason != update.reason]
+            if len(stale) <= self._allowance:
+                del self._pending[key]
+            for pod in stale[: self._allowance]:
+                self.set_reason(pod, update.reason)
+                self._allowance -= 1
+        if new_interval:
+            self._pending.clear()
 
 
-def _nodes(status_reason: StatusReason) -> str:
-    return status_reason.message.partition(" ")[0]
+def _group_of(pod: Pod) -> tuple[Shape, bool]:
+    return pod.shape, pod.nominated is not None

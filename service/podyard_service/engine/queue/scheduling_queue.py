@@ -1,8 +1,11 @@
-"""The three queues that pods wait in, and the nominations that some parked pods hold."""
+"""The scheduling queue, through which the rest of the engine uses this folder."""
 
 from collections import Counter
+from collections.abc import Iterator
 
+from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
+from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.node import Node
@@ -11,91 +14,97 @@ from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.queue.deadlines import Deadlines
 from podyard_service.engine.queue.extender_queue import ExtenderQueue
 from podyard_service.engine.queue.fair_share import FairShareQueue
-from podyard_service.engine.queue.pod_heap import PodHeap
+from podyard_service.engine.queue.nominator import Nominator
+from podyard_service.engine.queue.parked import ParkedGroup
+from podyard_service.engine.queue.reason_updater import ReasonUpdater
+from podyard_service.engine.queue.reclaim_timer import ReclaimTimer
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.counts import CountSubscribers
 
-_GUARANTEE_SECONDS = 1.0
+_BACKLOG = 250  # with more pods in activeQ, one may be parked with a reason from an earlier try
 
 
 class SchedulingQueue:
-    """Trying every nominee whenever a victim exits would take quadratic time.
+    """All waiting pods: activeQ, backoffQ and unschedulableQ. `head` gives the next one to try.
 
-    So a nominee is due only when its own node's pods change. For other nodes, nominees of one shape
-    wake head first, as any parked pods do. Whatever else might spoil a nomination puts it in doubt,
-    which is settled when nothing else is to be tried.
+    activeQ and unschedulableQ are divided by Queue object, in `FairShareQueue`. Only `PodLifecycle`
+    calls `add`, `remove` and `nominate`, since those change a pod's state.
+
+    Invariants:
+    - A pod is here if and only if its `sub_queue` is set, which says where.
+    - One in activeQ is in its tenant's heap, unless it is a member of `extender_queue`.
+    - Only a pod in unschedulableQ is nominated.
+    - `length`, `parked_count` and the two counters of waiting pods agree with the pods.
     """
 
     def __init__(self, cluster: Cluster, changes: Changes) -> None:
-        self.tenants = FairShareQueue(cluster)
-        self.backoff = Deadlines()
-        self.length = 0
-        self.parked_count = 0  # how many of those are in unschedulableQ
-        self.waiting_by_family: Counter[Family] = Counter()
-        self.waiting_by_claim: Counter[tuple[str, str]] = Counter()  # waiting pods, by claim
-        self.nominees_by_count: CountSubscribers[Pod] = (
-            CountSubscribers()
-        )  # nominees with filters that span nodes
-        self.extender_queue = ExtenderQueue()
-        self._awaiting_extenders = self.extender_queue.members
         self._cluster = cluster
-        self._changes = changes
-        self._nominees = cluster.nominees.by_row
-        self.exits = 0  # counts the times that room was freed
-        self.replica_moves = 0
-        self.guarantees_due: float | None = None  # when to wake the pods that may reclaim
-        self._guarantees_woken = -_GUARANTEE_SECONDS
-        self._due = PodHeap()
-        self._to_revalidate: dict[Pod, None] = {}
-        self._revalidate_all = False
+        self._tenants = FairShareQueue(cluster)
+        self.backoff = Deadlines()  # backoffQ
+        self.nominator = Nominator(cluster)
+        self.extender_queue = ExtenderQueue()
+        self.reclaim_timer = ReclaimTimer(cluster.queue_tree)
+        self.reasons = ReasonUpdater(self._tenants, changes)
+        self.length = 0
+        self.parked_count = 0  # how many are in unschedulableQ
+        self.waiting_by_family: Counter[Family] = Counter()
+        self.waiting_by_claim: Counter[tuple[str, str]] = Counter()
+        # `Reservations` compares these two counters to learn whether its forecasts still hold.
+        self.exits = 0  # the times that room was freed
+        self.replica_moves = 0  # the times that a replica came to a node or left one
 
-    def lengths(self) -> dict[SubQueue, int]:
-        backoff = len(self.backoff)
-        active = self.length - backoff - self.parked_count
-        return {
-            SubQueue.ACTIVE: active,
-            SubQueue.BACKOFF: backoff,
-            SubQueue.UNSCHEDULABLE: self.parked_count,
-        }
+    def head(self) -> Pod | None:
+        """The next pod to try. It stays the head until its try binds it, parks it or moves it."""
+        head = self._tenants.head()
+        if self.extender_queue.members:
+            ready = self.extender_queue.heads()
+            if head:
+                ready.append(head)
+            head = min(ready, key=lambda pod: pod.rank, default=None)
+        if self._cluster.nominees.by_row:
+            return self.nominator.head(head)
+        return head
+
+    # Pods coming and going.
 
     def add(self, pod: Pod, sub_queue: SubQueue, backoff_until: float | None = None) -> None:
-        pod.sub_queue, pod.backoff_until = sub_queue, backoff_until
-        tenant = self.tenants.of(pod.shape)
+        """Put a pod that is in no sub-queue into one. `backoff_until` goes with backoffQ."""
+        pod.sub_queue = sub_queue
+        pod.backoff_until = backoff_until
+        shape = pod.shape
+        tenant = self._tenants.of(shape)
         self.length += 1
         tenant.length += 1
-        if job := pod.shape.job:
-            job.mark_dirty(pod)
-        self.waiting_by_family[pod.shape.family] += 1
-        for claim in pod.shape.family.claims:
+        self.waiting_by_family[shape.family] += 1
+        for claim in shape.family.claims:
             self.waiting_by_claim[claim] += 1
         if backoff_until is not None:
             self.backoff.set(pod, backoff_until)
         elif sub_queue is SubQueue.ACTIVE:
-            tenant.active.add(pod)
+            tenant.active.add(pod.rank, pod)
         else:
             self.parked_count += 1
-            self.tenants.parked(pod.shape).add(pod)
+            self._tenants.parked(shape).add(pod)
 
     def remove(self, pod: Pod, bound_to: Node | None = None) -> None:
-        """Take the pod out of its queue, if it is in one, and withdraw its nomination."""
-        if self._awaiting_extenders:
-            self._leave_lane(pod)
+        """Take a pod out of its sub-queue, if it is in one, and end its nomination."""
+        if pod.sub_queue is None:
+            return
+        if self.extender_queue.members:
+            self._leave_extender_queue(pod)
+        shape = pod.shape
+        tenant = self._tenants.by_queue[shape.queue_name]
         if pod.sub_queue is SubQueue.ACTIVE:
-            self.tenants.by_queue[pod.shape.queue_name].active.remove(pod)
+            tenant.active.remove(pod.rank)
         elif pod.sub_queue is SubQueue.UNSCHEDULABLE:
             self.parked_count -= 1
-            self.tenants.parked(pod.shape).remove(pod)
-            self._withdraw(pod, freed=pod.nominated is not bound_to)
-        elif pod.sub_queue is SubQueue.BACKOFF:
-            self.backoff.clear(pod)
+            self._tenants.parked(shape).remove(pod)
+            self._end_nomination(pod, freed=pod.nominated is not bound_to)
         else:
-            return
+            self.backoff.clear(pod)
         pod.sub_queue = pod.backoff_until = None
         self.length -= 1
-        self.tenants.by_queue[pod.shape.queue_name].length -= 1
-        if job := pod.shape.job:
-            job.mark_dirty(pod)
-        family = pod.shape.family
+        tenant.length -= 1
+        family = shape.family
         if waiting := self.waiting_by_family[family] - 1:
             self.waiting_by_family[family] = waiting
         else:
@@ -105,121 +114,142 @@ class SchedulingQueue:
             if not self.waiting_by_claim[claim]:
                 del self.waiting_by_claim[claim]
 
-    def move(self, pod: Pod, sub_queue: SubQueue) -> None:
-        self.remove(pod)
-        self.add(pod, sub_queue)
-        self._changes.pods[pod] = None
-
     def nominate(self, pod: Pod, node: Node | None) -> None:
         """Hold a node for a parked pod, or with None stop doing so. The pod is tried again."""
-        self._leave_lane(pod)
-        self.tenants.parked(pod.shape).remove(pod)
-        self._withdraw(pod, freed=True)
+        self._leave_extender_queue(pod)
+        self._tenants.parked(pod.shape).remove(pod)
+        self._end_nomination(pod, freed=True)
         if node:
             self._cluster.nominate(pod, node)
-            self.moved(pod.shape, node.row)
-        self.tenants.parked(pod.shape).add(pod)
+            self.pod_moved(pod.shape, node.row)
+        self._tenants.parked(pod.shape).add(pod)
         if not node:
-            self.tenants.parked(pod.shape).activate(pod)
-        if job := pod.shape.job:
-            job.mark_dirty(pod)
-        self._changes.pods[pod] = None
+            self.activate(pod)
+
+    # The results of tries.
+
+    def put_to_sleep(self, parked: Pod, diagnosis: Diagnosis) -> None:
+        """Leave a parked pod's group alone until an event that the diagnosis names."""
+        if parked.nominated:
+            self.nominator.confirm(parked)
+        self._tenants.parked(parked.shape).put_to_sleep(parked, diagnosis)
+
+    def known_diagnosis(self, pod: Pod) -> Diagnosis | None:
+        """For the head, if it is in activeQ: why it would fit nowhere, if its shape sleeps.
+
+        With a backlog the diagnosis may be an older one, whose counts of nodes are out of date.
+        """
+        tenant = self._tenants.by_queue[pod.shape.queue_name]
+        if not tenant.parked or pod.sub_queue is not SubQueue.ACTIVE:
+            return None
+        if pod in self.extender_queue.members:
+            return None
+        return tenant.parked.sleeping(pod.shape, current=len(tenant.active) <= _BACKLOG)
 
     def await_extenders(self, pod: Pod, extenders: ExtenderSet) -> None:
-        """The pod stays in its queue, but is tried only when its extenders are ready for it."""
+        """Have the pod tried only when it has its turn with these extenders."""
         if pod.sub_queue is SubQueue.UNSCHEDULABLE:
-            self.tenants.parked(pod.shape).deactivate(pod)
-            self.confirm(pod)
-        elif pod not in self._awaiting_extenders:
-            self.tenants.of(pod.shape).active.remove(pod)
+            self._tenants.parked(pod.shape).deactivate(pod)
+            self.nominator.confirm(pod)
+        elif pod not in self.extender_queue.members:
+            self._tenants.of(pod.shape).active.remove(pod.rank)
         self.extender_queue.join(pod, extenders)
 
-    def release_from_extenders(self, parked: Pod, alone: bool) -> None:
-        """With `alone` it waits apart from its shape, whose other pods may get other answers."""
-        self._leave_lane(parked)
-        self.tenants.parked(parked.shape).set_apart(parked, alone)
+    def regroup(self, parked: Pod, alone: bool) -> None:
+        """After a try, have a parked pod wait with its shape or `alone`, and not for extenders."""
+        self._leave_extender_queue(parked)
+        self._tenants.parked(parked.shape).set_alone(parked, alone)
 
-    def _leave_lane(self, pod: Pod) -> None:
-        if pod in self._awaiting_extenders:
-            self.extender_queue.leave(pod)
-            if pod.sub_queue is SubQueue.ACTIVE:
-                self.tenants.of(pod.shape).active.add(pod)
-            else:
-                self.tenants.parked(pod.shape).activate(pod)
+    # Waking parked pods.
+
+    def activate(self, parked: Pod) -> None:
+        """Wake one parked pod's group."""
+        self._tenants.parked(parked.shape).activate(parked)
 
     def wake(self, events: Event) -> None:
-        self.tenants.wake(events)
-        self._revalidate_all = bool(self._nominees)
+        """Wake the pods that wait for one of these events, and revalidate every nomination."""
+        self._tenants.wake(events)
+        self.nominator.revalidate_all()
 
-    def nodes_changed(self, joined: Node | None = None) -> None:
-        """This node has joined, or one has left."""
-        self.tenants.nodes_changed(joined.row if joined else None)
-        self._revalidate_all = bool(self._nominees)
+    def wake_for_limit(self, queue_name: str) -> None:
+        """Wake the pods of one Queue object that wait for room under a limit."""
+        self._tenants.wake(Event.QUEUE_LIMIT, [queue_name])
 
-    def sweep(self, shapes: int) -> bool:
-        if not (more := self.tenants.sweep(shapes)):
-            self._revalidate_all = bool(self._nominees)
-        return more
-
-    def reconsider_guarantees(self, at: float = 0.0) -> None:
-        """Nearly any bind or exit bears on reclaims, so they are tried once a second at most."""
-        if self._cluster.queue_tree.guaranteed:
-            due = max(at, self._guarantees_woken + _GUARANTEE_SECONDS)
-            self.guarantees_due = min(due, self.guarantees_due or due)
+    def wake_for_nodes(self, rows: list[int]) -> None:
+        """Wake the pods that could use these rows, which may have been closed to them."""
+        self._tenants.wake_for_nodes(rows)
 
     def wake_for_guarantees(self, now: float) -> None:
-        if self.guarantees_due is not None and self.guarantees_due <= now:
-            self.guarantees_due, self._guarantees_woken = None, now
-            self.tenants.wake(Event.GUARANTEES)
+        """Wake the pods that may reclaim a guarantee, if the reclaim timer is due."""
+        if self.reclaim_timer.fire(now):
+            self._tenants.wake(Event.GUARANTEES)
 
-    def moved(self, shape: Shape, row: int, freed: bool = False) -> None:
-        """A pod of the shape has come to the row or left it, as a resident or as a nominee."""
-        self.tenants.moved(shape, row, freed)
+    def nodes_changed(self, joined: Node | None = None) -> None:
+        """Note that this node has joined or, with None, that one has left."""
+        self._tenants.nodes_changed(joined.row if joined else None)
+        self.nominator.revalidate_all()
+
+    def pod_moved(self, shape: Shape, row: int, freed: bool = False) -> None:
+        """Note that a pod of the shape has come to the row or left it, bound or as a nominee.
+
+        With `freed`, other pods may now find room there.
+        """
+        self._tenants.pod_moved(shape, row, freed)
         self.exits += freed
         if shape.job and shape.job.spec.keep_running:
             self.replica_moves += 1
         if self.length:
-            self.reconsider_guarantees()
-        if self._nominees:
-            for pod in self._nominees.get(row, ()):
-                self.retry(pod)
-            self._revalidate_all |= bool(shape.family.terms)  # which no nominee may have heeded yet
-            if self.nominees_by_count:
-                self._to_revalidate.update(
-                    dict.fromkeys(self.nominees_by_count.heeding(shape.family))
-                )
+            self.reclaim_timer.request()
+        if self._cluster.nominees.by_row:
+            self.nominator.pod_moved(shape, row)
 
-    def retry(self, nominee: Pod) -> None:
-        if nominee not in self._due:
-            self._due.add(nominee)
+    def sweep(self, shapes: int) -> bool:
+        """Wake about so many more parked shapes. Returns whether any are still to come."""
+        more = self._tenants.sweep(shapes)
+        if not more:
+            self.nominator.revalidate_all()
+        return more
 
-    def confirm(self, nominee: Pod) -> None:
-        """Its nomination has just been found sound."""
-        if nominee in self._due:
-            self._due.remove(nominee)
-        self._to_revalidate.pop(nominee, None)
+    # For queries.
 
-    def head(self) -> Pod | None:
-        """The next pod to try."""
-        head = self.tenants.head()
-        if self._awaiting_extenders:
-            ready = (*self.extender_queue.heads(), *filter(None, [head]))
-            head = min(ready, key=lambda pod: pod.rank, default=None)
-        if not self._nominees:
-            return head
-        if (due := self._due.head()) and not (head and head.rank < due.rank):
-            return due
-        if self._revalidate_all and not head:
-            self._to_revalidate, self._revalidate_all = dict.fromkeys(self._cluster.nominees), False
-        return head or next(reversed(self._to_revalidate), None)
+    def lengths(self) -> dict[SubQueue, int]:
+        backoff = len(self.backoff)
+        return {
+            SubQueue.ACTIVE: self.length - backoff - self.parked_count,
+            SubQueue.BACKOFF: backoff,
+            SubQueue.UNSCHEDULABLE: self.parked_count,
+        }
 
-    def _withdraw(self, pod: Pod, freed: bool) -> None:
-        if node := pod.nominated:
-            self.confirm(pod)
-            if self.nominees_by_count:
-                self.tenants.wake(Event.NOMINATION)
-            self.nominees_by_count.set(pod)
-            self._cluster.nominate(pod, None)
-            self.moved(pod.shape, node.row, freed)
-            if (job := pod.shape.job) and job.is_gang and not job.gang_started:
-                self._revalidate_all = True  # a gang is nominated whole or not at all
+    def length_of(self, queue_name: str) -> int:
+        """How many pods of one Queue object wait."""
+        tenant = self._tenants.by_queue.get(queue_name)
+        return tenant.length if tenant else 0
+
+    def active_heaps(self) -> list[Heap[int, Pod]]:
+        """Each tenant's activeQ, without the members of `extender_queue`."""
+        return [tenant.active for tenant in self._tenants.by_queue.values()]
+
+    def parked_groups(self) -> Iterator[ParkedGroup]:
+        for tenant in self._tenants.by_queue.values():
+            yield from tenant.parked.groups()
+
+    def _leave_extender_queue(self, pod: Pod) -> None:
+        """Undo `await_extenders`."""
+        if pod in self.extender_queue.members:
+            self.extender_queue.leave(pod)
+            if pod.sub_queue is SubQueue.ACTIVE:
+                self._tenants.of(pod.shape).active.add(pod.rank, pod)
+            else:
+                self.activate(pod)
+
+    def _end_nomination(self, pod: Pod, freed: bool) -> None:
+        node = pod.nominated
+        if not node:
+            return
+        if self.nominator.by_count:
+            self._tenants.wake(Event.NOMINATION)
+        self.nominator.forget(pod)
+        self._cluster.nominate(pod, None)
+        self.pod_moved(pod.shape, node.row, freed)
+        if (job := pod.shape.job) and job.gang_waiting:
+            self.nominator.revalidate_all()  # a gang is nominated whole or not at all

@@ -1,5 +1,6 @@
-"""What should become of a pod now. Deciding changes nothing but caches."""
+"""What should become of a waiting pod now."""
 
+from collections import Counter
 from random import Random
 
 from podyard.v1 import pod_pb2
@@ -7,18 +8,27 @@ from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.framework.ranking_cache import RankingCache
-from podyard_service.engine.jobs.controller import holdup
-from podyard_service.engine.jobs.gangs import home_of, min_members_of
+from podyard_service.engine.jobs.controller import blocking_reason
+from podyard_service.engine.jobs.gangs import domain_of, min_members_of
 from podyard_service.engine.jobs.headroom import Headroom
 from podyard_service.engine.jobs.reservations import Reservation, Reservations
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.charges import charge_of
+from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
-from podyard_service.engine.scheduling.decisions import Bind, GangBind, GangWait, Wait
+from podyard_service.engine.scheduling.decisions import (
+    Bind,
+    Blocked,
+    Decision,
+    GangBind,
+    GangWait,
+    JoinParked,
+    Wait,
+)
 from podyard_service.engine.scheduling.exclusions import (
     ExcludedBy,
     NodeExclusion,
@@ -26,141 +36,225 @@ from podyard_service.engine.scheduling.exclusions import (
     diagnose_pod,
     union,
 )
+from podyard_service.engine.scheduling.extender_cycle import ExtenderCycle, extenders_of
 from podyard_service.engine.scheduling.gang_try import GangTry
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.view import OneNode
 
-AVOID_SECONDS = 120  # for how long a pod shuns a node that refused it
+AVOID_SECONDS = 120  # for how long a pod avoids a node that refused it
 
 
 class Decider:
-    """Its methods raise whatever a plugin raises."""
+    """Makes the decision of a try. The cycle, dry runs and Explain all use it.
+
+    Deciding changes no pod, job or node. It does fill caches, renew the reservation and the
+    headroom that are kept for waiting jobs, and put a pod in line for its extenders.
+    Its methods raise PluginError.
+    """
 
     def __init__(
         self,
         cluster: Cluster,
         catalog: Catalog,
+        queue: SchedulingQueue,
         rankings: RankingCache,
         preemption: PreemptionEvaluator,
         reservations: Reservations,
-        queue: SchedulingQueue,
         rng: Random,
     ) -> None:
         self._cluster = cluster
         self._catalog = catalog
+        self._queue = queue
         self._rankings = rankings
         self._preemption = preemption
         self._reservations = reservations
-        self.headroom = Headroom(cluster, preemption.bound_pods, queue)
-        self._nominees_by_count = queue.nominees_by_count
+        self._headroom = Headroom(cluster, preemption.bound_pods, queue)
         self._rng = rng
 
-    def blocking_reason(self, pod: Pod, now: float) -> Diagnosis | None:
-        """What keeps the pod waiting, whatever the nodes say."""
-        job, queue_tree, together = pod.shape.job, self._cluster.queue_tree, [pod]
-        if job and (found := holdup(job)):
-            return _until(Event.NODE_SET, *found)
-        if job and job.is_gang and not job.gang_started:
-            together = min_members_of(job)
-            if not together:
-                message = f"the gang of job {job} waits for a member to leave backoffQ"
-                return _until(Event.NODE_SET, Reason.RESTARTING, message)
-        if queue_tree.limited:
-            charge: dict[str, int] = {}
-            for each in together:  # a nominee is counted already
-                for resource, amount in charge_of(each.shape).items():
-                    charge[resource] = charge.get(resource, 0) + amount * (not each.nominated)
-            if over := queue_tree.over_limit(pod.shape, charge):
-                if job and pod.sub_queue:
-                    self.headroom.claim(pod, charge)
-                message = f"queue {over[0].name} would pass its limit on {over[1]}"
-                return _until(Event.QUEUE_LIMIT, Reason.QUEUE_LIMIT, message)
-            if first := self.headroom.kept_from(pod, charge, now):
-                message = f"the room under the queue's limit is kept for job {first}"
-                return _until(Event.QUEUE_LIMIT, Reason.QUEUE_LIMIT, message)
-        return None
+    def decide(self, pod: Pod, now: float) -> Decision | None:
+        """The decision for the head of the queue. None if it must be asked for again.
 
-    def exclusions(self, pod: Pod, now: float, renew: bool = True) -> list[NodeExclusion]:
-        """Call this only while no plan is in use."""
+        With no job, queue limit, reservation or extender in play, this comes down to `place`.
+        """
         job, reservations = pod.shape.job, self._reservations
-        exclusions = (
-            after_eviction(pod, self._cluster, self._nominees_by_count) if pod.attempts else []
-        )
-        if job and (home := home_of(job, self._cluster)) is not None:
-            exclusions.append(
-                NodeExclusion(ExcludedBy.GANG, "node(s) were outside the gang's domain", ~home)
-            )
-        kept = self._reservation(pod, now, renew)
-        if kept and (excluded := reservations.excluded(pod, kept, now)) is not None:
-            exclusions.append(
-                NodeExclusion(
-                    ExcludedBy.RESERVATION, f"node(s) were reserved for job {kept.job}", excluded
-                )
-            )
-        return exclusions
+        if (job or self._cluster.queue_tree.limited) and (blocked := self.blocked_by(pod, now)):
+            return Blocked(blocked)
+        reserved_before = reservations.last
+        if reservations.blocked and not reservations.advance(now, pod):
+            return None  # the choice of the job that gets the reservation is not finished
+        if reservations.last is reserved_before and (known := self._known_reason(pod, now)):
+            return JoinParked(known)
+        if job and job.gang_waiting:
+            return self.place_gang(job, now)
+        exclusions = []
+        if job or pod.attempts or reservations.blocked:
+            exclusions = self.exclusions(pod, now)
+        ranking = self._rankings.of(pod.shape)
+        if ranking.rules.profile.extenders and (extenders := extenders_of(ranking.rules)):
+            return self._place_with_extenders(pod, ranking, exclusions, extenders, now)
+        return self.place(pod, ranking, exclusions, now)
 
-    def decide(
+    def place(
         self, pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion], now: float
     ) -> Bind | Wait:
-        """For a pod on its own, without extenders."""
-        rules, held, excluded = ranking.rules, pod.nominated, union(exclusions)
-        if held and not rules.unfit(OneNode(held.row), ignored=(pod,))[0]:
-            return Bind.to(rules, held.row)
-        avoid = self.avoided(pod, now) if pod.attempts or self._reservations.last else ()
+        """kube-scheduler's decision for one pod: bind to a best node, preempt, or wait."""
+        rules, nominated, excluded = ranking.rules, pod.nominated, union(exclusions)
+        if nominated and not rules.unfit(OneNode(nominated.row), ignored=(pod,))[0]:
+            return Bind.to(rules, nominated.row)
+        avoid = self._avoided_rows(pod, now) if pod.attempts or self._reservations.last else ()
         row = ranking.pick(self._rng, avoid, excluded)
         if row is not None:
             return Bind.to(rules, row)
-        wait = Wait(
-            rules, diagnose_pod(pod, ranking, exclusions), alone=any(f.personal for f in exclusions)
-        )
-        if held:
-            return wait._replace(withdraw=not can_be_met(rules, pod))
-        candidate = self._preemption.choose(rules, pod.shape, self._rng, now, excluded)
-        return wait._replace(preempt=candidate, alone=False) if candidate else wait
 
-    def decide_gang(self, job: Job, now: float, renew: bool = True) -> GangBind | GangWait:
-        """For a gang that nothing holds up."""
-        core, reservations = min_members_of(job), self._reservations
-        kept = self._reservation(core[0], now, renew)
+        diagnosis = diagnose_pod(pod, ranking, exclusions)
+        alone = any(each.personal for each in exclusions)
+        if nominated:
+            return Wait(rules, diagnosis, withdraw=not can_be_met(rules, pod), alone=alone)
+        if candidate := self._preemption.choose(rules, pod.shape, self._rng, now, excluded):
+            return Wait(rules, diagnosis, preempt=candidate)
+        return Wait(rules, diagnosis, alone=alone)
+
+    def place_gang(self, job: Job, now: float, renew: bool = True) -> GangBind | GangWait:
+        """The decision for a waiting gang that nothing blocks. `renew` is as in `exclusions`."""
+        members = min_members_of(job)
+        reservation = self._reservation(members[0], now, renew)
 
         def excluded(pod: Pod) -> Mask | None:
-            exclusions = (
-                after_eviction(pod, self._cluster, self._nominees_by_count) if pod.attempts else []
-            )
-            if kept and (nodes := reservations.excluded(pod, kept, now)) is not None:
-                exclusions.append(NodeExclusion(ExcludedBy.RESERVATION, "", nodes))
-            return union(exclusions)
+            exclusions = after_eviction(pod, self._cluster, self._queue.nominator.by_count)
+            return union(exclusions + self._reserved_nodes(pod, reservation, now))
 
-        avoid = {row for pod in job.live_pods if pod.attempts for row in self.avoided(pod, now)}
-        parts = self._cluster, self._catalog, self._rankings, self._preemption
-        return GangTry(job, core, *parts, excluded, avoid, self._rng, now).decide()
+        avoid = {
+            row for pod in job.live_pods if pod.attempts for row in self._avoided_rows(pod, now)
+        }
+        return GangTry(
+            job,
+            members,
+            self._cluster,
+            self._catalog,
+            self._rankings,
+            self._preemption,
+            excluded,
+            avoid,
+            self._rng,
+            now,
+        ).decide()
+
+    def blocked_by(self, pod: Pod, now: float) -> Diagnosis | None:
+        """What keeps the pod waiting whatever room the nodes have: its job, or a queue's limit."""
+        job, together = pod.shape.job, [pod]
+        if job and (reason := blocking_reason(job)):
+            return _blocked_until(Event.NODE_SET, reason)
+        if job and job.gang_waiting:
+            together = min_members_of(job)
+            if not together:
+                message = f"the gang of job {job} waits for a member to leave backoffQ"
+                return _blocked_until(Event.NODE_SET, StatusReason(Reason.RESTARTING, message))
+        if self._cluster.queue_tree.limited and (reason := self._over_limit(pod, together, now)):
+            return _blocked_until(Event.QUEUE_LIMIT, reason)
+        return None
+
+    def exclusions(self, pod: Pod, now: float, renew: bool = True) -> list[NodeExclusion]:
+        """The nodes that are closed to the pod although they may pass its filters.
+
+        With `renew` the reservation is first brought up to date. That asks for other shapes'
+        rankings, so it must not happen while a ranking is in use or a `Trial` is open.
+        """
+        exclusions = after_eviction(pod, self._cluster, self._queue.nominator.by_count)
+        job = pod.shape.job
+        if job and (domain := domain_of(job, self._cluster)) is not None:
+            reason = "node(s) were outside the gang's domain"
+            exclusions.append(NodeExclusion(ExcludedBy.GANG, reason, ~domain))
+        return exclusions + self._reserved_nodes(pod, self._reservation(pod, now, renew), now)
+
+    def drop_stale_reservations(self) -> None:
+        """Stop keeping room for jobs that no longer wait for it."""
+        self._reservations.drop_stale()
+        self._headroom.drop_stale()
+
+    def _known_reason(self, pod: Pod, now: float) -> StatusReason | None:
+        """Why a new pod fits nowhere, if that is known from the parked pods of its shape.
+
+        A try would only spend a pass over all nodes: `make scale` parks a million pods this way.
+        """
+        if pod.shape.job or pod.attempts:
+            return None
+        diagnosis = self._queue.known_diagnosis(pod)
+        if not diagnosis or diagnosis.status_reason.reason is not Reason.UNSCHEDULABLE:
+            return None
+        if diagnosis.behind_reservation and not self._reserved_nodes(
+            pod, self._reservations.last, now
+        ):
+            return None
+        return diagnosis.status_reason
+
+    def _place_with_extenders(
+        self,
+        pod: Pod,
+        ranking: Ranking,
+        exclusions: list[NodeExclusion],
+        extenders: ExtenderSet,
+        now: float,
+    ) -> Decision | None:
+        """As `place`, with the extenders' answers. None while it is another pod's turn to ask."""
+        self._queue.await_extenders(pod, extenders)
+        if not self._queue.extender_queue.has_turn(pod):
+            return None
+        result = self._queue.extender_queue.result(pod)
+        cycle = ExtenderCycle(pod, ranking, exclusions, result, self._preemption, self._rng)
+        return cycle.decide(self._avoided_rows(pod, now))
+
+    def _over_limit(self, pod: Pod, together: list[Pod], now: float) -> StatusReason | None:
+        """Why a queue's limit does not allow for the pods that would start `together`."""
+        charge: Counter[str] = Counter()
+        for each in together:
+            for resource, amount in charge_of(each.shape).items():
+                charge[resource] += 0 if each.nominated else amount  # a nominee is counted already
+        if over := self._cluster.queue_tree.over_limit(pod.shape, charge):
+            if pod.shape.job and pod.sub_queue:
+                self._headroom.claim(pod, charge)
+            queue, resource = over
+            message = f"queue {queue.name} would pass its limit on {resource}"
+            return StatusReason(Reason.QUEUE_LIMIT, message)
+        if first := self._headroom.kept_from(pod, charge, now):
+            message = f"the room under the queue's limit is kept for job {first}"
+            return StatusReason(Reason.QUEUE_LIMIT, message, variant=Headroom)
+        return None
 
     def _reservation(self, pod: Pod, now: float, renew: bool) -> Reservation | None:
-        """It must not be renewed while a trial is under way."""
-        reservations = self._reservations
-        if not reservations.blocked:
+        if not self._reservations.blocked:
             return None
-        return reservations.current(now, pod) if renew else reservations.last
+        return self._reservations.current(now, pod) if renew else self._reservations.last
 
-    def avoided(self, pod: Pod, now: float) -> set[int]:
-        """Rows of last resort: those that refused it, and reserved ones that it may take."""
-        kept = self._reservations.last
-        reserved = self._reservations.delaying(pod, kept, now) if kept else None
-        return set(() if reserved is None else reserved.nonzero()[0].tolist()) | {
-            node.row
-            for attempt in pod.attempts
-            if attempt.cause == pod_pb2.CAUSE_REFUSED
-            and now - (attempt.ended_at or 0) < AVOID_SECONDS
-            and (node := self._cluster.nodes.get(attempt.node_name))
-        }
+    def _reserved_nodes(
+        self, pod: Pod, reservation: Reservation | None, now: float
+    ) -> list[NodeExclusion]:
+        """The exclusion of the nodes on which the pod would delay the reservation, if any."""
+        if not reservation or (nodes := self._reservations.excluded(pod, reservation, now)) is None:
+            return []
+        reason = f"node(s) were reserved for job {reservation.job}"
+        return [NodeExclusion(ExcludedBy.RESERVATION, reason, nodes)]
+
+    def _avoided_rows(self, pod: Pod, now: float) -> set[int]:
+        """The rows of last resort: those that refused the pod, and reserved ones open to it."""
+        rows = set()
+        if reservation := self._reservations.last:
+            reserved = self._reservations.delaying(pod, reservation, now)
+            if reserved is not None:
+                rows.update(reserved.nonzero()[0].tolist())
+        for attempt in pod.attempts:
+            recent = now - (attempt.ended_at or 0) < AVOID_SECONDS
+            node = self._cluster.nodes.get(attempt.node_name)
+            if node and recent and attempt.cause == pod_pb2.CAUSE_REFUSED:
+                rows.add(node.row)
+        return rows
 
 
-def _until(event: Event, reason: Reason, message: str) -> Diagnosis:
+def _blocked_until(event: Event, reason: StatusReason) -> Diagnosis:
     return Diagnosis(
-        StatusReason(reason, message, (reason.value,)),
-        event | Event.NODE_SET,
-        frozenset(),
-        {},
-        False,
+        reason.also_rejected_by(reason.reason.value),
+        wakes_on=event | Event.NODE_SET,
+        heeds=frozenset(),
+        needs={},
+        preempts=False,
     )

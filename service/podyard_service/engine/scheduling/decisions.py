@@ -9,6 +9,7 @@ from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.status_reason import StatusReason
 from podyard_service.engine.state.counts import Count
 
 
@@ -36,6 +37,18 @@ class Wait(NamedTuple):
     alone: bool = False  # the answer holds for this pod only, not for its whole shape
 
 
+class JoinParked(NamedTuple):
+    """The pod's shape is known to fit nowhere, so the pod is parked without a look at the nodes."""
+
+    reason: StatusReason
+
+
+class Blocked(NamedTuple):
+    """The pod's job or its queue's limit keeps it waiting, whatever room the nodes have."""
+
+    diagnosis: Diagnosis
+
+
 class GangBind(NamedTuple):
     """A gang starts: these members go to their nodes together."""
 
@@ -57,4 +70,4 @@ class Failure(NamedTuple):
     message: str
 
 
-Decision = Bind | Wait | GangBind | GangWait | Failure | ExtenderRequest
+Decision = Bind | Wait | JoinParked | Blocked | GangBind | GangWait | Failure | ExtenderRequest

@@ -15,7 +15,11 @@ from podyard_service.engine.state.cluster import Cluster
 
 
 class Trial(ExitStack):
-    """Use it in a `with` block."""
+    """A `with` block in which pods are placed, removed and nominated only to see what follows.
+
+    Gangs, dry runs and Explain use it. It changes `Cluster` and the pods' fields, but not their
+    states, the queue or `Changes`. Leaving the block undoes everything, in reverse order.
+    """
 
     def __init__(self, cluster: Cluster, catalog: Catalog, now: float) -> None:
         super().__init__()
@@ -43,6 +47,7 @@ class Trial(ExitStack):
             self.callback(self._cluster.add_pod, pod, node)
 
     def evict(self, pod: Pod) -> None:
+        """Have a bound pod count as terminating."""
         assert pod.node
         eviction = Eviction(pod_pb2.CAUSE_PREEMPTED, "", self._now)
         past = (*pod.attempts[:-1], replace(pod.attempts[-1], eviction=eviction))
@@ -50,6 +55,7 @@ class Trial(ExitStack):
         self._cluster.reshape(pod, pod.node, self._catalog.with_flags(pod.shape, past))
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
+        """Hold a node for a pod or, with None, withdraw its nomination."""
         cluster, earlier = self._cluster, pod.nominated
         if earlier:
             order = list(cluster.nominees.by_row[earlier.row])

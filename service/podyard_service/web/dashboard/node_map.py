@@ -12,8 +12,7 @@ from podyard_service.engine.model.charges import GPU
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.taints import NOT_READY, UNREACHABLE
-from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.node_labels import nodes_matching
+from podyard_service.engine.queries.node_columns import NodeColumns
 from podyard_service.web.dashboard.access import Json
 
 _ABSENT, _READY, _CORDONED, _NOT_READY = range(4)
@@ -30,40 +29,42 @@ class NodeMap:
     """
 
     def __init__(self) -> None:
-        self._cluster: weakref.ref[Cluster] | None = None  # a dropped engine must not stay alive
+        self._columns: weakref.ref[NodeColumns] | None = (
+            None  # a dropped engine must not stay alive
+        )
         self._seen = 0
         self._names: list[str] = []
         self._states = bytearray()
         self._edition = ""
 
-    def draw(self, cluster: Cluster) -> Json:
-        self._catch_up(cluster)
-        offered = sorted(cluster.capacity(), key=lambda name: ((*_USUAL, name).index(name), name))
+    def draw(self, columns: NodeColumns) -> Json:
+        self._catch_up(columns)
+        offered = sorted(columns.capacity(), key=lambda name: ((*_USUAL, name).index(name), name))
         return {
             "edition": self._edition,
             "names": self._names,
             "states": base64.b64encode(self._states).decode(),
-            "resources": [_resource(cluster, name) for name in offered[:_MOST_RESOURCES]],
+            "resources": [_resource(columns, name) for name in offered[:_MOST_RESOURCES]],
         }
 
-    def _catch_up(self, cluster: Cluster) -> None:
-        known = self._cluster and self._cluster() is cluster
-        rows = cluster.node_log.since(self._seen) if known else None
+    def _catch_up(self, columns: NodeColumns) -> None:
+        known = self._columns and self._columns() is columns
+        rows = columns.changed_since(self._seen) if known else None
         if rows == []:
             return
         # A copy, since answers that are still being sent hold the old list.
-        names = [*self._names, *[""] * cluster.size][: cluster.size]
-        self._states = self._states.ljust(cluster.size, b"\0")[: cluster.size]
-        for row in range(cluster.size) if rows is None else rows:
-            node = cluster.rows[row]
+        names = [*self._names, *[""] * columns.size][: columns.size]
+        self._states = self._states.ljust(columns.size, b"\0")[: columns.size]
+        for row in range(columns.size) if rows is None else rows:
+            node = columns.node_at(row)
             names[row], self._states[row] = (node.name, _state(node)) if node else ("", _ABSENT)
         if names != self._names or not self._edition:
             self._names, self._edition = names, secrets.token_hex(8)
-        self._cluster, self._seen = weakref.ref(cluster), cluster.node_log.count
+        self._columns, self._seen = weakref.ref(columns), columns.generation
 
 
-def matching(cluster: Cluster, selector: Selector) -> str:
-    return _packed(nodes_matching(cluster, selector))
+def matching(columns: NodeColumns, selector: Selector) -> str:
+    return _packed(columns.matching(selector))
 
 
 def _state(node: Node) -> int:
@@ -74,9 +75,9 @@ def _state(node: Node) -> int:
     return _CORDONED if node.message.spec.unschedulable else _READY
 
 
-def _resource(cluster: Cluster, name: str) -> Json:
-    offered = cluster.allocatable(name)
-    held = offered - cluster.free(name)
+def _resource(columns: NodeColumns, name: str) -> Json:
+    offered = columns.allocatable(name)
+    held = columns.requested(name)
     # Only an idle node shows 0, and only a full one 100.
     percent = np.clip(np.floor(100 * held / np.maximum(offered, 1)), held > 0, 100)
     return {

@@ -24,8 +24,8 @@ from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_service.web.dashboard import work
 from podyard_service.web.dashboard.access import Json, Visit
 from podyard_service.web.dashboard.decisions import Decisions
-from podyard_service.web.dashboard.lineup import lineup, pod_row
 from podyard_service.web.dashboard.node_map import NodeMap, matching
+from podyard_service.web.dashboard.pod_rows import pod_row, sub_queues
 from podyard_service.web.dashboard.recent import Recent
 
 _EXPLAINED_NODES = 10
@@ -47,7 +47,7 @@ class Views:
 
         def look(engine: Engine) -> Json:
             return {
-                "queues": lineup(engine.queue, caller),
+                "queues": sub_queues(engine.queries, caller),
                 "jobs": work.jobs(engine, caller),
                 "shares": work.shares(engine, caller),
             }
@@ -56,7 +56,9 @@ class Views:
             answer["leader"] = leader
         else:
             answer |= await recent.look(("overview", visit.scope), look)
-            nodes = await recent.look("map", lambda engine: self._map.draw(engine.cluster))
+            nodes = await recent.look(
+                "map", lambda engine: self._map.draw(engine.queries.node_columns)
+            )
             known = visit.request.query.get("edition") == nodes["edition"]
             answer["nodes"] = nodes | {"names": None} if known else nodes
         await recent.get("decisions", self._decisions.catch_up)
@@ -70,7 +72,11 @@ class Views:
             raise Invalid("selector", str(error).removeprefix("selector: ")) from None
         selector = checks.selector("selector", stated)
         key = "matches", visit.request.query.get("selector")
-        return {"rows": await self._recent.look(key, lambda e: matching(e.cluster, selector))}
+        return {
+            "rows": await self._recent.look(
+                key, lambda e: matching(e.queries.node_columns, selector)
+            )
+        }
 
     async def pod(self, visit: Visit) -> Json:
         ref = dict(visit.request.match_info)
@@ -102,7 +108,7 @@ class Views:
             return answer
         return answer | await self._recent.look(
             ("node", name, visit.scope),
-            lambda engine: _listed(engine.nodes.find(name).pods, visit.caller),
+            lambda engine: _listed(engine.queries.node(name).pods, visit.caller),
         )
 
     async def job(self, visit: Visit) -> Json:
@@ -120,7 +126,7 @@ class Views:
             return answer
 
         def look(engine: Engine) -> Json:
-            job = engine.jobs.find(ref["namespace"], ref["name"])
+            job = engine.queries.job(ref["namespace"], ref["name"])
             return _listed(job.live_pods or reversed(job.pods), visit.caller)
 
         return answer | await self._recent.look(("job", *ref.values(), visit.scope), look)

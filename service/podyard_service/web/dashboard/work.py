@@ -18,22 +18,23 @@ _SHARES_SHOWN = 200
 
 def jobs(engine: Engine, caller: Caller) -> Json:
     """Of the latest, the unfinished come first."""
-    latest = islice(reversed(engine.jobs.by_name.values()), _JOBS_SEEN)
+    jobs = engine.queries.jobs()
+    latest = (jobs[name] for name in islice(reversed(jobs), _JOBS_SEEN))
     own = [job for job in latest if caller.has_namespace(job.namespace)]
     own.sort(key=lambda job: job.finished_at is not None)
     return {
         "rows": [_job_row(job, caller) for job in own[:_JOBS_SHOWN]],
-        "more": len(own) > _JOBS_SHOWN or len(engine.jobs.by_name) > _JOBS_SEEN,
+        "more": len(own) > _JOBS_SHOWN or len(jobs) > _JOBS_SEEN,
     }
 
 
 def shares(engine: Engine, caller: Caller) -> Json:
     """Each below its parent. A submitter gets only the objects, as from ListObjects."""
-    tree, wings = engine.cluster.queue_tree, engine.queue.tenants.by_queue
-    tops = [each for each in tree.by_name.values() if len(each.path) == 1]
-    stated = {each.metadata.name for each in engine.cluster.objects.all(Queue)}
+    queries = engine.queries
+    tops = [each for each in queries.queues().values() if not each.parent]
+    stated = {each.metadata.name for each in engine.queries.objects().all(Queue)}
     listed = (each for each in _downwards(tops) if each.name in stated or not caller.is_submitter)
-    capacity = engine.cluster.capacity()
+    capacity = queries.node_columns.capacity()
 
     def part(amounts: Charge) -> list[float]:
         return [amount / capacity[name] for name, amount in amounts.items() if name in capacity]
@@ -43,17 +44,16 @@ def shares(engine: Engine, caller: Caller) -> Json:
             "name": share.name,
             "depth": len(share.path) - 1,
             "weight": share.weight,
-            "share": tree.dominant_share(share),
+            "share": status.dominant_share,
             "guaranteedShare": max(part(share.guarantee), default=None),
             "limitShare": min(part(share.limit), default=None),
             "used": _whole_gpus(share.used),
             "guarantee": _whole_gpus(share.guarantee),
             "limit": _whole_gpus(share.limit),
-            "waiting": sum(
-                wings[each.name].length for each in tree.leaves(share) if each.name in wings
-            ),
+            "waiting": status.waiting_pods,
         }
         for share in islice(listed, _SHARES_SHOWN)
+        if (status := queries.queue_status(share.name)) is not None
     ]
     return {"rows": rows, "more": next(listed, None) is not None}
 

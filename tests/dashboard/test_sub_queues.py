@@ -9,11 +9,12 @@ from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.model.pod import SubQueue
 from podyard_service.engine.model.submissions import Submission
-from podyard_service.web.dashboard.lineup import lineup
+from podyard_service.web.dashboard.pod_rows import sub_queues
 from tests.support.builders import pod
+from tests.support.world import parts_of
 
 
-def test_the_lineup_is_that_of_a_full_scan():
+def test_the_summary_is_that_of_a_full_scan():
     rng = Random(1)
     engine = Engine(load_profiles(None), rng)
     templates = [
@@ -21,20 +22,20 @@ def test_the_lineup_is_that_of_a_full_scan():
         for namespace in ("red", "blue")
         for priority in range(4)
     ]
-    pods = engine.submit([Submission(rng.choice(templates), f"p{i}") for i in range(200)], 0)
+    pods = engine.submit_pods([Submission(rng.choice(templates), f"p{i}") for i in range(200)], 0)
     callers = (
         Caller(Token(role=ROLE_VIEWER)),
         Caller(Token(role=ROLE_SUBMITTER, namespaces=["red"])),
     )
     for _ in range(30):
         for each in rng.choices(pods, k=40):
-            engine.queue.remove(each)
+            parts_of(engine).queue.remove(each)
             if queue := rng.choice([None, *SubQueue]):
-                engine.queue.add(
+                parts_of(engine).queue.add(
                     each, queue, 1 + rng.random() if queue is SubQueue.BACKOFF else None
                 )
         for caller in callers:
-            for queue, found in lineup(engine.queue, caller).items():
+            for queue, found in sub_queues(engine.queries, caller).items():
                 own = [
                     p
                     for p in pods

@@ -1,0 +1,92 @@
+"""What happens to pods because time has passed."""
+
+from podyard.v1 import pod_pb2
+from podyard_service.engine.framework.taint_eviction import taint_eviction
+from podyard_service.engine.lifecycle.pod_index import PodIndex
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
+from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
+from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.taints import UNREACHABLE
+from podyard_service.engine.queue.deadlines import Deadlines
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
+
+
+class Timeouts:
+    """Acts on pods' deadlines: time limits, grace periods, tolerations, backoff and retention.
+
+    It has no state of its own. Every deadline follows from what is stored, so a restart moves none.
+    """
+
+    def __init__(
+        self,
+        pods: PodIndex,
+        queue: SchedulingQueue,
+        lifecycle: PodLifecycle,
+        unreachable: UnreachableNodes,
+    ) -> None:
+        self._pods = pods
+        self._queue = queue
+        self._lifecycle = lifecycle
+        self._unreachable = unreachable
+
+    def deadlines(self) -> tuple[float | None, ...]:
+        """The next deadline of each kind, or None for a kind that has none."""
+        return (
+            self._lifecycle.time_limits.earliest(),
+            self._lifecycle.grace_periods.earliest(),
+            self._lifecycle.taint_evictions.earliest(),
+            self._queue.backoff.earliest(),
+            self._pods.finished.due(),
+        )
+
+    def run(self, now: float) -> None:
+        """Act on the deadlines that have come."""
+        lifecycle = self._lifecycle
+        for pod in lifecycle.time_limits.due(now):
+            self._end_time_limit(pod, now)
+        for pod in lifecycle.grace_periods.due(now):
+            self._end_grace_period(pod, now)
+        for pod in lifecycle.taint_evictions.due(now):
+            self._end_toleration(pod, now)
+        for pod in self._queue.backoff.due(now):
+            lifecycle.enqueue(pod)
+        for pod in self._pods.finished.expired(now):
+            lifecycle.remove(pod)
+
+    def _end_time_limit(self, pod: Pod, now: float) -> None:
+        attempt, limit = pod.attempts[-1], pod.shape.scheduling_class.time_limit
+        if not attempt.eviction:
+            # Reservations count on the deadline, however late this step comes.
+            since = max(attempt.bound_at + limit, now - 1)
+            message = f"it reached its time limit of {limit} s"
+            self._lifecycle.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
+
+    def _end_grace_period(self, pod: Pod, now: float) -> None:
+        """Where no agent would ever confirm the exit, the deadline stands in for it."""
+        node, eviction = pod.node, pod.attempts[-1].eviction
+        assert node and eviction
+        if not node.agent_instance:
+            self._lifecycle.end_attempt(pod, eviction.cause, now)
+        elif node.silent_since is not None:
+            self._give_up(pod, node, self._lifecycle.grace_periods, now)
+
+    def _end_toleration(self, pod: Pod, now: float) -> None:
+        node = pod.node
+        assert node
+        if not (due := taint_eviction(pod, node)):
+            return
+        _, taint = due
+        if node.silent_since is not None and taint.key == UNREACHABLE:
+            self._give_up(pod, node, self._lifecycle.taint_evictions, now)
+        elif not pod.attempts[-1].eviction:
+            message = f"node {node.name} has the taint {taint}"
+            self._lifecycle.evict(pod, pod_pb2.CAUSE_TAINTED, message, None, now)
+
+    def _give_up(self, pod: Pod, node: Node, deadlines: Deadlines, now: float) -> None:
+        """Count the pod of an unreachable node as lost, or put its deadline off."""
+        later = self._unreachable.wait_until(node, now)
+        if later is None:
+            self._lifecycle.lose(pod, f"the agent of node {node.name} has stopped answering", now)
+        else:
+            deadlines.set(pod, later)

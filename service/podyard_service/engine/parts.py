@@ -1,0 +1,83 @@
+"""The engine's parts, and how they are wired together."""
+
+from collections.abc import Mapping
+from random import Random
+
+from podyard_service.engine.framework.hooks import ReadsGpuDemand
+from podyard_service.engine.framework.profile import Profile
+from podyard_service.engine.framework.ranking_cache import RankingCache
+from podyard_service.engine.jobs.commands import JobCommands
+from podyard_service.engine.jobs.controller import JobController
+from podyard_service.engine.jobs.reservations import Reservations
+from podyard_service.engine.lifecycle.class_resolver import ClassResolver
+from podyard_service.engine.lifecycle.node_controller import NodeController
+from podyard_service.engine.lifecycle.object_controller import ObjectController
+from podyard_service.engine.lifecycle.pod_index import PodIndex
+from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
+from podyard_service.engine.lifecycle.timeouts import Timeouts
+from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
+from podyard_service.engine.lifecycle.usage import UsageLedger
+from podyard_service.engine.model.catalog import Catalog
+from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
+from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
+from podyard_service.engine.scheduling.applier import Applier
+from podyard_service.engine.scheduling.cycle import SchedulingCycle
+from podyard_service.engine.scheduling.decider import Decider
+from podyard_service.engine.settings import EngineSettings
+from podyard_service.engine.state.cluster import Cluster
+
+
+class Parts:
+    """One of each of the engine's parts. Only `Engine`, its queries and its loaders see this."""
+
+    def __init__(
+        self, profiles: Mapping[str, Profile], rng: Random, settings: EngineSettings
+    ) -> None:
+        self.profiles = profiles
+        self.rng = rng
+
+        # What is known.
+        self.changes = changes = Changes()
+        self.catalog = catalog = Catalog(changes)
+        self.cluster = cluster = Cluster()
+        self.pods = pods = PodIndex(catalog, rng, settings.finished_pods)
+        self.queue = queue = SchedulingQueue(cluster, changes)
+        self.ledger = ledger = UsageLedger(changes)
+        self.unreachable = unreachable = UnreachableNodes(cluster, settings.node_lease)
+        cluster.gpu_demand.profiles = frozenset(
+            name
+            for name, profile in profiles.items()
+            if any(isinstance(plugin, ReadsGpuDemand) for plugin, _ in profile.scorers)
+        )
+
+        # What changes it.
+        self.resolver = resolver = ClassResolver(cluster, profiles)
+        self.lifecycle = lifecycle = PodLifecycle(cluster, pods, queue, ledger, changes)
+        self.timeouts = Timeouts(pods, queue, lifecycle, unreachable)
+        self.job_controller = job_controller = JobController(
+            pods, queue, lifecycle, changes, settings.finished_pods
+        )
+        self.job_commands = JobCommands(
+            cluster, pods, lifecycle, resolver, job_controller, changes, rng
+        )
+        self.objects = objects = ObjectController(
+            cluster, queue, job_controller.unfinished, changes, rng
+        )
+        self.nodes = NodeController(cluster, queue, lifecycle, unreachable, objects, changes, rng)
+
+        # What schedules.
+        self.rankings = rankings = RankingCache(cluster, profiles)
+        self.budgets = DisruptionBudgets(cluster, queue.waiting_by_family, pods.drained_pods)
+        self.preemption = preemption = PreemptionEvaluator(
+            cluster, self.budgets, queue.reclaim_timer.request
+        )
+        self.reservations = reservations = Reservations(
+            cluster, rankings, preemption.bound_pods, queue
+        )
+        self.decider = Decider(cluster, catalog, queue, rankings, preemption, reservations, rng)
+        applier = Applier(cluster, queue, lifecycle, objects, job_controller, reservations, changes)
+        self.cycle = SchedulingCycle(
+            queue, rankings, self.decider, applier, job_controller, changes
+        )

@@ -1,0 +1,70 @@
+"""When nominees are tried again."""
+
+from podyard_service.engine.heap import Heap
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.counts import CountSubscribers
+
+
+class Nominator:
+    """Decides which nominees are due for a try. `Cluster.nominees` holds the nominations.
+
+    Trying every nominee whenever a victim exits would take quadratic time. So a nominee is due only
+    when the pods of its own node change. When other nodes change, it wakes in turn with the other
+    nominees of its shape, as any parked pod does. Anything else that might spoil a nomination has
+    the nominee revalidated, which waits until no other pod is to be tried.
+
+    Invariants:
+    - It holds only pods that are nominated now.
+    - A nominee that is neither due nor to be revalidated has a nomination that can still be met.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        # Nominees, by the pods on other nodes that could spoil their nominations.
+        self.by_count: CountSubscribers[Pod] = CountSubscribers()
+        self._nominees = cluster.nominees
+        self._due: Heap[int, Pod] = Heap()  # by rank
+        self._to_revalidate: dict[Pod, None] = {}
+        self._revalidate_all = False
+
+    def retry(self, nominee: Pod) -> None:
+        """Make a nominee due."""
+        if nominee.rank not in self._due:
+            self._due.add(nominee.rank, nominee)
+
+    def confirm(self, nominee: Pod) -> None:
+        """Note that a nominee has had its try."""
+        if nominee.rank in self._due:
+            self._due.remove(nominee.rank)
+        self._to_revalidate.pop(nominee, None)
+
+    def forget(self, nominee: Pod) -> None:
+        """Drop a pod whose nomination ends."""
+        self.confirm(nominee)
+        self.by_count.set(nominee)
+
+    def revalidate_all(self) -> None:
+        """Have every nominee tried again, after a change that could bear on any of them."""
+        self._revalidate_all = bool(self._nominees.by_row)
+
+    def pod_moved(self, shape: Shape, row: int) -> None:
+        """Note that a pod of the shape has come to the row or has left it."""
+        for nominee in self._nominees.by_row.get(row, ()):
+            self.retry(nominee)
+        if shape.family.terms:  # its affinity is a new rule, which no nominee may have heeded yet
+            self._revalidate_all = True
+        if self.by_count:
+            self._to_revalidate.update(dict.fromkeys(self.by_count.heeding(shape.family)))
+
+    def head(self, other: Pod | None) -> Pod | None:
+        """The next pod to try: a nominee, or `other`, which is the best of the remaining pods."""
+        due = self._due.first()
+        if due and not (other and other.rank < due.rank):
+            return due
+        if other:
+            return other
+        if self._revalidate_all:
+            self._to_revalidate = dict.fromkeys(self._nominees)
+            self._revalidate_all = False
+        return next(reversed(self._to_revalidate), None)

@@ -1,0 +1,172 @@
+"""The state machine again, with jobs, gangs, queues, reservations and shared GPUs."""
+
+from collections import Counter
+
+from podyard_service.engine.model.charges import GPU, charge_of
+from podyard_service.engine.model.pod import SubQueue
+from podyard_service.engine.scheduling.applier import Applier
+from podyard_service.engine.state.bound_pods import UNLIMITED
+from tests.fuzz import random_objects as random
+from tests.fuzz.history import invariant, rule
+from tests.fuzz.pod_history import PodHistory
+
+
+class JobHistory(PodHistory):
+    name = "jobs"
+    length = 25
+
+    def batch(self, rng):
+        return [random.task(rng, next(self.names)) for _ in range(rng.choice([1, 2]))]
+
+    def jobs(self):
+        return [job for job in self.world.engine.queries.jobs().values() if job.finished_at is None]
+
+    def start(self, rng):
+        self.world.add(*(random.node(rng, name) for name in random.NODES[:4]))
+        self.world.apply(*random.storage(), *random.queues(rng))
+        self.submit(rng)
+
+    @rule
+    def submit(self, rng):
+        earlier = [job.name for job in self.jobs()]
+        self.world.start(*(random.job(rng, next(self.names), earlier) for _ in range(3)))
+        self.world.submit(*self.batch(rng))
+
+    @rule
+    def apply(self, rng):
+        self.world.apply(*random.queues(rng))
+
+    @rule
+    def change_a_pod(self, rng):
+        world = self.world
+        if bound := self.pods(lambda pod: pod.node):
+            world.report(rng.choice(bound), code=1)
+        if (unfinished := self.pods(lambda pod: pod.sub_queue or pod.node)) and rng.random() < 0.3:
+            rng.choice([world.cancel, world.delete])(rng.choice(unfinished))
+
+    @rule
+    def change_a_job(self, rng):
+        world, engine = self.world, self.world.engine
+        for job in rng.sample(self.jobs(), min(len(self.jobs()), 2)):
+            engine.queries.job_estimate(job, world.now)
+            chance = rng.random()
+            if job.progress.ending or job.finished_at is not None:
+                continue
+            if chance < 0.3:
+                world.update_job(job.name, held=not job.spec.held, settle=False)
+            elif chance < 0.6:
+                world.update_job(job.name, priority=rng.choice([0, 7]), settle=False)
+            elif job.spec.keep_running and chance < 0.9:
+                world.update_job(job.name, replicas=rng.randrange(4), settle=False)
+            else:
+                rng.choice([engine.cancel_job, engine.delete_job])(job, None, world.now)
+            world.step()
+
+    @invariant
+    def demand_and_gauges_agree_with_the_pods(self):
+        self.world.step()
+        engine = self.world.engine
+        queued = Counter(pod.sub_queue for pod in engine.queries.pods())
+        assert self.world.parts.queue.parked_count == queued[SubQueue.UNSCHEDULABLE]
+        assert len(self.world.parts.queue.backoff) == queued[SubQueue.BACKOFF]
+        parked = Counter(
+            p.shape
+            for p in engine.queries.pods()
+            if p.sub_queue is SubQueue.UNSCHEDULABLE and not p.nominated
+        )
+        demands, tasks = engine.queries.demand(), Counter()
+        for demand in demands:
+            assert 0 <= demand.at_once <= demand.count > 0
+            tasks[demand.shape.job] += demand.count
+            if not demand.shape.job:
+                assert demand.count <= parked[demand.shape]
+        assert all(count <= job.status.waiting for job, count in tasks.items() if job)
+        if not self.world.parts.cluster.queue_tree.limited:
+            single = {shape: count for shape, count in parked.items() if not shape.job}
+            assert {
+                demand.shape: demand.count for demand in demands if not demand.shape.job
+            } == single
+
+    @invariant
+    def jobs_and_queues_add_up(self):
+        world = self.world
+        world.step()
+        engine, fresh = world.engine, world.reloaded()
+        bound = [pod for pod in engine.queries.pods() if pod.node]
+        for job in engine.queries.jobs().values():
+            members = [pod for pod in bound if pod.shape.job is job]
+            staying = [pod for pod in members if not pod.attempts[-1].eviction]
+            status = job.status
+            assert (job.bound, status.bound, job.staying) == (
+                len(members),
+                len(members),
+                len(staying),
+            )
+            assert fresh.queries.job(job.namespace, job.name).message == job.message
+            assert len({pod.index for pod in job.live_pods}) == len(job.live_pods)
+            if job.is_gang and staying:
+                assert len(staying) + status.succeeded >= job.min_members, "a gang is partly bound"
+            if not job.progress.ending and not job.spec.keep_running:
+                assert status.waiting + status.bound + status.succeeded + status.failed == job.size
+        for name, queue in engine.queries.queues().items():
+            assert +Counter(queue.used) == +Counter(fresh.queries.queues()[name].used)
+
+    @rule
+    def nothing_sleeps_that_could_run(self, rng):
+        world = self.world
+        world.advance(1)
+        while world.engine.queries.next_work(world.now) == world.now:
+            world.step()
+        before, sleeping = len(world.binds), self.pods(lambda pod: pod.sub_queue)
+        world.engine.sweep()
+        world.step()
+        woken = [name for name, _ in world.binds[before:] if f"default/{name}" in sleeping]
+        # A gang's try is greedy, so another one can break a tie the luckier way.
+        assert not [name for name in woken if not (job := world[name].shape.job) or not job.is_gang]
+
+    def watch_decisions(self, patch):
+        world, bind, preempt = self.world, Applier._bind, Applier._preempt
+
+        def checked_bind(applier, pod, decision, now):
+            engine, parts, node = world.engine, world.parts, decision.node
+            reservations = parts.reservations
+            kept = reservations.last
+            respects = kept and not pod.nominated and pod.shape.job is not kept.job
+            respects = respects and not reservations._outranks(pod, kept.pod)
+            before = reservations.forecast(kept.job, now) if respects else None
+            bind(applier, pod, decision, now)
+            for queue in parts.cluster.queue_tree.queue_of(pod.shape).path:
+                queues = {each.name for each in parts.cluster.queue_tree.leaves(queue)}
+                held = [
+                    charge_of(p.shape)
+                    for p in engine.queries.pods()
+                    if p.node and p.shape.queue_name in queues
+                ]
+                for resource in queue.limit.keys() & charge_of(pod.shape).keys():
+                    assert sum(each.get(resource, 0) for each in held) <= queue.limit[resource]
+            devices = Counter()
+            for each in node.pods:
+                devices.update(
+                    dict.fromkeys(each.attempts[-1].devices, each.shape.family.gpu_share or 1000)
+                )
+            assert max(devices.values(), default=0) <= 1000
+            assert len(pod.attempts[-1].devices) == -(-charge_of(pod.shape).get(GPU, 0) // 1000)
+            if (
+                before
+                and before.start <= kept.slot.start < UNLIMITED
+                and not kept.pod.shape.family.terms
+            ):
+                after = reservations.forecast(kept.job, now)
+                assert after.start <= max(kept.slot.start, now), "a backfill delays the reservation"
+                self.seen["backfill"] += 1
+            self.seen["bind"] += 1
+
+        def checked_preempt(applier, pod, candidate, now):
+            for victim in candidate.victims:
+                same = victim.shape.queue_name == pod.shape.queue_name
+                assert not same or victim.shape.priority < pod.shape.priority
+                self.seen["preemption" if same else "reclaim"] += 1
+            preempt(applier, pod, candidate, now)
+
+        patch.setattr(Applier, "_bind", checked_bind)
+        patch.setattr(Applier, "_preempt", checked_preempt)
