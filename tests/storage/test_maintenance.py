@@ -80,8 +80,10 @@ def backup(tmp_path, file):
 @pytest.fixture(params=["to-sqlite", "to-postgres"])
 def target(request, tmp_path):
     if request.param == "to-sqlite":
-        return f"sqlite:///{tmp_path / 'target.db'}"
-    return request.getfixturevalue("postgres_server").create_database()
+        yield f"sqlite:///{tmp_path / 'target.db'}"
+    else:
+        with request.getfixturevalue("postgres_server").temporary_database() as url:
+            yield url
 
 
 def test_a_backup_of_a_live_database_is_restored_whole(store, database_url, file, target):

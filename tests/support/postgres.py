@@ -3,6 +3,7 @@
 tests/conftest.py loads it as a plugin, so its fixtures are there for every test.
 """
 
+import contextlib
 import itertools
 import os
 import pwd
@@ -139,6 +140,17 @@ class PostgresServer:
         self.execute(f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
+    @contextlib.contextmanager
+    def temporary_database(self):
+        """The URL of a new database, dropped on exit.
+
+        A database is hundreds of files, which are slow to delete once they have reached the disk.
+        """
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"CREATE DATABASE {name}")
+        yield self.url(name)
+        self.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
 
 @pytest.fixture(scope="session")
 def postgres_server():
@@ -153,7 +165,8 @@ def postgres_server():
 
 @pytest.fixture
 def postgres_url(postgres_server):
-    return postgres_server.create_database()
+    with postgres_server.temporary_database() as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
