@@ -3,6 +3,7 @@ import pytest
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1 import objects_pb2
 from tests.support.builders import budget, exited, node, pod, priority_class
+from tests.support.processes import eventually
 from tests.support.wire import Wire, failure
 
 CREATED, UPDATED, UNCHANGED = 1, 2, 3
@@ -80,6 +81,7 @@ def test_objects_nominations_and_evictions_survive_a_kill(site, database_url):
     wire.register(node("n", 2))
     wire.submit(pod("low", 1, termination_grace_period_seconds=600))
     wire.submit(pod("high", 2, priority_class_name="high"), pod("held-back", 1))
+    eventually(lambda: wire.get("held-back").status.tries)
     before = wire.list_all(), wire.get_object("PriorityClass", "high")
     assert [each.status.nominated_node_name for each in before[0]] == ["", "n", ""]
     assert before[0][0].metadata.HasField("deletion_timestamp")
