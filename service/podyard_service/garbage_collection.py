@@ -15,12 +15,12 @@ def collect_rarely() -> None:
 
 
 @contextmanager
-def loading(again: bool) -> Iterator[None]:
+def freezing_new_objects(thaw_first: bool) -> Iterator[None]:
     """Hide what is loaded from the collector, which would walk every pod and pause for seconds.
 
-    With `again`, an earlier engine is freed first.
+    With `thaw_first`, an earlier engine is freed first.
     """
-    if again:
+    if thaw_first:
         gc.unfreeze()
         gc.collect()
     gc.disable()

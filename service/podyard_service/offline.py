@@ -94,7 +94,7 @@ class Snapshot:
         pods: dict[tuple[str, str], pod_pb2.Pod] = {}
         objects = []
         for message in messages:
-            with _blamed(message):
+            with _errors_from(message):
                 if isinstance(message, pod_pb2.Pod):
                     name = _name(message) if message.metadata.name else ("", str(len(pods)))
                     if name in pods:
@@ -109,14 +109,14 @@ class Snapshot:
         self._dump.add_objects(objects)
         for message in pods.values():
             if message.status.phase not in ("Succeeded", "Failed"):
-                with _blamed(message):
+                with _errors_from(message):
                     self._add(message, warn)
 
     def explain(self, message: pod_pb2.Pod) -> Explanation:
         """Explain a pod. One that the dump has placed counts as having to be placed again."""
         holder = self._holders.get(_name(message))
         placed = bool(holder and holder.node and holder.node.name == _node_name(message))
-        with _blamed(message):
+        with _errors_from(message):
             pod = self._placeholder(message, unpin=placed)
             profile = self._engine.queries.profile_of(pod)
         without = [holder or pod]
@@ -167,7 +167,7 @@ def _node_name(pod: pod_pb2.Pod) -> str:
 
 
 @contextmanager
-def _blamed(message: Manifest) -> Iterator[None]:
+def _errors_from(message: Manifest) -> Iterator[None]:
     try:
         yield
     except Invalid as error:

@@ -34,7 +34,7 @@ from podyard_service.api.node_service import NodeService
 from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
 from podyard_service.api.reflection import add_reflection
-from podyard_service.api.routing import Gate, add_service
+from podyard_service.api.routing import Middleware, add_service
 from podyard_service.api.streams import Streams
 from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
@@ -147,8 +147,8 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
                 Counters(profiles) if settings.http else None,
             )
             forwarder = Forwarder(scheduler.leadership, lambda leader: dial(leader, calling))
-            gate = Gate(keyring, streams, forwarder)
-            backend = Backend(scheduler, gate, _servicers(scheduler, store, keyring))
+            middleware = Middleware(keyring, streams, forwarder)
+            backend = Backend(scheduler, middleware, _servicers(scheduler, store, keyring))
             # Before the load, which may outlast a liveness probe's patience.
             site = await _open_site(stack, settings, address, backend) if settings.http else ""
             await scheduler.start()
@@ -160,7 +160,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
 
         stack.push_async_callback(forwarder.close)
         for service, servicer in backend.servicers.items():
-            add_service(server, service, servicer, gate)
+            add_service(server, service, servicer, middleware)
         add_reflection(server, SERVICES)
         await server.start()
         _log.info("database: %s", store.location)

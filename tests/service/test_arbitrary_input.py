@@ -65,7 +65,7 @@ class Target:
         self.admin.register(zoned("a", "a"), zoned("b", "b"))
 
     def check_and_clear(self):
-        """The worker still commits, no plugin has failed, and nothing has been reloaded."""
+        """The loop still commits, no plugin has failed, and nothing has been reloaded."""
         wire = self.admin
         wire.submit(Pod(metadata={"generate_name": "probe-"}))
         assert not [each for each in wire.list_all() if each.status.reason == "SchedulerError"]

@@ -1,4 +1,4 @@
-"""The worker on a real store whose commits can be made to fail."""
+"""The scheduler loop on a real store whose commits can be made to fail."""
 
 import asyncio
 from random import Random
@@ -66,7 +66,9 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
         stream, streams, commit = AgentStream("agent"), scheduler.agent_streams, store.commit
         await scheduler.call(
             lambda step: (step.engine.register_nodes([node("n")], 0), streams.claim(stream, ["n"])),
-            then=lambda step: streams.welcome(step.engine, stream, (), (), step.position, step.now),
+            after_commit=lambda step: streams.welcome(
+                step.engine, stream, (), (), step.position, step.now
+            ),
         )
         await stream.receive()
         before = scheduler.history.position

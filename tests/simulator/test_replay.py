@@ -3,14 +3,14 @@
 import pytest
 
 from podyard_service.simulator import replay as replaying
-from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.measures import Waits
 from podyard_service.simulator.report import replay_report
+from podyard_service.simulator.variants import Variant
 from podyard_service.simulator.workload import ARRIVAL, RUN_TIME, Workload
 from tests.support.builders import job, node, pod, queue
 
-DEFAULT = Contender("default", "default-scheduler")
+DEFAULT = Variant("default", "default-scheduler")
 
 
 def timed(message, run=None, at=None):
@@ -20,11 +20,11 @@ def timed(message, run=None, at=None):
     return message
 
 
-def run(*messages, until=None, contender=DEFAULT):
+def run(*messages, until=None, variant=DEFAULT):
     workload = Workload()
     for message in messages:
         workload.add("f", message, float)
-    return replaying.replay(workload, contender, until=until)
+    return replaying.replay(workload, variant, until=until)
 
 
 def test_waits_and_utilisation():
@@ -149,7 +149,7 @@ def test_the_profile_under_test_places_every_pod():
     work = [timed(pod(name, 1, "1Gi", scheduler_name="other"), 100) for name in "ab"]
     messages = node("m", 2), node("n", 2), *work, timed(pod("wide", 2), 10, at=1)
     assert run(*messages).wait_seconds.max == 99
-    assert run(*messages, contender=Contender("b", "binpack")).wait_seconds.max == 0
+    assert run(*messages, variant=Variant("b", "binpack")).wait_seconds.max == 0
 
 
 @pytest.mark.parametrize(
@@ -170,7 +170,7 @@ def test_bad_work_is_named(messages, expected):
 
 @pytest.mark.parametrize("seconds", [0, 10])
 def test_the_report_shows_names_as_text(seconds):
-    named = Contender("<b>R&D</b>", "binpack")
-    page = replay_report([run(node("n"), timed(pod("a"), seconds), contender=named)], "-f <b>")
+    named = Variant("<b>R&D</b>", "binpack")
+    page = replay_report([run(node("n"), timed(pod("a"), seconds), variant=named)], "-f <b>")
     assert "<b>" not in page
     assert "&lt;b&gt;R&amp;D&lt;/b&gt;" in page

@@ -5,16 +5,16 @@ from random import Random
 import pytest
 
 from podyard_service.engine.core import Engine
-from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.openb import Size, read_nodes, read_pods
 from podyard_service.simulator.packing import arrivals, pack
+from podyard_service.simulator.variants import Variant
 from podyard_service.simulator.workload import FOREVER, Workload
 
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\n"
 PODS = HEADER + "a,1000,512,1,600,T4|P100\nb,2000,1024,2,1000,\n"
 NODES = "sn,cpu_milli,memory_mib,gpu,model\nt4,8000,4096,2,T4\nv100,8000,4096,2,V100\n"
-BINPACK = Contender("binpack", "binpack")
+BINPACK = Variant("binpack", "binpack")
 
 
 @pytest.fixture
@@ -110,6 +110,6 @@ def test_a_trace_gives_arrivals_and_run_times(saved):
     rows = "1,1,0,0,100,110,150\n1,1,0,0,120,,150\n1,1,0,0,200,200,\n"
     workload = Workload()
     workload.add_trace(read_pods(saved(header + rows), timed=True), copies=2)
-    workload.hasten(10)
+    workload.speed_up(10)
     times = [(each.arrival, *each.run_times) for each in workload.arriving]
     assert times[::2] == times[1::2] == [(0, 40), (2, 30), (10, FOREVER)]

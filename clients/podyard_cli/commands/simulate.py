@@ -23,7 +23,7 @@ from podyard_cli.targets import listing
 from podyard_cli.terminal import Failure, UsageFailure, note, printable, say
 
 if TYPE_CHECKING:
-    from podyard_service.simulator.contenders import Contender
+    from podyard_service.simulator.variants import Variant
     from podyard_service.simulator.workload import Workload
 
 _Result = TypeVar("_Result")
@@ -97,7 +97,7 @@ def simulate(
         else:
             work = _workload(filename or [], nodes, pods, copies or 1, snapshot, server)
             work.default_run_time = default_run_time
-            work.hasten(speed or 1)
+            work.speed_up(speed or 1)
             _compare_replays(chosen, work, length, seed, output, report)
 
 
@@ -119,15 +119,15 @@ def _as_failures() -> Iterator[None]:
         raise Failure(str(error)) from error
 
 
-def _profiles_to_compare(profiles: list[str], configs: list[Path]) -> Sequence["Contender"]:
-    from podyard_service.simulator.contenders import contenders
+def _profiles_to_compare(profiles: list[str], configs: list[Path]) -> Sequence["Variant"]:
+    from podyard_service.simulator.variants import variants
 
     names = [name.strip() for value in profiles for name in value.split(",")]
-    return contenders(names, configs, _warn)
+    return variants(names, configs, _warn)
 
 
 def _compare_packings(
-    chosen: Sequence["Contender"],
+    chosen: Sequence["Variant"],
     nodes_file: Path,
     pods_file: Path,
     fill: float,
@@ -149,7 +149,7 @@ def _compare_packings(
 
 
 def _compare_replays(
-    chosen: Sequence["Contender"],
+    chosen: Sequence["Variant"],
     work: "Workload",
     length: float | None,
     seed: int,
@@ -237,16 +237,16 @@ def _stated_duration(text: str) -> float:
 
 
 def _run_each(
-    chosen: Sequence["Contender"], run: Callable[["Contender", _Progress], _Result]
+    chosen: Sequence["Variant"], run: Callable[["Variant", _Progress], _Result]
 ) -> list[_Result]:
     """Run the simulation for each profile in turn, each with a progress bar."""
     from podyard_service.garbage_collection import collect_rarely
 
     collect_rarely()
     results = []
-    for number, contender in enumerate(chosen, 1):
-        with _progress_bar(f"{printable(contender.label)} ({number}/{len(chosen)})") as progress:
-            results.append(run(contender, progress))
+    for number, variant in enumerate(chosen, 1):
+        with _progress_bar(f"{printable(variant.label)} ({number}/{len(chosen)})") as progress:
+            results.append(run(variant, progress))
     return results
 
 

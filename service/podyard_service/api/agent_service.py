@@ -83,7 +83,7 @@ class AgentService:
 
         if hello.position.term and not self._scheduler.history.holds(_position(hello)):
             await self._scheduler.catch_up()
-        await self._scheduler.call(attach, len(names), then=welcome)
+        await self._scheduler.call(attach, len(names), after_commit=welcome)
 
     def _is_ahead(self, step: Step, hello: rpc.Hello, names: set[str]) -> bool:
         """Whether the agent has seen more than a restored backup holds. Raises if it must not join.

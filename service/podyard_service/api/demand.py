@@ -21,33 +21,33 @@ async def demand(
     """Pages would each need a pass over all shapes, and would not add up to any one moment."""
     if namespace := request.namespace:
         caller.require_namespace(checks.namespace("namespace", namespace))
-    wants, now = await scheduler.read(lambda step: (step.engine.queries.demand(), step.now))
+    demands, now = await scheduler.read(lambda step: (step.engine.queries.demand(), step.now))
     part, used = rpc.GetDemandResponse(), 0
-    for want in wants:
-        if namespace not in ("", own := want.shape.namespace) or not caller.has_namespace(own):
+    for waiting in demands:
+        if namespace not in ("", own := waiting.shape.namespace) or not caller.has_namespace(own):
             continue
         if used > _PART_BYTES or len(part.demands) == _PART_SHAPES:
             yield part
             await asyncio.sleep(0)
             part, used = rpc.GetDemandResponse(), 0
-        _fill(entry := part.demands.add(), want, now)
+        _fill(entry := part.demands.add(), waiting, now)
         censor_demand(caller, entry)
         used += entry.ByteSize()
     yield part
 
 
-def _fill(entry: rpc.Demand, want: Demand, now: float) -> None:
-    shape = want.shape
+def _fill(entry: rpc.Demand, waiting: Demand, now: float) -> None:
+    shape = waiting.shape
     entry.pod.MergeFromString(shape.family.data)
     entry.pod.spec.priority, entry.pod.spec.queue = shape.priority, shape.queue_name
     for resource, amount in shape.requests.items():
         if resource != "pods":
             entry.requests[resource] = format_quantity(resource, amount)
-    entry.count, entry.age_seconds = want.count, max(now - want.since, 0)
-    entry.rejected_by.extend(want.status_reason.rejected_by)
-    entry.message = want.status_reason.message
+    entry.count, entry.age_seconds = waiting.count, max(now - waiting.since, 0)
+    entry.rejected_by.extend(waiting.status_reason.rejected_by)
+    entry.message = waiting.status_reason.message
     if job := shape.job:
         entry.job_name = job.name
         if job.is_gang:
-            entry.gang.at_once, entry.gang.domain = want.at_once, want.domain
+            entry.gang.at_once, entry.gang.domain = waiting.at_once, waiting.domain
             entry.gang.topology_key = job.spec.gang.topology_key

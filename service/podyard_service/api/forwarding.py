@@ -24,7 +24,7 @@ _LEADER_CHECK_SECONDS = 0.1
 Metadata = Iterable[tuple[str, str | bytes]]
 
 
-class Relayed(RequestError):
+class LeaderError(RequestError):
     """The leader's own refusal."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
@@ -79,12 +79,12 @@ class Forwarder:
         address = self._leadership.leader
         if self._open is None or self._open[0] != address:
             self._open = address, self._dial(address)
-            guard = asyncio.create_task(self._close_when_deposed(self._open))
+            guard = asyncio.create_task(self._close_when_replaced(self._open))
             self._guards.add(guard)
             guard.add_done_callback(self._guards.discard)
         return self._open
 
-    async def _close_when_deposed(self, opened: tuple[str, grpc.aio.Channel]) -> None:
+    async def _close_when_replaced(self, opened: tuple[str, grpc.aio.Channel]) -> None:
         """A frozen leader would leave its calls hanging."""
         while self._leadership.leader == opened[0] and not self._closed:  # noqa: ASYNC110
             await asyncio.sleep(_LEADER_CHECK_SECONDS)
@@ -101,7 +101,7 @@ def _translated(error: BaseException, address: str) -> BaseException:
     if isinstance(error, grpc.aio.AioRpcError):
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             return Unavailable(f"the leader at {address} cannot answer: {error.details()}")
-        return Relayed(error.code(), error.details() or "")
+        return LeaderError(error.code(), error.details() or "")
     task = asyncio.current_task()
     # gRPC also cancels the calls of a channel that closes.
     return error if task and task.cancelling() else Unavailable("the leader has changed")

@@ -28,7 +28,7 @@ from podyard_storage.store import Store
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
 _HEAVY = 500  # about as costly as submitting this many pods
-_EMPOWERING = {"parallelism", "priority", "priority_class_name", "replicas"}  # as is a release
+_NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}  # as is a release
 
 
 class JobService:
@@ -54,11 +54,11 @@ class JobService:
             return response
 
         names = [(each.metadata.namespace, each.metadata.name) for each in request.jobs]
-        once = (
+        idempotency = (
             None if request.dry_run else idempotency_key(caller, request.request_id, "jobs", names)
         )
         return await self._scheduler.call_once(
-            submit, rpc.SubmitJobsResponse, once, 10 * len(names)
+            submit, rpc.SubmitJobsResponse, idempotency, 10 * len(names)
         )
 
     async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:
@@ -116,8 +116,8 @@ class JobService:
             step.engine.update_job(job, change, step.now)
             return rpc.UpdateJobResponse()
 
-        once = idempotency_key(caller, request.request_id, "update job", str(request))
-        return await self._scheduler.call_once(update, rpc.UpdateJobResponse, once, _HEAVY)
+        idempotency = idempotency_key(caller, request.request_id, "update job", str(request))
+        return await self._scheduler.call_once(update, rpc.UpdateJobResponse, idempotency, _HEAVY)
 
     async def explain_job(
         self, request: rpc.ExplainJobRequest, caller: Caller
@@ -158,8 +158,8 @@ class JobService:
                 step.engine.cancel_job(job, grace, step.now)
             return kind(stopping=job.bound)
 
-        once = idempotency_key(caller, request.request_id, reason.value, ref, grace)
-        return await self._scheduler.call_once(end, kind, once, _HEAVY)
+        idempotency = idempotency_key(caller, request.request_id, reason.value, ref, grace)
+        return await self._scheduler.call_once(end, kind, idempotency, _HEAVY)
 
     async def get_usage(self, request: rpc.GetUsageRequest, caller: Caller) -> rpc.GetUsageResponse:
         if caller.is_submitter and request.owner not in ("", caller.name):
@@ -206,7 +206,7 @@ def _authorised_update(
     request: rpc.UpdateJobRequest, job: Job, caller: Caller, objects: Objects
 ) -> JobUpdate:
     """The request as the engine takes it. Raises Denied if the caller may not ask for it."""
-    if {field.name for field, _ in request.ListFields()} & _EMPOWERING or not request.held:
+    if {field.name for field, _ in request.ListFields()} & _NEEDS_ADOPTION or not request.held:
         for template in job.templates:
             entitlements.require_adoption(caller, template.parsed, objects)
     templates = None

@@ -117,10 +117,10 @@ class NodeService:
             self._scheduler.agent_streams.retire(request.name)
             return rpc.DeleteNodeResponse(lost_attempts=lost)
 
-        once = idempotency_key(
+        idempotency = idempotency_key(
             caller, request.request_id, "delete node", request.name, request.force
         )
-        return await self._scheduler.call_once(delete, rpc.DeleteNodeResponse, once)
+        return await self._scheduler.call_once(delete, rpc.DeleteNodeResponse, idempotency)
 
 
 def _fill_requested(step: Step, messages: Iterable[node_pb2.Node]) -> None:

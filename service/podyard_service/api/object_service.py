@@ -89,8 +89,8 @@ class ObjectService:
             step.engine.delete_object(key, step.now)
             return rpc.DeleteObjectResponse()
 
-        once = idempotency_key(caller, request.request_id, "delete object", *key)
-        return await self._scheduler.call_once(delete, rpc.DeleteObjectResponse, once)
+        idempotency = idempotency_key(caller, request.request_id, "delete object", *key)
+        return await self._scheduler.call_once(delete, rpc.DeleteObjectResponse, idempotency)
 
 
 def _require_own(caller: Caller, key: Key) -> None:

@@ -56,12 +56,12 @@ class PodService:
             for parsed in parsed_specs:
                 entitlements.require_priority(caller, parsed, step.engine.queries.objects())
 
-        def rehearse(step: Step) -> rpc.SubmitPodsResponse:
+        def submit_dry_run(step: Step) -> rpc.SubmitPodsResponse:
             check_priorities(step)
             return dry_run(step, submissions, caller)
 
         if request.dry_run:
-            return await self._scheduler.call(rehearse, len(submissions))
+            return await self._scheduler.call(submit_dry_run, len(submissions))
         fingerprint_fields = "\n".join(
             f"{each.template.namespace}/{each.name}" for each in submissions
         )
@@ -74,9 +74,9 @@ class PodService:
                 add(namespace=pod.shape.namespace, name=pod.name, uid=pod.uid)
             return response
 
-        once = idempotency_key(caller, request.request_id, "submit", fingerprint_fields)
+        idempotency = idempotency_key(caller, request.request_id, "submit", fingerprint_fields)
         return await self._scheduler.call_once(
-            submit, rpc.SubmitPodsResponse, once, len(submissions)
+            submit, rpc.SubmitPodsResponse, idempotency, len(submissions)
         )
 
     async def get_pod(self, request: rpc.GetPodRequest, caller: Caller) -> rpc.GetPodResponse:
@@ -96,10 +96,10 @@ class PodService:
         where, selector = _filter(request, caller), checks.selector("selector", request.selector)
         size = paging.page_size(request.page_size)
         after, position = paging.read_token(request.page_token, 0)
-        sifted = (caller.is_submitter and not where.namespace) or (
+        restricted = (caller.is_submitter and not where.namespace) or (
             caller.is_agent and not where.node_name
         )
-        limit = max(size, _SELECTOR_SCAN) if selector or sifted else size
+        limit = max(size, _SELECTOR_SCAN) if selector or restricted else size
         page = await asyncio.to_thread(self._store.list_pods, where, after, limit)
         position = position or page.position
         templates = {
@@ -114,7 +114,7 @@ class PodService:
                 more = True
                 break
             after = row.arrival
-            if sifted and not (
+            if restricted and not (
                 caller.has_namespace(row.namespace) and caller.has_node(row.node_name or "")
             ):
                 continue
@@ -154,8 +154,8 @@ class PodService:
             request.priority_class_name,
             str(request.tolerations),
         )
-        once = idempotency_key(caller, request.request_id, "update", fingerprint_fields)
-        return await self._scheduler.call_once(update, rpc.UpdatePodResponse, once)
+        idempotency = idempotency_key(caller, request.request_id, "update", fingerprint_fields)
+        return await self._scheduler.call_once(update, rpc.UpdatePodResponse, idempotency)
 
     async def explain_pod(
         self, request: rpc.ExplainPodRequest, caller: Caller
@@ -211,10 +211,10 @@ class PodService:
             rest.clear()
             # Those that wait go first, or they would be bound to the room that the others free.
             rest.extend(sorted(pods, key=lambda pod: not pod.sub_queue))
-            go_on(step)
+            stop_more(step)
             return response
 
-        def go_on(step: Step) -> None:
+        def stop_more(step: Step) -> None:
             """Each event holds a whole pod, so a selector's matches are spread over commits."""
             room = _STOPPED_BYTES if selector else math.inf
             while rest and room > 0:
@@ -223,17 +223,21 @@ class PodService:
                     step.engine.stop_pod(pod, cause, grace, step.now)
 
         terms = sorted((key, operator, sorted(values)) for key, operator, values in selector)
-        once = idempotency_key(caller, request.request_id, cause, refs, namespace, terms, grace)
+        idempotency = idempotency_key(
+            caller, request.request_id, cause, refs, namespace, terms, grace
+        )
         if not selector:
-            return await self._scheduler.call_once(begin, kind, once, len(refs))
+            return await self._scheduler.call_once(begin, kind, idempotency, len(refs))
         # Its receipt is written last, so that a retry finishes what an outage has cut short.
-        if answer := await self._scheduler.first_answer(kind, once):
+        if answer := await self._scheduler.stored_response(kind, idempotency):
             return answer
         response = await self._scheduler.call(begin, _WHOLE_STEP)
         while rest:
-            await self._scheduler.call(go_on, _WHOLE_STEP)
+            await self._scheduler.call(stop_more, _WHOLE_STEP)
         return (
-            await self._scheduler.call_once(lambda step: response, kind, once) if once else response
+            await self._scheduler.call_once(lambda step: response, kind, idempotency)
+            if idempotency
+            else response
         )
 
     async def read_logs(

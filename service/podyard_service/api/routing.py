@@ -15,7 +15,7 @@ from podyard_service.admission import checks
 from podyard_service.api.access import permissions
 from podyard_service.api.access.auth import Caller, Denied, Unauthenticated
 from podyard_service.api.access.keyring import Keyring
-from podyard_service.api.forwarding import Forwarder, Metadata, Relayed
+from podyard_service.api.forwarding import Forwarder, LeaderError, Metadata
 from podyard_service.api.object_service import COUNTED_KINDS
 from podyard_service.api.streams import Streams
 from podyard_service.engine import errors
@@ -53,7 +53,7 @@ _DETAIL_BYTES = 1500  # escaped, it must stay under gRPC's 8 KiB limit on metada
 _log = logging.getLogger(__name__)
 
 
-class Gate(NamedTuple):
+class Middleware(NamedTuple):
     """What every call passes on its way to a servicer."""
 
     keyring: Keyring
@@ -62,7 +62,7 @@ class Gate(NamedTuple):
 
 
 def add_service(
-    server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, gate: Gate
+    server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, middleware: Middleware
 ) -> None:
     """`servicer` has a method in snake case for each RPC, which takes (request, caller).
 
@@ -71,20 +71,24 @@ def add_service(
     """
     handlers = {}
     for method in service.methods:
-        handlers[method.name] = _handler(method, _serving(servicer, method), gate)
+        handlers[method.name] = _handler(method, _serving(servicer, method), middleware)
     generic = grpc.method_handlers_generic_handler(service.full_name, handlers)
     server.add_generic_rpc_handlers((generic,))
 
 
 async def call_unary(
-    method: MethodDescriptor, servicer: object, gate: Gate, request: Message, metadata: Metadata
+    method: MethodDescriptor,
+    servicer: object,
+    middleware: Middleware,
+    request: Message,
+    metadata: Metadata,
 ) -> Any:
     """Answer a call from within this process as one from the network. `status_of` reads errors."""
-    caller = await gate.keyring.identify(metadata)
+    caller = await middleware.keyring.identify(metadata)
     permissions.require(caller, f"{method.containing_service.name}.{method.name}")
-    if gate.forwarder.applies(metadata) and _needs_leader(method, lambda: request):
+    if middleware.forwarder.applies(metadata) and _needs_leader(method, lambda: request):
         path = f"/{method.containing_service.full_name}/{method.name}"
-        answer = await gate.forwarder.unary(path, request.SerializeToString(), metadata)
+        answer = await middleware.forwarder.unary(path, request.SerializeToString(), metadata)
         return message_factory.GetMessageClass(method.output_type).FromString(answer)
     return await _serving(servicer, method)(request, caller)
 
@@ -100,15 +104,15 @@ def _needs_leader(method: MethodDescriptor, request: Callable[[], Message]) -> b
 
 
 def _handler(
-    method: MethodDescriptor, serve: Callable[..., Any], gate: Gate
+    method: MethodDescriptor, serve: Callable[..., Any], middleware: Middleware
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     request_type = message_factory.GetMessageClass(method.input_type)
-    keyring, streams, forwarder = gate
+    keyring, streams, forwarder = middleware
     path = f"/{method.containing_service.full_name}/{method.name}"
     rpc = f"{method.containing_service.name}.{method.name}"
     of_agent = method.containing_service.name == "AgentService"
 
-    async def let_in(metadata: Metadata) -> Caller:
+    async def authenticate(metadata: Metadata) -> Caller:
         caller = await keyring.identify(metadata)
         permissions.require(caller, rpc)
         return caller
@@ -133,7 +137,7 @@ def _handler(
     async def unary(data: bytes, context: _Context) -> Any:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = await let_in(metadata)
+            caller = await authenticate(metadata)
             if forwards(data, metadata):
                 return await forwarder.unary(path, data, metadata)
             return (await serve(parse(data), caller)).SerializeToString()
@@ -143,7 +147,7 @@ def _handler(
     async def streaming(data: Any, context: _Context) -> None:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = await let_in(metadata)
+            caller = await authenticate(metadata)
             if forwards(data, metadata):
                 source = forwarder.stream(path, data, metadata)
             else:
@@ -169,7 +173,7 @@ def _handler(
 def status_of(call: str, error: Exception) -> tuple[grpc.StatusCode, str]:
     """What a caller is told of an error. One that is not meant for callers is logged."""
     for kind in type(error).__mro__:
-        if code := error.code if isinstance(error, Relayed) else _CODES.get(kind):
+        if code := error.code if isinstance(error, LeaderError) else _CODES.get(kind):
             return code, str(error).encode()[:_DETAIL_BYTES].decode(errors="ignore")
     _log.error("%s failed", call, exc_info=error)
     return grpc.StatusCode.INTERNAL, "the server failed; its log has the details"

@@ -10,7 +10,7 @@ from podyard_service.engine.errors import Exhausted
 from podyard_service.loop.errors import Unavailable
 
 MAX_STREAMS = 20_000  # of agents, and as many of readers, so that neither crowds out the other
-MAX_STREAMS_A_TOKEN = 2_000
+MAX_STREAMS_PER_TOKEN = 2_000
 
 _KINDS = {True: "agents", False: "watches and logs"}
 
@@ -28,8 +28,8 @@ class Streams:
             raise Exhausted(f"this server has {MAX_STREAMS} streams of {kind}, which is its limit")
         own = self._open.setdefault(caller, set())
         fleet = of_agent and caller.node_prefixes
-        if len(own) >= MAX_STREAMS_A_TOKEN and not (caller.is_admin or fleet):
-            raise Exhausted(f"a token may have {MAX_STREAMS_A_TOKEN} open streams; close some")
+        if len(own) >= MAX_STREAMS_PER_TOKEN and not (caller.is_admin or fleet):
+            raise Exhausted(f"a token may have {MAX_STREAMS_PER_TOKEN} open streams; close some")
         scope = asyncio.timeout(None)
         self._counts[kind] += 1
         own.add(scope)

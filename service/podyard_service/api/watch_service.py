@@ -17,7 +17,7 @@ from podyard_storage.records import Position
 BOOKMARK_SECONDS = 5.0
 
 _CROWD = 200
-_PAUSE_SECONDS_A_WATCHER = 100e-6
+_PAUSE_SECONDS_PER_WATCHER = 100e-6
 
 
 class WatchService:
@@ -28,7 +28,7 @@ class WatchService:
     async def watch(
         self, request: rpc.WatchRequest, caller: Caller
     ) -> AsyncGenerator[rpc.WatchResponse | bytes]:
-        wanted, history = _Wanted(request, caller), self._scheduler.history
+        event_filter, history = _EventFilter(request, caller), self._scheduler.history
         position = history.position
         if request.HasField("after"):
             position = Position(request.after.term, request.after.revision)
@@ -44,26 +44,26 @@ class WatchService:
                 for page in await history.after(
                     position, sent + BOOKMARK_SECONDS - time.monotonic()
                 ):
-                    history.in_hand[wanted] = page.created_at
+                    history.sending[event_filter] = page.created_at
                     after, position = position.revision, Position(history.position.term, page.last)
-                    if wanted.covers(page, after):
+                    if event_filter.covers(page, after):
                         yield page.data + _response(caller, [], position).SerializeToString()
-                    elif events := list(wanted.among(page, after, self._watchers > _CROWD)):
+                    elif events := list(event_filter.among(page, after, self._watchers > _CROWD)):
                         yield _response(caller, events, position)
                     else:
                         continue
                     sent = time.monotonic()
-                history.in_hand.pop(wanted, None)
+                history.sending.pop(event_filter, None)
                 if time.monotonic() >= sent + BOOKMARK_SECONDS:
                     yield rpc.WatchResponse(position=position_message(position))
                     sent = time.monotonic()
                 # If thousands woke for every commit, the event loop would accept only one call
                 # between two commits, and none would be grouped. So a crowd takes several at once.
                 if self._watchers > _CROWD:
-                    await asyncio.sleep(self._watchers * _PAUSE_SECONDS_A_WATCHER)
+                    await asyncio.sleep(self._watchers * _PAUSE_SECONDS_PER_WATCHER)
         finally:
             self._watchers -= 1
-            history.in_hand.pop(wanted, None)
+            history.sending.pop(event_filter, None)
 
 
 def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rpc.WatchResponse:
@@ -79,7 +79,7 @@ def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rp
     return response
 
 
-class _Wanted:
+class _EventFilter:
     def __init__(self, request: rpc.WatchRequest, caller: Caller) -> None:
         checks.at_most("kinds", request.kinds, checks.MAX_TERMS)
         for kind in request.kinds:

@@ -42,7 +42,7 @@ class AgentStreams:
                 raise Unavailable("the agent has a newer stream")
             node = engine.queries.nodes().get(name)
             if node and node.pods and node.agent_instance not in ("", stream.instance):
-                left = self.leases.left(name) + engine.queries.lease_margin()
+                left = self.leases.seconds_left(name) + engine.queries.lease_margin()
                 if node.silent_since is not None:
                     left = max(
                         left, node.silent_since + engine.queries.lease_margin() - time.time()

@@ -42,7 +42,7 @@ class Counters:
             lambda: Histogram(_TRY_SECONDS), {key: Histogram(_TRY_SECONDS) for key in keys}
         )
         self.bind_seconds = Histogram(_BIND_SECONDS)
-        self.tries_a_pod = Histogram((1, 2, 4, 8, 16))
+        self.tries_per_pod = Histogram((1, 2, 4, 8, 16))
         self.victims = Histogram((1, 2, 4, 8, 16, 32, 64))
         self.commit_seconds = Histogram(_COMMIT_SECONDS)
         self.commit_failures = 0
@@ -58,6 +58,6 @@ class Counters:
                 self.try_seconds[profile, result.value].add(values)
         if first := [pod for pod in changes.binds if pod.attempts[-1].number == 1]:
             self.bind_seconds.add([max(now - pod.created_at, 0.0) for pod in first])
-            self.tries_a_pod.add([pod.tries for pod in first])
+            self.tries_per_pod.add([pod.tries for pod in first])
         if changes.preemptions:
             self.victims.add([*changes.preemptions])

@@ -37,7 +37,7 @@ class ExtenderCalls:
     async def close(self) -> None:
         await self._http.close()
 
-    def put(self, request: ExtenderRequest) -> Coroutine[None, None, ExtenderResult]:
+    def start(self, request: ExtenderRequest) -> Coroutine[None, None, ExtenderResult]:
         """Reads the question's live records at once, and calls when awaited."""
         pod = _message(request.pod)
         if request.candidates:

@@ -25,7 +25,7 @@ class ExtenderDispatcher:
                 from podyard_service.loop.extender_calls import ExtenderCalls
 
                 self._calls = ExtenderCalls()
-            task = asyncio.create_task(self._carry(request, self._calls.put(request)))
+            task = asyncio.create_task(self._call_and_deliver(request, self._calls.start(request)))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
@@ -36,5 +36,7 @@ class ExtenderDispatcher:
         if self._calls:
             await self._calls.close()
 
-    async def _carry(self, request: ExtenderRequest, call: Awaitable[ExtenderResult]) -> None:
+    async def _call_and_deliver(
+        self, request: ExtenderRequest, call: Awaitable[ExtenderResult]
+    ) -> None:
         await self._deliver(request, await call)

@@ -45,8 +45,8 @@ class Gauges:
             elif before == _UNREACHABLE and state != _UNREACHABLE:
                 back.append(node)
         if lost or back:
-            _tell(logging.WARNING, lost, "unreachable")
-            _tell(logging.INFO, back, "back")
+            _log_nodes(logging.WARNING, lost, "unreachable")
+            _log_nodes(logging.INFO, back, "back")
 
 
 def _state(node: Node) -> str:
@@ -57,9 +57,9 @@ def _state(node: Node) -> str:
     return _UNHEALTHY if node.condition_taints else _READY
 
 
-def _tell(level: int, nodes: list[Node], news: str) -> None:
+def _log_nodes(level: int, nodes: list[Node], state: str) -> None:
     for node in nodes[:_LOGGED_NODES]:
         text = "node %s is %s, with %d pod(s)"
-        _log.log(level, text, node.name, news, len(node.pods), extra={"node": node.name})
+        _log.log(level, text, node.name, state, len(node.pods), extra={"node": node.name})
     if len(nodes) > _LOGGED_NODES:
-        _log.log(level, "%d more node(s) are %s", len(nodes) - _LOGGED_NODES, news)
+        _log.log(level, "%d more node(s) are %s", len(nodes) - _LOGGED_NODES, state)

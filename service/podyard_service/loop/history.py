@@ -14,9 +14,9 @@ from podyard_storage.store import Store
 
 _TAIL_BYTES = 4 * 2**20
 _TAIL_PAGES = 1024
-_PAGES_A_READ = 256
-_EVENTS_A_READ = 256  # a stalled watcher keeps what it has read
-_EVENTS_A_LOOK = 10_000
+_PAGES_PER_READ = 256
+_EVENTS_PER_READ = 256  # a stalled watcher keeps what it has read
+_EVENTS_PER_POLL = 10_000
 
 
 def subject_of(event: watch.Event) -> Manifest:
@@ -56,7 +56,7 @@ class History:
     def __init__(self, store: Store, outage: Callable[[], str | None] = lambda: None) -> None:
         """Watches end while `outage` gives a cause. Call `wake` when it begins to."""
         self.position = Position("", 0)
-        self.in_hand: dict[object, float] = {}  # by watcher: the time of the page that it sends
+        self.sending: dict[object, float] = {}  # by watcher: the time of the page that it sends
         self._store = store
         self._terms: list[Term] = []
         self._tail: deque[Page] = deque()
@@ -82,7 +82,7 @@ class History:
     def lag(self) -> float:
         """That of the slowest watcher, in seconds."""
         now = time.time()
-        return max(now - min(self.in_hand.values(), default=now), 0.0)
+        return max(now - min(self.sending.values(), default=now), 0.0)
 
     def wake(self) -> None:
         self._advanced.set()
@@ -104,7 +104,7 @@ class History:
             self.reset(position, terms)
             return
         found = await asyncio.to_thread(
-            self._store.events_after, known.revision, _PAGES_A_READ, _EVENTS_A_LOOK
+            self._store.events_after, known.revision, _PAGES_PER_READ, _EVENTS_PER_POLL
         )
         pages = [page for page in found if page.last_revision <= position.revision]
         span = (pages[0].first_revision - 1, pages[-1].last_revision) if pages else None
@@ -136,11 +136,11 @@ class History:
         restores = (term.id for term in self._terms if term.id.endswith(RESTORED))
         return self.shares_database(position) and max(restores, default="") > position.term
 
-    async def after(self, position: Position, patience: float) -> list[Page]:
+    async def after(self, position: Position, seconds: float) -> list[Page]:
         """The next pages, of which the first may start earlier; none if nothing happens in time."""
         if position.revision == self.position.revision and not self._outage():
             try:
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(seconds):
                     await self._advanced.wait()
             except TimeoutError:
                 return []
@@ -159,7 +159,7 @@ class History:
             return pages[::-1]
         # Pages of single events are small, and there are a great many of them.
         stored = await asyncio.to_thread(
-            self._store.events_after, revision, _PAGES_A_READ, _EVENTS_A_READ
+            self._store.events_after, revision, _PAGES_PER_READ, _EVENTS_PER_READ
         )
         if not stored or stored[0].first_revision > revision + 1:
             raise UnknownPosition("the events after the position are no longer kept; list again")

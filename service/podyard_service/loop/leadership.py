@@ -25,7 +25,7 @@ class Leadership:
     def __init__(self, store: Store, address: str, on_change: Callable[[], None]) -> None:
         self.term = ""  # this server's own, for as long as it knows of no later one
         self.leader = ""  # while it follows: the leader's address, if there is one
-        self.trouble = ""  # why the lease was not renewed
+        self.failure = ""  # why the lease was not renewed
         self._store = store
         self._address = address
         self._on_change = on_change
@@ -34,7 +34,7 @@ class Leadership:
         self._thread = ThreadPoolExecutor(1, "podyard-lease")
 
     @property
-    def sure(self) -> bool:
+    def is_leader(self) -> bool:
         """Whether no other server can be leading."""
         return bool(self.term) and (not self._store.shared or time.monotonic() < self._valid_until)
 
@@ -54,15 +54,15 @@ class Leadership:
         if leader:
             return position
         start = time.monotonic()
-        seized = await loop.run_in_executor(
+        acquired = await loop.run_in_executor(
             self._thread, election.try_acquire, self._address, LEASE_SECONDS
         )
-        if seized:
+        if acquired:
             _log.info("this server leads now")
-            self.term, self.trouble = seized.term, ""
+            self.term, self.failure = acquired.term, ""
             self._valid_until = start + LEASE_SECONDS * _TRUSTED_SHARE
-            self._renewing = asyncio.create_task(self._renew(seized.term))
-        return seized or position
+            self._renewing = asyncio.create_task(self._renew(acquired.term))
+        return acquired or position
 
     def step_down(self) -> None:
         if self.term:
@@ -94,11 +94,11 @@ class Leadership:
             try:
                 held = await loop.run_in_executor(self._thread, renew, term, LEASE_SECONDS)
             except StoreError as error:
-                self.trouble = str(error)
+                self.failure = str(error)
                 continue
             if not held:
                 self._renewing = None
                 self.step_down()
                 self._on_change()
                 return
-            self.trouble, self._valid_until = "", start + LEASE_SECONDS * _TRUSTED_SHARE
+            self.failure, self._valid_until = "", start + LEASE_SECONDS * _TRUSTED_SHARE

@@ -5,7 +5,7 @@ from collections import deque
 
 from podyard_service.engine.core import Engine
 
-_HEARTBEATS_A_LEASE = 6
+_HEARTBEATS_PER_LEASE = 6
 _RUSH_NODES = 20  # that return within one heartbeat's interval
 _RUSH_LEASES = 3
 
@@ -15,17 +15,17 @@ class Leases:
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
-        self.heartbeat = seconds / _HEARTBEATS_A_LEASE
+        self.heartbeat = seconds / _HEARTBEATS_PER_LEASE
         self.tick = min(self.heartbeat / 4, 0.5)
         self._engine: Engine | None = None
         self._unserved: dict[str, float] = {}  # nodes with no stream whose lease still runs
-        self._afresh = self._reviewed = time.monotonic()
+        self._restarted_at = self._reviewed = time.monotonic()
         self._interrupted = False
         self._returns: deque[float] = deque(maxlen=_RUSH_NODES)  # the times of the latest
 
     def begin(self, engine: Engine) -> None:
         self._engine = engine
-        self._afresh = self._reviewed = now = time.monotonic()
+        self._restarted_at = self._reviewed = now = time.monotonic()
         nodes = engine.queries.nodes().values()
         self._unserved = {n.name: now for n in nodes if n.agent_instance and n.silent_since is None}
         engine.restart_leases(time.time())
@@ -41,13 +41,15 @@ class Leases:
     def unserved(self, name: str, heard: float) -> None:
         self._unserved[name] = heard
 
-    def left(self, name: str) -> float:
+    def seconds_left(self, name: str) -> float:
         """For a node with no stream: the seconds for which its last agent may still run pods."""
-        return max(self._unserved.get(name, 0), self._afresh) + self.seconds - time.monotonic()
+        return (
+            max(self._unserved.get(name, 0), self._restarted_at) + self.seconds - time.monotonic()
+        )
 
     def review(self, outage: bool) -> bool:
         """Call this every `tick`. True if `enforce` has something to do."""
-        self._notice(outage)
+        self._detect_stall(outage)
         return not outage and (self._interrupted or bool(self._expired()))
 
     def enforce(self, now: float) -> None:
@@ -61,16 +63,16 @@ class Leases:
 
     def check_for_stall(self, now: float) -> None:
         """Call this before the engine acts on deadlines that may have passed during a stall."""
-        self._notice(outage=False)
+        self._detect_stall(outage=False)
         if self._interrupted and self._engine:
             self._interrupted = False
             self._engine.restart_leases(now)
 
-    def _notice(self, outage: bool) -> None:
+    def _detect_stall(self, outage: bool) -> None:
         # Nobody could be heard while this process stood still or had lost its database.
         now = time.monotonic()
         if outage or now - self._reviewed > self.seconds / 3:
-            self._afresh, self._interrupted = now, True
+            self._restarted_at, self._interrupted = now, True
         self._reviewed = now
 
     def _expired(self) -> list[str]:
@@ -78,6 +80,6 @@ class Leases:
         now, returns = time.monotonic(), self._returns
         rush = len(returns) == _RUSH_NODES and returns[0] > now - self.heartbeat
         limit = now - self.seconds * (_RUSH_LEASES if rush else 1)
-        if self._afresh > limit:
+        if self._restarted_at > limit:
             return []
         return [name for name, heard in self._unserved.items() if heard <= limit]

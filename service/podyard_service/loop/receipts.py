@@ -17,12 +17,12 @@ class IdempotencyKey(NamedTuple):
     fingerprint: str  # tells a retry from another request under the same id
 
 
-def packed(answer: bytes) -> bytes:
+def compress(answer: bytes) -> bytes:
     """A submit's answer names each pod, and outlasts the records of short ones."""
     return answer if len(answer) <= _SMALL_BYTES else _COMPRESSED + zlib.compress(answer, 1)
 
 
-def unpacked(stored: bytes) -> bytes:
+def decompress(stored: bytes) -> bytes:
     return zlib.decompress(stored[1:]) if stored.startswith(_COMPRESSED) else stored
 
 

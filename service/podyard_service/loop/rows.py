@@ -43,7 +43,7 @@ def to_row(pod: Pod) -> PodRow:
         ",".join(status_reason.rejected_by),
         attempts[-1].node_name if attempts and not pod.sub_queue else None,
         pod.created_at,
-        _encode_past(pod) if attempts or _has_more(pod) else b"",
+        _encode_status(pod) if attempts or _has_extra_status(pod) else b"",
         pod.revision,
         pod.nominated.name if pod.nominated else None,
         pod.job_name or None,
@@ -52,11 +52,11 @@ def to_row(pod: Pod) -> PodRow:
 
 def from_row(row: PodRow, references: References) -> Pod:
     """The engine's record of a stored pod."""
-    past = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
+    status = pod_pb2.PodStatus.FromString(row.attempts) if row.attempts else None
     template = references.templates[row.template_id]
     job = references.job(row.namespace, row.job_name, row.arrival) if row.job_name else None
-    preempts = not (past and past.preemption_policy)
-    time_limit = past.time_limit_seconds if past else 0
+    preempts = not (status and status.preemption_policy)
+    time_limit = status.time_limit_seconds if status else 0
     shape = references.shape(template, row.priority, preempts, time_limit, job)
     pod = Pod(row.arrival, row.uid, row.name, template, shape, row.created_at)
     pod.phase = _PHASES[row.phase]
@@ -67,13 +67,13 @@ def from_row(row: PodRow, references: References) -> Pod:
     pod.status_reason = _status_reason(row.reason, row.message, row.rejected_by)
     if row.job_name:
         pod.job_name = sys.intern(row.job_name)
-    if past:
-        pod.attempts = tuple(map(_decode_attempt, past.attempts))
-        pod.victims = tuple(past.victims)
-        pod.index = past.task_index
-        pod.failures = past.failures
-        if past.HasField("finish_time"):
-            pod.finished_at = _seconds(past.finish_time)
+    if status:
+        pod.attempts = tuple(map(_decode_attempt, status.attempts))
+        pod.victims = tuple(status.victims)
+        pod.index = status.task_index
+        pod.failures = status.failures
+        if status.HasField("finish_time"):
+            pod.finished_at = _seconds(status.finish_time)
     return pod
 
 
@@ -127,14 +127,14 @@ def _status_reason(reason: str, message: str, rejected_by: str) -> StatusReason:
     )
 
 
-def _has_more(pod: Pod) -> bool:
+def _has_extra_status(pod: Pod) -> bool:
     shape = pod.shape
     return bool(
         pod.victims or pod.finished_at or pod.index or shape.max_duration or not shape.preempts
     )
 
 
-def _encode_past(pod: Pod) -> bytes:
+def _encode_status(pod: Pod) -> bytes:
     """A PodStatus that holds what has no column, above all the attempts."""
     status = pod_pb2.PodStatus()
     if pod.victims:

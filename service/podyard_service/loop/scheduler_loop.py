@@ -16,7 +16,7 @@ from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.settings import DEFAULT_LEASE_SECONDS
-from podyard_service.garbage_collection import loading
+from podyard_service.garbage_collection import freezing_new_objects
 from podyard_service.loop.agent_streams import AgentStreams
 from podyard_service.loop.counters import Counters
 from podyard_service.loop.errors import Unavailable
@@ -25,8 +25,8 @@ from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
 from podyard_service.loop.leadership import LEASE_SECONDS, Leadership
 from podyard_service.loop.loader import StoredRows
-from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, unpacked
-from podyard_service.loop.steps import Answered, Call, Sinks, Step, Steps
+from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, decompress
+from podyard_service.loop.steps import Call, DuplicateRequest, Sinks, Step, StepRunner
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import Position, Term
 from podyard_storage.store import Store
@@ -67,21 +67,21 @@ class SchedulerLoop:
         self._new_engine = new_engine
         self._on_health = on_health
         self._healthy: bool | None = None
-        self._steps: Steps | None = None
+        self._runner: StepRunner | None = None
         self._outage: str | None = "the server is starting"
         self._inbox: deque[Call[Any]] = deque()
-        self._looked = asyncio.Event()  # set, and replaced, when a follower's next look is done
+        self._polled = asyncio.Event()  # set, and replaced, when a follower's next look is done
         self._loaded = self._stopping = self._stopped = False
         self._failures = 0  # since the last commit
 
     @property
     def outage(self) -> str | None:
         """Why this server cannot take a call itself, if it cannot."""
-        if self._outage or self.leadership.sure:
+        if self._outage or self.leadership.is_leader:
             return self._outage
         if not self.leadership.term:
             return _NO_LEADER
-        return f"the database failed: {self.leadership.trouble or 'it does not answer in time'}"
+        return f"the database failed: {self.leadership.failure or 'it does not answer in time'}"
 
     @property
     def ready(self) -> bool:
@@ -93,52 +93,52 @@ class SchedulerLoop:
     @property
     def gauges(self) -> Gauges | None:
         """None unless this server leads and has loaded."""
-        return self._steps.gauges if self._steps and self.leadership.sure else None
+        return self._runner.gauges if self._runner and self.leadership.is_leader else None
 
     def template_in_use(self, data: bytes) -> Template | None:
         """It needs no step: a template is the same whether or not it is committed."""
-        return self._steps.engine.queries.template_in_use(data) if self._steps else None
+        return self._runner.engine.queries.template_in_use(data) if self._runner else None
 
     async def call(
         self,
         apply: Callable[[Step], _T],
         weight: int = 1,
         key: IdempotencyKey | None = None,
-        then: Callable[[Step], None] | None = None,
+        after_commit: Callable[[Step], None] | None = None,
     ) -> _T:
         """Run `apply` in the next step, and return its result once that step is committed.
 
-        `then` runs right after the step is published, while the engine equals the database.
+        `after_commit` runs right after the step is published, while the engine equals the database.
         Cancelling the caller does not cancel the call.
         """
-        return await self.enqueue(apply, weight, key, then)
+        return await self.enqueue(apply, weight, key, after_commit)
 
     def enqueue(
         self,
         apply: Callable[[Step], _T],
         weight: int = 1,
         key: IdempotencyKey | None = None,
-        then: Callable[[Step], None] | None = None,
+        after_commit: Callable[[Step], None] | None = None,
     ) -> asyncio.Future[_T]:
         """As `call`, without the wait. Calls are applied and answered in this order."""
         if outage := self.outage:
             raise Unavailable(outage)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        self._inbox.append(Call(apply, future, weight, key, then))
+        self._inbox.append(Call(apply, future, weight, key, after_commit))
         self._wake.set()
         return future
 
-    async def read(self, look: Callable[[Step], _T], weight: int = 1) -> _T:
-        """Run `look` between steps, while the engine equals the database. It changes nothing."""
+    async def read(self, query: Callable[[Step], _T], weight: int = 1) -> _T:
+        """Run `query` between steps, while the engine equals the database. It changes nothing."""
         result: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
 
-        def then(step: Step) -> None:
+        def after_commit(step: Step) -> None:
             try:
-                result.set_result(look(step))
+                result.set_result(query(step))
             except Exception as error:
                 result.set_exception(error)
 
-        await self.call(lambda step: None, weight, then=then)
+        await self.call(lambda step: None, weight, after_commit=after_commit)
         return result.result()
 
     async def call_once(
@@ -151,26 +151,26 @@ class SchedulerLoop:
         """As `call`, but a ticket that was used before gets the first answer again."""
         try:
             return await self.call(apply, weight, key)
-        except Answered:
-            answer = await self.first_answer(kind, key)
+        except DuplicateRequest:
+            answer = await self.stored_response(kind, key)
         if answer is None:
             raise Unavailable("the request's id has just expired")
         return answer
 
-    async def first_answer(self, kind: type[_M], key: IdempotencyKey | None) -> _M | None:
+    async def stored_response(self, kind: type[_M], key: IdempotencyKey | None) -> _M | None:
         receipt = await asyncio.to_thread(self._store.get_receipt, key.key) if key else None
         if not key or not receipt:
             return None
         if receipt.fingerprint != key.fingerprint:
             raise Invalid("request_id", "was already used for a different request")
-        return kind.FromString(unpacked(receipt.response))
+        return kind.FromString(decompress(receipt.response))
 
     async def catch_up(self) -> None:
         """Return once `history` has all that was committed before. Raises Unavailable."""
         if not self.leadership.term:
             self._wake.set()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._looked.wait(), 5)
+                await asyncio.wait_for(self._polled.wait(), 5)
                 if self._healthy and not self.leadership.term:
                     return
         await self.call(lambda step: None)
@@ -181,9 +181,9 @@ class SchedulerLoop:
     async def start(self) -> None:
         """Load the engine, or begin to follow. Raises StoreError."""
         # After a crash, the lease of its own last run has to end first.
-        patience = time.monotonic() + LEASE_SECONDS
+        deadline = time.monotonic() + LEASE_SECONDS
         await self._contend()
-        while not (self.leadership.term or self.leadership.leader) and time.monotonic() < patience:
+        while not (self.leadership.term or self.leadership.leader) and time.monotonic() < deadline:
             await asyncio.sleep(_FOLLOW_SECONDS)
             await self._contend()
         if self.leadership.term:
@@ -191,14 +191,14 @@ class SchedulerLoop:
 
     async def run(self) -> None:
         """Serve until `stop`. Raises Superseded if a database for one server gets another."""
-        sentry = asyncio.create_task(self._keep_watch())
+        watchdog = asyncio.create_task(self._watchdog())
         try:
             while not self._stopping:
-                await self._turn()
+                await self._run_once()
         finally:
-            sentry.cancel()
-            self._drop_memory("the server is stopping")
-            self._refuse_inbox()
+            watchdog.cancel()
+            self._drop_engine("the server is stopping")
+            self._fail_inbox()
             self._stopped = True
             self.history.wake()
             await self.leadership.resign()
@@ -210,18 +210,18 @@ class SchedulerLoop:
         self._stopping = True
         self._wake.set()
 
-    async def _turn(self) -> None:
+    async def _run_once(self) -> None:
         try:
             if not self.leadership.term:
                 await self._follow()
-            elif self._steps is None:
+            elif self._runner is None:
                 await self._recover()
             else:
-                await self._steps.take(self._inbox)
-                if self._steps.committed:
+                await self._runner.run_step(self._inbox)
+                if self._runner.committed:
                     self._failures = 0
                 now = time.time()
-                await self._rest(0 if self._inbox else self._steps.due(now) - now)
+                await self._sleep(0 if self._inbox else self._runner.due(now) - now)
         except Superseded:
             if not self._store.shared:
                 raise
@@ -230,20 +230,20 @@ class SchedulerLoop:
             if self._outage != f"the database failed: {error}":
                 _log.error("%s", error)
             await self._fail(f"the database failed: {error}")
-            self._refuse_inbox()
+            self._fail_inbox()
             self.leadership.leader = ""
         except Exception:
             _log.exception("a step failed; reloading from the database")
             await self._fail("the scheduler failed and is reloading")
 
     async def _fail(self, cause: str) -> None:
-        self._drop_memory(cause)
+        self._drop_engine(cause)
         self._failures += 1
         await self._set_health(False)
 
-    async def _rest(self, seconds: float) -> None:
+    async def _sleep(self, seconds: float) -> None:
         """Until then, or until there is something to do."""
-        if self._stopping or seconds <= 0 or (self._steps and not self.leadership.term):
+        if self._stopping or seconds <= 0 or (self._runner and not self.leadership.term):
             await asyncio.sleep(0)
             return
         self._wake.clear()
@@ -252,17 +252,17 @@ class SchedulerLoop:
         timer.cancel()
 
     async def _follow(self) -> None:
-        if self._steps or self._inbox:
-            self._drop_memory(_NO_LEADER)
-            self._refuse_inbox()
+        if self._runner or self._inbox:
+            self._drop_engine(_NO_LEADER)
+            self._fail_inbox()
         else:
-            await self._rest(_FOLLOW_SECONDS)
-        looked, self._looked = self._looked, asyncio.Event()
+            await self._sleep(_FOLLOW_SECONDS)
+        polled, self._polled = self._polled, asyncio.Event()
         try:
             if not self._stopping:
                 await self._contend()
         finally:
-            looked.set()
+            polled.set()
 
     async def _contend(self) -> None:
         position = await self.leadership.contend()
@@ -286,7 +286,7 @@ class SchedulerLoop:
         )
         if position.term != term:
             self.leadership.term = position.term
-        self._steps, self._outage = Steps(engine, receipts, self._sinks), None
+        self._runner, self._outage = StepRunner(engine, receipts, self._sinks), None
         self.history.reset(position, terms)
         self.agent_streams.leases.begin(engine)
         await self._set_health(True)
@@ -303,7 +303,7 @@ class SchedulerLoop:
         if self._failures:
             store.probe(position)
         engine = self._new_engine()
-        with loading(again=self._loaded):
+        with freezing_new_objects(thaw_first=self._loaded):
             self._loaded = True
             engine.restore(StoredRows(store))
         receipts = Receipts(store.load_receipt_keys(time.time() - WINDOW_SECONDS))
@@ -311,12 +311,12 @@ class SchedulerLoop:
             raise StoreError("the database changed while it was being read")
         return engine, position, store.terms(), receipts
 
-    async def _keep_watch(self) -> None:
+    async def _watchdog(self) -> None:
         """Keeps health and node leases true while no step runs, or while one hangs."""
         leases = self.agent_streams.leases
         while True:
             await asyncio.sleep(leases.tick)
-            if self._steps is None:
+            if self._runner is None:
                 continue
             outage = self.outage
             if outage and self._healthy:
@@ -324,7 +324,7 @@ class SchedulerLoop:
             await self._set_health(not outage)
             if outage:
                 self.agent_streams.drop_all(Unavailable(outage))
-                self._refuse_inbox()
+                self._fail_inbox()
             if leases.review(outage=bool(outage)):
                 future = asyncio.get_running_loop().create_future()
                 future.add_done_callback(lambda done: done.exception())
@@ -333,14 +333,14 @@ class SchedulerLoop:
 
     async def _take_extender_result(self, request: ExtenderRequest, result: ExtenderResult) -> None:
         """An answer must arrive, or its lane stays closed, so this outwaits a doubtful lease."""
-        steps = self._steps
-        while steps is self._steps:
+        runner = self._runner
+        while runner is self._runner:
             try:
                 await self.call(lambda s: s.engine.answer_extenders(request, result))
                 return
             except Unavailable:
                 await asyncio.sleep(_FOLLOW_SECONDS)
-                if steps is None:
+                if runner is None:
                     return
 
     def _watch_outage(self) -> str | None:
@@ -356,12 +356,12 @@ class SchedulerLoop:
             self.history.wake()
             await self._on_health(healthy)
 
-    def _drop_memory(self, cause: str) -> None:
+    def _drop_engine(self, cause: str) -> None:
         """A doubtful commit may have happened, so agents must start from the whole state too."""
-        self._steps, self._outage = None, cause
+        self._runner, self._outage = None, cause
         self.agent_streams.drop_all(Unavailable(cause))
         self.agent_streams.leases.end()
 
-    def _refuse_inbox(self) -> None:
+    def _fail_inbox(self) -> None:
         while self._inbox:
             self._inbox.popleft().answer(Unavailable(self.outage))

@@ -19,7 +19,7 @@ from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
 from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
 from podyard_service.loop.journal import Journal
-from podyard_service.loop.receipts import IdempotencyKey, Receipts, packed
+from podyard_service.loop.receipts import IdempotencyKey, Receipts, compress
 from podyard_storage.errors import StoreError
 from podyard_storage.records import Commit, Compaction, Position, Receipt
 from podyard_storage.store import Store
@@ -30,7 +30,7 @@ _STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
 _SLICE_SECONDS = 0.01  # between slices of the cycle, reads and heartbeats are served
 _BUSY_SECONDS = 200e-6
 _CYCLE_SECONDS = 0.02
-_CYCLE_SECONDS_AN_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
+_CYCLE_SECONDS_PER_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
 _BACKLOG_SECONDS = 0.1  # for a step that no call waits for
 _SWEEP_SECONDS = 300
 _SWEEP_PAUSE_SECONDS = 0.2  # between its parts
@@ -51,7 +51,7 @@ class Call(Generic[_T]):
     future: asyncio.Future[_T]
     weight: int
     key: IdempotencyKey | None
-    then: Callable[[Step], None] | None
+    after_commit: Callable[[Step], None] | None
     result: Any = None
     error: Exception | None = None
 
@@ -64,7 +64,7 @@ class Call(Generic[_T]):
             self.future.set_result(self.result)
 
 
-class Answered(Exception):
+class DuplicateRequest(Exception):
     """The request's id has a receipt."""
 
 
@@ -79,8 +79,8 @@ class Sinks(NamedTuple):
     counters: Counters | None
 
 
-class Steps:
-    """Lives as long as its engine. After any exception from `take`, both must be dropped."""
+class StepRunner:
+    """Lives as long as its engine. After any exception from `run_step`, both must be dropped."""
 
     def __init__(self, engine: Engine, receipts: Receipts, sinks: Sinks) -> None:
         self.engine = engine
@@ -96,7 +96,7 @@ class Steps:
         due = self.engine.queries.next_work(now)
         return self._next_sweep if due is None else min(due, self._next_sweep)
 
-    async def take(self, inbox: deque[Call[Any]]) -> None:
+    async def run_step(self, inbox: deque[Call[Any]]) -> None:
         engine, history = self.engine, self._sinks.history
         step = Step(engine, time.time(), history.position)
         calls: list[Call[Any]] = []
@@ -122,10 +122,10 @@ class Steps:
         step = step._replace(position=history.position)
         for call in calls:
             call.answer(call.error)
-        self._account_for(changes, try_seconds)
+        self._update_metrics(changes, try_seconds)
         for call in calls:
-            if call.then and not call.error:
-                call.then(step)
+            if call.after_commit and not call.error:
+                call.after_commit(step)
 
     async def _schedule(self, now: float, weight: int, inbox: deque[Call[Any]]) -> list[float]:
         """A commit costs an fsync and a message to each stream, so a backlog gets long steps.
@@ -133,7 +133,7 @@ class Steps:
         Returns the seconds that each try took.
         """
         engine, clock, start = self.engine, time.perf_counter, time.perf_counter()
-        end = start + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_AN_OBJECT
+        end = start + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_PER_OBJECT
         pause, last, try_seconds = start + _SLICE_SECONDS, start, []
 
         def begin() -> None:
@@ -151,7 +151,7 @@ class Steps:
             limit = end if weight or inbox else start + _BACKLOG_SECONDS
             if clock() >= limit or not engine.queries.has_pod_to_try():
                 return try_seconds
-            await _give_way()
+            await _yield_to_event_loop()
             pause = clock() + _SLICE_SECONDS
 
     def _apply(
@@ -161,7 +161,7 @@ class Steps:
         call = calls[-1]
         call.error = None
         if call.key and call.key.key in self._receipts:
-            call.error = Answered()
+            call.error = DuplicateRequest()
             return
         try:
             call.result = call.apply(step)
@@ -176,14 +176,16 @@ class Steps:
             raise
         if call.key:
             self._receipts.add(call.key.key, step.now)
-            answer = packed(call.result.SerializeToString())
+            answer = compress(call.result.SerializeToString())
             receipts.append(Receipt(*call.key, answer, step.now))
 
-    async def _commit_and_publish(self, step: Step, receipts: list[Receipt], tidy: bool) -> Changes:
+    async def _commit_and_publish(
+        self, step: Step, receipts: list[Receipt], force: bool
+    ) -> Changes:
         sinks, changes = self._sinks, step.engine.take_changes()
         decisions = sinks.agent_streams.decisions()
         commit = Journal(step.position, step.now, decisions).record(changes)
-        if commit.events or receipts or tidy:
+        if commit.events or receipts or force:
             commit.receipts = receipts
             await self._commit(commit, step.now)
             position = Position(commit.term, commit.revision)
@@ -194,7 +196,7 @@ class Steps:
         sinks.dispatcher.send(changes.extender_requests)
         return changes
 
-    def _account_for(self, changes: Changes, try_seconds: list[float]) -> None:
+    def _update_metrics(self, changes: Changes, try_seconds: list[float]) -> None:
         self.gauges.update(changes.nodes)
         if counters := self._sinks.counters:
             counters.count(changes, try_seconds, time.time())
@@ -224,7 +226,7 @@ class Steps:
         self.committed = True
 
 
-async def _give_way() -> None:
+async def _yield_to_event_loop() -> None:
     """Leave the event loop to others for as long as they use it, up to a slice.
 
     gRPC accepts one call in each turn of the loop. With one turn a slice, it would take a minute

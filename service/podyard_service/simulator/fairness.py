@@ -11,10 +11,10 @@ def entitlements(queues: Mapping[str, QueueUsage], active: Collection[str]) -> d
     """Each queue's part of the cluster by weight, among the branches that have work."""
     paths = {name: queues[name].path if name in queues else [] for name in active}
     weights: dict[str, int] = defaultdict(int)
-    for share in {share for path in paths.values() for share in path}:
-        weights[share.spec.parent] += share.weight
+    for queue in {queue for path in paths.values() for queue in path}:
+        weights[queue.spec.parent] += queue.weight
     return {
-        name: prod(share.weight / weights[share.spec.parent] for share in path)
+        name: prod(queue.weight / weights[queue.spec.parent] for queue in path)
         for name, path in paths.items()
     }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from podyard_service.simulator.amounts import fractions
-from podyard_service.simulator.tally import Sample, Tally
+from podyard_service.simulator.recorder import Recorder, Sample
 
 Ending: TypeAlias = Literal["settled", "until", "stalled"]
 Curve: TypeAlias = list[tuple[float, float]]
@@ -62,46 +62,46 @@ class Outcome:
 
 
 def outcome_of(
-    label: str, tally: Tally, start: float, end: float, ending: Ending, guessed: int
+    label: str, recorder: Recorder, start: float, end: float, ending: Ending, defaulted: int
 ) -> Outcome:
-    samples = [each for each in tally.samples if each.time <= end]
+    samples = [each for each in recorder.samples if each.time <= end]
     spans = list(_spans(samples, end))
-    evictions = [each for each in tally.evictions if each.time <= end]
+    evictions = [each for each in recorder.evictions if each.time <= end]
     evicted = Counter(each.tenant for each in evictions)
-    waits = sorted(wait for each in tally.waits.values() for wait in each)
-    last = dict(zip(tally.capacity, samples[-1].used, strict=True))
+    waits = sorted(wait for each in recorder.waits.values() for wait in each)
+    last = dict(zip(recorder.capacity, samples[-1].used, strict=True))
     mean = {
         resource: math.fsum(s.used[column] * length for s, length in spans) / (end - start)
         if end > start
         else last[resource]
-        for column, resource in enumerate(tally.capacity)
+        for column, resource in enumerate(recorder.capacity)
     }
     contested = [(s.fairness, length) for s, length in spans if s.fairness is not None]
     contest = math.fsum(length for _, length in contested)
-    reasons = sorted(tally.reasons().items(), key=lambda each: (-each[1], each[0]))
+    reasons = sorted(recorder.reasons().items(), key=lambda each: (-each[1], each[0]))
     return Outcome(
         profile=label,
         ending=ending,
         duration_seconds=end - start,
-        tasks=tally.arrived,
-        succeeded=len(tally.succeeded),
-        failed=len(tally.failed),
-        never_started=max(tally.arrived - tally.started, 0),
-        utilisation=fractions(mean, tally.capacity),
-        allocated=fractions(last, tally.capacity),
+        tasks=recorder.arrived,
+        succeeded=len(recorder.succeeded),
+        failed=len(recorder.failed),
+        never_started=max(recorder.arrived - recorder.started, 0),
+        utilisation=fractions(mean, recorder.capacity),
+        allocated=fractions(last, recorder.capacity),
         wait_seconds=_summary(waits),
         evictions=len(evictions),
         evictions_by_cause=dict(sorted(Counter(each.cause for each in evictions).items())),
         lost_seconds=math.fsum(each.lost for each in evictions),
         fairness=math.fsum(f * length for f, length in contested) / contest if contest else None,
-        tenants_are="queues" if tally.by_queue else "namespaces",
+        tenants_are="queues" if recorder.by_queue else "namespaces",
         tenants={
-            name: Tenant(tasks, _summary(sorted(tally.waits[name])), evicted[name])
-            for name, tasks in sorted(tally.tasks.items())
+            name: Tenant(tasks, _summary(sorted(recorder.waits[name])), evicted[name])
+            for name, tasks in sorted(recorder.tasks.items())
         },
         still_waiting=dict(reasons[:_REASONS]),
-        default_run_times=guessed,
-        curves=_curves(tally, spans, waits, start, end),
+        default_run_times=defaulted,
+        curves=_curves(recorder, spans, waits, start, end),
     )
 
 
@@ -121,24 +121,28 @@ def _rank(ordered: Sequence[float], percent: int) -> float:
 
 
 def _curves(
-    tally: Tally, spans: list[tuple[Sample, float]], waits: list[float], start: float, end: float
+    recorder: Recorder,
+    spans: list[tuple[Sample, float]],
+    waits: list[float],
+    start: float,
+    end: float,
 ) -> Curves:
     """Over time, each point is the mean of one slice of the run."""
     width = (end - start) / _SLICES
-    sums = [[0.0] * (len(tally.capacity) + 1) for _ in range(_SLICES if width else 0)]
+    sums = [[0.0] * (len(recorder.capacity) + 1) for _ in range(_SLICES if width else 0)]
     for sample, length in spans if width else ():
         left, right = (sample.time - start) / width, (sample.time - start + length) / width
         for index in range(int(left), min(math.ceil(right), _SLICES)):
             part = min(right, index + 1) - max(left, index)
             for column, value in enumerate((*sample.used, sample.waiting)):
                 sums[index][column] += part * value
-    utilisation: dict[str, Curve] = {name: [] for name in fractions({}, tally.capacity)}
+    utilisation: dict[str, Curve] = {name: [] for name in fractions({}, recorder.capacity)}
     waiting = []
     for index, (*used, count) in enumerate(sums):
         time = (index + 0.5) * width
         waiting.append((time, count))
-        amounts = dict(zip(tally.capacity, used, strict=True))
-        for name, fraction in fractions(amounts, tally.capacity).items():
+        amounts = dict(zip(recorder.capacity, used, strict=True))
+        for name, fraction in fractions(amounts, recorder.capacity).items():
             utilisation[name].append((time, fraction))
     ranks = [(_rank(waits, percent), percent / 100) for percent in range(101)] if waits else []
     return Curves(utilisation, waiting, ranks)

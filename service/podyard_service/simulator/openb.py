@@ -9,7 +9,7 @@ from podyard.v1.pod_pb2 import Pod
 from podyard_service.admission.nodes import admit_node
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.charges import GPU, GPU_MODEL_LABEL, WHOLE_GPU
-from podyard_service.simulator.sheets import Row, read_rows
+from podyard_service.simulator.csv_files import Row, read_rows
 
 _POD_COLUMNS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _PODS_PER_NODE = 100_000  # the format has no such limit

@@ -16,9 +16,9 @@ from podyard_service.engine.model.pod import SubQueue
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import Template
 from podyard_service.simulator.amounts import capacity_of, fractions
-from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.openb import Size, TracePod
+from podyard_service.simulator.variants import Variant
 
 _MOST_PODS = 2_000_000
 _POINTS = 200
@@ -54,18 +54,18 @@ def arrivals(pods: Sequence[TracePod], most_milli: float, rng: Random) -> list[T
 def pack(
     nodes: Sequence[Node],
     pods: Sequence[TracePod],
-    contender: Contender,
+    variant: Variant,
     fill: float,
     seed: int,
     progress: Callable[[float], object] = lambda _: None,
 ) -> Packing:
     """Each pod is submitted when its turn comes, and is cancelled if its one try fails."""
-    engine = contender.engine(seed)
+    engine = variant.engine(seed)
     engine.register_nodes([copied(node) for node in nodes], 0)
     capacity = capacity_of(engine.queries.nodes().values())
     if GPU not in capacity:
         raise SimulationError("--fill counts GPU demand, and no node has a GPU")
-    templates = _templates(pods, contender.profile)
+    templates = _templates(pods, variant.profile)
     line = arrivals(pods, round(fill * capacity[GPU], 6), Random(seed))
     used: Counter[str] = Counter()
     demand = placed = 0
@@ -78,7 +78,7 @@ def pack(
             placed += 1
             used.update(charge_of(pod.shape))
         elif pod.sub_queue is SubQueue.BACKOFF:
-            raise SimulationError(f"{contender.label}: {pod.status_reason.message}")
+            raise SimulationError(f"{variant.label}: {pod.status_reason.message}")
         else:
             engine.stop_pod(pod, pod_pb2.CAUSE_CANCELLED, None, 0)
         engine.take_changes()
@@ -86,7 +86,7 @@ def pack(
             curve.append((demand / capacity[GPU], used[GPU] / capacity[GPU]))
             progress(number / len(line))
     allocated = fractions(used, capacity)
-    return Packing(contender.label, allocated, demand / capacity[GPU], len(line), placed, curve)
+    return Packing(variant.label, allocated, demand / capacity[GPU], len(line), placed, curve)
 
 
 def _templates(pods: Sequence[TracePod], profile: str) -> dict[Size, Template]:

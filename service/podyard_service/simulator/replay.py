@@ -13,12 +13,12 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.settings import EngineSettings, Retention
-from podyard_service.simulator.contenders import Contender
 from podyard_service.simulator.errors import SimulationError
-from podyard_service.simulator.intake import Intake
 from podyard_service.simulator.measures import Ending, Outcome, outcome_of
-from podyard_service.simulator.tally import Tally, tasks_in
+from podyard_service.simulator.recorder import Recorder, tasks_in
+from podyard_service.simulator.variants import Variant
 from podyard_service.simulator.workload import FOREVER, Workload
+from podyard_service.simulator.workload_loader import WorkloadLoader
 
 LONGEST_RUN = 100 * 365 * 86400.0
 
@@ -30,13 +30,13 @@ _DEFAULT_BACKOFF = 10
 
 def replay(
     workload: Workload,
-    contender: Contender,
+    variant: Variant,
     seed: int = 0,
     until: float | None = None,
     progress: Callable[[float], object] = lambda _: None,
 ) -> Outcome:
     """Raises SimulationError."""
-    return _Replay(workload, contender, seed).run(until, progress)
+    return _Replay(workload, variant, seed).run(until, progress)
 
 
 class _Replay:
@@ -47,31 +47,35 @@ class _Replay:
     the workload can put one off.
     """
 
-    def __init__(self, workload: Workload, contender: Contender, seed: int) -> None:
-        self._label = contender.label
+    def __init__(self, workload: Workload, variant: Variant, seed: int) -> None:
+        self._label = variant.label
         self._workload = workload
-        self._engine = engine = contender.engine(seed, _SETTINGS)
-        self._intake = Intake(engine, workload, contender.profile)
-        self._arrivals = deque(self._intake.schedule_of_arrivals())
-        self._tally = Tally(engine, workload, self._intake)
+        self._engine = engine = variant.engine(seed, _SETTINGS)
+        self._loader = WorkloadLoader(engine, workload, variant.profile)
+        self._arrivals = deque(self._loader.schedule_of_arrivals())
+        self._recorder = Recorder(engine, workload, self._loader)
         self._exits: list[tuple[float, int, int, Pod]] = []  # time, arrival, attempt
-        self._guessed: set[Pod | Job] = set()  # work that got the default run time
+        self._defaulted: set[Pod | Job] = set()  # work that got the default run time
         protected = max(each.spec.min_run_seconds for each in engine.queries.queues().values())
         self._pause = 60.0 + protected
         self._longest = 0.0  # of what a pod that has started may take to end and come back
 
     def run(self, until: float | None, progress: Callable[[float], object]) -> Outcome:
-        tally, start = self._tally, self._workload.start
-        total = sum(map(tasks_in, (*self._arrivals, *self._intake.items.values())))
+        recorder, start = self._recorder, self._workload.start
+        total = sum(map(tasks_in, (*self._arrivals, *self._loader.items.values())))
         now, limit = start, start + (LONGEST_RUN if until is None else until)
         ending: Ending = "settled"
         idle = 0
         while True:
             idle = 0 if self._step(now) else idle + 1
-            progress((tally.arrived + tally.started + len(tally.succeeded)) / (3 * total or 1))
+            progress(
+                (recorder.arrived + recorder.started + len(recorder.succeeded)) / (3 * total or 1)
+            )
             following = self._next(now)
-            patience = 2 * (self._pause + self._longest) if until is None else FOREVER
-            if following == FOREVER or (not self._arrivals and now > tally.headway + patience):
+            quiet_limit = 2 * (self._pause + self._longest) if until is None else FOREVER
+            if following == FOREVER or (
+                not self._arrivals and now > recorder.last_progress_at + quiet_limit
+            ):
                 break
             if following > limit:
                 ending = "until"
@@ -81,30 +85,30 @@ class _Replay:
                 break
             now = following
         fixed = ending == "until" or (until is not None and ending == "settled")
-        end = limit if fixed else tally.headway
-        return outcome_of(self._label, tally, start, end, ending, len(self._guessed))
+        end = limit if fixed else recorder.last_progress_at
+        return outcome_of(self._label, recorder, start, end, ending, len(self._defaulted))
 
     def _step(self, now: float) -> bool:
         """Exits come first, then arrivals, then the cycle. Returns whether there was headway."""
-        engine, tally = self._engine, self._tally
-        before = tally.advances
+        engine, recorder = self._engine, self._recorder
+        before = recorder.progress_count
         while self._exits and self._exits[0][0] <= now:
             *_, number, pod = heapq.heappop(self._exits)
             if _runs(pod, number):
                 report = StatusReport(uid=pod.uid, attempt=number, exited=Exited())
                 engine.report_status(report, now)
         while self._arrivals and self._workload.start + self._arrivals[0].arrival <= now:
-            self._intake.submit(item := self._arrivals.popleft(), now)
-            tally.arrive(item, now)
+            self._loader.submit(item := self._arrivals.popleft(), now)
+            recorder.arrive(item, now)
         engine.schedule(now)
         changes = engine.take_changes()
         for pod in changes.pods:
             if pod.status_reason.reason is Reason.SCHEDULER_ERROR:
                 raise SimulationError(f"{self._label}: pod {pod}: {pod.status_reason.message}")
-        tally.note(changes, now)
+        recorder.note(changes, now)
         for pod in changes.binds:
             self._start(pod, now)
-        return tally.advances != before
+        return recorder.progress_count != before
 
     def _start(self, pod: Pod, now: float) -> None:
         if not pod.node:
@@ -121,7 +125,7 @@ class _Replay:
             heapq.heappush(self._exits, (end, pod.arrival, attempt.number, pod))
 
     def _end_of(self, pod: Pod, now: float) -> float:
-        item, job, message = self._intake.item_of(pod), pod.shape.job, None
+        item, job, message = self._loader.item_of(pod), pod.shape.job, None
         if job:
             ends = list(accumulate(group.count for group in job.spec.tasks))
             stated = item.run_times[min(bisect_right(ends, pod.index), len(ends) - 1)]
@@ -135,7 +139,7 @@ class _Replay:
             return FOREVER
         if limit := pod.shape.scheduling_class.time_limit:
             return pod.attempts[-1].bound_at + limit
-        self._guessed.add(job or pod)
+        self._defaulted.add(job or pod)
         return now + self._workload.default_run_time
 
     def _next(self, now: float) -> float:

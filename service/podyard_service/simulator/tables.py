@@ -64,8 +64,10 @@ def tenant_rows(results: Sequence[Outcome]) -> Rows:
 def caveats(results: Sequence[Outcome]) -> list[str]:
     """What a reader must know so as not to misread the table."""
     lines = []
-    if guessed := max(each.default_run_times for each in results):
-        lines.append(f"{guessed} pod(s) or job(s) state no run time or time limit: see --run-time")
+    if defaulted := max(each.default_run_times for each in results):
+        lines.append(
+            f"{defaulted} pod(s) or job(s) state no run time or time limit: see --run-time"
+        )
     for each in results:
         if each.ending == "stalled":
             lines.append(f"{each.profile}: stopped early, since pods kept restarting to no end")

@@ -71,7 +71,7 @@ class Workload:
                 for n in range(copies)
             )
 
-    def hasten(self, speed: float) -> None:
+    def speed_up(self, speed: float) -> None:
         self.arriving = [each._replace(arrival=each.arrival / speed) for each in self.arriving]
 
     def _add_work(self, source: str, message: Pod | Job, seconds: Callable[[str], float]) -> None:

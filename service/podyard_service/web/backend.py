@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from google.protobuf.descriptor import ServiceDescriptor
 
-from podyard_service.api.routing import Gate
+from podyard_service.api.routing import Middleware
 from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 
 class Backend(NamedTuple):
     scheduler: SchedulerLoop
-    gate: Gate
+    middleware: Middleware
     servicers: Mapping[ServiceDescriptor, object]

@@ -37,7 +37,7 @@ class _Collector(Collector):
 
     def __init__(self, backend: Backend) -> None:
         self._scheduler = backend.scheduler
-        self._streams = backend.gate.streams
+        self._streams = backend.middleware.streams
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_server()
@@ -52,7 +52,7 @@ class _Collector(Collector):
     def _of_server(self) -> Iterator[Metric]:
         scheduler, streams = self._scheduler, self._streams
         yield GaugeMetricFamily(
-            "podyard_leader", "1 if this server leads.", scheduler.leadership.sure
+            "podyard_leader", "1 if this server leads.", scheduler.leadership.is_leader
         )
         yield GaugeMetricFamily("podyard_ready", "1 if /readyz succeeds.", scheduler.ready)
         yield GaugeMetricFamily(
@@ -97,7 +97,7 @@ def _of_work(counters: Counters) -> Iterator[Metric]:
     yield _histogram(
         "podyard_pod_scheduling_attempts",
         "A pod's tries up to its first bind.",
-        counters.tries_a_pod,
+        counters.tries_per_pod,
     )
     yield CounterMetricFamily(
         "podyard_preemption_attempts_total",

@@ -76,5 +76,5 @@ def _scheduling_class(granted: PriorityClass) -> SchedulingClass:
 def _terms(affinity: Affinity) -> Iterator[PodAffinityTerm]:
     for side in (affinity.pod_affinity, affinity.pod_anti_affinity):
         yield from side.required_during_scheduling_ignored_during_execution
-        for wish in side.preferred_during_scheduling_ignored_during_execution:
-            yield wish.pod_affinity_term
+        for preferred in side.preferred_during_scheduling_ignored_during_execution:
+            yield preferred.pod_affinity_term

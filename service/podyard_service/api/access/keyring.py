@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 
 _REREAD_SECONDS = 1.0
 _SHORTEST_PAUSE = 0.05  # between rereads, however many unknown tokens arrive
-_PATIENCE_SECONDS = 3.0
+_TIMEOUT_SECONDS = 3.0
 _SERVER = "server:"  # no created token's name has a colon
 _ANONYMOUS = Caller(Token(name="anonymous", role=ROLE_ADMIN))
 
@@ -45,7 +45,7 @@ class Keyring:
     def __init__(
         self, store: Store, own: OwnToken | None, address: str, on_gone: Callable[[Caller], None]
     ) -> None:
-        self._ledger = _Ledger(store, own, address)
+        self._tokens = _TokenStore(store, own, address)
         self._open_to_all = own is None
         self._on_gone = on_gone
         self._rows: dict[str, TokenRow] = {}
@@ -63,23 +63,23 @@ class Keyring:
         # Another replica may have made it a moment ago.
         self._missed.set()
         reread = self._next_reread
-        await asyncio.wait([reread], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([reread], timeout=_TIMEOUT_SECONDS)
         if caller := self._callers.get(digest):
             return caller
-        if trouble := reread.result() if reread.done() else "the database does not answer in time":
-            raise Unavailable(f"the token cannot be checked: {trouble}")
+        if failure := reread.result() if reread.done() else "the database does not answer in time":
+            raise Unavailable(f"the token cannot be checked: {failure}")
         raise Unauthenticated("the token is not valid")
 
     async def all(self) -> list[TokenRow]:
         """By name, as they are now. Raises StoreError."""
-        await self._with_ledger(self._ledger.reread)
+        await self._in_thread(self._tokens.reread)
         return sorted(self._rows.values())
 
     async def add(self, request: CreateTokenRequest, secret: str) -> None:
-        await self._with_ledger(lambda: self._ledger.add(request, _digest(secret)))
+        await self._in_thread(lambda: self._tokens.add(request, _digest(secret)))
 
     async def remove(self, name: str) -> bool:
-        return await self._with_ledger(lambda: self._ledger.remove(name))
+        return await self._in_thread(lambda: self._tokens.remove(name))
 
     async def keep_fresh(self) -> None:
         """Runs until it is cancelled. While the database is away, what is known stays valid."""
@@ -91,7 +91,7 @@ class Keyring:
                 self._missed.clear()
                 reread, self._next_reread = self._next_reread, asyncio.Future()
                 try:
-                    await self._with_ledger(self._ledger.reread)
+                    await self._in_thread(self._tokens.reread)
                     reread.set_result("")
                 except StoreError as error:
                     reread.set_result(str(error))
@@ -102,13 +102,13 @@ class Keyring:
         finally:
             self._thread.shutdown(wait=False, cancel_futures=True)
 
-    async def _with_ledger(self, work: Callable[[], _T]) -> _T:
+    async def _in_thread(self, work: Callable[[], _T]) -> _T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         finally:
-            self._take_up(self._ledger.rows)
+            self._update_callers(self._tokens.rows)
 
-    def _take_up(self, rows: dict[str, TokenRow]) -> None:
+    def _update_callers(self, rows: dict[str, TokenRow]) -> None:
         if rows == self._rows:
             return
         earlier, self._rows = self._callers, rows
@@ -119,7 +119,7 @@ class Keyring:
             self._on_gone(earlier[digest])
 
 
-class _Ledger:
+class _TokenStore:
     """The stored tokens and the server's own. One thread calls it; `rows` is replaced whole."""
 
     def __init__(self, store: Store, own: OwnToken | None, address: str) -> None:

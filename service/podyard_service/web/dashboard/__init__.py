@@ -6,7 +6,7 @@ from importlib import resources
 from aiohttp import web
 
 from podyard_service.web.backend import Backend
-from podyard_service.web.dashboard.access import HEADERS, invalidating_counts
+from podyard_service.web.dashboard.access import HEADERS, authorised
 from podyard_service.web.dashboard.views import Views
 
 _TYPES = {"css": "text/css", "html": "text/html", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -26,7 +26,7 @@ def add_routes(app: web.Application, backend: Backend) -> None:
         ("node/{name}", views.node, ()),
     ):
         # No view narrows itself to an agent's nodes, and agents may not list jobs.
-        handler = invalidating_counts(backend, view, _PODS, _NODES, _JOBS, *rpcs)
+        handler = authorised(backend, view, _PODS, _NODES, _JOBS, *rpcs)
         app.router.add_get(f"/dashboard/api/{path}", handler)
 
 

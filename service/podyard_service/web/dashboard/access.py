@@ -35,7 +35,7 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-_PATIENCE_SECONDS = 8.0
+_TIMEOUT_SECONDS = 8.0
 _MESSAGE_LENGTH = 500
 _STATUSES = {
     StatusCode.INVALID_ARGUMENT: 400,
@@ -47,7 +47,7 @@ _STATUSES = {
 }
 
 
-class Visit(NamedTuple):
+class RequestContext(NamedTuple):
     """A request that has been let in."""
 
     request: web.Request
@@ -63,7 +63,9 @@ class Visit(NamedTuple):
     async def call(self, rpc: str, request: Message) -> Any:
         for service, servicer in self.backend.servicers.items():
             if method := service.methods_by_name.get(rpc):
-                return await call_unary(method, servicer, self.backend.gate, request, self.metadata)
+                return await call_unary(
+                    method, servicer, self.backend.middleware, request, self.metadata
+                )
         raise LookupError(rpc)
 
     def identity(self) -> Json:
@@ -72,20 +74,20 @@ class Visit(NamedTuple):
         return {"name": caller.name, "role": role, "namespaces": sorted(self.scope or ())}
 
 
-def invalidating_counts(
-    backend: Backend, view: Callable[[Visit], Awaitable[Json]], *rpcs: str
+def authorised(
+    backend: Backend, view: Callable[[RequestContext], Awaitable[Json]], *rpcs: str
 ) -> Handler:
     """Only those who may call all of `rpcs` get to the view."""
 
     async def handle(request: web.Request) -> web.Response:
         metadata = (("authorization", request.headers.get("Authorization", "")),)
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
                 await _check_origin(request, backend)
-                caller = await backend.gate.keyring.identify(metadata)
+                caller = await backend.middleware.keyring.identify(metadata)
                 for rpc in rpcs:
                     permissions.require(caller, rpc)
-                status, body = 200, await view(Visit(request, caller, metadata, backend))
+                status, body = 200, await view(RequestContext(request, caller, metadata, backend))
         except TimeoutError:
             status, body = 503, {"error": "the scheduler does not answer in time"}
         except Exception as error:
@@ -97,7 +99,7 @@ def invalidating_counts(
     return handle
 
 
-def told(caller: Caller, message: str) -> str:
+def visible_message(caller: Caller, message: str) -> str:
     """The start of a pod's or a job's status message, as the caller may read it."""
     pod = Pod(status=PodStatus(message=message))
     censor_pod(caller, pod)
@@ -112,7 +114,7 @@ async def _check_origin(request: web.Request, backend: Backend) -> None:
     if _cannot_be_rebound(request.headers.get("Host", "")):
         return
     try:
-        await backend.gate.keyring.identify(())
+        await backend.middleware.keyring.identify(())
     except Unauthenticated:
         return
     raise Denied(

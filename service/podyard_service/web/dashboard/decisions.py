@@ -8,13 +8,13 @@ from podyard.v1.watch_service_pb2 import EVENT_TYPE_DELETED
 from podyard_service.api.access.auth import Caller
 from podyard_service.loop.errors import UnknownPosition
 from podyard_service.loop.history import History, Page
-from podyard_service.web.dashboard.access import Json, told
+from podyard_service.web.dashboard.access import Json, visible_message
 from podyard_storage.records import Position
 
 _KEPT = 500
 _SHOWN = 50
 # How many events back a look starts. The history may no longer hold that many.
-_REACHES = (_KEPT, 100, 20, 4, 1)
+_LOOKBACKS = (_KEPT, 100, 20, 4, 1)
 
 
 class Decisions:
@@ -27,15 +27,20 @@ class Decisions:
 
     def latest(self, caller: Caller) -> list[Json]:
         own = (row for row in reversed(self._rows) if caller.has_namespace(row["namespace"]))
-        return [row | {"message": told(caller, row["message"])} for row in islice(own, _SHOWN)]
+        return [
+            row | {"message": visible_message(caller, row["message"])}
+            for row in islice(own, _SHOWN)
+        ]
 
     async def catch_up(self) -> None:
         end = self._history.position
         if not self._history.holds(self._position):  # the first look, or another database
             self._rows.clear()
             self._position = Position(end.term, 0)
-        for reach in _REACHES:
-            self._position = Position(end.term, max(self._position.revision, end.revision - reach))
+        for lookback in _LOOKBACKS:
+            self._position = Position(
+                end.term, max(self._position.revision, end.revision - lookback)
+            )
             try:
                 while self._position.revision < end.revision and (
                     pages := await self._history.after(self._position, 0)

@@ -3,7 +3,7 @@
 from podyard_service.api.access.auth import Caller
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.queries import Queries
-from podyard_service.web.dashboard.access import Json, told
+from podyard_service.web.dashboard.access import Json, visible_message
 
 
 def sub_queues(queries: Queries, caller: Caller) -> Json:
@@ -26,5 +26,5 @@ def pod_row(pod: Pod, caller: Caller) -> Json:
         "nominated": pod.nominated.name if pod.nominated else "",
         "created": pod.created_at,
         "until": pod.backoff_until,
-        "message": told(caller, pod.status_reason.message),
+        "message": visible_message(caller, pod.status_reason.message),
     }

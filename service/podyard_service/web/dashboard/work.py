@@ -9,11 +9,11 @@ from podyard_service.engine.core import Engine
 from podyard_service.engine.model.charges import GPU, Charge
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.queue import QueueUsage
-from podyard_service.web.dashboard.access import Json, told
+from podyard_service.web.dashboard.access import Json, visible_message
 
 _JOBS_SHOWN = 50
 _JOBS_SEEN = 10_000
-_SHARES_SHOWN = 200
+_QUEUES_SHOWN = 200
 
 
 def jobs(engine: Engine, caller: Caller) -> Json:
@@ -28,7 +28,7 @@ def jobs(engine: Engine, caller: Caller) -> Json:
     }
 
 
-def shares(engine: Engine, caller: Caller) -> Json:
+def queues(engine: Engine, caller: Caller) -> Json:
     """Each below its parent. A submitter gets only the objects, as from ListObjects."""
     queries = engine.queries
     tops = [each for each in queries.queues().values() if not each.parent]
@@ -41,19 +41,19 @@ def shares(engine: Engine, caller: Caller) -> Json:
 
     rows = [
         {
-            "name": share.name,
-            "depth": len(share.path) - 1,
-            "weight": share.weight,
+            "name": queue.name,
+            "depth": len(queue.path) - 1,
+            "weight": queue.weight,
             "share": status.dominant_share,
-            "guaranteedShare": max(part(share.guarantee), default=None),
-            "limitShare": min(part(share.limit), default=None),
-            "used": _whole_gpus(share.used),
-            "guarantee": _whole_gpus(share.guarantee),
-            "limit": _whole_gpus(share.limit),
+            "guaranteedShare": max(part(queue.guarantee), default=None),
+            "limitShare": min(part(queue.limit), default=None),
+            "used": _whole_gpus(queue.used),
+            "guarantee": _whole_gpus(queue.guarantee),
+            "limit": _whole_gpus(queue.limit),
             "waiting": status.waiting_pods,
         }
-        for share in islice(listed, _SHARES_SHOWN)
-        if (status := queries.queue_status(share.name)) is not None
+        for queue in islice(listed, _QUEUES_SHOWN)
+        if (status := queries.queue_status(queue.name)) is not None
     ]
     return {"rows": rows, "more": next(listed, None) is not None}
 
@@ -68,7 +68,7 @@ def _job_row(job: Job, caller: Caller) -> Json:
         "size": job.size,
         "phase": status.phase,
         "reason": status.reason,
-        "message": told(caller, status.message),
+        "message": visible_message(caller, status.message),
         "bound": status.bound,
         "succeeded": status.succeeded,
         "failed": status.failed,
@@ -78,9 +78,9 @@ def _job_row(job: Job, caller: Caller) -> Json:
 
 
 def _downwards(siblings: list[QueueUsage]) -> Iterator[QueueUsage]:
-    for share in sorted(siblings, key=lambda each: each.name):
-        yield share
-        yield from _downwards(share.children)
+    for queue in sorted(siblings, key=lambda each: each.name):
+        yield queue
+        yield from _downwards(queue.children)
 
 
 def _whole_gpus(amounts: Charge) -> dict[str, float]:

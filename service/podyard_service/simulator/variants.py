@@ -12,7 +12,7 @@ from podyard_service.engine.settings import EngineSettings
 from podyard_service.simulator.errors import SimulationError
 
 
-class Contender(NamedTuple):
+class Variant(NamedTuple):
     label: str
     profile: str
     config: Path | None = None
@@ -22,20 +22,20 @@ class Contender(NamedTuple):
         return Engine(load_profiles(self.config, lambda _: None), Random(seed), settings)
 
 
-def contenders(
+def variants(
     names: Sequence[str], configs: Sequence[Path], warn: Callable[[str], object]
-) -> list[Contender]:
+) -> list[Variant]:
     """Each name in every file that defines it, and built in; with no name, all that files define.
 
     Raises ConfigError and SimulationError.
     """
-    known = [Contender(name, name) for name in load_profiles(None, warn)]
-    advised = []
+    known = [Variant(name, name) for name in load_profiles(None, warn)]
+    with_extenders = []
     for path in dict.fromkeys(configs):
         for name, profile in load_profiles(path, warn).items():
             if not profile.built_in:
-                known.append(Contender(f"{path}:{name}", name, path))
-                advised += known[-1:] if profile.extenders else []
+                known.append(Variant(f"{path}:{name}", name, path))
+                with_extenders += known[-1:] if profile.extenders else []
     chosen = []
     for name in names:
         if not (found := [each for each in known if name in (each.profile, each.label)]):
@@ -46,6 +46,6 @@ def contenders(
     unnamed = set(configs) - {each.config for each in chosen}
     chosen += [each for each in known if each.config in unnamed]
     for each in chosen:
-        if each in advised:
+        if each in with_extenders:
             raise SimulationError(f"{each.label} has extenders, which a simulation does not call")
-    return list(dict.fromkeys(chosen)) or [Contender(DEFAULT_PROFILE, DEFAULT_PROFILE)]
+    return list(dict.fromkeys(chosen)) or [Variant(DEFAULT_PROFILE, DEFAULT_PROFILE)]

@@ -12,8 +12,8 @@ from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 
 _T = TypeVar("_T")
 
-_REST = 50  # a look is kept for this many times as long as it held up the scheduler
-_MOST_ANSWERS = 256
+_KEEP_FACTOR = 50  # a look is kept for this many times as long as it held up the scheduler
+_MAX_ANSWERS = 256
 
 
 @dataclass
@@ -22,24 +22,24 @@ class _Answer:
     expires: float = math.inf
 
 
-class Recent:
+class ResponseCache:
     def __init__(self, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
         self._answers: dict[Hashable, _Answer] = {}
 
-    async def look(self, key: Hashable, look: Callable[[Engine], _T]) -> _T:
-        """What `look` finds between two steps, or has found lately."""
+    async def read(self, key: Hashable, read: Callable[[Engine], _T]) -> _T:
+        """What `read` finds between two steps, or has found lately."""
         cost = 0.0
 
         def timed(step: Step) -> _T:
             nonlocal cost
             start = time.thread_time()
-            found = look(step.engine)
+            found = read(step.engine)
             cost = time.thread_time() - start
             return found
 
         return await self.get(
-            key, lambda: self._scheduler.read(timed), lambda: max(1, _REST * cost)
+            key, lambda: self._scheduler.read(timed), lambda: max(1, _KEEP_FACTOR * cost)
         )
 
     async def get(
@@ -52,7 +52,7 @@ class Recent:
         now = time.monotonic()
         answers = self._answers = {k: a for k, a in self._answers.items() if a.expires > now}
         if key not in answers:
-            if len(answers) >= _MOST_ANSWERS:
+            if len(answers) >= _MAX_ANSWERS:
                 del answers[next(iter(answers))]
             answer = answers[key] = _Answer(asyncio.create_task(work()))
 

@@ -23,7 +23,7 @@ from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.workload import Item, Workload, bind_time, node_of
 
 
-class Intake:
+class WorkloadLoader:
     """Every pod gets the one profile, whichever it names. Raises SimulationError."""
 
     def __init__(self, engine: Engine, workload: Workload, profile: str) -> None:
@@ -35,7 +35,7 @@ class Intake:
         self._parsed_specs: ParsedSpecs = {}
         self._templates: dict[int, Template] = {}  # by the id of the workload's message
         self._build_cluster()
-        self._take_up_present()
+        self._add_present()
 
     def item_of(self, pod: Pod) -> Item:
         return self.items[pod.shape.job or pod]
@@ -47,9 +47,9 @@ class Intake:
         submissions = [self._job(items[index], job) for index, job in jobs.items()]
         try:
             self._engine.submit_jobs(submissions, self._workload.start, dry_run=True)
-        except RequestError as refusal:
-            match = re.match(r"jobs\[(\d+)\]\.(.*)", str(refusal), re.DOTALL)
-            text = f"{items[[*jobs][int(match[1])]].source}: {match[2]}" if match else str(refusal)
+        except RequestError as error:
+            match = re.match(r"jobs\[(\d+)\]\.(.*)", str(error), re.DOTALL)
+            text = f"{items[[*jobs][int(match[1])]].source}: {match[2]}" if match else str(error)
             raise SimulationError(text) from None
         named = {(_namespace(job), job.metadata.name): index for index, job in jobs.items()}
         needs = {
@@ -65,7 +65,7 @@ class Intake:
 
     def submit(self, item: Item, now: float) -> None:
         engine, message = self._engine, item.message
-        with _blamed(item.source):
+        with _errors_from(item.source):
             if isinstance(message, job_pb2.Job):
                 (job,) = engine.submit_jobs([self._job(item, message)], now)
                 self.items[engine.queries.job(job.metadata.namespace, job.metadata.name)] = item
@@ -75,29 +75,29 @@ class Intake:
     def _build_cluster(self) -> None:
         engine, workload = self._engine, self._workload
         for source, given in workload.nodes.values():
-            with _blamed(source):
+            with _errors_from(source):
                 admit_node(node := copied(given))
                 node.status.ClearField("silent_since")  # its taints stay
                 engine.register_nodes([node], workload.start)
         objects = []
         for source, message in workload.objects.values():
-            with _blamed(source):
+            with _errors_from(source):
                 check_object(other := copied(message), stated_status=True)
             objects.append(other)
-        with _blamed("queues"):
+        with _errors_from("queues"):
             self._dump.check_queues([each for each in objects if isinstance(each, Queue)])
         self._dump.add_objects(objects)
 
-    def _take_up_present(self) -> None:
+    def _add_present(self) -> None:
         """Add the jobs and the pods that exist when the run starts."""
         nodes, start = self._engine.queries.nodes(), self._workload.start
         bound = []
         for item in sorted(self._workload.present, key=lambda each: each.message.status.arrival):
-            with _blamed(item.source):
+            with _errors_from(item.source):
                 if isinstance(message := item.message, job_pb2.Job):
-                    self._take_up_job(item, message)
+                    self._add_job(item, message)
                     continue
-                pod = self._take_up_pod(item, message)
+                pod = self._add_pod(item, message)
             if node_of(message) in nodes:
                 bound.append((pod, message))
         # Shares keep their devices, and whole GPUs take those that are left.
@@ -105,14 +105,14 @@ class Intake:
             node, bound_at = nodes[node_of(message)], bind_time(message) or start
             self._dump.bind_pod(pod, node, message.status, bound_at, start)
 
-    def _take_up_job(self, item: Item, given: job_pb2.Job) -> None:
+    def _add_job(self, item: Item, given: job_pb2.Job) -> None:
         message = self._job(item, given).message
         message.status.CopyFrom(given.status)
         job = self._dump.add_job(message)
         if job.finished_at is None:
             self.items[job] = item
 
-    def _take_up_pod(self, item: Item, message: pod_pb2.Pod) -> Pod:
+    def _add_pod(self, item: Item, message: pod_pb2.Pod) -> Pod:
         job = self._engine.queries.jobs().get((_namespace(message), message.status.job_name))
         if job not in self.items:
             job = None
@@ -135,7 +135,7 @@ class Intake:
         message = copied(given)
         for group in message.spec.tasks:
             group.template.spec.scheduler_name = self._profile
-        with _blamed(item.source):
+        with _errors_from(item.source):
             return admit_jobs([message], "simulation")[0]
 
 
@@ -144,9 +144,9 @@ def _namespace(message: pod_pb2.Pod | job_pb2.Job) -> str:
 
 
 @contextmanager
-def _blamed(source: str) -> Iterator[None]:
+def _errors_from(source: str) -> Iterator[None]:
     try:
         yield
-    except RequestError as refusal:
-        problem = re.sub(r"^(pods\[0\]\.|jobs\[0\]\.|objects: )", "", str(refusal))
+    except RequestError as error:
+        problem = re.sub(r"^(pods\[0\]\.|jobs\[0\]\.|objects: )", "", str(error))
         raise SimulationError(f"{source}: {problem}") from None

@@ -12,8 +12,8 @@ from podyard_service.engine.model.pod import Attempt, Phase, Pod
 from podyard_service.engine.model.shape import DEFAULT_QUEUE
 from podyard_service.simulator.amounts import capacity_of
 from podyard_service.simulator.fairness import entitlements, fairness
-from podyard_service.simulator.intake import Intake
 from podyard_service.simulator.workload import Item, Workload, node_of
+from podyard_service.simulator.workload_loader import WorkloadLoader
 
 _EVICTIONS = {
     pod_pb2.CAUSE_PREEMPTED: "preempted",
@@ -42,10 +42,10 @@ class Eviction(NamedTuple):
     lost: float  # the seconds that the attempt had run
 
 
-class Tally:
+class Recorder:
     """A tenant is a queue or, if all work is in one queue, a namespace."""
 
-    def __init__(self, engine: Engine, workload: Workload, intake: Intake) -> None:
+    def __init__(self, engine: Engine, workload: Workload, loader: WorkloadLoader) -> None:
         self.capacity = capacity_of(engine.queries.nodes().values())
         self.samples: list[Sample] = []
         self.tasks: Counter[str] = Counter()  # by tenant
@@ -53,14 +53,14 @@ class Tally:
         self.evictions: list[Eviction] = []
         self.succeeded: set[Task] = set()
         self.failed: set[Task] = set()
-        self.arrived = self.advances = 0
-        self.headway = self._start = workload.start  # when it last advanced
+        self.arrived = self.progress_count = 0
+        self.last_progress_at = self._start = workload.start  # when it last advanced
         self.by_queue = len(set(map(_queue, (*workload.arriving, *workload.present)))) > 1
         self._engine = engine
-        self._intake = intake
+        self._loader = loader
         self._begun: set[Task] = set()
         self._bound: dict[Pod, Attempt] = {}
-        self._in_line: set[Pod] = set()
+        self._queued: set[Pod] = set()
         self._backlog: Counter[str] = Counter()  # pods in line, by tenant
         self._held: dict[str, Counter[str]] = defaultdict(Counter)
         self._used: Counter[str] = Counter()
@@ -69,7 +69,7 @@ class Tally:
         self._leaving = {
             pod.uid for pod in engine.queries.pods() if pod.node and pod.attempts[-1].eviction
         }
-        for item in intake.items.values():
+        for item in loader.items.values():
             self.arrive(item, workload.start)
         for item in workload.present:
             if isinstance(message := item.message, pod_pb2.Pod) and node_of(message):
@@ -84,7 +84,7 @@ class Tally:
         tenant = _queue(item) if self.by_queue else item.message.metadata.namespace or "default"
         self.tasks[tenant] += tasks_in(item)
         self.arrived += tasks_in(item)
-        self._advance(now)
+        self._note_progress(now)
 
     def note(self, changes: Changes, now: float) -> None:
         for evict in changes.evicts:
@@ -108,7 +108,7 @@ class Tally:
 
     def reasons(self) -> Counter[str]:
         """Why the tasks that still wait do so."""
-        found = Counter(p.status_reason.message for p in self._in_line if not p.shape.job)
+        found = Counter(p.status_reason.message for p in self._queued if not p.shape.job)
         for job, waiting in self._waiting_of.items():
             found[job.status.message] += waiting
         del found[""]
@@ -120,22 +120,22 @@ class Tally:
             del self._bound[pod]
             self._hold(pod, tenant, -1)
             if attempt.cause in _RESULTS and not (job and job.spec.keep_running):
-                self._advance(now)
+                self._note_progress(now)
         if pod.node and pod not in self._bound:
             self._bound[pod] = pod.attempts[-1]
             self._hold(pod, tenant, 1)
             if _task(pod) not in self._begun:
                 self._begun.add(_task(pod))
-                self.waits[tenant].append(now - (self._start + self._intake.item_of(pod).arrival))
-                self._advance(now)
-        if step := bool(pod.sub_queue) - (pod in self._in_line):
-            self._in_line ^= {pod}
+                self.waits[tenant].append(now - (self._start + self._loader.item_of(pod).arrival))
+                self._note_progress(now)
+        if step := bool(pod.sub_queue) - (pod in self._queued):
+            self._queued ^= {pod}
             self._backlog[tenant] += step
             self._waiting += 0 if job else step
         if pod.finished_at is not None and not pod.removed and not (job and job.spec.keep_running):
             self.succeeded.discard(_task(pod))
             (self.succeeded if pod.phase is Phase.SUCCEEDED else self.failed).add(_task(pod))
-            self._advance(now)
+            self._note_progress(now)
 
     def _hold(self, pod: Pod, tenant: str, sign: int) -> None:
         for resource, amount in charge_of(pod.shape).items():
@@ -143,7 +143,7 @@ class Tally:
             self._held[tenant][resource] += sign * amount
 
     def _fairness(self) -> float | None:
-        if not self._in_line or len(self.tasks) < 2:
+        if not self._queued or len(self.tasks) < 2:
             return None
         shares = {}
         for tenant in self.tasks:
@@ -159,8 +159,8 @@ class Tally:
     def _tenant(self, pod: Pod) -> str:
         return pod.shape.queue_name if self.by_queue else pod.shape.namespace
 
-    def _advance(self, now: float) -> None:
-        self.headway, self.advances = now, self.advances + 1
+    def _note_progress(self, now: float) -> None:
+        self.last_progress_at, self.progress_count = now, self.progress_count + 1
 
 
 def tasks_in(item: Item) -> int:
