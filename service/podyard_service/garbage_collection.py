@@ -6,19 +6,21 @@ from contextlib import contextmanager
 
 
 def collect_rarely() -> None:
-    """The engine frees everything by reference count, so collections mostly find nothing.
+    """Raise the collector's thresholds.
 
-    These thresholds keep a young collection to about 100,000 objects, which is a pause of some
-    20 ms, and make a full one wait for three million more objects.
+    The engine frees everything by reference count, so collections mostly find nothing.
+
+    These thresholds keep a young collection to about 100,000 objects, which is a pause of some 20
+    ms, and make a full one wait for three million more objects.
     """
     gc.set_threshold(20_000, 4, 30)
 
 
 @contextmanager
 def freezing_new_objects(thaw_first: bool) -> Iterator[None]:
-    """Hide what is loaded from the collector, which would walk every pod and pause for seconds.
+    """Hide what the block loads from the collector, which would walk every pod for seconds.
 
-    With `thaw_first`, an earlier engine is freed first.
+    With `thaw_first`, an earlier engine that was hidden in this way is freed first.
     """
     if thaw_first:
         gc.unfreeze()

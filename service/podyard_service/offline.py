@@ -81,7 +81,7 @@ class Snapshot:
         warn: _Warn,
         stated_budgets: bool = True,
     ) -> None:
-        """With `stated_budgets`, each disruption budget's status stands as the dump has it."""
+        """Load the dump. With `stated_budgets`, each disruption budget keeps its stated status."""
         self.waiting: list[pod_pb2.Pod] = []
         self._profiles = profiles
         self._engine = Engine(profiles, Random(0))
@@ -101,10 +101,12 @@ class Snapshot:
                         warn(f"pod {'/'.join(name)} is given twice; the later one counts")
                     pods[name] = message
                 elif isinstance(message, node_pb2.Node):
-                    admit_node(node := copied(message))
+                    node = copied(message)
+                    admit_node(node)
                     self._engine.register_nodes([node], 0)
                 elif not isinstance(message, job_pb2.Job):  # its tasks are among the pods
-                    check_object(other := copied(message), stated_status=True)
+                    other = copied(message)
+                    check_object(other, stated_status=True)
                     objects.append(other)
         self._dump.add_objects(objects)
         for message in pods.values():
@@ -129,7 +131,8 @@ class Snapshot:
             raise error.__cause__ or error from None  # its author wants the plugin's own exception
 
     def _add(self, message: pod_pb2.Pod, warn: _Warn) -> None:
-        nodes, name = self._engine.queries.nodes(), _node_name(message)
+        nodes = self._engine.queries.nodes()
+        name = _node_name(message)
         if not name:
             self.waiting.append(message)
             if node := nodes.get(message.status.nominated_node_name):
@@ -162,12 +165,16 @@ def _name(pod: pod_pb2.Pod) -> tuple[str, str]:
 
 
 def _node_name(pod: pod_pb2.Pod) -> str:
-    """In Podyard's own dumps a pod may name a node and still wait for it."""
+    """The node that a pod is placed on, or "".
+
+    In Podyard's own dumps a pod may name a node and still wait for it.
+    """
     return "" if pod.status.queue else pod.status.node_name or pod.spec.node_name
 
 
 @contextmanager
 def _errors_from(message: Manifest) -> Iterator[None]:
+    """Turn Invalid into a ManifestError that names the manifest."""
     try:
         yield
     except Invalid as error:

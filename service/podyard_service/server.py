@@ -1,4 +1,4 @@
-"""Puts the store, the worker, the gRPC services and the HTTP site together, and apart again."""
+"""Starts and stops a server: the store, the scheduler loop, the gRPC services and the HTTP site."""
 
 import asyncio
 import errno
@@ -83,6 +83,8 @@ class StartError(Exception):
 
 @dataclass(frozen=True)
 class Settings:
+    """What a server is started with."""
+
     database_url: str = field(repr=False)
     listen: str
     token: OwnToken | None  # None turns authentication off
@@ -95,17 +97,20 @@ class Settings:
 
 
 class Server:
+    """A running server, and where it can be reached."""
+
     def __init__(
-        self, address: str, advertised: str, site: str, working: asyncio.Task[None]
+        self, address: str, advertised: str, site: str, loop_task: asyncio.Task[None]
     ) -> None:
         self.address = address
         self.advertised = advertised
         self.site = site  # its base URL, if there is one
-        self._working = working
+        self._loop_task = loop_task
 
     async def failed(self) -> NoReturn:
-        await asyncio.wait([self._working])
-        raise StartError(str(self._working.exception() or "the server has stopped"))
+        """Wait until the scheduler loop ends, and raise StartError with the cause."""
+        await asyncio.wait([self._loop_task])
+        raise StartError(str(self._loop_task.exception() or "the server has stopped"))
 
 
 @asynccontextmanager
@@ -154,8 +159,8 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
             await scheduler.start()
         except (ConfigError, StoreError, TlsError) as error:
             raise StartError(str(error)) from error
-        working = asyncio.create_task(scheduler.run())
-        stack.push_async_callback(asyncio.wait, [working])
+        loop_task = asyncio.create_task(scheduler.run())
+        stack.push_async_callback(asyncio.wait, [loop_task])
         stack.callback(scheduler.stop)
 
         stack.push_async_callback(forwarder.close)
@@ -164,7 +169,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
         add_reflection(server, SERVICES)
         await server.start()
         _log.info("database: %s", store.location)
-        yield Server(f"{host}:{port}", address, site, working)
+        yield Server(f"{host}:{port}", address, site, loop_task)
 
 
 def _servicers(
@@ -185,7 +190,10 @@ def _servicers(
 async def _open_site(
     stack: AsyncExitStack, settings: Settings, advertised: str, backend: Backend
 ) -> str:
-    """Returns its base URL. A server without a site never loads an HTTP library."""
+    """Start the HTTP site, and return its base URL.
+
+    A server without a site never loads an HTTP library.
+    """
     from podyard_service.web.site import serving
 
     tls = settings.tls.for_http() if settings.tls else None
@@ -207,6 +215,8 @@ def dial(address: str, credentials: grpc.ChannelCredentials | None) -> grpc.aio.
 
 
 class _Health:
+    """The standard gRPC health service, with one status for all services."""
+
     def __init__(self, server: grpc.aio.Server) -> None:
         self._servicer = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._servicer, server)
@@ -228,13 +238,17 @@ def _check_extenders(profiles: Iterable[Profile]) -> None:
 
 
 def _check_address(flag: str, listen: str, beyond_loopback: bool) -> str:
-    """Returns the host. gRPC would neither say why it cannot listen, nor mind a partial failure."""
+    """Check that an address may be listened on, and is free. Returns its host.
+
+    gRPC would neither say why it cannot listen, nor mind a partial failure.
+    """
     host, _, port = listen.rpartition(":")
     if not host or not (port.isascii() and port.isdigit() and int(port[:6]) < 65536):
         raise StartError(f"cannot listen on {listen!r}: give HOST:PORT, such as 127.0.0.1:7451")
     try:
         found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
-        local = all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)
+        addresses = [address for _, _, _, _, address in found]
+        local = all(ipaddress.ip_address(ip).is_loopback for ip, *_ in addresses)
         if not local and not beyond_loopback:
             raise StartError(
                 f"{listen} is beyond loopback, where tokens and pods would travel in clear text; "

@@ -1,4 +1,4 @@
-"""AgentService."""
+"""AgentService: it sends agents their Binds and Evicts, and takes their reports."""
 
 import asyncio
 import logging
@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 class AgentService:
+    """The servicer of AgentService. Each Subscribe call has one `AgentStream`."""
+
     def __init__(self, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
 
@@ -40,6 +42,11 @@ class AgentService:
     async def subscribe(
         self, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
     ) -> AsyncGenerator[bytes]:
+        """Attach an agent, and then send it whatever the loop puts in its stream's outbox.
+
+        This is the end of a pod's way through the server: `DecisionBatch.send` has left its Bind in
+        the outbox, and gRPC takes it to the agent. A second task reads the agent's messages.
+        """
         first = await self._next(requests)
         if first is None or not first.HasField("hello"):
             raise Invalid("hello", "must be the first message")
@@ -57,6 +64,7 @@ class AgentService:
                 reader.cancel()
 
     async def _attach(self, stream: AgentStream, hello: rpc.Hello, caller: Caller) -> None:
+        """Apply a Hello in a step. After that step's commit, the stream gets the whole state."""
         names = _admit_hello(hello)
         caller.require_nodes(names)
         held = {(each.uid, each.attempt) for each in hello.held}
@@ -90,7 +98,8 @@ class AgentService:
 
         An idle agent may join an unrelated database, which can have nothing of its to rerun.
         """
-        history, seen = self._scheduler.history, _position(hello)
+        history = self._scheduler.history
+        seen = _position(hello)
         if not seen.term or history.holds(seen):
             return False
         if history.restored_since(seen):
@@ -107,6 +116,7 @@ class AgentService:
     async def _read(
         self, stream: AgentStream, requests: AsyncIterator[rpc.SubscribeRequest], caller: Caller
     ) -> None:
+        """Handle the agent's messages until they end or one fails, and then drop the stream."""
         reason: RequestError = Unavailable("the agent closed its side of the stream")
         # One batch a commit would leave a busy gateway's exits further and further behind.
         pending: deque[asyncio.Future[int]] = deque()
@@ -140,16 +150,15 @@ class AgentService:
     def _take_status(
         self, stream: AgentStream, batch: rpc.StatusBatch, caller: Caller
     ) -> asyncio.Future[int]:
+        """Pass a batch of reports to the loop, and acknowledge it once it is committed."""
+
         def answer(stored: asyncio.Future[int]) -> None:
             if stored.cancelled():
                 return
             if error := stored.exception():
-                reason = (
-                    error
-                    if isinstance(error, RequestError)
-                    else Unavailable("the scheduler failed")
-                )
-                self._scheduler.agent_streams.drop(stream, reason)
+                if not isinstance(error, RequestError):
+                    error = Unavailable("the scheduler failed")
+                self._scheduler.agent_streams.drop(stream, error)
                 return
             position = position_message(self._scheduler.history.position)
             ack = rpc.StatusAck(sequence=batch.sequence, position=position)
@@ -172,7 +181,11 @@ class AgentService:
     def _report(
         self, field: str, reports: Sequence[rpc.StatusReport], caller: Caller, instance: str = ""
     ) -> asyncio.Future[int]:
-        """Gives how many were ignored. One about another's node is too, if a stream brings it."""
+        """Put reports in the loop's inbox. The future gives how many of them were ignored.
+
+        A report about another's node is ignored if a stream brings it, as `instance` shows.
+        Otherwise it fails the call.
+        """
         checks.batch(field, reports, least=0)
         for index, report in enumerate(reports):
             if not report.WhichOneof("state"):
@@ -193,6 +206,7 @@ class AgentService:
     async def _next(
         self, requests: AsyncIterator[rpc.SubscribeRequest]
     ) -> rpc.SubscribeRequest | None:
+        """The agent's next message, or None at the end. Raises Unavailable after a silent lease."""
         seconds = self._scheduler.agent_streams.leases.seconds
         try:
             async with asyncio.timeout(seconds):
@@ -202,6 +216,7 @@ class AgentService:
 
 
 def _is_foreign(step: Step, report: rpc.StatusReport, caller: Caller) -> bool:
+    """Whether a report is about a current attempt on a node that is not the caller's."""
     pod = step.engine.queries.pod_with_uid(report.uid)
     if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
         return False
@@ -209,6 +224,7 @@ def _is_foreign(step: Step, report: rpc.StatusReport, caller: Caller) -> bool:
 
 
 def _holder(step: Step, report: rpc.StatusReport) -> str:
+    """The agent instance that has the node of a report's pod, or "" if there is none."""
     pod = step.engine.queries.pod_with_uid(report.uid)
     return pod.node.agent_instance if pod and pod.node else ""
 
@@ -218,7 +234,7 @@ def _position(hello: rpc.Hello) -> Position:
 
 
 def _admit_hello(hello: rpc.Hello) -> set[str]:
-    """Returns the names of all its nodes."""
+    """Check a Hello, and return the names of all its nodes."""
     if not hello.instance_id:
         raise Invalid("hello.instance_id", "is required")
     checks.identifier("hello.instance_id", hello.instance_id)

@@ -1,4 +1,4 @@
-"""ExplainPod and dry runs: questions to the engine that change nothing."""
+"""ExplainPod and dry runs: queries of the engine, which change nothing."""
 
 from collections.abc import Callable, Sequence
 
@@ -49,7 +49,9 @@ def explained(step: Step, pod: Pod, page: NodePage, caller: Caller) -> Explanati
 def explainer(
     request: rpc.ExplainPodRequest, caller: Caller
 ) -> Callable[[Step], rpc.ExplainPodResponse]:
-    page, subject = node_page(request), _subject(request, caller)
+    """Check a request, and return the function that answers it in a step."""
+    page = node_page(request)
+    subject = _subject(request, caller)
     return lambda step: rpc.ExplainPodResponse(
         explanation=explained(step, subject(step), page, caller)
     )
@@ -58,6 +60,7 @@ def explainer(
 def dry_run(
     step: Step, submissions: Sequence[Submission], caller: Caller
 ) -> rpc.SubmitPodsResponse:
+    """The response to SubmitPods with `dry_run`: what would become of each pod."""
     response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
     outcomes = step.engine.queries.dry_run(submissions, step.now)
     for submission, (name, placement) in zip(submissions, outcomes, strict=True):
@@ -70,10 +73,11 @@ def dry_run(
 
 
 def _subject(request: rpc.ExplainPodRequest, caller: Caller) -> Callable[[Step], Pod]:
+    """Check the request's subject, and return a function that finds or makes the pod in a step."""
     if request.HasField("ref"):
-        ref = checks.pod_ref("ref", request.ref)
-        caller.require_namespace(ref[0])
-        return lambda step: step.engine.queries.pod(*ref)
+        namespace, name, uid = checks.pod_ref("ref", request.ref)
+        caller.require_namespace(namespace)
+        return lambda step: step.engine.queries.pod(namespace, name, uid)
     if not request.HasField("pod"):
         raise Invalid("subject", "give a ref or a pod")
     request.pod.metadata.name = ""

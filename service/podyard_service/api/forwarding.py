@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -25,23 +25,40 @@ Metadata = Iterable[tuple[str, str | bytes]]
 
 
 class LeaderError(RequestError):
-    """The leader's own refusal."""
+    """An error with which the leader has answered a forwarded call. Its code is passed on."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
         super().__init__(details)
         self.code = code
 
 
+class _Connection(NamedTuple):
+    """A channel, and the address of the leader that it leads to."""
+
+    address: str
+    channel: grpc.aio.Channel
+
+
 class Forwarder:
+    """Passes a follower's calls on to the leader.
+
+    Invariants:
+    - New calls go to the current leader, and a channel to an earlier one is soon closed.
+    - Of a call's metadata only `authorization` is passed on, with a mark that it was forwarded.
+    """
+
     def __init__(self, leadership: Leadership, dial: Callable[[str], grpc.aio.Channel]) -> None:
         self._leadership = leadership
         self._dial = dial
-        self._open: tuple[str, grpc.aio.Channel] | None = None
+        self._open: _Connection | None = None
         self._guards: set[asyncio.Task[None]] = set()
         self._closed = False
 
     def applies(self, metadata: Metadata) -> bool:
-        """A call is passed on only once, so two servers that disagree cannot bounce it."""
+        """Whether this server follows a leader, and the call has not been forwarded already.
+
+        A call is passed on only once, so two servers that disagree cannot bounce it.
+        """
         leadership = self._leadership
         if leadership.term or not leadership.leader or self._closed:
             return False
@@ -75,29 +92,31 @@ class Forwarder:
         self._closed = True
         await asyncio.gather(*self._guards)
 
-    def _channel(self) -> tuple[str, grpc.aio.Channel]:
+    def _channel(self) -> _Connection:
         address = self._leadership.leader
-        if self._open is None or self._open[0] != address:
-            self._open = address, self._dial(address)
+        if self._open is None or self._open.address != address:
+            self._open = _Connection(address, self._dial(address))
             guard = asyncio.create_task(self._close_when_replaced(self._open))
             self._guards.add(guard)
             guard.add_done_callback(self._guards.discard)
         return self._open
 
-    async def _close_when_replaced(self, opened: tuple[str, grpc.aio.Channel]) -> None:
-        """A frozen leader would leave its calls hanging."""
-        while self._leadership.leader == opened[0] and not self._closed:  # noqa: ASYNC110
+    async def _close_when_replaced(self, opened: _Connection) -> None:
+        """Close a channel once its server leads no more. A frozen one would leave calls hanging."""
+        while self._leadership.leader == opened.address and not self._closed:  # noqa: ASYNC110
             await asyncio.sleep(_LEADER_CHECK_SECONDS)
         if self._open is opened:
             self._open = None
-        await opened[1].close(None)
+        await opened.channel.close(None)
 
 
 def _passed_on(metadata: Metadata) -> tuple[tuple[str, str | bytes], ...]:
-    return *((key, value) for key, value in metadata if key == "authorization"), (_FORWARDED, "1")
+    credentials = [(key, value) for key, value in metadata if key == "authorization"]
+    return (*credentials, (_FORWARDED, "1"))
 
 
 def _translated(error: BaseException, address: str) -> BaseException:
+    """The error to raise for one that a forwarded call has met."""
     if isinstance(error, grpc.aio.AioRpcError):
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
             return Unavailable(f"the leader at {address} cannot answer: {error.details()}")

@@ -1,4 +1,4 @@
-"""Request ids as the worker keeps them."""
+"""Turns a request's id into the key under which the scheduler loop keeps its receipt."""
 
 import hashlib
 
@@ -10,7 +10,11 @@ from podyard_service.loop.receipts import IdempotencyKey
 def idempotency_key(
     caller: Caller, request_id: str, *fingerprint_fields: object
 ) -> IdempotencyKey | None:
-    """`fingerprint_fields` say what the request does. Its bytes differ between processes."""
+    """The key of a request, or None if the request has no id.
+
+    `fingerprint_fields` say what the request does, since its own bytes differ between processes.
+    Receipts store a hash of their repr, so a change to them breaks retries across an upgrade.
+    """
     if not request_id:
         return None
     checks.identifier("request_id", request_id)

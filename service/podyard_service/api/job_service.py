@@ -1,4 +1,4 @@
-"""JobService."""
+"""JobService. ListJobs reads the database; the other calls go through the scheduler loop."""
 
 import asyncio
 from typing import TypeVar
@@ -28,10 +28,13 @@ from podyard_storage.store import Store
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
 _HEAVY = 500  # about as costly as submitting this many pods
-_NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}  # as is a release
+# To change these on another's job, or to release it, a caller must be able to submit it.
+_NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}
 
 
 class JobService:
+    """The servicer of JobService."""
+
     def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
         self._scheduler = scheduler
         self._store = store
@@ -54,9 +57,9 @@ class JobService:
             return response
 
         names = [(each.metadata.namespace, each.metadata.name) for each in request.jobs]
-        idempotency = (
-            None if request.dry_run else idempotency_key(caller, request.request_id, "jobs", names)
-        )
+        idempotency = None
+        if not request.dry_run:
+            idempotency = idempotency_key(caller, request.request_id, "jobs", names)
         return await self._scheduler.call_once(
             submit, rpc.SubmitJobsResponse, idempotency, 10 * len(names)
         )
@@ -85,12 +88,14 @@ class JobService:
         page = await asyncio.to_thread(self._store.list_jobs, prefix, after, size)
         position = position or page.position
         response = rpc.ListJobsResponse(position=paging.position_message(position))
-        more, used = page.more, 0
+        more = page.more
+        used = 0
         for row in page.rows:
             if used > paging.PAGE_BYTES:
                 more = True
                 break
-            after, job = row.key, job_pb2.Job.FromString(row.data)
+            after = row.key
+            job = job_pb2.Job.FromString(row.data)
             in_phase = not request.phases or job.status.phase in request.phases
             if in_phase and selector.matches(job.metadata.labels):
                 censor_job(caller, job)
@@ -122,7 +127,8 @@ class JobService:
     async def explain_job(
         self, request: rpc.ExplainJobRequest, caller: Caller
     ) -> rpc.ExplainJobResponse:
-        ref, page = _ref(request.job, caller), node_page(request)
+        ref = _ref(request.job, caller)
+        page = node_page(request)
 
         def explain(step: Step) -> rpc.ExplainJobResponse:
             queries = step.engine.queries
@@ -148,7 +154,8 @@ class JobService:
         reason: Reason,
         kind: type[_Ended],
     ) -> _Ended:
-        ref, grace = _ref(request.job, caller), checks.grace(request)
+        ref = _ref(request.job, caller)
+        grace = checks.grace(request)
 
         def end(step: Step) -> _Ended:
             job = step.engine.queries.job(*ref)
@@ -180,6 +187,7 @@ class JobService:
 
 
 def _ref(ref: rpc.JobRef, caller: Caller) -> tuple[str, str, str]:
+    """Check a reference to a job and the caller's access. Returns its namespace, name and uid."""
     checks.name("job.name", ref.name)
     namespace = checks.namespace("job.namespace", ref.namespace)
     caller.require_namespace(namespace)

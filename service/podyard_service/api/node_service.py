@@ -1,4 +1,4 @@
-"""NodeService."""
+"""NodeService: registers, changes, reads, drains and deletes nodes."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -19,6 +19,8 @@ from podyard_storage.store import Store
 
 
 class NodeService:
+    """The servicer of NodeService."""
+
     def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
         self._scheduler = scheduler
         self._store = store
@@ -69,12 +71,14 @@ class NodeService:
         page = await asyncio.to_thread(self._store.list_nodes, after, size)
         position = position or page.position
         response = rpc.ListNodesResponse(position=paging.position_message(position))
-        more, used = page.more, 0
+        more = page.more
+        used = 0
         for row in page.rows:
             if used > paging.PAGE_BYTES:
                 more = True
                 break
-            after, node = row.name, node_pb2.Node.FromString(row.data)
+            after = row.name
+            node = node_pb2.Node.FromString(row.data)
             if caller.has_node(row.name) and selector.matches(node.metadata.labels):
                 response.nodes.append(node)
                 used += len(row.data)
@@ -87,11 +91,12 @@ class NodeService:
         return response
 
     def _fill_requested_from_store(self, nodes: Sequence[node_pb2.Node]) -> None:
-        """For a server that has no engine. It reads every pod."""
+        """Fill in `status.requested` on a server that has no engine. This reads every pod."""
         held: defaultdict[str, Counter[str]] = defaultdict(Counter)
         requests = cache(lambda data: Template.parse(data).resources.requests)
-        names = nodes[0].metadata.name, nodes[-1].metadata.name
-        for name, data, pods in self._store.bound_templates(*names):
+        first = nodes[0].metadata.name
+        last = nodes[-1].metadata.name
+        for name, data, pods in self._store.bound_templates(first, last):
             held[name].update({resource: pods * each for resource, each in requests(data).items()})
         for node in nodes:
             for resource in node.status.allocatable:

@@ -1,4 +1,4 @@
-"""ObjectService."""
+"""ObjectService: applies, reads and deletes the objects other than pods, jobs and nodes."""
 
 import asyncio
 
@@ -19,6 +19,8 @@ COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their s
 
 
 class ObjectService:
+    """The servicer of ObjectService."""
+
     def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
         self._store = store
         self._scheduler = scheduler
@@ -27,8 +29,9 @@ class ObjectService:
         self, request: rpc.ApplyObjectsRequest, caller: Caller
     ) -> rpc.ApplyObjectsResponse:
         messages = admit_objects(request.objects)
-        for message in () if caller.is_admin else messages:
-            _require_own(caller, Key.of(message))
+        if not caller.is_admin:
+            for message in messages:
+                _require_own(caller, Key.of(message))
         outcomes = await self._scheduler.call(
             lambda step: step.engine.apply_objects(messages, step.now, request.dry_run),
             len(messages),
@@ -61,12 +64,14 @@ class ObjectService:
         page = await asyncio.to_thread(self._store.list_objects, prefix, after, size)
         position = position or page.position
         response = rpc.ListObjectsResponse(position=paging.position_message(position))
-        more, used = page.more, 0
+        more = page.more
+        used = 0
         for row in page.rows:
             if used > paging.PAGE_BYTES:
                 more = True
                 break
-            after, wrapper = row.key, objects_pb2.Object.FromString(row.data)
+            after = row.key
+            wrapper = objects_pb2.Object.FromString(row.data)
             if selector.matches(unwrapped(wrapper).metadata.labels):
                 censor_object(caller, wrapper)
                 response.objects.append(wrapper)
@@ -112,6 +117,7 @@ def _prefixes(request: rpc.ListObjectsRequest, caller: Caller, after: str) -> li
 
 
 def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:
+    """Fill in the status of a disruption budget or a queue, and return the same message."""
     if shown.HasField("pod_disruption_budget"):
         budget = shown.pod_disruption_budget
         budget.status.CopyFrom(step.engine.queries.budget_status(budget))

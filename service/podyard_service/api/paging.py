@@ -22,11 +22,12 @@ def page_size(asked: int) -> int:
 
 
 def write_token(last: int | str, position: Position) -> str:
-    return base64.urlsafe_b64encode(json.dumps([last, *position]).encode()).decode()
+    text = json.dumps([last, position.term, position.revision])
+    return base64.urlsafe_b64encode(text.encode()).decode()
 
 
 def read_token(token: str, first: _Key) -> tuple[_Key, Position | None]:
-    """The key to go on after, which is `first` for no token."""
+    """The key to go on after, and the first page's position. With no token, `first` and None."""
     if not token:
         return first, None
     try:

@@ -1,4 +1,4 @@
-"""PodService. Changes go through the worker; reads come straight from the database."""
+"""PodService. Changes go through the scheduler loop; gets and lists read the database."""
 
 import asyncio
 import math
@@ -32,13 +32,15 @@ _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
 _QUEUE_NAMES = {number: str(name) for name, number in QUEUE_NUMBERS.items()}
 _EXPLAIN_WEIGHT = 500  # it costs about as much as submitting this many pods
 _STOPPED_BYTES = 8 * 2**20
-_WHOLE_STEP = 10_000
+_WHOLE_STEP = 10_000  # a weight after which a step takes no other call
 _LOG_CHUNK_BYTES = 256 * 1024
 _LOG_WAIT_SECONDS = 5.0
 _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
 
 
 class PodService:
+    """The servicer of PodService. `routing` calls its methods, once it knows the caller."""
+
     def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
         self._scheduler = scheduler
         self._store = store
@@ -47,6 +49,12 @@ class PodService:
     async def submit_pods(
         self, request: rpc.SubmitPodsRequest, caller: Caller
     ) -> rpc.SubmitPodsResponse:
+        """Admit pods, and have the scheduler loop create them, all or none.
+
+        Admission needs no step, and runs here. `SchedulerLoop.call_once` then puts `submit` in the
+        inbox, and `StepRunner.run_step` calls it. The response comes back after that step's commit,
+        which may also have bound the pods.
+        """
         submissions = await self._admission.admit(request.pods, caller.name, caller.account)
         parsed_specs = entitlements.specs_to_check(caller, submissions)
         for parsed in parsed_specs:
@@ -93,7 +101,8 @@ class PodService:
         return response
 
     async def list_pods(self, request: rpc.ListPodsRequest, caller: Caller) -> rpc.ListPodsResponse:
-        where, selector = _filter(request, caller), checks.selector("selector", request.selector)
+        where = _filter(request, caller)
+        selector = checks.selector("selector", request.selector)
         size = paging.page_size(request.page_size)
         after, position = paging.read_token(request.page_token, 0)
         restricted = (caller.is_submitter and not where.namespace) or (
@@ -108,7 +117,8 @@ class PodService:
             if not selector or selector.matches(pod_pb2.Pod.FromString(data).metadata.labels)
         }
         response = rpc.ListPodsResponse(position=paging.position_message(position))
-        more, used = page.more, 0
+        more = page.more
+        used = 0
         for row in page.rows:
             if len(response.pods) == size or used > paging.PAGE_BYTES:
                 more = True
@@ -121,8 +131,9 @@ class PodService:
             if (template := templates.get(row.template_id)) is not None:
                 fill_pod(response.pods.add(), row, template)
                 used += len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
-        for pod in () if caller.is_admin else response.pods:
-            censor_pod(caller, pod)
+        if not caller.is_admin:
+            for pod in response.pods:
+                censor_pod(caller, pod)
         if more:
             response.next_page_token = paging.write_token(after, position)
         return response
@@ -130,15 +141,16 @@ class PodService:
     async def update_pod(
         self, request: rpc.UpdatePodRequest, caller: Caller
     ) -> rpc.UpdatePodResponse:
-        ref, new_priority = checks.pod_ref("pod", request.pod), request.HasField("rank")
-        caller.require_namespace(ref[0])
+        namespace, name, uid = checks.pod_ref("pod", request.pod)
+        caller.require_namespace(namespace)
+        new_priority = request.HasField("rank")
         if not new_priority and not request.HasField("tolerations"):
             raise Invalid("", "give a priority, a priority_class_name or tolerations")
 
         checks.at_most("tolerations.items", request.tolerations.items, checks.MAX_LABELS)
 
         def update(step: Step) -> rpc.UpdatePodResponse:
-            pod = step.engine.queries.pod(*ref)
+            pod = step.engine.queries.pod(namespace, name, uid)
             template = updated(pod.template.data, request)
             entitlements.require_adoption(caller, template.parsed, step.engine.queries.objects())
             if new_priority:
@@ -149,7 +161,7 @@ class PodService:
             return rpc.UpdatePodResponse()
 
         fingerprint_fields = (
-            ref,
+            (namespace, name, uid),
             request.priority,
             request.priority_class_name,
             str(request.tolerations),
@@ -184,6 +196,7 @@ class PodService:
         cause: Cause,
         kind: type[_Stopped],
     ) -> _Stopped:
+        """Cancel or delete the pods that a request names, or that its selector matches."""
         targets = request.targets
         grace = checks.grace(request)
         checks.batch("targets.pods", targets.pods, least=0)
@@ -195,7 +208,7 @@ class PodService:
             checks.pod_ref(at, ref, namespace)
             for at, ref in each_of("targets.pods", targets.pods, checks.MAX_BATCH)
         ]
-        for each in {ref[0] for ref in refs} or {namespace}:
+        for each in {its_namespace for its_namespace, _, _ in refs} or {namespace}:
             caller.require_namespace(each)
 
         rest: deque[Pod] = deque()
@@ -234,24 +247,25 @@ class PodService:
         response = await self._scheduler.call(begin, _WHOLE_STEP)
         while rest:
             await self._scheduler.call(stop_more, _WHOLE_STEP)
-        return (
-            await self._scheduler.call_once(lambda step: response, kind, idempotency)
-            if idempotency
-            else response
-        )
+        if idempotency:
+            return await self._scheduler.call_once(lambda step: response, kind, idempotency)
+        return response
 
     async def read_logs(
         self, request: rpc.ReadLogsRequest, caller: Caller
     ) -> AsyncGenerator[rpc.ReadLogsResponse]:
-        ref = checks.pod_ref("pod", request.pod)
-        caller.require_namespace(ref[0])
+        """Stream the output of an attempt, which is fetched in chunks from its node's agent."""
+        namespace, name, uid = checks.pod_ref("pod", request.pod)
+        caller.require_namespace(namespace)
         checks.between("attempt", request.attempt, 0, 2**31 - 1)
         checks.between("offset", request.offset, 0, 2**62)
         ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
         ask.wait_seconds = _LOG_WAIT_SECONDS if request.follow else 0
-        # Asked through the worker, so that the request reaches the agent after the Bind.
+        # This goes through the loop, so that the request reaches the agent after the Bind.
         ask.uid, ask.attempt, node = await self._scheduler.call(
-            lambda step: _find_attempt(step, ref, request.attempt)
+            lambda step: _find_attempt(
+                step, step.engine.queries.pod(namespace, name, uid), request.attempt
+            )
         )
         while True:
             stream = self._scheduler.agent_streams.serving.get(node)
@@ -259,7 +273,9 @@ class PodService:
                 raise Unavailable(f"the agent of node {node} is not connected")
             chunk = await stream.read_log(ask)
             if chunk.error:
-                raise NotFound(f"node {node} has no output of pod {ref[0]}/{ref[1]}: {chunk.error}")
+                raise NotFound(
+                    f"node {node} has no output of pod {namespace}/{name}: {chunk.error}"
+                )
             if chunk.data:
                 yield rpc.ReadLogsResponse(
                     data=chunk.data, offset=chunk.offset, attempt=ask.attempt
@@ -270,6 +286,7 @@ class PodService:
 
 
 def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
+    """Check a request to list pods, and return what the database can filter by."""
     if namespace := request.namespace:
         caller.require_namespace(checks.namespace("namespace", namespace))
     elif len(caller.namespaces) == 1:
@@ -294,9 +311,8 @@ def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
     )
 
 
-def _find_attempt(step: Step, ref: tuple[str, str, str], number: int) -> tuple[str, int, str]:
-    """The uid, number and node of the attempt."""
-    pod = step.engine.queries.pod(*ref)
+def _find_attempt(step: Step, pod: Pod, number: int) -> tuple[str, int, str]:
+    """The pod's uid, and the number and node of an attempt. Number 0 means the last."""
     if not pod.attempts:
         raise WrongState(f"pod {pod} has not been bound to a node, so it has no output")
     for attempt in reversed(pod.attempts):

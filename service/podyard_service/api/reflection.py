@@ -16,12 +16,14 @@ _STANDARD = (
 
 
 def add_reflection(server: grpc.aio.Server, services: Sequence[ServiceDescriptor]) -> None:
-    """Python's stubs leave the JSON names out, and grpcurl would then print snake case.
+    """Serve gRPC reflection, from copies of the descriptors that state their JSON names.
 
-    So it serves copies that state them, as the proto files do once they are compiled.
+    Compiled proto files state them, but Python's stubs leave them out, and grpcurl would then print
+    snake case.
     """
     described = (*services, *_STANDARD)
-    pool, added = DescriptorPool(), set[str]()
+    pool = DescriptorPool()
+    added: set[str] = set()
 
     def add(file: FileDescriptor) -> None:
         if file.name not in added:

@@ -64,7 +64,9 @@ class Middleware(NamedTuple):
 def add_service(
     server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, middleware: Middleware
 ) -> None:
-    """`servicer` has a method in snake case for each RPC, which takes (request, caller).
+    """Serve each RPC of a service with a method of `servicer`.
+
+    `servicer` has a method in snake case for each RPC, which takes (request, caller).
 
     A streamed request is an async iterator. A streamed response is an async generator of messages,
     or of bytes that are serialised already.
@@ -106,8 +108,11 @@ def _needs_leader(method: MethodDescriptor, request: Callable[[], Message]) -> b
 def _handler(
     method: MethodDescriptor, serve: Callable[..., Any], middleware: Middleware
 ) -> "grpc.RpcMethodHandler[Any, Any]":
+    """The gRPC handler of one RPC: it authenticates, forwards or serves, and maps errors."""
     request_type = message_factory.GetMessageClass(method.input_type)
-    keyring, streams, forwarder = middleware
+    keyring = middleware.keyring
+    streams = middleware.streams
+    forwarder = middleware.forwarder
     path = f"/{method.containing_service.full_name}/{method.name}"
     rpc = f"{method.containing_service.name}.{method.name}"
     of_agent = method.containing_service.name == "AgentService"
@@ -150,8 +155,10 @@ def _handler(
             caller = await authenticate(metadata)
             if forwards(data, metadata):
                 source = forwarder.stream(path, data, metadata)
+            elif method.client_streaming:
+                source = serve(parse_each(data), caller)
             else:
-                source = serve(parse_each(data) if method.client_streaming else parse(data), caller)
+                source = serve(parse(data), caller)
             async with streams.held(caller, of_agent), aclosing(source) as responses:
                 async for each in responses:
                     try:
@@ -173,7 +180,8 @@ def _handler(
 def status_of(call: str, error: Exception) -> tuple[grpc.StatusCode, str]:
     """What a caller is told of an error. One that is not meant for callers is logged."""
     for kind in type(error).__mro__:
-        if code := error.code if isinstance(error, LeaderError) else _CODES.get(kind):
+        code = error.code if isinstance(error, LeaderError) else _CODES.get(kind)
+        if code:
             return code, str(error).encode()[:_DETAIL_BYTES].decode(errors="ignore")
     _log.error("%s failed", call, exc_info=error)
     return grpc.StatusCode.INTERNAL, "the server failed; its log has the details"

@@ -16,13 +16,23 @@ _KINDS = {True: "agents", False: "watches and logs"}
 
 
 class Streams:
+    """The open streaming calls of all services, counted by kind and by caller.
+
+    Invariants:
+    - Each stream inside `held` counts once, and neither kind has more than MAX_STREAMS.
+    """
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._open: dict[Caller, set[asyncio.Timeout]] = {}
 
     @asynccontextmanager
     async def held(self, caller: Caller, of_agent: bool) -> AsyncIterator[None]:
-        """Enter it without a pause after identifying the caller, or a revocation could slip by."""
+        """Count the block as a stream of the caller, and end it if the caller's token goes.
+
+        Enter it without a pause after identifying the caller, or a revocation could slip by. Raises
+        Exhausted at a limit.
+        """
         kind = _KINDS[of_agent]
         if self._counts[kind] >= MAX_STREAMS:
             raise Exhausted(f"this server has {MAX_STREAMS} streams of {kind}, which is its limit")
@@ -51,5 +61,6 @@ class Streams:
         return self._counts[_KINDS[of_agent]]
 
     def end(self, caller: Caller) -> None:
+        """End all the streams of a caller whose token is gone."""
         for scope in self._open.pop(caller, ()):
             scope.reschedule(0)

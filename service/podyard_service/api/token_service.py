@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 
 
 class TokenService:
+    """The servicer of TokenService."""
+
     def __init__(self, keyring: Keyring) -> None:
         self._keyring = keyring
 
@@ -49,7 +51,8 @@ class TokenService:
         self, request: rpc.ListTokensRequest, caller: Caller
     ) -> rpc.ListTokensResponse:
         after, _ = paging.read_token(request.page_token, "")
-        size, used = paging.page_size(request.page_size), 0
+        size = paging.page_size(request.page_size)
+        used = 0
         response = rpc.ListTokensResponse()
         for row in await self._keyring.all():
             if row.name <= after:
@@ -58,7 +61,8 @@ class TokenService:
                 response.next_page_token = paging.write_token(after, Position("", 0))
                 break
             response.tokens.append(token_of(row))
-            after, used = row.name, used + len(row.data)
+            after = row.name
+            used += len(row.data)
         return response
 
     async def revoke_token(
@@ -72,7 +76,7 @@ class TokenService:
 
 
 def _admit(token: rpc.Token) -> None:
-    """Also sets what only the server may."""
+    """Check a new token, and set the fields that only the server may."""
     token.ClearField("server")
     token.create_time.GetCurrentTime()
     checks.name("name", token.name)

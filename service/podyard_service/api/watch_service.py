@@ -1,4 +1,4 @@
-"""WatchService."""
+"""WatchService: streams committed events from the `History`."""
 
 import asyncio
 import time
@@ -16,11 +16,13 @@ from podyard_storage.records import Position
 
 BOOKMARK_SECONDS = 5.0
 
-_CROWD = 200
+_CROWD = 200  # watchers
 _PAUSE_SECONDS_PER_WATCHER = 100e-6
 
 
 class WatchService:
+    """The servicer of WatchService. It counts its watchers, so that a crowd can be paced."""
+
     def __init__(self, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
         self._watchers = 0
@@ -28,12 +30,13 @@ class WatchService:
     async def watch(
         self, request: rpc.WatchRequest, caller: Caller
     ) -> AsyncGenerator[rpc.WatchResponse | bytes]:
-        event_filter, history = _EventFilter(request, caller), self._scheduler.history
+        event_filter = _EventFilter(request, caller)
+        history = self._scheduler.history
         position = history.position
         if request.HasField("after"):
             position = Position(request.after.term, request.after.revision)
             if not history.holds(position):
-                # A read can see a commit a moment before the worker publishes it.
+                # A read can see a commit a moment before the loop publishes it.
                 await self._scheduler.catch_up()
             history.require(position)
         yield rpc.WatchResponse(position=position_message(position))
@@ -45,7 +48,8 @@ class WatchService:
                     position, sent + BOOKMARK_SECONDS - time.monotonic()
                 ):
                     history.sending[event_filter] = page.created_at
-                    after, position = position.revision, Position(history.position.term, page.last)
+                    after = position.revision
+                    position = Position(history.position.term, page.last)
                     if event_filter.covers(page, after):
                         yield page.data + _response(caller, [], position).SerializeToString()
                     elif events := list(event_filter.among(page, after, self._watchers > _CROWD)):
@@ -67,9 +71,11 @@ class WatchService:
 
 
 def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rpc.WatchResponse:
-    """It holds copies: the events themselves are shared with every other watcher."""
+    """A response with censored copies of the events, which all watchers share."""
     response = rpc.WatchResponse(events=events, position=position_message(position))
-    for event in () if caller.is_admin else response.events:
+    if caller.is_admin:
+        return response
+    for event in response.events:
         if event.HasField("pod"):
             censor_pod(caller, event.pod)
         elif event.HasField("job"):
@@ -80,6 +86,8 @@ def _response(caller: Caller, events: list[rpc.Event], position: Position) -> rp
 
 
 class _EventFilter:
+    """The events that one watch asks for and may see. Making one checks the request."""
+
     def __init__(self, request: rpc.WatchRequest, caller: Caller) -> None:
         checks.at_most("kinds", request.kinds, checks.MAX_TERMS)
         for kind in request.kinds:
@@ -113,6 +121,7 @@ class _EventFilter:
         return whole and page.kinds <= self._kinds
 
     def among(self, page: Page, after: int, crowded: bool) -> Iterable[rpc.Event]:
+        """The page's events that pass, and whose revisions are above `after`."""
         # Finding a page's kinds is one more pass over it, which only many watchers repay.
         if crowded and self._kinds.isdisjoint(page.kinds):
             return ()

@@ -15,12 +15,20 @@ _LOG_ANSWER_SECONDS = 15
 
 
 class AgentStream:
-    """`send` never waits, so that no agent can hold up the worker."""
+    """The outbox of one agent's Subscribe call, and its open requests for logs.
+
+    `DecisionBatch.send` fills the outbox, and `AgentService.subscribe` empties it.
+
+    Invariants:
+    - `send` never waits, so that no agent can hold up the scheduler loop.
+    - Messages are received in the order in which they were sent.
+    - A closed stream stays closed, its outbox is empty, and `closed` is the first reason given.
+    """
 
     def __init__(self, instance: str, sequence: int = 0) -> None:
-        self.instance = instance
-        self.sequence = sequence
-        self.heard = time.monotonic()
+        self.instance = instance  # the id of the agent's process
+        self.sequence = sequence  # higher for each later stream of that instance
+        self.heard = time.monotonic()  # when the agent's last message came
         self.node_names: set[str] = set()
         self.closed: RequestError | None = None
         self._outbox: deque[tuple[bytes, float]] = deque()  # with the time of sending
@@ -31,21 +39,24 @@ class AgentStream:
         self._log_answers: dict[int, asyncio.Future[agent.LogChunk]] = {}
 
     def send(self, *messages: agent.SubscribeResponse) -> None:
+        """Put messages in the outbox, or close the stream if the agent is too far behind."""
         if self.closed:
             return
         if self._backlog > self._allowed:
             self.close(Overrun("the agent reads too slowly; subscribe again"))
             return
-        before, now = self._backlog, time.monotonic()
+        before = self._backlog
+        now = time.monotonic()
         for message in messages:
-            self._outbox.append((data := message.SerializeToString(), now))
+            data = message.SerializeToString()
+            self._outbox.append((data, now))
             self._backlog += len(data)
         # One burst, however large, is no sign of a slow reader.
         self._allowed = max(self._allowed, BACKLOG_BYTES + self._backlog - before)
         self._ready.set()
 
     async def receive(self) -> bytes:
-        """The next SubscribeResponse, serialised. Raises the reason once the link is closed."""
+        """The next SubscribeResponse, serialised. Raises the reason once the stream is closed."""
         while not self._outbox:
             if self.closed:
                 raise self.closed
@@ -58,7 +69,10 @@ class AgentStream:
 
     def lag(self) -> float:
         """For how many seconds the oldest message has waited."""
-        return time.monotonic() - self._outbox[0][1] if self._outbox else 0.0
+        if not self._outbox:
+            return 0.0
+        _, sent_at = self._outbox[0]
+        return time.monotonic() - sent_at
 
     def close(self, reason: RequestError) -> None:
         if self.closed:
@@ -71,6 +85,7 @@ class AgentStream:
                 answer.set_exception(Unavailable("the node's agent went away"))
 
     async def read_log(self, request: agent.LogRequest) -> agent.LogChunk:
+        """Ask the agent for a chunk of a pod's output, and wait for it. Raises Unavailable."""
         if self.closed:
             raise Unavailable("the node's agent went away")
         request.id = next(self._log_ids)

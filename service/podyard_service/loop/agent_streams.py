@@ -17,17 +17,26 @@ from podyard_service.loop.leases import Leases
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Position
 
-Held = Collection[tuple[str, int]]
+Held = Collection[tuple[str, int]]  # the uid and number of each attempt that an agent has
 
 
 class AgentStreams:
+    """The open streams of agents, by the nodes that they serve.
+
+    A stream claims its nodes in the step that applies its Hello, and serves them from its welcome,
+    which follows that step's commit.
+
+    Invariants:
+    - At most one stream claims a node, and a stream's `node_names` are exactly its claims.
+    - A stream in `serving` also has the claim, and got the whole state before any other decision.
+    """
+
     def __init__(self, lease_seconds: float) -> None:
         self.leases = Leases(lease_seconds)
-        self.serving: dict[str, AgentStream] = {}  # by node name; these get each commit's orders
-        self._claims: dict[
-            str, AgentStream
-        ] = {}  # the same, and those whose Hello is being committed
-        self._retired: dict[str, AgentStream] = {}
+        # These three are by node name.
+        self.serving: dict[str, AgentStream] = {}  # they get each commit's decisions
+        self._claims: dict[str, AgentStream] = {}  # also those whose Hello is being committed
+        self._retired: dict[str, AgentStream] = {}  # of the nodes that this step deletes
         self._streams: set[AgentStream] = set()
 
     def check_free(self, engine: Engine, stream: AgentStream, names: Iterable[str]) -> None:
@@ -53,6 +62,7 @@ class AgentStreams:
                     )
 
     def claim(self, stream: AgentStream, names: Collection[str]) -> None:
+        """Give nodes to a stream that has passed `check_free`, and drop their earlier streams."""
         for holder in {self._claims[name] for name in names if name in self._claims} - {stream}:
             self.drop(holder, Replaced("the agent has opened a newer stream"))
         if not stream.closed:
@@ -85,15 +95,18 @@ class AgentStreams:
         )
         stream.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(stream.node_names, stream))
-        decisions, unwanted = DecisionBatch(self.serving, dict.fromkeys(gone, stream)), set(held)
+        decisions = DecisionBatch(self.serving, dict.fromkeys(gone, stream))
+        unwanted = set(held)
         for name in stream.node_names:
             for pod in engine.queries.nodes()[name].pods:
-                attempt, row, message = pod.attempts[-1], to_row(pod), pod_pb2.Pod()
+                attempt = pod.attempts[-1]
                 unwanted.discard((pod.uid, attempt.number))
                 # An attempt that is to stop is not started first; the agent reports it as ended.
                 if attempt.eviction:
                     decisions.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
                     continue
+                row = to_row(pod)
+                message = pod_pb2.Pod()
                 fill_pod(message, row, pod.template.data)
                 size = len(pod.template.data) + len(row.attempts) + POD_STATUS_BYTES
                 decisions.bind(pod, message, size)
@@ -108,7 +121,7 @@ class AgentStreams:
         decisions.send(at)
 
     def retire(self, name: str) -> None:
-        """The node is deleted in this step."""
+        """Take a node that this step deletes from its stream. The commit tells the agent."""
         self.leases.served(name)
         served = self.serving.pop(name, None)
         if stream := self._claims.pop(name, None):
@@ -119,15 +132,17 @@ class AgentStreams:
                 self.drop(stream, NotFound(f"node {name} was deleted"))
 
     def decisions(self) -> DecisionBatch:
-        """For the step that is about to be committed."""
-        retired, self._retired = self._retired, {}
+        """An empty batch for the step that is about to be committed."""
+        retired = self._retired
+        self._retired = {}
         return DecisionBatch(self.serving, retired)
 
     def lag(self) -> float:
-        """That of the slowest stream, in seconds."""
+        """The lag of the slowest stream, in seconds."""
         return max((stream.lag() for stream in self._streams), default=0.0)
 
     def drop(self, stream: AgentStream, reason: RequestError) -> None:
+        """Close a stream. Its nodes' leases run from when the agent was last heard."""
         stream.close(reason)
         self._streams.discard(stream)
         for name in stream.node_names:

@@ -1,4 +1,4 @@
-"""Running totals of the worker's steps, for /metrics. They outlast any one engine."""
+"""Running totals of the loop's steps, for /metrics. They outlast any one engine."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -13,12 +13,15 @@ _BIND_SECONDS = (*_COMMIT_SECONDS, 30, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 
 
 class Histogram:
+    """Counts of values in buckets, and their sum, as Prometheus wants them."""
+
     def __init__(self, bounds: Iterable[float]) -> None:
         self.bounds = (*bounds, math.inf)
         self.counts = [0] * len(self.bounds)  # of the values above one bound and up to the next
         self.sum = 0.0
 
     def add(self, values: list[float]) -> None:
+        """Count the values. This sorts the list in place."""
         values.sort()
         self.sum += sum(values)
         done = 0
@@ -30,9 +33,14 @@ class Histogram:
 
 
 class Counters:
-    """A metrics library takes a lock for each value, and a bind would bring three.
+    """The counters and histograms of tries, binds, preemptions and commits.
 
-    So a whole step's values are sorted into buckets at once, and the library sees only the totals.
+    A metrics library takes a lock for each value, and a bind would bring three. So a whole step's
+    values are sorted into buckets at once, and the library sees only the totals.
+
+    Invariants:
+    - No count ever falls.
+    - Tries, binds and preemptions count only once their step is committed.
     """
 
     def __init__(self, profiles: Iterable[str]) -> None:
@@ -48,7 +56,7 @@ class Counters:
         self.commit_failures = 0
 
     def count(self, changes: Changes, try_seconds: Sequence[float], now: float) -> None:
-        """For a step that is committed. `try_seconds` go with `changes.tries`, one to each."""
+        """Add a step that is committed. `try_seconds` go with `changes.tries`, one to each."""
         alike: dict[tuple[str, TryResult | None, int], list[float]] = defaultdict(list)
         for key, seconds in zip(changes.tries, try_seconds, strict=True):
             alike[key].append(seconds)

@@ -19,7 +19,15 @@ _EVICT_BYTES = 512
 
 
 class DecisionBatch:
-    """Orders for a node with no stream are dropped: a new stream starts from the whole state."""
+    """The Binds and Evicts of one commit, or of one welcome, in messages for each stream.
+
+    `Journal` fills it before the commit, and `StepRunner` calls `send` after. Decisions for a node
+    with no stream are dropped: a new stream starts from the whole state.
+
+    Invariants:
+    - Nothing reaches a stream before `send`.
+    - A message passes MESSAGE_BYTES, by estimate, only if it holds a single decision.
+    """
 
     def __init__(
         self, streams: Mapping[str, AgentStream], retired: Mapping[str, AgentStream]
@@ -32,7 +40,9 @@ class DecisionBatch:
         self._bytes: dict[AgentStream, int] = {}
 
     def bind(self, pod: Pod, message: pod_pb2.Pod, size: int) -> None:
-        attempt, job = pod.attempts[-1], pod.shape.job
+        """Add a Bind of the pod's last attempt. `size` estimates the bytes of `message`."""
+        attempt = pod.attempts[-1]
+        job = pod.shape.job
         if stream := self._streams.get(attempt.node_name):
             gang = self._membership(job) if job and job.is_gang else b""
             bind = self._batch(stream, size + len(gang)).binds.add()
@@ -43,7 +53,7 @@ class DecisionBatch:
                 bind.gang.rank = pod.index
 
     def _membership(self, job: Job) -> bytes:
-        """What all members share."""
+        """The part of a Membership that all members of a gang share, serialised."""
         if job not in self._gangs:
             peers = [""] * job.size
             for pod in job.live_pods:
@@ -58,6 +68,7 @@ class DecisionBatch:
         return self._gangs[job]
 
     def evict(self, evict: Evict, now: float) -> None:
+        """Add an Evict for the stream that serves the attempt's node, if there is one."""
         if stream := self._streams.get(evict.node_name) or self._retired.get(evict.node_name):
             self.evict_on(stream, evict, now)
 
@@ -67,6 +78,10 @@ class DecisionBatch:
         fill_eviction(message.eviction, evict.eviction)
 
     def send(self, position: Position) -> None:
+        """Stamp the messages with a committed position, and put them in their streams' outboxes.
+
+        `AgentService.subscribe` takes them from there, through `AgentStream.receive`.
+        """
         for name, stream in self._retired.items():
             self._batch(stream, _EVICT_BYTES).removed_nodes.append(name)
         for stream, batches in self._batches.items():
@@ -76,6 +91,7 @@ class DecisionBatch:
             stream.send(*batches)
 
     def _batch(self, stream: AgentStream, size: int) -> agent.Decisions:
+        """The stream's last message, or a new one if that lacks room for `size` bytes."""
         used = self._bytes.get(stream, MESSAGE_BYTES) + size
         if used > MESSAGE_BYTES:
             self._batches.setdefault(stream, []).append(agent.SubscribeResponse())

@@ -1,10 +1,10 @@
-"""Why the worker cannot serve a caller, though the request itself is sound."""
+"""Why the scheduler loop cannot serve a caller, though the request itself is sound."""
 
 from podyard_service.engine.errors import RequestError
 
 
 class Unavailable(RequestError):
-    """Try again. A change may or may not have been committed."""
+    """The server cannot answer now, so try again. A change may or may not have been committed."""
 
 
 class Overrun(RequestError):

@@ -1,4 +1,4 @@
-"""Puts the engine's questions to extenders, in kube-scheduler's HTTP protocol."""
+"""Sends the engine's requests to extenders, in kube-scheduler's HTTP protocol."""
 
 import asyncio
 import json
@@ -23,22 +23,30 @@ from podyard_service.loop.rows import MANIFEST_COPY, fill_pod, to_row
 _SCALE = 10  # extenders score from 0 to 10, and plugins outside a Policy from 0 to 100
 _SCORE_LIMIT = 2**31
 _REASON_LENGTH = 200
+_MAX_ENCODED_NODES = 100_000
 
 _log = logging.getLogger(__name__)
 
 
 class ExtenderCalls:
-    """Keys are sent in lower camel case and read in any case, as Go's decoder reads them."""
+    """Turns an ExtenderRequest into filter, prioritize or preempt calls, and reads the answers.
+
+    Keys are sent in lower camel case and read in any case, as Go's decoder reads them.
+    """
 
     def __init__(self) -> None:
         self._http = ExtenderHttp()
-        self._encoded: dict[str, tuple[int, str]] = {}  # each node's revision and JSON
+        # Each node's revision and JSON. Several threads use it at once, which `Cache` cannot bear.
+        self._encoded: dict[str, tuple[int, str]] = {}
 
     async def close(self) -> None:
         await self._http.close()
 
     def start(self, request: ExtenderRequest) -> Coroutine[None, None, ExtenderResult]:
-        """Reads the question's live records at once, and calls when awaited."""
+        """Copy the request's live records at once, and return a coroutine that makes the calls.
+
+        A failure becomes the result's `error`.
+        """
         pod = _message(request.pod)
         if request.candidates:
             candidates = {
@@ -52,7 +60,9 @@ class ExtenderCalls:
     async def _place(
         self, extenders: ExtenderSet, pod: pod_pb2.Pod, nodes: dict[str, node_pb2.Node]
     ) -> ExtenderResult:
-        result, subject = ExtenderResult(), json.dumps(to_dict(pod))
+        """Have the extenders filter the nodes in turn, and then score the rest in parallel."""
+        result = ExtenderResult()
+        subject = json.dumps(to_dict(pod))
         for extender in extenders:
             if extender.filter_verb and nodes:
                 try:
@@ -72,7 +82,7 @@ class ExtenderCalls:
     async def _filter(
         self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
     ) -> dict[str, str]:
-        """Why, for each node that does not pass."""
+        """The nodes that an extender rejects, each with its reason."""
         body = await self._arguments(extender, subject, nodes)
         answer = await self._http.post(extender, extender.filter_verb, body)
         try:
@@ -94,7 +104,7 @@ class ExtenderCalls:
     async def _score(
         self, extender: Extender, subject: str, nodes: dict[str, node_pb2.Node]
     ) -> dict[str, float]:
-        """A failure here costs only the scores."""
+        """An extender's weighted scores, by node. A failure here costs only the scores."""
         factor = extender.weight * (1 if extender.legacy else _SCALE)
         try:
             body = await self._arguments(extender, subject, nodes)
@@ -116,6 +126,7 @@ class ExtenderCalls:
         pod: pod_pb2.Pod,
         candidates: dict[str, tuple[list[pod_pb2.Pod], int]],
     ) -> ExtenderResult:
+        """Have the extenders narrow the candidate nodes and their victims, in turn."""
         known = {each.metadata.uid: each for pods, _ in candidates.values() for each in pods}
         victims = {
             name: ExtenderVictims(frozenset(each.metadata.uid for each in pods), violations)
@@ -142,15 +153,17 @@ class ExtenderCalls:
         return f'{{"pod":{subject},"nodes":{{"items":[{items}]}}}}'
 
     def _encode(self, nodes: Iterable[node_pb2.Node]) -> str:
-        if len(self._encoded) > 100_000:
+        if len(self._encoded) > _MAX_ENCODED_NODES:
             self._encoded = {}
         parts = []
         for node in nodes:
-            name, revision = node.metadata.name, node.metadata.revision
-            known = self._encoded.get(name)
-            if known is None or known[0] != revision:
-                known = self._encoded[name] = revision, json.dumps(to_dict(node))
-            parts.append(known[1])
+            metadata = node.metadata
+            revision, text = self._encoded.get(metadata.name, (None, ""))
+            if revision != metadata.revision:
+                revision = metadata.revision
+                text = json.dumps(to_dict(node))
+                self._encoded[metadata.name] = revision, text
+            parts.append(text)
         return ",".join(parts)
 
 
@@ -165,13 +178,14 @@ async def _or_error(call: Coroutine[None, None, ExtenderResult]) -> ExtenderResu
 
 
 def _tolerate(extender: Extender, error: ExtenderError) -> None:
+    """Log the error of an ignorable extender, and raise that of any other."""
     if not extender.ignorable:
         raise error
     _log.warning("%s; it is ignorable", error)
 
 
 def _message(pod: Pod) -> pod_pb2.Pod:
-    """Without the values of its environment, which may be secrets."""
+    """A pod as extenders see it: without the values of its environment, which may be secrets."""
     message = pod_pb2.Pod()
     fill_pod(message, to_row(pod), pod.template.data)
     message.spec.priority = pod.shape.priority
@@ -217,13 +231,13 @@ def _read_victims(extender: Extender, answer: Any) -> dict[str, ExtenderVictims]
 
 
 def _get(mapping: Any, key: str) -> Any:
-    """Raises AttributeError for anything but an object or null."""
+    """The value under a key in any case. Raises AttributeError unless given an object or null."""
     pairs = () if mapping is None else mapping.items()
     return next((value for name, value in pairs if name.lower() == key), None)
 
 
 def _number(value: Any) -> float:
-    """Raises TypeError."""
+    """A JSON number, truncated. Raises TypeError if it is something else, or out of range."""
     if value is not None and not -_SCORE_LIMIT <= value <= _SCORE_LIMIT:
         raise TypeError
     return math.trunc(value or 0)

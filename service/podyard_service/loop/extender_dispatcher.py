@@ -1,4 +1,4 @@
-"""Carries questions to extenders beside the worker's steps, and brings the answers back."""
+"""Runs calls to extenders beside the loop's steps, and brings their results back."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -11,6 +11,12 @@ if TYPE_CHECKING:
 
 
 class ExtenderDispatcher:
+    """Runs one task for each ExtenderRequest, so that no step waits for HTTP.
+
+    Invariants:
+    - Until `close`, each request's result is passed to `deliver` once, even if its calls fail.
+    """
+
     def __init__(
         self, deliver: Callable[[ExtenderRequest, ExtenderResult], Awaitable[None]]
     ) -> None:

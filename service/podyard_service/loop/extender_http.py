@@ -19,12 +19,16 @@ logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
 class ExtenderError(Exception):
+    """A call to an extender failed. The message has its URL, without any password."""
+
     def __init__(self, extender: Extender, verb: str, problem: str) -> None:
         url = httpx.URL(f"{extender.url_prefix}/{verb}").copy_with(userinfo=b"")
         super().__init__(f"extender {url}: {problem}")
 
 
 class ExtenderHttp:
+    """The HTTP clients: one for each extender, made on first use."""
+
     def __init__(self) -> None:
         self._clients: dict[Extender, httpx.AsyncClient] = {}
 
@@ -33,7 +37,10 @@ class ExtenderHttp:
             await client.aclose()
 
     async def post(self, extender: Extender, verb: str, body: str) -> Any:
-        """The timeout covers the whole exchange. Raises ExtenderError."""
+        """Post JSON to one of an extender's verbs, and return the parsed answer.
+
+        The timeout covers the whole exchange. Raises ExtenderError.
+        """
         name = extender.tls.server_name if extender.tls else ""
         try:
             async with (
@@ -71,7 +78,7 @@ class ExtenderHttp:
 
 
 def check_tls(extender: Extender) -> None:
-    """Raises ExtenderError if its certificates or its key cannot be loaded."""
+    """Raise ExtenderError if an extender's certificates or key cannot be loaded."""
     try:
         _context(extender.tls or Tls())
     except (OSError, ValueError) as error:

@@ -6,29 +6,37 @@ from collections.abc import Iterable
 from podyard_service.engine.core import Engine
 from podyard_service.engine.model.node import Node
 
-_STATES = _UNREACHABLE, _CORDONED, _UNHEALTHY, _READY = (
-    "unreachable",
-    "cordoned",
-    "unhealthy",
-    "ready",
-)
+_UNREACHABLE = "unreachable"
+_CORDONED = "cordoned"
+_UNHEALTHY = "unhealthy"
+_READY = "ready"
+_STATES = (_UNREACHABLE, _CORDONED, _UNHEALTHY, _READY)
 _LOGGED_NODES = 50  # of one commit
 
 _log = logging.getLogger(__name__)
 
 
 class Gauges:
-    """The engine itself is ahead of the database during a step, so a scrape must not read it."""
+    """The counts of waiting pods and of nodes, as of the last commit.
+
+    The engine itself is ahead of the database during a step, so a scrape must not read it.
+
+    Invariants:
+    - `nodes` counts each node of `_states` once, under the state recorded there.
+    """
 
     def __init__(self, engine: Engine) -> None:
-        self.pods: dict[str, int] = {}  # by queue
+        self.pods: dict[str, int] = {}  # by sub-queue
         self.nodes = dict.fromkeys(_STATES, 0)
         self._engine = engine
         self._states: dict[Node, str] = {}
         self.update(engine.queries.nodes().values())
 
     def update(self, changed: Iterable[Node]) -> None:
-        """Call this while the engine equals the database. It logs nodes that are lost or back."""
+        """Count again, and log the nodes that are lost or back.
+
+        Call this while the engine equals the database.
+        """
         self.pods = {
             queue.value: n for queue, n in self._engine.queries.sub_queue_lengths().items()
         }

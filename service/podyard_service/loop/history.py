@@ -20,6 +20,7 @@ _EVENTS_PER_POLL = 10_000
 
 
 def subject_of(event: watch.Event) -> Manifest:
+    """The pod, node, job or other object that an event is about."""
     if event.HasField("other"):
         return unwrapped(event.other)
     if event.HasField("job"):
@@ -28,10 +29,13 @@ def subject_of(event: watch.Event) -> Manifest:
 
 
 class Page:
-    """Parsed at most once, for all watchers."""
+    """A page of committed events. It is parsed at most once, for all watchers."""
 
     def __init__(self, stored: EventPage) -> None:
-        self.first, self.last, self.created_at, self.data = stored
+        self.first = stored.first_revision
+        self.last = stored.last_revision
+        self.created_at = stored.created_at
+        self.data = stored.data
 
     @cached_property
     def events(self) -> Sequence[watch.Event]:
@@ -51,7 +55,15 @@ class Page:
 
 
 class History:
-    """A watcher holds its position and one page, so a slow one delays no one."""
+    """The committed events, as watchers read them.
+
+    A watcher holds its position and one page, so a slow one delays no one.
+
+    Invariants:
+    - `position` is committed, and `after` returns no event beyond it.
+    - The pages in memory are consecutive and end at `position`. They hold at most _TAIL_BYTES, in
+      at most _TAIL_PAGES.
+    """
 
     def __init__(self, store: Store, outage: Callable[[], str | None] = lambda: None) -> None:
         """Watches end while `outage` gives a cause. Call `wake` when it begins to."""
@@ -65,12 +77,14 @@ class History:
         self._outage = outage
 
     def reset(self, position: Position, terms: list[Term]) -> None:
+        """Start again at a position, with no page in memory."""
         self._terms = terms
         self._tail.clear()
         self._tail_bytes = 0
         self.append(position, [])
 
     def append(self, position: Position, pages: list[EventPage]) -> None:
+        """Publish the pages that were committed up to `position`, and wake the watchers."""
         self.position = position
         for page in pages:
             self._tail.append(Page(page))
@@ -80,7 +94,7 @@ class History:
         self.wake()
 
     def lag(self) -> float:
-        """That of the slowest watcher, in seconds."""
+        """The lag of the slowest watcher, in seconds."""
         now = time.time()
         return max(now - min(self.sending.values(), default=now), 0.0)
 
@@ -114,6 +128,7 @@ class History:
             self.reset(position, self._terms)
 
     def holds(self, position: Position) -> bool:
+        """Whether the position is part of this history, so that a watch can go on from it."""
         end = self.position.revision
         for term in reversed(self._terms):
             if term.id == position.term:
@@ -147,7 +162,8 @@ class History:
         if cause := self._outage():
             raise Unavailable(cause)
         self.require(position)
-        revision, published = position.revision, self.position.revision
+        revision = position.revision
+        published = self.position.revision
         if revision == published:
             return []
         if self._tail and self._tail[0].first <= revision + 1:

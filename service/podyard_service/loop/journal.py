@@ -16,10 +16,16 @@ from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Posit
 
 
 class Journal:
-    """Gives each changed object the next revision, a row and one event.
+    """Gives each object that a step has changed the next revision, a row and one event.
 
-    A row for each event would double the rows written, so events are stored in pages, each of
-    which is the WatchResponse that holds them.
+    A row for each event would double the rows written, so events are stored in pages, each of which
+    is the WatchResponse that holds them.
+
+    Invariants:
+    - A journal records one step, and neither writes to the database nor sends anything.
+    - The commit's pages hold one event for each revision after `base`, in order.
+    - Each recorded node, object, pod and job is stamped with its event's revision. That is the only
+      change that the journal makes to the engine's records.
     """
 
     def __init__(self, base: Position, now: float, decisions: DecisionBatch) -> None:
@@ -30,6 +36,10 @@ class Journal:
         self._page_bytes = 0
 
     def record(self, changes: Changes) -> Commit:
+        """Build the step's transaction, and add its Binds and Evicts to the `DecisionBatch`.
+
+        `StepRunner` commits the transaction next, and then sends the batch.
+        """
         commit = self._commit
         commit.templates = changes.new_templates
         commit.deleted_templates = changes.dropped_templates
@@ -55,7 +65,9 @@ class Journal:
         return commit
 
     def _record_node(self, node: Node, labels: dict[str, str]) -> None:
-        commit, metadata = self._commit, node.message.metadata
+        """Record a node. `labels` are those that it had before the step."""
+        commit = self._commit
+        metadata = node.message.metadata
         stored = bool(metadata.revision)
         event = self._open_event(node.message.ByteSize(), stored, node.removed)
         metadata.revision = commit.revision
@@ -63,14 +75,24 @@ class Journal:
         if stored and labels != node.labels:
             self._note_labels(event, labels)
         if not node.removed:
-            data, (registered, reported, patch) = node.message.SerializeToString(), node.sources
-            row = NodeRow(node.name, data, patch, commit.revision, registered, reported)
+            data = node.message.SerializeToString()
+            sources = node.sources
+            row = NodeRow(
+                node.name,
+                data,
+                sources.patch,
+                commit.revision,
+                sources.registered,
+                sources.reported,
+            )
             commit.nodes.append(row)
         elif stored:
             commit.deleted_nodes.append(node.name)
 
     def _record_object(self, key: Key, change: ObjectChange) -> None:
-        commit, (before, after) = self._commit, change
+        """Record an object. One that was deleted and made again gets an event for each."""
+        commit = self._commit
+        before, after = change
         if before and after and before.metadata.uid != after.metadata.uid:
             self._record_object(key, ObjectChange(before, None))
             commit.deleted_objects.pop()
@@ -89,7 +111,8 @@ class Journal:
             commit.deleted_objects.append("/".join(key))
 
     def _record_job(self, job: Job) -> None:
-        commit, message = self._commit, job.message
+        commit = self._commit
+        message = job.message
         stored = bool(message.metadata.revision)
         event = self._open_event(message.ByteSize(), stored, job.removed)
         message.metadata.revision = commit.revision
@@ -100,12 +123,15 @@ class Journal:
             commit.deleted_jobs.append(str(job))
 
     def _note_labels(self, event: watch.Event, labels: Mapping[str, str]) -> None:
+        """Add the earlier labels, so that a watcher sees an object leave its selector."""
         event.previous.SetInParent()
         event.previous.labels.update(labels)
         self._page_bytes += event.previous.ByteSize()
 
     def _record_pod(self, pod: Pod, bound: bool) -> None:
-        commit, template = self._commit, pod.template.data
+        """Record a pod, and its Bind if this step has `bound` it and it still has its node."""
+        commit = self._commit
+        template = pod.template.data
         stored = bool(pod.revision)
         pod.revision = commit.revision + 1
         row = to_row(pod)
@@ -113,13 +139,17 @@ class Journal:
         message = self._open_event(size, stored, pod.removed).pod
         fill_pod(message, row, template)
         if not pod.removed:
-            (commit.changed_pods if stored else commit.new_pods).append(row)
+            if stored:
+                commit.changed_pods.append(row)
+            else:
+                commit.new_pods.append(row)
         elif stored:
             commit.deleted_pods.append(pod.arrival)
         if bound and pod.node:
             self._decisions.bind(pod, message, size)
 
     def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
+        """Take the next revision, and add its event to a page that has room for `size` bytes."""
         if self._page_bytes + size > MESSAGE_BYTES:
             self._close_page()
         self._page_bytes += size
@@ -133,6 +163,8 @@ class Journal:
 
     def _close_page(self) -> None:
         if count := len(self._page.events):
-            last, data = self._commit.revision, self._page.SerializeToString()
+            last = self._commit.revision
+            data = self._page.SerializeToString()
             self._commit.events.append(EventPage(last - count + 1, last, self._now, data))
-            self._page, self._page_bytes = watch.WatchResponse(), 0
+            self._page = watch.WatchResponse()
+            self._page_bytes = 0

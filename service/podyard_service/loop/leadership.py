@@ -20,7 +20,15 @@ _log = logging.getLogger(__name__)
 
 
 class Leadership:
-    """On SQLite a file lock keeps other servers out, so this one always leads."""
+    """This server's part in the election: it takes, renews and gives up the leader's lease.
+
+    On SQLite a file lock keeps other servers out, so this one always leads.
+
+    Invariants:
+    - On a shared database, `is_leader` turns false before the lease can have run out: its time
+      counts from before the request that won or renewed it.
+    - `leader` is never this server's own address.
+    """
 
     def __init__(self, store: Store, address: str, on_change: Callable[[], None]) -> None:
         self.term = ""  # this server's own, for as long as it knows of no later one
@@ -35,12 +43,13 @@ class Leadership:
 
     @property
     def is_leader(self) -> bool:
-        """Whether no other server can be leading."""
+        """Whether this server has a term, and no other server can be leading."""
         return bool(self.term) and (not self._store.shared or time.monotonic() < self._valid_until)
 
     async def contend(self) -> Position:
         """Look at the database, and take the lead if it is free. Raises StoreError."""
-        loop, election = asyncio.get_running_loop(), self._store.election
+        loop = asyncio.get_running_loop()
+        election = self._store.election
         if not self._store.shared:
             position = await loop.run_in_executor(self._thread, election.begin_term)
             self.term = position.term
@@ -48,7 +57,8 @@ class Leadership:
         self._stop_renewing()
         position, leader = await loop.run_in_executor(self._thread, election.status)
         # A lease under this server's own address is that of its last run, or of its last term.
-        known, self.leader = self.leader, "" if leader == self._address else leader
+        known = self.leader
+        self.leader = "" if leader == self._address else leader
         if self.leader not in ("", known):
             _log.info("this server follows %s", leader, extra={"leader": leader})
         if leader:
@@ -59,20 +69,23 @@ class Leadership:
         )
         if acquired:
             _log.info("this server leads now")
-            self.term, self.failure = acquired.term, ""
+            self.term = acquired.term
+            self.failure = ""
             self._valid_until = start + LEASE_SECONDS * _TRUSTED_SHARE
             self._renewing = asyncio.create_task(self._renew(acquired.term))
         return acquired or position
 
     def step_down(self) -> None:
+        """Give up a term that another server has superseded."""
         if self.term:
             _log.warning("this server leads no more")
         self.term = ""
         self._stop_renewing()
 
     async def resign(self) -> None:
-        """Let another server take over at once."""
-        term, self.term = self.term, ""
+        """End the lease, so that another server can take over at once."""
+        term = self.term
+        self.term = ""
         self._stop_renewing()
         if term and self._store.shared:
             giving_up = self._thread.submit(self._store.election.renew, term, 0)
@@ -86,8 +99,9 @@ class Leadership:
             self._renewing = None
 
     async def _renew(self, term: str) -> None:
-        """Only a server whose event loop turns keeps the lead."""
-        loop, renew = asyncio.get_running_loop(), self._store.election.renew
+        """Renew the lease until it is lost. Only a server whose event loop turns keeps the lead."""
+        loop = asyncio.get_running_loop()
+        renew = self._store.election.renew
         while True:
             await asyncio.sleep(_RENEWAL_SECONDS)
             start = time.monotonic()
@@ -101,4 +115,5 @@ class Leadership:
                 self.step_down()
                 self._on_change()
                 return
-            self.failure, self._valid_until = "", start + LEASE_SECONDS * _TRUSTED_SHARE
+            self.failure = ""
+            self._valid_until = start + LEASE_SECONDS * _TRUSTED_SHARE

@@ -13,12 +13,17 @@ _COMPRESSED = b"\0"  # no message starts with this
 
 
 class IdempotencyKey(NamedTuple):
+    """What makes a request safe to retry. `api/idempotency.py` builds it."""
+
     key: str  # the caller and its request id
     fingerprint: str  # tells a retry from another request under the same id
 
 
 def compress(answer: bytes) -> bytes:
-    """A submit's answer names each pod, and outlasts the records of short ones."""
+    """A response as its receipt stores it: compressed, unless it is small.
+
+    A submit's response names each pod, and outlasts the records of short ones.
+    """
     return answer if len(answer) <= _SMALL_BYTES else _COMPRESSED + zlib.compress(answer, 1)
 
 
@@ -27,6 +32,13 @@ def decompress(stored: bytes) -> bytes:
 
 
 class Receipts:
+    """The keys of the stored receipts, so that a step can spot a retry without a read.
+
+    Invariants:
+    - A key stays for at least WINDOW_SECONDS.
+    - `_order` has the keys of `_keys`, each with its time, and they expire from its front.
+    """
+
     def __init__(self, stored: Iterable[tuple[str, float]] = ()) -> None:
         self._order = deque(stored)
         self._keys = {key for key, _ in self._order}
@@ -45,6 +57,10 @@ class Receipts:
             return None
         self._next_expiry = now + _EXPIRY_INTERVAL
         cutoff = now - WINDOW_SECONDS
-        while self._order and self._order[0][1] < cutoff:
-            self._keys.discard(self._order.popleft()[0])
+        while self._order:
+            key, created_at = self._order[0]
+            if created_at >= cutoff:
+                break
+            self._order.popleft()
+            self._keys.discard(key)
         return cutoff

@@ -1,4 +1,4 @@
-"""A pod as the engine's record, as a stored row and as a message."""
+"""Converts a pod between its three forms: the engine's record, a stored row and a message."""
 
 import sys
 from functools import lru_cache
@@ -26,7 +26,10 @@ _QUEUES: dict[str | None, SubQueue] = {each.value: each for each in SubQueue}
 
 
 def to_row(pod: Pod) -> PodRow:
-    status_reason, shape, attempts = pod.status_reason, pod.shape, pod.attempts
+    """The row that stores a pod. `fill_pod` makes the pod's message from it."""
+    status_reason = pod.status_reason
+    shape = pod.shape
+    attempts = pod.attempts
     return PodRow(
         pod.arrival,
         pod.uid,
@@ -80,7 +83,8 @@ def from_row(row: PodRow, references: References) -> Pod:
 def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
     """Write the whole pod into an empty message."""
     message.MergeFromString(template)
-    metadata, status = message.metadata, message.status
+    metadata = message.metadata
+    status = message.status
     metadata.name = row.name
     metadata.uid = row.uid
     metadata.revision = row.revision
@@ -122,12 +126,14 @@ def fill_eviction(message: pod_pb2.Eviction, eviction: Eviction) -> None:
 
 @lru_cache(maxsize=4096)
 def _status_reason(reason: str, message: str, rejected_by: str) -> StatusReason:
+    """A stored status reason, as one object for all the pods that have it."""
     return StatusReason(
         Reason(reason), message, tuple(rejected_by.split(",")) if rejected_by else ()
     )
 
 
 def _has_extra_status(pod: Pod) -> bool:
+    """Whether a pod with no attempts has anything for `_encode_status` to store."""
     shape = pod.shape
     return bool(
         pod.victims or pod.finished_at or pod.index or shape.max_duration or not shape.preempts
@@ -140,7 +146,8 @@ def _encode_status(pod: Pod) -> bytes:
     if pod.victims:
         status.victims.extend(pod.victims)
     if pod.job_name:
-        status.task_index, status.failures = pod.index, pod.failures
+        status.task_index = pod.index
+        status.failures = pod.failures
     if pod.shape.max_duration:
         status.time_limit_seconds = pod.shape.scheduling_class.time_limit
     if pod.finished_at:
@@ -160,7 +167,8 @@ def _encode_status(pod: Pod) -> bytes:
         if attempt.exit_code is not None:
             message.exit_code = attempt.exit_code
         if attempt.message or attempt.restarts:
-            message.message, message.restart_count = attempt.message, attempt.restarts
+            message.message = attempt.message
+            message.restart_count = attempt.restarts
         if attempt.devices:
             message.devices.extend(attempt.devices)
         if attempt.eviction:

@@ -1,4 +1,4 @@
-"""The worker: it leads and takes steps, follows another server, or recovers from a failure."""
+"""The scheduler loop: it leads and runs steps, follows another server, or recovers."""
 
 import asyncio
 import contextlib
@@ -44,6 +44,20 @@ _log = logging.getLogger(__name__)
 
 
 class SchedulerLoop:
+    """The one task that changes the engine, and the inbox through which servicers reach it.
+
+    A servicer passes a function to `call`, `call_once` or `read`, and waits. The task in `run`
+    wakes, and hands the inbox to `StepRunner.run_step`, which applies the function, commits and
+    answers. Calls that arrive during a commit share the next one.
+
+    Invariants:
+    - The inbox is used only on the event loop's thread, and calls leave it in order of arrival.
+    - No call enters the inbox through `enqueue` during an outage.
+    - An engine whose step has raised is dropped, with all agents' streams. The next one is loaded
+      from the database.
+    - Commits and loads run on one thread, so they never overlap.
+    """
+
     def __init__(
         self,
         store: Store,
@@ -70,8 +84,10 @@ class SchedulerLoop:
         self._runner: StepRunner | None = None
         self._outage: str | None = "the server is starting"
         self._inbox: deque[Call[Any]] = deque()
-        self._polled = asyncio.Event()  # set, and replaced, when a follower's next look is done
-        self._loaded = self._stopping = self._stopped = False
+        self._polled = asyncio.Event()  # set, and replaced, when a follower's next poll is done
+        self._loaded = False  # whether any engine has been loaded in this process
+        self._stopping = False
+        self._stopped = False
         self._failures = 0  # since the last commit
 
     @property
@@ -92,11 +108,14 @@ class SchedulerLoop:
 
     @property
     def gauges(self) -> Gauges | None:
-        """None unless this server leads and has loaded."""
+        """The leader's gauges. None unless this server leads and has loaded."""
         return self._runner.gauges if self._runner and self.leadership.is_leader else None
 
     def template_in_use(self, data: bytes) -> Template | None:
-        """It needs no step: a template is the same whether or not it is committed."""
+        """The template with these bytes, if some pod has it.
+
+        This needs no step: a template is the same whether or not it is committed.
+        """
         return self._runner.engine.queries.template_in_use(data) if self._runner else None
 
     async def call(
@@ -108,8 +127,9 @@ class SchedulerLoop:
     ) -> _T:
         """Run `apply` in the next step, and return its result once that step is committed.
 
-        `after_commit` runs right after the step is published, while the engine equals the database.
-        Cancelling the caller does not cancel the call.
+        `weight` is the call's cost, counted in submitted pods. `after_commit` runs right after the
+        step is published, while the engine equals the database. Cancelling the caller does not
+        cancel the call.
         """
         return await self.enqueue(apply, weight, key, after_commit)
 
@@ -120,7 +140,11 @@ class SchedulerLoop:
         key: IdempotencyKey | None = None,
         after_commit: Callable[[Step], None] | None = None,
     ) -> asyncio.Future[_T]:
-        """As `call`, without the wait. Calls are applied and answered in this order."""
+        """Put a call in the inbox and wake the loop: `call` without the wait.
+
+        `StepRunner.run_step` takes it from there, and resolves the future. Calls are applied and
+        answered in this order. Raises Unavailable during an outage.
+        """
         if outage := self.outage:
             raise Unavailable(outage)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
@@ -148,7 +172,7 @@ class SchedulerLoop:
         key: IdempotencyKey | None,
         weight: int = 1,
     ) -> _M:
-        """As `call`, but a ticket that was used before gets the first answer again."""
+        """As `call`, but a retry under the same idempotency key gets the first response again."""
         try:
             return await self.call(apply, weight, key)
         except DuplicateRequest:
@@ -158,8 +182,11 @@ class SchedulerLoop:
         return answer
 
     async def stored_response(self, kind: type[_M], key: IdempotencyKey | None) -> _M | None:
-        receipt = await asyncio.to_thread(self._store.get_receipt, key.key) if key else None
-        if not key or not receipt:
+        """The response in the key's receipt, if any. Raises Invalid if another request made it."""
+        if not key:
+            return None
+        receipt = await asyncio.to_thread(self._store.get_receipt, key.key)
+        if not receipt:
             return None
         if receipt.fingerprint != key.fingerprint:
             raise Invalid("request_id", "was already used for a different request")
@@ -211,6 +238,7 @@ class SchedulerLoop:
         self._wake.set()
 
     async def _run_once(self) -> None:
+        """Follow, load or run one step, as this server's state requires, and handle a failure."""
         try:
             if not self.leadership.term:
                 await self._follow()
@@ -242,7 +270,7 @@ class SchedulerLoop:
         await self._set_health(False)
 
     async def _sleep(self, seconds: float) -> None:
-        """Until then, or until there is something to do."""
+        """Sleep for `seconds`, or until there is something to do."""
         if self._stopping or seconds <= 0 or (self._runner and not self.leadership.term):
             await asyncio.sleep(0)
             return
@@ -252,12 +280,14 @@ class SchedulerLoop:
         timer.cancel()
 
     async def _follow(self) -> None:
+        """Drop what is left of a lost lead, or else pause. Then poll the database once."""
         if self._runner or self._inbox:
             self._drop_engine(_NO_LEADER)
             self._fail_inbox()
         else:
             await self._sleep(_FOLLOW_SECONDS)
-        polled, self._polled = self._polled, asyncio.Event()
+        polled = self._polled
+        self._polled = asyncio.Event()
         try:
             if not self._stopping:
                 await self._contend()
@@ -265,6 +295,7 @@ class SchedulerLoop:
             polled.set()
 
     async def _contend(self) -> None:
+        """Take the lead if it is free, and otherwise read the leader's new events."""
         position = await self.leadership.contend()
         self._failures = 0
         if self.leadership.term:
@@ -275,24 +306,29 @@ class SchedulerLoop:
             await self._set_health(True)
 
     async def _recover(self) -> None:
+        """Load an engine, after a pause that grows with each failure."""
         if self._failures:
             await asyncio.sleep(min(0.05 * 2 ** min(self._failures, 8), _LONGEST_PAUSE))
         await self._load()
 
     async def _load(self) -> None:
-        loop, term = asyncio.get_running_loop(), self.leadership.term
-        engine, position, terms, receipts = await loop.run_in_executor(
+        """Build an engine from the database, and start to take calls."""
+        term = self.leadership.term
+        engine, position, terms, receipts = await asyncio.get_running_loop().run_in_executor(
             self._thread, self._read_all, term
         )
         if position.term != term:
             self.leadership.term = position.term
-        self._runner, self._outage = StepRunner(engine, receipts, self._sinks), None
+        self._runner = StepRunner(engine, receipts, self._sinks)
+        self._outage = None
         self.history.reset(position, terms)
         self.agent_streams.leases.begin(engine)
         await self._set_health(True)
 
     def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
-        store, known = self._store, self.history.position
+        """Read the whole database, on the commit thread. Raises Superseded and StoreError."""
+        store = self._store
+        known = self.history.position
         if self._failures and store.shared:
             store.election.abort_orphaned_commit(term)
         position = store.position()
@@ -312,7 +348,7 @@ class SchedulerLoop:
         return engine, position, store.terms(), receipts
 
     async def _watchdog(self) -> None:
-        """Keeps health and node leases true while no step runs, or while one hangs."""
+        """Keep health and node leases true while no step runs, or while one hangs."""
         leases = self.agent_streams.leases
         while True:
             await asyncio.sleep(leases.tick)
@@ -332,7 +368,11 @@ class SchedulerLoop:
                 self._wake.set()
 
     async def _take_extender_result(self, request: ExtenderRequest, result: ExtenderResult) -> None:
-        """An answer must arrive, or its lane stays closed, so this outwaits a doubtful lease."""
+        """Give an extender's result to the engine that asked, unless that has been dropped.
+
+        The engine waits for a result to each request, so this retries while the leader's lease is
+        in doubt.
+        """
         runner = self._runner
         while runner is self._runner:
             try:
@@ -344,7 +384,10 @@ class SchedulerLoop:
                     return
 
     def _watch_outage(self) -> str | None:
-        """Other replicas may be going on without this one, so its watchers had better move."""
+        """Why watches must end, if they must.
+
+        Other replicas may be going on without this one, so its watchers had better move.
+        """
         stale = self._store.shared and not self._healthy
         return self.outage if stale or self._stopped else None
 
@@ -357,8 +400,13 @@ class SchedulerLoop:
             await self._on_health(healthy)
 
     def _drop_engine(self, cause: str) -> None:
-        """A doubtful commit may have happened, so agents must start from the whole state too."""
-        self._runner, self._outage = None, cause
+        """Drop the engine, and close every agent's stream.
+
+        A commit whose outcome is unknown may have happened, so agents must start from the whole
+        state too.
+        """
+        self._runner = None
+        self._outage = cause
         self.agent_streams.drop_all(Unavailable(cause))
         self.agent_streams.leases.end()
 

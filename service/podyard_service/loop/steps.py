@@ -1,4 +1,4 @@
-"""One turn of the one writer: apply what has arrived, schedule, commit, and only then publish."""
+"""One step of the loop: apply the calls that have arrived, schedule, commit, and then publish."""
 
 import asyncio
 import logging
@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 
 _STEP_WEIGHT = 2500  # a step takes calls until they bring this many objects
 _SLICE_SECONDS = 0.01  # between slices of the cycle, reads and heartbeats are served
-_BUSY_SECONDS = 200e-6
+_BUSY_SECONDS = 200e-6  # of CPU time in one pause; with less, the event loop counts as idle
 _CYCLE_SECONDS = 0.02
 _CYCLE_SECONDS_PER_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
 _BACKLOG_SECONDS = 0.1  # for a step that no call waits for
@@ -40,6 +40,8 @@ _log = logging.getLogger(__name__)
 
 
 class Step(NamedTuple):
+    """What a call's function is given: the engine, and the step's time and position."""
+
     engine: Engine
     now: float
     position: Position  # the latest that is committed
@@ -47,15 +49,18 @@ class Step(NamedTuple):
 
 @dataclass(slots=True)
 class Call(Generic[_T]):
+    """An entry of the inbox: a function for a step to apply, and the future of its result."""
+
     apply: Callable[[Step], _T]
     future: asyncio.Future[_T]
-    weight: int
+    weight: int  # its cost, counted in submitted pods
     key: IdempotencyKey | None
     after_commit: Callable[[Step], None] | None
     result: Any = None
     error: Exception | None = None
 
     def answer(self, error: Exception | None) -> None:
+        """Resolve the future with the error, or else the result, unless it is done or cancelled."""
         if self.future.done():
             return
         if error:
@@ -65,7 +70,7 @@ class Call(Generic[_T]):
 
 
 class DuplicateRequest(Exception):
-    """The request's id has a receipt."""
+    """The request's id has a receipt, so the call was not applied again."""
 
 
 class Sinks(NamedTuple):
@@ -80,7 +85,14 @@ class Sinks(NamedTuple):
 
 
 class StepRunner:
-    """Lives as long as its engine. After any exception from `run_step`, both must be dropped."""
+    """Runs the steps of one engine, and lives as long as that engine.
+
+    Invariants:
+    - No caller, agent, watcher or extender learns of a change before it is committed.
+    - Between steps the engine equals the database.
+    - A call's receipt is committed in the same transaction as its changes.
+    - After any exception from `run_step`, the runner and its engine must be dropped.
+    """
 
     def __init__(self, engine: Engine, receipts: Receipts, sinks: Sinks) -> None:
         self.engine = engine
@@ -97,7 +109,13 @@ class StepRunner:
         return self._next_sweep if due is None else min(due, self._next_sweep)
 
     async def run_step(self, inbox: deque[Call[Any]]) -> None:
-        engine, history = self.engine, self._sinks.history
+        """Apply calls from the inbox, schedule, commit and publish, and then answer the calls.
+
+        Each answer resumes a servicer that waits in `SchedulerLoop.call`. A call that raises a
+        RequestError fails alone.
+        """
+        engine = self.engine
+        history = self._sinks.history
         step = Step(engine, time.time(), history.position)
         calls: list[Call[Any]] = []
         receipts: list[Receipt] = []
@@ -128,13 +146,17 @@ class StepRunner:
                 call.after_commit(step)
 
     async def _schedule(self, now: float, weight: int, inbox: deque[Call[Any]]) -> list[float]:
-        """A commit costs an fsync and a message to each stream, so a backlog gets long steps.
+        """Have the engine try pods, in slices. Returns the seconds that each try took.
 
-        Returns the seconds that each try took.
+        A commit costs an fsync and a message to each stream, so a backlog gets long steps.
         """
-        engine, clock, start = self.engine, time.perf_counter, time.perf_counter()
+        engine = self.engine
+        clock = time.perf_counter
+        start = clock()
         end = start + _CYCLE_SECONDS + weight * _CYCLE_SECONDS_PER_OBJECT
-        pause, last, try_seconds = start + _SLICE_SECONDS, start, []
+        pause = start + _SLICE_SECONDS
+        last = start
+        try_seconds: list[float] = []
 
         def begin() -> None:
             nonlocal last
@@ -142,7 +164,8 @@ class StepRunner:
 
         def proceed() -> bool:
             nonlocal last
-            before, last = last, clock()
+            before = last
+            last = clock()
             try_seconds.append(last - before)
             return last < pause
 
@@ -157,7 +180,7 @@ class StepRunner:
     def _apply(
         self, calls: list[Call[Any]], inbox: deque[Call[Any]], step: Step, receipts: list[Receipt]
     ) -> None:
-        """Apply the last of `calls`."""
+        """Apply the last of `calls`, and keep its result or error until the step is committed."""
         call = calls[-1]
         call.error = None
         if call.key and call.key.key in self._receipts:
@@ -177,12 +200,19 @@ class StepRunner:
         if call.key:
             self._receipts.add(call.key.key, step.now)
             answer = compress(call.result.SerializeToString())
-            receipts.append(Receipt(*call.key, answer, step.now))
+            receipts.append(Receipt(call.key.key, call.key.fingerprint, answer, step.now))
 
     async def _commit_and_publish(
         self, step: Step, receipts: list[Receipt], force: bool
     ) -> Changes:
-        sinks, changes = self._sinks, step.engine.take_changes()
+        """Commit the engine's changes, and then pass them to agents, watchers and extenders.
+
+        `Journal.record` builds the transaction, and gathers Binds and Evicts in a `DecisionBatch`,
+        which is sent only after the commit. With `force`, even an empty step is committed, so that
+        old events and receipts are deleted.
+        """
+        sinks = self._sinks
+        changes = step.engine.take_changes()
         decisions = sinks.agent_streams.decisions()
         commit = Journal(step.position, step.now, decisions).record(changes)
         if commit.events or receipts or force:
@@ -200,19 +230,22 @@ class StepRunner:
         self.gauges.update(changes.nodes)
         if counters := self._sinks.counters:
             counters.count(changes, try_seconds, time.time())
-        for pod in changes.binds if _log.isEnabledFor(logging.DEBUG) else ():
-            node = pod.attempts[-1].node_name
-            _log.debug("pod %s is bound to %s", pod, node, extra={"pod": pod, "node": node})
+        if _log.isEnabledFor(logging.DEBUG):
+            for pod in changes.binds:
+                node = pod.attempts[-1].node_name
+                _log.debug("pod %s is bound to %s", pod, node, extra={"pod": pod, "node": node})
 
     async def _commit(self, commit: Commit, now: float) -> None:
+        """Write the transaction on the commit thread. Now and then it also deletes old rows."""
         commit.expire_receipts_before = self._receipts.expire(now)
         if now >= self._last_compaction + _COMPACTION_SECONDS:
             self._last_compaction = now
-            seconds, most = self.engine.settings.events
-            commit.compaction = Compaction(now - seconds, commit.revision - most)
+            kept_seconds, kept_events = self.engine.settings.events
+            commit.compaction = Compaction(now - kept_seconds, commit.revision - kept_events)
         # Committing inline would stop requests from gathering for the next step. Nothing is
         # scheduled meanwhile, since that would fight the commit for the interpreter.
-        sinks, start = self._sinks, time.perf_counter()
+        sinks = self._sinks
+        start = time.perf_counter()
         try:
             await asyncio.get_running_loop().run_in_executor(
                 sinks.thread, sinks.store.commit, commit
@@ -229,12 +262,16 @@ class StepRunner:
 async def _yield_to_event_loop() -> None:
     """Leave the event loop to others for as long as they use it, up to a slice.
 
-    gRPC accepts one call in each turn of the loop. With one turn a slice, it would take a minute
-    to let in 5,000 agents, and their leases would run out.
+    gRPC accepts one call in each turn of the event loop. With one turn a slice, it would take a
+    minute to let in 5,000 agents, and their leases would run out.
     """
-    end, used, pause = time.perf_counter() + _SLICE_SECONDS, time.thread_time(), 0.0
+    end = time.perf_counter() + _SLICE_SECONDS
+    used = time.thread_time()
+    pause = 0.0
     while time.perf_counter() < end:
         await asyncio.sleep(pause)
-        before, used, pause = used, time.thread_time(), 0.001
+        pause = 0.001
+        before = used
+        used = time.thread_time()
         if used - before < _BUSY_SECONDS:
             return

@@ -18,7 +18,7 @@ def capacity_of(nodes: Iterable[Node]) -> dict[str, int]:
 
 
 def fractions(used: Mapping[str, float], capacity: Mapping[str, int]) -> dict[str, float]:
-    """By the names that results use."""
+    """The used part of each resource, under the names that results use."""
     return {
         "gpu" if name == GPU else name: used.get(name, 0) / amount
         for name, amount in capacity.items()

@@ -16,6 +16,8 @@ _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10800, 2160
 
 
 class Axis(NamedTuple):
+    """How an axis labels and spaces its ticks."""
+
     label: Callable[[float], str]
     step: Callable[[float], float]  # between ticks, given the least that fits
     reaches: float  # at least this far
@@ -27,9 +29,10 @@ def _round_step(least: float) -> float:
 
 
 def _time_step(least: float) -> float:
-    return next((s for s in _TIME_STEPS if s >= least), None) or 86400 * _round_step(
-        max(least / 86400, 1)
-    )
+    for step in _TIME_STEPS:
+        if step >= least:
+            return step
+    return 86400 * _round_step(max(least / 86400, 1))
 
 
 TIME = Axis(duration, _time_step, 1)
@@ -38,8 +41,10 @@ COUNT = Axis(lambda value: f"{value:,.0f}", lambda least: _round_step(max(least,
 
 
 def lines(title: str, caption: str, curves: Sequence[tuple[str, Curve]], x: Axis, y: Axis) -> str:
+    """A line chart of named curves. `caption` goes below the x axis."""
     points = [point for _, curve in curves for point in curve]
-    xs, ys = _ticks(x, [p[0] for p in points]), _ticks(y, [p[1] for p in points])
+    xs = _ticks(x, [a for a, _ in points])
+    ys = _ticks(y, [b for _, b in points])
 
     def across(value: float) -> str:
         return f"{_LEFT + (_RIGHT - _LEFT) * value / xs[-1]:.1f}"
@@ -73,7 +78,8 @@ def bars(title: str, values: Sequence[tuple[str, float]], label: Callable[[float
     most = max(value for _, value in values) or 1
     parts = []
     for index, (name, value) in enumerate(values):
-        top, length = 40 * index, (_RIGHT - 70) * value / most
+        top = 40 * index
+        length = (_RIGHT - 70) * value / most
         parts.append(
             f'<text y="{top + 14}">{escape(name)}</text>'
             f'<rect class="s{index % SERIES_STYLES}" y="{top + 19}" width="{length:.1f}"'

@@ -19,6 +19,8 @@ _ABSENT = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 
 
 class Row(NamedTuple):
+    """A row of a CSV file: its place as "path:line", and its cells by column."""
+
     place: str
     cells: dict[str, str]
 
@@ -27,6 +29,7 @@ class Row(NamedTuple):
         return "" if value.lower() in _ABSENT else value
 
     def whole(self, column: str) -> int:
+        """A cell as a whole number. Raises SimulationError."""
         value = self.cells.get(column, "")
         if len(value) < 12 and value.isascii() and value.isdigit():
             return int(value)
@@ -88,6 +91,7 @@ def _text(path: Path) -> str:
 def _find_header(
     path: Path, lines: list[str], required: Sequence[str]
 ) -> tuple[int, str, list[str]]:
+    """The index of the header's line, the delimiter, and the names of the columns."""
     missing = list(required)
     for index, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
         for delimiter in ",;\t|":

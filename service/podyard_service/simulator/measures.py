@@ -18,6 +18,8 @@ _REASONS = 5
 
 @dataclass(frozen=True)
 class Waits:
+    """A summary of the seconds that tasks waited for their first start."""
+
     mean: float
     p50: float
     p95: float
@@ -26,6 +28,8 @@ class Waits:
 
 @dataclass(frozen=True)
 class Tenant:
+    """The results of one queue or namespace."""
+
     tasks: int
     wait_seconds: Waits | None
     evictions: int
@@ -33,6 +37,8 @@ class Tenant:
 
 @dataclass(frozen=True)
 class Curves:
+    """The points of the report's charts."""
+
     utilisation: dict[str, Curve]
     waiting: Curve
     waits: Curve  # seconds, and the part of the started tasks that waited no longer
@@ -40,6 +46,8 @@ class Curves:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The results of one replay. Its fields are the keys of the JSON output."""
+
     profile: str
     ending: Ending
     duration_seconds: float
@@ -70,12 +78,11 @@ def outcome_of(
     evicted = Counter(each.tenant for each in evictions)
     waits = sorted(wait for each in recorder.waits.values() for wait in each)
     last = dict(zip(recorder.capacity, samples[-1].used, strict=True))
-    mean = {
-        resource: math.fsum(s.used[column] * length for s, length in spans) / (end - start)
-        if end > start
-        else last[resource]
-        for column, resource in enumerate(recorder.capacity)
-    }
+    mean: dict[str, float] = dict(last)
+    if end > start:
+        for column, resource in enumerate(recorder.capacity):
+            total = math.fsum(sample.used[column] * length for sample, length in spans)
+            mean[resource] = total / (end - start)
     contested = [(s.fairness, length) for s, length in spans if s.fairness is not None]
     contest = math.fsum(length for _, length in contested)
     reasons = sorted(recorder.reasons().items(), key=lambda each: (-each[1], each[0]))
@@ -106,6 +113,7 @@ def outcome_of(
 
 
 def _spans(samples: Sequence[Sample], end: float) -> Iterator[tuple[Sample, float]]:
+    """Each sample, with the seconds for which it holds."""
     ends = [*(each.time for each in samples[1:]), end]
     return ((each, until - each.time) for each, until in zip(samples, ends, strict=True))
 
@@ -117,6 +125,7 @@ def _summary(waits: Sequence[float]) -> Waits | None:
 
 
 def _rank(ordered: Sequence[float], percent: int) -> float:
+    """A percentile of sorted values, by nearest rank."""
     return ordered[max(-(-len(ordered) * percent // 100) - 1, 0)]
 
 
@@ -127,15 +136,17 @@ def _curves(
     start: float,
     end: float,
 ) -> Curves:
-    """Over time, each point is the mean of one slice of the run."""
+    """The curves of a run. Over time, each point is the mean of one slice of the run."""
     width = (end - start) / _SLICES
     sums = [[0.0] * (len(recorder.capacity) + 1) for _ in range(_SLICES if width else 0)]
-    for sample, length in spans if width else ():
-        left, right = (sample.time - start) / width, (sample.time - start + length) / width
-        for index in range(int(left), min(math.ceil(right), _SLICES)):
-            part = min(right, index + 1) - max(left, index)
-            for column, value in enumerate((*sample.used, sample.waiting)):
-                sums[index][column] += part * value
+    if width:
+        for sample, length in spans:
+            left = (sample.time - start) / width
+            right = (sample.time - start + length) / width
+            for index in range(int(left), min(math.ceil(right), _SLICES)):
+                part = min(right, index + 1) - max(left, index)
+                for column, value in enumerate((*sample.used, sample.waiting)):
+                    sums[index][column] += part * value
     utilisation: dict[str, Curve] = {name: [] for name in fractions({}, recorder.capacity)}
     waiting = []
     for index, (*used, count) in enumerate(sums):

@@ -16,6 +16,8 @@ _PODS_PER_NODE = 100_000  # the format has no such limit
 
 
 class Size(NamedTuple):
+    """What a pod of the trace asks for."""
+
     cpu_milli: int
     memory_mib: int
     gpu_milli: int  # over all its devices
@@ -36,6 +38,8 @@ class Size(NamedTuple):
 
 
 class TracePod(NamedTuple):
+    """A pod of the trace: its row in the file, and its size."""
+
     row: Row
     size: Size
 
@@ -43,9 +47,11 @@ class TracePod(NamedTuple):
 def read_nodes(path: Path) -> list[Node]:
     nodes: dict[str, Node] = {}
     for row in read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu")):
-        gpus, model = row.whole("gpu"), row.text("model")
+        gpus = row.whole("gpu")
+        model = row.text("model")
+        name = row.cells.get("sn", "").lower()
         node = podyard.node(
-            name := row.cells.get("sn", "").lower(),
+            name,
             cpu=f"{row.whole('cpu_milli')}m",
             memory=f"{row.whole('memory_mib')}Mi",
             pods=_PODS_PER_NODE,
@@ -78,4 +84,6 @@ def _size(row: Row) -> Size:
     if each and not count:
         raise row.error(f"gpu_milli is {each}, but num_gpu is 0")
     models = {model.strip() for model in row.text("gpu_spec").split("|")} - {""}
-    return Size(row.whole("cpu_milli"), row.whole("memory_mib"), count * each, (*sorted(models),))
+    return Size(
+        row.whole("cpu_milli"), row.whole("memory_mib"), count * each, tuple(sorted(models))
+    )

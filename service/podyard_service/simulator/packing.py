@@ -26,6 +26,8 @@ _POINTS = 200
 
 @dataclass(frozen=True)
 class Packing:
+    """The results of the packing experiment for one profile."""
+
     profile: str
     allocated: dict[str, float]  # of capacity, by resource
     arrived: float  # GPU demand, of capacity
@@ -41,7 +43,9 @@ def arrivals(pods: Sequence[TracePod], most_milli: float, rng: Random) -> list[T
         raise SimulationError("--fill counts GPU demand, and no pod asks for a GPU")
     if most_milli / mean > _MOST_PODS:
         raise SimulationError(f"that takes more than {_MOST_PODS:,} pods; lower --fill")
-    shuffled, chosen, demand = list(pods), [], 0
+    shuffled = list(pods)
+    chosen = []
+    demand = 0
     rng.shuffle(shuffled)
     for pod in chain(shuffled, (rng.choice(pods) for _ in count())):
         demand += pod.size.gpu_milli
@@ -59,18 +63,22 @@ def pack(
     seed: int,
     progress: Callable[[float], object] = lambda _: None,
 ) -> Packing:
-    """Each pod is submitted when its turn comes, and is cancelled if its one try fails."""
+    """Fill the nodes with pods until GPU demand reaches `fill` times their capacity.
+
+    Each pod is submitted when its turn comes, and is cancelled if its one try fails.
+    """
     engine = variant.engine(seed)
     engine.register_nodes([copied(node) for node in nodes], 0)
     capacity = capacity_of(engine.queries.nodes().values())
     if GPU not in capacity:
         raise SimulationError("--fill counts GPU demand, and no node has a GPU")
     templates = _templates(pods, variant.profile)
-    line = arrivals(pods, round(fill * capacity[GPU], 6), Random(seed))
+    arriving = arrivals(pods, round(fill * capacity[GPU], 6), Random(seed))
     used: Counter[str] = Counter()
     demand = placed = 0
-    curve, stride = [(0.0, 0.0)], len(line) // _POINTS + 1
-    for number, (_, size) in enumerate(line, 1):
+    curve = [(0.0, 0.0)]
+    stride = len(arriving) // _POINTS + 1
+    for number, (_, size) in enumerate(arriving, 1):
         (pod,) = engine.submit_pods([Submission(templates[size], f"pod-{number}")], 0)
         engine.schedule(0)
         demand += size.gpu_milli
@@ -82,15 +90,16 @@ def pack(
         else:
             engine.stop_pod(pod, pod_pb2.CAUSE_CANCELLED, None, 0)
         engine.take_changes()
-        if number % stride == 0 or number == len(line):
+        if number % stride == 0 or number == len(arriving):
             curve.append((demand / capacity[GPU], used[GPU] / capacity[GPU]))
-            progress(number / len(line))
+            progress(number / len(arriving))
     allocated = fractions(used, capacity)
-    return Packing(variant.label, allocated, demand / capacity[GPU], len(line), placed, curve)
+    return Packing(variant.label, allocated, demand / capacity[GPU], len(arriving), placed, curve)
 
 
 def _templates(pods: Sequence[TracePod], profile: str) -> dict[Size, Template]:
-    templates, parsed_specs = {}, ParsedSpecs()
+    templates = {}
+    parsed_specs = ParsedSpecs()
     for row, size in pods:
         if size not in templates:
             message = size.message()

@@ -27,7 +27,7 @@ Task = tuple[Job | Pod, int]  # a gang that starts again makes new pods for the 
 
 
 class Sample(NamedTuple):
-    """It holds until the next."""
+    """The state of the cluster from one time until the next sample."""
 
     time: float
     used: tuple[int, ...]  # in the order of the capacity
@@ -36,6 +36,8 @@ class Sample(NamedTuple):
 
 
 class Eviction(NamedTuple):
+    """An attempt that was evicted during the run."""
+
     time: float
     cause: str
     tenant: str
@@ -43,7 +45,14 @@ class Eviction(NamedTuple):
 
 
 class Recorder:
-    """A tenant is a queue or, if all work is in one queue, a namespace."""
+    """Records a run's samples, waits, evictions and results.
+
+    A tenant is a queue or, if all work is in one queue, a namespace.
+
+    Invariants:
+    - No two samples have the same time, and each differs from the one before in more than its time.
+    - A task has at most one wait, which ends at its first start.
+    """
 
     def __init__(self, engine: Engine, workload: Workload, loader: WorkloadLoader) -> None:
         self.capacity = capacity_of(engine.queries.nodes().values())
@@ -54,14 +63,14 @@ class Recorder:
         self.succeeded: set[Task] = set()
         self.failed: set[Task] = set()
         self.arrived = self.progress_count = 0
-        self.last_progress_at = self._start = workload.start  # when it last advanced
+        self.last_progress_at = self._start = workload.start
         self.by_queue = len(set(map(_queue, (*workload.arriving, *workload.present)))) > 1
         self._engine = engine
         self._loader = loader
         self._begun: set[Task] = set()
         self._bound: dict[Pod, Attempt] = {}
         self._queued: set[Pod] = set()
-        self._backlog: Counter[str] = Counter()  # pods in line, by tenant
+        self._backlog: Counter[str] = Counter()  # queued pods, by tenant
         self._held: dict[str, Counter[str]] = defaultdict(Counter)
         self._used: Counter[str] = Counter()
         self._waiting_of: dict[Job, int] = {}
@@ -74,7 +83,8 @@ class Recorder:
         for item in workload.present:
             if isinstance(message := item.message, pod_pb2.Pod) and node_of(message):
                 pod = engine.queries.pod(message.metadata.namespace or "default", item.name)
-                self._begun.update([_task(pod)] if pod.node else ())
+                if pod.node:
+                    self._begun.add(_task(pod))
 
     @property
     def started(self) -> int:
@@ -87,6 +97,7 @@ class Recorder:
         self._note_progress(now)
 
     def note(self, changes: Changes, now: float) -> None:
+        """Record one step's changes, and take a sample."""
         for evict in changes.evicts:
             pod = self._engine.queries.pod_with_uid(evict.uid)
             if evict.uid in self._leaving:  # it was told before the start
@@ -103,7 +114,7 @@ class Recorder:
         sample = Sample(now, used, self._waiting, self._fairness())
         if self.samples and self.samples[-1].time == now:
             self.samples.pop()
-        if not self.samples or self.samples[-1][1:] != sample[1:]:
+        if not self.samples or self.samples[-1]._replace(time=now) != sample:
             self.samples.append(sample)
 
     def reasons(self) -> Counter[str]:
@@ -115,7 +126,8 @@ class Recorder:
         return +found
 
     def _follow(self, pod: Pod, now: float) -> None:
-        tenant, job = self._tenant(pod), pod.shape.job
+        tenant = self._tenant(pod)
+        job = pod.shape.job
         if (attempt := self._bound.get(pod)) and attempt.ended_at is not None:
             del self._bound[pod]
             self._hold(pod, tenant, -1)
@@ -128,13 +140,18 @@ class Recorder:
                 self._begun.add(_task(pod))
                 self.waits[tenant].append(now - (self._start + self._loader.item_of(pod).arrival))
                 self._note_progress(now)
-        if step := bool(pod.sub_queue) - (pod in self._queued):
+        step = bool(pod.sub_queue) - (pod in self._queued)  # 1 if it has joined, -1 if it has left
+        if step:
             self._queued ^= {pod}
             self._backlog[tenant] += step
-            self._waiting += 0 if job else step
+            if not job:
+                self._waiting += step
         if pod.finished_at is not None and not pod.removed and not (job and job.spec.keep_running):
             self.succeeded.discard(_task(pod))
-            (self.succeeded if pod.phase is Phase.SUCCEEDED else self.failed).add(_task(pod))
+            if pod.phase is Phase.SUCCEEDED:
+                self.succeeded.add(_task(pod))
+            else:
+                self.failed.add(_task(pod))
             self._note_progress(now)
 
     def _hold(self, pod: Pod, tenant: str, sign: int) -> None:
@@ -160,10 +177,12 @@ class Recorder:
         return pod.shape.queue_name if self.by_queue else pod.shape.namespace
 
     def _note_progress(self, now: float) -> None:
-        self.last_progress_at, self.progress_count = now, self.progress_count + 1
+        self.last_progress_at = now
+        self.progress_count += 1
 
 
 def tasks_in(item: Item) -> int:
+    """How many tasks an item brings. Of a job from a dump, only the unfinished ones count."""
     if isinstance(message := item.message, pod_pb2.Pod):
         return 1
     if message.status.arrival:

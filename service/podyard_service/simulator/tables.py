@@ -15,10 +15,11 @@ def percent(fraction: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """In its two largest units."""
+    """A duration as text, in its two largest units."""
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
-    left, parts = round(seconds), list[str]()
+    left = round(seconds)
+    parts: list[str] = []
     for size, unit in _UNITS:
         count, left = divmod(left, size)
         if count or parts:

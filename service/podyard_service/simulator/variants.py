@@ -13,21 +13,24 @@ from podyard_service.simulator.errors import SimulationError
 
 
 class Variant(NamedTuple):
+    """One profile to simulate: its label in the results, its name, and the file that defines it."""
+
     label: str
     profile: str
     config: Path | None = None
 
     def engine(self, seed: int, settings: EngineSettings | None = None) -> Engine:
-        """Its plugins are new, so that no run learns from another."""
+        """A new engine with new plugins, so that no run learns from another."""
         return Engine(load_profiles(self.config, lambda _: None), Random(seed), settings)
 
 
 def variants(
     names: Sequence[str], configs: Sequence[Path], warn: Callable[[str], object]
 ) -> list[Variant]:
-    """Each name in every file that defines it, and built in; with no name, all that files define.
+    """The profiles that the command line asks to compare. Raises ConfigError and SimulationError.
 
-    Raises ConfigError and SimulationError.
+    A name selects that profile in every file that defines it, and the built-in one. With no name,
+    all that the files define take part.
     """
     known = [Variant(name, name) for name in load_profiles(None, warn)]
     with_extenders = []
@@ -35,7 +38,8 @@ def variants(
         for name, profile in load_profiles(path, warn).items():
             if not profile.built_in:
                 known.append(Variant(f"{path}:{name}", name, path))
-                with_extenders += known[-1:] if profile.extenders else []
+                if profile.extenders:
+                    with_extenders.append(known[-1])
     chosen = []
     for name in names:
         if not (found := [each for each in known if name in (each.profile, each.label)]):

@@ -32,6 +32,8 @@ class Item(NamedTuple):
 
 @dataclass
 class Workload:
+    """The input of a replay: nodes, other objects, and the work that is present or will arrive."""
+
     nodes: dict[str, tuple[str, Node]] = field(default_factory=dict)  # each with its source
     objects: dict[Key, tuple[str, ApiObject]] = field(default_factory=dict)
     arriving: list[Item] = field(default_factory=list)
@@ -40,7 +42,10 @@ class Workload:
     default_run_time: float = 600.0
 
     def add(self, source: str, message: Manifest, seconds: Callable[[str], float]) -> None:
-        """A node or an object replaces an earlier one. `seconds` raises ValueError."""
+        """Add a manifest.
+
+        A node or an object replaces an earlier one. `seconds` raises ValueError.
+        """
         metadata = message.metadata
         source = f"{source}: {type(message).__name__} {metadata.name or metadata.generate_name}"
         if isinstance(message, Node):
@@ -51,6 +56,7 @@ class Workload:
             self._add_work(source, message, seconds)
 
     def add_trace(self, pods: Sequence[TracePod], copies: int) -> None:
+        """Add `copies` of each pod of a trace. Its QoS class becomes its namespace."""
         if len(pods) * copies > _MOST_PODS:
             raise SimulationError(f"that makes more than {_MOST_PODS:,} pods; lower --copies")
         first = min(row.whole("creation_time") for row, _ in pods)
@@ -61,9 +67,11 @@ class Workload:
             ended = row.whole("deletion_time") if row.text("deletion_time") else FOREVER
             if ended < began:
                 raise row.error(f"deletion_time is {ended}, before the pod began at {began}")
-            if (key := (size, "-".join(row.text("qos").lower().split()))) not in messages:
+            namespace = "-".join(row.text("qos").lower().split())
+            key = size, namespace
+            if key not in messages:
                 messages[key] = size.message()
-                messages[key].metadata.namespace = key[1]
+                messages[key].metadata.namespace = namespace
             self.arriving += (
                 Item(
                     row.place, f"row-{number}-{n}", messages[key], created - first, (ended - began,)
@@ -72,6 +80,7 @@ class Workload:
             )
 
     def speed_up(self, speed: float) -> None:
+        """Divide the times of arrival by `speed`. Run times stay."""
         self.arriving = [each._replace(arrival=each.arrival / speed) for each in self.arriving]
 
     def _add_work(self, source: str, message: Pod | Job, seconds: Callable[[str], float]) -> None:

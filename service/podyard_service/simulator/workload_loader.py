@@ -24,7 +24,12 @@ from podyard_service.simulator.workload import Item, Workload, bind_time, node_o
 
 
 class WorkloadLoader:
-    """Every pod gets the one profile, whichever it names. Raises SimulationError."""
+    """Builds a workload's cluster in an engine, and submits its work. Raises SimulationError.
+
+    Invariants:
+    - Every pod gets the one profile, whichever it names.
+    - The workload's messages are copied and never changed, so other runs can use them.
+    """
 
     def __init__(self, engine: Engine, workload: Workload, profile: str) -> None:
         self.items: dict[Pod | Job, Item] = {}  # the jobs, and the pods that belong to none
@@ -41,7 +46,7 @@ class WorkloadLoader:
         return self.items[pod.shape.job or pod]
 
     def schedule_of_arrivals(self) -> list[Item]:
-        """By time, then as given, but each job behind those that it depends on."""
+        """The work to come: by time, then as given, but each job behind those it depends on."""
         items = self._workload.arriving
         jobs = {i: e.message for i, e in enumerate(items) if isinstance(e.message, job_pb2.Job)}
         submissions = [self._job(items[index], job) for index, job in jobs.items()]
@@ -64,25 +69,30 @@ class WorkloadLoader:
         return [items[index]._replace(arrival=places[index][0]) for index in ordered]
 
     def submit(self, item: Item, now: float) -> None:
-        engine, message = self._engine, item.message
+        engine = self._engine
+        message = item.message
         with _errors_from(item.source):
             if isinstance(message, job_pb2.Job):
                 (job,) = engine.submit_jobs([self._job(item, message)], now)
                 self.items[engine.queries.job(job.metadata.namespace, job.metadata.name)] = item
             else:
-                self.items[engine.submit_pods([self._pod(item, message)], now)[0]] = item
+                (pod,) = engine.submit_pods([self._pod(item, message)], now)
+                self.items[pod] = item
 
     def _build_cluster(self) -> None:
-        engine, workload = self._engine, self._workload
+        engine = self._engine
+        workload = self._workload
         for source, given in workload.nodes.values():
             with _errors_from(source):
-                admit_node(node := copied(given))
+                node = copied(given)
+                admit_node(node)
                 node.status.ClearField("silent_since")  # its taints stay
                 engine.register_nodes([node], workload.start)
         objects = []
         for source, message in workload.objects.values():
             with _errors_from(source):
-                check_object(other := copied(message), stated_status=True)
+                other = copied(message)
+                check_object(other, stated_status=True)
             objects.append(other)
         with _errors_from("queues"):
             self._dump.check_queues([each for each in objects if isinstance(each, Queue)])
@@ -90,7 +100,8 @@ class WorkloadLoader:
 
     def _add_present(self) -> None:
         """Add the jobs and the pods that exist when the run starts."""
-        nodes, start = self._engine.queries.nodes(), self._workload.start
+        nodes = self._engine.queries.nodes()
+        start = self._workload.start
         bound = []
         for item in sorted(self._workload.present, key=lambda each: each.message.status.arrival):
             with _errors_from(item.source):
@@ -100,9 +111,10 @@ class WorkloadLoader:
                 pod = self._add_pod(item, message)
             if node_of(message) in nodes:
                 bound.append((pod, message))
-        # Shares keep their devices, and whole GPUs take those that are left.
+        # GPU shares keep their devices, and whole GPUs take those that are left.
         for pod, message in sorted(bound, key=lambda each: not each[0].shape.family.gpu_share):
-            node, bound_at = nodes[node_of(message)], bind_time(message) or start
+            node = nodes[node_of(message)]
+            bound_at = bind_time(message) or start
             self._dump.bind_pod(pod, node, message.status, bound_at, start)
 
     def _add_job(self, item: Item, given: job_pb2.Job) -> None:
@@ -125,7 +137,8 @@ class WorkloadLoader:
     def _pod(self, item: Item, given: pod_pb2.Pod) -> Submission:
         if (template := self._templates.get(id(given))) is None:
             message = copied(given)
-            message.metadata.name, message.spec.scheduler_name = "", self._profile
+            message.metadata.name = ""
+            message.spec.scheduler_name = self._profile
             template = self._templates[id(given)] = template_of(message, "", self._parsed_specs)
         if item.name or not given.metadata.generate_name:
             checks.name("metadata.name", item.name)

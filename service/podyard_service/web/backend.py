@@ -10,6 +10,8 @@ from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 
 class Backend(NamedTuple):
+    """The parts of the running server that the HTTP site uses."""
+
     scheduler: SchedulerLoop
     middleware: Middleware
     servicers: Mapping[ServiceDescriptor, object]

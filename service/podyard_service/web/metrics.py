@@ -33,7 +33,7 @@ def add_routes(app: web.Application, backend: Backend) -> None:
 
 
 class _Collector(Collector):
-    """It reads what the worker has added up. It waits for no step and visits no pod or node."""
+    """Reports the loop's counters and gauges. It waits for no step and visits no pod or node."""
 
     def __init__(self, backend: Backend) -> None:
         self._scheduler = backend.scheduler
@@ -50,7 +50,8 @@ class _Collector(Collector):
             yield _gauges("podyard_nodes", "Nodes, by state.", "state", gauges.nodes)
 
     def _of_server(self) -> Iterator[Metric]:
-        scheduler, streams = self._scheduler, self._streams
+        scheduler = self._scheduler
+        streams = self._streams
         yield GaugeMetricFamily(
             "podyard_leader", "1 if this server leads.", scheduler.leadership.is_leader
         )

@@ -4,7 +4,9 @@ from aiohttp import web
 
 from podyard_service.web.backend import Backend
 
-PATHS = _ALIVE, _READY = "/healthz", "/readyz"
+_ALIVE = "/healthz"
+_READY = "/readyz"
+PATHS = (_ALIVE, _READY)
 
 _HEADERS = {"Cache-Control": "no-store"}
 

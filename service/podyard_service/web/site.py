@@ -19,14 +19,14 @@ _SHUTDOWN_SECONDS = 0.1  # for open handlers, which are then cancelled
 _KEEPALIVE_SECONDS = 75
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """A malformed request is its sender's trouble, and the error may quote a token."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """False for a malformed request: that is its sender's trouble, and may quote a token."""
     error = record.exc_info and record.exc_info[1]
     return not isinstance(error, HttpProcessingError | ConnectionError)
 
 
 _log = logging.getLogger(__name__)
-_log.addFilter(_is_news)
+_log.addFilter(_is_worth_logging)
 
 
 @asynccontextmanager
@@ -57,9 +57,11 @@ async def serving(address: str, tls: ssl.SSLContext | None, backend: Backend) ->
 
 
 def _listen(address: str, closing: ExitStack) -> list[socket.socket]:
-    """As gRPC does: on one port at each of the host's addresses that this machine has."""
+    """Listen as gRPC does: on one port, at each of the host's addresses that this machine has."""
     host, _, given = address.rpartition(":")
-    port, sockets, failures = int(given), [], []
+    port = int(given)
+    sockets = []
+    failures = []
     found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
     for family, _, _, _, where in dict.fromkeys(found):
         both = where[0] == "::" and socket.has_dualstack_ipv6()
@@ -81,7 +83,10 @@ def _listen(address: str, closing: ExitStack) -> list[socket.socket]:
 
 @web.middleware
 async def _require_certificate(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """The handshake checks a certificate that is shown. Most probes have no way to show one."""
+    """Refuse a client that has shown no certificate, unless it asks for a probe.
+
+    The handshake checks a certificate that is shown. Most probes have no way to show one.
+    """
     if request.path not in probes.PATHS and not request.get_extra_info("peercert"):
         raise web.HTTPForbidden(text="this server needs a client certificate\n")
     return await handler(request)

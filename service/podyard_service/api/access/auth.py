@@ -7,15 +7,18 @@ from podyard_service.engine.errors import RequestError
 
 
 class Unauthenticated(RequestError):
-    pass
+    """The call carries no valid token."""
 
 
 class Denied(RequestError):
-    pass
+    """The caller may not do what it asks."""
 
 
 class Caller:
-    """`permissions` decides which RPCs a role may call; this narrows what they may touch."""
+    """The holder of a token, with its role and grants.
+
+    `permissions` decides which RPCs a role may call; this narrows what they may touch.
+    """
 
     def __init__(self, token: tokens.Token) -> None:
         self.name = "admin" if token.server else token.name  # the owner of its pods
@@ -44,7 +47,9 @@ class Caller:
             raise self.denied(f"use namespace {namespace}; it has {listed(self.namespaces)}")
 
     def require_nodes(self, names: Iterable[str]) -> None:
-        for name in names if self.is_agent else ():
+        if not self.is_agent:
+            return
+        for name in names:
             if not self.has_node(name):
                 raise self.denied(f"act for node {name}; it has {listed(self._nodes)}")
 
@@ -54,6 +59,7 @@ class Caller:
 
 
 def listed(names: Iterable[str]) -> str:
+    """The first few names in order, for an error message."""
     ordered = sorted(names)
     return ", ".join([*ordered[:5], "..."] if len(ordered) > 5 else ordered) or "none"
 

@@ -13,14 +13,17 @@ from podyard_service.engine.model.template import ParsedSpec
 
 
 def specs_to_check(caller: Caller, submissions: Sequence[Submission]) -> list[ParsedSpec]:
-    """Each once, and none for an admin."""
+    """The distinct parsed specs of a submitter's pods. Other callers need no check."""
     if not caller.is_submitter:
         return []
     return list(dict.fromkeys(each.template.parsed for each in submissions))
 
 
 def require_reach(caller: Caller, parsed: ParsedSpec) -> None:
-    """Affinity to other namespaces would reveal their pods, and could keep them off nodes."""
+    """Raise Denied if a pod uses a namespace or a queue that its submitter lacks.
+
+    Affinity to other namespaces would reveal their pods, and could keep them off nodes.
+    """
     if not caller.is_submitter:
         return
     caller.require_namespace(parsed.family.namespace)
@@ -36,7 +39,10 @@ def require_reach(caller: Caller, parsed: ParsedSpec) -> None:
 
 
 def require_priority(caller: Caller, parsed: ParsedSpec, objects: Objects) -> None:
-    """A bare priority is allowed where a class that the caller has would give as much."""
+    """Raise Denied if a pod asks for a priority that its submitter was not granted.
+
+    A bare priority is allowed where a class that the caller has would give as much.
+    """
     if not caller.is_submitter:
         return
     default = default_class(objects) or PriorityClass()
@@ -55,7 +61,10 @@ def require_priority(caller: Caller, parsed: ParsedSpec, objects: Objects) -> No
 
 
 def require_adoption(caller: Caller, parsed: ParsedSpec, objects: Objects) -> None:
-    """To make another's work run, or run elsewhere, a caller must be able to submit it."""
+    """Raise Denied if work is another owner's, and the caller could not have submitted it.
+
+    To make another's work run, or run elsewhere, a caller must be able to submit it.
+    """
     if parsed.owner != caller.name:
         require_reach(caller, parsed)
         require_priority(caller, parsed, objects)

@@ -35,12 +35,21 @@ class OwnToken(NamedTuple):
 
 
 def token_of(row: TokenRow) -> Token:
-    """A row holds the request that made it, so that a retry can be recognised."""
+    """The token in a row.
+
+    A row holds the request that made it, so that a retry can be recognised.
+    """
     return CreateTokenRequest.FromString(row.data).token
 
 
 class Keyring:
-    """With no token of its own, it lets every caller in."""
+    """Identifies callers by their tokens. With no token of its own, it lets every caller in.
+
+    Invariants:
+    - It keeps the digests of secrets, and never the secrets.
+    - A token has the same `Caller` for as long as it is valid. When it goes, `on_gone` is called.
+    - `_TokenStore` is called on one thread only.
+    """
 
     def __init__(
         self, store: Store, own: OwnToken | None, address: str, on_gone: Callable[[Caller], None]
@@ -51,10 +60,11 @@ class Keyring:
         self._rows: dict[str, TokenRow] = {}
         self._callers: dict[str, Caller] = {}  # by digest
         self._thread = ThreadPoolExecutor(1, "podyard-tokens")
-        self._missed = asyncio.Event()
+        self._missed = asyncio.Event()  # set when a call brings an unknown token
         self._next_reread: asyncio.Future[str] = asyncio.Future()  # why it failed, if it did
 
     async def identify(self, metadata: Iterable[tuple[str, str | bytes]]) -> Caller:
+        """The caller whose token a call carries. Raises Unauthenticated and Unavailable."""
         if self._open_to_all:
             return _ANONYMOUS
         digest = _digest(bearer(metadata))
@@ -66,12 +76,13 @@ class Keyring:
         await asyncio.wait([reread], timeout=_TIMEOUT_SECONDS)
         if caller := self._callers.get(digest):
             return caller
-        if failure := reread.result() if reread.done() else "the database does not answer in time":
+        failure = reread.result() if reread.done() else "the database does not answer in time"
+        if failure:
             raise Unavailable(f"the token cannot be checked: {failure}")
         raise Unauthenticated("the token is not valid")
 
     async def all(self) -> list[TokenRow]:
-        """By name, as they are now. Raises StoreError."""
+        """All tokens as they are now, by name. Raises StoreError."""
         await self._in_thread(self._tokens.reread)
         return sorted(self._rows.values())
 
@@ -82,14 +93,18 @@ class Keyring:
         return await self._in_thread(lambda: self._tokens.remove(name))
 
     async def keep_fresh(self) -> None:
-        """Runs until it is cancelled. While the database is away, what is known stays valid."""
+        """Reread the tokens every second, and when an unknown one arrives, until cancelled.
+
+        While the database is away, what is known stays valid.
+        """
         try:
             while True:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_REREAD_SECONDS):
                         await self._missed.wait()
                 self._missed.clear()
-                reread, self._next_reread = self._next_reread, asyncio.Future()
+                reread = self._next_reread
+                self._next_reread = asyncio.Future()
                 try:
                     await self._in_thread(self._tokens.reread)
                     reread.set_result("")
@@ -111,7 +126,8 @@ class Keyring:
     def _update_callers(self, rows: dict[str, TokenRow]) -> None:
         if rows == self._rows:
             return
-        earlier, self._rows = self._callers, rows
+        earlier = self._callers
+        self._rows = rows
         self._callers = {
             row.digest: earlier.get(row.digest) or Caller(token_of(row)) for row in rows.values()
         }
@@ -120,7 +136,11 @@ class Keyring:
 
 
 class _TokenStore:
-    """The stored tokens and the server's own. One thread calls it; `rows` is replaced whole."""
+    """The stored tokens and the server's own. One thread calls it.
+
+    Invariants:
+    - `rows` is replaced whole and never changed, so another thread may read it.
+    """
 
     def __init__(self, store: Store, own: OwnToken | None, address: str) -> None:
         self.rows: dict[str, TokenRow] = {}  # by name
@@ -142,9 +162,11 @@ class _TokenStore:
             self._announce(self._own_row, rows)
         if self._own_row:
             rows.setdefault(self._own_row.name, self._own_row)
-        self.rows, self._loaded = rows, True
+        self.rows = rows
+        self._loaded = True
 
     def add(self, request: CreateTokenRequest, digest: str) -> None:
+        """Store a token. A retry of the request that made it replaces its secret."""
         row = TokenRow(request.token.name, digest, request.SerializeToString())
         stored = self._store.tokens.add(row)
         if stored != row:
@@ -169,7 +191,8 @@ class _TokenStore:
     def _read_own(self) -> None:
         if self._own is None:
             return
-        digest, old = _digest(self._own.read()), self._own_row
+        digest = _digest(self._own.read())
+        old = self._own_row
         if old and old.digest == digest:
             return
         name = f"{_SERVER}{self._own.holder}:{digest[:6]}"
@@ -198,5 +221,8 @@ class _TokenStore:
 
 
 def _digest(secret: str) -> str:
-    """A secret has 256 random bits, so a slow or salted hash would add nothing."""
+    """The hash under which a secret is stored.
+
+    A secret has 256 random bits, so a slow or salted hash would add nothing.
+    """
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -10,10 +10,12 @@ import grpc
 
 
 class TlsError(Exception):
-    """One line, which names the file."""
+    """A certificate or a key cannot be used. The message is one line, which names the file."""
 
 
 class Identity(NamedTuple):
+    """The files of a certificate chain and of its key."""
+
     cert: Path
     key: Path
 
@@ -23,13 +25,16 @@ class Identity(NamedTuple):
         def locked() -> NoReturn:
             raise TlsError(f"the key in {self.key} needs a passphrase; give one that does not")
 
-        key, chain = _contents(self.key), _contents(self.cert)
+        key = _contents(self.key)
+        chain = _contents(self.cert)
         with _or_else(f"{self.cert} and {self.key} are not a PEM certificate and its key"):
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(self.cert, self.key, locked)
         return key, chain
 
 
 class Tls(NamedTuple):
+    """The files that a server needs for TLS."""
+
     identity: Identity
     client_ca: Path | None  # with this, every client needs a certificate that it has signed
     ca: Path | None  # what has signed the servers' certificates; None for the system's authorities
@@ -40,10 +45,13 @@ class Tls(NamedTuple):
         return grpc.ssl_server_credentials([self.identity.read()], roots, roots is not None)
 
     def for_http(self) -> ssl.SSLContext:
-        """A client may show no certificate: the site decides what it gets then."""
+        """The context of the HTTP site.
+
+        A client may show no certificate: the site decides what it gets then.
+        """
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with _or_else("the TLS files changed while they were read; start again"):
-            context.load_cert_chain(*self.identity, password="")
+            context.load_cert_chain(self.identity.cert, self.identity.key, password="")
             if self.client_ca:
                 context.load_verify_locations(self.client_ca)
                 context.verify_mode = ssl.CERT_OPTIONAL
@@ -52,7 +60,8 @@ class Tls(NamedTuple):
     def for_calling(self) -> grpc.ChannelCredentials:
         bundle = self.ca or ssl.get_default_verify_paths().cafile
         roots = _authority(Path(bundle)) if bundle else None
-        return grpc.ssl_channel_credentials(roots, *self.as_client.read())
+        key, chain = self.as_client.read()
+        return grpc.ssl_channel_credentials(roots, key, chain)
 
 
 def _authority(path: Path) -> bytes:

@@ -33,7 +33,9 @@ def censor_pod(caller: Caller, pod: Pod) -> None:
 
 
 def censor_job(caller: Caller, job: Job) -> None:
-    for group in () if caller.is_admin else job.spec.tasks:
+    if caller.is_admin:
+        return
+    for group in job.spec.tasks:
         if not _reads_environment(caller, group.template):
             _hide_environment(group.template)
             if MANIFEST_COPY in job.metadata.annotations:
@@ -93,11 +95,12 @@ def _name(caller: Caller, pod: str) -> str:
 
 
 def _names(caller: Caller, pods: MutableSequence[str]) -> None:
-    """Sorted again, or a hidden name's place would hint at it."""
+    """Hide the names of others' pods, and put them last, or their places would hint at them."""
     shown = [_name(caller, pod) for pod in pods]
     if _HIDDEN in shown:
         pods[:] = sorted(shown, key=lambda pod: pod == _HIDDEN)
 
 
 def _sentence(caller: Caller, text: str) -> str:
+    """The text, with the pods and jobs of others' namespaces hidden."""
     return _MENTION.sub(lambda found: _name(caller, found[0]), text)

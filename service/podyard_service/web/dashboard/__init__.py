@@ -10,7 +10,7 @@ from podyard_service.web.dashboard.access import HEADERS, authorised
 from podyard_service.web.dashboard.views import Views
 
 _TYPES = {"css": "text/css", "html": "text/html", "js": "text/javascript", "svg": "image/svg+xml"}
-_PODS, _NODES, _JOBS = "PodService.ListPods", "NodeService.ListNodes", "JobService.ListJobs"
+_LISTS = ("PodService.ListPods", "NodeService.ListNodes", "JobService.ListJobs")
 
 
 def add_routes(app: web.Application, backend: Backend) -> None:
@@ -26,7 +26,7 @@ def add_routes(app: web.Application, backend: Backend) -> None:
         ("node/{name}", views.node, ()),
     ):
         # No view narrows itself to an agent's nodes, and agents may not list jobs.
-        handler = authorised(backend, view, _PODS, _NODES, _JOBS, *rpcs)
+        handler = authorised(backend, view, *_LISTS, *rpcs)
         app.router.add_get(f"/dashboard/api/{path}", handler)
 
 

@@ -48,7 +48,7 @@ _STATUSES = {
 
 
 class RequestContext(NamedTuple):
-    """A request that has been let in."""
+    """A dashboard request that has been let in, with its caller."""
 
     request: web.Request
     caller: Caller
@@ -57,10 +57,11 @@ class RequestContext(NamedTuple):
 
     @property
     def scope(self) -> frozenset[str] | None:
-        """Visits of one scope may share what they are told of states and reasons."""
+        """A submitter's namespaces, or None for all. Requests of one scope may share answers."""
         return self.caller.namespaces if self.caller.is_submitter else None
 
     async def call(self, rpc: str, request: Message) -> Any:
+        """Call a unary RPC within this process, with the request's credentials."""
         for service, servicer in self.backend.servicers.items():
             if method := service.methods_by_name.get(rpc):
                 return await call_unary(
@@ -77,7 +78,7 @@ class RequestContext(NamedTuple):
 def authorised(
     backend: Backend, view: Callable[[RequestContext], Awaitable[Json]], *rpcs: str
 ) -> Handler:
-    """Only those who may call all of `rpcs` get to the view."""
+    """A handler that serves a view as JSON, only to those who may call all of `rpcs`."""
 
     async def handle(request: web.Request) -> web.Response:
         metadata = (("authorization", request.headers.get("Authorization", "")),)
@@ -108,7 +109,10 @@ def visible_message(caller: Caller, message: str) -> str:
 
 
 async def _check_origin(request: web.Request, backend: Backend) -> None:
-    """With no tokens, any web page could read the cluster by pointing its own name at this port."""
+    """Raise Denied for a request from another site, or one that may come by DNS rebinding.
+
+    With no tokens, any web page could read the cluster by pointing its own name at this port.
+    """
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         raise Denied("other sites may not ask the dashboard")
     if _cannot_be_rebound(request.headers.get("Host", "")):

@@ -13,12 +13,19 @@ from podyard_storage.records import Position
 
 _KEPT = 500
 _SHOWN = 50
-# How many events back a look starts. The history may no longer hold that many.
+# How many events back a read starts. The history may no longer hold that many.
 _LOOKBACKS = (_KEPT, 100, 20, 4, 1)
 
 
 class Decisions:
-    """A watch would read every event of a busy scheduler. This skips to the latest few."""
+    """The latest decisions about pods, for the overview page.
+
+    A watch would read every event of a busy scheduler. This skips to the latest few.
+
+    Invariants:
+    - The rows are in order of revision, and no event gives two.
+    - The rows are uncensored, and leave only through `latest`.
+    """
 
     def __init__(self, history: History) -> None:
         self._history = history
@@ -34,7 +41,7 @@ class Decisions:
 
     async def catch_up(self) -> None:
         end = self._history.position
-        if not self._history.holds(self._position):  # the first look, or another database
+        if not self._history.holds(self._position):  # the first read, or another database
             self._rows.clear()
             self._position = Position(end.term, 0)
         for lookback in _LOOKBACKS:
@@ -59,16 +66,22 @@ class Decisions:
             if event.HasField("pod") and event.type != EVENT_TYPE_DELETED:
                 metadata = event.pod.metadata
                 if decision := _decision(event.pod.status):
+                    what, node, message = decision
                     self._rows.append(
-                        dict(zip(("what", "node", "message"), decision, strict=True))
-                        | {"namespace": metadata.namespace, "name": metadata.name}
-                        | {"time": page.created_at}
+                        {
+                            "what": what,
+                            "node": node,
+                            "message": message,
+                            "namespace": metadata.namespace,
+                            "name": metadata.name,
+                            "time": page.created_at,
+                        }
                     )
         self._position = Position(end.term, max(last, self._position.revision))
 
 
 def _decision(status: pod_pb2.PodStatus) -> tuple[str, str, str] | None:
-    """A word for it, the node and the reason."""
+    """The decision that a status shows, if any: a word for it, the node and the reason."""
     if status.nominated_node_name:
         return "Nominated", status.nominated_node_name, "it waits for its victims to exit"
     if status.queue == pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE:

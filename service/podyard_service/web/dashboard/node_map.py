@@ -22,16 +22,19 @@ _MOST_RESOURCES = 8
 
 
 class NodeMap:
-    """Reading 50,000 nodes for each refresh would stall the scheduler.
+    """The overview's map of all nodes.
 
-    So names and states follow the cluster's log of changed rows, and the rest is vector operations.
-    A page says which edition of the names it has, and gets them only when there is another.
+    Reading 50,000 nodes for each refresh would stall the scheduler. So names and states follow the
+    cluster's log of changed rows, and the rest is vector operations. A page says which edition of
+    the names it has, and gets them only when there is another.
+
+    Invariants:
+    - The list of names is replaced and never changed, and each new list has a new edition.
     """
 
     def __init__(self) -> None:
-        self._columns: weakref.ref[NodeColumns] | None = (
-            None  # a dropped engine must not stay alive
-        )
+        # Weak, since a dropped engine must not stay alive.
+        self._columns: weakref.ref[NodeColumns] | None = None
         self._seen = 0
         self._names: list[str] = []
         self._states = bytearray()
@@ -55,15 +58,21 @@ class NodeMap:
         # A copy, since answers that are still being sent hold the old list.
         names = [*self._names, *[""] * columns.size][: columns.size]
         self._states = self._states.ljust(columns.size, b"\0")[: columns.size]
-        for row in range(columns.size) if rows is None else rows:
+        if rows is None:
+            rows = list(range(columns.size))
+        for row in rows:
             node = columns.node_at(row)
-            names[row], self._states[row] = (node.name, _state(node)) if node else ("", _ABSENT)
+            names[row] = node.name if node else ""
+            self._states[row] = _state(node) if node else _ABSENT
         if names != self._names or not self._edition:
-            self._names, self._edition = names, secrets.token_hex(8)
-        self._columns, self._seen = weakref.ref(columns), columns.generation
+            self._names = names
+            self._edition = secrets.token_hex(8)
+        self._columns = weakref.ref(columns)
+        self._seen = columns.generation
 
 
 def matching(columns: NodeColumns, selector: Selector) -> str:
+    """A byte for each row, in base64: whether the selector matches its node."""
     return _packed(columns.matching(selector))
 
 

@@ -12,7 +12,7 @@ from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 
 _T = TypeVar("_T")
 
-_KEEP_FACTOR = 50  # a look is kept for this many times as long as it held up the scheduler
+_KEEP_FACTOR = 50  # a read is kept for this many times as long as it held up the scheduler
 _MAX_ANSWERS = 256
 
 
@@ -23,6 +23,13 @@ class _Answer:
 
 
 class ResponseCache:
+    """The dashboard's recent answers, by key.
+
+    Invariants:
+    - Requests for a key share one task while it runs, and its answer until that expires.
+    - A failure is given only to the requests that were waiting for it.
+    """
+
     def __init__(self, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
         self._answers: dict[Hashable, _Answer] = {}
@@ -48,7 +55,7 @@ class ResponseCache:
         work: Callable[[], Coroutine[Any, Any, _T]],
         seconds: Callable[[], float] = lambda: 1,
     ) -> _T:
-        """The work outlives a visitor who leaves. Its failure is not kept."""
+        """What `work` gives, or has given within `seconds`. It outlives a client that leaves."""
         now = time.monotonic()
         answers = self._answers = {k: a for k, a in self._answers.items() if a.expires > now}
         if key not in answers:

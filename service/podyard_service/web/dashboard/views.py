@@ -1,4 +1,4 @@
-"""What each page is told."""
+"""The JSON that each page of the dashboard is sent."""
 
 import time
 from collections.abc import Iterable
@@ -29,12 +29,14 @@ from podyard_service.web.dashboard.pod_rows import pod_row, sub_queues
 from podyard_service.web.dashboard.response_cache import ResponseCache
 
 _EXPLAINED_NODES = 10
-_DETAIL_SECONDS = 4.0  # Explain and a job's outlook each cost a try
+_DETAIL_SECONDS = 4.0  # Explain and a job's estimate each cost a try
 _PODS_SHOWN = 200
 _PODS_SEEN = 10_000
 
 
 class Views:
+    """One method for each JSON route of the dashboard."""
+
     def __init__(self, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
         self._cache = ResponseCache(scheduler)
@@ -42,8 +44,13 @@ class Views:
         self._decisions = Decisions(scheduler.history)
 
     async def overview(self, context: RequestContext) -> Json:
-        """Only the leader has the queues and the columns. A follower says who that is."""
-        caller, cache, answer = context.caller, self._cache, _common_fields(context)
+        """The sub-queues, jobs, queues, node map and latest decisions.
+
+        Only the leader has an engine. A follower gives the decisions, and says who leads.
+        """
+        caller = context.caller
+        cache = self._cache
+        answer = _common_fields(context)
 
         def read(engine: Engine) -> Json:
             return {
@@ -151,6 +158,9 @@ def _listed(pods: Iterable[Pod], caller: Caller) -> Json:
 
 
 def _shown(subject: pod_pb2.Pod | Job) -> Json:
-    """Dashboards hang on walls, so nobody is sent environment values, or a copy that has them."""
+    """A pod or a job as JSON, without kubectl's copy of its manifest.
+
+    Dashboards hang on walls, so nobody is sent environment values, or a copy that has them.
+    """
     subject.metadata.annotations.pop(MANIFEST_COPY, None)
     return MessageToDict(subject)

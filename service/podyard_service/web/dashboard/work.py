@@ -17,7 +17,7 @@ _QUEUES_SHOWN = 200
 
 
 def jobs(engine: Engine, caller: Caller) -> Json:
-    """Of the latest, the unfinished come first."""
+    """The table of the latest jobs, with the unfinished ones first."""
     jobs = engine.queries.jobs()
     latest = (jobs[name] for name in islice(reversed(jobs), _JOBS_SEEN))
     own = [job for job in latest if caller.has_namespace(job.namespace)]
@@ -29,7 +29,10 @@ def jobs(engine: Engine, caller: Caller) -> Json:
 
 
 def queues(engine: Engine, caller: Caller) -> Json:
-    """Each below its parent. A submitter gets only the objects, as from ListObjects."""
+    """The table of queues, each below its parent.
+
+    A submitter gets only those that are objects, as from ListObjects.
+    """
     queries = engine.queries
     tops = [each for each in queries.queues().values() if not each.parent]
     stated = {each.metadata.name for each in engine.queries.objects().all(Queue)}
@@ -63,7 +66,7 @@ def _job_row(job: Job, caller: Caller) -> Json:
     return {
         "namespace": job.namespace,
         "name": job.name,
-        "kind": "gang" if job.is_gang else "replicas" if job.spec.keep_running else "array",
+        "kind": _kind(job),
         "queue": job.queue_name,
         "size": job.size,
         "phase": status.phase,
@@ -75,6 +78,12 @@ def _job_row(job: Job, caller: Caller) -> Json:
         "waiting": status.waiting,
         "created": job.message.metadata.creation_timestamp.seconds,
     }
+
+
+def _kind(job: Job) -> str:
+    if job.is_gang:
+        return "gang"
+    return "replicas" if job.spec.keep_running else "array"
 
 
 def _downwards(siblings: list[QueueUsage]) -> Iterator[QueueUsage]:
