@@ -1,9 +1,9 @@
 """Puts a workload into an engine, through the server's own admission."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from graphlib import TopologicalSorter
+from typing import NamedTuple
 
 from podyard.v1 import job_pb2, pod_pb2
 from podyard.v1.objects_pb2 import Queue
@@ -13,7 +13,7 @@ from podyard_service.admission.nodes import admit_node
 from podyard_service.admission.objects import check_object
 from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.core import Engine
-from podyard_service.engine.errors import RequestError
+from podyard_service.engine.errors import AlreadyExists, Invalid, RequestError
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Pod
@@ -21,6 +21,14 @@ from podyard_service.engine.model.submissions import JobSubmission, Submission
 from podyard_service.engine.model.template import Template
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.workload import Item, Workload, bind_time, node_of
+
+
+class _Place(NamedTuple):
+    """An item's place in the order of arrivals."""
+
+    arrival: float
+    order: int  # as given
+    depth: int  # how many dependencies it is behind the item whose arrival and order it has
 
 
 class WorkloadLoader:
@@ -49,24 +57,19 @@ class WorkloadLoader:
         """The work to come: by time, then as given, but each job behind those it depends on."""
         items = self._workload.arriving
         jobs = {i: e.message for i, e in enumerate(items) if isinstance(e.message, job_pb2.Job)}
-        submissions = [self._job(items[index], job) for index, job in jobs.items()]
-        try:
-            self._engine.submit_jobs(submissions, self._workload.start, dry_run=True)
-        except RequestError as error:
-            match = re.match(r"jobs\[(\d+)\]\.(.*)", str(error), re.DOTALL)
-            text = f"{items[[*jobs][int(match[1])]].source}: {match[2]}" if match else str(error)
-            raise SimulationError(text) from None
+        self._check_jobs([(items[index], job) for index, job in jobs.items()])
         named = {(_namespace(job), job.metadata.name): index for index, job in jobs.items()}
         needs = {
             index: [named[k] for d in job.spec.after if (k := (_namespace(job), d.job)) in named]
             for index, job in jobs.items()
         }
-        places = [(item.arrival, index, 0) for index, item in enumerate(items)]
+        places = [_Place(item.arrival, index, 0) for index, item in enumerate(items)]
         for index in TopologicalSorter(needs).static_order():
-            for at, order, depth in [places[other] for other in needs[index]]:
-                places[index] = max(places[index], (at, order, depth + 1))
+            for other in needs[index]:
+                behind = places[other]._replace(depth=places[other].depth + 1)
+                places[index] = max(places[index], behind)
         ordered = sorted(range(len(items)), key=places.__getitem__)
-        return [items[index]._replace(arrival=places[index][0]) for index in ordered]
+        return [items[index]._replace(arrival=places[index].arrival) for index in ordered]
 
     def submit(self, item: Item, now: float) -> None:
         engine = self._engine
@@ -78,6 +81,24 @@ class WorkloadLoader:
             else:
                 (pod,) = engine.submit_pods([self._pod(item, message)], now)
                 self.items[pod] = item
+
+    def _check_jobs(self, jobs: Sequence[tuple[Item, job_pb2.Job]]) -> None:
+        """Submit the jobs as a dry run, and name the source of the one that is at fault."""
+        submissions = [self._job(item, job) for item, job in jobs]
+        try:
+            self._engine.submit_jobs(submissions, self._workload.start, dry_run=True)
+        except RequestError as error:
+            existing = self._engine.queries.jobs()
+            for index, (item, job) in enumerate(jobs):
+                prefix = f"jobs[{index}]."
+                invalid = isinstance(error, Invalid) and error.field.startswith(prefix)
+                # AlreadyExists has no field. The engine raises it for the first name that is taken.
+                name = _namespace(job), job.metadata.name
+                taken = isinstance(error, AlreadyExists) and name in existing
+                if invalid or taken:
+                    problem = str(error).removeprefix(prefix)
+                    raise SimulationError(f"{item.source}: {problem}") from None
+            raise SimulationError(str(error)) from None
 
     def _build_cluster(self) -> None:
         engine = self._engine
@@ -158,8 +179,12 @@ def _namespace(message: pod_pb2.Pod | job_pb2.Job) -> str:
 
 @contextmanager
 def _errors_from(source: str) -> Iterator[None]:
+    """Turn a RequestError into a SimulationError that names the source in place of a batch."""
     try:
         yield
     except RequestError as error:
-        problem = re.sub(r"^(pods\[0\]\.|jobs\[0\]\.|objects: )", "", str(error))
+        if isinstance(error, Invalid) and error.field == "objects":
+            problem = error.problem
+        else:
+            problem = str(error).removeprefix("pods[0].").removeprefix("jobs[0].")
         raise SimulationError(f"{source}: {problem}") from None
