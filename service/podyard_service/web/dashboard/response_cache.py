@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from podyard_service.engine.cache import Cache
 from podyard_service.engine.core import Engine
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 
@@ -18,6 +19,8 @@ _MAX_ANSWERS = 256
 
 @dataclass
 class _Answer:
+    """The task that gives an answer, and when that expires: never, while the task runs."""
+
     task: asyncio.Task[Any]
     expires: float = math.inf
 
@@ -32,7 +35,7 @@ class ResponseCache:
 
     def __init__(self, scheduler: SchedulerLoop) -> None:
         self._scheduler = scheduler
-        self._answers: dict[Hashable, _Answer] = {}
+        self._answers: Cache[Hashable, _Answer] = Cache(_MAX_ANSWERS)
 
     async def read(self, key: Hashable, read: Callable[[Engine], _T]) -> _T:
         """What `read` finds between two steps, or has found lately."""
@@ -56,17 +59,16 @@ class ResponseCache:
         seconds: Callable[[], float] = lambda: 1,
     ) -> _T:
         """What `work` gives, or has given within `seconds`. It outlives a client that leaves."""
-        now = time.monotonic()
-        answers = self._answers = {k: a for k, a in self._answers.items() if a.expires > now}
-        if key not in answers:
-            if len(answers) >= _MAX_ANSWERS:
-                del answers[next(iter(answers))]
-            answer = answers[key] = _Answer(asyncio.create_task(work()))
-
-            def finish(task: asyncio.Task[Any]) -> None:
-                failed = task.cancelled() or task.exception()
-                answer.expires = 0 if failed else time.monotonic() + seconds()
-
-            answer.task.add_done_callback(finish)
-        result: _T = await asyncio.shield(answers[key].task)
+        answer = self._answers.get(key)
+        if answer is None or answer.expires <= time.monotonic():
+            answer = self._answers[key] = _Answer(asyncio.create_task(work()))
+            answer.task.add_done_callback(lambda task: self._finish(key, answer, seconds))
+        result: _T = await asyncio.shield(answer.task)
         return result
+
+    def _finish(self, key: Hashable, answer: _Answer, seconds: Callable[[], float]) -> None:
+        failed = answer.task.cancelled() or answer.task.exception()
+        if not failed:
+            answer.expires = time.monotonic() + seconds()
+        elif self._answers.get(key) is answer:
+            del self._answers[key]
