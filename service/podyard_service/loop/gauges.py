@@ -40,7 +40,8 @@ class Gauges:
         self.pods = {
             queue.value: n for queue, n in self._engine.queries.sub_queue_lengths().items()
         }
-        lost, back = [], []
+        lost = []
+        back = []
         for node in changed:
             if before := self._states.pop(node, None):
                 self.nodes[before] -= 1

@@ -1,4 +1,4 @@
-"""Who may ask the dashboard, and how a refusal is answered."""
+"""Who may ask the dashboard, and how an error is answered."""
 
 import asyncio
 import ipaddress
