@@ -43,6 +43,8 @@ class Nominator:
         """Drop a pod whose nomination ends."""
         self.confirm(nominee)
         self.by_count.set(nominee)
+        if (job := nominee.shape.job) and job.gang_waiting:
+            self._revalidate_all = True  # a gang is nominated whole or not at all
 
     def revalidate_all(self) -> None:
         """Have every nominee tried again, after a change that could bear on any of them."""

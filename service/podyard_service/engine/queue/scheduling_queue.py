@@ -251,5 +251,3 @@ class SchedulingQueue:
         self.nominator.forget(pod)
         self._cluster.nominate(pod, None)
         self.pod_moved(pod.shape, node.row, freed)
-        if (job := pod.shape.job) and job.gang_waiting:
-            self.nominator.revalidate_all()  # a gang is nominated whole or not at all
