@@ -56,9 +56,16 @@ class RankingCache:
         return ranking
 
     def forget(self, shape: Shape) -> None:
-        """Drop what is cached for a shape on which a plugin has failed."""
-        self._family_rules.pop(shape.family, None)
-        self._rankings.pop(self._shared(shape), None)
+        """Drop what is cached for a shape on which a plugin has failed.
+
+        For a gang that is every member's shape, since its try evaluates them all.
+        """
+        shapes = {shape}
+        if shape.job and shape.job.is_gang:
+            shapes.update(pod.shape for pod in shape.job.live_pods)
+        for each in shapes:
+            self._family_rules.pop(each.family, None)
+            self._rankings.pop(self._shared(each), None)
 
     def _start_afresh(self) -> None:
         capacity = max(128, _CACHED_CELLS // max(self._cluster.size, 2000))

@@ -89,7 +89,7 @@ class JobCommands:
             self._changes.mark(job)
             jobs.append(job)
         for job in jobs:
-            for name in {each.job for each in job.spec.after}:
+            for name in dict.fromkeys(each.job for each in job.spec.after):
                 other = self._controller.jobs[job.namespace, name]
                 if other.finished_at is not None:
                     self._controller.resolve_dependency(job, other, now)

@@ -56,8 +56,8 @@ class Reservations:
         self._bound_pods = bound_pods
         self._queue = queue
         self.last: Reservation | None = None
-        self._hopeless: set[Job] = set()  # could never fit
-        self._obstructed: set[Job] = set()  # have room, so something else stands in their way
+        self._hopeless: dict[Job, None] = {}  # could never fit
+        self._obstructed: dict[Job, None] = {}  # have room, so something else is in their way
         self._hopeless_at = self._obstructed_at = (0, 0, 0)
         self._line = JobHeap()  # the blocked jobs that are neither
         self._tidied = 0  # how many were blocked after the last look at all of them
@@ -188,7 +188,8 @@ class Reservations:
             (self._obstructed, passing != self._obstructed_at),
         ):
             while changed and passed_over:
-                self._line.add(passed_over.pop())
+                job, _ = passed_over.popitem()
+                self._line.add(job)
                 self._open = True
         self._hopeless_at, self._obstructed_at = lasting, passing
 
@@ -220,7 +221,8 @@ class Reservations:
             forecast = None
         slot, since = forecast.earliest(now) if forecast else None, now
         if not forecast or not slot or slot.start <= now:
-            (self._hopeless if slot is None else self._obstructed).add(job)
+            passed_over = self._hopeless if slot is None else self._obstructed
+            passed_over[job] = None
             self._line.discard(job)
             return None
         if old and old.job is job and slot.start >= UNLIMITED <= old.slot.start:
@@ -245,8 +247,8 @@ class Reservations:
 
     def _forget(self, job: Job) -> None:
         self.blocked.pop(job, None)
-        self._hopeless.discard(job)
-        self._obstructed.discard(job)
+        self._hopeless.pop(job, None)
+        self._obstructed.pop(job, None)
         self._line.discard(job)
 
     def _replace(self, new: Reservation | None) -> None:
