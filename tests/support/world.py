@@ -19,7 +19,7 @@ from podyard_service.engine.framework.rules import FamilyRules, PreparedRules
 from podyard_service.engine.model.objects import Key, copied
 from podyard_service.engine.model.pod import Phase, SubQueue
 from podyard_service.engine.model.submissions import JobUpdate, Submission
-from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, nomination_holds
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.view import OneNode
 from podyard_service.loop.decision_batch import DecisionBatch
@@ -233,7 +233,7 @@ class World:
         rules = self.rules(pod.shape)
         if pod.nominated:
             assert rules.unfit(OneNode(pod.nominated.row), ignored=[pod])[0], f"{pod} could bind"
-            assert can_be_met(rules, pod), f"{pod} holds a node in vain"
+            assert nomination_holds(rules, pod), f"{pod} holds a node in vain"
         elif len(self.parts.cluster.queue_tree.by_name) > 1 and (
             self.exiting() or self.parts.queue.reclaim_timer.due
         ):

@@ -7,7 +7,7 @@ from podyard.v1 import node_pb2
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of, taints
 from podyard_service.engine.errors import Invalid
-from podyard_service.engine.model.node_sources import clear_silence
+from podyard_service.engine.model.node_sources import clear_unreachable
 
 _ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
 
@@ -18,7 +18,7 @@ def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
     for index, node in enumerate(nodes):
         try:
             if node.status.HasField("silent_since"):  # it was read from the server
-                clear_silence(node)
+                clear_unreachable(node)
             admit_node(node)
             if node.metadata.name in names:
                 raise Invalid("metadata.name", f"{node.metadata.name!r} is in the batch twice")

@@ -62,7 +62,7 @@ def diagnose(rules: PreparedRules, further: Mapping[str, int] | None = None) -> 
     )
 
     # With the victims gone a later filter may be the one that objects, so all of them count.
-    if rules.may_preempt and cluster.holds_lower(rules.shape.priority):
+    if rules.may_preempt and cluster.has_pod_below(rules.shape.priority):
         causes |= dict.fromkeys(rules.filters)
     wakes_on = Event.NODE_SET
     heeds: set[Count] = set()

@@ -9,7 +9,7 @@ from podyard_service.engine.model.shape import Family, SchedulingClass
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import ParsedSpec, Template
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.queue_rules import admit_to_queue, check_rank
+from podyard_service.engine.state.queue_rules import admit_to_queue, check_priority
 
 
 class ClassResolver:
@@ -55,7 +55,7 @@ class ClassResolver:
 
     def resolve_new_priority(self, parsed: ParsedSpec) -> Priority:
         """The priority of a pod or a job that is admitted already, and is being given another."""
-        check_rank(parsed, self._cluster.queue_tree)
+        check_priority(parsed, self._cluster.queue_tree)
         return resolve_priority(parsed, self._cluster.objects)
 
     def resolve_update(

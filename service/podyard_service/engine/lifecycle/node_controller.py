@@ -12,7 +12,11 @@ from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.model.changes import Changes, Evict
 from podyard_service.engine.model.identity import new_uid
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.node_sources import NodeSources, mark_silent, stamp
+from podyard_service.engine.model.node_sources import (
+    NodeSources,
+    set_transition_times,
+    set_unreachable,
+)
 from podyard_service.engine.model.pod import Eviction, Pod
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
@@ -66,7 +70,7 @@ class NodeController:
             sources = restate(node.sources if node else NodeSources(), message)
             _check_size("nodes", message.metadata.name, sources)
             checked.append((node, sources))
-        self._cluster.check_room_for(resources)
+        self._cluster.check_resource_names(resources)
         created = updated = 0
         for node, sources in checked:
             if node is None:
@@ -84,7 +88,7 @@ class NodeController:
         node = self.find(name)
         sources = node.sources.with_patch(patch)
         _check_size("patch", name, sources)
-        self._cluster.check_room_for(patch.set_allocatable)
+        self._cluster.check_resource_names(patch.set_allocatable)
         self._set_sources(node, sources, now)
         return node
 
@@ -152,7 +156,7 @@ class NodeController:
 
     def _add(self, sources: NodeSources, now: float) -> None:
         message = sources.described()
-        stamp(message, node_pb2.Node(), now)
+        set_transition_times(message, node_pb2.Node(), now)
         message.metadata.uid = new_uid(self._rng, now)
         message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
         node = Node(message, sources)
@@ -162,7 +166,7 @@ class NodeController:
 
     def _set_sources(self, node: Node, sources: NodeSources, now: float) -> bool:
         """Replace a node's sources. Returns whether that changes its message."""
-        if sources.says_as_much_as(node.sources):
+        if sources.describes_same_node(node.sources):
             return False
         self._changes.mark(node)
         node.sources = sources
@@ -195,8 +199,8 @@ def _new_message(
     """The message that the node would have with these sources."""
     old, new = node.message, sources.described()
     if silent_since is not None:
-        mark_silent(new, silent_since)
-    stamp(new, old, now)
+        set_unreachable(new, silent_since)
+    set_transition_times(new, old, now)
     new.metadata.uid = old.metadata.uid
     new.metadata.revision = old.metadata.revision
     new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)

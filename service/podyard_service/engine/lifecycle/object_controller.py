@@ -87,7 +87,7 @@ class ObjectController:
     def delete(self, key: Key, now: float) -> None:
         message, hooks = self.find(key), self._hooks[key.kind]
         hooks.check_delete(message)
-        self._binder(now).let_go(message)
+        self._binder(now).release(message)
         self._set(key, None)
         self._wake(key)
         hooks.after_change()

@@ -46,7 +46,7 @@ class NodeSources(NamedTuple):
         earlier = NodePatch.FromString(b"" if patch.reset else self.patch)
         return sources._replace(patch=_serialised(_followed_by(earlier, patch)))._pruned()
 
-    def says_as_much_as(self, other: "NodeSources") -> bool:
+    def describes_same_node(self, other: "NodeSources") -> bool:
         """Whether the two differ at most in which source has stated what."""
         if self == other:
             return True
@@ -95,9 +95,9 @@ class NodeSources(NamedTuple):
         return self._replace(patch=_serialised(patch))
 
 
-def mark_silent(node: Node, since: float) -> None:
+def set_unreachable(node: Node, since: float) -> None:
     """Give a node whose lease has run out the taints and the condition that Kubernetes gives it."""
-    clear_silence(node)
+    clear_unreachable(node)
     node.status.silent_since.FromMicroseconds(round(since * 1e6))
     node.spec.taints.extend(Taint(key=UNREACHABLE, effect=e) for e in (NO_SCHEDULE, NO_EXECUTE))
     _drop(node.status.conditions, lambda condition: condition.type == "Ready")
@@ -106,14 +106,14 @@ def mark_silent(node: Node, since: float) -> None:
     )
 
 
-def clear_silence(node: Node) -> None:
-    """Take away what `mark_silent` has added."""
+def clear_unreachable(node: Node) -> None:
+    """Take away what `set_unreachable` has added."""
     _drop_taints(node.spec.taints, [Taint(key=UNREACHABLE)])
     _drop(node.status.conditions, lambda condition: condition.reason == _SILENT)
     node.status.ClearField("silent_since")
 
 
-def stamp(new: Node, old: Node, now: float) -> None:
+def set_transition_times(new: Node, old: Node, now: float) -> None:
     """Set the times of taints and conditions: as they were, or now for those that are new."""
     micros = int(now * 1e6)
     added = {(t.key, t.value): t.time_added for t in old.spec.taints if t.effect == NO_EXECUTE}

@@ -47,13 +47,13 @@ class PreemptionEvaluator:
         """Whether the shape may preempt, and outranks some bound pod or is owed a guarantee."""
         queue_tree = self._cluster.queue_tree
         return rules.may_preempt and (
-            self._cluster.holds_lower(shape.priority)
+            self._cluster.has_pod_below(shape.priority)
             or (queue_tree.guaranteed and queue_tree.is_owed(shape))
         )
 
     def search(self, rules: PreparedRules, shape: Shape) -> VictimSearch | None:
         """The current search among pods of lower priority, or None if the shape can evict none."""
-        if not rules.may_preempt or not self._cluster.holds_lower(shape.priority):
+        if not rules.may_preempt or not self._cluster.has_pod_below(shape.priority):
             return None
         self.bound_pods.refresh()
         key = rules.shape, shape.queue_name, self._cluster.queue_tree.generation
@@ -140,7 +140,7 @@ def counts_as_gone(bound: Shape, shape: Shape) -> bool:
     )
 
 
-def can_be_met(rules: PreparedRules, nominee: Pod) -> bool:
+def nomination_holds(rules: PreparedRules, nominee: Pod) -> bool:
     """Whether the nominee will fit on its nominated node once the terminating pods are gone.
 
     Nominees that rank behind it do not count against it, or two might displace each other.

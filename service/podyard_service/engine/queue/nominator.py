@@ -57,7 +57,7 @@ class Nominator:
         if shape.family.terms:  # its affinity is a new rule, which no nominee may have heeded yet
             self._revalidate_all = True
         if self.by_count:
-            self._to_revalidate.update(dict.fromkeys(self.by_count.heeding(shape.family)))
+            self._to_revalidate.update(dict.fromkeys(self.by_count.subscribers_of(shape.family)))
 
     def head(self, other: Pod | None) -> Pod | None:
         """The next pod to try: a nominee, or `other`, which is the best of the remaining pods."""

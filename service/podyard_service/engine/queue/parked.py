@@ -238,7 +238,7 @@ class ParkedPods:
             self._wake_for_events(self._events)
             self._events = 0
         while self._moved_families:
-            for group in self._by_count.heeding(self._moved_families.pop()):
+            for group in self._by_count.subscribers_of(self._moved_families.pop()):
                 self._set_awake(group.slot, _AWAKE)
         if self._best_is_stale:
             self._best = self._best_awake()
@@ -286,7 +286,7 @@ class ParkedPods:
         slots = np.flatnonzero(self._awake == _AWAKE_IF_ROOM)
         hopeless = slots[self._lack_room(slots)] if len(slots) else slots
         highest = int(self._preempts_below[hopeless].max(initial=_NEVER_PREEMPTS))
-        if self._cluster.holds_lower(highest):
+        if self._cluster.has_pod_below(highest):
             hopeless = hopeless[~self._could_make_room(hopeless)]
         self._awake[hopeless] = _ASLEEP
         if len(hopeless) == len(slots):

@@ -18,7 +18,7 @@ from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.status_reason import Reason, StatusReason
-from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, nomination_holds
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decisions import (
     Bind,
@@ -110,7 +110,7 @@ class Decider:
         diagnosis = diagnose_pod(pod, ranking, exclusions)
         alone = any(each.personal for each in exclusions)
         if nominated:
-            return Wait(rules, diagnosis, withdraw=not can_be_met(rules, pod), alone=alone)
+            return Wait(rules, diagnosis, withdraw=not nomination_holds(rules, pod), alone=alone)
         if candidate := self._preemption.choose(rules, pod.shape, self._rng, now, excluded):
             return Wait(rules, diagnosis, preempt=candidate)
         return Wait(rules, diagnosis, alone=alone)

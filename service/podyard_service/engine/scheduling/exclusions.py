@@ -67,7 +67,7 @@ def after_eviction(
         shape = pod.shape
         spoilt = [
             _surroundings(nominee, pod, cluster)
-            for nominee in set(nominees_by_count.heeding(shape.family))
+            for nominee in set(nominees_by_count.subscribers_of(shape.family))
             if nominee.shape.priority > shape.priority
             or nominee.shape.queue_name != shape.queue_name
         ]

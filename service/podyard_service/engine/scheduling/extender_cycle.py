@@ -19,7 +19,11 @@ from podyard_service.engine.model.extenders import (
 )
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, can_be_met, fits_after
+from podyard_service.engine.preemption.evaluator import (
+    PreemptionEvaluator,
+    fits_after,
+    nomination_holds,
+)
 from podyard_service.engine.preemption.victim_search import VictimSearch, cost_of
 from podyard_service.engine.scheduling.decisions import Bind, Failure, Wait
 from podyard_service.engine.scheduling.exclusions import NodeExclusion, diagnose_pod, union
@@ -86,7 +90,7 @@ class ExtenderCycle:
             # It has evicted pods there in vain, and must not do so again when they return.
             pod.extender_rejected_nodes |= {pod.nominated.message.metadata.uid}
             return wait._replace(withdraw=True)
-        return wait._replace(withdraw=not can_be_met(self._rules, pod))
+        return wait._replace(withdraw=not nomination_holds(self._rules, pod))
 
     def _feasible_nodes(self) -> dict[Node, float]:
         """The nodes that the plugins allow, with their totals. A nominated node comes first."""

@@ -163,8 +163,9 @@ class GangTry:
         if in_time and not exiting:
             return None
         with self._trial() as trial:
-            for pod in exiting if in_time else ():
-                trial.remove_pod(pod)
+            if in_time:
+                for pod in exiting:
+                    trial.remove_pod(pod)
             for pod in self._core:
                 rules = self._rankings.of(pod.shape).rules
                 if rules.unfit(OneNode(rows[pod]))[0]:

@@ -116,7 +116,7 @@ class Cluster:
         """Whether the resource has columns: some node has offered it, or some pod has held it."""
         return resource in self._allocatable
 
-    def check_room_for(self, resources: Iterable[str]) -> None:
+    def check_resource_names(self, resources: Iterable[str]) -> None:
         """Raise Exhausted if nodes may not offer these resources as well as the present ones.
 
         Each resource costs columns. At the limit, those that no node offers or uses are dropped.
@@ -132,7 +132,7 @@ class Cluster:
         if new and len(self._allocatable) + len(new) > MAX_RESOURCE_NAMES:
             raise Exhausted(f"the nodes may offer {MAX_RESOURCE_NAMES} kinds of resource in all")
 
-    def holds_lower(self, priority: int) -> bool:
+    def has_pod_below(self, priority: int) -> bool:
         """Whether any bound pod has a lower priority than this."""
         return min(self._priorities, default=priority) < priority
 

@@ -137,7 +137,7 @@ class CountSubscribers(Generic[_T]):
         if counts:
             self._counts[item] = counts
 
-    def heeding(self, family: Family) -> list[_T]:
+    def subscribers_of(self, family: Family) -> list[_T]:
         """The items with a count that weighs the family, or fails on it. An item may repeat."""
         near = self._index.near(family.traits())
         return [item for item, count in near if try_weigh(count.weigh, family) != 0]

@@ -24,7 +24,7 @@ def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
         raise Invalid(
             "spec.queue", f"queue {parsed.queue_name!r} has queues below it; name one of those"
         )
-    check_rank(parsed, queue_tree)
+    check_priority(parsed, queue_tree)
     # Every pod tolerates these two taints for a while, so no queue can forbid that.
     keys = {
         each.key
@@ -48,7 +48,7 @@ def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
     return parsed.time_limit or min((*defaults[:1], *maxima), default=0)
 
 
-def check_rank(parsed: ParsedSpec, queue_tree: QueueTree) -> None:
+def check_priority(parsed: ParsedSpec, queue_tree: QueueTree) -> None:
     """Raise Invalid if the pod's queue, or one above it, does not allow the pod's priority."""
     if not parsed.priority_class and parsed.priority is None:
         return

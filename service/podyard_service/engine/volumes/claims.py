@@ -38,7 +38,7 @@ class ClaimBinder:
         for volume in volumes:
             if holder := claimant(volume):
                 names.append(holder)
-            names += storage.naming(volume.metadata.name)
+            names += storage.claims_naming(volume.metadata.name)
         if any(isinstance(each, StorageClass) for each in changed):
             names += (name for group in storage.unbound.values() for name in group)
 
@@ -50,13 +50,13 @@ class ClaimBinder:
         for claim in self._pending(names):
             self._bind_smallest(claim)
         for class_name in dict.fromkeys(each.spec.storage_class_name for each in volumes):
-            if not storage.delays(class_name):
+            if not storage.waits_for_consumer(class_name):
                 for claim in self._pending(list(storage.unbound.get(class_name, ()))):
                     if not storage.pool(class_name).volumes:
                         break
                     self._bind_smallest(claim)
 
-    def let_go(self, message: ApiObject) -> None:
+    def release(self, message: ApiObject) -> None:
         """Prepare for an object's deletion: a bound claim releases its volume.
 
         Raises WrongState for a bound volume, which must stay.

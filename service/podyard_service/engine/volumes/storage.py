@@ -127,9 +127,9 @@ class Storage:
 
     def waits_for_pod(self, claim: PersistentVolumeClaim) -> bool:
         """Whether the claim's volume is to be chosen together with its first pod's node."""
-        return not claim.spec.volume_name and self.delays(claim.spec.storage_class_name)
+        return not claim.spec.volume_name and self.waits_for_consumer(claim.spec.storage_class_name)
 
-    def delays(self, class_name: str) -> bool:
+    def waits_for_consumer(self, class_name: str) -> bool:
         """Whether the storage class binds a claim only once a pod uses it."""
         found = self._objects.get(StorageClass, class_name)
         return bool(found and found.volume_binding_mode == WAIT_FOR_CONSUMER)
@@ -144,7 +144,7 @@ class Storage:
             if (volume := self.volume(name)) and is_held_for(volume, claim):
                 yield volume
 
-    def naming(self, volume: str) -> list[ClaimName]:
+    def claims_naming(self, volume: str) -> list[ClaimName]:
         """The claims whose `volume_name` is this volume's, in order of name."""
         return sorted(self._claims_by_volume.get(volume, ()))
 

@@ -103,7 +103,7 @@ class AttachedVolumes:
             case PersistentVolumeClaim():
                 self._forget([claim_name(message)])
             case PersistentVolume():
-                self._forget(self._storage.naming(message.metadata.name))
+                self._forget(self._storage.claims_naming(message.metadata.name))
             case StorageClass():
                 self._pod_generation = None
                 self._forget(())
