@@ -165,7 +165,7 @@ def test_a_freed_slot_tries_no_shape_that_its_node_is_closed_to(world, tries, pr
 
 
 def test_shapes_are_still_woken_when_the_closed_sets_outgrow_their_table(world, monkeypatch):
-    monkeypatch.setattr("podyard_service.engine.queue.excluded_nodes._MOST_BYTES", 10)
+    monkeypatch.setattr("podyard_service.engine.queue.ruled_out_nodes._MOST_BYTES", 10)
     world.add(*(node(f"n{i}", 1, labels={"pool": f"p{i}"}) for i in range(20)))
     world.submit(*(pod(f"r{i}", cpu=1, node_name=f"n{i}") for i in range(20)))
     world.submit(*(pod(f"w{i}", cpu=1, node_selector={"pool": f"p{i}"}) for i in range(20)))

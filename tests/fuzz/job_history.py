@@ -154,7 +154,7 @@ class JobHistory(PodHistory):
             if (
                 before
                 and before.start <= kept.slot.start < UNLIMITED
-                and not kept.pod.shape.family.terms
+                and not kept.pod.shape.family.affinity_terms
             ):
                 after = reservations.forecast(kept.job, now)
                 assert after.start <= max(kept.slot.start, now), "a backfill delays the reservation"

@@ -22,7 +22,7 @@ from podyard_service.engine.model.submissions import JobUpdate, Submission
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, nomination_holds
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.view import OneNode
-from podyard_service.loop.decision_batch import DecisionBatch
+from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.journal import Journal
 from podyard_service.loop.loader import StoredRows
 from podyard_storage.records import Position
@@ -62,7 +62,7 @@ class World:
         self.evicts += changes.evicts
         self.extender_requests += changes.extender_requests
         self.written = [pod.name for pod in changes.pods]
-        commit = Journal(self.position, self.now, DecisionBatch({}, {})).record(changes)
+        commit = Journal(self.position, self.now, AgentMessages({}, {})).record(changes)
         if self.store:
             self.store.commit(commit)
         self.position = Position(commit.term, commit.revision)

@@ -44,7 +44,7 @@ class AgentService:
     ) -> AsyncGenerator[bytes]:
         """Attach an agent, and then send it whatever the loop puts in its stream's outbox.
 
-        This is the end of a pod's way through the server: `DecisionBatch.send` has left its Bind in
+        This is the end of a pod's way through the server: `AgentMessages.send` has left its Bind in
         the outbox, and gRPC takes it to the agent. A second task reads the agent's messages.
         """
         first = await self._next(requests)

@@ -20,16 +20,16 @@ from podyard_service.api.explaining import dry_run, explainer
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.model.pod import Cause, Phase, Pod
-from podyard_service.loop.decision_batch import POD_STATUS_BYTES
+from podyard_service.loop.agent_messages import POD_STATUS_BYTES
 from podyard_service.loop.errors import Unavailable
-from podyard_service.loop.rows import QUEUE_NUMBERS, fill_pod
+from podyard_service.loop.rows import SUB_QUEUE_NUMBERS, fill_pod
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.records import PodFilter
 from podyard_storage.store import Store
 
 _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
 
-_QUEUE_NAMES = {number: str(name) for name, number in QUEUE_NUMBERS.items()}
+_SUB_QUEUE_NAMES = {number: str(name) for name, number in SUB_QUEUE_NUMBERS.items()}
 _EXPLAIN_WEIGHT = 500  # it costs about as much as submitting this many pods
 _STOPPED_BYTES = 8 * 2**20
 _WHOLE_STEP = 10_000  # a weight after which a step takes no other call
@@ -300,12 +300,12 @@ def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
     checks.at_most("queues", request.queues, checks.MAX_TERMS)
     for phase in request.phases:
         checks.one_of("phases", phase, tuple(Phase))
-    if not _QUEUE_NAMES.keys() >= set(request.queues):
+    if not _SUB_QUEUE_NAMES.keys() >= set(request.queues):
         raise Invalid("queues", "holds a value that names no queue")
     return PodFilter(
         namespace=namespace,
         phases=tuple(set(request.phases)),
-        queues=tuple({_QUEUE_NAMES[each] for each in request.queues}),
+        queues=tuple({_SUB_QUEUE_NAMES[each] for each in request.queues}),
         node_name=request.node_name,
         job_name=request.job_name,
     )

@@ -57,7 +57,7 @@ class Engine:
     def submit_pods(self, submissions: Sequence[Submission], now: float) -> list[Pod]:
         """Create pods in activeQ, all or none."""
         parts = self._parts
-        self._check_room(len(submissions))
+        self._check_waiting_limit(len(submissions))
         pods = parts.pods.create(submissions, parts.resolver.resolve_all(submissions), now)
         for pod in pods:
             parts.cluster.gpu_demand.note(pod.shape.family, pod.shape.resources)
@@ -76,7 +76,7 @@ class Engine:
         scheduling_class = self._parts.resolver.resolve_update(
             template.parsed, pod.shape.scheduling_class, new_priority
         )
-        # A pause that keeps two attempts apart must run its course.
+        # An at-most-once pod keeps its backoff, since its last attempt may still be running.
         backoff_until = pod.backoff_until if pod.template.parsed.at_most_once else None
         self._parts.lifecycle.replace_template(pod, template, scheduling_class, backoff_until)
 
@@ -103,7 +103,7 @@ class Engine:
         jobs = [each.message for each in prepared]
         gangs = (job.spec for job in jobs if job.spec.HasField("gang"))
         members = sum(group.count for spec in gangs for group in spec.tasks)
-        self._check_room(parts.job_controller.unfinished.total() + len(jobs) + members)
+        self._check_waiting_limit(parts.job_controller.unfinished.total() + len(jobs) + members)
         if not dry_run:
             parts.job_commands.add(prepared, now)
         return jobs
@@ -165,7 +165,8 @@ class Engine:
         """Give nodes to an agent instance that holds these (uid, attempt) pairs.
 
         An attempt that may have started is never started again: if the agent lacks it, it is lost.
-        If the agent is `ahead` of a database that was restored, any attempt may have started.
+        `ahead` says that the agent has seen more than this database holds, since it was restored
+        from a backup. Then any attempt may have started.
         """
         nodes = [self._parts.nodes.find(name) for name in names]
         for node in nodes:
@@ -235,13 +236,13 @@ class Engine:
     # Filling a new engine.
 
     def restore(self, stored: StoredState) -> None:
-        """Load what an earlier engine has committed. That is no change."""
+        """Load what an earlier engine has committed. It adds nothing to the changes."""
         restore(self._parts, stored)
 
     def import_dump(self) -> DumpImport:
         """Start to load a dump of a cluster, into an engine whose changes are never committed."""
         return DumpImport(self._parts)
 
-    def _check_room(self, more: int) -> None:
+    def _check_waiting_limit(self, more: int) -> None:
         if self._parts.queue.length + more > (most := self.settings.max_waiting_pods):
             raise Exhausted(f"at most {most} pods may wait; submit these later")

@@ -17,7 +17,7 @@ _LOG_ANSWER_SECONDS = 15
 class AgentStream:
     """The outbox of one agent's Subscribe call, and its open requests for logs.
 
-    `DecisionBatch.send` fills the outbox, and `AgentService.subscribe` empties it.
+    `AgentMessages.send` fills the outbox, and `AgentService.subscribe` empties it.
 
     Invariants:
     - `send` never waits, so that no agent can hold up the scheduler loop.

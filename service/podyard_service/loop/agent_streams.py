@@ -10,8 +10,8 @@ from podyard_service.engine.errors import AlreadyExists, NotFound, RequestError
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.pod import Eviction
 from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS
+from podyard_service.loop.agent_messages import POD_STATUS_BYTES, AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
-from podyard_service.loop.decision_batch import POD_STATUS_BYTES, DecisionBatch
 from podyard_service.loop.errors import Replaced, Unavailable
 from podyard_service.loop.leases import Leases
 from podyard_service.loop.rows import fill_pod, to_row
@@ -95,7 +95,7 @@ class AgentStreams:
         )
         stream.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(stream.node_names, stream))
-        decisions = DecisionBatch(self.serving, dict.fromkeys(gone, stream))
+        decisions = AgentMessages(self.serving, dict.fromkeys(gone, stream))
         unwanted = set(held)
         for name in stream.node_names:
             for pod in engine.queries.nodes()[name].pods:
@@ -131,11 +131,11 @@ class AgentStreams:
             else:
                 self.drop(stream, NotFound(f"node {name} was deleted"))
 
-    def decisions(self) -> DecisionBatch:
+    def decisions(self) -> AgentMessages:
         """An empty batch for the step that is about to be committed."""
         retired = self._retired
         self._retired = {}
-        return DecisionBatch(self.serving, retired)
+        return AgentMessages(self.serving, retired)
 
     def lag(self) -> float:
         """The lag of the slowest stream, in seconds."""

@@ -10,7 +10,7 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
-from podyard_service.loop.decision_batch import MESSAGE_BYTES, POD_STATUS_BYTES, DecisionBatch
+from podyard_service.loop.agent_messages import MESSAGE_BYTES, POD_STATUS_BYTES, AgentMessages
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
 
@@ -28,7 +28,7 @@ class Journal:
       change that the journal makes to the engine's records.
     """
 
-    def __init__(self, base: Position, now: float, decisions: DecisionBatch) -> None:
+    def __init__(self, base: Position, now: float, decisions: AgentMessages) -> None:
         self._commit = Commit(base.term, base.revision, base.revision)
         self._now = now
         self._decisions = decisions
@@ -36,7 +36,7 @@ class Journal:
         self._page_bytes = 0
 
     def record(self, changes: Changes) -> Commit:
-        """Build the step's transaction, and add its Binds and Evicts to the `DecisionBatch`.
+        """Build the step's transaction, and add its Binds and Evicts to the `AgentMessages`.
 
         `StepRunner` commits the transaction next, and then sends the batch.
         """

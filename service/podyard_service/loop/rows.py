@@ -13,7 +13,7 @@ from podyard_storage.records import PodRow
 
 # kubectl copies a whole manifest into this annotation, environment values included.
 MANIFEST_COPY = "kubectl.kubernetes.io/last-applied-configuration"
-QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
+SUB_QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
     SubQueue.ACTIVE: pod_pb2.SCHEDULING_QUEUE_ACTIVE,
     SubQueue.BACKOFF: pod_pb2.SCHEDULING_QUEUE_BACKOFF,
     SubQueue.UNSCHEDULABLE: pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE,
@@ -22,7 +22,7 @@ QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
 # Drivers bind exact strings fastest, and an enum's `value` is a slow property.
 _TEXT: dict[str, str] = {each: each.value for each in (*Phase, *SubQueue, *Reason)}
 _PHASES = {each.value: each for each in Phase}
-_QUEUES: dict[str | None, SubQueue] = {each.value: each for each in SubQueue}
+_SUB_QUEUES: dict[str | None, SubQueue] = {each.value: each for each in SubQueue}
 
 
 def to_row(pod: Pod) -> PodRow:
@@ -63,7 +63,7 @@ def from_row(row: PodRow, references: References) -> Pod:
     shape = references.shape(template, row.priority, preempts, time_limit, job)
     pod = Pod(row.arrival, row.uid, row.name, template, shape, row.created_at)
     pod.phase = _PHASES[row.phase]
-    pod.sub_queue = _QUEUES.get(row.queue)
+    pod.sub_queue = _SUB_QUEUES.get(row.queue)
     pod.tries = row.tries
     pod.backoff_until = row.backoff_until
     pod.revision = row.revision
@@ -101,7 +101,7 @@ def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
         status.reason = row.reason
         status.message = row.message
     if row.queue:
-        status.queue = QUEUE_NUMBERS[row.queue]
+        status.queue = SUB_QUEUE_NUMBERS[row.queue]
         if row.rejected_by:
             status.rejected_by.extend(row.rejected_by.split(","))
         if row.nominated_node:

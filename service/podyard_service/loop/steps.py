@@ -207,7 +207,7 @@ class StepRunner:
     ) -> Changes:
         """Commit the engine's changes, and then pass them to agents, watchers and extenders.
 
-        `Journal.record` builds the transaction, and gathers Binds and Evicts in a `DecisionBatch`,
+        `Journal.record` builds the transaction, and gathers Binds and Evicts in a `AgentMessages`,
         which is sent only after the commit. With `force`, even an empty step is committed, so that
         old events and receipts are deleted.
         """

@@ -47,7 +47,7 @@ class InterPodAffinity(Plugin):
         self._needs_own_preferred_terms = needs_own_preferred_terms
 
     def filter(self, context: Context) -> Filter | None:
-        required = [term for term in context.family.terms if not term.weight]
+        required = [term for term in context.family.affinity_terms if not term.weight]
         owners = term_owners_by_key(context, lambda term: term.anti and not term.weight)
         if not required and not owners:
             return None
@@ -56,7 +56,7 @@ class InterPodAffinity(Plugin):
 
     def scorer(self, context: Context) -> Scorer | None:
         parts = []
-        for term in context.family.terms:
+        for term in context.family.affinity_terms:
             if term.weight:
                 selected = SelectedByTerms.of(context.cluster.objects, [term])
                 parts.append((self._weight_of(term), _DomainCount(context, term.key, selected)))

@@ -77,7 +77,7 @@ class TermOwners(Count):
     weights: frozenset[tuple[AffinityTerm, int]]
 
     def weigh(self, family: Family) -> int:
-        return sum(weight * family.terms.count(term) for term, weight in self.weights)
+        return sum(weight * family.affinity_terms.count(term) for term, weight in self.weights)
 
     def anchors(self) -> Anchors:
         return [term for term, _ in self.weights]

@@ -25,7 +25,7 @@ class Diagnosis(NamedTuple):
     preempts: bool  # ... unless pods of lower priority hold the rest
     copies: int = 1  # how many times `needs` the whole cluster must have free
     # A packed mask of the nodes where no exit helps, until one of `wakes_on` happens.
-    excluded_nodes: bytes = b""
+    ruled_out: bytes = b""
     behind_reservation: bool = False  # a job's reservation is among the causes
 
     def also_rejected_by(self, *names: str) -> "Diagnosis":
@@ -41,7 +41,7 @@ def diagnose(rules: PreparedRules, further: Mapping[str, int] | None = None) -> 
     cluster = rules.cluster
     reasons = Counter(further)
     causes: dict[Plugin, None] = {}
-    excluded = np.zeros(cluster.size, bool)
+    ruled_out = np.zeros(cluster.size, bool)
     failure = ""
     if rules.prefilter_failures:
         first = next(each for each in rules.filter_order if each in rules.prefilter_failures)
@@ -53,7 +53,7 @@ def diagnose(rules: PreparedRules, further: Mapping[str, int] | None = None) -> 
                 reasons[rejection.reason] += count
                 causes[plugin] = None
                 if rules.filters[plugin].reach is Reach.NODE:
-                    excluded |= rejection.nodes
+                    ruled_out |= rejection.nodes
     status_reason = StatusReason(
         Reason.UNSCHEDULABLE,
         _message(len(cluster.nodes), reasons, failure),
@@ -80,7 +80,7 @@ def diagnose(rules: PreparedRules, further: Mapping[str, int] | None = None) -> 
         frozenset(heeds),
         rules.needs(),
         rules.may_preempt,
-        excluded_nodes=packed(excluded),
+        ruled_out=packed(ruled_out),
     )
 
 

@@ -38,7 +38,7 @@ class PicksDevice:
     """A scorer that also chooses the GPU for a pod that takes a share of one."""
 
     def device(self, row: int) -> int | None:
-        """The GPU's index on the row's node, -1 for any unused one, or None for no preference."""
+        """The GPU's index on the row's node; or -1 for any unused GPU; or None for no wish."""
         raise NotImplementedError
 
 

@@ -20,14 +20,14 @@ from podyard_service.engine.state.view import View
 class Event(IntFlag):
     """A change in the cluster that can undo a rejection, and so wakes parked pods."""
 
-    NODE_SET = auto()  # a node joined or left; every parked pod waits for this
+    NODE_SET = auto()  # a node joined or left; every parked pod waits for this, at least
     NODE_LABELS = auto()
     NODE_CAPACITY = auto()
     NODE_TAINTS = auto()  # a node's taints, its cordon or its conditions changed
     NODE_OTHER = auto()  # a node's annotations or images changed
     ROOM_FREED = auto()  # a pod left, which can help on its own node only
     STORAGE = auto()  # a volume, a claim, a storage class or a CSINode changed
-    GROUPS = auto()  # a Namespace, a Service or a controller changed
+    GROUPS = auto()  # an object that groups pods changed: a Namespace, Service or controller
     QUEUE_LIMIT = auto()  # a queue has more room under its limit
     GUARANTEES = auto()  # queues may be owed, or may borrow, other amounts than before
     NOMINATION = auto()  # a nomination that kept pods off other nodes too has ended
@@ -61,7 +61,9 @@ class Filter(ABC):
 
     reach: Reach
     monotone = False  # more pods never turn its "no" into "yes", and no rejection is final
-    heeds: Collection[Count] = (EveryPod(),)  # with Reach.CLUSTER: the pods that it depends on
+    # With Reach.CLUSTER: the pods that its answer depends on. A filter of Reach.OWN_PODS may set it
+    # too, to name the pods that could spoil a nomination although they pass their own filters.
+    heeds: Collection[Count] = (EveryPod(),)
 
     @abstractmethod
     def check(self, view: View) -> Iterable[Rejection]:
@@ -116,7 +118,11 @@ class FixedScorer(Scorer):
 
 
 class Context(NamedTuple):
-    """What a plugin may read when it makes a rule. It must change none of it."""
+    """What a plugin may read when it makes a rule. It must change none of it.
+
+    Pods that differ only in their queue, time limit or job share their rules. So `shape` does not
+    tell those three: a plugin cannot depend on them.
+    """
 
     cluster: Cluster
     shape: Shape

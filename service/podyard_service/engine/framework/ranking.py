@@ -37,7 +37,7 @@ class Ranking:
     def __init__(self, rules: PreparedRules) -> None:
         self.rules = rules
         self._cluster = rules.cluster
-        self._plain_shape = rules.shape.plain or rules.shape
+        self._ranking_shape = rules.shape.ranking_shape or rules.shape
         self._own_pods_scorers: list[tuple[int, Scorer]] = []
         self._cluster_scorers: list[tuple[int, Scorer]] = []
         for weight, scorer in rules.scorers.values():
@@ -116,7 +116,7 @@ class Ranking:
         last_shape, last_row = cluster.last_placed
         if self._pod_generation is None:
             self._rescore(None)
-        elif generation == self._pod_generation + 1 and last_shape is self._plain_shape:
+        elif generation == self._pod_generation + 1 and last_shape is self._ranking_shape:
             self._follow_own_pod(last_row)
         else:
             self._rescore(cluster.changed_since(self._pod_generation))
@@ -141,7 +141,7 @@ class Ranking:
             self._tied = None
         elif total < self._top:  # the row leaves the ties, and the last of them takes its place
             self._ties[picked] = self._ties[tied - 1]
-            self._tied = tied - 1 or None
+            self._tied = tied - 1 if tied > 1 else None
         elif total > self._top:  # the row is now the only best one
             self._top = total
             self._ties[0] = row

@@ -78,8 +78,10 @@ class RankingCache:
 
         Jobs and queues share rankings. A queue matters only in which nominees count.
         """
-        if shape.plain and (shape.queue_name == DEFAULT_QUEUE or not self._cluster.nominees.by_row):
-            return shape.plain
+        if shape.ranking_shape and (
+            shape.queue_name == DEFAULT_QUEUE or not self._cluster.nominees.by_row
+        ):
+            return shape.ranking_shape
         return shape
 
     def _rules_of_family(self, shape: Shape) -> FamilyRules:

@@ -168,7 +168,7 @@ class PreparedRules(RuleSet):
         return needs
 
     def invalidating_counts(self) -> frozenset[Count]:
-        """The pods that could spoil this shape's nomination though they pass their own filters."""
+        """Counts of the pods whose placement could invalidate a nomination of this shape."""
         counts = self.heeds()
         with plugin_calls:
             for rule in self.own_pods_filters:
@@ -191,16 +191,16 @@ class PreparedRules(RuleSet):
         view: View,
         filters: Iterable[Filter] | None = None,
         ignored: Collection[Pod] = (),
-        bare: bool = False,
+        ignore_nominees: bool = False,
     ) -> Mask:
         """The view's nodes that are ruled out, or that one of `filters` rejects: by default, any.
 
-        Nominees in `ignored` do not count against the pod. With `bare`, no nominee does.
+        Nominees in `ignored` do not count against the pod, and none does with `ignore_nominees`.
         """
         if filters is None:
             filters = (*self.own_pods_filters, *self.cluster_filters)
         unfit = view.take(self.ruled_out).copy()
-        views = [view] if bare else self.views_to_check(view, ignored)
+        views = [view] if ignore_nominees else self.views_to_check(view, ignored)
         with plugin_calls:
             for rule in filters:
                 for each in views:
@@ -238,11 +238,11 @@ class PreparedRules(RuleSet):
 
     def reserve(self, row: int) -> list[ApiObject]:
         """The objects that change when the pod is bound to this row, such as its claims."""
-        reserved: list[ApiObject] = []
+        changed_objects: list[ApiObject] = []
         for rule in self._reserving:
             with plugin_calls:
-                reserved += rule.reserve(row)
-        return reserved
+                changed_objects += rule.reserve(row)
+        return changed_objects
 
     def preferred_device(self, row: int) -> int | None:
         """The GPU on which a scorer would have the pod's share, as `PicksDevice` gives it."""

@@ -155,7 +155,7 @@ class JobCommands:
 
     def _set_held(self, job: Job, held: bool) -> None:
         job.spec.held = held
-        self._controller.activate_pods(job)
+        self._controller.wake_pods(job)
         if held:
             for pod in job.live_pods:
                 if pod.nominated:
@@ -194,7 +194,7 @@ def _name(message: job_pb2.Job) -> _Name:
 
 
 def _same_place_in_line(one: SchedulingClass, other: SchedulingClass) -> bool:
-    return one.queue_name == other.queue_name and one.plain() == other.plain()
+    return one.queue_name == other.queue_name and one.priority_only() == other.priority_only()
 
 
 def _write_priority(status: job_pb2.JobStatus, priority: Priority) -> None:

@@ -115,11 +115,11 @@ class JobController:
         for pod in list(job.live_pods):
             self._lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, grace, now)
 
-    def activate_pods(self, job: Job) -> None:
+    def wake_pods(self, job: Job) -> None:
         """Have a job's parked pods tried again."""
         for pod in job.live_pods:
             if pod.sub_queue is SubQueue.UNSCHEDULABLE:
-                self._queue.activate(pod)
+                self._queue.wake_group(pod)
 
     def resolve_dependency(self, job: Job, finished: Job, now: float) -> None:
         """Let a job stop waiting for one that has finished, or end it if that went otherwise."""
@@ -183,7 +183,7 @@ class JobController:
             progress.restarting = progress.counted = False
             status.succeeded = 0
             status.ClearField("rendezvous")
-            self.activate_pods(job)
+            self.wake_pods(job)
 
     def _create_pods(self, job: Job, now: float) -> None:
         """Give pods to the tasks whose turn it is: first those that run again, then new ones."""

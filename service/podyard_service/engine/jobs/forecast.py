@@ -57,7 +57,10 @@ class Forecast:
             rules = rankings.of(shape).rules
             view = WithoutPods(np.arange(cluster.size), bound_pods, bound_pods.ids, mortal)
             # A pod's affinity may need the very pods that were taken away.
-            suited = ~(rules.unfit(view, bare=True) & rules.unfit(rules.everywhere, bare=True))
+            suited = ~(
+                rules.unfit(view, ignore_nominees=True)
+                & rules.unfit(rules.everywhere, ignore_nominees=True)
+            )
             self.suited[shape] = suited if within is None else suited & within
 
     def earliest(self, now: float) -> Slot | None:

@@ -85,7 +85,7 @@ class Reservations:
             self.unblock(job)
         # The holder's queue may have fallen behind others in fair share.
         if self.last and len(self._cluster.queue_tree.by_name) > 1:
-            self._queue.wake_for_nodes(self.last.slot.rows.tolist())
+            self._queue.wake_for_room_on(self.last.slot.rows.tolist())
 
     def drop_stale(self) -> None:
         """Those that the reservation holds back wake as soon as its pod no longer waits.
@@ -97,7 +97,7 @@ class Reservations:
         ):
             self.unblock(current.job)
         elif current and self._nodes_seen != self._cluster.node_log.count:
-            self._queue.wake_for_nodes(current.slot.rows.tolist())
+            self._queue.wake_for_room_on(current.slot.rows.tolist())
         self._nodes_seen = self._cluster.node_log.count
 
     def current(self, now: float, asker: Pod | None = None) -> Reservation | None:
@@ -255,7 +255,7 @@ class Reservations:
         old, self.last = self.last, new
         same = old and new and old.job is new.job and old.slot.start == new.slot.start
         if old and not (same and new and np.array_equal(old.slot.rows, new.slot.rows)):
-            self._queue.wake_for_nodes(old.slot.rows.tolist())
+            self._queue.wake_for_room_on(old.slot.rows.tolist())
 
     def _outranks(self, pod: Pod, other: Pod) -> bool:
         if pod.shape.queue_name == other.shape.queue_name:

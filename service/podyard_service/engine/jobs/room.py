@@ -46,5 +46,5 @@ def _one_to_a_node(shape: Shape) -> bool:
         and family.namespace in term.namespaces
         and term.selector is not None
         and term.selector.matches(family.labels)
-        for term in family.terms
+        for term in family.affinity_terms
     )

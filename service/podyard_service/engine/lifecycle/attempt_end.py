@@ -81,6 +81,7 @@ def job_retry(job: Job, pod: Pod, succeeded: bool, now: float) -> Retry:
     # A gang that needs all its members fails as one. Any other task fails alone.
     as_one = job.is_gang and job.min_members == job.size
     if as_one:
+        # `progress.counted` says that another member's failure has counted for this run already.
         timed_out = attempt.eviction and attempt.eviction.cause == pod_pb2.CAUSE_TIMED_OUT
         if progress.counted or (progress.restarting and not timed_out):
             return Retry(0, earlier)  # it failed only because its peers had gone

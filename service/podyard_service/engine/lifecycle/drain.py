@@ -16,16 +16,16 @@ def drain(
     response = DrainNodeResponse(remaining=len(node.pods))
     message = f"node {node.name} is being drained"
     for index, pod in enumerate(sorted(node.pods, key=lambda pod: -pod.rank)):
-        spent = [
+        blocking_budgets = [
             budget.message.metadata.name
             for budget in budgets.all()
             if budget.healthy(pod.shape) and not budgets.status(budget).disruptions_allowed
         ]
         terminating = pod.attempts[-1].eviction
-        if not spent and not (terminating and grace is None):
+        if not blocking_budgets and not (terminating and grace is None):
             lifecycle.evict(pod, pod_pb2.CAUSE_DRAINED, message, grace, now)
-        if index < _LISTED_PODS and spent:
-            response.blocked[str(pod)] = min(spent)
+        if index < _LISTED_PODS and blocking_budgets:
+            response.blocked[str(pod)] = min(blocking_budgets)
         elif index < _LISTED_PODS and not terminating:
             response.evicted.append(str(pod))
     return response

@@ -7,7 +7,6 @@ from podyard._internal.kinds import OBJECT_KINDS, ApiObject
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim
 from podyard_service.engine.errors import Invalid, NotFound
-from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.lifecycle.object_kinds import hooks_by_kind, users_of
 from podyard_service.engine.model.changes import Changes, ObjectChange
 from podyard_service.engine.model.identity import new_uid
@@ -93,13 +92,13 @@ class ObjectController:
         hooks.after_change()
 
     def load(self, messages: Iterable[ApiObject]) -> None:
-        """Take up objects as they are, from the database or a dump. That is no change."""
+        """Add objects as they are, from the database or a dump, without recording `Changes`."""
         for message in messages:
             self._objects.set(Key.of(message), message)
         for hooks in self._hooks.values():
             hooks.after_change()
 
-    def store_reserved(self, message: ApiObject, now: float) -> None:
+    def store_with_bind(self, message: ApiObject, now: float) -> None:
         """Store an object that a filter has reserved for a pod that was just bound.
 
         Waking every pod that waits for storage at each bind would be quadratic. A volume that is
@@ -113,7 +112,7 @@ class ObjectController:
         if may_help:
             self._wake(key)
         else:
-            self._queue.wake(Event(0))  # a nominee may have counted on it
+            self._queue.nominator.revalidate_all()  # a nominee may have counted on it
 
     def forget_node(self, name: str, now: float) -> None:
         """Free the claims that were waiting for a volume on a node that has been deleted."""

@@ -44,7 +44,8 @@ class PodLifecycle:
     Others decide what is to happen to a pod, and call one method here to make it so.
 
     Invariants:
-    - Only `_enter` changes a pod's state. It checks the transition, and marks the pod as changed.
+    - Once a pod is loaded, only `_enter` changes its state. That checks the transition, and marks
+      the pod as changed.
     - A pod holds its room from `bind` until `end_attempt`, however long ago it was told to stop.
     - The three sets of deadlines hold only bound pods. `Timeouts` acts on them.
     """
@@ -123,7 +124,8 @@ class PodLifecycle:
     def bind(self, pod: Pod, node: Node, now: float, device: int | None = None) -> None:
         """Start a new attempt of a waiting pod on a node. `device` is a GPU to prefer."""
         self._queue.remove(pod, bound_to=node)
-        shape, earlier = pod.shape, pod.attempts[1 - KEPT_ATTEMPTS :]
+        shape = pod.shape
+        earlier = pod.attempts[-(KEPT_ATTEMPTS - 1) :]
         attempt = Attempt(earlier[-1].number + 1 if earlier else 1, node.name, now)
         pod.attempts = (*earlier, attempt)
         if shape.uses_gpus:
@@ -237,7 +239,7 @@ class PodLifecycle:
     # After a restart.
 
     def restore(self, pod: Pod, nominated: Node | None) -> None:
-        """Put a stored pod where its fields say that it is. That is no change to mark."""
+        """Put a stored pod where its fields say that it is, without marking it as changed."""
         if pod.sub_queue:
             self._queue.add(pod, pod.sub_queue, pod.backoff_until)
             if nominated:
@@ -265,13 +267,14 @@ class PodLifecycle:
     def _follow(self, pod: Pod, outcome: Outcome, now: float) -> None:
         """Carry out the outcome of the pod's last attempt."""
         action, cause, message = outcome
+        delay = self._count_result(pod, cause, now) if action is Action.RETRY else None
         if action is Action.REQUEUE:
             pod.status_reason = StatusReason(_REASONS[cause], message)
             self.enqueue(pod)
         elif action is Action.BACK_OFF:
             refusals = sum(each.cause == cause for each in pod.attempts)
             self.back_off(pod, StatusReason(_REASONS[cause], message), refusals, now)
-        elif action is Action.RETRY and (delay := self._count_result(pod, cause, now)) is not None:
+        elif delay is not None:
             pod.status_reason = StatusReason(_REASONS[cause], f"{message}; it will run again")
             self.enqueue(pod, now + delay)
         else:

@@ -15,7 +15,8 @@ from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 class Timeouts:
     """Acts on pods' deadlines: time limits, grace periods, tolerations, backoff and retention.
 
-    It has no state of its own. Every deadline follows from what is stored, so a restart moves none.
+    It has no state of its own. Deadlines follow from what is stored, so a restart moves none,
+    except that the pods of unreachable nodes get a new lease.
     """
 
     def __init__(
@@ -57,7 +58,8 @@ class Timeouts:
     def _end_time_limit(self, pod: Pod, now: float) -> None:
         attempt, limit = pod.attempts[-1], pod.shape.scheduling_class.time_limit
         if not attempt.eviction:
-            # Reservations count on the deadline, however late this step comes.
+            # Reservations count on the grace period starting at the limit. So it does, unless this
+            # step is more than a second late, which must not eat up the grace period.
             since = max(attempt.bound_at + limit, now - 1)
             message = f"it reached its time limit of {limit} s"
             self._lifecycle.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)

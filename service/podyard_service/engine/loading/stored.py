@@ -73,9 +73,7 @@ def restore(parts: Parts, stored: StoredState) -> None:
     for message in stored.jobs():
         parts.job_commands.restore(message)
     parts.ledger.accounts.update(stored.usage())
-    templates = {
-        id: parts.catalog.restore(id, Template.parse(data)) for id, data in stored.templates()
-    }
+    templates = {id: parts.catalog.add(id, Template.parse(data)) for id, data in stored.templates()}
     for pod, nominated in stored.pods(References(parts, templates)):
         parts.pods.restore(pod)
         if job := pod.shape.job:

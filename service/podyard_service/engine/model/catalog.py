@@ -64,10 +64,10 @@ class Catalog:
         )
         shape = self._shapes.get(key)
         if shape is None:
-            plain = None
-            if not scheduling_class.is_plain:
-                plain = self.shape(family, resources, scheduling_class.plain())
-            shape = self._shapes[key] = Shape(family, resources, scheduling_class, plain)
+            ranking_shape = None
+            if not scheduling_class.is_priority_only:
+                ranking_shape = self.shape(family, resources, scheduling_class.priority_only())
+            shape = self._shapes[key] = Shape(family, resources, scheduling_class, ranking_shape)
         return shape
 
     def with_class(self, shape: Shape, scheduling_class: SchedulingClass) -> Shape:
@@ -94,8 +94,8 @@ class Catalog:
         family = self._families.get((family.data, flags)) or Family(family.message(), flags)
         return self.shape(family, shape.resources, shape.scheduling_class)
 
-    def restore(self, id: int, template: Template) -> StoredTemplate:
-        """Take up a template that is stored under this id. It has no users yet."""
+    def add(self, id: int, template: Template) -> StoredTemplate:
+        """Add a template under this id, be it new or loaded. It has no users yet."""
         parsed = template.parsed
         stated = parsed.scheduling_class(parsed.priority or 0, True, parsed.time_limit)
         shape = self.shape(parsed.family, template.resources, stated)
@@ -112,7 +112,7 @@ class Catalog:
         """Count one more user of the template, and store it if that is its first."""
         stored = self._templates.get(template.data)
         if stored is None:
-            stored = self.restore(self._last_id + 1, template)
+            stored = self.add(self._last_id + 1, template)
             self._changes.new_templates[stored.id] = stored.data
         stored.users += 1
         return stored

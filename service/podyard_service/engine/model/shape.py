@@ -53,12 +53,12 @@ class SchedulingClass(NamedTuple):
     job: "Job | None" = None
 
     @property
-    def is_plain(self) -> bool:
+    def is_priority_only(self) -> bool:
         """Whether it is of the default queue, and has no time limit and no job."""
         return self.queue_name == DEFAULT_QUEUE and not self.time_limit and not self.job
 
-    def plain(self) -> "SchedulingClass":
-        """The plain class of the same priority."""
+    def priority_only(self) -> "SchedulingClass":
+        """The class with the same priority, in the default queue, with no time limit and no job."""
         return SchedulingClass(priority=self.priority, preempts=self.preempts)
 
 
@@ -71,6 +71,7 @@ class Family:
 
     __slots__ = (
         "__weakref__",
+        "affinity_terms",
         "claims",
         "data",
         "flags",
@@ -81,7 +82,6 @@ class Family:
         "namespace",
         "ports",
         "profile",
-        "terms",
         "tolerations",
         "volumes",
     )
@@ -98,7 +98,7 @@ class Family:
         self.gpu_share = spec.gpu.share_milli  # in thousandths of one GPU
         self.gpu_models = frozenset(spec.gpu.models) or _ANY_MODEL
         self.tolerations = tolerations_of(spec.tolerations)
-        self.terms = tuple(terms_of(pod)) if spec.HasField("affinity") else ()
+        self.affinity_terms = tuple(terms_of(pod)) if spec.HasField("affinity") else ()
         self.ports = tuple(host_ports(spec))
         # Copies, since a part of a message would keep the whole alive.
         parse = volumes_pb2.Volume.FromString
@@ -117,7 +117,7 @@ class Family:
         as ("claim", namespace, name), the field name of each volume's source, and ("gpu", device).
         """
         yield from self.labels.items()
-        yield from self.terms
+        yield from self.affinity_terms
         yield from (port.number for port in self.ports)
         yield from (volume.WhichOneof("source") for volume in self.volumes)
         yield from (("claim", *claim) for claim in self.claims)
@@ -137,10 +137,10 @@ class Shape:
         "job",
         "max_duration",
         "namespace",
-        "plain",
         "preempts",
         "priority",
         "queue_name",
+        "ranking_shape",
         "requests",
         "resources",
         "scheduling_class",
@@ -151,14 +151,14 @@ class Shape:
         family: Family,
         resources: PodResources,
         scheduling_class: SchedulingClass,
-        plain: "Shape | None",
+        ranking_shape: "Shape | None",
     ) -> None:
         self.family = family
         self.resources = resources
         self.scheduling_class = scheduling_class
         # The same shape without queue, time limit and job, so that all such shapes can share one
         # ranking. None if this shape has none of the three.
-        self.plain = plain
+        self.ranking_shape = ranking_shape
         # Shortcuts, for what is read for every pod.
         self.namespace = family.namespace
         self.requests = resources.requests

@@ -39,12 +39,16 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class StatusReason:
-    """The reason in a pod's status. `message` and `rejected_by` are for people: never test them."""
+    """The reason in a pod's status.
+
+    `message` and `rejected_by` are for people. Compare them only to detect a change.
+    """
 
     reason: Reason = Reason.NONE
     message: str = ""
     rejected_by: tuple[str, ...] = ()  # the plugins, and other causes, that keep the pod waiting
-    # Messages of one variant differ only in counts that shift with every bind: see ReasonUpdater.
+    # What tells this message from others of its reason, leaving out the counts that shift with
+    # every bind: for Unschedulable, the number of nodes. `ReasonUpdater` compares it.
     # It is not stored, so it is None after a restart.
     variant: Hashable = field(default=None, compare=False)
 

@@ -9,7 +9,7 @@ from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.parts import Parts
 from podyard_service.engine.queries.placeholders import placeholder_pod
 from podyard_service.engine.scheduling.applier import KEPT_VICTIMS
-from podyard_service.engine.scheduling.decisions import Bind
+from podyard_service.engine.scheduling.decisions import Bind, Wait
 from podyard_service.engine.scheduling.trial import Trial
 
 
@@ -42,6 +42,7 @@ def _try(parts: Parts, pod: Pod, trial: Trial, now: float) -> Placement:
     if isinstance(decision, Bind):
         trial.bind(pod, decision)
         return Placement(node_name=decision.node.name)
+    assert isinstance(decision, Wait)  # a placeholder has no nomination to withdraw
     placement = Placement(message=decision.diagnosis.status_reason.message)
     if candidate := decision.preempt:
         for victim in candidate.victims:

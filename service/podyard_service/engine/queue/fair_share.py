@@ -75,7 +75,7 @@ class FairShareQueue:
             self._parking[name].parked.wake(events)
             self._to_enter.add(name)
 
-    def wake_for_nodes(self, rows: list[int]) -> None:
+    def wake_for_room_on(self, rows: list[int]) -> None:
         """Wake the pods that wait for room and could have it on one of these rows."""
         for name, tenant in self._parking.items():
             self._to_enter.add(name)
@@ -88,7 +88,7 @@ class FairShareQueue:
             tenant.parked.nodes_changed(joined)
 
     def pod_moved(self, shape: Shape, row: int, freed: bool) -> None:
-        """Wake the pods that it may help that a pod has come to the row, or has left it."""
+        """Note that a pod came to this row or left it, and wake the parked pods that may gain."""
         if not self._parking:
             return
         for name, tenant in list(self._parking.items()):

@@ -54,7 +54,9 @@ class Nominator:
         """Note that a pod of the shape has come to the row or has left it."""
         for nominee in self._nominees.by_row.get(row, ()):
             self.retry(nominee)
-        if shape.family.terms:  # its affinity is a new rule, which no nominee may have heeded yet
+        if (
+            shape.family.affinity_terms
+        ):  # its affinity is a new rule, which no nominee may have heeded yet
             self._revalidate_all = True
         if self.by_count:
             self._to_revalidate.update(dict.fromkeys(self.by_count.subscribers_of(shape.family)))

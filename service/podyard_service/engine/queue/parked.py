@@ -11,7 +11,7 @@ from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Family, Shape
-from podyard_service.engine.queue.excluded_nodes import ExcludedNodeSets
+from podyard_service.engine.queue.ruled_out_nodes import RuledOutNodeSets
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.counts import CountSubscribers
@@ -31,7 +31,7 @@ _INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt
 _INSPECTED_CELLS = 200_000  # excluded sets times freed rows; with more, the sets are not consulted
 
 # A group's key is a shape and whether its pods are nominees, since the other pods of the shape may
-# still need to preempt. A pod that waits alone has a group of its own.
+# still need to preempt. A pod whose diagnosis holds for it alone has a group of its own.
 _Key = tuple[Shape, bool | Pod]
 
 
@@ -75,7 +75,7 @@ class ParkedPods:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._groups: dict[_Key, _Group] = {}
-        self._alone: set[Pod] = set()  # the pods that have a group of their own
+        self._pod_specific: set[Pod] = set()  # the pods that have a group of their own
         self._by_slot: list[_Group | None] = []
         self._spare_slots: list[int] = []
 
@@ -90,7 +90,7 @@ class ParkedPods:
         self._copies: _Column = np.zeros(0, np.int64)  # how many of its pods must fit at once
         self._preempts_below: _Column = np.zeros(0, np.int64)  # it may evict lower priorities
         self._spans_nodes: Mask = np.zeros(0, bool)  # a filter of Reach.CLUSTER is among its causes
-        self._excluded_nodes = ExcludedNodeSets()
+        self._ruled_out = RuledOutNodeSets()
         self._by_count: CountSubscribers[_Group] = CountSubscribers()  # the pods that it heeds
 
         # What has happened since the last `head`.
@@ -127,7 +127,7 @@ class ParkedPods:
     def remove(self, pod: Pod) -> None:
         key = self._key(pod)
         group = self._groups[key]
-        self._alone.discard(pod)
+        self._pod_specific.discard(pod)
         group.pods.remove(pod.rank)
         self._note_first_pod(group)
         if not group.pods:
@@ -136,22 +136,22 @@ class ParkedPods:
             self._by_slot[group.slot] = None
             self._awake[group.slot] = _ASLEEP
             self._wakes_on[group.slot] = 0
-            self._excluded_nodes.set(group.slot, b"")
+            self._ruled_out.set(group.slot, b"")
             self._spare_slots.append(group.slot)
 
-    def set_alone(self, pod: Pod, alone: bool) -> None:
+    def set_pod_specific(self, pod: Pod, pod_specific: bool) -> None:
         """Give a pod a group of its own, or put it back with its shape."""
-        if alone != (pod in self._alone):
+        if pod_specific != (pod in self._pod_specific):
             self.remove(pod)
-            if alone:
-                self._alone.add(pod)
+            if pod_specific:
+                self._pod_specific.add(pod)
             self.add(pod)
 
-    def activate(self, pod: Pod) -> None:
+    def wake_group(self, pod: Pod) -> None:
         """Wake the pod's group."""
         self._set_awake(self._groups[self._key(pod)].slot, _AWAKE)
 
-    def deactivate(self, pod: Pod) -> None:
+    def suspend_group(self, pod: Pod) -> None:
         """Put the pod's group to sleep without a try, while the pod waits for extenders."""
         group = self._groups[self._key(pod)]
         group.tried_at = None
@@ -182,7 +182,7 @@ class ParkedPods:
         group.diagnosis = diagnosis
         wakes_on = diagnosis.wakes_on
         if Event.ROOM_FREED in wakes_on:
-            # A wake-up that is skipped for lack of room is owed once the node grows.
+            # A pod that waits for room must also wake when a node's capacity grows.
             wakes_on |= Event.NODE_CAPACITY
         self._wakes_on[slot] = wakes_on
         self._copies[slot] = diagnosis.copies
@@ -190,7 +190,7 @@ class ParkedPods:
         self._preempts_below[slot] = pod.shape.priority if preempts else _NEVER_PREEMPTS
         self._by_count.set(group, diagnosis.heeds)
         self._spans_nodes[slot] = bool(diagnosis.heeds)
-        self._excluded_nodes.set(slot, diagnosis.excluded_nodes)
+        self._ruled_out.set(slot, diagnosis.ruled_out)
         for resource in diagnosis.needs:
             if resource not in self._needs and self._cluster.offers(resource):
                 self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
@@ -232,7 +232,7 @@ class ParkedPods:
     def head(self) -> Pod | None:
         """The best of the pods that are worth another try."""
         if self._joined_rows is not None:
-            self._wake_for_nodes(self._joined_rows)
+            self._wake_for_node_set(self._joined_rows)
             self._joined_rows = None
         if self._events:
             self._wake_for_events(self._events)
@@ -245,7 +245,7 @@ class ParkedPods:
             self._best_is_stale = False
         return self._best.pods.first() if self._best else None
 
-    def _wake_for_nodes(self, joined: list[int]) -> None:
+    def _wake_for_node_set(self, joined: list[int]) -> None:
         """Wake the groups that a change in the set of nodes may help.
 
         Trying 20,000 shapes for each new node would starve all later pods. So only the first few
@@ -261,15 +261,15 @@ class ParkedPods:
             self._wakes_on[rest] |= _ROOM_GROWN
             self.room_freed(*joined)
             for row in joined:
-                self._excluded_nodes.reopen(row)
+                self._ruled_out.reopen(row)
 
     def _wake_for_events(self, events: int) -> None:
         if events & _ROOM_FREED:
             self._freed_rows = np.fromiter(self._freed, np.intp)
-            wants_room = self._wakes_on & _ROOM_FREED != 0
+            wants_room = (self._wakes_on & _ROOM_FREED) != 0
             self._set_awake(wants_room & (self._awake == _ASLEEP), _AWAKE_IF_ROOM)
         if others := events & ~_ROOM_FREED:
-            self._set_awake(self._wakes_on & others != 0, _AWAKE)
+            self._set_awake((self._wakes_on & others) != 0, _AWAKE)
 
     def _best_awake(self) -> _Group | None:
         if self._freed:
@@ -294,18 +294,18 @@ class ParkedPods:
 
     def _lack_room(self, slots: Rows) -> Mask:
         """For each slot: whether the freed rows that are open to it lack a resource it needs."""
-        rows, excluded = self._freed_rows, self._excluded_nodes
-        if len(excluded) * len(rows) <= _INSPECTED_CELLS:
-            open = excluded.open(rows)
-            set_ids = excluded.id_of_slot[slots]
+        rows, ruled_out = self._freed_rows, self._ruled_out
+        if len(ruled_out) * len(rows) <= _INSPECTED_CELLS:
+            allowed = ruled_out.allowed(rows)
+            set_ids = ruled_out.id_of_slot[slots]
         else:  # as if every slot had the empty set
-            open = np.ones((1, len(rows)), bool)
+            allowed = np.ones((1, len(rows)), bool)
             set_ids = np.zeros(len(slots), np.intp)
-        lacking: Mask = ~np.logical_or.reduce(open, axis=1)[set_ids]
+        lacking: Mask = ~np.logical_or.reduce(allowed, axis=1)[set_ids]
         copies = self._copies[slots].astype(float)
         for resource, column in self._needs.items():
             free, needs = self._cluster.free(resource), column[slots]
-            most_free = (open * free[rows]).max(axis=1, initial=0)  # for each set
+            most_free = (allowed * free[rows]).max(axis=1, initial=0)  # for each set
             lacking |= needs > most_free[set_ids]
             if copies.max() > 1:
                 lacking |= needs * copies > np.maximum(free, 0).sum()
@@ -317,12 +317,12 @@ class ParkedPods:
         if len(self._freed_rows) > _INSPECTED_ROWS:
             return preempts_below > _NEVER_PREEMPTS
         could = np.zeros(len(slots), bool)
-        set_ids = self._excluded_nodes.id_of_slot[slots]
+        set_ids = self._ruled_out.id_of_slot[slots]
         for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
             shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
             lower = np.searchsorted([shape.priority for shape in shapes], preempts_below)
-            open = self._excluded_nodes.open(np.array([node.row]))[set_ids, 0]
-            fits = open & (lower > 0)
+            allowed = self._ruled_out.allowed(np.array([node.row]))[set_ids, 0]
+            fits = allowed & (lower > 0)
             for resource, needs in self._needs.items():
                 held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
                 room = cluster.free(resource)[node.row] + held[lower]
@@ -338,7 +338,7 @@ class ParkedPods:
         return self._cluster.rules_generation, self._cluster.pod_generation
 
     def _key(self, pod: Pod) -> _Key:
-        if pod in self._alone:
+        if pod in self._pod_specific:
             return pod.shape, pod
         return pod.shape, pod.nominated is not None
 
@@ -371,4 +371,4 @@ class ParkedPods:
         self._copies = np.pad(self._copies, (0, extra))
         self._preempts_below = np.pad(self._preempts_below, (0, extra))
         self._spans_nodes = np.pad(self._spans_nodes, (0, extra))
-        self._excluded_nodes.grow(extra)
+        self._ruled_out.grow(extra)

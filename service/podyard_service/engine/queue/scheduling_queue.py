@@ -115,7 +115,7 @@ class SchedulingQueue:
                 del self.waiting_by_claim[claim]
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
-        """Hold a node for a parked pod, or with None stop doing so. The pod is tried again."""
+        """Hold a node for a parked pod, or with None stop doing so and have it tried again."""
         self._leave_extender_queue(pod)
         self._tenants.parked(pod.shape).remove(pod)
         self._end_nomination(pod, freed=True)
@@ -124,7 +124,7 @@ class SchedulingQueue:
             self.pod_moved(pod.shape, node.row)
         self._tenants.parked(pod.shape).add(pod)
         if not node:
-            self.activate(pod)
+            self.wake_group(pod)
 
     # The results of tries.
 
@@ -149,35 +149,39 @@ class SchedulingQueue:
     def await_extenders(self, pod: Pod, extenders: ExtenderSet) -> None:
         """Have the pod tried only when it has its turn with these extenders."""
         if pod.sub_queue is SubQueue.UNSCHEDULABLE:
-            self._tenants.parked(pod.shape).deactivate(pod)
+            self._tenants.parked(pod.shape).suspend_group(pod)
             self.nominator.confirm(pod)
         elif pod not in self.extender_queue.members:
             self._tenants.of(pod.shape).active.remove(pod.rank)
         self.extender_queue.join(pod, extenders)
 
-    def regroup(self, parked: Pod, alone: bool) -> None:
-        """After a try, have a parked pod wait with its shape or `alone`, and not for extenders."""
+    def regroup(self, parked: Pod, pod_specific: bool) -> None:
+        """After a try, have a parked pod wait in its shape's group or in one of its own."""
         self._leave_extender_queue(parked)
-        self._tenants.parked(parked.shape).set_alone(parked, alone)
+        self._tenants.parked(parked.shape).set_pod_specific(parked, pod_specific)
 
     # Waking parked pods.
 
-    def activate(self, parked: Pod) -> None:
+    def wake_group(self, parked: Pod) -> None:
         """Wake one parked pod's group."""
-        self._tenants.parked(parked.shape).activate(parked)
+        self._tenants.parked(parked.shape).wake_group(parked)
 
     def wake(self, events: Event) -> None:
         """Wake the pods that wait for one of these events, and revalidate every nomination."""
         self._tenants.wake(events)
         self.nominator.revalidate_all()
 
+    def wake_all(self) -> None:
+        """Wake every parked pod. They all wait for Event.NODE_SET."""
+        self.wake(Event.NODE_SET)
+
     def wake_for_limit(self, queue_name: str) -> None:
         """Wake the pods of one Queue object that wait for room under a limit."""
         self._tenants.wake(Event.QUEUE_LIMIT, [queue_name])
 
-    def wake_for_nodes(self, rows: list[int]) -> None:
+    def wake_for_room_on(self, rows: list[int]) -> None:
         """Wake the pods that could use these rows, which may have been closed to them."""
-        self._tenants.wake_for_nodes(rows)
+        self._tenants.wake_for_room_on(rows)
 
     def wake_for_guarantees(self, now: float) -> None:
         """Wake the pods that may reclaim a guarantee, if the reclaim timer is due."""
@@ -240,7 +244,7 @@ class SchedulingQueue:
             if pod.sub_queue is SubQueue.ACTIVE:
                 self._tenants.of(pod.shape).active.add(pod.rank, pod)
             else:
-                self.activate(pod)
+                self.wake_group(pod)
 
     def _end_nomination(self, pod: Pod, freed: bool) -> None:
         node = pod.nominated

@@ -23,6 +23,7 @@ from podyard_service.engine.scheduling.decisions import (
     GangWait,
     JoinParked,
     Wait,
+    Withdraw,
 )
 from podyard_service.engine.state.cluster import Cluster
 
@@ -60,6 +61,10 @@ class Applier:
                 self._bind(pod, decision, now)
             case Wait():
                 self._wait(pod, decision, now)
+            case Withdraw():
+                if decision.rejected_by_extender and pod.nominated:
+                    pod.extender_rejected_nodes |= {pod.nominated.message.metadata.uid}
+                self._lifecycle.withdraw_nomination(pod)
             case JoinParked():
                 self._lifecycle.park(pod)
                 self._queue.reasons.set_reason(pod, decision.reason)
@@ -81,23 +86,22 @@ class Applier:
     def _bind(self, pod: Pod, bind: Bind, now: float) -> None:
         pod.tries += 1
         self._lifecycle.bind(pod, bind.node, now, bind.device)
-        for message in bind.reserved:
-            self._objects.store_reserved(message, now)
+        for message in bind.changed_objects:
+            self._objects.store_with_bind(message, now)
         if self._reservations.blocked:
             self._reservations.note_bind(pod)
 
     def _wait(self, pod: Pod, wait: Wait, now: float) -> None:
-        if wait.withdraw:
-            self._lifecycle.withdraw_nomination(pod)
-            return
         if wait.preempt:
             self._preempt(pod, wait.preempt, now)
-        self._park(pod, wait.diagnosis, preempted=bool(wait.preempt), alone=wait.alone)
+        self._park(
+            pod, wait.diagnosis, preempted=bool(wait.preempt), pod_specific=wait.pod_specific
+        )
         if pod.nominated:
             self._queue.nominator.by_count.set(pod, wait.rules.invalidating_counts())
             if wait.preempt and wait.rules.cluster_filters:
                 self._queue.nominator.retry(pod)  # spreading ignores its victims from now on
-        elif pod.shape.job and not wait.alone:
+        elif pod.shape.job and not wait.pod_specific:
             self._reservations.block(pod)
 
     def _preempt(self, pod: Pod, candidate: Candidate, now: float) -> None:
@@ -127,41 +131,41 @@ class Applier:
             return
         job = pod.shape.job
         if job and job.gang_waiting and not job.progress.restarting:
-            # Finding the cause took a look at all members, so that one look serves them all.
+            # Finding the cause scans all members. Park them all now, to avoid one scan for each.
             for member in list(job.ready_pods):
                 self._park(member, diagnosis, whole_gang=True)
         else:
             self._park(pod, diagnosis)
         if job:
-            self._reservations.unblock(job)
+            self._reservations.unblock(job)  # it does not wait for nodes, so reserve none
 
     def _park(
         self,
         pod: Pod,
         diagnosis: Diagnosis,
         preempted: bool = False,
-        alone: bool = False,
+        pod_specific: bool = False,
         whole_gang: bool = False,
     ) -> None:
         """Have a pod sleep in unschedulableQ until the diagnosis says, and update its reason.
 
-        `preempted` says that it has just evicted victims, `alone` that the diagnosis does not hold
-        for its whole shape, and `whole_gang` that the caller parks every member of its gang.
+        `preempted` says that it has just evicted victims, `pod_specific` that the diagnosis does
+        not hold for its whole shape, and `whole_gang` that the caller parks every member of its
+        gang.
         """
         queue, reason = self._queue, diagnosis.status_reason
         newly_parked = pod.sub_queue is SubQueue.ACTIVE
         if newly_parked:
             self._lifecycle.park(pod)
-        queue.regroup(pod, alone)
-        if (
-            newly_parked
-            or preempted
-            or (alone and reason != pod.status_reason)
-            or (whole_gang and reason.rejected_by != pod.status_reason.rejected_by)
-        ):
+        queue.regroup(pod, pod_specific)
+        if pod_specific:
+            changed = reason != pod.status_reason
+        else:
+            changed = whole_gang and reason.rejected_by != pod.status_reason.rejected_by
+        if newly_parked or preempted or changed:
             queue.reasons.set_reason(pod, reason)
             queue.reasons.supersede(pod)
-        elif not alone:
+        elif not pod_specific:
             queue.reasons.update_group(pod, reason)
         queue.put_to_sleep(pod, diagnosis)
 
@@ -171,7 +175,7 @@ class Applier:
         first = min(decision.binds, key=lambda pod: pod.index)
         settle_rendezvous(job, decision.binds[first].node, self._cluster.gangs)
         self._changes.mark(job)
-        self._job_controller.activate_pods(job)  # members beyond the minimum may now join
+        self._job_controller.wake_pods(job)  # members beyond the minimum may now join
 
     def _park_gang(self, job: Job, wait: GangWait, now: float) -> None:
         waiting = (SubQueue.ACTIVE, SubQueue.UNSCHEDULABLE)

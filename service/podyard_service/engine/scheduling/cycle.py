@@ -19,6 +19,7 @@ from podyard_service.engine.scheduling.decisions import (
     GangWait,
     JoinParked,
     Wait,
+    Withdraw,
 )
 
 # The decisions that the metrics count.
@@ -26,6 +27,7 @@ _RESULTS: dict[type, TryResult] = {
     Bind: TryResult.SCHEDULED,
     GangBind: TryResult.SCHEDULED,
     Wait: TryResult.UNSCHEDULABLE,
+    Withdraw: TryResult.UNSCHEDULABLE,
     JoinParked: TryResult.UNSCHEDULABLE,
     GangWait: TryResult.UNSCHEDULABLE,
     Failure: TryResult.ERROR,

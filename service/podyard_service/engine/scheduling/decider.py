@@ -28,6 +28,7 @@ from podyard_service.engine.scheduling.decisions import (
     GangWait,
     JoinParked,
     Wait,
+    Withdraw,
 )
 from podyard_service.engine.scheduling.exclusions import (
     ExcludedBy,
@@ -36,7 +37,7 @@ from podyard_service.engine.scheduling.exclusions import (
     diagnose_pod,
     union,
 )
-from podyard_service.engine.scheduling.extender_cycle import ExtenderCycle, extenders_of
+from podyard_service.engine.scheduling.extender_try import ExtenderTry, extenders_of
 from podyard_service.engine.scheduling.gang_try import GangTry
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
@@ -78,13 +79,20 @@ class Decider:
         With no job, queue limit, reservation or extender in play, this comes down to `place`.
         """
         job, reservations = pod.shape.job, self._reservations
-        if (job or self._cluster.queue_tree.limited) and (blocked := self.blocked_by(pod, now)):
-            return Blocked(blocked)
-        reserved_before = reservations.last
+
+        # Answers that need no look at the nodes.
+        if job or self._cluster.queue_tree.limited:
+            blocked = self.blocked_by(pod, now)
+            if blocked:
+                return Blocked(blocked)
+        earlier_reservation = reservations.last
         if reservations.blocked and not reservations.advance(now, pod):
             return None  # the choice of the job that gets the reservation is not finished
-        if reservations.last is reserved_before and (known := self._known_reason(pod, now)):
+        reservation_unchanged = reservations.last is earlier_reservation
+        if reservation_unchanged and (known := self._known_reason(pod, now)):
             return JoinParked(known)
+
+        # Filter and score.
         if job and job.gang_waiting:
             return self.place_gang(job, now)
         exclusions = []
@@ -97,7 +105,7 @@ class Decider:
 
     def place(
         self, pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion], now: float
-    ) -> Bind | Wait:
+    ) -> Bind | Wait | Withdraw:
         """kube-scheduler's decision for one pod: bind to a best node, preempt, or wait."""
         rules, nominated, excluded = ranking.rules, pod.nominated, union(exclusions)
         if nominated and not rules.unfit(OneNode(nominated.row), ignored=(pod,))[0]:
@@ -107,13 +115,16 @@ class Decider:
         if row is not None:
             return Bind.to(rules, row)
 
+        if nominated and not nomination_holds(rules, pod):
+            return Withdraw()
         diagnosis = diagnose_pod(pod, ranking, exclusions)
-        alone = any(each.personal for each in exclusions)
-        if nominated:
-            return Wait(rules, diagnosis, withdraw=not nomination_holds(rules, pod), alone=alone)
-        if candidate := self._preemption.choose(rules, pod.shape, self._rng, now, excluded):
+        pod_specific = any(each.pod_specific for each in exclusions)
+        candidate = None
+        if not nominated:
+            candidate = self._preemption.choose(rules, pod.shape, self._rng, now, excluded)
+        if candidate:
             return Wait(rules, diagnosis, preempt=candidate)
-        return Wait(rules, diagnosis, alone=alone)
+        return Wait(rules, diagnosis, pod_specific=pod_specific)
 
     def place_gang(self, job: Job, now: float, renew: bool = True) -> GangBind | GangWait:
         """The decision for a waiting gang that nothing blocks. `renew` is as in `exclusions`."""
@@ -201,7 +212,7 @@ class Decider:
         if not self._queue.extender_queue.has_turn(pod):
             return None
         result = self._queue.extender_queue.result(pod)
-        cycle = ExtenderCycle(pod, ranking, exclusions, result, self._preemption, self._rng)
+        cycle = ExtenderTry(pod, ranking, exclusions, result, self._preemption, self._rng)
         return cycle.decide(self._avoided_rows(pod, now))
 
     def _over_limit(self, pod: Pod, together: list[Pod], now: float) -> StatusReason | None:

@@ -14,10 +14,10 @@ from podyard_service.engine.state.counts import Count
 
 
 class Bind(NamedTuple):
-    """The pod goes to a node."""
+    """The pod goes to a node. The agent later hears of it by a protobuf message of this name."""
 
     node: Node
-    reserved: list[ApiObject]  # objects that change in the same commit, such as its claims
+    changed_objects: list[ApiObject]  # to store in the same commit, such as its claims
     device: int | None = None  # the GPU on which a plugin would have its share
 
     @classmethod
@@ -33,8 +33,13 @@ class Wait(NamedTuple):
     rules: PreparedRules
     diagnosis: Diagnosis
     preempt: Candidate | None = None  # evict these victims, and nominate the pod to their node
-    withdraw: bool = False  # its nomination can no longer be met: withdraw that, and try again
-    alone: bool = False  # the answer holds for this pod only, not for its whole shape
+    pod_specific: bool = False  # the answer holds for this pod only, not for its whole shape
+
+
+class Withdraw(NamedTuple):
+    """The pod's nomination can no longer be met. It is withdrawn, and the pod is tried again."""
+
+    rejected_by_extender: bool = False  # so the pod must not preempt on that node again
 
 
 class JoinParked(NamedTuple):
@@ -60,7 +65,7 @@ class GangWait(NamedTuple):
 
     diagnosis: Diagnosis
     preempt: dict[Pod, Candidate] | None = None
-    withdraw: bool = False
+    withdraw: bool = False  # as a Withdraw, for all its nominees
     invalidating_counts: frozenset[Count] = frozenset()  # the pods that could spoil its nominations
 
 
@@ -70,4 +75,6 @@ class Failure(NamedTuple):
     message: str
 
 
-Decision = Bind | Wait | JoinParked | Blocked | GangBind | GangWait | Failure | ExtenderRequest
+Decision = (
+    Bind | Wait | Withdraw | JoinParked | Blocked | GangBind | GangWait | Failure | ExtenderRequest
+)

@@ -16,6 +16,7 @@ from podyard_service.engine.state.counts import CountSubscribers
 from podyard_service.engine.state.node_labels import label_column, nodes_named
 
 _DISPLACED = (pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_RECLAIMED)
+_BEARS_ON_RECLAIMS = ~Event.NOMINATION  # every event but that one
 _LIFTED_BY = Event.NOMINATION | Event.ROOM_FREED | Event.NODE_LABELS | Event.NODE_TAINTS
 
 
@@ -36,7 +37,7 @@ class NodeExclusion(NamedTuple):
     nodes: Mask
 
     @property
-    def personal(self) -> bool:
+    def pod_specific(self) -> bool:
         """Whether it follows from the pod's own past, and so does not hold for its whole shape."""
         return self.by in (ExcludedBy.DRAIN, ExcludedBy.NOMINATION)
 
@@ -49,7 +50,7 @@ def union(exclusions: list[NodeExclusion]) -> Mask | None:
 def after_eviction(
     pod: Pod, cluster: Cluster, nominees_by_count: CountSubscribers[Pod]
 ) -> list[NodeExclusion]:
-    """The nodes from which a pod that has run before would be evicted again, without end."""
+    """The nodes that are closed to an evicted pod, to prevent a loop of evictions."""
     if not pod.attempts:
         return []
     exclusions = []
@@ -83,8 +84,7 @@ def diagnose_pod(pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion]) ->
     rules = ranking.rules
     path = rules.cluster.queue_tree.queue_of(pod.shape).path
     if rules.may_preempt and any(queue.guarantee for queue in path):
-        # Nearly any change can bear on whether it may reclaim its queue's guarantee.
-        return diagnosis._replace(wakes_on=~Event.NOMINATION | diagnosis.wakes_on)
+        return diagnosis._replace(wakes_on=diagnosis.wakes_on | _BEARS_ON_RECLAIMS)
     return diagnosis
 
 
@@ -110,7 +110,7 @@ def _surroundings(nominee: Pod, pod: Pod, cluster: Cluster) -> Mask:
     """The nodes on which the pod could spoil the nomination, which guards only its own node."""
     assert nominee.nominated
     family, row = nominee.shape.family, nominee.nominated.row
-    terms = (*family.terms, *pod.shape.family.terms)
+    terms = (*family.affinity_terms, *pod.shape.family.affinity_terms)
     keys = {term.key for term in terms if term.anti and not term.weight}
     keys.update(each.topology_key for each in family.message().spec.topology_spread_constraints)
     if not keys or set(family.claims) & set(pod.shape.family.claims):

@@ -36,7 +36,7 @@ class Trial(ExitStack):
             pod.shape = self._catalog.with_flags(pod.shape, pod.attempts)
         cluster.add_pod(pod, node)
         self.callback(cluster.remove_pod, pod, node)
-        for message in bind.reserved:
+        for message in bind.changed_objects:
             key = Key.of(message)
             self.callback(cluster.objects.set, key, cluster.objects.at(key))
             cluster.objects.set(key, message)

@@ -189,7 +189,7 @@ class Cluster:
         node.pods[pod] = None
         self._count(pod.shape, node.row, 1)
         if not pod.shape.family.gpu_share:  # a ranking's look ahead cannot tell the device
-            self.last_placed = pod.shape.plain or pod.shape, node.row
+            self.last_placed = pod.shape.ranking_shape or pod.shape, node.row
 
     def remove_pod(self, pod: Pod, node: Node) -> None:
         pod.node = None

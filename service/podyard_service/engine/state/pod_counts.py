@@ -106,7 +106,7 @@ class PodCounts:
 
     def learn_terms(self, family: Family) -> None:
         """Index the family's affinity terms, for `terms_near` and `selectors`."""
-        for term in family.terms:
+        for term in family.affinity_terms:
             if term.selector is not None and term not in self._terms:
                 self._terms.add(term)
                 self._terms_by_label.add(term, term.selector.anchors())

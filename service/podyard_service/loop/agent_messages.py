@@ -18,7 +18,7 @@ POD_STATUS_BYTES = 384  # a pod's name, uid and status, less their texts of any 
 _EVICT_BYTES = 512
 
 
-class DecisionBatch:
+class AgentMessages:
     """The Binds and Evicts of one commit, or of one welcome, in messages for each stream.
 
     `Journal` fills it before the commit, and `StepRunner` calls `send` after. Decisions for a node

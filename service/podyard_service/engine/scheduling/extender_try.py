@@ -25,7 +25,7 @@ from podyard_service.engine.preemption.evaluator import (
     nomination_holds,
 )
 from podyard_service.engine.preemption.victim_search import VictimSearch, cost_of
-from podyard_service.engine.scheduling.decisions import Bind, Failure, Wait
+from podyard_service.engine.scheduling.decisions import Bind, Failure, Wait, Withdraw
 from podyard_service.engine.scheduling.exclusions import NodeExclusion, diagnose_pod, union
 from podyard_service.engine.state.view import OneNode
 
@@ -39,12 +39,13 @@ def extenders_of(rules: PreparedRules) -> ExtenderSet:
     return tuple(each for each in rules.profile.extenders if each.concerns(rules.shape.requests))
 
 
-class ExtenderCycle:
+class ExtenderTry:
     """One try of a pod, with what its extenders have answered so far.
 
     The engine cannot wait for an HTTP call. So a try that lacks an answer ends in an
     `ExtenderRequest`, and the pod is tried again when the result has come. The cluster may have
     changed meanwhile, so each try filters and scores anew, and holds the answers against that.
+    Such a pod preempts by priority only: it does not reclaim its queue's guarantee.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class ExtenderCycle:
         self._preemption = preemption
         self._rng = rng
 
-    def decide(self, avoid: Collection[int]) -> Bind | Wait | Failure | ExtenderRequest:
+    def decide(self, avoid: Collection[int]) -> Bind | Wait | Withdraw | Failure | ExtenderRequest:
         """Bind, ask, preempt or wait. The rows in `avoid` are a last resort."""
         pod, result = self._pod, self._result
         if result.error:
@@ -82,15 +83,13 @@ class ExtenderCycle:
             wait = self._wait_for_extenders(dict(objections.most_common(_REPORTED_OBJECTIONS)))
         else:
             diagnosis = diagnose_pod(pod, self._ranking, self._exclusions)
-            alone = any(each.personal for each in self._exclusions)
-            wait = Wait(self._rules, diagnosis, alone=alone)
+            pod_specific = any(each.pod_specific for each in self._exclusions)
+            wait = Wait(self._rules, diagnosis, pod_specific=pod_specific)
         if not pod.nominated:
             return self._preempt(wait, {node.row for node in feasible})
         if pod.nominated in feasible:
-            # It has evicted pods there in vain, and must not do so again when they return.
-            pod.extender_rejected_nodes |= {pod.nominated.message.metadata.uid}
-            return wait._replace(withdraw=True)
-        return wait._replace(withdraw=not nomination_holds(self._rules, pod))
+            return Withdraw(rejected_by_extender=True)
+        return wait if nomination_holds(self._rules, pod) else Withdraw()
 
     def _feasible_nodes(self) -> dict[Node, float]:
         """The nodes that the plugins allow, with their totals. A nominated node comes first."""
@@ -136,15 +135,16 @@ class ExtenderCycle:
             return wait
         nodes = [n for n in nodes if n.message.metadata.uid not in pod.extender_rejected_nodes]
         if nodes and any(each.filter_verb for each in self._extenders):
-            # No pod is evicted for an extender that is down. One that keeps count of resources says
-            # no while the victims are still there, so a "no" everywhere is disbelieved, once.
+            # Ask first, so that no pod is evicted while an extender is down. One that counts
+            # resources rejects a node while the victims are still there. So if it rejects them all,
+            # preempt anyway, unless an earlier preemption of this pod's was in vain.
             if not any(n.name in result.scores or n.name in result.objections for n in nodes):
                 return ExtenderRequest(pod, self._extenders, nodes=nodes)
             passed = [node for node in nodes if node.name in result.scores]
             if passed or pod.extender_rejected_nodes:
                 nodes = passed
         if not nodes:
-            return wait if wait.alone else self._wait_for_extenders({})
+            return wait if wait.pod_specific else self._wait_for_extenders({})
         return self._choose_victims(wait, search, [node.row for node in nodes])
 
     def _choose_victims(
@@ -153,7 +153,7 @@ class ExtenderCycle:
         """Take the cheapest of these rows, after any extender with a preempt verb has answered."""
         if not any(each.preempt_verb for each in self._extenders):
             best = self._rng.choice(search.cheapest(np.array(rows, np.intp)).tolist())
-            return wait._replace(preempt=search.candidate(best), alone=False)
+            return wait._replace(preempt=search.candidate(best), pod_specific=False)
         answer = self._result.victims
         if answer is None:
             offered = [search.candidate(row) for row in rows]
@@ -167,10 +167,10 @@ class ExtenderCycle:
             and (candidate := self._checked(search.candidate(node.row), victims))
         ]
         if candidates:
-            return wait._replace(preempt=min(candidates, key=cost_of), alone=False)
+            return wait._replace(preempt=min(candidates, key=cost_of), pod_specific=False)
         if answer:
             return Failure("the victims that an extender chose would not make room")
-        return wait if wait.alone else self._wait_for_extenders({})
+        return wait if wait.pod_specific else self._wait_for_extenders({})
 
     def _checked(self, own: Candidate, answer: ExtenderVictims) -> Candidate | None:
         """The extenders' victims on the node of `own`, if the pod may evict them and then fits."""
@@ -194,4 +194,4 @@ class ExtenderCycle:
         """
         diagnosis = diagnose(self._rules, objections).also_rejected_by("Extender")
         diagnosis = diagnosis._replace(wakes_on=_ANY_EVENT, heeds=self._rules.heeds())
-        return Wait(self._rules, diagnosis, alone=True)
+        return Wait(self._rules, diagnosis, pod_specific=True)

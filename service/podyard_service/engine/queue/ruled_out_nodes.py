@@ -1,4 +1,4 @@
-"""The sets of nodes that are closed to parked shapes, however much room those nodes get."""
+"""The sets of nodes that parked shapes' filters rule out, however much room those nodes get."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ _MOST_BYTES = 32 * 2**20
 _SPARE_SETS = 64
 
 
-class ExcludedNodeSets:
+class RuledOutNodeSets:
     """For each slot of `ParkedPods`, the nodes that its shape's selectors and taints rule out.
 
     Without this, each exit on a node would wake every shape that waits for room in another pool:
@@ -35,26 +35,27 @@ class ExcludedNodeSets:
     def grow(self, slots: int) -> None:
         self.id_of_slot = np.pad(self.id_of_slot, (0, slots))
 
-    def set(self, slot: int, excluded: bytes) -> None:
+    def set(self, slot: int, ruled_out: bytes) -> None:
         """Give the slot a set, as a packed mask."""
-        if excluded not in self._ids and self._count >= self._limit:
+        if ruled_out not in self._ids and self._count >= self._limit:
             self._drop_unused()
-        if excluded not in self._ids and self._count * len(excluded) < _MOST_BYTES:
-            self._make_room(self._count + 1, len(excluded))
-            self._bits[self._count, : len(excluded)] = np.frombuffer(excluded, np.uint8)
-            self._ids[excluded] = self._count
+        if ruled_out not in self._ids and self._count * len(ruled_out) < _MOST_BYTES:
+            self._make_room(self._count + 1, len(ruled_out))
+            self._bits[self._count, : len(ruled_out)] = np.frombuffer(ruled_out, np.uint8)
+            self._ids[ruled_out] = self._count
             self._count += 1
-        self.id_of_slot[slot] = self._ids.get(excluded, 0)
+        self.id_of_slot[slot] = self._ids.get(ruled_out, 0)
 
-    def open(self, rows: Rows) -> Mask:
-        """A matrix of ids by `rows`, which is True where the set does not exclude the row."""
+    def allowed(self, rows: Rows) -> Mask:
+        """A matrix of ids by `rows`, which is True where the set does not have the row."""
         self._make_room(self._count, int(rows.max(initial=0)) // 8 + 1)
-        open: Mask = self._bits[: self._count, rows >> 3] & (128 >> (rows & 7)) == 0
-        return open
+        byte, bit = rows >> 3, 128 >> (rows & 7)
+        allowed: Mask = (self._bits[: self._count, byte] & bit) == 0
+        return allowed
 
     def reopen(self, row: int) -> None:
         """Take a row out of every set, because another node now has it."""
-        if not self.open(np.array([row])).all():
+        if not self.allowed(np.array([row])).all():
             self._bits[:, row >> 3] &= 255 - (128 >> (row & 7))
             self._ids = {b"": 0}
 
