@@ -133,12 +133,13 @@ class Journal:
         commit = self._commit
         template = pod.template.data
         stored = bool(pod.revision)
+        removed = pod.removed
         pod.revision = commit.revision + 1
         row = to_row(pod)
         size = len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
-        message = self._open_event(size, stored, pod.removed).pod
+        message = self._open_event(size, stored, removed).pod
         fill_pod(message, row, template)
-        if not pod.removed:
+        if not removed:
             if stored:
                 commit.changed_pods.append(row)
             else:

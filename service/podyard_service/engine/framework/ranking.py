@@ -65,7 +65,7 @@ class Ranking:
             fit &= ~rules.unfit(rules.everywhere, rules.cluster_filters)
         rows = fit.nonzero()[0]
         totals = self._totals[rows]
-        if len(rows):
+        if len(rows) and self._cluster_scorers:
             _add_scores(totals, self._cluster_scorers, View(rows))
         return rows, totals
 

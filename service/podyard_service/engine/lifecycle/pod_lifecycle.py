@@ -71,7 +71,8 @@ class PodLifecycle:
 
     def enqueue(self, pod: Pod, backoff_until: float | None = None) -> None:
         """Put a pod that is on no node into activeQ or, with a time, into backoffQ until then."""
-        self._queue.remove(pod)
+        if pod.sub_queue:
+            self._queue.remove(pod)
         if backoff_until is None:
             self._queue.add(pod, SubQueue.ACTIVE)
             self._enter(pod, PodState.ACTIVE)

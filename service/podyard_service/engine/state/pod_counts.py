@@ -52,6 +52,7 @@ class PodCounts:
         self._terms: set[AffinityTerm] = set()
         self._terms_by_label: ByAnchor[AffinityTerm] = ByAnchor()
         self._term_limit = 256
+        self._column_limit = _CACHED_CELLS // 1000
         self._has_discarded = False  # a column, which rules may still hold
 
     def column(self, count: Count) -> Numbers:
@@ -117,8 +118,7 @@ class PodCounts:
         """Whether a column has been discarded, or too many columns or terms have gathered."""
         if self._has_discarded:
             return True
-        most_columns = max(256, _CACHED_CELLS // max(self._size, 1000))
-        return len(self._columns) > most_columns or len(self._terms) > self._term_limit
+        return len(self._columns) > self._column_limit or len(self._terms) > self._term_limit
 
     def reset(self, size: int, nominated: Iterable[Family]) -> None:
         """Drop all columns and the stale terms. The caller must invalidate all rules."""
@@ -134,6 +134,7 @@ class PodCounts:
         for family in (*self._families, *nominated):
             self.learn_terms(family)
         self._term_limit = 2 * len(self._terms) + 256
+        self._column_limit = max(256, _CACHED_CELLS // max(size, 1000))
 
     def _weighed(self, count: Count) -> Iterator[tuple[_BoundFamily, int]]:
         """The bound families that weigh something in a count, each with one pod's weight."""
