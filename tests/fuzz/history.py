@@ -53,6 +53,7 @@ class History:
             try:
                 history._run(Random(seed))
             except Exception:
+                history.world.write_down(history.world.engine.take_changes())  # of a step cut short
                 again = f"make fuzz ARGS='--machine {cls.name} --seed {seed} --histories 1'"
                 lines = *history.world.transcript, "", traceback.format_exc(), f"Again: {again}"
                 raise HistoryFailed("\n".join(lines)) from None

@@ -31,13 +31,13 @@ def cached_answers(engine, pod):
 
 
 def stored_form(engine):
-    """Every pod's and node's row, and every job's message."""
+    """Every pod's and node's row, and every job's message, by kind and name."""
     queries = engine.queries
-    return (
-        [(to_row(pod), pod.state) for pod in queries.pods()],
-        {name: (node.message, node.sources) for name, node in queries.nodes().items()},
-        {name: job.message for name, job in queries.jobs().items()},
-    )
+    return {
+        **{f"pod {pod}": (pod.state, to_row(pod)) for pod in queries.pods()},
+        **{f"node {name}": (node.message, node.sources) for name, node in queries.nodes().items()},
+        **{f"job {job}": job.message for job in queries.jobs().values()},
+    }
 
 
 class PodHistory(History):
@@ -152,7 +152,12 @@ class PodHistory(History):
         world.step(settle=False)
         world.check()
         fresh = world.reloaded()
-        assert stored_form(fresh) == stored_form(world.engine), "a change was not marked"
+        live, stored = stored_form(world.engine), stored_form(fresh)
+        for name in live | stored:
+            assert live.get(name) == stored.get(name), (
+                f"a change was not marked: {name} is\n{live.get(name)}\nand is stored as\n"
+                f"{stored.get(name)}"
+            )
         for pod in {
             pod.shape: pod for pod in world.engine.queries.pods() if pod.sub_queue or pod.node
         }.values():

@@ -31,7 +31,7 @@ def test_a_planted_fault_is_printed_as_a_transcript_that_can_be_played_again(mon
     monkeypatch.setattr(Changes, "mark", forgetful)
     assert main(["--machine", "pods", "--seed", "0"]) == 1
     report = capsys.readouterr().out
-    for part in ("register_nodes([", "submit_pods([", " is bound on ", "a change was not marked"):
+    for part in ("submit_pods([", " is bound on ", "Evict to n", "was not marked: pod default/p"):
         assert part in report
     assert main(report.rpartition("ARGS=")[2].strip("'\n").split()) == 1
     assert capsys.readouterr().out == report

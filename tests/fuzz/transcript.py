@@ -30,16 +30,20 @@ class RecordingWorld(World):
 
     def step(self, settle=True, tries=None):
         changes = super().step(settle, tries)
+        self.write_down(changes)
+        return changes
+
+    def write_down(self, changes):
         for pod in changes.pods:
             node = pod.node or pod.nominated
             where = f" on {node.name}" if node else ""
-            eviction = pod.attempts[-1].eviction if pod.node else None
-            why = eviction.message if eviction else pod.status_reason.message
+            why = pod.status_reason.message
             self._write(f"    -> pod {pod} is {pod.state}{where}{why and ': '}{why}")
+        for evict in changes.evicts:
+            self._write(f"    -> Evict to {evict.node_name}: {evict.eviction.message}")
         for job in changes.jobs:
             state = "removed" if job.removed else f"{job.status.phase} {job.status.reason}"
             self._write(f"    -> job {job} is {state.strip()}")
-        return changes
 
     def _recorded(self, name, command):
         def call(*args, **options):
