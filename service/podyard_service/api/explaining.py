@@ -9,7 +9,7 @@ from podyard_service.admission import checks
 from podyard_service.admission.pods import template_of
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
-from podyard_service.api.access.entitlements import require_priority, require_reach
+from podyard_service.api.access.entitlements import require_namespaces_and_queue, require_priority
 from podyard_service.api.access.visibility import censor_explanation, censor_placement
 from podyard_service.engine.errors import Invalid, PluginError, WrongState
 from podyard_service.engine.model.pod import Pod
@@ -85,7 +85,7 @@ def _subject(request: rpc.ExplainPodRequest, caller: Caller) -> Callable[[Step],
         template = template_of(request.pod, caller.name)
     except Invalid as error:
         raise error.within("pod") from None
-    require_reach(caller, template.parsed)
+    require_namespaces_and_queue(caller, template.parsed)
 
     def unsubmitted(step: Step) -> Pod:
         require_priority(caller, template.parsed, step.engine.queries.objects())

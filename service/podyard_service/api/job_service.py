@@ -45,7 +45,7 @@ class JobService:
         submissions = admit_jobs(request.jobs, caller.name, caller.account)
         parsed_specs = dict.fromkeys(t.parsed for each in submissions for t in each.templates)
         for parsed in parsed_specs:
-            entitlements.require_reach(caller, parsed)
+            entitlements.require_namespaces_and_queue(caller, parsed)
 
         def submit(step: Step) -> rpc.SubmitJobsResponse:
             for parsed in parsed_specs:

@@ -58,7 +58,7 @@ class PodService:
         submissions = await self._admission.admit(request.pods, caller.name, caller.account)
         parsed_specs = entitlements.specs_to_check(caller, submissions)
         for parsed in parsed_specs:
-            entitlements.require_reach(caller, parsed)
+            entitlements.require_namespaces_and_queue(caller, parsed)
 
         def check_priorities(step: Step) -> None:
             for parsed in parsed_specs:

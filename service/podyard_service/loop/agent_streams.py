@@ -95,7 +95,7 @@ class AgentStreams:
         )
         stream.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(stream.node_names, stream))
-        decisions = AgentMessages(self.serving, dict.fromkeys(gone, stream))
+        messages = AgentMessages(self.serving, dict.fromkeys(gone, stream))
         unwanted = set(held)
         for name in stream.node_names:
             for pod in engine.queries.nodes()[name].pods:
@@ -103,13 +103,13 @@ class AgentStreams:
                 unwanted.discard((pod.uid, attempt.number))
                 # An attempt that is to stop is not started first; the agent reports it as ended.
                 if attempt.eviction:
-                    decisions.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
+                    messages.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
                     continue
                 row = to_row(pod)
                 message = pod_pb2.Pod()
                 fill_pod(message, row, pod.template.data)
                 size = len(pod.template.data) + len(row.attempts) + POD_STATUS_BYTES
-                decisions.bind(pod, message, size)
+                messages.bind(pod, message, size)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:
@@ -117,8 +117,8 @@ class AgentStreams:
             same = other and other.node and other.node.agent_instance == stream.instance
             if other and same and other.attempts[-1].number == number:
                 continue  # it runs on a node that another of the agent's streams serves
-            decisions.evict_on(stream, Evict("", uid, number, eviction), now)
-        decisions.send(at)
+            messages.evict_on(stream, Evict("", uid, number, eviction), now)
+        messages.send(at)
 
     def retire(self, name: str) -> None:
         """Take a node that this step deletes from its stream. The commit tells the agent."""
@@ -131,7 +131,7 @@ class AgentStreams:
             else:
                 self.drop(stream, NotFound(f"node {name} was deleted"))
 
-    def decisions(self) -> AgentMessages:
+    def messages(self) -> AgentMessages:
         """An empty batch for the step that is about to be committed."""
         retired = self._retired
         self._retired = {}

@@ -28,10 +28,10 @@ class Journal:
       change that the journal makes to the engine's records.
     """
 
-    def __init__(self, base: Position, now: float, decisions: AgentMessages) -> None:
+    def __init__(self, base: Position, now: float, messages: AgentMessages) -> None:
         self._commit = Commit(base.term, base.revision, base.revision)
         self._now = now
-        self._decisions = decisions
+        self._messages = messages
         self._page = watch.WatchResponse()
         self._page_bytes = 0
 
@@ -61,7 +61,7 @@ class Journal:
             commit.usages.append(ObjectRow(f"{day}/{queue}/{owner}", data, commit.revision))
         self._close_page()
         for evict in changes.evicts:
-            self._decisions.evict(evict, self._now)
+            self._messages.evict(evict, self._now)
         return commit
 
     def _record_node(self, node: Node, labels: dict[str, str]) -> None:
@@ -147,7 +147,7 @@ class Journal:
         elif stored:
             commit.deleted_pods.append(pod.arrival)
         if bound and pod.node:
-            self._decisions.bind(pod, message, size)
+            self._messages.bind(pod, message, size)
 
     def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
         """Take the next revision, and add its event to a page that has room for `size` bytes."""

@@ -213,13 +213,13 @@ class StepRunner:
         """
         sinks = self._sinks
         changes = step.engine.take_changes()
-        decisions = sinks.agent_streams.decisions()
-        commit = Journal(step.position, step.now, decisions).record(changes)
+        messages = sinks.agent_streams.messages()
+        commit = Journal(step.position, step.now, messages).record(changes)
         if commit.events or receipts or force:
             commit.receipts = receipts
             await self._commit(commit, step.now)
             position = Position(commit.term, commit.revision)
-            decisions.send(position)
+            messages.send(position)
             if commit.compaction:
                 sinks.history.compact(commit.compaction)
             sinks.history.append(position, commit.events)

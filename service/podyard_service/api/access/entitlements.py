@@ -19,7 +19,7 @@ def specs_to_check(caller: Caller, submissions: Sequence[Submission]) -> list[Pa
     return list(dict.fromkeys(each.template.parsed for each in submissions))
 
 
-def require_reach(caller: Caller, parsed: ParsedSpec) -> None:
+def require_namespaces_and_queue(caller: Caller, parsed: ParsedSpec) -> None:
     """Raise Denied if a pod uses a namespace or a queue that its submitter lacks.
 
     Affinity to other namespaces would reveal their pods, and could keep them off nodes.
@@ -66,7 +66,7 @@ def require_adoption(caller: Caller, parsed: ParsedSpec, objects: Objects) -> No
     To make another's work run, or run elsewhere, a caller must be able to submit it.
     """
     if parsed.owner != caller.name:
-        require_reach(caller, parsed)
+        require_namespaces_and_queue(caller, parsed)
         require_priority(caller, parsed, objects)
 
 

@@ -120,8 +120,8 @@ class FixedScorer(Scorer):
 class Context(NamedTuple):
     """What a plugin may read when it makes a rule. It must change none of it.
 
-    Pods that differ only in their queue, time limit or job share their rules. So `shape` does not
-    tell those three: a plugin cannot depend on them.
+    Pods that differ only in their queue, time limit or job share their rules. So do not read
+    those three from `shape`, in which they are usually blanked.
     """
 
     cluster: Cluster

@@ -50,7 +50,7 @@ class Reservations:
         bound_pods: BoundPodMatrix,
         queue: SchedulingQueue,
     ) -> None:
-        self.blocked: dict[Job, None] = {}  # jobs whose last try found no room
+        self.waiting_for_room: dict[Job, None] = {}  # jobs whose last try found no room
         self._cluster = cluster
         self._rankings = rankings
         self._bound_pods = bound_pods
@@ -59,8 +59,8 @@ class Reservations:
         self._hopeless: dict[Job, None] = {}  # could never fit
         self._obstructed: dict[Job, None] = {}  # have room, so something else is in their way
         self._hopeless_at = self._obstructed_at = (0, 0, 0)
-        self._line = JobHeap()  # the blocked jobs that are neither
-        self._tidied = 0  # how many were blocked after the last look at all of them
+        self._line = JobHeap()  # those of the jobs that are neither
+        self._tidied = 0  # how many waited after the last look at all of them
         self._electing = False  # an election has used up its forecasts, and is to go on
         self._open = False  # whether another job may deserve it
         self._nodes_seen = 0  # not the layout, which a woken gang's own trial may raise
@@ -69,7 +69,7 @@ class Reservations:
         """The try of a job's pod has found no room."""
         job, holder = pod.shape.job, self.last
         assert job
-        self.blocked[job] = None
+        self.waiting_for_room[job] = None
         if job not in self._hopeless and job not in self._obstructed:
             self._line.add(job)
             self._open |= not holder or (holder.job is not job and self._outranks(pod, holder.pod))
@@ -125,7 +125,9 @@ class Reservations:
         return not self._electing
 
     def _is_alone(self, asker: Pod | None) -> bool:
-        return bool(asker and len(self.blocked) == 1 and asker.shape.job in self.blocked)
+        return bool(
+            asker and len(self.waiting_for_room) == 1 and asker.shape.job in self.waiting_for_room
+        )
 
     def excluded(self, pod: Pod, reservation: Reservation, now: float) -> Mask | None:
         """The nodes on which the pod would delay the reservation, if it must respect that."""
@@ -195,10 +197,10 @@ class Reservations:
 
     def _elect(self, now: float) -> bool:
         """Returns whether it has come to a result."""
-        if not _FEW_JOBS < len(self.blocked) < 2 * self._tidied:
-            for job in [job for job in self.blocked if not _waiting_pod(job)]:
+        if not _FEW_JOBS < len(self.waiting_for_room) < 2 * self._tidied:
+            for job in [job for job in self.waiting_for_room if not _waiting_pod(job)]:
                 self._forget(job)
-            self._tidied = len(self.blocked)
+            self._tidied = len(self.waiting_for_room)
         for _ in range(_FORECASTS_AT_A_TIME):
             if not (heads := self._heads()):
                 self._replace(None)
@@ -246,7 +248,7 @@ class Reservations:
                 self._forget(job)
 
     def _forget(self, job: Job) -> None:
-        self.blocked.pop(job, None)
+        self.waiting_for_room.pop(job, None)
         self._hopeless.pop(job, None)
         self._obstructed.pop(job, None)
         self._line.discard(job)

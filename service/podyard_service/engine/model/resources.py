@@ -9,7 +9,7 @@ from podyard.v1 import pod_pb2
 if TYPE_CHECKING:
     from podyard_service.engine.model.shape import Shape
 
-Amounts = dict[str, int]
+Amounts = dict[str, int]  # parsed quantities by resource: CPU in thousandths, memory in bytes
 
 # Amounts sit in columns of doubles, which hold whole numbers exactly up to here.
 MAX_AMOUNT = 2**53
@@ -29,7 +29,7 @@ class PodResources(NamedTuple):
 
 
 class Requested(NamedTuple):
-    """A weigh: a pod's amount of one resource, in the named field of PodResources."""
+    """A function that weighs a pod by one resource, in the named field of PodResources."""
 
     resource: str
     field: str = "requests"

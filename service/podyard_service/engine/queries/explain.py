@@ -34,7 +34,7 @@ def explain(
 ) -> Explanation:
     """What a try of the pod would find, if the pods in `without` held no nodes."""
     try:
-        if parts.reservations.blocked:
+        if parts.reservations.waiting_for_room:
             parts.reservations.current(now)  # it cannot be renewed inside the trial
         with Trial(parts.cluster, parts.catalog, 0) as trial:
             for each in without:

@@ -88,7 +88,7 @@ class Applier:
         self._lifecycle.bind(pod, bind.node, now, bind.device)
         for message in bind.changed_objects:
             self._objects.store_with_bind(message, now)
-        if self._reservations.blocked:
+        if self._reservations.waiting_for_room:
             self._reservations.note_bind(pod)
 
     def _wait(self, pod: Pod, wait: Wait, now: float) -> None:

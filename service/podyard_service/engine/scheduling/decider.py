@@ -86,7 +86,7 @@ class Decider:
             if blocked:
                 return Blocked(blocked)
         earlier_reservation = reservations.last
-        if reservations.blocked and not reservations.advance(now, pod):
+        if reservations.waiting_for_room and not reservations.advance(now, pod):
             return None  # the choice of the job that gets the reservation is not finished
         reservation_unchanged = reservations.last is earlier_reservation
         if reservation_unchanged and (known := self._known_reason(pod, now)):
@@ -96,7 +96,7 @@ class Decider:
         if job and job.gang_waiting:
             return self.place_gang(job, now)
         exclusions = []
-        if job or pod.attempts or reservations.blocked:
+        if job or pod.attempts or reservations.waiting_for_room:
             exclusions = self.exclusions(pod, now)
         ranking = self._rankings.of(pod.shape)
         if ranking.rules.profile.extenders and (extenders := extenders_of(ranking.rules)):
@@ -233,7 +233,7 @@ class Decider:
         return None
 
     def _reservation(self, pod: Pod, now: float, renew: bool) -> Reservation | None:
-        if not self._reservations.blocked:
+        if not self._reservations.waiting_for_room:
             return None
         return self._reservations.current(now, pod) if renew else self._reservations.last
 
