@@ -35,7 +35,7 @@ def test_the_example_gives_a_table_and_a_report_that_loads_nothing(simulate, tmp
     # Spread over all nodes, the four replicas leave no node with four whole GPUs.
     assert succeeded == {"default-scheduler": "60/75", "binpack": "71/75"}
     page = report.read_text()
-    assert page.count("<figure>") == 7
+    assert page.count("<figure>") == 8
     assert not re.search(r"src=|href=|url\(|@import|<script", page)
 
 
@@ -97,6 +97,7 @@ def test_a_snapshot_goes_on_from_the_servers_state_and_leaves_it_alone(site):
     assert (result["tasks"], result["succeeded"], result["never_started"]) == (7, 6, 1)
     assert (result["duration_seconds"], result["utilisation"]["cpu"]) == (200, 1)
     assert result["wait_seconds"]["mean"] == 100
+    assert result["jobs"]["started"] == 0  # both had started before the snapshot
     assert before == after
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from podyard_service.simulator import replay as replaying
 from podyard_service.simulator.errors import SimulationError
-from podyard_service.simulator.measures import Waits
+from podyard_service.simulator.measures import Jobs, Waits
 from podyard_service.simulator.report import replay_report
 from podyard_service.simulator.variants import Variant
 from podyard_service.simulator.workload import ARRIVAL, RUN_TIME, Workload
@@ -81,6 +81,25 @@ def test_a_job_arrives_no_earlier_than_what_it_depends_on():
     second = timed(job("second", 1, after=[{"job": "first"}]), 5)
     result = run(node("n", 2), second, timed(job("first", 4), 10, at=100))
     assert (result.duration_seconds, result.wait_seconds.mean) == (125, (10 + 10 + 20) / 5)
+
+
+def test_measures_by_job_count_an_array_once_and_bound_short_runs():
+    # The array has 0-200. The pod waits 150 s to run for 2, and the job 92 s to run for 46.
+    result = run(
+        node("n", 1),
+        timed(job("array", 2), 100),
+        timed(pod("short", 1), 2, at=50),
+        timed(job("late"), 46, at=110),
+        pod("huge", 99),
+    )
+    waits = Waits(mean=pytest.approx(242 / 3), p50=92, p95=150, max=150)
+    assert result.jobs == Jobs(3, 3, waits, pytest.approx((1 + 15.2 + 3) / 3))
+    assert result.job_starts == {"default/array": 0, "default/late": 202}
+
+
+def test_a_job_that_has_not_ended_has_a_wait_and_no_slowdown():
+    result = run(node("n", 1), timed(job("a"), 100), timed(job("b"), 100), until=50)
+    assert result.jobs == Jobs(1, 0, Waits(0, 0, 0, 0), None)
 
 
 def test_shares_of_a_gpu_count_as_fractions():

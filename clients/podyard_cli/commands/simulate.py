@@ -1,6 +1,7 @@
 """`podyard simulate`."""
 
 import math
+import os
 import shlex
 import sys
 import time
@@ -23,6 +24,7 @@ from podyard_cli.targets import listing
 from podyard_cli.terminal import Failure, UsageFailure, note, printable, say
 
 if TYPE_CHECKING:
+    from podyard_service.simulator.measures import Outcome
     from podyard_service.simulator.variants import Variant
     from podyard_service.simulator.workload import Workload
 
@@ -30,6 +32,7 @@ _Result = TypeVar("_Result")
 _Progress = Callable[[float], object]
 
 _LONGEST = 36500 * 86400
+_NOT_PRINTED = ("curve", "curves", "job_starts")
 
 
 def simulate(
@@ -39,6 +42,16 @@ def simulate(
     snapshot: Annotated[
         bool, Option("--snapshot", help="Start from a copy of the server's cluster and work.")
     ] = False,
+    swf: Annotated[
+        Path | None,
+        Option(metavar="LOG", help="A log in the Standard Workload Format, or its gzip."),
+    ] = None,
+    first: Annotated[
+        int | None, Option(metavar="N", min=1, help="Only the first N usable jobs of --swf.")
+    ] = None,
+    starts: Annotated[
+        Path | None, Option(metavar="FILE", help="Write when each job of --swf started, as CSV.")
+    ] = None,
     profile: Annotated[
         list[str] | None, Option(metavar="NAME", help="A profile to compare. Repeatable.")
     ] = None,
@@ -74,10 +87,29 @@ def simulate(
     """Compare profiles on a workload, on a virtual clock.
 
     The cluster and the work come from manifests, from CSV files, from a server, or from several of
-    these. A server is only read.
+    these; or else from an SWF log. A server is only read.
     """
-    if not (filename or snapshot or (nodes and pods)):
-        raise UsageFailure("say what to simulate: -f PATH, --nodes and --pods, or --snapshot")
+    if swf:
+        _refuse_beside_swf(
+            {
+                "-f": bool(filename),
+                "--nodes": nodes is not None,
+                "--pods": pods is not None,
+                "--snapshot": snapshot,
+                "--fill": fill is not None,
+                "--copies": copies is not None,
+                "--run-time": run_time is not None,
+            }
+        )
+    elif first or starts:
+        raise UsageFailure(f"{'--first' if first else '--starts'} goes with --swf")
+    elif not (filename or snapshot or (nodes and pods)):
+        raise UsageFailure(
+            "say what to simulate: -f PATH, --nodes and --pods, --swf LOG, or --snapshot"
+        )
+    if starts and speed is not None:
+        raise UsageFailure("--starts is on the log's clock, which --speed changes; drop one")
+    _check_distinct({"--swf": swf, "--starts": starts, "--report": report})
     is_timed = any(flag is not None for flag in (speed, copies, run_time, until))
     if fill is not None and (filename or snapshot or is_timed):
         raise UsageFailure("--fill ignores time and takes only --nodes and --pods; drop the rest")
@@ -94,11 +126,27 @@ def simulate(
         chosen = _profiles_to_compare(profile or [], config or [])
         if fill is not None and nodes and pods:
             _compare_packings(chosen, nodes, pods, fill, seed, output, report)
+        elif swf:
+            _replay_log(chosen, swf, first, starts, speed or 1, length, seed, output, report)
         else:
             work = _workload(filename or [], nodes, pods, copies or 1, snapshot, server)
             work.default_run_time = default_run_time
             work.speed_up(speed or 1)
             _compare_replays(chosen, work, length, seed, output, report)
+
+
+def _refuse_beside_swf(given: dict[str, bool]) -> None:
+    for flag, is_given in given.items():
+        if is_given:
+            raise UsageFailure(f"--swf gives the cluster, the work and its times; drop {flag}")
+
+
+def _check_distinct(files: dict[str, Path | None]) -> None:
+    """Refuse flags that name one file, since writing one would destroy the other."""
+    flags: dict[str, str] = {}
+    for flag, path in files.items():
+        if path and (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
+            raise UsageFailure(f"{other} and {flag} name the same file, {path}")
 
 
 def _check_positive(flag: str, value: float | None) -> None:
@@ -145,7 +193,35 @@ def _compare_packings(
     packings = _run_each(chosen, lambda one, progress: pack(nodes, pods, one, fill, seed, progress))
     _show(packings, tables.packing_rows(packings), output)
     if report:
-        _write_report(report, packing_report(packings, _command_line()))
+        _write(report, packing_report(packings, _command_line()))
+
+
+def _replay_log(
+    chosen: Sequence["Variant"],
+    path: Path,
+    first: int | None,
+    starts: Path | None,
+    speed: float,
+    length: float | None,
+    seed: int,
+    output: str | None,
+    report: Path | None,
+) -> None:
+    """Replay an SWF log by each profile, show the results, and write the jobs' starts."""
+    from podyard_service.simulator import swf
+
+    if starts and len(chosen) > 1:
+        raise UsageFailure(f"--starts holds the starts of one profile, and {len(chosen)} are given")
+    log = swf.read_log(path, first)
+    work = swf.workload_of(log)
+    work.speed_up(speed)
+    if starts:
+        _check_writable(starts)
+    if log.unusable:
+        note(f"left out {log.unusable} job(s) of the log that lack a size or a time, or never fit")
+    outcomes = _compare_replays(chosen, work, length, seed, output, report)
+    if starts:
+        _write(starts, swf.starts_csv(log, outcomes[0].job_starts))
 
 
 def _compare_replays(
@@ -155,7 +231,7 @@ def _compare_replays(
     seed: int,
     output: str | None,
     report: Path | None,
-) -> None:
+) -> list["Outcome"]:
     """Replay the workload by each profile, on a virtual clock, and show the results."""
     from podyard_service.simulator import tables
     from podyard_service.simulator.replay import replay
@@ -166,16 +242,26 @@ def _compare_replays(
     for line in tables.caveats(outcomes):
         note(line)
     if report:
-        _write_report(report, replay_report(outcomes, _command_line()))
+        _write(report, replay_report(outcomes, _command_line()))
+    return outcomes
 
 
 def _command_line() -> str:
     return printable(shlex.join(["podyard", *sys.argv[1:]]))
 
 
-def _write_report(path: Path, page: str) -> None:
+def _check_writable(path: Path) -> None:
+    """Fail now if a result could not be written after a long run. An old file stays as it is."""
     try:
-        path.write_text(page, encoding="utf-8", errors="backslashreplace")
+        if not path.is_fifo():  # whose reader would take the close for the end
+            path.open("a").close()
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}") from error
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise Failure(f"cannot write {path}: {error.strerror}") from error
 
@@ -267,13 +353,13 @@ def _progress_bar(title: str) -> Iterator[_Progress]:
 
 
 def _show(results: Sequence[Any], rows: list[list[str]], output: str | None) -> None:
-    """Print the results as a table, or as data without the charts' curves."""
+    """Print the results as a table, or as data without the charts' curves and jobs' starts."""
     if not output:
         for line in aligned(rows):
             say(line)
         return
     items = [
-        {key: _rounded(value) for key, value in asdict(each).items() if not key.startswith("curve")}
+        {key: _rounded(value) for key, value in asdict(each).items() if key not in _NOT_PRINTED}
         for each in results
     ]
     print_data({"items": items} if len(items) > 1 else items[0], output)

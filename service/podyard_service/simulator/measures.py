@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from podyard_service.engine.model.job import Job
 from podyard_service.simulator.amounts import fractions
 from podyard_service.simulator.recorder import Recorder, Sample
 
@@ -14,16 +15,27 @@ Curve: TypeAlias = list[tuple[float, float]]
 
 _SLICES = 240
 _REASONS = 5
+_SLOWDOWN_BOUND = 10.0  # seconds; a shorter run counts as this long
 
 
 @dataclass(frozen=True)
 class Waits:
-    """A summary of the seconds that tasks waited for their first start."""
+    """A summary of the seconds that tasks or jobs waited for their first start."""
 
     mean: float
     p50: float
     p95: float
     max: float
+
+
+@dataclass(frozen=True)
+class Jobs:
+    """The results by job. A plain pod counts as a job."""
+
+    started: int
+    ended: int  # of those that started
+    wait_seconds: Waits | None
+    bounded_slowdown: float | None  # the mean over those that ended
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,7 @@ class Curves:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The results of one replay. Its fields are the keys of the JSON output."""
+    """The results of one replay. Its fields, but for the last two, are the JSON output's keys."""
 
     profile: str
     ending: Ending
@@ -66,7 +78,9 @@ class Outcome:
     tenants: dict[str, Tenant]
     still_waiting: dict[str, int]  # by reason; the commonest few
     default_run_times: int  # pods and jobs
+    jobs: Jobs
     curves: Curves
+    job_starts: dict[str, float]  # seconds into the run, by "namespace/name"
 
 
 def outcome_of(
@@ -108,7 +122,27 @@ def outcome_of(
         },
         still_waiting=dict(reasons[:_REASONS]),
         default_run_times=defaulted,
+        jobs=_jobs(recorder),
         curves=_curves(recorder, spans, waits, start, end),
+        job_starts={
+            str(job): first.time - start
+            for job, first in recorder.starts.items()
+            if isinstance(job, Job)
+        },
+    )
+
+
+def _jobs(recorder: Recorder) -> Jobs:
+    slowdowns = []
+    for job, start in recorder.starts.items():
+        if job.finished_at is not None:
+            run = job.finished_at - start.time
+            slowdowns.append(max(1.0, (start.wait + run) / max(run, _SLOWDOWN_BOUND)))
+    return Jobs(
+        started=len(recorder.starts),
+        ended=len(slowdowns),
+        wait_seconds=_summary(sorted(start.wait for start in recorder.starts.values())),
+        bounded_slowdown=math.fsum(slowdowns) / len(slowdowns) if slowdowns else None,
     )
 
 

@@ -44,6 +44,13 @@ class Eviction(NamedTuple):
     lost: float  # the seconds that the attempt had run
 
 
+class Start(NamedTuple):
+    """The first start of a job's first task, or of a plain pod."""
+
+    time: float
+    wait: float
+
+
 class Recorder:
     """Records a run's samples, waits, evictions and results.
 
@@ -52,6 +59,7 @@ class Recorder:
     Invariants:
     - No two samples have the same time, and each differs from the one before in more than its time.
     - A task has at most one wait, which ends at its first start.
+    - `starts` has no job or pod that had started before the run.
     """
 
     def __init__(self, engine: Engine, workload: Workload, loader: WorkloadLoader) -> None:
@@ -59,6 +67,7 @@ class Recorder:
         self.samples: list[Sample] = []
         self.tasks: Counter[str] = Counter()  # by tenant
         self.waits: dict[str, list[float]] = defaultdict(list)
+        self.starts: dict[Job | Pod, Start] = {}  # of the jobs, and the pods that belong to none
         self.evictions: list[Eviction] = []
         self.succeeded: set[Task] = set()
         self.failed: set[Task] = set()
@@ -68,6 +77,11 @@ class Recorder:
         self._engine = engine
         self._loader = loader
         self._begun: set[Task] = set()
+        self._begun_earlier = {
+            job
+            for job in loader.items
+            if isinstance(job, Job) and (job.bound or job.status.succeeded or job.status.failed)
+        }
         self._bound: dict[Pod, Attempt] = {}
         self._queued: set[Pod] = set()
         self._backlog: Counter[str] = Counter()  # queued pods, by tenant
@@ -138,7 +152,10 @@ class Recorder:
             self._hold(pod, tenant, 1)
             if _task(pod) not in self._begun:
                 self._begun.add(_task(pod))
-                self.waits[tenant].append(now - (self._start + self._loader.item_of(pod).arrival))
+                wait = now - (self._start + self._loader.item_of(pod).arrival)
+                self.waits[tenant].append(wait)
+                if job not in self._begun_earlier:
+                    self.starts.setdefault(job or pod, Start(now, wait))
                 self._note_progress(now)
         step = bool(pod.sub_queue) - (pod in self._queued)  # 1 if it has joined, -1 if it has left
         if step:

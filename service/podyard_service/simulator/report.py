@@ -41,6 +41,9 @@ _MEANINGS = {
     "Evictions": "Attempts stopped by preemption, a reclaim, a taint or their gang.",
     "Fairness": "Jain's index of the tenants' weighted dominant shares while work waits;"
     " 1 is even.",
+    "Job wait": "From the arrival of a job or a plain pod to the first start of any of its tasks:"
+    " the mean, the 95th percentile and the longest.",
+    "Slowdown": "The mean of max(1, (wait + run) / max(run, 10 s)) over the jobs that ended.",
 }
 
 
@@ -70,6 +73,9 @@ def replay_report(results: Sequence[Outcome], command: str) -> str:
     fair = [(each.profile, each.fairness) for each in results if each.fairness is not None]
     if len(fair) == len(results):
         figures.append(charts.bars("Fairness", fair, "{:.3f}".format))
+    slowdowns = [(r.profile, r.jobs.bounded_slowdown) for r in results if r.jobs.bounded_slowdown]
+    if len(slowdowns) == len(results):
+        figures.append(charts.bars("Mean bounded slowdown", slowdowns, "{:.2f}".format))
     meanings = "".join(f"<dt>{term}</dt><dd>{text}</dd>" for term, text in _MEANINGS.items())
     return _page(
         command,

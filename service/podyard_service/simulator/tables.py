@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from podyard_service.simulator.measures import Outcome, Waits
+from podyard_service.simulator.measures import Jobs, Outcome, Waits
 from podyard_service.simulator.packing import Packing
 
 Rows = list[list[str]]
@@ -37,7 +37,9 @@ def packing_rows(results: Sequence[Packing]) -> Rows:
 
 def replay_rows(results: Sequence[Outcome]) -> Rows:
     header = ["PROFILE", *map(str.upper, results[0].utilisation), "WAIT", "WAIT-P95"]
-    return [[*header, "EVICTIONS", "FAIRNESS", "SUCCEEDED", "DURATION"]] + [
+    header += ["EVICTIONS", "FAIRNESS", "SUCCEEDED", "DURATION"]
+    header += ["JOB-WAIT", "JOB-P95", "JOB-MAX", "SLOWDOWN"]
+    return [header] + [
         [
             each.profile,
             *map(percent, each.utilisation.values()),
@@ -46,6 +48,7 @@ def replay_rows(results: Sequence[Outcome]) -> Rows:
             "" if each.fairness is None else f"{each.fairness:.3f}",
             f"{each.succeeded}/{each.tasks}",
             duration(each.duration_seconds),
+            *_by_job(each.jobs),
         ]
         for each in results
     ]
@@ -78,6 +81,13 @@ def caveats(results: Sequence[Outcome]) -> list[str]:
             )
             lines += (f"  {count} waiting: {why}" for why, count in each.still_waiting.items())
     return lines
+
+
+def _by_job(jobs: Jobs) -> list[str]:
+    waits = jobs.wait_seconds
+    longest = duration(waits.max) if waits else ""
+    slowdown = "" if jobs.bounded_slowdown is None else f"{jobs.bounded_slowdown:.2f}"
+    return [*_waits(waits), longest, slowdown]
 
 
 def _waits(waits: Waits | None) -> list[str]:

@@ -16,8 +16,7 @@ from podyard_service.simulator.openb import TracePod
 ARRIVAL = "podyard/arrival"
 RUN_TIME = "podyard/run-time"
 FOREVER = math.inf
-
-_MOST_PODS = 2_000_000
+MOST_PODS = 2_000_000
 
 
 class Item(NamedTuple):
@@ -57,8 +56,8 @@ class Workload:
 
     def add_trace(self, pods: Sequence[TracePod], copies: int) -> None:
         """Add `copies` of each pod of a trace. Its QoS class becomes its namespace."""
-        if len(pods) * copies > _MOST_PODS:
-            raise SimulationError(f"that makes more than {_MOST_PODS:,} pods; lower --copies")
+        if len(pods) * copies > MOST_PODS:
+            raise SimulationError(f"that makes more than {MOST_PODS:,} pods; lower --copies")
         first = min(row.whole("creation_time") for row, _ in pods)
         messages: dict[object, Pod] = {}
         for number, (row, size) in enumerate(pods):

@@ -47,6 +47,7 @@ class WorkloadLoader:
         self._profile = profile
         self._parsed_specs: ParsedSpecs = {}
         self._templates: dict[int, Template] = {}  # by the id of the workload's message
+        self._admitted_jobs: dict[int, JobSubmission] = {}  # likewise
         self._build_cluster()
         self._add_present()
 
@@ -139,7 +140,7 @@ class WorkloadLoader:
             self._dump.bind_pod(pod, node, message.status, bound_at, start)
 
     def _add_job(self, item: Item, given: job_pb2.Job) -> None:
-        message = self._job(item, given).message
+        message = copied(self._job(item, given).message)
         message.status.CopyFrom(given.status)
         job = self._dump.add_job(message)
         if job.finished_at is None:
@@ -166,11 +167,13 @@ class WorkloadLoader:
         return Submission(template, item.name or given.metadata.generate_name, not item.name)
 
     def _job(self, item: Item, given: job_pb2.Job) -> JobSubmission:
-        message = copied(given)
-        for group in message.spec.tasks:
-            group.template.spec.scheduler_name = self._profile
-        with _errors_from(item.source):
-            return admit_jobs([message], "simulation")[0]
+        if id(given) not in self._admitted_jobs:
+            message = copied(given)
+            for group in message.spec.tasks:
+                group.template.spec.scheduler_name = self._profile
+            with _errors_from(item.source):
+                (self._admitted_jobs[id(given)],) = admit_jobs([message], "simulation")
+        return self._admitted_jobs[id(given)]
 
 
 def _namespace(message: pod_pb2.Pod | job_pb2.Job) -> str:
