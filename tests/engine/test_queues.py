@@ -3,6 +3,7 @@
 import pytest
 
 from podyard_service.engine.errors import Invalid, WrongState
+from podyard_service.engine.queue.reclaim_timer import ReclaimTimer
 from tests.support.builders import job, node, pod, priority_class, queue
 
 
@@ -85,6 +86,14 @@ def test_a_reclaim_waits_for_the_minimum_run_time_and_ignores_priority(world):
     settle(world, 5)
     assert (len(world.evicts), counts(world, "a", "b")) == (2, [2, 2])
     assert "takes back its guarantee" in world.evicts[0].eviction.message
+
+
+def test_a_later_request_does_not_put_off_a_wake_up_that_is_due_at_time_zero(world):
+    world.apply(queue("a", 1))
+    timer = ReclaimTimer(world.parts.cluster.queue_tree)
+    timer.request()
+    timer.request(at=300)
+    assert timer.fire(0.0)
 
 
 def test_a_queue_within_its_parents_guarantee_is_safe_from_outside(world):

@@ -21,7 +21,8 @@ class ReclaimTimer:
         """Ask for a wake-up at this time, or as soon after it as the interval allows."""
         if self._tree.guaranteed:
             due = max(at, self._last_fired + _INTERVAL_SECONDS)
-            self.due = min(due, self.due or due)
+            if self.due is None or due < self.due:
+                self.due = due
 
     def fire(self, now: float) -> bool:
         """Whether a wake-up is due. If so, it counts as made."""
