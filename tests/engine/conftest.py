@@ -1,5 +1,6 @@
 import pytest
 
+from podyard_storage.store import Store
 from tests.support.world import World
 
 
@@ -8,3 +9,10 @@ def world():
     world = World()
     yield world
     world.check()
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store.open(str(tmp_path / "podyard.db"))
+    yield store
+    store.close()

@@ -4,6 +4,7 @@ from collections import Counter
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import NotFound, WrongState
+from podyard_service.engine.jobs.podless import PodlessJobs
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.retention import FinishedRecords
@@ -43,6 +44,7 @@ class JobController:
         self.jobs: dict[tuple[str, str], Job] = {}  # by namespace and name
         self.dirty_jobs: dict[Job, None] = {}
         self.unfinished: Counter[str] = Counter()  # by queue
+        self.podless = PodlessJobs()
         self._finished: FinishedRecords[Job] = FinishedRecords(retention)
         self._deleting: dict[Job, None] = {}  # finished and deleted, with pods still to remove
         self._dependants: dict[tuple[str, str], dict[Job, None]] = {}  # by the job they wait for
@@ -71,6 +73,7 @@ class JobController:
                 self._deleting[job] = None
             return
         self.unfinished[job.queue_name] += 1
+        self.podless.recount(job)
         for dependency in job.status.waiting_for:
             self._dependants.setdefault((job.namespace, dependency.job), {})[job] = None
         job.mark_dirty()
@@ -80,6 +83,7 @@ class JobController:
         while self.dirty_jobs:
             job = next(iter(self.dirty_jobs))
             self._reconcile_job(job, now)
+            self.podless.recount(job)
             if not job.dirty_pods:
                 del self.dirty_jobs[job]
 

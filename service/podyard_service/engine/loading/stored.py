@@ -85,3 +85,5 @@ def restore(parts: Parts, stored: StoredState) -> None:
         else:
             parts.cluster.gpu_demand.note(pod.shape.family, pod.shape.resources)
         parts.lifecycle.restore(pod, parts.cluster.nodes[nominated] if nominated else None)
+    for job in parts.job_controller.jobs.values():
+        parts.job_controller.podless.recount(job)  # now that it has its pods
