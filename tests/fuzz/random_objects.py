@@ -140,9 +140,9 @@ def queues(rng):
         return {"guarantee": guarantee, "limit": rng.choice([None, None, 6])}
 
     return [
-        build.queue("team", **amounts()),
+        build.queue("team", reclaim_grace_period_seconds=2, **amounts()),
         build.queue("a", parent="team", weight=rng.choice([1, 3]), **amounts()),
-        build.queue("b", parent="team", **amounts()),
+        build.queue("b", parent="team", max_grace_period_seconds=30, **amounts()),
         build.queue("c", min_run_seconds=rng.choice([0, 20]), **amounts()),
     ]
 

@@ -627,6 +627,8 @@ class QueueSpec(_message.Message):
     ALLOWED_TOLERATIONS_FIELD_NUMBER: _builtins.int
     DEFAULT_TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
+    MAX_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
+    RECLAIM_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
     parent: _builtins.str
     """The queue above it; none if empty."""
     weight: _builtins.int
@@ -637,6 +639,14 @@ class QueueSpec(_message.Message):
     """For pods that state no time limit; if 0, the nearest parent's, or else the maximum."""
     max_time_limit_seconds: _builtins.int
     """A pod that states a longer one is refused. No maximum if 0."""
+    max_grace_period_seconds: _builtins.int
+    """No eviction gives its pods longer than this to stop. A pod that states a longer grace period
+    is refused, except that the default of 30 seconds is cut down. No maximum if unset.
+    """
+    reclaim_grace_period_seconds: _builtins.int
+    """The longest that its pods may take to stop when their room is owed to another queue's
+    guarantee. If unset, the nearest parent's, or else 600.
+    """
     @_builtins.property
     def guarantee(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Quantities by resource. Others may borrow what it leaves idle, and it takes that back by
@@ -667,12 +677,21 @@ class QueueSpec(_message.Message):
         allowed_tolerations: Global___Names | None = ...,
         default_time_limit_seconds: _builtins.int = ...,
         max_time_limit_seconds: _builtins.int = ...,
+        max_grace_period_seconds: _builtins.int | None = ...,
+        reclaim_grace_period_seconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "max_grace_period_seconds", b"max_grace_period_seconds", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "parent", b"parent", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_grace_period_seconds", b"max_grace_period_seconds", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "parent", b"parent", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_grace_period_seconds: _TypeAlias = _typing.Literal["max_grace_period_seconds"]  # noqa: Y015
+    _WhichOneofArgType__max_grace_period_seconds: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__reclaim_grace_period_seconds: _TypeAlias = _typing.Literal["reclaim_grace_period_seconds"]  # noqa: Y015
+    _WhichOneofArgType__reclaim_grace_period_seconds: _TypeAlias = _typing.Literal["_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_grace_period_seconds) -> _WhichOneofReturnType__max_grace_period_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reclaim_grace_period_seconds) -> _WhichOneofReturnType__reclaim_grace_period_seconds | None: ...
 
 Global___QueueSpec: _TypeAlias = QueueSpec  # noqa: Y015
 

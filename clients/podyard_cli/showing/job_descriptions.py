@@ -70,6 +70,10 @@ def queue_lines(queue: Queue, everything: list[Queue]) -> Iterator[str]:
     yield from field("Minimum run", duration_text(spec.min_run_seconds))
     yield from field("Default time", duration_text(spec.default_time_limit_seconds))
     yield from field("Maximum time", duration_text(spec.max_time_limit_seconds))
+    if spec.HasField("max_grace_period_seconds"):
+        yield from field("Maximum grace", duration_text(spec.max_grace_period_seconds) or "0s")
+    if spec.HasField("reclaim_grace_period_seconds"):
+        yield from field("Reclaim grace", duration_text(spec.reclaim_grace_period_seconds) or "0s")
     if spec.HasField("allowed_priority_classes"):
         yield from field("Only classes", ", ".join(spec.allowed_priority_classes.items) or NONE)
     if spec.HasField("allowed_tolerations"):

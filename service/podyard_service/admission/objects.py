@@ -97,6 +97,8 @@ def _check_queue(spec: objects.QueueSpec) -> None:
     checks.between("spec.weight", spec.weight, 0, 1_000_000)
     for field in ("min_run_seconds", "default_time_limit_seconds", "max_time_limit_seconds"):
         checks.between(f"spec.{field}", getattr(spec, field), 0, MAX_TIME_LIMIT)
+    for field in ("max_grace_period_seconds", "reclaim_grace_period_seconds"):
+        checks.between(f"spec.{field}", getattr(spec, field), 0, checks.MAX_GRACE_SECONDS)
     if 0 < spec.max_time_limit_seconds < spec.default_time_limit_seconds:
         raise Invalid("spec.default_time_limit_seconds", "is more than the maximum")
     for field, check in (

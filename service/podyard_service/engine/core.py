@@ -196,7 +196,13 @@ class Engine:
         self, messages: Sequence[ApiObject], now: float, dry_run: bool = False
     ) -> list[ApplyOutcome.ValueType]:
         """Create or replace objects, all or none."""
-        return self._parts.objects.apply(messages, now, dry_run)
+        parts = self._parts
+        generation = parts.cluster.queue_tree.generation
+        outcomes = parts.objects.apply(messages, now, dry_run)
+        if parts.cluster.queue_tree.generation != generation:
+            parts.lifecycle.enforce_max_grace(now)
+            parts.reclaim_deadlines.enforce_all(now)
+        return outcomes
 
     def delete_object(self, key: Key, now: float) -> None:
         """Remove an object, unless unfinished work or another object depends on it."""
@@ -217,7 +223,8 @@ class Engine:
         """
         parts = self._parts
         parts.timeouts.run(now)
-        parts.queue.wake_for_guarantees(now)
+        if parts.queue.wake_for_guarantees(now):
+            parts.reclaim_deadlines.enforce_all(now)
         parts.cycle.run(now, proceed, begin)
         parts.job_controller.collect_garbage(now)
 

@@ -25,6 +25,7 @@ from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.applier import Applier
 from podyard_service.engine.scheduling.cycle import SchedulingCycle
 from podyard_service.engine.scheduling.decider import Decider
+from podyard_service.engine.scheduling.reclaim_deadlines import ReclaimDeadlines
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.cluster import Cluster
 
@@ -77,7 +78,10 @@ class Parts:
             cluster, rankings, preemption.bound_pods, queue
         )
         self.decider = Decider(cluster, catalog, queue, rankings, preemption, reservations, rng)
-        applier = Applier(cluster, queue, lifecycle, objects, job_controller, reservations, changes)
+        self.reclaim_deadlines = deadlines = ReclaimDeadlines(cluster, rankings, lifecycle)
+        applier = Applier(
+            cluster, queue, lifecycle, objects, job_controller, reservations, deadlines, changes
+        )
         self.cycle = SchedulingCycle(
             queue, rankings, self.decider, applier, job_controller, changes
         )

@@ -63,7 +63,7 @@ class ClassResolver:
     ) -> SchedulingClass:
         """The class of a waiting pod that is updated. Its time limit stays as it was admitted."""
         # The queue's rules may have changed since, so only what an update can change is checked.
-        tolerations_only = parsed._replace(priority=None, priority_class="", time_limit=0)
+        tolerations_only = parsed._replace(priority=None, priority_class="", time_limit=0, grace=0)
         admit_to_queue(tolerations_only, self._cluster.queue_tree)
         if not new_priority:
             return current

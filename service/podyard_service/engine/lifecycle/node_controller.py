@@ -146,7 +146,8 @@ class NodeController:
     def _lose_with_node(self, pod: Pod, node: Node, now: float) -> None:
         """End a pod's attempt on a node that is being deleted, and tell its agent to stop it."""
         parsed, message = pod.template.parsed, f"node {node.name} was deleted"
-        grace = 0 if parsed.at_most_once else parsed.grace
+        queue = self._cluster.queue_tree.queue_of(pod.shape)
+        grace = 0 if parsed.at_most_once else queue.allowed_grace(parsed.grace)
         eviction = Eviction(pod_pb2.CAUSE_NODE_LOST, message, now + grace)
         self._changes.evicts.append(Evict(node.name, pod.uid, pod.attempts[-1].number, eviction))
         self._lifecycle.lose(pod, message, now)

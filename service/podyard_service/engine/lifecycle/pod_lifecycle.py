@@ -162,11 +162,16 @@ class PodLifecycle:
     ) -> None:
         """Tell a bound pod to stop within `grace` seconds, or within its own grace period.
 
+        Either is cut down to what its queue allows, for any eviction and for a reclaim.
         For a pod that is terminating already, the stronger cause and the earlier deadline stand.
         """
         attempt, node = pod.attempts[-1], pod.node
         assert node
-        deadline = now + (pod.template.parsed.grace if grace is None else grace)
+        queue = self._cluster.queue_tree.queue_of(pod.shape)
+        grace = queue.allowed_grace(pod.template.parsed.grace if grace is None else grace)
+        if cause == pod_pb2.CAUSE_RECLAIMED:
+            grace = min(grace, queue.reclaim_grace)
+        deadline = now + grace
         eviction = Eviction(cause, message, deadline, preemptor=by)
         if current := attempt.eviction:
             if _STRENGTH.get(cause, 0) <= _STRENGTH.get(current.cause, 0):
@@ -184,6 +189,14 @@ class PodLifecycle:
         self.grace_periods.set(pod, eviction.deadline)
         self._enter(pod, PodState.TERMINATING)
         self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))
+
+    def enforce_max_grace(self, now: float) -> None:
+        """Shorten the evictions under way that have longer to go than their queues now allow."""
+        for pod in sorted(self.grace_periods, key=lambda each: each.arrival):
+            most = self._cluster.queue_tree.queue_of(pod.shape).max_grace
+            eviction = pod.attempts[-1].eviction
+            if eviction and most is not None and eviction.deadline > now + most:
+                self.evict(pod, eviction.cause, eviction.message, most, now)
 
     # Ending.
 

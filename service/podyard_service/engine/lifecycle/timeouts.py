@@ -57,12 +57,12 @@ class Timeouts:
 
     def _end_time_limit(self, pod: Pod, now: float) -> None:
         attempt, limit = pod.attempts[-1], pod.shape.scheduling_class.time_limit
-        if not attempt.eviction:
-            # Reservations count on the grace period starting at the limit. So it does, unless this
-            # step is more than a second late, which must not eat up the grace period.
-            since = max(attempt.bound_at + limit, now - 1)
-            message = f"it reached its time limit of {limit} s"
-            self._lifecycle.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
+        # Reservations count on the grace period starting at the limit. So it does, unless this
+        # step is more than a second late, which must not eat up the grace period.
+        since = max(attempt.bound_at + limit, now - 1)
+        # They count on its end too, so it also bounds a longer one that a cancel or a drain gave.
+        message = f"it reached its time limit of {limit} s"
+        self._lifecycle.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
 
     def _end_grace_period(self, pod: Pod, now: float) -> None:
         """Where no agent would ever confirm the exit, the deadline stands in for it."""

@@ -6,6 +6,8 @@ from podyard.v1.objects_pb2 import QueueSpec
 from podyard_service.engine.model.charges import Charge
 from podyard_service.engine.model.resources import Amounts
 
+_DEFAULT_RECLAIM_GRACE_SECONDS = 600
+
 
 class QueueUsage:
     """One Queue object's entitlements and present use. All amounts are charges.
@@ -31,6 +33,25 @@ class QueueUsage:
     @property
     def parent(self) -> QueueUsage | None:
         return self.path[1] if len(self.path) > 1 else None
+
+    @property
+    def reclaim_grace(self) -> int:
+        """The most seconds that its pods get to stop when their room is owed to another queue."""
+        for each in self.path:
+            if each.spec.HasField("reclaim_grace_period_seconds"):
+                return each.spec.reclaim_grace_period_seconds
+        return _DEFAULT_RECLAIM_GRACE_SECONDS
+
+    @property
+    def max_grace(self) -> int | None:
+        """The least maximum grace period of this queue and those above, or None for no maximum."""
+        specs = (each.spec for each in self.path if each.spec.HasField("max_grace_period_seconds"))
+        return min((spec.max_grace_period_seconds for spec in specs), default=None)
+
+    def allowed_grace(self, grace: int) -> int:
+        """A grace period, cut down to `max_grace`."""
+        most = self.max_grace
+        return grace if most is None else min(grace, most)
 
     def within_guarantee(self, charge: Charge, held: bool) -> bool:
         """Whether the guarantee covers a pod of this charge, once terminating pods have gone.

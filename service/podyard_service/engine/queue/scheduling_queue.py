@@ -183,10 +183,12 @@ class SchedulingQueue:
         """Wake the pods that could use these rows, which may have been closed to them."""
         self._tenants.wake_for_room_on(rows)
 
-    def wake_for_guarantees(self, now: float) -> None:
-        """Wake the pods that may reclaim a guarantee, if the reclaim timer is due."""
-        if self.reclaim_timer.fire(now):
+    def wake_for_guarantees(self, now: float) -> bool:
+        """Wake the pods that may reclaim a guarantee if the reclaim timer is due, and say if so."""
+        due = self.reclaim_timer.fire(now)
+        if due:
             self._tenants.wake(Event.GUARANTEES)
+        return due
 
     def nodes_changed(self, joined: Node | None = None) -> None:
         """Note that this node has joined or, with None, that one has left."""

@@ -25,6 +25,7 @@ from podyard_service.engine.scheduling.decisions import (
     Wait,
     Withdraw,
 )
+from podyard_service.engine.scheduling.reclaim_deadlines import ReclaimDeadlines
 from podyard_service.engine.state.cluster import Cluster
 
 KEPT_VICTIMS = 100  # how many of its victims a pod's status names
@@ -43,6 +44,7 @@ class Applier:
         objects: ObjectController,
         job_controller: JobController,
         reservations: Reservations,
+        reclaim_deadlines: ReclaimDeadlines,
         changes: Changes,
     ) -> None:
         self._cluster = cluster
@@ -51,6 +53,7 @@ class Applier:
         self._objects = objects
         self._job_controller = job_controller
         self._reservations = reservations
+        self._reclaim_deadlines = reclaim_deadlines
         self._changes = changes
 
     def apply(self, pod: Pod, decision: Decision, now: float) -> None:
@@ -101,6 +104,7 @@ class Applier:
             self._queue.nominator.by_count.set(pod, wait.rules.invalidating_counts())
             if wait.preempt and wait.rules.cluster_filters:
                 self._queue.nominator.retry(pod)  # spreading ignores its victims from now on
+            self._reclaim_deadlines.enforce(pod, now)
         elif pod.shape.job and not wait.pod_specific:
             self._reservations.block(pod)
 
@@ -192,6 +196,7 @@ class Applier:
             self._park(pod, wait.diagnosis, preempted=pod in preempt, whole_gang=True)
             if pod.nominated:
                 self._queue.nominator.by_count.set(pod, wait.invalidating_counts)
+                self._reclaim_deadlines.enforce(pod, now)
         if any(pod.nominated for pod in members):
             self._reservations.unblock(job)
         else:

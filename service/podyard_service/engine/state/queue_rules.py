@@ -6,7 +6,7 @@ from podyard.v1.objects_pb2 import Queue
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.model.shape import DEFAULT_QUEUE
 from podyard_service.engine.model.taints import NO_EXECUTE, NOT_READY, UNREACHABLE
-from podyard_service.engine.model.template import ParsedSpec
+from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS, ParsedSpec
 from podyard_service.engine.state.queue_tree import QueueTree
 
 MAX_DEPTH = 16
@@ -41,6 +41,16 @@ def admit_to_queue(parsed: ParsedSpec, queue_tree: QueueTree) -> int:
             raise Invalid(
                 "spec.active_deadline_seconds",
                 f"queue {name!r} allows at most {spec.max_time_limit_seconds} seconds",
+            )
+        # The default is not refused, since many manifests spell it out. An eviction cuts it down.
+        if (
+            parsed.grace != DEFAULT_GRACE_SECONDS
+            and parsed.grace > spec.max_grace_period_seconds
+            and spec.HasField("max_grace_period_seconds")
+        ):
+            raise Invalid(
+                "spec.termination_grace_period_seconds",
+                f"queue {name!r} allows at most {spec.max_grace_period_seconds} seconds",
             )
     defaults = [n for each in queue.path if (n := each.spec.default_time_limit_seconds)]
     maxima = [n for each in queue.path if (n := each.spec.max_time_limit_seconds)]
