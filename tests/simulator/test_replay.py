@@ -117,6 +117,12 @@ def array(name, count, seconds, at=None):
     return timed(job(name, count, pod("", 1, queue=name)), seconds, at)
 
 
+def test_a_queues_default_requests_make_pods_take_turns():
+    pods = (timed(pod(name, queue="a"), 100) for name in "pq")
+    result = run(node("n", 2), queue("a", default_requests={"cpu": "2"}), *pods)
+    assert result.tenants["a"].wait_seconds.mean == 50
+
+
 def test_fairness_is_averaged_over_the_time_of_contest():
     # From 50 to 100 the shares are 1 and 0, and from 100 to 200 they are even, with both waiting.
     result = run(node("n", 2), queue("a"), queue("b"), array("a", 4, 100), array("b", 2, 100, 50))

@@ -22,7 +22,16 @@ Converter = Callable[[Any, ReadContext], Any]
 
 # Maps of these names hold quantities by resource.
 _QUANTITY_MAPS = frozenset(
-    {"allocatable", "capacity", "guarantee", "limit", "limits", "overhead", "requests"}
+    {
+        "allocatable",
+        "capacity",
+        "default_requests",
+        "guarantee",
+        "limit",
+        "limits",
+        "overhead",
+        "requests",
+    }
 )
 
 

@@ -618,6 +618,26 @@ class QueueSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class DefaultRequestsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PARENT_FIELD_NUMBER: _builtins.int
     GUARANTEE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
@@ -629,6 +649,7 @@ class QueueSpec(_message.Message):
     MAX_TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     MAX_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
     RECLAIM_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
+    DEFAULT_REQUESTS_FIELD_NUMBER: _builtins.int
     parent: _builtins.str
     """The queue above it; none if empty."""
     weight: _builtins.int
@@ -665,6 +686,12 @@ class QueueSpec(_message.Message):
     def allowed_tolerations(self) -> Global___Names:
         """If set, a pod may tolerate only taints with these keys, and a node's being lost."""
 
+    @_builtins.property
+    def default_requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Quantities by resource, for each container that states neither a request nor a limit for it.
+        The nearest queue that names a resource gives it. They are written into the pod at admission.
+        """
+
     def __init__(
         self,
         *,
@@ -679,10 +706,11 @@ class QueueSpec(_message.Message):
         max_time_limit_seconds: _builtins.int = ...,
         max_grace_period_seconds: _builtins.int | None = ...,
         reclaim_grace_period_seconds: _builtins.int | None = ...,
+        default_requests: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "max_grace_period_seconds", b"max_grace_period_seconds", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_grace_period_seconds", b"max_grace_period_seconds", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "parent", b"parent", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_requests", b"default_requests", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_grace_period_seconds", b"max_grace_period_seconds", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "parent", b"parent", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_grace_period_seconds: _TypeAlias = _typing.Literal["max_grace_period_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_grace_period_seconds: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds"]  # noqa: Y015

@@ -13,6 +13,7 @@ from podyard_cli.applying.pod_changes import (
     immutable_pod_fields,
     priority_update,
     toleration_set,
+    with_defaults_of,
 )
 from podyard_cli.showing.summaries import job_size
 
@@ -32,7 +33,10 @@ def job_update_for(entry: Input[Job], live: Job, default_class: str) -> JobUpdat
 
     Fails if the server could not make the change.
     """
-    wanted = entry.item
+    wanted = Job()
+    wanted.CopyFrom(entry.item)
+    for group, live_group in zip(wanted.spec.tasks, live.spec.tasks, strict=False):
+        group.template.CopyFrom(with_defaults_of(live_group.template, group.template))
     ours, theirs = _immutable_job_fields(wanted), _immutable_job_fields(live)
     if ours != theirs:
         path = first_difference(ours, theirs).removeprefix(".")

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from podyard._internal.default_requests import ANNOTATION, add_default_requests, defaults_given_to
 from podyard.manifests import to_dict
 from podyard.quantity import parse_quantity
 from podyard.v1.constraints_pb2 import Toleration
@@ -32,7 +33,8 @@ def pod_update_for(entry: Input[Pod], live: Pod, default_class: str) -> PodUpdat
     Fails if the server could not make the change.
     """
     wanted = entry.item
-    ours, theirs = immutable_pod_fields(wanted), immutable_pod_fields(live)
+    ours = immutable_pod_fields(with_defaults_of(live, wanted))
+    theirs = immutable_pod_fields(live)
     # `get` shows where the scheduler put a pod as spec.nodeName, which is no change.
     placements = (live.status.node_name, wanted.status.node_name)
     if not live.spec.node_name and wanted.spec.node_name in placements:
@@ -88,14 +90,27 @@ def toleration_set(pod: Pod) -> set[tuple[object, ...]]:
     }
 
 
+def with_defaults_of(live: Pod, wanted: Pod) -> Pod:
+    """A manifest's pod, with the default requests that its queue gave the server's pod."""
+    defaults = defaults_given_to(live)
+    if not defaults:
+        return wanted
+    completed = Pod()
+    completed.CopyFrom(wanted)
+    add_default_requests(completed, defaults)
+    return completed
+
+
 def immutable_pod_fields(pod: Pod) -> dict[str, Any]:
     """The fields of a pod that no update can change.
 
     They are in a form in which equal meanings are equal.
     """
+    annotations = dict(pod.metadata.annotations)
+    annotations.pop(ANNOTATION, None)
     metadata = {
         "labels": dict(pod.metadata.labels),
-        "annotations": dict(pod.metadata.annotations),
+        "annotations": annotations,
         "ownerReferences": list(pod.metadata.owner_references),
     }
     spec = _SPEC_DEFAULTS | to_dict(Pod(spec=pod.spec)).get("spec", {})

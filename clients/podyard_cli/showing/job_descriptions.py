@@ -15,6 +15,7 @@ from podyard_cli.showing.fields import (
     time_text,
 )
 from podyard_cli.showing.queue_tree import queue_cells, tree
+from podyard_cli.showing.summaries import joined
 from podyard_cli.showing.tables import NONE
 
 
@@ -74,6 +75,7 @@ def queue_lines(queue: Queue, everything: list[Queue]) -> Iterator[str]:
         yield from field("Maximum grace", duration_text(spec.max_grace_period_seconds) or "0s")
     if spec.HasField("reclaim_grace_period_seconds"):
         yield from field("Reclaim grace", duration_text(spec.reclaim_grace_period_seconds) or "0s")
+    yield from field("Default request", joined(spec.default_requests))
     if spec.HasField("allowed_priority_classes"):
         yield from field("Only classes", ", ".join(spec.allowed_priority_classes.items) or NONE)
     if spec.HasField("allowed_tolerations"):

@@ -91,9 +91,11 @@ def _check_queue(spec: objects.QueueSpec) -> None:
     if spec.parent:
         checks.name("spec.parent", spec.parent)
     limits = checks.quantities("spec.limit", spec.limit, of_node=True)
-    for resource, amount in checks.quantities("spec.guarantee", spec.guarantee).items():
-        if amount > limits.get(resource, amount):
-            raise Invalid(f"spec.guarantee[{resource}]", "is more than the limit")
+    checks.at_most("spec.default_requests", spec.default_requests, checks.MAX_TERMS)
+    for field in ("guarantee", "default_requests"):
+        for resource, amount in checks.quantities(f"spec.{field}", getattr(spec, field)).items():
+            if amount > limits.get(resource, amount):
+                raise Invalid(f"spec.{field}[{resource}]", "is more than the limit")
     checks.between("spec.weight", spec.weight, 0, 1_000_000)
     for field in ("min_run_seconds", "default_time_limit_seconds", "max_time_limit_seconds"):
         checks.between(f"spec.{field}", getattr(spec, field), 0, MAX_TIME_LIMIT)

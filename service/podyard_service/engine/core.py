@@ -11,6 +11,7 @@ from podyard.v1.object_service_pb2 import ApplyOutcome
 from podyard_service.engine.errors import Exhausted, WrongState
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.jobs.podless import first_pods
+from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.lifecycle.status_reports import apply_report
 from podyard_service.engine.loading.dumps import DumpImport
@@ -59,6 +60,7 @@ class Engine:
         """Create pods in activeQ, all or none."""
         parts = self._parts
         self._check_waiting_limit(len(submissions))
+        submissions = DefaultRequests(parts.cluster.queue_tree).for_pods(submissions)
         pods = parts.pods.create(submissions, parts.resolver.resolve_all(submissions), now)
         for pod in pods:
             parts.cluster.gpu_demand.note(pod.shape.family, pod.shape.resources)
@@ -100,6 +102,7 @@ class Engine:
     ) -> list[job_pb2.Job]:
         """Create jobs, all or none. They get their pods in `schedule`."""
         parts = self._parts
+        submissions = DefaultRequests(parts.cluster.queue_tree).for_jobs(submissions)
         prepared = parts.job_commands.prepare(submissions)
         jobs = [each.message for each in prepared]
         new_pods = sum(

@@ -7,6 +7,7 @@ from podyard.v1 import job_pb2, pod_pb2
 from podyard.v1.objects_pb2 import Queue
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.framework.gpu_devices import devices_for
+from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Attempt, Eviction, Pod
@@ -89,6 +90,8 @@ class DumpImport:
 
     def placeholder(self, template: Template, message: pod_pb2.Pod) -> Pod:
         """A placeholder for a dumped pod. A stated priority stands, even if its class is gone."""
+        if not message.metadata.uid and not message.status.arrival:  # it was never submitted
+            template = DefaultRequests(self._parts.cluster.queue_tree).for_template(template)
         parsed = template.parsed
         scheduling_class = _stated_class(parsed, message.status)
         if scheduling_class is None:

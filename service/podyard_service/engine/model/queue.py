@@ -26,6 +26,7 @@ class QueueUsage:
         self.guarantee: Amounts = {}
         self.limit: Amounts = {}
         self.weight = 1
+        self.default_requests: dict[str, str] = {}  # quantities, with those that it inherits
         self.used: Amounts = {}
         self.terminating: Amounts = {}
         self.key = 0.0  # its fair-share sort key: among siblings, the least is served first

@@ -10,6 +10,7 @@ from podyard.v1.explanation_pb2 import Explanation, Placement
 from podyard_service.engine.errors import WrongState
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.jobs.commands import check_not_ended
+from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.model.accounts import Seconds
 from podyard_service.engine.model.charges import GPU, WHOLE_GPU
 from podyard_service.engine.model.job import Job
@@ -118,6 +119,7 @@ class Queries:
 
     def placeholder(self, template: Template) -> Pod:
         """A pod to explain that has not been submitted. Raises Invalid if it could not be."""
+        template = DefaultRequests(self._parts.cluster.queue_tree).for_template(template)
         scheduling_class = self._parts.resolver.resolve(template.parsed)
         return placeholder_pod(self._parts.catalog, template, scheduling_class)
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from podyard.v1.explanation_pb2 import Placement
 from podyard_service.engine.errors import PluginError, WrongState
+from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.parts import Parts
@@ -17,6 +18,7 @@ def dry_run(
     parts: Parts, submissions: Sequence[Submission], now: float
 ) -> list[tuple[str, Placement]]:
     """Each pod's name and what would become of it, if no other pod were waiting."""
+    submissions = DefaultRequests(parts.cluster.queue_tree).for_pods(submissions)
     classes = parts.resolver.resolve_all(submissions)
     names = parts.pods.names_for(submissions)
     pods = [

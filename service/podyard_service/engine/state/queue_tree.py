@@ -26,6 +26,7 @@ class QueueTree:
         self.by_name = {DEFAULT_QUEUE: QueueUsage(DEFAULT_QUEUE)}
         self.limited = False  # whether any queue has a limit
         self.guaranteed = False  # whether any queue has a guarantee
+        self.has_default_requests = False  # whether any queue has some
         self.generation = 0  # raised by each `configure`
         self._capacity = capacity
         self._keyed_for: Mapping[str, float] | None = None  # the capacity that the keys are for
@@ -49,6 +50,8 @@ class QueueTree:
             while above and above not in queue.path:
                 queue.path.append(above)
                 above = self.by_name.get(specs[above.name].parent)
+            for each in reversed(queue.path):
+                queue.default_requests.update(specs[each.name].default_requests)
             if len(queue.path) > 1:
                 queue.path[1].children.append(queue)
         deepest_first = sorted(self.by_name.values(), key=lambda each: -len(each.path))
@@ -63,6 +66,7 @@ class QueueTree:
                     _add(each.terminating, earlier.terminating, 1)
         self.limited = any(each.limit for each in self.by_name.values())
         self.guaranteed = any(each.guarantee for each in self.by_name.values())
+        self.has_default_requests = any(spec.default_requests for spec in specs.values())
         self.generation += 1
         self._keyed_for = None
         self.rekeyed.clear()
