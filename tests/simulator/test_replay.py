@@ -118,9 +118,9 @@ def array(name, count, seconds, at=None):
 
 
 def test_a_queues_default_requests_make_pods_take_turns():
-    pods = (timed(pod(name, queue="a"), 100) for name in "pq")
-    result = run(node("n", 2), queue("a", default_requests={"cpu": "2"}), *pods)
-    assert result.tenants["a"].wait_seconds.mean == 50
+    pods = (timed(pod(name, queue=name[0]), 100) for name in ("a1", "a2", "b1"))
+    result = run(node("n", 2), queue("a", default_requests={"cpu": "2"}), queue("b"), *pods)
+    assert [result.tenants[name].wait_seconds.mean for name in "ab"] == [50, 0]
 
 
 def test_fairness_is_averaged_over_the_time_of_contest():
