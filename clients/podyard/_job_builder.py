@@ -1,10 +1,11 @@
 """A short way to write the usual Job messages. The server checks the values."""
 
+import math
 import uuid
 from collections.abc import Iterable, Mapping
 
 import podyard  # Its errors load gRPC, so they are looked up only when raised.
-from podyard.v1.job_pb2 import Dependency, Gang, Job, JobSpec, TaskGroup
+from podyard.v1.job_pb2 import Dependency, FailureRule, Gang, Job, JobSpec, TaskGroup
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.pod_pb2 import Pod
 
@@ -32,11 +33,16 @@ def job(
     one_per_node: bool = False,
     keep_running: bool = False,
     held: bool = False,
+    failure_rules: Iterable[FailureRule] = (),
+    max_losses: int = 0,
+    max_failures: int = 0,
+    deadline: float | None = None,
 ) -> Job:
     """`count` tasks from one `template`, or `groups` of them: a template and a count by name.
 
     `after` names the jobs that must succeed first, or maps each to "Succeeded", "Failed" or
-    "Finished". `min_members` and `topology_key` imply a gang.
+    "Finished". `min_members` and `topology_key` imply a gang. `deadline` is in seconds, and is
+    for the whole job.
     """
     if template is not None and groups is None:
         tasks = [TaskGroup(template=template, count=1 if count is None else count)]
@@ -69,6 +75,10 @@ def job(
             gang=Gang(min_members=min_members, topology_key=topology_key) if together else None,
             keep_running=keep_running,
             held=held,
+            failure_rules=failure_rules,
+            max_losses=max_losses,
+            max_failures=max_failures,
+            active_deadline_seconds=math.ceil(deadline or 0),
         ),
     )
 

@@ -202,3 +202,40 @@ def test_flags_take_the_usual_spellings():
     ]
     assert [time_limit("", text) for text in ("90", "1:30:00", "1-00:00:01")] == [90, 5400, 86401]
     assert job_flags.output_of_each_task("a/%a.out") == "a/{index}.out"
+
+
+def test_a_failure_policy_from_flags_is_followed_and_described(cli):
+    flags = "--on-failure not:1=fail-task --on-failure TimedOut,NodeLost=Ignore --retries 5"
+    flags += " --max-failures 2 --max-losses 3 --deadline 1h"
+    script = "exit $((PODYARD_TASK_INDEX ? 7 : 0))"
+    cli(f"run --name a --array 50%1 {flags} --wait sh -c", script, code=7)
+    text = " ".join(cli("describe job a").split())
+    assert "Failed indexes: 1-2 " in text
+    assert "not:1=FailTask TimedOut,NodeLost=Ignore Max failures: 2 Max losses: 3" in text
+    assert "Deadline: 1h Deadline at: " in text
+
+
+@pytest.mark.parametrize("rule", ["42", "42=Count", "=Retry", "1,TimedOut=Retry", "1-3=Retry"])
+def test_a_malformed_failure_rule_is_refused(cli, rule):
+    with pytest.raises(Failure, match=f"--on-failure {rule!r} names"):
+        cli(f"run --on-failure {rule} true")
+
+
+def test_a_manifests_failure_policy_cannot_be_changed(shell, cli):
+    manifest = """
+    kind: Job
+    metadata: {name: a}
+    spec:
+      held: true
+      activeDeadlineSeconds: 60
+      failureRules: [{exitCodes: [42], action: FailJob}, {causes: [NodeLost], action: Retry}]
+      tasks: [{template: {spec: {containers: [{command: ["true"]}]}}}]
+    """
+    path = shell.site.folder / f"{shell.namespace}.yaml"
+    path.write_text(manifest)
+    cli("apply -f", path)
+    assert "unchanged" in cli("apply -f", path)
+    assert "NodeLost=Retry" in cli("describe job a")
+    path.write_text(manifest.replace("42", "43"))
+    with pytest.raises(Failure, match=r"spec\.failureRules\[0\]"):
+        cli("apply -f", path)

@@ -2,8 +2,15 @@
 
 import pytest
 
+from podyard.v1.job_pb2 import FailureRule
 from podyard.v1.pod_pb2 import Cause
-from podyard_service.engine.lifecycle.attempt_end import Action, Retry, after_attempt, job_retry
+from podyard_service.engine.lifecycle.attempt_end import (
+    Action,
+    FailurePolicy,
+    Retry,
+    after_attempt,
+    job_retry,
+)
 from podyard_service.engine.model.pod import Attempt, Eviction
 from tests.support.builders import job, node, pod
 
@@ -30,7 +37,7 @@ NODE_LOST     TIMED_OUT     never              RETRY     TIMED_OUT
 REFUSED       -             -                  BACK_OFF  REFUSED
 REFUSED       -             never              BACK_OFF  REFUSED
 REFUSED       PREEMPTED     -                  BACK_OFF  REFUSED
-REFUSED       -             for-good           FINISH    REFUSED
+REFUSED       -             for-good           RETRY     REFUSED
 REFUSED       -             for-good,replica   RETRY     REFUSED
 PREEMPTED     PREEMPTED     -                  REQUEUE   PREEMPTED
 RECLAIMED     RECLAIMED     -                  REQUEUE   RECLAIMED
@@ -45,7 +52,7 @@ NODE_LOST     -             never,replica      RETRY     NODE_LOST
 """
 
 
-def outcome(ended_by, evicted_by="-", traits="", **fields):
+def outcome(ended_by, evicted_by="-", traits="", repeats=1, rules=(), **fields):
     eviction = None if evicted_by == "-" else Eviction(cause(evicted_by), "told to stop", 0)
     attempt = Attempt(1, "n", 0, cause=cause(ended_by), eviction=eviction, **fields)
     return after_attempt(
@@ -53,6 +60,8 @@ def outcome(ended_by, evicted_by="-", traits="", **fields):
         requeue="never" not in traits,
         replica="replica" in traits,
         refused_for_good="for-good" in traits,
+        repeats=repeats,
+        policy=FailurePolicy(rules, 3 if "capped" in traits else 0, "stopping" in traits),
     )
 
 
@@ -79,6 +88,46 @@ def test_the_outcome_of_an_attempt(row):
 )
 def test_the_message_of_an_outcome(ended_by, evicted_by, reported, message):
     assert outcome(ended_by, evicted_by, message=reported, exit_code=3).message == message
+
+
+RULES = [
+    FailureRule(exit_codes=[42, 143], action="FailJob"),
+    FailureRule(exit_codes=[42, 75], action="Ignore"),
+    FailureRule(except_exit_codes=[1], action="FailTask"),
+    FailureRule(causes=[cause("PREEMPTED")], action="Retry"),
+    FailureRule(causes=map(cause, ["TIMED_OUT", "NODE_LOST", "TAINTED"]), action="Ignore"),
+    FailureRule(causes=map(cause, ["REFUSED", "DRAINED"]), action="FailJob"),
+]
+
+# As above; then the exit code, how many attempts in a row ended so, and the action under RULES.
+RULED = """
+SUCCEEDED     -             -          0    1  RETRY
+FAILED        -             -          42   1  FAIL_JOB
+FAILED        -             -          75   1  BACK_OFF
+FAILED        -             -          2    1  FINISH
+FAILED        -             -          1    1  RETRY
+FAILED        CANCELLED     -          75   1  FINISH
+FAILED        -             stopping   42   1  RETRY
+FAILED        TIMED_OUT     stopping   42   1  FAIL_JOB
+GANG_STOPPED  GANG_STOPPED  stopping   143  1  REQUEUE
+RECLAIMED     RECLAIMED     -          143  2  REQUEUE
+PREEMPTED     PREEMPTED     stopping   143  1  RETRY
+DRAINED       DRAINED       -          143  1  FAIL_JOB
+TAINTED       TAINTED       never      143  1  REQUEUE
+TIMED_OUT     TIMED_OUT     -          143  1  BACK_OFF
+REFUSED       -             -          0    1  BACK_OFF
+REFUSED       -             for-good   0    1  FAIL_JOB
+NODE_LOST     -             capped     0    1  REQUEUE
+NODE_LOST     -             capped     0    2  BACK_OFF
+NODE_LOST     -             capped     0    3  FINISH
+NODE_LOST     -             -          0    9  BACK_OFF
+"""
+
+
+@pytest.mark.parametrize("row", RULED.strip().splitlines(), ids=lambda row: " ".join(row.split()))
+def test_the_outcome_under_failure_rules(row):
+    *given, code, repeats, action = row.split()
+    assert outcome(*given, int(repeats), RULES, exit_code=int(code)).action is Action[action]
 
 
 GANG = {"gang": {}, "retries": 2}

@@ -73,11 +73,15 @@ class JobSpec(_message.Message):
     GANG_FIELD_NUMBER: _builtins.int
     KEEP_RUNNING_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    FAILURE_RULES_FIELD_NUMBER: _builtins.int
+    MAX_LOSSES_FIELD_NUMBER: _builtins.int
+    MAX_FAILURES_FIELD_NUMBER: _builtins.int
+    ACTIVE_DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
     parallelism: _builtins.int
     """The most tasks that have begun and not finished; no cap if 0. Not for gangs and replicas."""
     retries: _builtins.int
-    """How often each task is run again after it fails or times out; for a gang of fixed size, how
-    often the gang is. Evictions and lost nodes do not count.
+    """How often each task is run again after it fails, times out or is refused for good; for a gang of
+    fixed size, how often the gang is. Evictions and lost nodes count only if a failure rule says so.
     """
     retry_backoff_seconds: _builtins.int
     """The pause before the first retry, which doubles up to 64 times as long; 10 if unset."""
@@ -85,6 +89,18 @@ class JobSpec(_message.Message):
     """The tasks are replicas: each is run again however it ends, until the job is cancelled."""
     held: _builtins.bool
     """None of its tasks is placed. Those that are bound run on."""
+    max_losses: _builtins.int
+    """A task fails once this many of its attempts in a row were lost, at most 10; no cap if 0. Not
+    for replicas.
+    """
+    max_failures: _builtins.int
+    """The job stops its other tasks and fails once this many have failed for good; no cap if 0. Not
+    for replicas.
+    """
+    active_deadline_seconds: _builtins.int
+    """The job stops its tasks and fails this long after it was first free to start: not held, and
+    with its dependencies met. Time spent waiting for room counts. No deadline if 0.
+    """
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskGroup]:
         """At most 1,000,000 tasks in all, indexed from 0 across the groups and started in that order.
@@ -99,6 +115,12 @@ class JobSpec(_message.Message):
     def gang(self) -> Global___Gang:
         """If set, its tasks start together or not at all."""
 
+    @_builtins.property
+    def failure_rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailureRule]:
+        """What follows an attempt that does not succeed. The first rule that matches decides. At most 20.
+        Not for replicas.
+        """
+
     def __init__(
         self,
         *,
@@ -110,16 +132,64 @@ class JobSpec(_message.Message):
         gang: Global___Gang | None = ...,
         keep_running: _builtins.bool = ...,
         held: _builtins.bool = ...,
+        failure_rules: _abc.Iterable[Global___FailureRule] | None = ...,
+        max_losses: _builtins.int = ...,
+        max_failures: _builtins.int = ...,
+        active_deadline_seconds: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "gang", b"gang", "retry_backoff_seconds", b"retry_backoff_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "after", b"after", "gang", b"gang", "held", b"held", "keep_running", b"keep_running", "parallelism", b"parallelism", "retries", b"retries", "retry_backoff_seconds", b"retry_backoff_seconds", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "active_deadline_seconds", b"active_deadline_seconds", "after", b"after", "failure_rules", b"failure_rules", "gang", b"gang", "held", b"held", "keep_running", b"keep_running", "max_failures", b"max_failures", "max_losses", b"max_losses", "parallelism", b"parallelism", "retries", b"retries", "retry_backoff_seconds", b"retry_backoff_seconds", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retry_backoff_seconds: _TypeAlias = _typing.Literal["retry_backoff_seconds"]  # noqa: Y015
     _WhichOneofArgType__retry_backoff_seconds: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retry_backoff_seconds) -> _WhichOneofReturnType__retry_backoff_seconds | None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class FailureRule(_message.Message):
+    """What a job does about some failures. A rule has exactly one of the three lists."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTION_FIELD_NUMBER: _builtins.int
+    EXIT_CODES_FIELD_NUMBER: _builtins.int
+    EXCEPT_EXIT_CODES_FIELD_NUMBER: _builtins.int
+    CAUSES_FIELD_NUMBER: _builtins.int
+    action: _builtins.str
+    """"Retry" uses one of the job's retries, "Ignore" runs the task again without using one,
+    "FailTask" fails the task at once, and "FailJob" also stops all other tasks.
+    """
+    @_builtins.property
+    def exit_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Matches a task that exited by itself with one of these codes. At most 255, and not 0."""
+
+    @_builtins.property
+    def except_exit_codes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Matches a task that exited by itself with any code but these and 0. At most 255."""
+
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedScalarFieldContainer[_pod_pb2.Cause.ValueType]:
+        """Matches an attempt that ended for one of these: FAILED, TIMED_OUT, NODE_LOST, REFUSED (for
+        good), PREEMPTED, RECLAIMED, TAINTED or DRAINED.
+        """
+
+    def __init__(
+        self,
+        *,
+        action: _builtins.str = ...,
+        exit_codes: _abc.Iterable[_builtins.int] | None = ...,
+        except_exit_codes: _abc.Iterable[_builtins.int] | None = ...,
+        causes: _abc.Iterable[_pod_pb2.Cause.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "causes", b"causes", "except_exit_codes", b"except_exit_codes", "exit_codes", b"exit_codes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailureRule: _TypeAlias = FailureRule  # noqa: Y015
 
 @_typing.final
 class TaskGroup(_message.Message):
@@ -166,7 +236,9 @@ class Dependency(_message.Message):
     job: _builtins.str
     """Its name."""
     condition: _builtins.str
-    """"Succeeded" (the default), "Failed" (which includes being cancelled) or "Finished"."""
+    """"Succeeded" (the default), "Failed" (which includes being cancelled, but not being skipped) or
+    "Finished".
+    """
     def __init__(
         self,
         *,
@@ -233,11 +305,15 @@ class JobStatus(_message.Message):
     ESTIMATED_START_TIME_FIELD_NUMBER: _builtins.int
     RESERVED_NODES_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    SKIPPED_FIELD_NUMBER: _builtins.int
+    FAILED_INDEXES_FIELD_NUMBER: _builtins.int
+    DEADLINE_FIELD_NUMBER: _builtins.int
     phase: _builtins.str
     """"Pending" until a task is bound, then "Running", and at last "Succeeded" or "Failed"."""
     reason: _builtins.str
     """One word for why it waits or how it ends: "Held", "Dependencies", "Unschedulable",
-    "QueueLimit", "Completed", "TasksFailed", "DependencyFailed", "Cancelled" or "Deleted".
+    "QueueLimit", "Completed", "TasksFailed", "DependencyFailed", "DeadlineExceeded", "Cancelled" or
+    "Deleted".
     """
     message: _builtins.str
     """The same for people."""
@@ -255,6 +331,14 @@ class JobStatus(_message.Message):
     """Tasks that have failed for good, or were cancelled singly."""
     place_in_line: _builtins.int
     """In GetJob only, while a task waits: its place among its queue's waiting jobs, from 1."""
+    skipped: _builtins.bool
+    """It never ran, because a failure that it waited for did not come, or because a job that it waited
+    for was skipped. Its phase is "Failed", but to the jobs that depend on it, it has only finished.
+    """
+    failed_indexes: _builtins.str
+    """The indexes of the tasks that `failed` counts, such as "1,3-5". It holds at most 256 ranges: the
+    highest is dropped to make room, so it may name fewer tasks than `failed`.
+    """
     @_builtins.property
     def waiting_for(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dependency]:
         """The dependencies that do not hold yet."""
@@ -279,6 +363,10 @@ class JobStatus(_message.Message):
     def progress(self) -> Global___JobProgress:
         """The server's own record of the job. Its contents may change."""
 
+    @_builtins.property
+    def deadline(self) -> _timestamp_pb2.Timestamp:
+        """When its active_deadline_seconds run out, once they have begun to count."""
+
     def __init__(
         self,
         *,
@@ -298,10 +386,13 @@ class JobStatus(_message.Message):
         estimated_start_time: _timestamp_pb2.Timestamp | None = ...,
         reserved_nodes: _abc.Iterable[_builtins.str] | None = ...,
         progress: Global___JobProgress | None = ...,
+        skipped: _builtins.bool = ...,
+        failed_indexes: _builtins.str = ...,
+        deadline: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["estimated_start_time", b"estimated_start_time", "finish_time", b"finish_time", "progress", b"progress", "rendezvous", b"rendezvous"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "estimated_start_time", b"estimated_start_time", "finish_time", b"finish_time", "progress", b"progress", "rendezvous", b"rendezvous"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "bound", b"bound", "estimated_start_time", b"estimated_start_time", "failed", b"failed", "finish_time", b"finish_time", "message", b"message", "phase", b"phase", "place_in_line", b"place_in_line", "priority", b"priority", "progress", b"progress", "reason", b"reason", "rendezvous", b"rendezvous", "reserved_nodes", b"reserved_nodes", "succeeded", b"succeeded", "waiting", b"waiting", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arrival", b"arrival", "bound", b"bound", "deadline", b"deadline", "estimated_start_time", b"estimated_start_time", "failed", b"failed", "failed_indexes", b"failed_indexes", "finish_time", b"finish_time", "message", b"message", "phase", b"phase", "place_in_line", b"place_in_line", "priority", b"priority", "progress", b"progress", "reason", b"reason", "rendezvous", b"rendezvous", "reserved_nodes", b"reserved_nodes", "skipped", b"skipped", "succeeded", b"succeeded", "waiting", b"waiting", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

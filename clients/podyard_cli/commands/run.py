@@ -12,6 +12,7 @@ from podyard.quantity import parse_quantity
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.durations import time_limit
+from podyard_cli.failure_rules import read_rule
 from podyard_cli.options import (
     GracePeriod,
     Labels,
@@ -71,6 +72,10 @@ def run(
     topology_key: job_flags.TopologyKey = None,
     after: job_flags.After = None,
     retries: job_flags.Retries = None,
+    on_failure: job_flags.OnFailure = None,
+    max_failures: job_flags.MaxFailures = None,
+    max_losses: job_flags.MaxLosses = None,
+    deadline: job_flags.Deadline = None,
     as_job: Annotated[
         bool, Option("--job", help="Make it a job anyway, for others' --after or for `hold`.")
     ] = False,
@@ -120,7 +125,8 @@ def run(
 ) -> None:
     """Submit a command as a pod or a job, and print its name.
 
-    It is a job with --array, --nodes, --after, --retries or --job.
+    It is a job with --array, --nodes, --after, --retries, --on-failure, --max-failures,
+    --max-losses, --deadline or --job.
 
     The command starts in this folder, with this environment and with no shell. With --image
     it gets neither folder nor environment, and the image's own command is the default.
@@ -162,7 +168,8 @@ def run(
     except UnicodeError:
         raise Failure("a variable or the folder's path is not UTF-8 text; rename it") from None
     work: Pod | Job = pod
-    if as_job or array or nodes or after or retries is not None:
+    has_policy = retries is not None or on_failure or max_failures or max_losses
+    if as_job or array or nodes or after or has_policy or deadline is not None:
         work = podyard.job(
             name or "",
             generate_name=pod.metadata.generate_name,
@@ -171,6 +178,10 @@ def run(
             labels=pod.metadata.labels,
             parallelism=tasks.parallelism,
             retries=retries or 0,
+            failure_rules=[read_rule(text) for text in on_failure or ()],
+            max_failures=max_failures or 0,
+            max_losses=max_losses or 0,
+            deadline=None if deadline is None else time_limit("--deadline", deadline),
             after=job_flags.dependencies(after),
             gang=nodes is not None,
             min_members=tasks.min_members,

@@ -36,6 +36,26 @@ After = Annotated[
 Retries = Annotated[
     int | None, Option(metavar="N", min=0, max=10**6, help="Run a task again if it fails, N times.")
 ]
+OnFailure = Annotated[
+    list[str] | None,
+    Option(
+        metavar="WHEN=ACTION",
+        help="Retry, Ignore, FailTask or FailJob, by exit code or cause: 42=FailJob, "
+        "not:75=FailTask, TimedOut=Ignore. Repeatable; the first match decides.",
+    ),
+]
+MaxFailures = Annotated[
+    int | None,
+    Option(metavar="N", min=1, max=10**6, help="Stop the job once N tasks have failed for good."),
+]
+MaxLosses = Annotated[
+    int | None,
+    Option(metavar="N", min=1, max=10, help="Fail a task whose node loses it N times in a row."),
+]
+Deadline = Annotated[
+    str | None,
+    Option(metavar="DURATION", help="Stop the whole job this long after it is free to start."),
+]
 
 _NUMBER = r"[0-9]{1,7}"
 _CONDITIONS = {"success": "Succeeded", "failure": "Failed", "either": "Finished"}

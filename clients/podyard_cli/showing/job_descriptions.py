@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from podyard.v1.job_pb2 import Job
 from podyard.v1.objects_pb2 import Queue
 from podyard_cli.durations import duration_text
+from podyard_cli.failure_rules import rule_text
 from podyard_cli.showing import summaries
 from podyard_cli.showing.fields import (
     container_lines,
@@ -26,9 +27,11 @@ def job_lines(job: Job) -> Iterator[str]:
     yield from field("Status", status.phase)
     yield from field("Reason", status.reason)
     yield from field("Detail", status.message)
+    yield from field("Skipped", "yes" if status.skipped else "")
     yield from field("Finished", time_text(status.finish_time))
     yield from field("Type", summaries.job_type(job))
     yield from field("Tasks", f"{summaries.job_size(job)}: {summaries.job_counts(job)}")
+    yield from field("Failed indexes", _failed_indexes(job))
     yield from field("Held", "yes" if spec.held else "")
     yield from listing("After", _dependencies(job))
     yield from field("Queue", summaries.job_queue(job))
@@ -39,6 +42,11 @@ def job_lines(job: Job) -> Iterator[str]:
     yield from field("Priority class", spec.tasks[0].template.spec.priority_class_name)
     yield from field("Parallelism", str(spec.parallelism or ""))
     yield from field("Retries", "" if spec.keep_running else str(spec.retries))
+    yield from listing("On failure", map(rule_text, spec.failure_rules))
+    yield from field("Max failures", str(spec.max_failures or ""))
+    yield from field("Max losses", str(spec.max_losses or ""))
+    yield from field("Deadline", duration_text(spec.active_deadline_seconds))
+    yield from field("Deadline at", time_text(status.deadline))
     yield from field("Minimum", str(spec.gang.min_members or ""))
     yield from field("Topology key", spec.gang.topology_key)
     yield from field("Domain", status.rendezvous.domain)
@@ -54,6 +62,17 @@ def job_lines(job: Job) -> Iterator[str]:
         yield from field("Output file", template.spec.output_path)
         for container in template.spec.containers:
             yield from container_lines("Container", container)
+
+
+def _failed_indexes(job: Job) -> str:
+    """The failed indexes that the status lists, and how many it leaves out."""
+    text, unlisted = job.status.failed_indexes, job.status.failed
+    if not text:
+        return ""
+    for each in text.split(","):
+        first, _, last = each.partition("-")
+        unlisted -= int(last or first) - int(first) + 1
+    return f"{text} and {unlisted} more" if unlisted else text
 
 
 def _dependencies(job: Job) -> Iterator[str]:

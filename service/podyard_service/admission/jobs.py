@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from podyard._internal.enums import enum_names
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of
 from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.errors import Invalid
+from podyard_service.engine.model.failure_rules import RULE_CAUSES, RuleAction
 from podyard_service.engine.model.identity import SUFFIX_LENGTH
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.submissions import JobSubmission
@@ -18,6 +20,9 @@ MAX_MEMBERS = 10_000
 _MAX_NAME_LENGTH = 200  # leaves room for a task's index and a suffix
 _MAX_DEPENDENCIES = 10_000
 _MAX_RETRIES = 1_000_000
+_MAX_LOSSES = 10  # they are counted among the attempts that a pod's record keeps
+_MAX_FAILURE_RULES = 20
+_MAX_EXIT_CODES = 255
 
 
 def admit_jobs(jobs: Sequence[job_pb2.Job], owner: str, account: str = "") -> list[JobSubmission]:
@@ -70,6 +75,7 @@ def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs
         except Invalid as error:
             raise error.within(f"{at}.template") from None
     _check_run_policy(spec, sum(group.count for group in spec.tasks))
+    _check_failure_policy(spec)
     for at, dependency in each_of("spec.after", spec.after, _MAX_DEPENDENCIES):
         checks.name(f"{at}.job", dependency.job)
         checks.one_of(
@@ -109,3 +115,30 @@ def _check_run_policy(spec: job_pb2.JobSpec, size: int) -> None:
         checks.between("spec.gang.min_members", spec.gang.min_members, 0, size)
         if spec.gang.topology_key:
             checks.key("spec.gang.topology_key", spec.gang.topology_key)
+
+
+def _check_failure_policy(spec: job_pb2.JobSpec) -> None:
+    """Check a job's failure rules, its caps on losses and failures, and its deadline."""
+    checks.between("spec.max_losses", spec.max_losses, 0, _MAX_LOSSES)
+    checks.between("spec.max_failures", spec.max_failures, 0, MAX_TASKS)
+    checks.between("spec.active_deadline_seconds", spec.active_deadline_seconds, 0, 2**31 - 1)
+    for field in ("failure_rules", "max_losses", "max_failures"):
+        if spec.keep_running and getattr(spec, field):
+            raise Invalid(f"spec.{field}", "does not apply to replicas")
+    for at, rule in each_of("spec.failure_rules", spec.failure_rules, _MAX_FAILURE_RULES):
+        _check_failure_rule(at, rule)
+
+
+def _check_failure_rule(at: str, rule: job_pb2.FailureRule) -> None:
+    checks.one_of(f"{at}.action", rule.action, tuple(RuleAction))
+    if sum(map(bool, (rule.exit_codes, rule.except_exit_codes, rule.causes))) != 1:
+        raise Invalid(at, "needs exactly one of exit_codes, except_exit_codes and causes")
+    checks.at_most(f"{at}.exit_codes", rule.exit_codes, _MAX_EXIT_CODES)
+    checks.at_most(f"{at}.except_exit_codes", rule.except_exit_codes, _MAX_EXIT_CODES)
+    if 0 in rule.exit_codes:
+        raise Invalid(f"{at}.exit_codes", "holds 0, which is no failure")
+    checks.at_most(f"{at}.causes", rule.causes, len(RULE_CAUSES))
+    names = enum_names(pod_pb2.Cause.DESCRIPTOR)
+    allowed = [names[cause] for cause in RULE_CAUSES]
+    for index, cause in enumerate(rule.causes):
+        checks.one_of(f"{at}.causes[{index}]", names.get(cause, str(cause)), allowed)

@@ -4,6 +4,8 @@ from collections import Counter
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import NotFound, WrongState
+from podyard_service.engine.jobs.deadlines import JobDeadlines
+from podyard_service.engine.jobs.index_ranges import with_index
 from podyard_service.engine.jobs.podless import PodlessJobs
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
@@ -48,6 +50,7 @@ class JobController:
         self._finished: FinishedRecords[Job] = FinishedRecords(retention)
         self._deleting: dict[Job, None] = {}  # finished and deleted, with pods still to remove
         self._dependants: dict[tuple[str, str], dict[Job, None]] = {}  # by the job they wait for
+        self._deadlines = JobDeadlines()
         self._pods = pods
         self._queue = queue
         self._lifecycle = lifecycle
@@ -74,12 +77,14 @@ class JobController:
             return
         self.unfinished[job.queue_name] += 1
         self.podless.recount(job)
+        self._deadlines.add(job)
         for dependency in job.status.waiting_for:
             self._dependants.setdefault((job.namespace, dependency.job), {})[job] = None
         job.mark_dirty()
 
     def reconcile(self, now: float) -> None:
-        """Bring every dirty job's pods and status up to date."""
+        """Bring every dirty job's pods and status up to date, and end the overdue jobs."""
+        self._deadlines.mark_due(now)
         while self.dirty_jobs:
             job = next(iter(self.dirty_jobs))
             self._reconcile_job(job, now)
@@ -103,7 +108,10 @@ class JobController:
 
     def due(self) -> float | None:
         """When `reconcile` or `collect_garbage` next has something to do."""
-        return 0.0 if self.dirty_jobs or self._deleting else self._finished.due()
+        if self.dirty_jobs or self._deleting:
+            return 0.0
+        times = self._finished.due(), self._deadlines.earliest()
+        return min((time for time in times if time is not None), default=None)
 
     def end(self, job: Job, reason: Reason, message: str, grace: int | None, now: float) -> None:
         """Stop all of a job's pods. It fails once they have ended, with the first reason given.
@@ -133,13 +141,17 @@ class JobController:
                 wanted = waiting[index].condition or Phase.SUCCEEDED
                 del waiting[index]
                 self._changes.mark(job)
-                if wanted not in ("Finished", finished.status.phase):
-                    message = f"job {finished.name} has {finished.status.phase.lower()}"
-                    self.end(job, Reason.DEPENDENCY_FAILED, message, None, now)
+                result = None if finished.status.skipped else finished.status.phase
+                if wanted not in ("Finished", result) and not job.progress.ending:
+                    job.status.skipped = result != Phase.FAILED
+                    how = f"has {result.lower()}" if result else "was skipped"
+                    self.end(job, Reason.DEPENDENCY_FAILED, f"job {finished.name} {how}", None, now)
 
     def _reconcile_job(self, job: Job, now: float) -> None:
         before = job.status.SerializeToString()
         self._count_dirty_pods(job)
+        if not job.progress.ending:
+            self._apply_failure_policy(job, now)
         if job.is_gang and not job.progress.ending:
             self._keep_gang_whole(job, now)
         if not job.progress.ending:
@@ -160,6 +172,29 @@ class JobController:
             if pod.finished_at is not None and pod in job.live_pods:
                 del job.live_pods[pod]
                 _count_result(job, pod)
+
+    def _apply_failure_policy(self, job: Job, now: float) -> None:
+        """End a job for a failure rule, for too many failed tasks, or for its deadline."""
+        spec, status = job.spec, job.status
+        if job.fatal_failure:
+            self.end(job, Reason.TASKS_FAILED, job.fatal_failure, None, now)
+        elif 0 < spec.max_failures <= status.failed:
+            message = f"{status.failed} of its {job.size} tasks failed, which stops the job"
+            self.end(job, Reason.TASKS_FAILED, message, None, now)
+        elif spec.active_deadline_seconds:
+            self._keep_deadline(job, now)
+
+    def _keep_deadline(self, job: Job, now: float) -> None:
+        """Set a job's deadline once it is free to start, and end it if it has work left by then."""
+        spec, status = job.spec, job.status
+        seconds = spec.active_deadline_seconds
+        if job.deadline is None and not spec.held and not status.waiting_for:
+            status.deadline.FromMicroseconds(round((now + seconds) * 1e6))
+            self._deadlines.add(job)
+        work_left = spec.keep_running or status.succeeded + status.failed < job.size
+        if work_left and job.is_overdue(now):
+            message = f"it reached its deadline of {seconds} s"
+            self.end(job, Reason.DEADLINE_EXCEEDED, message, None, now)
 
     def _keep_gang_whole(self, job: Job, now: float) -> None:
         """Stop all members of a gang that has fallen below its minimum, and then start it anew."""
@@ -242,6 +277,7 @@ class JobController:
         status.finish_time.FromMicroseconds(round(now * 1e6))
         job.finished_at = now
         self._finished.add(job)
+        self._deadlines.discard(job)
         self.unfinished -= Counter([job.queue_name])
         for dependency in status.waiting_for:
             self._dependants.get((job.namespace, dependency.job), {}).pop(job, None)
@@ -284,6 +320,7 @@ def _count_result(job: Job, pod: Pod) -> None:
             progress.succeeded.append(pod.index)
     elif not progress.ending or pod.status_reason.reason is not Reason.CANCELLED:
         status.failed += 1
+        status.failed_indexes = with_index(status.failed_indexes, pod.index)
 
 
 def _first_pods_reason(job: Job) -> StatusReason:

@@ -1,9 +1,11 @@
 """What follows the end of an attempt. These functions change nothing: `PodLifecycle` does."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from podyard.v1 import pod_pb2
+from podyard.v1 import job_pb2, pod_pb2
+from podyard_service.engine.model.failure_rules import INTERRUPTIONS, RuleAction, matching_action
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Attempt, Cause, Pod
 
@@ -20,8 +22,9 @@ class Action(Enum):
 
     FINISH = auto()
     RETRY = auto()  # it has a result, which stands unless `job_retry` has it run again
-    BACK_OFF = auto()  # its node refused it for now, so it pauses in backoffQ
+    BACK_OFF = auto()  # it runs again and uses no retry, but first pauses in backoffQ
     REQUEUE = auto()  # it was interrupted through no fault of its own, and returns to activeQ
+    FAIL_JOB = auto()  # it finishes, and its job's other tasks are stopped
 
 
 class Outcome(NamedTuple):
@@ -32,15 +35,89 @@ class Outcome(NamedTuple):
     message: str
 
 
+class FailurePolicy(NamedTuple):
+    """What a pod's job says about the end of an attempt. The defaults are a plain pod's."""
+
+    rules: Sequence[job_pb2.FailureRule] = ()
+    max_losses: int = 0
+    gang_stopping: bool = False  # the pod's peers are going, which may be why it has failed
+
+
+_NO_POLICY = FailurePolicy()
+
+
+def failure_policy(job: Job | None) -> FailurePolicy:
+    if not job:
+        return _NO_POLICY
+    return FailurePolicy(job.spec.failure_rules, job.spec.max_losses, job.progress.restarting)
+
+
+def in_a_row(attempts: Sequence[Attempt]) -> int:
+    """How many of the latest attempts ended as the last did, passing over stops of their gang."""
+    count = 0
+    for attempt in reversed(attempts):
+        if attempt.cause == attempts[-1].cause:
+            count += 1
+        elif attempt.cause != pod_pb2.CAUSE_GANG_STOPPED:
+            break
+    return count
+
+
 def after_attempt(
-    attempt: Attempt, *, requeue: bool, replica: bool, refused_for_good: bool
+    attempt: Attempt,
+    *,
+    requeue: bool,
+    replica: bool,
+    refused_for_good: bool,
+    repeats: int = 1,
+    policy: FailurePolicy = _NO_POLICY,
 ) -> Outcome:
-    """The outcome of an attempt that has ended. The first rule that applies decides.
+    """The outcome of an attempt that has ended.
 
     `requeue` is the pod's own policy, and `replica` says whether its job keeps it running.
+    `repeats` is what `in_a_row` gives for the pod's attempts.
     """
+    usual = _usual_outcome(attempt, requeue, replica, refused_for_good)
+    action, cause, message = usual
+    refused_for_now = action is Action.BACK_OFF
+    if cause == pod_pb2.CAUSE_SUCCEEDED or refused_for_now or _is_final(attempt):
+        return usual
+    if cause == pod_pb2.CAUSE_FAILED and policy.gang_stopping and not _timed_out(attempt):
+        return usual
+
+    rule = matching_action(policy.rules, cause, attempt.exit_code)
+    lost = cause == pod_pb2.CAUSE_NODE_LOST
+    if rule is RuleAction.FAIL_JOB:
+        return Outcome(Action.FAIL_JOB, cause, message)
+    if rule is RuleAction.FAIL_TASK:
+        return Outcome(Action.FINISH, cause, message)
+    if lost and 0 < policy.max_losses <= repeats:
+        return Outcome(Action.FINISH, cause, f"{message}; that is loss {repeats} in a row")
+    if rule is RuleAction.RETRY:
+        action = Action.RETRY
+    elif rule is RuleAction.IGNORE and cause in INTERRUPTIONS:
+        action = Action.REQUEUE
+    elif rule is RuleAction.IGNORE:
+        return Outcome(Action.BACK_OFF, cause, f"{message}; it will run again")
+    if action is Action.REQUEUE and lost and repeats > 1:
+        action = Action.BACK_OFF
+    return Outcome(action, cause, message)
+
+
+def _is_final(attempt: Attempt) -> bool:
+    return attempt.eviction is not None and attempt.eviction.cause in FINAL_CAUSES
+
+
+def _timed_out(attempt: Attempt) -> bool:
+    return attempt.eviction is not None and attempt.eviction.cause == pod_pb2.CAUSE_TIMED_OUT
+
+
+def _usual_outcome(
+    attempt: Attempt, requeue: bool, replica: bool, refused_for_good: bool
+) -> Outcome:
+    """The outcome of an attempt on its own, with no failure rule. The first case decides."""
     cause, eviction = attempt.cause, attempt.eviction
-    final = eviction is not None and eviction.cause in FINAL_CAUSES
+    final = _is_final(attempt)
 
     # A pod that exits by itself has its result, even if it had been told to stop.
     if cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED):
@@ -56,7 +133,9 @@ def after_attempt(
         message = eviction.message
     if cause == pod_pb2.CAUSE_REFUSED and not refused_for_good:
         return Outcome(Action.BACK_OFF, cause, f"node {attempt.node_name} refused it: {message}")
-    if refused_for_good or not requeue:
+    if refused_for_good:
+        return Outcome(Action.RETRY, cause, message)
+    if not requeue:
         return Outcome(Action.RETRY if replica else Action.FINISH, cause, message)
     return Outcome(Action.REQUEUE, cause, message)
 
@@ -79,11 +158,12 @@ def job_retry(job: Job, pod: Pod, succeeded: bool, now: float) -> Retry:
         earlier = 0
 
     # A gang that needs all its members fails as one. Any other task fails alone.
-    as_one = job.is_gang and job.min_members == job.size
+    as_one = job.fails_as_one
     if as_one:
         # `progress.counted` says that another member's failure has counted for this run already.
-        timed_out = attempt.eviction and attempt.eviction.cause == pod_pb2.CAUSE_TIMED_OUT
-        if progress.counted or (progress.restarting and not timed_out):
+        # An eviction has the gang restart before the attempt ends, and is no peer's doing.
+        own_cause = _timed_out(attempt) or attempt.cause in INTERRUPTIONS
+        if progress.counted or (progress.restarting and not own_cause):
             return Retry(0, earlier)  # it failed only because its peers had gone
     count = 1 + (progress.failed_runs if as_one else earlier)
     if count > spec.retries and not spec.keep_running:

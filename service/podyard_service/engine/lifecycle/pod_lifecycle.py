@@ -3,10 +3,18 @@
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.gpu_devices import devices_for
 from podyard_service.engine.framework.taint_eviction import taint_eviction
-from podyard_service.engine.lifecycle.attempt_end import Action, Outcome, after_attempt, job_retry
+from podyard_service.engine.lifecycle.attempt_end import (
+    Action,
+    Outcome,
+    after_attempt,
+    failure_policy,
+    in_a_row,
+    job_retry,
+)
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.changes import Changes, Evict
+from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Attempt, Cause, Eviction, Phase, Pod, SubQueue
 from podyard_service.engine.model.pod_state import TRANSITIONS, PodState
@@ -228,7 +236,11 @@ class PodLifecycle:
             requeue=pod.template.parsed.requeue,
             replica=bool(pod.shape.job and pod.shape.job.spec.keep_running),
             refused_for_good=refused_for_good,
+            repeats=in_a_row(pod.attempts),
+            policy=failure_policy(pod.shape.job),
         )
+        if pod.shape.job:
+            self._tell_job(pod.shape.job, pod, outcome)
         self._follow(pod, outcome, now)
         if attempt.eviction and attempt.eviction.cause == pod_pb2.CAUSE_DELETED:
             self.remove(pod)
@@ -278,6 +290,15 @@ class PodLifecycle:
         if node.no_execute_taints:
             self.review_taints(pod, node)
 
+    def _tell_job(self, job: Job, pod: Pod, outcome: Outcome) -> None:
+        """Record what the outcome of a task's attempt means for the job's other tasks."""
+        if outcome.action is Action.FAIL_JOB and not job.fatal_failure:
+            job.fatal_failure = f"task {pod.index} matched a FailJob rule: {outcome.message}"
+        elif outcome.action in (Action.REQUEUE, Action.BACK_OFF) and job.fails_as_one:
+            # Peers that fail for want of this member may be reported before the next reconcile.
+            job.progress.restarting = True
+            self._changes.mark(job)
+
     def _follow(self, pod: Pod, outcome: Outcome, now: float) -> None:
         """Carry out the outcome of the pod's last attempt."""
         action, cause, message = outcome
@@ -286,8 +307,10 @@ class PodLifecycle:
             pod.status_reason = StatusReason(_REASONS[cause], message)
             self.enqueue(pod)
         elif action is Action.BACK_OFF:
-            refusals = sum(each.cause == cause for each in pod.attempts)
-            self.back_off(pod, StatusReason(_REASONS[cause], message), refusals, now)
+            pauses = in_a_row(pod.attempts)
+            if cause == pod_pb2.CAUSE_NODE_LOST:
+                pauses -= 1  # the first loss had none
+            self.back_off(pod, StatusReason(_REASONS[cause], message), pauses, now)
         elif delay is not None:
             pod.status_reason = StatusReason(_REASONS[cause], f"{message}; it will run again")
             self.enqueue(pod, now + delay)

@@ -47,6 +47,8 @@ class Job:
         self.staying = 0  # how many of those have not been told to stop
         self.finished_at: float | None = None
         self.removed = False
+        # Why a failure rule fails it. The next reconcile ends the job, and that is what is stored.
+        self.fatal_failure = ""
         self._dirty_jobs = dirty_jobs
         self.load_spec(templates)
 
@@ -98,6 +100,21 @@ class Job:
         """Count one failure against a whole gang, whose members are now stopped and run again."""
         self.progress.restarting = self.progress.counted = True
         self.progress.failed_runs += 1
+
+    def is_overdue(self, now: float) -> bool:
+        return (deadline := self.deadline) is not None and deadline <= now
+
+    @property
+    def deadline(self) -> float | None:
+        """When its `active_deadline_seconds` run out, if they have begun to count."""
+        if not self.status.HasField("deadline"):
+            return None
+        return self.status.deadline.ToMicroseconds() / 1e6
+
+    @property
+    def fails_as_one(self) -> bool:
+        """Whether it is a gang that needs all its members."""
+        return self.is_gang and self.min_members == self.size
 
     @property
     def rank(self) -> tuple[int, int]:

@@ -32,7 +32,7 @@ class Reason(StrEnum):
     GANG_STOPPED = "GangStopped"
     RECLAIMED = "Reclaimed"
 
-    # How a job ended, if it was not completed, cancelled or deleted.
+    # How a job ended, if it was not completed, cancelled, deleted or past its deadline.
     TASKS_FAILED = "TasksFailed"
     DEPENDENCY_FAILED = "DependencyFailed"
 
@@ -51,6 +51,9 @@ class StatusReason:
     # every bind: for Unschedulable, the number of nodes. `ReasonUpdater` compares it.
     # It is not stored, so it is None after a restart.
     variant: Hashable = field(default=None, compare=False)
+    # For SchedulerError: how many tries in a row have failed. It is not stored, so a restart, which
+    # may well have mended the plugin, starts the backoff anew.
+    errors: int = field(default=0, compare=False)
 
     def also_rejected_by(self, *names: str) -> "StatusReason":
         return replace(self, rejected_by=(*self.rejected_by, *names))

@@ -80,8 +80,9 @@ class Applier:
             case Failure():
                 pod.tries += 1
                 message = decision.message[:_MESSAGE_LENGTH].replace("\0", "")
-                reason = StatusReason(Reason.SCHEDULER_ERROR, message)
-                self._lifecycle.back_off(pod, reason, pod.tries, now)
+                errors = pod.status_reason.errors + 1
+                reason = StatusReason(Reason.SCHEDULER_ERROR, message, errors=errors)
+                self._lifecycle.back_off(pod, reason, errors, now)
             case ExtenderRequest():
                 self._queue.extender_queue.ask(decision)
                 self._changes.extender_requests.append(decision)
