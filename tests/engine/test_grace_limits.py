@@ -146,6 +146,21 @@ def test_a_nominee_shortens_nothing_until_its_guarantee_covers_it(world):
     assert (time_left(world, "p"), time_left(world, "low")) == (600, YEAR)
 
 
+def test_an_exit_on_another_node_can_bring_a_nominee_within_its_guarantee(world):
+    world.apply(queue("a"), queue("b", 4))
+    world.add(node("n"))
+    world.submit(stubborn("p", 2), stubborn("low", 2, queue="b"))
+    world.add(node("small", 1))
+    world.submit(pod("other", 1, queue="b"))
+    world.cancel("p")
+    world.submit(pod("high", 4, queue="b", priority=9))
+    world.advance(5)
+    assert time_left(world, "p") == YEAR - 5
+    world.report("other")
+    world.advance(1)
+    assert time_left(world, "p") == 600
+
+
 def test_a_reclaimed_gangs_other_members_do_not_keep_the_guarantee_waiting(world):
     world.apply(queue("a"), queue("b", 8))
     world.add(node("m"), node("n"))
