@@ -443,6 +443,8 @@ class JobProgress(_message.Message):
     TIME_LIMITS_FIELD_NUMBER: _builtins.int
     ENDING_FIELD_NUMBER: _builtins.int
     COUNTED_FIELD_NUMBER: _builtins.int
+    FAILING_NODES_FIELD_NUMBER: _builtins.int
+    STRAY_FAILURES_FIELD_NUMBER: _builtins.int
     next_index: _builtins.int
     """The lowest index that has never had a pod."""
     failed_runs: _builtins.int
@@ -455,6 +457,8 @@ class JobProgress(_message.Message):
     """The reason for which it fails once its tasks have stopped, if there is one."""
     counted: _builtins.bool
     """The gang's present run is counted in failed_runs."""
+    stray_failures: _builtins.int
+    """How many of an array's attempts have failed with no node to blame."""
     @_builtins.property
     def again(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Lower indexes that need a pod again."""
@@ -466,6 +470,10 @@ class JobProgress(_message.Message):
     @_builtins.property
     def time_limits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Each group's time limit in force; 0 for none."""
+
+    @_builtins.property
+    def failing_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailingNode]:
+        """For an array: the nodes on which its latest attempts have all failed, at most 64."""
 
     def __init__(
         self,
@@ -479,11 +487,53 @@ class JobProgress(_message.Message):
         time_limits: _abc.Iterable[_builtins.int] | None = ...,
         ending: _builtins.str = ...,
         counted: _builtins.bool = ...,
+        failing_nodes: _abc.Iterable[Global___FailingNode] | None = ...,
+        stray_failures: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "restarting", b"restarting", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JobProgress: _TypeAlias = JobProgress  # noqa: Y015
+
+@_typing.final
+class FailingNode(_message.Message):
+    """A node on which an array's attempts have failed since the last one succeeded there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    SUCCEEDED_BEFORE_FIELD_NUMBER: _builtins.int
+    EXCLUDED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The node's name."""
+    failures: _builtins.int
+    """How many attempts."""
+    succeeded_before: _builtins.int
+    """How many of the job's tasks had succeeded at the first of them."""
+    excluded: _builtins.bool
+    """The node gets no more of the job's tasks, as long as another could run them."""
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The indexes of the first three tasks among them."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        failures: _builtins.int = ...,
+        tasks: _abc.Iterable[_builtins.int] | None = ...,
+        succeeded_before: _builtins.int = ...,
+        excluded: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["excluded", b"excluded", "failures", b"failures", "name", b"name", "succeeded_before", b"succeeded_before", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FailingNode: _TypeAlias = FailingNode  # noqa: Y015

@@ -32,6 +32,8 @@ def job_lines(job: Job) -> Iterator[str]:
     yield from field("Type", summaries.job_type(job))
     yield from field("Tasks", f"{summaries.job_size(job)}: {summaries.job_counts(job)}")
     yield from field("Failed indexes", _failed_indexes(job))
+    excluded = (each.name for each in status.progress.failing_nodes if each.excluded)
+    yield from field("Excluded nodes", ", ".join(excluded))
     yield from field("Held", "yes" if spec.held else "")
     yield from listing("After", _dependencies(job))
     yield from field("Queue", summaries.job_queue(job))

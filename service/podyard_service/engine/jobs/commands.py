@@ -154,6 +154,8 @@ class JobCommands:
             self._lifecycle.replace_template(pod, template, scheduling_class, pod.backoff_until)
 
     def _set_held(self, job: Job, held: bool) -> None:
+        if job.spec.held and not held:
+            job.progress.ClearField("failing_nodes")  # they may have been repaired meanwhile
         job.spec.held = held
         self._controller.wake_pods(job)
         if held:

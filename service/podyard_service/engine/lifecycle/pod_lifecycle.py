@@ -3,6 +3,7 @@
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.gpu_devices import devices_for
 from podyard_service.engine.framework.taint_eviction import taint_eviction
+from podyard_service.engine.lifecycle import failing_nodes
 from podyard_service.engine.lifecycle.attempt_end import (
     Action,
     Outcome,
@@ -14,6 +15,7 @@ from podyard_service.engine.lifecycle.attempt_end import (
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.changes import Changes, Evict
+from podyard_service.engine.model.failure_rules import FAILURES
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Attempt, Cause, Eviction, Phase, Pod, SubQueue
@@ -298,6 +300,25 @@ class PodLifecycle:
             # Peers that fail for want of this member may be reported before the next reconcile.
             job.progress.restarting = True
             self._changes.mark(job)
+        if job.is_array and not job.progress.ending:
+            self._judge_node(job, pod, outcome)
+
+    def _judge_node(self, job: Job, pod: Pod, outcome: Outcome) -> None:
+        """Count the result of an array's task for or against the node that it ran on."""
+        name = pod.attempts[-1].node_name
+        failed = outcome.cause in FAILURES and outcome.action is not Action.BACK_OFF
+        if not failed and not job.progress.failing_nodes:
+            return
+        before = failing_nodes.excluded_nodes(job)
+        if failed:
+            failing_nodes.note_failure(job, name, pod.index, self._cluster.nodes)
+        elif outcome.cause == pod_pb2.CAUSE_SUCCEEDED:
+            failing_nodes.note_success(job, name)
+        self._changes.mark(job)
+        if failing_nodes.excluded_nodes(job) != before:
+            for ready in job.ready_pods:
+                if ready.sub_queue is SubQueue.UNSCHEDULABLE:
+                    self._queue.wake_group(ready)
 
     def _follow(self, pod: Pod, outcome: Outcome, now: float) -> None:
         """Carry out the outcome of the pod's last attempt."""

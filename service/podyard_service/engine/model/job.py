@@ -39,6 +39,7 @@ class Job:
         self.name = message.metadata.name
         self.arrival = message.status.arrival
         self.is_gang = message.spec.HasField("gang")
+        self.is_array = not self.is_gang and not message.spec.keep_running
         self.pods: dict[Pod, None] = {}  # all that have a record
         self.live_pods: dict[Pod, None] = {}  # the unfinished ones
         self.ready_pods: dict[Pod, None] = {}  # those in activeQ, or parked with no nomination

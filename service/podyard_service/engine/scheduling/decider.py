@@ -12,9 +12,11 @@ from podyard_service.engine.jobs.controller import blocking_reason
 from podyard_service.engine.jobs.gangs import domain_of, min_members_of
 from podyard_service.engine.jobs.headroom import Headroom
 from podyard_service.engine.jobs.reservations import Reservation, Reservations
+from podyard_service.engine.lifecycle.failing_nodes import excluded_nodes, suspect_nodes
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.extenders import ExtenderSet
+from podyard_service.engine.model.failure_rules import FAILURES
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.status_reason import Reason, StatusReason
@@ -35,6 +37,7 @@ from podyard_service.engine.scheduling.exclusions import (
     NodeExclusion,
     after_eviction,
     diagnose_pod,
+    of_failing_nodes,
     union,
 )
 from podyard_service.engine.scheduling.extender_try import ExtenderTry, extenders_of
@@ -43,7 +46,8 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.view import OneNode
 
-AVOID_SECONDS = 120  # for how long a pod avoids a node that refused it
+AVOID_SECONDS = 120  # for how long a plain pod avoids a node that refused it
+_AVOIDED_BY_TASKS = (*FAILURES, pod_pb2.CAUSE_NODE_LOST)
 
 
 class Decider:
@@ -110,7 +114,8 @@ class Decider:
         rules, nominated, excluded = ranking.rules, pod.nominated, union(exclusions)
         if nominated and not rules.unfit(OneNode(nominated.row), ignored=(pod,))[0]:
             return Bind.to(rules, nominated.row)
-        avoid = self._avoided_rows(pod, now) if pod.attempts or self._reservations.last else ()
+        avoids = pod.attempts or pod.shape.job or self._reservations.last
+        avoid = self._avoided_rows(pod, now) if avoids else ()
         row = ranking.pick(self._rng, avoid, excluded)
         if row is not None:
             return Bind.to(rules, row)
@@ -176,6 +181,8 @@ class Decider:
         if job and (domain := domain_of(job, self._cluster)) is not None:
             reason = "node(s) were outside the gang's domain"
             exclusions.append(NodeExclusion(ExcludedBy.GANG, reason, ~domain))
+        if job and job.progress.failing_nodes:
+            exclusions += self._failing_nodes(pod, job)
         return exclusions + self._reserved_nodes(pod, self._reservation(pod, now, renew), now)
 
     def drop_stale_reservations(self) -> None:
@@ -246,8 +253,18 @@ class Decider:
         reason = f"node(s) were reserved for job {reservation.job}"
         return [NodeExclusion(ExcludedBy.RESERVATION, reason, nodes)]
 
+    def _failing_nodes(self, pod: Pod, job: Job) -> list[NodeExclusion]:
+        """The exclusion of the nodes that fail the job's tasks, if any."""
+        if not (names := excluded_nodes(job)):
+            return []
+        ranking = self._rankings.of(pod.shape)
+        if ranking.rules.profile.extenders and extenders_of(ranking.rules):
+            return []  # an extender may reject every other node
+        return of_failing_nodes(names, ranking, self._preemption.bound_pods)
+
     def _avoided_rows(self, pod: Pod, now: float) -> set[int]:
-        """The rows of last resort: those that refused the pod, and reserved ones open to it."""
+        """The rows of last resort: those that failed the pod or its job, and reserved ones."""
+        job, nodes = pod.shape.job, self._cluster.nodes
         rows = set()
         if reservation := self._reservations.last:
             reserved = self._reservations.delaying(pod, reservation, now)
@@ -255,9 +272,12 @@ class Decider:
                 rows.update(reserved.nonzero()[0].tolist())
         for attempt in pod.attempts:
             recent = now - (attempt.ended_at or 0) < AVOID_SECONDS
-            node = self._cluster.nodes.get(attempt.node_name)
-            if node and recent and attempt.cause == pod_pb2.CAUSE_REFUSED:
+            refused = recent and attempt.cause == pod_pb2.CAUSE_REFUSED
+            node = nodes.get(attempt.node_name)
+            if node and (refused or (job and attempt.cause in _AVOIDED_BY_TASKS)):
                 rows.add(node.row)
+        if job and job.progress.failing_nodes:
+            rows.update(nodes[name].row for name in suspect_nodes(job) if name in nodes)
         return rows
 
 

@@ -10,6 +10,7 @@ from podyard_service.engine.framework.diagnosis import Diagnosis, diagnose
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.state.bound_pods import NEVER_ENDS, BoundPodMatrix, WithoutPods
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.counts import CountSubscribers
@@ -26,6 +27,7 @@ class ExcludedBy(StrEnum):
     DRAIN = "Drain"  # the pod was drained from the node, which is still cordoned
     NOMINATION = "Nomination"  # the pod was preempted, and would spoil a nomination there
     GANG = "Gang"  # the node is outside the topology domain in which the pod's gang runs
+    FAILING_NODE = "FailingNode"  # the tasks of the pod's array fail there, and not elsewhere
     RESERVATION = "Reservation"  # the pod would delay a job for which the node is reserved
 
 
@@ -78,6 +80,24 @@ def after_eviction(
     return exclusions
 
 
+def of_failing_nodes(
+    names: list[str], ranking: Ranking, bound_pods: BoundPodMatrix
+) -> list[NodeExclusion]:
+    """The exclusion of the nodes that fail a job's tasks, unless no other could run the shape."""
+    rules = ranking.rules
+    cluster = rules.cluster
+    nodes = nodes_named(cluster, names)
+    feasible, _ = ranking.feasible_scores()
+    if nodes[feasible].all():
+        bound_pods.refresh()
+        mortal = (bound_pods.ids > 0) & (bound_pods.end < NEVER_ENDS)
+        emptied = WithoutPods(np.arange(cluster.size), bound_pods, bound_pods.ids, mortal)
+        if not (cluster.present & ~nodes & ~rules.unfit(emptied, ignore_nominees=True)).any():
+            return []
+    reason = "node(s) kept failing the job's tasks"
+    return [NodeExclusion(ExcludedBy.FAILING_NODE, reason, nodes)]
+
+
 def diagnose_pod(pod: Pod, ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis:
     """Why a pod fits on no node that is open to it: the filters' reasons, and the exclusions'."""
     diagnosis = _with_exclusions(ranking, exclusions) if exclusions else ranking.diagnosis()
@@ -100,8 +120,11 @@ def _with_exclusions(ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagn
     # An exclusion may also be what keeps the pod from preempting, so each is named.
     causes = [each.by for each in exclusions]
     diagnosis = diagnose(ranking.rules, counts).also_rejected_by(*map(str, causes))
+    wakes_on = diagnosis.wakes_on | _LIFTED_BY
+    if ExcludedBy.FAILING_NODE in causes:
+        wakes_on = ~Event(0)  # any change may take the last other node away
     return diagnosis._replace(
-        wakes_on=diagnosis.wakes_on | _LIFTED_BY,
+        wakes_on=wakes_on,
         behind_reservation=ExcludedBy.RESERVATION in causes,
     )
 
