@@ -1,6 +1,6 @@
 """Random nodes, pods and objects from a vocabulary so small that they keep meeting."""
 
-from podyard.v1 import objects_pb2, volumes_pb2
+from podyard.v1 import objects_pb2, pod_pb2, volumes_pb2
 from tests.support import builders as build
 from tests.support.builders import HOST, ZONE
 
@@ -161,6 +161,18 @@ def task(rng, name=""):
     return message
 
 
+def failure_policy(rng):
+    causes = [pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_NODE_LOST, pod_pb2.CAUSE_TAINTED]
+    when = rng.choice([{"exit_codes": [1]}, {"except_exit_codes": [2]}, {"causes": causes}])
+    rule = when | {"action": rng.choice(["Retry", "Ignore", "FailTask", "FailJob"])}
+    return {
+        "failure_rules": [rule],
+        "max_losses": rng.choice([0, 1, 2]),
+        "max_failures": rng.choice([0, 0, 2]),
+        "active_deadline_seconds": rng.choice([0, 0, 30, 2000]),
+    }
+
+
 def job(rng, name, earlier):
     size = rng.choice([1, 2, 4])
     gang = {"min_members": rng.choice([0, 0, 1]), "topology_key": rng.choice(["", "", ZONE])}
@@ -172,4 +184,6 @@ def job(rng, name, earlier):
     template = task(rng)
     if spec.get("keep_running"):  # with a time limit it would be evicted for ever, as it asks
         template.spec.ClearField("active_deadline_seconds")
+    elif rng.random() < 0.5:
+        spec |= failure_policy(rng)
     return build.job(name, size, template, retries=rng.choice([0, 1]), **spec)
