@@ -1,8 +1,11 @@
 """A queue's maximum grace period, and how long a reclaim waits."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from podyard_service.engine.errors import Invalid
+from podyard_service.engine.scheduling import reclaim_deadlines
 from tests.support.builders import job, node, pod, queue
 from tests.support.world import World
 
@@ -168,3 +171,31 @@ def test_a_reclaimed_gangs_other_members_do_not_keep_the_guarantee_waiting(world
     world.start(job("owed", 2, pod("", 4, queue="b"), gang={}))
     world.advance(600)
     assert world.tasks("owed") == [0, 1]
+
+
+def test_nominees_whose_victims_go_in_time_are_not_each_looked_at_again(world, monkeypatch):
+    world.apply(queue("a"), queue("b", 20))
+    world.add(node("n", 20))
+    world.submit(*(stubborn(f"p{i}", 1, grace=500) for i in range(20)))
+    world.submit(*(pod(f"owed{i}", 1, queue="b") for i in range(20)))
+    assert len(list(world.parts.cluster.nominees)) == 20
+    deadline = Mock(wraps=reclaim_deadlines._deadline)
+    monkeypatch.setattr(reclaim_deadlines, "_deadline", deadline)
+    world.parts.reclaim_deadlines.enforce_all(world.now)
+    assert deadline.call_count <= 20
+
+
+def test_a_nominee_does_not_try_each_terminating_pod_that_is_not_in_its_way(world, monkeypatch):
+    world.apply(queue("a"), queue("b", 64))
+    world.add(node("n", 64))
+    world.submit(*(stubborn(f"p{i}", 1) for i in range(64)))
+    for index in range(64):
+        world.cancel(f"p{index}", settle=False)
+    deadlines = world.parts.reclaim_deadlines
+    monkeypatch.setattr(deadlines, "_fits_without", fits := Mock(wraps=deadlines._fits_without))
+    world.submit(pod("owed", 2, queue="b"))
+    assert [i for i in range(64) if time_left(world, f"p{i}") == 600] == [0, 1]
+    assert fits.call_count < 16
+    fits.reset_mock()
+    deadlines.enforce_all(world.now)
+    assert fits.call_count == 1

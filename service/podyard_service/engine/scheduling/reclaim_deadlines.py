@@ -1,6 +1,7 @@
 """Bounds how long a guarantee waits for other queues' pods that are terminating already."""
 
 import logging
+from bisect import bisect_left
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import PluginError
@@ -29,8 +30,12 @@ class ReclaimDeadlines:
 
     def enforce_all(self, now: float) -> None:
         """Do as `enforce` for every nominee, since a guarantee may have come to cover it."""
-        for nominee in list(self._cluster.nominees):
-            self.enforce(nominee, now)
+        for nominees in list(self._cluster.nominees.by_row.values()):
+            node = nominees[0].nominated
+            assert node
+            if any(self._is_late(pod, now) for pod in node.pods):
+                for nominee in nominees:
+                    self.enforce(nominee, now)
 
     def enforce(self, nominee: Pod, now: float) -> None:
         """If a guarantee covers the nominee, give the pods in its way no longer than a reclaim.
@@ -48,11 +53,18 @@ class ReclaimDeadlines:
         for pod in nominee.nominated.pods:
             if not counts_as_gone(pod.shape, shape):
                 continue
-            if _deadline(pod) <= now + tree.queue_of(pod.shape).reclaim_grace:
+            if not self._is_late(pod, now):
                 gone.append(pod)
             elif pod.shape.queue_name != shape.queue_name:
                 late.append(pod)
+        if not late or self._fits_without(nominee, gone):
+            return
         late.sort(key=lambda pod: (_deadline(pod), pod.arrival))
+        # Most are not in the way, and bisection spares those without a check for each.
+        enough = bisect_left(
+            range(len(late)), True, key=lambda n: self._fits_without(nominee, gone + late[:n])
+        )
+        del late[enough:]
         while late:
             pod = late.pop()
             if not self._fits_without(nominee, gone + late):
@@ -60,6 +72,12 @@ class ReclaimDeadlines:
                 grace = tree.queue_of(pod.shape).reclaim_grace
                 # The eviction that is under way keeps its cause and its message.
                 self._lifecycle.evict(pod, pod_pb2.CAUSE_RECLAIMED, "", grace, now)
+
+    def _is_late(self, pod: Pod, now: float) -> bool:
+        """Whether a bound pod is terminating, with more time left than a reclaim would give it."""
+        if not pod.shape.family.flags.terminating:
+            return False
+        return _deadline(pod) > now + self._cluster.queue_tree.queue_of(pod.shape).reclaim_grace
 
     def _fits_without(self, nominee: Pod, pods: list[Pod]) -> bool:
         """Whether the nominee is known to fit on its node once these pods have left it."""
