@@ -239,3 +239,17 @@ def test_a_manifests_failure_policy_cannot_be_changed(shell, cli):
     path.write_text(manifest.replace("42", "43"))
     with pytest.raises(Failure, match=r"spec\.failureRules\[0\]"):
         cli("apply -f", path)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--deadline 100000d",
+        "--time 100000d --job",
+        "--on-failure 0=Retry",
+        "--on-failure Cancelled=Retry",
+    ],
+)
+def test_a_refusal_of_a_failure_policy_names_the_flag(cli, flags):
+    with pytest.raises(Failure, match=f"^{flags.split()[0]}: "):
+        cli(f"run {flags} true")

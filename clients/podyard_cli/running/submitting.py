@@ -31,6 +31,11 @@ _FLAGS = {
     "spec.gang.topology_key": "--topology-key",
     "spec.tasks": "--nodes",
 }
+# A job's own fields, as patterns. They are looked for first, since its template has a deadline too.
+_JOB_FLAGS = {
+    r"spec\.active_deadline_seconds": "--deadline",
+    r"spec\.failure_rules[^:]*": "--on-failure",
+}
 
 
 async def submit(client: AsyncClient, work: Pod | Job) -> PodRef | JobRef:
@@ -102,7 +107,10 @@ def _naming_flags() -> Iterator[None]:
     try:
         yield
     except (InvalidArgument, AlreadyExists) as error:
-        problem = re.sub(r"^(pods|jobs)\[0\](\.spec\.tasks\[0\]\.template)?(\.|: )", "", str(error))
+        problem = str(error)
+        for pattern, flag in _JOB_FLAGS.items():
+            problem = re.sub(rf"^jobs\[0\]\.{pattern}", flag, problem)
+        problem = re.sub(r"^(pods|jobs)\[0\](\.spec\.tasks\[0\]\.template)?(\.|: )", "", problem)
         for field, flag in _FLAGS.items():
             problem = re.sub(rf"^{re.escape(field)}\b", flag, problem)
         raise Failure(problem) from error
