@@ -50,6 +50,8 @@ def job(
         tasks = [TaskGroup(name=key, template=pod, count=n) for key, (pod, n) in groups.items()]
     else:
         raise podyard.InvalidArgument("give a template and its count, or groups, but not both")
+    if deadline is not None and not deadline > 0:  # the server would read 0 as no deadline
+        raise podyard.InvalidArgument(f"deadline: {deadline} is not above 0; give None for none")
     mark = uuid.uuid4().hex
     for group in tasks:
         group.template.metadata.name = group.template.metadata.generate_name = ""

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+import podyard
 from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import Invalid, PluginError
 from podyard_service.engine.jobs.index_ranges import MOST_RANGES, with_index
@@ -240,3 +241,48 @@ def rule(**fields):
 def test_a_bad_policy_is_refused(world, spec, problem):
     with pytest.raises(Invalid, match=re.escape(problem)):
         world.start(job("a", **spec))
+
+
+@pytest.mark.parametrize("action", ["Ignore", "Retry"])
+def test_a_rule_runs_a_whole_gang_again_whatever_its_requeue(world, action):
+    rules = [{"exit_codes": [75], "action": action}]
+    world.add(node("n"))
+    world.start(job("g", 2, pod("", 1, requeue="Never"), gang={}, retries=1, failure_rules=rules))
+    world.report("g-0", code=75)
+    world.evicted()
+    world.advance(10)
+    assert world.tasks("g") == [0, 1]
+    world.report("g-0", lost)  # no rule matches, so `requeue` holds
+    world.evicted()
+    assert result(world, "g") == ("Failed", "TasksFailed")
+
+
+@pytest.mark.parametrize(
+    ("signalled", "end"),
+    [(False, ("Succeeded", "Completed")), (True, ("Failed", "DeadlineExceeded"))],
+)
+def test_a_deadline_spares_a_job_that_was_done_while_the_server_was_down(stored, signalled, end):
+    stored.add(node("n"))
+    stored.attach("n")
+    stored.start(job("a", 2, active_deadline_seconds=60))
+    stored.restart()
+    stored.advance(100)
+    stored.report("a-0")
+    stored.report("a-1", signalled=signalled)
+    assert result(stored, "a") == end
+
+
+def test_a_deleted_node_does_not_shorten_the_pause_of_an_at_most_once_task(world):
+    rules = [{"causes": [pod_pb2.CAUSE_NODE_LOST], "action": "Retry"}]
+    template = pod("", 1, at_most_once=True)
+    world.add(node("n"))
+    world.attach("n")
+    world.start(job("a", 1, template, retries=1, retry_backoff_seconds=500, failure_rules=rules))
+    world.engine.delete_node("n", True, world.now)
+    assert pause(world, "a-0") == 500
+
+
+@pytest.mark.parametrize("deadline", [0, -0.5])
+def test_the_sdk_does_not_take_a_deadline_that_has_passed_for_none(deadline):
+    with pytest.raises(podyard.InvalidArgument, match="deadline"):
+        podyard.job("a", template=pod(""), deadline=deadline)

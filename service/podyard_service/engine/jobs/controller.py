@@ -265,7 +265,11 @@ class JobController:
             status.message = why.message
 
     def _finish(self, job: Job, now: float) -> None:
-        status, ending = job.status, job.progress.ending
+        status = job.status
+        if job.progress.ending == Reason.DEADLINE_EXCEEDED and 0 < status.succeeded == job.size:
+            # No task had to be stopped. Their results came late, as when the server was down.
+            job.progress.ending = ""
+        ending = job.progress.ending
         if not ending and status.failed:
             status.reason = Reason.TASKS_FAILED
             status.message = f"{status.failed} of its {job.size} tasks failed"

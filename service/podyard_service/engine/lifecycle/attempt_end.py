@@ -41,6 +41,7 @@ class FailurePolicy(NamedTuple):
     rules: Sequence[job_pb2.FailureRule] = ()
     max_losses: int = 0
     gang_stopping: bool = False  # the pod's peers are going, which may be why it has failed
+    fails_as_one: bool = False  # the pod is a member of a gang that needs all its members
 
 
 _NO_POLICY = FailurePolicy()
@@ -49,7 +50,10 @@ _NO_POLICY = FailurePolicy()
 def failure_policy(job: Job | None) -> FailurePolicy:
     if not job:
         return _NO_POLICY
-    return FailurePolicy(job.spec.failure_rules, job.spec.max_losses, job.progress.restarting)
+    spec = job.spec
+    return FailurePolicy(
+        spec.failure_rules, spec.max_losses, job.progress.restarting, job.fails_as_one
+    )
 
 
 def in_a_row(attempts: Sequence[Attempt]) -> int:
@@ -84,6 +88,9 @@ def after_attempt(
         return usual
     if cause == pod_pb2.CAUSE_FAILED and policy.gang_stopping and not _timed_out(attempt):
         return usual
+    if cause == pod_pb2.CAUSE_GANG_STOPPED and policy.fails_as_one and policy.rules:
+        # The member that stopped the gang decides for all. If that one finishes, the job ends.
+        return Outcome(Action.REQUEUE, cause, message)
 
     rule = matching_action(policy.rules, cause, attempt.exit_code)
     lost = cause == pod_pb2.CAUSE_NODE_LOST

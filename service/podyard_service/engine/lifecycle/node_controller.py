@@ -153,7 +153,8 @@ class NodeController:
         self._lifecycle.lose(pod, message, now)
         if parsed.at_most_once and node.agent_instance and pod.sub_queue:
             # The agent may not hear of this, and then runs the attempt until its lease ends.
-            self._lifecycle.enqueue(pod, now + self._unreachable.lease + self._unreachable.margin)
+            safe_at = now + self._unreachable.lease + self._unreachable.margin
+            self._lifecycle.enqueue(pod, max(safe_at, pod.backoff_until or 0))
 
     def _add(self, sources: NodeSources, now: float) -> None:
         message = sources.described()
