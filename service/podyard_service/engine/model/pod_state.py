@@ -25,7 +25,7 @@ class PodState(StrEnum):
 # When an attempt ends, `after_attempt` chooses among these.
 _AFTER_ATTEMPT = {
     PodState.ACTIVE,  # it was evicted or lost, and is requeued
-    PodState.BACKOFF,  # its node refused it for now, or its job retries it
+    PodState.BACKOFF,  # it was refused for now or lost again, or its job runs it again
     PodState.FINISHED,
 }
 
