@@ -26,6 +26,7 @@ _QUANTITY_MAPS = frozenset(
         "allocatable",
         "capacity",
         "default_requests",
+        "owner_limit",
         "guarantee",
         "limit",
         "limits",

@@ -638,6 +638,26 @@ class QueueSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class OwnerLimitEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     PARENT_FIELD_NUMBER: _builtins.int
     GUARANTEE_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
@@ -650,6 +670,10 @@ class QueueSpec(_message.Message):
     MAX_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
     RECLAIM_GRACE_PERIOD_SECONDS_FIELD_NUMBER: _builtins.int
     DEFAULT_REQUESTS_FIELD_NUMBER: _builtins.int
+    USAGE_HALF_LIFE_SECONDS_FIELD_NUMBER: _builtins.int
+    SHARE_AMONG_OWNERS_FIELD_NUMBER: _builtins.int
+    OWNER_LIMIT_FIELD_NUMBER: _builtins.int
+    ORDER_FIELD_NUMBER: _builtins.int
     parent: _builtins.str
     """The queue above it; none if empty."""
     weight: _builtins.int
@@ -667,6 +691,18 @@ class QueueSpec(_message.Message):
     reclaim_grace_period_seconds: _builtins.int
     """The longest that its pods may take to stop when their room is owed to another queue's
     guarantee. If unset, the nearest parent's, or else 600.
+    """
+    usage_half_life_seconds: _builtins.int
+    """Fair share counts its past use too, and halves the weight of that use in this time. With 0 it
+    counts present use only. If unset, the nearest parent's, or else 0.
+    """
+    share_among_owners: _builtins.bool
+    """Whether the owners of its pods take turns by fair share, among pods of equal priority. If
+    unset, the nearest parent's, or else false.
+    """
+    order: _builtins.str
+    """The order of its work of equal priority: "Arrival" or "ShortFirst". If empty, the nearest
+    parent's, or else "Arrival".
     """
     @_builtins.property
     def guarantee(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -692,6 +728,12 @@ class QueueSpec(_message.Message):
         The nearest queue that names a resource gives it. They are written into the pod at admission.
         """
 
+    @_builtins.property
+    def owner_limit(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Quantities by resource, "pods" included, which one owner's pods in this queue never exceed
+        together. A parent's holds in each queue below it, separately.
+        """
+
     def __init__(
         self,
         *,
@@ -707,19 +749,31 @@ class QueueSpec(_message.Message):
         max_grace_period_seconds: _builtins.int | None = ...,
         reclaim_grace_period_seconds: _builtins.int | None = ...,
         default_requests: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        usage_half_life_seconds: _builtins.int | None = ...,
+        share_among_owners: _builtins.bool | None = ...,
+        owner_limit: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        order: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "max_grace_period_seconds", b"max_grace_period_seconds", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "_share_among_owners", b"_share_among_owners", "_usage_half_life_seconds", b"_usage_half_life_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "max_grace_period_seconds", b"max_grace_period_seconds", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds", "share_among_owners", b"share_among_owners", "usage_half_life_seconds", b"usage_half_life_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_requests", b"default_requests", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_grace_period_seconds", b"max_grace_period_seconds", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "parent", b"parent", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds", "_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds", "_share_among_owners", b"_share_among_owners", "_usage_half_life_seconds", b"_usage_half_life_seconds", "allowed_priority_classes", b"allowed_priority_classes", "allowed_tolerations", b"allowed_tolerations", "default_requests", b"default_requests", "default_time_limit_seconds", b"default_time_limit_seconds", "guarantee", b"guarantee", "limit", b"limit", "max_grace_period_seconds", b"max_grace_period_seconds", "max_time_limit_seconds", b"max_time_limit_seconds", "min_run_seconds", b"min_run_seconds", "order", b"order", "owner_limit", b"owner_limit", "parent", b"parent", "reclaim_grace_period_seconds", b"reclaim_grace_period_seconds", "share_among_owners", b"share_among_owners", "usage_half_life_seconds", b"usage_half_life_seconds", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_grace_period_seconds: _TypeAlias = _typing.Literal["max_grace_period_seconds"]  # noqa: Y015
     _WhichOneofArgType__max_grace_period_seconds: _TypeAlias = _typing.Literal["_max_grace_period_seconds", b"_max_grace_period_seconds"]  # noqa: Y015
     _WhichOneofReturnType__reclaim_grace_period_seconds: _TypeAlias = _typing.Literal["reclaim_grace_period_seconds"]  # noqa: Y015
     _WhichOneofArgType__reclaim_grace_period_seconds: _TypeAlias = _typing.Literal["_reclaim_grace_period_seconds", b"_reclaim_grace_period_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__share_among_owners: _TypeAlias = _typing.Literal["share_among_owners"]  # noqa: Y015
+    _WhichOneofArgType__share_among_owners: _TypeAlias = _typing.Literal["_share_among_owners", b"_share_among_owners"]  # noqa: Y015
+    _WhichOneofReturnType__usage_half_life_seconds: _TypeAlias = _typing.Literal["usage_half_life_seconds"]  # noqa: Y015
+    _WhichOneofArgType__usage_half_life_seconds: _TypeAlias = _typing.Literal["_usage_half_life_seconds", b"_usage_half_life_seconds"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_grace_period_seconds) -> _WhichOneofReturnType__max_grace_period_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reclaim_grace_period_seconds) -> _WhichOneofReturnType__reclaim_grace_period_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__share_among_owners) -> _WhichOneofReturnType__share_among_owners | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__usage_half_life_seconds) -> _WhichOneofReturnType__usage_half_life_seconds | None: ...
 
 Global___QueueSpec: _TypeAlias = QueueSpec  # noqa: Y015
 

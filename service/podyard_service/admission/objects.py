@@ -10,6 +10,7 @@ from podyard_service.admission.pods import MAX_PRIORITY, MAX_TIME_LIMIT, PREEMPT
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.priorities import SYSTEM_CLASSES
+from podyard_service.engine.model.queue import ORDERS
 
 _LIMIT = re.compile(r"[0-9]{1,9}|(100|[0-9]{1,2})%")
 
@@ -96,6 +97,14 @@ def _check_queue(spec: objects.QueueSpec) -> None:
         for resource, amount in checks.quantities(f"spec.{field}", getattr(spec, field)).items():
             if amount > limits.get(resource, amount):
                 raise Invalid(f"spec.{field}[{resource}]", "is more than the limit")
+    owner_limits = checks.quantities("spec.owner_limit", spec.owner_limit, of_node=True)
+    for resource, amount in checks.quantities(
+        "spec.default_requests", spec.default_requests
+    ).items():
+        if amount > owner_limits.get(resource, amount):
+            raise Invalid(f"spec.default_requests[{resource}]", "is more than the owner limit")
+    checks.one_of("spec.order", spec.order, ("", *ORDERS))
+    checks.between("spec.usage_half_life_seconds", spec.usage_half_life_seconds, 0, MAX_TIME_LIMIT)
     checks.between("spec.weight", spec.weight, 0, 1_000_000)
     for field in ("min_run_seconds", "default_time_limit_seconds", "max_time_limit_seconds"):
         checks.between(f"spec.{field}", getattr(spec, field), 0, MAX_TIME_LIMIT)

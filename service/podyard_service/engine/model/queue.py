@@ -6,11 +6,17 @@ from podyard.v1.objects_pb2 import QueueSpec
 from podyard_service.engine.model.charges import Charge
 from podyard_service.engine.model.resources import Amounts
 
+ARRIVAL, SHORT_FIRST = ORDERS = "Arrival", "ShortFirst"
+
 _DEFAULT_RECLAIM_GRACE_SECONDS = 600
 
 
 class QueueUsage:
     """One Queue object's entitlements and present use. All amounts are charges.
+
+    With `owner`, it is that owner's part of a leaf instead. It then has the leaf's name, spec and
+    settings, the owner limit as its `limit`, and no guarantee. Its `path` goes on with the leaf's,
+    but it is not one of the leaf's `children`.
 
     Invariants, which `QueueTree` keeps:
     - `used` is the sum over the bound and nominated pods of this queue and all queues below it.
@@ -18,8 +24,9 @@ class QueueUsage:
     - `guarantee` is at least the sum of the children's guarantees.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, owner: str | None = None) -> None:
         self.name = name
+        self.owner = owner
         self.spec = QueueSpec()
         self.path: list[QueueUsage] = [self]  # from this queue up to the top of the tree
         self.children: list[QueueUsage] = []
@@ -27,9 +34,19 @@ class QueueUsage:
         self.limit: Amounts = {}
         self.weight = 1
         self.default_requests: dict[str, str] = {}  # quantities, with those that it inherits
+        self.half_life = 0  # of past use, in seconds; 0 if that does not count
+        self.short_first = False  # whether its order is ShortFirst
+        self.shares_among_owners = False
+        self.owner_limit: Amounts = {}  # the least of its own and of those above it
+        # By name, and made on demand. None unless it is a leaf that tells its owners apart.
+        self.owners: dict[str, QueueUsage] | None = None
         self.used: Amounts = {}
         self.terminating: Amounts = {}
         self.key = 0.0  # its fair-share sort key: among siblings, the least is served first
+
+    def __str__(self) -> str:
+        queue = f"queue {self.name}"
+        return queue if self.owner is None else f"owner {self.owner} in {queue}"
 
     @property
     def parent(self) -> QueueUsage | None:

@@ -40,7 +40,7 @@ class RuntimeFlags(NamedTuple):
 
 
 class SchedulingClass(NamedTuple):
-    """A pod's resolved priority, queue and time limit, and its job.
+    """A pod's resolved priority, queue and time limit, its job and its owner.
 
     Only `priority` and `preempts` affect which nodes the pod fits. The rest says when it may run.
     """
@@ -51,14 +51,15 @@ class SchedulingClass(NamedTuple):
     time_limit: int = 0  # in seconds; 0 for none
     max_duration: int = 0  # the time limit plus the grace period; 0 with no time limit
     job: "Job | None" = None
+    owner: str = ""
 
     @property
     def is_priority_only(self) -> bool:
-        """Whether it is of the default queue, and has no time limit and no job."""
-        return self.queue_name == DEFAULT_QUEUE and not self.time_limit and not self.job
+        """Whether it is of the default queue, and has no time limit, job or owner."""
+        return self.queue_name == DEFAULT_QUEUE and not (self.time_limit or self.job or self.owner)
 
     def priority_only(self) -> "SchedulingClass":
-        """The class with the same priority, in the default queue, with no time limit and no job."""
+        """The same priority in the default queue, with no time limit, job or owner."""
         return SchedulingClass(priority=self.priority, preempts=self.preempts)
 
 
@@ -137,6 +138,7 @@ class Shape:
         "job",
         "max_duration",
         "namespace",
+        "owner",
         "preempts",
         "priority",
         "queue_name",
@@ -156,8 +158,8 @@ class Shape:
         self.family = family
         self.resources = resources
         self.scheduling_class = scheduling_class
-        # The same shape without queue, time limit and job, so that all such shapes can share one
-        # ranking. None if this shape has none of the three.
+        # The same shape without queue, time limit, job and owner, so that all such shapes can share
+        # one ranking. None if this shape has none of the four.
         self.ranking_shape = ranking_shape
         # Shortcuts, for what is read for every pod.
         self.namespace = family.namespace
@@ -167,6 +169,7 @@ class Shape:
         self.queue_name = scheduling_class.queue_name
         self.max_duration = scheduling_class.max_duration
         self.job = scheduling_class.job
+        self.owner = scheduling_class.owner
 
     @property
     def uses_gpus(self) -> bool:

@@ -61,6 +61,7 @@ class ParsedSpec(NamedTuple):
             time_limit=time_limit,
             max_duration=time_limit + self.grace if time_limit else 0,
             job=job,
+            owner=self.owner,
         )
 
 

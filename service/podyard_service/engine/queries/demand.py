@@ -135,7 +135,7 @@ class _Allowance:
     def _charges(self, shape: Shape) -> Iterator[tuple[_Limit, int]]:
         """What one pod counts against each limit that applies to it."""
         charge = charge_of(shape)
-        for queue in self._tree.queue_of(shape).path:
+        for queue in self._tree.account_of(shape).path:
             for resource in queue.limit:
                 if amount := charge.get(resource):
                     yield (queue, resource), amount

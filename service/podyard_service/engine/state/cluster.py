@@ -1,6 +1,6 @@
 """The cluster: nodes and what is bound to them, as NumPy columns with one row for each node."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class Cluster:
         self.objects = Objects(self.invalidate_rules)
         self.pod_counts = PodCounts()
         self.nominees = Nominees()
-        self.queue_tree = QueueTree(self.capacity)
+        self.queue_tree = QueueTree(self.capacity, self._counted_shapes)
         self.gpu_demand = GpuDemandMix(self.invalidate_rules)
         self.gangs: dict[Job, None] = {}  # those with a member bound
         self.shared_devices = 0  # one more than the highest device that ever had a share
@@ -236,6 +236,11 @@ class Cluster:
         self.pod_counts.count(shape.family, row, sign)
         self._account(shape, sign)
         self.note_pods_changed(row)
+
+    def _counted_shapes(self) -> Iterator[Shape]:
+        """The shape of each bound pod and of each nominee."""
+        yield from (pod.shape for node in self.nodes.values() for pod in node.pods)
+        yield from (pod.shape for pod in self.nominees)
 
     def _count_nominee(self, pod: Pod, row: int, sign: int) -> None:
         self.nominees.count(pod, row, sign)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from podyard.v1.objects_pb2 import Queue, QueueSpec
 from podyard_service.engine.model.charges import Charge, charge_of, in_thousandths
-from podyard_service.engine.model.queue import QueueUsage
+from podyard_service.engine.model.queue import SHORT_FIRST, QueueUsage
 from podyard_service.engine.model.resources import Amounts, amounts
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
 
@@ -22,13 +23,17 @@ class QueueTree:
     - A queue's `key` is current only after `refresh`. A bind merely marks it as stale.
     """
 
-    def __init__(self, capacity: Callable[[], Mapping[str, float]]) -> None:
+    def __init__(
+        self, capacity: Callable[[], Mapping[str, float]], counted: Callable[[], Iterable[Shape]]
+    ) -> None:
+        """`counted` gives the shape of each pod that `count` has added and not subtracted."""
         self.by_name = {DEFAULT_QUEUE: QueueUsage(DEFAULT_QUEUE)}
-        self.limited = False  # whether any queue has a limit
+        self.limited = False  # whether any queue has a limit, or one for its owners
         self.guaranteed = False  # whether any queue has a guarantee
         self.has_default_requests = False  # whether any queue has some
         self.generation = 0  # raised by each `configure`
         self._capacity = capacity
+        self._counted = counted
         self._keyed_for: Mapping[str, float] | None = None  # the capacity that the keys are for
         self._stale: dict[QueueUsage, None] = {}  # the queues whose keys are out of date
         self.rekeyed: dict[QueueUsage, None] = {}  # the queues with new keys; its reader clears it
@@ -51,7 +56,7 @@ class QueueTree:
                 queue.path.append(above)
                 above = self.by_name.get(specs[above.name].parent)
             for each in reversed(queue.path):
-                queue.default_requests.update(specs[each.name].default_requests)
+                _inherit(queue, specs[each.name])
             if len(queue.path) > 1:
                 queue.path[1].children.append(queue)
         deepest_first = sorted(self.by_name.values(), key=lambda each: -len(each.path))
@@ -64,7 +69,8 @@ class QueueTree:
                 for each in queue.path:
                     _add(each.used, earlier.used, 1)
                     _add(each.terminating, earlier.terminating, 1)
-        self.limited = any(each.limit for each in self.by_name.values())
+        self._configure_owners(old)
+        self.limited = any(each.limit or each.owner_limit for each in self.by_name.values())
         self.guaranteed = any(each.guarantee for each in self.by_name.values())
         self.has_default_requests = any(spec.default_requests for spec in specs.values())
         self.generation += 1
@@ -74,18 +80,37 @@ class QueueTree:
     def queue_of(self, shape: Shape) -> QueueUsage:
         return self.by_name.get(shape.queue_name) or self.by_name[DEFAULT_QUEUE]
 
+    def account_of(self, shape: Shape) -> QueueUsage:
+        """The owner's part of the shape's queue, or the queue if it does not tell owners apart."""
+        queue = self.by_name.get(shape.queue_name) or self.by_name[DEFAULT_QUEUE]
+        return queue if queue.owners is None else self.owner_in(queue, shape.owner)
+
+    def owner_in(self, queue: QueueUsage, owner: str) -> QueueUsage:
+        """An owner's part of a queue that tells its owners apart."""
+        assert queue.owners is not None
+        account = queue.owners.get(owner)
+        if account is None:
+            account = queue.owners[owner] = QueueUsage(queue.name, owner)
+            account.path += queue.path
+            account.spec = queue.spec
+            account.limit = queue.owner_limit
+            account.half_life = queue.half_life
+            account.short_first = queue.short_first
+            account.shares_among_owners = queue.shares_among_owners
+        return account
+
     def count(self, shape: Shape, sign: int) -> None:
-        """Add (1) or subtract (-1) one pod's charge in its queue and in all queues above it."""
+        """Add (1) or subtract (-1) one pod's charge in its account and in all queues above that."""
         charge = charge_of(shape)
-        for queue in self.queue_of(shape).path:
+        for queue in self.account_of(shape).path:
             _add(queue.used, charge, sign)
             if shape.family.flags.terminating:
                 _add(queue.terminating, charge, sign)
             self._stale[queue] = None
 
     def over_limit(self, shape: Shape, charge: Charge) -> tuple[QueueUsage, str] | None:
-        """The queue and the resource whose limit this much more would pass, or None."""
-        for queue in self.queue_of(shape).path:
+        """The owner or queue and the resource whose limit this much more would pass, or None."""
+        for queue in self.account_of(shape).path:
             for resource, limit in queue.limit.items():
                 if resource in charge and queue.used.get(resource, 0) + charge[resource] > limit:
                     return queue, resource
@@ -121,13 +146,18 @@ class QueueTree:
         return _dominant_share(queue.used, self._capacity())
 
     def refresh(self) -> None:
-        """Bring the queues' fair-share keys up to date."""
+        """Bring the queues' and the owners' fair-share keys up to date."""
         capacity = self._capacity()
         if self._keyed_for is not capacity:
             self._keyed_for = capacity
             self._stale = dict.fromkeys(self.by_name.values())
+            for queue in self.by_name.values():
+                if queue.owners:
+                    self._stale |= dict.fromkeys(queue.owners.values())
         while self._stale:
             queue, _ = self._stale.popitem()
+            if queue.owner is not None and not queue.shares_among_owners:
+                continue
             self.rekeyed[queue] = None
             queue.key = _dominant_share(queue.used, capacity) / queue.weight
             if queue.guarantee and all(
@@ -142,12 +172,51 @@ class QueueTree:
         for child in queue.children:
             yield from self.leaves(child)
 
+    def _configure_owners(self, old: Mapping[str, QueueUsage]) -> None:
+        """Give the leaves that tell their owners apart an account for each owner with a pod.
+
+        That takes a pass over all pods, but only if a busy leaf did not tell them apart before.
+        """
+        uncounted = set()
+        for name, queue in self.by_name.items():
+            if queue.children or not (queue.shares_among_owners or queue.owner_limit):
+                continue
+            queue.owners = {}
+            if name in old and (earlier := old[name].owners) is not None:
+                for owner, usage in earlier.items():
+                    if any(usage.used.values()):
+                        account = self.owner_in(queue, owner)
+                        account.used, account.terminating = usage.used, usage.terminating
+            elif any(queue.used.values()):
+                uncounted.add(queue)
+        if uncounted:
+            for shape, pods in Counter(self._counted()).items():
+                if self.queue_of(shape) in uncounted:
+                    account = self.account_of(shape)
+                    _add(account.used, charge_of(shape), pods)
+                    if shape.family.flags.terminating:
+                        _add(account.terminating, charge_of(shape), pods)
+
     def _diverging_paths(
         self, one: Shape, other: Shape
     ) -> tuple[list[QueueUsage], list[QueueUsage]]:
         """The two shapes' paths of queues, leaf first, without the queues that both have."""
         first, second = self.queue_of(one).path, self.queue_of(other).path
         return [q for q in first if q not in second], [q for q in second if q not in first]
+
+
+def _inherit(queue: QueueUsage, spec: QueueSpec) -> None:
+    """Give a queue what a spec on its path sets. The specs come from the top down."""
+    queue.default_requests.update(spec.default_requests)
+    if spec.HasField("usage_half_life_seconds"):
+        queue.half_life = spec.usage_half_life_seconds
+    if spec.HasField("share_among_owners"):
+        queue.shares_among_owners = spec.share_among_owners
+    if spec.order:
+        queue.short_first = spec.order == SHORT_FIRST
+    if spec.owner_limit:
+        for resource, amount in in_thousandths(amounts(spec.owner_limit)).items():
+            queue.owner_limit[resource] = min(amount, queue.owner_limit.get(resource, amount))
 
 
 def _dominant_share(used: Amounts, capacity: Mapping[str, float]) -> float:
@@ -158,6 +227,6 @@ def _dominant_share(used: Amounts, capacity: Mapping[str, float]) -> float:
     return most
 
 
-def _add(total: Amounts, charge: Charge, sign: int) -> None:
+def _add(total: Amounts, charge: Charge, times: int) -> None:
     for resource, amount in charge.items():
-        total[resource] = total.get(resource, 0) + sign * amount
+        total[resource] = total.get(resource, 0) + times * amount
