@@ -22,6 +22,13 @@ def zoned(name, zone, cpu=4, **fields):
     return node(name, cpu, labels={HOST: name, ZONE: zone}, **fields)
 
 
+def outage(start=None, end=None, reason=""):
+    """Times are whole seconds."""
+    times = {"start_time": start, "end_time": end}
+    stated = {field: {"seconds": time} for field, time in times.items() if time is not None}
+    return node_pb2.Outage(reason=reason, **stated)
+
+
 def container(name="main", cpu=None, memory=None, gpu=None, resources=None, **fields):
     requests = _quantities(cpu, memory, gpu, resources)
     return pod_pb2.Container(name=name, resources={"requests": requests}, **fields)

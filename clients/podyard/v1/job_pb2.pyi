@@ -77,6 +77,7 @@ class JobSpec(_message.Message):
     MAX_LOSSES_FIELD_NUMBER: _builtins.int
     MAX_FAILURES_FIELD_NUMBER: _builtins.int
     ACTIVE_DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
+    EARLIEST_START_TIME_FIELD_NUMBER: _builtins.int
     parallelism: _builtins.int
     """The most tasks that have begun and not finished; no cap if 0. Not for gangs and replicas."""
     retries: _builtins.int
@@ -98,8 +99,9 @@ class JobSpec(_message.Message):
     for replicas.
     """
     active_deadline_seconds: _builtins.int
-    """The job stops its tasks and fails this long after it was first free to start: not held, and
-    with its dependencies met. Time spent waiting for room counts. No deadline if 0.
+    """The job stops its tasks and fails this long after it was first free to start: not held, past
+    its earliest start, and with its dependencies met. Time spent waiting for room counts. No
+    deadline if 0.
     """
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskGroup]:
@@ -121,6 +123,10 @@ class JobSpec(_message.Message):
         Not for replicas.
         """
 
+    @_builtins.property
+    def earliest_start_time(self) -> _timestamp_pb2.Timestamp:
+        """Until then it has no pods and holds no room. A time in the past has no effect."""
+
     def __init__(
         self,
         *,
@@ -136,10 +142,11 @@ class JobSpec(_message.Message):
         max_losses: _builtins.int = ...,
         max_failures: _builtins.int = ...,
         active_deadline_seconds: _builtins.int = ...,
+        earliest_start_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "gang", b"gang", "retry_backoff_seconds", b"retry_backoff_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "earliest_start_time", b"earliest_start_time", "gang", b"gang", "retry_backoff_seconds", b"retry_backoff_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "active_deadline_seconds", b"active_deadline_seconds", "after", b"after", "failure_rules", b"failure_rules", "gang", b"gang", "held", b"held", "keep_running", b"keep_running", "max_failures", b"max_failures", "max_losses", b"max_losses", "parallelism", b"parallelism", "retries", b"retries", "retry_backoff_seconds", b"retry_backoff_seconds", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds", "active_deadline_seconds", b"active_deadline_seconds", "after", b"after", "earliest_start_time", b"earliest_start_time", "failure_rules", b"failure_rules", "gang", b"gang", "held", b"held", "keep_running", b"keep_running", "max_failures", b"max_failures", "max_losses", b"max_losses", "parallelism", b"parallelism", "retries", b"retries", "retry_backoff_seconds", b"retry_backoff_seconds", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__retry_backoff_seconds: _TypeAlias = _typing.Literal["retry_backoff_seconds"]  # noqa: Y015
     _WhichOneofArgType__retry_backoff_seconds: _TypeAlias = _typing.Literal["_retry_backoff_seconds", b"_retry_backoff_seconds"]  # noqa: Y015
@@ -263,21 +270,29 @@ class Gang(_message.Message):
 
     MIN_MEMBERS_FIELD_NUMBER: _builtins.int
     TOPOLOGY_KEY_FIELD_NUMBER: _builtins.int
+    PREFERRED_TOPOLOGY_KEYS_FIELD_NUMBER: _builtins.int
     min_members: _builtins.int
     """The tasks with the lowest indexes, this many, are bound in one commit. The rest join as room
     allows. If 0, all of them: the gang is of fixed size.
     """
     topology_key: _builtins.str
     """If not empty, all run on nodes with one value of this label."""
+    @_builtins.property
+    def preferred_topology_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Labels of levels below topology_key, widest first, at most 4, such as a block and a rack. The
+        gang spans few of their values, with neighbouring indexes together, but never waits for that.
+        """
+
     def __init__(
         self,
         *,
         min_members: _builtins.int = ...,
         topology_key: _builtins.str = ...,
+        preferred_topology_keys: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_members", b"min_members", "topology_key", b"topology_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_members", b"min_members", "preferred_topology_keys", b"preferred_topology_keys", "topology_key", b"topology_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -311,9 +326,9 @@ class JobStatus(_message.Message):
     phase: _builtins.str
     """"Pending" until a task is bound, then "Running", and at last "Succeeded" or "Failed"."""
     reason: _builtins.str
-    """One word for why it waits or how it ends: "Held", "Dependencies", "Unschedulable",
-    "QueueLimit", "Completed", "TasksFailed", "DependencyFailed", "DeadlineExceeded", "Cancelled" or
-    "Deleted".
+    """One word for why it waits or how it ends: "Held", "Dependencies", "BeginTime",
+    "Unschedulable", "QueueLimit", "Completed", "TasksFailed", "DependencyFailed",
+    "DeadlineExceeded", "Cancelled" or "Deleted".
     """
     message: _builtins.str
     """The same for people."""

@@ -64,25 +64,67 @@ class NodeSpec(_message.Message):
 
     UNSCHEDULABLE_FIELD_NUMBER: _builtins.int
     TAINTS_FIELD_NUMBER: _builtins.int
+    OUTAGES_FIELD_NUMBER: _builtins.int
     unschedulable: _builtins.bool
     """Whether it is cordoned: it keeps its pods and gets no more."""
     @_builtins.property
     def taints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Taint]:
         """At most one for each key and effect."""
 
+    @_builtins.property
+    def outages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outage]:
+        """Its planned outages, at most 16, in order of start. The server removes each at its end."""
+
     def __init__(
         self,
         *,
         unschedulable: _builtins.bool = ...,
         taints: _abc.Iterable[Global___Taint] | None = ...,
+        outages: _abc.Iterable[Global___Outage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outages", b"outages", "taints", b"taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___NodeSpec: _TypeAlias = NodeSpec  # noqa: Y015
+
+@_typing.final
+class Outage(_message.Message):
+    """A planned time in which a node is to run nothing. A pod is not bound to the node if its time limit
+    and grace period would reach into that time. Pods that are bound already are not evicted.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """Why, for people: one line of at most 256 characters."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When it begins. If unset, it is under way."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When it ends. If unset, it lasts until it is cleared."""
+
+    def __init__(
+        self,
+        *,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "reason", b"reason", "start_time", b"start_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Outage: _TypeAlias = Outage  # noqa: Y015
 
 @_typing.final
 class Taint(_message.Message):
@@ -425,10 +467,14 @@ class NodePatch(_message.Message):
     SET_CONDITIONS_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     RESET_FIELD_NUMBER: _builtins.int
+    ADD_OUTAGES_FIELD_NUMBER: _builtins.int
+    CLEAR_OUTAGES_FIELD_NUMBER: _builtins.int
     unschedulable: _builtins.bool
     """Cordons or uncordons it."""
     reset: _builtins.bool
     """First forget every earlier patch, which returns the node to how it was registered."""
+    clear_outages: _builtins.bool
+    """First remove all its outages. A later registration may state its own again."""
     @_builtins.property
     def set_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Labels to add or overwrite."""
@@ -457,6 +503,10 @@ class NodePatch(_message.Message):
     def images(self) -> Global___ContainerImages:
         """Replaces all its images."""
 
+    @_builtins.property
+    def add_outages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outage]:
+        """Outages to plan, each in place of any with the same start and end. None may have ended."""
+
     def __init__(
         self,
         *,
@@ -469,10 +519,12 @@ class NodePatch(_message.Message):
         set_conditions: _abc.Iterable[Global___NodeCondition] | None = ...,
         images: Global___ContainerImages | None = ...,
         reset: _builtins.bool = ...,
+        add_outages: _abc.Iterable[Global___Outage] | None = ...,
+        clear_outages: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable", "images", b"images", "unschedulable", b"unschedulable"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable", "images", b"images", "remove_labels", b"remove_labels", "remove_taints", b"remove_taints", "reset", b"reset", "set_allocatable", b"set_allocatable", "set_conditions", b"set_conditions", "set_labels", b"set_labels", "set_taints", b"set_taints", "unschedulable", b"unschedulable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable", "add_outages", b"add_outages", "clear_outages", b"clear_outages", "images", b"images", "remove_labels", b"remove_labels", "remove_taints", b"remove_taints", "reset", b"reset", "set_allocatable", b"set_allocatable", "set_conditions", b"set_conditions", "set_labels", b"set_labels", "set_taints", b"set_taints", "unschedulable", b"unschedulable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__unschedulable: _TypeAlias = _typing.Literal["unschedulable"]  # noqa: Y015
     _WhichOneofArgType__unschedulable: _TypeAlias = _typing.Literal["_unschedulable", b"_unschedulable"]  # noqa: Y015

@@ -113,6 +113,13 @@ class Job:
         return self.status.deadline.ToMicroseconds() / 1e6
 
     @property
+    def earliest_start(self) -> float | None:
+        """The time before which it may not start, if its spec has one. That may have passed."""
+        if not self.spec.HasField("earliest_start_time"):
+            return None
+        return self.spec.earliest_start_time.ToMicroseconds() / 1e6
+
+    @property
     def fails_as_one(self) -> bool:
         """Whether it is a gang that needs all its members."""
         return self.is_gang and self.min_members == self.size

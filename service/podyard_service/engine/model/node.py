@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from podyard.v1 import node_pb2
 from podyard_service.engine.model.node_sources import NodeSources
+from podyard_service.engine.model.outage import Outage
 from podyard_service.engine.model.resources import Amounts, amounts
 from podyard_service.engine.model.taints import Taint, condition_taints, no_execute_taints
 
@@ -17,8 +18,8 @@ class Node:
     """A node's message, the parts of it that scheduling reads, and the node's bound pods.
 
     Invariants:
-    - `labels`, `allocatable`, `address`, `silent_since` and the taints are derived from `message`,
-      by `load_message`.
+    - `labels`, `allocatable`, `address`, `silent_since`, `outages` and the taints are derived from
+      `message`, by `load_message`.
     - `Cluster` sets `row` and keeps `pods`: a pod is in `pods` exactly if its `node` is this one.
     """
 
@@ -30,6 +31,7 @@ class Node:
         "message",
         "name",
         "no_execute_taints",
+        "outages",
         "pods",
         "removed",
         "row",
@@ -41,6 +43,7 @@ class Node:
     allocatable: Amounts
     labels: dict[str, str]
     message: node_pb2.Node
+    outages: tuple[Outage, ...]  # in order of start
     silent_since: float | None  # when its lease ran out
     taints: tuple[Taint, ...]  # those of its spec
     condition_taints: tuple[Taint, ...]  # the NoSchedule taints that its conditions stand for
@@ -64,6 +67,7 @@ class Node:
             self.silent_since = message.status.silent_since.ToMicroseconds() / 1e6
         addresses = sorted(message.status.addresses, key=lambda each: each.type != "InternalIP")
         self.address = addresses[0].address if addresses else self.name
+        self.outages = tuple(map(Outage.of, message.spec.outages))
         self.taints = tuple(Taint(t.key, t.value, t.effect) for t in message.spec.taints)
         self.condition_taints = tuple(taint for taint, _ in condition_taints(message))
         self.no_execute_taints = (

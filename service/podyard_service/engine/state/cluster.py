@@ -17,6 +17,7 @@ from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.gpu_demand import GpuDemandMix
 from podyard_service.engine.state.nominees import Nominees
+from podyard_service.engine.state.outages import Outages
 from podyard_service.engine.state.pod_counts import PodCounts
 from podyard_service.engine.state.queue_tree import QueueTree
 from podyard_service.engine.state.row_log import RowLog
@@ -56,6 +57,7 @@ class Cluster:
         self.pod_counts = PodCounts()
         self.nominees = Nominees()
         self.queue_tree = QueueTree(self.capacity, self._counted_shapes)
+        self.outages = Outages()
         self.gpu_demand = GpuDemandMix(self.invalidate_rules)
         self.gangs: dict[Job, None] = {}  # those with a member bound
         self.shared_devices = 0  # one more than the highest device that ever had a share
@@ -157,6 +159,7 @@ class Cluster:
             amount = node.allocatable.get(resource, 0)
             self._free[resource][node.row] += amount - column[node.row]
             column[node.row] = amount
+        self.outages.set(node.row, node.outages)
         self.node_log.add(node.row)
         self._invalidate_derived()
 
@@ -167,6 +170,7 @@ class Cluster:
         self.present[node.row] = False
         for column in (*self._allocatable.values(), *self._free.values()):
             column[node.row] = 0
+        self.outages.set(node.row, ())
         self._spare_rows.append(node.row)
         self.node_log.add(node.row)
         self._invalidate_derived()
@@ -317,4 +321,5 @@ class Cluster:
                 columns[resource] = np.pad(column, (0, extra))
         self._held = {each: np.pad(column, (0, extra)) for each, column in self._held.items()}
         self.nominees.resize(self.size)
+        self.outages.resize(self.size)
         self._reset_pod_counts()
