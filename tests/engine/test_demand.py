@@ -1,5 +1,8 @@
+import pytest
+
+from podyard.v1.objects_pb2 import Service
 from podyard_service.engine.heap import Heap
-from tests.support.builders import ZONE, job, node, pod, queue, refused, zoned
+from tests.support.builders import ZONE, apart, job, node, pod, queue, refused, spread, term, zoned
 
 
 def wanted(world):
@@ -81,9 +84,93 @@ def test_a_gang_says_how_many_must_fit_at_once(world):
     assert (extra.count, extra.at_once, extra.domain) == (3, 0, "x")
 
 
-def test_it_visits_no_heap_of_pods(world, monkeypatch):
+def test_an_array_asks_for_no_nodes_that_its_waiting_task_could_not_use(world):
+    world.add(*(node(name, 4) for name in "abc"))
+    groups = [{"count": 2, "template": pod("", 2, gpu=1)}, {"count": 50, "template": pod("", 1)}]
+    world.start(job("j", tasks=groups))
+    assert wanted(world) == [(2, 2)]
+    world.add(node("gpus", 4, gpu=2))
+    assert wanted(world) == [(1, 38)]
+
+
+def test_a_gang_asks_only_for_the_members_that_lack_room(world):
+    groups = [{"count": 1, "template": pod("", 2, gpu=1)}, {"count": 6, "template": pod("", 1)}]
+    world.add(node("a", 4))
+    world.start(job("g", tasks=groups, gang={}))
+    assert wanted(world) == [(2, 1), (1, 6)]
+    world.add(node("b", 4))
+    assert wanted(world) == [(2, 1)]
+
+
+def test_a_gang_whose_members_fit_only_apart_asks_for_them_all(world):
+    groups = [{"count": 1, "template": pod("", 3)}, {"count": 1, "template": pod("", 2)}]
+    world.add(node("a", 4))
+    world.start(job("g", tasks=groups, gang={}))
+    assert wanted(world) == [(3, 1), (2, 1)]
+
+
+@pytest.mark.parametrize(
+    "hopeless",
+    [
+        {"node_name": "n"},
+        {"volumes": [{"name": "v", "persistent_volume_claim": {"claim_name": "missing"}}]},
+    ],
+)
+def test_what_no_new_node_could_take_is_left_out(world, hopeless):
+    world.add(node("n", 1))
+    groups = [
+        {"count": 1, "template": pod("", 2, **hopeless)},
+        {"count": 5, "template": pod("", 3)},
+    ]
+    world.submit(pod("p", 2, **hopeless), pod("for-a-node-to-come", 7, node_name="later"))
+    world.start(job("array", tasks=groups), job("gang", tasks=groups, gang={}))
+    assert wanted(world) == [(7, 1)]
+
+
+def test_pods_that_differ_only_in_what_no_rule_reads_make_one_entry(world):
+    world.submit(
+        *(
+            pod(f"p{i}", 2, labels={"app": "a", "id": str(i)}, active_deadline_seconds=60 + i)
+            for i in range(20)
+        )
+    )
+    (entry,) = world.engine.queries.demand()
+    assert (entry.count, entry.labels) == (20, {"app": "a"})
+
+
+@pytest.mark.parametrize("reader", ["bound pod", "waiting pod", "spread", "service"])
+def test_a_label_that_a_selector_names_keeps_its_pods_apart(world, reader):
+    world.add(zoned("n", "x", 1))
+    if reader == "service":
+        metadata = {"name": "s", "namespace": "default"}
+        world.apply(Service(metadata=metadata, spec={"selector": {"id": "0"}}))
+    elif reader == "spread":
+        world.submit(pod("reader", 9, topology_spread_constraints=[spread(ZONE, id="0")]))
+    else:
+        cpus = 1 if reader == "bound pod" else 9
+        world.submit(pod("reader", cpus, affinity=apart(term(ZONE, id="0"))))
+    world.submit(*(pod(f"p{i}", 2, labels={"id": str(i)}) for i in range(5)))
+    assert wanted(world)[-2:] == [(2, 1), (2, 4)]
+
+
+def test_jobs_of_one_task_share_an_entry_and_other_jobs_have_their_own(world):
+    world.start(*(job(f"one-{i}", 1, pod("", 2)) for i in range(5)), job("lone", 1, pod("", 3)))
+    world.start(*(job(f"array-{i}", 4, pod("", 2)) for i in range(2)))
+    world.start(*(job(f"gang-{i}", 3, pod("", 2), gang={}) for i in range(2)))
+    world.submit(pod("plain", 2))
+    world.update_job("one-0", held=True)
+    found = world.engine.queries.demand()
+    assert [(each.job and each.job.name, each.count, each.at_once) for each in found] == [
+        (None, 5, 0),
+        ("lone", 1, 0),
+        ("array-0", 4, 0),
+        ("array-1", 4, 0),
+        ("gang-0", 3, 3),
+        ("gang-1", 3, 3),
+    ]
+
+
+def test_it_visits_no_heap_of_plain_pods(world, monkeypatch):
     world.submit(*(pod(f"p{i}", 1 + i % 2) for i in range(100)))
-    world.start(job("g", 50, gang={}))
     monkeypatch.delattr(Heap, "__iter__")
-    monkeypatch.delattr("podyard_service.engine.queries.demand.min_members_of")
-    assert wanted(world) == [(1, 50), (2, 50), (1, 50)]
+    assert wanted(world) == [(1, 50), (2, 50)]

@@ -77,15 +77,19 @@ class JobHistory(PodHistory):
         demands, tasks = engine.queries.demand(), Counter()
         for demand in demands:
             assert 0 <= demand.at_once <= demand.count > 0
-            tasks[demand.shape.job] += demand.count
-            if not demand.shape.job:
-                assert demand.count <= parked[demand.shape]
+            tasks[demand.job] += demand.count
         assert all(count <= job.status.waiting for job, count in tasks.items() if job)
+        single = (n for shape, n in parked.items() if not shape.job or shape.job.size <= 1)
+        assert tasks[None] <= sum(single)
         if not self.world.parts.cluster.queue_tree.limited:
-            single = {shape: count for shape, count in parked.items() if not shape.job}
-            assert {
-                demand.shape: demand.count for demand in demands if not demand.shape.job
-            } == single
+            plain = Counter()
+            for shape, count in parked.items():
+                family = shape.family
+                if not (shape.job or family.claims or family.message().spec.node_name):
+                    plain[frozenset(shape.requests.items())] += count
+            for demand in demands:
+                plain[frozenset(demand.shape.requests.items())] -= demand.count
+            assert not +plain, "a parked pod is missing from demand"
 
     @invariant
     def jobs_and_queues_add_up(self):

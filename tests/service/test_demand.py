@@ -33,6 +33,18 @@ def test_an_autoscaler_learns_what_to_start_and_a_submitter_only_its_own(wire, s
         client.delete_job("g")
 
 
+def test_a_merged_entry_shows_only_what_its_pods_share(wire, shared_site):
+    tasks = {name: pod("", 99, labels={"app": "x", "id": name}) for name in "ab"}
+    wire.submit_jobs(*(job(name, 1, task) for name, task in tasks.items()))
+    with admin(shared_site) as client:
+        (entry,) = client.demand()
+        assert (entry.count, entry.job_name, entry.pod.metadata.labels) == (2, "", {"app": "x"})
+        client.delete_job("a")
+        (entry,) = client.demand()
+        assert (entry.job_name, entry.pod.metadata.labels) == ("b", {"app": "x", "id": "b"})
+        client.delete_job("b")
+
+
 def test_a_large_answer_comes_in_parts_that_any_client_can_take(wire, shared_site):
     wide = {f"key-{i}": "v" * 60 for i in range(1000)}
     wire.submit(*(pod(f"p{i}", i + 1, labels=wide) for i in range(70)))

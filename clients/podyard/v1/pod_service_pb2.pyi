@@ -691,10 +691,12 @@ Global___GetDemandResponse: _TypeAlias = GetDemandResponse  # noqa: Y015
 
 @_typing.final
 class Demand(_message.Message):
-    """Pods that are alike, and that were tried and fit nowhere.
+    """Pods that placement treats alike, and that were tried and fit nowhere. Jobs of one task count as
+    plain pods do. Any other job has entries of its own.
 
-    Not counted are pods in activeQ and backoffQ, nominated pods, jobs that are held or wait for
-    others, and whatever would pass a queue's limit. The room under a limit goes to earlier entries.
+    Not counted are pods in activeQ and backoffQ, nominated pods, pods that no new node could take,
+    jobs that are held or wait for others, and whatever would pass a queue's limit. The room under a
+    limit goes to earlier entries.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -734,12 +736,12 @@ class Demand(_message.Message):
     message: _builtins.str
     """The same for people: "0/3 nodes are available: 3 Insufficient cpu." """
     job_name: _builtins.str
-    """The job that they are tasks of, if any."""
+    """The job that they are tasks of, if all are of one job."""
     @_builtins.property
     def pod(self) -> _pod_pb2.Pod:
         """What scheduling reads of each: namespace, labels, priority, queue, profile, node selector,
         affinity, tolerations, spread constraints, images, ports, volumes, and its share or models of
-        GPU. It has no name, commands, environment or resources.
+        GPU. It has no name, commands, environment or resources, and only the labels that all share.
         """
 
     @_builtins.property

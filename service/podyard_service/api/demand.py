@@ -46,6 +46,8 @@ async def demand(
 def _fill(entry: rpc.Demand, waiting: Demand, now: float) -> None:
     shape = waiting.shape
     entry.pod.MergeFromString(shape.family.data)
+    for key in shape.family.labels.keys() - waiting.labels.keys():
+        del entry.pod.metadata.labels[key]
     entry.pod.spec.priority = shape.priority
     entry.pod.spec.queue = shape.queue_name
     for resource, amount in shape.requests.items():
@@ -55,7 +57,7 @@ def _fill(entry: rpc.Demand, waiting: Demand, now: float) -> None:
     entry.age_seconds = max(now - waiting.since, 0)
     entry.rejected_by.extend(waiting.status_reason.rejected_by)
     entry.message = waiting.status_reason.message
-    if job := shape.job:
+    if job := waiting.job:
         entry.job_name = job.name
         if job.is_gang:
             entry.gang.at_once = waiting.at_once

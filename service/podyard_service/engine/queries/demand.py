@@ -1,8 +1,9 @@
-"""Demand: the work that waits for lack of nodes, by shape, as an autoscaler wants to know it."""
+"""Demand: the work that new nodes would start, as an autoscaler wants to know it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import attrgetter, itemgetter
 
 from podyard_service.engine.jobs.controller import blocking_reason
 from podyard_service.engine.jobs.gangs import min_members_of
@@ -10,9 +11,11 @@ from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import QueueUsage
-from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
 from podyard_service.engine.parts import Parts
+from podyard_service.engine.queries.placement_keys import PlacementKeys
+from podyard_service.engine.queries.present_nodes import PresentNodes
 from podyard_service.engine.state.queue_tree import QueueTree
 
 _Limit = tuple[QueueUsage, str]  # a queue, and a resource that it limits
@@ -20,52 +23,115 @@ _Limit = tuple[QueueUsage, str]  # a queue, and a resource that it limits
 
 @dataclass(slots=True)
 class Demand:
-    """The waiting pods of one shape. It may be read after the engine has gone on."""
+    """Waiting pods that placement treats alike. It may be read after the engine has gone on."""
 
-    shape: Shape
+    shape: Shape  # of the first of them
     count: int
     since: float  # when the first of them began to wait
     status_reason: StatusReason
+    job: Job | None  # None unless all are tasks of one job
+    labels: Mapping[str, str]  # those that all of them have
     at_once: int = 0  # how many of them a gang needs in order to start
     domain: str = ""  # to which a gang that has started is confined
 
+    @classmethod
+    def of(cls, shape: Shape, count: int, since: float, status_reason: StatusReason) -> "Demand":
+        return cls(shape, count, since, status_reason, shape.job, shape.family.labels)
+
+    def absorb(self, other: "Demand") -> None:
+        """Count the pods of another demand here too."""
+        self.count += other.count
+        self.at_once += other.at_once
+        self.since = min(self.since, other.since)
+        if other.job is not self.job:
+            self.job = None
+        if other.labels is not self.labels:
+            self.labels = dict(self.labels.items() & other.labels.items())
+
 
 def demand_of(parts: Parts) -> list[Demand]:
-    """All demand, in order of rank. It visits each parked shape, not each pod."""
+    """All demand, in order of rank. It visits each parked task, but no parked plain pod."""
     by_work: dict[Job | Shape, list[Demand]] = {}  # a job's demands are judged together
-    for demand in _parked_shapes(parts):
-        by_work.setdefault(demand.shape.job or demand.shape, []).append(demand)
+    families: set[Family] = set()
+    for _, demand in sorted(_parked(parts), key=itemgetter(0)):
+        by_work.setdefault(demand.job or demand.shape, []).append(demand)
+        families.add(demand.shape.family)
+    keys = PlacementKeys(parts.cluster, parts.profiles, families)
+    nodes = PresentNodes(parts.cluster, parts.profiles)
     tree = parts.cluster.queue_tree
     allowance = _Allowance(tree)
-    found = []
-    for work, demands in by_work.items():
-        if isinstance(work, Job):
-            if blocking_reason(work):
-                continue
-            if work.is_gang:
-                _describe_gang(work, demands)
-            else:
-                _add_uncreated(parts, work, demands)
-        found += allowance.grant(demands) if tree.limited else demands
-    return found
+    merged: dict[Hashable, Demand] = {}
+    for work, parked in by_work.items():
+        job = work if isinstance(work, Job) and _has_own_entries(work) else None
+        demands = _startable(parts, job, _by_shape(parked), keys, nodes)
+        if tree.limited:
+            demands = allowance.grant(demands)
+        if job and job.is_gang:
+            demands = _lacking_room(job, demands, nodes)
+        for demand in demands:
+            shape = demand.shape
+            requests = frozenset(shape.requests.items())
+            key = job, keys.of(shape.family), requests, shape.priority, shape.queue_name
+            if (entry := merged.setdefault(key, demand)) is not demand:
+                entry.absorb(demand)
+    return list(merged.values())
 
 
-def _parked_shapes(parts: Parts) -> list[Demand]:
-    """The parked pods that no node can take, and that are not nominated."""
-    demands: dict[Shape, Demand] = {}
-    for first, pods, diagnosis in sorted(parts.queue.parked_groups(), key=lambda g: g.first.rank):
+def _has_own_entries(job: Job) -> bool:
+    """Whether a job is told apart in the answer. One of a single task counts as a plain pod."""
+    return job.size > 1 or job.is_gang
+
+
+def _parked(parts: Parts) -> Iterator[tuple[int, Demand]]:
+    """The parked pods that no node can take, and that are not nominated, each lot with its rank."""
+    for first, pods, diagnosis in parts.queue.parked_groups():
         reason = diagnosis.status_reason if diagnosis else first.status_reason
         if first.nominated or reason.reason is not Reason.UNSCHEDULABLE:
+            continue
+        if first.shape.job:
+            yield from _parked_tasks(pods, reason)
             continue
         since = _waiting_since(first)
         if first.attempts:  # it is the first by rank, but may have come back only now
             since = min(since, _waiting_since(next(iter(pods))))
-        if demand := demands.get(first.shape):
-            demand.count += len(pods)
-            demand.since = min(demand.since, since)
-        else:
-            demands[first.shape] = Demand(first.shape, len(pods), since, reason)
-    return list(demands.values())
+        yield first.rank, Demand.of(first.shape, len(pods), since, reason)
+
+
+def _parked_tasks(pods: Iterable[Pod], reason: StatusReason) -> Iterator[tuple[int, Demand]]:
+    """One parked group's tasks, whose jobs are alike. The jobs of a single task make one lot."""
+    lots: dict[Shape | None, list[Pod]] = {}
+    for pod in pods:
+        if (job := pod.shape.job) and not blocking_reason(job):
+            lots.setdefault(pod.shape if _has_own_entries(job) else None, []).append(pod)
+    for shape, lot in lots.items():
+        first = min(lot, key=attrgetter("rank"))
+        demand = Demand.of(first.shape, len(lot), min(map(_waiting_since, lot)), reason)
+        if shape is None and len(lot) > 1:
+            demand.job = None
+        yield first.rank, demand
+
+
+def _by_shape(demands: list[Demand]) -> list[Demand]:
+    """One demand for each shape. A shape may be parked in several groups."""
+    found: dict[Shape, Demand] = {}
+    for demand in demands:
+        if (earlier := found.setdefault(demand.shape, demand)) is not demand:
+            earlier.absorb(demand)
+    return list(found.values())
+
+
+def _startable(
+    parts: Parts, job: Job | None, demands: list[Demand], keys: PlacementKeys, nodes: PresentNodes
+) -> list[Demand]:
+    """What new nodes would start of one job's parked pods and later tasks, or of one shape's."""
+    helped = [demand for demand in demands if nodes.new_node_may_help(demand.shape)]
+    if job and job.is_gang:
+        _describe_gang(job, demands)
+        if sum(each.at_once for each in helped) < sum(each.at_once for each in demands):
+            return []
+    elif job and len(helped) == len(demands):
+        _add_uncreated(parts, job, helped, keys)
+    return helped
 
 
 def _waiting_since(pod: Pod) -> float:
@@ -89,8 +155,22 @@ def _describe_gang(job: Job, demands: list[Demand]) -> None:
             demand.at_once = min(demand.count, needed[demand.shape])
 
 
-def _add_uncreated(parts: Parts, job: Job, demands: list[Demand]) -> None:
-    """Add an array's tasks that have no pod yet, but would start too if there were room."""
+def _lacking_room(job: Job, demands: list[Demand], nodes: PresentNodes) -> list[Demand]:
+    """A gang's demands, without the members that have room and only wait for the others.
+
+    With a topology key all stay, since they may have to move to the new nodes' domain.
+    """
+    if len(demands) < 2 or job.spec.gang.topology_key:
+        return demands
+    return [each for each in demands if nodes.room_for(each.shape) < each.count] or demands
+
+
+def _add_uncreated(parts: Parts, job: Job, demands: list[Demand], keys: PlacementKeys) -> None:
+    """Add an array's tasks that have no pod yet, but would start too if there were room.
+
+    Tasks start in order. So a later group counts only if nodes for it would take all the tasks
+    ahead of it too. Any other node would stand idle until those have started.
+    """
     most = job.size
     if job.spec.parallelism:
         most = max(job.spec.parallelism - len(job.live_pods), 0)
@@ -100,9 +180,18 @@ def _add_uncreated(parts: Parts, job: Job, demands: list[Demand]) -> None:
         template, scheduling_class = job.task(index)
         shape = parts.catalog.shape(template.parsed.family, template.resources, scheduling_class)
         if shape not in by_shape:
-            by_shape[shape] = Demand(shape, 0, since, NO_REASON)
+            if not all(_covers(shape, ahead, keys) for ahead in by_shape):
+                return
+            by_shape[shape] = Demand.of(shape, 0, since, NO_REASON)
             demands.append(by_shape[shape])
         by_shape[shape].count += count
+
+
+def _covers(shape: Shape, other: Shape, keys: PlacementKeys) -> bool:
+    """Whether every node that can take a pod of `shape` can take one of `other` instead."""
+    return keys.of(shape.family) == keys.of(other.family) and all(
+        amount <= shape.requests.get(resource, 0) for resource, amount in other.requests.items()
+    )
 
 
 class _Allowance:
