@@ -356,7 +356,9 @@ class JobStatus(_message.Message):
     """
     @_builtins.property
     def waiting_for(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dependency]:
-        """The dependencies that do not hold yet."""
+        """The dependencies that do not hold yet. For a job with more than 100, lists and watches learn
+        of one that holds up to a second late, unless it is the last. GetJob is never late.
+        """
 
     @_builtins.property
     def finish_time(self) -> _timestamp_pb2.Timestamp:

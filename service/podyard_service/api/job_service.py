@@ -70,7 +70,8 @@ class JobService:
         def get(step: Step) -> rpc.GetJobResponse:
             job = step.engine.queries.job(*ref)
             position = paging.position_message(step.position)
-            response = rpc.GetJobResponse(job=job.message, position=position)
+            message = step.engine.queries.job_message(job)
+            response = rpc.GetJobResponse(job=message, position=position)
             response.job.status.MergeFrom(step.engine.queries.job_estimate(job, step.now))
             censor_job(caller, response.job)
             return response

@@ -77,7 +77,6 @@ class JobCommands:
 
     def add(self, prepared: Sequence[JobSubmission], now: float) -> None:
         """Create the jobs that `prepare` has returned."""
-        jobs = []
         for message, templates in prepared:
             message.metadata.uid = new_uid(self._rng, now)
             message.metadata.creation_timestamp.FromMicroseconds(round(now * 1e6))
@@ -87,12 +86,6 @@ class JobCommands:
             job = Job(message, templates, self._controller.dirty_jobs)
             self._register(job)
             self._changes.mark(job)
-            jobs.append(job)
-        for job in jobs:
-            for name in dict.fromkeys(each.job for each in job.spec.after):
-                other = self._controller.jobs[job.namespace, name]
-                if other.finished_at is not None:
-                    self._controller.resolve_dependency(job, other, now)
 
     def restore(self, message: job_pb2.Job) -> Job:
         """Take up a stored job, before any of its pods."""

@@ -1,10 +1,12 @@
 """The job controller, which keeps each job's pods in line with its spec."""
 
 from collections import Counter
+from itertools import islice
 
-from podyard.v1 import pod_pb2
+from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.errors import NotFound, WrongState
 from podyard_service.engine.jobs.deadlines import JobDeadlines
+from podyard_service.engine.jobs.dependencies import Dependencies, drop_dependencies
 from podyard_service.engine.jobs.index_ranges import with_index
 from podyard_service.engine.jobs.podless import PodlessJobs
 from podyard_service.engine.lifecycle.pod_index import PodIndex
@@ -12,6 +14,7 @@ from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
 from podyard_service.engine.model.pod_state import PodState
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
@@ -49,7 +52,8 @@ class JobController:
         self.podless = PodlessJobs()
         self._finished: FinishedRecords[Job] = FinishedRecords(retention)
         self._deleting: dict[Job, None] = {}  # finished and deleted, with pods still to remove
-        self._dependants: dict[tuple[str, str], dict[Job, None]] = {}  # by the job they wait for
+        self._dependencies = Dependencies(changes)
+        self._new_dependants: list[Job] = []  # added since the last reconcile
         self._deadlines = JobDeadlines()
         self._pods = pods
         self._queue = queue
@@ -78,13 +82,18 @@ class JobController:
         self.unfinished[job.queue_name] += 1
         self.podless.recount(job)
         self._deadlines.add(job)
-        for dependency in job.status.waiting_for:
-            self._dependants.setdefault((job.namespace, dependency.job), {})[job] = None
+        if job.status.waiting_for:
+            self._dependencies.add(job)
+            self._new_dependants.append(job)
         job.mark_dirty()
 
     def reconcile(self, now: float) -> None:
         """Bring every dirty job's pods and status up to date, and end the overdue jobs."""
         self._deadlines.mark_due(now)
+        self._dependencies.mark_due(now)
+        for job in self._new_dependants:
+            self._resolve_finished_dependencies(job, now)
+        self._new_dependants.clear()
         while self.dirty_jobs:
             job = next(iter(self.dirty_jobs))
             self._reconcile_job(job, now)
@@ -110,7 +119,7 @@ class JobController:
         """When `reconcile` or `collect_garbage` next has something to do."""
         if self.dirty_jobs or self._deleting:
             return 0.0
-        times = self._finished.due(), self._deadlines.earliest()
+        times = self._finished.due(), self._deadlines.earliest(), self._dependencies.earliest()
         return min((time for time in times if time is not None), default=None)
 
     def end(self, job: Job, reason: Reason, message: str, grace: int | None, now: float) -> None:
@@ -133,21 +142,23 @@ class JobController:
             if pod.sub_queue is SubQueue.UNSCHEDULABLE:
                 self._queue.wake_group(pod)
 
-    def resolve_dependency(self, job: Job, finished: Job, now: float) -> None:
+    def _resolve_finished_dependencies(self, job: Job, now: float) -> None:
+        """Resolve those of a new or a stored job's dependencies that had finished before."""
+        for name in self._dependencies.awaited_by(job):
+            other = self.jobs.get((job.namespace, name))
+            if other and other.finished_at is not None:
+                self._resolve_dependency(job, other, now)
+
+    def _resolve_dependency(self, job: Job, finished: Job, now: float) -> None:
         """Let a job stop waiting for one that has finished, or end it if that went otherwise."""
-        waiting = job.status.waiting_for
-        for index in reversed(range(len(waiting))):
-            if waiting[index].job == finished.name:
-                wanted = waiting[index].condition or Phase.SUCCEEDED
-                del waiting[index]
-                self._changes.mark(job)
-                result = None if finished.status.skipped else finished.status.phase
-                if wanted not in ("Finished", result) and not job.progress.ending:
-                    job.status.skipped = result != Phase.FAILED
-                    how = f"has {result.lower()}" if result else "was skipped"
-                    self.end(job, Reason.DEPENDENCY_FAILED, f"job {finished.name} {how}", None, now)
+        if not self._dependencies.resolve(job, finished, now) and not job.progress.ending:
+            result = None if finished.status.skipped else finished.status.phase
+            job.status.skipped = result != Phase.FAILED
+            how = f"has {result.lower()}" if result else "was skipped"
+            self.end(job, Reason.DEPENDENCY_FAILED, f"job {finished.name} {how}", None, now)
 
     def _reconcile_job(self, job: Job, now: float) -> None:
+        self._dependencies.update_status(job)
         before = job.status.SerializeToString()
         self._count_dirty_pods(job)
         if not job.progress.ending:
@@ -283,14 +294,14 @@ class JobController:
         self._finished.add(job)
         self._deadlines.discard(job)
         self.unfinished -= Counter([job.queue_name])
-        for dependency in status.waiting_for:
-            self._dependants.get((job.namespace, dependency.job), {}).pop(job, None)
+        self._dependencies.discard(job)
         if ending == Reason.DELETED:
             self._deleting[job] = None
-        for dependant in self._dependants.pop((job.namespace, job.name), ()):
-            self.resolve_dependency(dependant, job, now)
+        for dependant in self._dependencies.dependants_of(job):
+            self._resolve_dependency(dependant, job, now)
 
     def _remove(self, job: Job) -> None:
+        self._dependencies.before_removal(job)
         del self.jobs[job.namespace, job.name]
         self._finished.discard(job)
         self._deleting.pop(job, None)
@@ -304,12 +315,22 @@ def blocking_reason(job: Job) -> StatusReason | None:
     if job.spec.held:
         return StatusReason(Reason.HELD, f"job {job} is held")
     if job.status.waiting_for:
-        names = ", ".join(each.job for each in job.status.waiting_for[:10])
-        return StatusReason(Reason.DEPENDENCIES, f"waits for job(s) {names}")
+        names = (each.job for each in job.status.waiting_for)
+        awaited = islice((name for name in names if name not in job.ended_dependencies), 10)
+        return StatusReason(Reason.DEPENDENCIES, f"waits for job(s) {', '.join(awaited)}")
     if job.progress.restarting:
         message = f"the gang of job {job} waits for its members to stop"
         return StatusReason(Reason.RESTARTING, message)
     return None
+
+
+def current_message(job: Job) -> job_pb2.Job:
+    """A copy of a job's message, without the dependencies that have ended since it was stored."""
+    message = copied(job.message)
+    if job.ended_dependencies and (reason := blocking_reason(job)):
+        drop_dependencies(message.status, job.ended_dependencies)
+        message.status.message = reason.message
+    return message
 
 
 def _count_result(job: Job, pod: Pod) -> None:

@@ -24,6 +24,7 @@ class Job:
     - `bound` and `staying` are always right: `Cluster` counts them as pods come and go.
     - `live_pods`, `ready_pods` and the status are right unless the job is dirty. It is dirty from
       `mark_dirty` until `JobController.reconcile`, which runs before and after each try.
+    - `status.waiting_for` may also list `ended_dependencies`. It is empty once all have ended.
     - `ready_pods` is part of `live_pods`. A finished job has no live pods, and is never dirty.
     """
 
@@ -44,6 +45,7 @@ class Job:
         self.live_pods: dict[Pod, None] = {}  # the unfinished ones
         self.ready_pods: dict[Pod, None] = {}  # those in activeQ, or parked with no nomination
         self.dirty_pods: dict[Pod, None] = {}  # those that have changed since the last reconcile
+        self.ended_dependencies: set[str] = set()  # those that `status.waiting_for` still lists
         self.bound = 0  # how many of its pods hold room on a node
         self.staying = 0  # how many of those have not been told to stop
         self.finished_at: float | None = None

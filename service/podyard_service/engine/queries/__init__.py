@@ -10,6 +10,7 @@ from podyard.v1.explanation_pb2 import Explanation, Placement
 from podyard_service.engine.errors import WrongState
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.jobs.commands import check_not_ended
+from podyard_service.engine.jobs.controller import current_message
 from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.model.accounts import Seconds
 from podyard_service.engine.model.charges import GPU, WHOLE_GPU
@@ -131,6 +132,10 @@ class Queries:
 
     def job(self, namespace: str, name: str, uid: str = "") -> Job:
         return self._parts.job_controller.find(namespace, name, uid)
+
+    def job_message(self, job: Job) -> job_pb2.Job:
+        """A copy of the job's message, in which `waiting_for` is up to date."""
+        return current_message(job)
 
     def open_job(self, namespace: str, name: str, uid: str = "") -> Job:
         """As `job`, but raises WrongState for one that has ended and so cannot be changed."""
