@@ -30,6 +30,7 @@ from podyard.v1.pod_service_pb2 import SubmitPodsRequest
 BATCH_SIZE = 500
 NODES_PER_STREAM = 100
 SUBMIT = "/podyard.v1.PodService/SubmitPods"
+SUBMIT_JOBS = "/podyard.v1.JobService/SubmitJobs"
 
 T = TypeVar("T")
 Message = TypeVar("Message", Pod, Node, PriorityClass)
@@ -90,12 +91,12 @@ class Podyard(Driver):
         ]
 
     @contextlib.asynccontextmanager
-    async def client(self) -> AsyncIterator[Send]:
+    async def client(self, method: str = SUBMIT) -> AsyncIterator[Send]:
         """It also takes many calls at once."""
         connection = Connection(self.address, self.token)
         try:
             submit: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-            submit = connection.channel.unary_unary(SUBMIT)
+            submit = connection.channel.unary_unary(method)
             await connection.channel.channel_ready()
             yield functools.partial(submit, metadata=connection.metadata())
         except grpc.aio.AioRpcError as error:

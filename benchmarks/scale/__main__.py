@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import scratch
-from benchmarks.scale import agents, churn, jobs, million, parked, preemption
+from benchmarks.scale import agents, backlog, churn, jobs, million, parked, preemption
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup
 from benchmarks.servers import RunError
@@ -34,6 +34,11 @@ BENCHMARKS: dict[str, Callable[[Setup], Awaitable[list[Figure]]]] = {
     "preemption": preemption.few_shapes,
     "preemption-shapes": preemption.many_shapes,
     "jobs": jobs.measure,
+    "basic-jobs": jobs.basic,
+    "backlog": backlog.on_full_nodes,
+    "backlog-limit": backlog.under_a_limit,
+    "backlog-queues": backlog.in_many_queues,
+    "backlog-label": backlog.label_change,
 }
 
 _TIMEOUT_SECONDS = 1200

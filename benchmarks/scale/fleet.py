@@ -53,6 +53,12 @@ class Fleet:
             self._take(attempts, -1)
             attempts[0].agent.report_exit(attempts)
 
+    async def finish_and_wait(self, attempt: Attempt) -> None:
+        """Returns once the server has stored the exit."""
+        self._take([attempt], -1)
+        await attempt.agent.report_exit([attempt]).wait()
+        self.check()
+
     async def until_binds(self, total: int) -> None:
         await self._until(lambda: self.binds >= total)
 

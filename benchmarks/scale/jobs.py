@@ -1,12 +1,15 @@
-"""A large gang's binds and a large array's acceptance, on 5,000 nodes."""
+"""Jobs on 5,000 idle nodes: a large gang, a large array, and many jobs of one task."""
 
 import time
+from statistics import median
 
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup, plain_nodes, rigged, template
 from podyard.v1.job_pb2 import Gang, Job, JobSpec, TaskGroup
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.pod_pb2 import Pod
+
+_ROUNDS = 3
 
 
 async def measure(setup: Setup) -> list[Figure]:
@@ -18,9 +21,25 @@ async def measure(setup: Setup) -> list[Figure]:
         middle = time.monotonic()
         await client.submit_jobs([_job("array", tasks)])
         return [
-            Figure(f"a gang of {members:,} is bound", middle - start, "s"),
+            Figure(f"a gang of {members:,} is bound", middle - start, "s", at_most=1),
             Figure(f"an array of {tasks:,} is accepted", time.monotonic() - middle, "s"),
         ]
+
+
+async def basic(setup: Setup) -> list[Figure]:
+    """The `basic` workload as plain pods and as jobs of one task, in turn, each on a new server."""
+    nodes, pods = plain_nodes(setup.of(5000)), [template("basic")] * setup.of(10_000)
+    rates: dict[bool, list[float]] = {False: [], True: []}
+    for as_jobs in [False, True] * setup.of(_ROUNDS):
+        async with rigged(setup, nodes) as rig:
+            await rig.settle()
+            rates[as_jobs].append(await rig.place(pods, as_jobs))
+    of_pods, of_jobs = median(rates[False]), median(rates[True])
+    return [
+        Figure("as pods", of_pods, "pods/s"),
+        Figure("as jobs of one task", of_jobs, "jobs/s"),
+        Figure("jobs against pods", of_jobs / of_pods, "times", at_least=0.5),
+    ]
 
 
 def _job(name: str, count: int, gang: Gang | None = None) -> Job:

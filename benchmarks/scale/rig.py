@@ -13,11 +13,12 @@ from typing import NamedTuple
 from benchmarks import manifests, scratch
 from benchmarks.driver import Send
 from benchmarks.manifests import Manifest, Workload, name_of, size_of
-from benchmarks.podyard_driver import BATCH_SIZE, NODES_PER_STREAM, Podyard
+from benchmarks.podyard_driver import BATCH_SIZE, NODES_PER_STREAM, SUBMIT, SUBMIT_JOBS, Podyard
 from benchmarks.scale.fleet import Fleet
 from benchmarks.servers import Servers
 from podyard import AsyncClient
 from podyard.manifests import from_dict
+from podyard.v1.job_service_pb2 import SubmitJobsRequest
 from podyard.v1.pod_pb2 import Pod
 from podyard.v1.pod_service_pb2 import SubmitPodsRequest
 
@@ -53,24 +54,43 @@ class Rig:
                 pod.metadata.name = f"p-{next(self._names)}"
             yield request.SerializeToString()
 
-    def connect(self) -> contextlib.AbstractAsyncContextManager[Send]:
-        return self._driver.client()
+    def job_requests(self, tasks: Iterable[bytes]) -> Iterator[bytes]:
+        """SubmitJobs calls, with a job of one task for each of these templates."""
+        templates = iter(tasks)
+        while some := list(itertools.islice(templates, BATCH_SIZE)):
+            request = SubmitJobsRequest(request_id=uuid.uuid4().hex)
+            for template in some:
+                job = request.jobs.add()
+                job.metadata.name = f"j-{next(self._names)}"
+                job.spec.tasks.add().template.MergeFromString(template)
+            yield request.SerializeToString()
 
-    async def send(self, requests: Iterable[bytes]) -> None:
+    def connect(self, method: str = SUBMIT) -> contextlib.AbstractAsyncContextManager[Send]:
+        return self._driver.client(method)
+
+    async def submit(self, templates: Iterable[bytes], as_jobs: bool) -> None:
+        """Submit these as plain pods, or each as a job of one task."""
+        if as_jobs:
+            await self.send(self.job_requests(templates), SUBMIT_JOBS)
+        else:
+            await self.send(self.requests(templates))
+
+    async def send(self, requests: Iterable[bytes], method: str = SUBMIT) -> None:
         pending = iter(requests)
 
         async def work() -> None:
             for request in pending:
                 await send(request)
 
-        async with self.connect() as send:
+        async with self.connect(method) as send:
             await asyncio.gather(*(work() for _ in range(_CALLS_AT_ONCE)))
 
-    async def place(self, pods: Sequence[bytes]) -> float:
+    async def place(self, pods: Sequence[bytes], as_jobs: bool = False) -> float:
         """Pods a second, from the first submit to the last Bind."""
-        requests, total = list(self.requests(pods)), self.fleet.binds + len(pods)
+        requests = list(self.job_requests(pods) if as_jobs else self.requests(pods))
+        total = self.fleet.binds + len(pods)
         start = time.monotonic()
-        await self.send(requests)
+        await self.send(requests, SUBMIT_JOBS if as_jobs else SUBMIT)
         await self.fleet.until_binds(total)
         return len(pods) / (self.fleet.last_bind - start)
 

@@ -1,9 +1,10 @@
 import asyncio
+import math
 
 import pytest
 
 from benchmarks.idle_agent import Attempt
-from benchmarks.scale import parked, preemption
+from benchmarks.scale import backlog, jobs, parked, preemption
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.fleet import Fleet
 from benchmarks.scale.rig import Setup, template
@@ -16,6 +17,11 @@ from podyard.v1.pod_pb2 import Pod
     [
         (parked.many_shapes, "peak memory", 50, 500),
         (preemption.many_shapes, "victims for each", 1, 6),
+        (backlog.on_full_nodes, "Binds for each, of jobs", 0.1, 8),
+        (backlog.under_a_limit, "Binds for each, of jobs", 0.1, 8),
+        (backlog.in_many_queues, "Binds for each, of jobs", 0.1, 8),
+        (backlog.label_change, "a label change with jobs waiting", 0, math.inf),
+        (jobs.basic, "jobs against pods", 0, math.inf),
     ],
 )
 @pytest.mark.long
