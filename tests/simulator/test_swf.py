@@ -12,6 +12,7 @@ import pytest
 
 from podyard_cli.app import dispatch
 from podyard_cli.terminal import Failure
+from podyard_service.engine.core import Engine
 from podyard_service.simulator import replay as replaying
 from podyard_service.simulator.swf import read_log
 from tests.support.processes import PODYARD
@@ -47,6 +48,27 @@ def simulate(capsys, tmp_path):
         return json.loads(capsys.readouterr().out), starts.read_text()
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("flags", "order"),
+    [
+        ([], "Arrival"),
+        (["--order", "arrival"], "Arrival"),
+        (["--order", "short-first"], "ShortFirst"),
+    ],
+)
+def test_order_is_that_of_the_default_queue(saved, simulate, monkeypatch, flags, order):
+    seen = set()
+    schedule = Engine.schedule
+
+    def observed(engine, now):
+        seen.add(engine.queries.queues()["default"].spec.order)
+        schedule(engine, now)
+
+    monkeypatch.setattr(Engine, "schedule", observed)
+    simulate(saved(LOG), *flags)
+    assert seen == {order}
 
 
 def random_log(seed, machine):
@@ -180,6 +202,7 @@ def test_a_bad_log_names_the_cause_and_writes_nothing(saved, simulate, tmp_path,
         ("--swf log.swf --fill 1", "drop --fill"),
         ("--swf log.swf --copies 2", "drop --copies"),
         ("--swf log.swf --run-time 1m", "drop --run-time"),
+        ("-f x --order short-first", "--order goes with --swf"),
         ("-f x --first 5", "--first goes with --swf"),
         ("-f x --starts s", "--starts goes with --swf"),
     ],

@@ -32,6 +32,7 @@ _Result = TypeVar("_Result")
 _Progress = Callable[[float], object]
 
 _LONGEST = 36500 * 86400
+_ORDERS = {"arrival": "Arrival", "short-first": "ShortFirst"}
 _NOT_PRINTED = ("curve", "curves", "job_starts")
 
 
@@ -48,6 +49,10 @@ def simulate(
     ] = None,
     first: Annotated[
         int | None, Option(metavar="N", min=1, help="Only the first N usable jobs of --swf.")
+    ] = None,
+    order: Annotated[
+        Literal["arrival", "short-first"] | None,
+        Option(help="The order of the queue in which the jobs of --swf wait; by default arrival."),
     ] = None,
     starts: Annotated[
         Path | None, Option(metavar="FILE", help="Write when each job of --swf started, as CSV.")
@@ -101,8 +106,9 @@ def simulate(
                 "--run-time": run_time is not None,
             }
         )
-    elif first or starts:
-        raise UsageFailure(f"{'--first' if first else '--starts'} goes with --swf")
+    elif first or order or starts:
+        flag = "--first" if first else "--order" if order else "--starts"
+        raise UsageFailure(f"{flag} goes with --swf")
     elif not (filename or snapshot or (nodes and pods)):
         raise UsageFailure(
             "say what to simulate: -f PATH, --nodes and --pods, --swf LOG, or --snapshot"
@@ -127,7 +133,7 @@ def simulate(
         if fill is not None and nodes and pods:
             _compare_packings(chosen, nodes, pods, fill, seed, output, report)
         elif swf:
-            _replay_log(chosen, swf, first, starts, speed or 1, length, seed, output, report)
+            _replay_log(chosen, swf, first, order, starts, speed or 1, length, seed, output, report)
         else:
             work = _workload(filename or [], nodes, pods, copies or 1, snapshot, server)
             work.default_run_time = default_run_time
@@ -200,6 +206,7 @@ def _replay_log(
     chosen: Sequence["Variant"],
     path: Path,
     first: int | None,
+    order: str | None,
     starts: Path | None,
     speed: float,
     length: float | None,
@@ -213,7 +220,7 @@ def _replay_log(
     if starts and len(chosen) > 1:
         raise UsageFailure(f"--starts holds the starts of one profile, and {len(chosen)} are given")
     log = swf.read_log(path, first)
-    work = swf.workload_of(log)
+    work = swf.workload_of(log, _ORDERS[order or "arrival"])
     work.speed_up(speed)
     if starts:
         _check_writable(starts)

@@ -12,6 +12,9 @@ from typing import NamedTuple
 import podyard
 from podyard.v1.job_pb2 import Job
 from podyard.v1.meta_pb2 import ObjectMeta
+from podyard.v1.objects_pb2 import Queue, QueueSpec
+from podyard_service.engine.model.objects import Key
+from podyard_service.engine.model.shape import DEFAULT_QUEUE
 from podyard_service.simulator.errors import SimulationError
 from podyard_service.simulator.replay import LONGEST_RUN
 from podyard_service.simulator.workload import MOST_PODS, Item, Workload
@@ -92,12 +95,18 @@ def read_log(path: Path, first: int | None = None) -> Log:
     return Log(path, processors, jobs[:first], unusable)
 
 
-def workload_of(log: Log) -> Workload:
-    """One node with the log's processors, and a job of one task for each of the log's jobs."""
+def workload_of(log: Log, order: str = "") -> Workload:
+    """One node with the log's processors, and a job of one task for each of the log's jobs.
+
+    `order` is that of the default queue, in which they all are.
+    """
     if len(log.jobs) > MOST_PODS:
         raise SimulationError(f"{log.path} has more than {MOST_PODS:,} jobs; give --first")
     node = podyard.node("machine", cpu=log.processors, pods=log.processors)
     workload = Workload(nodes={"machine": (f"{log.path}: MaxProcs", node)})
+    if order:
+        queue = Queue(metadata=ObjectMeta(name=DEFAULT_QUEUE), spec=QueueSpec(order=order))
+        workload.objects[Key.of(queue)] = "--order", queue
     began = log.jobs[0].submit
     for job in log.jobs:
         place = f"{log.path}:{job.line}"
