@@ -58,9 +58,9 @@ class NodeRow(NamedTuple):
 
 
 class ObjectRow(NamedTuple):
-    """A stored API object, job or day's usage."""
+    """A stored API object, job, day's usage or past use."""
 
-    key: str  # "kind/namespace/name", unless the row is a job or a day's usage
+    key: str  # "kind/namespace/name", unless the row is a job or a usage
     data: bytes  # opaque
     revision: int
 
@@ -120,7 +120,8 @@ class Commit:
     deleted_objects: list[str] = field(default_factory=list)
     jobs: list[ObjectRow] = field(default_factory=list)  # by "namespace/name"
     deleted_jobs: list[str] = field(default_factory=list)
-    usages: list[ObjectRow] = field(default_factory=list)  # by "day/queue/owner"
+    usages: list[ObjectRow] = field(default_factory=list)  # by "day/queue/owner" or "past/..."
+    deleted_usages: list[str] = field(default_factory=list)
     events: list[EventPage] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)  # each replaces any with its key
     expire_receipts_before: float | None = None

@@ -118,6 +118,7 @@ class Store:
             database.delete(connection, schema.nodes, commit.deleted_nodes)
             database.delete(connection, schema.objects, commit.deleted_objects)
             database.delete(connection, schema.jobs, commit.deleted_jobs)
+            database.delete(connection, schema.usages, commit.deleted_usages)
             if commit.expire_receipts_before is not None:
                 connection.execute(_EXPIRE_RECEIPTS, {"before": commit.expire_receipts_before})
             if commit.compaction:

@@ -114,6 +114,8 @@ class JobHistory(PodHistory):
                 assert status.waiting + status.bound + status.succeeded + status.failed == job.size
         for name, queue in engine.queries.queues().items():
             assert +Counter(queue.used) == +Counter(fresh.queries.queues()[name].used)
+            kept, loaded = (e.queries.queue_status(name, self.world.now) for e in (engine, fresh))
+            assert abs(kept.past_share - loaded.past_share) < 1e-4
 
     @rule
     def nothing_sleeps_that_could_run(self, rng):

@@ -139,9 +139,15 @@ def queues(rng):
         guarantee = rng.choice([None, 2, 4])
         return {"guarantee": guarantee, "limit": rng.choice([None, None, 6])}
 
+    def sharing():
+        return {
+            "usage_half_life_seconds": rng.choice([None, 0, 5, 600]),
+            "share_among_owners": rng.choice([None, False, True]),
+        }
+
     return [
-        build.queue("team", reclaim_grace_period_seconds=2, **amounts()),
-        build.queue("a", parent="team", weight=rng.choice([1, 3]), **amounts()),
+        build.queue("team", reclaim_grace_period_seconds=2, **amounts(), **sharing()),
+        build.queue("a", parent="team", weight=rng.choice([1, 3]), **amounts(), **sharing()),
         build.queue("b", parent="team", max_grace_period_seconds=30, **amounts()),
         build.queue("c", min_run_seconds=rng.choice([0, 20]), **amounts()),
     ]

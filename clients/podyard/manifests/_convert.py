@@ -26,11 +26,11 @@ _QUANTITY_MAPS = frozenset(
         "allocatable",
         "capacity",
         "default_requests",
-        "owner_limit",
         "guarantee",
         "limit",
         "limits",
         "overhead",
+        "owner_limit",
         "requests",
     }
 )

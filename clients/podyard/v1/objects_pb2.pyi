@@ -830,13 +830,23 @@ class QueueStatus(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     DOMINANT_SHARE_FIELD_NUMBER: _builtins.int
     WAITING_PODS_FIELD_NUMBER: _builtins.int
+    PAST_SHARE_FIELD_NUMBER: _builtins.int
+    OWNERS_FIELD_NUMBER: _builtins.int
     dominant_share: _builtins.float
     """Its largest share of any resource of the cluster, from 0 to 1."""
     waiting_pods: _builtins.int
     """How many of its pods wait. A job's tasks count only once they have a pod."""
+    past_share: _builtins.float
+    """The same share of its past use, averaged with its half-life. Unset if it has no half-life."""
     @_builtins.property
     def used(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Quantities that its bound and nominated pods request. GPUs may be fractions."""
+
+    @_builtins.property
+    def owners(self) -> _containers.RepeatedCompositeFieldContainer[Global___OwnerStatus]:
+        """The owners with present or past use, if it shares among owners or limits them. At most 1,000,
+        the heaviest users first. A submitter sees only itself. In GetObject only.
+        """
 
     def __init__(
         self,
@@ -844,11 +854,73 @@ class QueueStatus(_message.Message):
         used: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         dominant_share: _builtins.float = ...,
         waiting_pods: _builtins.int = ...,
+        past_share: _builtins.float | None = ...,
+        owners: _abc.Iterable[Global___OwnerStatus] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_past_share", b"_past_share", "past_share", b"past_share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dominant_share", b"dominant_share", "used", b"used", "waiting_pods", b"waiting_pods"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_past_share", b"_past_share", "dominant_share", b"dominant_share", "owners", b"owners", "past_share", b"past_share", "used", b"used", "waiting_pods", b"waiting_pods"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__past_share: _TypeAlias = _typing.Literal["past_share"]  # noqa: Y015
+    _WhichOneofArgType__past_share: _TypeAlias = _typing.Literal["_past_share", b"_past_share"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__past_share) -> _WhichOneofReturnType__past_share | None: ...
 
 Global___QueueStatus: _TypeAlias = QueueStatus  # noqa: Y015
+
+@_typing.final
+class OwnerStatus(_message.Message):
+    """How one owner fares in a queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class UsedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    USED_FIELD_NUMBER: _builtins.int
+    DOMINANT_SHARE_FIELD_NUMBER: _builtins.int
+    PAST_SHARE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The owner's name."""
+    dominant_share: _builtins.float
+    """The owner's largest share of any resource of the cluster, from 0 to 1."""
+    past_share: _builtins.float
+    """The same share of the owner's past use. Unset if the queue has no half-life."""
+    @_builtins.property
+    def used(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Quantities that the owner's bound and nominated pods request. GPUs may be fractions."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        used: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        dominant_share: _builtins.float = ...,
+        past_share: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_past_share", b"_past_share", "past_share", b"past_share"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_past_share", b"_past_share", "dominant_share", b"dominant_share", "name", b"name", "past_share", b"past_share", "used", b"used"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__past_share: _TypeAlias = _typing.Literal["past_share"]  # noqa: Y015
+    _WhichOneofArgType__past_share: _TypeAlias = _typing.Literal["_past_share", b"_past_share"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__past_share) -> _WhichOneofReturnType__past_share | None: ...
+
+Global___OwnerStatus: _TypeAlias = OwnerStatus  # noqa: Y015

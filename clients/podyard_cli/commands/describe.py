@@ -79,6 +79,9 @@ async def _lines(client: AsyncClient, item: Manifest) -> Iterator[str]:
                 item = await client.get_job(job_ref(item))
         return job_lines(item)
     if isinstance(item, Queue):
+        if not item.status.owners:  # Lists leave them out.
+            with contextlib.suppress(NotFound):
+                item = await client.get_object(Queue, item.metadata.name)
         return queue_lines(item, [each async for each in client.list_objects(Queue)])
     if isinstance(item, Node):
         pods = client.list_pods(node_name=item.metadata.name, phases=("Pending", "Running"))

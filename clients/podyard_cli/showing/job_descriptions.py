@@ -15,7 +15,7 @@ from podyard_cli.showing.fields import (
     table,
     time_text,
 )
-from podyard_cli.showing.queue_tree import queue_cells, tree
+from podyard_cli.showing.queue_tree import past_share_text, queue_cells, tree
 from podyard_cli.showing.summaries import joined
 from podyard_cli.showing.tables import NONE
 
@@ -89,6 +89,12 @@ def queue_lines(queue: Queue, everything: list[Queue]) -> Iterator[str]:
     yield from metadata_lines(queue.metadata)
     for name, value in queue_cells(queue).items():
         yield from field(name.capitalize(), value or NONE)
+    if spec.HasField("usage_half_life_seconds"):
+        yield from field("Half-life", duration_text(spec.usage_half_life_seconds) or "0s")
+    if spec.HasField("share_among_owners"):
+        yield from field("Owners share", "yes" if spec.share_among_owners else "no")
+    yield from field("Owner limit", joined(spec.owner_limit))
+    yield from field("Order", spec.order)
     yield from field("Minimum run", duration_text(spec.min_run_seconds))
     yield from field("Default time", duration_text(spec.default_time_limit_seconds))
     yield from field("Maximum time", duration_text(spec.max_time_limit_seconds))
@@ -101,6 +107,12 @@ def queue_lines(queue: Queue, everything: list[Queue]) -> Iterator[str]:
         yield from field("Only classes", ", ".join(spec.allowed_priority_classes.items) or NONE)
     if spec.HasField("allowed_tolerations"):
         yield from field("Only tolerates", ", ".join(spec.allowed_tolerations.items) or NONE)
+    owners = [
+        [each.name, joined(each.used), f"{each.dominant_share:.1%}", past_share_text(each)]
+        for each in queue.status.owners
+    ]
+    if owners:
+        yield from table("Owners", ["NAME", "USED", "SHARE", "PAST"], owners)
     _, *below = tree([*everything, queue], queue.metadata.name)
     rows = [
         ["  " * (depth - 1) + each.metadata.name, *queue_cells(each).values()]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from podyard.v1.objects_pb2 import Queue
+from podyard.v1.objects_pb2 import OwnerStatus, Queue, QueueStatus
 from podyard_cli.showing.summaries import joined
 
 
@@ -34,5 +34,11 @@ def queue_cells(queue: Queue) -> dict[str, str]:
         "LIMIT": joined(spec.limit),
         "USED": joined(status.used),
         "SHARE": f"{status.dominant_share:.1%}",
+        "PAST": past_share_text(status),
         "WAITING": str(status.waiting_pods),
     }
+
+
+def past_share_text(status: QueueStatus | OwnerStatus) -> str:
+    """The past share as a percentage, or nothing if past use does not count."""
+    return f"{status.past_share:.1%}" if status.HasField("past_share") else ""

@@ -16,6 +16,7 @@ from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
 COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their status
+_OWNERS_SHOWN = 1000
 
 
 class ObjectService:
@@ -44,11 +45,17 @@ class ObjectService:
         key = key_of("ref.", request.ref.kind, request.ref.namespace, request.ref.name)
         if key.namespace:
             caller.require_namespace(key.namespace)
-        response = await self._scheduler.read(
-            lambda step: rpc.GetObjectResponse(
-                object=_fill_status(step, wrapped(step.engine.queries.object(key)))
-            )
-        )
+
+        def read(step: Step) -> rpc.GetObjectResponse:
+            shown = _fill_status(step, wrapped(step.engine.queries.object(key)))
+            if shown.HasField("queue"):
+                owners = step.engine.queries.queue_owners(key.name, step.now)
+                if caller.is_submitter:  # who may read only its own usage
+                    owners = [each for each in owners if each.name == caller.name]
+                shown.queue.status.owners.extend(owners[:_OWNERS_SHOWN])
+            return rpc.GetObjectResponse(object=shown)
+
+        response = await self._scheduler.read(read)
         censor_object(caller, response.object)
         return response
 
@@ -122,7 +129,7 @@ def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:
         budget = shown.pod_disruption_budget
         budget.status.CopyFrom(step.engine.queries.budget_status(budget))
     elif shown.HasField("queue"):
-        status = step.engine.queries.queue_status(shown.queue.metadata.name)
+        status = step.engine.queries.queue_status(shown.queue.metadata.name, step.now)
         if status is not None:
             shown.queue.status.CopyFrom(status)
     return shown

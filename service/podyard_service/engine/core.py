@@ -203,6 +203,7 @@ class Engine:
         generation = parts.cluster.queue_tree.generation
         outcomes = parts.objects.apply(messages, now, dry_run)
         if parts.cluster.queue_tree.generation != generation:
+            parts.past_use.advance(now)
             parts.lifecycle.enforce_max_grace(now)
             parts.reclaim_deadlines.enforce_all(now)
         return outcomes
@@ -210,6 +211,7 @@ class Engine:
     def delete_object(self, key: Key, now: float) -> None:
         """Remove an object, unless unfinished work or another object depends on it."""
         self._parts.objects.delete(key, now)
+        self._parts.past_use.advance(now)
 
     # Scheduling.
 
@@ -225,6 +227,7 @@ class Engine:
         tries. It stops when `proceed` says no, or when no pod is left to try.
         """
         parts = self._parts
+        parts.past_use.advance(now)
         parts.timeouts.run(now)
         if parts.queue.wake_for_guarantees(now):
             parts.reclaim_deadlines.enforce_all(now)

@@ -12,6 +12,7 @@ from podyard_service.engine.jobs.reservations import Reservations
 from podyard_service.engine.lifecycle.class_resolver import ClassResolver
 from podyard_service.engine.lifecycle.node_controller import NodeController
 from podyard_service.engine.lifecycle.object_controller import ObjectController
+from podyard_service.engine.lifecycle.past_use_ledger import PastUseLedger
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.timeouts import Timeouts
@@ -46,6 +47,7 @@ class Parts:
         self.pods = pods = PodIndex(catalog, rng, settings.finished_pods)
         self.queue = queue = SchedulingQueue(cluster, changes)
         self.ledger = ledger = UsageLedger(changes)
+        self.past_use = past_use = PastUseLedger(cluster, changes)
         self.unreachable = unreachable = UnreachableNodes(cluster, settings.node_lease)
         cluster.gpu_demand.profiles = frozenset(
             name
@@ -55,7 +57,7 @@ class Parts:
 
         # What changes it.
         self.resolver = resolver = ClassResolver(cluster, profiles)
-        self.lifecycle = lifecycle = PodLifecycle(cluster, pods, queue, ledger, changes)
+        self.lifecycle = lifecycle = PodLifecycle(cluster, pods, queue, ledger, past_use, changes)
         self.timeouts = Timeouts(pods, queue, lifecycle, unreachable)
         self.job_controller = job_controller = JobController(
             pods, queue, lifecycle, changes, settings.finished_pods

@@ -11,6 +11,7 @@ from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
 from podyard_service.loop.agent_messages import MESSAGE_BYTES, POD_STATUS_BYTES, AgentMessages
+from podyard_service.loop.past_use_rows import past_use_key, past_use_row
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
 
@@ -59,6 +60,11 @@ class Journal:
         for (day, queue, owner), seconds in changes.usages.items():
             data = Usage(resource_seconds=seconds).SerializeToString()
             commit.usages.append(ObjectRow(f"{day}/{queue}/{owner}", data, commit.revision))
+        for user, ended in changes.past_uses.items():
+            if ended:
+                commit.usages.append(past_use_row(user, ended, commit.revision))
+            else:
+                commit.deleted_usages.append(past_use_key(user))
         self._close_page()
         for evict in changes.evicts:
             self._messages.evict(evict, self._now)

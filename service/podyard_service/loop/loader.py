@@ -10,7 +10,9 @@ from podyard_service.engine.model.accounts import Account, Seconds
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.node_sources import NodeSources
 from podyard_service.engine.model.objects import copied
+from podyard_service.engine.model.past_use import EndedUse, User
 from podyard_service.engine.model.pod import Pod
+from podyard_service.loop.past_use_rows import PAST_PREFIX, read_past_use
 from podyard_service.loop.rows import from_row
 from podyard_storage.store import Store
 
@@ -36,8 +38,15 @@ class StoredRows:
 
     def usage(self) -> Iterator[tuple[Account, Seconds]]:
         for row in self._store.load_usages():
+            if row.key.startswith(PAST_PREFIX):
+                continue
             day, queue, owner = row.key.split("/", 2)
             yield Account(int(day), queue, owner), dict(Usage.FromString(row.data).resource_seconds)
+
+    def past_use(self) -> Iterator[tuple[User, EndedUse]]:
+        for row in self._store.load_usages():
+            if row.key.startswith(PAST_PREFIX):
+                yield read_past_use(row)
 
     def templates(self) -> Iterable[tuple[int, bytes]]:
         return self._store.load_templates()

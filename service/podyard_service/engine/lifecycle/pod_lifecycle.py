@@ -12,6 +12,7 @@ from podyard_service.engine.lifecycle.attempt_end import (
     in_a_row,
     job_retry,
 )
+from podyard_service.engine.lifecycle.past_use_ledger import PastUseLedger
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.changes import Changes, Evict
@@ -66,6 +67,7 @@ class PodLifecycle:
         pods: PodIndex,
         queue: SchedulingQueue,
         ledger: UsageLedger,
+        past_use: PastUseLedger,
         changes: Changes,
     ) -> None:
         self.time_limits = Deadlines()
@@ -75,6 +77,7 @@ class PodLifecycle:
         self._pods = pods
         self._queue = queue
         self._ledger = ledger
+        self._past_use = past_use
         self._changes = changes
 
     # Waiting.
@@ -143,6 +146,7 @@ class PodLifecycle:
             attempt.devices = devices_for(shape, node, device)
             pod.shape = self._pods.catalog.with_flags(shape, pod.attempts)
         self._cluster.add_pod(pod, node)
+        self._past_use.begin_attempt(pod)
         self._queue.pod_moved(pod.shape, node.row)
         pod.status_reason = NO_REASON
         self._enter(pod, PodState.BOUND)
@@ -224,6 +228,7 @@ class PodLifecycle:
         attempt.cause = cause
         attempt.ended_at = now
         self._ledger.add_attempt(pod, now)
+        self._past_use.end_attempt(pod, now)
         self._cluster.remove_pod(pod, node)
         self._queue.pod_moved(pod.shape, node.row, freed=True)
         self.time_limits.clear(pod)
@@ -276,6 +281,7 @@ class PodLifecycle:
             attempt = pod.attempts[-1]
             node = self._cluster.nodes[attempt.node_name]
             self._cluster.add_pod(pod, node)
+            self._past_use.begin_attempt(pod)
             self._set_deadlines(pod, node)
             if attempt.eviction:
                 self.grace_periods.set(pod, attempt.eviction.deadline)

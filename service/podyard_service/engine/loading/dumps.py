@@ -40,6 +40,7 @@ class DumpImport:
     def add_objects(self, messages: Sequence[ApiObject]) -> None:
         """Add all the objects. Claims that state no phase are bound as if they were applied."""
         self._parts.objects.load(messages)
+        self._parts.past_use.load(())  # a dump holds none
         settle_unstated(self._parts.cluster.objects)
 
     def use_stated_budgets(self) -> None:

@@ -9,6 +9,7 @@ from podyard_service.engine.model.accounts import Account, Seconds
 from podyard_service.engine.model.catalog import StoredTemplate
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
+from podyard_service.engine.model.past_use import EndedUse, User
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.model.template import Template
@@ -58,6 +59,8 @@ class StoredState(Protocol):
 
     def usage(self) -> Iterable[tuple[Account, Seconds]]: ...
 
+    def past_use(self) -> Iterable[tuple[User, EndedUse]]: ...
+
     def templates(self) -> Iterable[tuple[int, bytes]]:
         """Each with its id."""
 
@@ -73,6 +76,7 @@ def restore(parts: Parts, stored: StoredState) -> None:
     for message in stored.jobs():
         parts.job_commands.restore(message)
     parts.ledger.accounts.update(stored.usage())
+    parts.past_use.load(stored.past_use())
     templates = {id: parts.catalog.add(id, Template.parse(data)) for id, data in stored.templates()}
     for pod, nominated in stored.pods(References(parts, templates)):
         parts.pods.restore(pod)

@@ -12,6 +12,7 @@ from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
+from podyard_service.engine.model.past_use import EndedUse, User
 from podyard_service.engine.model.pod import Eviction, Pod
 
 
@@ -57,6 +58,7 @@ class Changes:
     jobs: dict[Job, None] = field(default_factory=dict)
     objects: dict[Key, ObjectChange] = field(default_factory=dict)
     usages: dict[Account, Seconds] = field(default_factory=dict)  # the new totals
+    past_uses: dict[User, EndedUse | None] = field(default_factory=dict)  # None drops one
     new_templates: dict[int, bytes] = field(default_factory=dict)
     dropped_templates: list[int] = field(default_factory=list)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from podyard.v1.objects_pb2 import QueueSpec
 from podyard_service.engine.model.charges import Charge
+from podyard_service.engine.model.past_use import Averages
 from podyard_service.engine.model.resources import Amounts
 
 ARRIVAL, SHORT_FIRST = ORDERS = "Arrival", "ShortFirst"
@@ -42,6 +43,7 @@ class QueueUsage:
         self.owners: dict[str, QueueUsage] | None = None
         self.used: Amounts = {}
         self.terminating: Amounts = {}
+        self.past: Averages = {}  # its past use, as `PastUseLedger` last gave it
         self.key = 0.0  # its fair-share sort key: among siblings, the least is served first
 
     def __str__(self) -> str:

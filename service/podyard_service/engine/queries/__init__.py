@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from podyard._internal.kinds import ApiObject
-from podyard.quantity import format_quantity
 from podyard.v1 import job_pb2, objects_pb2
 from podyard.v1.explanation_pb2 import Explanation, Placement
 from podyard_service.engine.errors import WrongState
@@ -13,7 +12,6 @@ from podyard_service.engine.jobs.commands import check_not_ended
 from podyard_service.engine.jobs.controller import current_message
 from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.model.accounts import Seconds
-from podyard_service.engine.model.charges import GPU, WHOLE_GPU
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key, Objects
@@ -31,6 +29,7 @@ from podyard_service.engine.queries.explain import NodePage, explain
 from podyard_service.engine.queries.job_estimate import job_estimate
 from podyard_service.engine.queries.node_columns import NodeColumns
 from podyard_service.engine.queries.placeholders import placeholder_pod
+from podyard_service.engine.queries.queue_status import owner_statuses, queue_status
 from podyard_service.engine.queries.sub_queues import SubQueueSummary, summarise
 
 _ALL_NODES = NodePage()
@@ -199,22 +198,15 @@ class Queries:
         """Every Queue object, and the default queue, by name."""
         return self._parts.cluster.queue_tree.by_name
 
-    def queue_status(self, name: str) -> objects_pb2.QueueStatus | None:
-        """What a queue and those below it use, and how many of their pods wait."""
-        tree = self._parts.cluster.queue_tree
-        queue = tree.by_name.get(name)
-        if queue is None:
-            return None
-        status = objects_pb2.QueueStatus(
-            dominant_share=tree.dominant_share(queue),
-            waiting_pods=sum(self._parts.queue.length_of(each.name) for each in tree.leaves(queue)),
-        )
-        for resource, amount in queue.used.items():
-            if amount and resource == GPU:
-                status.used[resource] = f"{amount / WHOLE_GPU:g}"
-            elif amount:
-                status.used[resource] = format_quantity(resource, amount)
-        return status
+    def queue_status(self, name: str, now: float | None = None) -> objects_pb2.QueueStatus | None:
+        """What a queue and those below it use, how many pods wait and, with `now`, past use."""
+        queue = self.queues().get(name)
+        return queue_status(self._parts, queue, now) if queue else None
+
+    def queue_owners(self, name: str, now: float) -> list[objects_pb2.OwnerStatus]:
+        """How the owners in an existing queue fare, the heaviest users first."""
+        owners = owner_statuses(self._parts, self.queues()[name], now)
+        return sorted(owners, key=lambda each: (-each.dominant_share - each.past_share, each.name))
 
     def budget_status(
         self, budget: objects_pb2.PodDisruptionBudget

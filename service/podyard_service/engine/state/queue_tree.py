@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from podyard.v1.objects_pb2 import Queue, QueueSpec
 from podyard_service.engine.model.charges import Charge, charge_of, in_thousandths
+from podyard_service.engine.model.past_use import Averages
 from podyard_service.engine.model.queue import SHORT_FIRST, QueueUsage
 from podyard_service.engine.model.resources import Amounts, amounts
 from podyard_service.engine.model.shape import DEFAULT_QUEUE, Shape
@@ -145,8 +146,22 @@ class QueueTree:
         """The largest fraction of any of the cluster's resources that the queue uses."""
         return _dominant_share(queue.used, self._capacity())
 
+    def past_share(self, past: Averages) -> float:
+        """The dominant share of past use. It is at most 1, even if the cluster has shrunk."""
+        return min(_dominant_share(past, self._capacity()), 1.0)
+
+    def set_past(self, queue: QueueUsage, past: Averages) -> None:
+        """Have this count as the past use of a queue or an owner, until the next `configure`."""
+        queue.past = past
+        self._stale[queue] = None
+
     def refresh(self) -> None:
-        """Bring the queues' and the owners' fair-share keys up to date."""
+        """Bring the queues' and the owners' fair-share keys up to date.
+
+        With a half-life, the share is the mean of the present and the past one. The past alone
+        would not move within a step, so one queue would get all of an idle cluster. Under steady
+        use the two are equal, so siblings with and without a half-life compare fairly.
+        """
         capacity = self._capacity()
         if self._keyed_for is not capacity:
             self._keyed_for = capacity
@@ -159,7 +174,10 @@ class QueueTree:
             if queue.owner is not None and not queue.shares_among_owners:
                 continue
             self.rekeyed[queue] = None
-            queue.key = _dominant_share(queue.used, capacity) / queue.weight
+            share = _dominant_share(queue.used, capacity)
+            if queue.half_life:
+                share = (share + self.past_share(queue.past)) / 2
+            queue.key = share / queue.weight
             if queue.guarantee and all(
                 queue.used.get(r, 0) < n for r, n in queue.guarantee.items()
             ):
@@ -219,7 +237,7 @@ def _inherit(queue: QueueUsage, spec: QueueSpec) -> None:
             queue.owner_limit[resource] = min(amount, queue.owner_limit.get(resource, amount))
 
 
-def _dominant_share(used: Amounts, capacity: Mapping[str, float]) -> float:
+def _dominant_share(used: Mapping[str, float], capacity: Mapping[str, float]) -> float:
     most = 0.0
     for resource, amount in used.items():
         if (total := capacity.get(resource)) and amount > most * total:
