@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from podyard._builders import Quantity, quantities
+from podyard._builders import Quantity, quantities, timestamp
 from podyard._calls import Calls, Request, Response, Work
 from podyard._connection import Connection
 from podyard._errors import InvalidArgument
@@ -44,6 +44,7 @@ from podyard.v1.node_pb2 import (
     Node,
     NodeCondition,
     NodePatch,
+    Outage,
     Taint,
 )
 from podyard.v1.node_service_pb2 import (
@@ -463,10 +464,12 @@ class AsyncClient:
         set_conditions: Iterable[NodeCondition] = (),
         images: Iterable[ContainerImage] | None = None,
         reset: bool = False,
+        add_outages: Iterable[Outage] = (),
+        clear_outages: bool = False,
     ) -> Node:
         """Change a node. All but conditions and images outlast its next registration.
 
-        `reset` first forgets every earlier change.
+        `reset` first forgets every earlier change, and `clear_outages` every planned outage.
         """
         patch = NodePatch(
             set_labels=set_labels,
@@ -478,6 +481,8 @@ class AsyncClient:
             set_conditions=set_conditions,
             images=None if images is None else ContainerImages(items=images),
             reset=reset,
+            add_outages=add_outages,
+            clear_outages=clear_outages,
         )
         request = UpdateNodeRequest(name=name, patch=patch)
         return (await self._change(lambda stubs: stubs.nodes.UpdateNode, request)).node
@@ -494,13 +499,32 @@ class AsyncClient:
             self._calls.pages(lambda stubs: stubs.nodes.ListNodes, request, lambda page: page.nodes)
         )
 
-    async def cordon(self, name: str) -> Node:
-        """Bind no more pods to a node. It keeps those that it has."""
-        return await self.update_node(name, unschedulable=True)
+    async def cordon(
+        self,
+        name: str,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        reason: str = "",
+    ) -> Node:
+        """Bind no more pods to a node. It keeps those that it has.
+
+        With `start` or `end`, plan an outage instead: only pods that could run into it stay off.
+        A `reason` with neither is kept as an outage that lasts as long as the cordon.
+        """
+        outage = Outage(
+            start_time=timestamp("start", start), end_time=timestamp("end", end), reason=reason
+        )
+        if start or end:
+            return await self.update_node(name, add_outages=[outage])
+        outages = [outage] if reason else []
+        return await self.update_node(name, unschedulable=True, add_outages=outages)
 
     async def uncordon(self, name: str) -> Node:
-        """Let a node have pods again."""
-        return await self.update_node(name, unschedulable=False)
+        """Let a node have pods again, and clear all its planned outages."""
+        node = await self.update_node(name, unschedulable=False)
+        # A server that knows no outages would refuse the field.
+        return await self.update_node(name, clear_outages=True) if node.spec.outages else node
 
     async def taint(self, name: str, *changes: Taint | str) -> Node:
         """As in kubectl, "key=value:NoSchedule" sets a taint and "key:NoSchedule-" removes it."""

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 import podyard  # Its errors load gRPC, so they are looked up only when raised.
 from podyard._internal.taints import taint_list, toleration_list
@@ -125,6 +128,20 @@ def node(
         spec=NodeSpec(taints=listed) if listed else None,
         status=NodeStatus(capacity=quantities(resources, cpu=cpu, memory=memory, pods=pods)),
     )
+
+
+def timestamp(field: str, time: datetime | None) -> Timestamp | None:
+    """A time as a message. A naive one is local time, as in Python. `field` names it in errors."""
+    if time is None:
+        return None
+    if not isinstance(time, datetime):
+        raise TypeError(f"{field} is a datetime, such as datetime.now(UTC) + timedelta(hours=2)")
+    message = Timestamp()
+    try:
+        message.FromDatetime(time.astimezone(UTC))
+    except (OverflowError, ValueError):
+        raise podyard.InvalidArgument(f"{field}: {time} is out of range") from None
+    return message
 
 
 def quantities(

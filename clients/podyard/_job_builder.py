@@ -3,8 +3,10 @@
 import math
 import uuid
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 import podyard  # Its errors load gRPC, so they are looked up only when raised.
+from podyard._builders import timestamp
 from podyard.v1.job_pb2 import Dependency, FailureRule, Gang, Job, JobSpec, TaskGroup
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.pod_pb2 import Pod
@@ -30,6 +32,7 @@ def job(
     gang: bool = False,
     min_members: int = 0,
     topology_key: str = "",
+    preferred_topology_keys: Iterable[str] = (),
     one_per_node: bool = False,
     keep_running: bool = False,
     held: bool = False,
@@ -37,12 +40,13 @@ def job(
     max_losses: int = 0,
     max_failures: int = 0,
     deadline: float | None = None,
+    earliest_start: datetime | None = None,
 ) -> Job:
     """`count` tasks from one `template`, or `groups` of them: a template and a count by name.
 
     `after` names the jobs that must succeed first, or maps each to "Succeeded", "Failed" or
-    "Finished". `min_members` and `topology_key` imply a gang. `deadline` is in seconds, and is
-    for the whole job.
+    "Finished". `min_members`, `topology_key` and `preferred_topology_keys`, which go from the
+    widest level to the narrowest, imply a gang. `deadline` is in seconds, and is for the whole job.
     """
     if template is not None and groups is None:
         tasks = [TaskGroup(template=template, count=1 if count is None else count)]
@@ -59,7 +63,13 @@ def job(
             _keep_apart(group.template, mark)
     if not isinstance(after, Mapping):
         after = dict.fromkeys([after] if isinstance(after, str) else after, "")
-    together = gang or min_members or topology_key
+    if isinstance(preferred_topology_keys, str):
+        preferred_topology_keys = [preferred_topology_keys]
+    together = Gang(
+        min_members=min_members,
+        topology_key=topology_key,
+        preferred_topology_keys=preferred_topology_keys,
+    )
     return Job(
         metadata=ObjectMeta(
             name=name,
@@ -74,13 +84,14 @@ def job(
             retries=retries,
             retry_backoff_seconds=retry_backoff,
             after=[Dependency(job=other, condition=wanted) for other, wanted in after.items()],
-            gang=Gang(min_members=min_members, topology_key=topology_key) if together else None,
+            gang=together if gang or together.ListFields() else None,
             keep_running=keep_running,
             held=held,
             failure_rules=failure_rules,
             max_losses=max_losses,
             max_failures=max_failures,
             active_deadline_seconds=math.ceil(deadline or 0),
+            earliest_start_time=timestamp("earliest_start", earliest_start),
         ),
     )
 

@@ -1,6 +1,7 @@
 """Objects, explanations, updates and node upkeep, against a real server."""
 
 import uuid
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -144,3 +145,25 @@ def test_a_tolerations_text_reads_both_ways(text, fields):
 def test_a_malformed_taint_is_refused(text):
     with pytest.raises(podyard.InvalidArgument, match="cannot read the taint"):
         node("a", taints=[text])
+
+
+def test_cordon_with_a_time_plans_an_outage_and_uncordon_clears_it(client, own):
+    start = datetime(2130, 3, 1, 8, tzinfo=timezone(timedelta(hours=1)))
+    spec = client.cordon(own, start=start, reason="disks").spec
+    (outage,) = spec.outages
+    assert (outage.start_time.ToJsonString(), outage.reason) == ("2130-03-01T07:00:00Z", "disks")
+    assert not spec.unschedulable and not outage.HasField("end_time")
+    spec = client.cordon(own, reason="fan").spec
+    assert spec.unschedulable and [each.reason for each in spec.outages] == ["fan", "disks"]
+    assert not client.uncordon(own).spec.ListFields()
+    with pytest.raises(TypeError, match="end is a datetime"):
+        client.cordon(own, end=3600)
+
+
+def test_a_job_takes_an_earliest_start_and_preferred_levels_imply_a_gang():
+    start = datetime(2130, 3, 1, 8)
+    spec = podyard.job(template=pod(), earliest_start=start, preferred_topology_keys="rack").spec
+    assert spec.earliest_start_time.seconds == start.timestamp()
+    assert spec.gang.preferred_topology_keys == ["rack"]
+    plain = podyard.job(template=pod()).spec
+    assert not plain.HasField("gang") and not plain.HasField("earliest_start_time")

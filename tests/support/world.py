@@ -214,6 +214,7 @@ class World:
                     "Extender",
                     "Nomination",
                     "Drain",
+                    "Outage",
                     "Reservation",
                     "QueueLimit",
                 }.isdisjoint(pod.status_reason.rejected_by):

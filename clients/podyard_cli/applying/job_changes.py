@@ -92,6 +92,7 @@ def _immutable_job_fields(job: Job) -> dict[str, Any]:
             "maxLosses": spec.max_losses,
             "maxFailures": spec.max_failures,
             "activeDeadlineSeconds": spec.active_deadline_seconds,
+            "earliestStartTime": spec.earliest_start_time.ToNanoseconds(),
             "after": {(each.job, each.condition or "Succeeded") for each in spec.after},
             "gang": MessageToDict(spec.gang) if spec.HasField("gang") else None,
         },

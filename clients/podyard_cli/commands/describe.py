@@ -184,6 +184,7 @@ def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
         yield from field("Unreachable", f"since {time_text(since)} ({summaries.age(since)} ago)")
     yield from field("Agent", node.status.agent_instance or NONE)
     yield from listing("Taints", [*map(taint_text, node.spec.taints)] or [NONE])
+    yield from listing("Outages", map(summaries.outage_text, node.spec.outages))
     yield from listing("Overrides", summaries.overrides(node))
     yield from field("Images", str(len(node.status.images) or ""))
     conditions = [

@@ -2,36 +2,96 @@
 
 import re
 import time
+from datetime import UTC, datetime
 from typing import Annotated
 
 from typer import Argument, Option
 
 from podyard import AsyncClient, InvalidArgument
 from podyard._internal.taints import taint_changes, taint_text
-from podyard.v1.node_pb2 import Node, Taint
+from podyard.v1.node_pb2 import Node, Outage, Taint
 from podyard.v1.node_service_pb2 import DrainNodeResponse
 from podyard_cli.completing import names_of
 from podyard_cli.durations import seconds
 from podyard_cli.options import GracePeriod, Selector, Server
 from podyard_cli.session import with_client
+from podyard_cli.showing.summaries import outage_text
 from podyard_cli.targets import Targets, node_words, parse_targets, title
 from podyard_cli.terminal import Failure, UsageFailure, note, say
+from podyard_cli.times import moment
 
 Nodes = Annotated[
     list[str] | None, Argument(metavar="NODE", hidden=True, autocompletion=names_of("Node"))
 ]
 
 
-def cordon(nodes: Nodes = None, selector: Selector = None, server: Server = None) -> None:
-    """Bind no more pods to nodes. They keep those that they have."""
+# The server names a field, and the user typed a flag.
+_OUTAGE_FLAGS = {"start_time": "--from", "end_time": "--until", "reason": "--reason"}
+
+
+def cordon(
+    nodes: Nodes = None,
+    selector: Selector = None,
+    start: Annotated[
+        str | None,
+        Option("--from", metavar="TIME", help="Plan an outage from then; by default from now."),
+    ] = None,
+    end: Annotated[
+        str | None,
+        Option("--until", metavar="TIME", help="Plan an outage until then; by default for good."),
+    ] = None,
+    reason: Annotated[str, Option(metavar="TEXT", help="Why, for `describe` and `explain`.")] = "",
+    server: Server = None,
+) -> None:
+    """Bind no more pods to nodes, now or for a planned outage. They keep those that they have.
+
+    With --from or --until, only pods whose time limit and grace period reach into the outage stay
+    off. A time is like 2030-03-01T08:00+01:00 (in UTC if it has no zone), +2h or now.
+    """
     targets = _targets(nodes, selector)
-    with_client(server, lambda client: _set_cordons(client, targets, True))
+    now = datetime.now(UTC)
+    first = None if start is None else moment("--from", start, now)
+    last = None if end is None else moment("--until", end, now)
+    if first and last and last <= first:
+        hint = "; both count from now" if "+" in (end or "")[:4] else ""
+        raise UsageFailure(f"--until {end} is not after --from {start}{hint}")
+    try:
+        outage = Outage(reason=reason)
+    except UnicodeError:
+        raise UsageFailure("--reason is not UTF-8 text") from None
+    if first:
+        outage.start_time.FromDatetime(first)
+    if last:
+        outage.end_time.FromDatetime(last)
+
+    async def plan(client: AsyncClient) -> None:
+        for node in await _find(client, targets):
+            try:
+                await client.cordon(node.metadata.name, start=first, end=last, reason=reason)
+            except InvalidArgument as error:
+                raise Failure(_in_terms_of_flags(str(error))) from error
+            outcome = f"has an outage {outage_text(outage)}" if first or last else "cordoned"
+            say(f"{title(node)} {outcome}", flush=True)
+
+    if first or last or reason:
+        with_client(server, plan)
+    else:
+        with_client(server, lambda client: _cordon(client, targets))
 
 
 def uncordon(nodes: Nodes = None, selector: Selector = None, server: Server = None) -> None:
-    """Let nodes have pods again."""
+    """Let nodes have pods again, and clear all their planned outages."""
     targets = _targets(nodes, selector)
-    with_client(server, lambda client: _set_cordons(client, targets, False))
+
+    async def work(client: AsyncClient) -> None:
+        for node in await _find(client, targets):
+            await client.uncordon(node.metadata.name)
+            already = "" if node.spec.unschedulable or node.spec.outages else "already "
+            say(f"{title(node)} {already}uncordoned", flush=True)
+            for outage in node.spec.outages:
+                note(f"podyard: cleared the outage of {title(node)} {outage_text(outage)}")
+
+    with_client(server, work)
 
 
 def taint(
@@ -89,7 +149,7 @@ def drain(
     async def work(client: AsyncClient) -> None:
         deadline = time.monotonic() + limit
         # All are cordoned first, so that no pod moves to a node that is drained next.
-        for node in await _set_cordons(client, targets, True):
+        for node in await _cordon(client, targets):
             name = node.metadata.name
             left = deadline - time.monotonic() if limit else None
             try:
@@ -143,14 +203,20 @@ async def _find(client: AsyncClient, targets: Targets) -> list[Node]:
     return nodes
 
 
-async def _set_cordons(client: AsyncClient, targets: Targets, wanted: bool) -> list[Node]:
-    """Cordon or uncordon the nodes, and return them as they were before."""
+async def _cordon(client: AsyncClient, targets: Targets) -> list[Node]:
+    """Cordon the nodes, and return them as they were before."""
     nodes = await _find(client, targets)
     for node in nodes:
-        await client.update_node(node.metadata.name, unschedulable=wanted)
-        already = "already " if node.spec.unschedulable == wanted else ""
-        say(f"{title(node)} {already}{'cordoned' if wanted else 'uncordoned'}", flush=True)
+        await client.cordon(node.metadata.name)
+        say(f"{title(node)} {'already ' if node.spec.unschedulable else ''}cordoned", flush=True)
     return nodes
+
+
+def _in_terms_of_flags(problem: str) -> str:
+    """The server's complaint about an outage, with a flag in place of the field."""
+    for field, flag in _OUTAGE_FLAGS.items():
+        problem = problem.replace(f"patch.add_outages[0].{field}:", f"{flag}:", 1)
+    return problem.replace("patch.add_outages:", "that", 1)
 
 
 def _taint_outcome(added: list[Taint], removed: list[Taint]) -> str:

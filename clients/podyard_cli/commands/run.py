@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import UTC, datetime
 from typing import Annotated, NamedTuple
 
 from typer import Argument, Exit, Option
@@ -33,6 +34,7 @@ from podyard_cli.running.foreground import run_in_foreground
 from podyard_cli.running.submitting import describe_dry_run, submit
 from podyard_cli.session import with_client
 from podyard_cli.terminal import Failure, UsageFailure, say
+from podyard_cli.times import moment
 
 _RESTART_POLICIES = {"never": "Never", "onfailure": "OnFailure", "always": "Always"}
 
@@ -70,6 +72,8 @@ def run(
     array: job_flags.Array = None,
     nodes: job_flags.Nodes = None,
     topology_key: job_flags.TopologyKey = None,
+    preferred_topology_key: job_flags.PreferredTopologyKeys = None,
+    begin: job_flags.Begin = None,
     after: job_flags.After = None,
     retries: job_flags.Retries = None,
     on_failure: job_flags.OnFailure = None,
@@ -125,7 +129,7 @@ def run(
 ) -> None:
     """Submit a command as a pod or a job, and print its name.
 
-    It is a job with --array, --nodes, --after, --retries, --on-failure, --max-failures,
+    It is a job with --array, --nodes, --begin, --after, --retries, --on-failure, --max-failures,
     --max-losses, --deadline or --job.
 
     The command starts in this folder, with this environment and with no shell. With --image
@@ -136,6 +140,8 @@ def run(
         raise UsageFailure("a dry run leaves nothing to wait for; keep --wait or --dry-run")
     policy = _restart_policy(restart)
     tasks = job_flags.task_counts(array, nodes, topology_key)
+    preferred = job_flags.preferred_levels(preferred_topology_key, nodes)
+    earliest_start = None if begin is None else moment("--begin", begin, datetime.now(UTC))
     output_path = _output_path(output, per_task=bool(array or nodes), in_image=bool(image))
     resources = _resources(cpu, memory, resource, limit, gpu)
     try:
@@ -169,7 +175,7 @@ def run(
         raise Failure("a variable or the folder's path is not UTF-8 text; rename it") from None
     work: Pod | Job = pod
     has_policy = retries is not None or on_failure or max_failures or max_losses
-    if as_job or array or nodes or after or has_policy or deadline is not None:
+    if as_job or array or nodes or earliest_start or after or has_policy or deadline is not None:
         work = podyard.job(
             name or "",
             generate_name=pod.metadata.generate_name,
@@ -186,6 +192,8 @@ def run(
             gang=nodes is not None,
             min_members=tasks.min_members,
             topology_key=topology_key or "",
+            preferred_topology_keys=preferred,
+            earliest_start=earliest_start,
             one_per_node=nodes is not None,
         )
     _send(work, server, wait, dry_run)

@@ -26,6 +26,18 @@ TopologyKey = Annotated[
     str | None,
     Option(metavar="LABEL", help="With --nodes: all on nodes with one value of this label."),
 ]
+PreferredTopologyKeys = Annotated[
+    list[str] | None,
+    Option(
+        "--preferred-topology-key",
+        metavar="LABEL",
+        help="With --nodes: span few values of this label. Repeatable, the widest level first.",
+    ),
+]
+Begin = Annotated[
+    str | None,
+    Option(metavar="TIME", help="Start no sooner: +2h, or 2030-03-01T22:00 (UTC with no zone)."),
+]
 After = Annotated[
     list[str] | None,
     Option(
@@ -82,6 +94,13 @@ def task_counts(array: str | None, nodes: str | None, topology_key: str | None) 
         total, min_members = gang_size(nodes)
         return TaskCounts(total, min_members=min_members)
     return TaskCounts()
+
+
+def preferred_levels(values: Iterable[str] | None, nodes: str | None) -> list[str]:
+    """Read --preferred-topology-key, each of which may list several labels."""
+    if values and nodes is None:
+        raise UsageFailure("--preferred-topology-key keeps a gang together; add --nodes")
+    return [key.strip() for value in values or () for key in value.split(",")]
 
 
 def gpus(text: str | None) -> tuple[float, list[str]]:

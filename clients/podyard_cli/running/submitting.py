@@ -34,6 +34,8 @@ _FLAGS = {
 # A job's own fields, as patterns. They are looked for first, since its template has a deadline too.
 _JOB_FLAGS = {
     r"spec\.active_deadline_seconds": "--deadline",
+    r"spec\.earliest_start_time": "--begin",
+    r"spec\.gang\.preferred_topology_keys[^:]*": "--preferred-topology-key",
     r"spec\.failure_rules[^:]*": "--on-failure",
 }
 

@@ -35,6 +35,7 @@ def job_lines(job: Job) -> Iterator[str]:
     excluded = (each.name for each in status.progress.failing_nodes if each.excluded)
     yield from field("Excluded nodes", ", ".join(excluded))
     yield from field("Held", "yes" if spec.held else "")
+    yield from field("Earliest start", time_text(spec.earliest_start_time))
     yield from listing("After", _dependencies(job))
     yield from field("Queue", summaries.job_queue(job))
     yield from field("Place in line", str(status.place_in_line or ""))
@@ -51,6 +52,7 @@ def job_lines(job: Job) -> Iterator[str]:
     yield from field("Deadline at", time_text(status.deadline))
     yield from field("Minimum", str(spec.gang.min_members or ""))
     yield from field("Topology key", spec.gang.topology_key)
+    yield from field("Preferred keys", ", ".join(spec.gang.preferred_topology_keys))
     yield from field("Domain", status.rendezvous.domain)
     if status.HasField("rendezvous"):
         yield from field("Rendezvous", f"{status.rendezvous.address} port {status.rendezvous.port}")

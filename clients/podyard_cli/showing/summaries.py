@@ -11,7 +11,7 @@ from podyard._internal.well_known import GPU
 from podyard.quantity import format_quantity, parse_quantity
 from podyard.v1 import pod_pb2
 from podyard.v1.job_pb2 import Job
-from podyard.v1.node_pb2 import Node
+from podyard.v1.node_pb2 import Node, Outage
 from podyard.v1.pod_pb2 import Container, Pod
 
 QUEUES = {
@@ -120,7 +120,21 @@ def node_status(node: Node) -> str:
     words += (kind for kind in _BAD_CONDITIONS if conditions.get(kind) == "True")
     if node.spec.unschedulable:
         words.append("SchedulingDisabled")
+    if node.spec.outages:
+        under_way = any(each.start_time.seconds <= time.time() for each in node.spec.outages)
+        words.append("Outage" if under_way else "OutagePlanned")
     return ",".join(words)
+
+
+def outage_text(outage: Outage) -> str:
+    """An outage, as in "from 2030-03-01T08:00:00Z until 2030-03-01T12:00:00Z: new disks"."""
+    start, end = (
+        Timestamp(seconds=each.seconds).ToJsonString()
+        for each in (outage.start_time, outage.end_time)
+    )
+    text = f"from {start} " if outage.HasField("start_time") else ""
+    text += f"until {end}" if outage.HasField("end_time") else "until uncordoned"
+    return f"{text}: {outage.reason}" if outage.reason else text
 
 
 def overrides(node: Node) -> Iterator[str]:
@@ -128,6 +142,8 @@ def overrides(node: Node) -> Iterator[str]:
     patch = node.status.overrides
     if patch.HasField("unschedulable"):
         yield "cordoned" if patch.unschedulable else "uncordoned"
+    if patch.add_outages:
+        yield f"{len(patch.add_outages)} outage(s)"
     yield from (f"taint {taint_text(each)}" for each in patch.set_taints)
     yield from (f"no taint {taint_text(each)}" for each in patch.remove_taints)
     yield from (f"label {key}={value}" for key, value in sorted(patch.set_labels.items()))

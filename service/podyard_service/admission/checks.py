@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sized
 from functools import lru_cache
 
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from podyard.quantity import parse_quantity
@@ -28,6 +29,7 @@ _WORD = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_WORD)
 _DNS_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")
 _LABEL_TEXT = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
+_YEAR_2200 = 7_258_118_400  # up to here a float holds a time to the microsecond
 _SEARCHED_BYTES = 2**20  # in a larger message, an unknown field's path is not looked for
 _NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _SIZED_RESOURCES = ("hugepages-", "attachable-volumes-")
@@ -129,6 +131,11 @@ def identifier(field: str, text: str) -> None:
 def between(field: str, number: int, low: int, high: int) -> None:
     if not low <= number <= high:
         raise Invalid(field, f"{number} is not between {low} and {high}")
+
+
+def timestamp(field: str, time: Timestamp) -> None:
+    if not (0 <= time.seconds < _YEAR_2200 and 0 <= time.nanos < 10**9):
+        raise Invalid(field, "is not a time in the years 1970 to 2199")
 
 
 def at_most(field: str, items: Sized, most: int) -> None:

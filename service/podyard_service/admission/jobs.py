@@ -23,6 +23,7 @@ _MAX_RETRIES = 1_000_000
 _MAX_LOSSES = 10  # they are counted among the attempts that a pod's record keeps
 _MAX_FAILURE_RULES = 20
 _MAX_EXIT_CODES = 255
+_MAX_PREFERRED_LEVELS = 4
 
 
 def admit_jobs(jobs: Sequence[job_pb2.Job], owner: str, account: str = "") -> list[JobSubmission]:
@@ -76,6 +77,7 @@ def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs
             raise error.within(f"{at}.template") from None
     _check_run_policy(spec, sum(group.count for group in spec.tasks))
     _check_failure_policy(spec)
+    checks.timestamp("spec.earliest_start_time", spec.earliest_start_time)
     for at, dependency in each_of("spec.after", spec.after, _MAX_DEPENDENCIES):
         checks.name(f"{at}.job", dependency.job)
         checks.one_of(
@@ -113,8 +115,20 @@ def _check_run_policy(spec: job_pb2.JobSpec, size: int) -> None:
         if spec.keep_running:
             raise Invalid("spec.keep_running", "does not apply to gangs")
         checks.between("spec.gang.min_members", spec.gang.min_members, 0, size)
-        if spec.gang.topology_key:
-            checks.key("spec.gang.topology_key", spec.gang.topology_key)
+        _check_topology(spec.gang)
+
+
+def _check_topology(gang: job_pb2.Gang) -> None:
+    if gang.topology_key:
+        checks.key("spec.gang.topology_key", gang.topology_key)
+    field, preferred = "spec.gang.preferred_topology_keys", gang.preferred_topology_keys
+    checks.at_most(field, preferred, _MAX_PREFERRED_LEVELS)
+    for index, key in enumerate(preferred):
+        checks.key(f"{field}[{index}]", key)
+        if key == gang.topology_key:
+            raise Invalid(f"{field}[{index}]", f"{key!r} is required already")
+        if key in preferred[:index]:
+            raise Invalid(f"{field}[{index}]", f"{key!r} is given twice")
 
 
 def _check_failure_policy(spec: job_pb2.JobSpec) -> None:

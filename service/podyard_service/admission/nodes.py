@@ -8,8 +8,11 @@ from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of, taints
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.node_sources import clear_unreachable
+from podyard_service.engine.model.outage import MAX_OUTAGES, Outage
 
 _ADDRESS = re.compile(r"[\w.:%-]{1,253}", re.ASCII)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_MAX_REASON_LENGTH = 256
 
 
 def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
@@ -41,6 +44,7 @@ def admit_node(node: node_pb2.Node) -> None:
     checks.name("metadata.name", metadata.name)
     checks.descriptive_metadata(metadata)
     taints("spec.taints", node.spec.taints)
+    _check_outages("spec.outages", node.spec.outages)
     _admit_conditions("status.conditions", status.conditions)
     for at, each in each_of("status.addresses", status.addresses, checks.MAX_TERMS):
         checks.identifier(f"{at}.type", each.type)
@@ -66,6 +70,7 @@ def admit_patch(patch: node_pb2.NodePatch) -> None:
         checks.quantities("set_allocatable", patch.set_allocatable, of_node=True)
         taints("set_taints", patch.set_taints)
         taints("remove_taints", patch.remove_taints, removal=True)
+        _check_outages("add_outages", patch.add_outages)
         _admit_conditions("set_conditions", patch.set_conditions)
         _check_images("images.items", patch.images.items)
     except Invalid as error:
@@ -82,6 +87,19 @@ def _admit_conditions(field: str, conditions: Sequence[node_pb2.NodeCondition]) 
         if condition.type in types:
             raise Invalid(f"{at}.type", f"{condition.type!r} is given twice")
         types.add(condition.type)
+
+
+def _check_outages(field: str, outages: Sequence[node_pb2.Outage]) -> None:
+    for at, message in each_of(field, outages, MAX_OUTAGES):
+        checks.timestamp(f"{at}.start_time", message.start_time)
+        checks.timestamp(f"{at}.end_time", message.end_time)
+        outage = Outage.of(message)
+        if outage.end <= outage.start:
+            raise Invalid(f"{at}.end_time", "is not after the start")
+        if len(outage.reason) > _MAX_REASON_LENGTH:
+            raise Invalid(f"{at}.reason", f"is longer than {_MAX_REASON_LENGTH} characters")
+        if _CONTROL_CHARACTER.search(outage.reason):
+            raise Invalid(f"{at}.reason", "holds a line break or another control character")
 
 
 def _check_images(field: str, images: Sequence[node_pb2.ContainerImage]) -> None:

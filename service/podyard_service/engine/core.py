@@ -229,6 +229,7 @@ class Engine:
         parts = self._parts
         parts.past_use.advance(now)
         parts.timeouts.run(now)
+        parts.nodes.end_outages(now)
         if parts.queue.wake_for_guarantees(now):
             parts.reclaim_deadlines.enforce_all(now)
         parts.cycle.run(now, proceed, begin)

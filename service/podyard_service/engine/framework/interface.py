@@ -23,7 +23,7 @@ class Event(IntFlag):
     NODE_SET = auto()  # a node joined or left; every parked pod waits for this, at least
     NODE_LABELS = auto()
     NODE_CAPACITY = auto()
-    NODE_TAINTS = auto()  # a node's taints, its cordon or its conditions changed
+    NODE_TAINTS = auto()  # a node's taints, its cordon, its outages or its conditions changed
     NODE_OTHER = auto()  # a node's annotations or images changed
     ROOM_FREED = auto()  # a pod left, which can help on its own node only
     STORAGE = auto()  # a volume, a claim, a storage class or a CSINode changed

@@ -17,7 +17,7 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
 from podyard_service.engine.model.pod_state import PodState
-from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
+from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason, utc_text
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
@@ -54,7 +54,8 @@ class JobController:
         self._deleting: dict[Job, None] = {}  # finished and deleted, with pods still to remove
         self._dependencies = Dependencies(changes)
         self._new_dependants: list[Job] = []  # added since the last reconcile
-        self._deadlines = JobDeadlines()
+        self._deadlines = JobDeadlines(lambda job: job.deadline)
+        self._starts = JobDeadlines(lambda job: job.earliest_start)
         self._pods = pods
         self._queue = queue
         self._lifecycle = lifecycle
@@ -82,6 +83,7 @@ class JobController:
         self.unfinished[job.queue_name] += 1
         self.podless.recount(job)
         self._deadlines.add(job)
+        self._starts.add(job)
         if job.status.waiting_for:
             self._dependencies.add(job)
             self._new_dependants.append(job)
@@ -90,6 +92,7 @@ class JobController:
     def reconcile(self, now: float) -> None:
         """Bring every dirty job's pods and status up to date, and end the overdue jobs."""
         self._deadlines.mark_due(now)
+        self._starts.mark_due(now)
         self._dependencies.mark_due(now)
         for job in self._new_dependants:
             self._resolve_finished_dependencies(job, now)
@@ -119,7 +122,8 @@ class JobController:
         """When `reconcile` or `collect_garbage` next has something to do."""
         if self.dirty_jobs or self._deleting:
             return 0.0
-        times = self._finished.due(), self._deadlines.earliest(), self._dependencies.earliest()
+        timers = self._deadlines, self._starts, self._dependencies
+        times = self._finished.due(), *(each.earliest() for each in timers)
         return min((time for time in times if time is not None), default=None)
 
     def end(self, job: Job, reason: Reason, message: str, grace: int | None, now: float) -> None:
@@ -160,6 +164,7 @@ class JobController:
     def _reconcile_job(self, job: Job, now: float) -> None:
         self._dependencies.update_status(job)
         before = job.status.SerializeToString()
+        job.too_early = job.too_early and now < (job.earliest_start or 0)
         self._count_dirty_pods(job)
         if not job.progress.ending:
             self._apply_failure_policy(job, now)
@@ -199,7 +204,7 @@ class JobController:
         """Set a job's deadline once it is free to start, and end it if it has work left by then."""
         spec, status = job.spec, job.status
         seconds = spec.active_deadline_seconds
-        if job.deadline is None and not spec.held and not status.waiting_for:
+        if job.deadline is None and not (spec.held or status.waiting_for or job.too_early):
             status.deadline.FromMicroseconds(round((now + seconds) * 1e6))
             self._deadlines.add(job)
         work_left = spec.keep_running or status.succeeded + status.failed < job.size
@@ -238,7 +243,7 @@ class JobController:
     def _create_pods(self, job: Job, now: float) -> None:
         """Give pods to the tasks whose turn it is: first those that run again, then new ones."""
         spec, progress = job.spec, job.progress
-        if spec.held or job.status.waiting_for:
+        if spec.held or job.status.waiting_for or job.too_early:
             return
         while progress.again or progress.next_index < job.size:
             if not job.is_gang and (job.ready_pods or 0 < spec.parallelism <= len(job.live_pods)):
@@ -293,6 +298,7 @@ class JobController:
         job.finished_at = now
         self._finished.add(job)
         self._deadlines.discard(job)
+        self._starts.discard(job)
         self.unfinished -= Counter([job.queue_name])
         self._dependencies.discard(job)
         if ending == Reason.DELETED:
@@ -318,6 +324,8 @@ def blocking_reason(job: Job) -> StatusReason | None:
         names = (each.job for each in job.status.waiting_for)
         awaited = islice((name for name in names if name not in job.ended_dependencies), 10)
         return StatusReason(Reason.DEPENDENCIES, f"waits for job(s) {', '.join(awaited)}")
+    if job.too_early and (start := job.earliest_start):
+        return StatusReason(Reason.BEGIN_TIME, f"job {job} may not start before {utc_text(start)}")
     if job.progress.restarting:
         message = f"the gang of job {job} waits for its members to stop"
         return StatusReason(Reason.RESTARTING, message)

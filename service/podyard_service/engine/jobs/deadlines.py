@@ -1,35 +1,38 @@
-"""The deadlines of whole jobs."""
+"""The times at which whole jobs are due: their deadlines, and their earliest starts."""
+
+from collections.abc import Callable
 
 from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.job import Job
 
 
 class JobDeadlines:
-    """Has each job reconciled when its deadline comes.
+    """Has each job reconciled when its time comes, as `time_of` gives it.
 
     Invariants:
-    - It holds only unfinished jobs whose `status.deadline` is set, which then never changes. So it
+    - It holds only unfinished jobs that have such a time, which is stored and never changes. So it
       can be rebuilt from the stored jobs.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, time_of: Callable[[Job], float | None]) -> None:
+        self._time_of = time_of
         self._heap: Heap[tuple[float, int], Job] = Heap()
 
     def add(self, job: Job) -> None:
-        """Watch the job's deadline, if it has one."""
-        if (deadline := job.deadline) is not None:
-            self._heap.add((deadline, job.arrival), job)
+        """Watch the job's time, if it has one."""
+        if (time := self._time_of(job)) is not None:
+            self._heap.add((time, job.arrival), job)
 
     def discard(self, job: Job) -> None:
-        if (deadline := job.deadline) is not None and (deadline, job.arrival) in self._heap:
-            self._heap.remove((deadline, job.arrival))
+        if (time := self._time_of(job)) is not None and (time, job.arrival) in self._heap:
+            self._heap.remove((time, job.arrival))
 
     def earliest(self) -> float | None:
         job = self._heap.first()
-        return job.deadline if job else None
+        return self._time_of(job) if job else None
 
     def mark_due(self, now: float) -> None:
-        """Mark the jobs whose deadlines have come as dirty, and forget them."""
-        while (job := self._heap.first()) and job.is_overdue(now):
+        """Mark the jobs whose times have come as dirty, and forget them."""
+        while (job := self._heap.first()) and (self._time_of(job) or 0) <= now:
             self.discard(job)
             job.mark_dirty()

@@ -17,11 +17,15 @@ from podyard_service.engine.model.node_sources import (
     set_transition_times,
     set_unreachable,
 )
+from podyard_service.engine.model.outage import MAX_OUTAGES, Outage
 from podyard_service.engine.model.pod import Eviction, Pod
+from podyard_service.engine.model.status_reason import utc_text
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 
 MAX_NODE_BYTES = 2**20  # of its descriptions and patches together
+
+_OUTAGES_ENDED_AT_A_TIME = 1000  # nodes
 
 
 class NodeController:
@@ -68,6 +72,9 @@ class NodeController:
             resources.update(message.status.capacity, message.status.allocatable)
             node = self._cluster.nodes.get(message.metadata.name)
             sources = restate(node.sources if node else NodeSources(), message)
+            if message.spec.outages:
+                sources = sources.without_outages_ended(now)
+                _check_outage_count("nodes", message.metadata.name, sources)
             _check_size("nodes", message.metadata.name, sources)
             checked.append((node, sources))
         self._cluster.check_resource_names(resources)
@@ -87,10 +94,26 @@ class NodeController:
         """Apply an operator's patch."""
         node = self.find(name)
         sources = node.sources.with_patch(patch)
+        if patch.add_outages:
+            _check_not_ended(patch, now)
+            sources = sources.without_outages_ended(now)
+            _check_outage_count("patch.add_outages", name, sources)
         _check_size("patch", name, sources)
         self._cluster.check_resource_names(patch.set_allocatable)
         self._set_sources(node, sources, now)
         return node
+
+    def due(self) -> float | None:
+        """When `end_outages` next has something to do."""
+        ends = self._cluster.outages.ends()
+        return ends[0] if ends else None
+
+    def end_outages(self, now: float) -> None:
+        """Remove the outages that are over, from a bounded number of nodes at a time."""
+        if (due := self.due()) is not None and due <= now:
+            for row in self._cluster.outages.ended(now)[:_OUTAGES_ENDED_AT_A_TIME]:
+                node = self._cluster.node_at(row)
+                self._set_sources(node, node.sources.without_outages_ended(now), now)
 
     def delete(self, name: str, force: bool, now: float) -> int:
         """Remove a node. Returns how many attempts were lost with it."""
@@ -193,6 +216,18 @@ class NodeController:
 def _check_size(field: str, name: str, sources: NodeSources) -> None:
     if sum(map(len, sources)) > MAX_NODE_BYTES:
         raise Invalid(field, f"would make node {name} larger than {MAX_NODE_BYTES} bytes")
+
+
+def _check_outage_count(field: str, name: str, sources: NodeSources) -> None:
+    if len(sources.described().spec.outages) > MAX_OUTAGES:
+        raise Invalid(field, f"would give node {name} more than {MAX_OUTAGES} planned outages")
+
+
+def _check_not_ended(patch: node_pb2.NodePatch, now: float) -> None:
+    for index, outage in enumerate(map(Outage.of, patch.add_outages)):
+        if outage.end <= now:
+            problem = f"{utc_text(outage.end)} has passed; it is {utc_text(now)}"
+            raise Invalid(f"patch.add_outages[{index}].end_time", problem)
 
 
 def _new_message(

@@ -50,6 +50,8 @@ class Job:
         self.staying = 0  # how many of those have not been told to stop
         self.finished_at: float | None = None
         self.removed = False
+        # Whether it waits for its earliest start. The first reconcile from then on clears this.
+        self.too_early = self.earliest_start is not None and not self.progress.next_index
         # Why a failure rule fails it. The next reconcile ends the job, and that is what is stored.
         self.fatal_failure = ""
         self._dirty_jobs = dirty_jobs

@@ -1,9 +1,11 @@
 """A node's description, from its registration, its agent's report and its operators' patches."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from podyard.v1.node_pb2 import Node, NodePatch, NodeStatus, Taint
+from podyard_service.engine.model.outage import Outage
 from podyard_service.engine.model.taints import EFFECTS, NO_EXECUTE, NO_SCHEDULE, UNREACHABLE
 
 DEFAULT_POD_SLOTS = 110
@@ -34,17 +36,29 @@ class NodeSources(NamedTuple):
 
         Its conditions and images join the registration, so a later report can replace them.
         """
-        sources = self
+        sources = self.without_outages_ended(math.inf) if patch.clear_outages else self
+        earlier = NodePatch.FromString(b"" if patch.reset else sources.patch)
         if patch.set_conditions or patch.HasField("images"):
             facts = Node(
                 status=NodeStatus(conditions=patch.set_conditions, images=patch.images.items)
             )
             images = patch.HasField("images")
-            registered = _without_restated(self.registered, facts, images) + _serialised(facts)
-            reported = _without_restated(self.reported, facts, images)
+            registered = _without_restated(sources.registered, facts, images) + _serialised(facts)
+            reported = _without_restated(sources.reported, facts, images)
             sources = NodeSources(registered=registered, reported=reported)
-        earlier = NodePatch.FromString(b"" if patch.reset else self.patch)
         return sources._replace(patch=_serialised(_followed_by(earlier, patch)))._pruned()
+
+    def without_outages_ended(self, time: float) -> "NodeSources":
+        """The sources without the outages that are over by then. At math.inf all are."""
+
+        def is_over(outage: Any) -> bool:
+            return Outage.of(outage).end <= time
+
+        registered, reported = Node.FromString(self.registered), Node.FromString(self.reported)
+        patch = NodePatch.FromString(self.patch)
+        for outages in (registered.spec.outages, reported.spec.outages, patch.add_outages):
+            _drop(outages, is_over)
+        return NodeSources(_serialised(registered), _serialised(reported), _serialised(patch))
 
     def describes_same_node(self, other: "NodeSources") -> bool:
         """Whether the two differ at most in which source has stated what."""
@@ -73,7 +87,9 @@ class NodeSources(NamedTuple):
             node.spec.taints.extend(patch.set_taints)
             if patch.HasField("unschedulable"):
                 node.spec.unschedulable = patch.unschedulable
+            node.spec.outages.extend(patch.add_outages)
             status.overrides.CopyFrom(patch)
+        _merge_outages(node.spec.outages)
         if not node.spec.ListFields():
             node.ClearField("spec")
         return node
@@ -144,6 +160,9 @@ def _without_restated(data: bytes, newer: Node, images: bool = False) -> bytes:
         older.status.capacity.pop(resource, None)
         older.status.allocatable.pop(resource, None)
     _drop_taints(older.spec.taints, newer.spec.taints)
+    if newer.spec.outages:
+        restated = set(map(_times, newer.spec.outages))
+        _drop(older.spec.outages, lambda outage: _times(outage) in restated)
     types = {each.type for each in newer.status.conditions}
     _drop(older.status.conditions, lambda condition: condition.type in types)
     if images or newer.status.images:
@@ -165,6 +184,8 @@ def _followed_by(earlier: NodePatch, later: NodePatch) -> NodePatch:
     earlier.set_allocatable.update(later.set_allocatable)
     if later.HasField("unschedulable"):
         earlier.unschedulable = later.unschedulable
+    earlier.add_outages.extend(later.add_outages)
+    _merge_outages(earlier.add_outages)
 
     _drop_taints(earlier.set_taints, (*later.remove_taints, *later.set_taints))
     earlier.set_taints.extend(later.set_taints)
@@ -174,6 +195,21 @@ def _followed_by(earlier: NodePatch, later: NodePatch) -> NodePatch:
     for key, effect in sorted(gone - _taint_identities(earlier.set_taints)):
         earlier.remove_taints.add(key=key, effect=effect)
     return earlier
+
+
+def _times(message: Any) -> tuple[float, float]:
+    """An outage's start and end, which identify it."""
+    outage = Outage.of(message)
+    return outage.start, outage.end
+
+
+def _merge_outages(outages: Any) -> None:
+    """Sort a repeated field of outages, and keep only the last of those with the same times."""
+    if len(outages) > 1:
+        outages.sort(key=_times)
+        for index in reversed(range(len(outages) - 1)):
+            if _times(outages[index]) == _times(outages[index + 1]):
+                del outages[index]
 
 
 def _taint_identities(taints: Iterable[Taint]) -> set[tuple[str, str]]:

@@ -3,9 +3,8 @@
 import math
 from typing import NamedTuple
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from podyard.v1 import node_pb2
+from podyard_service.engine.model.status_reason import utc_text
 
 MAX_OUTAGES = 16  # of one node
 
@@ -36,8 +35,3 @@ class Outage(NamedTuple):
         if math.isfinite(self.end):
             text += f" until {utc_text(self.end)}"
         return f"{text}: {self.reason}" if self.reason else text
-
-
-def utc_text(time: float) -> str:
-    """A time to the second, as RFC 3339 writes it."""
-    return Timestamp(seconds=math.floor(time)).ToJsonString()

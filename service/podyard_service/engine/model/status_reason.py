@@ -1,8 +1,11 @@
 """Why a pod or a job waits, or how it ended."""
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+
+from google.protobuf.timestamp_pb2 import Timestamp
 
 
 class Reason(StrEnum):
@@ -16,6 +19,7 @@ class Reason(StrEnum):
     QUEUE_LIMIT = "QueueLimit"
     HELD = "Held"
     DEPENDENCIES = "Dependencies"
+    BEGIN_TIME = "BeginTime"
     RESTARTING = "Restarting"
 
     # How a pod's last attempt ended.
@@ -60,3 +64,8 @@ class StatusReason:
 
 
 NO_REASON = StatusReason()
+
+
+def utc_text(time: float) -> str:
+    """A time as messages give it: in UTC, to the second."""
+    return Timestamp(seconds=math.floor(time)).ToJsonString()

@@ -61,6 +61,7 @@ class Queries:
         parts = self._parts
         deadlines = (
             *parts.timeouts.deadlines(),
+            parts.nodes.due(),
             parts.queue.reasons.due(),
             parts.queue.reclaim_timer.due,
             parts.job_controller.due(),

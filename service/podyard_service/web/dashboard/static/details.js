@@ -138,6 +138,11 @@ export function jobPage({ job: { metadata, spec, status }, pods, now }) {
   );
 }
 
+function outage({ startTime, endTime, reason }) {
+  const from = startTime ? `from ${moment(startTime)} ` : "";
+  return el("p", `${from}until ${endTime ? moment(endTime) : "uncordoned"} `, el("span.dim", reason));
+}
+
 export function nodePage({ node: { metadata, spec = {}, status }, pods, now }) {
   const conditions = status.conditions ?? [];
   const down = conditions.some(({ type, status }) => type === "Ready" && status !== "True");
@@ -156,6 +161,7 @@ export function nodePage({ node: { metadata, spec = {}, status }, pods, now }) {
     ["Agent", status.silentSince ? `silent since ${moment(status.silentSince)}` : (status.agentInstance ?? "none")],
     ["Addresses", listed((status.addresses ?? []).map((each) => each.address))],
     ["Taints", chips((spec.taints ?? []).map(taint))],
+    ["Outages", (spec.outages ?? []).map(outage)],
     ["Conditions", conditions.map(({ type, status, message }) => el("p", `${type}=${status} `, el("span.dim", message)))],
   );
 }
