@@ -24,57 +24,132 @@ _MAX_LOSSES = 10  # they are counted among the attempts that a pod's record keep
 _MAX_FAILURE_RULES = 20
 _MAX_EXIT_CODES = 255
 _MAX_PREFERRED_LEVELS = 4
+_MAX_CACHED_BYTES = 2**20
+_ENTRY_OVERHEAD_BYTES = 1024
+
+_Stated = tuple[str, str, bytes]  # an owner, an account, and a message as it was submitted
+
+
+class JobAdmission:
+    """Admits batches of jobs, and remembers the jobs and the templates that it has checked.
+
+    Many jobs differ only in name, and many more share a template. So each is looked up by its
+    bytes first, as `PodAdmission` does with pods.
+
+    Invariants:
+    - The caches hold only what has passed its checks, and are emptied together.
+    - `_cached_bytes` counts every job that has added to a cache. It exceeds the limit only while it
+      counts a single job.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: dict[_Stated, JobSubmission] = {}  # without their names
+        self._templates: dict[_Stated, Template] = {}
+        self._parsed_specs: ParsedSpecs = {}
+        self._cached_bytes = 0
+
+    def admit(
+        self, jobs: Sequence[job_pb2.Job], owner: str, account: str = ""
+    ) -> list[JobSubmission]:
+        """Check a batch of jobs, and return a submission for each. The messages are not changed."""
+        checks.batch("jobs", jobs)
+        submissions = []
+        named: set[tuple[str, str]] = set()
+        for index, job in enumerate(jobs):
+            try:
+                submissions.append(self._admit(job, owner, account))
+                metadata = submissions[-1].message.metadata
+                if name := metadata.name:
+                    if (key := (metadata.namespace, name)) in named:
+                        raise Invalid("metadata.name", f"{name!r} is in the batch twice")
+                    named.add(key)
+            except Invalid as error:
+                raise error.within(f"jobs[{index}]") from None
+        return submissions
+
+    def _admit(self, job: job_pb2.Job, owner: str, account: str) -> JobSubmission:
+        metadata = job.metadata
+        name = metadata.name
+        metadata.name = ""
+        data = job.SerializeToString(deterministic=True)
+        metadata.name = name
+        _check_name(name, metadata.generate_name)
+        known = self._jobs.get((owner, account, data))
+        if known is None:
+            self._make_room(len(data) + _ENTRY_OVERHEAD_BYTES * len(job.spec.tasks))
+            known = self._check(job_pb2.Job.FromString(data), owner, account)
+            self._jobs[owner, account, data] = known
+        message = copied(known.message)
+        message.metadata.name = name
+        return JobSubmission(message, known.templates)
+
+    def _make_room(self, size: int) -> None:
+        """Count a job that is about to be checked, and empty the caches if they are full."""
+        if self._cached_bytes + size > _MAX_CACHED_BYTES:
+            self._jobs.clear()
+            self._templates.clear()
+            self._parsed_specs.clear()
+            self._cached_bytes = 0
+        self._cached_bytes += size
+
+    def _check(self, job: job_pb2.Job, owner: str, account: str) -> JobSubmission:
+        """Check a job but for its name, and fill in its defaults and what only the server sets."""
+        metadata = job.metadata
+        spec = job.spec
+        job.ClearField("status")
+        checks.clear_server_fields(metadata)
+        checks.object_size(job.ByteSize())
+        metadata.owner = owner
+        metadata.account = account
+        metadata.namespace = checks.namespace("metadata.namespace", metadata.namespace)
+        checks.descriptive_metadata(metadata)
+        if not spec.tasks:
+            raise Invalid("spec.tasks", "is empty")
+        templates = []
+        for at, group in each_of("spec.tasks", spec.tasks, checks.MAX_TERMS):
+            if not group.HasField("count"):
+                group.count = 1
+            checks.between(f"{at}.count", group.count, 0 if spec.keep_running else 1, MAX_TASKS)
+            checks.identifier(f"{at}.name", group.name)
+            try:
+                templates.append(self._template(group.template, metadata.namespace, owner, account))
+            except Invalid as error:
+                raise error.within(f"{at}.template") from None
+        _check_spec(spec)
+        return JobSubmission(job, tuple(templates))
+
+    def _template(self, pod: pod_pb2.Pod, namespace: str, owner: str, account: str) -> Template:
+        """Check a task group's pod, and return its template. The message is left as admitted."""
+        metadata = pod.metadata
+        if metadata.namespace not in ("", namespace):
+            raise Invalid("metadata.namespace", "differs from the job's")
+        metadata.namespace = namespace
+        metadata.name = ""
+        metadata.generate_name = ""
+        key = owner, account, pod.SerializeToString(deterministic=True)
+        template = self._templates.get(key)
+        if template is None:
+            template = self._templates[key] = template_of(pod, owner, self._parsed_specs, account)
+        pod.ParseFromString(template.data)
+        return template
 
 
 def admit_jobs(jobs: Sequence[job_pb2.Job], owner: str, account: str = "") -> list[JobSubmission]:
-    """Check a batch of jobs, and return a submission for each. The messages are not changed."""
-    checks.batch("jobs", jobs)
-    submissions = []
-    named: set[tuple[str, str]] = set()
-    parsed_specs: ParsedSpecs = {}
-    for index, job in enumerate(map(copied, jobs)):
-        try:
-            submissions.append(_admit(job, owner, account, parsed_specs))
-            name = job.metadata.name
-            if name and (job.metadata.namespace, name) in named:
-                raise Invalid("metadata.name", f"{name!r} is in the batch twice")
-            named.add((job.metadata.namespace, name))
-        except Invalid as error:
-            raise error.within(f"jobs[{index}]") from None
-    return submissions
+    """Admit one batch of jobs, for a caller that has no more."""
+    return JobAdmission().admit(jobs, owner, account)
 
 
-def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs) -> JobSubmission:
-    """Check one job, and fill in its defaults and what only the server may set."""
-    metadata = job.metadata
-    spec = job.spec
-    job.ClearField("status")
-    checks.clear_server_fields(metadata)
-    checks.object_size(job.ByteSize())
-    metadata.owner = owner
-    metadata.account = account
-    metadata.namespace = checks.namespace("metadata.namespace", metadata.namespace)
-    name = metadata.name
-    if not name and metadata.generate_name:
-        name = metadata.generate_name + "x" * SUFFIX_LENGTH
+def _check_name(name: str, prefix: str) -> None:
+    """Check a job's name, or else the prefix from which one is to be generated."""
+    if not name and prefix:
+        name = prefix + "x" * SUFFIX_LENGTH
     checks.name("metadata.name", name)
     if len(name) > _MAX_NAME_LENGTH:
         raise Invalid("metadata.name", f"is longer than {_MAX_NAME_LENGTH} characters")
-    checks.descriptive_metadata(metadata)
-    if not spec.tasks:
-        raise Invalid("spec.tasks", "is empty")
-    templates = []
-    for at, group in each_of("spec.tasks", spec.tasks, checks.MAX_TERMS):
-        if not group.HasField("count"):
-            group.count = 1
-        checks.between(f"{at}.count", group.count, 0 if spec.keep_running else 1, MAX_TASKS)
-        checks.identifier(f"{at}.name", group.name)
-        try:
-            templates.append(
-                _template(group.template, metadata.namespace, owner, account, parsed_specs)
-            )
-        except Invalid as error:
-            raise error.within(f"{at}.template") from None
+
+
+def _check_spec(spec: job_pb2.JobSpec) -> None:
+    """Check all of a job's spec but its groups of tasks."""
     _check_run_policy(spec, sum(group.count for group in spec.tasks))
     _check_failure_policy(spec)
     checks.timestamp("spec.earliest_start_time", spec.earliest_start_time)
@@ -83,21 +158,6 @@ def _admit(job: job_pb2.Job, owner: str, account: str, parsed_specs: ParsedSpecs
         checks.one_of(
             f"{at}.condition", dependency.condition, ("", "Succeeded", "Failed", "Finished")
         )
-    return JobSubmission(job, templates)
-
-
-def _template(
-    pod: pod_pb2.Pod, namespace: str, owner: str, account: str, parsed_specs: ParsedSpecs
-) -> Template:
-    """Check a task group's pod, and return its template. The message is left as admitted."""
-    if pod.metadata.namespace not in ("", namespace):
-        raise Invalid("metadata.namespace", "differs from the job's")
-    pod.metadata.namespace = namespace
-    pod.metadata.name = ""
-    pod.metadata.generate_name = ""
-    template = template_of(copied(pod), owner, parsed_specs, account)
-    pod.ParseFromString(template.data)
-    return template
 
 
 def _check_run_policy(spec: job_pb2.JobSpec, size: int) -> None:

@@ -7,7 +7,7 @@ from podyard.v1 import job_pb2
 from podyard.v1 import job_service_pb2 as rpc
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard_service.admission import checks
-from podyard_service.admission.jobs import MAX_TASKS, admit_jobs
+from podyard_service.admission.jobs import MAX_TASKS, JobAdmission
 from podyard_service.admission.pods import updated
 from podyard_service.api import paging
 from podyard_service.api.access import entitlements
@@ -38,11 +38,12 @@ class JobService:
     def __init__(self, scheduler: SchedulerLoop, store: Store) -> None:
         self._scheduler = scheduler
         self._store = store
+        self._admission = JobAdmission()
 
     async def submit_jobs(
         self, request: rpc.SubmitJobsRequest, caller: Caller
     ) -> rpc.SubmitJobsResponse:
-        submissions = admit_jobs(request.jobs, caller.name, caller.account)
+        submissions = self._admission.admit(request.jobs, caller.name, caller.account)
         parsed_specs = dict.fromkeys(t.parsed for each in submissions for t in each.templates)
         for parsed in parsed_specs:
             entitlements.require_namespaces_and_queue(caller, parsed)

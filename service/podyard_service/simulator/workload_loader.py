@@ -8,7 +8,7 @@ from typing import NamedTuple
 from podyard.v1 import job_pb2, pod_pb2
 from podyard.v1.objects_pb2 import Queue
 from podyard_service.admission import checks
-from podyard_service.admission.jobs import admit_jobs
+from podyard_service.admission.jobs import JobAdmission
 from podyard_service.admission.nodes import admit_node
 from podyard_service.admission.objects import check_object
 from podyard_service.admission.pods import ParsedSpecs, template_of
@@ -45,6 +45,7 @@ class WorkloadLoader:
         self._dump = engine.import_dump()
         self._workload = workload
         self._profile = profile
+        self._job_admission = JobAdmission()
         self._parsed_specs: ParsedSpecs = {}
         self._templates: dict[int, Template] = {}  # by the id of the workload's message
         self._admitted_jobs: dict[int, JobSubmission] = {}  # likewise
@@ -172,7 +173,9 @@ class WorkloadLoader:
             for group in message.spec.tasks:
                 group.template.spec.scheduler_name = self._profile
             with _errors_from(item.source):
-                (self._admitted_jobs[id(given)],) = admit_jobs([message], "simulation")
+                (self._admitted_jobs[id(given)],) = self._job_admission.admit(
+                    [message], "simulation"
+                )
         return self._admitted_jobs[id(given)]
 
 

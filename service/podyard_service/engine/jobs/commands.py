@@ -1,6 +1,6 @@
 """Jobs being submitted, changed and restored."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from random import Random
 
@@ -53,37 +53,50 @@ class JobCommands:
         existing = self._controller.jobs
         stated = {_name(each.message) for each in submissions}
         prepared: dict[_Name, JobSubmission] = {}
-        for index, submission in enumerate(submissions):
-            message = copied(submission.message)
-            metadata = message.metadata
-            if _name(message) in existing:
+        statuses: dict[Hashable, job_pb2.JobStatus] = {}  # jobs that are alike start with the same
+        dependants = []
+        for index, (given, templates) in enumerate(submissions):
+            message = copied(given)
+            metadata, spec = message.metadata, message.spec
+            key = metadata.namespace, metadata.name
+            if key in existing:
                 raise AlreadyExists(
-                    f"jobs[{index}].metadata.name: job {'/'.join(_name(message))} already exists; "
+                    f"jobs[{index}].metadata.name: job {'/'.join(key)} already exists; "
                     "delete it or choose another name"
                 )
             while not metadata.name:
-                name = generated_name(self._rng, metadata.generate_name)
-                key = metadata.namespace, name
+                key = metadata.namespace, generated_name(self._rng, metadata.generate_name)
                 if key not in existing and key not in stated and key not in prepared:
-                    metadata.name = name
+                    metadata.name = key[1]
+            is_gang = spec.HasField("gang")
+            kind = is_gang, *[each.data for each in templates]
             try:
-                self._resolve_classes(message, submission.templates)
-                _check_dependencies(message, existing, stated)
+                if kind not in statuses:
+                    statuses[kind] = self._first_status(templates, is_gang)
+                if spec.after:
+                    _check_dependencies(message, existing, stated)
+                    dependants.append(message)
             except Invalid as error:
                 raise error.within(f"jobs[{index}]") from None
-            prepared[_name(message)] = JobSubmission(message, submission.templates)
-        _check_no_cycle([each.message for each in prepared.values()])
+            message.status.MergeFrom(statuses[kind])
+            prepared[key] = JobSubmission(message, templates)
+        if dependants:
+            _check_no_cycle(dependants)
         return list(prepared.values())
 
     def add(self, prepared: Sequence[JobSubmission], now: float) -> None:
         """Create the jobs that `prepare` has returned."""
+        seconds, micros = divmod(round(now * 1e6), 1_000_000)
         for message, templates in prepared:
-            message.metadata.uid = new_uid(self._rng, now)
-            message.metadata.creation_timestamp.FromMicroseconds(round(now * 1e6))
-            message.status.phase = Phase.PENDING
-            message.status.arrival = self._pods.next_arrival()
-            message.status.waiting_for.extend(message.spec.after)
+            metadata, status = message.metadata, message.status
+            metadata.uid = new_uid(self._rng, now)
+            created = metadata.creation_timestamp
+            created.seconds, created.nanos = seconds, micros * 1000
+            status.phase = Phase.PENDING
+            status.arrival = self._pods.next_arrival()
             job = Job(message, templates, self._controller.dirty_jobs)
+            if after := job.spec.after:
+                status.waiting_for.extend(after)
             self._register(job)
             self._changes.mark(job)
 
@@ -117,24 +130,25 @@ class JobCommands:
             self._scale(job, update.replicas, now)
             self._changes.mark(job)
 
-    def _resolve_classes(self, message: job_pb2.Job, templates: Sequence[Template]) -> None:
-        """Write the priority and the time limits of a new job's tasks into its status."""
+    def _first_status(self, templates: Sequence[Template], is_gang: bool) -> job_pb2.JobStatus:
+        """A status with the priority and the time limits of a new job's tasks."""
         classes: list[SchedulingClass] = []
         for index, template in enumerate(templates):
             try:
-                own = self._resolver.resolve_task(template, message.spec.HasField("gang"))
+                own = self._resolver.resolve_task(template, is_gang)
                 if classes and not _same_place_in_line(own, classes[0]):
                     raise Invalid("spec", "differs from the first in queue, priority or preemption")
             except Invalid as error:
                 raise error.within(f"spec.tasks[{index}].template") from None
             classes.append(own)
-        _write_priority(message.status, Priority(classes[0].priority, classes[0].preempts))
-        message.status.progress.time_limits.extend(each.time_limit for each in classes)
+        status = job_pb2.JobStatus()
+        _write_priority(status, Priority(classes[0].priority, classes[0].preempts))
+        status.progress.time_limits.extend(each.time_limit for each in classes)
+        return status
 
     def _register(self, job: Job) -> None:
         self._controller.add(job)
-        for group, template in zip(job.spec.tasks, job.templates, strict=True):
-            tasks = group.count if group.HasField("count") else 1
+        for tasks, template in zip(job.group_sizes, job.templates, strict=True):
             self._cluster.gpu_demand.note(template.parsed.family, template.resources, tasks)
 
     def _set_priority(self, job: Job, templates: Sequence[Template], priority: Priority) -> None:

@@ -98,10 +98,12 @@ class JobController:
             self._resolve_finished_dependencies(job, now)
         self._new_dependants.clear()
         while self.dirty_jobs:
-            job = next(iter(self.dirty_jobs))
-            self._reconcile_job(job, now)
-            self.podless.recount(job)
-            if not job.dirty_pods:
+            # Taking a dict's first key again and again would step over all that were deleted.
+            for job in list(self.dirty_jobs):
+                self._reconcile_job(job, now)
+                while job.dirty_pods:
+                    self._reconcile_job(job, now)
+                self.podless.recount(job)
                 del self.dirty_jobs[job]
 
     def collect_garbage(self, now: float) -> None:
@@ -163,7 +165,8 @@ class JobController:
 
     def _reconcile_job(self, job: Job, now: float) -> None:
         self._dependencies.update_status(job)
-        before = job.status.SerializeToString()
+        marked = job in self._changes.jobs  # then it is stored, whether it changes or not
+        before = b"" if marked else job.status.SerializeToString()
         job.too_early = job.too_early and now < (job.earliest_start or 0)
         self._count_dirty_pods(job)
         if not job.progress.ending:
@@ -174,7 +177,7 @@ class JobController:
             self._create_pods(job, now)
         self._count_dirty_pods(job)
         self._update_status(job, now)
-        if job.status.SerializeToString() != before:
+        if not marked and job.status.SerializeToString() != before:
             self._changes.mark(job)
 
     def _count_dirty_pods(self, job: Job) -> None:
@@ -299,7 +302,9 @@ class JobController:
         self._finished.add(job)
         self._deadlines.discard(job)
         self._starts.discard(job)
-        self.unfinished -= Counter([job.queue_name])
+        self.unfinished[job.queue_name] -= 1
+        if not self.unfinished[job.queue_name]:
+            del self.unfinished[job.queue_name]
         self._dependencies.discard(job)
         if ending == Reason.DELETED:
             self._deleting[job] = None

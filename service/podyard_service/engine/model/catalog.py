@@ -56,24 +56,36 @@ class Catalog:
         family = self._families.setdefault(family.key, family)
         key = (
             family,
-            scheduling_class,
+            scheduling_class.priority,
+            scheduling_class.preempts,
             frozenset(resources.requests.items()),
             *resources.assumed.values(),
             *resources.assumed_main.values(),
             resources.best_effort_main,
         )
+        base = self._shapes.get(key)
+        if base is None:
+            base = Shape(family, resources, scheduling_class.priority_only(), None)
+            self._shapes[key] = base
+        return self._derive(base, scheduling_class)
+
+    def _derive(self, base: Shape, scheduling_class: SchedulingClass) -> Shape:
+        """The one shape of this class whose ranking shape is `base`, which has its priority."""
+        if scheduling_class.is_priority_only:
+            return base
+        key = base, scheduling_class
         shape = self._shapes.get(key)
         if shape is None:
-            ranking_shape = None
-            if not scheduling_class.is_priority_only:
-                ranking_shape = self.shape(family, resources, scheduling_class.priority_only())
-            shape = self._shapes[key] = Shape(family, resources, scheduling_class, ranking_shape)
+            shape = self._shapes[key] = Shape(base.family, base.resources, scheduling_class, base)
         return shape
 
     def with_class(self, shape: Shape, scheduling_class: SchedulingClass) -> Shape:
         """The same shape in another scheduling class."""
         if scheduling_class == shape.scheduling_class:
             return shape
+        base = shape.ranking_shape or shape
+        if (base.priority, base.preempts) == (scheduling_class.priority, scheduling_class.preempts):
+            return self._derive(base, scheduling_class)
         return self.shape(shape.family, shape.resources, scheduling_class)
 
     def with_flags(self, shape: Shape, attempts: Sequence[Attempt]) -> Shape:

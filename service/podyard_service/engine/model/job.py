@@ -61,8 +61,8 @@ class Job:
         """Work out what follows from `spec`, which is new or has changed."""
         self.templates = templates  # one for each group of tasks
         self.queue_name = templates[0].parsed.queue_name
-        counts = (group.count if group.HasField("count") else 1 for group in self.spec.tasks)
-        self._group_ends = list(accumulate(counts))
+        self.group_sizes = [g.count if g.HasField("count") else 1 for g in self.spec.tasks]
+        self._group_ends = list(accumulate(self.group_sizes))
         self.size = self._group_ends[-1]  # the number of tasks
         self.min_members = 1  # how many pods must be bound together
         if self.is_gang:
