@@ -63,7 +63,7 @@ def _shown(value):
         case Submission():
             return f"{value.name} {_shown(value.template)}"
         case JobSubmission():
-            return _shown(value.message)
+            return f"{value.name} {_shown(value.message)}"
         case Template():
             return _shown(pod_pb2.Pod.FromString(value.data))
         case Message():

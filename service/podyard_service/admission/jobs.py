@@ -10,7 +10,6 @@ from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.failure_rules import RULE_CAUSES, RuleAction
 from podyard_service.engine.model.identity import SUFFIX_LENGTH
-from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.submissions import JobSubmission
 from podyard_service.engine.model.template import Template
 
@@ -57,12 +56,12 @@ class JobAdmission:
         named: set[tuple[str, str]] = set()
         for index, job in enumerate(jobs):
             try:
-                submissions.append(self._admit(job, owner, account))
-                metadata = submissions[-1].message.metadata
-                if name := metadata.name:
-                    if (key := (metadata.namespace, name)) in named:
+                submission = self._admit(job, owner, account)
+                if name := submission.name:
+                    if (submission.namespace, name) in named:
                         raise Invalid("metadata.name", f"{name!r} is in the batch twice")
-                    named.add(key)
+                    named.add((submission.namespace, name))
+                submissions.append(submission)
             except Invalid as error:
                 raise error.within(f"jobs[{index}]") from None
         return submissions
@@ -79,9 +78,7 @@ class JobAdmission:
             self._make_room(len(data) + _ENTRY_OVERHEAD_BYTES * len(job.spec.tasks))
             known = self._check(job_pb2.Job.FromString(data), owner, account)
             self._jobs[owner, account, data] = known
-        message = copied(known.message)
-        message.metadata.name = name
-        return JobSubmission(message, known.templates)
+        return JobSubmission(known.message, known.templates, known.namespace, name)
 
     def _make_room(self, size: int) -> None:
         """Count a job that is about to be checked, and empty the caches if they are full."""
@@ -116,7 +113,7 @@ class JobAdmission:
             except Invalid as error:
                 raise error.within(f"{at}.template") from None
         _check_spec(spec)
-        return JobSubmission(job, tuple(templates))
+        return JobSubmission(job, tuple(templates), metadata.namespace, "")
 
     def _template(self, pod: pod_pb2.Pod, namespace: str, owner: str, account: str) -> Template:
         """Check a task group's pod, and return its template. The message is left as admitted."""

@@ -27,6 +27,7 @@ from podyard_storage.store import Store
 
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
+_JOB_WEIGHT = 3  # submitting a job costs about as much as submitting this many pods
 _HEAVY = 500  # about as costly as submitting this many pods
 # To change these on another's job, or to release it, a caller must be able to submit it.
 _NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}
@@ -57,12 +58,13 @@ class JobService:
                 response.jobs.add(namespace=made.namespace, name=made.name, uid=made.uid)
             return response
 
-        names = [(each.metadata.namespace, each.metadata.name) for each in request.jobs]
+        stated = (each.metadata for each in request.jobs)
+        names = [(each.namespace, each.name) for each in stated]
         idempotency = None
         if not request.dry_run:
             idempotency = idempotency_key(caller, request.request_id, "jobs", names)
         return await self._scheduler.call_once(
-            submit, rpc.SubmitJobsResponse, idempotency, 10 * len(names)
+            submit, rpc.SubmitJobsResponse, idempotency, _JOB_WEIGHT * len(names)
         )
 
     async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:

@@ -119,12 +119,13 @@ class Journal:
     def _record_job(self, job: Job) -> None:
         commit = self._commit
         message = job.message
-        stored = bool(message.metadata.revision)
-        event = self._open_event(message.ByteSize(), stored, job.removed)
-        message.metadata.revision = commit.revision
-        event.job.CopyFrom(message)
+        metadata = message.metadata
+        stored = bool(metadata.revision)
+        metadata.revision = commit.revision + 1
+        data = message.SerializeToString()
+        self._open_event(len(data), stored, job.removed).job.MergeFromString(data)
         if not job.removed:
-            commit.jobs.append(ObjectRow(str(job), message.SerializeToString(), commit.revision))
+            commit.jobs.append(ObjectRow(str(job), data, commit.revision))
         elif stored:
             commit.deleted_jobs.append(str(job))
 

@@ -142,6 +142,7 @@ class WorkloadLoader:
 
     def _add_job(self, item: Item, given: job_pb2.Job) -> None:
         message = copied(self._job(item, given).message)
+        message.metadata.name = given.metadata.name
         message.status.CopyFrom(given.status)
         job = self._dump.add_job(message)
         if job.finished_at is None:

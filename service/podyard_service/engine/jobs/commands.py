@@ -1,6 +1,6 @@
 """Jobs being submitted, changed and restored."""
 
-from collections.abc import Container, Hashable, Sequence
+from collections.abc import Container, Sequence
 from graphlib import CycleError, TopologicalSorter
 from random import Random
 
@@ -13,7 +13,6 @@ from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.identity import generated_name, new_uid
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.model.priorities import Priority
 from podyard_service.engine.model.shape import SchedulingClass
@@ -46,57 +45,50 @@ class JobCommands:
         self._rng = rng
 
     def prepare(self, submissions: Sequence[JobSubmission]) -> list[JobSubmission]:
-        """Check new jobs, and return copies with their names, priorities and time limits.
+        """Check new jobs, and give each a message of its own, with its name and its first status.
 
         It changes nothing, and raises a RequestError.
         """
         existing = self._controller.jobs
-        stated = {_name(each.message) for each in submissions}
+        stated = {(each.namespace, each.name) for each in submissions}
         prepared: dict[_Name, JobSubmission] = {}
-        statuses: dict[Hashable, job_pb2.JobStatus] = {}  # jobs that are alike start with the same
-        dependants = []
-        for index, (given, templates) in enumerate(submissions):
-            message = copied(given)
-            metadata, spec = message.metadata, message.spec
-            key = metadata.namespace, metadata.name
-            if key in existing:
+        completed: dict[int, bytes] = {}  # by the id of a message, which many jobs may share
+        for index, (given, templates, namespace, name) in enumerate(submissions):
+            if (namespace, name) in existing:
                 raise AlreadyExists(
-                    f"jobs[{index}].metadata.name: job {'/'.join(key)} already exists; "
+                    f"jobs[{index}].metadata.name: job {namespace}/{name} already exists; "
                     "delete it or choose another name"
                 )
-            while not metadata.name:
-                key = metadata.namespace, generated_name(self._rng, metadata.generate_name)
+            while not name:
+                key = namespace, generated_name(self._rng, given.metadata.generate_name)
                 if key not in existing and key not in stated and key not in prepared:
-                    metadata.name = key[1]
-            is_gang = spec.HasField("gang")
-            kind = is_gang, *[each.data for each in templates]
-            try:
-                if kind not in statuses:
-                    statuses[kind] = self._first_status(templates, is_gang)
-                if spec.after:
-                    _check_dependencies(message, existing, stated)
-                    dependants.append(message)
-            except Invalid as error:
-                raise error.within(f"jobs[{index}]") from None
-            message.status.MergeFrom(statuses[kind])
-            prepared[key] = JobSubmission(message, templates)
-        if dependants:
-            _check_no_cycle(dependants)
+                    _, name = key
+            if id(given) not in completed:
+                try:
+                    status = self._first_status(given.spec, templates)
+                    _check_dependencies(given, existing, stated)
+                except Invalid as error:
+                    raise error.within(f"jobs[{index}]") from None
+                # Joined messages parse as one.
+                completed[id(given)] = (
+                    given.SerializeToString() + job_pb2.Job(status=status).SerializeToString()
+                )
+            message = job_pb2.Job.FromString(completed[id(given)])
+            message.metadata.name = name
+            prepared[namespace, name] = JobSubmission(message, templates, namespace, name)
+        _check_no_cycle([each.message for each in prepared.values() if each.message.spec.after])
         return list(prepared.values())
 
     def add(self, prepared: Sequence[JobSubmission], now: float) -> None:
         """Create the jobs that `prepare` has returned."""
         seconds, micros = divmod(round(now * 1e6), 1_000_000)
-        for message, templates in prepared:
-            metadata, status = message.metadata, message.status
+        for message, templates, _, _ in prepared:
+            metadata = message.metadata
             metadata.uid = new_uid(self._rng, now)
             created = metadata.creation_timestamp
             created.seconds, created.nanos = seconds, micros * 1000
-            status.phase = Phase.PENDING
-            status.arrival = self._pods.next_arrival()
+            message.status.arrival = self._pods.next_arrival()
             job = Job(message, templates, self._controller.dirty_jobs)
-            if after := job.spec.after:
-                status.waiting_for.extend(after)
             self._register(job)
             self._changes.mark(job)
 
@@ -130,18 +122,20 @@ class JobCommands:
             self._scale(job, update.replicas, now)
             self._changes.mark(job)
 
-    def _first_status(self, templates: Sequence[Template], is_gang: bool) -> job_pb2.JobStatus:
-        """A status with the priority and the time limits of a new job's tasks."""
+    def _first_status(
+        self, spec: job_pb2.JobSpec, templates: Sequence[Template]
+    ) -> job_pb2.JobStatus:
+        """A new job's status, with its dependencies and its tasks' priority and time limits."""
         classes: list[SchedulingClass] = []
         for index, template in enumerate(templates):
             try:
-                own = self._resolver.resolve_task(template, is_gang)
+                own = self._resolver.resolve_task(template, spec.HasField("gang"))
                 if classes and not _same_place_in_line(own, classes[0]):
                     raise Invalid("spec", "differs from the first in queue, priority or preemption")
             except Invalid as error:
                 raise error.within(f"spec.tasks[{index}].template") from None
             classes.append(own)
-        status = job_pb2.JobStatus()
+        status = job_pb2.JobStatus(phase=Phase.PENDING, waiting_for=spec.after)
         _write_priority(status, Priority(classes[0].priority, classes[0].preempts))
         status.progress.time_limits.extend(each.time_limit for each in classes)
         return status
@@ -199,7 +193,8 @@ def check_not_ended(job: Job) -> None:
 
 
 def _name(message: job_pb2.Job) -> _Name:
-    return message.metadata.namespace, message.metadata.name
+    metadata = message.metadata
+    return metadata.namespace, metadata.name
 
 
 def _same_place_in_line(one: SchedulingClass, other: SchedulingClass) -> bool:
@@ -221,6 +216,8 @@ def _check_dependencies(
 
 
 def _check_no_cycle(messages: list[job_pb2.Job]) -> None:
+    if not messages:
+        return
     needs = {
         _name(job): [(job.metadata.namespace, each.job) for each in job.spec.after]
         for job in messages

@@ -1,5 +1,6 @@
 """The count of waiting work that has no pod yet."""
 
+from podyard.v1 import job_pb2
 from podyard_service.engine.model.job import Job
 
 
@@ -22,6 +23,14 @@ class PodlessJobs:
         if not job.live_pods and job.finished_at is None:
             self._pods_by_job[job] = count = first_pods(job.is_gang, job.size)
             self.pods += count
+
+
+def first_pods_of(spec: job_pb2.JobSpec) -> int:
+    """`first_pods` for a job that is being submitted. Only replicas may have no task."""
+    is_gang = spec.HasField("gang")
+    if not is_gang and not spec.keep_running:
+        return 1
+    return first_pods(is_gang, sum(group.count for group in spec.tasks))
 
 
 def first_pods(is_gang: bool, tasks: int) -> int:

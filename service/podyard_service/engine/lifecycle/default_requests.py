@@ -76,7 +76,7 @@ class DefaultRequests:
                     message = copied(message)
                 message.spec.tasks[index].template.ParseFromString(template.data)
             templates.append(template)
-        return JobSubmission(message, templates)
+        return submission._replace(message=message, templates=templates)
 
 
 def _with_defaults(template: Template, defaults: dict[str, str]) -> Template:

@@ -8,7 +8,8 @@ _LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # no vowels, so a suffix spells no wor
 
 
 def new_uid(rng: Random, now: float) -> str:
-    return new_uids(rng, now, 1)[0]
+    head, tail = _start(rng, now)
+    return f"{head}{tail:012x}"
 
 
 def new_uids(rng: Random, now: float, count: int) -> list[str]:
@@ -16,11 +17,16 @@ def new_uids(rng: Random, now: float, count: int) -> list[str]:
 
     They count up from a random start, so that a batch's receipt and events compress well.
     """
-    time = f"{int(now * 1000):012x}"
-    bits = f"{rng.getrandbits(72):018x}"
-    head = f"{time[:8]}-{time[8:]}-7{bits[:3]}-8{bits[3:6]}-"
-    first = int(bits[6:], 16) // 2  # halved, so that counting up cannot overflow
+    head, first = _start(rng, now)
     return [f"{head}{tail:012x}" for tail in range(first, first + count)]
+
+
+def _start(rng: Random, now: float) -> tuple[str, int]:
+    """The first four groups of a UUID, and a number for the last."""
+    bits = rng.getrandbits(72)
+    digits = f"{int(now * 1000) << 24 | bits >> 48:018x}"
+    head = f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-8{digits[15:]}-"
+    return head, bits % 2**48 // 2  # halved, so that counting up cannot overflow
 
 
 def generated_name(rng: Random, prefix: str) -> str:

@@ -16,10 +16,12 @@ class Submission(NamedTuple):
 
 
 class JobSubmission(NamedTuple):
-    """A job to create."""
+    """A job to create. Jobs that differ only in name may share a message: never change it."""
 
-    message: job_pb2.Job  # a copy of the request's, with defaults filled in
+    message: job_pb2.Job  # the request's, without its name and with defaults filled in
     templates: Sequence[Template]  # one for each group in `message.spec.tasks`
+    namespace: str
+    name: str  # empty if the engine is to generate one
 
 
 class JobUpdate(NamedTuple):
