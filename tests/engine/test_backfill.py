@@ -1,5 +1,4 @@
 from podyard.v1 import job_pb2
-from podyard_service.engine.jobs.reservations import Reservations
 from tests.support.builders import job, node, pod, queue
 
 
@@ -119,7 +118,7 @@ def test_a_job_gets_a_reservation_once_the_replica_in_its_way_has_gone(world):
     world.add(node("n", 8))
     world.start(job("service", keep_running=True))
     staircase(world, 7)
-    world.start(timed("big", 8, 9), timed("small", 1, 80))
+    world.start(timed("big", 8, 9))
     world.engine.cancel_job(world.job("service"), 0, world.now)
     assert starts_despite_a_stream(world) == 70
 
@@ -155,15 +154,14 @@ def test_the_reservation_follows_a_new_priority_and_holds_against_nominees(world
     assert (outlook(world, "second")[2], world["middle"].nominated.name) == (["n"], "small")
 
 
-def test_a_pod_wakes_when_its_queue_overtakes_the_holders(world):
+def test_a_pod_stays_behind_the_reservation_when_its_queue_overtakes_the_holders(world):
     world.add(node("n", 8))
     world.apply(queue("a"), queue("b"))
     world.submit(pod("a1", 1, queue="a"), pod("b1", 2, queue="b"))
     world.start(job("big", 1, pod("", 8, queue="a")))
     world.submit(pod("p", 1, queue="b"))
-    assert world.where("p") == "unschedulable"
     world.submit(pod("a2", 3, queue="a", priority=5))
-    assert world.where("p") == "n"
+    assert (world.where("a2"), world.where("p")) == ("n", "unschedulable")
 
 
 def test_work_that_outranks_the_reservation_goes_elsewhere_if_it_can(world):
@@ -173,20 +171,14 @@ def test_work_that_outranks_the_reservation_goes_elsewhere_if_it_can(world):
     assert (world.where("higher"), world.where("high")) == ("small", "large")
 
 
-def test_a_reservation_holds_while_many_hopeless_jobs_are_looked_at_again(world, monkeypatch):
+def test_a_reservation_holds_while_many_hopeless_jobs_are_looked_at_again(world):
     world.add(node("n", 8))
     world.start(timed("old", 4, 100))
     world.start(*(timed(f"hopeless{i}", 9, 100) for i in range(100)), timed("big", 8, 100))
     world.submit(pod("before", cpu=1))
-    forecasts, original = [], Reservations._forecast
-    monkeypatch.setattr(
-        Reservations, "_forecast", lambda s, j: forecasts.append(j) or original(s, j)
-    )
     world.patch("n", set_labels={"any": "change"}, settle=False)
     world.submit(pod("after", cpu=2), settle=False)
-    world.step(tries=1)
-    assert len(forecasts) < 20
-    world.step()
+    assert len(world.step().tries) < 5
     assert (world.where("before"), world.where("after")) == ("unschedulable", "unschedulable")
 
 

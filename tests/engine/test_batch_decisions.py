@@ -1,14 +1,8 @@
-"""The right outcome of ordinary batch situations, in which the engine breaks a promise."""
-
-import pytest
+"""The right outcome of ordinary batch situations."""
 
 from podyard.v1 import job_pb2
 from tests.support.builders import job, near, node, pod, queue, term
 from tests.support.world import World
-
-
-def breaks(promise):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=f"breaks {promise}")
 
 
 def task(cpu, seconds=None, **spec):
@@ -36,7 +30,6 @@ def started(world, name):
     return world[f"{name}-0"].attempts[0].bound_at - 1000
 
 
-@breaks("guarantees_hold")
 def test_a_guarantee_is_reclaimed_under_the_parents_limit(world):
     world.add(node("n", 16))
     world.apply(queue("dept", limit=8), queue("a", 4, parent="dept"), queue("b", 4, parent="dept"))
@@ -46,7 +39,6 @@ def test_a_guarantee_is_reclaimed_under_the_parents_limit(world):
     assert (world.tasks("owed"), len(world.tasks("borrower"))) == ([0], 6)
 
 
-@breaks("priority_preempts")
 def test_priority_preempts_to_get_under_a_limit(world):
     world.add(node("n", 16))
     world.apply(queue("q", limit=4))
@@ -65,7 +57,6 @@ def hopeless():
     return job("hopeless", 1, task(4, queue="q", node_selector={"no": "such"}))
 
 
-@breaks("no_idle_room")
 def test_a_job_that_could_never_fit_holds_no_room_under_a_limit(world):
     limited(world)
     world.submit(pod("first", 2, queue="q"))
@@ -76,7 +67,6 @@ def test_a_job_that_could_never_fit_holds_no_room_under_a_limit(world):
     assert world.where("second") == "n"
 
 
-@breaks("questions_are_free")
 def test_explaining_a_job_holds_no_room_under_a_limit():
     def place_of_the_second(asks):
         limited(world := World())
@@ -91,7 +81,6 @@ def test_explaining_a_job_holds_no_room_under_a_limit():
     assert (place_of_the_second(asks=False), place_of_the_second(asks=True)) == ("n", "n")
 
 
-@breaks("starts_as_easy_does")
 def test_the_reservation_passes_to_the_next_job_in_line(world):
     world.add(node("n", 10))
     for name, arrival, cpu, limit in [
@@ -106,7 +95,6 @@ def test_the_reservation_passes_to_the_next_job_in_line(world):
     assert started(world, "third") == 200
 
 
-@breaks("no_idle_room")
 def test_a_node_that_the_waiting_gang_can_do_without_is_backfilled(world):
     world.add(*(node(f"n{i}", 1) for i in range(4)))
     world.start(job("holder", 2, task(1, 1000), gang={}))
@@ -123,7 +111,6 @@ def stagger(world, count, **spec):
     world.start(*(job(f"old{i}", 1, task(1, 10 * (i + 1), **spec)) for i in range(count)))
 
 
-@breaks("no_starvation")
 def test_each_pool_has_a_reservation(world):
     cpus = {"node_selector": {"pool": "cpu"}}
     world.add(node("g", 1, gpu=1), *(node(f"n{i}", 1, labels={"pool": "cpu"}) for i in range(3)))
@@ -135,7 +122,6 @@ def test_each_pool_has_a_reservation(world):
     assert started(world, "wide") == 30
 
 
-@breaks("a_reservation_is_kept")
 def test_a_change_in_fair_shares_does_not_take_a_reservation_away(world):
     world.add(*(node(f"n{i}", 1) for i in range(4)))
     world.apply(queue("a"), queue("b"))
@@ -147,14 +133,12 @@ def test_a_change_in_fair_shares_does_not_take_a_reservation_away(world):
     assert started(world, "wide") == 30
 
 
-@breaks("no_idle_room")
 def test_a_gang_of_unlike_members_starts_if_some_arrangement_fits(world):
     world.add(node("n0", 16, gpu=8), node("n1", 16, gpu=8))
     world.start(gang("mixed", *(task(1, gpu=gpus) for gpus in (4, 4, 3, 3, 2))))
     assert world.tasks("mixed") == [0, 1, 2, 3, 4]
 
 
-@breaks("no_idle_room")
 def test_workers_start_in_the_rack_of_their_smaller_leader(world):
     world.add(*(node(f"n{i}", 8, labels={"rack": f"r{i // 2}"}) for i in range(4)))
     worker = task(4, affinity=near(term("rack", role="leader")))
@@ -162,7 +146,6 @@ def test_workers_start_in_the_rack_of_their_smaller_leader(world):
     assert world.tasks("led") == [0, 1, 2]
 
 
-@breaks("no_needless_victim")
 def test_a_gang_that_dies_frees_all_of_its_room(world):
     world.add(*(node(f"n{i}", 1) for i in range(3)))
     world.start(job("low", 2, task(1), gang={}))

@@ -1,7 +1,6 @@
 import pytest
 
 from podyard.v1 import pod_pb2
-from podyard_service.engine.scheduling.decider import Decider
 from tests.support.builders import ZONE, job, node, pod, refused, zoned
 
 
@@ -164,12 +163,11 @@ def test_an_elastic_gang_starts_again_without_a_member_that_backs_off(world):
     assert world.tasks("g") == [1, 2]
 
 
-def test_an_exit_tries_few_of_many_waiting_gangs(world, monkeypatch):
+def test_an_exit_tries_few_of_many_waiting_gangs(world):
     world.add(node("n", 8))
     world.start(*(gang(f"g{i}", 2, pod("", 4)) for i in range(50)))
-    tried, decide = [], Decider.place_gang
-    monkeypatch.setattr(
-        Decider, "place_gang", lambda *args: tried.append(args[1].name) or decide(*args)
-    )
-    world.report("g0-0"), world.report("g0-1")
-    assert tried == ["g1"]
+    world.report("g0-0", settle=False)
+    assert world.step().tries == []
+    world.report("g0-1", settle=False)
+    assert len(world.step().tries) == 2  # one starts, and the next gets the reservation
+    assert world.tasks("g1") == [0, 1]

@@ -174,7 +174,10 @@ def test_cached_rankings_stay_exact(world, nodes):
 
 def test_it_allocates_more_than_the_other_profiles():
     def allocated(profile):
-        world, rng, total = World(), Random(1), 0
+        return sum(allocated_once(profile, ties) for ties in (1, 2, 3))
+
+    def allocated_once(profile, ties):
+        world, rng, total = World(seed=ties), Random(1), 0
         random_cluster(world, rng, 100)
         for index in range(450):
             message, milli = random_pod(rng, f"p{index}", profile=profile)

@@ -194,7 +194,7 @@ def test_a_nominee_does_not_try_each_terminating_pod_that_is_not_in_its_way(worl
     deadlines = world.parts.reclaim_deadlines
     monkeypatch.setattr(deadlines, "_fits_without", fits := Mock(wraps=deadlines._fits_without))
     world.submit(pod("owed", 2, queue="b"))
-    assert [i for i in range(64) if time_left(world, f"p{i}") == 600] == [0, 1]
+    assert sum(time_left(world, f"p{i}") == 600 for i in range(64)) == 2
     assert fits.call_count < 16
     fits.reset_mock()
     deadlines.enforce_all(world.now)

@@ -9,8 +9,6 @@ from podyard_service.engine.lifecycle import node_controller
 from tests.support.builders import job, node, outage, pod
 from tests.support.world import World
 
-needs_planner = pytest.mark.xfail(strict=False, reason="the decision does not read outages yet")
-
 
 def planned(world, name="n"):
     return [tuple(each) for each in world.engine.queries.node(name).outages]
@@ -125,7 +123,6 @@ def test_an_outage_evicts_nothing(world):
     assert (world.where("p"), world.evicts) == ("n", [])
 
 
-@needs_planner
 def test_work_that_would_overlap_stays_off_and_shorter_work_backfills(world):
     world.add(node("n", 8, outages=[outage(1100, 1200)]))
     world.submit(pod("endless", 1), timed("long", 101), timed("graceful", 90, grace=11))
@@ -133,14 +130,12 @@ def test_work_that_would_overlap_stays_off_and_shorter_work_backfills(world):
     assert world.binds == [("short", "n")]
 
 
-@needs_planner
 def test_work_goes_to_a_node_without_an_outage(world):
     world.add(node("empty", 64, outages=[outage(1100, 1200)]), node("small", 1))
     world.submit(pod("p", 1))
     assert world.where("p") == "small"
 
 
-@needs_planner
 def test_waiting_work_starts_when_the_outage_ends_or_is_cleared(world):
     world.add(node("a", 1, outages=[outage(None, 1200)]), node("b", 1, outages=[outage()]))
     world.submit(pod("first", 1), pod("second", 1))
@@ -152,7 +147,6 @@ def test_waiting_work_starts_when_the_outage_ends_or_is_cleared(world):
     assert world.where("second") == "b"
 
 
-@needs_planner
 def test_nothing_is_preempted_for_work_that_an_outage_keeps_off(world):
     world.add(node("n", 1))
     world.submit(pod("low", 1))
@@ -161,7 +155,6 @@ def test_nothing_is_preempted_for_work_that_an_outage_keeps_off(world):
     assert world.evicts == []
 
 
-@needs_planner
 def test_a_reservation_lies_after_the_outage_and_is_kept(world):
     world.add(node("n", 4, outages=[outage(1100, 1200)]))
     world.start(job("big", 4, timed("", 500), gang={}))
@@ -174,7 +167,6 @@ def test_a_reservation_lies_after_the_outage_and_is_kept(world):
     assert (world.tasks("big"), world.tasks("later")) == ([0, 1, 2, 3], [])
 
 
-@needs_planner
 def test_explain_names_the_outage(world):
     world.add(node("n", outages=[outage(1100, 1200, "new disks")]))
     world.submit(pod("p", 1))

@@ -7,8 +7,6 @@ from tests.support.builders import job, node, pod, queue
 from tests.support.owners import start_as, submit_as
 from tests.support.world import World
 
-needs_planner = pytest.mark.xfail(strict=False, reason="the scheduling queue ignores owners")
-
 
 def run_array(world, owner, settle=True, **spec):
     """Start an array that is named after its owner."""
@@ -110,7 +108,6 @@ def test_an_owner_has_a_key_only_if_the_queue_shares_among_owners(world, shares,
     assert account(world, "p").key == key
 
 
-@needs_planner
 def test_each_owner_stops_at_the_owner_limit(world):
     world.add(node("n", 16))
     world.apply(queue("a", limit=7, owner_limit={"cpu": "3"}))
@@ -126,7 +123,6 @@ def test_demand_stops_at_the_owner_limit(world):
     assert [each.count for each in world.engine.queries.demand()] == [3, 3]
 
 
-@needs_planner
 def test_a_pod_at_its_owners_limit_says_so_and_starts_when_one_ends(world):
     world.add(node("n", 8))
     world.apply(queue("a", owner_limit={"pods": "1"}))
@@ -136,7 +132,6 @@ def test_a_pod_at_its_owners_limit_says_so_and_starts_when_one_ends(world):
     assert world.where("q") == "n"
 
 
-@needs_planner
 @pytest.mark.parametrize(("shares", "tasks"), [(True, [3, 3, 3]), (False, [9, 0, 0])])
 def test_owners_take_turns(world, shares, tasks):
     world.apply(queue("a", share_among_owners=shares))
@@ -146,7 +141,6 @@ def test_owners_take_turns(world, shares, tasks):
     assert counts(world, "ann", "bob", "cat") == tasks
 
 
-@needs_planner
 def test_an_owner_with_more_past_use_yields(world):
     world.add(node("n", 16))
     world.apply(queue("a", share_among_owners=True, usage_half_life_seconds=60))
@@ -158,7 +152,6 @@ def test_an_owner_with_more_past_use_yields(world):
     assert counts(world, "ann", "bob") == [4, 12]
 
 
-@needs_planner
 def test_priority_preempts_between_owners_whatever_their_shares(world):
     world.add(node("n", 4))
     world.apply(queue("a", share_among_owners=True))

@@ -7,8 +7,6 @@ import pytest
 from podyard_service.engine.errors import Invalid
 from tests.support.builders import job, node, pod
 
-needs_planner = pytest.mark.xfail(strict=False, reason="the gang search has only one level yet")
-
 
 def racks(**sizes):
     """Nodes of 2 CPUs. `ax=3` is three in rack x of block a. They come interleaved."""
@@ -47,14 +45,12 @@ def test_admission_refuses_bad_levels(world, preferred, problem):
         world.start(gang(2, preferred=preferred))
 
 
-@needs_planner
 def test_a_gang_takes_the_tightest_rack_that_holds_it(world):
     world.add(*racks(ax=2, ay=2, bx=5, by=3))
     world.start(gang(6))
     assert runs(world, 2) == ["by"]
 
 
-@needs_planner
 def test_a_gang_spans_the_fewest_racks_of_one_block_with_neighbouring_ranks_together(world):
     world.add(*racks(ax=2, ay=2, az=2, bw=1, bx=3, by=3, bz=1))
     world.start(gang(12))
@@ -62,7 +58,6 @@ def test_a_gang_spans_the_fewest_racks_of_one_block_with_neighbouring_ranks_toge
     assert len(runs(world, 3)) == 6
 
 
-@needs_planner
 def test_a_gang_crosses_blocks_that_it_only_prefers(world):
     world.add(*racks(ax=2, ay=1, bx=2, cx=1))
     world.start(gang(10, "", ["block", "rack"]))

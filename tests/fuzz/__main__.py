@@ -12,12 +12,11 @@ from tests.fuzz.promises.checks import PROMISES
 from tests.fuzz.promises.machine import PromiseHistory
 
 MACHINES = {each.name: each for each in (PodHistory, JobHistory, PromiseHistory)}
-BY_DEFAULT = [PodHistory.name, JobHistory.name]  # the engine does not keep all of the promises
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser("python -m tests.fuzz", description=__doc__)
-    parser.add_argument("--machine", choices=MACHINES, help=f"default: {', '.join(BY_DEFAULT)}")
+    parser.add_argument("--machine", choices=MACHINES, help="default: all")
     parser.add_argument("--histories", type=int, default=100, help="for each (default: 100)")
     parser.add_argument("--seed", type=int, help="of the first history (default: a new one)")
     parser.add_argument("--promise", choices=PROMISES, help="check only this one of the promises")
@@ -31,7 +30,7 @@ def main(arguments=None):
     narrowed = {"promises": [options.promise]} if options.promise else {}
     if options.count:
         return count_breaches(range(first, first + options.histories), **narrowed)
-    for name in [options.machine] if options.machine else BY_DEFAULT:
+    for name in [options.machine] if options.machine else MACHINES:
         seen = Counter()
         for seed in range(first, first + options.histories):
             try:

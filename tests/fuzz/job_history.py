@@ -5,7 +5,6 @@ from collections import Counter
 from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.pod import SubQueue
 from podyard_service.engine.scheduling.applier import Applier
-from podyard_service.engine.state.bound_pods import UNLIMITED
 from tests.fuzz import random_objects as random
 from tests.fuzz.history import invariant, rule
 from tests.fuzz.pod_history import PodHistory
@@ -117,6 +116,22 @@ class JobHistory(PodHistory):
             kept, loaded = (e.queries.queue_status(name, self.world.now) for e in (engine, fresh))
             assert abs(kept.past_share - loaded.past_share) < 1e-4
 
+    @invariant
+    def reservations_are_for_waiting_jobs_and_are_stored(self):
+        self.world.step()
+        reservations = self.world.parts.reservations.by_job
+        for job in self.world.engine.queries.jobs().values():
+            held = reservations.get(job)
+            assert job.has_reservation == bool(held)
+            stored = (
+                job.progress.reserved_start if job.progress.HasField("reserved_start") else None
+            )
+            assert stored == (held.moment.time if held and held.pool.nodes else None)
+            if held:
+                assert all(pod.sub_queue for pod in held.work.pods) and not job.spec.held
+                placed = sum(len(each.rows) for each in held.placement)
+                assert placed == (len(held.work.pods) if held.pool.nodes else 0)
+
     @rule
     def nothing_sleeps_that_could_run(self, rng):
         world = self.world
@@ -124,22 +139,18 @@ class JobHistory(PodHistory):
         while world.engine.queries.next_work(world.now) == world.now:
             world.step()
         before, sleeping = len(world.binds), self.pods(lambda pod: pod.sub_queue)
-        world.engine.sweep()
+        evicts = len(world.evicts)
+        while world.engine.sweep():
+            pass
         world.step()
         woken = [name for name, _ in world.binds[before:] if f"default/{name}" in sleeping]
-        # A gang's try is greedy, so another one can break a tie the luckier way.
-        assert not [name for name in woken if not (job := world[name].shape.job) or not job.is_gang]
+        assert (woken, world.evicts[evicts:]) == ([], [])
 
     def watch_decisions(self, patch):
         world, bind, preempt = self.world, Applier._bind, Applier._preempt
 
         def checked_bind(applier, pod, decision, now):
             engine, parts, node = world.engine, world.parts, decision.node
-            reservations = parts.reservations
-            kept = reservations.last
-            respects = kept and not pod.nominated and pod.shape.job is not kept.job
-            respects = respects and not reservations._outranks(pod, kept.pod)
-            before = reservations.forecast(kept.job, now) if respects else None
             bind(applier, pod, decision, now)
             for queue in parts.cluster.queue_tree.queue_of(pod.shape).path:
                 queues = {each.name for each in parts.cluster.queue_tree.leaves(queue)}
@@ -157,22 +168,17 @@ class JobHistory(PodHistory):
                 )
             assert max(devices.values(), default=0) <= 1000
             assert len(pod.attempts[-1].devices) == -(-charge_of(pod.shape).get(GPU, 0) // 1000)
-            if (
-                before
-                and before.start <= kept.slot.start < UNLIMITED
-                and not kept.pod.shape.family.affinity_terms
-            ):
-                after = reservations.forecast(kept.job, now)
-                assert after.start <= max(kept.slot.start, now), "a backfill delays the reservation"
-                self.seen["backfill"] += 1
+            self.seen["backfill"] += any(
+                each is not pod.shape.job for each in parts.reservations.by_job
+            )
             self.seen["bind"] += 1
 
-        def checked_preempt(applier, pod, candidate, now):
+        def checked_preempt(applier, pod, candidate, start, now):
             for victim in candidate.victims:
                 same = victim.shape.queue_name == pod.shape.queue_name
                 assert not same or victim.shape.priority < pod.shape.priority
                 self.seen["preemption" if same else "reclaim"] += 1
-            preempt(applier, pod, candidate, now)
+            preempt(applier, pod, candidate, start, now)
 
         patch.setattr(Applier, "_bind", checked_bind)
         patch.setattr(Applier, "_preempt", checked_preempt)

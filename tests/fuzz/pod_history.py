@@ -172,7 +172,7 @@ class PodHistory(History):
         world, bind, preempt = self.world, PodLifecycle.bind, Applier._preempt
 
         def checked_bind(lifecycle, pod, node, now, device):
-            excluded = world.parts.decider.exclusions(pod, now, renew=False) or pod.shape.job
+            excluded = world.parts.decider.exclusions([pod]) or pod.shape.job
             assert pod.nominated is node or excluded or node.name in world.best(pod.shape)
             bind(lifecycle, pod, node, now, device)
             for resource in pod.shape.requests:  # terminating pods are still among the node's
@@ -188,14 +188,14 @@ class PodHistory(History):
                     undo.callback(cluster.add_pod, each, node)
                 return not world.rules(pod.shape).unfit(OneNode(node.row))[0]
 
-        def checked_preempt(applier, pod, candidate, now):
+        def checked_preempt(applier, pod, candidate, start, now):
             node, victims, priority = candidate.node, candidate.victims, pod.shape.priority
             assert pod.shape.preempts
             assert all(each.shape.priority < priority and each.node is node for each in victims)
             lower = [each for each in node.pods if each.shape.priority < priority]
             terminating = [each for each in lower if each.attempts[-1].eviction]
             assert fits_without(pod, node, [*victims, *terminating])
-            preempt(applier, pod, candidate, now)
+            preempt(applier, pod, candidate, start, now)
             self.seen["preemption"] += 1
 
         # With so few shapes, a new node would otherwise simply have them all tried.

@@ -241,7 +241,7 @@ class World:
             return  # it is woken by the exit, or within a second
         elif not rules.profile.extenders:
             fresh = PreemptionEvaluator(self.parts.cluster, self.parts.budgets)
-            assert not fresh.choose(rules, pod.shape, Random(0), self.now), (
+            assert not fresh.choose(rules, pod.shape, Random(0)), (
                 f"{pod} is parked and could preempt"
             )
 

@@ -462,6 +462,7 @@ class JobProgress(_message.Message):
     COUNTED_FIELD_NUMBER: _builtins.int
     FAILING_NODES_FIELD_NUMBER: _builtins.int
     STRAY_FAILURES_FIELD_NUMBER: _builtins.int
+    RESERVED_START_FIELD_NUMBER: _builtins.int
     next_index: _builtins.int
     """The lowest index that has never had a pod."""
     failed_runs: _builtins.int
@@ -476,6 +477,10 @@ class JobProgress(_message.Message):
     """The gang's present run is counted in failed_runs."""
     stray_failures: _builtins.int
     """How many of an array's attempts have failed with no node to blame."""
+    reserved_start: _builtins.float
+    """If nodes are reserved for it: the start that was promised, in seconds since 1970, or 1e18 if
+    that is unknown.
+    """
     @_builtins.property
     def again(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Lower indexes that need a pod again."""
@@ -506,12 +511,15 @@ class JobProgress(_message.Message):
         counted: _builtins.bool = ...,
         failing_nodes: _abc.Iterable[Global___FailingNode] | None = ...,
         stray_failures: _builtins.int = ...,
+        reserved_start: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "reserved_start", b"reserved_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__reserved_start: _TypeAlias = _typing.Literal["reserved_start"]  # noqa: Y015
+    _WhichOneofArgType__reserved_start: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reserved_start) -> _WhichOneofReturnType__reserved_start | None: ...
 
 Global___JobProgress: _TypeAlias = JobProgress  # noqa: Y015
 

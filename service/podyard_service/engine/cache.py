@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from cachetools import LRUCache
+import cachetools
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
 _Built = TypeVar("_Built")
 
 
-class Cache(LRUCache[_K, _V]):
+class Cache(cachetools.LRUCache[_K, _V]):
     """A mapping that drops its least recently used entries when it is full.
 
     Users choose most keys, such as selectors and shapes, so a plain dict could grow without bound.
@@ -18,6 +18,10 @@ class Cache(LRUCache[_K, _V]):
 
     def __init__(self, maxsize: int = 512, getsizeof: Callable[[_V], int] | None = None) -> None:
         super().__init__(maxsize, getsizeof)
+
+    def peek(self, key: _K) -> _V:
+        """The value under `key`, which does not count as a use of it."""
+        return cachetools.Cache.__getitem__(self, key)
 
     def get_or_build(self, key: _K, build: Callable[[], _Built]) -> _Built:
         """The value under `key`. If there is none, `build` makes it, and it is kept."""

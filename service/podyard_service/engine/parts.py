@@ -1,6 +1,7 @@
 """The engine's parts, and how they are wired together."""
 
 from collections.abc import Mapping
+from copy import copy
 from random import Random
 
 from podyard_service.engine.framework.hooks import ReadsGpuDemand
@@ -8,7 +9,6 @@ from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.commands import JobCommands
 from podyard_service.engine.jobs.controller import JobController
-from podyard_service.engine.jobs.reservations import Reservations
 from podyard_service.engine.lifecycle.class_resolver import ClassResolver
 from podyard_service.engine.lifecycle.node_controller import NodeController
 from podyard_service.engine.lifecycle.object_controller import ObjectController
@@ -20,6 +20,8 @@ from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.planner.reserver import Reserver
+from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
@@ -29,6 +31,8 @@ from podyard_service.engine.scheduling.decider import Decider
 from podyard_service.engine.scheduling.reclaim_deadlines import ReclaimDeadlines
 from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.reservations import Reservations
+from podyard_service.engine.state.turns import Turns
 
 
 class Parts:
@@ -45,7 +49,9 @@ class Parts:
         self.catalog = catalog = Catalog(changes)
         self.cluster = cluster = Cluster()
         self.pods = pods = PodIndex(catalog, rng, settings.finished_pods)
-        self.queue = queue = SchedulingQueue(cluster, changes)
+        self.turns = turns = Turns(cluster.queue_tree)
+        self.reservations = reservations = Reservations(turns)
+        self.queue = queue = SchedulingQueue(cluster, reservations, turns, changes)
         self.ledger = ledger = UsageLedger(changes)
         self.past_use = past_use = PastUseLedger(cluster, changes)
         self.unreachable = unreachable = UnreachableNodes(cluster, settings.node_lease)
@@ -72,18 +78,21 @@ class Parts:
 
         # What schedules.
         self.rankings = rankings = RankingCache(cluster, profiles)
-        self.budgets = DisruptionBudgets(cluster, queue.waiting_by_family, pods.drained_pods)
-        self.preemption = preemption = PreemptionEvaluator(
-            cluster, self.budgets, queue.reclaim_timer.request
+        self.budgets = budgets = DisruptionBudgets(
+            cluster, queue.waiting_by_family, pods.drained_pods
         )
-        self.reservations = reservations = Reservations(
-            cluster, rankings, preemption.bound_pods, queue
-        )
-        self.decider = Decider(cluster, catalog, queue, rankings, preemption, reservations, rng)
+        self.preemption = preemption = PreemptionEvaluator(cluster, budgets)
+        self.stages = stages = Stages(cluster, catalog, rankings, queue.nominator)
+        reserver = Reserver(stages, reservations, turns, queue, pods, job_controller, changes)
+        self.decider = Decider(stages, reservations, queue, preemption, budgets, rng)
         self.reclaim_deadlines = deadlines = ReclaimDeadlines(cluster, rankings, lifecycle)
         applier = Applier(
-            cluster, queue, lifecycle, objects, job_controller, reservations, deadlines, changes
+            cluster, queue, lifecycle, objects, job_controller, reserver, deadlines, changes
         )
         self.cycle = SchedulingCycle(
-            queue, rankings, self.decider, applier, job_controller, changes
+            queue, rankings, self.decider, applier, job_controller, reserver, changes
         )
+
+    def copy_of_rng(self) -> Random:
+        """For a query, which must not use up the numbers that the next tries will draw."""
+        return copy(self.rng)

@@ -101,9 +101,9 @@ class Due(NamedTuple):
 class Starts:
     """The starts that are due, for one promise.
 
-    A start is no longer due once the work is cancelled, a node is lost, or a rival waits or starts
-    that has a higher priority in the same queue or a guarantee. Nothing else is an excuse: neither
-    fair share, nor an earlier arrival, nor a restart.
+    A start is no longer due once the work is cancelled, a node is lost to it, or a rival waits or
+    starts that has a higher priority in the same queue or a guarantee. Nothing else is an excuse:
+    neither fair share, nor an earlier arrival, nor a restart.
     """
 
     def __init__(self):
@@ -117,9 +117,14 @@ class Starts:
     def follow(self, cluster, started):
         """Take in one step, in which the `started` work was bound."""
         waiting = {work.job or work.name for work in cluster.waiting}
+        lost = {work.job: work.lost for work in cluster.waiting}
         for name, due in list(self.due.items()):
             over = name not in waiting or any(name == (each.job or each.name) for each in started)
-            if over or _excused(cluster, due.work, started):
+            if (
+                over
+                or lost.get(name, set()) - due.work.lost
+                or _excused(cluster, due.work, started)
+            ):
                 del self.due[name]
 
     def overdue(self, now):

@@ -62,6 +62,7 @@ class Work(NamedTuple):
     priority: int = 0
     job: str = ""
     topology: str = ""
+    lost: frozenset = frozenset()  # the nodes that its job has given up, since they fail its tasks
 
 
 class Pod(NamedTuple):
@@ -146,6 +147,7 @@ def placements(cluster, work, pods, nodes=None, start=None):
     if not under_limits(cluster, work, pods):
         return
     nodes = cluster.nodes if nodes is None else nodes
+    nodes = [node for node in nodes if node.name not in work.lost]
     start = cluster.now if start is None else start
 
     def extend(placed, first):

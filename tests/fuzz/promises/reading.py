@@ -73,8 +73,10 @@ def _job_work(job):
     if spec.HasField("gang"):
         pairs = zip(groups, spec.tasks, strict=True)
         tasks = tuple(task for work, group in pairs for task in work.tasks * group.count)
-    topology = spec.gang.topology_key
-    return groups[0]._replace(name=job.name, job=job.name, tasks=tasks, topology=topology)
+    lost = frozenset(each.name for each in job.status.progress.failing_nodes if each.excluded)
+    return groups[0]._replace(
+        name=job.name, job=job.name, tasks=tasks, topology=spec.gang.topology_key, lost=lost
+    )
 
 
 @lru_cache(maxsize=1024)

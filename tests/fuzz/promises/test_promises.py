@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from podyard_service.engine.model.queue import QueueUsage
+from podyard_service.engine.planner.borrowing import Borrowing
 from tests.fuzz.__main__ import main
 from tests.fuzz.promises import checks, easy, model
 from tests.fuzz.promises.machine import PromiseHistory
@@ -183,6 +184,7 @@ def test_a_right_reclaim_breaks_no_promise():
 
 def test_planted_reclaims_in_turn_do_not_settle(monkeypatch):
     monkeypatch.setattr(QueueUsage, "within_guarantee", lambda self, charge, held: not held)
+    monkeypatch.setattr(Borrowing, "_is_beyond", lambda self, queue, resources: True)
     world = two_queues_want_one_node()
     world.advance(100)
     assert "it_settles" in world.breaches

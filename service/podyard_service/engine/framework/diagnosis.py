@@ -9,6 +9,7 @@ import numpy as np
 from podyard_service.engine.framework.interface import Event, Plugin, Reach
 from podyard_service.engine.framework.plugin_errors import plugin_calls
 from podyard_service.engine.framework.rules import PreparedRules
+from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_service.engine.state.columns import packed
@@ -27,6 +28,10 @@ class Diagnosis(NamedTuple):
     # A packed mask of the nodes where no exit helps, until one of `wakes_on` happens.
     ruled_out: bytes = b""
     behind_reservation: bool = False  # a job's reservation is among the causes
+    limit: tuple[Limit, float] | None = (
+        None  # a limit that is in the way, and how much of it is wanted
+    )
+    overrides: bool = False  # reservations may not bind it, so their room is of use to it too
 
     def also_rejected_by(self, *names: str) -> "Diagnosis":
         """A copy that names further causes to the user, beside the plugins."""

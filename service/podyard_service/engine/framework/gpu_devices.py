@@ -58,7 +58,8 @@ class Devices:
             "gpus", lambda: cluster.allocatable(GPU)[self.sharable].max(initial=0)
         )
         # A node that has shrunk may have shares on devices that no node has any more.
-        self._counts = list(map(_OnDevice, range(max(int(most), cluster.shared_devices))))
+        self.count = max(int(most), cluster.shared_devices)
+        self._counts = list(map(_OnDevice, range(self.count)))
         self._columns = [cluster.pod_counts.column(each) for each in self._counts]
 
     def state(self, view: View) -> tuple[Numbers, Numbers]:

@@ -18,6 +18,7 @@ class NeedsResources:
     """
 
     needs: Amounts
+    needs_only = True  # it rejects no other node
 
 
 class NarrowsNodes:

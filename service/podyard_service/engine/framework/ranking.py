@@ -31,7 +31,8 @@ class Ranking:
     - It is valid as long as its rules are. After a PluginError it must be dropped.
     - `_totals` holds each row's sum over the rules of Reach.NODE and Reach.OWN_PODS, or _UNFIT.
     - `_next_totals` holds the same with one more pod of this shape on the row, or _UNKNOWN.
-    - Unless `_tied` is None, the first `_tied` elements of `_ties` are exactly the best rows.
+    - Unless `_tied` is None, the first `_tied` elements of `_ties` are exactly the best rows, in
+      order. So a pick does not depend on what was cached, nor on the questions that were asked.
     """
 
     def __init__(self, rules: PreparedRules) -> None:
@@ -98,7 +99,7 @@ class Ranking:
         if avoid and (others := ~np.isin(rows, list(avoid))).any():
             rows, totals = rows[others], totals[others]
         top = highest(rows, totals)
-        return int(top[rng.randrange(len(top))]) if len(top) else None
+        return int(top[int(rng.random() * len(top))]) if len(top) else None
 
     def diagnosis(self) -> Diagnosis:
         """Why the shape fits nowhere. It is the same object until the cluster changes."""
@@ -139,8 +140,9 @@ class Ranking:
         tied, picked = self._tied, self._picked
         if self._spans_nodes or not tied or picked >= tied or self._ties[picked] != row:
             self._tied = None
-        elif total < self._top:  # the row leaves the ties, and the last of them takes its place
-            self._ties[picked] = self._ties[tied - 1]
+        elif total < self._top:  # the row leaves the ties
+            ties = self._ties.data  # a memoryview shifts without a copy
+            ties[picked : tied - 1] = ties[picked + 1 : tied]
             self._tied = tied - 1 if tied > 1 else None
         elif total > self._top:  # the row is now the only best one
             self._top = total

@@ -37,6 +37,7 @@ class RankingCache:
     def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile]) -> None:
         self._cluster = cluster
         self._profiles = profiles
+        self.has_extenders = any(profile.extenders for profile in profiles.values())
         self._start_afresh()
 
     def of(self, shape: Shape) -> Ranking:

@@ -154,6 +154,13 @@ class PreparedRules(RuleSet):
         """Whether both the pod and its profile allow preemption."""
         return self.shape.preempts and self.profile.preempts
 
+    @property
+    def needs_only(self) -> bool:
+        """Whether `needs` is all that the filters ask of a node's own pods."""
+        return all(
+            isinstance(rule, NeedsResources) and rule.needs_only for rule in self.own_pods_filters
+        )
+
     def heeds(self) -> frozenset[Count]:
         """The pods whose coming or going can change the filters' answer for another node."""
         with plugin_calls:

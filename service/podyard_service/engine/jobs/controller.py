@@ -48,6 +48,7 @@ class JobController:
     ) -> None:
         self.jobs: dict[tuple[str, str], Job] = {}  # by namespace and name
         self.dirty_jobs: dict[Job, None] = {}
+        self.changed_holders: dict[Job, None] = {}  # reconciled jobs that have a reservation
         self.unfinished: Counter[str] = Counter()  # by queue
         self.podless = PodlessJobs()
         self._finished: FinishedRecords[Job] = FinishedRecords(retention)
@@ -104,6 +105,8 @@ class JobController:
                 while job.dirty_pods:
                     self._reconcile_job(job, now)
                 self.podless.recount(job)
+                if job.has_reservation:
+                    self.changed_holders[job] = None
                 del self.dirty_jobs[job]
 
     def collect_garbage(self, now: float) -> None:

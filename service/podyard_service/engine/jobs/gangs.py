@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod, SubQueue
@@ -22,15 +21,6 @@ def min_members_of(job: Job) -> list[Pod]:
     )
     core = sorted(ready, key=lambda pod: pod.index)[: job.min_members]
     return core if len(core) == job.min_members else []
-
-
-def largest_first(pods: Iterable[Pod], cluster: Cluster) -> list[Pod]:
-    pods, capacity = list(pods), cluster.capacity()
-    sizes = {
-        shape: max(n / capacity.get(resource, 1) for resource, n in charge_of(shape).items())
-        for shape in {pod.shape for pod in pods}
-    }
-    return sorted(pods, key=lambda pod: (-sizes[pod.shape], pod.index))
 
 
 def domain_of(job: Job, cluster: Cluster) -> Mask | None:

@@ -93,7 +93,7 @@ class _Queues(KindHooks):
 
     def after_change(self) -> None:
         self._cluster.queue_tree.configure(self._cluster.objects.all(Queue))
-        self._queue.wake_all()
+        self._queue.follow_queues()
 
     def _has_work(self, name: str) -> bool:
         """Whether the queue has unfinished pods or jobs of its own."""

@@ -36,7 +36,7 @@ class PodIndex:
         self.drained_pods: Counter[Family] = Counter()
         self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
         self._rng = rng
-        self._last_arrival = 0
+        self.last_arrival = 0
 
     def __iter__(self) -> Iterator[Pod]:
         return iter(self.by_uid.values())
@@ -60,7 +60,7 @@ class PodIndex:
         matching = {family for family in families if selector.matches(family.labels)}
         return [pod for pod in pods if pod.shape.family in matching]
 
-    def names_for(self, submissions: Sequence[Submission]) -> list[str]:
+    def names_for(self, submissions: Sequence[Submission], rng: Random) -> list[str]:
         """The stated names, and unused ones in place of prefixes. Raises AlreadyExists."""
         taken = {(each.template.namespace, each.name) for each in submissions if not each.generate}
         names = []
@@ -69,9 +69,9 @@ class PodIndex:
             existing = self._by_name.get(namespace, ())
             if generate:
                 prefix = name
-                name = generated_name(self._rng, prefix)
+                name = generated_name(rng, prefix)
                 while name in existing or (namespace, name) in taken:
-                    name = generated_name(self._rng, prefix)
+                    name = generated_name(rng, prefix)
                 taken.add((namespace, name))
             elif name in existing:
                 raise AlreadyExists(
@@ -85,7 +85,7 @@ class PodIndex:
         self, submissions: Sequence[Submission], classes: Sequence[SchedulingClass], now: float
     ) -> list[Pod]:
         """Make new pods, all or none, which the caller then enqueues. Raises AlreadyExists."""
-        names = self.names_for(submissions)
+        names = self.names_for(submissions, self._rng)
         uids = new_uids(self._rng, now, len(names))
         pods = []
         for submission, name, uid, scheduling_class in zip(
@@ -108,12 +108,12 @@ class PodIndex:
 
     def next_arrival(self) -> int:
         """A new place in the order of arrival, which pods and jobs share."""
-        self._last_arrival += 1
-        return self._last_arrival
+        self.last_arrival += 1
+        return self.last_arrival
 
     def note_arrival(self, stored: int) -> None:
         """Keep a stored pod's or job's arrival from being given out again."""
-        self._last_arrival = max(self._last_arrival, stored)
+        self.last_arrival = max(self.last_arrival, stored)
 
     def replace_template(
         self, pod: Pod, template: Template, scheduling_class: SchedulingClass

@@ -104,9 +104,9 @@ class PodLifecycle:
         self._queue.add(pod, SubQueue.UNSCHEDULABLE)
         self._enter(pod, PodState.PARKED)
 
-    def nominate(self, pod: Pod, node: Node) -> None:
-        """Hold a node for a parked pod, while its victims exit."""
-        self._queue.nominate(pod, node)
+    def nominate(self, pod: Pod, node: Node, start: float = 0) -> None:
+        """Hold a node for a parked pod while its victims exit: by `start`, if that is given."""
+        self._queue.nominate(pod, node, start)
         self._enter(pod, PodState.NOMINATED)
 
     def withdraw_nomination(self, pod: Pod) -> None:
@@ -141,13 +141,14 @@ class PodLifecycle:
         shape = pod.shape
         earlier = pod.attempts[-(KEPT_ATTEMPTS - 1) :]
         attempt = Attempt(earlier[-1].number + 1 if earlier else 1, node.name, now)
+        attempt.sequence = self._cluster.pod_generation
         pod.attempts = (*earlier, attempt)
         if shape.uses_gpus:
             attempt.devices = devices_for(shape, node, device)
             pod.shape = self._pods.catalog.with_flags(shape, pod.attempts)
         self._cluster.add_pod(pod, node)
         self._past_use.begin_attempt(pod)
-        self._queue.pod_moved(pod.shape, node.row)
+        self._queue.pod_bound(pod.shape, node.row)
         pod.status_reason = NO_REASON
         self._enter(pod, PodState.BOUND)
         self._changes.add_bind(pod)
@@ -159,7 +160,7 @@ class PodLifecycle:
         attempt = pod.attempts[-1]
         if attempt.started_at is None:
             attempt.started_at = now
-            self._cluster.note_pods_changed(pod.node.row)  # preemption spares the older of two
+            self._cluster.note_pod_changed(pod, pod.node)  # preemption spares the older of two
         pod.phase = Phase.RUNNING
         self._enter(pod, PodState.TERMINATING if attempt.eviction else PodState.RUNNING)
 
@@ -194,12 +195,13 @@ class PodLifecycle:
             if eviction == current:
                 return
         attempt.eviction = eviction
-        self._cluster.note_pods_changed(node.row)
+        self._cluster.note_pod_changed(pod, node)
         if not current:
             # To the rules that count pods, one pod leaves and a terminating one comes.
             self._queue.pod_moved(pod.shape, node.row)
             self._cluster.reshape(pod, node, self._pods.catalog.with_flags(pod.shape, pod.attempts))
             self._queue.pod_moved(pod.shape, node.row)
+        self._queue.news.note_departure(pod.shape, node.row)
         self.grace_periods.set(pod, eviction.deadline)
         self._enter(pod, PodState.TERMINATING)
         self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))

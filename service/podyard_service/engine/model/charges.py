@@ -4,6 +4,7 @@ That unit lets a share of a GPU and a whole one add up.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from podyard_service.engine.model.resources import Amounts
 from podyard_service.engine.model.shape import Shape
@@ -26,3 +27,12 @@ def charge_of(shape: Shape) -> Charge:
     if share := shape.family.gpu_share:
         return shape.requests | {GPU: share}
     return in_thousandths(shape.requests)
+
+
+class Charged(NamedTuple):
+    """A weigh: a pod's charge in one resource."""
+
+    resource: str
+
+    def __call__(self, shape: Shape, /) -> int:
+        return charge_of(shape).get(self.resource, 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from hashlib import blake2b
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
@@ -49,6 +50,7 @@ class Job:
         self.ended_dependencies: set[str] = set()  # those that `status.waiting_for` still lists
         self.bound = 0  # how many of its pods hold room on a node
         self.staying = 0  # how many of those have not been told to stop
+        self.has_reservation = self.progress.HasField("reserved_start")  # the planner keeps it up
         self.finished_at: float | None = None
         self.removed = False
         # Whether it waits for its earliest start. The first reconcile from then on clears this.
@@ -65,6 +67,7 @@ class Job:
         self.group_sizes = [g.count if g.HasField("count") else 1 for g in self.spec.tasks]
         self._group_ends = list(accumulate(self.group_sizes))
         self.size = self._group_ends[-1]  # the number of tasks
+        self._likeness = b""
         self.min_members = 1  # how many pods must be bound together
         if self.is_gang:
             self.min_members = self.spec.gang.min_members or self.size
@@ -130,9 +133,22 @@ class Job:
         return self.is_gang and self.min_members == self.size
 
     @property
-    def rank(self) -> tuple[int, int]:
-        """Its place among its queue's jobs, least first."""
-        return -self.status.priority, self.arrival
+    def likeness(self) -> bytes:
+        """A digest that is equal for gangs that fit in the same places at the same times."""
+        if not self._likeness:
+            digest = blake2b(self.spec.gang.SerializeToString(deterministic=True), digest_size=16)
+            for end in self._group_ends:
+                template, scheduling_class = self.task(end - 1)
+                requests = sorted(template.resources.requests.items())
+                parts = (
+                    end,
+                    template.parsed.family.key,
+                    requests,
+                    scheduling_class._replace(job=None),
+                )
+                digest.update(repr(parts).encode())
+            self._likeness = digest.digest()
+        return self._likeness
 
     @property
     def gang_started(self) -> bool:

@@ -62,6 +62,7 @@ class Attempt:
     restarts: int = 0  # of its containers, by the agent
     eviction: Eviction | None = None
     devices: tuple[int, ...] = ()  # the indexes of its GPUs
+    sequence: int = 0  # greater for a later bind, even in the same instant; not stored
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +98,7 @@ class Pod:
     job_name: str = ""  # it outlasts the job
     index: int = 0  # of its task in its job
     failures: int = 0  # those that count against its job's retries
+    due_ms: int = 0  # in a ShortFirst queue: when its work is due. Set as it joins a sub-queue.
     revision: int = 0  # 0 until it is first committed
 
     @property
@@ -104,20 +106,20 @@ class Pod:
         return self.state is PodState.REMOVED
 
     @property
-    def work_arrival(self) -> int:
-        """The arrival of its job, or its own if it has none."""
+    def position(self) -> int:
+        """Its work's place among that of its priority: by due time, or else by arrival."""
         job = self.shape.job
-        return job.arrival if job else self.arrival
+        return self.due_ms or (job.arrival if job else self.arrival)
 
     @property
     def rank(self) -> int:
-        """Its place in line, least first: by priority, then `work_arrival`, then arrival.
+        """Its place in line, least first: by priority, then `position`, then its own arrival.
 
         It is one integer because a heap compares those far faster than tuples.
         """
         shape = self.shape
-        work_arrival = shape.job.arrival if shape.job else self.arrival
-        return (((-shape.priority << _ARRIVAL_BITS) + work_arrival) << _ARRIVAL_BITS) + self.arrival
+        position = self.due_ms or (shape.job.arrival if shape.job else self.arrival)
+        return (((-shape.priority << _ARRIVAL_BITS) + position) << _ARRIVAL_BITS) + self.arrival
 
     def implied_state(self) -> PodState:
         """The state that the other fields describe. `state` is not stored, and is loaded so."""

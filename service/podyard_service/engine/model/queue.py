@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from podyard.v1.objects_pb2 import QueueSpec
 from podyard_service.engine.model.charges import Charge
 from podyard_service.engine.model.past_use import Averages
@@ -10,6 +12,18 @@ from podyard_service.engine.model.resources import Amounts
 ARRIVAL, SHORT_FIRST = ORDERS = "Arrival", "ShortFirst"
 
 _DEFAULT_RECLAIM_GRACE_SECONDS = 600
+
+
+class Limit(NamedTuple):
+    """A queue's or an owner's limit on one resource."""
+
+    account: QueueUsage
+    resource: str
+
+    @property
+    def left(self) -> int:
+        """What the bound and nominated pods leave of it. It is negative if they pass it."""
+        return self.account.limit[self.resource] - self.account.used.get(self.resource, 0)
 
 
 class QueueUsage:
@@ -68,6 +82,15 @@ class QueueUsage:
         specs = (each.spec for each in self.path if each.spec.HasField("max_grace_period_seconds"))
         return min((spec.max_grace_period_seconds for spec in specs), default=None)
 
+    @property
+    def has_guarantee_left(self) -> bool:
+        """Whether its pods, but for the terminating ones, leave some of its guarantee unused."""
+        return any(self.staying(resource) < amount for resource, amount in self.guarantee.items())
+
+    def staying(self, resource: str) -> int:
+        """What it uses of a resource, without its terminating pods."""
+        return self.used.get(resource, 0) - self.terminating.get(resource, 0)
+
     def allowed_grace(self, grace: int) -> int:
         """A grace period, cut down to `max_grace`."""
         most = self.max_grace
@@ -80,7 +103,7 @@ class QueueUsage:
         """
         guaranteed = [resource for resource in self.guarantee if resource in charge]
         for resource in guaranteed:
-            total = self.used.get(resource, 0) - self.terminating.get(resource, 0)
+            total = self.staying(resource)
             if not held:
                 total += charge[resource]
             if total > self.guarantee[resource]:

@@ -59,6 +59,10 @@ class StatusReason:
     # may well have mended the plugin, starts the backoff anew.
     errors: int = field(default=0, compare=False)
 
+    def differs_in_kind(self, other: "StatusReason") -> bool:
+        """Whether the two differ in more than the counts that shift with every bind."""
+        return self.rejected_by != other.rejected_by or self.variant != other.variant
+
     def also_rejected_by(self, *names: str) -> "StatusReason":
         return replace(self, rejected_by=(*self.rejected_by, *names))
 

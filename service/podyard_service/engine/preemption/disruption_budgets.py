@@ -7,7 +7,6 @@ from typing import NamedTuple
 from podyard.v1.objects_pb2 import PodDisruptionBudget, PodDisruptionBudgetStatus
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family
-from podyard_service.engine.preemption.victim_filters import EvictionLimit
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.counts import Selected
 
@@ -18,6 +17,13 @@ class _Labelled(Selected):
 
     def weigh(self, family: Family) -> int:
         return bool(family.labels) and super().weigh(family)
+
+
+class EvictionLimit(NamedTuple):
+    """A disruption budget, as a search for victims sees it."""
+
+    pods: Selected  # those that it covers
+    allowed: int  # each victim beyond so many is a violation
 
 
 class Budget(NamedTuple):

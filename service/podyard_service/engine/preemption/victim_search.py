@@ -1,29 +1,32 @@
 """The search for one shape's cheapest victims on every node."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.preemption.disruption_budgets import EvictionLimit
 from podyard_service.engine.preemption.victim_bounds import Cost, at_most, cost_bounds
-from podyard_service.engine.preemption.victim_filters import (
-    EvictionLimit,
-    MinimumRun,
-    OfQueues,
-    Reclaimable,
-)
-from podyard_service.engine.state.bound_pods import (
-    PRIORITY_OFFSET,
-    BoundPodMatrix,
-    WithoutPods,
-    start_of,
-)
+from podyard_service.engine.state.bound_pods import PRIORITY_OFFSET, BoundPodMatrix, WithoutPods
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
+from podyard_service.engine.state.timeline import start_of
 from podyard_service.engine.state.view import View
 
 _FEW_ROWS = 4  # up to so many rows, one round over all slots is cheaper than several over a few
 _FIRST_DEPTH = 4  # the slots that the first round empties, at least
 _EARLY_ROUNDS = 3  # searches of the rows with the least bound, before all that might still win
+
+
+@dataclass(frozen=True)
+class _OfQueue:
+    """A weigh that is 1 for the pods of one queue."""
+
+    name: str
+
+    def __call__(self, shape: Shape, /) -> int:
+        return shape.queue_name == self.name
 
 
 def cost_of(candidate: Candidate) -> tuple[float, ...]:
@@ -62,19 +65,9 @@ class VictimSearch:
       exact, and `_victims` marks the victims' slots in the matrix of bound pods.
     """
 
-    def __init__(
-        self,
-        rules: PreparedRules,
-        bound_pods: BoundPodMatrix,
-        shape: Shape,
-        reclaim_at: float | None = None,
-    ) -> None:
-        """With `reclaim_at`, the victims are pods with which other queues borrow at that time."""
+    def __init__(self, rules: PreparedRules, bound_pods: BoundPodMatrix, shape: Shape) -> None:
         self.rules = rules
-        self.spared_until: float | None = None  # when a spared pod's minimum run time next ends
         self._shape = shape
-        self._reclaim_at = reclaim_at
-        self._reclaimable = Reclaimable(rules.cluster.queue_tree, shape)
         self._bound_pods = bound_pods
         self._pod_generation = -1
         self._limits: tuple[EvictionLimit, ...] = ()
@@ -211,16 +204,8 @@ class VictimSearch:
             return lower
         ids = bound_pods.ids.take(rows, 1)
         terminating = bound_pods.terminating.take(rows, 1)
-        own_queue = bound_pods.weights(OfQueues(frozenset([self._shape.queue_name])))[ids] > 0
-        if self._reclaim_at is None:
-            return (lower & own_queue) | (terminating & ~own_queue)
-        reclaimable = bound_pods.weights(self._reclaimable)[ids] > 0
-        minimum_run = bound_pods.weights(MinimumRun(queue_tree, queue_tree.generation))[ids]
-        safe_until = bound_pods.bound_at.take(rows, 1) + minimum_run
-        spared = reclaimable & (safe_until > self._reclaim_at)
-        if spared.any():
-            self.spared_until = min(float(safe_until[spared].min()), self.spared_until or np.inf)
-        return (reclaimable & ~spared) | (terminating & (lower | ~own_queue))
+        own_queue = bound_pods.weights(_OfQueue(self._shape.queue_name))[ids] > 0
+        return (lower & own_queue) | (terminating & ~own_queue)
 
     def _reprieve(self, rows: Rows, removed: Mask) -> None:
         """Put back each removed pod that leaves room for the shape, and record the rest as victims.

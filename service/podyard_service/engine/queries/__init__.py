@@ -36,10 +36,7 @@ _ALL_NODES = NodePage()
 
 
 class Queries:
-    """Everything that can be asked of an engine. No query changes anything that is stored.
-
-    `explain` and `job_estimate` bring the room that is kept for waiting jobs up to date first, as
-    the next try would, and `explain` and `dry_run` draw from the engine's RNG.
+    """Everything that can be asked of an engine. No query changes any later decision.
 
     A lookup by name raises NotFound, or WrongState if it is given a uid that is no longer the
     name's. What a query returns is valid until the engine's next command.
@@ -63,6 +60,7 @@ class Queries:
             *parts.timeouts.deadlines(),
             parts.nodes.due(),
             parts.queue.reasons.due(),
+            parts.queue.parked.next_due(),
             parts.queue.reclaim_timer.due,
             parts.job_controller.due(),
         )
@@ -125,7 +123,7 @@ class Queries:
         return placeholder_pod(self._parts.catalog, template, scheduling_class)
 
     def dry_run(self, submissions: Sequence[Submission], now: float) -> list[tuple[str, Placement]]:
-        """Each pod's name and what would become of it, if no other pod were waiting."""
+        """Each pod's name and what would become of it, if it were the next to be tried."""
         return dry_run(self._parts, submissions, now)
 
     # Jobs.

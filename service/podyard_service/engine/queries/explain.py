@@ -12,11 +12,15 @@ from podyard_service.engine.framework.plugin_errors import plugin_calls
 from podyard_service.engine.framework.ranking import highest
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.parts import Parts
-from podyard_service.engine.scheduling.decisions import GangWait
-from podyard_service.engine.scheduling.exclusions import diagnose_pod, union
-from podyard_service.engine.scheduling.trial import Trial
+from podyard_service.engine.planner.exclusions import ExcludedBy, NodeExclusion, diagnose_pod, union
+from podyard_service.engine.planner.trial import Trial
+from podyard_service.engine.planner.waiting_work import pods_with
+from podyard_service.engine.scheduling.decider import job_holdup
+from podyard_service.engine.scheduling.decisions import PlannedWait, Start, Wait
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
+from podyard_service.engine.state.timeline import end_if_started
 from podyard_service.engine.state.view import OneNode, View
 
 
@@ -34,9 +38,7 @@ def explain(
 ) -> Explanation:
     """What a try of the pod would find, if the pods in `without` held no nodes."""
     try:
-        if parts.reservations.waiting_for_room:
-            parts.reservations.current(now)  # it cannot be renewed inside the trial
-        with Trial(parts.cluster, parts.catalog, 0) as trial:
+        with Trial(parts.cluster, parts.catalog, now) as trial:
             for each in without:
                 _set_aside(parts, trial, each)
             return _Explainer(parts, pod, now).explanation(page)
@@ -62,41 +64,55 @@ class _Explainer:
     """One pod's filters and scores on every node. It is valid until the cluster changes."""
 
     def __init__(self, parts: Parts, pod: Pod, now: float) -> None:
-        decider, job = parts.decider, pod.shape.job
-        blocked = None
-        if pod.sub_queue or not pod.attempts:
-            blocked = decider.blocked_by(pod, now)
-        self._holdup = blocked.status_reason.message if blocked else ""
-
-        in_waiting_gang = bool(job and job.gang_waiting and pod.sub_queue)
+        self._span = now, end_if_started(pod.shape, now)
+        self._holdup = ""  # what keeps it waiting, beside the nodes' verdicts
         self._gang_victims: list[Pod] = []
-        if job and in_waiting_gang and not blocked:
-            decision = decider.place_gang(job, now, renew=False)
-            if isinstance(decision, GangWait):
-                self._holdup = decision.diagnosis.status_reason.message
-                for candidate in (decision.preempt or {}).values():
-                    self._gang_victims += candidate.victims
-
-        self._exclusions = decider.exclusions(pod, now, renew=False)
+        self._preemption: Candidate | None = None
+        self._exclusions = self._try(parts, pod, now)
         excluded = union(self._exclusions)
         ranking = parts.rankings.of(pod.shape)
-        self._rules = rules = ranking.rules
+        self._rules = ranking.rules
         passing, totals = ranking.feasible_scores()
         allowed = np.ones(len(passing), bool) if excluded is None else ~excluded[passing]
         self._feasible: Rows = passing[allowed]
         self._totals: Numbers = totals[allowed]
 
         self._message = ""  # why no node is feasible
-        self._preemption: Candidate | None = None
         self._scores: dict[str, list[int]] = {}  # by plugin, for each feasible row
         if len(self._feasible):
             self._scores = self._scores_by_plugin(passing, allowed)
         else:
-            self._message = diagnose_pod(pod, ranking, self._exclusions).status_reason.message
-            if not blocked and not in_waiting_gang:
-                self._preemption = parts.preemption.choose(
-                    rules, pod.shape, parts.rng, now, excluded
-                )
+            self._message = diagnose_pod(ranking, self._exclusions).status_reason.message
+
+    def _try(self, parts: Parts, pod: Pod, now: float) -> list[NodeExclusion]:
+        """Note what a try would come to, and return the nodes that it would find closed."""
+        decider, job, rng = parts.decider, pod.shape.job, parts.copy_of_rng()
+        if not job and not decider.has_plan():
+            if isinstance(placed := decider.place(pod, rng, now), Wait):
+                self._preemption = placed.preempt
+            return decider.exclusions([pod])
+        waits = bool(pod.sub_queue or not pod.attempts)
+        reason = job_holdup(pod) if waits else None
+        in_gang = bool(job and job.gang_waiting and pod.sub_queue and not reason)
+        planned = decider.planned_try(pods_with(pod) if in_gang else [pod], rng, now)
+        if reason:
+            self._holdup = reason.message
+            return planned.exclusions()
+        decision, exclusions = planned.decide(), planned.exclusions()
+        if isinstance(decision, Start):
+            for each in exclusions:  # reservations would move for it
+                if each.by is ExcludedBy.RESERVATION:
+                    each.nodes[[bind.node.row for bind in decision.binds.values()]] = False
+        elif isinstance(decision, PlannedWait):
+            reason = decision.diagnosis.status_reason
+            if in_gang or (waits and reason.reason is Reason.QUEUE_LIMIT):
+                self._holdup = reason.message
+            candidates = decision.nomination.candidates if decision.nomination else {}
+            if in_gang:
+                self._gang_victims = [pod for each in candidates.values() for pod in each.victims]
+            else:
+                self._preemption = candidates.get(pod)
+        return exclusions
 
     def explanation(self, page: NodePage) -> Explanation:
         rules, misses = self._rules, self._misses()
@@ -185,4 +201,6 @@ class _Explainer:
                         break
         for exclusion in self._exclusions:
             if exclusion.nodes[row]:
-                verdict.objections.add(plugin=exclusion.by, reasons=[exclusion.reason])
+                objection = verdict.objections.add(plugin=exclusion.by, reasons=[exclusion.reason])
+                if exclusion.by is ExcludedBy.OUTAGE:
+                    objection.detail = rules.cluster.outages.reason(row, *self._span)

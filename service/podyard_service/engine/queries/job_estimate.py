@@ -5,9 +5,14 @@ import logging
 from podyard.v1 import job_pb2
 from podyard_service.engine.errors import PluginError
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.status_reason import Reason
+from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.parts import Parts
-from podyard_service.engine.state.bound_pods import UNLIMITED
+from podyard_service.engine.planner.forecast import Forecast
+from podyard_service.engine.planner.waiting_work import next_work_of
+from podyard_service.engine.state.columns import as_bits
+from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.timeline import UNLIMITED
+from podyard_service.engine.state.work import Work
 
 _LISTED_NODES = 100
 
@@ -17,29 +22,55 @@ _log = logging.getLogger(__name__)
 def job_estimate(parts: Parts, job: Job, now: float) -> job_pb2.JobStatus:
     """A status with only those three fields, as far as they are known."""
     estimate = job_pb2.JobStatus()
-    if not job.ready_pods or job.spec.held:
-        return estimate
-    estimate.place_in_line = 1 + sum(
-        other.queue_name == job.queue_name and other.rank < job.rank
-        for other in parts.job_controller.jobs.values()
-        if other.ready_pods and not other.spec.held
-    )
-    reservation = parts.reservations.current(now)
-    if reservation and reservation.job is job:
-        rows = reservation.slot.rows[:_LISTED_NODES]
-        estimate.reserved_nodes.extend(sorted(parts.cluster.node_at(row).name for row in rows))
-        start = reservation.slot.start
-    else:
-        try:
-            slot = parts.reservations.forecast(job, now)
-        except PluginError:
-            _log.exception("a plugin failed on job %s", job)
-            return estimate
-        start = slot.start if slot else UNLIMITED
-        if slot and reservation and set(reservation.slot.rows) & set(slot.rows):
-            # It comes after the job that has the reservation on those nodes.
-            duration = reservation.pod.shape.max_duration or UNLIMITED
-            start = max(start, reservation.slot.start + duration)
-    if now < start < UNLIMITED and job.status.reason != Reason.QUEUE_LIMIT:
+    start = UNLIMITED
+    if job.too_early and not job.spec.held and not job.status.waiting_for:
+        start = job.earliest_start or start
+    elif job.ready_pods and not job.spec.held:
+        estimate.place_in_line = _place_in_line(parts, job)
+    try:
+        reservation = parts.reservations.by_job.get(job)
+        if reservation and reservation.pool.nodes:
+            nodes = (parts.cluster.rows[row] for row in reservation.rows[:_LISTED_NODES])
+            estimate.reserved_nodes.extend(sorted(node.name for node in nodes if node))
+            if not _may_be_passed(parts, reservation):
+                start = reservation.moment.time
+        elif estimate.place_in_line and (work := next_work_of(job, parts.stages)):
+            slot = Forecast(parts.stages, work, parts.reservations.near(work), now).earliest()
+            start = slot.moment.time if slot else start
+    except PluginError:
+        _log.exception("a plugin failed on job %s", job)
+    if now < start < UNLIMITED:
         estimate.estimated_start_time.FromMicroseconds(round(start * 1e6))
     return estimate
+
+
+def _place_in_line(parts: Parts, job: Job) -> int:
+    """Its place among the waiting jobs of its queue, from 1."""
+    pod = _first_pod(job)
+    return 1 + sum(
+        other is not job and parts.turns.precedes(_first_pod(other), pod)
+        for other in parts.job_controller.jobs.values()
+        if other.ready_pods and not other.spec.held and other.queue_name == job.queue_name
+    )
+
+
+def _first_pod(job: Job) -> Pod:
+    return next(iter(job.ready_pods))
+
+
+def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
+    """Whether a plain pod that was ahead in line could take its room, so that no start is sure."""
+    cluster, holder = parts.cluster, reservation.work.first
+    for pod, _, _ in parts.queue.parked_groups():
+        shape = pod.shape
+        if shape.job or not reservation.yields(pod):
+            continue
+        if shape.queue_name == holder.shape.queue_name and shape.priority > holder.shape.priority:
+            continue  # every start is promised only against work of its own priority or less
+        rules = parts.rankings.of(shape).rules
+        suited = ~rules.ruled_out
+        for resource, amount in rules.needs().items():
+            suited &= cluster.allocatable(resource) >= amount
+        if reservation.is_touched_by(Work([pod], cluster.queue_tree), as_bits(suited)):
+            return True
+    return False

@@ -23,10 +23,18 @@ class Nominator:
     def __init__(self, cluster: Cluster) -> None:
         # Nominees, by the pods on other nodes that could spoil their nominations.
         self.by_count: CountSubscribers[Pod] = CountSubscribers()
+        # In order of nomination: by when the pods in each one's way are gone, or 0 if that was lost
+        # in a restart.
+        self.starts: dict[Pod, float] = {}
+        self.of_jobs = 0  # how many of them are tasks of jobs
         self._nominees = cluster.nominees
         self._due: Heap[int, Pod] = Heap()  # by rank
         self._to_revalidate: dict[Pod, None] = {}
         self._revalidate_all = False
+
+    def add(self, nominee: Pod, start: float) -> None:
+        self.starts[nominee] = start
+        self.of_jobs += nominee.shape.job is not None
 
     def retry(self, nominee: Pod) -> None:
         """Make a nominee due."""
@@ -43,6 +51,8 @@ class Nominator:
         """Drop a pod whose nomination ends."""
         self.confirm(nominee)
         self.by_count.set(nominee)
+        del self.starts[nominee]
+        self.of_jobs -= nominee.shape.job is not None
         if (job := nominee.shape.job) and job.gang_waiting:
             self._revalidate_all = True  # a gang is nominated whole or not at all
 

@@ -1,6 +1,6 @@
-"""unschedulableQ: parked pods by shape, and which of them an event has woken."""
+"""unschedulableQ: parked pods in groups of like ones, and which of those an event has woken."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,30 +9,27 @@ from numpy.typing import NDArray
 from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.heap import Heap
-from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.model.shape import Family, Shape
-from podyard_service.engine.queue.ruled_out_nodes import RuledOutNodeSets
+from podyard_service.engine.model.pod import Phase, Pod
+from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.model.shape import Family
+from podyard_service.engine.queue.group_columns import GroupColumns
+from podyard_service.engine.queue.waitlist import Waitlist
+from podyard_service.engine.queue.wake_filter import WakeFilter
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.counts import CountSubscribers
+from podyard_service.engine.state.reservation import Pool, Reservation
+from podyard_service.engine.state.reservations import Reservations
+from podyard_service.engine.state.turns import Turns
 
-_Column = NDArray[np.int64]
-
-# Whether a group is worth a try.
-_ASLEEP = 0
-_AWAKE_IF_ROOM = 1  # only if one of the rows that were freed could hold one of its pods
-_AWAKE = 2
+# Why a group is worth a try, as bits.
+_AWAKE = 1
+_AWAKE_IF_ROOM = 2  # only if one of the rows that were freed could hold one of its pods
+_AWAKE_IF_LIMIT = 4  # only if the limit that was in its way now leaves it enough
 
 _ROOM_FREED = int(Event.ROOM_FREED)
 _ROOM_GROWN = int(Event.ROOM_FREED | Event.NODE_CAPACITY)
-_NEVER_PREEMPTS = -(2**31)  # no priority is below this
 _RETRIED_SHAPES = 200  # how many are tried when a node joins or leaves, to renew their reasons
-_INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
-_INSPECTED_CELLS = 200_000  # excluded sets times freed rows; with more, the sets are not consulted
-
-# A group's key is a shape and whether its pods are nominees, since the other pods of the shape may
-# still need to preempt. A pod whose diagnosis holds for it alone has a group of its own.
-_Key = tuple[Shape, bool | Pod]
 
 
 class ParkedGroup(NamedTuple):
@@ -43,170 +40,231 @@ class ParkedGroup(NamedTuple):
     diagnosis: Diagnosis | None  # None if it has not been tried since the engine was loaded
 
 
-class _Group:
-    """Parked pods for which one try answers."""
+class Group:
+    """Parked pods for which a try of the first answers."""
 
-    __slots__ = ("diagnosis", "pods", "slot", "tried_at")
+    __slots__ = ("diagnosis", "key", "pods", "slot", "tried_at")
 
-    def __init__(self, slot: int) -> None:
-        self.slot = slot  # its index in the columns of ParkedPods
+    def __init__(self, key: Hashable, slot: int) -> None:
+        self.key = key
+        self.slot = slot  # its index in the columns
         self.pods: Heap[int, Pod] = Heap()  # by rank
         self.diagnosis: Diagnosis | None = None  # that of its last try
         self.tried_at: tuple[int, int] | None = None  # the cluster's two generations at that time
 
 
+def _group_key(pod: Pod, alone: bool) -> Hashable:
+    """What the pods of one group have in common. `alone` gives the pod a group of its own.
+
+    Jobs that are alike share a group. Nominees have another than the pods that may still preempt.
+    """
+    shape, job = pod.shape, pod.shape.job
+    if alone:
+        return pod
+    if not job or pod.nominated:
+        return shape, pod.nominated is not None
+    if job.has_reservation or job.spec.held or job.progress.failing_nodes:
+        return job if job.gang_waiting else (shape, False)
+    if not job.is_gang:
+        return shape.ranking_shape, shape.queue_name, shape.owner, shape.max_duration
+    if job.status.phase == Phase.PENDING and len(job.ready_pods) == job.size:
+        return job.likeness
+    return job if job.gang_waiting else (shape, False)
+
+
 class ParkedPods:
-    """One tenant's unschedulableQ. `head` gives the best pod that an event has woken.
+    """unschedulableQ. `head` gives the first in line of the pods that are worth another try.
 
     kube-scheduler moves woken pods to activeQ. Here that would rewrite 100,000 rows because one pod
-    has exited. So pods of one shape form a group, and an event only wakes groups, by vector
-    operations on columns that have one slot for each group. The cycle takes the first pod of the
-    best woken group as if it stood in activeQ. A group stays awake while its pods bind, and sleeps
-    again at its first failure.
+    has exited. So like pods form a group, and an event only wakes groups, by vector operations on
+    columns that have one slot for each group. The cycle takes the first pod of the best woken group
+    as if it stood in activeQ. A group stays awake while its pods bind, and sleeps again at its
+    first failure.
 
     Invariants:
-    - Every group has a pod and a slot. A spare slot is asleep, and wakes on nothing.
+    - Every group has a pod and a slot. A spare slot is asleep.
     - A group sleeps only if its last try failed and no event since could change that, or if its
       first pod waits for extenders.
     - Events are only noted as they come. `head` applies them, all at once.
     - Nothing here is stored. A new group is awake, so after a restart every group is tried.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, reservations: Reservations, turns: Turns) -> None:
+        self.head_is_overdue = False  # it goes before other queues' pods, whatever their shares
         self._cluster = cluster
-        self._groups: dict[_Key, _Group] = {}
-        self._pod_specific: set[Pod] = set()  # the pods that have a group of their own
-        self._by_slot: list[_Group | None] = []
+        self._turns = turns
+        self._groups: dict[Hashable, Group] = {}
+        self._group_of: dict[Pod, Group] = {}  # unless the pod's shape tells, which saves memory
+        self._by_slot: list[Group | None] = []
         self._spare_slots: list[int] = []
-
-        # By slot: whether the group is awake, and its rank.
-        self._awake: NDArray[np.int8] = np.zeros(0, np.int8)
-        self._priority: _Column = np.zeros(0, np.int64)
-        self._arrival: _Column = np.zeros(0, np.int64)  # the work_arrival of its first pod
-
-        # By slot: what its last diagnosis says could help it.
-        self._wakes_on: _Column = np.zeros(0, np.int64)  # Events
-        self._needs: dict[str, _Column] = {}  # by resource: what a node must have free
-        self._copies: _Column = np.zeros(0, np.int64)  # how many of its pods must fit at once
-        self._preempts_below: _Column = np.zeros(0, np.int64)  # it may evict lower priorities
-        self._spans_nodes: Mask = np.zeros(0, bool)  # a filter of Reach.CLUSTER is among its causes
-        self._ruled_out = RuledOutNodeSets()
-        self._by_count: CountSubscribers[_Group] = CountSubscribers()  # the pods that it heeds
+        self._awake: NDArray[np.uint8] = np.zeros(0, np.uint8)
+        self._columns = GroupColumns(cluster)
+        self._by_count: CountSubscribers[Group] = CountSubscribers()  # the pods that it heeds
+        self._filter = WakeFilter(cluster, reservations, self._columns)
+        self._waitlist = Waitlist(reservations, self._columns)
+        self._now = 0.0
 
         # What has happened since the last `head`.
         self._events = 0
         self._moved_families: set[Family] = set()  # of pods that were bound or removed
         self._joined_rows: list[int] | None = None  # None unless a node has joined or left
+        self._freed_limits: set[Limit] = set()
 
         self._freed: set[int] = set()  # the rows that _AWAKE_IF_ROOM refers to
-        self._freed_rows: Rows = np.zeros(0, np.intp)  # the same, as of the last `head`
         self._next_to_sweep = 0  # a slot
-        self._best: _Group | None = None  # the best of the groups that are awake
+        self._best: Group | None = None
         self._best_is_stale = False
 
     def __bool__(self) -> bool:
         return bool(self._groups)
-
-    def members(self, shape: Shape, nominated: bool) -> Iterator[Pod]:
-        """The pods of one group, in the order in which they were parked."""
-        group = self._groups.get((shape, nominated))
-        return iter(group.pods if group else ())
 
     def groups(self) -> Iterator[ParkedGroup]:
         for group in self._groups.values():
             if first := group.pods.first():
                 yield ParkedGroup(first, group.pods, group.diagnosis)
 
-    def add(self, pod: Pod) -> None:
+    def group_of(self, pod: Pod) -> Group:
+        return self._group_of.get(pod) or self._groups[pod.shape, pod.nominated is not None]
+
+    def queues_of_plain_pods(self) -> list[str]:
+        columns = self._columns
+        plain = np.flatnonzero(~columns.is_job & (columns.wakes_on != 0))
+        return [queue.name for queue in columns.queue.among(plain)]
+
+    # Pods coming and going.
+
+    def add(self, pod: Pod, alone: bool = False) -> None:
         """Add a pod to its group. A new group is awake until `put_to_sleep`."""
-        key = self._key(pod)
-        group = self._groups.get(key) or self._new_group(key, pod.shape)
+        key = _group_key(pod, alone)
+        group = self._groups.get(key) or self._new_group(key, pod)
+        if alone or pod.shape.job:
+            self._group_of[pod] = group
         group.pods.add(pod.rank, pod)
         self._note_first_pod(group)
 
     def remove(self, pod: Pod) -> None:
-        key = self._key(pod)
-        group = self._groups[key]
-        self._pod_specific.discard(pod)
+        group = self.group_of(pod)
+        self._group_of.pop(pod, None)
         group.pods.remove(pod.rank)
         self._note_first_pod(group)
         if not group.pods:
-            del self._groups[key]
+            del self._groups[group.key]
             self._by_count.set(group)
             self._by_slot[group.slot] = None
-            self._awake[group.slot] = _ASLEEP
-            self._wakes_on[group.slot] = 0
-            self._ruled_out.set(group.slot, b"")
+            self._awake[group.slot] = 0
+            self._columns.clear(group.slot)
             self._spare_slots.append(group.slot)
 
-    def set_pod_specific(self, pod: Pod, pod_specific: bool) -> None:
-        """Give a pod a group of its own, or put it back with its shape."""
-        if pod_specific != (pod in self._pod_specific):
+    def regroup(self, pod: Pod, alone: bool = False) -> None:
+        """Move a pod to the group to which it belongs by now."""
+        if _group_key(pod, alone) != self.group_of(pod).key:
             self.remove(pod)
-            if pod_specific:
-                self._pod_specific.add(pod)
-            self.add(pod)
+            self.add(pod, alone)
 
-    def wake_group(self, pod: Pod) -> None:
-        """Wake the pod's group."""
-        self._set_awake(self._groups[self._key(pod)].slot, _AWAKE)
+    def follow_queues(self) -> None:
+        """Take up a tree of queues that has been configured anew."""
+        for group in self._groups.values():
+            if first := group.pods.first():
+                self._columns.describe(group.slot, first)
+
+    # The results of tries.
+
+    def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis, pool: Pool | None) -> None:
+        """Let the pod's group sleep until an event that the diagnosis names, or its pool's turn."""
+        group = self.group_of(pod)
+        self._note_changed(group)
+        self._awake[group.slot] = 0
+        group.tried_at = self._generations()
+        if pod.shape.job:
+            self._waitlist.join(group.slot, pool, self._now)
+        if diagnosis is not group.diagnosis:
+            group.diagnosis = diagnosis
+            self._columns.set_diagnosis(group.slot, pod, diagnosis)
+            self._by_count.set(group, diagnosis.heeds)
 
     def suspend_group(self, pod: Pod) -> None:
         """Put the pod's group to sleep without a try, while the pod waits for extenders."""
-        group = self._groups[self._key(pod)]
+        group = self.group_of(pod)
         group.tried_at = None
-        self._set_awake(group.slot, _ASLEEP)
+        self._waitlist.join(group.slot, None, self._now)
+        self._awake[group.slot] = 0
+        self._best_is_stale = True
 
-    def sleeping(self, shape: Shape, current: bool) -> Diagnosis | None:
-        """Why the shape fits nowhere, if its group sleeps. Call this right after `head`.
+    def sleeping(self, pod: Pod, current: bool) -> Diagnosis | None:
+        """Why a pod in activeQ cannot start, if like pods ahead of it sleep. Call it after `head`.
 
         With `current`, only if the cluster is as it was at the group's try, so that the counts in
         the reason are those that a new try would give.
         """
-        group = self._groups.get((shape, False))
+        group = self._groups.get(_group_key(pod, False))
         if not group or not group.tried_at or self._awake[group.slot]:
             return None
         if current and group.tried_at != self._generations():
             return None
-        return group.diagnosis
+        first = group.pods.first()
+        return group.diagnosis if first and first.rank < pod.rank else None
 
-    def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis) -> None:
-        """Let the pod's group sleep until an event that the diagnosis of its try names."""
-        group = self._groups[self._key(pod)]
-        slot = group.slot
-        if self._awake[slot]:
-            self._set_awake(slot, _ASLEEP)
-        group.tried_at = self._generations()
-        if diagnosis is group.diagnosis:
-            return
-        group.diagnosis = diagnosis
-        wakes_on = diagnosis.wakes_on
-        if Event.ROOM_FREED in wakes_on:
-            # A pod that waits for room must also wake when a node's capacity grows.
-            wakes_on |= Event.NODE_CAPACITY
-        self._wakes_on[slot] = wakes_on
-        self._copies[slot] = diagnosis.copies
-        preempts = diagnosis.preempts and not pod.nominated
-        self._preempts_below[slot] = pod.shape.priority if preempts else _NEVER_PREEMPTS
-        self._by_count.set(group, diagnosis.heeds)
-        self._spans_nodes[slot] = bool(diagnosis.heeds)
-        self._ruled_out.set(slot, diagnosis.ruled_out)
-        for resource in diagnosis.needs:
-            if resource not in self._needs and self._cluster.offers(resource):
-                self._needs[resource] = np.zeros(len(self._by_slot), np.int64)
-        for resource, column in self._needs.items():
-            column[slot] = diagnosis.needs.get(resource, 0)
+    # Events.
+
+    def advance(self, now: float) -> None:
+        self._now = now
+        if self._waitlist.advance(now) or self._best:
+            self._best_is_stale = True
+
+    def next_due(self) -> float | None:
+        """When a job may next become due, and so get a reservation."""
+        due = self._waitlist.next_due
+        return due if due < np.inf else None
+
+    def wake_group(self, pod: Pod) -> None:
+        self._wake(self.group_of(pod).slot, _AWAKE)
 
     def wake(self, events: Event) -> None:
         """Wake the groups that wait for one of these events."""
         if self._groups:
             self._events |= int(events)
 
+    def wake_for_guarantees(self) -> None:
+        """Wake the groups that may reclaim, if some of their queues' guarantee is unused."""
+        columns = self._columns
+        owed = columns.queue.where(lambda queue: any(q.has_guarantee_left for q in queue.path))
+        self._wake(owed & (columns.wakes_on & int(Event.GUARANTEES) != 0), _AWAKE)
+
+    def wake_jobs_without_pool(self) -> None:
+        """Wake the jobs that could not be foreseen to fit at any time."""
+        self._wake(self._without_pool(), _AWAKE)
+
     def room_freed(self, *rows: int) -> None:
         """Wake the groups that wait for room, if one of these rows could hold a pod of theirs."""
         if self._groups:
             self._events |= _ROOM_FREED
             self._freed.update(rows)
+
+    def limit_freed(self, limit: Limit) -> None:
+        if self._groups:
+            self._freed_limits.add(limit)
+
+    def reservation_changed(self, reservation: Reservation) -> None:
+        """Note that a reservation has been made, changed or dropped, so its pool may be vacant."""
+        self._waitlist.note_change(reservation)
+        self._best_is_stale = True
+
+    def reservation_eased(self, reservation: Reservation) -> None:
+        """Wake the groups that a reservation may no longer hold up."""
+        for limit in reservation.work.limits:
+            self.limit_freed(limit)
+        columns = self._columns
+        if reservation.pool.nodes and columns.behind_reservation.any():
+            self._freed.update(reservation.rows.tolist())
+            self._wake(columns.behind_reservation, _AWAKE_IF_ROOM)
+            anywhere = columns.spans_nodes | bool(reservation.requirements.heeds)
+            self._wake(columns.behind_reservation & anywhere, _AWAKE)
+
+    def next_in_line(self) -> Mask | None:
+        return self._waitlist.next_in_line(self._now)
+
+    def note_passed_over(self, reservation: Reservation, in_line: Mask | None) -> None:
+        self._waitlist.note_made(reservation, in_line, self._now)
 
     def nodes_changed(self, joined: int | None) -> None:
         """Note that a node has joined at this row or, with None, that one has left."""
@@ -215,31 +273,38 @@ class ParkedPods:
             if joined is not None:
                 self._joined_rows.append(joined)
 
-    def pod_moved(self, family: Family) -> bool:
-        """Note that a pod of this family was bound or removed. True if a group may wake."""
+    def pod_moved(self, family: Family) -> None:
+        """Note that a pod of this family was bound or removed."""
         if self._by_count:
             self._moved_families.add(family)
-        return bool(self._moved_families)
+        if self._best:  # the room that woke it may be taken, and the queues' turns have changed
+            self._best_is_stale = True
 
     def sweep(self, slots: int) -> bool:
         """Wake the groups in the next few slots. Returns whether more slots are to come."""
         some = slice(self._next_to_sweep, self._next_to_sweep + slots)
-        self._awake[some][self._wakes_on[some] != 0] = _AWAKE
+        self._awake[some][self._columns.wakes_on[some] != 0] = _AWAKE
         self._best_is_stale = True
         self._next_to_sweep = some.stop if some.stop < len(self._by_slot) else 0
         return bool(self._next_to_sweep)
 
     def head(self) -> Pod | None:
-        """The best of the pods that are worth another try."""
+        """The first in line of the pods that are worth another try."""
+        columns = self._columns
         if self._joined_rows is not None:
             self._wake_for_node_set(self._joined_rows)
             self._joined_rows = None
-        if self._events:
-            self._wake_for_events(self._events)
-            self._events = 0
+        if self._events & _ROOM_FREED:
+            self._wake(columns.wakes_on & _ROOM_FREED != 0, _AWAKE_IF_ROOM)
+        if others := self._events & ~_ROOM_FREED:
+            self._wake(columns.wakes_on & others != 0, _AWAKE)
+        self._events = 0
+        while self._freed_limits:
+            if (code := columns.limit.code(self._freed_limits.pop())) > 0:
+                self._wake(columns.limit.codes == code, _AWAKE_IF_LIMIT)
         while self._moved_families:
             for group in self._by_count.subscribers_of(self._moved_families.pop()):
-                self._set_awake(group.slot, _AWAKE)
+                self._wake(group.slot, _AWAKE)
         if self._best_is_stale:
             self._best = self._best_awake()
             self._best_is_stale = False
@@ -249,126 +314,113 @@ class ParkedPods:
         """Wake the groups that a change in the set of nodes may help.
 
         Trying 20,000 shapes for each new node would starve all later pods. So only the first few
-        by rank are tried, to renew their reasons, and those that a filter of Reach.CLUSTER
-        rejected. For the others only the new node can have changed, as if room were freed on it.
+        by rank are tried, to renew their reasons, and those that a filter of Reach.CLUSTER rejected
+        or that have no pool. For the others only the new node can have changed, as if room were
+        freed on it.
         """
-        slots = np.flatnonzero(self._wakes_on)
-        by_rank = slots[np.lexsort((self._arrival[slots], -self._priority[slots]))]
+        columns = self._columns
+        slots = np.flatnonzero(columns.wakes_on)
+        by_rank = slots[np.lexsort((columns.position[slots], -columns.priority[slots]))]
         rest = by_rank[_RETRIED_SHAPES:]
-        rest = rest[~self._spans_nodes[rest]]
-        self._set_awake(np.setdiff1d(slots, rest, assume_unique=True), _AWAKE)
+        rest = rest[~(columns.spans_nodes | self._without_pool())[rest]]
+        self._wake(np.setdiff1d(slots, rest, assume_unique=True), _AWAKE)
         if joined and len(rest):
-            self._wakes_on[rest] |= _ROOM_GROWN
+            columns.wakes_on[rest] |= _ROOM_GROWN
             self.room_freed(*joined)
             for row in joined:
-                self._ruled_out.reopen(row)
+                columns.ruled_out.reopen(row)
 
-    def _wake_for_events(self, events: int) -> None:
-        if events & _ROOM_FREED:
-            self._freed_rows = np.fromiter(self._freed, np.intp)
-            wants_room = (self._wakes_on & _ROOM_FREED) != 0
-            self._set_awake(wants_room & (self._awake == _ASLEEP), _AWAKE_IF_ROOM)
-        if others := events & ~_ROOM_FREED:
-            self._set_awake((self._wakes_on & others) != 0, _AWAKE)
+    def _without_pool(self) -> Mask:
+        without: Mask = self._columns.is_job & (self._columns.pool.codes == 0)
+        return without
 
-    def _best_awake(self) -> _Group | None:
-        if self._freed:
-            self._sleep_without_room()
-        slots = np.flatnonzero(self._awake)
+    def _best_awake(self) -> Group | None:
+        self._sleep_without_room()
+        awake = self._awake != 0
+        overdue = None
+        if (in_line := self.next_in_line()) is not None:
+            awake |= in_line
+            overdue = self._waitlist.overdue(np.flatnonzero(in_line), self._now)
+        self.head_is_overdue = overdue is not None
+        slots = np.flatnonzero(awake)
         if len(slots) > 1:
-            priorities = self._priority[slots]
-            slots = slots[priorities == priorities.max()]
-            return self._by_slot[int(slots[self._arrival[slots].argmin()])]
+            slots = self._first_in_line(slots, overdue)
         return self._by_slot[int(slots[0])] if len(slots) else None
 
+    def _first_in_line(self, slots: Rows, overdue: int | None) -> Rows:
+        """Narrow slots down as `Turns.precedes` orders pods, but for an overdue one's account."""
+        columns = self._columns
+        queues, accounts = columns.queue, columns.account
+        if overdue is None:
+            queue = self._turns.first(queues.among(slots))
+        else:
+            (queue,) = queues.among(np.array([overdue]))
+        slots = slots[queues.codes[slots] == queues.code(queue)]
+        priorities = columns.priority[slots]
+        slots = slots[priorities == priorities.max()]
+        if queue.shares_among_owners:
+            code = accounts.code(min(accounts.among(slots), key=self._turns.of))
+            if overdue is not None and overdue in slots:
+                code = accounts.codes[overdue]
+            slots = slots[accounts.codes[slots] == code]
+        return _least(_least(slots, columns.position), columns.arrival)
+
     def _sleep_without_room(self) -> None:
-        """Put back to sleep the groups that the freed rows cannot help, even by preemption."""
-        slots = np.flatnonzero(self._awake == _AWAKE_IF_ROOM)
-        hopeless = slots[self._lack_room(slots)] if len(slots) else slots
-        highest = int(self._preempts_below[hopeless].max(initial=_NEVER_PREEMPTS))
-        if self._cluster.has_pod_below(highest):
-            hopeless = hopeless[~self._could_make_room(hopeless)]
-        self._awake[hopeless] = _ASLEEP
-        if len(hopeless) == len(slots):
-            self._freed.clear()
+        """Put back to sleep the groups that what was freed cannot help."""
+        awake = self._awake
+        if self._freed:
+            slots = np.flatnonzero(awake & (_AWAKE_IF_ROOM | _AWAKE) == _AWAKE_IF_ROOM)
+            if len(slots):
+                rows = np.fromiter(self._freed, np.intp)
+                could = self._filter.could_use_rows(slots, rows, self._now)
+                awake[slots[~could]] &= 255 - _AWAKE_IF_ROOM
+            if not len(slots) or not could.any():
+                self._freed.clear()
+        if self._cluster.queue_tree.limited:
+            slots = np.flatnonzero(awake & (_AWAKE_IF_LIMIT | _AWAKE) == _AWAKE_IF_LIMIT)
+            if len(slots):
+                could = self._filter.could_use_limits(slots, self._now)
+                awake[slots[~could]] &= 255 - _AWAKE_IF_LIMIT
 
-    def _lack_room(self, slots: Rows) -> Mask:
-        """For each slot: whether the freed rows that are open to it lack a resource it needs."""
-        rows, ruled_out = self._freed_rows, self._ruled_out
-        if len(ruled_out) * len(rows) <= _INSPECTED_CELLS:
-            allowed = ruled_out.allowed(rows)
-            set_ids = ruled_out.id_of_slot[slots]
-        else:  # as if every slot had the empty set
-            allowed = np.ones((1, len(rows)), bool)
-            set_ids = np.zeros(len(slots), np.intp)
-        lacking: Mask = ~np.logical_or.reduce(allowed, axis=1)[set_ids]
-        copies = self._copies[slots].astype(float)
-        for resource, column in self._needs.items():
-            free, needs = self._cluster.free(resource), column[slots]
-            most_free = (allowed * free[rows]).max(axis=1, initial=0)  # for each set
-            lacking |= needs > most_free[set_ids]
-            if copies.max() > 1:
-                lacking |= needs * copies > np.maximum(free, 0).sum()
-        return lacking
-
-    def _could_make_room(self, slots: Rows) -> Mask:
-        """For each slot: whether evicting every lower pod from a freed row would make room."""
-        cluster, preempts_below = self._cluster, self._preempts_below[slots]
-        if len(self._freed_rows) > _INSPECTED_ROWS:
-            return preempts_below > _NEVER_PREEMPTS
-        could = np.zeros(len(slots), bool)
-        set_ids = self._ruled_out.id_of_slot[slots]
-        for node in filter(None, (cluster.rows[row] for row in self._freed_rows)):
-            shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
-            lower = np.searchsorted([shape.priority for shape in shapes], preempts_below)
-            allowed = self._ruled_out.allowed(np.array([node.row]))[set_ids, 0]
-            fits = allowed & (lower > 0)
-            for resource, needs in self._needs.items():
-                held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
-                room = cluster.free(resource)[node.row] + held[lower]
-                fits &= needs[slots] <= np.maximum(room, 0)
-            could |= fits
-        return could
-
-    def _set_awake(self, slots: int | Rows | Mask, value: int) -> None:
-        self._awake[slots] = value
+    def _wake(self, slots: int | Rows | Mask, why: int) -> None:
+        self._awake[slots] |= why
         self._best_is_stale = True
 
     def _generations(self) -> tuple[int, int]:
         return self._cluster.rules_generation, self._cluster.pod_generation
 
-    def _key(self, pod: Pod) -> _Key:
-        if pod in self._pod_specific:
-            return pod.shape, pod
-        return pod.shape, pod.nominated is not None
-
-    def _note_first_pod(self, group: _Group) -> None:
+    def _note_first_pod(self, group: Group) -> None:
         """Keep the group's rank, which is its first pod's, after a pod has come or gone."""
-        if first := group.pods.first():
-            self._arrival[group.slot] = first.work_arrival
-        if self._awake[group.slot]:
+        first = group.pods.first()
+        if first and first.arrival != self._columns.arrival[group.slot]:
+            self._columns.set_first(group.slot, first)
+            self._waitlist.note_first_pod(group.slot, self._now)
+        self._note_changed(group)
+
+    def _note_changed(self, group: Group) -> None:
+        if self._awake[group.slot] or self._columns.pool.codes[group.slot]:
             self._best_is_stale = True
 
-    def _new_group(self, key: _Key, shape: Shape) -> _Group:
+    def _new_group(self, key: Hashable, pod: Pod) -> Group:
         if not self._spare_slots:
-            self._grow()
-        group = self._groups[key] = _Group(self._spare_slots.pop())
+            size = len(self._by_slot)
+            extra = max(16, size // 4)
+            self._spare_slots = list(reversed(range(size, size + extra)))
+            self._by_slot += [None] * extra
+            self._awake = np.pad(self._awake, (0, extra))
+            self._columns.grow(extra)
+        group = self._groups[key] = Group(key, self._spare_slots.pop())
         self._by_slot[group.slot] = group
-        self._priority[group.slot] = shape.priority
+        self._columns.describe(group.slot, pod)
+        self._columns.set_first(group.slot, pod)
         self._awake[group.slot] = _AWAKE
         return group
 
-    def _grow(self) -> None:
-        size = len(self._by_slot)
-        extra = max(16, size // 4)
-        self._spare_slots = list(reversed(range(size, size + extra)))
-        self._by_slot += [None] * extra
-        self._awake = np.pad(self._awake, (0, extra))
-        self._priority = np.pad(self._priority, (0, extra))
-        self._arrival = np.pad(self._arrival, (0, extra))
-        self._wakes_on = np.pad(self._wakes_on, (0, extra))
-        self._needs = {name: np.pad(needs, (0, extra)) for name, needs in self._needs.items()}
-        self._copies = np.pad(self._copies, (0, extra))
-        self._preempts_below = np.pad(self._preempts_below, (0, extra))
-        self._spans_nodes = np.pad(self._spans_nodes, (0, extra))
-        self._ruled_out.grow(extra)
+
+def _least(slots: Rows, column: NDArray[np.int64]) -> Rows:
+    """Those of the slots that have the least value."""
+    if len(slots) == 1:
+        return slots
+    values = column[slots]
+    least: Rows = slots[values == values.min()]
+    return least

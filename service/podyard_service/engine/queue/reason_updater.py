@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.model.status_reason import StatusReason
-from podyard_service.engine.queue.fair_share import FairShareQueue
+from podyard_service.engine.queue.parked import Group, ParkedPods
 
 _MOST_PODS = 1000  # that one update reaches, and that all updates reach in one interval
 _INTERVAL_SECONDS = 1.0
@@ -32,10 +31,10 @@ class ReasonUpdater:
     - What is still pending after a whole interval's allowance is dropped.
     """
 
-    def __init__(self, tenants: FairShareQueue, changes: Changes) -> None:
-        self._tenants = tenants
+    def __init__(self, parked: ParkedPods, changes: Changes) -> None:
+        self._parked = parked
         self._changes = changes
-        self._pending: dict[tuple[Shape, bool], _Update] = {}  # by shape, and whether nominated
+        self._pending: dict[Group, _Update] = {}
         self._allowance = _MOST_PODS  # how many pods may still be updated in this interval
         self._next_interval = 0.0
 
@@ -47,19 +46,18 @@ class ReasonUpdater:
 
     def update_group(self, pod: Pod, reason: StatusReason) -> None:
         """Have the reason from a parked pod's new try passed on to its group."""
-        key, old = _group_of(pod), pod.status_reason
-        pending = self._pending.get(key)
+        group, old = self._parked.group_of(pod), pod.status_reason
+        pending = self._pending.get(group)
         if reason == old and not pending:
             return
-        lasting = reason.rejected_by != old.rejected_by or reason.variant != old.variant
-        pods = _MOST_PODS if lasting else 1
-        self._pending[key] = _Update(reason, max(pods, pending.pods) if pending else pods)
+        pods = _MOST_PODS if reason.differs_in_kind(old) else 1
+        self._pending[group] = _Update(reason, max(pods, pending.pods) if pending else pods)
 
     def supersede(self, pod: Pod) -> None:
         """Keep an older pending update from overwriting the reason that the pod was just given."""
-        key = _group_of(pod)
-        if pending := self._pending.get(key):
-            self._pending[key] = pending._replace(reason=pod.status_reason)
+        group = self._parked.group_of(pod)
+        if pending := self._pending.get(group):
+            self._pending[group] = pending._replace(reason=pod.status_reason)
 
     def due(self) -> float | None:
         """When `run` can next do something."""
@@ -74,18 +72,13 @@ class ReasonUpdater:
             self._allowance = _MOST_PODS
             self._next_interval = now + _INTERVAL_SECONDS
         while self._pending and self._allowance:
-            key, update = next(reversed(self._pending.items()))
-            shape, nominated = key
-            members = islice(self._tenants.parked(shape).members(shape, nominated), update.pods)
+            group, update = next(reversed(self._pending.items()))
+            members = islice(group.pods, update.pods)
             stale = [pod for pod in members if pod.status_reason != update.reason]
             if len(stale) <= self._allowance:
-                del self._pending[key]
+                del self._pending[group]
             for pod in stale[: self._allowance]:
                 self.set_reason(pod, update.reason)
                 self._allowance -= 1
         if new_interval:
             self._pending.clear()
-
-
-def _group_of(pod: Pod) -> tuple[Shape, bool]:
-    return pod.shape, pod.nominated is not None

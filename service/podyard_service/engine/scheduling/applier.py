@@ -1,36 +1,42 @@
 """Carries out the decision of a try."""
 
+from collections.abc import Sequence
+
 from podyard.v1 import pod_pb2
+from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.framework.diagnosis import Diagnosis
+from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.jobs.gangs import settle_rendezvous
-from podyard_service.engine.jobs.reservations import Reservations
 from podyard_service.engine.lifecycle.object_controller import ObjectController
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.extenders import ExtenderRequest
-from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason, StatusReason
+from podyard_service.engine.planner.reserver import Reserver
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decisions import (
-    Bind,
     Blocked,
     Decision,
     Failure,
-    GangBind,
-    GangWait,
     JoinParked,
+    Nomination,
+    PlannedWait,
+    Start,
     Wait,
     Withdraw,
 )
 from podyard_service.engine.scheduling.reclaim_deadlines import ReclaimDeadlines
 from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.reservation import Pool
+from podyard_service.engine.state.work import Work
 
 KEPT_VICTIMS = 100  # how many of its victims a pod's status names
 
 _MESSAGE_LENGTH = 1024
+_MAY_END_NEVER = ~(Event.ROOM_FREED | Event.GUARANTEES)
 
 
 class Applier:
@@ -43,7 +49,7 @@ class Applier:
         lifecycle: PodLifecycle,
         objects: ObjectController,
         job_controller: JobController,
-        reservations: Reservations,
+        reserver: Reserver,
         reclaim_deadlines: ReclaimDeadlines,
         changes: Changes,
     ) -> None:
@@ -52,13 +58,12 @@ class Applier:
         self._lifecycle = lifecycle
         self._objects = objects
         self._job_controller = job_controller
-        self._reservations = reservations
+        self._reserver = reserver
         self._reclaim_deadlines = reclaim_deadlines
         self._changes = changes
 
     def apply(self, pod: Pod, decision: Decision, now: float) -> None:
         """Carry out the decision for the pod that was tried, and for its gang if it has one."""
-        job = pod.shape.job
         match decision:
             case Bind():
                 self._bind(pod, decision, now)
@@ -67,16 +72,19 @@ class Applier:
             case Withdraw():
                 if decision.rejected_by_extender and pod.nominated:
                     pod.extender_rejected_nodes |= {pod.nominated.message.metadata.uid}
-                self._lifecycle.withdraw_nomination(pod)
+                for member in _waiting_with(pod):
+                    if member.nominated:
+                        self._lifecycle.withdraw_nomination(member)
             case JoinParked():
-                self._lifecycle.park(pod)
-                self._queue.reasons.set_reason(pod, decision.reason)
+                for member in _waiting_with(pod):
+                    self._lifecycle.park(member)
+                    self._queue.reasons.set_reason(member, decision.reason)
             case Blocked():
                 self._block(pod, decision.diagnosis)
-            case GangBind() if job:
-                self._bind_gang(job, decision, now)
-            case GangWait() if job:
-                self._park_gang(job, decision, now)
+            case Start():
+                self._start(pod, decision, now)
+            case PlannedWait():
+                self._wait_as_planned(pod, decision, now)
             case Failure():
                 pod.tries += 1
                 message = decision.message[:_MESSAGE_LENGTH].replace("\0", "")
@@ -92,24 +100,67 @@ class Applier:
         self._lifecycle.bind(pod, bind.node, now, bind.device)
         for message in bind.changed_objects:
             self._objects.store_with_bind(message, now)
-        if self._reservations.waiting_for_room:
-            self._reservations.note_bind(pod)
+
+    def _start(self, pod: Pod, start: Start, now: float) -> None:
+        job = pod.shape.job
+        starts_gang = job and job.gang_waiting
+        for member, bind in start.binds.items():
+            self._bind(member, bind, now)
+        self._reserver.move(start.moves)
+        self._reserver.doubt(start.displaced)
+        if job and job.has_reservation:
+            self._reserver.release(job)
+        if job and starts_gang:
+            first = min(start.binds, key=lambda member: member.index)
+            settle_rendezvous(job, start.binds[first].node, self._cluster.gangs)
+            self._changes.mark(job)
+            self._job_controller.wake_pods(job)  # members beyond the minimum may now join
 
     def _wait(self, pod: Pod, wait: Wait, now: float) -> None:
         if wait.preempt:
-            self._preempt(pod, wait.preempt, now)
-        self._park(
-            pod, wait.diagnosis, preempted=bool(wait.preempt), pod_specific=wait.pod_specific
-        )
+            self._preempt(pod, wait.preempt, 0, now)
+        self._park([pod], wait.diagnosis, bool(wait.preempt), wait.pod_specific)
         if pod.nominated:
             self._queue.nominator.by_count.set(pod, wait.rules.invalidating_counts())
             if wait.preempt and wait.rules.cluster_filters:
                 self._queue.nominator.retry(pod)  # spreading ignores its victims from now on
             self._reclaim_deadlines.enforce(pod, now)
-        elif pod.shape.job and not wait.pod_specific:
-            self._reservations.block(pod)
 
-    def _preempt(self, pod: Pod, candidate: Candidate, now: float) -> None:
+    def _wait_as_planned(self, pod: Pod, wait: PlannedWait, now: float) -> None:
+        work, diagnosis, pool = wait.work, wait.diagnosis, None
+        if wait.nomination:
+            self._nominate(work, wait.nomination, now)
+        elif work.job and not work.first.nominated:
+            pool = self._reserver.reserve(work, diagnosis.limit and diagnosis.limit[0], now)
+            if work.job.has_reservation:
+                diagnosis = diagnosis._replace(overrides=True)
+            elif not pool:  # it could never fit, as the nodes and the objects are
+                diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | _MAY_END_NEVER)
+        if wait.retry_at is not None:
+            self._queue.reclaim_timer.request(wait.retry_at)
+        alone = wait.pod_specific and not work.is_gang
+        self._park(_waiting_with(pod), diagnosis, bool(wait.nomination), alone, pool)
+        for member in work.pods if work.first.nominated else ():
+            self._queue.nominator.by_count.set(member, wait.invalidating_counts)
+            self._reclaim_deadlines.enforce(member, now)
+        if wait.nomination and diagnosis.heeds:
+            self._queue.nominator.retry(work.first)  # spreading ignores its victims from now on
+
+    def _nominate(self, work: Work, nomination: Nomination, now: float) -> None:
+        owed = work.is_owed()
+        for member, candidate in nomination.candidates.items():
+            self._preempt(member, candidate, nomination.start, now)
+        for pod in nomination.awaited:
+            if owed and pod.shape.queue_name != work.shape.queue_name:
+                # The eviction that is under way keeps its cause, and gets a reclaim's deadline.
+                grace = self._cluster.queue_tree.queue_of(pod.shape).reclaim_grace
+                self._lifecycle.evict(pod, pod_pb2.CAUSE_RECLAIMED, "", grace, now)
+        self._reserver.move(nomination.moves)
+        self._reserver.doubt(nomination.displaced)
+        if work.job:
+            self._reserver.release_unless_sooner(work.job, nomination.start)
+
+    def _preempt(self, pod: Pod, candidate: Candidate, start: float, now: float) -> None:
         """Evict the victims, and nominate the pod to their node in place of lower nominees."""
         node, shape = candidate.node, pod.shape
         for other in list(self._cluster.nominees.by_row.get(node.row, ())):
@@ -122,83 +173,58 @@ class Applier:
             else:
                 cause = pod_pb2.CAUSE_RECLAIMED
                 why = f"whose queue {shape.queue_name} takes back its guarantee"
-            message = f"preempted on node {node.name} by pod {pod}, {why}"
+            message = f"preempted on node {victim.attempts[-1].node_name} by pod {pod}, {why}"
             self._lifecycle.evict(victim, cause, message, None, now, by=str(pod))
         self._changes.preemptions.append(len(candidate.victims))
         pod.victims = (*pod.victims, *map(str, candidate.victims))[-KEPT_VICTIMS:]
         self._lifecycle.park(pod)
-        self._lifecycle.nominate(pod, node)
+        self._lifecycle.nominate(pod, node, start)
 
     def _block(self, pod: Pod, diagnosis: Diagnosis) -> None:
-        """Park a pod that its job or its queue keeps waiting. It may hold no node meanwhile."""
+        """Park a pod that its job keeps waiting. It may hold no node meanwhile."""
         if pod.nominated:
             self._lifecycle.withdraw_nomination(pod)
             return
         job = pod.shape.job
-        if job and job.gang_waiting and not job.progress.restarting:
-            # Finding the cause scans all members. Park them all now, to avoid one scan for each.
-            for member in list(job.ready_pods):
-                self._park(member, diagnosis, whole_gang=True)
-        else:
-            self._park(pod, diagnosis)
-        if job:
-            self._reservations.unblock(job)  # it does not wait for nodes, so reserve none
+        # Finding the cause scans all members. Park them all now, to avoid one scan for each.
+        together = job and job.gang_waiting and not job.progress.restarting
+        self._park(list(job.ready_pods) if job and together else [pod], diagnosis)
 
     def _park(
         self,
-        pod: Pod,
+        pods: Sequence[Pod],
         diagnosis: Diagnosis,
         preempted: bool = False,
         pod_specific: bool = False,
-        whole_gang: bool = False,
+        pool: Pool | None = None,
     ) -> None:
-        """Have a pod sleep in unschedulableQ until the diagnosis says, and update its reason.
+        """Have a pod or a gang sleep in unschedulableQ, and update their reasons.
 
-        `preempted` says that it has just evicted victims, `pod_specific` that the diagnosis does
-        not hold for its whole shape, and `whole_gang` that the caller parks every member of its
-        gang.
+        `preempted` says that they have just evicted victims, and `pod_specific` that the diagnosis
+        does not hold for like pods.
         """
         queue, reason = self._queue, diagnosis.status_reason
-        newly_parked = pod.sub_queue is SubQueue.ACTIVE
-        if newly_parked:
-            self._lifecycle.park(pod)
-        queue.regroup(pod, pod_specific)
-        if pod_specific:
-            changed = reason != pod.status_reason
-        else:
-            changed = whole_gang and reason.rejected_by != pod.status_reason.rejected_by
-        if newly_parked or preempted or changed:
-            queue.reasons.set_reason(pod, reason)
-            queue.reasons.supersede(pod)
-        elif not pod_specific:
-            queue.reasons.update_group(pod, reason)
-        queue.put_to_sleep(pod, diagnosis)
+        for pod in pods:
+            newly_parked = pod.sub_queue is SubQueue.ACTIVE
+            if newly_parked:
+                self._lifecycle.park(pod)
+            queue.regroup(pod, pod_specific)
+            if pod_specific:
+                changed = reason != pod.status_reason
+            else:
+                changed = len(pods) > 1 and reason.differs_in_kind(pod.status_reason)
+            if newly_parked or preempted or changed:
+                queue.reasons.set_reason(pod, reason)
+                queue.reasons.supersede(pod)
+            elif not pod_specific and pod is pods[0]:
+                queue.reasons.update_group(pod, reason)
+            queue.put_to_sleep(pod, diagnosis, pool)
 
-    def _bind_gang(self, job: Job, decision: GangBind, now: float) -> None:
-        for pod, bind in decision.binds.items():
-            self._bind(pod, bind, now)
-        first = min(decision.binds, key=lambda pod: pod.index)
-        settle_rendezvous(job, decision.binds[first].node, self._cluster.gangs)
-        self._changes.mark(job)
-        self._job_controller.wake_pods(job)  # members beyond the minimum may now join
 
-    def _park_gang(self, job: Job, wait: GangWait, now: float) -> None:
-        waiting = (SubQueue.ACTIVE, SubQueue.UNSCHEDULABLE)
-        members = [pod for pod in job.live_pods if pod.sub_queue in waiting]
-        if wait.withdraw:
-            for pod in members:
-                if pod.nominated:
-                    self._lifecycle.withdraw_nomination(pod)
-            return
-        preempt = wait.preempt or {}
-        for pod, candidate in preempt.items():
-            self._preempt(pod, candidate, now)
-        for pod in members:
-            self._park(pod, wait.diagnosis, preempted=pod in preempt, whole_gang=True)
-            if pod.nominated:
-                self._queue.nominator.by_count.set(pod, wait.invalidating_counts)
-                self._reclaim_deadlines.enforce(pod, now)
-        if any(pod.nominated for pod in members):
-            self._reservations.unblock(job)
-        else:
-            self._reservations.block(members[0])
+def _waiting_with(pod: Pod) -> list[Pod]:
+    """The pod, and if its gang has yet to start, the other members that are ready or nominated."""
+    job = pod.shape.job
+    if not job or not job.gang_waiting:
+        return [pod]
+    waiting = (SubQueue.ACTIVE, SubQueue.UNSCHEDULABLE)
+    return [each for each in job.live_pods if each.sub_queue in waiting]

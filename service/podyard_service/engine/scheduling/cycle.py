@@ -4,20 +4,21 @@ import logging
 from collections.abc import Callable
 
 from podyard_service.engine.errors import PluginError
+from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.model.changes import Changes, TryResult
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.planner.reserver import Reserver
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.applier import Applier
 from podyard_service.engine.scheduling.decider import Decider
 from podyard_service.engine.scheduling.decisions import (
-    Bind,
     Decision,
     Failure,
-    GangBind,
-    GangWait,
     JoinParked,
+    PlannedWait,
+    Start,
     Wait,
     Withdraw,
 )
@@ -25,11 +26,11 @@ from podyard_service.engine.scheduling.decisions import (
 # The decisions that the metrics count.
 _RESULTS: dict[type, TryResult] = {
     Bind: TryResult.SCHEDULED,
-    GangBind: TryResult.SCHEDULED,
+    Start: TryResult.SCHEDULED,
     Wait: TryResult.UNSCHEDULABLE,
     Withdraw: TryResult.UNSCHEDULABLE,
     JoinParked: TryResult.UNSCHEDULABLE,
-    GangWait: TryResult.UNSCHEDULABLE,
+    PlannedWait: TryResult.UNSCHEDULABLE,
     Failure: TryResult.ERROR,
 }
 
@@ -46,6 +47,7 @@ class SchedulingCycle:
         decider: Decider,
         applier: Applier,
         job_controller: JobController,
+        reserver: Reserver,
         changes: Changes,
     ) -> None:
         self._queue = queue
@@ -53,15 +55,17 @@ class SchedulingCycle:
         self._decider = decider
         self._applier = applier
         self._job_controller = job_controller
+        self._reserver = reserver
         self._changes = changes
 
     def run(self, now: float, proceed: Callable[[], bool], begin: Callable[[], None]) -> None:
         """Try pods until none is left or, after a try, `proceed` says no."""
+        self._queue.parked.advance(now)
         self._reconcile_jobs(now)
         begin()
         while pod := self._queue.head():
             self._try(pod, now)
-            if self._job_controller.dirty_jobs:
+            if self._job_controller.dirty_jobs or self._reserver.has_work:
                 self._reconcile_jobs(now)
             if not proceed():
                 break
@@ -85,4 +89,6 @@ class SchedulingCycle:
 
     def _reconcile_jobs(self, now: float) -> None:
         self._job_controller.reconcile(now)
-        self._decider.drop_stale_reservations()
+        while self._reserver.has_work:
+            self._reserver.catch_up(now)
+            self._job_controller.reconcile(now)

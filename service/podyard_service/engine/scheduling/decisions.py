@@ -1,30 +1,18 @@
 """What a try can come to. A decision is data: the scheduling cycle applies it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from podyard._internal.kinds import ApiObject
+from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.extenders import ExtenderRequest
-from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.status_reason import StatusReason
 from podyard_service.engine.state.counts import Count
-
-
-class Bind(NamedTuple):
-    """The pod goes to a node. The agent later hears of it by a protobuf message of this name."""
-
-    node: Node
-    changed_objects: list[ApiObject]  # to store in the same commit, such as its claims
-    device: int | None = None  # the GPU on which a plugin would have its share
-
-    @classmethod
-    def to(cls, rules: PreparedRules, row: int) -> "Bind":
-        """The bind to a feasible row. Raises PluginError."""
-        device = rules.preferred_device(row) if rules.shape.family.gpu_share else None
-        return cls(rules.cluster.node_at(row), rules.reserve(row), device)
+from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.work import Placement, Work
 
 
 class Wait(NamedTuple):
@@ -37,36 +25,50 @@ class Wait(NamedTuple):
 
 
 class Withdraw(NamedTuple):
-    """The pod's nomination can no longer be met. It is withdrawn, and the pod is tried again."""
+    """A nomination can no longer be met. It is withdrawn, with its gang's, for another try."""
 
     rejected_by_extender: bool = False  # so the pod must not preempt on that node again
 
 
 class JoinParked(NamedTuple):
-    """The pod's shape is known to fit nowhere, so the pod is parked without a look at the nodes."""
+    """Like pods ahead of it cannot start, so the pod is parked without a look at the nodes."""
 
     reason: StatusReason
 
 
 class Blocked(NamedTuple):
-    """The pod's job or its queue's limit keeps it waiting, whatever room the nodes have."""
+    """The pod's job keeps it waiting, whatever room there is."""
 
     diagnosis: Diagnosis
 
 
-class GangBind(NamedTuple):
-    """A gang starts: these members go to their nodes together."""
+class Start(NamedTuple):
+    """The planner has found room: these pods go to their nodes together."""
 
     binds: dict[Pod, Bind]
+    moves: Mapping[Reservation, Placement]  # where reservations go instead
+    displaced: list[Reservation]  # those that it may delay
 
 
-class GangWait(NamedTuple):
-    """A gang cannot start now. The fields are those of `Wait`, for all its members."""
+class Nomination(NamedTuple):
+    """Evict the candidates' victims, and nominate each pod to its candidate's node."""
 
+    candidates: dict[Pod, Candidate]
+    start: float  # by when the victims are gone
+    awaited: list[Pod]  # terminating pods that are in the way too
+    moves: Mapping[Reservation, Placement]  # as in a Start
+    displaced: list[Reservation]
+
+
+class PlannedWait(NamedTuple):
+    """The planner has found no room now. The work is parked, and its job may get a reservation."""
+
+    work: Work
     diagnosis: Diagnosis
-    preempt: dict[Pod, Candidate] | None = None
-    withdraw: bool = False  # as a Withdraw, for all its nominees
-    invalidating_counts: frozenset[Count] = frozenset()  # the pods that could spoil its nominations
+    nomination: Nomination | None = None
+    pod_specific: bool = False  # as in a Wait
+    invalidating_counts: frozenset[Count] = frozenset()  # the pods that could spoil a nomination
+    retry_at: float | None = None  # when a reclaim may succeed, as a minimum run time ends
 
 
 class Failure(NamedTuple):
@@ -76,5 +78,5 @@ class Failure(NamedTuple):
 
 
 Decision = (
-    Bind | Wait | Withdraw | JoinParked | Blocked | GangBind | GangWait | Failure | ExtenderRequest
+    Bind | Wait | Withdraw | JoinParked | Blocked | Start | PlannedWait | Failure | ExtenderRequest
 )

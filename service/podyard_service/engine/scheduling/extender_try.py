@@ -6,6 +6,7 @@ from random import Random
 
 import numpy as np
 
+from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.framework.diagnosis import diagnose
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.ranking import Ranking
@@ -19,14 +20,14 @@ from podyard_service.engine.model.extenders import (
 )
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.planner.exclusions import NodeExclusion, diagnose_pod, union
 from podyard_service.engine.preemption.evaluator import (
     PreemptionEvaluator,
     fits_after,
     nomination_holds,
 )
 from podyard_service.engine.preemption.victim_search import VictimSearch, cost_of
-from podyard_service.engine.scheduling.decisions import Bind, Failure, Wait, Withdraw
-from podyard_service.engine.scheduling.exclusions import NodeExclusion, diagnose_pod, union
+from podyard_service.engine.scheduling.decisions import Failure, Wait, Withdraw
 from podyard_service.engine.state.view import OneNode
 
 _OFFERED_CANDIDATES = 500  # the best candidates for preemption that an extender gets to see
@@ -82,7 +83,7 @@ class ExtenderTry:
             objections = Counter(result.objections[node.name] for node in feasible)
             wait = self._wait_for_extenders(dict(objections.most_common(_REPORTED_OBJECTIONS)))
         else:
-            diagnosis = diagnose_pod(pod, self._ranking, self._exclusions)
+            diagnosis = diagnose_pod(self._ranking, self._exclusions)
             pod_specific = any(each.pod_specific for each in self._exclusions)
             wait = Wait(self._rules, diagnosis, pod_specific=pod_specific)
         if not pod.nominated:

@@ -11,21 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.cache import Cache
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.resources import Requested
-from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
-from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.shape_ids import ShapeIds
+from podyard_service.engine.state.timeline import start_of
 from podyard_service.engine.state.view import Move, View, Weigh
 
-UNLIMITED = 1e18  # the end of a pod that has no time limit
-NEVER_ENDS = 2e18  # the end of a replica
 PRIORITY_OFFSET = 2**31  # makes every priority count as positive in a sum
 
-_NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
-_CACHED_WEIGHS = 256
 _LEAP_CELLS = 50_000  # nodes times slots squared, up to which pods are reprieved in runs
 
 
@@ -38,19 +33,18 @@ class RequestSums(NamedTuple):
 
 
 class BoundPodMatrix:
-    """The bound pods' shapes, priorities and times, by slot and node.
+    """The bound pods' shapes, priorities and starts, by slot and node.
 
     Sorting each node's pods for each preemption would loop over all pods in Python, and keeping
     them sorted would slow every bind. So the matrices are kept between uses, and their only
-    readers, preemption and reservations, call `refresh`, which loads the nodes that have changed.
+    reader, preemption, calls `refresh`, which loads the nodes that have changed.
 
     Invariants, once `refresh` has run:
     - All matrices have one extent: a column for each of the cluster's rows, and at least as many
       slots as the fullest node has pods.
     - A node's pods fill its first slots, in the order of `pods[row]`. Each other slot has id 0 and
       an infinite priority, is not terminating, and holds times that mean nothing.
-    - `shapes[id - 1]` is the shape with that id. It may be of pods that have left since.
-    - Each entry of `_sums` is current. One of `_weights` may lack the newest ids.
+    - Each entry of `_sums` is current.
     """
 
     def __init__(self, cluster: Cluster) -> None:
@@ -65,8 +59,7 @@ class BoundPodMatrix:
         if self._pod_generation is not None:
             changed = cluster.changed_since(self._pod_generation)
         self._pod_generation = cluster.pod_generation
-        most_shapes_unused = len(self.shapes) > 2 * self.ids.size + 1024
-        if changed is None or most_shapes_unused:
+        if changed is None or self.shape_ids.is_worn_out(self.ids.size):
             self._clear(cluster.size)
             changed = list(range(cluster.size))
         rows = list(set(changed))
@@ -89,16 +82,7 @@ class BoundPodMatrix:
 
     def weights(self, weigh: Weigh) -> Numbers:
         """What a pod weighs, by the id of its shape. An empty slot weighs nothing."""
-        known = self._weights.get_or_build(weigh, lambda: np.zeros(1))
-        if len(known) <= len(self.shapes):
-            try:
-                known = np.append(known, _weigh_all(weigh, self.shapes[len(known) - 1 :]))
-            except Exception:
-                # The shape at fault may be of a pod that has left, which a full load forgets.
-                self._pod_generation = None
-                raise
-            self._weights[weigh] = known
-        return known
+        return self.shape_ids.weights(weigh)
 
     def _add_up(self, resource: str, rows: list[int] | slice) -> RequestSums:
         requests = self.weights(Requested(resource)).take(self.ids[:, rows])
@@ -115,17 +99,13 @@ class BoundPodMatrix:
 
     def _clear(self, size: int) -> None:
         self.pods: dict[int, Sequence[Pod]] = {}  # by the node's row, in order of slot
-        self.shapes: list[Shape] = []
+        self.shape_ids = ShapeIds()
         self.ids: Rows = np.zeros((0, size), np.intp)  # of the pods' shapes
         self.priority: Numbers = np.zeros((0, size))
         self.start: Numbers = np.zeros((0, size))  # as `start_of` gives it
-        self.bound_at: Numbers = np.zeros((0, size))
-        self.end: Numbers = np.zeros((0, size))  # by when the pod is gone
         self.terminating: Mask = np.zeros((0, size), bool)
         self.least_priority: Numbers = np.zeros(size)  # by node, with PRIORITY_OFFSET
         self._sums: dict[str, RequestSums] = {}
-        self._ids: dict[Shape, int] = {}
-        self._weights: Cache[Weigh, Numbers] = Cache(_CACHED_WEIGHS)
 
     def _load(self, row: int, unordered: Iterable[Pod]) -> None:
         """Write one node's pods into its column of each matrix."""
@@ -137,11 +117,9 @@ class BoundPodMatrix:
         self.least_priority[row] = min(priorities, default=0) + PRIORITY_OFFSET
 
         filled = slice(count), row
-        self.ids[filled] = [self._ids.get(pod.shape) or self._new_id(pod.shape) for pod in pods]
+        self.ids[filled] = [self.shape_ids.of(pod.shape) for pod in pods]
         self.priority[filled] = priorities
         self.start[filled] = [start_of(pod) for pod in pods]
-        self.bound_at[filled] = [pod.attempts[-1].bound_at for pod in pods]
-        self.end[filled] = [_end_of(pod) for pod in pods]
         self.terminating[filled] = [pod.shape.family.flags.terminating for pod in pods]
 
         if count < len(self.ids):
@@ -149,11 +127,6 @@ class BoundPodMatrix:
             self.ids[empty] = 0
             self.priority[empty] = np.inf
             self.terminating[empty] = False
-
-    def _new_id(self, shape: Shape) -> int:
-        self.shapes.append(shape)
-        self._ids[shape] = len(self.shapes)
-        return len(self.shapes)
 
     def _grow(self, slots: int) -> None:
         """Make room for this many slots, and for all of the cluster's rows."""
@@ -164,8 +137,6 @@ class BoundPodMatrix:
             self.ids = np.pad(self.ids, padding)
             self.priority = np.pad(self.priority, padding, constant_values=np.inf)
             self.start = np.pad(self.start, padding)
-            self.bound_at = np.pad(self.bound_at, padding)
-            self.end = np.pad(self.end, padding)
             self.terminating = np.pad(self.terminating, padding)
             self.least_priority = np.pad(self.least_priority, more_nodes)
             self._sums.clear()
@@ -227,8 +198,9 @@ class WithoutPods(View):
             weighed.added += weighed.weights[slot] * factor
 
     def _moves(self, removed: Mask) -> Iterator[Move]:
+        shapes = self._bound_pods.shape_ids.shapes
         for slot, index in zip(*removed.nonzero(), strict=True):
-            yield Move(int(index), self._bound_pods.shapes[self._ids[slot, index] - 1], -1)
+            yield Move(int(index), shapes[self._ids[slot, index] - 1], -1)
 
     def _reprieve_in_runs(self, pending: Mask, unfit: Callable[[View], Mask]) -> None:
         """Reprieve pods on a few nodes, and settle a run of slots with each call of `unfit`.
@@ -264,32 +236,7 @@ class WithoutPods(View):
         self._weighed.clear()
 
 
-def start_of(pod: Pod) -> float:
-    """When a bound pod started. One that has not yet started gets a time far in the future."""
-    attempt = pod.attempts[-1]
-    return attempt.bound_at + _NOT_STARTED if attempt.started_at is None else attempt.started_at
-
-
-def _end_of(pod: Pod) -> float:
-    """The time by which a bound pod is gone."""
-    attempt, shape = pod.attempts[-1], pod.shape
-    if attempt.eviction:
-        return attempt.eviction.deadline
-    if shape.max_duration:
-        return attempt.bound_at + shape.max_duration
-    return NEVER_ENDS if shape.job and shape.job.spec.keep_running else UNLIMITED
-
-
 def _importance(pod: Pod) -> tuple[bool, int, float, int]:
     """The sort key of a node's pods. The least is the first to be evicted."""
     shape = pod.shape
     return not shape.family.flags.terminating, shape.priority, -start_of(pod), -pod.arrival
-
-
-def _weigh_all(weigh: Weigh, shapes: list[Shape]) -> Numbers:
-    """Each shape's weight. A Count is asked only once for each family."""
-    if isinstance(weigh, Count):
-        families: set[Family] = {shape.family for shape in shapes}
-        by_family = {family: weigh.weigh(family) for family in families}
-        return np.array([by_family[shape.family] for shape in shapes], float)
-    return np.array([weigh(shape) for shape in shapes], float)

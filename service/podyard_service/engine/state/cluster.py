@@ -7,7 +7,7 @@ import numpy as np
 
 from podyard_service.engine.cache import Cache
 from podyard_service.engine.errors import Exhausted
-from podyard_service.engine.model.charges import in_thousandths
+from podyard_service.engine.model.charges import GPU, WHOLE_GPU, in_thousandths
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Objects
@@ -21,6 +21,7 @@ from podyard_service.engine.state.outages import Outages
 from podyard_service.engine.state.pod_counts import PodCounts
 from podyard_service.engine.state.queue_tree import QueueTree
 from podyard_service.engine.state.row_log import RowLog
+from podyard_service.engine.state.timeline import Timeline
 
 MAX_RESOURCE_NAMES = 512
 
@@ -58,6 +59,7 @@ class Cluster:
         self.nominees = Nominees()
         self.queue_tree = QueueTree(self.capacity, self._counted_shapes)
         self.outages = Outages()
+        self.timeline = Timeline(self.nodes, self.queue_tree)
         self.gpu_demand = GpuDemandMix(self.invalidate_rules)
         self.gangs: dict[Job, None] = {}  # those with a member bound
         self.shared_devices = 0  # one more than the highest device that ever had a share
@@ -92,6 +94,11 @@ class Cluster:
 
     def allocatable(self, resource: str) -> Numbers:
         return self._column(self._allocatable, resource)
+
+    def offered(self, resource: str) -> Numbers:
+        """Allocatable as a charge, with GPUs in thousandths."""
+        column = self.allocatable(resource)
+        return column * WHOLE_GPU if resource == GPU else column
 
     def free(self, resource: str) -> Numbers:
         """Allocatable less requested. It is negative on a node that has shrunk below its pods."""
@@ -134,9 +141,13 @@ class Cluster:
         if new and len(self._allocatable) + len(new) > MAX_RESOURCE_NAMES:
             raise Exhausted(f"the nodes may offer {MAX_RESOURCE_NAMES} kinds of resource in all")
 
+    def least_priority(self) -> float:
+        """The lowest priority of any bound pod, or infinity."""
+        return min(self._priorities, default=np.inf)
+
     def has_pod_below(self, priority: int) -> bool:
         """Whether any bound pod has a lower priority than this."""
-        return min(self._priorities, default=priority) < priority
+        return self.least_priority() < priority
 
     def changed_since(self, pod_generation: int) -> list[int] | None:
         """The rows whose pods have changed, with repeats, or None if that is too long ago."""
@@ -192,6 +203,7 @@ class Cluster:
         pod.node = node
         node.pods[pod] = None
         self._count(pod.shape, node.row, 1)
+        self.timeline.note(pod)
         if not pod.shape.family.gpu_share:  # a ranking's look ahead cannot tell the device
             self.last_placed = pod.shape.ranking_shape or pod.shape, node.row
 
@@ -199,6 +211,7 @@ class Cluster:
         pod.node = None
         del node.pods[pod]
         self._count(pod.shape, node.row, -1)
+        self.timeline.forget(pod)
 
     def reshape(self, pod: Pod, node: Node, shape: Shape) -> None:
         """Give a bound pod a shape that differs only in its family."""
@@ -207,7 +220,7 @@ class Cluster:
         self.pod_counts.count(pod.shape.family, node.row, -1)
         self._account(pod.shape, -1)
         pod.shape = shape
-        self.note_pods_changed(node.row)
+        self.note_pod_changed(pod, node)
 
     def nominate(self, pod: Pod, node: Node | None) -> None:
         """Hold a node for a waiting pod, in place of any other. None withdraws the nomination."""
@@ -216,10 +229,25 @@ class Cluster:
         pod.nominated = node
         if node:
             self._count_nominee(pod, node.row, 1)
-            self.pod_counts.learn_terms(pod.shape.family)
-            self._note_gpu_share(pod.shape)
+            self.anticipate(pod.shape)
 
-    def note_pods_changed(self, row: int) -> None:
+    def anticipate(self, shape: Shape) -> None:
+        """Have other pods' rules allow for a pod of the shape, although none may be bound."""
+        self.pod_counts.learn_terms(shape.family)
+        self._note_gpu_share(shape)
+
+    def forget_shared_devices(self, earlier: int) -> None:
+        """Put `shared_devices` back, once the shares that raised it on trial are gone."""
+        if self.shared_devices != earlier:
+            self.shared_devices = earlier
+            self.invalidate_rules()
+
+    def note_pod_changed(self, pod: Pod, node: Node) -> None:
+        """Record a change to a bound pod's attempt."""
+        self.timeline.note(pod)
+        self._note_row(node.row)
+
+    def _note_row(self, row: int) -> None:
         """Record a change to the row's pods, so that caches compute that row again."""
         self._pod_log.add(row)
         self.last_placed = None, row
@@ -239,7 +267,7 @@ class Cluster:
             del self._priorities[shape.priority]
         self.pod_counts.count(shape.family, row, sign)
         self._account(shape, sign)
-        self.note_pods_changed(row)
+        self._note_row(row)
 
     def _counted_shapes(self) -> Iterator[Shape]:
         """The shape of each bound pod and of each nominee."""
@@ -249,7 +277,7 @@ class Cluster:
     def _count_nominee(self, pod: Pod, row: int, sign: int) -> None:
         self.nominees.count(pod, row, sign)
         self.queue_tree.count(pod.shape, sign)
-        self.note_pods_changed(row)
+        self._note_row(row)
 
     def _prepare_additions(self, shape: Shape) -> None:
         """List what a pod of the shape adds to which column.

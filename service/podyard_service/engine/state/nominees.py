@@ -52,7 +52,7 @@ class Nominees:
         # Only keys are walked: reading a column from the cache is slow, and most do not change.
         for key in list(self._columns):
             weigh, priority, queue = key
-            if _counts_against(pod, priority, queue):
+            if counts_against(pod, priority, queue):
                 weight = try_weigh(weigh, pod.shape)
                 if weight is None:
                     del self._columns[key]
@@ -68,12 +68,12 @@ class Nominees:
     def _add_up(self, weigh: Weigh, priority: int, queue: str) -> Numbers:
         column = np.zeros(self._size)
         for row, pods in self.by_row.items():
-            counted = (pod for pod in pods if _counts_against(pod, priority, queue))
+            counted = (pod for pod in pods if counts_against(pod, priority, queue))
             column[row] = sum(weigh(pod.shape) for pod in counted)
         return column
 
 
-def _counts_against(nominee: Pod, priority: int, queue: str) -> bool:
+def counts_against(nominee: Pod, priority: int, queue: str) -> bool:
     """Whether a pod of this priority and queue must leave room for the nominee.
 
     Priorities rank the pods of one queue only, so another queue's nominee always counts.
@@ -122,5 +122,5 @@ class WithNominees(View):
         indexes = [0] if self.size == 1 else np.isin(rows, list(by_row)).nonzero()[0].tolist()
         for index in indexes:
             for pod in by_row.get(rows[index], ()):
-                if _counts_against(pod, self._priority, self._queue) and pod not in self._ignored:
+                if counts_against(pod, self._priority, self._queue) and pod not in self._ignored:
                     yield Move(index, pod.shape, 1)

@@ -109,39 +109,6 @@ class QueueTree:
                 _add(queue.terminating, charge, sign)
             self._stale[queue] = None
 
-    def over_limit(self, shape: Shape, charge: Charge) -> tuple[QueueUsage, str] | None:
-        """The owner or queue and the resource whose limit this much more would pass, or None."""
-        for queue in self.account_of(shape).path:
-            for resource, limit in queue.limit.items():
-                if resource in charge and queue.used.get(resource, 0) + charge[resource] > limit:
-                    return queue, resource
-        return None
-
-    def may_reclaim(self, preemptor: Shape, victim: Shape) -> bool:
-        """Whether a pod may evict another queue's pod to get its own queue's guarantee.
-
-        Below where their paths part, the preemptor must be owed the room, and the victim must be
-        borrowing it. So a victim that comes back is not owed its room, and reclaims settle.
-        """
-        own, other = self._diverging_paths(preemptor, victim)
-        charge = charge_of(victim)
-        return (
-            bool(own and other)
-            and own[-1].within_guarantee(charge_of(preemptor), held=False)
-            and not any(each.within_guarantee(charge, held=True) for each in other)
-        )
-
-    def is_owed(self, shape: Shape) -> bool:
-        """Whether the guarantee of the shape's queue, or of one above it, covers one more pod."""
-        charge = charge_of(shape)
-        return any(each.within_guarantee(charge, held=False) for each in self.queue_of(shape).path)
-
-    def precedes(self, one: Shape, other: Shape) -> bool:
-        """Whether fair share serves the queue of `one` before the different queue of `other`."""
-        self.refresh()
-        own, theirs = self._diverging_paths(one, other)
-        return bool(own and theirs) and own[-1].key < theirs[-1].key
-
     def dominant_share(self, queue: QueueUsage) -> float:
         """The largest fraction of any of the cluster's resources that the queue uses."""
         return _dominant_share(queue.used, self._capacity())
@@ -214,13 +181,6 @@ class QueueTree:
                     _add(account.used, charge_of(shape), pods)
                     if shape.family.flags.terminating:
                         _add(account.terminating, charge_of(shape), pods)
-
-    def _diverging_paths(
-        self, one: Shape, other: Shape
-    ) -> tuple[list[QueueUsage], list[QueueUsage]]:
-        """The two shapes' paths of queues, leaf first, without the queues that both have."""
-        first, second = self.queue_of(one).path, self.queue_of(other).path
-        return [q for q in first if q not in second], [q for q in second if q not in first]
 
 
 def _inherit(queue: QueueUsage, spec: QueueSpec) -> None:

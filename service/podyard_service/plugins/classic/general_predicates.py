@@ -29,6 +29,7 @@ class _All(Filter, NeedsResources):
 
     reach = Reach.OWN_PODS
     monotone = True
+    needs_only = False
 
     def __init__(self, rules: list[Filter]) -> None:
         self._rules = rules

@@ -4,13 +4,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from podyard.v1 import pod_pb2
+from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.framework.gpu_devices import devices_for
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Attempt, Eviction, Pod
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.scheduling.decisions import Bind
 from podyard_service.engine.state.cluster import Cluster
 
 
@@ -26,6 +26,7 @@ class Trial(ExitStack):
         self._cluster = cluster
         self._catalog = catalog
         self._now = now
+        self.callback(cluster.forget_shared_devices, cluster.shared_devices)
 
     def bind(self, pod: Pod, bind: Bind) -> None:
         cluster, node = self._cluster, bind.node
@@ -52,6 +53,8 @@ class Trial(ExitStack):
         eviction = Eviction(pod_pb2.CAUSE_PREEMPTED, "", self._now)
         past = (*pod.attempts[:-1], replace(pod.attempts[-1], eviction=eviction))
         self.callback(self._cluster.reshape, pod, pod.node, pod.shape)
+        self.callback(setattr, pod, "attempts", pod.attempts)
+        pod.attempts = past
         self._cluster.reshape(pod, pod.node, self._catalog.with_flags(pod.shape, past))
 
     def nominate(self, pod: Pod, node: Node | None) -> None:

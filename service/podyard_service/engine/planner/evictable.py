@@ -1,0 +1,125 @@
+"""Which bound pods some work may evict, and which of them it should rather spare."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.planner.borrowing import Borrowing
+from podyard_service.engine.planner.fit import Absence
+from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Numbers, Rows
+from podyard_service.engine.state.queue_tree import QueueTree
+from podyard_service.engine.state.work import Work
+
+_PRIORITIES = 2.0**33  # wider than their range
+_BEFORE_ALL = 1e12  # later than any deadline, by more than that range
+
+
+def is_terminating(shape: Shape, /) -> int:
+    return shape.family.flags.terminating
+
+
+class _MinimumRun(NamedTuple):
+    """A weigh: the seconds for which a pod's queues keep it from being reclaimed."""
+
+    tree: QueueTree
+
+    def __call__(self, shape: Shape, /) -> int:
+        return max(each.spec.min_run_seconds for each in self.tree.queue_of(shape).path)
+
+
+class Evictable:
+    """The slots of the timeline whose room some work may have. It is valid until pods change.
+
+    Priority counts within a queue. Between queues, only a guarantee evicts. Pods that are
+    terminating already count too, since waiting for them costs no eviction.
+    """
+
+    def __init__(
+        self, cluster: Cluster, budgets: DisruptionBudgets, work: Work, now: float
+    ) -> None:
+        self._timeline = timeline = cluster.timeline
+        self._budgets = budgets
+        self._now = now
+        timeline.refresh()
+        own = timeline.below(cluster.queue_tree.queue_of(work.shape))
+        lower = own & (timeline.priority < work.shape.priority)
+        self.terminating: Mask = timeline.weights(is_terminating) > 0
+        self.borrowed: Mask = np.zeros_like(own)
+        self.safe_until: float | None = None  # when the next minimum run time of a borrower ends
+        owed = cluster.queue_tree.guaranteed and work.is_owed()
+        if owed:
+            self._find_borrowed(cluster, work, (timeline.ids > 0) & ~own & ~self.terminating)
+        self.slots: Mask = lower | self.borrowed
+        if owed or lower.any():
+            self.slots |= self.terminating & ~own
+        # By the gangs' arrivals: how many members each can lose and go on.
+        self._spare = {
+            job.arrival: job.staying + job.status.succeeded - job.min_members
+            for job in cluster.gangs
+        }
+        self._elastic = [gang for gang, spare in self._spare.items() if spare > 0]
+        self._gone_by = np.where(
+            self.terminating, timeline.end, np.minimum(timeline.end, now + timeline.grace)
+        )
+
+    def tiers(self) -> Numbers:
+        """For each slot: a number that is greater for a pod that should rather be spared.
+
+        Terminating pods go first, by deadline. Then comes what is borrowed, and then the work's own
+        queue. Within each, gangs go after lone pods, and then priority decides. Whatever would
+        break a disruption budget goes last.
+        """
+        timeline = self._timeline
+        kills_gang = (timeline.gang > 0) & ~self.of_elastic_gangs()
+        tiers = (2 * ~self.borrowed + kills_gang) * _PRIORITIES + timeline.priority
+        for limit in self._budgets.eviction_limits(len(timeline.pods)):
+            covered = np.flatnonzero(self.slots & (timeline.weights(limit.pods) > 0))
+            protected = self.in_order(covered, tiers)[limit.allowed :]
+            tiers[protected] += 4 * _PRIORITIES * (tiers[protected] < 3.5 * _PRIORITIES)
+        tiers[self.terminating] = timeline.end[self.terminating] - _BEFORE_ALL
+        return tiers
+
+    def in_order(self, slots: Rows, tiers: Numbers) -> Rows:
+        """The slots in the order in which their pods should go: by tier, and the youngest first."""
+        timeline = self._timeline
+        return slots[np.lexsort((-timeline.arrival[slots], -timeline.start[slots], tiers[slots]))]
+
+    def of_elastic_gangs(self) -> Mask:
+        """The slots of the gangs that can lose a member."""
+        return np.isin(self._timeline.gang, self._elastic)
+
+    def victims(self, chosen: Mask, tiers: Numbers) -> list[Rows]:
+        """The chosen slots in order, as victims: each a pod, or a gang that cannot lose one."""
+        slots = self.in_order(np.flatnonzero(chosen), tiers)
+        victims: dict[float, list[int]] = {}
+        for slot, gang in zip(slots.tolist(), self._timeline.gang[slots].tolist(), strict=True):
+            alone = not gang or self.terminating[slot] or self._spare.get(gang, 0) > 0
+            victims.setdefault(-1 - slot if alone else gang, []).append(slot)
+        return [np.array(each) for each in victims.values()]
+
+    def whole(self, chosen: Mask) -> Mask:
+        """The chosen slots, with all members of the gangs that would not survive their loss."""
+        gang = self._timeline.gang
+        if not self._spare:
+            return chosen
+        gangs, lost = np.unique(gang[chosen & ~self.terminating], return_counts=True)
+        dead = [g for g, n in zip(gangs.tolist(), lost, strict=True) if n > self._spare.get(g, n)]
+        return chosen | (np.isin(gang, dead) & ~self.terminating) if dead else chosen
+
+    def absence(self, chosen: Mask) -> Absence:
+        slots = self.whole(chosen)
+        return Absence(
+            slots, self._gone_by, float(self._gone_by.max(where=slots, initial=self._now))
+        )
+
+    def _find_borrowed(self, cluster: Cluster, work: Work, others: Mask) -> None:
+        timeline = self._timeline
+        borrowed = Borrowing(cluster, work).borrowers(others)
+        safe_until = timeline.bound_at + timeline.weights(_MinimumRun(cluster.queue_tree))
+        safe = borrowed & (safe_until > self._now)
+        if safe.any():
+            self.safe_until = float(safe_until[safe].min())
+        self.borrowed = borrowed & ~safe

@@ -1,0 +1,285 @@
+"""The first question: does work fit now, under its limits and without delaying a reservation?"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard_service.engine.errors import PluginError
+from podyard_service.engine.model.charges import GPU, charge_of
+from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.planner.room import Room, selects
+from podyard_service.engine.planner.search import Search, Stage, required_affinity
+from podyard_service.engine.planner.stages import Stages, by_start
+from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of
+from podyard_service.engine.state.copies import copies
+from podyard_service.engine.state.counts import try_weigh
+from podyard_service.engine.state.limits import held_at_start, left_without
+from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.reservations import connected
+from podyard_service.engine.state.work import Placed, Placement, Work, counts_of, rows_of
+
+_LAST_RESORT = 1e9  # the cost of a node that is to be avoided
+
+
+class Found(NamedTuple):
+    """Where work can go."""
+
+    placement: Placement
+    domain: Mask  # the nodes among which it was found
+    moves: Mapping[Reservation, Placement]  # where reservations must go instead
+
+
+class Absence(NamedTuple):
+    """Bound pods that would be evicted, or are terminating already."""
+
+    slots: Mask
+    gone_by: Numbers  # for every slot: by when its pod would be gone
+    start: float  # by when all of them are
+
+
+class OverLimit(NamedTuple):
+    """A limit that work would pass, and the reservation that holds the rest of it, if one does."""
+
+    limit: Limit
+    reservation: Reservation | None = None
+
+
+class Fit:
+    """One piece of work against the cluster as it is, and the reservations that it must respect.
+
+    Work delays no reservation if it ends before that starts, or if the job still fits then, on any
+    nodes. A search shows that by placing the work, and then each such job at its start.
+
+    It is valid until the cluster changes, and its methods raise PluginError.
+    """
+
+    def __init__(
+        self,
+        stages: Stages,
+        work: Work,
+        respected: Sequence[Reservation],
+        avoid: set[int],
+        now: float,
+    ) -> None:
+        self.work = work
+        self.respected = respected
+        self.gave_up = False  # a search has
+        self.held_up_by: Reservation | None = None  # the last search failed only because of this
+        self._avoid = avoid  # rows that are a last resort
+        self._stages = stages
+        self._cluster = stages.cluster
+        self._now = now
+        self._searches: dict[bool, Search] = {}  # without and with the reserved jobs' rules
+
+    @property
+    def has_searched(self) -> bool:
+        """Whether it was asked about nodes."""
+        return bool(self._searches)
+
+    # Limits.
+
+    def over_limit(self, absence: Absence | None = None, start: float = 0) -> OverLimit | None:
+        """The first limit that the work would pass, now or at the start of a reservation."""
+        work, cluster = self.work, self._cluster
+        for limit in work.limits:
+            left = left_without(limit, absence.slots, cluster) if absence else limit.left
+            if left < self._wanted(limit):
+                return OverLimit(limit)
+        end = work.end(absence.start if absence else max(start, self._now))
+        for limit in work.limits:
+            holders = [each for each in self.respected if limit in each.work.limits]
+            for each in holders:
+                if each.is_after(end):
+                    continue
+                cluster.timeline.refresh()
+                nominees = self._stages.nominees(self._now)
+                ended = [pod for pod in nominees if pod.end <= each.moment.time]
+                ended = [pod for pod in ended if not self._is_own(pod.shape)]
+                left = left_without(limit, self._gone_at(each, absence), cluster, ended)
+                if left - held_at_start(limit, each, holders) < self._wanted(limit):
+                    return OverLimit(limit, each)
+        return None
+
+    def _wanted(self, limit: Limit) -> int:
+        return 0 if self.work.first.nominated else self.work.charge[limit.resource]
+
+    def _is_own(self, shape: Shape) -> bool:
+        return self.work.first.nominated is not None and shape in self.work.by_shape
+
+    # Nodes.
+
+    def outlasted(self, start: float) -> list[Reservation]:
+        """The reservations of nodes whose jobs are to start while the work would still run."""
+        end = self.work.end(start)
+        return [each for each in self.respected if each.pool.nodes and not each.is_after(end)]
+
+    def contested(self, start: float) -> dict[Reservation, Rows]:
+        """For each reservation, the rows on which the work might delay it. On others it cannot."""
+        found = {each: self._contested_rows(each) for each in self.outlasted(start)}
+        return {each: rows for each, rows in found.items() if len(rows)}
+
+    def search(
+        self,
+        absence: Absence | None = None,
+        cost: Numbers | None = None,
+        first_choice: Mapping[Shape, Numbers] | None = None,
+        preferred_keys: Sequence[str] = (),
+    ) -> Found | None:
+        """A placement, or None. It does not look at limits."""
+        work, start, size = self.work, absence.start if absence else self._now, self._cluster.size
+        self.held_up_by = None
+        contested = self.contested(start)
+        avoid = self._avoid.union(*(rows.tolist() for rows in contested.values()))
+        if avoid:
+            cost = (0 if cost is None else cost) + _LAST_RESORT * mask_of(list(avoid), size)
+        search = self._search(False)
+        stage = Stage(
+            work,
+            gone=absence.slots if absence else np.zeros_like(search.room.gone),
+            others=self._nominees,
+            nodes=self._stages.open_nodes(work, self._now, work.end(start)),
+            start=start,
+            end=work.end(start),
+            stays=True,
+            first_choice=first_choice or {},
+            cost=cost,
+            avoid=avoid,
+            preferred_keys=preferred_keys,
+        )
+        alone = self._run(search, [stage])
+        if alone is None:
+            return None
+        used = mask_of(rows_of(alone[0]), size)
+        clash = next((each for each, rows in contested.items() if used[rows].any()), None)
+        if clash is None:
+            return Found(alone[0], search.domain, {})
+        found = self._search_with_reservations(stage, absence)
+        self.held_up_by = None if found else clash
+        return found
+
+    def has_its_neighbours(self, placement: Placement, gone: Mask) -> bool:
+        """Whether the placement's affinity is met by bound pods other than these.
+
+        A nominee may never come, so it is no reason to evict anything.
+        """
+        work, now, size = self.work, self._now, self._cluster.size
+        if not any(required_affinity(shape.family) for shape in work.by_shape):
+            return True
+        stage = Stage(work, gone, (), mask_of(rows_of(placement), size), now, work.end(now))
+        stage.first_choice = counts_of(placement, size)
+        return self._run(self._search(False), [stage]) is not None
+
+    def room_left(self, placement: Placement, gone: Mask) -> Room:
+        """The room with these pods gone and the placement made. Use it in a `with` block."""
+        room = self._search(False).room
+        room.become(gone, [*self._nominees, *placement])
+        return room
+
+    def _search_with_reservations(self, stage: Stage, absence: Absence | None) -> Found | None:
+        if not absence and not self._narrow(stage):
+            return None
+        holders = self._holders
+        try:
+            search = self._search(True)
+            stages = [self._stages.of_reservation(each, self._now) for each in holders]
+            for each, later in zip(holders, stages, strict=True):
+                later.gone = self._gone_at(each, absence)
+                later.others = [pod for pod in later.others if not self._is_own(pod.shape)]
+            placements = self._run(search, [stage, *stages])
+        except PluginError:
+            # The work's own rules have just run, and it may not even have the plugin that failed.
+            return None
+        if placements is None:
+            return None
+        return Found(placements[0], search.domain, dict(zip(holders, placements[1:], strict=True)))
+
+    def _narrow(self, stage: Stage) -> bool:
+        """Bound the work by what reservations can spare. False if that is too little for it."""
+        cluster, most, first_choice = self._cluster, {}, {}
+        with self.room_left((), stage.gone) as room:
+            for shape, pods in self.work.by_shape.items():
+                needs, fitting = charge_of(shape), room.openings(shape).most * stage.nodes
+                harmless = fitting
+                for each in self.outlasted(self._now):
+                    spare = each.spare(cluster)
+                    bounded = {
+                        r: n for r, n in needs.items() if r in spare and self._binds(shape, r)
+                    }
+                    fitting = copies(bounded, spare.__getitem__, fitting)
+                    if len(pods) > 1 and bounded:
+                        free_of_cost, total = each.room_for(bounded, fitting, cluster)
+                        harmless = np.minimum(harmless, free_of_cost)
+                        if total < len(pods):
+                            return False
+                if fitting.sum() < len(pods):
+                    return False
+                most[shape], first_choice[shape] = fitting, harmless
+        stage.most = most
+        if len(self.work.pods) > 1:
+            stage.first_choice = first_choice
+        return True
+
+    def _binds(self, shape: Shape, resource: str) -> bool:
+        return resource == GPU or resource in self._search(False).room.rules[shape].needs()
+
+    def _contested_rows(self, reservation: Reservation) -> Rows:
+        """Arithmetic settles it for one pod beside a placement that has its nodes to itself."""
+        cluster, shapes, theirs = self._cluster, self.work.by_shape, reservation.work.by_shape
+        heeds = reservation.requirements.heeds
+        for family in {shape.family for shape in shapes}:
+            if any(try_weigh(count.weigh, family) != 0 for count in heeds) or any(
+                term.anti and selects(term, other.family, surely=False)
+                for term in family.affinity_terms
+                for other in theirs
+            ):
+                return np.flatnonzero(cluster.present)
+        if (
+            len(self.work.pods) > 1
+            or not reservation.requirements.needs_only
+            or self.work.shape.family.gpu_share
+            or any(each.row_bits & reservation.row_bits for each in self._others(reservation))
+        ):
+            return reservation.rows
+        cluster.timeline.refresh()
+        short = reservation.rows_short_of(self.work.charge, cluster)
+        if not cluster.nominees.by_row:
+            return short
+        return np.union1d(short, np.intersect1d(reservation.rows, list(cluster.nominees.by_row)))
+
+    def _others(self, reservation: Reservation) -> list[Reservation]:
+        return [each for each in self.respected if each is not reservation]
+
+    def _gone_at(self, reservation: Reservation, absence: Absence | None) -> Mask:
+        gone = self._cluster.timeline.gone_by(reservation.moment)
+        if absence:
+            gone |= absence.slots & (absence.gone_by <= reservation.moment.time)
+        return gone
+
+    @cached_property
+    def _nominees(self) -> Placement:
+        return self._stages.nominees_against(self.work, self._now)
+
+    @cached_property
+    def _holders(self) -> list[Reservation]:
+        """The reservations that may have to move, in order of start."""
+        rules = self._search(False).room.rules.values()
+        nodes = as_bits(~np.logical_and.reduce([each.ruled_out for each in rules]))
+        for each in self.contested(inf):
+            nodes |= each.pool.nodes
+        return by_start(connected(nodes, self.respected))
+
+    def _search(self, with_holders: bool) -> Search:
+        if with_holders not in self._searches:
+            holders = [each.work for each in self._holders] if with_holders else []
+            self._searches[with_holders] = Search(self._stages.room([self.work, *holders]))
+        return self._searches[with_holders]
+
+    def _run(self, search: Search, stages: list[Stage]) -> list[list[Placed]] | None:
+        with search.room:
+            placements = search.run(stages)
+        self.gave_up |= placements is None and search.gave_up
+        return placements

@@ -1,0 +1,102 @@
+"""Builds the room and the stages that a search needs, from the cluster as it is."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from podyard_service.engine.framework.ranking_cache import RankingCache
+from podyard_service.engine.model.catalog import Catalog
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.planner.room import Room
+from podyard_service.engine.planner.search import Stage
+from podyard_service.engine.queue.nominator import Nominator
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, padded
+from podyard_service.engine.state.nominees import counts_against
+from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.timeline import Moment, end_if_started
+from podyard_service.engine.state.work import Placed, Work, counts_of
+
+
+class Stages:
+    """What all of the planner's questions start from. It has no state of its own."""
+
+    def __init__(
+        self, cluster: Cluster, catalog: Catalog, rankings: RankingCache, nominator: Nominator
+    ) -> None:
+        self.cluster = cluster
+        self.catalog = catalog
+        self.rankings = rankings
+        self.nominator = nominator
+
+    def room(self, works: Iterable[Work], neighbours: Iterable[Work] = ()) -> Room:
+        shapes = (shape for work in works for shape in work.by_shape)
+        others = (shape for work in neighbours for shape in work.by_shape)
+        return Room(self.cluster, self.catalog, self.rankings, shapes, others)
+
+    def nominees(self, now: float, pods: Iterable[Pod] | None = None) -> list[Placed]:
+        """These nominees, or all. Each ends as if it were bound when its victims are gone."""
+        rows: dict[tuple[Shape, float], list[int]] = defaultdict(list)
+        for pod in self.cluster.nominees if pods is None else pods:
+            assert pod.nominated
+            start = self.nominator.starts.get(pod) or last_deadline(pod.nominated.pods)
+            rows[pod.shape, max(start, now)].append(pod.nominated.row)
+        return [
+            Placed(shape, np.array(each), end_if_started(shape, start), shape)
+            for (shape, start), each in rows.items()
+        ]
+
+    def nominees_against(
+        self, work: Work, now: float, ignored: Collection[Pod] = ()
+    ) -> list[Placed]:
+        """The nominees for which the work must leave room."""
+        if not self.cluster.nominees.by_row:
+            return []
+        shape, ignored = work.shape, {*ignored, *work.pods}
+        pods = (pod for pod in self.cluster.nominees if pod not in ignored)
+        return self.nominees(
+            now, (pod for pod in pods if counts_against(pod, shape.priority, shape.queue_name))
+        )
+
+    def open_nodes(self, work: Work, start: float, end: float) -> Mask:
+        """The nodes that are not excluded, and have no outage while the work would run."""
+        cluster = self.cluster
+        nodes = cluster.present
+        if work.excluded is not None:
+            nodes = nodes & ~padded(work.excluded, cluster.size)
+        if (out_of_service := cluster.outages.overlapping(start, end)) is not None:
+            nodes = nodes & ~out_of_service
+        return nodes
+
+    def at(self, work: Work, moment: Moment, others: Sequence[Placed]) -> Stage:
+        """The stage of work that starts at a moment, beside those of `others` that outlast it."""
+        time, end = moment.time, work.end(moment.time)
+        return Stage(
+            work,
+            gone=self.cluster.timeline.gone_by(moment),
+            others=[each for each in others if each.end > time],
+            nodes=self.open_nodes(work, time, end if moment.is_known else np.inf),
+            start=time,
+            end=end if moment.is_known else np.inf,
+        )
+
+    def of_reservation(self, reservation: Reservation, now: float) -> Stage:
+        """The stage that shows a reservation to be kept. It tries the present placement first."""
+        work, size = reservation.work, self.cluster.size
+        stage = self.at(work, reservation.moment, self.nominees_against(work, now))
+        stage.first_choice = counts_of(reservation.placement, size)
+        if (usable := reservation.usable_nodes(size)) is not None:
+            stage.nodes = stage.nodes & usable
+        return stage
+
+
+def by_start(reservations: Iterable[Reservation]) -> list[Reservation]:
+    return sorted(reservations, key=lambda each: (each.moment.time, each.seniority))
+
+
+def last_deadline(pods: Iterable[Pod]) -> float:
+    """By when those of some bound pods that are terminating are gone, or 0 if none is."""
+    evictions = (pod.attempts[-1].eviction for pod in pods)
+    return max((each.deadline for each in evictions if each), default=0)

@@ -1,0 +1,111 @@
+"""The parked jobs that wait for their pool's reservation."""
+
+from math import inf
+
+import numpy as np
+
+from podyard_service.engine.queue.group_columns import GroupColumns
+from podyard_service.engine.state.columns import Mask, Rows
+from podyard_service.engine.state.reservation import Behind, Pool, Reservation
+from podyard_service.engine.state.reservations import Reservations
+from podyard_service.engine.state.timeline import UNLIMITED
+
+_UNLIMITED_SECONDS = 24 * 3600  # what a job with no known end counts as taking
+
+
+class Waitlist:
+    """Says which groups are worth a try because their pool has no reservation.
+
+    A job gets a reservation in a try that fails, so it goes to the first job in line. Waking every
+    group of the pool for that would cost a try for each. Instead they count as awake for just as
+    long as the pool is vacant, which the first try ends.
+
+    Fair share alone would starve a job whose queue always has the larger share. So a job that is
+    passed over becomes overdue once the job that passed it has had its time, and then goes first.
+
+    Invariants:
+    - `_vacant[code]` says whether the pool of that code is vacant, unless the code is in `_stale`.
+    """
+
+    def __init__(self, reservations: Reservations, columns: GroupColumns) -> None:
+        self.next_due = inf  # no later than the next time at which a group's job becomes due
+        self._reservations = reservations
+        self._columns = columns
+        self._vacant: Mask = np.zeros(1, bool)
+        self._numbering = 0
+        self._stale: set[int] = set()
+        self._node_pools: list[int] = []  # their codes
+
+    def join(self, slot: int, pool: Pool | None, now: float) -> None:
+        """Put a group in line for a pool or, with None, take it out of line."""
+        self._columns.pool.set(slot, pool)
+        if pool:
+            self.note_first_pod(slot, now)
+
+    def note_first_pod(self, slot: int, now: float) -> None:
+        if now < (due_at := float(self._columns.due_at[slot])) < self.next_due:
+            self.next_due = due_at
+
+    def advance(self, now: float) -> bool:
+        """Let time pass. Returns whether a job may have become due."""
+        if now < self.next_due:
+            return False
+        due_at = self._columns.due_at[self._columns.pool.codes > 0]
+        self.next_due = float(due_at.min(initial=inf, where=due_at > now))
+        return True
+
+    def next_in_line(self, now: float) -> Mask | None:
+        """The slots whose pools are vacant and whose jobs are due, or None if no pool is vacant."""
+        self._catch_up()
+        if not self._vacant.any():
+            return None
+        waiting: Mask = self._vacant[self._columns.pool.codes]
+        return waiting & (self._columns.due_at <= now)
+
+    def overdue(self, slots: Rows, now: float) -> int | None:
+        """Of these slots that are next in line, the one that has been overdue for longest."""
+        times = self._columns.overdue_at[slots]
+        if not len(slots) or times.min() > now:
+            return None
+        first = slots[times == times.min()]
+        return int(first[self._columns.arrival[first].argmin()])
+
+    def note_change(self, reservation: Reservation) -> None:
+        """Note that a reservation has been made, changed or dropped."""
+        if reservation.pool.nodes:
+            self._stale.update(self._node_pools)
+        for limit in reservation.work.limits:
+            for behind in Behind:
+                self._stale.add(self._columns.pool.code(Pool(0, limit, behind)))
+
+    def note_made(self, reservation: Reservation, in_line: Mask | None, now: float) -> None:
+        """Note when those that a new reservation has passed over become overdue.
+
+        `in_line` is what `next_in_line` gave before it. The wait of its own account starts anew.
+        """
+        if in_line is None:
+            return
+        columns = self._columns
+        self._catch_up()
+        passed = np.flatnonzero(in_line)
+        passed = passed[~self._vacant[columns.pool.codes[passed]]]
+        own = columns.account.codes[passed] == columns.account.code(reservation.work.account)
+        first_time = columns.overdue_at[passed] == inf
+        end = reservation.end if reservation.end < UNLIMITED else now + _UNLIMITED_SECONDS
+        columns.overdue_at[passed[own | first_time]] = end
+
+    def _catch_up(self) -> None:
+        column = self._columns.pool
+        if self._numbering != column.numbering:
+            self._numbering = column.numbering
+            self._vacant, self._node_pools, self._stale = np.zeros(1, bool), [], set()
+        if (known := len(self._vacant)) < len(column.values):
+            self._vacant = np.pad(self._vacant, (0, len(column.values) - known))
+            for code, pool in enumerate(column.values[known:], known):
+                self._stale.add(code)
+                if pool and pool.nodes:
+                    self._node_pools.append(code)
+        while self._stale:
+            code = self._stale.pop()
+            if code > 0 and (pool := column.values[code]):
+                self._vacant[code] = self._reservations.is_vacant(pool)

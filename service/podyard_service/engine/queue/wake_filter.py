@@ -1,0 +1,142 @@
+"""Which parked groups could use room that has been freed, judged for all groups at once."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from podyard_service.engine.model.charges import GPU, WHOLE_GPU
+from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.queue.group_columns import NEVER_PREEMPTS, GroupColumns
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of
+from podyard_service.engine.state.limits import held_at_start, left_without
+from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.reservations import Reservations
+
+_INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
+_INSPECTED_CELLS = 200_000  # excluded sets times freed rows; with more, the sets are not consulted
+
+
+class WakeFilter:
+    """Spares the tries that are sure to fail, so that an exit costs time only for what it can help.
+
+    Its answers may err only toward a try. It has no state of its own.
+    """
+
+    def __init__(self, cluster: Cluster, reservations: Reservations, columns: GroupColumns) -> None:
+        self._cluster = cluster
+        self._reservations = reservations
+        self._columns = columns
+
+    def could_use_rows(self, slots: Rows, rows: Rows, now: float) -> Mask:
+        """For each slot: whether one of the rows could hold a pod of its, if need be by preemption.
+
+        A group that only a reservation keeps from them is marked as behind one.
+        """
+        cluster, columns = self._cluster, self._columns
+        fits = self._fit(slots, rows, {})
+        if self._reservations.on_nodes and fits.any():
+            bits = as_bits(mask_of(rows, cluster.size))
+            for reservation in self._reservations.on_nodes:
+                if reservation.row_bits & bits:
+                    bound = np.flatnonzero(fits & self._must_respect(slots, reservation, now))
+                    if len(bound):
+                        fits[bound] = self._fit(slots[bound], rows, reservation.spare(cluster))
+                        columns.behind_reservation[slots[bound]] |= ~fits[bound]
+        unfit = slots[~fits]
+        if cluster.has_pod_below(int(columns.preempts_below[unfit].max(initial=NEVER_PREEMPTS))):
+            fits[~fits] = self._could_make_room(unfit, rows)
+        return fits
+
+    def could_use_limits(self, slots: Rows, now: float) -> Mask:
+        """For each slot: whether the limit that was in its way leaves it enough."""
+        column = self._columns.limit
+        fits = np.zeros(len(slots), bool)
+        for limit in column.among(slots):
+            under = column.codes[slots] == column.code(limit)
+            fits[under] = self._within(limit, slots[under], now)
+        return fits
+
+    def _within(self, limit: Limit, slots: Rows, now: float) -> Mask:
+        cluster, columns, timeline = self._cluster, self._columns, self._cluster.timeline
+        wanted = columns.limit_wanted[slots]
+        preempts_below = columns.preempts_below[slots]
+        if cluster.has_pod_below(int(preempts_below.max())):
+            timeline.refresh()
+            order = np.argsort(timeline.priority)
+            held = np.append(0, timeline.against(limit)[order].cumsum())
+            wanted = wanted - held[np.searchsorted(timeline.priority[order], preempts_below)]
+        fits: Mask = wanted <= limit.left
+        reservations = self._reservations.under(limit)
+        for each in reservations if fits.any() else ():
+            timeline.refresh()
+            spare = left_without(limit, timeline.gone_by(each.moment), cluster)
+            spare -= held_at_start(limit, each, ())
+            if not cluster.nominees.by_row:  # those may be gone by then too
+                fits &= (wanted <= spare) | ~self._must_respect(slots, each, now)
+        return fits
+
+    def _must_respect(self, slots: Rows, reservation: Reservation, now: float) -> Mask:
+        """For each slot: whether it would outlast the reserved start, and cannot override it."""
+        columns, holder = self._columns, reservation.work.first
+        own_queue = columns.queue.code(self._cluster.queue_tree.queue_of(holder.shape))
+        plain, priority = ~columns.is_job[slots], columns.priority[slots]
+        ahead = (plain | (not reservation.has_promised)) & (priority == holder.shape.priority)
+        ahead &= columns.position[slots] <= holder.position
+        passes = np.where(
+            columns.queue.codes[slots] == own_queue,
+            ahead | (priority > holder.shape.priority),
+            plain & bool(reservation.yields_to),
+        )
+        passes |= columns.overrides[slots]
+        if reservation.moment.is_known:
+            passes |= now + columns.duration[slots] <= reservation.moment.time
+        return ~passes
+
+    def _fit(self, slots: Rows, rows: Rows, spare: Mapping[str, Numbers]) -> Mask:
+        """For each slot: whether the rows that are open to it have each resource that it needs.
+
+        `spare` is a further bound on each node, as a charge.
+        """
+        columns, ruled_out = self._columns, self._columns.ruled_out
+        if len(ruled_out) * len(rows) <= _INSPECTED_CELLS:
+            allowed = ruled_out.allowed(rows)
+            set_ids = ruled_out.id_of_slot[slots]
+        else:  # as if every slot had the empty set
+            allowed = np.ones((1, len(rows)), bool)
+            set_ids = np.zeros(len(slots), np.intp)
+        fits: Mask = np.logical_or.reduce(allowed, axis=1)[set_ids]
+        copies = columns.copies[slots]
+        has_gang = copies.max() > 1
+        for resource, column in columns.needs.items():
+            free, needs = self._cluster.free(resource), column[slots]
+            if resource in spare:
+                free = np.minimum(free, spare[resource] / (WHOLE_GPU if resource == GPU else 1))
+            most_free = (allowed * free[rows]).max(axis=1, initial=0)  # for each set
+            fits &= needs <= most_free[set_ids]
+            if has_gang:
+                fits &= needs * copies <= np.maximum(free, 0).sum()
+        return fits
+
+    def _could_make_room(self, slots: Rows, rows: Rows) -> Mask:
+        """For each slot: whether evicting every lower pod from one of the rows would make room."""
+        cluster, columns = self._cluster, self._columns
+        preempts_below = columns.preempts_below[slots]
+        outranks = preempts_below > cluster.least_priority()
+        if len(rows) > _INSPECTED_ROWS:
+            return outranks
+        could = np.zeros(len(slots), bool)
+        set_ids = columns.ruled_out.id_of_slot[slots]
+        # A gang may find its victims on other nodes, and so may work that a reservation holds up.
+        anywhere = (columns.copies[slots] > 1) | columns.behind_reservation[slots]
+        for node in filter(None, (cluster.rows[row] for row in rows)):
+            shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
+            lower = np.searchsorted([shape.priority for shape in shapes], preempts_below)
+            allowed = columns.ruled_out.allowed(np.array([node.row]))[set_ids, 0]
+            fits = allowed & outranks & ((lower > 0) | anywhere)
+            for resource, needs in columns.needs.items():
+                held = np.cumsum([0.0, *(shape.requests.get(resource, 0) for shape in shapes)])
+                room = cluster.free(resource)[node.row] + held[lower]
+                fits &= needs[slots] <= np.maximum(room, 0)
+            could |= fits
+        return could

@@ -1,0 +1,255 @@
+"""The decision for work that the planner has a say on."""
+
+from collections.abc import Sequence
+from random import Random
+
+import numpy as np
+
+from podyard_service.engine.framework.bind import Bind
+from podyard_service.engine.model.candidate import Candidate
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.planner.binds import (
+    bind_as_placed,
+    bind_by_score,
+    members_of,
+    with_neighbouring_ranks,
+)
+from podyard_service.engine.planner.evictable import Evictable
+from podyard_service.engine.planner.exclusions import (
+    NodeExclusion,
+    of_outages,
+    of_reservations,
+    union,
+)
+from podyard_service.engine.planner.fit import Absence, Fit, Found
+from podyard_service.engine.planner.nominated import Nominated
+from podyard_service.engine.planner.stages import Stages, last_deadline
+from podyard_service.engine.planner.victims import Preemption, VictimChoice
+from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
+from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
+from podyard_service.engine.scheduling.decisions import Nomination, PlannedWait, Start, Withdraw
+from podyard_service.engine.scheduling.waiting_reasons import diagnose_work
+from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.reservations import Reservations
+from podyard_service.engine.state.work import Work
+
+
+class PlannedTry:
+    """One try of a gang, of a job's task, or of a pod beside reservations, limits or guarantees.
+
+    Where none of those is in a single pod's way, it gets kube-scheduler's decision. It changes
+    nothing, and its methods raise PluginError.
+    """
+
+    def __init__(
+        self,
+        stages: Stages,
+        reservations: Reservations,
+        preemption: PreemptionEvaluator,
+        budgets: DisruptionBudgets,
+        pods: Sequence[Pod],
+        exclusions: list[NodeExclusion],
+        avoid: set[int],
+        rng: Random,
+        now: float,
+    ) -> None:
+        """The rows in `avoid` are a last resort."""
+        self._stages = stages
+        self._cluster = stages.cluster
+        self._preemption = preemption
+        self._budgets = budgets
+        self._exclusions = exclusions
+        self._avoid = avoid
+        self._rng = rng
+        self._now = now
+        self.work = work = Work(pods, self._cluster.queue_tree, union(exclusions))
+        self._near: list[Reservation] = reservations.near(work) if reservations else []
+        self.overridden: list[Reservation] = []
+        if self._near:
+            self.overridden = reservations.not_binding(work, self._near, now)
+        self.fit = self._fit([each for each in self._near if each not in self.overridden])
+        self._retry_at: float | None = None
+
+    def decide(self) -> Start | PlannedWait | Withdraw:
+        work = self.work
+        nominees = sum(pod.nominated is not None for pod in work.pods)
+        if 0 < nominees < len(work.pods):
+            return Withdraw()
+        nominated = Nominated(self._stages, work, self._now) if nominees else None
+        if nominated and (binds := nominated.binds()):
+            rows = sum({1 << bind.node.row for bind in binds.values()})
+            touched = [each for each in self._near if each.is_touched_by(work, rows)]
+            return Start(self._in_rank_order(binds), {}, touched)
+        # Even work that may override a reservation goes elsewhere if it can.
+        if self.overridden and (start := self._start(self._fit(self._near), [])):
+            return start
+        if start := self._start(self.fit, self.overridden):
+            return start
+        if nominated and not nominated.holds():
+            return Withdraw()
+        return self.wait(None if nominated else self._preempt())
+
+    def wait(self, nomination: Nomination | None = None) -> PlannedWait:
+        over_limit = self.fit.over_limit()
+        diagnosis = diagnose_work(self._stages, self.fit, over_limit, self.exclusions)
+        own = self.work.job and self.work.job.has_reservation
+        if own or self.overridden or self.work.is_owed():
+            diagnosis = diagnosis._replace(overrides=True)
+        counts: frozenset[Count] = frozenset()
+        for shape in self.work.by_shape if nomination or self.work.first.nominated else ():
+            counts |= self._stages.rankings.of(shape).rules.invalidating_counts()
+        return PlannedWait(
+            self.work,
+            diagnosis,
+            nomination,
+            pod_specific=not nomination and any(each.pod_specific for each in self._exclusions),
+            invalidating_counts=counts,
+            retry_at=self._retry_at,
+        )
+
+    def exclusions(self) -> list[NodeExclusion]:
+        """The nodes that are closed to one of the work's pods, unless reservations can be moved."""
+        return self._exclusions_at(self.fit, self._now)
+
+    # Starting now.
+
+    def _start(self, fit: Fit, displaced: list[Reservation]) -> Start | None:
+        if fit.work.limits and fit.over_limit():
+            return None
+        found, binds = self._place_gang(fit) if self.work.is_gang else self._place_pod(fit)
+        if not binds:
+            return None
+        return Start(self._in_rank_order(binds), found.moves if found else {}, displaced)
+
+    def _place_pod(self, fit: Fit) -> tuple[Found | None, dict[Pod, Bind] | None]:
+        pod, size = self.work.first, self._cluster.size
+        ranking = self._stages.rankings.of(pod.shape)
+        if not len(ranking.best()):
+            return None, None
+        near_nominee = self._may_spoil_nomination()
+        if not near_nominee:
+            excluded = union(self._exclusions_at(fit, self._now))
+            row = ranking.pick(self._rng, self._avoid, excluded)
+            if row is not None:
+                return None, {pod: Bind.to(ranking.rules, row)}
+            if not fit.contested(self._now):
+                return None, None
+        rows, totals = ranking.feasible_scores()
+        cost = np.zeros(size)
+        cost[rows] = -totals
+        found = fit.search(cost=cost)
+        return found, found and bind_as_placed(self._stages, self.work, found.placement, self._now)
+
+    def _place_gang(self, fit: Fit) -> tuple[Found | None, dict[Pod, Bind] | None]:
+        work, stages = self.work, self._stages
+        found = fit.search()
+        if not found:
+            return None, None
+        found = self._with_preferred_topology(fit, found, None)
+        if not found.moves and not self._may_spoil_nomination():
+            excluded = union(self._exclusions_at(fit, self._now))
+            excluded = ~found.domain if excluded is None else excluded | ~found.domain
+            if binds := bind_by_score(stages, work, excluded, self._avoid, self._rng, self._now):
+                return None, binds
+        return found, bind_as_placed(stages, work, found.placement, self._now)
+
+    def _with_preferred_topology(self, fit: Fit, found: Found, absence: Absence | None) -> Found:
+        job = self.work.job
+        keys = job.spec.gang.preferred_topology_keys if job and self.work.is_gang else ()
+        return (keys and fit.search(absence, preferred_keys=keys)) or found
+
+    def _may_spoil_nomination(self) -> bool:
+        """Whether the work could keep a job's nominee from its node by going to another.
+
+        The filters guard only the nominee's own node, which is kube-scheduler's rule for its pods.
+        """
+        if not self._cluster.nominees.by_row:
+            return False
+        by_count = self._stages.nominator.by_count
+        for family in {shape.family for shape in self.work.by_shape}:
+            has_anti_affinity = any(term.anti and not term.weight for term in family.affinity_terms)
+            nominees = (
+                self._cluster.nominees if has_anti_affinity else by_count.subscribers_of(family)
+            )
+            if any(self.work.job or pod.shape.job or self._is_shared() for pod in nominees):
+                return True
+        return False
+
+    def _is_shared(self) -> bool:
+        return len(self._cluster.queue_tree.by_name) > 1
+
+    # Preempting.
+
+    def _preempt(self) -> Nomination | None:
+        work, cluster, fit = self.work, self._cluster, self.fit
+        rules = self._stages.rankings.of(work.shape).rules
+        owed = cluster.queue_tree.guaranteed and work.is_owed()
+        if not rules.may_preempt or not (owed or cluster.has_pod_below(work.shape.priority)):
+            return None
+        evictable = Evictable(cluster, self._budgets, work, self._now) if owed else None
+        if evictable:
+            self._retry_at = evictable.safe_until
+        if not (evictable and evictable.borrowed.any()) and self._is_kube_case():
+            excluded = union(self._exclusions_at(fit, self._now))
+            candidate = self._preemption.choose(rules, work.shape, self._rng, excluded)
+            if candidate and (nomination := self._as_kube_would(candidate)):
+                return nomination
+            if not candidate and not owed and not fit.contested(self._now):
+                return None
+        evictable = evictable or Evictable(cluster, self._budgets, work, self._now)
+        preemption = VictimChoice(cluster, fit, evictable).choose()
+        return self._nomination(preemption) if preemption else None
+
+    def _is_kube_case(self) -> bool:
+        """Whether it is one pod for which only the pods of one node can be in the way."""
+        work = self.work
+        if work.is_gang or self.fit.over_limit() or self._may_spoil_nomination():
+            return False
+        return not (work.job and self._stages.rankings.of(work.shape).rules.cluster_filters)
+
+    def _as_kube_would(self, candidate: Candidate) -> Nomination | None:
+        """kube-scheduler's choice, unless it kills a gang or its wait delays a reservation."""
+        pod, victims, now = self.work.first, candidate.victims, self._now
+        if any(each.shape.job and each.shape.job.is_gang for each in victims):
+            return None
+        awaited = [each for each in candidate.node.pods if counts_as_gone(each.shape, pod.shape)]
+        graces = (now + each.template.parsed.grace for each in victims)
+        start = max(now, last_deadline(awaited), *graces)
+        excluded = union(self._exclusions_at(self.fit, start))
+        if (excluded is not None and excluded[candidate.node.row]) or self.fit.over_limit(
+            start=start
+        ):
+            return None
+        return Nomination({pod: candidate}, start, [], {}, self.overridden)
+
+    def _nomination(self, preemption: Preemption) -> Nomination:
+        """Each victim is put down to a member that gets its node, or else to the first."""
+        work, cluster = self.work, self._cluster
+        found = self._with_preferred_topology(self.fit, preemption.found, preemption.absence)
+        rows = {pod: row for pod, row, _ in members_of(work, found.placement)}
+        rows = with_neighbouring_ranks(cluster, work, rows, rows)
+        candidates = {pod: Candidate(cluster.node_at(row), [], 0) for pod, row in rows.items()}
+        by_node = {each.node: each for each in candidates.values()}
+        for victim in preemption.victims:
+            assert victim.node
+            by_node.get(victim.node, candidates[work.first]).victims.append(victim)
+        start = preemption.absence.start
+        return Nomination(candidates, start, preemption.awaited, found.moves, self.overridden)
+
+    def _fit(self, respected: list[Reservation]) -> Fit:
+        return Fit(self._stages, self.work, respected, self._avoid, self._now)
+
+    def _exclusions_at(self, fit: Fit, start: float) -> list[NodeExclusion]:
+        exclusions = self._exclusions
+        if self._cluster.outages:
+            exclusions = exclusions + of_outages(self._cluster, self._now, self.work.end(start))
+        if fit.respected:
+            exclusions = exclusions + of_reservations(self._cluster, fit.contested(start))
+        return exclusions
+
+    def _in_rank_order(self, binds: dict[Pod, Bind]) -> dict[Pod, Bind]:
+        if len(binds) == 1:
+            return binds
+        rows = {pod: bind.node.row for pod, bind in binds.items()}
+        return with_neighbouring_ranks(self._cluster, self.work, binds, rows)

@@ -1,0 +1,210 @@
+"""A reservation: room that is held for a waiting job from some time on, and what it leaves over."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from math import ceil, inf
+from typing import NamedTuple
+
+import numpy as np
+
+from podyard_service.engine.model.charges import Charge, charge_of
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of, padded
+from podyard_service.engine.state.copies import Slack, copies, slack_of
+from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.node_labels import label_column
+from podyard_service.engine.state.timeline import UNLIMITED, Moment
+from podyard_service.engine.state.work import Placement, Work, rows_of
+
+
+class Behind(IntEnum):
+    """Which of its pool's reservations a job must wait for, before it can have one."""
+
+    KNOWN_START = 0  # one whose start is unknown does not keep a job that could be promised one
+    ANY_START = 1  # its own start would be unknown too
+    ANY_OVERLAP = 2  # it does not fit beside them at any time
+
+
+class Pool(NamedTuple):
+    """The room that a job competes for: the nodes that could ever run it, or else one limit."""
+
+    nodes: int  # as bits; 0 with a limit
+    limit: Limit | None = None
+    behind: Behind = Behind.KNOWN_START
+
+
+class Members(NamedTuple):
+    """The pods of one shape in a job's work, as far as arithmetic on resources sees them."""
+
+    needs: Charge
+    wanted: int
+    most: Numbers  # how many each node could hold if it were empty
+
+
+class Requirements(NamedTuple):
+    """What a job's filters ask of nodes. It is kept so that no other pod's try need run them."""
+
+    members: list[Members]
+    nodes: int  # as bits: those that could ever hold a member
+    needs_only: bool  # the `needs` are all that they ask of a node's own pods
+    heeds: frozenset[Count]  # the pods that matter to them on other nodes too
+
+
+@dataclass(eq=False)
+class Reservation:
+    """Room for a job's work from `moment` on: under its limits, and on the nodes of `placement`.
+
+    A job that waits for a limit holds no nodes. The placement is only a proof that the work will
+    fit. With a known start it may move, so that other work can use its nodes.
+    """
+
+    job: Job
+    work: Work
+    pool: Pool
+    moment: Moment
+    requirements: Requirements
+    seniority: int  # less for an older one, and least for the last that overrode others
+    yields_to: frozenset[str] = frozenset()  # the other queues whose plain pods were ahead of it
+    last_arrival: int = 0  # of any pod, when it was made
+    has_promised: bool = False  # it has had a known start that was still to come
+    placement: Placement = ()
+    rows: Rows = field(default_factory=lambda: np.zeros(0, np.intp))
+    row_bits: int = 0
+    _amounts: dict[str, Numbers] = field(default_factory=dict)  # by resource, for each of `rows`
+    _spare: dict[str, Numbers] = field(default_factory=dict)
+    _spare_as_of: tuple[object, ...] = ()
+
+    @property
+    def end(self) -> float:
+        """By when its work is gone. With an unknown start, no time is late enough."""
+        return self.work.end(self.moment.time) if self.moment.is_known else inf
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """The least is kept where two cannot both be."""
+        return not self.pool.nodes, self.seniority
+
+    def is_after(self, end: float) -> bool:
+        """Whether it surely starts only once work with this end is gone."""
+        return end <= self.moment.time < UNLIMITED
+
+    def yields(self, pod: Pod) -> bool:
+        """Whether it gives way to a pod for being ahead in line.
+
+        It does to the plain pods that were ahead when it was made, since they cannot hold room.
+        Until it has promised a start, it does to the earlier jobs of its queue too.
+        """
+        job = pod.shape.job
+        if pod.shape.queue_name == self.job.queue_name:
+            return pod.rank < self.work.first.rank and not (job and self.has_promised)
+        return (
+            not job and pod.shape.queue_name in self.yields_to and pod.arrival <= self.last_arrival
+        )
+
+    def prevails_over(self, other: "Reservation", insists: bool) -> bool:
+        """Whether its job need not respect another's reservation.
+
+        One of nodes prevails over one that holds none. Otherwise a senior prevails over a junior
+        that promises no start, and over any junior if it `insists`.
+        """
+        if bool(self.pool.nodes) != bool(other.pool.nodes):
+            return bool(self.pool.nodes)
+        return self.seniority < other.seniority and (insists or not other.moment.is_known)
+
+    def replaces(self, other: "Reservation") -> bool:
+        """Whether it takes another's place, since it is for the same pool."""
+        if other.moment.is_known and not self.moment.is_known:
+            return False
+        if other.pool.nodes:
+            return not other.pool.nodes & ~self.pool.nodes
+        return other.pool.limit == self.pool.limit
+
+    def is_touched_by(self, work: Work, rows: int) -> bool:
+        """Whether work on these rows, given as bits, could bear on it."""
+        shares_limit = any(limit in self.work.limits for limit in work.limits)
+        return shares_limit or bool(self.pool.nodes & rows)
+
+    def place(self, placement: Placement) -> None:
+        self.placement = placement
+        if not placement:
+            return
+        self.rows = rows = rows_of(placement)
+        self.row_bits = as_bits(mask_of(rows, rows[-1] + 1))
+        self._amounts = {resource: np.zeros(len(rows)) for resource in self.work.charge}
+        for each in placement:
+            indexes = np.searchsorted(rows, each.rows)
+            for resource, amount in charge_of(each.shape).items():
+                np.add.at(self._amounts[resource], indexes, amount)
+
+    def rows_short_of(self, charge: Charge, cluster: Cluster) -> Rows:
+        """Its rows on which a pod of this charge could not run beside the placement."""
+        short = np.zeros(len(self.rows), bool)
+        for resource, amounts in self._amounts.items():
+            if amount := charge.get(resource):
+                left = self._free(resource, cluster)[self.rows] - amounts
+                short |= (left < amount) & (amounts > 0)
+        return self.rows[short]
+
+    def spare(self, cluster: Cluster) -> dict[str, Numbers]:
+        """The most of each resource that other work could keep on one node, wherever this goes.
+
+        It is exact for members that are alike and need only resources, and else an upper bound.
+        """
+        cluster.timeline.refresh()
+        as_of = cluster.timeline.version, cluster.rules_generation, self.moment, self.row_bits
+        if as_of != self._spare_as_of:
+            self._spare_as_of, self._spare = as_of, {}
+            for members in self.requirements.members:
+                fitting, slack = self._fitting(members, cluster)
+                if slack is None:
+                    continue
+                kept = (fitting - slack.pods) * slack.nodes
+                for resource, amount in members.needs.items():
+                    left = np.where(kept > 0, self._free(resource, cluster) - kept * amount, inf)
+                    self._spare[resource] = np.minimum(left, self._spare.get(resource, inf))
+        return self._spare
+
+    def room_for(self, needs: Charge, now: Numbers, cluster: Cluster) -> tuple[Numbers, float]:
+        """How many of the pods that fit `now` on each node cost it nothing, and a bound on all.
+
+        Any further pod displaces members, and the work can give up only its slack.
+        """
+        members = max(self.requirements.members, key=lambda each: each.wanted)
+        fitting, slack = self._fitting(members, cluster)
+        shared = {r: amount for r, amount in needs.items() if r in members.needs}
+        if slack is None or not shared:
+            return now, inf
+
+        def left(resource: str) -> Numbers:
+            return self._free(resource, cluster) - fitting * members.needs[resource]
+
+        harmless = np.where(slack.nodes, copies(shared, left, now), now)
+        for_each = max(ceil(members.needs[r] / amount) for r, amount in shared.items())
+        whole, parts = np.divmod(now - harmless, for_each)
+        displaced = min(whole.sum(), slack.pods)
+        largest_parts = np.sort(parts)[::-1][: int(slack.pods - displaced)]
+        return harmless, harmless.sum() + displaced * for_each + largest_parts.sum()
+
+    def usable_nodes(self, size: int) -> Mask | None:
+        """The nodes to which the placement is confined, if it is.
+
+        With an unknown start it cannot move, since that would begin its wait anew.
+        """
+        return None if self.moment.is_known else mask_of(self.rows, size)
+
+    def _fitting(self, members: Members, cluster: Cluster) -> tuple[Numbers, Slack | None]:
+        most = padded(members.most, cluster.size)
+        if (usable := self.usable_nodes(cluster.size)) is not None:
+            most = most * usable
+        fitting = copies(members.needs, lambda resource: self._free(resource, cluster), most)
+        key = self.work.topology_key
+        domains = label_column(cluster, key).codes if key else None
+        return fitting, slack_of(fitting, members.wanted, domains)
+
+    def _free(self, resource: str, cluster: Cluster) -> Numbers:
+        """What the bound pods leave of each node at the start, as a charge."""
+        staying = cluster.timeline.staying(resource, self.moment, cluster.size)
+        return cluster.offered(resource) - staying

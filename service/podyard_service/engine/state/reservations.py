@@ -1,0 +1,114 @@
+"""The plan: all reservations, who must respect them, and which pools have none."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.state.reservation import Behind, Pool, Reservation
+from podyard_service.engine.state.turns import Turns
+from podyard_service.engine.state.work import Work
+
+MOST_ON_NODES = 256  # reservations that hold nodes
+
+
+class Reservations:
+    """Holds the reservations. The planner makes and changes them, and the queue reads them.
+
+    Invariants:
+    - A job has at most one. It is under each of its limits, and in `on_nodes` if it holds any.
+    """
+
+    def __init__(self, turns: Turns) -> None:
+        self.by_job: dict[Job, Reservation] = {}
+        self.on_nodes: list[Reservation] = []
+        self._by_limit: dict[Limit, list[Reservation]] = {}
+        self._turns = turns
+
+    def __bool__(self) -> bool:
+        return bool(self.by_job)
+
+    def add(self, reservation: Reservation) -> None:
+        self.by_job[reservation.job] = reservation
+        if reservation.pool.nodes:
+            self.on_nodes.append(reservation)
+        for limit in reservation.work.limits:
+            self._by_limit.setdefault(limit, []).append(reservation)
+
+    def remove(self, reservation: Reservation) -> None:
+        del self.by_job[reservation.job]
+        if reservation.pool.nodes:
+            self.on_nodes.remove(reservation)
+        for limit in reservation.work.limits:
+            self._by_limit[limit].remove(reservation)
+            if not self._by_limit[limit]:
+                del self._by_limit[limit]
+
+    def under(self, limit: Limit) -> list[Reservation]:
+        return self._by_limit.get(limit, [])
+
+    def near(self, work: Work) -> list[Reservation]:
+        """Other jobs' reservations that hold nodes, or room under one of the work's limits."""
+        found = dict.fromkeys(self.on_nodes)
+        for limit in work.limits:
+            found.update(dict.fromkeys(self.under(limit)))
+        return [each for each in found if each.job is not work.job]
+
+    def not_binding(self, work: Work, others: list[Reservation], now: float) -> list[Reservation]:
+        """Those of the reservations that the work may delay by starting now."""
+        found = set(self.overridden_by(work, others))
+        if work.job and (own := self.by_job.get(work.job)):
+            # Otherwise two jobs could wait for each other for ever, once one of them is late.
+            is_due = own.moment.time <= now
+            found.update(each for each in others if own.prevails_over(each, insists=is_due))
+        return [each for each in others if each in found]
+
+    def overridden_by(self, work: Work, others: Iterable[Reservation]) -> Iterator[Reservation]:
+        """Those of the reservations that give way to the work.
+
+        They give way to a higher priority in their own queue, to another queue's guarantee unless
+        they have one too, and to some of the work that is ahead of them in line.
+        """
+        pod, shape, owed = work.first, work.shape, work.is_owed()
+        for each in others:
+            holder = each.work
+            if shape.queue_name == holder.shape.queue_name:
+                outranks = shape.priority > holder.shape.priority
+            else:
+                outranks = owed and not holder.is_owed()
+            if outranks or (each.yields(pod) and self._turns.precedes(pod, holder.first)):
+                yield each
+
+    def is_vacant(self, pool: Pool, ignored: Collection[Reservation] = ()) -> bool:
+        """Whether the next job of a pool may have a reservation.
+
+        It may not if those that hold some of its nodes could between them use all of its nodes.
+        So a cluster of like nodes has one reservation, as under EASY, and GPU nodes have their own.
+        """
+        if pool.limit:
+            rivals = [
+                each
+                for each in self.under(pool.limit)
+                if each.pool.limit == pool.limit or pool.behind is Behind.ANY_OVERLAP
+            ]
+        elif len(self.on_nodes) >= MOST_ON_NODES:
+            return False
+        else:
+            rivals = [each for each in self.on_nodes if each.row_bits & pool.nodes]
+        uncovered = pool.nodes
+        for each in rivals:
+            if each not in ignored and (each.moment.is_known or pool.behind > Behind.KNOWN_START):
+                uncovered &= ~each.pool.nodes
+                if not uncovered or pool.behind is Behind.ANY_OVERLAP:
+                    return False
+        return True
+
+
+def connected(nodes: int, reservations: Iterable[Reservation]) -> list[Reservation]:
+    """The reservations whose pools share a node with these, or with such a reservation's pool."""
+    rest = [each for each in reservations if each.pool.nodes]
+    found: set[Reservation] = set()
+    while joining := [each for each in rest if each not in found and each.pool.nodes & nodes]:
+        found.update(joining)
+        for each in joining:
+            nodes |= each.pool.nodes
+    return [each for each in rest if each in found]
