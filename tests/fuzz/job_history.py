@@ -136,7 +136,7 @@ class JobHistory(PodHistory):
     def nothing_sleeps_that_could_run(self, rng):
         world = self.world
         world.advance(1)
-        while world.engine.queries.next_work(world.now) == world.now:
+        while (due := world.engine.queries.next_work(world.now)) is not None and due <= world.now:
             world.step()
         before, sleeping = len(world.binds), self.pods(lambda pod: pod.sub_queue)
         evicts = len(world.evicts)

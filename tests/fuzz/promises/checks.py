@@ -4,6 +4,7 @@ Where the promise or a client's view leaves doubt, a check decides for the engin
 """
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -67,12 +68,12 @@ def priority_preempts(cluster):
                 yield f"{work.name} waits, and fits without the lower {sorted(lower)}"
 
 
-def no_needless_victim(cluster, work, victims):
+def no_needless_victim(cluster, work, victims, before=()):
     """Just after the work has evicted these units, it would not fit if any one of them stayed.
 
     Lower pods of its queue that were exiting count as gone. While it has rivals, for which other
     nodes may have been held, only the nodes that it is nominated to count. `Starts` checks the
-    other half of this promise: that the work then starts.
+    other half of this promise: that the work then starts. `before` are the pods as they were.
     """
     respected = _respected(cluster, work)
     chosen = {pod.node for pod in cluster.pods if pod.nominated and pod.unit == work.name}
@@ -83,10 +84,11 @@ def no_needless_victim(cluster, work, victims):
         pods = [
             pod
             for pod in cluster.others(work)
-            if pod.unit == spared
-            or not (pod.unit in victims or (pod.exiting and _outranks(work, pod)))
+            if pod.unit not in victims and not (pod.exiting and _outranks(work, pod))
         ]
-        if model.harmless_placement(cluster, work, pods, respected, nodes):
+        staying = [pod for pod in before or cluster.pods if pod.unit == spared]
+        with_it = replace(cluster, pods=(*cluster.without({spared}), *staying))
+        if model.harmless_placement(with_it, work, (*pods, *staying), respected, nodes):
             yield f"{work.name} evicted {sorted(victims)}, and fits if {spared} stays"
 
 

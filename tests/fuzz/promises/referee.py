@@ -120,7 +120,7 @@ class Referee(RecordingWorld):
                     self._decided("eviction", f"{pod.name} for {eviction.preemptor}")
                     victims[self._preemptor(eviction)].add(unit)
         if self.asks:
-            self._check_step([reading.work_of(self, pod) for pod in changes.binds], victims)
+            self._check_step([reading.work_of(self, pod) for pod in changes.binds], victims, before)
         return changes
 
     def _decided(self, kind, what):
@@ -134,14 +134,16 @@ class Referee(RecordingWorld):
         waiting = {work.name: work for work in self.cluster.waiting}
         return waiting.get(name) or waiting.get(name.partition("-")[0])
 
-    def _check_step(self, started, victims):
+    def _check_step(self, started, victims, before):
         cluster = self._with_reservations() if victims else self.cluster
         for work, units in victims.items():
             self._evicted += units
             if work is None:
                 self.judge("no_needless_victim", [f"{sorted(units)} went for no waiting work"])
                 continue
-            self.judge("no_needless_victim", checks.no_needless_victim(cluster, work, units))
+            self.judge(
+                "no_needless_victim", checks.no_needless_victim(cluster, work, units, before.pods)
+            )
             gone_by = self.now + max(pod.task.grace for pod in cluster.pods)
             self._preempting.expect(work, gone_by, f"it evicted {sorted(units)} at {self.now:g}")
         if victims:

@@ -169,11 +169,15 @@ class Reserver:
         self._in_doubt[old] = None
 
     def _check_those_in_doubt(self, now: float) -> None:
-        """Keep each start that can be kept, the senior ones first, and find the others new ones."""
+        """Keep each start that can be kept, the senior ones first, and find the others new ones.
+
+        Those that are not in doubt come before all, since work that has overridden one reservation
+        may have moved another onto its nodes.
+        """
         while self._in_doubt:
             first = next(iter(self._in_doubt))
             rivals = connected(first.pool.nodes, self._reservations.on_nodes) or [first]
-            rivals.sort(key=_rank)
+            rivals.sort(key=lambda each: (each in self._in_doubt, each.rank))
             broken = [each for each in rivals if each in self._in_doubt]
             for each in rivals:
                 self._in_doubt.pop(each, None)

@@ -8,7 +8,7 @@ from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import DEFAULT_QUEUE
 from podyard_service.engine.state.queue_tree import QueueTree
-from podyard_service.engine.state.turns import Turn, Turns
+from podyard_service.engine.state.turns import Turn, Turns, turn_of
 
 
 class Tenant:
@@ -110,7 +110,7 @@ class ActivePods:
         self._to_enter.clear()
 
     def _enter(self, queue: QueueUsage) -> None:
-        turn = self._entered[queue] = self._turns.of(queue)
+        turn = self._entered[queue] = turn_of(queue)
         self._contenders[queue.parent].add(turn, queue)
 
     def _drop_out(self, queue: QueueUsage) -> None:

@@ -41,7 +41,7 @@ class CodedColumn(Generic[_V]):
         """The value's code, or -1 if no slot has had it."""
         return self._code_of.get(value, -1)
 
-    def set(self, slot: int, value: _V | None) -> None:
+    def set(self, slot: int | Rows, value: _V | None) -> None:
         if value not in self._code_of:
             if len(self.values) >= self._most:
                 self._renumber()

@@ -13,6 +13,7 @@ from podyard_service.engine.model.pod import Phase, Pod
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.queue.group_columns import GroupColumns
+from podyard_service.engine.queue.group_order import first_in_line, in_order
 from podyard_service.engine.queue.waitlist import Waitlist
 from podyard_service.engine.queue.wake_filter import WakeFilter
 from podyard_service.engine.state.cluster import Cluster
@@ -112,7 +113,9 @@ class ParkedPods:
 
         self._freed: set[int] = set()  # the rows that _AWAKE_IF_ROOM refers to
         self._next_to_sweep = 0  # a slot
-        self._best: Group | None = None
+        self._changed: set[int] = set()  # the slots whose groups have gained or lost pods
+        self._best: int | None = None  # the slot of `head`
+        self._order: Iterator[int] = iter(())  # those that come after it
         self._best_is_stale = False
 
     def __bool__(self) -> bool:
@@ -172,7 +175,7 @@ class ParkedPods:
     def put_to_sleep(self, pod: Pod, diagnosis: Diagnosis, pool: Pool | None) -> None:
         """Let the pod's group sleep until an event that the diagnosis names, or its pool's turn."""
         group = self.group_of(pod)
-        self._note_changed(group)
+        self._changed.add(group.slot)
         self._awake[group.slot] = 0
         group.tried_at = self._generations()
         if pod.shape.job:
@@ -188,7 +191,6 @@ class ParkedPods:
         group.tried_at = None
         self._waitlist.join(group.slot, None, self._now)
         self._awake[group.slot] = 0
-        self._best_is_stale = True
 
     def sleeping(self, pod: Pod, current: bool) -> Diagnosis | None:
         """Why a pod in activeQ cannot start, if like pods ahead of it sleep. Call it after `head`.
@@ -208,8 +210,7 @@ class ParkedPods:
 
     def advance(self, now: float) -> None:
         self._now = now
-        if self._waitlist.advance(now) or self._best:
-            self._best_is_stale = True
+        self._best_is_stale |= self._waitlist.advance(now)
 
     def next_due(self) -> float | None:
         """When a job may next become due, and so get a reservation."""
@@ -221,6 +222,7 @@ class ParkedPods:
 
     def wake(self, events: Event) -> None:
         """Wake the groups that wait for one of these events."""
+        self._waitlist.note_nodes_changed()
         if self._groups:
             self._events |= int(events)
 
@@ -268,6 +270,7 @@ class ParkedPods:
 
     def nodes_changed(self, joined: int | None) -> None:
         """Note that a node has joined at this row or, with None, that one has left."""
+        self._waitlist.note_nodes_changed()
         if self._groups:
             self._joined_rows = self._joined_rows or []
             if joined is not None:
@@ -277,7 +280,7 @@ class ParkedPods:
         """Note that a pod of this family was bound or removed."""
         if self._by_count:
             self._moved_families.add(family)
-        if self._best:  # the room that woke it may be taken, and the queues' turns have changed
+        if self._best is not None:  # the room that woke it may be gone, and turns have changed
             self._best_is_stale = True
 
     def sweep(self, slots: int) -> bool:
@@ -305,10 +308,17 @@ class ParkedPods:
         while self._moved_families:
             for group in self._by_count.subscribers_of(self._moved_families.pop()):
                 self._wake(group.slot, _AWAKE)
+        if self._changed:
+            self._best_is_stale |= any(map(self._is_worth_a_try, self._changed))
+            self._changed.clear()
         if self._best_is_stale:
-            self._best = self._best_awake()
             self._best_is_stale = False
-        return self._best.pods.first() if self._best else None
+            self._order = self._in_order()
+            self._best = next(self._order, None)
+        while self._best is not None and not self._is_worth_a_try(self._best):
+            self._best = next(self._order, None)
+        best = None if self._best is None else self._by_slot[self._best]
+        return best.pods.first() if best else None
 
     def _wake_for_node_set(self, joined: list[int]) -> None:
         """Wake the groups that a change in the set of nodes may help.
@@ -319,7 +329,8 @@ class ParkedPods:
         freed on it.
         """
         columns = self._columns
-        slots = np.flatnonzero(columns.wakes_on)
+        only_limit = (columns.limit.codes > 0) & (columns.wakes_on & _ROOM_FREED == 0)
+        slots = np.flatnonzero((columns.wakes_on != 0) & (~only_limit | self._without_pool()))
         by_rank = slots[np.lexsort((columns.position[slots], -columns.priority[slots]))]
         rest = by_rank[_RETRIED_SHAPES:]
         rest = rest[~(columns.spans_nodes | self._without_pool())[rest]]
@@ -334,36 +345,26 @@ class ParkedPods:
         without: Mask = self._columns.is_job & (self._columns.pool.codes == 0)
         return without
 
-    def _best_awake(self) -> Group | None:
+    def _in_order(self) -> Iterator[int]:
+        """The slots that are worth a try now, the first in line first."""
         self._sleep_without_room()
-        awake = self._awake != 0
-        overdue = None
-        if (in_line := self.next_in_line()) is not None:
-            awake |= in_line
-            overdue = self._waitlist.overdue(np.flatnonzero(in_line), self._now)
-        self.head_is_overdue = overdue is not None
-        slots = np.flatnonzero(awake)
+        while True:
+            awake, overdue = self._awake != 0, None
+            if (in_line := self.next_in_line()) is not None:
+                awake |= in_line
+                overdue = self._waitlist.overdue(np.flatnonzero(in_line), self._now)
+            self.head_is_overdue = overdue is not None
+            slots = np.flatnonzero(awake)
+            if len(slots):
+                yield first_in_line(slots, self._columns, self._turns, overdue)
+            if overdue is None:
+                break
+        # Tries that fail change no turn. Looking for the first again after each would be quadratic.
         if len(slots) > 1:
-            slots = self._first_in_line(slots, overdue)
-        return self._by_slot[int(slots[0])] if len(slots) else None
+            yield from in_order(slots, self._columns, self._turns).tolist()
 
-    def _first_in_line(self, slots: Rows, overdue: int | None) -> Rows:
-        """Narrow slots down as `Turns.precedes` orders pods, but for an overdue one's account."""
-        columns = self._columns
-        queues, accounts = columns.queue, columns.account
-        if overdue is None:
-            queue = self._turns.first(queues.among(slots))
-        else:
-            (queue,) = queues.among(np.array([overdue]))
-        slots = slots[queues.codes[slots] == queues.code(queue)]
-        priorities = columns.priority[slots]
-        slots = slots[priorities == priorities.max()]
-        if queue.shares_among_owners:
-            code = accounts.code(min(accounts.among(slots), key=self._turns.of))
-            if overdue is not None and overdue in slots:
-                code = accounts.codes[overdue]
-            slots = slots[accounts.codes[slots] == code]
-        return _least(_least(slots, columns.position), columns.arrival)
+    def _is_worth_a_try(self, slot: int) -> bool:
+        return bool(self._awake[slot]) or self._waitlist.is_next_in_line(slot, self._now)
 
     def _sleep_without_room(self) -> None:
         """Put back to sleep the groups that what was freed cannot help."""
@@ -395,11 +396,7 @@ class ParkedPods:
         if first and first.arrival != self._columns.arrival[group.slot]:
             self._columns.set_first(group.slot, first)
             self._waitlist.note_first_pod(group.slot, self._now)
-        self._note_changed(group)
-
-    def _note_changed(self, group: Group) -> None:
-        if self._awake[group.slot] or self._columns.pool.codes[group.slot]:
-            self._best_is_stale = True
+        self._changed.add(group.slot)
 
     def _new_group(self, key: Hashable, pod: Pod) -> Group:
         if not self._spare_slots:
@@ -415,12 +412,3 @@ class ParkedPods:
         self._columns.set_first(group.slot, pod)
         self._awake[group.slot] = _AWAKE
         return group
-
-
-def _least(slots: Rows, column: NDArray[np.int64]) -> Rows:
-    """Those of the slots that have the least value."""
-    if len(slots) == 1:
-        return slots
-    values = column[slots]
-    least: Rows = slots[values == values.min()]
-    return least

@@ -10,6 +10,7 @@ from podyard_service.engine.state.reservation import Behind, Pool, Reservation
 from podyard_service.engine.state.reservations import Reservations
 from podyard_service.engine.state.timeline import UNLIMITED
 
+_MOST_REFILED = 200  # with more groups in an outdated pool, they follow the first without a try
 _UNLIMITED_SECONDS = 24 * 3600  # what a job with no known end counts as taking
 
 
@@ -35,12 +36,27 @@ class Waitlist:
         self._numbering = 0
         self._stale: set[int] = set()
         self._node_pools: list[int] = []  # their codes
+        self._outdated: set[Pool] = set()  # those from before the last change to nodes
 
     def join(self, slot: int, pool: Pool | None, now: float) -> None:
         """Put a group in line for a pool or, with None, take it out of line."""
-        self._columns.pool.set(slot, pool)
+        column = self._columns.pool
+        old = column.values[column.codes[slot]]
+        if pool and old and pool.nodes and old != pool and old in self._outdated:
+            # The others in line would most likely each be tried only to follow it.
+            self._outdated.discard(old)
+            others = np.flatnonzero(column.codes == column.codes[slot])
+            if len(others) > _MOST_REFILED:
+                column.set(others, pool._replace(behind=old.behind))
+        column.set(slot, pool)
         if pool:
             self.note_first_pod(slot, now)
+
+    def note_nodes_changed(self) -> None:
+        """Note that jobs may by now have other pools than those that they are in line for."""
+        self._catch_up()
+        values = self._columns.pool.values
+        self._outdated = {pool for code in self._node_pools if (pool := values[code])}
 
     def note_first_pod(self, slot: int, now: float) -> None:
         if now < (due_at := float(self._columns.due_at[slot])) < self.next_due:
@@ -61,6 +77,13 @@ class Waitlist:
             return None
         waiting: Mask = self._vacant[self._columns.pool.codes]
         return waiting & (self._columns.due_at <= now)
+
+    def is_next_in_line(self, slot: int, now: float) -> bool:
+        code = self._columns.pool.codes[slot]
+        if not code or self._columns.due_at[slot] > now:
+            return False
+        self._catch_up()
+        return bool(self._vacant[code])
 
     def overdue(self, slots: Rows, now: float) -> int | None:
         """Of these slots that are next in line, the one that has been overdue for longest."""

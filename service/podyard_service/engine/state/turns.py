@@ -1,26 +1,27 @@
 """Whose turn it is, by fair share: among queues, and among the owners of one queue."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
+from operator import attrgetter
 
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.queue_tree import QueueTree
 
-Turn = tuple[float, int, str]  # the least goes first
+Turn = tuple[float, int, str, str | None]
+
+# The turn of a queue among its siblings, or of an owner among those of its queue, least first.
+# It is current only after `QueueTree.refresh`.
+turn_of: Callable[[QueueUsage], Turn] = attrgetter("key", "served", "name", "owner")
 
 
 class Turns:
-    """Orders siblings by their fair-share keys. Of equal ones, the one served longest ago is first.
-
-    Call `QueueTree.refresh` before `of`. The other methods do that themselves.
-    """
+    """Orders siblings by their fair-share keys. Of equal ones, that served longest ago is first."""
 
     def __init__(self, tree: QueueTree) -> None:
         self._tree = tree
         self._binds = count(1)
-        self._served: dict[tuple[str, str | None], int] = {}  # by queue and owner
 
     def note_bind(self, shape: Shape) -> None:
         tree = self._tree
@@ -28,12 +29,7 @@ class Turns:
         if len(tree.by_name) > 1 or account.shares_among_owners:
             number = next(self._binds)
             for each in account.path:
-                self._served[each.name, each.owner] = number
-
-    def of(self, account: QueueUsage) -> Turn:
-        """The turn of a queue among its siblings, or of an owner among those of its queue."""
-        name, owner = account.name, account.owner
-        return account.key, self._served.get((name, owner), 0), owner or name
+                each.served = number
 
     def first(self, leaves: Sequence[QueueUsage]) -> QueueUsage:
         """The leaf whose turn it is, found from the top of the tree down."""
@@ -41,9 +37,17 @@ class Turns:
         depth = 0
         while len(leaves) > 1:
             depth -= 1
-            best = min({leaf.path[depth] for leaf in leaves}, key=self.of)
-            leaves = [leaf for leaf in leaves if leaf.path[depth] is best]
+            siblings = [leaf.path[depth] for leaf in leaves]
+            best = min(siblings, key=turn_of)
+            if not best.children:
+                return best
+            leaves = [leaf for leaf, each in zip(leaves, siblings, strict=True) if each is best]
         return leaves[0]
+
+    def in_order(self, accounts: Iterable[QueueUsage]) -> list[QueueUsage]:
+        """Leaves in the order in which `first` would give them, or owners by their turns."""
+        self._tree.refresh()
+        return sorted(accounts, key=lambda each: list(map(turn_of, reversed(each.path))))
 
     def precedes(self, one: Pod, other: Pod) -> bool:
         """Whether a pod is ahead in line: by queue, then priority, then owner, then rank."""
@@ -55,5 +59,5 @@ class Turns:
             own, theirs = tree.account_of(one.shape), tree.account_of(other.shape)
             if own is not theirs:
                 tree.refresh()
-                return self.of(own) < self.of(theirs)
+                return turn_of(own) < turn_of(theirs)
         return one.rank < other.rank
