@@ -126,11 +126,11 @@ class JobHistory(PodHistory):
             stored = (
                 job.progress.reserved_start if job.progress.HasField("reserved_start") else None
             )
-            assert stored == (held.moment.time if held and held.pool.nodes else None)
+            assert stored == (held.start if held and held.nodes else None)
             if held:
                 assert all(pod.sub_queue for pod in held.work.pods) and not job.spec.held
                 placed = sum(len(each.rows) for each in held.placement)
-                assert placed == (len(held.work.pods) if held.pool.nodes else 0)
+                assert placed == (len(held.work.pods) if held.nodes else 0)
 
     @rule
     def nothing_sleeps_that_could_run(self, rng):

@@ -56,29 +56,34 @@ def priority_preempts(cluster):
     """At rest, with no eviction under way, no work waits that does not fit now but would, on nodes
     and under limits, if its own queue's work of lower priority were gone.
 
-    The work must respect every reservation but those of that lower work.
+    The work must respect every reservation but those of that lower work. A plain pod evicts only
+    from the node that it takes, as under kube-scheduler.
     """
     if _evicting(cluster):
         return
     for work in cluster.waiting:
         lower = {pod.unit for pod in cluster.pods if _outranks(work, pod)}
-        if lower and not model.fits(cluster, work, cluster.pods):
-            pods = cluster.without(lower)
-            if model.harmless_placement(cluster, work, pods, _respected(cluster, work)):
-                yield f"{work.name} waits, and fits without the lower {sorted(lower)}"
+        if not lower or model.fits(cluster, work, cluster.pods):
+            continue
+        for nodes in [cluster.nodes] if work.job else [(node,) for node in cluster.nodes]:
+            victims = lower & {pod.unit for pod in cluster.pods if pod.node in nodes}
+            pods, respected = cluster.without(victims), _respected(cluster, work)
+            if model.harmless_placement(cluster, work, pods, respected, nodes):
+                yield f"{work.name} waits, and fits without the lower {sorted(victims)}"
 
 
 def no_needless_victim(cluster, work, victims, before=()):
     """Just after the work has evicted these units, it would not fit if any one of them stayed.
 
     Lower pods of its queue that were exiting count as gone. While it has rivals, for which other
-    nodes may have been held, only the nodes that it is nominated to count. `Starts` checks the
+    nodes may have been held, only the nodes that it is nominated to count, and so it is for a
+    plain pod, which gets kube-scheduler's choice. `Starts` checks the
     other half of this promise: that the work then starts. `before` are the pods as they were.
     """
     respected = _respected(cluster, work)
     chosen = {pod.node for pod in cluster.pods if pod.nominated and pod.unit == work.name}
     nodes = cluster.nodes
-    if chosen and any(each.job for each in respected):
+    if chosen and (not work.job or any(each.job for each in respected)):
         nodes = tuple(node for node in nodes if node in chosen)
     for spared in sorted(victims):
         pods = [

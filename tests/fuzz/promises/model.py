@@ -259,8 +259,9 @@ def harmless_placement(cluster, work, pods, respected, nodes=None):
     """A placement beside these pods that surely delays none of the respected jobs, or None.
 
     A job with a reserved start must still fit then, on any nodes. Where a client cannot tell what
-    is held, the most is assumed: all of the reserved nodes if the start is unknown, and room under
-    the limits, from now on, for every job without a reserved start.
+    is held, the most is assumed: if the start is unknown, all of the reserved nodes and what
+    anti-affinity keeps clear around them; and room under the limits,
+    from now on, for every job without a reserved start.
 
     The cluster's bound pods that are not among `pods` are victims. The work starts, and their room
     is free, only after their grace periods.
@@ -269,7 +270,7 @@ def harmless_placement(cluster, work, pods, respected, nodes=None):
     begin = cluster.now + max((pod.task.grace for pod in victims), default=0)
     leaving = [pod._replace(end=begin) for pod in victims]
     nodes = cluster.nodes if nodes is None else nodes
-    timed, untimed = [], []
+    timed, untimed, guests = [], [], []
     for holder in respected:
         if not holder.job or holder.job == work.job:
             continue
@@ -280,10 +281,14 @@ def harmless_placement(cluster, work, pods, respected, nodes=None):
         untimed += [Pod(holder.name, task, None, queue=holder.queue) for task in holder.tasks]
         if held:
             nodes = tuple(node for node in nodes if node.name not in held.nodes)
+            reserved = [node for node in cluster.nodes if node.name in held.nodes]
+            guests += [Pod(holder.name, task, node) for task in holder.tasks for node in reserved]
     if not under_limits(cluster, work, (*pods, *untimed)):
         return None
     timed.sort(key=lambda pair: pair[0])
     for placed in placements(cluster, work, pods, nodes, begin):
+        if not all(_admits(pod.node, pod.task, guests) for pod in placed):
+            continue
         in_time = all(pod.end <= start for pod in placed for start, _ in timed)
         if in_time or _all_start(cluster, timed, (*pods, *leaving, *placed), nodes):
             return placed

@@ -136,6 +136,10 @@ class Referee(RecordingWorld):
 
     def _check_step(self, started, victims, before):
         cluster = self._with_reservations() if victims else self.cluster
+        if victims:  # their going may have brought starts forward, which were later at the choice
+            for job, held in cluster.reservations.items():
+                if due := self._reserved.due.get(job):
+                    cluster.reservations[job] = held._replace(start=due.time)
         for work, units in victims.items():
             self._evicted += units
             if work is None:

@@ -141,7 +141,6 @@ class PodLifecycle:
         shape = pod.shape
         earlier = pod.attempts[-(KEPT_ATTEMPTS - 1) :]
         attempt = Attempt(earlier[-1].number + 1 if earlier else 1, node.name, now)
-        attempt.sequence = self._cluster.pod_generation
         pod.attempts = (*earlier, attempt)
         if shape.uses_gpus:
             attempt.devices = devices_for(shape, node, device)

@@ -62,7 +62,6 @@ class Attempt:
     restarts: int = 0  # of its containers, by the agent
     eviction: Eviction | None = None
     devices: tuple[int, ...] = ()  # the indexes of its GPUs
-    sequence: int = 0  # greater for a later bind, even in the same instant; not stored
 
 
 @dataclass(slots=True, eq=False)

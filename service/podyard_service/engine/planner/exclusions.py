@@ -21,7 +21,7 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows, mask_of
 from podyard_service.engine.state.node_labels import label_column, nodes_named
 from podyard_service.engine.state.reservation import Reservation
-from podyard_service.engine.state.timeline import UNLIMITED, Moment
+from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Work
 
 _DISPLACED = (pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_RECLAIMED)
@@ -142,7 +142,7 @@ def _of_failing_nodes(names: list[str], pod: Pod, stages: Stages) -> list[NodeEx
     feasible, _ = ranking.feasible_scores()
     if nodes[feasible].all():
         with stages.room([Work([pod], cluster.queue_tree)]) as room:
-            room.become(cluster.timeline.gone_by(Moment(UNLIMITED)), ())
+            room.become(cluster.timeline.gone_by(UNLIMITED), ())
             if not (room.openings(pod.shape).now & ~nodes).any():
                 return []
     reason = "node(s) kept failing the job's tasks"

@@ -1,6 +1,6 @@
 """The first question: does work fit now, under its limits and without delaying a reservation?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -91,13 +91,13 @@ class Fit:
                 return OverLimit(limit)
         end = work.end(absence.start if absence else max(start, self._now))
         for limit in work.limits:
-            holders = [each for each in self.respected if limit in each.work.limits]
+            holders = [each for each in self.respected if limit in each.limits]
             for each in holders:
                 if each.is_after(end):
                     continue
                 cluster.timeline.refresh()
                 nominees = self._stages.nominees(self._now)
-                ended = [pod for pod in nominees if pod.end <= each.moment.time]
+                ended = [pod for pod in nominees if pod.end <= each.held_from]
                 ended = [pod for pod in ended if not self._is_own(pod.shape)]
                 left = left_without(limit, self._gone_at(each, absence), cluster, ended)
                 if left - held_at_start(limit, each, holders) < self._wanted(limit):
@@ -115,7 +115,7 @@ class Fit:
     def outlasted(self, start: float) -> list[Reservation]:
         """The reservations of nodes whose jobs are to start while the work would still run."""
         end = self.work.end(start)
-        return [each for each in self.respected if each.pool.nodes and not each.is_after(end)]
+        return [each for each in self.respected if each.nodes and not each.is_after(end)]
 
     def contested(self, start: float) -> dict[Reservation, Rows]:
         """For each reservation, the rows on which the work might delay it. On others it cannot."""
@@ -144,7 +144,6 @@ class Fit:
             nodes=self._stages.open_nodes(work, self._now, work.end(start)),
             start=start,
             end=work.end(start),
-            stays=True,
             first_choice=first_choice or {},
             cost=cost,
             avoid=avoid,
@@ -189,6 +188,8 @@ class Fit:
             for each, later in zip(holders, stages, strict=True):
                 later.gone = self._gone_at(each, absence)
                 later.others = [pod for pod in later.others if not self._is_own(pod.shape)]
+                later.others += _pods_of(held for held in self._held if held.rank < each.rank)
+            stage.others = [*stage.others, *_pods_of(self._held)]
             placements = self._run(search, [stage, *stages])
         except PluginError:
             # The work's own rules have just run, and it may not even have the plugin that failed.
@@ -210,7 +211,7 @@ class Fit:
                         r: n for r, n in needs.items() if r in spare and self._binds(shape, r)
                     }
                     fitting = copies(bounded, spare.__getitem__, fitting)
-                    if len(pods) > 1 and bounded:
+                    if len(pods) > 1 and bounded and each.is_known:
                         free_of_cost, total = each.room_for(bounded, fitting, cluster)
                         harmless = np.minimum(harmless, free_of_cost)
                         if total < len(pods):
@@ -254,9 +255,9 @@ class Fit:
         return [each for each in self.respected if each is not reservation]
 
     def _gone_at(self, reservation: Reservation, absence: Absence | None) -> Mask:
-        gone = self._cluster.timeline.gone_by(reservation.moment)
+        gone = self._cluster.timeline.gone_by(reservation.held_from)
         if absence:
-            gone |= absence.slots & (absence.gone_by <= reservation.moment.time)
+            gone |= absence.slots & (absence.gone_by <= reservation.start)
         return gone
 
     @cached_property
@@ -266,16 +267,25 @@ class Fit:
     @cached_property
     def _holders(self) -> list[Reservation]:
         """The reservations that may have to move, in order of start."""
+        return by_start(each for each in self._rivals if each.is_known)
+
+    @cached_property
+    def _held(self) -> list[Reservation]:
+        """The reservations whose room is held from now on, and which do not move."""
+        return [each for each in self._rivals if not each.is_known]
+
+    @cached_property
+    def _rivals(self) -> list[Reservation]:
         rules = self._search(False).room.rules.values()
         nodes = as_bits(~np.logical_and.reduce([each.ruled_out for each in rules]))
         for each in self.contested(inf):
-            nodes |= each.pool.nodes
-        return by_start(connected(nodes, self.respected))
+            nodes |= each.nodes
+        return connected(nodes, self.respected)
 
     def _search(self, with_holders: bool) -> Search:
         if with_holders not in self._searches:
-            holders = [each.work for each in self._holders] if with_holders else []
-            self._searches[with_holders] = Search(self._stages.room([self.work, *holders]))
+            rivals = [each.work for each in self._rivals] if with_holders else []
+            self._searches[with_holders] = Search(self._stages.room([self.work, *rivals]))
         return self._searches[with_holders]
 
     def _run(self, search: Search, stages: list[Stage]) -> list[list[Placed]] | None:
@@ -283,3 +293,7 @@ class Fit:
             placements = search.run(stages)
         self.gave_up |= placements is None and search.gave_up
         return placements
+
+
+def _pods_of(reservations: Iterable[Reservation]) -> list[Placed]:
+    return [pods for each in reservations for pods in each.placement]

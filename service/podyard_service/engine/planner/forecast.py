@@ -1,6 +1,7 @@
 """The third question: when will work fit, if every pod runs to its time limit?"""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
@@ -11,21 +12,22 @@ import numpy as np
 
 from podyard_service.engine.model.charges import GPU, in_thousandths
 from podyard_service.engine.planner.room import ANY_NUMBER
-from podyard_service.engine.planner.search import Search
+from podyard_service.engine.planner.search import Search, Stage
 from podyard_service.engine.planner.stages import Stages
+from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, as_bits
 from podyard_service.engine.state.copies import copies
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.limits import left_without
 from podyard_service.engine.state.reservation import Members, Requirements, Reservation
-from podyard_service.engine.state.timeline import UNLIMITED, Moment
+from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Placement, Work
 
 
 class Slot(NamedTuple):
     """When and where work fits."""
 
-    moment: Moment
+    start: float  # UNLIMITED if it takes the exit of a pod that has no time limit
     placement: Placement  # empty if only limits were asked about
 
 
@@ -56,7 +58,7 @@ class Forecast:
 
         @cache
         def slot_at(time: float) -> Slot | None:
-            return self.at(Moment(time), on_nodes)
+            return self.at(time, on_nodes)
 
         times = self._times(min(before, UNLIMITED))
         for low, high in pairwise((-inf, *self._overlaps_from(), inf)):
@@ -65,54 +67,45 @@ class Forecast:
                 ordered = np.unique(some).tolist()
                 first = bisect_left(ordered[:-1], True, key=lambda time: bool(slot_at(time)))
                 return slot_at(ordered[first])
-        return self.at(self._some_day(), on_nodes) if before > UNLIMITED else None
+        return self.at(UNLIMITED, on_nodes) if before > UNLIMITED else None
 
     def could_ever_fit(self) -> bool:
         """Whether it fits once the bound pods have ended, if nothing else is held."""
         alone = Forecast(self._stages, self._work, (), self._now)
         # Its affinity may need a pod that has no time limit.
-        last_end = Moment(float(self._times(UNLIMITED).max()))
-        return any(alone.at(moment) for moment in (self._some_day(), last_end))
+        last_end = float(self._times(UNLIMITED).max())
+        return any(alone.at(start) for start in (UNLIMITED, last_end))
 
-    def at(self, moment: Moment, on_nodes: bool = True) -> Slot | None:
-        """The slot that starts at a moment, if the work fits then."""
+    def at(self, start: float, on_nodes: bool = True) -> Slot | None:
+        """The slot that starts at a time, if the work fits then."""
         work = self._work
-        end = work.end(moment.time) if moment.is_known else inf
-        others = [
-            each for each in self._others if moment.time < each.end and not each.is_after(end)
-        ]
-        if work.limits and not self._is_within_limits(moment, others):
+        end = work.end(start) if start < UNLIMITED else inf
+        others = [each for each in self._others if start < each.end and not each.is_after(end)]
+        if work.limits and not self._is_within_limits(start, others):
             return None
         if not on_nodes:
-            return Slot(moment, ())
+            return Slot(start, ())
         if self._search is None:
             neighbours = [each.work for each in self._others if each.placement]
             self._search = Search(self._stages.room([work], neighbours))
-        stage = self._stages.at(work, moment, self._nominees)
+        stage = self._stages.at(work, start, self._nominees)
         stage.others = [*stage.others, *(pods for each in others for pods in each.placement)]
         if len(self._cluster.nodes) > 1:
-            # With a known start, idle nodes are left for other work. With an unknown one, the nodes
-            # with the least to wait for are likely to be ready first.
-            stage.cost = self._idleness() if moment.is_known else -self._idleness()
+            self._set_preferences(stage)
         with self._search.room:
             placements = self._search.run([stage])
-        return Slot(moment, placements[0]) if placements else None
+        return Slot(start, placements[0]) if placements else None
 
-    def _is_within_limits(self, moment: Moment, others: list[Reservation]) -> bool:
+    def _is_within_limits(self, start: float, others: list[Reservation]) -> bool:
         work = self._work
-        gone = self._cluster.timeline.gone_by(moment)
+        gone = self._cluster.timeline.gone_by(start)
         nominees = self._stages.nominees(self._now)
-        ended = [each for each in nominees if each.end <= moment.time or each.shape.job is work.job]
+        ended = [each for each in nominees if each.end <= start or each.shape.job is work.job]
         for limit in work.limits:
-            held = sum(
-                each.work.charge[limit.resource] for each in others if limit in each.work.limits
-            )
+            held = sum(each.work.charge[limit.resource] for each in others if limit in each.limits)
             if left_without(limit, gone, self._cluster, ended) - held < work.charge[limit.resource]:
                 return False
         return True
-
-    def _some_day(self) -> Moment:
-        return Moment(UNLIMITED, since=self._cluster.pod_generation)
 
     def _times(self, before: float) -> Numbers:
         """Now, and the later times at which room is freed, in no order and with repeats."""
@@ -125,19 +118,36 @@ class Forecast:
     def _overlaps_from(self) -> list[float]:
         """The last starts with which the work ends before a reservation or an outage begins."""
         duration = self._work.end(0)
-        starts = [each.moment.time for each in self._others if each.moment.is_known]
+        starts = [each.start for each in self._others if each.is_known]
         starts += self._cluster.outages.starts()
         return sorted({start - duration for start in starts if start - duration >= self._now})
 
-    def _idleness(self) -> Numbers:
-        """For each node, the sum over the work's resources of the fraction that is free."""
-        cluster = self._cluster
-        fractions = [
+    def _set_preferences(self, stage: Stage) -> None:
+        """With a known start, leave idle nodes to other work. Otherwise wait for the least."""
+        cluster, work = self._cluster, self._work
+        idleness = sum(
             cluster.free(resource) / np.maximum(cluster.allocatable(resource), 1)
-            for resource in self._work.charge
-        ]
-        idleness: Numbers = np.add.reduce(fractions)
-        return idleness
+            for resource in work.charge
+        )
+        stage.cost = np.asarray(idleness)
+        if stage.start >= UNLIMITED:
+            stage.cost = -stage.cost / len(work.charge)
+            stage.first_choice = {
+                shape: copies(shape.requests, cluster.free, np.full(cluster.size, ANY_NUMBER))
+                for shape in work.by_shape
+            }
+
+
+def lacking(placement: Placement, cluster: Cluster) -> float:
+    """How much of a placement's room bound pods still hold: the sum of each resource's fraction."""
+    wanted: dict[str, Numbers] = defaultdict(lambda: np.zeros(cluster.size))
+    for each in placement:
+        for resource, amount in each.shape.requests.items():
+            np.add.at(wanted[resource], each.rows, amount)
+    return sum(
+        float(np.clip(amounts - cluster.free(resource), 0, amounts).sum() / amounts.sum())
+        for resource, amounts in wanted.items()
+    )
 
 
 def requirements_of(stages: Stages, work: Work) -> Requirements:

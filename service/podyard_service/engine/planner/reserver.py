@@ -13,14 +13,14 @@ from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.queue import Limit
-from podyard_service.engine.planner.forecast import Forecast, Slot, requirements_of
+from podyard_service.engine.planner.forecast import Forecast, Slot, lacking, requirements_of
 from podyard_service.engine.planner.search import Search
 from podyard_service.engine.planner.stages import Stages, by_start
 from podyard_service.engine.planner.waiting_work import next_work_of
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.reservation import Behind, Pool, Reservation
 from podyard_service.engine.state.reservations import Reservations, connected
-from podyard_service.engine.state.timeline import Moment
+from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.turns import Turns
 from podyard_service.engine.state.work import Placement, Work
 
@@ -75,9 +75,9 @@ class Reserver:
         job = work.job
         assert job
         own = self._reservations.by_job.get(job)
-        if own and own.pool.nodes and self._is_obstructed(own.moment, now):
+        if own and own.nodes and self._is_obstructed(own.start, now):
             self.release(job)
-        elif own and (own.pool.nodes or limit):
+        elif own and (own.nodes or limit in own.waited_for):
             return None
         try:
             return self._reserve(job, limit, now)
@@ -97,7 +97,7 @@ class Reserver:
     def release_unless_sooner(self, job: Job, start: float) -> None:
         """Drop the reservation of a job that is nominated, unless it promises an earlier start."""
         reservation = self._reservations.by_job.get(job)
-        if reservation and not (reservation.pool.nodes and reservation.moment.time < start):
+        if reservation and not (reservation.nodes and reservation.start < start):
             self.release(job)
 
     def move(self, moves: Mapping[Reservation, Placement]) -> None:
@@ -133,8 +133,8 @@ class Reserver:
         for each in sorted(eased, key=_rank):
             if reservations.by_job.get(each.job) is each:
                 self._queue.parked.reservation_eased(each)
-                if each.moment.time > now:
-                    self._forecast_again(each, now, before=each.moment.time)
+                if each.start > now:
+                    self._forecast_again(each, now, before=each.start)
 
     def _follow_job(self, job: Job, renew: bool) -> None:
         """Keep a reservation in line with its job, or take up one that was stored."""
@@ -150,20 +150,21 @@ class Reserver:
         except PluginError:
             _log.exception("a plugin failed on job %s", job)
             work = requirements = None
-        limit = work and old and old.pool.limit and work.own_version_of(old.pool.limit)
-        on_nodes = not old or old.pool.nodes
-        if not work or not requirements or not requirements.nodes or not (on_nodes or limit):
+        limits = work.own_versions_of(old.waited_for) if work and old else []
+        on_nodes = not old or old.nodes
+        if not work or not requirements or not requirements.nodes or not (on_nodes or limits):
             self._give_up(job)
             return
-        pool = Pool(requirements.nodes if on_nodes else 0, limit or None)
+        nodes = requirements.nodes if on_nodes else 0
         if old:
             self._queue.parked.reservation_changed(old)
             self._reservations.remove(old)
-            old.work, old.pool, old.requirements = work, pool, requirements
+            old.work, old.requirements = work, requirements
+            old.nodes, old.waited_for = nodes, limits
         else:
-            moment = Moment(job.progress.reserved_start)
-            old = Reservation(job, work, pool, moment, requirements, next(self._seniorities))
-            old.has_promised = moment.is_known
+            start = job.progress.reserved_start
+            old = Reservation(job, work, nodes, [], start, requirements, next(self._seniorities))
+            old.has_promised = old.is_known
         self._reservations.add(old)
         self._queue.parked.reservation_changed(old)
         self._in_doubt[old] = None
@@ -176,13 +177,13 @@ class Reserver:
         """
         while self._in_doubt:
             first = next(iter(self._in_doubt))
-            rivals = connected(first.pool.nodes, self._reservations.on_nodes) or [first]
+            rivals = connected(first.nodes, self._reservations.on_nodes) or [first]
             rivals.sort(key=lambda each: (each in self._in_doubt, each.rank))
             broken = [each for each in rivals if each in self._in_doubt]
             for each in rivals:
                 self._in_doubt.pop(each, None)
             broken = [each for each in broken if not self._is_within_limits(each, now)]
-            if first.pool.nodes and (broken or not self._all_fit(rivals, now)):
+            if first.nodes and (broken or not self._all_fit(rivals, now)):
                 kept: list[Reservation] = []
                 for each in rivals:
                     fits = each not in broken and self._all_fit([*kept, each], now)
@@ -196,19 +197,19 @@ class Reserver:
     def _is_within_limits(self, reservation: Reservation, now: float) -> bool:
         """Whether its limits leave room at its start. One that holds no nodes must also be able to
         fit on some."""
-        work, moment = reservation.work, reservation.moment
+        work, start = reservation.work, reservation.start
         others = [
             each
             for each in self._others(reservation)
-            if each.moment.time <= moment.time and each.rank < reservation.rank
+            if each.start <= start and each.rank < reservation.rank
         ]
         forecast = Forecast(self._stages, work, others, now)
         try:
-            if not reservation.pool.nodes and not forecast.could_ever_fit():
+            if not reservation.nodes and not forecast.could_ever_fit():
                 return False
         except PluginError:
             return False
-        return forecast.at(moment, on_nodes=False) is not None
+        return forecast.at(start, on_nodes=False) is not None
 
     def _all_fit(self, reservations: list[Reservation], now: float) -> bool:
         """Whether the jobs all fit at their starts. If so, they get the nodes that show it."""
@@ -231,11 +232,13 @@ class Reserver:
         ignored: Collection[Reservation] = (),
     ) -> None:
         """Give a reservation an earlier start if there is one or, without `before`, a new one."""
-        work, on_nodes = reservation.work, bool(reservation.pool.nodes)
+        work, on_nodes = reservation.work, bool(reservation.nodes)
         others = [each for each in self._others(reservation) if each not in ignored]
         try:
             forecast = Forecast(self._stages, work, others, now)
             slot = forecast.earliest(on_nodes, before)
+            if not slot and on_nodes and before == UNLIMITED:
+                slot = self._with_less_to_wait_for(reservation, forecast)
             if slot and not on_nodes and before == np.inf and not forecast.could_ever_fit():
                 slot = None
         except PluginError:
@@ -243,9 +246,24 @@ class Reserver:
             self._give_up(reservation.job)
             return
         if slot:
+            if slot.start >= UNLIMITED and reservation.seniority > 0:
+                # Its room is held at once, which must not break the starts promised since.
+                reservation.seniority = next(self._seniorities)
             self._settle(reservation, slot, others, now)
         elif before == np.inf:
             self._give_up(reservation.job)
+
+    def _with_less_to_wait_for(self, reservation: Reservation, forecast: Forecast) -> Slot | None:
+        """Other nodes for a reservation with an unknown start, if more of their room is free.
+
+        Any of the pods in its way may run for good, so it must take what comes free elsewhere.
+        """
+        cluster = self._cluster
+        slot = forecast.at(UNLIMITED) if len(cluster.nodes) > 1 else None
+        if slot and lacking(slot.placement, cluster) < lacking(reservation.placement, cluster):
+            self._queue.parked.reservation_eased(reservation)
+            return slot
+        return None
 
     # Making one.
 
@@ -263,7 +281,8 @@ class Reserver:
             return pool
         own = reservations.by_job.get(job)
         seniority = next(self._seniorities) * (-1 if overridden else 1)
-        reservation = Reservation(job, work, pool, Moment(now), requirements, seniority)
+        limits = [*(own.waited_for if own else ()), *([limit] if limit else ())]
+        reservation = Reservation(job, work, pool.nodes, limits, now, requirements, seniority)
         others = self._others(reservation)
         forecast = Forecast(self._stages, work, others, now)
         if limit and not forecast.could_ever_fit():
@@ -272,16 +291,15 @@ class Reserver:
         if not slot:
             pool = pool._replace(behind=Behind.ANY_OVERLAP)
             return pool if not reservations.is_vacant(pool) and forecast.could_ever_fit() else None
-        if not slot.moment.is_known:
+        if slot.start >= UNLIMITED:
             waits_for = pool._replace(behind=Behind.ANY_START)
             if not reservations.is_vacant(waits_for, overridden):
                 return waits_for
-        if not limit and self._is_obstructed(slot.moment, now):
+        if not limit and self._is_obstructed(slot.start, now):
             return None
 
         in_line = self._queue.parked.next_in_line()
         if own:
-            reservation.pool = pool._replace(limit=own.pool.limit)
             self.release(job)
         reservation.yields_to = self._queues_with_pods_ahead(work)
         reservation.last_arrival = self._pods.last_arrival
@@ -309,8 +327,8 @@ class Reserver:
         self, reservation: Reservation, slot: Slot, respected: list[Reservation], now: float
     ) -> None:
         """Give a reservation a slot, and doubt those that it was planned without."""
-        reservation.moment = slot.moment
-        reservation.has_promised |= slot.moment.is_known and slot.moment.time > now
+        reservation.start = slot.start
+        reservation.has_promised |= now < slot.start < UNLIMITED
         reservation.place(slot.placement)
         self._queue.parked.reservation_changed(reservation)
         self._store(reservation.job, reservation)
@@ -320,14 +338,14 @@ class Reserver:
             if each not in respected and each.is_touched_by(reservation.work, reservation.row_bits)
         )
 
-    def _is_obstructed(self, start: Moment, now: float) -> bool:
+    def _is_obstructed(self, start: float, now: float) -> bool:
         """Whether a job whose try has just failed is foreseen to fit, with no pod to wait for.
 
         Then something is in its way that a forecast cannot see, such as an extender.
         """
         timeline = self._cluster.timeline
         timeline.refresh()
-        return start.time <= now and not timeline.gone_by(Moment(now)).any()
+        return start <= now and not timeline.gone_by(now).any()
 
     def _queues_with_pods_ahead(self, work: Work) -> frozenset[str]:
         """The other queues that have parked plain pods, and whose turn comes first."""
@@ -356,12 +374,12 @@ class Reserver:
     def _store(self, job: Job, reservation: Reservation | None) -> None:
         job.has_reservation = reservation is not None
         progress = job.progress
-        if reservation and reservation.pool.nodes:
+        if reservation and reservation.nodes:
             if (
                 not progress.HasField("reserved_start")
-                or progress.reserved_start != reservation.moment.time
+                or progress.reserved_start != reservation.start
             ):
-                progress.reserved_start = reservation.moment.time
+                progress.reserved_start = reservation.start
                 self._changes.mark(job)
         elif progress.HasField("reserved_start"):
             progress.ClearField("reserved_start")

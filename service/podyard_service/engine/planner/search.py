@@ -14,7 +14,6 @@ from podyard_service.engine.planner.room import Room, selects
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.node_labels import label_column
-from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.topology import domains
 from podyard_service.engine.state.work import Placed, Placement, Work
 
@@ -38,7 +37,6 @@ class Stage:
     nodes: Mask  # those that it may use
     start: float  # an earlier stage's pods are gone if they end by this time
     end: float
-    stays: bool = False  # its pods never count as gone, if a later stage's start is unknown
     most: Mapping[Shape, Numbers] = field(default_factory=dict)  # a further bound on each node
     # What it would rather have. These change only which placement is found.
     first_choice: Mapping[Shape, Numbers] = field(default_factory=dict)  # counts on each node
@@ -97,7 +95,7 @@ class Search:
     def _still_running(self, index: int) -> Iterator[Placed]:
         start = self._stages[index].start
         for earlier, placed in zip(self._stages[:index], self._placed, strict=False):
-            if earlier.end > start or (earlier.stays and start >= UNLIMITED):
+            if earlier.end > start:
                 yield from placed
 
     def _domains(self, stage: Stage, shapes: list[Shape]) -> Iterator[Mask]:

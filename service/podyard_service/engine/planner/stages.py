@@ -13,10 +13,10 @@ from podyard_service.engine.planner.room import Room
 from podyard_service.engine.planner.search import Stage
 from podyard_service.engine.queue.nominator import Nominator
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Mask, padded
+from podyard_service.engine.state.columns import Mask, mask_of, padded
 from podyard_service.engine.state.nominees import counts_against
 from podyard_service.engine.state.reservation import Reservation
-from podyard_service.engine.state.timeline import Moment, end_if_started
+from podyard_service.engine.state.timeline import UNLIMITED, end_if_started
 from podyard_service.engine.state.work import Placed, Work, counts_of
 
 
@@ -70,30 +70,30 @@ class Stages:
             nodes = nodes & ~out_of_service
         return nodes
 
-    def at(self, work: Work, moment: Moment, others: Sequence[Placed]) -> Stage:
-        """The stage of work that starts at a moment, beside those of `others` that outlast it."""
-        time, end = moment.time, work.end(moment.time)
+    def at(self, work: Work, start: float, others: Sequence[Placed]) -> Stage:
+        """The stage of work that starts at a time, beside those of `others` that outlast that."""
+        end = work.end(start) if start < UNLIMITED else np.inf
         return Stage(
             work,
-            gone=self.cluster.timeline.gone_by(moment),
-            others=[each for each in others if each.end > time],
-            nodes=self.open_nodes(work, time, end if moment.is_known else np.inf),
-            start=time,
-            end=end if moment.is_known else np.inf,
+            gone=self.cluster.timeline.gone_by(start),
+            others=[each for each in others if each.end > start],
+            nodes=self.open_nodes(work, start, end),
+            start=start,
+            end=end,
         )
 
     def of_reservation(self, reservation: Reservation, now: float) -> Stage:
         """The stage that shows a reservation to be kept. It tries the present placement first."""
         work, size = reservation.work, self.cluster.size
-        stage = self.at(work, reservation.moment, self.nominees_against(work, now))
+        stage = self.at(work, reservation.start, self.nominees_against(work, now))
         stage.first_choice = counts_of(reservation.placement, size)
-        if (usable := reservation.usable_nodes(size)) is not None:
-            stage.nodes = stage.nodes & usable
+        if not reservation.is_known:
+            stage.nodes = stage.nodes & mask_of(reservation.rows, size)
         return stage
 
 
 def by_start(reservations: Iterable[Reservation]) -> list[Reservation]:
-    return sorted(reservations, key=lambda each: (each.moment.time, each.seniority))
+    return sorted(reservations, key=lambda each: (each.start, each.seniority))
 
 
 def last_deadline(pods: Iterable[Pod]) -> float:

@@ -29,14 +29,14 @@ def job_estimate(parts: Parts, job: Job, now: float) -> job_pb2.JobStatus:
         estimate.place_in_line = _place_in_line(parts, job)
     try:
         reservation = parts.reservations.by_job.get(job)
-        if reservation and reservation.pool.nodes:
+        if reservation and reservation.nodes:
             nodes = (parts.cluster.rows[row] for row in reservation.rows[:_LISTED_NODES])
             estimate.reserved_nodes.extend(sorted(node.name for node in nodes if node))
             if not _may_be_passed(parts, reservation):
-                start = reservation.moment.time
+                start = reservation.start
         elif estimate.place_in_line and (work := next_work_of(job, parts.stages)):
             slot = Forecast(parts.stages, work, parts.reservations.near(work), now).earliest()
-            start = slot.moment.time if slot else start
+            start = slot.start if slot else start
     except PluginError:
         _log.exception("a plugin failed on job %s", job)
     if now < start < UNLIMITED:

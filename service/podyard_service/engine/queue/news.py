@@ -35,7 +35,7 @@ class News:
 
     def note_release(self, reservation: Reservation) -> None:
         self.rows |= reservation.row_bits
-        self.accounts.update(dict.fromkeys(limit.account for limit in reservation.work.limits))
+        self.accounts.update(dict.fromkeys(limit.account for limit in reservation.limits))
 
     def note_cluster_changed(self) -> None:
         self.cluster_changed = bool(self._reservations)

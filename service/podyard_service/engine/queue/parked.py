@@ -102,7 +102,7 @@ class ParkedPods:
         self._columns = GroupColumns(cluster)
         self._by_count: CountSubscribers[Group] = CountSubscribers()  # the pods that it heeds
         self._filter = WakeFilter(cluster, reservations, self._columns)
-        self._waitlist = Waitlist(reservations, self._columns)
+        self._waitlist = Waitlist(reservations, cluster.timeline, self._columns)
         self._now = 0.0
 
         # What has happened since the last `head`.
@@ -253,10 +253,10 @@ class ParkedPods:
 
     def reservation_eased(self, reservation: Reservation) -> None:
         """Wake the groups that a reservation may no longer hold up."""
-        for limit in reservation.work.limits:
+        for limit in reservation.limits:
             self.limit_freed(limit)
         columns = self._columns
-        if reservation.pool.nodes and columns.behind_reservation.any():
+        if reservation.nodes and columns.behind_reservation.any():
             self._freed.update(reservation.rows.tolist())
             self._wake(columns.behind_reservation, _AWAKE_IF_ROOM)
             anywhere = columns.spans_nodes | bool(reservation.requirements.heeds)

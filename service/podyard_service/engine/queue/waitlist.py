@@ -8,9 +8,11 @@ from podyard_service.engine.queue.group_columns import GroupColumns
 from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.reservation import Behind, Pool, Reservation
 from podyard_service.engine.state.reservations import Reservations
-from podyard_service.engine.state.timeline import UNLIMITED
+from podyard_service.engine.state.timeline import UNLIMITED, Timeline
 
 _MOST_REFILED = 200  # with more groups in an outdated pool, they follow the first without a try
+_RECONSIDER_SECONDS = 60
+_SECONDS_FOR_EACH = 0.01  # group, so that their tries take a small part of the time
 _UNLIMITED_SECONDS = 24 * 3600  # what a job with no known end counts as taking
 
 
@@ -28,10 +30,14 @@ class Waitlist:
     - `_vacant[code]` says whether the pool of that code is vacant, unless the code is in `_stale`.
     """
 
-    def __init__(self, reservations: Reservations, columns: GroupColumns) -> None:
+    def __init__(
+        self, reservations: Reservations, timeline: Timeline, columns: GroupColumns
+    ) -> None:
         self.next_due = inf  # no later than the next time at which a group's job becomes due
         self._reservations = reservations
+        self._timeline = timeline
         self._columns = columns
+        self._next_reconsidered = 0.0
         self._vacant: Mask = np.zeros(1, bool)
         self._numbering = 0
         self._stale: set[int] = set()
@@ -63,9 +69,10 @@ class Waitlist:
             self.next_due = due_at
 
     def advance(self, now: float) -> bool:
-        """Let time pass. Returns whether a job may have become due."""
+        """Let time pass. Returns whether other groups may be next in line."""
+        reconsidered = now >= self._next_reconsidered and self._reconsider(now)
         if now < self.next_due:
-            return False
+            return reconsidered
         due_at = self._columns.due_at[self._columns.pool.codes > 0]
         self.next_due = float(due_at.min(initial=inf, where=due_at > now))
         return True
@@ -95,9 +102,9 @@ class Waitlist:
 
     def note_change(self, reservation: Reservation) -> None:
         """Note that a reservation has been made, changed or dropped."""
-        if reservation.pool.nodes:
+        if reservation.nodes:
             self._stale.update(self._node_pools)
-        for limit in reservation.work.limits:
+        for limit in reservation.limits:
             for behind in Behind:
                 self._stale.add(self._columns.pool.code(Pool(0, limit, behind)))
 
@@ -116,6 +123,24 @@ class Waitlist:
         first_time = columns.overdue_at[passed] == inf
         end = reservation.end if reservation.end < UNLIMITED else now + _UNLIMITED_SECONDS
         columns.overdue_at[passed[own | first_time]] = end
+
+    def _reconsider(self, now: float) -> bool:
+        """Have the jobs whose starts were unknown forecast again, since that may have changed.
+
+        Any exit of a pod with no time limit may change it, and a try for each would cost too much.
+        """
+        column, timeline = self._columns.pool, self._timeline
+        slots = np.flatnonzero(column.where(lambda pool: pool.behind is not Behind.KNOWN_START))
+        self._next_reconsidered = now + _RECONSIDER_SECONDS + len(slots) * _SECONDS_FOR_EACH
+        if not len(slots):
+            return False
+        timeline.refresh()
+        if not (timeline.end < UNLIMITED).any():
+            return False
+        for pool in column.among(slots):
+            in_line = np.flatnonzero(column.codes == column.code(pool))
+            column.set(in_line, pool._replace(behind=Behind.KNOWN_START))
+        return True
 
     def _catch_up(self) -> None:
         column = self._columns.pool

@@ -70,7 +70,7 @@ class WakeFilter:
         reservations = self._reservations.under(limit)
         for each in reservations if fits.any() else ():
             timeline.refresh()
-            spare = left_without(limit, timeline.gone_by(each.moment), cluster)
+            spare = left_without(limit, timeline.gone_by(each.held_from), cluster)
             spare -= held_at_start(limit, each, ())
             if not cluster.nominees.by_row:  # those may be gone by then too
                 fits &= (wanted <= spare) | ~self._must_respect(slots, each, now)
@@ -89,8 +89,7 @@ class WakeFilter:
             plain & bool(reservation.yields_to),
         )
         passes |= columns.overrides[slots]
-        if reservation.moment.is_known:
-            passes |= now + columns.duration[slots] <= reservation.moment.time
+        passes |= now + columns.duration[slots] <= reservation.held_from
         return ~passes
 
     def _fit(self, slots: Rows, rows: Rows, spare: Mapping[str, Numbers]) -> Mask:

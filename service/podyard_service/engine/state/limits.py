@@ -23,6 +23,5 @@ def left_without(
 
 def held_at_start(limit: Limit, reservation: Reservation, others: Sequence[Reservation]) -> int:
     """What a reservation holds under a limit, with those others that will be running by then."""
-    time = reservation.moment.time
-    running = [each for each in others if each.moment.time <= time < each.end]
+    running = [each for each in others if each.held_from <= reservation.held_from < each.end]
     return sum(each.work.charge[limit.resource] for each in {reservation, *running})

@@ -1,5 +1,6 @@
 """A reservation: room that is held for a waiting job from some time on, and what it leaves over."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from math import ceil, inf
@@ -12,11 +13,11 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of, padded
+from podyard_service.engine.state.columns import Numbers, Rows, as_bits, mask_of, padded
 from podyard_service.engine.state.copies import Slack, copies, slack_of
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.node_labels import label_column
-from podyard_service.engine.state.timeline import UNLIMITED, Moment
+from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Placement, Work, rows_of
 
 
@@ -55,16 +56,18 @@ class Requirements(NamedTuple):
 
 @dataclass(eq=False)
 class Reservation:
-    """Room for a job's work from `moment` on: under its limits, and on the nodes of `placement`.
+    """Room for a job's work from `start` on: under its limits, and on the nodes of `placement`.
 
-    A job that waits for a limit holds no nodes. The placement is only a proof that the work will
-    fit. With a known start it may move, so that other work can use its nodes.
+    A job that waits for a limit holds nothing else. With a known start, the placement is only a
+    proof that the work will fit, and moves so that other work can use its nodes. With an unknown
+    start the room is held from now on, since the job may fit at any moment.
     """
 
     job: Job
     work: Work
-    pool: Pool
-    moment: Moment
+    nodes: int  # as bits: its pool of nodes; 0 while it waits only for limits
+    waited_for: list[Limit]  # the limits under which it came first in line
+    start: float  # UNLIMITED if it takes the exit of a pod that has no time limit
     requirements: Requirements
     seniority: int  # less for an older one, and least for the last that overrode others
     yields_to: frozenset[str] = frozenset()  # the other queues whose plain pods were ahead of it
@@ -78,18 +81,32 @@ class Reservation:
     _spare_as_of: tuple[object, ...] = ()
 
     @property
+    def limits(self) -> list[Limit]:
+        """Those under which it holds room."""
+        return self.work.limits if self.nodes else self.waited_for
+
+    @property
+    def is_known(self) -> bool:
+        return self.start < UNLIMITED
+
+    @property
+    def held_from(self) -> float:
+        """The time from which other work must leave it room."""
+        return self.start if self.is_known else -inf
+
+    @property
     def end(self) -> float:
         """By when its work is gone. With an unknown start, no time is late enough."""
-        return self.work.end(self.moment.time) if self.moment.is_known else inf
+        return self.work.end(self.start) if self.is_known else inf
 
     @property
     def rank(self) -> tuple[bool, int]:
         """The least is kept where two cannot both be."""
-        return not self.pool.nodes, self.seniority
+        return not self.nodes, self.seniority
 
     def is_after(self, end: float) -> bool:
         """Whether it surely starts only once work with this end is gone."""
-        return end <= self.moment.time < UNLIMITED
+        return end <= self.held_from
 
     def yields(self, pod: Pod) -> bool:
         """Whether it gives way to a pod for being ahead in line.
@@ -110,25 +127,26 @@ class Reservation:
         One of nodes prevails over one that holds none. Otherwise a senior prevails over a junior
         that promises no start, and over any junior if it `insists`.
         """
-        if bool(self.pool.nodes) != bool(other.pool.nodes):
-            return bool(self.pool.nodes)
-        return self.seniority < other.seniority and (insists or not other.moment.is_known)
+        if bool(self.nodes) != bool(other.nodes):
+            return bool(self.nodes)
+        return self.seniority < other.seniority and (insists or not other.is_known)
 
     def replaces(self, other: "Reservation") -> bool:
         """Whether it takes another's place, since it is for the same pool."""
-        if other.moment.is_known and not self.moment.is_known:
+        if other.is_known and not self.is_known:
             return False
-        if other.pool.nodes:
-            return not other.pool.nodes & ~self.pool.nodes
-        return other.pool.limit == self.pool.limit
+        if other.nodes:
+            return not other.nodes & ~self.nodes
+        return all(limit in self.waited_for for limit in other.waited_for)
 
     def is_touched_by(self, work: Work, rows: int) -> bool:
         """Whether work on these rows, given as bits, could bear on it."""
-        shares_limit = any(limit in self.work.limits for limit in work.limits)
-        return shares_limit or bool(self.pool.nodes & rows)
+        shares_limit = any(limit in self.limits for limit in work.limits)
+        return shares_limit or bool(self.nodes & rows)
 
     def place(self, placement: Placement) -> None:
         self.placement = placement
+        self._spare_as_of = ()
         if not placement:
             return
         self.rows = rows = rows_of(placement)
@@ -154,17 +172,13 @@ class Reservation:
         It is exact for members that are alike and need only resources, and else an upper bound.
         """
         cluster.timeline.refresh()
-        as_of = cluster.timeline.version, cluster.rules_generation, self.moment, self.row_bits
+        as_of = cluster.timeline.version, cluster.rules_generation, self.start
         if as_of != self._spare_as_of:
-            self._spare_as_of, self._spare = as_of, {}
-            for members in self.requirements.members:
-                fitting, slack = self._fitting(members, cluster)
-                if slack is None:
-                    continue
-                kept = (fitting - slack.pods) * slack.nodes
-                for resource, amount in members.needs.items():
-                    left = np.where(kept > 0, self._free(resource, cluster) - kept * amount, inf)
-                    self._spare[resource] = np.minimum(left, self._spare.get(resource, inf))
+            self._spare_as_of = as_of
+            self._spare = {}
+            for resource, kept in self._least_on_each_node(cluster):
+                left = np.where(kept > 0, self._free(resource, cluster) - kept, inf)
+                self._spare[resource] = np.minimum(left, self._spare.get(resource, inf))
         return self._spare
 
     def room_for(self, needs: Charge, now: Numbers, cluster: Cluster) -> tuple[Numbers, float]:
@@ -188,23 +202,26 @@ class Reservation:
         largest_parts = np.sort(parts)[::-1][: int(slack.pods - displaced)]
         return harmless, harmless.sum() + displaced * for_each + largest_parts.sum()
 
-    def usable_nodes(self, size: int) -> Mask | None:
-        """The nodes to which the placement is confined, if it is.
-
-        With an unknown start it cannot move, since that would begin its wait anew.
-        """
-        return None if self.moment.is_known else mask_of(self.rows, size)
+    def _least_on_each_node(self, cluster: Cluster) -> Iterator[tuple[str, Numbers]]:
+        """Amounts of resources that every placement open to it takes on each node."""
+        if not self.is_known:
+            for resource, amounts in self._amounts.items():
+                yield resource, np.bincount(self.rows, amounts, cluster.size).astype(float)
+            return
+        for members in self.requirements.members:
+            fitting, slack = self._fitting(members, cluster)
+            if slack:
+                pods = (fitting - slack.pods) * slack.nodes
+                yield from ((resource, pods * n) for resource, n in members.needs.items())
 
     def _fitting(self, members: Members, cluster: Cluster) -> tuple[Numbers, Slack | None]:
         most = padded(members.most, cluster.size)
-        if (usable := self.usable_nodes(cluster.size)) is not None:
-            most = most * usable
         fitting = copies(members.needs, lambda resource: self._free(resource, cluster), most)
         key = self.work.topology_key
         domains = label_column(cluster, key).codes if key else None
         return fitting, slack_of(fitting, members.wanted, domains)
 
     def _free(self, resource: str, cluster: Cluster) -> Numbers:
-        """What the bound pods leave of each node at the start, as a charge."""
-        staying = cluster.timeline.staying(resource, self.moment, cluster.size)
+        """What the bound pods leave of each node once the room is held, as a charge."""
+        staying = cluster.timeline.staying(resource, self.held_from, cluster.size)
         return cluster.offered(resource) - staying

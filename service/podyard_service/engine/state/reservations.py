@@ -29,16 +29,16 @@ class Reservations:
 
     def add(self, reservation: Reservation) -> None:
         self.by_job[reservation.job] = reservation
-        if reservation.pool.nodes:
+        if reservation.nodes:
             self.on_nodes.append(reservation)
-        for limit in reservation.work.limits:
+        for limit in reservation.limits:
             self._by_limit.setdefault(limit, []).append(reservation)
 
     def remove(self, reservation: Reservation) -> None:
         del self.by_job[reservation.job]
-        if reservation.pool.nodes:
+        if reservation.nodes:
             self.on_nodes.remove(reservation)
-        for limit in reservation.work.limits:
+        for limit in reservation.limits:
             self._by_limit[limit].remove(reservation)
             if not self._by_limit[limit]:
                 del self._by_limit[limit]
@@ -58,7 +58,7 @@ class Reservations:
         found = set(self.overridden_by(work, others))
         if work.job and (own := self.by_job.get(work.job)):
             # Otherwise two jobs could wait for each other for ever, once one of them is late.
-            is_due = own.moment.time <= now
+            is_due = own.start <= now
             found.update(each for each in others if own.prevails_over(each, insists=is_due))
         return [each for each in others if each in found]
 
@@ -88,7 +88,7 @@ class Reservations:
             rivals = [
                 each
                 for each in self.under(pool.limit)
-                if each.pool.limit == pool.limit or pool.behind is Behind.ANY_OVERLAP
+                if pool.limit in each.waited_for or pool.behind is Behind.ANY_OVERLAP
             ]
         elif len(self.on_nodes) >= MOST_ON_NODES:
             return False
@@ -96,8 +96,8 @@ class Reservations:
             rivals = [each for each in self.on_nodes if each.row_bits & pool.nodes]
         uncovered = pool.nodes
         for each in rivals:
-            if each not in ignored and (each.moment.is_known or pool.behind > Behind.KNOWN_START):
-                uncovered &= ~each.pool.nodes
+            if each not in ignored and (each.is_known or pool.behind > Behind.KNOWN_START):
+                uncovered &= ~each.nodes
                 if not uncovered or pool.behind is Behind.ANY_OVERLAP:
                     return False
         return True
@@ -105,10 +105,10 @@ class Reservations:
 
 def connected(nodes: int, reservations: Iterable[Reservation]) -> list[Reservation]:
     """The reservations whose pools share a node with these, or with such a reservation's pool."""
-    rest = [each for each in reservations if each.pool.nodes]
+    rest = [each for each in reservations if each.nodes]
     found: set[Reservation] = set()
-    while joining := [each for each in rest if each not in found and each.pool.nodes & nodes]:
+    while joining := [each for each in rest if each not in found and each.nodes & nodes]:
         found.update(joining)
         for each in joining:
-            nodes |= each.pool.nodes
+            nodes |= each.nodes
     return [each for each in rest if each in found]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
@@ -23,21 +22,6 @@ NEVER_ENDS = 2e18  # the end of a replica that has none
 _CACHED_SUMS = 16
 _MOST_UNREAD = 10_000  # changes, beyond the number of pods, after which the columns are dropped
 _NOT_STARTED = 1e10  # added to the time of its bind, which makes it younger than any that started
-
-
-class Moment(NamedTuple):
-    """A time to come, by which some of the bound pods will be gone.
-
-    At UNLIMITED, the pods with no time limit have gone too. Nobody knows when that is, so a pod
-    that was bound after the wait began must be taken to stay, or the wait might never end.
-    """
-
-    time: float
-    since: float = inf  # pods whose attempts have this `sequence` or a later one stay
-
-    @property
-    def is_known(self) -> bool:
-        return self.time < UNLIMITED
 
 
 class Timeline:
@@ -88,10 +72,9 @@ class Timeline:
             self._vacate(pod)
             self._fill(pod, pod.node.row)
 
-    def gone_by(self, moment: Moment) -> Mask:
-        """The slots whose pods will have left."""
-        gone = self.end <= moment.time
-        return gone if moment.since == inf else gone & (self.sequence < moment.since)
+    def gone_by(self, time: float) -> Mask:
+        """The slots whose pods will have left. At UNLIMITED, that is all but replicas."""
+        return self.end <= time
 
     def weights(self, weigh: Weigh) -> Numbers:
         """What each slot's pod weighs."""
@@ -102,11 +85,11 @@ class Timeline:
         weights = self.shape_ids.weights(weigh)[self.ids[slots]]
         return np.bincount(self.row[slots], weights, size).astype(float, copy=False)
 
-    def staying(self, resource: str, moment: Moment, size: int) -> Numbers:
-        """The charge on each row of the pods that outlast the moment. Do not change the result."""
+    def staying(self, resource: str, time: float, size: int) -> Numbers:
+        """The charge on each row of the pods that outlast a time. Do not change the result."""
         return self._staying.get_or_build(
-            (resource, moment, size),
-            lambda: self.by_row(Charged(resource), ~self.gone_by(moment), size),
+            (resource, time, size),
+            lambda: self.by_row(Charged(resource), ~self.gone_by(time), size),
         )
 
     def below(self, queue: QueueUsage) -> Mask:
@@ -132,9 +115,9 @@ class Timeline:
         self._tree_generation = self._tree.generation
         self._accounts: dict[QueueUsage, int] = {}  # the codes in `account`, from 1 up
         self._accounts_below: dict[QueueUsage, list[int]] = {}
-        self._staying: Cache[tuple[str, Moment, int], Numbers] = Cache(_CACHED_SUMS)
+        self._staying: Cache[tuple[str, float, int], Numbers] = Cache(_CACHED_SUMS)
         self._indexes: Rows = np.zeros((3, 0), np.intp)
-        self._numbers: Numbers = np.zeros((8, 0))
+        self._numbers: Numbers = np.zeros((7, 0))
         self._name_columns()
 
     def _name_columns(self) -> None:
@@ -143,15 +126,14 @@ class Timeline:
         self.account: Rows
         self.row, self.ids, self.account = self._indexes
         self.end: Numbers  # by when the pod is gone
-        self.sequence: Numbers  # of its attempt
         self.priority: Numbers
         self.bound_at: Numbers
         self.start: Numbers  # as `start_of` gives it
         self.arrival: Numbers
         self.grace: Numbers  # the pod's own grace period
         self.gang: Numbers  # the arrival of its gang, or 0
-        self.end, self.sequence, self.priority, self.bound_at = self._numbers[:4]
-        self.start, self.arrival, self.grace, self.gang = self._numbers[4:]
+        self.end, self.priority, self.bound_at = self._numbers[:3]
+        self.start, self.arrival, self.grace, self.gang = self._numbers[3:]
 
     def _fill(self, pod: Pod, row: int) -> None:
         if not self._spare_slots:
@@ -163,7 +145,6 @@ class Timeline:
         self._indexes[:, slot] = row, self.shape_ids.of(shape), self._account_code(shape)
         self._numbers[:, slot] = (
             _end_of(pod),
-            attempt.sequence,
             shape.priority,
             attempt.bound_at,
             start_of(pod),
@@ -188,13 +169,13 @@ class Timeline:
     def _count_staying(self, slot: int, sign: int) -> None:
         if not self._staying:
             return
-        row, end, sequence = self.row.item(slot), self.end.item(slot), self.sequence.item(slot)
+        row, end = self.row.item(slot), self.end.item(slot)
         charge = charge_of(self.shape_ids.shapes[self.ids[slot] - 1])
         for key in list(self._staying):
-            resource, moment, size = key
+            resource, time, size = key
             if row >= size:
                 del self._staying[key]
-            elif resource in charge and (end > moment.time or sequence >= moment.since):
+            elif resource in charge and end > time:
                 self._staying.peek(key)[row] += sign * charge[resource]
 
     def _account_code(self, shape: Shape) -> int:
