@@ -278,19 +278,22 @@ def harmless_placement(cluster, work, pods, respected, nodes=None):
         if held and held.start is not None:
             timed.append((held.start, holder))
             continue
-        untimed += [Pod(holder.name, task, None, queue=holder.queue) for task in holder.tasks]
+        untimed += [
+            Pod(holder.name, task, Node("", 0), queue=holder.queue) for task in holder.tasks
+        ]
         if held:
             nodes = tuple(node for node in nodes if node.name not in held.nodes)
             reserved = [node for node in cluster.nodes if node.name in held.nodes]
             guests += [Pod(holder.name, task, node) for task in holder.tasks for node in reserved]
     if not under_limits(cluster, work, (*pods, *untimed)):
         return None
+    held_now = [pod for pod in untimed if pod.unit in cluster.reservations]
     timed.sort(key=lambda pair: pair[0])
     for placed in placements(cluster, work, pods, nodes, begin):
         if not all(_admits(pod.node, pod.task, guests) for pod in placed):
             continue
         in_time = all(pod.end <= start for pod in placed for start, _ in timed)
-        if in_time or _all_start(cluster, timed, (*pods, *leaving, *placed), nodes):
+        if in_time or _all_start(cluster, timed, (*pods, *leaving, *placed, *held_now), nodes):
             return placed
     return None
 

@@ -35,6 +35,7 @@ class Referee(RecordingWorld):
         self.started = set()  # the jobs that have had a bind
         self._unfinished = {}  # pods' records, by name
         self._reserved, self._preempting = checks.Starts(), checks.Starts()
+        self._shown = {}  # the reservations with a start, as GetJob last gave them
         self._evicted = []  # the units evicted since the last input
         self._tasks = 0  # how many there were at the last input
         self.cluster = reading.cluster_of(self, ())
@@ -135,19 +136,20 @@ class Referee(RecordingWorld):
         return waiting.get(name) or waiting.get(name.partition("-")[0])
 
     def _check_step(self, started, victims, before):
+        shown = self._shown
         cluster = self._with_reservations() if victims else self.cluster
-        if victims:  # their going may have brought starts forward, which were later at the choice
-            for job, held in cluster.reservations.items():
-                if due := self._reserved.due.get(job):
-                    cluster.reservations[job] = held._replace(start=due.time)
+        for work in started:
+            self._shown.pop(work.job, None)
         for work, units in victims.items():
             self._evicted += units
             if work is None:
                 self.judge("no_needless_victim", [f"{sorted(units)} went for no waiting work"])
                 continue
-            self.judge(
-                "no_needless_victim", checks.no_needless_victim(cluster, work, units, before.pods)
-            )
+            # Starts move as pods go, and a client cannot see which ones the choice was made with.
+            earlier = {job: held for job, held in shown.items() if job in cluster.reservations}
+            views = cluster, replace(cluster, reservations=cluster.reservations | earlier)
+            needless = [set(checks.no_needless_victim(v, work, units, before.pods)) for v in views]
+            self.judge("no_needless_victim", sorted(set.intersection(*needless)))
             gone_by = self.now + max(pod.task.grace for pod in cluster.pods)
             self._preempting.expect(work, gone_by, f"it evicted {sorted(units)} at {self.now:g}")
         if victims:
@@ -168,6 +170,7 @@ class Referee(RecordingWorld):
 
     def _with_reservations(self):
         reservations = reading.reservations_of(self, self.cluster)
+        self._shown = {job: held for job, held in reservations.items() if held.start}
         for job, held in reservations.items():
             self._write(f"    GetJob {job}: {sorted(held.nodes)} reserved for {held.start}")
         return replace(self.cluster, reservations=reservations)

@@ -17,10 +17,6 @@ _PRIORITIES = 2.0**33  # wider than their range
 _BEFORE_ALL = 1e12  # later than any deadline, by more than that range
 
 
-def is_terminating(shape: Shape, /) -> int:
-    return shape.family.flags.terminating
-
-
 class _MinimumRun(NamedTuple):
     """A weigh: the seconds for which a pod's queues keep it from being reclaimed."""
 
@@ -46,7 +42,7 @@ class Evictable:
         timeline.refresh()
         own = timeline.below(cluster.queue_tree.queue_of(work.shape))
         lower = own & (timeline.priority < work.shape.priority)
-        self.terminating: Mask = timeline.weights(is_terminating) > 0
+        self.terminating: Mask = timeline.terminating()
         self.borrowed: Mask = np.zeros_like(own)
         self.safe_until: float | None = None  # when the next minimum run time of a borrower ends
         owed = cluster.queue_tree.guaranteed and work.is_owed()

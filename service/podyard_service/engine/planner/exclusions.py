@@ -151,6 +151,10 @@ def _of_failing_nodes(names: list[str], pod: Pod, stages: Stages) -> list[NodeEx
 
 def _with_exclusions(ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis:
     """Each feasible node counts under the first exclusion that has it."""
+    suited = ~ranking.rules.ruled_out
+    exclusions = [
+        each for each in exclusions if each.by is not ExcludedBy.RESERVATION or each.nodes @ suited
+    ]
     rows, _ = ranking.feasible_scores()
     counts = {}
     for exclusion in exclusions:

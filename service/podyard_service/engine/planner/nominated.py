@@ -9,7 +9,6 @@ from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.binds import bind_as_placed
-from podyard_service.engine.planner.evictable import is_terminating
 from podyard_service.engine.planner.search import Search, Stage
 from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.preemption.evaluator import fits_after
@@ -106,7 +105,7 @@ class Nominated:
         with stages.room([work]) as room:
             gone: Mask = room.gone
             if without_terminating:
-                gone = self._cluster.timeline.weights(is_terminating) > 0
+                gone = self._cluster.timeline.terminating()
             others = stages.nominees_against(work, now, self._later)
             stage = Stage(work, gone, others, self._nodes, now, end)
             stage.first_choice = counts_of(placement, self._cluster.size)

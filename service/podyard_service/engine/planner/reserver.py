@@ -302,7 +302,7 @@ class Reserver:
         if own:
             self.release(job)
         reservation.yields_to = self._queues_with_pods_ahead(work)
-        reservation.last_arrival = self._pods.last_arrival
+        reservation.made_at, reservation.last_arrival = now, self._pods.last_arrival
         for each in sorted(overridden, key=_rank):
             if each.work.shape.queue_name == work.shape.queue_name and reservation.replaces(each):
                 self._give_up(each.job)

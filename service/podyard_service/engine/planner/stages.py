@@ -7,6 +7,7 @@ import numpy as np
 
 from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.model.catalog import Catalog
+from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.room import Room
@@ -41,7 +42,7 @@ class Stages:
         rows: dict[tuple[Shape, float], list[int]] = defaultdict(list)
         for pod in self.cluster.nominees if pods is None else pods:
             assert pod.nominated
-            start = self.nominator.starts.get(pod) or last_deadline(pod.nominated.pods)
+            start = self.nominator.starts.get(pod) or self._likely_start(pod, pod.nominated)
             rows[pod.shape, max(start, now)].append(pod.nominated.row)
         return [
             Placed(shape, np.array(each), end_if_started(shape, start), shape)
@@ -90,6 +91,15 @@ class Stages:
         if not reservation.is_known:
             stage.nodes = stage.nodes & mask_of(reservation.rows, size)
         return stage
+
+    def _likely_start(self, nominee: Pod, node: Node) -> float:
+        """By when a nominee's victims are gone, if that was not kept, as across a restart."""
+        job, timeline = nominee.shape.job, self.cluster.timeline
+        path = self.cluster.queue_tree.account_of(nominee.shape).path
+        if not (job and job.gang_waiting) and not any(each.limit for each in path):
+            return last_deadline(node.pods)
+        timeline.refresh()
+        return float(timeline.end.max(where=timeline.terminating(), initial=0))
 
 
 def by_start(reservations: Iterable[Reservation]) -> list[Reservation]:

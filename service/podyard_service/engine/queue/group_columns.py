@@ -102,6 +102,7 @@ class GroupColumns:
         # For `Waitlist`.
         self.pool: CodedColumn[Pool] = CodedColumn()
         self.overdue_at: Numbers = np.zeros(0)
+        self.served_until: Numbers = np.zeros(0)  # the end of its account's last reserved job
 
     def describe(self, slot: int, pod: Pod) -> None:
         """Record what all pods of a group have in common."""
@@ -145,6 +146,7 @@ class GroupColumns:
         self.pool.set(slot, None)
         self.behind_reservation[slot] = self.is_job[slot] = False
         self.overdue_at[slot] = inf
+        self.served_until[slot] = 0
 
     def grow(self, extra: int) -> None:
         for name, column in vars(self).items():

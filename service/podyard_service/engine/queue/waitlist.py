@@ -111,7 +111,8 @@ class Waitlist:
     def note_made(self, reservation: Reservation, in_line: Mask | None, now: float) -> None:
         """Note when those that a new reservation has passed over become overdue.
 
-        `in_line` is what `next_in_line` gave before it. The wait of its own account starts anew.
+        `in_line` is what `next_in_line` gave before it. Its own account goes out of turn no
+        sooner than its job ends, so that it has at most about one job running out of turn.
         """
         if in_line is None:
             return
@@ -120,9 +121,11 @@ class Waitlist:
         passed = np.flatnonzero(in_line)
         passed = passed[~self._vacant[columns.pool.codes[passed]]]
         own = columns.account.codes[passed] == columns.account.code(reservation.work.account)
-        first_time = columns.overdue_at[passed] == inf
         end = reservation.end if reservation.end < UNLIMITED else now + _UNLIMITED_SECONDS
-        columns.overdue_at[passed[own | first_time]] = end
+        columns.served_until[passed[own]] = columns.overdue_at[passed[own]] = end
+        others = passed[~own]
+        at = np.maximum(columns.served_until[others], end)
+        columns.overdue_at[others] = np.minimum(columns.overdue_at[others], at)
 
     def _reconsider(self, now: float) -> bool:
         """Have the jobs whose starts were unknown forecast again, since that may have changed.

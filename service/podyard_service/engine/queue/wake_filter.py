@@ -6,7 +6,8 @@ import numpy as np
 
 from podyard_service.engine.model.charges import GPU, WHOLE_GPU
 from podyard_service.engine.model.queue import Limit
-from podyard_service.engine.queue.group_columns import NEVER_PREEMPTS, GroupColumns
+from podyard_service.engine.model.resources import Requested
+from podyard_service.engine.queue.group_columns import GroupColumns
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of
 from podyard_service.engine.state.limits import held_at_start, left_without
@@ -14,6 +15,7 @@ from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import Reservations
 
 _INSPECTED_ROWS = 8  # with more freed rows than this, shapes that could preempt are simply tried
+_INSPECTED_PRIORITIES = 8
 _INSPECTED_CELLS = 200_000  # excluded sets times freed rows; with more, the sets are not consulted
 
 
@@ -33,19 +35,12 @@ class WakeFilter:
 
         A group that only a reservation keeps from them is marked as behind one.
         """
-        cluster, columns = self._cluster, self._columns
-        fits = self._fit(slots, rows, {})
-        if self._reservations.on_nodes and fits.any():
-            bits = as_bits(mask_of(rows, cluster.size))
-            for reservation in self._reservations.on_nodes:
-                if reservation.row_bits & bits:
-                    bound = np.flatnonzero(fits & self._must_respect(slots, reservation, now))
-                    if len(bound):
-                        fits[bound] = self._fit(slots[bound], rows, reservation.spare(cluster))
-                        columns.behind_reservation[slots[bound]] |= ~fits[bound]
-        unfit = slots[~fits]
-        if cluster.has_pod_below(int(columns.preempts_below[unfit].max(initial=NEVER_PREEMPTS))):
-            fits[~fits] = self._could_make_room(unfit, rows)
+        columns = self._columns
+        fits = self._fit_beside_reservations(slots, rows, None, now)
+        if self._cluster.has_pod_below(int(columns.preempts_below[slots].max())):
+            unfit = np.flatnonzero(~fits)
+            unfit = unfit[self._could_make_room(slots[unfit], rows)]
+            fits[unfit] = self._fit_with_evictions(slots[unfit], rows, now)
         return fits
 
     def could_use_limits(self, slots: Rows, now: float) -> Mask:
@@ -55,6 +50,54 @@ class WakeFilter:
         for limit in column.among(slots):
             under = column.codes[slots] == column.code(limit)
             fits[under] = self._within(limit, slots[under], now)
+        return fits
+
+    def _fit_beside_reservations(
+        self, slots: Rows, rows: Rows, gone: Mask | None, now: float
+    ) -> Mask:
+        """As `_fit`, also in what the reservations can spare, without the pods in `gone`."""
+        cluster, columns = self._cluster, self._columns
+
+        def free(resource: str) -> Numbers:
+            if gone is None:
+                return cluster.free(resource)
+            freed = cluster.timeline.by_row(Requested(resource), gone, cluster.size)
+            return cluster.free(resource) + freed
+
+        room = {resource: free(resource) for resource in columns.needs}
+        fits = self._fit(slots, rows, room)
+        if not self._reservations.on_nodes or not fits.any():
+            return fits
+        bits = as_bits(mask_of(rows, cluster.size))
+        for reservation in self._reservations.on_nodes:
+            if not reservation.row_bits & bits:
+                continue
+            bound = np.flatnonzero(fits & self._must_respect(slots, reservation, now))
+            if len(bound):
+                left = dict(room)
+                for resource, spare in reservation.spare(cluster, gone).items():
+                    if resource in left:
+                        unit = WHOLE_GPU if resource == GPU else 1
+                        left[resource] = np.minimum(left[resource], spare / unit)
+                fits[bound] = self._fit(slots[bound], rows, left)
+                columns.behind_reservation[slots[bound]] |= ~fits[bound]
+        return fits
+
+    def _fit_with_evictions(self, slots: Rows, rows: Rows, now: float) -> Mask:
+        """For each slot: whether a gang, or work beside reservations, fits without lower pods."""
+        columns, timeline = self._columns, self._cluster.timeline
+        fits = np.ones(len(slots), bool)
+        if not len(slots) or not (self._reservations.on_nodes or columns.copies[slots].max() > 1):
+            return fits
+        timeline.refresh()
+        priorities = columns.preempts_below[slots]
+        levels = np.unique(priorities)
+        levels = levels[:: -(len(levels) // _INSPECTED_PRIORITIES + 1)][::-1]
+        level_of = np.searchsorted(levels, priorities)  # rounded up, which errs toward a try
+        for index, level in enumerate(levels):
+            gone = (timeline.priority < level) & (timeline.ids > 0)
+            some = level_of == index
+            fits[some] = self._fit_beside_reservations(slots[some], rows, gone, now)
         return fits
 
     def _within(self, limit: Limit, slots: Rows, now: float) -> Mask:
@@ -92,11 +135,8 @@ class WakeFilter:
         passes |= now + columns.duration[slots] <= reservation.held_from
         return ~passes
 
-    def _fit(self, slots: Rows, rows: Rows, spare: Mapping[str, Numbers]) -> Mask:
-        """For each slot: whether the rows that are open to it have each resource that it needs.
-
-        `spare` is a further bound on each node, as a charge.
-        """
+    def _fit(self, slots: Rows, rows: Rows, room: Mapping[str, Numbers]) -> Mask:
+        """For each slot: whether the rows that are open to it have each resource that it needs."""
         columns, ruled_out = self._columns, self._columns.ruled_out
         if len(ruled_out) * len(rows) <= _INSPECTED_CELLS:
             allowed = ruled_out.allowed(rows)
@@ -108,9 +148,7 @@ class WakeFilter:
         copies = columns.copies[slots]
         has_gang = copies.max() > 1
         for resource, column in columns.needs.items():
-            free, needs = self._cluster.free(resource), column[slots]
-            if resource in spare:
-                free = np.minimum(free, spare[resource] / (WHOLE_GPU if resource == GPU else 1))
+            free, needs = room[resource], column[slots]
             most_free = (allowed * free[rows]).max(axis=1, initial=0)  # for each set
             fits &= needs <= most_free[set_ids]
             if has_gang:

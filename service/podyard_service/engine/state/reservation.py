@@ -1,6 +1,6 @@
 """A reservation: room that is held for a waiting job from some time on, and what it leaves over."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from math import ceil, inf
@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from podyard_service.engine.model.charges import Charge, charge_of
+from podyard_service.engine.model.charges import Charge, Charged, charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Numbers, Rows, as_bits, mask_of, padded
+from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of, padded
 from podyard_service.engine.state.copies import Slack, copies, slack_of
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.node_labels import label_column
@@ -71,6 +71,7 @@ class Reservation:
     requirements: Requirements
     seniority: int  # less for an older one, and least for the last that overrode others
     yields_to: frozenset[str] = frozenset()  # the other queues whose plain pods were ahead of it
+    made_at: float = 0
     last_arrival: int = 0  # of any pod, when it was made
     has_promised: bool = False  # it has had a known start that was still to come
     placement: Placement = ()
@@ -115,6 +116,8 @@ class Reservation:
         Until it has promised a start, it does to the earlier jobs of its queue too.
         """
         job = pod.shape.job
+        if not job and pod.attempts and (pod.attempts[-1].ended_at or 0) > self.made_at:
+            return False  # it was not waiting then
         if pod.shape.queue_name == self.job.queue_name:
             return pod.rank < self.work.first.rank and not (job and self.has_promised)
         return (
@@ -166,20 +169,24 @@ class Reservation:
                 short |= (left < amount) & (amounts > 0)
         return self.rows[short]
 
-    def spare(self, cluster: Cluster) -> dict[str, Numbers]:
+    def spare(self, cluster: Cluster, evicted: Mask | None = None) -> dict[str, Numbers]:
         """The most of each resource that other work could keep on one node, wherever this goes.
 
         It is exact for members that are alike and need only resources, and else an upper bound.
+        The pods in the timeline's `evicted` slots count as gone.
         """
         cluster.timeline.refresh()
         as_of = cluster.timeline.version, cluster.rules_generation, self.start
-        if as_of != self._spare_as_of:
-            self._spare_as_of = as_of
-            self._spare = {}
-            for resource, kept in self._least_on_each_node(cluster):
-                left = np.where(kept > 0, self._free(resource, cluster) - kept, inf)
-                self._spare[resource] = np.minimum(left, self._spare.get(resource, inf))
-        return self._spare
+        if evicted is None and as_of == self._spare_as_of:
+            return self._spare
+        free = {each: self._free(each, cluster, evicted) for each in self.work.charge}
+        spare: dict[str, Numbers] = {}
+        for resource, kept in self._least_on_each_node(free, cluster):
+            left = np.where(kept > 0, free[resource] - kept, inf)
+            spare[resource] = np.minimum(left, spare[resource]) if resource in spare else left
+        if evicted is None:
+            self._spare, self._spare_as_of = spare, as_of
+        return spare
 
     def room_for(self, needs: Charge, now: Numbers, cluster: Cluster) -> tuple[Numbers, float]:
         """How many of the pods that fit `now` on each node cost it nothing, and a bound on all.
@@ -187,13 +194,14 @@ class Reservation:
         Any further pod displaces members, and the work can give up only its slack.
         """
         members = max(self.requirements.members, key=lambda each: each.wanted)
-        fitting, slack = self._fitting(members, cluster)
+        free = {each: self._free(each, cluster) for each in members.needs}
+        fitting, slack = self._fitting(members, free, cluster)
         shared = {r: amount for r, amount in needs.items() if r in members.needs}
         if slack is None or not shared:
             return now, inf
 
         def left(resource: str) -> Numbers:
-            return self._free(resource, cluster) - fitting * members.needs[resource]
+            return free[resource] - fitting * members.needs[resource]
 
         harmless = np.where(slack.nodes, copies(shared, left, now), now)
         for_each = max(ceil(members.needs[r] / amount) for r, amount in shared.items())
@@ -202,26 +210,35 @@ class Reservation:
         largest_parts = np.sort(parts)[::-1][: int(slack.pods - displaced)]
         return harmless, harmless.sum() + displaced * for_each + largest_parts.sum()
 
-    def _least_on_each_node(self, cluster: Cluster) -> Iterator[tuple[str, Numbers]]:
+    def _least_on_each_node(
+        self, free: Mapping[str, Numbers], cluster: Cluster
+    ) -> Iterator[tuple[str, Numbers]]:
         """Amounts of resources that every placement open to it takes on each node."""
         if not self.is_known:
             for resource, amounts in self._amounts.items():
                 yield resource, np.bincount(self.rows, amounts, cluster.size).astype(float)
             return
         for members in self.requirements.members:
-            fitting, slack = self._fitting(members, cluster)
+            fitting, slack = self._fitting(members, free, cluster)
             if slack:
                 pods = (fitting - slack.pods) * slack.nodes
                 yield from ((resource, pods * n) for resource, n in members.needs.items())
 
-    def _fitting(self, members: Members, cluster: Cluster) -> tuple[Numbers, Slack | None]:
+    def _fitting(
+        self, members: Members, free: Mapping[str, Numbers], cluster: Cluster
+    ) -> tuple[Numbers, Slack | None]:
         most = padded(members.most, cluster.size)
-        fitting = copies(members.needs, lambda resource: self._free(resource, cluster), most)
+        fitting = copies(members.needs, free.__getitem__, most)
         key = self.work.topology_key
         domains = label_column(cluster, key).codes if key else None
         return fitting, slack_of(fitting, members.wanted, domains)
 
-    def _free(self, resource: str, cluster: Cluster) -> Numbers:
+    def _free(self, resource: str, cluster: Cluster, evicted: Mask | None = None) -> Numbers:
         """What the bound pods leave of each node once the room is held, as a charge."""
-        staying = cluster.timeline.staying(resource, self.held_from, cluster.size)
+        timeline, time = cluster.timeline, self.held_from
+        if evicted is None:
+            staying = timeline.staying(resource, time, cluster.size)
+        else:
+            slots = ~(evicted | timeline.gone_by(time))
+            staying = timeline.by_row(Charged(resource), slots, cluster.size)
         return cluster.offered(resource) - staying

@@ -92,6 +92,10 @@ class Timeline:
             lambda: self.by_row(Charged(resource), ~self.gone_by(time), size),
         )
 
+    def terminating(self) -> Mask:
+        """The slots whose pods have been told to stop."""
+        return self.weights(_is_terminating) > 0
+
     def below(self, queue: QueueUsage) -> Mask:
         """The slots whose pods count toward a queue or an owner."""
         counts = np.zeros(len(self._accounts) + 1, bool)
@@ -209,6 +213,10 @@ def end_if_started(shape: Shape, start: float) -> float:
     if shape.max_duration:
         return min(start + shape.max_duration, UNLIMITED)
     return NEVER_ENDS if shape.job and shape.job.spec.keep_running else UNLIMITED
+
+
+def _is_terminating(shape: Shape, /) -> int:
+    return shape.family.flags.terminating
 
 
 def _end_of(pod: Pod) -> float:
