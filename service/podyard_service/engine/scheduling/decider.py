@@ -75,9 +75,15 @@ class Decider:
         may_ask = self._rankings.has_extenders and not (job and job.gang_waiting)
         if may_ask and (extenders := extenders_of(self._rankings.of(pod.shape).rules)):
             return self._place_with_extenders(pod, extenders, now)
-        if job or self.has_plan():
-            return self.planned_try(pods_with(pod), self._rng, now).decide()
-        return self.place(pod, self._rng, now)
+        if not self.has_plan():
+            if not job:
+                return self.place(pod, self._rng, now)
+            if job.is_array and not (pod.attempts or pod.nominated or job.progress.failing_nodes):
+                # The planner would choose the same, but setting it up takes longer than a bind.
+                ranking = self._rankings.of(pod.shape)
+                if (row := ranking.pick(self._rng)) is not None:
+                    return Bind.to(ranking.rules, row)
+        return self.planned_try(pods_with(pod), self._rng, now).decide()
 
     def has_plan(self) -> bool:
         """Whether the planner has a say on plain pods too."""
