@@ -17,7 +17,7 @@ from podyard_service.engine.planner.stages import Stages, by_start
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of
 from podyard_service.engine.state.copies import copies
 from podyard_service.engine.state.counts import try_weigh
-from podyard_service.engine.state.limits import held_at_start, left_without
+from podyard_service.engine.state.limits import charge_under, held_at_start
 from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import connected
 from podyard_service.engine.state.work import Placed, Placement, Work, counts_of, rows_of
@@ -84,28 +84,33 @@ class Fit:
 
     def over_limit(self, absence: Absence | None = None, start: float = 0) -> OverLimit | None:
         """The first limit that the work would pass, now or at the start of a reservation."""
-        work, cluster = self.work, self._cluster
+        work = self.work
         for limit in work.limits:
-            left = left_without(limit, absence.slots, cluster) if absence else limit.left
-            if left < self._wanted(limit):
+            if self.left_under(limit, absence.slots if absence else None) < 0:
                 return OverLimit(limit)
         end = work.end(absence.start if absence else max(start, self._now))
         for limit in work.limits:
             holders = [each for each in self.respected if limit in each.limits]
             for each in holders:
-                if each.is_after(end):
-                    continue
-                cluster.timeline.refresh()
-                nominees = self._stages.nominees(self._now)
-                ended = [pod for pod in nominees if pod.end <= each.held_from]
-                ended = [pod for pod in ended if not self._is_own(pod.shape)]
-                left = left_without(limit, self._gone_at(each, absence), cluster, ended)
-                if left - held_at_start(limit, each, holders) < self._wanted(limit):
-                    return OverLimit(limit, each)
+                if not each.is_after(end):
+                    left = self.left_under(limit, self._gone_at(each, absence), each.held_from)
+                    if left < held_at_start(limit, each, holders):
+                        return OverLimit(limit, each)
         return None
 
-    def _wanted(self, limit: Limit) -> int:
-        return 0 if self.work.first.nominated else self.work.charge[limit.resource]
+    def left_under(self, limit: Limit, gone: Mask | None = None, time: float = -inf) -> float:
+        """What a limit leaves beside the work, without these pods and nominees that end by then.
+
+        As on nodes, a nominee of lower priority does not count. Nor do the work's own count twice.
+        """
+        cluster, left = self._cluster, limit.left - self.work.charge[limit.resource]
+        if gone is not None:
+            left += int(cluster.timeline.against(limit) @ gone)
+        if cluster.nominees.by_row:
+            counted = [each for each in self._nominees if each.end > time]
+            left += charge_under(limit, self._stages.nominees(self._now), cluster)
+            left -= charge_under(limit, counted, cluster)
+        return left
 
     def _is_own(self, shape: Shape) -> bool:
         return self.work.first.nominated is not None and shape in self.work.by_shape
@@ -255,6 +260,7 @@ class Fit:
         return [each for each in self.respected if each is not reservation]
 
     def _gone_at(self, reservation: Reservation, absence: Absence | None) -> Mask:
+        self._cluster.timeline.refresh()
         gone = self._cluster.timeline.gone_by(reservation.held_from)
         if absence:
             gone |= absence.slots & (absence.gone_by <= reservation.start)

@@ -18,7 +18,7 @@ from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, as_bits
 from podyard_service.engine.state.copies import copies
 from podyard_service.engine.state.counts import Count
-from podyard_service.engine.state.limits import left_without
+from podyard_service.engine.state.limits import charge_under
 from podyard_service.engine.state.reservation import Members, Requirements, Reservation
 from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Placement, Work
@@ -103,7 +103,9 @@ class Forecast:
         ended = [each for each in nominees if each.end <= start or each.shape.job is work.job]
         for limit in work.limits:
             held = sum(each.work.charge[limit.resource] for each in others if limit in each.limits)
-            if left_without(limit, gone, self._cluster, ended) - held < work.charge[limit.resource]:
+            freed = self._cluster.timeline.against(limit) @ gone
+            freed += charge_under(limit, ended, self._cluster)
+            if limit.left + freed - held < work.charge[limit.resource]:
                 return False
         return True
 

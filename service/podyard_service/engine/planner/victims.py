@@ -17,7 +17,6 @@ from podyard_service.engine.planner.fit import Absence, Fit, Found
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, mask_of
 from podyard_service.engine.state.copies import copies, slack_of
-from podyard_service.engine.state.limits import left_without
 from podyard_service.engine.state.node_labels import label_column
 from podyard_service.engine.state.work import counts_of, rows_of
 
@@ -163,7 +162,7 @@ class VictimChoice:
         """The least important pods that make up for what the work lacks under each limit."""
         enough = np.zeros_like(pool)
         for limit in self._work.limits:
-            if (lacking := self._work.charge[limit.resource] - limit.left) > 0:
+            if (lacking := -self._fit.left_under(limit)) > 0:
                 charges = self._timeline.against(limit)
                 slots = self._evictable.in_order(np.flatnonzero(pool & (charges > 0)), self._tiers)
                 enough[slots[: np.searchsorted(charges[slots].cumsum(), lacking) + 1]] = True
@@ -183,7 +182,7 @@ class VictimChoice:
                 free = room.free(resource)[rows].tolist()
                 left.update(((row, resource), n) for row, n in zip(rows, free, strict=True))
         for limit in work.limits:
-            left[limit] = left_without(limit, slots, self._cluster) - work.charge[limit.resource]
+            left[limit] = self._fit.left_under(limit, slots)
         for victim in reversed(self._evictable.victims(slots, self._tiers)):
             uses: Counter[Hashable] = Counter()
             for slot, pod in zip(victim, timeline.pods_at(victim), strict=True):
@@ -227,7 +226,7 @@ class VictimChoice:
         work, timeline, cluster = self._work, self._timeline, self._cluster
         gone, needed = self._evictable.whole(slots), np.zeros_like(slots)
         for limit in work.limits:
-            left = left_without(limit, gone, cluster) - work.charge[limit.resource]
+            left = self._fit.left_under(limit, gone)
             needed |= timeline.against(limit) > left
         shape, pods = max(work.by_shape.items(), key=lambda item: len(item[1]))
         key, rows = work.topology_key, timeline.row[gone]

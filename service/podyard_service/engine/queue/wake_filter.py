@@ -10,7 +10,6 @@ from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.queue.group_columns import GroupColumns
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of
-from podyard_service.engine.state.limits import held_at_start, left_without
 from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import Reservations
 
@@ -110,13 +109,13 @@ class WakeFilter:
             held = np.append(0, timeline.against(limit)[order].cumsum())
             wanted = wanted - held[np.searchsorted(timeline.priority[order], preempts_below)]
         fits: Mask = wanted <= limit.left
-        reservations = self._reservations.under(limit)
-        for each in reservations if fits.any() else ():
-            timeline.refresh()
-            spare = left_without(limit, timeline.gone_by(each.held_from), cluster)
-            spare -= held_at_start(limit, each, ())
-            if not cluster.nominees.by_row:  # those may be gone by then too
-                fits &= (wanted <= spare) | ~self._must_respect(slots, each, now)
+        if cluster.nominees.by_row or not fits.any():  # nominees may be gone by a reserved start
+            return fits
+        timeline.refresh()
+        for each in self._reservations.under(limit):
+            freed = timeline.against(limit) @ timeline.gone_by(each.held_from)
+            spare = limit.left + freed - each.work.charge[limit.resource]
+            fits &= (wanted <= spare) | ~self._must_respect(slots, each, now)
         return fits
 
     def _must_respect(self, slots: Rows, reservation: Reservation, now: float) -> Mask:

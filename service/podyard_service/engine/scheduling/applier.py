@@ -30,6 +30,7 @@ from podyard_service.engine.scheduling.decisions import (
 )
 from podyard_service.engine.scheduling.reclaim_deadlines import ReclaimDeadlines
 from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.nominees import counts_against
 from podyard_service.engine.state.reservation import Pool
 from podyard_service.engine.state.work import Work
 
@@ -106,6 +107,7 @@ class Applier:
         starts_gang = job and job.gang_waiting
         for member, bind in start.binds.items():
             self._bind(member, bind, now)
+        self._retry_outranked_nominees(pod)
         self._reserver.move(start.moves)
         self._reserver.doubt(start.displaced)
         if job and job.has_reservation:
@@ -155,10 +157,18 @@ class Applier:
                 # The eviction that is under way keeps its cause, and gets a reclaim's deadline.
                 grace = self._cluster.queue_tree.queue_of(pod.shape).reclaim_grace
                 self._lifecycle.evict(pod, pod_pb2.CAUSE_RECLAIMED, "", grace, now)
+        self._retry_outranked_nominees(work.first)
         self._reserver.move(nomination.moves)
         self._reserver.doubt(nomination.displaced)
         if work.job:
             self._reserver.release_unless_sooner(work.job, nomination.start)
+
+    def _retry_outranked_nominees(self, pod: Pod) -> None:
+        """Have lower nominees see whether the pod has taken their room under a limit."""
+        cluster, shape = self._cluster, pod.shape
+        for other in cluster.nominees if cluster.queue_tree.limited else ():
+            if not counts_against(other, shape.priority, shape.queue_name):
+                self._queue.nominator.retry(other)
 
     def _preempt(self, pod: Pod, candidate: Candidate, start: float, now: float) -> None:
         """Evict the victims, and nominate the pod to their node in place of lower nominees."""

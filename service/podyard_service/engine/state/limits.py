@@ -1,24 +1,21 @@
 """Room under limits over time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.columns import Mask
 from podyard_service.engine.state.reservation import Reservation
-from podyard_service.engine.state.work import Placed
+from podyard_service.engine.state.work import Placement
 
 
-def left_without(
-    limit: Limit, gone: Mask, cluster: Cluster, nominees: Iterable[Placed] = ()
-) -> float:
-    """What is left under a limit without the pods in these slots, and without these nominees."""
-    left = limit.left + float(cluster.timeline.against(limit) @ gone)
-    for each in nominees:
-        if limit.account in cluster.queue_tree.account_of(each.shape).path:
-            left += charge_of(each.shape).get(limit.resource, 0) * len(each.rows)
-    return left
+def charge_under(limit: Limit, placement: Placement, cluster: Cluster) -> int:
+    """What some placed pods count against a limit."""
+    return sum(
+        charge_of(each.shape).get(limit.resource, 0) * len(each.rows)
+        for each in placement
+        if limit.account in cluster.queue_tree.account_of(each.shape).path
+    )
 
 
 def held_at_start(limit: Limit, reservation: Reservation, others: Sequence[Reservation]) -> int:
