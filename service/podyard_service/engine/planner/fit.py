@@ -186,6 +186,12 @@ class Fit:
     def _search_with_reservations(self, stage: Stage, absence: Absence | None) -> Found | None:
         if not absence and not self._narrow(stage):
             return None
+        if absence:
+            # Where room is held already, more victims would go for the reserved job's sake.
+            for each, rows in self.contested(absence.start).items():
+                if not each.is_known:
+                    held = np.intersect1d(rows, each.rows)
+                    stage.nodes = stage.nodes & ~mask_of(held, self._cluster.size)
         holders = self._holders
         try:
             search = self._search(True)

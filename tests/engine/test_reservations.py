@@ -1,0 +1,141 @@
+"""Who gets a reservation, and for whom it gives way."""
+
+import pytest
+
+from tests.engine.test_batch_decisions import run_until, stagger, started, task
+from tests.support.builders import job, node, pod, queue
+from tests.support.world import World
+
+
+def estimate(world, name):
+    status = world.engine.queries.job_estimate(world.job(name), world.now)
+    start = status.estimated_start_time.seconds
+    return start - 1000 if start else None, list(status.reserved_nodes)
+
+
+def test_a_reservation_outlasts_a_restart_and_the_order_of_fair_share(store):
+    world = World(store=store)
+    world.add(node("n", 4))
+    world.apply(queue("a"), queue("b"))
+    world.start(job("old", 1, task(3, 100, queue="a")), job("wide", 1, task(4, 10, queue="a")))
+    world.start(job("wide-too", 1, task(4, 10, queue="b")), settle=False)
+    world.restart()
+    world.step()
+    assert (estimate(world, "wide"), estimate(world, "wide-too")[1]) == ((100, ["n"]), [])
+    run_until(world, 1000)
+    assert started(world, "wide") == 100
+
+
+def test_a_promised_start_does_not_slip_for_an_earlier_job_that_is_released(world):
+    world.add(node("n", 2))
+    world.start(job("old", 1, task(1, 100)), job("early", 1, task(1, 500), held=True))
+    world.start(job("wide", 1, task(2, 10)))
+    world.update_job("early", held=False)
+    run_until(world, 1000)
+    assert (started(world, "wide"), started(world, "early")) == (100, 110)
+
+
+def test_an_earlier_job_passes_a_reservation_that_has_promised_nothing(world):
+    world.add(node("n", 2))
+    world.start(job("old", 1, task(1)), job("early", 1, task(1), held=True))
+    world.start(job("wide", 1, task(2)))
+    world.update_job("early", held=False)
+    assert world.tasks("early") == [0]
+
+
+def test_no_start_is_promised_while_an_earlier_plain_pod_could_take_the_room(world):
+    world.add(node("n", 2))
+    world.start(job("old", 1, task(2, 100)))
+    world.submit(pod("plain", 2), pod("elsewhere", 1, node_selector={"no": "such"}))
+    world.start(job("wide", 1, task(2, 10)))
+    assert estimate(world, "wide") == (None, ["n"])
+    world.cancel("plain")
+    assert estimate(world, "wide") == (100, ["n"])
+
+
+def test_plain_pods_get_their_share_beside_another_queues_array(world):
+    world.add(node("n", 4))
+    world.apply(queue("a"), queue("b"))
+    world.start(job("array", 1000, task(1, queue="a")))
+    world.submit(*(pod(f"p{i}", 1, queue="b") for i in range(100)))
+    for _ in range(10):
+        world.report(next(each.name for each in world.engine.queries.pods() if each.node))
+    assert len(world.tasks("array")) == 2
+
+
+def test_a_job_whose_queue_always_has_the_larger_share_goes_out_of_turn(world):
+    world.add(*(node(f"n{i}", 1) for i in range(5)))
+    world.apply(queue("a"), queue("b"))
+    world.start(job("service", 3, task(1, queue="a")))
+    stagger(world, 2, queue="b")
+    world.start(job("stream", 1000, task(1, 20, queue="b")))
+    world.start(job("wide", 2, task(1, 500, queue="a"), gang={}))
+    run_until(world, 100)
+    assert started(world, "wide") is not None
+
+
+def test_going_out_of_turn_does_not_give_long_jobs_the_cluster(world):
+    world.add(node("n", 8))
+    world.apply(queue("long"), queue("short", weight=100))
+    world.start(job("short", 10_000, task(1, 10, queue="short")))
+    world.start(job("long", 100, task(1, 1000, queue="long")))
+    run_until(world, 300)
+    assert len(world.tasks("long")) == 1
+
+
+def test_with_no_time_limits_a_gang_does_not_wait_for_the_node_that_is_held_for_good(world):
+    world.add(*(node(f"n{i}", 1) for i in range(4)))
+    world.submit(pod("service", 1, node_name="n0"))
+    world.start(job("first", 3, task(1)), job("wide", 3, task(1), gang={}))
+    world.start(job("stream", 1000, task(1)))
+    for index in range(3):
+        world.report(f"first-{index}")
+    assert (world.tasks("wide"), world.tasks("stream")) == ([0, 1, 2], [])
+
+
+def test_a_job_that_waits_for_good_does_not_keep_the_next_from_a_reservation(world):
+    world.add(node("stuck", 4), node("n", 2))
+    world.submit(pod("service", 1, node_name="stuck"), pod("filler", 3, node_name="stuck"))
+    stagger(world, 2)
+    world.start(job("large", 1, task(4, 10)))
+    world.start(job("wide", 1, task(2, 10)), job("stream", 1000, task(1, 30)))
+    assert (estimate(world, "large"), estimate(world, "wide")) == ((None, ["stuck"]), (20, ["n"]))
+
+
+def test_a_job_that_waits_for_a_limit_holds_no_nodes(world):
+    world.add(node("n", 4))
+    world.apply(queue("a", limit=3), queue("b"))
+    world.start(job("old", 1, task(1, 100, queue="a")), job("wide", 1, task(3, 10, queue="a")))
+    world.start(job("own", 1, task(1, 500, queue="a")), job("other", 1, task(1, 500, queue="b")))
+    assert (world.tasks("own"), world.tasks("other")) == ([], [0])
+    assert estimate(world, "wide") == (100, [])
+
+
+def test_a_higher_priority_takes_the_reservation_over(world):
+    world.add(node("n", 2))
+    world.start(job("old", 1, task(2, 100, priority=9)), job("low", 1, task(2, 10)))
+    world.start(job("high", 1, task(2, 10, priority=5)))
+    assert (estimate(world, "high"), estimate(world, "low")) == ((100, ["n"]), (110, []))
+
+
+@pytest.mark.parametrize("limit", [None, 8])
+@pytest.mark.parametrize("queues", [1, 20])
+def test_an_exit_tries_only_the_jobs_that_it_can_help(world, queues, limit):
+    world.add(node("n", 8 if limit is None else 64))
+    world.apply(queue("top", limit=limit), *(queue(f"q{i}", parent="top") for i in range(queues)))
+    stagger(world, 8, queue="q0")
+    world.start(job("wide", 1, task(8, 100, queue="q0")))
+    world.start(*(job(f"j{i}", 1, task(1, 1000 + i, queue=f"q{i % queues}")) for i in range(200)))
+    world.report("old0-0", settle=False)
+    assert world.step().tries == []
+
+
+def test_a_node_that_joins_does_not_have_every_waiting_shape_tried(world, monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.queue.parked._RETRIED_SHAPES", 5)
+    monkeypatch.setattr("podyard_service.engine.queue.waitlist._MOST_REFILED", 5)
+    world.add(node("n", 1))
+    world.start(*(job(f"j{i}", 1, task(1, 1000 - i)) for i in range(100)))
+    world.add(node("new", 1), settle=False)
+    assert len(world.step().tries) < 20
+    run_until(world, 100_000)
+    assert [name for name, _ in world.binds] == [f"j{i}-0" for i in range(100)]
