@@ -80,7 +80,7 @@ def test_going_out_of_turn_does_not_give_long_jobs_the_cluster(world):
     world.start(job("short", 10_000, task(1, 10, queue="short")))
     world.start(job("long", 100, task(1, 1000, queue="long")))
     run_until(world, 300)
-    assert len(world.tasks("long")) == 1
+    assert len(world.tasks("long")) == 2  # one for its share, and one out of turn
 
 
 def test_with_no_time_limits_a_gang_does_not_wait_for_the_node_that_is_held_for_good(world):
@@ -139,3 +139,23 @@ def test_a_node_that_joins_does_not_have_every_waiting_shape_tried(world, monkey
     assert len(world.step().tries) < 20
     run_until(world, 100_000)
     assert [name for name, _ in world.binds] == [f"j{i}-0" for i in range(100)]
+
+
+def test_two_reservations_with_unknown_starts_do_not_displace_each_other_for_ever(world):
+    world.add(node("a", labels={"k": "a"}), node("b", labels={"k": "b"}))
+    on_a, on_b = ({"node_selector": {"k": name}} for name in "ab")
+    world.submit(pod("timed", 2, active_deadline_seconds=100, **on_a), pod("service", 2, **on_b))
+    world.start(job("first", 1, task(4, 100, **on_a)))
+    world.start(job("second", 2, task(4, 100), gang={}))
+    world.submit(pod("urgent", 1, priority=10, **on_a))
+    assert (estimate(world, "first"), estimate(world, "second")) == ((None, ["a"]), (None, []))
+
+
+def test_a_job_whose_priority_is_lowered_gives_its_reservation_to_the_next_in_line(world):
+    world.add(*(node(f"n{i}", 1) for i in range(3)))
+    world.start(job("old", 2, task(1, 100, priority=5)))
+    gangs = (job(name, 3, task(1, 10), gang={}) for name in ("lowered", "next"))
+    world.start(*gangs, job("long", 1, task(1, 500)))
+    world.update_job("lowered", priority=-3)
+    run_until(world, 3000)
+    assert [started(world, name) for name in ("next", "long", "lowered")] == [100, 110, 610]

@@ -42,3 +42,16 @@ def test_a_new_order_applies_to_waiting_work_and_outlasts_a_restart(store):
     world.restart()
     world.add(node("n", 1))
     assert (world.tasks("short"), world.tasks("long")) == ([0], [])
+
+
+def test_a_pod_that_was_nominated_while_the_order_changed_keeps_its_place(world):
+    world.apply(queue("default", order="ShortFirst"))
+    world.add(node("n"))
+    world.submit(pod("low", 4))
+    world.submit(pod("early", 4, priority=5))
+    world.apply(queue("default", order="Arrival"))
+    world.submit(pod("late", 4, priority=5))
+    world.submit(pod("top", 4, priority=9))
+    world.evicted()
+    world.report("top")
+    assert (world.where("early"), world["late"].node) == ("n", None)

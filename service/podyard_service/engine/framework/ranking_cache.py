@@ -46,6 +46,10 @@ class RankingCache:
         This may renew the cluster's columns, so do not use an earlier ranking or its rules again.
         """
         self._cluster.trim_caches()
+        return self.without_trimming(shape)
+
+    def without_trimming(self, shape: Shape) -> Ranking:
+        """As `of`, for a caller that goes on using the rules of other shapes."""
         if self._rules_generation != self._cluster.rules_generation:
             self._start_afresh()
         shape = self._shared(shape)

@@ -143,7 +143,7 @@ def _of_failing_nodes(names: list[str], pod: Pod, stages: Stages) -> list[NodeEx
     if nodes[feasible].all():
         with stages.room([Work([pod], cluster.queue_tree)]) as room:
             room.become(cluster.timeline.gone_by(UNLIMITED), ())
-            if not (room.openings(pod.shape).now & ~nodes).any():
+            if not (room.openings(pod.shape).feasible & ~nodes).any():
                 return []
     reason = "node(s) kept failing the job's tasks"
     return [NodeExclusion(ExcludedBy.FAILING_NODE, reason, nodes)]

@@ -150,6 +150,8 @@ class Reserver:
         except PluginError:
             _log.exception("a plugin failed on job %s", job)
             work = requirements = None
+        if work and old and work.shape.priority < old.work.shape.priority:
+            work = None  # it has a new place in line, and others may now be ahead
         limits = work.own_versions_of(old.waited_for) if work and old else []
         on_nodes = not old or old.nodes
         if not work or not requirements or not requirements.nodes or not (on_nodes or limits):
@@ -245,13 +247,20 @@ class Reserver:
             _log.exception("a plugin failed on job %s", reservation.job)
             self._give_up(reservation.job)
             return
-        if slot:
-            if slot.start >= UNLIMITED and reservation.seniority > 0:
-                # Its room is held at once, which must not break the starts promised since.
-                reservation.seniority = next(self._seniorities)
+        if slot and slot.start >= UNLIMITED and self._is_senior_to_a_known_start(reservation):
+            # Its room is held at once, which must not break the starts promised since. So it goes
+            # last, and is planned around all of them.
+            reservation.seniority = next(self._seniorities)
+            self._forecast_again(reservation, now, before, ignored)
+        elif slot:
             self._settle(reservation, slot, others, now)
         elif before == np.inf:
             self._give_up(reservation.job)
+
+    def _is_senior_to_a_known_start(self, reservation: Reservation) -> bool:
+        """Whether a later reservation has a known start. One that overrode others ignores that."""
+        near = self._reservations.near(reservation.work)
+        return any(each.is_known and 0 < reservation.seniority < each.seniority for each in near)
 
     def _with_less_to_wait_for(self, reservation: Reservation, forecast: Forecast) -> Slot | None:
         """Other nodes for a reservation with an unknown start, if more of their room is free.
@@ -309,6 +318,7 @@ class Reserver:
         reservations.add(reservation)
         self._settle(reservation, slot, others, now)
         self._queue.parked.note_passed_over(reservation, in_line)
+        self._queue.parked.note_served(work.shape, slot.start)
         return None
 
     def _others(self, reservation: Reservation) -> list[Reservation]:

@@ -41,7 +41,7 @@ class _Heeded(NamedTuple):
 class Openings(NamedTuple):
     """Where pods of one shape can go."""
 
-    now: Mask  # the nodes that pass every filter
+    feasible: Mask  # the nodes that pass every filter
     most: Numbers  # an upper bound on how many more fit on each node
 
 
@@ -73,11 +73,11 @@ class Room(View):
         self._catalog = catalog
         self._timeline = cluster.timeline
         self._timeline.refresh()
-        shapes = list(shapes)
+        self._rankings = rankings
+        self._shapes = list(shapes)
+        self._neighbours = list(neighbours)
         cluster.trim_caches()
-        for shape in (*shapes, *neighbours):
-            cluster.anticipate(shape)
-        self.rules: dict[Shape, PreparedRules] = {each: rankings.of(each).rules for each in shapes}
+        self._prepare_rules()
         heeds = [rules.heeds() for rules in self.rules.values() if rules.cluster_filters]
         self._heeds = _NO_COUNTS.union(*heeds)
         self.gone: Mask = np.zeros(len(self._timeline.pods), bool)  # by slot of the timeline
@@ -88,6 +88,8 @@ class Room(View):
         self._on_device: dict[tuple[Shape, int], Shape] = {}
 
     def __enter__(self) -> Self:
+        if self._rules_generation != self.cluster.rules_generation:
+            self._prepare_rules()  # the pod counts may have been reset since its last block
         return self
 
     def __exit__(
@@ -98,6 +100,14 @@ class Room(View):
     ) -> None:
         if self._heeds:
             self.become(np.zeros_like(self.gone), ())
+
+    def _prepare_rules(self) -> None:
+        for shape in (*self._shapes, *self._neighbours):
+            self.cluster.anticipate(shape)
+        self.rules: dict[Shape, PreparedRules] = {
+            shape: self._rankings.without_trimming(shape).rules for shape in self._shapes
+        }
+        self._rules_generation = self.cluster.rules_generation
 
     # Changing it.
 
@@ -130,6 +140,17 @@ class Room(View):
         """Whether resources alone decide how many pods of the shape fit on each node."""
         rules = self.rules[shape]
         return rules.needs_only and not rules.cluster_filters
+
+    def exact_counts(self, shape: Shape) -> Numbers | None:
+        """How many pods of the shape fit on each node, if that can be told without placing any.
+
+        It can where they need only resources, and where no node could hold a second one anyway.
+        """
+        if self.rules[shape].cluster_filters or shape.family.gpu_share:
+            return None
+        feasible, most = self.openings(shape, is_next=True)
+        most *= feasible
+        return most if self.is_simple(shape) or most.max(initial=0) <= 1 else None
 
     def openings(self, shape: Shape, is_next: bool = False) -> Openings:
         """Where the shape can go. `is_next` says that no other shape is placed before it.

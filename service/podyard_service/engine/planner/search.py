@@ -48,10 +48,10 @@ class Stage:
 class Search:
     """A depth-first search, which tries leaders before their followers and large members first.
 
-    Members that are alike and need only resources are placed by arithmetic, at any number. Others
-    are placed one by one. A node that has led nowhere is closed to the remaining like members, as
-    are the nodes that are like it. The search is exact unless it gives up, after so many dead ends
-    in all of its runs. It draws no random numbers, and its methods raise PluginError.
+    Like members that need only resources, or go one to a node, are placed by arithmetic at any
+    number. Others are placed one by one. A node that has led nowhere is closed to the remaining
+    like members, as are the nodes that are like it. The search is exact unless it gives up, after
+    so many dead ends in all of its runs. It draws no random numbers, and raises PluginError.
     """
 
     def __init__(self, room: Room) -> None:
@@ -122,14 +122,19 @@ class Search:
             return
         shape, wanted = shapes[0], len(stage.work.by_shape[shapes[0]])
         is_last = is_last_stage and len(shapes) == 1
-        if self.room.is_simple(shape) and (is_last or wanted > 1):
-            rows = self._fill(stage, shape, wanted, nodes)
-            if rows is None:
+        if (is_last or wanted > 1) and (most := self.room.exact_counts(shape)) is not None:
+            most *= nodes
+            if shape in stage.most:
+                np.minimum(most, stage.most[shape], out=most)
+            if most.sum() < wanted:
                 return
-            then = self._place_shape(index, shapes[1:], nodes)
-            yield from self._placing(index, shape, shape, rows, then)
-            if not self._may_go_on():
-                return
+            for fill in (_packed, _spread):
+                then = self._place_shape(index, shapes[1:], nodes)
+                yield from self._placing(
+                    index, shape, shape, fill(stage, shape, wanted, most), then
+                )
+                if not self._may_go_on():
+                    return
         yield self._place_member(index, shapes, nodes, nodes.copy(), np.zeros(len(nodes)), wanted)
 
     def _placing(
@@ -167,33 +172,17 @@ class Search:
         self, stage: Stage, shape: Shape, open: Mask, taken: Numbers, left: int
     ) -> int | None:
         """The best open row for a member, or None if the members that are left cannot all fit."""
-        now, most = self.room.openings(shape, is_next=True)
+        feasible, most = self.room.openings(shape, is_next=True)
         most *= open
         if shape in stage.most:
             np.minimum(most, stage.most[shape] - taken, out=most)
-        rows = np.flatnonzero(now & (most > 0))
+        rows = np.flatnonzero(feasible & (most > 0))
         if not len(rows) or self._total(shape, most) < left:
             return None
         cost = np.zeros(len(rows)) if stage.cost is None else stage.cost[rows]
         if shape in stage.first_choice:
             cost = cost - _FIRST * (stage.first_choice[shape][rows] > taken[rows])
         return int(rows[cost.argmin()])
-
-    def _fill(self, stage: Stage, shape: Shape, wanted: int, nodes: Mask) -> Rows | None:
-        """The rows for all members of a simple shape: its first choice, and then the cheapest."""
-        most = self.room.openings(shape).most * nodes
-        if shape in stage.most:
-            np.minimum(most, stage.most[shape], out=most)
-        if most.sum() < wanted:
-            return None
-        rows = np.flatnonzero(most)
-        if stage.cost is not None and len(rows) > 1:
-            rows = rows[np.argsort(stage.cost[rows], kind="stable")]
-        offered = most[rows]
-        if shape in stage.first_choice:
-            first = np.minimum(offered, stage.first_choice[shape][rows])
-            rows, offered = np.append(rows, rows), np.append(first, offered - first)
-        return rows[np.searchsorted(offered.cumsum(), np.arange(wanted), "right")]
 
     def _could_fit(self, stage: Stage, shapes: list[Shape], nodes: Mask) -> bool:
         """Whether there is room for each of the next few shapes, and for their sum."""
@@ -235,6 +224,33 @@ class Search:
         self._dead_ends -= 1
         self.gave_up = self._dead_ends < 0
         return not self.gave_up
+
+
+def _packed(stage: Stage, shape: Shape, wanted: int, most: Numbers) -> Rows:
+    """The rows for all members of a shape: its first choice, and then the cheapest."""
+    rows = _cheapest_first(stage, most)
+    offered = most[rows]
+    if shape in stage.first_choice:
+        first = np.minimum(offered, stage.first_choice[shape][rows])
+        rows, offered = np.append(rows, rows), np.append(first, offered - first)
+    return rows[np.searchsorted(offered.cumsum(), np.arange(wanted), "right")]
+
+
+def _spread(stage: Stage, shape: Shape, wanted: int, most: Numbers) -> Rows:
+    """The same with as few as possible on each node, which leaves room for other shapes on all."""
+    rows, rounds = _cheapest_first(stage, most), list[Rows]()
+    while wanted:
+        rows = rows[most[rows] > len(rounds)][:wanted]
+        rounds.append(rows)
+        wanted -= len(rows)
+    return np.concatenate(rounds)
+
+
+def _cheapest_first(stage: Stage, most: Numbers) -> Rows:
+    rows = np.flatnonzero(most)
+    if stage.cost is None or len(rows) == 1:
+        return rows
+    return rows[np.argsort(stage.cost[rows], kind="stable")]
 
 
 def in_placing_order(work: Work, cluster: Cluster) -> list[Shape]:

@@ -49,6 +49,9 @@ class CodedColumn(Generic[_V]):
             self.values.append(value)
         self.codes[slot] = self._code_of[value]
 
+    def at(self, slot: int) -> _V | None:
+        return self.values[self.codes.item(slot)]
+
     def among(self, slots: Rows) -> list[_V]:
         """The distinct values of these slots."""
         used = np.flatnonzero(np.bincount(self.codes[slots])).tolist()
@@ -68,7 +71,9 @@ class CodedColumn(Generic[_V]):
 
 
 class GroupColumns:
-    """The columns. `ParkedPods` writes them, and `WakeFilter` and `Waitlist` read them.
+    """The columns. `ParkedPods` writes most, and `Waitlist` its own three.
+
+    `WakeFilter` reads them, and also sets `behind_reservation`.
 
     Invariants:
     - A spare slot wakes on nothing, and has no limit and no pool.
@@ -102,13 +107,15 @@ class GroupColumns:
         # For `Waitlist`.
         self.pool: CodedColumn[Pool] = CodedColumn()
         self.overdue_at: Numbers = np.zeros(0)
-        self.served_until: Numbers = np.zeros(0)  # the end of its account's last reserved job
+        self.served_until: Numbers = np.zeros(0)  # it does not become overdue before this
 
     def describe(self, slot: int, pod: Pod) -> None:
         """Record what all pods of a group have in common."""
         tree, shape = self._cluster.queue_tree, pod.shape
         self.queue.set(slot, tree.queue_of(shape))
-        self.account.set(slot, tree.account_of(shape))
+        account = tree.account_of(shape)
+        self.account.set(slot, account)
+        self.served_until[slot] = account.served_until
         self.priority[slot] = shape.priority
         self.is_job[slot] = shape.job is not None
 
@@ -146,7 +153,6 @@ class GroupColumns:
         self.pool.set(slot, None)
         self.behind_reservation[slot] = self.is_job[slot] = False
         self.overdue_at[slot] = inf
-        self.served_until[slot] = 0
 
     def grow(self, extra: int) -> None:
         for name, column in vars(self).items():

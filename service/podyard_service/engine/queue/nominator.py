@@ -23,8 +23,7 @@ class Nominator:
     def __init__(self, cluster: Cluster) -> None:
         # Nominees, by the pods on other nodes that could spoil their nominations.
         self.by_count: CountSubscribers[Pod] = CountSubscribers()
-        # In order of nomination: by when the pods in each one's way are gone, or 0 if that was lost
-        # in a restart.
+        # In order of nomination: by when the pods in each one's way are gone, or 0 if unknown.
         self.starts: dict[Pod, float] = {}
         self.of_jobs = 0  # how many of them are tasks of jobs
         self._nominees = cluster.nominees
@@ -79,6 +78,6 @@ class Nominator:
         if other:
             return other
         if self._revalidate_all:
-            self._to_revalidate = dict.fromkeys(self._nominees)
+            self._to_revalidate = dict.fromkeys(self.starts)
             self._revalidate_all = False
         return next(reversed(self._to_revalidate), None)

@@ -10,8 +10,8 @@ from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.pod import Phase, Pod
-from podyard_service.engine.model.queue import Limit
-from podyard_service.engine.model.shape import Family
+from podyard_service.engine.model.queue import Limit, QueueUsage
+from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.queue.group_columns import GroupColumns
 from podyard_service.engine.queue.group_order import first_in_line, in_order
 from podyard_service.engine.queue.waitlist import Waitlist
@@ -21,6 +21,7 @@ from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.counts import CountSubscribers
 from podyard_service.engine.state.reservation import Pool, Reservation
 from podyard_service.engine.state.reservations import Reservations
+from podyard_service.engine.state.timeline import end_if_started
 from podyard_service.engine.state.turns import Turns
 
 # Why a group is worth a try, as bits.
@@ -91,7 +92,7 @@ class ParkedPods:
     """
 
     def __init__(self, cluster: Cluster, reservations: Reservations, turns: Turns) -> None:
-        self.head_is_overdue = False  # it goes before other queues' pods, whatever their shares
+        self._overdue_account: QueueUsage | None = None  # that of the head, if it is overdue
         self._cluster = cluster
         self._turns = turns
         self._groups: dict[Hashable, Group] = {}
@@ -120,6 +121,11 @@ class ParkedPods:
 
     def __bool__(self) -> bool:
         return bool(self._groups)
+
+    @property
+    def head_is_overdue(self) -> bool:
+        """Whether the head goes before other queues' pods, whatever their shares."""
+        return self._overdue_account is not None
 
     def groups(self) -> Iterator[ParkedGroup]:
         for group in self._groups.values():
@@ -268,6 +274,12 @@ class ParkedPods:
     def note_passed_over(self, reservation: Reservation, in_line: Mask | None) -> None:
         self._waitlist.note_made(reservation, in_line, self._now)
 
+    def note_served(self, shape: Shape, start: float) -> None:
+        """Note that work is to start at this time, which may be out of its account's turn."""
+        account = self._cluster.queue_tree.account_of(shape)
+        if account is self._overdue_account:
+            self._waitlist.note_out_of_turn(account, end_if_started(shape, start), self._now)
+
     def nodes_changed(self, joined: int | None) -> None:
         """Note that a node has joined at this row or, with None, that one has left."""
         self._waitlist.note_nodes_changed()
@@ -353,7 +365,7 @@ class ParkedPods:
             if (in_line := self.next_in_line()) is not None:
                 awake |= in_line
                 overdue = self._waitlist.overdue(np.flatnonzero(in_line), self._now)
-            self.head_is_overdue = overdue is not None
+            self._overdue_account = None if overdue is None else self._columns.account.at(overdue)
             slots = np.flatnonzero(awake)
             if len(slots):
                 yield first_in_line(slots, self._columns, self._turns, overdue)

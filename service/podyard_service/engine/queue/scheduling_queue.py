@@ -133,6 +133,8 @@ class SchedulingQueue:
             self._cluster.nominate(pod, node)
             self.nominator.add(pod, start)
             self.pod_moved(pod.shape, node.row)
+        else:  # its queue's order may have changed while it was nominated
+            pod.due_ms = due_ms(pod) if self._active.tenant_of(pod).short_first else 0
         self.parked.add(pod)
         if not node:
             self.wake_group(pod)

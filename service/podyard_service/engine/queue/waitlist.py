@@ -4,6 +4,7 @@ from math import inf
 
 import numpy as np
 
+from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.queue.group_columns import GroupColumns
 from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.reservation import Behind, Pool, Reservation
@@ -47,7 +48,7 @@ class Waitlist:
     def join(self, slot: int, pool: Pool | None, now: float) -> None:
         """Put a group in line for a pool or, with None, take it out of line."""
         column = self._columns.pool
-        old = column.values[column.codes[slot]]
+        old = column.at(slot)
         if pool and old and pool.nodes and old != pool and old in self._outdated:
             # The others in line would most likely each be tried only to follow it.
             self._outdated.discard(old)
@@ -116,16 +117,24 @@ class Waitlist:
         """
         if in_line is None:
             return
-        columns = self._columns
+        columns, account = self._columns, reservation.work.account
         self._catch_up()
         passed = np.flatnonzero(in_line)
         passed = passed[~self._vacant[columns.pool.codes[passed]]]
-        own = columns.account.codes[passed] == columns.account.code(reservation.work.account)
-        end = reservation.end if reservation.end < UNLIMITED else now + _UNLIMITED_SECONDS
+        own = columns.account.codes[passed] == columns.account.code(account)
+        end = _served_until(reservation.end, now)
         columns.served_until[passed[own]] = columns.overdue_at[passed[own]] = end
         others = passed[~own]
         at = np.maximum(columns.served_until[others], end)
         columns.overdue_at[others] = np.minimum(columns.overdue_at[others], at)
+
+    def note_out_of_turn(self, account: QueueUsage, end: float, now: float) -> None:
+        """Note that an account has gone out of turn, and may not again until that work's end."""
+        columns = self._columns
+        account.served_until = _served_until(end, now)
+        own = columns.account.codes == columns.account.code(account)
+        columns.served_until[own] = account.served_until
+        columns.overdue_at[own] = np.maximum(columns.overdue_at[own], account.served_until)
 
     def _reconsider(self, now: float) -> bool:
         """Have the jobs whose starts were unknown forecast again, since that may have changed.
@@ -160,3 +169,7 @@ class Waitlist:
             code = self._stale.pop()
             if code > 0 and (pool := column.values[code]):
                 self._vacant[code] = self._reservations.is_vacant(pool)
+
+
+def _served_until(end: float, now: float) -> float:
+    return end if end < UNLIMITED else now + _UNLIMITED_SECONDS

@@ -37,7 +37,7 @@ from podyard_service.engine.state.work import Work
 KEPT_VICTIMS = 100  # how many of its victims a pod's status names
 
 _MESSAGE_LENGTH = 1024
-_MAY_END_NEVER = ~(Event.ROOM_FREED | Event.GUARANTEES)
+_COULD_MAKE_IT_FIT = ~(Event.ROOM_FREED | Event.GUARANTEES)
 
 
 class Applier:
@@ -98,6 +98,8 @@ class Applier:
 
     def _bind(self, pod: Pod, bind: Bind, now: float) -> None:
         pod.tries += 1
+        if pod.shape.job and self._queue.parked.head_is_overdue:
+            self._queue.parked.note_served(pod.shape, now)
         self._lifecycle.bind(pod, bind.node, now, bind.device)
         for message in bind.changed_objects:
             self._objects.store_with_bind(message, now)
@@ -121,6 +123,7 @@ class Applier:
     def _wait(self, pod: Pod, wait: Wait, now: float) -> None:
         if wait.preempt:
             self._preempt(pod, wait.preempt, 0, now)
+            self._changes.preemptions.append(len(wait.preempt.victims))
         self._park([pod], wait.diagnosis, bool(wait.preempt), wait.pod_specific)
         if pod.nominated:
             self._queue.nominator.by_count.set(pod, wait.rules.invalidating_counts())
@@ -137,7 +140,7 @@ class Applier:
             if work.job.has_reservation:
                 diagnosis = diagnosis._replace(overrides=True)
             elif not pool:  # it could never fit, as the nodes and the objects are
-                diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | _MAY_END_NEVER)
+                diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | _COULD_MAKE_IT_FIT)
         if wait.retry_at is not None:
             self._queue.reclaim_timer.request(wait.retry_at)
         alone = wait.pod_specific and not work.is_gang
@@ -152,6 +155,8 @@ class Applier:
         owed = work.is_owed()
         for member, candidate in nomination.candidates.items():
             self._preempt(member, candidate, nomination.start, now)
+        candidates = nomination.candidates.values()
+        self._changes.preemptions.append(sum(len(each.victims) for each in candidates))
         for pod in nomination.awaited:
             if owed and pod.shape.queue_name != work.shape.queue_name:
                 # The eviction that is under way keeps its cause, and gets a reclaim's deadline.
@@ -185,7 +190,6 @@ class Applier:
                 why = f"whose queue {shape.queue_name} takes back its guarantee"
             message = f"preempted on node {victim.attempts[-1].node_name} by pod {pod}, {why}"
             self._lifecycle.evict(victim, cause, message, None, now, by=str(pod))
-        self._changes.preemptions.append(len(candidate.victims))
         pod.victims = (*pod.victims, *map(str, candidate.victims))[-KEPT_VICTIMS:]
         self._lifecycle.park(pod)
         self._lifecycle.nominate(pod, node, start)

@@ -24,6 +24,7 @@ from podyard_service.engine.planner.exclusions import (
 from podyard_service.engine.planner.fit import Absence, Fit, Found
 from podyard_service.engine.planner.nominated import Nominated
 from podyard_service.engine.planner.stages import Stages, last_deadline
+from podyard_service.engine.planner.trial import Trial
 from podyard_service.engine.planner.victims import Preemption, VictimChoice
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
@@ -39,7 +40,7 @@ class PlannedTry:
     """One try of a gang, of a job's task, or of a pod beside reservations, limits or guarantees.
 
     Where none of those is in a single pod's way, it gets kube-scheduler's decision. It changes
-    nothing, and its methods raise PluginError.
+    nothing but `rng`, and its methods raise PluginError.
     """
 
     def __init__(
@@ -199,7 +200,19 @@ class PlannedTry:
                 return None
         evictable = evictable or Evictable(cluster, self._budgets, work, self._now)
         preemption = VictimChoice(cluster, fit, evictable).choose()
-        return self._nomination(preemption) if preemption else None
+        if preemption and self._has_volumes_after(preemption):
+            return self._nomination(preemption)
+        return None
+
+    def _has_volumes_after(self, preemption: Preemption) -> bool:
+        """Whether all members would get their volumes, which a search checks only one by one."""
+        work = self.work
+        if not work.is_gang or not any(shape.family.claims for shape in work.by_shape):
+            return True
+        with Trial(self._cluster, self._stages.catalog, self._now) as trial:
+            for pod in (*preemption.victims, *preemption.awaited):
+                trial.remove_pod(pod)
+            return bool(bind_as_placed(self._stages, work, preemption.found.placement, self._now))
 
     def _is_kube_case(self) -> bool:
         """Whether it is one pod for which only the pods of one node can be in the way."""

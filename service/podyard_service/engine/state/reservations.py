@@ -60,6 +60,8 @@ class Reservations:
             # Otherwise two jobs could wait for each other for ever, once one of them is late.
             is_due = own.start <= now
             found.update(each for each in others if own.prevails_over(each, insists=is_due))
+            if is_due and own.nodes:  # a promised start comes before one that nobody can foresee
+                found.update(each for each in others if not each.is_known)
         return [each for each in others if each in found]
 
     def overridden_by(self, work: Work, others: Iterable[Reservation]) -> Iterator[Reservation]:
