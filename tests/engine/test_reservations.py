@@ -159,3 +159,11 @@ def test_a_job_whose_priority_is_lowered_gives_its_reservation_to_the_next_in_li
     world.update_job("lowered", priority=-3)
     run_until(world, 3000)
     assert [started(world, name) for name in ("next", "long", "lowered")] == [100, 110, 610]
+
+
+def test_a_higher_priority_takes_a_reservation_over_when_no_more_may_be_made(world, monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.state.reservations.MOST_ON_NODES", 1)
+    world.add(node("n", 2))
+    world.start(job("old", 1, task(2, 100, priority=9)), job("low", 1, task(2, 10)))
+    world.start(job("high", 1, task(2, 10, priority=5)))
+    assert (estimate(world, "high")[1], estimate(world, "low")[1]) == (["n"], [])

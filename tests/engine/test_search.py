@@ -2,12 +2,16 @@
 
 from collections import Counter
 from itertools import combinations, product
+from math import inf
 from random import Random
 
+import numpy as np
 import pytest
 
 from podyard.v1 import job_pb2
-from tests.engine.test_batch_decisions import task
+from podyard_service.engine.planner.waiting_work import next_work_of
+from podyard_service.engine.state.work import Placed
+from tests.engine.test_batch_decisions import run_until, task
 from tests.support.builders import HOST, apart, budget, job, near, node, pod, queue, term
 from tests.support.world import World
 
@@ -99,3 +103,70 @@ def test_a_gang_that_preempts_spares_a_pod_whose_budget_is_spent(world):
     world.submit(pod("kept", 1, labels={"app": "kept"}, priority=-9), pod("a", 1), pod("b", 1))
     world.start(job("high", 2, task(1, priority=5), gang={}))
     assert world.exiting() == ["a", "b"]
+
+
+def racks(world, count, size, cpu):
+    names = [(f"n{i}", f"r{i // size}") for i in range(count)]
+    world.add(*(node(name, cpu, labels={HOST: name, "rack": rack}) for name, rack in names))
+
+
+def test_two_kinds_of_member_that_must_share_every_node_start(world):
+    world.add(*(node(f"n{i}", 10, gpu=2) for i in range(200)))
+    world.start(gang("g", [(200, task(1, gpu=1)), (200, task(9)), (1, task(None, gpu=1))]))
+    assert len(world.tasks("g")) == 401
+
+
+def test_a_plain_pod_preempts_a_gang_whose_members_on_other_nodes_are_in_its_way(world):
+    racks(world, 2, 2, cpu=1)
+    world.start(job("low", 2, task(1, labels={"app": "db"}), gang={}))
+    world.submit(pod("high", 1, priority=5, affinity=apart(term("rack", app="db"))))
+    run_until(world, 5)
+    assert world["high"].node
+
+
+@pytest.mark.parametrize("sizes", [(2, 20), (20, 2)])
+def test_the_smaller_of_two_gangs_is_evicted(world, sizes):
+    racks(world, 22, 1, cpu=1)
+    for size in sizes:
+        world.start(job(f"of{size}", size, task(1), gang={}))
+        world.advance(1)
+    world.submit(pod("high", 1, priority=5))
+    assert (world.tasks("of2"), len(world.tasks("of20"))) == ([], 20)
+
+
+def test_one_gang_is_evicted_where_one_of_each_would_do_too(world):
+    racks(world, 25, 1, cpu=1)
+    world.start(*(job(f"low{i}", 5, task(1), gang={}) for i in range(5)))
+    world.start(job("high", 5, task(1, priority=5), gang={}))
+    assert sorted(len(world.tasks(f"low{i}")) for i in range(5)) == [0, 5, 5, 5, 5]
+
+
+def test_a_gang_that_preempts_counts_as_one_preemption(world):
+    racks(world, 3, 1, cpu=1)
+    world.submit(*(pod(f"low{i}", 1) for i in range(3)))
+    world.start(job("high", 3, task(1, priority=5), gang={}), settle=False)
+    assert world.step().preemptions == [3]
+
+
+def test_a_room_stays_true_when_the_pod_counts_are_reset_between_its_uses(world):
+    racks(world, 4, 2, cpu=1)
+    shy = task(1, labels={"of": "shy"}, affinity=apart(term("rack", of="shy")))
+    world.start(job("shy", 3, shy, gang={}))
+    work = next_work_of(world.job("shy"), world.parts.stages)
+    room = world.parts.stages.room([work])
+    world.parts.cluster.pod_counts._has_discarded = True
+    world.parts.cluster.trim_caches()
+    with room:
+        room.push(Placed(work.shape, np.array([0]), inf, work.shape))
+        assert room.openings(work.shape).feasible[:4].tolist() == [False, False, True, True]
+
+
+def test_a_nominated_gang_is_not_tried_for_each_of_its_victims_exits(world):
+    racks(world, 20, 1, cpu=1)
+    world.submit(*(pod(f"low{i}", 1) for i in range(20)))
+    world.start(job("high", 20, task(1, priority=5), gang={}))
+    tries = []
+    for name in world.exiting():
+        world.report(name, settle=False)
+        tries += world.step().tries
+    assert (len(world.tasks("high")), len(tries)) == (20, 1)

@@ -83,14 +83,14 @@ class Parts:
         )
         self.preemption = preemption = PreemptionEvaluator(cluster, budgets)
         self.stages = stages = Stages(cluster, catalog, rankings, queue.nominator)
-        reserver = Reserver(stages, reservations, turns, queue, pods, job_controller, changes)
+        self.reserver = Reserver(stages, reservations, turns, queue, pods, job_controller, changes)
         self.decider = Decider(stages, reservations, queue, preemption, budgets, rng)
         self.reclaim_deadlines = deadlines = ReclaimDeadlines(cluster, rankings, lifecycle)
         applier = Applier(
-            cluster, queue, lifecycle, objects, job_controller, reserver, deadlines, changes
+            cluster, queue, lifecycle, objects, job_controller, self.reserver, deadlines, changes
         )
         self.cycle = SchedulingCycle(
-            queue, rankings, self.decider, applier, job_controller, reserver, changes
+            queue, rankings, self.decider, applier, job_controller, self.reserver, changes
         )
 
     def copy_of_rng(self) -> Random:

@@ -24,7 +24,7 @@ class Diagnosis(NamedTuple):
     heeds: frozenset[Count]  # pods whose coming or going could help on other nodes
     needs: Amounts  # a node with less than this free is of no use
     preempts: bool  # ... unless pods of lower priority hold the rest
-    copies: int = 1  # how many times `needs` the whole cluster must have free
+    gang_needs: Amounts | None = None  # for a gang: what the whole cluster must have free
     # A packed mask of the nodes where no exit helps, until one of `wakes_on` happens.
     ruled_out: bytes = b""
     behind_reservation: bool = False  # a job's reservation is among the causes

@@ -1,5 +1,6 @@
 """Which bound pods some work may evict, and which of them it should rather spare."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,12 +52,12 @@ class Evictable:
         self.slots: Mask = lower | self.borrowed
         if owed or lower.any():
             self.slots |= self.terminating & ~own
-        # By the gangs' arrivals: how many members each can lose and go on.
-        self._spare = {
+        # By the gangs' arrivals.
+        self._members_above_minimum = {
             job.arrival: job.staying + job.status.succeeded - job.min_members
             for job in cluster.gangs
         }
-        self._elastic = [gang for gang, spare in self._spare.items() if spare > 0]
+        self._elastic = [gang for gang, spare in self._members_above_minimum.items() if spare > 0]
         self._gone_by = np.where(
             self.terminating, timeline.end, np.minimum(timeline.end, now + timeline.grace)
         )
@@ -79,9 +80,25 @@ class Evictable:
         return tiers
 
     def in_order(self, slots: Rows, tiers: Numbers) -> Rows:
-        """The slots in the order in which their pods should go: by tier, and the youngest first."""
+        """The slots in the order in which their pods should go.
+
+        That is by tier, then the smallest gangs, then the youngest. A gang's members stay together.
+        """
         timeline = self._timeline
-        return slots[np.lexsort((-timeline.arrival[slots], -timeline.start[slots], tiers[slots]))]
+        gang = timeline.gang[slots]
+        start = np.where(self.deaths[slots] > 1, timeline.bound_at[slots], timeline.start[slots])
+        keys = -timeline.arrival[slots], -gang, -start, self.deaths[slots], tiers[slots]
+        return slots[np.lexsort(keys)]
+
+    @cached_property
+    def deaths(self) -> Rows:
+        """For each slot: how many pods would go if its pod were evicted."""
+        deaths = np.ones(len(self.slots), np.intp)
+        whole = (self._timeline.gang > 0) & ~self.of_elastic_gangs() & ~self.terminating
+        gangs = self._timeline.gang[whole]
+        _, gang_of, sizes = np.unique(gangs, return_inverse=True, return_counts=True)
+        deaths[whole] = sizes[gang_of]
+        return deaths
 
     def of_elastic_gangs(self) -> Mask:
         """The slots of the gangs that can lose a member."""
@@ -92,17 +109,17 @@ class Evictable:
         slots = self.in_order(np.flatnonzero(chosen), tiers)
         victims: dict[float, list[int]] = {}
         for slot, gang in zip(slots.tolist(), self._timeline.gang[slots].tolist(), strict=True):
-            alone = not gang or self.terminating[slot] or self._spare.get(gang, 0) > 0
-            victims.setdefault(-1 - slot if alone else gang, []).append(slot)
+            victims.setdefault(gang if self.deaths[slot] > 1 else -1 - slot, []).append(slot)
         return [np.array(each) for each in victims.values()]
 
     def whole(self, chosen: Mask) -> Mask:
         """The chosen slots, with all members of the gangs that would not survive their loss."""
         gang = self._timeline.gang
-        if not self._spare:
+        if not self._members_above_minimum:
             return chosen
         gangs, lost = np.unique(gang[chosen & ~self.terminating], return_counts=True)
-        dead = [g for g, n in zip(gangs.tolist(), lost, strict=True) if n > self._spare.get(g, n)]
+        above = self._members_above_minimum
+        dead = [g for g, n in zip(gangs.tolist(), lost, strict=True) if n > above.get(g, n)]
         return chosen | (np.isin(gang, dead) & ~self.terminating) if dead else chosen
 
     def absence(self, chosen: Mask) -> Absence:

@@ -1,5 +1,6 @@
 """The first question: does work fit now, under its limits and without delaying a reservation?"""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import inf
@@ -23,6 +24,8 @@ from podyard_service.engine.state.reservations import connected
 from podyard_service.engine.state.work import Placed, Placement, Work, counts_of, rows_of
 
 _LAST_RESORT = 1e9  # the cost of a node that is to be avoided
+
+_log = logging.getLogger(__name__)
 
 
 class Found(NamedTuple):
@@ -112,9 +115,6 @@ class Fit:
             left -= charge_under(limit, counted, cluster)
         return left
 
-    def _is_own(self, shape: Shape) -> bool:
-        return self.work.first.nominated is not None and shape in self.work.by_shape
-
     # Nodes.
 
     def outlasted(self, start: float) -> list[Reservation]:
@@ -195,15 +195,16 @@ class Fit:
         holders = self._holders
         try:
             search = self._search(True)
-            stages = [self._stages.of_reservation(each, self._now) for each in holders]
+            stages = [self._stages.of_reservation(each, self._now, self.work) for each in holders]
             for each, later in zip(holders, stages, strict=True):
                 later.gone = self._gone_at(each, absence)
-                later.others = [pod for pod in later.others if not self._is_own(pod.shape)]
-                later.others += _pods_of(held for held in self._held if held.rank < each.rank)
+                seniors = (held for held in self._held if held.rank < each.rank)
+                later.others = [*later.others, *_pods_of(seniors)]
             stage.others = [*stage.others, *_pods_of(self._held)]
             placements = self._run(search, [stage, *stages])
         except PluginError:
             # The work's own rules have just run, and it may not even have the plugin that failed.
+            _log.exception("a plugin failed on a job that has a reservation")
             return None
         if placements is None:
             return None

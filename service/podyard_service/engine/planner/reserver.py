@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
+from math import inf
 from operator import attrgetter
-
-import numpy as np
 
 from podyard_service.engine.errors import PluginError
 from podyard_service.engine.jobs.controller import JobController
@@ -59,10 +58,26 @@ class Reserver:
         self._changes = changes
         self._seniorities = count(1)
         self._in_doubt: dict[Reservation, None] = {}  # they may no longer hold
+        self._next_start = inf  # no later than the next reserved start
 
     @property
     def has_work(self) -> bool:
         return bool(self._job_controller.changed_holders or self._in_doubt or self._queue.news)
+
+    def due(self) -> float | None:
+        """When `wake_those_due` may next have a job to wake."""
+        return self._next_start if self._next_start < UNLIMITED and self._reservations else None
+
+    def wake_those_due(self, now: float) -> None:
+        """Have the jobs tried whose reserved starts have come, since no exit need mark that."""
+        if now < self._next_start:
+            return
+        since, self._next_start = self._next_start, inf
+        for each in self._reservations.by_job.values():
+            if each.start > now:
+                self._next_start = min(self._next_start, each.start)
+            elif each.start >= since:
+                self._job_controller.wake_pods(each.job)
 
     # The results of tries.
 
@@ -103,10 +118,12 @@ class Reserver:
     def move(self, moves: Mapping[Reservation, Placement]) -> None:
         """Give reservations other nodes for the same starts."""
         for reservation, placement in moves.items():
-            rows = reservation.row_bits
+            rows, left_behind = reservation.row_bits, reservation.rows
             reservation.place(placement)
             if reservation.row_bits != rows:
                 self._queue.parked.reservation_changed(reservation)
+                if self._stages.rankings.has_extenders:  # their pods cannot move it themselves
+                    self._queue.parked.room_freed(*left_behind.tolist())
 
     def doubt(self, reservations: Iterable[Reservation]) -> None:
         """Have reservations checked again, since work has taken room without regard to them."""
@@ -170,6 +187,7 @@ class Reserver:
         self._reservations.add(old)
         self._queue.parked.reservation_changed(old)
         self._in_doubt[old] = None
+        self._next_start = min(self._next_start, old.start)
 
     def _check_those_in_doubt(self, now: float) -> None:
         """Keep each start that can be kept, the senior ones first, and find the others new ones.
@@ -210,6 +228,7 @@ class Reserver:
             if not reservation.nodes and not forecast.could_ever_fit():
                 return False
         except PluginError:
+            _log.exception("a plugin failed on job %s", reservation.job)
             return False
         return forecast.at(start, on_nodes=False) is not None
 
@@ -221,6 +240,7 @@ class Reserver:
                 stages = [self._stages.of_reservation(each, now) for each in ordered]
                 placements = Search(room).run(stages)
         except PluginError:
+            _log.exception("a plugin failed on a job that has a reservation")
             return False
         if placements:
             self.move(dict(zip(ordered, placements, strict=True)))
@@ -230,7 +250,7 @@ class Reserver:
         self,
         reservation: Reservation,
         now: float,
-        before: float = np.inf,
+        before: float = inf,
         ignored: Collection[Reservation] = (),
     ) -> None:
         """Give a reservation an earlier start if there is one or, without `before`, a new one."""
@@ -241,7 +261,7 @@ class Reserver:
             slot = forecast.earliest(on_nodes, before)
             if not slot and on_nodes and before == UNLIMITED:
                 slot = self._with_less_to_wait_for(reservation, forecast)
-            if slot and not on_nodes and before == np.inf and not forecast.could_ever_fit():
+            if slot and not on_nodes and before == inf and not forecast.could_ever_fit():
                 slot = None
         except PluginError:
             _log.exception("a plugin failed on job %s", reservation.job)
@@ -254,7 +274,7 @@ class Reserver:
             self._forecast_again(reservation, now, before, ignored)
         elif slot:
             self._settle(reservation, slot, others, now)
-        elif before == np.inf:
+        elif before == inf:
             self._give_up(reservation.job)
 
     def _is_senior_to_a_known_start(self, reservation: Reservation) -> bool:
@@ -338,7 +358,9 @@ class Reserver:
     ) -> None:
         """Give a reservation a slot, and doubt those that it was planned without."""
         reservation.start = slot.start
-        reservation.has_promised |= now < slot.start < UNLIMITED
+        if now < slot.start < UNLIMITED:
+            reservation.has_promised = True
+            self._next_start = min(self._next_start, slot.start)
         reservation.place(slot.placement)
         self._queue.parked.reservation_changed(reservation)
         self._store(reservation.job, reservation)

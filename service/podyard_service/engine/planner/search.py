@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from math import inf
 from typing import TypeAlias
 
@@ -71,7 +72,7 @@ class Search:
         while steps:
             step = next(steps[-1], None)
             if step is _FOUND:
-                return self._placed
+                return [_merged(each) for each in self._placed]
             if step is None:
                 steps.pop()
             else:
@@ -224,6 +225,14 @@ class Search:
         self._dead_ends -= 1
         self.gave_up = self._dead_ends < 0
         return not self.gave_up
+
+
+def _merged(placement: list[Placed]) -> list[Placed]:
+    """The same pods in the same order, with one entry for each run of like ones."""
+    if len(placement) == 1:
+        return placement
+    runs = (list(run) for _, run in groupby(placement, lambda p: (p.shape, p.waiting_shape)))
+    return [run[0]._replace(rows=np.concatenate([each.rows for each in run])) for run in runs]
 
 
 def _packed(stage: Stage, shape: Shape, wanted: int, most: Numbers) -> Rows:

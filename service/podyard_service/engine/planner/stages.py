@@ -83,10 +83,16 @@ class Stages:
             end=end,
         )
 
-    def of_reservation(self, reservation: Reservation, now: float) -> Stage:
-        """The stage that shows a reservation to be kept. It tries the present placement first."""
+    def of_reservation(
+        self, reservation: Reservation, now: float, beside: Work | None = None
+    ) -> Stage:
+        """The stage that shows a reservation to be kept. It tries the present placement first.
+
+        Work that is placed `beside` it in the same search does not count as nominated too.
+        """
         work, size = reservation.work, self.cluster.size
-        stage = self.at(work, reservation.start, self.nominees_against(work, now))
+        nominees = self.nominees_against(work, now, beside.pods if beside else ())
+        stage = self.at(work, reservation.start, nominees)
         stage.first_choice = counts_of(reservation.placement, size)
         if not reservation.is_known:
             stage.nodes = stage.nodes & mask_of(reservation.rows, size)

@@ -14,6 +14,7 @@ from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.borrowing import Borrowing
 from podyard_service.engine.planner.evictable import Evictable
 from podyard_service.engine.planner.fit import Absence, Fit, Found
+from podyard_service.engine.planner.room import Room
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, mask_of
 from podyard_service.engine.state.copies import copies, slack_of
@@ -240,7 +241,23 @@ class VictimChoice:
 
                 lost = fitting[rows] - copies(room.rules[shape].needs(), with_pod, fitting[rows])
                 needed[gone] |= lost * slack.nodes[rows] > slack.pods
+            if len(work.by_shape) > 1:
+                needed |= gone & self._needed_for_the_sum(room)
         return needed & ~self._evictable.of_elastic_gangs()
+
+    def _needed_for_the_sum(self, room: Room) -> Mask:
+        """The slots whose pods alone would leave less of a resource than all members need."""
+        timeline = self._timeline
+        needed = np.zeros(len(timeline.pods), bool)
+        usable, total = np.zeros(room.size, bool), Counter[str]()
+        for shape, pods in self._work.by_shape.items():
+            usable |= room.openings(shape).most > 0
+            total.update({each: n * len(pods) for each, n in room.rules[shape].needs().items()})
+        for resource, amount in total.items():
+            free = np.maximum(room.free(resource), 0) * usable
+            taken = np.minimum(timeline.weights(Requested(resource)), free[timeline.row])
+            needed |= taken > free.sum() - amount
+        return needed
 
     # Asking whether the work fits.
 
@@ -261,8 +278,9 @@ class VictimChoice:
     def _costs(self, pool: Mask) -> tuple[Numbers, dict[Shape, Numbers]]:
         """What each node costs, and how many members it takes without any eviction.
 
-        The cost is the part of a member's needs that evictions must free. Among nodes that are much
-        alike in that, those whose pods are youngest come first, which keeps to few gangs too.
+        The cost is the part of a member's needs that evictions must free, plus the part of a gang
+        that would die in vain. Among nodes that are much alike in that, the one whose last victim
+        is least important comes first, which keeps to few gangs too.
         """
         timeline, size = self._timeline, self._cluster.size
         lacking = np.zeros(size)
@@ -271,11 +289,12 @@ class VictimChoice:
             for shape in self._work.by_shape:
                 for resource, amount in room.rules[shape].needs().items():
                     np.maximum(lacking, 1 - room.free(resource) / amount, out=lacking)
-        oldest = np.full(size, np.inf)
-        np.minimum.at(oldest, timeline.row[pool], timeline.start[pool])
-        youth = np.unique(-oldest, return_inverse=True)[1] / size
+        slots = self._evictable.in_order(np.flatnonzero(pool), self._tiers)
+        rows, (importance, in_vain) = timeline.row[slots], np.zeros((2, size))
+        np.maximum.at(importance, rows, np.linspace(0, 0.01, len(slots)))
+        np.maximum.at(in_vain, rows, 1 - len(self._work.pods) / self._evictable.deaths[slots])
         overdrawn = np.bincount(timeline.row, pool & self._overdrawn, size) > 0
-        return lacking + youth / 100 + 2 * overdrawn, free_of_cost
+        return lacking + in_vain + importance + 3 * overdrawn, free_of_cost
 
     def _mask(self, victims: Sequence[Rows]) -> Mask:
         slots = np.concatenate(victims) if victims else np.zeros(0, np.intp)

@@ -95,7 +95,8 @@ class GroupColumns:
         # What its last diagnosis says could help it.
         self.wakes_on: _Integers = np.zeros(0, np.int64)  # Events
         self.needs: dict[str, Numbers] = {}  # by resource: what a node must have free
-        self.copies: Numbers = np.zeros(0)  # how many of its pods must fit at once
+        self.gang_needs: dict[str, Numbers] = {}  # the same for the whole cluster
+        self.is_gang: Mask = np.zeros(0, bool)
         self.preempts_below: _Integers = np.zeros(0, np.int64)  # it may evict lower priorities
         self.spans_nodes: Mask = np.zeros(0, bool)  # a filter of Reach.CLUSTER is among its causes
         self.ruled_out = RuledOutNodeSets()
@@ -131,16 +132,17 @@ class GroupColumns:
             # A pod that waits for room must also wake when a node's capacity grows.
             wakes_on |= Event.NODE_CAPACITY
         self.wakes_on[slot] = wakes_on
-        self.copies[slot] = diagnosis.copies
+        self.is_gang[slot] = diagnosis.gang_needs is not None
         preempts = diagnosis.preempts and not pod.nominated
         self.preempts_below[slot] = pod.shape.priority if preempts else NEVER_PREEMPTS
         self.spans_nodes[slot] = bool(diagnosis.heeds)
         self.ruled_out.set(slot, diagnosis.ruled_out)
         for resource in diagnosis.needs:
             if resource not in self.needs and self._cluster.offers(resource):
-                self.needs[resource] = np.zeros(len(self.copies))
+                self.needs[resource], self.gang_needs[resource] = np.zeros((2, len(self.is_gang)))
         for resource, column in self.needs.items():
             column[slot] = diagnosis.needs.get(resource, 0)
+            self.gang_needs[resource][slot] = (diagnosis.gang_needs or {}).get(resource, 0)
         limit, self.limit_wanted[slot] = diagnosis.limit or (None, 0)
         self.limit.set(slot, limit)
         self.behind_reservation[slot] = diagnosis.behind_reservation
@@ -160,6 +162,8 @@ class GroupColumns:
                 setattr(self, name, np.pad(column, (0, extra)))
             elif isinstance(column, CodedColumn):
                 column.codes = np.pad(column.codes, (0, extra))
-        self.needs = {name: np.pad(needs, (0, extra)) for name, needs in self.needs.items()}
+        for by_resource in (self.needs, self.gang_needs):
+            for resource, needs in by_resource.items():
+                by_resource[resource] = np.pad(needs, (0, extra))
         self.ruled_out.grow(extra)
         self.overdue_at[-extra:] = inf

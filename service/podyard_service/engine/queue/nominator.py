@@ -59,13 +59,18 @@ class Nominator:
         """Have every nominee tried again, after a change that could bear on any of them."""
         self._revalidate_all = bool(self._nominees.by_row)
 
-    def pod_moved(self, shape: Shape, row: int) -> None:
-        """Note that a pod of the shape has come to the row or has left it."""
+    def pod_moved(self, shape: Shape, row: int, freed: bool) -> None:
+        """Note that a pod of the shape has come to the row or has left it.
+
+        A try of a whole gang for each victim's exit would be quadratic too. So a gang is left to
+        wake as a parked one does, once there may be room for all of it.
+        """
+        is_victims_exit = freed and shape.family.flags.terminating
         for nominee in self._nominees.by_row.get(row, ()):
-            self.retry(nominee)
-        if (
-            shape.family.affinity_terms
-        ):  # its affinity is a new rule, which no nominee may have heeded yet
+            job = nominee.shape.job
+            if not (is_victims_exit and job and job.gang_waiting and job.min_members > 1):
+                self.retry(nominee)
+        if shape.family.affinity_terms:  # a new rule, which no nominee may have heeded yet
             self._revalidate_all = True
         if self.by_count:
             self._to_revalidate.update(dict.fromkeys(self.by_count.subscribers_of(shape.family)))

@@ -231,7 +231,7 @@ class SchedulingQueue:
         if self.length:
             self.reclaim_timer.request()
         if self._cluster.nominees.by_row:
-            self.nominator.pod_moved(shape, row)
+            self.nominator.pod_moved(shape, row, freed)
 
     def sweep(self, shapes: int) -> bool:
         """Wake about so many more parked shapes. Returns whether any are still to come."""

@@ -86,7 +86,7 @@ class WakeFilter:
         """For each slot: whether a gang, or work beside reservations, fits without lower pods."""
         columns, timeline = self._columns, self._cluster.timeline
         fits = np.ones(len(slots), bool)
-        if not len(slots) or not (self._reservations.on_nodes or columns.copies[slots].max() > 1):
+        if not len(slots) or not (self._reservations.on_nodes or columns.is_gang[slots].any()):
             return fits
         timeline.refresh()
         priorities = columns.preempts_below[slots]
@@ -144,14 +144,13 @@ class WakeFilter:
             allowed = np.ones((1, len(rows)), bool)
             set_ids = np.zeros(len(slots), np.intp)
         fits: Mask = np.logical_or.reduce(allowed, axis=1)[set_ids]
-        copies = columns.copies[slots]
-        has_gang = copies.max() > 1
+        has_gang = columns.is_gang[slots].any()
         for resource, column in columns.needs.items():
             free, needs = room[resource], column[slots]
             most_free = (allowed * free[rows]).max(axis=1, initial=0)  # for each set
             fits &= needs <= most_free[set_ids]
             if has_gang:
-                fits &= needs * copies <= np.maximum(free, 0).sum()
+                fits &= columns.gang_needs[resource][slots] <= np.maximum(free, 0).sum()
         return fits
 
     def _could_make_room(self, slots: Rows, rows: Rows) -> Mask:
@@ -164,7 +163,7 @@ class WakeFilter:
         could = np.zeros(len(slots), bool)
         set_ids = columns.ruled_out.id_of_slot[slots]
         # A gang may find its victims on other nodes, and so may work that a reservation holds up.
-        anywhere = (columns.copies[slots] > 1) | columns.behind_reservation[slots]
+        anywhere = columns.is_gang[slots] | columns.behind_reservation[slots]
         for node in filter(None, (cluster.rows[row] for row in rows)):
             shapes = sorted((pod.shape for pod in node.pods), key=lambda shape: shape.priority)
             lower = np.searchsorted([shape.priority for shape in shapes], preempts_below)

@@ -6,6 +6,7 @@ from random import Random
 import numpy as np
 
 from podyard_service.engine.framework.bind import Bind
+from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.planner.binds import (
@@ -30,7 +31,7 @@ from podyard_service.engine.preemption.disruption_budgets import DisruptionBudge
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
 from podyard_service.engine.scheduling.decisions import Nomination, PlannedWait, Start, Withdraw
 from podyard_service.engine.scheduling.waiting_reasons import diagnose_work
-from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.counts import Count, try_weigh
 from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import Reservations
 from podyard_service.engine.state.work import Work
@@ -95,7 +96,7 @@ class PlannedTry:
         over_limit = self.fit.over_limit()
         diagnosis = diagnose_work(self._stages, self.fit, over_limit, self.exclusions)
         own = self.work.job and self.work.job.has_reservation
-        if own or self.overridden or self.work.is_owed():
+        if own or self.overridden or nomination or self.work.first.nominated or self.work.is_owed():
             diagnosis = diagnosis._replace(overrides=True)
         counts: frozenset[Count] = frozenset()
         for shape in self.work.by_shape if nomination or self.work.first.nominated else ():
@@ -196,7 +197,7 @@ class PlannedTry:
             candidate = self._preemption.choose(rules, work.shape, self._rng, excluded)
             if candidate and (nomination := self._as_kube_would(candidate)):
                 return nomination
-            if not candidate and not owed and not fit.contested(self._now):
+            if not (candidate or owed or fit.contested(self._now) or self._heeds_a_gang(rules)):
                 return None
         evictable = evictable or Evictable(cluster, self._budgets, work, self._now)
         preemption = VictimChoice(cluster, fit, evictable).choose()
@@ -220,6 +221,14 @@ class PlannedTry:
         if work.is_gang or self.fit.over_limit() or self._may_spoil_nomination():
             return False
         return not (work.job and self._stages.rankings.of(work.shape).rules.cluster_filters)
+
+    def _heeds_a_gang(self, rules: PreparedRules) -> bool:
+        """Whether a gang's members on other nodes, which would go with it, may be in the way."""
+        gangs = self._cluster.gangs
+        if not gangs or not rules.cluster_filters:
+            return False
+        families = {pod.shape.family for job in gangs for pod in job.live_pods}
+        return any(try_weigh(count.weigh, each) for count in rules.heeds() for each in families)
 
     def _as_kube_would(self, candidate: Candidate) -> Nomination | None:
         """kube-scheduler's choice, unless it kills a gang or its wait delays a reservation."""

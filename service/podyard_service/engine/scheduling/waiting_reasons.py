@@ -1,5 +1,6 @@
 """Why work that the planner has tried must wait, and what should wake it."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -72,18 +73,23 @@ def _of_limit(stages: Stages, fit: Fit, over: OverLimit) -> Diagnosis:
 
 
 def _of_gang(stages: Stages, fit: Fit, exclusions: list[NodeExclusion]) -> Diagnosis:
-    """Whatever bears on a filter might help, but no exit that leaves too little for any member."""
+    """The diagnosis of a gang. Any event that bears on a member's filters wakes it.
+
+    An exit does so only if its node could hold some member, and the cluster all of them.
+    """
     wakes_on = Event.NODE_SET | lifted_by(exclusions)
     if fit.work.topology_key:
         wakes_on |= Event.NODE_LABELS
     work, heeds, cause = fit.work, set[Count](), ""
     needs, ruled_out, preempts = [], stages.cluster.present, False
-    for shape in work.by_shape:
+    total: Counter[str] = Counter()
+    for shape, pods in work.by_shape.items():
         ranking = stages.rankings.of(shape)
         for plugin in (*ranking.rules.filters, *ranking.rules.prefilter_failures):
             wakes_on |= plugin.wakes_on
         heeds.update(ranking.rules.heeds())
         needs.append(ranking.rules.needs())
+        total.update({resource: amount * len(pods) for resource, amount in needs[-1].items()})
         ruled_out = ruled_out & ranking.rules.ruled_out
         preempts = ranking.rules.may_preempt
         if not cause and not len(ranking.best()):
@@ -103,7 +109,7 @@ def _of_gang(stages: Stages, fit: Fit, exclusions: list[NodeExclusion]) -> Diagn
         heeds=frozenset(heeds),
         needs={resource: min(each.get(resource, 0) for each in needs) for resource in needs[0]},
         preempts=preempts,
-        copies=len(work.pods),
+        gang_needs=total if len(work.pods) > 1 else None,
         ruled_out=packed(ruled_out),
         behind_reservation=bool(fit.respected),
     )

@@ -20,5 +20,10 @@ def charge_under(limit: Limit, placement: Placement, cluster: Cluster) -> int:
 
 def held_at_start(limit: Limit, reservation: Reservation, others: Sequence[Reservation]) -> int:
     """What a reservation holds under a limit, with those others that will be running by then."""
-    running = [each for each in others if each.held_from <= reservation.held_from < each.end]
+    running = [
+        each
+        for each in others
+        if each.held_from <= reservation.held_from < each.end
+        and (each.is_known or not reservation.prevails_over(each, insists=False))
+    ]
     return sum(each.work.charge[limit.resource] for each in {reservation, *running})

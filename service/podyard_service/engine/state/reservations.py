@@ -92,7 +92,7 @@ class Reservations:
                 for each in self.under(pool.limit)
                 if pool.limit in each.waited_for or pool.behind is Behind.ANY_OVERLAP
             ]
-        elif len(self.on_nodes) >= MOST_ON_NODES:
+        elif len(self.on_nodes) >= MOST_ON_NODES and not self._frees_a_place(pool, ignored):
             return False
         else:
             rivals = [each for each in self.on_nodes if each.row_bits & pool.nodes]
@@ -103,6 +103,11 @@ class Reservations:
                 if not uncovered or pool.behind is Behind.ANY_OVERLAP:
                     return False
         return True
+
+    def _frees_a_place(self, pool: Pool, ignored: Collection[Reservation]) -> bool:
+        """Whether a reservation for the pool could replace one, and so keep within the most."""
+        within = any(each.nodes and not each.nodes & ~pool.nodes for each in ignored)
+        return within and len(self.on_nodes) == MOST_ON_NODES
 
 
 def connected(nodes: int, reservations: Iterable[Reservation]) -> list[Reservation]:
