@@ -167,3 +167,11 @@ def test_a_higher_priority_takes_a_reservation_over_when_no_more_may_be_made(wor
     world.start(job("old", 1, task(2, 100, priority=9)), job("low", 1, task(2, 10)))
     world.start(job("high", 1, task(2, 10, priority=5)))
     assert (estimate(world, "high")[1], estimate(world, "low")[1]) == (["n"], [])
+
+
+def test_a_parents_guarantee_does_not_shield_one_childs_reservation_from_anothers_claim(world):
+    world.add(node("n", 4))
+    world.apply(queue("dept", 8), queue("a", parent="dept"), queue("b", 1, parent="dept"))
+    world.start(job("old", 1, task(3, 100, queue="a")), job("wide", 1, task(4, 10, queue="a")))
+    world.start(job("owed", 1, task(1, 500, queue="b")))
+    assert (world.tasks("owed"), world.tasks("old")) == ([0], [0])

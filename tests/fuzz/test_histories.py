@@ -2,12 +2,16 @@
 
 from collections import Counter
 
+import pytest
+
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.pod_state import PodState
 from tests.fuzz.__main__ import main
 from tests.fuzz.job_history import JobHistory
 from tests.fuzz.pod_history import PodHistory
+from tests.fuzz.promises.checks import PROMISES
+from tests.fuzz.promises.machine import PromiseHistory
 
 
 def test_random_histories_keep_every_invariant():
@@ -35,3 +39,10 @@ def test_a_planted_fault_is_printed_as_a_transcript_that_can_be_played_again(mon
         assert part in report
     assert main(report.rpartition("ARGS=")[2].strip("'\n").split()) == 1
     assert capsys.readouterr().out == report
+
+
+@pytest.mark.parametrize("seed", [*range(10), 2406, 2568, 3092, 3594, 4007, 4240, 4307])
+def test_random_histories_of_batch_work_keep_every_promise(seed):
+    """The large seeds reach situations that arise about once in 500 histories."""
+    _, reports = PromiseHistory.judge(seed, PROMISES)
+    assert not reports

@@ -76,7 +76,7 @@ class Reservations:
             if shape.queue_name == holder.shape.queue_name:
                 outranks = shape.priority > holder.shape.priority
             else:
-                outranks = owed and not holder.is_owed()
+                outranks = owed and work.is_owed(holder) and not holder.is_owed(work)
             if outranks or (each.yields(pod) and self._turns.precedes(pod, holder.first)):
                 yield each
 

@@ -64,10 +64,15 @@ class Work:
         named = {(str(each.account), each.resource) for each in limits}
         return [each for each in self.limits if (str(each.account), each.resource) in named]
 
-    def is_owed(self) -> bool:
-        """Whether the guarantee of its queue, or of one above that, covers all of it."""
+    def is_owed(self, against: "Work | None" = None) -> bool:
+        """Whether the guarantee of its queue, or of one above that, covers all of it.
+
+        `against` other work, the queues that are above both do not count.
+        """
         held = self.first.nominated is not None
-        return any(each.within_guarantee(self.charge, held) for each in self.account.path)
+        shared = against.account.path if against else ()
+        own = (each for each in self.account.path if each not in shared)
+        return any(each.within_guarantee(self.charge, held) for each in own)
 
 
 class Placed(NamedTuple):
