@@ -152,8 +152,8 @@ def test_a_room_stays_true_when_the_pod_counts_are_reset_between_its_uses(world)
     racks(world, 4, 2, cpu=1)
     shy = task(1, labels={"of": "shy"}, affinity=apart(term("rack", of="shy")))
     world.start(job("shy", 3, shy, gang={}))
-    work = next_work_of(world.job("shy"), world.parts.stages)
-    room = world.parts.stages.room([work])
+    work = next_work_of(world.job("shy"), world.parts.planner_context)
+    room = world.parts.planner_context.room([work])
     world.parts.cluster.pod_counts._has_discarded = True
     world.parts.cluster.trim_caches()
     with room:

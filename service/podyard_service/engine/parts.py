@@ -20,8 +20,8 @@ from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.reserver import Reserver
-from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
@@ -82,9 +82,9 @@ class Parts:
             cluster, queue.waiting_by_family, pods.drained_pods
         )
         self.preemption = preemption = PreemptionEvaluator(cluster, budgets)
-        self.stages = stages = Stages(cluster, catalog, rankings, queue.nominator)
-        self.reserver = Reserver(stages, reservations, turns, queue, pods, job_controller, changes)
-        self.decider = Decider(stages, reservations, queue, preemption, budgets, rng)
+        self.planner_context = context = PlannerContext(cluster, catalog, rankings, queue.nominator)
+        self.reserver = Reserver(context, reservations, turns, queue, pods, job_controller, changes)
+        self.decider = Decider(context, reservations, queue, preemption, budgets, rng)
         self.reclaim_deadlines = deadlines = ReclaimDeadlines(cluster, rankings, lifecycle)
         applier = Applier(
             cluster, queue, lifecycle, objects, job_controller, self.reserver, deadlines, changes

@@ -200,7 +200,7 @@ class PodLifecycle:
             self._queue.pod_moved(pod.shape, node.row)
             self._cluster.reshape(pod, node, self._pods.catalog.with_flags(pod.shape, pod.attempts))
             self._queue.pod_moved(pod.shape, node.row)
-        self._queue.news.note_departure(pod.shape, node.row)
+        self._queue.reservation_events.note_departure(pod.shape, node.row)
         self.grace_periods.set(pod, eviction.deadline)
         self._enter(pod, PodState.TERMINATING)
         self._changes.evicts.append(Evict(attempt.node_name, pod.uid, attempt.number, eviction))

@@ -7,8 +7,8 @@ from typing import TypeVar
 from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import NO_DEVICE
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.search import in_placing_order
-from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.planner.trial import Trial
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask
@@ -22,14 +22,19 @@ _ANY_UNUSED = -1  # as a preferred device
 
 
 def bind_by_score(
-    stages: Stages, work: Work, excluded: Mask, avoid: Collection[int], rng: Random, now: float
+    context: PlannerContext,
+    work: Work,
+    excluded: Mask,
+    avoid: Collection[int],
+    rng: Random,
+    now: float,
 ) -> dict[Pod, Bind] | None:
     """Give each member its best node in turn, as single pods would get. None if one finds none."""
     binds = {}
-    with _trial(stages, work, now) as trial:
-        for shape in in_placing_order(work, stages.cluster):
+    with _trial(context, work, now) as trial:
+        for shape in in_placing_order(work, context.cluster):
             for pod in work.by_shape[shape]:
-                ranking = stages.rankings.of(shape)
+                ranking = context.rankings.of(shape)
                 row = ranking.pick(rng, avoid, excluded)
                 if row is None:
                     return None
@@ -39,7 +44,11 @@ def bind_by_score(
 
 
 def bind_as_placed(
-    stages: Stages, work: Work, placement: Placement, now: float, ignored: Collection[Pod] = ()
+    context: PlannerContext,
+    work: Work,
+    placement: Placement,
+    now: float,
+    ignored: Collection[Pod] = (),
 ) -> dict[Pod, Bind] | None:
     """Give each member its node of a placement. Nominees in `ignored` do not count against them.
 
@@ -51,15 +60,15 @@ def bind_as_placed(
         (row, device): device
         for row in rows_of(placement).tolist()
         if any(shape.family.gpu_share for shape in work.by_shape)
-        for pod in stages.cluster.node_at(row).pods
+        for pod in context.cluster.node_at(row).pods
         if (device := pod.shape.family.flags.device) != NO_DEVICE
     }
-    with _trial(stages, work, now) as trial:
+    with _trial(context, work, now) as trial:
         for pod, row, device in members_of(work, placement):
-            rules = stages.rankings.of(pod.shape).rules
+            rules = context.rankings.of(pod.shape).rules
             if rules.unfit(OneNode(row), ignored=ignored)[0]:
                 return None
-            node, is_share = stages.cluster.node_at(row), device != NO_DEVICE
+            node, is_share = context.cluster.node_at(row), device != NO_DEVICE
             bind = Bind(node, rules.reserve(row))
             if is_share:
                 bind = bind._replace(device=devices.get((row, device), _ANY_UNUSED))
@@ -100,9 +109,9 @@ def topology_keys(work: Work) -> Sequence[str]:
     return [key for key in (work.topology_key, *work.job.spec.gang.preferred_topology_keys) if key]
 
 
-def _trial(stages: Stages, work: Work, now: float) -> Trial:
+def _trial(context: PlannerContext, work: Work, now: float) -> Trial:
     """A trial in which the work's own nominations are withdrawn."""
-    trial = Trial(stages.cluster, stages.catalog, now)
+    trial = Trial(context.cluster, context.catalog, now)
     for pod in work.pods:
         if pod.nominated:
             trial.nominate(pod, None)

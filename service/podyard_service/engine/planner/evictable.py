@@ -7,7 +7,7 @@ import numpy as np
 
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.borrowing import Borrowing
-from podyard_service.engine.planner.fit import Absence
+from podyard_service.engine.planner.fit import AssumedGone
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
@@ -122,9 +122,9 @@ class Evictable:
         dead = [g for g, n in zip(gangs.tolist(), lost, strict=True) if n > above.get(g, n)]
         return chosen | (np.isin(gang, dead) & ~self.terminating) if dead else chosen
 
-    def absence(self, chosen: Mask) -> Absence:
+    def assumed_gone(self, chosen: Mask) -> AssumedGone:
         slots = self.whole(chosen)
-        return Absence(
+        return AssumedGone(
             slots, self._gone_by, float(self._gone_by.max(where=slots, initial=self._now))
         )
 

@@ -16,7 +16,7 @@ from podyard_service.engine.framework.ranking import Ranking
 from podyard_service.engine.jobs.gangs import domain_of
 from podyard_service.engine.lifecycle.failing_nodes import excluded_nodes
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.planner.stages import Stages
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Rows, mask_of
 from podyard_service.engine.state.node_labels import label_column, nodes_named
@@ -71,9 +71,9 @@ def union(exclusions: list[NodeExclusion]) -> Mask | None:
     return np.logical_or.reduce([each.nodes for each in exclusions]) if exclusions else None
 
 
-def lasting_exclusions(pod: Pod, stages: Stages) -> list[NodeExclusion]:
+def lasting_exclusions(pod: Pod, context: PlannerContext) -> list[NodeExclusion]:
     """The nodes that the pod's past or its job closes to it. Raises PluginError."""
-    cluster, job, exclusions = stages.cluster, pod.shape.job, []
+    cluster, job, exclusions = context.cluster, pod.shape.job, []
     drained = [
         each.node_name
         for each in pod.attempts
@@ -88,23 +88,23 @@ def lasting_exclusions(pod: Pod, stages: Stages) -> list[NodeExclusion]:
         reason = "node(s) were outside the gang's domain"
         exclusions.append(NodeExclusion(ExcludedBy.GANG, reason, ~domain))
     if job and job.progress.failing_nodes and (names := excluded_nodes(job)):
-        exclusions += _of_failing_nodes(names, pod, stages)
+        exclusions += _of_failing_nodes(names, pod, context)
     return exclusions
 
 
-def near_nominees(pod: Pod, stages: Stages) -> list[NodeExclusion]:
+def near_nominees(pod: Pod, context: PlannerContext) -> list[NodeExclusion]:
     """The nodes on which a preempted plain pod would spoil a nomination, and be evicted again."""
-    by_count, shape = stages.nominator.by_count, pod.shape
+    by_count, shape = context.nominator.by_count, pod.shape
     if not by_count or shape.job or pod.nominated:
         return []
     if not pod.attempts or pod.attempts[-1].cause not in _DISPLACED:
         return []
     spoilt = [
-        _surroundings(nominee, pod, stages.cluster)
+        _surroundings(nominee, pod, context.cluster)
         for nominee in set(by_count.subscribers_of(shape.family))
         if nominee.shape.priority > shape.priority and not nominee.shape.job
     ]
-    if not spoilt or len(stages.cluster.queue_tree.by_name) > 1:
+    if not spoilt or len(context.cluster.queue_tree.by_name) > 1:
         return []  # the planner sees to the nominations of jobs and of queues
     nodes, reason = np.logical_or.reduce(spoilt), "node(s) were near a nominated pod"
     return [NodeExclusion(ExcludedBy.NOMINATION, reason, nodes)]
@@ -133,15 +133,15 @@ def diagnose_pod(ranking: Ranking, exclusions: list[NodeExclusion]) -> Diagnosis
     return _with_exclusions(ranking, exclusions) if exclusions else ranking.diagnosis()
 
 
-def _of_failing_nodes(names: list[str], pod: Pod, stages: Stages) -> list[NodeExclusion]:
+def _of_failing_nodes(names: list[str], pod: Pod, context: PlannerContext) -> list[NodeExclusion]:
     """The exclusion of the nodes that fail a job's tasks, unless no other could run the pod."""
-    cluster, ranking = stages.cluster, stages.rankings.of(pod.shape)
+    cluster, ranking = context.cluster, context.rankings.of(pod.shape)
     if any(each.concerns(pod.shape.requests) for each in ranking.rules.profile.extenders):
         return []  # an extender may reject every other node
     nodes = nodes_named(cluster, names)
     feasible, _ = ranking.feasible_scores()
     if nodes[feasible].all():
-        with stages.room([Work([pod], cluster.queue_tree)]) as room:
+        with context.room([Work([pod], cluster.queue_tree)]) as room:
             room.become(cluster.timeline.gone_by(UNLIMITED), ())
             if not (room.openings(pod.shape).feasible & ~nodes).any():
                 return []

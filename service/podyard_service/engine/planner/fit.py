@@ -12,11 +12,11 @@ from podyard_service.engine.errors import PluginError
 from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.planner.context import PlannerContext, by_start
 from podyard_service.engine.planner.room import Room, selects
 from podyard_service.engine.planner.search import Search, Stage, required_affinity
-from podyard_service.engine.planner.stages import Stages, by_start
+from podyard_service.engine.state.capacity import pods_that_fit
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of
-from podyard_service.engine.state.copies import copies
 from podyard_service.engine.state.counts import try_weigh
 from podyard_service.engine.state.limits import charge_under, held_at_start
 from podyard_service.engine.state.reservation import Reservation
@@ -28,7 +28,7 @@ _LAST_RESORT = 1e9  # the cost of a node that is to be avoided
 _log = logging.getLogger(__name__)
 
 
-class Found(NamedTuple):
+class FitResult(NamedTuple):
     """Where work can go."""
 
     placement: Placement
@@ -36,7 +36,7 @@ class Found(NamedTuple):
     moves: Mapping[Reservation, Placement]  # where reservations must go instead
 
 
-class Absence(NamedTuple):
+class AssumedGone(NamedTuple):
     """Bound pods that would be evicted, or are terminating already."""
 
     slots: Mask
@@ -62,7 +62,7 @@ class Fit:
 
     def __init__(
         self,
-        stages: Stages,
+        context: PlannerContext,
         work: Work,
         respected: Sequence[Reservation],
         avoid: set[int],
@@ -73,8 +73,8 @@ class Fit:
         self.gave_up = False  # a search has
         self.held_up_by: Reservation | None = None  # the last search failed only because of this
         self._avoid = avoid  # rows that are a last resort
-        self._stages = stages
-        self._cluster = stages.cluster
+        self._context = context
+        self._cluster = context.cluster
         self._now = now
         self._searches: dict[bool, Search] = {}  # without and with the reserved jobs' rules
 
@@ -85,18 +85,18 @@ class Fit:
 
     # Limits.
 
-    def over_limit(self, absence: Absence | None = None, start: float = 0) -> OverLimit | None:
+    def over_limit(self, assumed: AssumedGone | None = None, start: float = 0) -> OverLimit | None:
         """The first limit that the work would pass, now or at the start of a reservation."""
         work = self.work
         for limit in work.limits:
-            if self.left_under(limit, absence.slots if absence else None) < 0:
+            if self.left_under(limit, assumed.slots if assumed else None) < 0:
                 return OverLimit(limit)
-        end = work.end(absence.start if absence else max(start, self._now))
+        end = work.end(assumed.start if assumed else max(start, self._now))
         for limit in work.limits:
             holders = [each for each in self.respected if limit in each.limits]
             for each in holders:
                 if not each.is_after(end):
-                    left = self.left_under(limit, self._gone_at(each, absence), each.held_from)
+                    left = self.left_under(limit, self._gone_at(each, assumed), each.held_from)
                     if left < held_at_start(limit, each, holders):
                         return OverLimit(limit, each)
         return None
@@ -111,7 +111,7 @@ class Fit:
             left += int(cluster.timeline.against(limit) @ gone)
         if cluster.nominees.by_row:
             counted = [each for each in self._nominees if each.end > time]
-            left += charge_under(limit, self._stages.nominees(self._now), cluster)
+            left += charge_under(limit, self._context.nominees(self._now), cluster)
             left -= charge_under(limit, counted, cluster)
         return left
 
@@ -129,13 +129,13 @@ class Fit:
 
     def search(
         self,
-        absence: Absence | None = None,
+        assumed: AssumedGone | None = None,
         cost: Numbers | None = None,
         first_choice: Mapping[Shape, Numbers] | None = None,
         preferred_keys: Sequence[str] = (),
-    ) -> Found | None:
+    ) -> FitResult | None:
         """A placement, or None. It does not look at limits."""
-        work, start, size = self.work, absence.start if absence else self._now, self._cluster.size
+        work, start, size = self.work, assumed.start if assumed else self._now, self._cluster.size
         self.held_up_by = None
         contested = self.contested(start)
         avoid = self._avoid.union(*(rows.tolist() for rows in contested.values()))
@@ -144,9 +144,9 @@ class Fit:
         search = self._search(False)
         stage = Stage(
             work,
-            gone=absence.slots if absence else np.zeros_like(search.room.gone),
+            gone=assumed.slots if assumed else np.zeros_like(search.room.gone),
             others=self._nominees,
-            nodes=self._stages.open_nodes(work, self._now, work.end(start)),
+            nodes=self._context.open_nodes(work, self._now, work.end(start)),
             start=start,
             end=work.end(start),
             first_choice=first_choice or {},
@@ -160,8 +160,8 @@ class Fit:
         used = mask_of(rows_of(alone[0]), size)
         clash = next((each for each, rows in contested.items() if used[rows].any()), None)
         if clash is None:
-            return Found(alone[0], search.domain, {})
-        found = self._search_with_reservations(stage, absence)
+            return FitResult(alone[0], search.domain, {})
+        found = self._search_with_reservations(stage, assumed)
         self.held_up_by = None if found else clash
         return found
 
@@ -183,24 +183,26 @@ class Fit:
         room.become(gone, [*self._nominees, *placement])
         return room
 
-    def _search_with_reservations(self, stage: Stage, absence: Absence | None) -> Found | None:
-        if not absence and not self._narrow(stage):
+    def _search_with_reservations(
+        self, stage: Stage, assumed: AssumedGone | None
+    ) -> FitResult | None:
+        if not assumed and not self._cap_by_spare_room(stage):
             return None
-        if absence:
+        if assumed:
             # Where room is held already, more victims would go for the reserved job's sake.
-            for each, rows in self.contested(absence.start).items():
-                if not each.is_known:
+            for each, rows in self.contested(assumed.start).items():
+                if not each.has_known_start:
                     held = np.intersect1d(rows, each.rows)
                     stage.nodes = stage.nodes & ~mask_of(held, self._cluster.size)
-        holders = self._holders
+        movable = self._movable
         try:
             search = self._search(True)
-            stages = [self._stages.of_reservation(each, self._now, self.work) for each in holders]
-            for each, later in zip(holders, stages, strict=True):
-                later.gone = self._gone_at(each, absence)
-                seniors = (held for held in self._held if held.rank < each.rank)
+            stages = [self._context.reserved_stage(each, self._now, self.work) for each in movable]
+            for each, later in zip(movable, stages, strict=True):
+                later.gone = self._gone_at(each, assumed)
+                seniors = (held for held in self._fixed if held.keep_order < each.keep_order)
                 later.others = [*later.others, *_pods_of(seniors)]
-            stage.others = [*stage.others, *_pods_of(self._held)]
+            stage.others = [*stage.others, *_pods_of(self._fixed)]
             placements = self._run(search, [stage, *stages])
         except PluginError:
             # The work's own rules have just run, and it may not even have the plugin that failed.
@@ -208,9 +210,11 @@ class Fit:
             return None
         if placements is None:
             return None
-        return Found(placements[0], search.domain, dict(zip(holders, placements[1:], strict=True)))
+        return FitResult(
+            placements[0], search.domain, dict(zip(movable, placements[1:], strict=True))
+        )
 
-    def _narrow(self, stage: Stage) -> bool:
+    def _cap_by_spare_room(self, stage: Stage) -> bool:
         """Bound the work by what reservations can spare. False if that is too little for it."""
         cluster, most, first_choice = self._cluster, {}, {}
         with self.room_left((), stage.gone) as room:
@@ -220,10 +224,12 @@ class Fit:
                 for each in self.outlasted(self._now):
                     spare = each.spare(cluster)
                     bounded = {
-                        r: n for r, n in needs.items() if r in spare and self._binds(shape, r)
+                        r: n
+                        for r, n in needs.items()
+                        if r in spare and self._is_constrained_by(shape, r)
                     }
-                    fitting = copies(bounded, spare.__getitem__, fitting)
-                    if len(pods) > 1 and bounded and each.is_known:
+                    fitting = pods_that_fit(bounded, spare.__getitem__, fitting)
+                    if len(pods) > 1 and bounded and each.has_known_start:
                         free_of_cost, total = each.room_for(bounded, fitting, cluster)
                         harmless = np.minimum(harmless, free_of_cost)
                         if total < len(pods):
@@ -236,7 +242,7 @@ class Fit:
             stage.first_choice = first_choice
         return True
 
-    def _binds(self, shape: Shape, resource: str) -> bool:
+    def _is_constrained_by(self, shape: Shape, resource: str) -> bool:
         return resource == GPU or resource in self._search(False).room.rules[shape].needs()
 
     def _contested_rows(self, reservation: Reservation) -> Rows:
@@ -266,40 +272,40 @@ class Fit:
     def _others(self, reservation: Reservation) -> list[Reservation]:
         return [each for each in self.respected if each is not reservation]
 
-    def _gone_at(self, reservation: Reservation, absence: Absence | None) -> Mask:
+    def _gone_at(self, reservation: Reservation, assumed: AssumedGone | None) -> Mask:
         self._cluster.timeline.refresh()
         gone = self._cluster.timeline.gone_by(reservation.held_from)
-        if absence:
-            gone |= absence.slots & (absence.gone_by <= reservation.start)
+        if assumed:
+            gone |= assumed.slots & (assumed.gone_by <= reservation.start)
         return gone
 
     @cached_property
     def _nominees(self) -> Placement:
-        return self._stages.nominees_against(self.work, self._now)
+        return self._context.nominees_against(self.work, self._now)
 
     @cached_property
-    def _holders(self) -> list[Reservation]:
+    def _movable(self) -> list[Reservation]:
         """The reservations that may have to move, in order of start."""
-        return by_start(each for each in self._rivals if each.is_known)
+        return by_start(each for each in self._connected if each.has_known_start)
 
     @cached_property
-    def _held(self) -> list[Reservation]:
+    def _fixed(self) -> list[Reservation]:
         """The reservations whose room is held from now on, and which do not move."""
-        return [each for each in self._rivals if not each.is_known]
+        return [each for each in self._connected if not each.has_known_start]
 
     @cached_property
-    def _rivals(self) -> list[Reservation]:
+    def _connected(self) -> list[Reservation]:
         rules = self._search(False).room.rules.values()
         nodes = as_bits(~np.logical_and.reduce([each.ruled_out for each in rules]))
         for each in self.contested(inf):
             nodes |= each.nodes
         return connected(nodes, self.respected)
 
-    def _search(self, with_holders: bool) -> Search:
-        if with_holders not in self._searches:
-            rivals = [each.work for each in self._rivals] if with_holders else []
-            self._searches[with_holders] = Search(self._stages.room([self.work, *rivals]))
-        return self._searches[with_holders]
+    def _search(self, with_reserved: bool) -> Search:
+        if with_reserved not in self._searches:
+            rivals = [each.work for each in self._connected] if with_reserved else []
+            self._searches[with_reserved] = Search(self._context.room([self.work, *rivals]))
+        return self._searches[with_reserved]
 
     def _run(self, search: Search, stages: list[Stage]) -> list[list[Placed]] | None:
         with search.room:

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from podyard_service.engine.model.charges import GPU, in_thousandths
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.room import ANY_NUMBER
 from podyard_service.engine.planner.search import Search, Stage
-from podyard_service.engine.planner.stages import Stages
+from podyard_service.engine.state.capacity import pods_that_fit
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers, as_bits
-from podyard_service.engine.state.copies import copies
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.limits import charge_under
 from podyard_service.engine.state.reservation import Members, Requirements, Reservation
@@ -24,7 +24,7 @@ from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Placement, Work
 
 
-class Slot(NamedTuple):
+class PlannedStart(NamedTuple):
     """When and where work fits."""
 
     start: float  # UNLIMITED if it takes the exit of a pod that has no time limit
@@ -42,64 +42,64 @@ class Forecast:
     """
 
     def __init__(
-        self, stages: Stages, work: Work, others: Sequence[Reservation], now: float
+        self, context: PlannerContext, work: Work, others: Sequence[Reservation], now: float
     ) -> None:
-        self._stages = stages
-        self._cluster = stages.cluster
+        self._context = context
+        self._cluster = context.cluster
         self._work = work
         self._others = others
         self._now = now
-        self._nominees = stages.nominees_against(work, now)
+        self._nominees = context.nominees_against(work, now)
         self._search: Search | None = None
         self._cluster.timeline.refresh()
 
-    def earliest(self, on_nodes: bool = True, before: float = inf) -> Slot | None:
-        """The first slot that starts before a time. Without `on_nodes`, only limits count."""
+    def earliest(self, on_nodes: bool = True, before: float = inf) -> PlannedStart | None:
+        """The first start before a time. Without `on_nodes`, only limits count."""
 
         @cache
-        def slot_at(time: float) -> Slot | None:
+        def planned_at(time: float) -> PlannedStart | None:
             return self.at(time, on_nodes)
 
         times = self._times(min(before, UNLIMITED))
         for low, high in pairwise((-inf, *self._overlaps_from(), inf)):
             some = times[(low < times) & (times <= high)] if low > -inf or high < inf else times
-            if len(some) and slot_at(float(some.max())):
+            if len(some) and planned_at(float(some.max())):
                 ordered = np.unique(some).tolist()
-                first = bisect_left(ordered[:-1], True, key=lambda time: bool(slot_at(time)))
-                return slot_at(ordered[first])
+                first = bisect_left(ordered[:-1], True, key=lambda time: bool(planned_at(time)))
+                return planned_at(ordered[first])
         return self.at(UNLIMITED, on_nodes) if before > UNLIMITED else None
 
     def could_ever_fit(self) -> bool:
         """Whether it fits once the bound pods have ended, if nothing else is held."""
-        alone = Forecast(self._stages, self._work, (), self._now)
+        alone = Forecast(self._context, self._work, (), self._now)
         # Its affinity may need a pod that has no time limit.
         last_end = float(self._times(UNLIMITED).max())
         return any(alone.at(start) for start in (UNLIMITED, last_end))
 
-    def at(self, start: float, on_nodes: bool = True) -> Slot | None:
-        """The slot that starts at a time, if the work fits then."""
+    def at(self, start: float, on_nodes: bool = True) -> PlannedStart | None:
+        """The placement for a start at a time, if the work fits then."""
         work = self._work
         end = work.end(start) if start < UNLIMITED else inf
         others = [each for each in self._others if start < each.end and not each.is_after(end)]
         if work.limits and not self._is_within_limits(start, others):
             return None
         if not on_nodes:
-            return Slot(start, ())
+            return PlannedStart(start, ())
         if self._search is None:
             neighbours = [each.work for each in self._others if each.placement]
-            self._search = Search(self._stages.room([work], neighbours))
-        stage = self._stages.at(work, start, self._nominees)
+            self._search = Search(self._context.room([work], neighbours))
+        stage = self._context.stage_at(work, start, self._nominees)
         stage.others = [*stage.others, *(pods for each in others for pods in each.placement)]
         if len(self._cluster.nodes) > 1:
             self._set_preferences(stage)
         with self._search.room:
             placements = self._search.run([stage])
-        return Slot(start, placements[0]) if placements else None
+        return PlannedStart(start, placements[0]) if placements else None
 
     def _is_within_limits(self, start: float, others: list[Reservation]) -> bool:
         work = self._work
         gone = self._cluster.timeline.gone_by(start)
-        nominees = self._stages.nominees(self._now)
+        nominees = self._context.nominees(self._now)
         ended = [each for each in nominees if each.end <= start or each.shape.job is work.job]
         for limit in work.limits:
             held = sum(each.work.charge[limit.resource] for each in others if limit in each.limits)
@@ -120,7 +120,7 @@ class Forecast:
     def _overlaps_from(self) -> list[float]:
         """The last starts with which the work ends before a reservation or an outage begins."""
         duration = self._work.end(0)
-        starts = [each.start for each in self._others if each.is_known]
+        starts = [each.start for each in self._others if each.has_known_start]
         starts += self._cluster.outages.starts()
         return sorted({start - duration for start in starts if start - duration >= self._now})
 
@@ -135,7 +135,9 @@ class Forecast:
         if stage.start >= UNLIMITED:
             stage.cost = -stage.cost / len(work.charge)
             stage.first_choice = {
-                shape: copies(shape.requests, cluster.free, np.full(cluster.size, ANY_NUMBER))
+                shape: pods_that_fit(
+                    shape.requests, cluster.free, np.full(cluster.size, ANY_NUMBER)
+                )
                 for shape in work.by_shape
             }
 
@@ -152,10 +154,10 @@ def lacking(placement: Placement, cluster: Cluster) -> float:
     )
 
 
-def requirements_of(stages: Stages, work: Work) -> Requirements:
+def requirements_of(context: PlannerContext, work: Work) -> Requirements:
     """What the work's filters ask of nodes. Raises PluginError."""
-    cluster = stages.cluster
-    with stages.room([work]) as room:
+    cluster = context.cluster
+    with context.room([work]) as room:
         members = []
         for shape, pods in work.by_shape.items():
             rules = room.rules[shape]
@@ -164,7 +166,7 @@ def requirements_of(stages: Stages, work: Work) -> Requirements:
                 needs = needs | {GPU: share}
             most: Numbers = np.where(room.one_to_a_node(shape), 1.0, ANY_NUMBER)
             most[rules.ruled_out] = 0
-            most = copies(needs, cluster.offered, most)
+            most = pods_that_fit(needs, cluster.offered, most)
             members.append(Members(needs, len(pods), most))
         all_rules = room.rules.values()
         heeds = frozenset[Count]().union(*(rules.heeds() for rules in all_rules))

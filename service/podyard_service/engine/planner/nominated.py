@@ -9,8 +9,8 @@ from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.binds import bind_as_placed
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.search import Search, Stage
-from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.preemption.evaluator import fits_after
 from podyard_service.engine.state.columns import Mask, mask_of
 from podyard_service.engine.state.view import OneNode
@@ -24,9 +24,9 @@ class Nominated:
     pods that were nominated later, unless they outrank it: each waits only for its own victims.
     """
 
-    def __init__(self, stages: Stages, work: Work, now: float) -> None:
-        self._stages = stages
-        self._cluster = stages.cluster
+    def __init__(self, context: PlannerContext, work: Work, now: float) -> None:
+        self._context = context
+        self._cluster = context.cluster
         self._work = work
         self._now = now
         self._rows: dict[Shape, list[int]] = defaultdict(list)
@@ -34,7 +34,7 @@ class Nominated:
             assert pod.nominated
             self._rows[pod.shape].append(pod.nominated.row)
         rows = list({row for rows in self._rows.values() for row in rows})
-        self._nodes = mask_of(rows, self._cluster.size) & stages.open_nodes(
+        self._nodes = mask_of(rows, self._cluster.size) & context.open_nodes(
             work, now, work.end(now)
         )
         self._later = {
@@ -43,16 +43,16 @@ class Nominated:
 
     def binds(self) -> dict[Pod, Bind] | None:
         """The binds to its nominated nodes, if it fits there now."""
-        work, stages = self._work, self._stages
+        work, context = self._work, self._context
         if not self._is_within_limits(without_terminating=False):
             return None
         if work.is_gang:
             placement = self._search(without_terminating=False)
             if not placement:
                 return None
-            return bind_as_placed(stages, work, placement, self._now, self._later)
+            return bind_as_placed(context, work, placement, self._now, self._later)
         (row,) = self._rows[work.shape]
-        rules = stages.rankings.of(work.shape).rules
+        rules = context.rankings.of(work.shape).rules
         unfit = rules.unfit(OneNode(row), ignored={work.first, *self._later})[0]
         return None if unfit or not self._nodes[row] else {work.first: Bind.to(rules, row)}
 
@@ -62,7 +62,7 @@ class Nominated:
         if not self._is_within_limits(without_terminating=True):
             return False
         if node and not work.is_gang and self._nodes[node.row]:
-            rules = self._stages.rankings.of(work.shape).rules
+            rules = self._context.rankings.of(work.shape).rules
             if fits_after(rules, work.shape, node, (), [work.first, *self._later]):
                 return True
         if not self._search(without_terminating=True):
@@ -89,7 +89,7 @@ class Nominated:
             if without_terminating:
                 left += limit.account.terminating.get(limit.resource, 0)
             if left < 0:
-                for pod in self._later_of(list(self._stages.nominator.starts)):
+                for pod in self._later_of(list(self._context.nominator.starts)):
                     if limit.account in tree.account_of(pod.shape).path:
                         left += charge_of(pod.shape).get(limit.resource, 0)
             if left < 0:
@@ -97,16 +97,16 @@ class Nominated:
         return True
 
     def _search(self, without_terminating: bool) -> list[Placed] | None:
-        work, stages, now = self._work, self._stages, self._now
+        work, context, now = self._work, self._context, self._now
         end = work.end(now)
         placement = [
             Placed(shape, np.array(rows), end, shape) for shape, rows in self._rows.items()
         ]
-        with stages.room([work]) as room:
+        with context.room([work]) as room:
             gone: Mask = room.gone
             if without_terminating:
                 gone = self._cluster.timeline.terminating()
-            others = stages.nominees_against(work, now, self._later)
+            others = context.nominees_against(work, now, self._later)
             stage = Stage(work, gone, others, self._nodes, now, end)
             stage.first_choice = counts_of(placement, self._cluster.size)
             placements = Search(room).run([stage])

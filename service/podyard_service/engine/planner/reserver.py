@@ -12,18 +12,18 @@ from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.queue import Limit
-from podyard_service.engine.planner.forecast import Forecast, Slot, lacking, requirements_of
+from podyard_service.engine.planner.context import PlannerContext, by_start
+from podyard_service.engine.planner.forecast import Forecast, PlannedStart, lacking, requirements_of
 from podyard_service.engine.planner.search import Search
-from podyard_service.engine.planner.stages import Stages, by_start
 from podyard_service.engine.planner.waiting_work import next_work_of
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
-from podyard_service.engine.state.reservation import Behind, Pool, Reservation
+from podyard_service.engine.state.reservation import Pool, Reservation, WaitsFor
 from podyard_service.engine.state.reservations import Reservations, connected
 from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.turns import Turns
 from podyard_service.engine.state.work import Placement, Work
 
-_rank = attrgetter("rank")
+_keep_order = attrgetter("keep_order")
 _log = logging.getLogger(__name__)
 
 
@@ -40,7 +40,7 @@ class Reserver:
 
     def __init__(
         self,
-        stages: Stages,
+        context: PlannerContext,
         reservations: Reservations,
         turns: Turns,
         queue: SchedulingQueue,
@@ -48,8 +48,8 @@ class Reserver:
         job_controller: JobController,
         changes: Changes,
     ) -> None:
-        self._stages = stages
-        self._cluster = stages.cluster
+        self._context = context
+        self._cluster = context.cluster
         self._reservations = reservations
         self._turns = turns
         self._queue = queue
@@ -62,7 +62,9 @@ class Reserver:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._job_controller.changed_holders or self._in_doubt or self._queue.news)
+        return bool(
+            self._job_controller.changed_holders or self._in_doubt or self._queue.reservation_events
+        )
 
     def due(self) -> float | None:
         """When `wake_those_due` may next have a job to wake."""
@@ -122,7 +124,7 @@ class Reserver:
             reservation.place(placement)
             if reservation.row_bits != rows:
                 self._queue.parked.reservation_changed(reservation)
-                if self._stages.rankings.has_extenders:  # their pods cannot move it themselves
+                if self._context.rankings.has_extenders:  # their pods cannot move it themselves
                     self._queue.parked.room_freed(*left_behind.tolist())
 
     def doubt(self, reservations: Iterable[Reservation]) -> None:
@@ -133,21 +135,21 @@ class Reserver:
 
     def catch_up(self, now: float) -> None:
         """Follow changes to jobs, nodes and pods. Reconcile the jobs before and after."""
-        reservations, news = self._reservations, self._queue.news
+        reservations, events = self._reservations, self._queue.reservation_events
         holders = self._job_controller.changed_holders
         while holders:
             self._follow_job(holders.popitem()[0], renew=False)
-        if news.cluster_changed:
+        if events.cluster_changed:
             for job in list(reservations.by_job):
                 self._follow_job(job, renew=True)
-        eased = dict.fromkeys(connected(news.rows, reservations.on_nodes))
-        for account in news.accounts:
+        eased = dict.fromkeys(connected(events.rows, reservations.on_nodes))
+        for account in events.accounts:
             for resource in account.limit:
                 eased.update(dict.fromkeys(reservations.under(Limit(account, resource))))
         eased.update(self._in_doubt)
-        news.clear()
+        events.clear()
         self._check_those_in_doubt(now)
-        for each in sorted(eased, key=_rank):
+        for each in sorted(eased, key=_keep_order):
             if reservations.by_job.get(each.job) is each:
                 self._queue.parked.reservation_eased(each)
                 if each.start > now:
@@ -159,11 +161,11 @@ class Reserver:
         if not job.has_reservation:
             return
         try:
-            work = next_work_of(job, self._stages)
+            work = next_work_of(job, self._context)
             if work and old and not renew and work.is_like(old.work):
                 old.work = work
                 return
-            requirements = work and requirements_of(self._stages, work)
+            requirements = work and requirements_of(self._context, work)
         except PluginError:
             _log.exception("a plugin failed on job %s", job)
             work = requirements = None
@@ -183,7 +185,7 @@ class Reserver:
         else:
             start = job.progress.reserved_start
             old = Reservation(job, work, nodes, [], start, requirements, next(self._seniorities))
-            old.has_promised = old.is_known
+            old.has_promised = old.has_known_start
         self._reservations.add(old)
         self._queue.parked.reservation_changed(old)
         self._in_doubt[old] = None
@@ -198,7 +200,7 @@ class Reserver:
         while self._in_doubt:
             first = next(iter(self._in_doubt))
             rivals = connected(first.nodes, self._reservations.on_nodes) or [first]
-            rivals.sort(key=lambda each: (each in self._in_doubt, each.rank))
+            rivals.sort(key=lambda each: (each in self._in_doubt, each.keep_order))
             broken = [each for each in rivals if each in self._in_doubt]
             for each in rivals:
                 self._in_doubt.pop(each, None)
@@ -208,7 +210,7 @@ class Reserver:
                 for each in rivals:
                     fits = each not in broken and self._all_fit([*kept, each], now)
                     (kept if fits else broken).append(each)
-            broken = sorted(set(broken), key=_rank)
+            broken = sorted(set(broken), key=_keep_order)
             for each in broken:
                 self._note_eased(each)
             for index, each in enumerate(broken):
@@ -221,9 +223,9 @@ class Reserver:
         others = [
             each
             for each in self._others(reservation)
-            if each.start <= start and each.rank < reservation.rank
+            if each.start <= start and each.keep_order < reservation.keep_order
         ]
-        forecast = Forecast(self._stages, work, others, now)
+        forecast = Forecast(self._context, work, others, now)
         try:
             if not reservation.nodes and not forecast.could_ever_fit():
                 return False
@@ -236,8 +238,8 @@ class Reserver:
         """Whether the jobs all fit at their starts. If so, they get the nodes that show it."""
         ordered = by_start(reservations)
         try:
-            with self._stages.room(each.work for each in ordered) as room:
-                stages = [self._stages.of_reservation(each, now) for each in ordered]
+            with self._context.room(each.work for each in ordered) as room:
+                stages = [self._context.reserved_stage(each, now) for each in ordered]
                 placements = Search(room).run(stages)
         except PluginError:
             _log.exception("a plugin failed on a job that has a reservation")
@@ -257,51 +259,57 @@ class Reserver:
         work, on_nodes = reservation.work, bool(reservation.nodes)
         others = [each for each in self._others(reservation) if each not in ignored]
         try:
-            forecast = Forecast(self._stages, work, others, now)
-            slot = forecast.earliest(on_nodes, before)
-            if not slot and on_nodes and before == UNLIMITED:
-                slot = self._with_less_to_wait_for(reservation, forecast)
-            if slot and not on_nodes and before == inf and not forecast.could_ever_fit():
-                slot = None
+            forecast = Forecast(self._context, work, others, now)
+            planned = forecast.earliest(on_nodes, before)
+            if not planned and on_nodes and before == UNLIMITED:
+                planned = self._with_less_to_wait_for(reservation, forecast)
+            if planned and not on_nodes and before == inf and not forecast.could_ever_fit():
+                planned = None
         except PluginError:
             _log.exception("a plugin failed on job %s", reservation.job)
             self._give_up(reservation.job)
             return
-        if slot and slot.start >= UNLIMITED and self._is_senior_to_a_known_start(reservation):
+        if planned and planned.start >= UNLIMITED and self._is_senior_to_a_known_start(reservation):
             # Its room is held at once, which must not break the starts promised since. So it goes
             # last, and is planned around all of them.
             reservation.seniority = next(self._seniorities)
             self._forecast_again(reservation, now, before, ignored)
-        elif slot:
-            self._settle(reservation, slot, others, now)
+        elif planned:
+            self._settle(reservation, planned, others, now)
         elif before == inf:
             self._give_up(reservation.job)
 
     def _is_senior_to_a_known_start(self, reservation: Reservation) -> bool:
         """Whether a later reservation has a known start. One that overrode others ignores that."""
         near = self._reservations.near(reservation.work)
-        return any(each.is_known and 0 < reservation.seniority < each.seniority for each in near)
+        return any(
+            each.has_known_start and 0 < reservation.seniority < each.seniority for each in near
+        )
 
-    def _with_less_to_wait_for(self, reservation: Reservation, forecast: Forecast) -> Slot | None:
+    def _with_less_to_wait_for(
+        self, reservation: Reservation, forecast: Forecast
+    ) -> PlannedStart | None:
         """Other nodes for a reservation with an unknown start, if more of their room is free.
 
         Any of the pods in its way may run for good, so it must take what comes free elsewhere.
         """
         cluster = self._cluster
-        slot = forecast.at(UNLIMITED) if len(cluster.nodes) > 1 else None
-        if slot and lacking(slot.placement, cluster) < lacking(reservation.placement, cluster):
+        planned = forecast.at(UNLIMITED) if len(cluster.nodes) > 1 else None
+        if planned and lacking(planned.placement, cluster) < lacking(
+            reservation.placement, cluster
+        ):
             self._queue.parked.reservation_eased(reservation)
-            return slot
+            return planned
         return None
 
     # Making one.
 
     def _reserve(self, job: Job, limit: Limit | None, now: float) -> Pool | None:
         reservations = self._reservations
-        work = next_work_of(job, self._stages)
+        work = next_work_of(job, self._context)
         if not work:
             return None
-        requirements = requirements_of(self._stages, work)
+        requirements = requirements_of(self._context, work)
         if not requirements.nodes:
             return None
         pool = Pool(0, limit) if limit else Pool(requirements.nodes)
@@ -313,18 +321,18 @@ class Reserver:
         limits = [*(own.waited_for if own else ()), *([limit] if limit else ())]
         reservation = Reservation(job, work, pool.nodes, limits, now, requirements, seniority)
         others = self._others(reservation)
-        forecast = Forecast(self._stages, work, others, now)
+        forecast = Forecast(self._context, work, others, now)
         if limit and not forecast.could_ever_fit():
             return None
-        slot = forecast.earliest(on_nodes=not limit)
-        if not slot:
-            pool = pool._replace(behind=Behind.ANY_OVERLAP)
+        planned = forecast.earliest(on_nodes=not limit)
+        if not planned:
+            pool = pool._replace(waits_for=WaitsFor.ANY_OVERLAP)
             return pool if not reservations.is_vacant(pool) and forecast.could_ever_fit() else None
-        if slot.start >= UNLIMITED:
-            waits_for = pool._replace(behind=Behind.ANY_START)
+        if planned.start >= UNLIMITED:
+            waits_for = pool._replace(waits_for=WaitsFor.ANY_START)
             if not reservations.is_vacant(waits_for, overridden):
                 return waits_for
-        if not limit and self._is_obstructed(slot.start, now):
+        if not limit and self._is_obstructed(planned.start, now):
             return None
 
         in_line = self._queue.parked.next_in_line()
@@ -332,13 +340,13 @@ class Reserver:
             self.release(job)
         reservation.yields_to = self._queues_with_pods_ahead(work)
         reservation.made_at, reservation.last_arrival = now, self._pods.last_arrival
-        for each in sorted(overridden, key=_rank):
+        for each in sorted(overridden, key=_keep_order):
             if each.work.shape.queue_name == work.shape.queue_name and reservation.replaces(each):
                 self._give_up(each.job)
         reservations.add(reservation)
-        self._settle(reservation, slot, others, now)
+        self._settle(reservation, planned, others, now)
         self._queue.parked.note_passed_over(reservation, in_line)
-        self._queue.parked.note_served(work.shape, slot.start)
+        self._queue.parked.note_served(work.shape, planned.start)
         return None
 
     def _others(self, reservation: Reservation) -> list[Reservation]:
@@ -354,14 +362,18 @@ class Reserver:
         ]
 
     def _settle(
-        self, reservation: Reservation, slot: Slot, respected: list[Reservation], now: float
+        self,
+        reservation: Reservation,
+        planned: PlannedStart,
+        respected: list[Reservation],
+        now: float,
     ) -> None:
-        """Give a reservation a slot, and doubt those that it was planned without."""
-        reservation.start = slot.start
-        if now < slot.start < UNLIMITED:
+        """Give a reservation a start, and doubt those that it was planned without."""
+        reservation.start = planned.start
+        if now < planned.start < UNLIMITED:
             reservation.has_promised = True
-            self._next_start = min(self._next_start, slot.start)
-        reservation.place(slot.placement)
+            self._next_start = min(self._next_start, planned.start)
+        reservation.place(planned.placement)
         self._queue.parked.reservation_changed(reservation)
         self._store(reservation.job, reservation)
         self.doubt(
@@ -401,7 +413,7 @@ class Reserver:
         """Note that a reservation's room may be free, for parked pods and other reservations."""
         self._queue.parked.reservation_eased(reservation)
         if len(self._reservations.by_job) > 1:
-            self._queue.news.note_release(reservation)
+            self._queue.reservation_events.note_release(reservation)
 
     def _store(self, job: Job, reservation: Reservation | None) -> None:
         job.has_reservation = reservation is not None

@@ -17,9 +17,9 @@ from podyard_service.engine.model.charges import GPU, WHOLE_GPU
 from podyard_service.engine.model.pod import Attempt
 from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Family, Shape
+from podyard_service.engine.state.capacity import pods_that_fit
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
-from podyard_service.engine.state.copies import copies
 from podyard_service.engine.state.counts import Count, try_weigh
 from podyard_service.engine.state.node_labels import label_column
 from podyard_service.engine.state.view import Move, View, Weigh
@@ -158,7 +158,7 @@ class Room(View):
         Otherwise a node that lacks a pod for its affinity may yet get one, and so stays in `most`.
         """
         rules = self.rules[shape]
-        most = copies(rules.needs(), self.free, np.where(rules.ruled_out, 0.0, ANY_NUMBER))
+        most = pods_that_fit(rules.needs(), self.free, np.where(rules.ruled_out, 0.0, ANY_NUMBER))
         if self.is_simple(shape):
             return Openings(most > 0, most)
         rejected, lasting = np.zeros((2, self.size), bool)

@@ -13,11 +13,11 @@ from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.borrowing import Borrowing
 from podyard_service.engine.planner.evictable import Evictable
-from podyard_service.engine.planner.fit import Absence, Fit, Found
+from podyard_service.engine.planner.fit import AssumedGone, Fit, FitResult
 from podyard_service.engine.planner.room import Room
+from podyard_service.engine.state.capacity import pods_that_fit, slack_of
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, mask_of
-from podyard_service.engine.state.copies import copies, slack_of
 from podyard_service.engine.state.node_labels import label_column
 from podyard_service.engine.state.work import counts_of, rows_of
 
@@ -29,17 +29,17 @@ _MOST_DEPTH = 200
 class Preemption(NamedTuple):
     """Where work can go once some pods are gone."""
 
-    found: Found
+    found: FitResult
     victims: list[Pod]  # to be evicted, the most important first
     awaited: list[Pod]  # those that are terminating already
-    absence: Absence  # of both
+    assumed: AssumedGone  # of both
 
 
 class _Choice(NamedTuple):
     """Slots without whose pods the work fits, and where."""
 
     slots: Mask
-    found: Found
+    found: FitResult
 
 
 class VictimChoice:
@@ -69,36 +69,36 @@ class VictimChoice:
         if choice is None:
             self._fit.gave_up |= self._trials < 0
             return None
-        absence = evictable.absence(choice.slots)
-        leaving = absence.slots | evictable.terminating
-        if not absence.slots.any() or not self._fit.has_its_neighbours(
+        assumed = evictable.assumed_gone(choice.slots)
+        leaving = assumed.slots | evictable.terminating
+        if not assumed.slots.any() or not self._fit.has_its_neighbours(
             choice.found.placement, leaving
         ):
             return None
-        victims = np.flatnonzero(absence.slots & ~evictable.terminating)
+        victims = np.flatnonzero(assumed.slots & ~evictable.terminating)
         return Preemption(
             choice.found,
             victims=timeline.pods_at(evictable.in_order(victims, self._tiers)[::-1]),
-            awaited=timeline.pods_at(absence.slots & evictable.terminating),
-            absence=absence,
+            awaited=timeline.pods_at(assumed.slots & evictable.terminating),
+            assumed=assumed,
         )
 
     # Taking no more than is borrowed.
 
-    def _within_borrowed(self, pool: Mask, taken: list[Rows], depth: int) -> _Choice | None:
-        """The fewest victims from the pool, if those in `taken` count as reclaimed already."""
+    def _within_borrowed(self, candidates: Mask, taken: list[Rows], depth: int) -> _Choice | None:
+        """The fewest victims among the candidates, with those in `taken` reclaimed already."""
         evictable, timeline = self._evictable, self._timeline
         if not evictable.borrowed.any():
-            return self._fewest(pool)
+            return self._fewest(candidates)
         if self._trials < 0 or not depth:
             return None
         borrowing, committed = Borrowing(self._cluster, self._work), self._mask(taken)
         for victim in taken:
             borrowing.take(timeline.pods_at(victim))
         if taken:
-            open = pool & evictable.borrowed & ~committed
-            pool = pool & ~(open & ~borrowing.borrowers(open))
-        choice = self._fewest(pool)
+            open = candidates & evictable.borrowed & ~committed
+            candidates = candidates & ~(open & ~borrowing.borrowers(open))
+        choice = self._fewest(candidates)
         if choice is None:
             return None
         reclaimed = evictable.whole(choice.slots & evictable.borrowed) & ~committed
@@ -117,10 +117,12 @@ class VictimChoice:
         overdrawn = set(map(branch, refused))
         allowed = [victim for victim in allowed if branch(victim) in overdrawn]
         self._overdrawn |= np.isin(timeline.account, timeline.account[self._mask(refused)])
-        choice = self._within_borrowed(pool & ~self._mask(refused), taken + allowed, depth - 1)
+        choice = self._within_borrowed(
+            candidates & ~self._mask(refused), taken + allowed, depth - 1
+        )
         while not choice and allowed and self._trials >= 0:
             spared = self._like(allowed.pop()) & ~self._mask(taken + allowed)
-            choice = self._within_borrowed(pool & ~spared, taken + allowed, depth - 1)
+            choice = self._within_borrowed(candidates & ~spared, taken + allowed, depth - 1)
         return choice
 
     def _like(self, victim: Rows) -> Mask:
@@ -136,40 +138,44 @@ class VictimChoice:
 
     # Sparing whoever can be spared.
 
-    def _fewest(self, pool: Mask) -> _Choice | None:
-        """Victims from the pool, of which none could be spared."""
-        tiers = np.unique(self._tiers[pool])
+    def _fewest(self, candidates: Mask) -> _Choice | None:
+        """Victims from the candidates, of which none could be spared."""
+        tiers = np.unique(self._tiers[candidates])
         enough = bisect_left(
-            tiers[:-1].tolist(), True, key=lambda top: bool(self._try(pool & (self._tiers <= top)))
+            tiers[:-1].tolist(),
+            True,
+            key=lambda top: bool(self._try(candidates & (self._tiers <= top))),
         )
         if len(tiers):
-            pool = pool & (self._tiers <= tiers[enough])
-        choice = self._try(pool, cheapest=True)
+            candidates = candidates & (self._tiers <= tiers[enough])
+        choice = self._try(candidates, cheapest=True)
         return self._reprieve(self._narrow(choice)) if choice else None
 
     def _narrow(self, choice: _Choice) -> _Choice:
         """Keep only the victims that are in the placement's way, if that is still enough."""
-        timeline, pool, placement = self._timeline, choice.slots, choice.found.placement
-        on_nodes = pool & mask_of(rows_of(placement), self._cluster.size)[timeline.row]
-        near = on_nodes | self._enough_for_limits(pool)
-        with self._fit.room_left((), np.zeros_like(pool)) as room:
+        timeline, candidates, placement = self._timeline, choice.slots, choice.found.placement
+        on_nodes = candidates & mask_of(rows_of(placement), self._cluster.size)[timeline.row]
+        near = on_nodes | self._enough_for_limits(candidates)
+        with self._fit.room_left((), np.zeros_like(candidates)) as room:
             heeded = room.heeded
-        for slots in (self._in_the_way(near, choice.found), near, near | (pool & heeded)):
+        for slots in (self._in_the_way(near, choice.found), near, near | (candidates & heeded)):
             if narrower := self._try(slots, choice.found):
                 return narrower
         return choice
 
-    def _enough_for_limits(self, pool: Mask) -> Mask:
+    def _enough_for_limits(self, candidates: Mask) -> Mask:
         """The least important pods that make up for what the work lacks under each limit."""
-        enough = np.zeros_like(pool)
+        enough = np.zeros_like(candidates)
         for limit in self._work.limits:
             if (lacking := -self._fit.left_under(limit)) > 0:
                 charges = self._timeline.against(limit)
-                slots = self._evictable.in_order(np.flatnonzero(pool & (charges > 0)), self._tiers)
+                slots = self._evictable.in_order(
+                    np.flatnonzero(candidates & (charges > 0)), self._tiers
+                )
                 enough[slots[: np.searchsorted(charges[slots].cumsum(), lacking) + 1]] = True
         return enough
 
-    def _in_the_way(self, slots: Mask, found: Found) -> Mask:
+    def _in_the_way(self, slots: Mask, found: FitResult) -> Mask:
         """Those that remain when the most important are put back for as long as there is room.
 
         It looks only at resources and limits, with the placement fixed, and so needs no search.
@@ -239,7 +245,9 @@ class VictimChoice:
                 def with_pod(resource: str) -> Numbers:
                     return room.free(resource)[rows] - timeline.weights(Requested(resource))[gone]
 
-                lost = fitting[rows] - copies(room.rules[shape].needs(), with_pod, fitting[rows])
+                lost = fitting[rows] - pods_that_fit(
+                    room.rules[shape].needs(), with_pod, fitting[rows]
+                )
                 needed[gone] |= lost * slack.nodes[rows] > slack.pods
             if len(work.by_shape) > 1:
                 needed |= gone & self._needed_for_the_sum(room)
@@ -262,20 +270,20 @@ class VictimChoice:
     # Asking whether the work fits.
 
     def _try(
-        self, slots: Mask, near: Found | None = None, cheapest: bool = False
+        self, slots: Mask, near: FitResult | None = None, cheapest: bool = False
     ) -> _Choice | None:
         """Where the work fits without these pods: if it can, as in `near` or at the least cost."""
         self._trials -= 1
-        absence = self._evictable.absence(slots)
-        if self._fit.over_limit(absence):
+        assumed = self._evictable.assumed_gone(slots)
+        if self._fit.over_limit(assumed):
             return None
         cost, first_choice = None, counts_of(near.placement, self._cluster.size) if near else {}
         if cheapest:
             cost, first_choice = self._costs(slots)
-        found = self._fit.search(absence, cost, first_choice)
+        found = self._fit.search(assumed, cost, first_choice)
         return _Choice(slots, found) if found else None
 
-    def _costs(self, pool: Mask) -> tuple[Numbers, dict[Shape, Numbers]]:
+    def _costs(self, candidates: Mask) -> tuple[Numbers, dict[Shape, Numbers]]:
         """What each node costs, and how many members it takes without any eviction.
 
         The cost is the part of a member's needs that evictions must free, plus the part of a gang
@@ -284,16 +292,16 @@ class VictimChoice:
         """
         timeline, size = self._timeline, self._cluster.size
         lacking = np.zeros(size)
-        with self._fit.room_left((), pool & self._evictable.terminating) as room:
+        with self._fit.room_left((), candidates & self._evictable.terminating) as room:
             free_of_cost = {shape: room.openings(shape).most for shape in self._work.by_shape}
             for shape in self._work.by_shape:
                 for resource, amount in room.rules[shape].needs().items():
                     np.maximum(lacking, 1 - room.free(resource) / amount, out=lacking)
-        slots = self._evictable.in_order(np.flatnonzero(pool), self._tiers)
+        slots = self._evictable.in_order(np.flatnonzero(candidates), self._tiers)
         rows, (importance, in_vain) = timeline.row[slots], np.zeros((2, size))
         np.maximum.at(importance, rows, np.linspace(0, 0.01, len(slots)))
         np.maximum.at(in_vain, rows, 1 - len(self._work.pods) / self._evictable.deaths[slots])
-        overdrawn = np.bincount(timeline.row, pool & self._overdrawn, size) > 0
+        overdrawn = np.bincount(timeline.row, candidates & self._overdrawn, size) > 0
         return lacking + in_vain + importance + 3 * overdrawn, free_of_cost
 
     def _mask(self, victims: Sequence[Rows]) -> Mask:

@@ -34,9 +34,11 @@ def job_estimate(parts: Parts, job: Job, now: float) -> job_pb2.JobStatus:
             estimate.reserved_nodes.extend(sorted(node.name for node in nodes if node))
             if not _may_be_passed(parts, reservation):
                 start = reservation.start
-        elif estimate.place_in_line and (work := next_work_of(job, parts.stages)):
-            slot = Forecast(parts.stages, work, parts.reservations.near(work), now).earliest()
-            start = slot.start if slot else start
+        elif estimate.place_in_line and (work := next_work_of(job, parts.planner_context)):
+            planned = Forecast(
+                parts.planner_context, work, parts.reservations.near(work), now
+            ).earliest()
+            start = planned.start if planned else start
     except PluginError:
         _log.exception("a plugin failed on job %s", job)
     if now < start < UNLIMITED:

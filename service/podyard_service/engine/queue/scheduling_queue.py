@@ -15,11 +15,11 @@ from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.queue.active import ActivePods, Tenant
 from podyard_service.engine.queue.deadlines import Deadlines
 from podyard_service.engine.queue.extender_queue import ExtenderQueue
-from podyard_service.engine.queue.news import News
 from podyard_service.engine.queue.nominator import Nominator
 from podyard_service.engine.queue.parked import ParkedGroup, ParkedPods
 from podyard_service.engine.queue.reason_updater import ReasonUpdater
 from podyard_service.engine.queue.reclaim_timer import ReclaimTimer
+from podyard_service.engine.queue.reservation_events import ReservationEvents
 from podyard_service.engine.queue.short_first import due_ms
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.reservation import Pool
@@ -48,7 +48,7 @@ class SchedulingQueue:
         self._turns = turns
         self._active = ActivePods(cluster.queue_tree, turns)
         self.parked = ParkedPods(cluster, reservations, turns)
-        self.news = News(cluster.queue_tree, reservations)
+        self.reservation_events = ReservationEvents(cluster.queue_tree, reservations)
         self.backoff = Deadlines()  # backoffQ
         self.nominator = Nominator(cluster)
         self.extender_queue = ExtenderQueue()
@@ -199,7 +199,7 @@ class SchedulingQueue:
     def wake(self, events: Event) -> None:
         """Wake the pods that wait for one of these events, and revalidate every nomination."""
         self.parked.wake(events)
-        self.news.note_cluster_changed()
+        self.reservation_events.note_cluster_changed()
         self.nominator.revalidate_all()
 
     def wake_for_guarantees(self, now: float) -> bool:
@@ -212,7 +212,7 @@ class SchedulingQueue:
     def nodes_changed(self, joined: Node | None = None) -> None:
         """Note that this node has joined or, with None, that one has left."""
         self.parked.nodes_changed(joined.row if joined else None)
-        self.news.note_cluster_changed()
+        self.reservation_events.note_cluster_changed()
         self.nominator.revalidate_all()
 
     def pod_bound(self, shape: Shape, row: int) -> None:
@@ -277,7 +277,7 @@ class SchedulingQueue:
     def _note_freed(self, shape: Shape, row: int) -> None:
         self.parked.room_freed(row)
         self._note_limits_freed(shape)
-        self.news.note_departure(shape, row)
+        self.reservation_events.note_departure(shape, row)
         if shape.job and shape.job.spec.keep_running:
             self.parked.wake_jobs_without_pool()  # a replica was taken never to end
 
@@ -322,4 +322,4 @@ class SchedulingQueue:
         self.pod_moved(pod.shape, node.row, freed)
         if not freed:  # it is being bound, and from now on its end is known and it can be evicted
             self._note_limits_freed(pod.shape)
-            self.news.note_departure(pod.shape, node.row)
+            self.reservation_events.note_departure(pod.shape, node.row)

@@ -7,7 +7,7 @@ import numpy as np
 from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.queue.group_columns import GroupColumns
 from podyard_service.engine.state.columns import Mask, Rows
-from podyard_service.engine.state.reservation import Behind, Pool, Reservation
+from podyard_service.engine.state.reservation import Pool, Reservation, WaitsFor
 from podyard_service.engine.state.reservations import Reservations
 from podyard_service.engine.state.timeline import UNLIMITED, Timeline
 
@@ -54,7 +54,7 @@ class Waitlist:
             self._outdated.discard(old)
             others = np.flatnonzero(column.codes == column.codes[slot])
             if len(others) > _MOST_REFILED:
-                column.set(others, pool._replace(behind=old.behind))
+                column.set(others, pool._replace(waits_for=old.waits_for))
         column.set(slot, pool)
         if pool:
             self.note_first_pod(slot, now)
@@ -106,8 +106,8 @@ class Waitlist:
         if reservation.nodes:
             self._stale.update(self._node_pools)
         for limit in reservation.limits:
-            for behind in Behind:
-                self._stale.add(self._columns.pool.code(Pool(0, limit, behind)))
+            for waits_for in WaitsFor:
+                self._stale.add(self._columns.pool.code(Pool(0, limit, waits_for)))
 
     def note_made(self, reservation: Reservation, in_line: Mask | None, now: float) -> None:
         """Note when those that a new reservation has passed over become overdue.
@@ -142,7 +142,9 @@ class Waitlist:
         Any exit of a pod with no time limit may change it, and a try for each would cost too much.
         """
         column, timeline = self._columns.pool, self._timeline
-        slots = np.flatnonzero(column.where(lambda pool: pool.behind is not Behind.KNOWN_START))
+        slots = np.flatnonzero(
+            column.where(lambda pool: pool.waits_for is not WaitsFor.KNOWN_START)
+        )
         self._next_reconsidered = now + _RECONSIDER_SECONDS + len(slots) * _SECONDS_FOR_EACH
         if not len(slots):
             return False
@@ -151,7 +153,7 @@ class Waitlist:
             return False
         for pool in column.among(slots):
             in_line = np.flatnonzero(column.codes == column.code(pool))
-            column.set(in_line, pool._replace(behind=Behind.KNOWN_START))
+            column.set(in_line, pool._replace(waits_for=WaitsFor.KNOWN_START))
         return True
 
     def _catch_up(self) -> None:

@@ -10,13 +10,13 @@ from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.failure_rules import FAILURES
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.status_reason import Reason, StatusReason
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.exclusions import (
     NodeExclusion,
     diagnose_pod,
     near_nominees,
     union,
 )
-from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.planner.waiting_work import exclusions_of, pods_with
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, nomination_holds
@@ -48,16 +48,16 @@ class Decider:
 
     def __init__(
         self,
-        stages: Stages,
+        context: PlannerContext,
         reservations: Reservations,
         queue: SchedulingQueue,
         preemption: PreemptionEvaluator,
         budgets: DisruptionBudgets,
         rng: Random,
     ) -> None:
-        self._stages = stages
-        self._cluster = stages.cluster
-        self._rankings = stages.rankings
+        self._context = context
+        self._cluster = context.cluster
+        self._rankings = context.rankings
         self._reservations = reservations
         self._queue = queue
         self._preemption = preemption
@@ -97,7 +97,7 @@ class Decider:
             or cluster.outages
             or (
                 cluster.nominees.by_row
-                and (len(tree.by_name) > 1 or self._stages.nominator.of_jobs)
+                and (len(tree.by_name) > 1 or self._context.nominator.of_jobs)
             )
         )
 
@@ -128,7 +128,7 @@ class Decider:
             if pod.attempts:
                 avoid |= self._avoided_rows(pod, now)
         return PlannedTry(
-            self._stages,
+            self._context,
             self._reservations,
             self._preemption,
             self._budgets,
@@ -141,7 +141,7 @@ class Decider:
 
     def exclusions(self, pods: list[Pod]) -> list[NodeExclusion]:
         """The nodes that the pods' pasts or their job close to them."""
-        return exclusions_of(pods, self._stages) + near_nominees(pods[0], self._stages)
+        return exclusions_of(pods, self._context) + near_nominees(pods[0], self._context)
 
     def _place_with_extenders(
         self, pod: Pod, extenders: ExtenderSet, now: float

@@ -15,6 +15,7 @@ from podyard_service.engine.planner.binds import (
     members_of,
     with_neighbouring_ranks,
 )
+from podyard_service.engine.planner.context import PlannerContext, last_deadline
 from podyard_service.engine.planner.evictable import Evictable
 from podyard_service.engine.planner.exclusions import (
     NodeExclusion,
@@ -22,9 +23,8 @@ from podyard_service.engine.planner.exclusions import (
     of_reservations,
     union,
 )
-from podyard_service.engine.planner.fit import Absence, Fit, Found
+from podyard_service.engine.planner.fit import AssumedGone, Fit, FitResult
 from podyard_service.engine.planner.nominated import Nominated
-from podyard_service.engine.planner.stages import Stages, last_deadline
 from podyard_service.engine.planner.trial import Trial
 from podyard_service.engine.planner.victims import Preemption, VictimChoice
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
@@ -46,7 +46,7 @@ class PlannedTry:
 
     def __init__(
         self,
-        stages: Stages,
+        context: PlannerContext,
         reservations: Reservations,
         preemption: PreemptionEvaluator,
         budgets: DisruptionBudgets,
@@ -57,8 +57,8 @@ class PlannedTry:
         now: float,
     ) -> None:
         """The rows in `avoid` are a last resort."""
-        self._stages = stages
-        self._cluster = stages.cluster
+        self._context = context
+        self._cluster = context.cluster
         self._preemption = preemption
         self._budgets = budgets
         self._exclusions = exclusions
@@ -78,7 +78,7 @@ class PlannedTry:
         nominees = sum(pod.nominated is not None for pod in work.pods)
         if 0 < nominees < len(work.pods):
             return Withdraw()
-        nominated = Nominated(self._stages, work, self._now) if nominees else None
+        nominated = Nominated(self._context, work, self._now) if nominees else None
         if nominated and (binds := nominated.binds()):
             rows = sum({1 << bind.node.row for bind in binds.values()})
             touched = [each for each in self._near if each.is_touched_by(work, rows)]
@@ -94,13 +94,13 @@ class PlannedTry:
 
     def wait(self, nomination: Nomination | None = None) -> PlannedWait:
         over_limit = self.fit.over_limit()
-        diagnosis = diagnose_work(self._stages, self.fit, over_limit, self.exclusions)
+        diagnosis = diagnose_work(self._context, self.fit, over_limit, self.exclusions)
         own = self.work.job and self.work.job.has_reservation
         if own or self.overridden or nomination or self.work.first.nominated or self.work.is_owed():
             diagnosis = diagnosis._replace(overrides=True)
         counts: frozenset[Count] = frozenset()
         for shape in self.work.by_shape if nomination or self.work.first.nominated else ():
-            counts |= self._stages.rankings.of(shape).rules.invalidating_counts()
+            counts |= self._context.rankings.of(shape).rules.invalidating_counts()
         return PlannedWait(
             self.work,
             diagnosis,
@@ -124,9 +124,9 @@ class PlannedTry:
             return None
         return Start(self._in_rank_order(binds), found.moves if found else {}, displaced)
 
-    def _place_pod(self, fit: Fit) -> tuple[Found | None, dict[Pod, Bind] | None]:
+    def _place_pod(self, fit: Fit) -> tuple[FitResult | None, dict[Pod, Bind] | None]:
         pod, size = self.work.first, self._cluster.size
-        ranking = self._stages.rankings.of(pod.shape)
+        ranking = self._context.rankings.of(pod.shape)
         if not len(ranking.best()):
             return None, None
         near_nominee = self._may_spoil_nomination()
@@ -141,10 +141,10 @@ class PlannedTry:
         cost = np.zeros(size)
         cost[rows] = -totals
         found = fit.search(cost=cost)
-        return found, found and bind_as_placed(self._stages, self.work, found.placement, self._now)
+        return found, found and bind_as_placed(self._context, self.work, found.placement, self._now)
 
-    def _place_gang(self, fit: Fit) -> tuple[Found | None, dict[Pod, Bind] | None]:
-        work, stages = self.work, self._stages
+    def _place_gang(self, fit: Fit) -> tuple[FitResult | None, dict[Pod, Bind] | None]:
+        work, context = self.work, self._context
         found = fit.search()
         if not found:
             return None, None
@@ -152,14 +152,16 @@ class PlannedTry:
         if not found.moves and not self._may_spoil_nomination():
             excluded = union(self._exclusions_at(fit, self._now))
             excluded = ~found.domain if excluded is None else excluded | ~found.domain
-            if binds := bind_by_score(stages, work, excluded, self._avoid, self._rng, self._now):
+            if binds := bind_by_score(context, work, excluded, self._avoid, self._rng, self._now):
                 return None, binds
-        return found, bind_as_placed(stages, work, found.placement, self._now)
+        return found, bind_as_placed(context, work, found.placement, self._now)
 
-    def _with_preferred_topology(self, fit: Fit, found: Found, absence: Absence | None) -> Found:
+    def _with_preferred_topology(
+        self, fit: Fit, found: FitResult, assumed: AssumedGone | None
+    ) -> FitResult:
         job = self.work.job
         keys = job.spec.gang.preferred_topology_keys if job and self.work.is_gang else ()
-        return (keys and fit.search(absence, preferred_keys=keys)) or found
+        return (keys and fit.search(assumed, preferred_keys=keys)) or found
 
     def _may_spoil_nomination(self) -> bool:
         """Whether the work could keep a job's nominee from its node by going to another.
@@ -168,7 +170,7 @@ class PlannedTry:
         """
         if not self._cluster.nominees.by_row:
             return False
-        by_count = self._stages.nominator.by_count
+        by_count = self._context.nominator.by_count
         for family in {shape.family for shape in self.work.by_shape}:
             has_anti_affinity = any(term.anti and not term.weight for term in family.affinity_terms)
             nominees = (
@@ -185,7 +187,7 @@ class PlannedTry:
 
     def _preempt(self) -> Nomination | None:
         work, cluster, fit = self.work, self._cluster, self.fit
-        rules = self._stages.rankings.of(work.shape).rules
+        rules = self._context.rankings.of(work.shape).rules
         owed = cluster.queue_tree.guaranteed and work.is_owed()
         if not rules.may_preempt or not (owed or cluster.has_pod_below(work.shape.priority)):
             return None
@@ -210,17 +212,17 @@ class PlannedTry:
         work = self.work
         if not work.is_gang or not any(shape.family.claims for shape in work.by_shape):
             return True
-        with Trial(self._cluster, self._stages.catalog, self._now) as trial:
+        with Trial(self._cluster, self._context.catalog, self._now) as trial:
             for pod in (*preemption.victims, *preemption.awaited):
                 trial.remove_pod(pod)
-            return bool(bind_as_placed(self._stages, work, preemption.found.placement, self._now))
+            return bool(bind_as_placed(self._context, work, preemption.found.placement, self._now))
 
     def _is_kube_case(self) -> bool:
         """Whether it is one pod for which only the pods of one node can be in the way."""
         work = self.work
         if work.is_gang or self.fit.over_limit() or self._may_spoil_nomination():
             return False
-        return not (work.job and self._stages.rankings.of(work.shape).rules.cluster_filters)
+        return not (work.job and self._context.rankings.of(work.shape).rules.cluster_filters)
 
     def _heeds_a_gang(self, rules: PreparedRules) -> bool:
         """Whether a gang's members on other nodes, which would go with it, may be in the way."""
@@ -248,7 +250,7 @@ class PlannedTry:
     def _nomination(self, preemption: Preemption) -> Nomination:
         """Each victim is put down to a member that gets its node, or else to the first."""
         work, cluster = self.work, self._cluster
-        found = self._with_preferred_topology(self.fit, preemption.found, preemption.absence)
+        found = self._with_preferred_topology(self.fit, preemption.found, preemption.assumed)
         rows = {pod: row for pod, row, _ in members_of(work, found.placement)}
         rows = with_neighbouring_ranks(cluster, work, rows, rows)
         candidates = {pod: Candidate(cluster.node_at(row), [], 0) for pod, row in rows.items()}
@@ -256,11 +258,11 @@ class PlannedTry:
         for victim in preemption.victims:
             assert victim.node
             by_node.get(victim.node, candidates[work.first]).victims.append(victim)
-        start = preemption.absence.start
+        start = preemption.assumed.start
         return Nomination(candidates, start, preemption.awaited, found.moves, self.overridden)
 
     def _fit(self, respected: list[Reservation]) -> Fit:
-        return Fit(self._stages, self.work, respected, self._avoid, self._now)
+        return Fit(self._context, self.work, respected, self._avoid, self._now)
 
     def _exclusions_at(self, fit: Fit, start: float) -> list[NodeExclusion]:
         exclusions = self._exclusions

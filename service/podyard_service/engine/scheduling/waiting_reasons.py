@@ -8,6 +8,7 @@ import numpy as np
 from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.model.status_reason import Reason, StatusReason
+from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.exclusions import (
     ExcludedBy,
     NodeExclusion,
@@ -15,7 +16,6 @@ from podyard_service.engine.planner.exclusions import (
     lifted_by,
 )
 from podyard_service.engine.planner.fit import Fit, OverLimit
-from podyard_service.engine.planner.stages import Stages
 from podyard_service.engine.state.columns import packed
 from podyard_service.engine.state.counts import Count
 
@@ -23,7 +23,7 @@ _GAVE_UP = "the search for a placement gave up"
 
 
 def diagnose_work(
-    stages: Stages,
+    context: PlannerContext,
     fit: Fit,
     over_limit: OverLimit | None,
     exclusions: Callable[[], list[NodeExclusion]],
@@ -31,11 +31,11 @@ def diagnose_work(
     """The diagnosis of work that `fit` has found no room for. Raises PluginError."""
     work = fit.work
     if over_limit:
-        diagnosis = _of_limit(stages, fit, over_limit)
+        diagnosis = _of_limit(context, fit, over_limit)
     elif work.is_gang:
-        diagnosis = _of_gang(stages, fit, exclusions())
+        diagnosis = _of_gang(context, fit, exclusions())
     else:
-        diagnosis = diagnose_pod(stages.rankings.of(work.shape), exclusions())
+        diagnosis = diagnose_pod(context.rankings.of(work.shape), exclusions())
     if any(queue.guarantee for queue in work.account.path):
         diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | Event.GUARANTEES)
     if fit.gave_up:
@@ -57,7 +57,7 @@ def blocked(reason: StatusReason) -> Diagnosis:
     )
 
 
-def _of_limit(stages: Stages, fit: Fit, over: OverLimit) -> Diagnosis:
+def _of_limit(context: PlannerContext, fit: Fit, over: OverLimit) -> Diagnosis:
     work, limit = fit.work, over.limit
     message = f"{limit.account} would pass its limit on {limit.resource}"
     if over.reservation:
@@ -65,14 +65,14 @@ def _of_limit(stages: Stages, fit: Fit, over: OverLimit) -> Diagnosis:
     diagnosis = blocked(StatusReason(Reason.QUEUE_LIMIT, message, variant=bool(over.reservation)))
     # A nominee is counted already, and others that were nominated later may not count against it.
     wanted = -np.inf if work.first.nominated else work.charge[limit.resource]
-    preempts = stages.rankings.of(work.shape).rules.may_preempt
+    preempts = context.rankings.of(work.shape).rules.may_preempt
     diagnosis = diagnosis._replace(limit=(limit, wanted), preempts=preempts)
     if fit.has_searched:  # evictions would get it under the limit, but would not make room on nodes
         return diagnosis._replace(wakes_on=~Event.GUARANTEES, behind_reservation=True)
     return diagnosis
 
 
-def _of_gang(stages: Stages, fit: Fit, exclusions: list[NodeExclusion]) -> Diagnosis:
+def _of_gang(context: PlannerContext, fit: Fit, exclusions: list[NodeExclusion]) -> Diagnosis:
     """The diagnosis of a gang. Any event that bears on a member's filters wakes it.
 
     An exit does so only if its node could hold some member, and the cluster all of them.
@@ -81,10 +81,10 @@ def _of_gang(stages: Stages, fit: Fit, exclusions: list[NodeExclusion]) -> Diagn
     if fit.work.topology_key:
         wakes_on |= Event.NODE_LABELS
     work, heeds, cause = fit.work, set[Count](), ""
-    needs, ruled_out, preempts = [], stages.cluster.present, False
+    needs, ruled_out, preempts = [], context.cluster.present, False
     total: Counter[str] = Counter()
     for shape, pods in work.by_shape.items():
-        ranking = stages.rankings.of(shape)
+        ranking = context.rankings.of(shape)
         for plugin in (*ranking.rules.filters, *ranking.rules.prefilter_failures):
             wakes_on |= plugin.wakes_on
         heeds.update(ranking.rules.heeds())

@@ -24,6 +24,6 @@ def held_at_start(limit: Limit, reservation: Reservation, others: Sequence[Reser
         each
         for each in others
         if each.held_from <= reservation.held_from < each.end
-        and (each.is_known or not reservation.prevails_over(each, insists=False))
+        and (each.has_known_start or not reservation.prevails_over(each, insists=False))
     ]
     return sum(each.work.charge[limit.resource] for each in {reservation, *running})

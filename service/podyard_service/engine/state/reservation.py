@@ -12,16 +12,16 @@ from podyard_service.engine.model.charges import Charge, Charged, charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.state.capacity import Slack, pods_that_fit, slack_of
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers, Rows, as_bits, mask_of, padded
-from podyard_service.engine.state.copies import Slack, copies, slack_of
 from podyard_service.engine.state.counts import Count
 from podyard_service.engine.state.node_labels import label_column
 from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Placement, Work, rows_of
 
 
-class Behind(IntEnum):
+class WaitsFor(IntEnum):
     """Which of its pool's reservations a job must wait for, before it can have one."""
 
     KNOWN_START = 0  # one whose start is unknown does not keep a job that could be promised one
@@ -34,7 +34,7 @@ class Pool(NamedTuple):
 
     nodes: int  # as bits; 0 with a limit
     limit: Limit | None = None
-    behind: Behind = Behind.KNOWN_START
+    waits_for: WaitsFor = WaitsFor.KNOWN_START
 
 
 class Members(NamedTuple):
@@ -87,21 +87,21 @@ class Reservation:
         return self.work.limits if self.nodes else self.waited_for
 
     @property
-    def is_known(self) -> bool:
+    def has_known_start(self) -> bool:
         return self.start < UNLIMITED
 
     @property
     def held_from(self) -> float:
         """The time from which other work must leave it room."""
-        return self.start if self.is_known else -inf
+        return self.start if self.has_known_start else -inf
 
     @property
     def end(self) -> float:
         """By when its work is gone. With an unknown start, no time is late enough."""
-        return self.work.end(self.start) if self.is_known else inf
+        return self.work.end(self.start) if self.has_known_start else inf
 
     @property
-    def rank(self) -> tuple[bool, int]:
+    def keep_order(self) -> tuple[bool, int]:
         """The least is kept where two cannot both be."""
         return not self.nodes, self.seniority
 
@@ -132,11 +132,11 @@ class Reservation:
         """
         if bool(self.nodes) != bool(other.nodes):
             return bool(self.nodes)
-        return self.seniority < other.seniority and (insists or not other.is_known)
+        return self.seniority < other.seniority and (insists or not other.has_known_start)
 
     def replaces(self, other: "Reservation") -> bool:
         """Whether it takes another's place, since it is for the same pool."""
-        if other.is_known and not self.is_known:
+        if other.has_known_start and not self.has_known_start:
             return False
         if other.nodes:
             return not other.nodes & ~self.nodes
@@ -188,8 +188,10 @@ class Reservation:
             self._spare, self._spare_as_of = spare, as_of
         return spare
 
-    def room_for(self, needs: Charge, now: Numbers, cluster: Cluster) -> tuple[Numbers, float]:
-        """How many of the pods that fit `now` on each node cost it nothing, and a bound on all.
+    def room_for(
+        self, needs: Charge, fitting_now: Numbers, cluster: Cluster
+    ) -> tuple[Numbers, float]:
+        """How many of the pods that fit now on each node cost it nothing, and a bound on all.
 
         Any further pod displaces members, and the work can give up only its slack.
         """
@@ -198,14 +200,14 @@ class Reservation:
         fitting, slack = self._fitting(members, free, cluster)
         shared = {r: amount for r, amount in needs.items() if r in members.needs}
         if slack is None or not shared:
-            return now, inf
+            return fitting_now, inf
 
         def left(resource: str) -> Numbers:
             return free[resource] - fitting * members.needs[resource]
 
-        harmless = np.where(slack.nodes, copies(shared, left, now), now)
+        harmless = np.where(slack.nodes, pods_that_fit(shared, left, fitting_now), fitting_now)
         for_each = max(ceil(members.needs[r] / amount) for r, amount in shared.items())
-        whole, parts = np.divmod(now - harmless, for_each)
+        whole, parts = np.divmod(fitting_now - harmless, for_each)
         displaced = min(whole.sum(), slack.pods)
         largest_parts = np.sort(parts)[::-1][: int(slack.pods - displaced)]
         return harmless, harmless.sum() + displaced * for_each + largest_parts.sum()
@@ -214,7 +216,7 @@ class Reservation:
         self, free: Mapping[str, Numbers], cluster: Cluster
     ) -> Iterator[tuple[str, Numbers]]:
         """Amounts of resources that every placement open to it takes on each node."""
-        if not self.is_known:
+        if not self.has_known_start:
             for resource, amounts in self._amounts.items():
                 yield resource, np.bincount(self.rows, amounts, cluster.size).astype(float)
             return
@@ -228,7 +230,7 @@ class Reservation:
         self, members: Members, free: Mapping[str, Numbers], cluster: Cluster
     ) -> tuple[Numbers, Slack | None]:
         most = padded(members.most, cluster.size)
-        fitting = copies(members.needs, free.__getitem__, most)
+        fitting = pods_that_fit(members.needs, free.__getitem__, most)
         key = self.work.topology_key
         domains = label_column(cluster, key).codes if key else None
         return fitting, slack_of(fitting, members.wanted, domains)

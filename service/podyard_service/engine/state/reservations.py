@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.queue import Limit
-from podyard_service.engine.state.reservation import Behind, Pool, Reservation
+from podyard_service.engine.state.reservation import Pool, Reservation, WaitsFor
 from podyard_service.engine.state.turns import Turns
 from podyard_service.engine.state.work import Work
 
@@ -61,7 +61,7 @@ class Reservations:
             is_due = own.start <= now
             found.update(each for each in others if own.prevails_over(each, insists=is_due))
             if is_due and own.nodes:  # a promised start comes before one that nobody can foresee
-                found.update(each for each in others if not each.is_known)
+                found.update(each for each in others if not each.has_known_start)
         return [each for each in others if each in found]
 
     def overridden_by(self, work: Work, others: Iterable[Reservation]) -> Iterator[Reservation]:
@@ -90,7 +90,7 @@ class Reservations:
             rivals = [
                 each
                 for each in self.under(pool.limit)
-                if pool.limit in each.waited_for or pool.behind is Behind.ANY_OVERLAP
+                if pool.limit in each.waited_for or pool.waits_for is WaitsFor.ANY_OVERLAP
             ]
         elif len(self.on_nodes) >= MOST_ON_NODES and not self._frees_a_place(pool, ignored):
             return False
@@ -98,9 +98,11 @@ class Reservations:
             rivals = [each for each in self.on_nodes if each.row_bits & pool.nodes]
         uncovered = pool.nodes
         for each in rivals:
-            if each not in ignored and (each.is_known or pool.behind > Behind.KNOWN_START):
+            if each not in ignored and (
+                each.has_known_start or pool.waits_for > WaitsFor.KNOWN_START
+            ):
                 uncovered &= ~each.nodes
-                if not uncovered or pool.behind is Behind.ANY_OVERLAP:
+                if not uncovered or pool.waits_for is WaitsFor.ANY_OVERLAP:
                     return False
         return True
 

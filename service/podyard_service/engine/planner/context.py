@@ -21,7 +21,7 @@ from podyard_service.engine.state.timeline import UNLIMITED, end_if_started
 from podyard_service.engine.state.work import Placed, Work, counts_of
 
 
-class Stages:
+class PlannerContext:
     """What all of the planner's questions start from. It has no state of its own."""
 
     def __init__(
@@ -71,7 +71,7 @@ class Stages:
             nodes = nodes & ~out_of_service
         return nodes
 
-    def at(self, work: Work, start: float, others: Sequence[Placed]) -> Stage:
+    def stage_at(self, work: Work, start: float, others: Sequence[Placed]) -> Stage:
         """The stage of work that starts at a time, beside those of `others` that outlast that."""
         end = work.end(start) if start < UNLIMITED else np.inf
         return Stage(
@@ -83,7 +83,7 @@ class Stages:
             end=end,
         )
 
-    def of_reservation(
+    def reserved_stage(
         self, reservation: Reservation, now: float, beside: Work | None = None
     ) -> Stage:
         """The stage that shows a reservation to be kept. It tries the present placement first.
@@ -92,9 +92,9 @@ class Stages:
         """
         work, size = reservation.work, self.cluster.size
         nominees = self.nominees_against(work, now, beside.pods if beside else ())
-        stage = self.at(work, reservation.start, nominees)
+        stage = self.stage_at(work, reservation.start, nominees)
         stage.first_choice = counts_of(reservation.placement, size)
-        if not reservation.is_known:
+        if not reservation.has_known_start:
             stage.nodes = stage.nodes & mask_of(reservation.rows, size)
         return stage
 

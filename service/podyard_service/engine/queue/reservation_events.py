@@ -7,7 +7,7 @@ from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import Reservations
 
 
-class News:
+class ReservationEvents:
     """The events that may move a reservation. They are noted only while there is one.
 
     The cluster's own logs would not do, since questions such as a dry run write to those too.

@@ -8,7 +8,9 @@ import numpy as np
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 
 
-def copies(needs: Mapping[str, int], free: Callable[[str], Numbers], most: Numbers) -> Numbers:
+def pods_that_fit(
+    needs: Mapping[str, int], free: Callable[[str], Numbers], most: Numbers
+) -> Numbers:
     """How many pods with these needs fit in what is `free`, up to `most`."""
     for resource, amount in needs.items():
         most = np.minimum(most, free(resource) / amount)
