@@ -21,6 +21,8 @@ from podyard_service.engine.lifecycle.usage import UsageLedger
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.planner.context import PlannerContext
+from podyard_service.engine.planner.plan import Plan
+from podyard_service.engine.planner.replanner import Replanner
 from podyard_service.engine.planner.reserver import Reserver
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator
@@ -83,14 +85,16 @@ class Parts:
         )
         self.preemption = preemption = PreemptionEvaluator(cluster, budgets)
         self.planner_context = context = PlannerContext(cluster, catalog, rankings, queue.nominator)
-        self.reserver = Reserver(context, reservations, turns, queue, pods, job_controller, changes)
+        self.plan = plan = Plan(context, reservations, queue, job_controller, changes)
+        reserver = Reserver(context, reservations, plan, turns, queue, pods)
+        replanner = Replanner(context, reservations, plan, queue, job_controller)
         self.decider = Decider(context, reservations, queue, preemption, budgets, rng)
         self.reclaim_deadlines = deadlines = ReclaimDeadlines(cluster, rankings, lifecycle)
         applier = Applier(
-            cluster, queue, lifecycle, objects, job_controller, self.reserver, deadlines, changes
+            cluster, queue, lifecycle, objects, job_controller, plan, reserver, deadlines, changes
         )
         self.cycle = SchedulingCycle(
-            queue, rankings, self.decider, applier, job_controller, self.reserver, changes
+            queue, rankings, self.decider, applier, job_controller, plan, replanner, changes
         )
 
     def copy_of_rng(self) -> Random:

@@ -16,8 +16,9 @@ from podyard_service.engine.state.work import Work
 class Borrowing:
     """What other queues have borrowed of the guarantee that covers some work.
 
-    Below where their paths part, the work must be owed its room, and every queue of the victim must
-    be beyond its guarantee. So a victim that comes back is not owed its room, and reclaims settle.
+    The work's queue and a victim's may have a common ancestor. Only the queues below that count:
+    the work's must be owed the room, and each of the victim's must be beyond its guarantee. So a
+    victim that comes back is not owed its room, and reclaims settle.
     Each victim that is taken leaves less for the next.
     """
 

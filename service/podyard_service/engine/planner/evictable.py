@@ -71,11 +71,17 @@ class Evictable:
         """
         timeline = self._timeline
         kills_gang = (timeline.gang > 0) & ~self.of_elastic_gangs()
-        tiers = (2 * ~self.borrowed + kills_gang) * _PRIORITIES + timeline.priority
+        kinds = 2 * ~self.borrowed + kills_gang  # from 0 to 3
+
+        def as_tiers() -> Numbers:
+            tiers: Numbers = kinds * _PRIORITIES + timeline.priority
+            return tiers
+
         for limit in self._budgets.eviction_limits(len(timeline.pods)):
             covered = np.flatnonzero(self.slots & (timeline.weights(limit.pods) > 0))
-            protected = self.in_order(covered, tiers)[limit.allowed :]
-            tiers[protected] += 4 * _PRIORITIES * (tiers[protected] < 3.5 * _PRIORITIES)
+            protected = self.in_order(covered, as_tiers())[limit.allowed :]
+            kinds[protected] |= 4
+        tiers = as_tiers()
         tiers[self.terminating] = timeline.end[self.terminating] - _BEFORE_ALL
         return tiers
 

@@ -70,7 +70,7 @@ class Fit:
     ) -> None:
         self.work = work
         self.respected = respected
-        self.gave_up = False  # a search has
+        self.gave_up = False  # a search has run out of its budget
         self.held_up_by: Reservation | None = None  # the last search failed only because of this
         self._avoid = avoid  # rows that are a last resort
         self._context = context
@@ -80,7 +80,7 @@ class Fit:
 
     @property
     def has_searched(self) -> bool:
-        """Whether it was asked about nodes."""
+        """Whether a placement on nodes was looked for, and not only room under limits."""
         return bool(self._searches)
 
     # Limits.
@@ -243,10 +243,15 @@ class Fit:
         return True
 
     def _is_constrained_by(self, shape: Shape, resource: str) -> bool:
+        """Whether the shape's filters heed a resource, which a profile may tell them to ignore."""
         return resource == GPU or resource in self._search(False).room.rules[shape].needs()
 
     def _contested_rows(self, reservation: Reservation) -> Rows:
-        """Arithmetic settles it for one pod beside a placement that has its nodes to itself."""
+        """The rows on which the work might delay one reservation.
+
+        That is all rows if affinity or spreading links the two, and else the reserved ones. For one
+        pod beside a placement that has its nodes to itself, it is only those with too little left.
+        """
         cluster, shapes, theirs = self._cluster, self.work.by_shape, reservation.work.by_shape
         heeds = reservation.requirements.heeds
         for family in {shape.family for shape in shapes}:
@@ -295,6 +300,7 @@ class Fit:
 
     @cached_property
     def _connected(self) -> list[Reservation]:
+        """The reservations that the work could displace, and those that they could in turn."""
         rules = self._search(False).room.rules.values()
         nodes = as_bits(~np.logical_and.reduce([each.ruled_out for each in rules]))
         for each in self.contested(inf):

@@ -125,7 +125,11 @@ class Forecast:
         return sorted({start - duration for start in starts if start - duration >= self._now})
 
     def _set_preferences(self, stage: Stage) -> None:
-        """With a known start, leave idle nodes to other work. Otherwise wait for the least."""
+        """Say which nodes the stage would rather have.
+
+        With a known start those are the busiest, which leaves idle nodes to other work. With an
+        unknown start they are the idlest, so that it has the fewest pods to wait for.
+        """
         cluster, work = self._cluster, self._work
         idleness = sum(
             cluster.free(resource) / np.maximum(cluster.allocatable(resource), 1)

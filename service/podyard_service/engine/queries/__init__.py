@@ -62,7 +62,7 @@ class Queries:
             parts.queue.reasons.due(),
             parts.queue.parked.next_due(),
             parts.queue.reclaim_timer.due,
-            parts.reserver.due(),
+            parts.plan.due(),
             parts.job_controller.due(),
         )
         return min((each for each in deadlines if each is not None), default=None)

@@ -10,6 +10,7 @@ from podyard_service.engine.parts import Parts
 from podyard_service.engine.planner.forecast import Forecast
 from podyard_service.engine.planner.waiting_work import next_work_of
 from podyard_service.engine.state.columns import as_bits
+from podyard_service.engine.state.precedence import was_ahead
 from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Work
@@ -65,7 +66,7 @@ def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
     cluster, holder = parts.cluster, reservation.work.first
     for pod, _, _ in parts.queue.parked_groups():
         shape = pod.shape
-        if shape.job or not reservation.yields(pod):
+        if shape.job or not was_ahead(pod, reservation):
             continue
         if shape.queue_name == holder.shape.queue_name and shape.priority > holder.shape.priority:
             continue  # every start is promised only against work of its own priority or less

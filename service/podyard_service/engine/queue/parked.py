@@ -386,14 +386,14 @@ class ParkedPods:
             if len(slots):
                 rows = np.fromiter(self._freed, np.intp)
                 could = self._filter.could_use_rows(slots, rows, self._now)
-                awake[slots[~could]] &= 255 - _AWAKE_IF_ROOM
+                awake[slots[~could]] &= ~np.uint8(_AWAKE_IF_ROOM)
             if not len(slots) or not could.any():
                 self._freed.clear()
         if self._cluster.queue_tree.limited:
             slots = np.flatnonzero(awake & (_AWAKE_IF_LIMIT | _AWAKE) == _AWAKE_IF_LIMIT)
             if len(slots):
                 could = self._filter.could_use_limits(slots, self._now)
-                awake[slots[~could]] &= 255 - _AWAKE_IF_LIMIT
+                awake[slots[~could]] &= ~np.uint8(_AWAKE_IF_LIMIT)
 
     def _wake(self, slots: int | Rows | Mask, why: int) -> None:
         self._awake[slots] |= why

@@ -119,7 +119,10 @@ class WakeFilter:
         return fits
 
     def _must_respect(self, slots: Rows, reservation: Reservation, now: float) -> Mask:
-        """For each slot: whether it would outlast the reserved start, and cannot override it."""
+        """For each slot: whether it would outlast the reserved start, and cannot override it.
+
+        This is `precedence.overrides` for many groups, where any doubt counts as overriding.
+        """
         columns, holder = self._columns, reservation.work.first
         own_queue = columns.queue.code(self._cluster.queue_tree.queue_of(holder.shape))
         plain, priority = ~columns.is_job[slots], columns.priority[slots]

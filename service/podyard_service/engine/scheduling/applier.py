@@ -15,6 +15,7 @@ from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason, StatusReason
+from podyard_service.engine.planner.plan import Plan
 from podyard_service.engine.planner.reserver import Reserver
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.decisions import (
@@ -50,6 +51,7 @@ class Applier:
         lifecycle: PodLifecycle,
         objects: ObjectController,
         job_controller: JobController,
+        plan: Plan,
         reserver: Reserver,
         reclaim_deadlines: ReclaimDeadlines,
         changes: Changes,
@@ -59,6 +61,7 @@ class Applier:
         self._lifecycle = lifecycle
         self._objects = objects
         self._job_controller = job_controller
+        self._plan = plan
         self._reserver = reserver
         self._reclaim_deadlines = reclaim_deadlines
         self._changes = changes
@@ -110,10 +113,10 @@ class Applier:
         for member, bind in start.binds.items():
             self._bind(member, bind, now)
         self._retry_outranked_nominees(pod)
-        self._reserver.move(start.moves)
-        self._reserver.doubt(start.displaced)
+        self._plan.move(start.moves)
+        self._plan.doubt(start.displaced)
         if job and job.has_reservation:
-            self._reserver.release(job)
+            self._plan.release(job)
         if job and starts_gang:
             first = min(start.binds, key=lambda member: member.index)
             settle_rendezvous(job, start.binds[first].node, self._cluster.gangs)
@@ -145,9 +148,10 @@ class Applier:
             self._queue.reclaim_timer.request(wait.retry_at)
         alone = wait.pod_specific and not work.is_gang
         self._park(_waiting_with(pod), diagnosis, bool(wait.nomination), alone, pool)
-        for member in work.pods if work.first.nominated else ():
-            self._queue.nominator.by_count.set(member, wait.invalidating_counts)
-            self._reclaim_deadlines.enforce(member, now)
+        if work.first.nominated:
+            for member in work.pods:
+                self._queue.nominator.by_count.set(member, wait.invalidating_counts)
+                self._reclaim_deadlines.enforce(member, now)
         if wait.nomination and diagnosis.heeds:
             self._queue.nominator.retry(work.first)  # spreading ignores its victims from now on
 
@@ -163,15 +167,17 @@ class Applier:
                 grace = self._cluster.queue_tree.queue_of(pod.shape).reclaim_grace
                 self._lifecycle.evict(pod, pod_pb2.CAUSE_RECLAIMED, "", grace, now)
         self._retry_outranked_nominees(work.first)
-        self._reserver.move(nomination.moves)
-        self._reserver.doubt(nomination.displaced)
+        self._plan.move(nomination.moves)
+        self._plan.doubt(nomination.displaced)
         if work.job:
-            self._reserver.release_unless_sooner(work.job, nomination.start)
+            self._plan.release_unless_sooner(work.job, nomination.start)
 
     def _retry_outranked_nominees(self, pod: Pod) -> None:
         """Have lower nominees see whether the pod has taken their room under a limit."""
         cluster, shape = self._cluster, pod.shape
-        for other in cluster.nominees if cluster.queue_tree.limited else ():
+        if not cluster.queue_tree.limited:
+            return
+        for other in cluster.nominees:
             if not counts_against(other, shape.priority, shape.queue_name):
                 self._queue.nominator.retry(other)
 

@@ -9,7 +9,8 @@ from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.model.changes import Changes, TryResult
 from podyard_service.engine.model.pod import Pod
-from podyard_service.engine.planner.reserver import Reserver
+from podyard_service.engine.planner.plan import Plan
+from podyard_service.engine.planner.replanner import Replanner
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.scheduling.applier import Applier
 from podyard_service.engine.scheduling.decider import Decider
@@ -47,7 +48,8 @@ class SchedulingCycle:
         decider: Decider,
         applier: Applier,
         job_controller: JobController,
-        reserver: Reserver,
+        plan: Plan,
+        replanner: Replanner,
         changes: Changes,
     ) -> None:
         self._queue = queue
@@ -55,18 +57,19 @@ class SchedulingCycle:
         self._decider = decider
         self._applier = applier
         self._job_controller = job_controller
-        self._reserver = reserver
+        self._plan = plan
+        self._replanner = replanner
         self._changes = changes
 
     def run(self, now: float, proceed: Callable[[], bool], begin: Callable[[], None]) -> None:
         """Try pods until none is left or, after a try, `proceed` says no."""
         self._queue.parked.advance(now)
-        self._reserver.wake_those_due(now)
+        self._plan.wake_those_due(now)
         self._reconcile_jobs(now)
         begin()
         while pod := self._queue.head():
             self._try(pod, now)
-            if self._job_controller.dirty_jobs or self._reserver.has_work:
+            if self._job_controller.dirty_jobs or self._replanner.has_work:
                 self._reconcile_jobs(now)
             if not proceed():
                 break
@@ -90,6 +93,6 @@ class SchedulingCycle:
 
     def _reconcile_jobs(self, now: float) -> None:
         self._job_controller.reconcile(now)
-        while self._reserver.has_work:
-            self._reserver.catch_up(now)
+        while self._replanner.has_work:
+            self._replanner.catch_up(now)
             self._job_controller.reconcile(now)

@@ -124,9 +124,10 @@ class Decider:
     def planned_try(self, pods: list[Pod], rng: Random, now: float) -> PlannedTry:
         """The planner's try of pods that start together."""
         job, avoid = pods[0].shape.job, self._avoided_rows(pods[0], now)
-        for pod in job.live_pods if job and job.gang_waiting else ():
-            if pod.attempts:
-                avoid |= self._avoided_rows(pod, now)
+        if job and job.gang_waiting:
+            for pod in job.live_pods:
+                if pod.attempts:
+                    avoid |= self._avoided_rows(pod, now)
         return PlannedTry(
             self._context,
             self._reservations,

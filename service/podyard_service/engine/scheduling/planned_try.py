@@ -69,7 +69,7 @@ class PlannedTry:
         self._near: list[Reservation] = reservations.near(work) if reservations else []
         self.overridden: list[Reservation] = []
         if self._near:
-            self.overridden = reservations.not_binding(work, self._near, now)
+            self.overridden = reservations.may_be_delayed_by(work, self._near, now)
         self.fit = self._fit([each for each in self._near if each not in self.overridden])
         self._retry_at: float | None = None
 
@@ -99,8 +99,9 @@ class PlannedTry:
         if own or self.overridden or nomination or self.work.first.nominated or self.work.is_owed():
             diagnosis = diagnosis._replace(overrides=True)
         counts: frozenset[Count] = frozenset()
-        for shape in self.work.by_shape if nomination or self.work.first.nominated else ():
-            counts |= self._context.rankings.of(shape).rules.invalidating_counts()
+        if nomination or self.work.first.nominated:
+            for shape in self.work.by_shape:
+                counts |= self._context.rankings.of(shape).rules.invalidating_counts()
         return PlannedWait(
             self.work,
             diagnosis,

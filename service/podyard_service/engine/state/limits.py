@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.state.cluster import Cluster
+from podyard_service.engine.state.precedence import prevails
 from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.work import Placement
 
@@ -24,6 +25,6 @@ def held_at_start(limit: Limit, reservation: Reservation, others: Sequence[Reser
         each
         for each in others
         if each.held_from <= reservation.held_from < each.end
-        and (each.has_known_start or not reservation.prevails_over(each, insists=False))
+        and (each.has_known_start or not prevails(reservation, each))
     ]
     return sum(each.work.charge[limit.resource] for each in {reservation, *running})

@@ -10,7 +10,6 @@ import numpy as np
 
 from podyard_service.engine.model.charges import Charge, Charged, charge_of
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.state.capacity import Slack, pods_that_fit, slack_of
 from podyard_service.engine.state.cluster import Cluster
@@ -108,39 +107,6 @@ class Reservation:
     def is_after(self, end: float) -> bool:
         """Whether it surely starts only once work with this end is gone."""
         return end <= self.held_from
-
-    def yields(self, pod: Pod) -> bool:
-        """Whether it gives way to a pod for being ahead in line.
-
-        It does to the plain pods that were ahead when it was made, since they cannot hold room.
-        Until it has promised a start, it does to the earlier jobs of its queue too.
-        """
-        job = pod.shape.job
-        if not job and pod.attempts and (pod.attempts[-1].ended_at or 0) > self.made_at:
-            return False  # it was not waiting then
-        if pod.shape.queue_name == self.job.queue_name:
-            return pod.rank < self.work.first.rank and not (job and self.has_promised)
-        return (
-            not job and pod.shape.queue_name in self.yields_to and pod.arrival <= self.last_arrival
-        )
-
-    def prevails_over(self, other: "Reservation", insists: bool) -> bool:
-        """Whether its job need not respect another's reservation.
-
-        One of nodes prevails over one that holds none. Otherwise a senior prevails over a junior
-        that promises no start, and over any junior if it `insists`.
-        """
-        if bool(self.nodes) != bool(other.nodes):
-            return bool(self.nodes)
-        return self.seniority < other.seniority and (insists or not other.has_known_start)
-
-    def replaces(self, other: "Reservation") -> bool:
-        """Whether it takes another's place, since it is for the same pool."""
-        if other.has_known_start and not self.has_known_start:
-            return False
-        if other.nodes:
-            return not other.nodes & ~self.nodes
-        return all(limit in self.waited_for for limit in other.waited_for)
 
     def is_touched_by(self, work: Work, rows: int) -> bool:
         """Whether work on these rows, given as bits, could bear on it."""

@@ -1,9 +1,10 @@
-"""The plan: all reservations, who must respect them, and which pools have none."""
+"""All reservations, who must respect them, and which pools have none."""
 
 from collections.abc import Collection, Iterable, Iterator
 
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.queue import Limit
+from podyard_service.engine.state.precedence import overrides, prevails_now
 from podyard_service.engine.state.reservation import Pool, Reservation, WaitsFor
 from podyard_service.engine.state.turns import Turns
 from podyard_service.engine.state.work import Work
@@ -53,32 +54,20 @@ class Reservations:
             found.update(dict.fromkeys(self.under(limit)))
         return [each for each in found if each.job is not work.job]
 
-    def not_binding(self, work: Work, others: list[Reservation], now: float) -> list[Reservation]:
+    def may_be_delayed_by(
+        self, work: Work, others: list[Reservation], now: float
+    ) -> list[Reservation]:
         """Those of the reservations that the work may delay by starting now."""
-        found = set(self.overridden_by(work, others))
-        if work.job and (own := self.by_job.get(work.job)):
-            # Otherwise two jobs could wait for each other for ever, once one of them is late.
-            is_due = own.start <= now
-            found.update(each for each in others if own.prevails_over(each, insists=is_due))
-            if is_due and own.nodes:  # a promised start comes before one that nobody can foresee
-                found.update(each for each in others if not each.has_known_start)
-        return [each for each in others if each in found]
+        overridden = set(self.overridden_by(work, others))
+        own = self.by_job.get(work.job) if work.job else None
+        return [
+            each for each in others if each in overridden or (own and prevails_now(own, each, now))
+        ]
 
     def overridden_by(self, work: Work, others: Iterable[Reservation]) -> Iterator[Reservation]:
-        """Those of the reservations that give way to the work.
-
-        They give way to a higher priority in their own queue, to another queue's guarantee unless
-        they have one too, and to some of the work that is ahead of them in line.
-        """
-        pod, shape, owed = work.first, work.shape, work.is_owed()
-        for each in others:
-            holder = each.work
-            if shape.queue_name == holder.shape.queue_name:
-                outranks = shape.priority > holder.shape.priority
-            else:
-                outranks = owed and work.is_owed(holder) and not holder.is_owed(work)
-            if outranks or (each.yields(pod) and self._turns.precedes(pod, holder.first)):
-                yield each
+        """Those of the reservations that give way to the work."""
+        is_owed = work.is_owed()
+        return (each for each in others if overrides(work, is_owed, each, self._turns))
 
     def is_vacant(self, pool: Pool, ignored: Collection[Reservation] = ()) -> bool:
         """Whether the next job of a pool may have a reservation.
