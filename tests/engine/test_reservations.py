@@ -175,3 +175,15 @@ def test_a_parents_guarantee_does_not_shield_one_childs_reservation_from_another
     world.start(job("old", 1, task(3, 100, queue="a")), job("wide", 1, task(4, 10, queue="a")))
     world.start(job("owed", 1, task(1, 500, queue="b")))
     assert (world.tasks("owed"), world.tasks("old")) == ([0], [0])
+
+
+def test_a_start_is_promised_around_a_lower_nominee_that_will_be_running_by_then(world):
+    world.add(node("n", 2))
+    slow = pod("slow", 1, priority=-1, termination_grace_period_seconds=10)
+    world.submit(slow)
+    world.start(job("top", 1, task(1, 100, priority=9)))
+    world.start(job("nominee", 1, task(1, 500, priority=1)))
+    world.start(job("wide", 1, task(2, 10, priority=5, preemption_policy="Never")))
+    promised, _ = estimate(world, "wide")
+    run_until(world, 1000)
+    assert started(world, "wide") == promised == 510

@@ -41,8 +41,11 @@ def test_a_planted_fault_is_printed_as_a_transcript_that_can_be_played_again(mon
     assert capsys.readouterr().out == report
 
 
-@pytest.mark.parametrize("seed", [*range(10), 2406, 2568, 3092, 3594, 4007, 4240, 4307])
+# These reach situations that arise about once in 500 histories.
+_RARE = [2406, 2568, 3092, 3594, 4007, 4240, 4307, 4531, 4758, 4811, 4875]
+
+
+@pytest.mark.parametrize("seed", [*range(10), *_RARE])
 def test_random_histories_of_batch_work_keep_every_promise(seed):
-    """The large seeds reach situations that arise about once in 500 histories."""
     _, reports = PromiseHistory.judge(seed, PROMISES)
     assert not reports

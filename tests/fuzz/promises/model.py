@@ -97,6 +97,7 @@ class Cluster:
     queues: tuple = ()
     now: float = 0
     reservations: dict = field(default_factory=dict)  # by job
+    estimated: frozenset = frozenset()  # the jobs that show a start, and no nodes
 
     def path(self, name):
         """A queue and those above it, from the leaf up."""
@@ -287,7 +288,9 @@ def harmless_placement(cluster, work, pods, respected, nodes=None):
             guests += [Pod(holder.name, task, node) for task in holder.tasks for node in reserved]
     if not under_limits(cluster, work, (*pods, *untimed)):
         return None
-    held_now = [pod for pod in untimed if pod.unit in cluster.reservations]
+    # A job that shows a start and no nodes may hold room under a limit from then on.
+    estimated = {each.name for each in respected if each.job in cluster.estimated}
+    held_now = [pod for pod in untimed if pod.unit in {*cluster.reservations, *estimated}]
     timed.sort(key=lambda pair: pair[0])
     for placed in placements(cluster, work, pods, nodes, begin):
         if not all(_admits(pod.node, pod.task, guests) for pod in placed):

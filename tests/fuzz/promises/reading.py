@@ -48,14 +48,16 @@ def cluster_of(world, pods):
 
 
 def reservations_of(world, cluster):
-    """Ask GetJob about every waiting job."""
-    found = {}
+    """Ask GetJob about every waiting job: the reservations, and who has only an estimate."""
+    found, estimated = {}, set()
     for name in dict.fromkeys(work.job for work in cluster.waiting if work.job):
         status = world.engine.queries.job_estimate(world.job(name), world.now)
+        start = status.estimated_start_time.ToMicroseconds() / 1e6 or None
         if status.reserved_nodes:
-            start = status.estimated_start_time.ToMicroseconds() / 1e6 or None
             found[name] = model.Reservation(frozenset(status.reserved_nodes), start)
-    return found
+        elif start:
+            estimated.add(name)
+    return found, frozenset(estimated)
 
 
 def work_of(world, pod):

@@ -169,8 +169,8 @@ class Referee(RecordingWorld):
         self.judge("a_reservation_is_kept", checks.a_reservation_is_kept(cluster, self._reserved))
 
     def _with_reservations(self):
-        reservations = reading.reservations_of(self, self.cluster)
+        reservations, estimated = reading.reservations_of(self, self.cluster)
         self._shown = {job: held for job, held in reservations.items() if held.start}
         for job, held in reservations.items():
             self._write(f"    GetJob {job}: {sorted(held.nodes)} reserved for {held.start}")
-        return replace(self.cluster, reservations=reservations)
+        return replace(self.cluster, reservations=reservations, estimated=estimated)

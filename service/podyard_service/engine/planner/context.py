@@ -61,6 +61,13 @@ class PlannerContext:
             now, (pod for pod in pods if counts_against(pod, shape.priority, shape.queue_name))
         )
 
+    def nominees_but_of(self, works: Iterable[Work], now: float) -> list[Placed]:
+        """The nominees around which a later start is planned. Lower ones will be bound by then."""
+        if not self.cluster.nominees.by_row:
+            return []
+        own = {pod for work in works for pod in work.pods}
+        return self.nominees(now, (pod for pod in self.cluster.nominees if pod not in own))
+
     def open_nodes(self, work: Work, start: float, end: float) -> Mask:
         """The nodes that are not excluded, and have no outage while the work would run."""
         cluster = self.cluster
@@ -91,7 +98,7 @@ class PlannerContext:
         Work that is placed `beside` it in the same search does not count as nominated too.
         """
         work, size = reservation.work, self.cluster.size
-        nominees = self.nominees_against(work, now, beside.pods if beside else ())
+        nominees = self.nominees_but_of([work, beside or work], now)
         stage = self.stage_at(work, reservation.start, nominees)
         stage.first_choice = counts_of(reservation.placement, size)
         if not reservation.has_known_start:

@@ -49,7 +49,7 @@ class Forecast:
         self._work = work
         self._others = others
         self._now = now
-        self._nominees = context.nominees_against(work, now)
+        self._nominees = context.nominees_but_of([work], now)
         self._search: Search | None = None
         self._cluster.timeline.refresh()
 

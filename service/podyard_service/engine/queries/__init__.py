@@ -99,7 +99,8 @@ class Queries:
 
     def demand(self) -> list[Demand]:
         """The work that waits for lack of nodes."""
-        return demand_of(self._parts)
+        with self._parts.cluster.anticipating():
+            return demand_of(self._parts)
 
     # What would happen.
 
@@ -115,7 +116,8 @@ class Queries:
         The pods in `without` count as holding no node. By default that is the pod itself, so that
         it is not in its own way.
         """
-        return explain(self._parts, pod, now, page, [pod] if without is None else without)
+        with self._parts.cluster.anticipating():
+            return explain(self._parts, pod, now, page, [pod] if without is None else without)
 
     def placeholder(self, template: Template) -> Pod:
         """A pod to explain that has not been submitted. Raises Invalid if it could not be."""
@@ -125,7 +127,8 @@ class Queries:
 
     def dry_run(self, submissions: Sequence[Submission], now: float) -> list[tuple[str, Placement]]:
         """Each pod's name and what would become of it, if it were the next to be tried."""
-        return dry_run(self._parts, submissions, now)
+        with self._parts.cluster.anticipating():
+            return dry_run(self._parts, submissions, now)
 
     # Jobs.
 
@@ -148,7 +151,8 @@ class Queries:
 
     def job_estimate(self, job: Job, now: float) -> job_pb2.JobStatus:
         """A waiting job's place in line, reserved nodes and estimated start. Ask between steps."""
-        return job_estimate(self._parts, job, now)
+        with self._parts.cluster.anticipating():
+            return job_estimate(self._parts, job, now)
 
     def next_task(self, job: Job) -> Pod:
         """The pod that explains a job: its first waiting one, or a placeholder for its next task.

@@ -12,6 +12,7 @@ from podyard_service.engine.lifecycle.object_controller import ObjectController
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.extenders import ExtenderRequest
 from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason, StatusReason
@@ -112,7 +113,8 @@ class Applier:
         starts_gang = job and job.gang_waiting
         for member, bind in start.binds.items():
             self._bind(member, bind, now)
-        self._retry_outranked_nominees(pod)
+        if self._cluster.nominees.by_row:
+            self._displace_lower_nominees(Work(list(start.binds), self._cluster.queue_tree))
         self._plan.move(start.moves)
         self._plan.doubt(start.displaced)
         if job and job.has_reservation:
@@ -166,19 +168,31 @@ class Applier:
                 # The eviction that is under way keeps its cause, and gets a reclaim's deadline.
                 grace = self._cluster.queue_tree.queue_of(pod.shape).reclaim_grace
                 self._lifecycle.evict(pod, pod_pb2.CAUSE_RECLAIMED, "", grace, now)
-        self._retry_outranked_nominees(work.first)
+        self._displace_lower_nominees(work)
         self._plan.move(nomination.moves)
         self._plan.doubt(nomination.displaced)
         if work.job:
             self._plan.release_unless_sooner(work.job, nomination.start)
 
-    def _retry_outranked_nominees(self, pod: Pod) -> None:
-        """Have lower nominees see whether the pod has taken their room under a limit."""
-        cluster, shape = self._cluster, pod.shape
-        if not cluster.queue_tree.limited:
+    def _displace_lower_nominees(self, work: Work) -> None:
+        """Withdraw the lower nominees whose room under a limit the work has taken, the last first.
+
+        That cannot wait for their own tries, or other queues' nominees would give way meanwhile.
+        """
+        if not work.limits:
             return
-        for other in cluster.nominees:
-            if not counts_against(other, shape.priority, shape.queue_name):
+        tree, shape = self._cluster.queue_tree, work.shape
+        for other in reversed(list(self._queue.nominator.starts)):
+            if counts_against(other, shape.priority, shape.queue_name):
+                continue
+            path, charge = tree.account_of(other.shape).path, charge_of(other.shape)
+            if any(
+                limit.left + limit.account.terminating.get(limit.resource, 0) < 0
+                for limit in work.limits
+                if limit.account in path and limit.resource in charge
+            ):
+                self._lifecycle.withdraw_nomination(other)
+            else:
                 self._queue.nominator.retry(other)
 
     def _preempt(self, pod: Pod, candidate: Candidate, start: float, now: float) -> None:

@@ -1,6 +1,7 @@
 """The cluster: nodes and what is bound to them, as NumPy columns with one row for each node."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -235,6 +236,23 @@ class Cluster:
         """Have other pods' rules allow for a pod of the shape, although none may be bound."""
         self.pod_counts.learn_terms(shape.family)
         self._note_gpu_share(shape)
+
+    @contextmanager
+    def anticipating(self) -> Iterator[None]:
+        """A block for a query, after which what it had to `anticipate` is forgotten.
+
+        A stale term changes no filter's answer. But it can make a filter span nodes, and then the
+        planner may take another of several good placements.
+        """
+        selectors, devices = self.pod_counts.selectors, self.shared_devices
+        known = len(selectors)
+        try:
+            yield
+        finally:
+            self.forget_shared_devices(devices)
+            if selectors is self.pod_counts.selectors and len(selectors) > known:  # not reset
+                self.pod_counts.forget_terms(known)
+                self.invalidate_rules()
 
     def forget_shared_devices(self, earlier: int) -> None:
         """Put `shared_devices` back, once the shares that raised it on trial are gone."""

@@ -1,6 +1,7 @@
 """Which families are bound where, and a column for each count that a plugin has asked for."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class PodCounts:
     - Each column in `_columns` is whole and exact. One whose count fails on a family is discarded,
       and `needs_reset` then holds until `reset`, since rules may still read that column.
     - `_terms` has each term with a selector of every bound or nominated pod, and may have stale
-      ones. Between resets, `selectors` only grows.
+      ones. While rules are valid, `selectors` only grows.
     """
 
     def __init__(self) -> None:
@@ -49,7 +50,7 @@ class PodCounts:
         self._families_by_trait: dict[Hashable, dict[Family, None]] = {}
         self._columns: dict[Count, Numbers] = {}
         self._counts: ByAnchor[Count] = ByAnchor()
-        self._terms: set[AffinityTerm] = set()
+        self._terms: dict[AffinityTerm, None] = {}  # in the order of `selectors`
         self._terms_by_label: ByAnchor[AffinityTerm] = ByAnchor()
         self._term_limit = 256
         self._column_limit = _CACHED_CELLS // 1000
@@ -109,9 +110,17 @@ class PodCounts:
         """Index the family's affinity terms, for `terms_near` and `selectors`."""
         for term in family.affinity_terms:
             if term.selector is not None and term not in self._terms:
-                self._terms.add(term)
+                self._terms[term] = None
                 self._terms_by_label.add(term, term.selector.anchors())
                 self.selectors.append(term.selector)
+
+    def forget_terms(self, kept: int) -> None:
+        """Drop the terms that were learnt last. The caller must invalidate all rules."""
+        self._terms = dict.fromkeys(islice(self._terms, kept))
+        del self.selectors[kept:]
+        self._terms_by_label = ByAnchor()
+        for term, selector in zip(self._terms, self.selectors, strict=True):
+            self._terms_by_label.add(term, selector.anchors())
 
     @property
     def needs_reset(self) -> bool:
@@ -126,7 +135,7 @@ class PodCounts:
         self._has_discarded = False
         self._columns = {}
         self._counts = ByAnchor()
-        self._terms = set()
+        self._terms = {}
         self._terms_by_label = ByAnchor()
         self.selectors = []
         for bound in self._families.values():
