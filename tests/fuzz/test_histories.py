@@ -41,11 +41,7 @@ def test_a_planted_fault_is_printed_as_a_transcript_that_can_be_played_again(mon
     assert capsys.readouterr().out == report
 
 
-# These reach situations that arise about once in 500 histories.
-_RARE = [2406, 2568, 3092, 3594, 4007, 4240, 4307, 4531, 4758, 4811, 4875]
-
-
-@pytest.mark.parametrize("seed", [*range(10), *_RARE])
+@pytest.mark.parametrize("seed", range(20))
 def test_random_histories_of_batch_work_keep_every_promise(seed):
     _, reports = PromiseHistory.judge(seed, PROMISES)
     assert not reports

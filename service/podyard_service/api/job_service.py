@@ -27,7 +27,7 @@ from podyard_storage.store import Store
 
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
-_JOB_WEIGHT = 3  # submitting a job costs about as much as submitting this many pods
+_JOB_WEIGHT = 2  # submitting a job costs about as much as submitting this many pods
 _HEAVY = 500  # about as costly as submitting this many pods
 # To change these on another's job, or to release it, a caller must be able to submit it.
 _NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}

@@ -11,7 +11,7 @@ from podyard_service.engine.lifecycle.class_resolver import ClassResolver
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.changes import Changes
-from podyard_service.engine.model.identity import generated_name, new_uid
+from podyard_service.engine.model.identity import generated_name, new_uids
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.model.priorities import Priority
@@ -82,9 +82,10 @@ class JobCommands:
     def add(self, prepared: Sequence[JobSubmission], now: float) -> None:
         """Create the jobs that `prepare` has returned."""
         seconds, micros = divmod(round(now * 1e6), 1_000_000)
-        for message, templates, _, _ in prepared:
+        uids = new_uids(self._rng, now, len(prepared))
+        for (message, templates, _, _), uid in zip(prepared, uids, strict=True):
             metadata = message.metadata
-            metadata.uid = new_uid(self._rng, now)
+            metadata.uid = uid
             created = metadata.creation_timestamp
             created.seconds, created.nanos = seconds, micros * 1000
             message.status.arrival = self._pods.next_arrival()
@@ -142,6 +143,8 @@ class JobCommands:
 
     def _register(self, job: Job) -> None:
         self._controller.add(job)
+        if not self._cluster.gpu_demand.profiles:
+            return
         for tasks, template in zip(job.group_sizes, job.templates, strict=True):
             self._cluster.gpu_demand.note(template.parsed.family, template.resources, tasks)
 

@@ -18,11 +18,11 @@ from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
 from podyard_service.engine.model.pod_state import PodState
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason, utc_text
-from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
 
 _REMOVED_AT_A_TIME = 5000
+_READY = (PodState.ACTIVE, PodState.PARKED)
 
 
 class JobController:
@@ -83,8 +83,10 @@ class JobController:
             return
         self.unfinished[job.queue_name] += 1
         self.podless.recount(job)
-        self._deadlines.add(job)
-        self._starts.add(job)
+        if job.stops_early:
+            self._deadlines.add(job)
+        if job.too_early:
+            self._starts.add(job)
         if job.status.waiting_for:
             self._dependencies.add(job)
             self._new_dependants.append(job)
@@ -98,6 +100,10 @@ class JobController:
         for job in self._new_dependants:
             self._resolve_finished_dependencies(job, now)
         self._new_dependants.clear()
+        self.reconcile_dirty(now)
+
+    def reconcile_dirty(self, now: float) -> None:
+        """The part of `reconcile` that is needed after a try, when no time has passed."""
         while self.dirty_jobs:
             # Taking a dict's first key again and again would step over all that were deleted.
             for job in list(self.dirty_jobs):
@@ -168,15 +174,16 @@ class JobController:
 
     def _reconcile_job(self, job: Job, now: float) -> None:
         self._dependencies.update_status(job)
+        progress = job.progress
         marked = job in self._changes.jobs  # then it is stored, whether it changes or not
         before = b"" if marked else job.status.SerializeToString()
         job.too_early = job.too_early and now < (job.earliest_start or 0)
         self._count_dirty_pods(job)
-        if not job.progress.ending:
+        if (job.stops_early or job.fatal_failure) and not progress.ending:
             self._apply_failure_policy(job, now)
-        if job.is_gang and not job.progress.ending:
+        if job.is_gang and not progress.ending:
             self._keep_gang_whole(job, now)
-        if not job.progress.ending:
+        if (progress.next_index < job.size or progress.again) and not progress.ending:
             self._create_pods(job, now)
         self._count_dirty_pods(job)
         self._update_status(job, now)
@@ -187,7 +194,7 @@ class JobController:
         """Bring `ready_pods`, `live_pods` and the counts of results up to date."""
         while job.dirty_pods:
             pod, _ = job.dirty_pods.popitem()
-            if pod.state in (PodState.ACTIVE, PodState.PARKED):
+            if pod.state in _READY:
                 job.ready_pods[pod] = None
             else:
                 job.ready_pods.pop(pod, None)
@@ -259,32 +266,25 @@ class JobController:
             else:
                 index = progress.next_index
                 progress.next_index += 1
-            template, scheduling_class = job.task(index)
-            name = f"{job.name}-{index}"
-            if self._pods.has(job.namespace, name):
-                submission = Submission(template, f"{name}-", generate=True)
-            else:
-                submission = Submission(template, name)
-            (pod,) = self._pods.create([submission], [scheduling_class], now)
-            pod.job_name = job.name
-            pod.index = index
+            pod = self._pods.create_task(job, index, now)
             job.pods[pod] = job.live_pods[pod] = job.ready_pods[pod] = None
             self._lifecycle.enqueue(pod)
 
     def _update_status(self, job: Job, now: float) -> None:
         status, progress = job.status, job.progress
-        uncreated = 0 if progress.ending else len(progress.again) + job.size - progress.next_index
+        ending = progress.ending
+        uncreated = 0 if ending else len(progress.again) + job.size - progress.next_index
         status.bound = job.bound
         status.waiting = uncreated + len(job.live_pods) - job.bound
         if job.bound:
             status.phase = Phase.RUNNING
-        more_to_come = not progress.ending and (uncreated or job.spec.keep_running)
-        if not job.live_pods and not more_to_come:
+        if not job.live_pods and (ending or not (uncreated or job.spec.keep_running)):
             self._finish(job, now)
-        elif not progress.ending:
+        elif not ending:
             why = blocking_reason(job) or _first_pods_reason(job)
-            status.reason = why.reason
-            status.message = why.message
+            if why is not NO_REASON or status.reason or status.message:
+                status.reason = why.reason
+                status.message = why.message
 
     def _finish(self, job: Job, now: float) -> None:
         status = job.status

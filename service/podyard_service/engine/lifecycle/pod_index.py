@@ -7,7 +7,8 @@ from random import Random
 from podyard_service.engine.errors import AlreadyExists, NotFound, WrongState
 from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.catalog import Catalog
-from podyard_service.engine.model.identity import generated_name, new_uids
+from podyard_service.engine.model.identity import UidSeries, generated_name, new_uids
+from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family, SchedulingClass
@@ -36,6 +37,7 @@ class PodIndex:
         self.drained_pods: Counter[Family] = Counter()
         self._by_name: dict[str, dict[str, Pod]] = {}  # by namespace first
         self._rng = rng
+        self._task_uids = UidSeries(rng)
         self.last_arrival = 0
 
     def __iter__(self) -> Iterator[Pod]:
@@ -97,6 +99,19 @@ class PodIndex:
             self._add(pod)
             pods.append(pod)
         return pods
+
+    def create_task(self, job: Job, index: int, now: float) -> Pod:
+        """Make the pod of one task, as `create` would. Its name gets a suffix if it is in use."""
+        stated, scheduling_class = job.task(index)
+        name = f"{job.name}-{index}"
+        if self.has(job.namespace, name):
+            (name,) = self.names_for([Submission(stated, f"{name}-", generate=True)], self._rng)
+        template = self.catalog.acquire(stated)
+        shape = self.catalog.with_class(template.shape, scheduling_class)
+        pod = Pod(self.next_arrival(), self._task_uids.next(now), name, template, shape, now)
+        pod.job_name, pod.index = job.name, index
+        self._add(pod)
+        return pod
 
     def restore(self, pod: Pod) -> None:
         """Take up a stored pod. They must come in order of arrival."""

@@ -21,6 +21,22 @@ def new_uids(rng: Random, now: float, count: int) -> list[str]:
     return [f"{head}{tail:012x}" for tail in range(first, first + count)]
 
 
+class UidSeries:
+    """Gives uids one at a time, as cheaply as `new_uids` gives many: it counts up within a step."""
+
+    def __init__(self, rng: Random) -> None:
+        self._rng = rng
+        self._now: float | None = None
+        self._head, self._tail = "", 0
+
+    def next(self, now: float) -> str:
+        if now != self._now:
+            self._now = now
+            self._head, self._tail = _start(self._rng, now)
+        self._tail += 1
+        return f"{self._head}{self._tail:012x}"
+
+
 def _start(rng: Random, now: float) -> tuple[str, int]:
     """The first four groups of a UUID, and a number for the last."""
     bits = rng.getrandbits(72)

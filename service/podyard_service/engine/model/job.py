@@ -29,20 +29,55 @@ class Job:
     - `ready_pods` is part of `live_pods`. A finished job has no live pods, and is never dirty.
     """
 
+    __slots__ = (
+        "__weakref__",
+        "_dirty_jobs",
+        "_group_ends",
+        "_likeness",
+        "arrival",
+        "bound",
+        "dirty_pods",
+        "ended_dependencies",
+        "fatal_failure",
+        "finished_at",
+        "group_sizes",
+        "has_reservation",
+        "is_array",
+        "is_gang",
+        "live_pods",
+        "message",
+        "min_members",
+        "name",
+        "namespace",
+        "pods",
+        "progress",
+        "queue_name",
+        "ready_pods",
+        "removed",
+        "size",
+        "spec",
+        "status",
+        "staying",
+        "stops_early",
+        "templates",
+        "too_early",
+    )
+
     def __init__(
         self, message: job_pb2.Job, templates: Sequence[Template], dirty_jobs: dict[Job, None]
     ) -> None:
         """`dirty_jobs` is the controller's, to which the job adds itself."""
         self.message = message
-        self.spec = message.spec
+        self.spec = spec = message.spec
         self.status = message.status
         self.progress = self.status.progress  # what the controller needs after a restart
         metadata = message.metadata
         self.namespace = metadata.namespace
         self.name = metadata.name
         self.arrival = self.status.arrival
-        self.is_gang = self.spec.HasField("gang")
-        self.is_array = not self.is_gang and not self.spec.keep_running
+        self.is_gang = spec.HasField("gang")
+        self.is_array = not self.is_gang and not spec.keep_running
+        self.stops_early = bool(spec.max_failures or spec.active_deadline_seconds)
         self.pods: dict[Pod, None] = {}  # all that have a record
         self.live_pods: dict[Pod, None] = {}  # the unfinished ones
         self.ready_pods: dict[Pod, None] = {}  # those in activeQ, or parked with no nomination
@@ -64,7 +99,8 @@ class Job:
         """Work out what follows from `spec`, which is new or has changed."""
         self.templates = templates  # one for each group of tasks
         self.queue_name = templates[0].parsed.queue_name
-        self.group_sizes = [g.count if g.HasField("count") else 1 for g in self.spec.tasks]
+        groups = self.spec.tasks[:]  # a slice, since iterating the field itself is slow
+        self.group_sizes = [each.count if each.HasField("count") else 1 for each in groups]
         self._group_ends = list(accumulate(self.group_sizes))
         self.size = self._group_ends[-1]  # the number of tasks
         self._likeness = b""
@@ -74,7 +110,7 @@ class Job:
 
     def task(self, index: int) -> tuple[Template, SchedulingClass]:
         """The template and the scheduling class of a task's pod."""
-        group = min(bisect_right(self._group_ends, index), len(self._group_ends) - 1)
+        group = bisect_right(self._group_ends, index, hi=len(self._group_ends) - 1)
         template = self.templates[group]
         scheduling_class = template.parsed.scheduling_class(
             priority=self.status.priority,

@@ -54,14 +54,9 @@ class ParsedSpec(NamedTuple):
         self, priority: int, preempts: bool, time_limit: int, job: "Job | None" = None
     ) -> SchedulingClass:
         """The class of a pod of this spec whose priority and time limit are resolved to these."""
+        max_duration = time_limit + self.grace if time_limit else 0
         return SchedulingClass(
-            priority=priority,
-            preempts=preempts,
-            queue_name=self.queue_name,
-            time_limit=time_limit,
-            max_duration=time_limit + self.grace if time_limit else 0,
-            job=job,
-            owner=self.owner,
+            priority, preempts, self.queue_name, time_limit, max_duration, job, self.owner
         )
 
 

@@ -69,7 +69,9 @@ class SchedulingCycle:
         begin()
         while pod := self._queue.head():
             self._try(pod, now)
-            if self._job_controller.dirty_jobs or self._replanner.has_work:
+            if self._job_controller.dirty_jobs:
+                self._job_controller.reconcile_dirty(now)
+            if self._replanner.has_work:
                 self._reconcile_jobs(now)
             if not proceed():
                 break
