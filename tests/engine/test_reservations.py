@@ -3,8 +3,8 @@
 import pytest
 
 from tests.engine.test_batch_decisions import run_until, stagger, started, task
-from tests.support.builders import job, node, pod, queue
-from tests.support.world import World
+from tests.support.builders import apart, job, node, pod, queue, term
+from tests.support.world import World, submissions
 
 
 def estimate(world, name):
@@ -187,3 +187,46 @@ def test_a_start_is_promised_around_a_lower_nominee_that_will_be_running_by_then
     promised, _ = estimate(world, "wide")
     run_until(world, 1000)
     assert started(world, "wide") == promised == 510
+
+
+def test_a_job_is_tried_at_its_reserved_start_although_no_pod_exits_then(world):
+    world.add(node("a", 2), node("b", 4))
+    world.submit(pod("service", 2, node_name="b"), pod("brief", 2, node_name="b"))
+    world.start(job("old", 1, task(2, 100)))
+    world.start(job("large", 1, task(4, 10)), job("small", 1, task(2)))
+    world.cancel("brief")
+    world.evicted()
+    assert (estimate(world, "large"), estimate(world, "small")) == ((None, ["b"]), (100, ["a"]))
+    world.engine.delete_node("a", True, world.now)
+    world.step()
+    promised, _ = estimate(world, "small")
+    run_until(world, 1000)
+    assert started(world, "small") == promised == 100
+
+
+def test_room_under_a_limit_is_not_held_for_two_jobs_that_cannot_run_together(world):
+    world.add(node("a", 4, labels={"k": "a"}), node("b", 16))
+    world.apply(queue("q", limit=8))
+    on_a = {"node_selector": {"k": "a"}}
+    world.start(job("other", 1, task(4, 100, **on_a)), job("service", 1, task(3, queue="q")))
+    world.start(job("first", 1, task(3, queue="q", **on_a)), job("next", 1, task(4, queue="q")))
+    world.submit(pod("small", 1, queue="q"))
+    assert (world.where("small"), world.tasks("next")) == ("b", [])
+
+
+def test_work_that_passes_a_lower_nominee_under_a_limit_displaces_it_at_once(world):
+    world.add(node("n", 16))
+    world.apply(queue("q", limit=2))
+    world.submit(pod("old", 1, queue="q"))
+    world.submit(pod("low", 2, queue="q", priority=1))
+    assert world["low"].nominated
+    world.submit(pod("high", 1, queue="q", priority=5), settle=False)
+    world.step(tries=1)
+    assert (world.where("high"), world["low"].nominated) == ("n", None)
+
+
+def test_a_question_leaves_no_affinity_term_behind(world):
+    world.add(node("n", labels={"rack": "r"}))
+    shy = pod("shy", 1, affinity=apart(term("rack", app="db")))
+    assert world.engine.queries.dry_run(submissions([shy]), world.now)[0][1].node_name == "n"
+    assert world.parts.cluster.pod_counts.selectors == []

@@ -108,6 +108,7 @@ class Nominated:
                 gone = self._cluster.timeline.terminating()
             others = context.nominees_against(work, now, self._later)
             stage = Stage(work, gone, others, self._nodes, now, end)
-            stage.first_choice = counts_of(placement, self._cluster.size)
+            # Any other arrangement on the same nodes might delay a reservation.
+            stage.most = counts_of(placement, self._cluster.size)
             placements = Search(room).run([stage])
         return placements[0] if placements else None
