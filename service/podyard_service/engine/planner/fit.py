@@ -138,9 +138,13 @@ class Fit:
         work, start, size = self.work, assumed.start if assumed else self._now, self._cluster.size
         self.held_up_by = None
         contested = self.contested(start)
-        avoid = self._avoid.union(*(rows.tolist() for rows in contested.values()))
+        reserved = (np.intersect1d(rows, each.rows) for each, rows in contested.items())
+        avoid = self._avoid.union(*(rows.tolist() for rows in reserved))
         if avoid:
-            cost = (0 if cost is None else cost) + _LAST_RESORT * mask_of(list(avoid), size)
+            avoided = mask_of(list(avoid), size)
+            cost = (0 if cost is None else cost) + _LAST_RESORT * avoided
+            # Victims should make room for the work itself, rather than for a job that it displaces.
+            first_choice = {shape: n * ~avoided for shape, n in (first_choice or {}).items()}
         search = self._search(False)
         stage = Stage(
             work,
