@@ -192,7 +192,7 @@ def test_a_start_is_promised_around_a_lower_nominee_that_will_be_running_by_then
 def test_a_job_is_tried_at_its_reserved_start_although_no_pod_exits_then(world):
     world.add(node("a", 2), node("b", 4))
     world.submit(pod("service", 2, node_name="b"), pod("brief", 2, node_name="b"))
-    world.start(job("old", 1, task(2, 100)))
+    world.start(job("old", 1, task(2, 100), max_losses=1))
     world.start(job("large", 1, task(4, 10)), job("small", 1, task(2)))
     world.cancel("brief")
     world.evicted()

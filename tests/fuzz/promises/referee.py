@@ -35,7 +35,7 @@ class Referee(RecordingWorld):
         self.started = set()  # the jobs that have had a bind
         self._unfinished = {}  # pods' records, by name
         self._reserved, self._preempting = checks.Starts(), checks.Starts()
-        self._shown = {}  # the reservations with a start, as GetJob last gave them
+        self._shown = {}  # the reservations, as GetJob last gave them
         self._evicted = []  # the units evicted since the last input
         self._tasks = 0  # how many there were at the last input
         self.cluster = reading.cluster_of(self, ())
@@ -145,7 +145,7 @@ class Referee(RecordingWorld):
             if work is None:
                 self.judge("no_needless_victim", [f"{sorted(units)} went for no waiting work"])
                 continue
-            # Starts move as pods go, and a client cannot see which ones the choice was made with.
+            # Reservations move as pods go, and a client cannot see which the choice was made with.
             earlier = {job: held for job, held in shown.items() if job in cluster.reservations}
             views = cluster, replace(cluster, reservations=cluster.reservations | earlier)
             needless = [set(checks.no_needless_victim(v, work, units, before.pods)) for v in views]
@@ -170,7 +170,7 @@ class Referee(RecordingWorld):
 
     def _with_reservations(self):
         reservations, estimated = reading.reservations_of(self, self.cluster)
-        self._shown = {job: held for job, held in reservations.items() if held.start}
+        self._shown = dict(reservations)
         for job, held in reservations.items():
             self._write(f"    GetJob {job}: {sorted(held.nodes)} reserved for {held.start}")
         return replace(self.cluster, reservations=reservations, estimated=estimated)
