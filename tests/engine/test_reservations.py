@@ -230,3 +230,16 @@ def test_a_question_leaves_no_affinity_term_behind(world):
     shy = pod("shy", 1, affinity=apart(term("rack", app="db")))
     assert world.engine.queries.dry_run(submissions([shy]), world.now)[0][1].node_name == "n"
     assert world.parts.cluster.pod_counts.selectors == []
+
+
+def test_work_that_passes_a_lower_nominee_leaves_another_queues_nominee_its_room(world):
+    world.add(node("n", 4))
+    world.apply(queue("a"), queue("b"))
+    world.submit(pod("old-a", 1, queue="a", priority=-1), pod("old-b", 2, queue="b", priority=-1))
+    world.submit(pod("low", 2, queue="a"))
+    world.submit(pod("other", 2, queue="b"))
+    assert all(world[name].nominated for name in ("low", "other"))
+    world.report("old-a", settle=False)
+    world.report("old-b", settle=False)
+    world.submit(pod("high", 2, queue="a", priority=5))
+    assert (world.where("high"), world.where("other"), world["low"].node) == ("n", "n", None)

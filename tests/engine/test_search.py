@@ -170,3 +170,12 @@ def test_a_nominated_gang_is_not_tried_for_each_of_its_victims_exits(world):
         world.report(name, settle=False)
         tries += world.step().tries
     assert (len(world.tasks("high")), len(tries)) == (20, 1)
+
+
+def test_a_jobs_task_is_not_evicted_for_a_pod_that_another_nominee_will_keep_out(world):
+    racks(world, 2, 2, cpu=1)
+    world.start(job("low", 2, pod("", 1)))
+    for name in ("first", "second"):
+        shy = {"labels": {"app": "db"}, "affinity": apart(term("rack", app="db"))}
+        world.submit(pod(name, 1, priority=5, **shy))
+    assert len(world.exiting()) == 1

@@ -239,6 +239,8 @@ class World:
             self.exiting() or self.parts.queue.reclaim_timer.due
         ):
             return  # it is woken by the exit, or within a second
+        elif rules.cluster_filters and self.parts.planner_context.guards_nominations():
+            return  # a nominee on another node may keep it out
         elif not rules.profile.extenders:
             fresh = PreemptionEvaluator(self.parts.cluster, self.parts.budgets)
             assert not fresh.choose(rules, pod.shape, Random(0)), (

@@ -84,7 +84,9 @@ class Parts:
             cluster, queue.waiting_by_family, pods.drained_pods
         )
         self.preemption = preemption = PreemptionEvaluator(cluster, budgets)
-        self.planner_context = context = PlannerContext(cluster, catalog, rankings, queue.nominator)
+        self.planner_context = context = PlannerContext(
+            cluster, catalog, rankings, queue.nominator, job_controller.unfinished
+        )
         self.plan = plan = Plan(context, reservations, queue, job_controller, changes)
         reserver = Reserver(context, reservations, plan, turns, queue, pods)
         replanner = Replanner(context, reservations, plan, queue, job_controller)

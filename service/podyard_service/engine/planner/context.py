@@ -1,7 +1,7 @@
 """Builds the room and the stages that a search needs, from the cluster as it is."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Sized
 
 import numpy as np
 
@@ -25,12 +25,28 @@ class PlannerContext:
     """What all of the planner's questions start from. It has no state of its own."""
 
     def __init__(
-        self, cluster: Cluster, catalog: Catalog, rankings: RankingCache, nominator: Nominator
+        self,
+        cluster: Cluster,
+        catalog: Catalog,
+        rankings: RankingCache,
+        nominator: Nominator,
+        unfinished_jobs: Sized,
     ) -> None:
         self.cluster = cluster
         self.catalog = catalog
         self.rankings = rankings
         self.nominator = nominator
+        self._unfinished_jobs = unfinished_jobs
+
+    def guards_nominations(self) -> bool:
+        """Whether there are nominees, and work on other nodes must not spoil their nominations.
+
+        kube-scheduler guards only a nominee's own node. That rule holds while there are neither
+        jobs nor queues.
+        """
+        if not self.cluster.nominees.by_row:
+            return False
+        return len(self._unfinished_jobs) > 0 or len(self.cluster.queue_tree.by_name) > 1
 
     def room(self, works: Iterable[Work], neighbours: Iterable[Work] = ()) -> Room:
         shapes = (shape for work in works for shape in work.by_shape)

@@ -93,19 +93,22 @@ def lasting_exclusions(pod: Pod, context: PlannerContext) -> list[NodeExclusion]
 
 
 def near_nominees(pod: Pod, context: PlannerContext) -> list[NodeExclusion]:
-    """The nodes on which a preempted plain pod would spoil a nomination, and be evicted again."""
+    """The nodes on which a preempted plain pod would spoil a nomination, and be evicted again.
+
+    With jobs or queues the planner's search sees to that instead.
+    """
     by_count, shape = context.nominator.by_count, pod.shape
-    if not by_count or shape.job or pod.nominated:
+    if not by_count or pod.nominated or context.guards_nominations():
         return []
     if not pod.attempts or pod.attempts[-1].cause not in _DISPLACED:
         return []
     spoilt = [
         _surroundings(nominee, pod, context.cluster)
         for nominee in set(by_count.subscribers_of(shape.family))
-        if nominee.shape.priority > shape.priority and not nominee.shape.job
+        if nominee.shape.priority > shape.priority
     ]
-    if not spoilt or len(context.cluster.queue_tree.by_name) > 1:
-        return []  # the planner sees to the nominations of jobs and of queues
+    if not spoilt:
+        return []
     nodes, reason = np.logical_or.reduce(spoilt), "node(s) were near a nominated pod"
     return [NodeExclusion(ExcludedBy.NOMINATION, reason, nodes)]
 

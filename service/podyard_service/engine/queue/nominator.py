@@ -25,7 +25,6 @@ class Nominator:
         self.by_count: CountSubscribers[Pod] = CountSubscribers()
         # In order of nomination: by when the pods in each one's way are gone, or 0 if unknown.
         self.starts: dict[Pod, float] = {}
-        self.of_jobs = 0  # how many of them are tasks of jobs
         self._nominees = cluster.nominees
         self._due: Heap[int, Pod] = Heap()  # by rank
         self._to_revalidate: dict[Pod, None] = {}
@@ -33,7 +32,6 @@ class Nominator:
 
     def add(self, nominee: Pod, start: float) -> None:
         self.starts[nominee] = start
-        self.of_jobs += nominee.shape.job is not None
 
     def retry(self, nominee: Pod) -> None:
         """Make a nominee due."""
@@ -51,7 +49,6 @@ class Nominator:
         self.confirm(nominee)
         self.by_count.set(nominee)
         del self.starts[nominee]
-        self.of_jobs -= nominee.shape.job is not None
         if (job := nominee.shape.job) and job.gang_waiting:
             self._revalidate_all = True  # a gang is nominated whole or not at all
 

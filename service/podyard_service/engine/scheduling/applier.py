@@ -1,6 +1,6 @@
 """Carries out the decision of a try."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.bind import Bind
@@ -114,7 +114,8 @@ class Applier:
         for member, bind in start.binds.items():
             self._bind(member, bind, now)
         if self._cluster.nominees.by_row:
-            self._displace_lower_nominees(Work(list(start.binds), self._cluster.queue_tree))
+            work = Work(list(start.binds), self._cluster.queue_tree)
+            self._displace_lower_nominees(work, {bind.node.row for bind in start.binds.values()})
         self._plan.move(start.moves)
         self._plan.doubt(start.displaced)
         if job and job.has_reservation:
@@ -168,29 +169,37 @@ class Applier:
                 # The eviction that is under way keeps its cause, and gets a reclaim's deadline.
                 grace = self._cluster.queue_tree.queue_of(pod.shape).reclaim_grace
                 self._lifecycle.evict(pod, pod_pb2.CAUSE_RECLAIMED, "", grace, now)
-        self._displace_lower_nominees(work)
+        self._displace_lower_nominees(work, ())
         self._plan.move(nomination.moves)
         self._plan.doubt(nomination.displaced)
         if work.job:
             self._plan.release_unless_sooner(work.job, nomination.start)
 
-    def _displace_lower_nominees(self, work: Work) -> None:
-        """Withdraw the lower nominees whose room under a limit the work has taken, the last first.
+    def _displace_lower_nominees(self, work: Work, rows: Collection[int]) -> None:
+        """Withdraw the lower nominees whose room the work takes, on these rows or under a limit.
 
-        That cannot wait for their own tries, or other queues' nominees would give way meanwhile.
+        That cannot wait for their own tries. Another queue's later nominee would give way instead,
+        and then evict the work to get its room back.
         """
-        if not work.limits:
+        cluster, shape = self._cluster, work.shape
+        shared_rows = {
+            row
+            for row in rows
+            for other in cluster.nominees.by_row.get(row, ())
+            if other.shape.queue_name != shape.queue_name
+        }
+        if not work.limits and not shared_rows:
             return
-        tree, shape = self._cluster.queue_tree, work.shape
         for other in reversed(list(self._queue.nominator.starts)):
-            if counts_against(other, shape.priority, shape.queue_name):
+            if not other.nominated or counts_against(other, shape.priority, shape.queue_name):
                 continue
-            path, charge = tree.account_of(other.shape).path, charge_of(other.shape)
-            if any(
+            path = cluster.queue_tree.account_of(other.shape).path
+            over_limit = any(
                 limit.left + limit.account.terminating.get(limit.resource, 0) < 0
                 for limit in work.limits
-                if limit.account in path and limit.resource in charge
-            ):
+                if limit.account in path and limit.resource in charge_of(other.shape)
+            )
+            if over_limit or other.nominated.row in shared_rows:
                 self._lifecycle.withdraw_nomination(other)
             else:
                 self._queue.nominator.retry(other)

@@ -95,10 +95,7 @@ class Decider:
             or tree.guaranteed
             or cluster.gangs
             or cluster.outages
-            or (
-                cluster.nominees.by_row
-                and (len(tree.by_name) > 1 or self._context.nominator.of_jobs)
-            )
+            or self._context.guards_nominations()
         )
 
     def place(self, pod: Pod, rng: Random, now: float) -> Bind | Wait | Withdraw:

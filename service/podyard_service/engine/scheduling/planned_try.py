@@ -165,24 +165,15 @@ class PlannedTry:
         return (keys and fit.search(assumed, preferred_keys=keys)) or found
 
     def _may_spoil_nomination(self) -> bool:
-        """Whether the work could keep a job's nominee from its node by going to another.
-
-        The filters guard only the nominee's own node, which is kube-scheduler's rule for its pods.
-        """
-        if not self._cluster.nominees.by_row:
+        """Whether the work could keep a nominee from its node by going to another."""
+        if not self._context.guards_nominations():
             return False
         by_count = self._context.nominator.by_count
-        for family in {shape.family for shape in self.work.by_shape}:
-            has_anti_affinity = any(term.anti and not term.weight for term in family.affinity_terms)
-            nominees = (
-                self._cluster.nominees if has_anti_affinity else by_count.subscribers_of(family)
-            )
-            if any(self.work.job or pod.shape.job or self._is_shared() for pod in nominees):
-                return True
-        return False
-
-    def _is_shared(self) -> bool:
-        return len(self._cluster.queue_tree.by_name) > 1
+        return any(
+            any(term.anti and not term.weight for term in family.affinity_terms)
+            or any(by_count.subscribers_of(family))
+            for family in {shape.family for shape in self.work.by_shape}
+        )
 
     # Preempting.
 
