@@ -155,8 +155,10 @@ class Applier:
             for member in work.pods:
                 self._queue.nominator.by_count.set(member, wait.invalidating_counts)
                 self._reclaim_deadlines.enforce(member, now)
-        if wait.nomination and diagnosis.heeds:
-            self._queue.nominator.retry(work.first)  # spreading ignores its victims from now on
+        if wait.nomination and (diagnosis.heeds or diagnosis.behind_reservation):
+            # It may fit already. Spreading ignores its victims from now on, and some may only have
+            # been in the way of a reservation that it has moved.
+            self._queue.nominator.retry(work.first)
 
     def _nominate(self, work: Work, nomination: Nomination, now: float) -> None:
         owed = work.is_owed()
