@@ -243,3 +243,44 @@ def test_work_that_passes_a_lower_nominee_leaves_another_queues_nominee_its_room
     world.report("old-b", settle=False)
     world.submit(pod("high", 2, queue="a", priority=5))
     assert (world.where("high"), world.where("other"), world["low"].node) == ("n", "n", None)
+
+
+def test_a_reservation_under_a_limit_outlasts_a_restart(store):
+    world = World(store=store)
+    world.add(node("n", 16))
+    world.apply(queue("dept", limit=4), queue("a", parent="dept"), queue("b", parent="dept"))
+    world.start(job("old", 1, task(3, 100, queue="a")), job("wide", 1, task(4, 10, queue="a")))
+    world.start(job("long", 1, task(1, 5000, queue="b")))
+    world.restart()
+    world.step()
+    run_until(world, 1000)
+    assert (started(world, "wide"), started(world, "long")) == (100, 110)
+
+
+def test_room_that_is_freed_under_a_limit_goes_to_a_higher_priority_before_a_nominee(world):
+    world.add(node("n", 16))
+    world.apply(queue("q", limit=4))
+    world.submit(pod("top", 2, queue="q", priority=9), pod("old", 2, queue="q"))
+    world.submit(pod("low", 2, queue="q", priority=1))
+    world.submit(pod("high", 2, queue="q", priority=5, preemption_policy="Never"))
+    world.report("top")
+    assert (world.where("high"), world["low"].node) == ("n", None)
+
+
+def test_another_queues_guarantee_does_not_add_a_reservation_beyond_the_most(world, monkeypatch):
+    monkeypatch.setattr("podyard_service.engine.state.reservations.MOST_ON_NODES", 1)
+    world.add(node("n", 2))
+    world.apply(queue("a", 2, min_run_seconds=500), queue("b", 2))
+    world.start(job("old", 1, task(2, 100, queue="a")), job("next", 1, task(2, 10, queue="a")))
+    world.start(job("owed", 1, task(2, 10, queue="b")))
+    assert (estimate(world, "owed")[1], estimate(world, "next")[1]) == (["n"], [])
+
+
+def test_work_that_would_spoil_a_nomination_says_so_and_starts_when_that_ends(world):
+    world.add(node("a", 4, labels={"rack": "r"}), node("b", 1, labels={"rack": "r"}))
+    world.submit(pod("victim", 4))
+    world.submit(pod("nominee", 4, priority=5, affinity=apart(term("rack", app="x"))))
+    world.start(job("j", 1, task(1, labels={"app": "x"})))
+    assert "1 node(s) were near a nominated pod" in world.job("j").status.message
+    world.cancel("nominee")
+    assert world.where("j-0") == "b"

@@ -126,7 +126,7 @@ class JobHistory(PodHistory):
             stored = (
                 job.progress.reserved_start if job.progress.HasField("reserved_start") else None
             )
-            assert stored == (held.start if held and held.nodes else None)
+            assert stored == (held.start if held else None)
             if held:
                 assert all(pod.sub_queue for pod in held.work.pods) and not job.spec.held
                 placed = sum(len(each.rows) for each in held.placement)

@@ -463,6 +463,7 @@ class JobProgress(_message.Message):
     FAILING_NODES_FIELD_NUMBER: _builtins.int
     STRAY_FAILURES_FIELD_NUMBER: _builtins.int
     RESERVED_START_FIELD_NUMBER: _builtins.int
+    RESERVED_LIMITS_FIELD_NUMBER: _builtins.int
     next_index: _builtins.int
     """The lowest index that has never had a pod."""
     failed_runs: _builtins.int
@@ -478,7 +479,7 @@ class JobProgress(_message.Message):
     stray_failures: _builtins.int
     """How many of an array's attempts have failed with no node to blame."""
     reserved_start: _builtins.float
-    """If nodes are reserved for it: the start that was promised, in seconds since 1970, or 1e18 if
+    """If room is reserved for it: the start that was promised, in seconds since 1970, or 1e18 if
     that is unknown.
     """
     @_builtins.property
@@ -497,6 +498,10 @@ class JobProgress(_message.Message):
     def failing_nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___FailingNode]:
         """For an array: the nodes on which its latest attempts have all failed, at most 64."""
 
+    @_builtins.property
+    def reserved_limits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If that room is only under limits, and on no nodes: the names of those limits."""
+
     def __init__(
         self,
         *,
@@ -512,10 +517,11 @@ class JobProgress(_message.Message):
         failing_nodes: _abc.Iterable[Global___FailingNode] | None = ...,
         stray_failures: _builtins.int = ...,
         reserved_start: _builtins.float | None = ...,
+        reserved_limits: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "reserved_start", b"reserved_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_limits", b"reserved_limits", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reserved_start: _TypeAlias = _typing.Literal["reserved_start"]  # noqa: Y015
     _WhichOneofArgType__reserved_start: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start"]  # noqa: Y015

@@ -21,6 +21,11 @@ class Limit(NamedTuple):
     resource: str
 
     @property
+    def name(self) -> str:
+        """What tells it from other limits, also in another tree of queues or after a restart."""
+        return f"{self.resource} of {self.account}"
+
+    @property
     def left(self) -> int:
         """What the bound and nominated pods leave of it. It is negative if they pass it."""
         return self.account.limit[self.resource] - self.account.used.get(self.resource, 0)

@@ -1,5 +1,6 @@
 """Which bound pods some work may evict, and which of them it should rather spare."""
 
+from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,7 +71,7 @@ class Evictable:
         break a disruption budget goes last.
         """
         timeline = self._timeline
-        kills_gang = (timeline.gang > 0) & ~self.of_elastic_gangs()
+        kills_gang = self._needed_by_gangs()
         kinds = 2 * ~self.borrowed + kills_gang  # from 0 to 3
 
         def as_tiers() -> Numbers:
@@ -81,6 +82,7 @@ class Evictable:
             covered = np.flatnonzero(self.slots & (timeline.weights(limit.pods) > 0))
             protected = self.in_order(covered, as_tiers())[limit.allowed :]
             kinds[protected] |= 4
+            kinds[kills_gang & np.isin(timeline.gang, timeline.gang[protected])] |= 4
         tiers = as_tiers()
         tiers[self.terminating] = timeline.end[self.terminating] - _BEFORE_ALL
         return tiers
@@ -110,13 +112,33 @@ class Evictable:
         """The slots of the gangs that can lose a member."""
         return np.isin(self._timeline.gang, self._elastic)
 
-    def victims(self, chosen: Mask, tiers: Numbers) -> list[Rows]:
-        """The chosen slots in order, as victims: each a pod, or a gang that cannot lose one."""
+    def victims(self, chosen: Mask, tiers: Numbers, taken: Mask | None = None) -> list[Rows]:
+        """The chosen slots in order, as victims: each a pod, or the members that a gang needs.
+
+        The members that a gang can lose go one by one. The slots in `taken` have gone before.
+        """
+        gangs = self._timeline.gang * ~self.terminating
+        can_lose = Counter(self._members_above_minimum)
+        if taken is not None:
+            can_lose.subtract(gangs[taken].tolist())
         slots = self.in_order(np.flatnonzero(chosen), tiers)
         victims: dict[float, list[int]] = {}
-        for slot, gang in zip(slots.tolist(), self._timeline.gang[slots].tolist(), strict=True):
-            victims.setdefault(gang if self.deaths[slot] > 1 else -1 - slot, []).append(slot)
+        for slot, gang in zip(slots.tolist(), gangs[slots].tolist(), strict=True):
+            alone = not gang or can_lose[gang] > 0
+            can_lose[gang] -= 1
+            victims.setdefault(-1 - slot if alone else gang, []).append(slot)
         return [np.array(each) for each in victims.values()]
+
+    def _needed_by_gangs(self) -> Mask:
+        """The slots of gangs' members, but for as many of the youngest as each gang can lose."""
+        timeline = self._timeline
+        needed = (timeline.gang > 0) & ~self.terminating
+        can_lose = Counter(self._members_above_minimum)
+        elastic = np.flatnonzero(needed & self.of_elastic_gangs())
+        for slot in self.in_order(elastic, timeline.priority).tolist():
+            needed[slot] = can_lose[timeline.gang[slot]] <= 0
+            can_lose[timeline.gang[slot]] -= 1
+        return needed
 
     def whole(self, chosen: Mask) -> Mask:
         """The chosen slots, with all members of the gangs that would not survive their loss."""

@@ -31,7 +31,7 @@ class ExcludedBy(StrEnum):
     """What closes nodes to a pod. Users see the value where a plugin's name would stand."""
 
     DRAIN = "Drain"  # the pod was drained from the node, which is still cordoned
-    NOMINATION = "Nomination"  # the pod was preempted, and would spoil a nomination there
+    NOMINATION = "Nomination"  # the pod would keep a nominee from another node
     GANG = "Gang"  # the node is outside the topology domain in which the pod's gang runs
     FAILING_NODE = "FailingNode"  # the tasks of the pod's array fail there, and not elsewhere
     OUTAGE = "Outage"  # the pod could still be running when the node goes out of service
@@ -109,8 +109,11 @@ def near_nominees(pod: Pod, context: PlannerContext) -> list[NodeExclusion]:
     ]
     if not spoilt:
         return []
-    nodes, reason = np.logical_or.reduce(spoilt), "node(s) were near a nominated pod"
-    return [NodeExclusion(ExcludedBy.NOMINATION, reason, nodes)]
+    return [of_nominations(np.logical_or.reduce(spoilt))]
+
+
+def of_nominations(nodes: Mask) -> NodeExclusion:
+    return NodeExclusion(ExcludedBy.NOMINATION, "node(s) were near a nominated pod", nodes)
 
 
 def of_outages(cluster: Cluster, start: float, end: float) -> list[NodeExclusion]:

@@ -181,10 +181,12 @@ class Fit:
         stage.first_choice = counts_of(placement, size)
         return self._run(self._search(False), [stage]) is not None
 
-    def room_left(self, placement: Placement, gone: Mask) -> Room:
+    def room_left(self, placement: Placement, gone: Mask | None = None) -> Room:
         """The room with these pods gone and the placement made. Use it in a `with` block."""
         room = self._search(False).room
-        room.become(gone, [*self._nominees, *placement])
+        room.become(
+            np.zeros_like(room.gone) if gone is None else gone, [*self._nominees, *placement]
+        )
         return room
 
     def _search_with_reservations(

@@ -59,7 +59,7 @@ class Nominated:
     def holds(self) -> bool:
         """Whether it will fit there once the terminating pods are gone."""
         work, node = self._work, self._work.first.nominated
-        if not self._is_within_limits(without_terminating=True):
+        if not self._is_within_limits(without_terminating=True) or self._meets_an_outage():
             return False
         if node and not work.is_gang and self._nodes[node.row]:
             rules = self._context.rankings.of(work.shape).rules
@@ -70,6 +70,13 @@ class Nominated:
         # If it fits now as well, then what keeps it waiting is no pod.
         over_limit = not self._is_within_limits(without_terminating=False)
         return over_limit or not self._search(without_terminating=False)
+
+    def _meets_an_outage(self) -> bool:
+        """Whether one of its nodes goes out of service while it would run there."""
+        work, now = self._work, self._now
+        start = max(now, self._context.nominator.starts.get(work.first, 0))
+        closed = self._cluster.outages.overlapping(now, work.end(start))
+        return closed is not None and bool(closed @ self._nodes)
 
     def _later_of(self, in_order: list[Pod]) -> list[Pod]:
         """Those of some nominees that came after the work, and do not outrank it."""

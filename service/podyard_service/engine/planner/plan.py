@@ -18,13 +18,13 @@ from podyard_service.engine.state.work import Placement
 
 
 class Plan:
-    """Changes reservations, and tells the queue and the stored jobs of each change.
+    """Gives reservations their starts and nodes, drops them, and tells the queue and the jobs.
 
     `Reserver` and `Replanner` decide on those changes. Only the scheduling cycle leads here, never
     a query.
 
     Invariants:
-    - A job's `has_reservation` and stored `reserved_start` agree with its reservation.
+    - A job's `has_reservation` and its stored progress agree with its reservation.
     """
 
     def __init__(
@@ -130,10 +130,10 @@ class Plan:
             self._queue.reservation_events.note_release(reservation)
 
     def due(self) -> float | None:
-        """When `wake_those_due` may next have a job to wake."""
+        """When `wake_at_reserved_starts` may next have a job to wake."""
         return self._next_start if self._next_start < UNLIMITED and self._reservations else None
 
-    def wake_those_due(self, now: float) -> None:
+    def wake_at_reserved_starts(self, now: float) -> None:
         """Have the jobs tried whose reserved starts have come, since no exit need mark that."""
         if now < self._next_start:
             return
@@ -146,14 +146,16 @@ class Plan:
 
     def _store(self, job: Job, reservation: Reservation | None) -> None:
         job.has_reservation = reservation is not None
-        progress = job.progress
-        if reservation and reservation.nodes:
-            if (
-                not progress.HasField("reserved_start")
-                or progress.reserved_start != reservation.start
-            ):
-                progress.reserved_start = reservation.start
-                self._changes.mark(job)
-        elif progress.HasField("reserved_start"):
+        progress, start, limits = job.progress, None, []
+        if reservation:
+            start = reservation.start
+            limits = [] if reservation.nodes else [each.name for each in reservation.waited_for]
+        stored = progress.reserved_start if progress.HasField("reserved_start") else None
+        if (start, limits) == (stored, progress.reserved_limits[:]):
+            return
+        progress.reserved_limits[:] = limits
+        if start is None:
             progress.ClearField("reserved_start")
-            self._changes.mark(job)
+        else:
+            progress.reserved_start = start
+        self._changes.mark(job)

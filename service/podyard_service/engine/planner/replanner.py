@@ -24,8 +24,8 @@ _log = logging.getLogger(__name__)
 class Replanner:
     """Brings starts forward when pods leave early, and puts off those that can no longer be kept.
 
-    A job keeps its reservation until it starts. Its start is put off only when it no longer fits
-    then, because work has overridden it or nodes have changed.
+    A start is put off only when the job no longer fits then, because work has overridden the
+    reservation or nodes have changed. If no later start is found, the reservation is dropped.
 
     Invariants, once `catch_up` has run:
     - Each reservation is for its job's next work, and all of them can be kept together.
@@ -95,8 +95,9 @@ class Replanner:
             work = requirements = None
         if work and old and work.shape.priority < old.work.shape.priority:
             work = None  # it has a new place in line, and others may now be ahead
-        limits = work.own_versions_of(old.waited_for) if work and old else []
-        on_nodes = not old or old.nodes
+        names = [each.name for each in old.waited_for] if old else job.progress.reserved_limits
+        limits = [each for each in work.limits if each.name in names] if work else []
+        on_nodes = old.nodes if old else not names
         if not work or not requirements or not requirements.nodes or not (on_nodes or limits):
             self._plan.give_up(job)
             return
@@ -109,7 +110,7 @@ class Replanner:
         else:
             start = job.progress.reserved_start
             old = Reservation(
-                job, work, nodes, [], start, requirements, self._plan.next_seniority()
+                job, work, nodes, limits, start, requirements, self._plan.next_seniority()
             )
             old.has_promised = old.has_known_start
         self._plan.add_in_doubt(old)
@@ -185,7 +186,7 @@ class Replanner:
             _log.exception("a plugin failed on job %s", reservation.job)
             self._plan.give_up(reservation.job)
             return
-        if planned and self._steps_back(reservation, planned):
+        if planned and self._demote_if_start_unknown(reservation, planned):
             self._bring_forward(reservation, now)
         elif planned:
             self._plan.settle(reservation, planned, others, now)
@@ -203,20 +204,22 @@ class Replanner:
             planned = None
         if not planned:
             self._plan.give_up(reservation.job)
-        elif self._steps_back(reservation, planned):
+        elif self._demote_if_start_unknown(reservation, planned):
             self._plan_anew(reservation, ignored, now)
         else:
             self._plan.settle(reservation, planned, others, now)
 
-    def _steps_back(self, reservation: Reservation, planned: PlannedStart) -> bool:
+    def _demote_if_start_unknown(self, reservation: Reservation, planned: PlannedStart) -> bool:
         """Make a reservation the most junior if its start is unknown and a later one's is known.
 
         Its room is held at once, which must not break the starts that were promised since. One that
         overrode others keeps its place. Returns whether it must now be planned around those.
         """
-        if planned.start < UNLIMITED or not any(
-            each.has_known_start and 0 < reservation.seniority < each.seniority
-            for each in self._reservations.near(reservation.work)
+        if planned.start < UNLIMITED or reservation.overrode_others:
+            return False
+        near = self._reservations.near(reservation.work)
+        if not any(
+            each.has_known_start and reservation.seniority < each.seniority for each in near
         ):
             return False
         reservation.seniority = self._plan.next_seniority()

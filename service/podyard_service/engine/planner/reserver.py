@@ -45,8 +45,8 @@ class Reserver:
     def reserve(self, work: Work, limit: Limit | None, now: float) -> Pool | None:
         """Hold room for a job whose try has failed, under `limit` or else on nodes, if it may.
 
-        Returns the pool whose reservation the job must wait for. None if it has one, or if it could
-        never fit.
+        Returns the pool whose reservation the job must wait for, or None if there is none to wait
+        for: mostly because it has a reservation, or could never fit.
         """
         job = work.job
         assert job
@@ -112,10 +112,13 @@ class Reserver:
         for each in sorted(overridden, key=attrgetter("keep_order")):
             if each.work.shape.queue_name == work.shape.queue_name and replaces(reservation, each):
                 self._plan.give_up(each.job)
+        if reservation.nodes and reservations.is_full():
+            rivals = (each for each in reservations.on_nodes if each in overridden)
+            self._plan.give_up(max(rivals, key=attrgetter("keep_order")).job)
         reservations.add(reservation)
         self._plan.settle(reservation, planned, others, now)
         self._queue.parked.note_passed_over(reservation, in_line)
-        self._queue.parked.note_served(work.shape, planned.start)
+        self._queue.parked.note_served(work.shape, reservation.end)
 
     def _is_obstructed(self, start: float, now: float) -> bool:
         """Whether a job whose try has just failed is foreseen to fit, with no pod to wait for.

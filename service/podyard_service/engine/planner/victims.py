@@ -104,9 +104,8 @@ class VictimChoice:
         reclaimed = evictable.whole(choice.slots & evictable.borrowed) & ~committed
         allowed: list[Rows] = []
         refused: list[Rows] = []
-        for victim in evictable.victims(reclaimed, self._tiers):
-            dies_with_gang = not choice.slots[victim].any()
-            is_allowed = borrowing.take(timeline.pods_at(victim)) or dies_with_gang
+        for victim in evictable.victims(reclaimed, self._tiers, committed):
+            is_allowed = borrowing.take(timeline.pods_at(victim))
             (allowed if is_allowed else refused).append(victim)
         if not refused:
             return choice
@@ -156,7 +155,7 @@ class VictimChoice:
         timeline, candidates, placement = self._timeline, choice.slots, choice.found.placement
         on_nodes = candidates & mask_of(rows_of(placement), self._cluster.size)[timeline.row]
         near = on_nodes | self._enough_for_limits(candidates)
-        with self._fit.room_left((), np.zeros_like(candidates)) as room:
+        with self._fit.room_left(()) as room:
             heeded = room.heeded
         for slots in (self._in_the_way(near, choice.found), near, near | (candidates & heeded)):
             if narrower := self._try(slots, choice.found):

@@ -21,7 +21,6 @@ from podyard_service.engine.state.columns import Mask, Rows
 from podyard_service.engine.state.counts import CountSubscribers
 from podyard_service.engine.state.reservation import Pool, Reservation
 from podyard_service.engine.state.reservations import Reservations
-from podyard_service.engine.state.timeline import end_if_started
 from podyard_service.engine.state.turns import Turns
 
 # Why a group is worth a try, as bits.
@@ -274,11 +273,11 @@ class ParkedPods:
     def note_passed_over(self, reservation: Reservation, in_line: Mask | None) -> None:
         self._waitlist.note_made(reservation, in_line, self._now)
 
-    def note_served(self, shape: Shape, start: float) -> None:
-        """Note that work is to start at this time, which may be out of its account's turn."""
+    def note_served(self, shape: Shape, end: float) -> None:
+        """Note that work with this end has got room, which is out of turn in an overdue account."""
         account = self._cluster.queue_tree.account_of(shape)
         if account is self._overdue_account:
-            self._waitlist.note_out_of_turn(account, end_if_started(shape, start), self._now)
+            self._waitlist.note_out_of_turn(account, end, self._now)
 
     def nodes_changed(self, joined: int | None) -> None:
         """Note that a node has joined at this row or, with None, that one has left."""

@@ -315,7 +315,7 @@ class SchedulingQueue:
         node = pod.nominated
         if not node:
             return
-        if self.nominator.by_count:
+        if self.nominator.by_count or freed:
             self.parked.wake(Event.NOMINATION)
         self.nominator.forget(pod)
         self._cluster.nominate(pod, None)

@@ -9,8 +9,8 @@ _MOST_SECONDS = 36 * 3600  # or this long
 def due_ms(pod: Pod) -> int:
     """When a pod's work is due, in milliseconds since 1970.
 
-    Short work is due soon, and so passes long work that came a little earlier. But nothing passes
-    work that is due already, and a due job gets the reservation, so long work does not starve.
+    Short work is due soon, and so passes long work that came a little earlier. But nothing new gets
+    ahead of work that is due, and a due job gets the reservation, so long work does not starve.
     Since the time never changes, it can be a key in a heap, as a ratio of wait to limit could not.
     """
     job = pod.shape.job

@@ -131,7 +131,7 @@ class Waitlist:
     def note_out_of_turn(self, account: QueueUsage, end: float, now: float) -> None:
         """Note that an account has gone out of turn, and may not again until that work's end."""
         columns = self._columns
-        account.served_until = _served_until(end, now)
+        account.served_until = max(account.served_until, _served_until(end, now))
         own = columns.account.codes == columns.account.code(account)
         columns.served_until[own] = account.served_until
         columns.overdue_at[own] = np.maximum(columns.overdue_at[own], account.served_until)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from podyard_service.engine.model.charges import GPU, WHOLE_GPU
+from podyard_service.engine.model.charges import GPU, WHOLE_GPU, charge_of
 from podyard_service.engine.model.queue import Limit
 from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.queue.group_columns import GroupColumns
@@ -108,7 +108,11 @@ class WakeFilter:
             order = np.argsort(timeline.priority)
             held = np.append(0, timeline.against(limit)[order].cumsum())
             wanted = wanted - held[np.searchsorted(timeline.priority[order], preempts_below)]
-        fits: Mask = wanted <= limit.left
+        # Lower nominees may not count against them.
+        top = columns.priority[slots].max()
+        lower = (each.shape for each in cluster.nominees if each.shape.priority < top)
+        passed = sum(charge_of(shape).get(limit.resource, 0) for shape in lower)
+        fits: Mask = wanted <= limit.left + passed
         if cluster.nominees.by_row or not fits.any():  # nominees may be gone by a reserved start
             return fits
         timeline.refresh()

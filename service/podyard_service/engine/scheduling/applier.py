@@ -34,6 +34,7 @@ from podyard_service.engine.scheduling.reclaim_deadlines import ReclaimDeadlines
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.nominees import counts_against
 from podyard_service.engine.state.reservation import Pool
+from podyard_service.engine.state.timeline import end_if_started
 from podyard_service.engine.state.work import Work
 
 KEPT_VICTIMS = 100  # how many of its victims a pod's status names
@@ -103,7 +104,7 @@ class Applier:
     def _bind(self, pod: Pod, bind: Bind, now: float) -> None:
         pod.tries += 1
         if pod.shape.job and self._queue.parked.head_is_overdue:
-            self._queue.parked.note_served(pod.shape, now)
+            self._queue.parked.note_served(pod.shape, end_if_started(pod.shape, now))
         self._lifecycle.bind(pod, bind.node, now, bind.device)
         for message in bind.changed_objects:
             self._objects.store_with_bind(message, now)
@@ -145,7 +146,7 @@ class Applier:
             pool = self._reserver.reserve(work, diagnosis.limit and diagnosis.limit[0], now)
             if work.job.has_reservation:
                 diagnosis = diagnosis._replace(overrides=True)
-            elif not pool:  # it could never fit, as the nodes and the objects are
+            elif not pool:  # no forecast has it fit, as the nodes and the objects are
                 diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | _COULD_MAKE_IT_FIT)
         if wait.retry_at is not None:
             self._queue.reclaim_timer.request(wait.retry_at)

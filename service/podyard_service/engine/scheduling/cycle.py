@@ -64,7 +64,7 @@ class SchedulingCycle:
     def run(self, now: float, proceed: Callable[[], bool], begin: Callable[[], None]) -> None:
         """Try pods until none is left or, after a try, `proceed` says no."""
         self._queue.parked.advance(now)
-        self._plan.wake_those_due(now)
+        self._plan.wake_at_reserved_starts(now)
         self._reconcile_jobs(now)
         begin()
         while pod := self._queue.head():

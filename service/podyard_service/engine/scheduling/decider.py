@@ -160,7 +160,7 @@ class Decider:
         attempt = ExtenderTry(pod, ranking, exclusions, result, self._preemption, self._rng)
         decision = attempt.decide(self._avoided_rows(pod, now))
         if isinstance(decision, Bind):
-            return Start({pod: decision}, {}, planned.overridden)
+            return Start({pod: decision}, {}, planned.may_delay)
         waits_for_room = isinstance(decision, Wait) and not (
             decision.preempt or decision.pod_specific
         )

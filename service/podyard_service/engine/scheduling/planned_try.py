@@ -6,6 +6,7 @@ from random import Random
 import numpy as np
 
 from podyard_service.engine.framework.bind import Bind
+from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.pod import Pod
@@ -19,6 +20,7 @@ from podyard_service.engine.planner.context import PlannerContext, last_deadline
 from podyard_service.engine.planner.evictable import Evictable
 from podyard_service.engine.planner.exclusions import (
     NodeExclusion,
+    of_nominations,
     of_outages,
     of_reservations,
     union,
@@ -31,6 +33,7 @@ from podyard_service.engine.preemption.disruption_budgets import DisruptionBudge
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
 from podyard_service.engine.scheduling.decisions import Nomination, PlannedWait, Start, Withdraw
 from podyard_service.engine.scheduling.waiting_reasons import diagnose_work
+from podyard_service.engine.state.columns import mask_of
 from podyard_service.engine.state.counts import Count, try_weigh
 from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import Reservations
@@ -67,11 +70,12 @@ class PlannedTry:
         self._now = now
         self.work = work = Work(pods, self._cluster.queue_tree, union(exclusions))
         self._near: list[Reservation] = reservations.near(work) if reservations else []
-        self.overridden: list[Reservation] = []
+        self.may_delay: list[Reservation] = []
         if self._near:
-            self.overridden = reservations.may_be_delayed_by(work, self._near, now)
-        self.fit = self._fit([each for each in self._near if each not in self.overridden])
+            self.may_delay = reservations.may_be_delayed_by(work, self._near, now)
+        self.fit = self._fit([each for each in self._near if each not in self.may_delay])
         self._retry_at: float | None = None
+        self._looked_for_victims = False
 
     def decide(self) -> Start | PlannedWait | Withdraw:
         work = self.work
@@ -84,9 +88,9 @@ class PlannedTry:
             touched = [each for each in self._near if each.is_touched_by(work, rows)]
             return Start(self._in_rank_order(binds), {}, touched)
         # Even work that may override a reservation goes elsewhere if it can.
-        if self.overridden and (start := self._start(self._fit(self._near), [])):
+        if self.may_delay and (start := self._start(self._fit(self._near), [])):
             return start
-        if start := self._start(self.fit, self.overridden):
+        if start := self._start(self.fit, self.may_delay):
             return start
         if nominated and not nominated.holds():
             return Withdraw()
@@ -96,8 +100,11 @@ class PlannedTry:
         over_limit = self.fit.over_limit()
         diagnosis = diagnose_work(self._context, self.fit, over_limit, self.exclusions)
         own = self.work.job and self.work.job.has_reservation
-        if own or self.overridden or nomination or self.work.first.nominated or self.work.is_owed():
+        if own or self.may_delay or nomination or self.work.first.nominated or self.work.is_owed():
             diagnosis = diagnosis._replace(overrides=True)
+        if self._cluster.outages and self._looked_for_victims:
+            # It may overlap an outage only if it starts after their grace periods.
+            diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | Event.NODE_TAINTS)
         counts: frozenset[Count] = frozenset()
         if nomination or self.work.first.nominated:
             for shape in self.work.by_shape:
@@ -113,7 +120,14 @@ class PlannedTry:
 
     def exclusions(self) -> list[NodeExclusion]:
         """The nodes that are closed to one of the work's pods, unless reservations can be moved."""
-        return self._exclusions_at(self.fit, self._now)
+        exclusions = self._exclusions_at(self.fit, self._now)
+        if not self._may_spoil_nomination():
+            return exclusions
+        shape = self.work.shape
+        near = mask_of(self._context.rankings.of(shape).feasible_scores()[0], self._cluster.size)
+        with self.fit.room_left(()) as room:
+            near &= ~room.openings(shape).feasible
+        return [*exclusions, of_nominations(near)]
 
     # Starting now.
 
@@ -183,6 +197,7 @@ class PlannedTry:
         owed = cluster.queue_tree.guaranteed and work.is_owed()
         if not rules.may_preempt or not (owed or cluster.has_pod_below(work.shape.priority)):
             return None
+        self._looked_for_victims = True
         evictable = Evictable(cluster, self._budgets, work, self._now) if owed else None
         if evictable:
             self._retry_at = evictable.safe_until
@@ -237,7 +252,7 @@ class PlannedTry:
             start=start
         ):
             return None
-        return Nomination({pod: candidate}, start, [], {}, self.overridden)
+        return Nomination({pod: candidate}, start, [], {}, self.may_delay)
 
     def _nomination(self, preemption: Preemption) -> Nomination:
         """Each victim is put down to a member that gets its node, or else to the first."""
@@ -251,7 +266,7 @@ class PlannedTry:
             assert victim.node
             by_node.get(victim.node, candidates[work.first]).victims.append(victim)
         start = preemption.assumed.start
-        return Nomination(candidates, start, preemption.awaited, found.moves, self.overridden)
+        return Nomination(candidates, start, preemption.awaited, found.moves, self.may_delay)
 
     def _fit(self, respected: list[Reservation]) -> Fit:
         return Fit(self._context, self.work, respected, self._avoid, self._now)

@@ -242,7 +242,7 @@ class Cluster:
         """A block for a query, after which what it had to `anticipate` is forgotten.
 
         A stale term changes no filter's answer. But it can make a filter span nodes, and then the
-        planner may take another of several good placements.
+        planner may take another of several good placements. Forgetting one invalidates all rules.
         """
         selectors, devices = self.pod_counts.selectors, self.shared_devices
         known = len(selectors)

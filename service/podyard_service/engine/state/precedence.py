@@ -1,4 +1,4 @@
-"""Who gives way to whom: a reservation to work, or one reservation to another.
+"""When a reservation gives way: to work, or to another reservation.
 
 Work *overrides* a reservation if it may take the room, and so put off the reserved start. Of two
 reservations, one *prevails* if it is planned as if the other were not there.
@@ -58,10 +58,10 @@ def prevails_now(one: Reservation, other: Reservation, now: float) -> bool:
     A job whose start has come prevails over more. Otherwise two jobs could wait for each other for
     ever, once one of them is late.
     """
-    is_due = one.start <= now
-    if is_due and one.nodes and not other.has_known_start:
+    start_has_come = one.start <= now
+    if start_has_come and one.nodes and not other.has_known_start:
         return True
-    return prevails(one, other, even_if_promised=is_due)
+    return prevails(one, other, even_if_promised=start_has_come)
 
 
 def replaces(new: Reservation, old: Reservation) -> bool:

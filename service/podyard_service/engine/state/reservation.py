@@ -68,7 +68,7 @@ class Reservation:
     waited_for: list[Limit]  # the limits under which it came first in line
     start: float  # UNLIMITED if it takes the exit of a pod that has no time limit
     requirements: Requirements
-    seniority: int  # less for an older one, and least for the last that overrode others
+    seniority: int  # less for an older one; negative if it overrode others, the last the least
     yields_to: frozenset[str] = frozenset()  # the other queues whose plain pods were ahead of it
     made_at: float = 0
     last_arrival: int = 0  # of any pod, when it was made
@@ -98,6 +98,10 @@ class Reservation:
     def end(self) -> float:
         """By when its work is gone. With an unknown start, no time is late enough."""
         return self.work.end(self.start) if self.has_known_start else inf
+
+    @property
+    def overrode_others(self) -> bool:
+        return self.seniority < 0
 
     @property
     def keep_order(self) -> tuple[bool, int]:

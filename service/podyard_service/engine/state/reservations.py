@@ -44,6 +44,10 @@ class Reservations:
             if not self._by_limit[limit]:
                 del self._by_limit[limit]
 
+    def is_full(self) -> bool:
+        """Whether another that holds nodes can only take the place of one that it overrides."""
+        return len(self.on_nodes) >= MOST_ON_NODES
+
     def under(self, limit: Limit) -> list[Reservation]:
         return self._by_limit.get(limit, [])
 
@@ -81,7 +85,7 @@ class Reservations:
                 for each in self.under(pool.limit)
                 if pool.limit in each.waited_for or pool.waits_for is WaitsFor.ANY_OVERLAP
             ]
-        elif len(self.on_nodes) >= MOST_ON_NODES and not self._frees_a_place(pool, ignored):
+        elif self.is_full() and not any(each.nodes & pool.nodes for each in ignored):
             return False
         else:
             rivals = [each for each in self.on_nodes if each.row_bits & pool.nodes]
@@ -94,11 +98,6 @@ class Reservations:
                 if not uncovered or pool.waits_for is WaitsFor.ANY_OVERLAP:
                     return False
         return True
-
-    def _frees_a_place(self, pool: Pool, ignored: Collection[Reservation]) -> bool:
-        """Whether a reservation for the pool could replace one, and so keep within the most."""
-        within = any(each.nodes and not each.nodes & ~pool.nodes for each in ignored)
-        return within and len(self.on_nodes) == MOST_ON_NODES
 
 
 def connected(nodes: int, reservations: Iterable[Reservation]) -> list[Reservation]:

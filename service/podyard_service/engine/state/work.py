@@ -59,11 +59,6 @@ class Work:
         ]
         return counts[0] == counts[1]
 
-    def own_versions_of(self, limits: Sequence[Limit]) -> list[Limit]:
-        """Those of its limits that are the same as some from an earlier tree of queues."""
-        named = {(str(each.account), each.resource) for each in limits}
-        return [each for each in self.limits if (str(each.account), each.resource) in named]
-
     def is_owed(self, against: "Work | None" = None) -> bool:
         """Whether the guarantee of its queue, or of one above that, covers all of it.
 
