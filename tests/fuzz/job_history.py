@@ -8,6 +8,7 @@ from podyard_service.engine.scheduling.applier import Applier
 from tests.fuzz import random_objects as random
 from tests.fuzz.history import invariant, rule
 from tests.fuzz.pod_history import PodHistory
+from tests.support.builders import outage
 
 
 class JobHistory(PodHistory):
@@ -34,6 +35,13 @@ class JobHistory(PodHistory):
     @rule
     def apply(self, rng):
         self.world.apply(*random.queues(rng))
+
+    @rule
+    def plan_an_outage(self, rng):
+        world = self.world
+        if nodes := sorted(world.engine.queries.nodes()):
+            start = int(world.now) + rng.choice([1, 12, 62])
+            world.patch(rng.choice(nodes), add_outages=[outage(start, start + 30)])
 
     @rule
     def change_a_pod(self, rng):

@@ -143,6 +143,7 @@ def queues(rng):
         return {
             "usage_half_life_seconds": rng.choice([None, 0, 5, 600]),
             "share_among_owners": rng.choice([None, False, True]),
+            "order": rng.choice(["", "Arrival", "ShortFirst"]),
         }
 
     return [
@@ -181,7 +182,10 @@ def failure_policy(rng):
 
 def job(rng, name, earlier):
     size = rng.choice([1, 2, 4])
-    gang = {"min_members": rng.choice([0, 0, 1]), "topology_key": rng.choice(["", "", ZONE])}
+    gang = {
+        "min_members": rng.choice([0, 0, 1, size // 2]),
+        "topology_key": rng.choice(["", "", ZONE]),
+    }
     spec = rng.choice(
         [{}, {"parallelism": 2}, {"gang": gang}, {"gang": gang}, {"keep_running": True}]
     )

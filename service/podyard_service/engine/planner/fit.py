@@ -197,7 +197,7 @@ class Fit:
         if assumed:
             # Where room is held already, more victims would go for the reserved job's sake.
             for each, rows in self.contested(assumed.start).items():
-                if not each.has_known_start:
+                if not each.has_known_start or each.start <= self._now:
                     held = np.intersect1d(rows, each.rows)
                     stage.nodes = stage.nodes & ~mask_of(held, self._cluster.size)
         movable = self._movable
@@ -287,7 +287,10 @@ class Fit:
         self._cluster.timeline.refresh()
         gone = self._cluster.timeline.gone_by(reservation.held_from)
         if assumed:
-            gone |= assumed.slots & (assumed.gone_by <= reservation.start)
+            # A job that its limits would let start by now waits for nodes, and has no promise.
+            promised = reservation.nodes or reservation.start > self._now
+            by = max(reservation.start, self._now) if promised else inf
+            gone |= assumed.slots & (assumed.gone_by <= by)
         return gone
 
     @cached_property
