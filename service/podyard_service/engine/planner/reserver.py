@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class Reserver:
-    """Makes reservations, after a job's try has failed. It has no state of its own."""
+    """Makes reservations, after a job's try has failed."""
 
     def __init__(
         self,
@@ -41,6 +41,9 @@ class Reserver:
         self._turns = turns
         self._queue = queue
         self._pods = pods
+        # Who has overridden others at this time: a pod's arrival, and the limit that it waited for.
+        self._overriders: set[tuple[int, Limit | None]] = set()
+        self._now = 0.0
 
     def reserve(self, work: Work, limit: Limit | None, now: float) -> Pool | None:
         """Hold room for a job whose try has failed, under `limit` or else on nodes, if it may.
@@ -71,7 +74,7 @@ class Reserver:
         if not requirements.nodes:
             return None  # no node could ever hold it
         pool = Pool(0, limit) if limit else Pool(requirements.nodes)
-        overridden = set(reservations.overridden_by(work, reservations.near(work)))
+        overridden = self._overridden_by(work, limit, now)
         if work.first.due_ms / 1000 > now or not reservations.is_vacant(pool, overridden):
             return pool
         own = reservations.by_job.get(job)
@@ -92,8 +95,22 @@ class Reserver:
                 return waits_for
         if not limit and self._is_obstructed(planned.start, now):
             return None
+        if overridden:
+            self._overriders.add((work.first.arrival, limit))
         self._make(reservation, planned, others, overridden, now)
         return None
+
+    def _overridden_by(self, work: Work, limit: Limit | None, now: float) -> set[Reservation]:
+        """The reservations that give way to a new one for the work, which they do once a step.
+
+        Overriding is not transitive, so jobs could otherwise displace each other without end.
+        """
+        if now != self._now:
+            self._now = now
+            self._overriders.clear()
+        if (work.first.arrival, limit) in self._overriders:
+            return set()
+        return set(self._reservations.overridden_by(work, self._reservations.near(work)))
 
     def _make(
         self,
