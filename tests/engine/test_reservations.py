@@ -284,3 +284,19 @@ def test_work_that_would_spoil_a_nomination_says_so_and_starts_when_that_ends(wo
     assert "1 node(s) were near a nominated pod" in world.job("j").status.message
     world.cancel("nominee")
     assert world.where("j-0") == "b"
+
+
+def test_reservations_keep_their_seniority_across_a_restart(store):
+    world = World(store=store)
+    world.add(*(node(name, labels={"k": name}) for name in "ab"))
+    on = {name: {"node_selector": {"k": name}} for name in "ab"}
+    world.apply(queue("q", limit=6))
+    world.start(job("old-a", 1, task(4, 50, **on["a"])), job("old-b", 1, task(4, 80, **on["b"])))
+    world.start(job("low", 1, task(4, 50, queue="q", **on["a"])))
+    polite = {"priority": 9, "preemption_policy": "Never"}
+    world.start(job("high", 1, task(4, 10, queue="q", **polite, **on["b"])))
+    assert estimate(world, "high") == (80, ["b"])
+    world.restart()
+    world.step()
+    run_until(world, 1000)
+    assert (started(world, "high"), started(world, "low")) == (80, 90)

@@ -464,6 +464,7 @@ class JobProgress(_message.Message):
     STRAY_FAILURES_FIELD_NUMBER: _builtins.int
     RESERVED_START_FIELD_NUMBER: _builtins.int
     RESERVED_LIMITS_FIELD_NUMBER: _builtins.int
+    RESERVED_SENIORITY_FIELD_NUMBER: _builtins.int
     next_index: _builtins.int
     """The lowest index that has never had a pod."""
     failed_runs: _builtins.int
@@ -482,6 +483,8 @@ class JobProgress(_message.Message):
     """If room is reserved for it: the start that was promised, in seconds since 1970, or 1e18 if
     that is unknown.
     """
+    reserved_seniority: _builtins.int
+    """Of two reservations that cannot both be kept, the one with the lesser number is."""
     @_builtins.property
     def again(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Lower indexes that need a pod again."""
@@ -518,10 +521,11 @@ class JobProgress(_message.Message):
         stray_failures: _builtins.int = ...,
         reserved_start: _builtins.float | None = ...,
         reserved_limits: _abc.Iterable[_builtins.str] | None = ...,
+        reserved_seniority: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "reserved_start", b"reserved_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_limits", b"reserved_limits", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_limits", b"reserved_limits", "reserved_seniority", b"reserved_seniority", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reserved_start: _TypeAlias = _typing.Literal["reserved_start"]  # noqa: Y015
     _WhichOneofArgType__reserved_start: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start"]  # noqa: Y015

@@ -1,7 +1,6 @@
 """The changes that can be made to the reservations, each with all that follows from it."""
 
 from collections.abc import Iterable, Mapping
-from itertools import count
 from math import inf
 
 from podyard_service.engine.jobs.controller import JobController
@@ -41,11 +40,12 @@ class Plan:
         self._queue = queue
         self._job_controller = job_controller
         self._changes = changes
-        self._seniorities = count(1)
+        self._last_seniority = 0
         self._next_start = inf  # no later than the next reserved start
 
     def next_seniority(self) -> int:
-        return next(self._seniorities)
+        self._last_seniority += 1
+        return self._last_seniority
 
     def to_plan_around(self, reservation: Reservation) -> list[Reservation]:
         """The reservations around which one must be planned: all but juniors that give way to it.
@@ -101,6 +101,7 @@ class Plan:
         self._reservations.add(reservation)
         self._queue.parked.reservation_changed(reservation)
         self.in_doubt[reservation] = None
+        self._last_seniority = max(self._last_seniority, abs(reservation.seniority))
         self._next_start = min(self._next_start, reservation.start)
 
     def release(self, job: Job) -> None:
@@ -146,13 +147,15 @@ class Plan:
 
     def _store(self, job: Job, reservation: Reservation | None) -> None:
         job.has_reservation = reservation is not None
-        progress, start, limits = job.progress, None, []
+        progress, start, seniority, limits = job.progress, None, 0, []
         if reservation:
-            start = reservation.start
+            start, seniority = reservation.start, reservation.seniority
             limits = [] if reservation.nodes else [each.name for each in reservation.waited_for]
         stored = progress.reserved_start if progress.HasField("reserved_start") else None
-        if (start, limits) == (stored, progress.reserved_limits[:]):
+        before = stored, progress.reserved_seniority, progress.reserved_limits[:]
+        if before == (start, seniority, limits):
             return
+        progress.reserved_seniority = seniority
         progress.reserved_limits[:] = limits
         if start is None:
             progress.ClearField("reserved_start")

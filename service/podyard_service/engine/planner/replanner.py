@@ -108,10 +108,8 @@ class Replanner:
             old.work, old.requirements = work, requirements
             old.nodes, old.waited_for = nodes, limits
         else:
-            start = job.progress.reserved_start
-            old = Reservation(
-                job, work, nodes, limits, start, requirements, self._plan.next_seniority()
-            )
+            start, seniority = job.progress.reserved_start, job.progress.reserved_seniority
+            old = Reservation(job, work, nodes, limits, start, requirements, seniority)
             old.has_promised = old.has_known_start
         self._plan.add_in_doubt(old)
 
