@@ -53,11 +53,10 @@ class RankingCache:
         if self._rules_generation != self._cluster.rules_generation:
             self._start_afresh()
         shape = self._shared(shape)
-        known = shape in self._rankings
-        ranking = self._rankings[shape] if known else None
+        ranking = self._rankings.use(shape)
         if not ranking or not ranking.rules.family_rules.is_current():
             ranking = Ranking(PreparedRules(self._rules_of_family(shape), shape))
-            self._rankings[shape] = ranking if known else None
+            self._rankings[shape] = ranking if shape in self._rankings else None
         return ranking
 
     def forget(self, shape: Shape) -> None:
@@ -91,7 +90,7 @@ class RankingCache:
 
     def _rules_of_family(self, shape: Shape) -> FamilyRules:
         family = shape.family
-        rules = self._family_rules.get(family)
+        rules = self._family_rules.use(family)
         if not rules or not rules.is_current():
             profile = self._profiles.get(family.profile, _MISSING)
             rules = self._family_rules[family] = FamilyRules(self._cluster, profile, shape)

@@ -41,7 +41,7 @@ class PreemptionEvaluator:
             return None
         self._bound_pods.refresh()
         key = rules.shape, shape.queue_name, self._cluster.queue_tree.generation
-        search = self._searches.get(key)
+        search = self._searches.use(key)
         if search is None or search.rules is not rules:
             search = self._searches[key] = VictimSearch(rules, self._bound_pods, shape)
         most_victims = len(self._bound_pods.ids)  # no node has more pods

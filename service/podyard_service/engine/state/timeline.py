@@ -180,7 +180,7 @@ class Timeline:
             if row >= size:
                 del self._staying[key]
             elif resource in charge and end > time:
-                self._staying.peek(key)[row] += sign * charge[resource]
+                self._staying[key][row] += sign * charge[resource]
 
     def _account_code(self, shape: Shape) -> int:
         account = self._tree.account_of(shape)

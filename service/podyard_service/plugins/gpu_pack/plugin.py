@@ -80,7 +80,7 @@ class _ScoreCache:
     def column(self, requests: PodRequests) -> _CachedScores:
         """The scores and devices of all nodes as they are now."""
         cluster = self.cluster
-        column = self._columns.get(requests)
+        column = self._columns.use(requests)
         changed = cluster.changed_since(column.pod_generation) if column else None
         if column is None or changed is None:
             scores, devices = self.evaluate(View(None, cluster.size), requests)

@@ -59,7 +59,7 @@ class ResponseCache:
         seconds: Callable[[], float] = lambda: 1,
     ) -> _T:
         """What `work` gives, or has given within `seconds`. It outlives a client that leaves."""
-        answer = self._answers.get(key)
+        answer = self._answers.use(key)
         if answer is None or answer.expires <= time.monotonic():
             answer = self._answers[key] = _Answer(asyncio.create_task(work()))
             answer.task.add_done_callback(lambda task: self._finish(key, answer, seconds))
