@@ -1,6 +1,7 @@
 """Jobs on 5,000 idle nodes: a large gang, a large array, and many jobs of one task."""
 
 import time
+from operator import truediv
 from statistics import median
 
 from benchmarks.scale.figure import Figure
@@ -9,7 +10,7 @@ from podyard.v1.job_pb2 import Gang, Job, JobSpec, TaskGroup
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.pod_pb2 import Pod
 
-_ROUNDS = 3
+_ROUNDS = 7
 
 
 async def measure(setup: Setup) -> list[Figure]:
@@ -35,10 +36,12 @@ async def basic(setup: Setup) -> list[Figure]:
             await rig.settle()
             rates[as_jobs].append(await rig.place(pods, as_jobs))
     of_pods, of_jobs = median(rates[False]), median(rates[True])
+    # The machine's speed drifts, so each run of jobs is held against the run just before it.
+    ratio = median(map(truediv, rates[True], rates[False]))
     return [
         Figure("as pods", of_pods, "pods/s"),
         Figure("as jobs of one task", of_jobs, "jobs/s"),
-        Figure("jobs against pods", of_jobs / of_pods, "times", at_least=0.5),
+        Figure("jobs against pods", ratio, "times", at_least=0.5),
     ]
 
 

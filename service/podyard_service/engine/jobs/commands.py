@@ -53,6 +53,7 @@ class JobCommands:
         stated = {(each.namespace, each.name) for each in submissions}
         prepared: dict[_Name, JobSubmission] = {}
         completed: dict[int, bytes] = {}  # by the id of a message, which many jobs may share
+        has_dependencies = False
         for index, (given, templates, namespace, name) in enumerate(submissions):
             if (namespace, name) in existing:
                 raise AlreadyExists(
@@ -69,6 +70,7 @@ class JobCommands:
                     _check_dependencies(given, existing, stated)
                 except Invalid as error:
                     raise error.within(f"jobs[{index}]") from None
+                has_dependencies |= bool(given.spec.after)
                 # Joined messages parse as one.
                 completed[id(given)] = (
                     given.SerializeToString() + job_pb2.Job(status=status).SerializeToString()
@@ -76,7 +78,8 @@ class JobCommands:
             message = job_pb2.Job.FromString(completed[id(given)])
             message.metadata.name = name
             prepared[namespace, name] = JobSubmission(message, templates, namespace, name)
-        _check_no_cycle([each.message for each in prepared.values() if each.message.spec.after])
+        if has_dependencies:
+            _check_no_cycle([each.message for each in prepared.values() if each.message.spec.after])
         return list(prepared.values())
 
     def add(self, prepared: Sequence[JobSubmission], now: float) -> None:
@@ -143,8 +146,6 @@ class JobCommands:
 
     def _register(self, job: Job) -> None:
         self._controller.add(job)
-        if not self._cluster.gpu_demand.profiles:
-            return
         for tasks, template in zip(job.group_sizes, job.templates, strict=True):
             self._cluster.gpu_demand.note(template.parsed.family, template.resources, tasks)
 

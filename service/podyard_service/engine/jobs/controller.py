@@ -281,7 +281,7 @@ class JobController:
         if not job.live_pods and (ending or not (uncreated or job.spec.keep_running)):
             self._finish(job, now)
         elif not ending:
-            why = blocking_reason(job) or _first_pods_reason(job)
+            why = blocking_reason(job) or (_first_pods_reason(job) if job.ready_pods else NO_REASON)
             if why is not NO_REASON or status.reason or status.message:
                 status.reason = why.reason
                 status.message = why.message
@@ -366,5 +366,5 @@ def _count_result(job: Job, pod: Pod) -> None:
 
 def _first_pods_reason(job: Job) -> StatusReason:
     """Why the job's first ready pod waits, if it is parked."""
-    pod = next(iter(job.ready_pods), None)
-    return pod.status_reason if pod and pod.state is PodState.PARKED else NO_REASON
+    pod = next(iter(job.ready_pods))
+    return pod.status_reason if pod.state is PodState.PARKED else NO_REASON
