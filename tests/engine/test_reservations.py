@@ -300,3 +300,17 @@ def test_reservations_keep_their_seniority_across_a_restart(store):
     world.step()
     run_until(world, 1000)
     assert (started(world, "high"), started(world, "low")) == (80, 90)
+
+
+def test_a_cancelled_job_with_no_time_limit_does_not_cost_its_queue_a_days_turns(world):
+    world.add(node("n", 4))
+    world.apply(queue("a"), queue("b"))
+    world.start(job("service", 1, task(2, queue="a")), job("old", 1, task(2, 10, queue="b")))
+    world.start(job("holder", 1, task(2, 10, queue="b")))
+    world.start(job("first", 1, task(2, queue="a")), job("next", 1, task(2, 10, queue="a")))
+    world.engine.cancel_job(world.job("holder"), None, world.now)
+    world.step()
+    world.start(job("stream", 1000, task(2, 20, queue="b")))
+    world.engine.cancel_job(world.job("first"), None, world.now)
+    run_until(world, 200)
+    assert started(world, "next") is not None

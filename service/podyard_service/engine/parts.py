@@ -87,7 +87,7 @@ class Parts:
         self.planner_context = context = PlannerContext(
             cluster, catalog, rankings, queue.nominator, job_controller.unfinished
         )
-        self.plan = plan = Plan(context, reservations, queue, job_controller, changes)
+        self.plan = plan = Plan(reservations, queue, job_controller, changes)
         reserver = Reserver(context, reservations, plan, turns, queue, pods)
         replanner = Replanner(context, reservations, plan, queue, job_controller)
         self.decider = Decider(context, reservations, queue, preemption, budgets, rng)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from math import inf
 
+import numpy as np
+
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.planner.context import PlannerContext
 from podyard_service.engine.planner.forecast import PlannedStart
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.precedence import prevails
@@ -28,14 +29,12 @@ class Plan:
 
     def __init__(
         self,
-        context: PlannerContext,
         reservations: Reservations,
         queue: SchedulingQueue,
         job_controller: JobController,
         changes: Changes,
     ) -> None:
         self.in_doubt: dict[Reservation, None] = {}  # they may no longer hold
-        self._context = context
         self._reservations = reservations
         self._queue = queue
         self._job_controller = job_controller
@@ -85,12 +84,11 @@ class Plan:
     def move(self, moves: Mapping[Reservation, Placement]) -> None:
         """Give reservations other nodes for the same starts."""
         for reservation, placement in moves.items():
-            rows, left_behind = reservation.row_bits, reservation.rows
+            rows, bits = reservation.rows, reservation.row_bits
             reservation.place(placement)
-            if reservation.row_bits != rows:
+            if reservation.row_bits != bits:
                 self._queue.parked.reservation_changed(reservation)
-                if self._context.rankings.has_extenders:  # their pods cannot move it themselves
-                    self._queue.parked.room_freed(*left_behind.tolist())
+                self._queue.parked.room_freed(*np.setdiff1d(rows, reservation.rows).tolist())
 
     def doubt(self, reservations: Iterable[Reservation]) -> None:
         """Have reservations checked again, since work has taken room without regard to them."""
@@ -121,6 +119,9 @@ class Plan:
 
     def give_up(self, job: Job) -> None:
         """Drop a reservation, and have its job tried again so that it finds its place in line."""
+        reservation = self._reservations.by_job.get(job)
+        if reservation and reservation.end >= UNLIMITED:
+            self._queue.parked.note_not_served(reservation.work.account)
         self.release(job)
         self._job_controller.wake_pods(job)
 

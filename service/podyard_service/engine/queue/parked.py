@@ -279,6 +279,9 @@ class ParkedPods:
         if account is self._overdue_account:
             self._waitlist.note_out_of_turn(account, end, self._now)
 
+    def note_not_served(self, account: QueueUsage) -> None:
+        self._waitlist.note_not_served(account)
+
     def nodes_changed(self, joined: int | None) -> None:
         """Note that a node has joined at this row or, with None, that one has left."""
         self._waitlist.note_nodes_changed()

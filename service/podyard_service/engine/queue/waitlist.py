@@ -136,6 +136,12 @@ class Waitlist:
         columns.served_until[own] = account.served_until
         columns.overdue_at[own] = np.maximum(columns.overdue_at[own], account.served_until)
 
+    def note_not_served(self, account: QueueUsage) -> None:
+        """Note that a job which was counted as taking a day has lost its reservation instead."""
+        columns = self._columns
+        own = columns.account.codes == columns.account.code(account)
+        columns.served_until[own] = account.served_until = 0.0
+
     def _reconsider(self, now: float) -> bool:
         """Have the jobs whose starts were unknown forecast again, since that may have changed.
 
