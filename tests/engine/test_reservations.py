@@ -303,9 +303,9 @@ def test_reservations_keep_their_seniority_across_a_restart(store):
 
 
 def test_a_cancelled_job_with_no_time_limit_does_not_cost_its_queue_a_days_turns(world):
-    world.add(node("n", 4))
+    world.add(node("n", 5))
     world.apply(queue("a"), queue("b"))
-    world.start(job("service", 1, task(2, queue="a")), job("old", 1, task(2, 10, queue="b")))
+    world.start(job("service", 1, task(3, queue="a")), job("old", 1, task(2, 10, queue="b")))
     world.start(job("holder", 1, task(2, 10, queue="b")))
     world.start(job("first", 1, task(2, queue="a")), job("next", 1, task(2, 10, queue="a")))
     world.engine.cancel_job(world.job("holder"), None, world.now)
