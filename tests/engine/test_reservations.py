@@ -314,3 +314,16 @@ def test_a_cancelled_job_with_no_time_limit_does_not_cost_its_queue_a_days_turns
     world.engine.cancel_job(world.job("first"), None, world.now)
     run_until(world, 200)
     assert started(world, "next") is not None
+
+
+def test_a_job_that_is_put_off_in_one_pool_does_not_take_a_start_promised_in_another(world):
+    world.add(node("a", 4, labels={"k": "a"}), node("b", 4, labels={"k": "b"}))
+    on = {name: {"node_selector": {"k": name}} for name in "ab"}
+    world.start(job("old-a", 1, task(4, 50, **on["a"])), job("old-b", 1, task(4, 50, **on["b"])))
+    world.start(job("only-a", 1, task(4, 10, **on["a"])), job("any", 1, task(4, 10)))
+    world.engine.cancel_job(world.job("only-a"), None, world.now)
+    world.start(job("later", 1, task(4, 10, **on["a"])))
+    assert (estimate(world, "any"), estimate(world, "later")) == ((50, ["b"]), (50, ["a"]))
+    world.submit(pod("urgent", 4, priority=9, **on["b"]))
+    world.evicted()
+    assert estimate(world, "later") == (50, ["a"])

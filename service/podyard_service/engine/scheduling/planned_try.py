@@ -1,6 +1,6 @@
 """The decision for work that the planner has a say on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 
 import numpy as np
@@ -84,9 +84,7 @@ class PlannedTry:
             return Withdraw()
         nominated = Nominated(self._context, work, self._now) if nominees else None
         if nominated and (binds := nominated.binds()):
-            rows = sum({1 << bind.node.row for bind in binds.values()})
-            touched = [each for each in self._near if each.is_touched_by(work, rows)]
-            return Start(self._in_rank_order(binds), {}, touched)
+            return Start(self._in_rank_order(binds), {}, self._touched(self._near, binds))
         # Even work that may override a reservation goes elsewhere if it can.
         if self.may_delay and (start := self._start(self._fit(self._near), [])):
             return start
@@ -131,13 +129,31 @@ class PlannedTry:
 
     # Starting now.
 
-    def _start(self, fit: Fit, displaced: list[Reservation]) -> Start | None:
+    def _start(self, fit: Fit, may_delay: list[Reservation]) -> Start | None:
         if fit.work.limits and fit.over_limit():
             return None
         found, binds = self._place_gang(fit) if self.work.is_gang else self._place_pod(fit)
         if not binds:
             return None
-        return Start(self._in_rank_order(binds), found.moves if found else {}, displaced)
+        moves = found.moves if found else {}
+        return Start(self._in_rank_order(binds), moves, self._touched(may_delay, binds))
+
+    def _touched(
+        self, reservations: list[Reservation], places: Mapping[Pod, Bind | Candidate]
+    ) -> list[Reservation]:
+        """Those of the reservations that the work could bear on, from these nodes.
+
+        Only those are put in doubt, so that their jobs cannot move at the expense of the others.
+        """
+        if not reservations:
+            return []
+        work, rows = self.work, sum({1 << each.node.row for each in places.values()})
+        has_terms = any(shape.family.affinity_terms for shape in work.by_shape)
+        return [
+            each
+            for each in reservations
+            if each.is_touched_by(work, rows) or has_terms or each.requirements.heeds
+        ]
 
     def _place_pod(self, fit: Fit) -> tuple[FitResult | None, dict[Pod, Bind] | None]:
         pod, size = self.work.first, self._cluster.size
@@ -252,7 +268,8 @@ class PlannedTry:
             start=start
         ):
             return None
-        return Nomination({pod: candidate}, start, [], {}, self.may_delay)
+        candidates = {pod: candidate}
+        return Nomination(candidates, start, [], {}, self._touched(self.may_delay, candidates))
 
     def _nomination(self, preemption: Preemption) -> Nomination:
         """Each victim is put down to a member that gets its node, or else to the first."""
@@ -266,7 +283,8 @@ class PlannedTry:
             assert victim.node
             by_node.get(victim.node, candidates[work.first]).victims.append(victim)
         start = preemption.assumed.start
-        return Nomination(candidates, start, preemption.awaited, found.moves, self.may_delay)
+        displaced = self._touched(self.may_delay, candidates)
+        return Nomination(candidates, start, preemption.awaited, found.moves, displaced)
 
     def _fit(self, respected: list[Reservation]) -> Fit:
         return Fit(self._context, self.work, respected, self._avoid, self._now)
