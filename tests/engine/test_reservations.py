@@ -327,3 +327,16 @@ def test_a_job_that_is_put_off_in_one_pool_does_not_take_a_start_promised_in_ano
     world.submit(pod("urgent", 4, priority=9, **on["b"]))
     world.evicted()
     assert estimate(world, "later") == (50, ["a"])
+
+
+def test_a_reclaim_that_a_reservation_held_up_goes_ahead_when_that_job_is_cancelled(world):
+    world.add(node("n", 4))
+    world.apply(queue("a", 4), queue("b"), queue("c", 2))
+    world.start(job("safe", 1, task(2, 100, queue="c")), job("borrower", 1, task(2, 50, queue="b")))
+    world.start(job("wide", 1, task(4, 10, queue="a")))
+    world.submit(pod("long", 2, queue="a"))
+    run_until(world, 10)
+    assert world["long"].node is None
+    world.engine.cancel_job(world.job("wide"), None, world.now)
+    run_until(world, 15)
+    assert world.where("long") == "n"

@@ -89,6 +89,7 @@ class Plan:
             if reservation.row_bits != bits:
                 self._queue.parked.reservation_changed(reservation)
                 self._queue.parked.room_freed(*np.setdiff1d(rows, reservation.rows).tolist())
+                self._queue.reclaim_timer.request()
 
     def doubt(self, reservations: Iterable[Reservation]) -> None:
         """Have reservations checked again, since work has taken room without regard to them."""
@@ -127,7 +128,7 @@ class Plan:
 
     def note_eased(self, reservation: Reservation) -> None:
         """Note that a reservation's room may be free, for parked pods and other reservations."""
-        self._queue.parked.reservation_eased(reservation)
+        self._queue.reservation_eased(reservation)
         if len(self._reservations.by_job) > 1:
             self._queue.reservation_events.note_release(reservation)
 

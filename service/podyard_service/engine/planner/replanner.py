@@ -72,7 +72,7 @@ class Replanner:
         self._check_those_in_doubt(now)
         for each in sorted(eased, key=_keep_order):
             if reservations.by_job.get(each.job) is each:
-                self._queue.parked.reservation_eased(each)
+                self._queue.reservation_eased(each)
                 if each.start > now:
                     self._bring_forward(each, now)
 
@@ -235,6 +235,6 @@ class Replanner:
         if planned and lacking(planned.placement, cluster) < lacking(
             reservation.placement, cluster
         ):
-            self._queue.parked.reservation_eased(reservation)
+            self._queue.reservation_eased(reservation)
             return planned
         return None

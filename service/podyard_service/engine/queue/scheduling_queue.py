@@ -22,7 +22,7 @@ from podyard_service.engine.queue.reclaim_timer import ReclaimTimer
 from podyard_service.engine.queue.reservation_events import ReservationEvents
 from podyard_service.engine.queue.short_first import due_ms
 from podyard_service.engine.state.cluster import Cluster
-from podyard_service.engine.state.reservation import Pool
+from podyard_service.engine.state.reservation import Pool, Reservation
 from podyard_service.engine.state.reservations import Reservations
 from podyard_service.engine.state.turns import Turns
 
@@ -208,6 +208,11 @@ class SchedulingQueue:
         if due:
             self.parked.wake_for_guarantees()
         return due
+
+    def reservation_eased(self, reservation: Reservation) -> None:
+        """Wake the pods that a reservation may no longer keep from starting or from reclaiming."""
+        self.parked.reservation_eased(reservation)
+        self.reclaim_timer.request()
 
     def nodes_changed(self, joined: Node | None = None) -> None:
         """Note that this node has joined or, with None, that one has left."""
