@@ -60,6 +60,18 @@ def reservations_of(world, cluster):
     return found, frozenset(estimated)
 
 
+def with_stored_starts(world, reservations):
+    """The reservations, with the starts that a job's progress has although GetJob estimates none.
+
+    Such a start is no promise, but other work must not delay it, and may need victims for that.
+    """
+    starts = {name: world.job(name).progress.reserved_start for name in reservations}
+    return {
+        name: held._replace(start=starts[name]) if starts[name] < 1e18 else held
+        for name, held in reservations.items()
+    }
+
+
 def work_of(world, pod):
     """The piece of work that a pod is, or is a member of."""
     if pod.job_name and (job := world.job(pod.job_name)).message.spec.HasField("gang"):

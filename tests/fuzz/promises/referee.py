@@ -147,7 +147,9 @@ class Referee(RecordingWorld):
                 continue
             # Reservations move as pods go, and a client cannot see which the choice was made with.
             earlier = {job: held for job, held in shown.items() if job in cluster.reservations}
-            views = cluster, replace(cluster, reservations=cluster.reservations | earlier)
+            stored = reading.with_stored_starts(self, cluster.reservations)
+            plans = cluster.reservations, cluster.reservations | earlier, stored
+            views = [replace(cluster, reservations=each) for each in plans]
             needless = [set(checks.no_needless_victim(v, work, units, before.pods)) for v in views]
             self.judge("no_needless_victim", sorted(set.intersection(*needless)))
             gone_by = self.now + max(pod.task.grace for pod in cluster.pods)
