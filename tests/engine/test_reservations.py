@@ -340,3 +340,17 @@ def test_a_reclaim_that_a_reservation_held_up_goes_ahead_when_that_job_is_cancel
     world.engine.cancel_job(world.job("wide"), None, world.now)
     run_until(world, 15)
     assert world.where("long") == "n"
+
+
+def test_a_preemption_that_a_reservation_held_up_goes_ahead_when_that_job_is_cancelled(world):
+    world.add(node("n", 4))
+    world.start(job("peer", 1, task(1, 50, priority=5)))
+    world.submit(pod("low", 3, active_deadline_seconds=15, termination_grace_period_seconds=30))
+    world.start(job("wide", 1, task(4, 10, priority=5)))
+    world.submit(
+        pod("urgent", 3, priority=5, active_deadline_seconds=40, termination_grace_period_seconds=0)
+    )
+    assert world["urgent"].nominated is None
+    world.engine.cancel_job(world.job("wide"), None, world.now)
+    world.step()
+    assert world["urgent"].nominated is not None

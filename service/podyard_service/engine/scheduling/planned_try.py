@@ -100,9 +100,12 @@ class PlannedTry:
         own = self.work.job and self.work.job.has_reservation
         if own or self.may_delay or nomination or self.work.first.nominated or self.work.is_owed():
             diagnosis = diagnosis._replace(overrides=True)
-        if self._cluster.outages and self._looked_for_victims:
-            # It may overlap an outage only if it starts after their grace periods.
+        # Work that waits out its victims' grace periods ends later than if it started now, so an
+        # outage or a reservation may be in its way although the diagnosis names neither.
+        if self._looked_for_victims and self._cluster.outages:
             diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | Event.NODE_TAINTS)
+        if self._looked_for_victims and self.fit.respected and not nomination:
+            diagnosis = diagnosis._replace(behind_reservation=True)
         counts: frozenset[Count] = frozenset()
         if nomination or self.work.first.nominated:
             for shape in self.work.by_shape:
