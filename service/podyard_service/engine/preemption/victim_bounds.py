@@ -41,11 +41,12 @@ def cost_bounds(rules: PreparedRules, bound_pods: BoundPodMatrix, rows: Rows | N
         return np.full((len(Cost), view.size), np.inf)
     with_nominees = rules.views_to_check(view)[0]
     slot = np.zeros(view.size, np.intp)  # the first up to which the pods free enough of everything
+    allowed = ~view.take(rules.ruled_out)  # a spare row lacks everything, and would need all sums
     shortages = []
     for resource, amount in rules.needs().items():
         lacking = amount - view.take(rules.cluster.free(resource))
         lacking += with_nominees.added(Requested(resource))
-        if lacking.max(initial=0) > 0:
+        if np.count_nonzero((lacking > 0) & allowed):
             sums = bound_pods.sums(resource)
             lacking -= view.take(sums.terminating)
             cumulative = sums.cumulative if rows is None else sums.cumulative.take(rows, 1)
