@@ -63,8 +63,11 @@ def test_a_gang_that_would_pass_the_limit_does_not_start(world):
     world.apply(queue("a", limit=3))
     world.add(node("n", 64))
     world.start(job("g", 4, pod("", 1, queue="a"), gang={}))
-    assert world.explain("g-0").holdup == "queue a would pass its limit on cpu"
+    holdup = "queue a would pass its limit on cpu"
+    assert world.explain("g-0").holdup == f"{holdup}, even if nothing else ran"
     assert world.binds == []
+    world.submit(pod("first", 2, queue="a"), pod("second", 2, queue="a"))
+    assert world.explain("second").holdup == holdup
 
 
 def test_a_guarantee_is_taken_back_and_then_nothing_moves(world):

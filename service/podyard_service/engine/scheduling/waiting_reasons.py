@@ -60,9 +60,13 @@ def blocked(reason: StatusReason) -> Diagnosis:
 def _of_limit(context: PlannerContext, fit: Fit, over: OverLimit) -> Diagnosis:
     work, limit = fit.work, over.limit
     message = f"{limit.account} would pass its limit on {limit.resource}"
-    if over.reservation:
+    never = work.charge[limit.resource] > limit.account.limit[limit.resource]
+    if never:
+        message += ", even if nothing else ran"
+    elif over.reservation:
         message = f"the room under the queue's limit is kept for job {over.reservation.job}"
-    diagnosis = blocked(StatusReason(Reason.QUEUE_LIMIT, message, variant=bool(over.reservation)))
+    variant = bool(over.reservation), never
+    diagnosis = blocked(StatusReason(Reason.QUEUE_LIMIT, message, variant=variant))
     # A nominee is counted already, and others that were nominated later may not count against it.
     wanted = -np.inf if work.first.nominated else work.charge[limit.resource]
     preempts = context.rankings.of(work.shape).rules.may_preempt
