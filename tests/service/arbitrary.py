@@ -8,7 +8,7 @@ UNLIKE = [f"n{number}" for number in range(100)]
 KEYS = ["app", "zone", "kubernetes.io/hostname", "topology.kubernetes.io/zone"]
 EFFECTS = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
 KINDS = ["PriorityClass", "PodDisruptionBudget", "PersistentVolume", "PersistentVolumeClaim"]
-KINDS += ["StorageClass", "CSINode", "Namespace", "Service", "ReplicaSet"]
+KINDS += ["StorageClass", "CSINode", "Namespace", "Service", "ReplicaSet", "Queue"]
 POLICIES = ["", "Honor", "Ignore"]
 AMOUNTS = {
     "cpu": ["1", "500m", "0", "3"],
@@ -68,9 +68,16 @@ USUAL = {
     "PersistentVolumeSpec.capacity": STORAGE,
     "VolumeResourceRequirements.requests": STORAGE,
     "attempt": [1, 1, 2],
+    "FailureRule.action": ["Retry", "FailJob", "Ignore"],
+    "Dependency.job": ["a"],
+    "Dependency.condition": ["", "Succeeded", "Failed"],
+    "Timestamp.seconds": [1, 4_000_000_000],
+    "order": ["Arrival", "ShortFirst"],
+    "parent": ["", "a"],
     **dict.fromkeys(
         ("requests", "limits", "overhead", "capacity", "allocatable", "set_allocatable"), AMOUNTS
     ),
+    **dict.fromkeys(("guarantee", "limit", "owner_limit", "default_requests"), AMOUNTS),
 }
 # Set nearly always, where any other field is set now and then.
 NEEDED = set(
@@ -79,9 +86,10 @@ NEEDED = set(
     capacity access_modes container_port provisioner pod_affinity_term node_selector_terms
     label_selector claim_name volume_id pd_name disk_name disk_uri target_portal iqn monitors
     driver volume_handle path required kind type status uid attempt instance_id min_available
-    RBDVolumeSource.image""".split()  # noqa: SIM905
+    jobs job tasks template action exit_codes RBDVolumeSource.image""".split()  # noqa: SIM905
 )
 RARE = {"match_fields", "max_unavailable", "dry_run", "limits", "mismatch_label_keys", "position"}
+RARE |= {"except_exit_codes", "causes", "keep_running"}
 ODD_TEXTS = ["", "\0", "a\0", "-", "A", "é" * 70, "a" * 254, "a/b", "%", "1e999", "-1", "nan", "٣"]
 ODD_TEXTS += ["9" * 5000, "a\n", "Exists", "Gt", "pods", "9223372036854775807", "{0}", "*"]
 ODD_NUMBERS = [0, -1, 2**31 - 1, -(2**31), 10**9, 65536]

@@ -18,14 +18,18 @@ from podyard.v1.node_pb2 import Node
 from podyard.v1.node_service_pb2 import ListNodesRequest
 from podyard.v1.pod_pb2 import Pod
 from podyard_service.server import SERVICES
-from tests.service.arbitrary import ODD_LONGS, ODD_NUMBERS, ODD_TEXTS, Arbitrary
+from tests.service.arbitrary import ODD_LONGS, ODD_NUMBERS, ODD_TEXTS, UNLIKE, Arbitrary
 from tests.service.holders import holder
-from tests.support.builders import zoned
+from tests.support.builders import job, pod, zoned
 from tests.support.wire import Wire
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "40"))
 METHODS = [method for service in SERVICES for method in service.methods]
-CREATING = [m for m in METHODS if m.name in ("SubmitPods", "RegisterNodes", "ApplyObjects")]
+CREATING = [
+    method
+    for method in METHODS
+    if method.name in ("SubmitPods", "SubmitJobs", "RegisterNodes", "ApplyObjects")
+]
 KINDS = [Pod.DESCRIPTOR] * 6 + [Node.DESCRIPTOR] * 2
 KINDS += [kind.message.DESCRIPTOR for kind in MANIFEST_KINDS.values()]
 REFUSALS = {"INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION"}
@@ -62,7 +66,10 @@ class Target:
             assert error.code().name in REFUSALS or away, (name, error.details(), messages)
 
     def prepare(self):
+        """Make something for the drawn names to refer to."""
         self.admin.register(zoned("a", "a"), zoned("b", "b"))
+        self.admin.submit(pod("a"))
+        self.admin.submit_jobs(job("a", 2, pod("")))
 
     def check_and_clear(self):
         """The loop still commits, no plugin has failed, and nothing has been reloaded."""
@@ -71,6 +78,9 @@ class Target:
         assert not [each for each in wire.list_all() if each.status.reason == "SchedulerError"]
         for each in wire.nodes.ListNodes(ListNodesRequest(), **wire.call).nodes:
             wire.delete_node(each.metadata.name, force=True)
+        for each in wire.of_jobs("ListJobs").jobs:
+            ref = {"namespace": each.metadata.namespace, "name": each.metadata.name}
+            wire.of_jobs("DeleteJob", job=ref, grace_period_seconds=0)
         left = [each.metadata for each in wire.list_all()]
         refs = [{"namespace": each.namespace, "name": each.name} for each in left]
         wire.delete(targets={"pods": refs}, grace_period_seconds=0)
@@ -106,7 +116,12 @@ def test_requests(target):
         target.prepare()
         for method in CREATING * 3 + random.sample(METHODS + CREATING, k=15):
             uids = [each.metadata.uid for each in target.admin.list().pods] or ["none"]
-            draw = Arbitrary(random, {"StatusReport.uid": uids, "AttemptRef.uid": uids}).message
+            known = {"StatusReport.uid": uids, "AttemptRef.uid": uids}
+            if method.name in ("SubmitPods", "SubmitJobs"):
+                known |= {"ObjectMeta.name": ["a", "b", *UNLIKE[:10]], "queue": ["default"]}
+            if method.name == "SubmitJobs":
+                known["namespace"] = [""]  # a template's must be its job's
+            draw = Arbitrary(random, known).message
             requests = [draw(method.input_type) for _ in range(3 if method.client_streaming else 1)]
             if method.name == "Subscribe":
                 hello = draw(SubscribeRequest.DESCRIPTOR.fields_by_name["hello"].message_type)
