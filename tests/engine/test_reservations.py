@@ -354,3 +354,19 @@ def test_a_preemption_that_a_reservation_held_up_goes_ahead_when_that_job_is_can
     world.engine.cancel_job(world.job("wide"), None, world.now)
     world.step()
     assert world["urgent"].nominated is not None
+
+
+def test_reservations_that_clash_in_one_pool_do_not_stop_backfill_in_another(world):
+    on = {name: {"node_selector": {"k": name}} for name in "ab"}
+    world.add(*(node(name, 4, labels={"k": name[0]}) for name in ("a1", "b1")))
+    world.start(job("old-b", 1, task(2, 100, **on["b"])))
+    world.start(job("next-b", 1, task(3, 10, affinity=apart(term("k", app="x")), **on["b"])))
+    world.start(job("service", 1, task(3, **on["a"])), job("wide-a", 1, task(4, **on["a"])))
+    world.add(node("a2", 1, labels={"k": "a"}))
+    world.start(job("old-a", 1, task(1, 50, **on["a"])), job("small-a", 1, task(1, 10, **on["a"])))
+    world.engine.cancel_job(world.job("old-a"), 50, world.now)
+    world.engine.delete_node("a2", True, world.now)
+    world.step()
+    assert estimate(world, "small-a") == (50, ["a1"])
+    world.start(job("long-b", 1, task(1, 500, **on["b"]), gang={}))
+    assert world.tasks("long-b") == [0]

@@ -311,9 +311,11 @@ class Fit:
     def _connected(self) -> list[Reservation]:
         """The reservations that the work could displace, and those that they could in turn."""
         rules = self._search(False).room.rules.values()
-        nodes = as_bits(~np.logical_and.reduce([each.ruled_out for each in rules]))
-        for each in self.contested(inf):
-            nodes |= each.nodes
+        allowed = ~np.logical_and.reduce([each.ruled_out for each in rules])
+        nodes = as_bits(allowed)
+        for each, rows in self.contested(inf).items():
+            if allowed[rows].any():  # affinity can link it to a reservation in another pool
+                nodes |= each.nodes
         return connected(nodes, self.respected)
 
     def _search(self, with_reserved: bool) -> Search:
