@@ -11,6 +11,7 @@ from tests.fuzz.transcript import RecordingWorld
 
 _FOR_ROOM = (pod_pb2.CAUSE_PREEMPTED, pod_pb2.CAUSE_RECLAIMED)
 _MOST_STEPS_AT_ONCE = 2000
+_MOST_IDLE_WAKES = 30  # in a row, a second or less apart, that move no pod
 _SUFFIX = re.compile(r"(?<=\d)(-\d+)-\w+")  # of a task's pod whose name was in use: no decision
 
 
@@ -67,15 +68,20 @@ class Referee(RecordingWorld):
 
     def advance(self, seconds):
         """Let time pass with no input, from one of the engine's deadlines to the next."""
-        until = self.now + seconds
+        until, idle_wakes = self.now + seconds, 0
         while self.now < until:
-            if self.asks and self._next_work() > self.now + checks.SLACK:
+            at_rest, pods = self._next_work() > self.now + checks.SLACK, self.cluster.pods
+            if self.asks and at_rest:
                 self._check_at_rest()
             self.now = min(self._next_work(), until)
             if self.asks:
                 self.judge("a_reservation_is_kept", self._reserved.overdue(self.now))
                 self.judge("no_needless_victim", self._preempting.overdue(self.now))
             self._settle()
+            idle_wakes = 0 if at_rest or self.cluster.pods != pods else idle_wakes + 1
+            if idle_wakes > _MOST_IDLE_WAKES:
+                self.judge("it_settles", ["the engine wakes every second, and moves no pod"])
+                raise Endless
 
     def task_count(self):
         """How many tasks and plain pods are unfinished. A gang may run all of its tasks again."""

@@ -199,6 +199,17 @@ def test_a_planted_preemptor_that_never_starts_had_a_needless_victim(monkeypatch
     assert "b still waits" in world.breaches["no_needless_victim"]
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(501850, id="four jobs override each other's reservations in a circle"),
+        pytest.param(512043, id="a preemptor moves a reservation onto one that it overrides"),
+    ],
+)
+def test_a_rare_history_keeps_the_promises(seed):
+    assert PromiseHistory.judge(seed)[1] == {}
+
+
 def test_a_history_with_restarts_is_the_same_each_time():
     seen, reports = PromiseHistory.judge(9, ["it_settles"])
     assert min(seen["bind"], seen["restart"]) > 0

@@ -41,9 +41,10 @@ class Reserver:
         self._turns = turns
         self._queue = queue
         self._pods = pods
-        # Who has overridden others at this time: a pod's arrival, and the limit that it waited for.
+        # Who has overridden others: a pod's arrival, and the limit that it waited for.
         self._overriders: set[tuple[int, Limit | None]] = set()
-        self._now = 0.0
+        self._cleared_at = 0.0
+        self._cleared_in = 0  # the queue's generation
 
     def reserve(self, work: Work, limit: Limit | None, now: float) -> Pool | None:
         """Hold room for a job whose try has failed, under `limit` or else on nodes, if it may.
@@ -101,12 +102,13 @@ class Reserver:
         return None
 
     def _overridden_by(self, work: Work, limit: Limit | None, now: float) -> set[Reservation]:
-        """The reservations that give way to a new one for the work, which they do once a step.
+        """The reservations that give way to a new one for the work.
 
-        Overriding is not transitive, so jobs could otherwise displace each other without end.
+        Overriding is not transitive, so jobs could displace each other without end. A job therefore
+        overrides again only in a later step, and after some pod has moved.
         """
-        if now != self._now:
-            self._now = now
+        if now != self._cleared_at and self._queue.generation != self._cleared_in:
+            self._cleared_at, self._cleared_in = now, self._queue.generation
             self._overriders.clear()
         if (work.first.arrival, limit) in self._overriders:
             return set()

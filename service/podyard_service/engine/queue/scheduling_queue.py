@@ -56,6 +56,7 @@ class SchedulingQueue:
         self.reasons = ReasonUpdater(self.parked, changes)
         self.length = 0
         self.parked_count = 0  # how many are in unschedulableQ
+        self.generation = 0  # raised whenever a pod leaves a sub-queue, or comes or goes on a node
         self.waiting_by_family: Counter[Family] = Counter()
         self.waiting_by_claim: Counter[tuple[str, str]] = Counter()
 
@@ -112,6 +113,7 @@ class SchedulingQueue:
         else:
             self.backoff.clear(pod)
         pod.sub_queue = pod.backoff_until = None
+        self.generation += 1
         self.length -= 1
         tenant.length -= 1
         family = shape.family
@@ -229,6 +231,7 @@ class SchedulingQueue:
 
         With `freed`, other pods may now find room there.
         """
+        self.generation += 1
         if self.parked_count:
             self.parked.pod_moved(shape.family)
             if freed:

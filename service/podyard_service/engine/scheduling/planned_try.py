@@ -1,6 +1,6 @@
 """The decision for work that the planner has a say on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from random import Random
 
 import numpy as np
@@ -139,18 +139,23 @@ class PlannedTry:
         if not binds:
             return None
         moves = found.moves if found else {}
-        return Start(self._in_rank_order(binds), moves, self._touched(may_delay, binds))
+        return Start(self._in_rank_order(binds), moves, self._touched(may_delay, binds, moves))
 
     def _touched(
-        self, reservations: list[Reservation], places: Mapping[Pod, Bind | Candidate]
+        self,
+        reservations: list[Reservation],
+        places: Mapping[Pod, Bind | Candidate],
+        moved: Collection[Reservation] = (),
     ) -> list[Reservation]:
-        """Those of the reservations that the work could bear on, from these nodes.
+        """Those of the reservations that the work could bear on, from these nodes or by its moves.
 
         Only those are put in doubt, so that their jobs cannot move at the expense of the others.
         """
         if not reservations:
             return []
         work, rows = self.work, sum({1 << each.node.row for each in places.values()})
+        for each in moved:
+            rows |= each.nodes
         has_terms = any(shape.family.affinity_terms for shape in work.by_shape)
         return [
             each
@@ -286,7 +291,7 @@ class PlannedTry:
             assert victim.node
             by_node.get(victim.node, candidates[work.first]).victims.append(victim)
         start = preemption.assumed.start
-        displaced = self._touched(self.may_delay, candidates)
+        displaced = self._touched(self.may_delay, candidates, found.moves)
         return Nomination(candidates, start, preemption.awaited, found.moves, displaced)
 
     def _fit(self, respected: list[Reservation]) -> Fit:
