@@ -49,15 +49,15 @@ def cluster_of(world, pods):
 
 def reservations_of(world, cluster):
     """Ask GetJob about every waiting job: the reservations, and who has only an estimate."""
-    found, estimated = {}, set()
+    found, estimated = {}, {}
     for name in dict.fromkeys(work.job for work in cluster.waiting if work.job):
         status = world.engine.queries.job_estimate(world.job(name), world.now)
         start = status.estimated_start_time.ToMicroseconds() / 1e6 or None
         if status.reserved_nodes:
             found[name] = model.Reservation(frozenset(status.reserved_nodes), start)
         elif start:
-            estimated.add(name)
-    return found, frozenset(estimated)
+            estimated[name] = start
+    return found, estimated
 
 
 def with_stored_starts(world, reservations):
