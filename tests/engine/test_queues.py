@@ -4,6 +4,7 @@ import pytest
 
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.queue.reclaim_timer import ReclaimTimer
+from tests.engine.test_batch_decisions import run_until
 from tests.support.builders import job, node, pod, priority_class, queue
 
 
@@ -155,3 +156,19 @@ def test_the_tree_stays_a_tree_and_keeps_queues_that_have_work(world):
     world.submit(pod("q", queue="a"))
     world.add(node("n"))
     assert world.where("q") == "n"
+
+
+def test_reclaims_that_priority_undoes_do_not_go_in_a_circle(world):
+    world.add(node("n", 3))
+    world.apply(queue("a", 2), queue("b", 2))
+    for name, cpu, priority in ("a-high", 3, 5), ("b-high", 3, 5), ("b-low", 2, 0), ("a-low", 2, 0):
+        spec = {"priority": priority, "termination_grace_period_seconds": 0}
+        world.submit(pod(name, cpu, queue=name[0], **spec))
+        run_until(world, world.now - 1000 + 3)
+    run_until(world, 100)
+    assert len(world.evicts) < 10
+    assert world.where("a-high") == "n"
+    assert "while pod default/b-high, which outranks it" in world["b-low"].status_reason.message
+    world.cancel("b-high")
+    run_until(world, 102)
+    assert "n" in (world.where("a-low"), world.where("b-low"))

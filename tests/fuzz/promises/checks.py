@@ -32,12 +32,15 @@ def guarantees_hold(cluster):
     that would fit, on nodes and under limits, if some borrowed work were gone.
 
     `model.may_reclaim` says what is borrowed. The work need only respect the reservations of its
-    own queue, and of jobs that have a guarantee too.
+    own queue, and of jobs that have a guarantee too. Where reclaims have begun to go in a circle,
+    `it_settles` comes first: work that its queue's higher work would displace may wait.
     """
     if _evicting(cluster):
         return
     for work in cluster.waiting:
         if not model.surely_guaranteed(cluster, work, cluster.path(work.queue)[:1]):
+            continue
+        if work.queue in cluster.repeating and any(_outranks(e, work) for e in cluster.waiting):
             continue
         respected = [
             each

@@ -97,6 +97,7 @@ class Cluster:
     queues: tuple = ()
     now: float = 0
     reservations: dict = field(default_factory=dict)  # by job
+    repeating: frozenset = frozenset()  # the queues with a waiting pod that evicted a victim twice
     estimated: dict = field(default_factory=dict)  # the starts of the jobs that show no nodes
 
     def path(self, name):

@@ -1,5 +1,6 @@
 """Reads an engine into the model, from the fields that a client gets too."""
 
+from collections import defaultdict
 from functools import lru_cache
 from math import inf
 
@@ -13,7 +14,8 @@ def cluster_of(world, pods):
     queries = world.engine.queries
     nodes = {name: _node(node) for name, node in queries.nodes().items()}
     jobs = {job.name: job for job in queries.jobs().values() if job.finished_at is None}
-    holding, waiting, pausing = [], [], set()
+    holding, waiting, pausing, repeating = [], [], set(), set()
+    victims = defaultdict(list)
     for pod in pods:
         work = work_of(world, pod)
         known = {"queue": work.queue, "priority": work.priority, "job": work.job}
@@ -29,6 +31,9 @@ def cluster_of(world, pods):
         elif pod.sub_queue == "backoff":
             pausing.add(pod.job_name)
         else:
+            victims[work.name] += pod.victims
+            if len(set(victims[work.name])) < len(victims[work.name]):
+                repeating.add(work.queue)
             if pod.nominated:
                 node = nodes[pod.nominated.name]
                 holding.append(model.Pod(work.name, task, node, nominated=True, **known))
@@ -44,7 +49,8 @@ def cluster_of(world, pods):
         if ready and name not in pausing and status.reason != "Cancelled":
             waiting.append(_job_work(job))
     queues = tuple(_queue(name, each.spec) for name, each in queries.queues().items())
-    return model.Cluster(tuple(nodes.values()), tuple(holding), tuple(waiting), queues, world.now)
+    parts = tuple(nodes.values()), tuple(holding), tuple(waiting), queues
+    return model.Cluster(*parts, now=world.now, repeating=frozenset(repeating))
 
 
 def reservations_of(world, cluster):

@@ -19,6 +19,7 @@ Cause: TypeAlias = pod_pb2.Cause.ValueType  # why an attempt ended, or was told 
 
 _ARRIVAL_BITS = 48
 LAST_ARRIVAL = 2**_ARRIVAL_BITS - 1
+KEPT_VICTIMS = 100  # how many of its victims a pod's status names
 
 
 class Phase(StrEnum):

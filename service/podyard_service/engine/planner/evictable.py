@@ -36,8 +36,9 @@ class Evictable:
     """
 
     def __init__(
-        self, cluster: Cluster, budgets: DisruptionBudgets, work: Work, now: float
+        self, cluster: Cluster, budgets: DisruptionBudgets, work: Work, owed: bool, now: float
     ) -> None:
+        """With `owed`, the work may also have what other queues have borrowed."""
         self._timeline = timeline = cluster.timeline
         self._budgets = budgets
         self._now = now
@@ -47,7 +48,6 @@ class Evictable:
         self.terminating: Mask = timeline.terminating()
         self.borrowed: Mask = np.zeros_like(own)
         self.safe_until: float | None = None  # when the next minimum run time of a borrower ends
-        owed = cluster.queue_tree.guaranteed and work.is_owed()
         if owed:
             self._find_borrowed(cluster, work, (timeline.ids > 0) & ~own & ~self.terminating)
         self.slots: Mask = lower | self.borrowed

@@ -7,12 +7,11 @@ from podyard.v1.explanation_pb2 import Placement
 from podyard_service.engine.errors import PluginError, WrongState
 from podyard_service.engine.framework.bind import Bind
 from podyard_service.engine.lifecycle.default_requests import DefaultRequests
-from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.pod import KEPT_VICTIMS, Pod
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.parts import Parts
 from podyard_service.engine.planner.trial import Trial
 from podyard_service.engine.queries.placeholders import placeholder_pod
-from podyard_service.engine.scheduling.applier import KEPT_VICTIMS
 from podyard_service.engine.scheduling.decisions import Decision, PlannedWait, Start, Wait
 
 

@@ -110,6 +110,8 @@ class SchedulingQueue:
             self.parked_count -= 1
             self.parked.remove(pod)
             self._end_nomination(pod, freed=pod.nominated is not bound_to)
+            if pod.attempts:  # see `would_lose_reclaim_to`
+                self.reclaim_timer.request()
         else:
             self.backoff.clear(pod)
         pod.sub_queue = pod.backoff_until = None

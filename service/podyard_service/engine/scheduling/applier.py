@@ -14,7 +14,7 @@ from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.extenders import ExtenderRequest
-from podyard_service.engine.model.pod import Pod, SubQueue
+from podyard_service.engine.model.pod import KEPT_VICTIMS, Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason, StatusReason
 from podyard_service.engine.planner.plan import Plan
 from podyard_service.engine.planner.reserver import Reserver
@@ -36,8 +36,6 @@ from podyard_service.engine.state.nominees import counts_against
 from podyard_service.engine.state.reservation import Pool
 from podyard_service.engine.state.timeline import end_if_started
 from podyard_service.engine.state.work import Work
-
-KEPT_VICTIMS = 100  # how many of its victims a pod's status names
 
 _MESSAGE_LENGTH = 1024
 _COULD_MAKE_IT_FIT = ~(Event.ROOM_FREED | Event.GUARANTEES)

@@ -30,6 +30,7 @@ from podyard_service.engine.scheduling.decisions import (
     Withdraw,
 )
 from podyard_service.engine.scheduling.extender_try import ExtenderTry, extenders_of
+from podyard_service.engine.scheduling.futile_reclaims import would_lose_reclaim_to
 from podyard_service.engine.scheduling.planned_try import PlannedTry
 from podyard_service.engine.scheduling.waiting_reasons import blocked
 from podyard_service.engine.state.reservations import Reservations
@@ -133,6 +134,7 @@ class Decider:
             pods,
             self.exclusions(pods),
             avoid,
+            would_lose_reclaim_to(pods, self._queue),
             rng,
             now,
         )

@@ -32,7 +32,7 @@ from podyard_service.engine.planner.victims import Preemption, VictimChoice
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, counts_as_gone
 from podyard_service.engine.scheduling.decisions import Nomination, PlannedWait, Start, Withdraw
-from podyard_service.engine.scheduling.waiting_reasons import diagnose_work
+from podyard_service.engine.scheduling.waiting_reasons import diagnose_work, with_remark
 from podyard_service.engine.state.columns import mask_of
 from podyard_service.engine.state.counts import Count, try_weigh
 from podyard_service.engine.state.reservation import Reservation
@@ -56,16 +56,18 @@ class PlannedTry:
         pods: Sequence[Pod],
         exclusions: list[NodeExclusion],
         avoid: set[int],
+        no_reclaim_for: Pod | None,
         rng: Random,
         now: float,
     ) -> None:
-        """The rows in `avoid` are a last resort."""
+        """The rows in `avoid` are a last resort. With `no_reclaim_for`, it does not reclaim."""
         self._context = context
         self._cluster = context.cluster
         self._preemption = preemption
         self._budgets = budgets
         self._exclusions = exclusions
         self._avoid = avoid
+        self._no_reclaim_for = no_reclaim_for
         self._rng = rng
         self._now = now
         self.work = work = Work(pods, self._cluster.queue_tree, union(exclusions))
@@ -97,6 +99,9 @@ class PlannedTry:
     def wait(self, nomination: Nomination | None = None) -> PlannedWait:
         over_limit = self.fit.over_limit()
         diagnosis = diagnose_work(self._context, self.fit, over_limit, self.exclusions)
+        if self._no_reclaim_for and self.work.is_owed():
+            why = f"it reclaims no more while pod {self._no_reclaim_for}, which outranks it, waits"
+            diagnosis = with_remark(diagnosis, why)
         own = self.work.job and self.work.job.has_reservation
         if own or self.may_delay or nomination or self.work.first.nominated or self.work.is_owed():
             diagnosis = diagnosis._replace(overrides=True)
@@ -218,11 +223,11 @@ class PlannedTry:
     def _preempt(self) -> Nomination | None:
         work, cluster, fit = self.work, self._cluster, self.fit
         rules = self._context.rankings.of(work.shape).rules
-        owed = cluster.queue_tree.guaranteed and work.is_owed()
+        owed = cluster.queue_tree.guaranteed and work.is_owed() and not self._no_reclaim_for
         if not rules.may_preempt or not (owed or cluster.has_pod_below(work.shape.priority)):
             return None
         self._looked_for_victims = True
-        evictable = Evictable(cluster, self._budgets, work, self._now) if owed else None
+        evictable = Evictable(cluster, self._budgets, work, owed, self._now) if owed else None
         if evictable:
             self._retry_at = evictable.safe_until
         if not (evictable and evictable.borrowed.any()) and self._is_kube_case():
@@ -232,7 +237,7 @@ class PlannedTry:
                 return nomination
             if not (candidate or owed or fit.contested(self._now) or self._heeds_a_gang(rules)):
                 return None
-        evictable = evictable or Evictable(cluster, self._budgets, work, self._now)
+        evictable = evictable or Evictable(cluster, self._budgets, work, owed, self._now)
         preemption = VictimChoice(cluster, fit, evictable).choose()
         if preemption and self._has_volumes_after(preemption):
             return self._nomination(preemption)

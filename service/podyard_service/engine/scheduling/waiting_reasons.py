@@ -39,11 +39,16 @@ def diagnose_work(
     if any(queue.guarantee for queue in work.account.path):
         diagnosis = diagnosis._replace(wakes_on=diagnosis.wakes_on | Event.GUARANTEES)
     if fit.gave_up:
-        reason = diagnosis.status_reason
-        message = f"{reason.message.removesuffix('.')}; {_GAVE_UP}"
-        reason = StatusReason(reason.reason, message, reason.rejected_by, variant=_GAVE_UP)
-        diagnosis = diagnosis._replace(status_reason=reason)
+        diagnosis = with_remark(diagnosis, _GAVE_UP)
     return diagnosis
+
+
+def with_remark(diagnosis: Diagnosis, remark: str) -> Diagnosis:
+    """The same diagnosis, with a clause added to its message."""
+    reason = diagnosis.status_reason
+    message = f"{reason.message.removesuffix('.')}; {remark}"
+    reason = StatusReason(reason.reason, message, reason.rejected_by, variant=remark)
+    return diagnosis._replace(status_reason=reason)
 
 
 def blocked(reason: StatusReason) -> Diagnosis:
