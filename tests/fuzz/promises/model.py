@@ -98,7 +98,8 @@ class Cluster:
     now: float = 0
     reservations: dict = field(default_factory=dict)  # by job
     repeating: frozenset = frozenset()  # the queues with a waiting pod that evicted a victim twice
-    estimated: dict = field(default_factory=dict)  # the starts of the jobs that show no nodes
+    estimated: frozenset = frozenset()  # the jobs that show a start, and no nodes
+    limit_starts: dict = field(default_factory=dict)  # by job: from when it holds room under limits
 
     def path(self, name):
         """A queue and those above it, from the leaf up."""
@@ -287,13 +288,13 @@ def harmless_placement(cluster, work, pods, respected, nodes=None):
             nodes = tuple(node for node in nodes if node.name not in held.nodes)
             reserved = [node for node in cluster.nodes if node.name in held.nodes]
             guests += [Pod(holder.name, task, node) for task in holder.tasks for node in reserved]
-    # A job that shows a start and no nodes may hold room under a limit from then on. The work
-    # counts there from its nomination, and so beside the victims that have yet to leave.
-    estimated = {e.name: cluster.estimated[e.job] for e in respected if e.job in cluster.estimated}
-    first = min(estimated.values(), default=inf)
+    # Under limits the work counts from its nomination, beside the victims that have yet to leave.
+    first = min((cluster.limit_starts.get(each.job, inf) for each in respected), default=inf)
     late = [pod for pod in victims if min(pod.end, cluster.now + pod.task.grace) > first]
     if not under_limits(cluster, work, (*pods, *untimed, *late)):
         return None
+    # A job that shows a start and no nodes may hold room under a limit from then on.
+    estimated = {each.name for each in respected if each.job in cluster.estimated}
     held_now = [pod for pod in untimed if pod.unit in {*cluster.reservations, *estimated}]
     timed.sort(key=lambda pair: pair[0])
     for placed in placements(cluster, work, pods, nodes, begin):

@@ -50,20 +50,27 @@ def cluster_of(world, pods):
             waiting.append(_job_work(job))
     queues = tuple(_queue(name, each.spec) for name, each in queries.queues().items())
     parts = tuple(nodes.values()), tuple(holding), tuple(waiting), queues
-    return model.Cluster(*parts, now=world.now, repeating=frozenset(repeating))
+    limit_starts = {
+        name: job.status.progress.reserved_start
+        for name, job in jobs.items()
+        if job.status.progress.reserved_limits and job.status.progress.reserved_start > world.now
+    }
+    return model.Cluster(
+        *parts, now=world.now, repeating=frozenset(repeating), limit_starts=limit_starts
+    )
 
 
 def reservations_of(world, cluster):
     """Ask GetJob about every waiting job: the reservations, and who has only an estimate."""
-    found, estimated = {}, {}
+    found, estimated = {}, set()
     for name in dict.fromkeys(work.job for work in cluster.waiting if work.job):
         status = world.engine.queries.job_estimate(world.job(name), world.now)
         start = status.estimated_start_time.ToMicroseconds() / 1e6 or None
         if status.reserved_nodes:
             found[name] = model.Reservation(frozenset(status.reserved_nodes), start)
         elif start:
-            estimated[name] = start
-    return found, estimated
+            estimated.add(name)
+    return found, frozenset(estimated)
 
 
 def with_stored_starts(world, reservations):
