@@ -148,7 +148,14 @@ class VictimChoice:
         if len(tiers):
             candidates = candidates & (self._tiers <= tiers[enough])
         choice = self._try(candidates, cheapest=True)
-        return self._reprieve(self._narrow(choice)) if choice else None
+        if choice is None:
+            return None
+        choice = self._narrow(choice)
+        terminating = candidates & self._evictable.terminating
+        if len(self._work.pods) > 1 and (terminating & ~choice.slots).any():
+            # A member may yet move to where they leave, and so spare a victim.
+            choice = self._try(choice.slots | terminating, choice.found) or choice
+        return self._reprieve(choice)
 
     def _narrow(self, choice: _Choice) -> _Choice:
         """Keep only the victims that are in the placement's way, if that is still enough."""
