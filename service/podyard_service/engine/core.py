@@ -10,7 +10,6 @@ from podyard.v1.node_service_pb2 import DrainNodeResponse
 from podyard.v1.object_service_pb2 import ApplyOutcome
 from podyard_service.engine.errors import Exhausted, WrongState
 from podyard_service.engine.framework.profile import Profile
-from podyard_service.engine.jobs.podless import first_pods_of
 from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.lifecycle.status_reports import apply_report
@@ -105,7 +104,7 @@ class Engine:
         submissions = DefaultRequests(parts.cluster.queue_tree).for_jobs(submissions)
         prepared = parts.job_commands.prepare(submissions)
         jobs = [each.message for each in prepared]
-        new_pods = sum(first_pods_of(job.spec) for job in jobs)
+        new_pods = sum(each.summary.first_pods for each in prepared)
         self._check_waiting_limit(parts.job_controller.podless.pods + new_pods)
         if not dry_run:
             parts.job_commands.add(prepared, now)

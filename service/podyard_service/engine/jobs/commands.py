@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 from graphlib import CycleError, TopologicalSorter
 from random import Random
+from typing import NamedTuple
 
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.errors import AlreadyExists, Invalid, WrongState
@@ -12,7 +13,7 @@ from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.identity import generated_name, new_uids
-from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.job import Job, SpecSummary
 from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.model.priorities import Priority
 from podyard_service.engine.model.shape import SchedulingClass
@@ -21,6 +22,14 @@ from podyard_service.engine.model.template import Template
 from podyard_service.engine.state.cluster import Cluster
 
 _Name = tuple[str, str]  # a job's namespace and name
+
+
+class PreparedJob(NamedTuple):
+    """A new job that has passed all checks, with a message of its own."""
+
+    message: job_pb2.Job
+    summary: SpecSummary
+    templates: Sequence[Template]
 
 
 class JobCommands:
@@ -44,16 +53,16 @@ class JobCommands:
         self._changes = changes
         self._rng = rng
 
-    def prepare(self, submissions: Sequence[JobSubmission]) -> list[JobSubmission]:
+    def prepare(self, submissions: Sequence[JobSubmission]) -> list[PreparedJob]:
         """Check new jobs, and give each a message of its own, with its name and its first status.
 
         It changes nothing, and raises a RequestError.
         """
         existing = self._controller.jobs
         stated = {(each.namespace, each.name) for each in submissions}
-        prepared: dict[_Name, JobSubmission] = {}
-        completed: dict[int, bytes] = {}  # by the id of a message, which many jobs may share
-        has_dependencies = False
+        prepared: dict[_Name, PreparedJob] = {}
+        # By the id of a message, which many jobs may share.
+        completed: dict[int, tuple[bytes, SpecSummary]] = {}
         for index, (given, templates, namespace, name) in enumerate(submissions):
             if (namespace, name) in existing:
                 raise AlreadyExists(
@@ -70,29 +79,28 @@ class JobCommands:
                     _check_dependencies(given, existing, stated)
                 except Invalid as error:
                     raise error.within(f"jobs[{index}]") from None
-                has_dependencies |= bool(given.spec.after)
                 # Joined messages parse as one.
-                completed[id(given)] = (
-                    given.SerializeToString() + job_pb2.Job(status=status).SerializeToString()
-                )
-            message = job_pb2.Job.FromString(completed[id(given)])
+                data = given.SerializeToString() + job_pb2.Job(status=status).SerializeToString()
+                completed[id(given)] = data, SpecSummary.of(given.spec)
+            data, summary = completed[id(given)]
+            message = job_pb2.Job.FromString(data)
             message.metadata.name = name
-            prepared[namespace, name] = JobSubmission(message, templates, namespace, name)
-        if has_dependencies:
-            _check_no_cycle([each.message for each in prepared.values() if each.message.spec.after])
+            prepared[namespace, name] = PreparedJob(message, summary, templates)
+        if dependants := [e.message for e in prepared.values() if e.summary.has_dependencies]:
+            _check_no_cycle(dependants)
         return list(prepared.values())
 
-    def add(self, prepared: Sequence[JobSubmission], now: float) -> None:
+    def add(self, prepared: Sequence[PreparedJob], now: float) -> None:
         """Create the jobs that `prepare` has returned."""
         seconds, micros = divmod(round(now * 1e6), 1_000_000)
         uids = new_uids(self._rng, now, len(prepared))
-        for (message, templates, _, _), uid in zip(prepared, uids, strict=True):
+        for (message, summary, templates), uid in zip(prepared, uids, strict=True):
             metadata = message.metadata
             metadata.uid = uid
             created = metadata.creation_timestamp
             created.seconds, created.nanos = seconds, micros * 1000
             message.status.arrival = self._pods.next_arrival()
-            job = Job(message, templates, self._controller.dirty_jobs)
+            job = Job(message, summary, templates, self._controller.dirty_jobs)
             self._register(job)
             self._changes.mark(job)
 
@@ -102,7 +110,7 @@ class JobCommands:
             Template.parse(each.template.SerializeToString(deterministic=True))
             for each in message.spec.tasks
         ]
-        job = Job(message, templates, self._controller.dirty_jobs)
+        job = Job(message, SpecSummary.of(message.spec), templates, self._controller.dirty_jobs)
         if message.status.HasField("finish_time"):
             job.finished_at = message.status.finish_time.ToMicroseconds() / 1e6
         self._pods.note_arrival(job.arrival)
@@ -146,14 +154,14 @@ class JobCommands:
 
     def _register(self, job: Job) -> None:
         self._controller.add(job)
-        for tasks, template in zip(job.group_sizes, job.templates, strict=True):
+        for tasks, template in zip(job.summary.group_sizes, job.templates, strict=True):
             self._cluster.gpu_demand.note(template.parsed.family, template.resources, tasks)
 
     def _set_priority(self, job: Job, templates: Sequence[Template], priority: Priority) -> None:
         for group, template in zip(job.spec.tasks, templates, strict=True):
             group.template.ParseFromString(template.data)
         _write_priority(job.status, priority)
-        job.load_spec(templates)
+        job.load_spec(job.summary, templates)
         for pod in job.live_pods:
             template, scheduling_class = job.task(pod.index)
             self._lifecycle.replace_template(pod, template, scheduling_class, pod.backoff_until)
@@ -174,7 +182,7 @@ class JobCommands:
         more = replicas - job.size
         self._cluster.gpu_demand.note(template.parsed.family, template.resources, more)
         job.spec.tasks[0].count = replicas
-        job.load_spec(job.templates)
+        job.load_spec(SpecSummary.of(job.spec), job.templates)
         progress.next_index = min(progress.next_index, replicas)
         progress.again[:] = [index for index in progress.again if index < replicas]
         for pod in job.live_pods:

@@ -83,11 +83,11 @@ class JobController:
             return
         self.unfinished[job.queue_name] += 1
         self.podless.recount(job)
-        if job.stops_early:
+        if job.summary.stops_early:
             self._deadlines.add(job)
         if job.too_early:
             self._starts.add(job)
-        if job.status.waiting_for:
+        if job.awaits_dependencies:
             self._dependencies.add(job)
             self._new_dependants.append(job)
         job.mark_dirty()
@@ -179,11 +179,11 @@ class JobController:
         before = b"" if marked else job.status.SerializeToString()
         job.too_early = job.too_early and now < (job.earliest_start or 0)
         self._count_dirty_pods(job)
-        if (job.stops_early or job.fatal_failure) and not progress.ending:
+        if (job.summary.stops_early or job.fatal_failure) and not progress.ending:
             self._apply_failure_policy(job, now)
         if job.is_gang and not progress.ending:
             self._keep_gang_whole(job, now)
-        if (progress.next_index < job.size or progress.again) and not progress.ending:
+        if job.uncreated_count and not progress.ending:
             self._create_pods(job, now)
         self._count_dirty_pods(job)
         self._update_status(job, now)
@@ -217,7 +217,7 @@ class JobController:
         """Set a job's deadline once it is free to start, and end it if it has work left by then."""
         spec, status = job.spec, job.status
         seconds = spec.active_deadline_seconds
-        if job.deadline is None and not (spec.held or status.waiting_for or job.too_early):
+        if job.deadline is None and not (spec.held or job.awaits_dependencies or job.too_early):
             status.deadline.FromMicroseconds(round((now + seconds) * 1e6))
             self._deadlines.add(job)
         work_left = spec.keep_running or status.succeeded + status.failed < job.size
@@ -256,12 +256,12 @@ class JobController:
     def _create_pods(self, job: Job, now: float) -> None:
         """Give pods to the tasks whose turn it is: first those that run again, then new ones."""
         spec, progress = job.spec, job.progress
-        if spec.held or job.status.waiting_for or job.too_early:
+        if spec.held or job.awaits_dependencies or job.too_early:
             return
-        while progress.again or progress.next_index < job.size:
+        for _ in range(job.uncreated_count):
             if not job.is_gang and (job.ready_pods or 0 < spec.parallelism <= len(job.live_pods)):
                 return
-            if progress.again:
+            if not job.is_array and progress.again:
                 index = progress.again.pop()
             else:
                 index = progress.next_index
@@ -273,7 +273,7 @@ class JobController:
     def _update_status(self, job: Job, now: float) -> None:
         status, progress = job.status, job.progress
         ending = progress.ending
-        uncreated = 0 if ending else len(progress.again) + job.size - progress.next_index
+        uncreated = 0 if ending else job.uncreated_count
         status.bound = job.bound
         status.waiting = uncreated + len(job.live_pods) - job.bound
         if job.bound:
@@ -328,7 +328,7 @@ def blocking_reason(job: Job) -> StatusReason | None:
     """Why none of a job's pods may be placed, whatever room there is."""
     if job.spec.held:
         return StatusReason(Reason.HELD, f"job {job} is held")
-    if job.status.waiting_for:
+    if job.awaits_dependencies:
         names = (each.job for each in job.status.waiting_for)
         awaited = islice((name for name in names if name not in job.ended_dependencies), 10)
         return StatusReason(Reason.DEPENDENCIES, f"waits for job(s) {', '.join(awaited)}")

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from podyard.v1 import job_pb2
 from podyard_service.engine.model.shape import SchedulingClass
@@ -14,6 +14,43 @@ from podyard_service.engine.model.shape import SchedulingClass
 if TYPE_CHECKING:
     from podyard_service.engine.model.pod import Pod
     from podyard_service.engine.model.template import Template
+
+
+class SpecSummary(NamedTuple):
+    """What is often read of a job's spec. Jobs that differ only in name share one.
+
+    Reading a message costs several times as much, which would show with many small jobs.
+    """
+
+    is_gang: bool
+    keeps_running: bool
+    stops_early: bool
+    has_dependencies: bool
+    has_earliest_start: bool
+    group_sizes: tuple[int, ...]
+    group_ends: tuple[int, ...]
+    min_members: int  # how many pods must be bound together
+
+    @classmethod
+    def of(cls, spec: job_pb2.JobSpec) -> SpecSummary:
+        is_gang = spec.HasField("gang")
+        sizes = tuple(each.count if each.HasField("count") else 1 for each in spec.tasks[:])
+        return cls(
+            is_gang,
+            spec.keep_running,
+            stops_early=bool(spec.max_failures or spec.active_deadline_seconds),
+            has_dependencies=bool(spec.after),
+            has_earliest_start=spec.HasField("earliest_start_time"),
+            group_sizes=sizes,
+            group_ends=tuple(accumulate(sizes)),
+            min_members=(spec.gang.min_members or sum(sizes)) if is_gang else 1,
+        )
+
+    @property
+    def first_pods(self) -> int:
+        """How many waiting pods the job starts with: all of a gang's, and else at most one."""
+        tasks = self.group_ends[-1]
+        return tasks if self.is_gang else min(tasks, 1)
 
 
 class Job:
@@ -32,7 +69,6 @@ class Job:
     __slots__ = (
         "__weakref__",
         "_dirty_jobs",
-        "_group_ends",
         "_likeness",
         "arrival",
         "bound",
@@ -40,7 +76,6 @@ class Job:
         "ended_dependencies",
         "fatal_failure",
         "finished_at",
-        "group_sizes",
         "has_reservation",
         "is_array",
         "is_gang",
@@ -58,26 +93,29 @@ class Job:
         "spec",
         "status",
         "staying",
-        "stops_early",
+        "summary",
         "templates",
         "too_early",
     )
 
     def __init__(
-        self, message: job_pb2.Job, templates: Sequence[Template], dirty_jobs: dict[Job, None]
+        self,
+        message: job_pb2.Job,
+        summary: SpecSummary,
+        templates: Sequence[Template],
+        dirty_jobs: dict[Job, None],
     ) -> None:
         """`dirty_jobs` is the controller's, to which the job adds itself."""
         self.message = message
-        self.spec = spec = message.spec
+        self.spec = message.spec
         self.status = message.status
         self.progress = self.status.progress  # what the controller needs after a restart
         metadata = message.metadata
         self.namespace = metadata.namespace
         self.name = metadata.name
         self.arrival = self.status.arrival
-        self.is_gang = spec.HasField("gang")
-        self.is_array = not self.is_gang and not spec.keep_running
-        self.stops_early = bool(spec.max_failures or spec.active_deadline_seconds)
+        self.is_gang = summary.is_gang
+        self.is_array = not summary.is_gang and not summary.keeps_running
         self.pods: dict[Pod, None] = {}  # all that have a record
         self.live_pods: dict[Pod, None] = {}  # the unfinished ones
         self.ready_pods: dict[Pod, None] = {}  # those in activeQ, or parked with no nomination
@@ -89,28 +127,24 @@ class Job:
         self.finished_at: float | None = None
         self.removed = False
         # Whether it waits for its earliest start. The first reconcile from then on clears this.
-        self.too_early = self.earliest_start is not None and not self.progress.next_index
+        self.too_early = summary.has_earliest_start and not self.progress.next_index
         # Why a failure rule fails it. The next reconcile ends the job, and that is what is stored.
         self.fatal_failure = ""
         self._dirty_jobs = dirty_jobs
-        self.load_spec(templates)
+        self.load_spec(summary, templates)
 
-    def load_spec(self, templates: Sequence[Template]) -> None:
-        """Work out what follows from `spec`, which is new or has changed."""
+    def load_spec(self, summary: SpecSummary, templates: Sequence[Template]) -> None:
+        """Take up a `spec` that is new or has changed."""
+        self.summary = summary
         self.templates = templates  # one for each group of tasks
         self.queue_name = templates[0].parsed.queue_name
-        groups = self.spec.tasks[:]  # a slice, since iterating the field itself is slow
-        self.group_sizes = [each.count if each.HasField("count") else 1 for each in groups]
-        self._group_ends = list(accumulate(self.group_sizes))
-        self.size = self._group_ends[-1]  # the number of tasks
+        self.size = summary.group_ends[-1]  # the number of tasks
+        self.min_members = summary.min_members
         self._likeness = b""
-        self.min_members = 1  # how many pods must be bound together
-        if self.is_gang:
-            self.min_members = self.spec.gang.min_members or self.size
 
     def task(self, index: int) -> tuple[Template, SchedulingClass]:
         """The template and the scheduling class of a task's pod."""
-        group = bisect_right(self._group_ends, index, hi=len(self._group_ends) - 1)
+        group = bisect_right(self.summary.group_ends, index, hi=len(self.templates) - 1)
         template = self.templates[group]
         scheduling_class = template.parsed.scheduling_class(
             priority=self.status.priority,
@@ -129,7 +163,7 @@ class Job:
         elif repeats:
             yield 0, repeats
         stop = start + most - repeats
-        for end in self._group_ends:
+        for end in self.summary.group_ends:
             if (count := min(end, stop) - start) > 0:
                 yield start, count
                 start += count
@@ -148,6 +182,16 @@ class Job:
 
     def is_overdue(self, now: float) -> bool:
         return (deadline := self.deadline) is not None and deadline <= now
+
+    @property
+    def awaits_dependencies(self) -> bool:
+        return self.summary.has_dependencies and bool(self.status.waiting_for)
+
+    @property
+    def uncreated_count(self) -> int:
+        """How many tasks are still to get a pod. Only gangs and replicas run a task again."""
+        new = self.size - self.progress.next_index
+        return new if self.is_array else new + len(self.progress.again)
 
     @property
     def deadline(self) -> float | None:
@@ -173,7 +217,7 @@ class Job:
         """A digest that is equal for gangs that fit in the same places at the same times."""
         if not self._likeness:
             digest = blake2b(self.spec.gang.SerializeToString(deterministic=True), digest_size=16)
-            for end in self._group_ends:
+            for end in self.summary.group_ends:
                 template, scheduling_class = self.task(end - 1)
                 requests = sorted(template.resources.requests.items())
                 parts = (

@@ -24,7 +24,7 @@ def job_estimate(parts: Parts, job: Job, now: float) -> job_pb2.JobStatus:
     """A status with only those three fields, as far as they are known."""
     estimate = job_pb2.JobStatus()
     start = UNLIMITED
-    if job.too_early and not job.spec.held and not job.status.waiting_for:
+    if job.too_early and not job.spec.held and not job.awaits_dependencies:
         start = job.earliest_start or start
     elif job.ready_pods and not job.spec.held:
         estimate.place_in_line = _place_in_line(parts, job)
