@@ -10,10 +10,10 @@ def collect_rarely() -> None:
 
     The engine frees everything by reference count, so collections mostly find nothing.
 
-    These thresholds keep a young collection to about 100,000 objects, which is a pause of some 20
-    ms, and make a full one wait for three million more objects.
+    These thresholds keep a young collection to about 20,000 objects, which are still in the CPU's
+    cache, and make a full one wait for three million more objects.
     """
-    gc.set_threshold(20_000, 4, 30)
+    gc.set_threshold(10_000, 0, 150)
 
 
 @contextmanager

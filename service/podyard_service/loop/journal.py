@@ -15,6 +15,10 @@ from podyard_service.loop.past_use_rows import past_use_key, past_use_row
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
 
+_TYPE_FIELDS = {
+    each: watch.Event(type=each).SerializeToString() for each in watch.EventType.values()
+}
+
 
 class Journal:
     """Gives each object that a step has changed the next revision, a row and one event.
@@ -25,6 +29,7 @@ class Journal:
     Invariants:
     - A journal records one step, and neither writes to the database nor sends anything.
     - The commit's pages hold one event for each revision after `base`, in order.
+    - Jobs' events come after all others.
     - Each recorded node, object, pod and job is stamped with its event's revision. That is the only
       change that the journal makes to the engine's records.
     """
@@ -34,6 +39,7 @@ class Journal:
         self._now = now
         self._messages = messages
         self._page = watch.WatchResponse()
+        self._job_events: list[bytes] = []  # the page's last events, each as a WatchResponse
         self._page_bytes = 0
 
     def record(self, changes: Changes) -> Commit:
@@ -117,13 +123,17 @@ class Journal:
             commit.deleted_objects.append("/".join(key))
 
     def _record_job(self, job: Job) -> None:
+        """Record a job. Its event wraps the row's bytes, since parsing them again is slow."""
         commit = self._commit
         message = job.message
         metadata = message.metadata
         stored = bool(metadata.revision)
         metadata.revision = commit.revision + 1
         data = message.SerializeToString()
-        self._open_event(len(data), stored, job.removed).job.MergeFromString(data)
+        self._take_revision(len(data))
+        event = _TYPE_FIELDS[_type_of(stored, job.removed)]
+        event += _message_field(watch.Event.JOB_FIELD_NUMBER, data)
+        self._job_events.append(_message_field(watch.WatchResponse.EVENTS_FIELD_NUMBER, event))
         if not job.removed:
             commit.jobs.append(ObjectRow(str(job), data, commit.revision))
         elif stored:
@@ -158,21 +168,37 @@ class Journal:
 
     def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
         """Take the next revision, and add its event to a page that has room for `size` bytes."""
+        self._take_revision(size)
+        event = self._page.events.add()
+        event.type = _type_of(stored, gone)
+        return event
+
+    def _take_revision(self, size: int) -> None:
         if self._page_bytes + size > MESSAGE_BYTES:
             self._close_page()
         self._page_bytes += size
         self._commit.revision += 1
-        event = self._page.events.add()
-        if gone:
-            event.type = watch.EVENT_TYPE_DELETED
-        else:
-            event.type = watch.EVENT_TYPE_MODIFIED if stored else watch.EVENT_TYPE_ADDED
-        return event
 
     def _close_page(self) -> None:
-        if count := len(self._page.events):
+        if count := len(self._page.events) + len(self._job_events):
             last = self._commit.revision
-            data = self._page.SerializeToString()
+            data = b"".join([self._page.SerializeToString(), *self._job_events])  # it parses as one
             self._commit.events.append(EventPage(last - count + 1, last, self._now, data))
             self._page = watch.WatchResponse()
+            self._job_events.clear()
             self._page_bytes = 0
+
+
+def _type_of(stored: bool, gone: bool) -> watch.EventType.ValueType:
+    if gone:
+        return watch.EVENT_TYPE_DELETED
+    return watch.EVENT_TYPE_MODIFIED if stored else watch.EVENT_TYPE_ADDED
+
+
+def _message_field(number: int, data: bytes) -> bytes:
+    """A field that holds a serialised message, in protobuf's wire format. `number` is below 16."""
+    head, size = [number << 3 | 2], len(data)
+    while size > 0x7F:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + data
