@@ -115,11 +115,14 @@ class PlannedTry:
         if nomination or self.work.first.nominated:
             for shape in self.work.by_shape:
                 counts |= self._context.rankings.of(shape).rules.invalidating_counts()
+        # A reservation may be able to move to the node that one nominee leaves, but not another's.
+        pod_specific = bool(self.work.first.nominated) and diagnosis.behind_reservation
+        pod_specific |= any(each.pod_specific for each in self._exclusions)
         return PlannedWait(
             self.work,
             diagnosis,
             nomination,
-            pod_specific=not nomination and any(each.pod_specific for each in self._exclusions),
+            pod_specific=pod_specific and not nomination,
             invalidating_counts=counts,
             retry_at=self._retry_at,
         )
