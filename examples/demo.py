@@ -42,6 +42,8 @@ class Demo:
             folder.chmod(0o770)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("PODYARD_")}
         self.env |= {"PODYARD_HOME": str(folder / "home"), "PODYARD_RUNTIME": "none"}
+        # Pods' scratch folders go here too, since an agent may be stopped before it removes them.
+        self.env["TMPDIR"] = str(folder)
         self.daemons: dict[subprocess.Popen[bytes], Path] = {}
 
     def start(self, line: str) -> Path:
