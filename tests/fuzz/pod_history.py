@@ -143,7 +143,7 @@ class PodHistory(History):
                 assert not self.pods(lambda pod: pod.nominated)
                 return
             else:
-                world.now = due
+                world.now = max(world.now, due)
         raise AssertionError("evictions go on")
 
     @invariant
