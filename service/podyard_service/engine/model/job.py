@@ -23,7 +23,7 @@ class SpecSummary(NamedTuple):
     """
 
     is_gang: bool
-    keeps_running: bool
+    is_array: bool
     stops_early: bool
     has_dependencies: bool
     has_earliest_start: bool
@@ -37,7 +37,7 @@ class SpecSummary(NamedTuple):
         sizes = tuple(each.count if each.HasField("count") else 1 for each in spec.tasks[:])
         return cls(
             is_gang,
-            spec.keep_running,
+            is_array=not is_gang and not spec.keep_running,
             stops_early=bool(spec.max_failures or spec.active_deadline_seconds),
             has_dependencies=bool(spec.after),
             has_earliest_start=spec.HasField("earliest_start_time"),
@@ -115,7 +115,7 @@ class Job:
         self.name = metadata.name
         self.arrival = self.status.arrival
         self.is_gang = summary.is_gang
-        self.is_array = not summary.is_gang and not summary.keeps_running
+        self.is_array = summary.is_array
         self.pods: dict[Pod, None] = {}  # all that have a record
         self.live_pods: dict[Pod, None] = {}  # the unfinished ones
         self.ready_pods: dict[Pod, None] = {}  # those in activeQ, or parked with no nomination

@@ -126,6 +126,7 @@ class Decider:
             for pod in job.live_pods:
                 if pod.attempts:
                     avoid |= self._avoided_rows(pod, now)
+        any_guarantee = self._cluster.queue_tree.guaranteed
         return PlannedTry(
             self._context,
             self._reservations,
@@ -134,7 +135,7 @@ class Decider:
             pods,
             self.exclusions(pods),
             avoid,
-            would_lose_reclaim_to(pods, self._queue),
+            would_lose_reclaim_to(pods, self._queue) if any_guarantee else None,
             rng,
             now,
         )
