@@ -262,3 +262,15 @@ def test_nothing_is_evicted_for_a_gang_that_an_outage_keeps_off(world):
     assert not world.exiting()
     run_until(world, 350)
     assert started(world, "high") == 300
+
+
+def test_a_job_preempts_under_its_own_limit_once_its_parent_has_room(world):
+    add_nodes(world, 2, cpu=8)
+    world.apply(
+        queue("dept", limit=6), queue("a", limit=4, parent="dept"), queue("b", parent="dept")
+    )
+    world.start(job("low", 1, task(2, queue="a")), job("other", 2, task(2, queue="b")))
+    world.start(job("high", 1, task(4, priority=9, queue="a")))
+    assert not world.exiting()
+    world.report("other-0")
+    assert world.exiting() == ["low-0"]

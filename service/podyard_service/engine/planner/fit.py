@@ -72,6 +72,7 @@ class Fit:
         self.respected = respected
         self.gave_up = False  # a search has run out of its budget
         self.held_up_by: Reservation | None = None  # the last search failed only because of this
+        self.limits_passed: set[Limit] = set()  # all that `over_limit` has named
         self._avoid = avoid  # rows that are a last resort
         self._context = context
         self._cluster = context.cluster
@@ -87,6 +88,11 @@ class Fit:
 
     def over_limit(self, assumed: AssumedGone | None = None, start: float = 0) -> OverLimit | None:
         """The first limit that the work would pass, now or at the start of a reservation."""
+        if over := self._first_limit_passed(assumed, start):
+            self.limits_passed.add(over.limit)
+        return over
+
+    def _first_limit_passed(self, assumed: AssumedGone | None, start: float) -> OverLimit | None:
         work = self.work
         for limit in work.limits:
             if self.left_under(limit, assumed.slots if assumed else None) < 0:

@@ -29,6 +29,7 @@ _AWAKE_IF_ROOM = 2  # only if one of the rows that were freed could hold one of 
 _AWAKE_IF_LIMIT = 4  # only if the limit that was in its way now leaves it enough
 
 _ROOM_FREED = int(Event.ROOM_FREED)
+_QUEUE_LIMIT = int(Event.QUEUE_LIMIT)
 _ROOM_GROWN = int(Event.ROOM_FREED | Event.NODE_CAPACITY)
 _RETRIED_SHAPES = 200  # how many are tried when a node joins or leaves, to renew their reasons
 
@@ -249,6 +250,7 @@ class ParkedPods:
 
     def limit_freed(self, limit: Limit) -> None:
         if self._groups:
+            self._events |= _QUEUE_LIMIT
             self._freed_limits.add(limit)
 
     def reservation_changed(self, reservation: Reservation) -> None:

@@ -38,7 +38,7 @@ from podyard_service.engine.state.timeline import end_if_started
 from podyard_service.engine.state.work import Work
 
 _MESSAGE_LENGTH = 1024
-_COULD_MAKE_IT_FIT = ~(Event.ROOM_FREED | Event.GUARANTEES)
+_COULD_MAKE_IT_FIT = ~(Event.ROOM_FREED | Event.QUEUE_LIMIT | Event.GUARANTEES)
 
 
 class Applier:

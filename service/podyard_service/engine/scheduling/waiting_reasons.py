@@ -78,6 +78,8 @@ def _of_limit(context: PlannerContext, fit: Fit, over: OverLimit) -> Diagnosis:
     diagnosis = diagnosis._replace(limit=(limit, wanted), preempts=preempts)
     if fit.has_searched:  # evictions would get it under the limit, but would not make room on nodes
         return diagnosis._replace(wakes_on=~Event.GUARANTEES, behind_reservation=True)
+    if len(fit.limits_passed) > 1:  # evictions would get it under this limit, but not another
+        return diagnosis._replace(wakes_on=diagnosis.wakes_on | Event.QUEUE_LIMIT)
     return diagnosis
 
 
