@@ -11,7 +11,6 @@ from typing import Any
 
 import psycopg
 from sqlalchemy import (
-    URL,
     ColumnElement,
     Connection,
     Double,
@@ -22,31 +21,20 @@ from sqlalchemy import (
     event,
     func,
     literal_column,
-    make_url,
     select,
 )
 from sqlalchemy.dialects import postgresql
-from sqlalchemy.exc import ArgumentError
 
 from podyard_migrations import HEAD
 from podyard_storage import usage_lock
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
+from podyard_storage.hosts import Hosts
 from podyard_storage.migrate import migrate, version_of
+from podyard_storage.postgres_url import parse_url
 from podyard_storage.watchdog import Watchdog
 
 _MIGRATION_LOCK = int.from_bytes(b"podyard")
-_PROBE_SECONDS = 3  # unless the URL has a connect_timeout
-
-# The URL may override these. They turn a silent network into an error within about half a minute.
-_DEFAULT_OPTIONS = {
-    "application_name": "podyard",
-    "connect_timeout": "10",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "keepalives_count": "4",
-    "tcp_user_timeout": "30000",
-}
 
 _WRITER_SETTINGS = """
     SET lock_timeout = '10s';
@@ -88,24 +76,14 @@ class Postgres(Database):
     shared = True
 
     def __init__(self, url: str) -> None:
-        try:
-            # With a bare "@" in it, part of the password would pass for the host, and be logged.
-            if url.count("@") > 1 or "@" in url.partition("?")[2]:
-                raise ValueError
-            parsed = make_url(url)
-            writer = _engine(parsed, "READ COMMITTED", size=1)
-            readers = _engine(parsed, "REPEATABLE READ", size=8)
-            autocommit = _engine(parsed, "AUTOCOMMIT", size=1)
-        except (ArgumentError, ValueError):
-            raise StoreError(
-                "the database URL is malformed; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
-                ", with special characters percent-encoded (%40 for @)"
-            ) from None
+        parameters, location = parse_url(url)
+        writer = _engine("READ COMMITTED", size=1)
+        readers = _engine("REPEATABLE READ", size=8)
+        autocommit = _engine("AUTOCOMMIT", size=1)
         event.listen(writer, "connect", _set_up_writer)
         event.listen(autocommit, "connect", _set_up_writer)
-        super().__init__(_without_secrets(parsed), writer, readers, autocommit)
-        probe_seconds = parsed.query.get("connect_timeout", _PROBE_SECONDS)
-        self._watchdog = Watchdog((writer, readers, autocommit), self.location, probe_seconds)
+        super().__init__(location, writer, readers, autocommit)
+        self._watchdog = Watchdog((writer, readers, autocommit), Hosts(parameters), location)
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -196,9 +174,10 @@ class Postgres(Database):
         return f"{cause}; {remedy or 'check that PostgreSQL is running and the URL is right'}"
 
 
-def _engine(url: URL, isolation_level: str, size: int) -> Engine:
+def _engine(isolation_level: str, size: int) -> Engine:
+    """Return a pool with no address: the watchdog makes its connections."""
     return create_engine(
-        url.update_query_dict({**_DEFAULT_OPTIONS, **url.query, "client_encoding": "utf8"}),
+        "postgresql+psycopg://",
         isolation_level=isolation_level,
         pool_size=size,
         pool_use_lifo=True,
@@ -211,17 +190,6 @@ def _engine(url: URL, isolation_level: str, size: int) -> Engine:
 def _set_up_writer(connection: psycopg.Connection[Any], _record: object) -> None:
     connection.execute(_WRITER_SETTINGS)
     connection.commit()
-
-
-def _without_secrets(url: URL) -> str:
-    query = {
-        name: value
-        for name, value in url.query.items()
-        if not any(word in name.lower() for word in ("pass", "pwd", "secret", "key"))
-    }
-    return str(
-        URL.create("postgresql", url.username, None, url.host, url.port, url.database, query)
-    )
 
 
 @cache

@@ -27,7 +27,7 @@ def database_at(url: str, *, create: bool = True, exclusive: bool = True) -> Dat
             raise StoreError("a SQLite URL takes no options; remove the '?' and what follows it")
         return _sqlite(rest[3:], create, exclusive)
     if scheme in ("postgresql", "postgres", "postgresql+psycopg"):
-        return _postgres(f"postgresql+psycopg:{rest}")
+        return _postgres(f"postgresql:{rest}")
     raise StoreError(f"{scheme!r} databases are not supported; {_FORMS}")
 
 

@@ -3,6 +3,7 @@
 TCP's own timeouts miss a frozen server, or a proxy that has lost its way, and a deadline on each
 statement would also end the long ones that are sound. So while any call takes long, the watchdog
 probes with new connections, and it shuts down all the others once the probes go unanswered too.
+A probe also finds a standby that has been promoted, which ends the waits for the old primary.
 """
 
 import os
@@ -18,6 +19,7 @@ import psycopg
 from sqlalchemy import Engine, event
 
 from podyard_storage.errors import StoreError
+from podyard_storage.hosts import Hosts
 
 _SLOW_SECONDS = 1.0
 _PROBES = 2  # one may time out because this process stood still
@@ -26,17 +28,18 @@ _PROBES = 2  # one may time out because this process stood still
 class Watchdog:
     """Probes PostgreSQL from a thread while a call is slow, and fails calls if it is unresponsive.
 
+    It makes the engines' connections, so that it can shut them down.
+
     Invariants:
-    - `_lock` guards `_calls`, `_sockets` and `_watching`.
+    - `_lock` guards `_calls`, `_host`, `_sockets` and `_watching`.
+    - Every connection that has not been shut down leads to `_host`.
     - At most one thread watches, and one does whenever a call is under way.
     - Only that thread changes `_unresponsive`. While it is set, new calls and connections fail.
     """
 
-    def __init__(self, engines: Sequence[Engine], location: str, probe_seconds: Any) -> None:
-        self._probe_arguments = {
-            **engines[0].dialect.create_connect_args(engines[0].url)[1],
-            "connect_timeout": probe_seconds,
-        }
+    def __init__(self, engines: Sequence[Engine], hosts: Hosts, location: str) -> None:
+        self._hosts = hosts
+        self._host = 0
         self._problem = (
             f"database {location}: it does not answer; "
             "check that PostgreSQL is running and can be reached"
@@ -49,8 +52,7 @@ class Watchdog:
         self._unresponsive = False
         self._closed = False
         for engine in engines:
-            event.listen(engine, "do_connect", lambda *_: self._raise_if_unresponsive())
-            event.listen(engine, "connect", self._remember, insert=True)
+            event.listen(engine, "do_connect", self._connect_for_engine)
             event.listen(engine, "close", self._forget)
 
     @contextmanager
@@ -91,25 +93,39 @@ class Watchdog:
             if self._unresponsive or time.monotonic() - began >= _SLOW_SECONDS:
                 self._unresponsive = not any(self._probe() for _ in range(_PROBES))
                 if self._unresponsive:
-                    self._shut_down_sockets()
+                    with self._lock:
+                        self._shut_down_sockets()
 
     def _probe(self) -> bool:
         """Try a new connection, and return False only if it times out. A refusal is an answer."""
         try:
-            psycopg.connect(**self._probe_arguments).close()
+            probe = self._connect(probe=True)
         except psycopg.Error as error:
             return not isinstance(error, psycopg.errors.ConnectionTimeout)
+        self._forget(probe, None)
+        probe.close()
         return True
 
-    def _shut_down_sockets(self) -> None:
-        with self._lock:
-            for each in self._sockets.values():
-                with suppress(OSError):
-                    each.shutdown(socket.SHUT_RDWR)
+    def _connect_for_engine(
+        self, _dialect: object, _record: object, _arguments: object, options: dict[str, Any]
+    ) -> psycopg.Connection[Any]:
+        self._raise_if_unresponsive()
+        return self._connect(**options)
 
-    def _remember(self, connection: psycopg.Connection[Any], _record: object) -> None:
+    def _connect(self, **options: Any) -> psycopg.Connection[Any]:
+        """Make a connection. If it leads to another host than the others, shut those down."""
+        host, connection = self._hosts.connect(**options)
         with self._lock:
+            if host != self._host:
+                self._host = host
+                self._shut_down_sockets()
             self._sockets[connection] = socket.socket(fileno=os.dup(connection.fileno()))
+        return connection
+
+    def _shut_down_sockets(self) -> None:
+        for each in self._sockets.values():
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
 
     def _forget(self, connection: psycopg.Connection[Any], _record: object) -> None:
         with self._lock:

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from podyard_storage.postgres_url import parse_url
 from tests.storage.builders import refusal
 
 
@@ -40,6 +41,14 @@ def test_paths_and_sqlite_urls_name_a_file(form, tmp_path, open_store):
         ("postgresql://db/x?password=a@hunter2", "%40"),
         ("postgresql://me:hunter2/x", "malformed"),
         ("postgres:/me:hunter2@db", "malformed"),
+        ("postgresql://me:hunter2,a/x", "malformed"),
+        ("postgresql://me:hunter2@[::1/x", "malformed"),
+        ("postgresql://me:hunter2@a%zz/x", "malformed"),
+        ("postgresql://me:hunter2%00@db/x", "malformed"),
+        ("postgresql://me:hunter2\udcff@db/x", "malformed"),
+        ("postgresql://me:a?hunter2@db/x", "malformed"),
+        ("postgresql://db/x?password=a&hunter2=b", "malformed"),
+        ("postgresql://me:hunter2@db/x?colour=red", "'colour'"),
     ],
 )
 def test_unusable_urls_are_refused_without_their_password(url, cause, tmp_path):
@@ -47,6 +56,33 @@ def test_unusable_urls_are_refused_without_their_password(url, cause, tmp_path):
     assert cause in message
     assert "hunter2" not in message
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("rest", "parameters"),
+    [
+        ("", {}),
+        ("u@a:1,b:2/d", {"user": "u", "host": "a,b", "port": "1,2", "dbname": "d"}),
+        ("[::1]:1,b", {"host": "::1,b", "port": "1,"}),
+        ("%2Frun%2Fpg:1/d", {"host": "/run/pg", "port": "1", "dbname": "d"}),
+        ("/d?host=/run/pg&sslmode=", {"host": "/run/pg", "dbname": "d"}),
+        ("?host=a,b&port=1,2", {"host": "a,b", "port": "1,2"}),
+        ("?host=::1", {"host": "::1"}),
+        ("u%40x:hunter2%40@a", {"user": "u@x", "password": "hunter2@", "host": "a"}),
+        # libpq alone would refuse or misread the rest, which 0.1.0 accepts.
+        ("u:hunter2/ #:100%@a", {"user": "u", "password": "hunter2/ #:100%", "host": "a"}),
+        ("?host=a:1&host=b:2", {"host": "a,b", "port": "1,2"}),
+        ("?host=a&host=b", {"host": "a,b"}),
+        ("?host=a:1", {"host": "a", "port": "1"}),
+        ("a/my db?options=-c+x=y", {"host": "a", "dbname": "my db", "options": "-c x=y"}),
+    ],
+)
+def test_a_postgresql_url_gives_libpqs_parameters_and_a_location_with_no_password(rest, parameters):
+    url = parse_url(f"postgresql://{rest}")
+    assert url.parameters == parameters
+    assert "hunter2" not in url.location
+    public = {name: value for name, value in parameters.items() if name != "password"}
+    assert parse_url(url.location) == (public, url.location)
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
