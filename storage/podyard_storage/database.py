@@ -114,6 +114,10 @@ class Database(ABC):
         """Check that the database is fit for use, and bring its schema up to date."""
 
     @abstractmethod
+    def max_variables(self, connection: Connection) -> int:
+        """Return how many variables one statement may have."""
+
+    @abstractmethod
     def insert(
         self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
     ) -> None:

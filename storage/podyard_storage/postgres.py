@@ -144,6 +144,9 @@ class Postgres(Database):
                 "all text; create one with ENCODING 'UTF8'"
             )
 
+    def max_variables(self, connection: Connection) -> int:
+        return 2**16 - 1  # the protocol counts them in 16 bits
+
     def insert(
         self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
     ) -> None:

@@ -33,8 +33,7 @@ from podyard_storage.errors import StoreError
 from podyard_storage.migrate import migrate
 from podyard_storage.sqlite_file import lock_database_file
 
-# Times the widest table's columns, this stays below SQLite's usual limit of 32,766 variables.
-_MAX_CHUNK = 1024
+_MAX_ROWS_A_STATEMENT = 1024
 _BUSY_SECONDS = 5.0
 
 _PRAGMAS = ("synchronous = FULL", "fullfsync = ON", "temp_store = MEMORY")
@@ -99,15 +98,21 @@ class Sqlite(Database):
                     raise
         raise StoreError(f"{self.location} is damaged, or is no database; {remedy}")
 
+    def max_variables(self, connection: Connection) -> int:
+        """Ask the connection: it is 999 before SQLite 3.32, and each build may choose its own."""
+        driver = connection.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        return driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+
     def insert(
         self, connection: Connection, table: Table, rows: Rows, updating: Sequence[str] = ()
     ) -> None:
-        for chunk in _chunks(rows):
+        for chunk in _chunks(rows, self.max_variables(connection) // len(table.columns)):
             statement = _insert(table, len(chunk), tuple(updating))
             connection.exec_driver_sql(statement, tuple(chain.from_iterable(chunk)))
 
     def delete(self, connection: Connection, table: Table, keys: Sequence[Any]) -> None:
-        for chunk in _chunks(keys):
+        for chunk in _chunks(keys, self.max_variables(connection)):
             statement = (
                 f"DELETE FROM {table.name} WHERE {key_of(table)} IN {_placeholders(len(chunk))}"
             )
@@ -166,11 +171,14 @@ def _engine(file: Path, pragmas: Sequence[str], size: int, mode: str = "rw") -> 
     )
 
 
-def _chunks(items: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    """Yield slices whose lengths are powers of two, so that a few prepared statements serve all."""
+def _chunks(items: Sequence[Any], most: int) -> Iterator[Sequence[Any]]:
+    """Yield slices of at most `most` items.
+
+    Their lengths are powers of two, so that a few prepared statements serve all.
+    """
     start = 0
     while left := len(items) - start:
-        size = min(_MAX_CHUNK, 1 << (left.bit_length() - 1))
+        size = 1 << (min(left, most, _MAX_ROWS_A_STATEMENT).bit_length() - 1)
         yield items[start : start + size]
         start += size
 

@@ -32,7 +32,6 @@ from podyard_storage.urls import database_at
 __all__ = ["Store"]
 
 _PAGE_TEMPLATE_BYTES = 8 << 20
-_TEMPLATES_PER_QUERY = 10_000
 _LOAD_BATCH = 2_000
 _PROBE_BYTES = 2**20
 _COMPACTED_PAGES = 5_000
@@ -242,8 +241,9 @@ class Store:
             rows = _within_template_budget(found[:limit])
             ids = sorted({row.template_id for row in rows})
             templates: dict[int, bytes] = {}
-            for start in range(0, len(ids), _TEMPLATES_PER_QUERY):
-                some = {"ids": ids[start : start + _TEMPLATES_PER_QUERY]}
+            most = self._database.max_variables(connection)
+            for start in range(0, len(ids), most):
+                some = {"ids": ids[start : start + most]}
                 for id, data in fetch(connection, queries.TEMPLATES, some):
                     templates[id] = data
         return PodPage(rows, templates, position, len(found) > len(rows))

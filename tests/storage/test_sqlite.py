@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from podyard_storage.backups import back_up
 from podyard_storage.errors import StoreError
+from podyard_storage.maintenance import restore
 from podyard_storage.records import PodFilter
 from tests.storage.builders import bound, node, pod, refusal, write
 
@@ -20,13 +22,13 @@ def file(tmp_path):
 
 @pytest.fixture
 def connections(monkeypatch):
-    """The driver's connections, the writer's first, each with the usual limit on variables."""
+    """The driver's connections, the writer's first, each with the lowest usual limit on variables."""
     made = []
     connect = sqlite3.connect
 
     def limited(*args, **kwargs):
         made.append(connect(*args, **kwargs))
-        made[-1].setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 32_766)
+        made[-1].setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
         return made[-1]
 
     monkeypatch.setattr(sqlite3, "connect", limited)
@@ -48,18 +50,20 @@ def test_commits_are_synced_to_a_write_ahead_log(store, connections):
 def test_a_commit_locks_at_once_and_skips_what_has_nothing_to_do(store, connections):
     statements = []
     connections[0].set_trace_callback(statements.append)
-    write(store, new_pods=[pod(n) for n in range(512)])
+    write(store, new_pods=[pod(n) for n in range(32)])
     assert statements[0] == "BEGIN IMMEDIATE"
     assert [text.split()[0] for text in statements[1:]] == ["UPDATE", "INSERT", "COMMIT"]
 
 
-def test_no_statement_exceeds_the_usual_limit_on_variables(store):
-    numbers = range(1, 33_000)
+def test_no_statement_exceeds_the_connections_limit_on_variables(store, tmp_path):
+    numbers = range(1, 2100)
     rows = [bound(n, template_id=n) for n in numbers]
     templates = dict.fromkeys(numbers, b"t")
     write(store, templates=templates, new_pods=[pod(n) for n in numbers])
     write(store, changed_pods=rows)
     assert store.list_pods(PodFilter(), 0, 40_000)[:2] == (rows, templates)
+    back_up(store.location, tmp_path / "backup.db")
+    assert restore(tmp_path / "backup.db", str(tmp_path / "restored.db")).revision == 2
     write(store, deleted_pods=list(numbers), deleted_templates=list(numbers))
     assert list(store.load_pods()) == list(store.load_templates()) == []
 
