@@ -65,6 +65,10 @@ class Database(ABC):
         with self.writing() as connection:
             yield connection
 
+    def identity(self) -> str:
+        """Return a text that is the same for every URL of this database, and for no other's."""
+        return self.location
+
     def lock_schema(self, connection: Connection) -> None:  # noqa: B027
         """Keep migrations and restores from spoiling a long snapshot. Call it before any read."""
 

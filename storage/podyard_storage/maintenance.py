@@ -77,7 +77,7 @@ def upgrade(url: str) -> Upgrade:
 def _install(snapshot: Snapshot, url: str, replace: bool, restored: bool) -> Outcome:
     """Replace the rows of the database at `url` with a snapshot's, at the newest schema."""
     with closing(database_at(url, exclusive=False)) as target:
-        if target.location == snapshot.location:
+        if snapshot.is_of(target):
             raise StoreError(f"{target.location} is both source and target; name two databases")
     with snapshot.upgraded() as current, closing(database_at(url)) as target:
         target.check_integrity("move it aside, with any -wal file, and try again")

@@ -43,6 +43,9 @@ _WRITER_SETTINGS = """
     WHERE current_setting('synchronous_commit') = 'off'
 """
 
+# A server's copies share its system identifier, but not the microsecond at which it started.
+_IDENTITY = "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()"
+
 _TERMINATE_WRITERS = """
     SELECT pg_terminate_backend(pid) FROM (
         SELECT DISTINCT pid FROM pg_locks
@@ -98,13 +101,16 @@ class Postgres(Database):
     def writing_exclusively(self) -> Iterator[Connection]:
         with self.writing() as connection:
             self._check_encoding(connection)
-            # To wait here could be to wait for oneself, if a copy's two URLs name one database.
             if not connection.scalar(select(func.pg_try_advisory_xact_lock(_MIGRATION_LOCK))):
                 raise usage_lock.busy_error(self.location)
             usage_lock.hold_exclusively(connection, self.location)
             # It may wait for another database, and it holds up no server that runs.
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
             yield connection
+
+    def identity(self) -> str:
+        with self.reading() as connection:
+            return str(connection.exec_driver_sql(_IDENTITY).scalar_one())
 
     def lock_schema(self, connection: Connection) -> None:
         usage_lock.hold_for_transaction(connection, self.location)

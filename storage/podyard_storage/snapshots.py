@@ -51,6 +51,10 @@ class Snapshot:
         self.version = version
         self.revision: int = position.revision
 
+    def is_of(self, database: Database) -> bool:
+        """Whether the snapshot comes from this database, however its URL is spelt."""
+        return database.identity() == self._database.identity()
+
     def write_into(self, target: Database, connection: Connection, tables: list[Table]) -> None:
         """Replace the rows of the target's tables, which must be at this snapshot's version."""
         for each in reversed(tables):

@@ -278,7 +278,7 @@ def test_a_copy_keeps_the_id_the_terms_and_the_revision(store, database_url, tar
 def test_a_copy_onto_itself_is_refused_however_it_is_spelt(postgres_url):
     upgrade(postgres_url)
     respelt = f"{postgres_url}&connect_timeout=5"
-    assert "copied or upgraded" in failure(copy, postgres_url, respelt, replace=True)
+    assert "both source and target" in failure(copy, postgres_url, respelt, replace=True)
 
 
 def test_marking_needs_a_database_and_upgrades_it(database_url):
