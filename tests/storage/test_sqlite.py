@@ -22,7 +22,7 @@ def file(tmp_path):
 
 @pytest.fixture
 def connections(monkeypatch):
-    """The driver's connections, the writer's first, each with the lowest usual limit on variables."""
+    """The driver's connections, the writer's first, with the lowest usual limit on variables."""
     made = []
     connect = sqlite3.connect
 
