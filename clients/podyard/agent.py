@@ -112,16 +112,23 @@ class Agent(ABC):
         return
 
     def adopt(
-        self, pod: Pod, number: int, *, time_left: float = 0.0, gang: Membership | None = None
+        self,
+        pod: Pod,
+        number: int,
+        *,
+        time_left: float = 0.0,
+        gang: Membership | None = None,
+        age: float | None = None,
     ) -> Attempt:
         """Before `run`, take back an attempt that this instance started and has not forgotten.
 
         It counts as running until you say otherwise. The pod needs at least `metadata.uid` and
         `status.node_name`. An at-most-once pod is stopped unless the server is reached within
         `time_left` seconds, which must not exceed what remains of its earlier lease. `gang`
-        becomes the attempt's, for an agent that needs its environment again.
+        becomes the attempt's, for an agent that needs its environment again. `age` is the seconds
+        since `start` was called for it, if you know them.
         """
-        return self.__session.attempts.adopt(pod, number, time_left, gang)
+        return self.__session.attempts.adopt(pod, number, time_left, gang, age)
 
     def redescribe(self, nodes: Iterable[Node] | Node) -> None:
         """Replace the descriptions of some of the agent's nodes, as when a condition changes.

@@ -59,6 +59,8 @@ class Result(TypedDict):
     lapsed: bool
     # The runtime may still have one of its containers.
     unremoved: NotRequired[bool]
+    # How long the attempt lasted, from the launch spec's `started_at`.
+    run_seconds: NotRequired[float]
     restarts: int
     message: str
 

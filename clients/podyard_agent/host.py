@@ -26,6 +26,7 @@ from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
 from podyard_agent.address import address_towards
 from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.cgroup import Cgroup
+from podyard_agent.deadline import now
 from podyard_agent.health import ConditionTracker
 from podyard_agent.launch_spec import CommandSpec, LaunchSpec
 from podyard_agent.logs import LogWriter, read_log
@@ -110,9 +111,10 @@ class HostAgent(Agent, HasResetInstructions):
         """Adopt the attempts in the state directory, start the background tasks, and serve."""
         try:
             for spec in self._state.recovered:
-                # Its supervisor knows what is left of its lease.
                 pod = _pod_from_spec(spec, self._state.node_name)
-                attempt = self.adopt(pod, spec["number"], time_left=math.inf)
+                age = _age(spec, self._state.attempt(spec["uid"], spec["number"]))
+                # Its supervisor knows what is left of its lease.
+                attempt = self.adopt(pod, spec["number"], time_left=math.inf, age=age)
                 self._attempts[attempt.uid, attempt.number] = attempt
                 log.info("adopted %s", attempt)
                 self._spawn(self._watch(attempt, None))
@@ -132,6 +134,7 @@ class HostAgent(Agent, HasResetInstructions):
 
     async def start(self, attempt: Attempt) -> None:
         """Build the attempt's launch spec, and start its supervisor."""
+        started_at = now()
         self._attempts[attempt.uid, attempt.number] = attempt
         attempt_dir = self._attempt_dir(attempt)
         output = self._state.log(attempt.uid, attempt.number)
@@ -143,6 +146,7 @@ class HostAgent(Agent, HasResetInstructions):
         except Refusal as refusal:
             await self._pool.call(_log_refusal, output, str(refusal))
             raise
+        spec["started_at"] = started_at
         try:
             supervisor = await self._pool.call(launch, spec, attempt_dir, output)
         except OSError as error:
@@ -253,6 +257,7 @@ class HostAgent(Agent, HasResetInstructions):
         result = await self._pool.call(attempt_dir.read_result)
         if result is None or result.get("unremoved"):
             await self._remove_containers(attempt)
+        run_seconds = result.get("run_seconds") if result else None
         if result is None and status > 0:
             # Requeued, the pod would come back to the same broken installation without end.
             log.error("the supervisor of %s exited with %d", attempt, status)
@@ -260,16 +265,20 @@ class HostAgent(Agent, HasResetInstructions):
             attempt.exited(125, message=why, signalled=False)
         elif result is None or result["interrupted"]:
             log.warning("lost %s", attempt)
-            attempt.lost("the machine was shut down, or the pod's supervisor was killed")
+            why = "the machine was shut down, or the pod's supervisor was killed"
+            attempt.lost(why, run_seconds=run_seconds)
         elif result["lapsed"]:
             log.warning("%s was stopped as its lease ran out", attempt)
-            attempt.lost(LEASE_EXPIRED_MESSAGE)
+            attempt.lost(LEASE_EXPIRED_MESSAGE, run_seconds=run_seconds)
         else:
             log.info("%s exited with %d", attempt, result["exit_code"])
             if result["restarts"]:
                 attempt.restarted(result["restarts"])
             attempt.exited(
-                result["exit_code"], message=result["message"], signalled=result["signalled"]
+                result["exit_code"],
+                message=result["message"],
+                signalled=result["signalled"],
+                run_seconds=run_seconds,
             )
 
     async def _kill_orphans(self, attempt: Attempt) -> None:
@@ -405,6 +414,17 @@ def _pod_from_spec(spec: LaunchSpec, node_name: str) -> Pod:
         ),
         status=PodStatus(node_name=node_name),
     )
+
+
+def _age(spec: LaunchSpec, attempt_dir: AttemptDir) -> float | None:
+    """Return the seconds since a recovered attempt's start, or None if they are unknown.
+
+    The clock starts anew at a reboot, after which the age is too small. That does no harm beside a
+    result, which has the attempt's length. Without one it would be taken for that length.
+    """
+    if "started_at" in spec and (is_supervised(attempt_dir) or attempt_dir.result.exists()):
+        return max(0.0, now() - spec["started_at"])
+    return None
 
 
 def _supervisor_pids(state: StateDir) -> list[int]:

@@ -91,3 +91,5 @@ class LaunchSpec(TypedDict):
     movable: bool
     # If the attempt is at-most-once: when to kill it, on the lease's clock.
     deadline: float | None
+    # When the agent began to start the attempt, on the same clock.
+    started_at: NotRequired[float]

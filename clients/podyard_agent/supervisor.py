@@ -112,7 +112,7 @@ class Supervisor:
             runner.release()
         self._drain_output()
         exit_code, message = self._outcome()
-        return Result(
+        result = Result(
             exit_code=exit_code,
             signalled=self._signalled,
             interrupted=self._interrupted,
@@ -121,6 +121,9 @@ class Supervisor:
             restarts=self._restarts,
             message="; ".join(filter(None, (message, self._working_dir_note()))),
         )
+        if "started_at" in self._spec:
+            result["run_seconds"] = now() - self._spec["started_at"]
+        return result
 
     def _step(self) -> bool:
         """Act on signals, output, exits, orders and timers. Return False once all is over."""

@@ -233,3 +233,27 @@ async def test_a_new_description_is_sent_at_once_and_in_later_hellos(script):
         ["b"],
     )
     assert second.hello.sequence > first.hello.sequence > 0
+
+
+@scripted
+async def test_a_report_that_is_sent_again_has_aged_and_keeps_its_run(script):
+    agent = script.agent()
+    peer = await script.run(agent)
+    await peer.decide(binds=[bind("p")])
+    await peer.report()
+    agent.started[0].exited(0)
+    first = await peer.report()
+    _, second = (await (await script.again(peer)).receive("status")).reports
+    assert 0 < first.run_seconds == second.run_seconds <= first.age_seconds < second.age_seconds
+
+
+@scripted
+async def test_an_adopted_attempt_has_only_the_times_that_its_agent_knows(script):
+    agent = script.agent()
+    agent.adopt(pod("timed"), 1, age=20).exited(0, run_seconds=4)
+    agent.adopt(pod("untimed"), 1).exited(0)
+    _, timed, _, untimed = (await (await script.run(agent)).receive("status")).reports
+    assert timed.age_seconds >= 20
+    assert timed.run_seconds == 4
+    assert not untimed.HasField("age_seconds")
+    assert not untimed.HasField("run_seconds")

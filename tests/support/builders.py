@@ -43,9 +43,9 @@ def running(uid, attempt=1, **fields):
     return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, running={}, **fields)
 
 
-def exited(uid, attempt=1, code=0, signalled=False):
+def exited(uid, attempt=1, code=0, signalled=False, **fields):
     state = {"exit_code": code, "signalled": signalled}
-    return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, exited=state)
+    return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, exited=state, **fields)
 
 
 def refused(uid, attempt=1, permanent=False):
@@ -53,8 +53,10 @@ def refused(uid, attempt=1, permanent=False):
     return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, refused=state, message="no")
 
 
-def lost(uid, attempt=1):
-    return agent_service_pb2.StatusReport(uid=uid, attempt=attempt, lost={}, message="gone")
+def lost(uid, attempt=1, **fields):
+    return agent_service_pb2.StatusReport(
+        uid=uid, attempt=attempt, lost={}, message="gone", **fields
+    )
 
 
 def term(key, **labels):

@@ -37,6 +37,7 @@ class Attempt:
         "_lease_expiring",
         "_restarts",
         "_send",
+        "_started_at",
         "_stopping",
         "gang",
         "number",
@@ -58,7 +59,8 @@ class Attempt:
         self.number = number
         self._send = send
         self._restarts = 0
-        # The AttemptTable sets the next three. Its module describes an attempt's states.
+        # The AttemptTable sets the next four. Its module describes an attempt's states.
+        self._started_at: float | None = None  # on the lease's clock
         self._stopping = False
         self._lease_deadline = math.inf
         self._lease_expiring = False
@@ -113,25 +115,33 @@ class Attempt:
         """
         return max(0.0, self._lease_deadline - now())
 
-    def exited(self, code: int = 0, *, message: str = "", signalled: bool | None = None) -> None:
+    def exited(
+        self,
+        code: int = 0,
+        *,
+        message: str = "",
+        signalled: bool | None = None,
+        run_seconds: float | None = None,
+    ) -> None:
         """Report that the attempt has ended and its resources are free.
 
         A negative code, as `subprocess` gives for signal N, is reported as 128 + N. `signalled`
         says whether it had been told to stop; by default, whether `Agent.stop` was called.
+        `run_seconds` is how long it lasted from the call of `Agent.start`; by default, until now.
         """
         signalled = self._stopping if signalled is None else signalled
         if signalled and self._lease_expiring:
-            self.lost(LEASE_EXPIRED_MESSAGE)
+            self.lost(LEASE_EXPIRED_MESSAGE, run_seconds=run_seconds)
             return
         exited = Exited(exit_code=128 - code if code < 0 else code, signalled=signalled)
-        self._report(StatusReport(exited=exited), message)
+        self._report(StatusReport(exited=exited, run_seconds=self._run(run_seconds)), message)
 
-    def lost(self, message: str = "") -> None:
+    def lost(self, message: str = "", *, run_seconds: float | None = None) -> None:
         """Report that nothing of the attempt runs any more and its result is unknown.
 
-        The pod is requeued.
+        The pod is requeued. `run_seconds` is as for `exited`.
         """
-        self._report(StatusReport(lost=Lost()), message)
+        self._report(StatusReport(lost=Lost(), run_seconds=self._run(run_seconds)), message)
 
     def restarted(self, count: int, *, message: str = "") -> None:
         """Report how often the containers have been restarted so far.
@@ -140,6 +150,14 @@ class Attempt:
         """
         self._restarts = count
         self._report_running(message)
+
+    def _age(self) -> float | None:
+        """The seconds since the attempt's start, or None if that is unknown or has not come."""
+        return None if self._started_at is None else now() - self._started_at
+
+    def _run(self, stated: float | None) -> float | None:
+        """How long an attempt that is reported as ended now has lasted."""
+        return self._age() if stated is None else stated
 
     def _report_running(self, message: str = "") -> None:
         self._report(StatusReport(running=Running()), message)

@@ -91,13 +91,23 @@ class AttemptTable:
         """Name every attempt in the table, as a Hello lists them."""
         return [AttemptRef(uid=uid, attempt=number) for uid, number in self._entries]
 
-    def adopt(self, pod: Pod, number: int, time_left: float, gang: Membership | None) -> Attempt:
+    def set_age(self, report: StatusReport) -> None:
+        """Write the present age of a report's attempt into it, if the attempt's start is known."""
+        entry = self._entries.get((report.uid, report.attempt))
+        if entry and (age := entry.attempt._age()) is not None:
+            report.age_seconds = age
+
+    def adopt(
+        self, pod: Pod, number: int, time_left: float, gang: Membership | None, age: float | None
+    ) -> Attempt:
         """Add an attempt that runs already, and report it as running. See `Agent.adopt`."""
         if not pod.metadata.uid or not pod.status.node_name:
             raise ValueError("a pod to adopt needs metadata.uid and status.node_name")
         if (entry := self._entries.get((pod.metadata.uid, number))) is None:
             entry = self._add(pod, number, gang)
             entry.started = True
+            if age is not None:
+                entry.attempt._started_at = now() - age
             if pod.spec.at_most_once:
                 self._set_lease(entry, now() + time_left)
             entry.attempt._report_running()
@@ -263,6 +273,7 @@ class AttemptTable:
         if entry.kill_at is not None:
             _report_never_started(attempt)
             return
+        attempt._started_at = now()
         try:
             await self._start(attempt)
         except Refusal as refusal:

@@ -1,6 +1,6 @@
 """Status reports, kept from the moment they are made until the server acknowledges them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, islice
 
 from podyard.v1.agent_service_pb2 import StatusBatch, StatusReport
@@ -22,7 +22,9 @@ class Outbox:
     - No two batches have the same sequence number.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, before_sending: Callable[[StatusReport], None]) -> None:
+        """`before_sending` may update a report, each time that it goes into a batch."""
+        self._before_sending = before_sending
         self._unsent: _Reports = {}
         self._sent: dict[int, _Reports] = {}
         self._sequence = count(1)
@@ -37,6 +39,8 @@ class Outbox:
         sequence = next(self._sequence)
         keys = list(islice(self._unsent, _MAX_BATCH_REPORTS))
         self._sent[sequence] = batch = {key: self._unsent.pop(key) for key in keys}
+        for report in batch.values():
+            self._before_sending(report)
         return StatusBatch(sequence=sequence, reports=batch.values())
 
     def acknowledge(self, sequence: int) -> Iterator[tuple[str, int]]:

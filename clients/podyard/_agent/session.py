@@ -68,7 +68,6 @@ class Session:
         self._hello_sequence = 0
         self._instance_id = instance_id
         self._position = position
-        self._outbox = Outbox()
         self._stream: Stream | None = None
         self._backoff = Backoff(cap=3.0)
         self._tried_routes: set[Route] = set()
@@ -78,6 +77,7 @@ class Session:
         self.attempts = AttemptTable(
             agent.start, agent.stop, agent.extend if extends else None, self._report
         )
+        self._outbox = Outbox(self.attempts.set_age)
 
     async def run(self) -> None:
         """Open one stream after another, until no node is left and every attempt has ended."""

@@ -515,6 +515,8 @@ class StatusReport(_message.Message):
     EXITED_FIELD_NUMBER: _builtins.int
     REFUSED_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
+    AGE_SECONDS_FIELD_NUMBER: _builtins.int
+    RUN_SECONDS_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The pod's uid."""
     attempt: _builtins.int
@@ -523,6 +525,15 @@ class StatusReport(_message.Message):
     """For people; cut at 1,024 characters."""
     restart_count: _builtins.int
     """How often a container was restarted under the restart policy."""
+    age_seconds: _builtins.float
+    """How long before this report was sent the agent began to start the attempt. Work it out anew
+    each time that the report is sent. If unset, the attempt starts when the server hears of it.
+    """
+    run_seconds: _builtins.float
+    """With `exited` or `lost`: how long the attempt lasted from that start. If unset, it ends when
+    the server hears of it. Both are durations on a steady clock, so the node's and the server's
+    clocks need not agree. A value that is negative or not finite counts as unset.
+    """
     @_builtins.property
     def running(self) -> Global___Running:
         """It has started."""
@@ -550,13 +561,24 @@ class StatusReport(_message.Message):
         exited: Global___Exited | None = ...,
         refused: Global___Refused | None = ...,
         lost: Global___Lost | None = ...,
+        age_seconds: _builtins.float | None = ...,
+        run_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["exited", b"exited", "lost", b"lost", "refused", b"refused", "running", b"running", "state", b"state"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "exited", b"exited", "lost", b"lost", "refused", b"refused", "run_seconds", b"run_seconds", "running", b"running", "state", b"state"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "exited", b"exited", "lost", b"lost", "message", b"message", "refused", b"refused", "restart_count", b"restart_count", "running", b"running", "state", b"state", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "attempt", b"attempt", "exited", b"exited", "lost", b"lost", "message", b"message", "refused", b"refused", "restart_count", b"restart_count", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__age_seconds: _TypeAlias = _typing.Literal["age_seconds"]  # noqa: Y015
+    _WhichOneofArgType__age_seconds: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__run_seconds: _TypeAlias = _typing.Literal["run_seconds"]  # noqa: Y015
+    _WhichOneofArgType__run_seconds: _TypeAlias = _typing.Literal["_run_seconds", b"_run_seconds"]  # noqa: Y015
     _WhichOneofReturnType_state: _TypeAlias = _typing.Literal["running", "exited", "refused", "lost"]  # noqa: Y015
     _WhichOneofArgType_state: _TypeAlias = _typing.Literal["state", b"state"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_seconds) -> _WhichOneofReturnType__age_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run_seconds) -> _WhichOneofReturnType__run_seconds | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_state) -> _WhichOneofReturnType_state | None: ...
 
 Global___StatusReport: _TypeAlias = StatusReport  # noqa: Y015

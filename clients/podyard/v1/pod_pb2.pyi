@@ -745,11 +745,15 @@ class Attempt(_message.Message):
 
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
-        """When the server heard that it runs."""
+        """When its node started it; if the node does not say, when the server heard that it runs. The
+        report of its end may move this earlier.
+        """
 
     @_builtins.property
     def end_time(self) -> _timestamp_pb2.Timestamp:
-        """When it ended and its resources returned."""
+        """When it ended on its node; if the node does not say, when the server heard of the end. Its
+        resources return when the server hears.
+        """
 
     @_builtins.property
     def eviction(self) -> Global___Eviction:

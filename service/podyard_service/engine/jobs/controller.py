@@ -300,8 +300,12 @@ class JobController:
             status.message = ""
         status.phase = Phase.FAILED if ending or status.failed else Phase.SUCCEEDED
         status.ClearField("rendezvous")
-        status.finish_time.FromMicroseconds(round(now * 1e6))
         job.finished_at = now
+        if (
+            not ending and len(job.pods) >= job.size > 0
+        ):  # its last task may have been reported late
+            job.finished_at = max(pod.finished_at or now for pod in job.pods)
+        status.finish_time.FromMicroseconds(round(job.finished_at * 1e6))
         self._finished.add(job)
         self._deadlines.discard(job)
         self._starts.discard(job)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.model.failure_rules import INTERRUPTIONS, RuleAction, matching_action
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.pod import Attempt, Cause, Pod
+from podyard_service.engine.model.pod import Attempt, Cause, Pod, Span
 
 # A pod that is evicted for one of these causes never runs again.
 FINAL_CAUSES = (pod_pb2.CAUSE_CANCELLED, pod_pb2.CAUSE_DELETED)
@@ -111,6 +111,15 @@ def after_attempt(
     return Outcome(action, cause, message)
 
 
+def timed_out_in_error(attempt: Attempt, ran: Span, time_limit: float) -> bool:
+    """Whether an attempt that was evicted for its time limit had exited by itself within it.
+
+    That happens when the report of its exit comes late, as after an outage.
+    """
+    own_result = attempt.cause in (pod_pb2.CAUSE_SUCCEEDED, pod_pb2.CAUSE_FAILED)
+    return own_result and _timed_out(attempt) and ran.end - ran.start <= time_limit
+
+
 def _is_final(attempt: Attempt) -> bool:
     return attempt.eviction is not None and attempt.eviction.cause in FINAL_CAUSES
 
@@ -155,13 +164,13 @@ class Retry(NamedTuple):
     failed_run: bool = False  # it counts against the whole gang, whose other members are stopped
 
 
-def job_retry(job: Job, pod: Pod, succeeded: bool, now: float) -> Retry:
+def job_retry(job: Job, pod: Pod, succeeded: bool, ended_at: float) -> Retry:
     """Apply the job's retry policy to a pod whose outcome is Action.RETRY."""
     spec, progress, attempt = job.spec, job.progress, pod.attempts[-1]
     if progress.ending or (succeeded and not spec.keep_running):
         return Retry(None, pod.failures)
     earlier = pod.failures
-    if spec.keep_running and now - attempt.bound_at > _STEADY_SECONDS:
+    if spec.keep_running and ended_at - attempt.bound_at > _STEADY_SECONDS:
         earlier = 0
 
     # A gang that needs all its members fails as one. Any other task fails alone.

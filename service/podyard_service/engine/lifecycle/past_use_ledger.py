@@ -62,8 +62,8 @@ class PastUseLedger:
                 record.begin(charge, bound_at)
                 self._publish(user, usage, bound_at)
 
-    def end_attempt(self, pod: Pod, now: float) -> None:
-        """Stop counting a bound pod, and have what it has used stored."""
+    def end_attempt(self, pod: Pod, start: float, end: float, now: float) -> None:
+        """Stop counting a bound pod, and have its use from `start` to `end` stored."""
         if not self._layout:
             return
         charge, bound_at = charge_of(pod.shape), pod.attempts[-1].bound_at
@@ -71,7 +71,7 @@ class PastUseLedger:
             if usage.half_life:
                 user = User(usage.name, usage.owner)
                 record = self._records[user]
-                record.end(charge, bound_at, now)
+                record.end(charge, bound_at, start, end, now)
                 self._changes.past_uses[user] = record.ended
                 self._publish(user, usage, now)
 

@@ -11,6 +11,7 @@ from podyard_service.engine.lifecycle.attempt_end import (
     failure_policy,
     in_a_row,
     job_retry,
+    timed_out_in_error,
 )
 from podyard_service.engine.lifecycle.past_use_ledger import PastUseLedger
 from podyard_service.engine.lifecycle.pod_index import PodIndex
@@ -19,7 +20,7 @@ from podyard_service.engine.model.changes import Changes, Evict
 from podyard_service.engine.model.failure_rules import FAILURES
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
-from podyard_service.engine.model.pod import Attempt, Cause, Eviction, Phase, Pod, SubQueue
+from podyard_service.engine.model.pod import Attempt, Cause, Eviction, Phase, Pod, Span, SubQueue
 from podyard_service.engine.model.pod_state import TRANSITIONS, PodState
 from podyard_service.engine.model.shape import SchedulingClass
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
@@ -153,12 +154,12 @@ class PodLifecycle:
         self._changes.add_bind(pod)
         self._set_deadlines(pod, node)
 
-    def note_running(self, pod: Pod, now: float) -> None:
+    def note_running(self, pod: Pod, started_at: float) -> None:
         """Record that a bound pod's node has reported it running."""
         assert pod.node
         attempt = pod.attempts[-1]
         if attempt.started_at is None:
-            attempt.started_at = now
+            attempt.started_at = started_at
             self._cluster.note_pod_changed(pod, pod.node)  # preemption spares the older of two
         pod.phase = Phase.RUNNING
         self._enter(pod, PodState.TERMINATING if attempt.eviction else PodState.RUNNING)
@@ -215,22 +216,33 @@ class PodLifecycle:
 
     # Ending.
 
-    def lose(self, pod: Pod, message: str, now: float) -> None:
+    def lose(self, pod: Pod, message: str, now: float, ran: Span | None = None) -> None:
         """End a bound pod's attempt with no result, because its node cannot account for it."""
         pod.attempts[-1].message = message
-        self.end_attempt(pod, pod_pb2.CAUSE_NODE_LOST, now)
+        self.end_attempt(pod, pod_pb2.CAUSE_NODE_LOST, now, ran=ran)
 
     def end_attempt(
-        self, pod: Pod, cause: Cause, now: float, refused_for_good: bool = False
+        self,
+        pod: Pod,
+        cause: Cause,
+        now: float,
+        refused_for_good: bool = False,
+        ran: Span | None = None,
     ) -> None:
-        """Free a bound pod's room. It then finishes or waits again, as `after_attempt` says."""
+        """Free a bound pod's room. It then finishes or waits again, as `after_attempt` says.
+
+        `ran` is when it ran, if its node has said so. Otherwise it counts from its bind until now.
+        """
         attempt, node = pod.attempts[-1], pod.node
         assert node
         attempt.cause = cause
-        attempt.ended_at = now
-        self._ledger.add_attempt(pod, now)
-        self._past_use.end_attempt(pod, now)
+        start, end = ran or (attempt.bound_at, now)
+        attempt.ended_at = end
+        self._ledger.add_attempt(pod, start, end)
+        self._past_use.end_attempt(pod, start, end, now)
         self._cluster.remove_pod(pod, node)
+        if ran:
+            attempt.started_at = start
         self._queue.pod_moved(pod.shape, node.row, freed=True)
         self.time_limits.clear(pod)
         self.grace_periods.clear(pod)
@@ -249,9 +261,14 @@ class PodLifecycle:
         )
         if pod.shape.job:
             self._tell_job(pod.shape.job, pod, outcome)
-        self._follow(pod, outcome, now)
-        if attempt.eviction and attempt.eviction.cause == pod_pb2.CAUSE_DELETED:
+        self._follow(pod, outcome, end, now)
+        if not attempt.eviction:
+            return
+        if attempt.eviction.cause == pod_pb2.CAUSE_DELETED:
             self.remove(pod)
+        elif ran and timed_out_in_error(attempt, ran, pod.shape.scheduling_class.time_limit):
+            # Not earlier: `job_retry` tells by the eviction that a failure was no peer's doing.
+            attempt.eviction = None
 
     def stop(self, pod: Pod, cause: Cause, grace: int | None, now: float) -> None:
         """Cancel or delete a pod in any state. A bound one is evicted first."""
@@ -327,10 +344,10 @@ class PodLifecycle:
                 if ready.sub_queue is SubQueue.UNSCHEDULABLE:
                     self._queue.wake_group(ready)
 
-    def _follow(self, pod: Pod, outcome: Outcome, now: float) -> None:
+    def _follow(self, pod: Pod, outcome: Outcome, ended_at: float, now: float) -> None:
         """Carry out the outcome of the pod's last attempt."""
         action, cause, message = outcome
-        delay = self._count_result(pod, cause, now) if action is Action.RETRY else None
+        delay = self._count_result(pod, cause, ended_at) if action is Action.RETRY else None
         if action is Action.REQUEUE:
             pod.status_reason = StatusReason(_REASONS[cause], message)
             self.enqueue(pod)
@@ -343,22 +360,22 @@ class PodLifecycle:
             pod.status_reason = StatusReason(_REASONS[cause], f"{message}; it will run again")
             self.enqueue(pod, now + delay)
         else:
-            self._finish(pod, cause, message, now)
+            self._finish(pod, cause, message, ended_at)
 
-    def _count_result(self, pod: Pod, cause: Cause, now: float) -> float | None:
+    def _count_result(self, pod: Pod, cause: Cause, ended_at: float) -> float | None:
         """Count a result against the pod's job. Returns the delay before a retry, if one is due."""
         job = pod.shape.job
         if not job:
             return None
-        retry = job_retry(job, pod, cause == pod_pb2.CAUSE_SUCCEEDED, now)
+        retry = job_retry(job, pod, cause == pod_pb2.CAUSE_SUCCEEDED, ended_at)
         pod.failures = retry.failures
         if retry.failed_run:
             job.record_failed_run()
             self._changes.mark(job)
         return retry.delay
 
-    def _finish(self, pod: Pod, cause: Cause, message: str, now: float) -> None:
-        pod.finished_at = now
+    def _finish(self, pod: Pod, cause: Cause, message: str, time: float) -> None:
+        pod.finished_at = time
         pod.phase = Phase.SUCCEEDED if cause == pod_pb2.CAUSE_SUCCEEDED else Phase.FAILED
         pod.status_reason = StatusReason(_REASONS[cause], message)
         self._pods.note_finished(pod)

@@ -21,8 +21,9 @@ class FinishedRecords(Generic[_R]):
     """Finished records, oldest first.
 
     Invariants:
-    - While `_sorted`, `_records` is in the order of finishing. Restored records come in another
-      order, and are sorted once, when they are first needed.
+    - While `_sorted`, `_records` is in the order in which their ends became known, so an end that
+      was reported late may expire as late. Restored records come in another order, and are sorted
+      once, when they are first needed.
     """
 
     def __init__(self, retention: Retention) -> None:

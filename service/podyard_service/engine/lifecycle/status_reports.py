@@ -1,9 +1,11 @@
 """What a node's report about an attempt means for the pod."""
 
+import math
+
 from podyard.v1 import pod_pb2
 from podyard.v1.agent_service_pb2 import Exited, StatusReport
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
-from podyard_service.engine.model.pod import Attempt, Cause, Phase, Pod
+from podyard_service.engine.model.pod import Attempt, Cause, Phase, Pod, Span
 
 _MESSAGE_LENGTH = 1024
 
@@ -22,15 +24,39 @@ def apply_report(lifecycle: PodLifecycle, pod: Pod, report: StatusReport, now: f
     attempt.message = message
     attempt.restarts = restarts
     if state == "running":
-        lifecycle.note_running(pod, now)
+        lifecycle.note_running(pod, _reported_start(attempt, report, now))
     elif state == "exited":
         attempt.exit_code = report.exited.exit_code
-        lifecycle.end_attempt(pod, _cause_of_exit(attempt, report.exited), now)
+        cause = _cause_of_exit(attempt, report.exited)
+        lifecycle.end_attempt(pod, cause, now, ran=_reported_run(attempt, report, now))
     elif state == "refused" and attempt.started_at is None:
         permanent = report.refused.permanent
         lifecycle.end_attempt(pod, pod_pb2.CAUSE_REFUSED, now, refused_for_good=permanent)
     else:
-        lifecycle.lose(pod, message or f"node {attempt.node_name} lost track of it", now)
+        message = message or f"node {attempt.node_name} lost track of it"
+        lifecycle.lose(pod, message, now, _reported_run(attempt, report, now))
+
+
+def _reported_start(attempt: Attempt, report: StatusReport, now: float) -> float:
+    """When the attempt started, by the age in a report: not before its bind, and now if unset."""
+    age = report.age_seconds
+    return max(now - age, attempt.bound_at) if 0 < age < math.inf else now
+
+
+def _reported_run(attempt: Attempt, report: StatusReport, now: float) -> Span | None:
+    """When an attempt that has ended ran on its node, or None if the report does not say.
+
+    A report may wait long on its way, as it does for a frozen server. That can only make the start
+    look later than it was, so the earliest estimate is the best, and the end follows from it.
+    """
+    seconds = report.run_seconds
+    if not report.HasField("run_seconds") or not 0 <= seconds < math.inf:
+        return None
+    start = min(_reported_start(attempt, report, now), now - seconds)
+    if attempt.started_at is not None:
+        start = min(start, attempt.started_at)
+    start = max(start, attempt.bound_at)
+    return Span(start, max(start, min(start + seconds, now)))
 
 
 def _cause_of_exit(attempt: Attempt, exited: Exited) -> Cause:

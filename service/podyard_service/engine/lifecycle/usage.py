@@ -23,9 +23,9 @@ class UsageLedger:
         self.accounts: dict[Account, Seconds] = {}
         self._changes = changes
 
-    def add_attempt(self, pod: Pod, now: float) -> None:
-        """Bill a bound pod's attempt, which ends now."""
-        for account, resource, seconds in _entries(pod, now):
+    def add_attempt(self, pod: Pod, start: float, end: float) -> None:
+        """Bill a bound pod's attempt, which has ended, for the time from `start` to `end`."""
+        for account, resource, seconds in _entries(pod, start, end):
             totals = self._changes.usages[account] = self.accounts.setdefault(account, {})
             totals[resource] = totals.get(resource, 0.0) + seconds
 
@@ -38,7 +38,9 @@ class UsageLedger:
             for account, totals in self.accounts.items()
             for resource, seconds in totals.items()
         )
-        running = (entry for pod in bound for entry in _entries(pod, now))
+        running = (
+            entry for pod in bound for entry in _entries(pod, pod.attempts[-1].bound_at, now)
+        )
         found: dict[tuple[str, str], Seconds] = defaultdict(lambda: defaultdict(float))
         for account, resource, seconds in chain(ended, running):
             if first_day <= account.day <= last_day:
@@ -46,9 +48,9 @@ class UsageLedger:
         return found
 
 
-def _entries(pod: Pod, end: float) -> Iterator[_Entry]:
-    """The pod's last attempt up to `end`, split by day, in whole CPUs and GPUs."""
-    start, charge = pod.attempts[-1].bound_at, charge_of(pod.shape)
+def _entries(pod: Pod, start: float, end: float) -> Iterator[_Entry]:
+    """The pod's use from `start` to `end`, split by day, in whole CPUs and GPUs."""
+    charge = charge_of(pod.shape)
     for day in range(int(start // DAY), int(end // DAY) + 1):
         account = Account(day, pod.shape.queue_name, pod.template.parsed.owner)
         seconds = max(min(end, (day + 1) * DAY) - max(start, day * DAY), 0)

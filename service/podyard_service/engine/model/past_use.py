@@ -80,13 +80,17 @@ class PastUse:
                 self._held[resource] = self._held.get(resource, 0) + amount
                 self._running[resource] = self._running.get(resource, 0) + amount * weight
 
-    def end(self, charge: Charge, bound_at: float, now: float) -> None:
-        """Stop counting an attempt that was begun with this charge and this time."""
+    def end(self, charge: Charge, bound_at: float, start: float, end: float, now: float) -> None:
+        """Stop counting an attempt that was begun with this charge and this time of its bind.
+
+        Of what it has added since then, only the part from `start` to `end` stays.
+        """
         self.advance(now)
         weight = self._weight(self._at - bound_at)
+        kept = self._weight(self._at - start) - self._weight(now - end)
         for resource, amount in charge.items():
             if amount:
-                self._ended[resource] = self._ended.get(resource, 0) + amount * weight
+                self._ended[resource] = self._ended.get(resource, 0) + amount * kept
                 self._running[resource] -= amount * weight
                 self._held[resource] -= amount
                 if not self._held[resource]:

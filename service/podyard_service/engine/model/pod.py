@@ -48,6 +48,13 @@ class Eviction(NamedTuple):
     preemptor: str = ""
 
 
+class Span(NamedTuple):
+    """The time for which an attempt ran."""
+
+    start: float
+    end: float
+
+
 @dataclass(slots=True)
 class Attempt:
     """One run of a pod on a node, from its bind to its end."""

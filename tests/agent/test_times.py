@@ -1,0 +1,45 @@
+"""A pod that ends during an outage is recorded with the times at which it really ran."""
+
+import contextlib
+import signal
+import time
+
+import pytest
+
+from podyard.v1.pod_pb2 import CAUSE_SUCCEEDED
+from tests.agent.yard import GATE, Yard, alive
+from tests.support.processes import eventually
+
+pytestmark = pytest.mark.long
+
+LIMIT = 6
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize("victim", ["server", "agent"])
+def test_the_nodes_own_times_count(tmp_path, victim, fault):
+    with contextlib.closing(Yard(tmp_path)) as yard:
+        processes = {"server": yard.serve(), "agent": yard.agent("a")}
+        yard.submit("p", f"echo $$ > p.pid; {GATE}", cpu=1, time_limit=LIMIT)
+        bound = yard.running("p").status.attempts[-1].bind_time.ToMicroseconds() / 1e6
+        supervisor = yard.process("p.pid").parent()
+        processes[victim].send_signal(fault)
+        released = time.time()
+        yard.release("p")
+        eventually(lambda: not alive(supervisor))
+        # The outage outlasts both the pod and its limit.
+        back = max(time.time() + 3, bound + LIMIT + 1)
+        time.sleep(back - time.time())
+        if fault == signal.SIGSTOP:
+            processes[victim].send_signal(signal.SIGCONT)
+        elif victim == "server":
+            yard.serve()
+        else:
+            yard.agent("a")
+
+        attempt = yard.ended("p")
+        start, end = (t.ToMicroseconds() / 1e6 for t in (attempt.start_time, attempt.end_time))
+        assert bound <= start < released < end < back - 1
+        assert (attempt.cause, attempt.HasField("eviction")) == (CAUSE_SUCCEEDED, False)
+        (usage,) = yard.client.usage()
+        assert usage.resource_seconds["cpu"] == pytest.approx(end - start, abs=0.001)
