@@ -5,11 +5,13 @@ import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from google.protobuf.message import Message
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
 from podyard._connection import Connection
-from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError
+from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError, ResourceExhausted
+from podyard._internal.limits import MAX_REQUEST_BYTES, size_text
 from podyard._objects import object_of
 from podyard._retries import Retries
 from podyard._route import Stubs, unavailable
@@ -44,7 +46,7 @@ if TYPE_CHECKING:
     from grpc.aio import UnaryUnaryMultiCallable
 
 T = TypeVar("T")
-Request = TypeVar("Request")
+Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response")
 ListRequest = TypeVar(
     "ListRequest", ListPodsRequest, ListJobsRequest, ListNodesRequest, ListObjectsRequest
@@ -86,7 +88,7 @@ class Calls:
         outlast_outages: bool = False,
     ) -> Response:
         """Send the same request until it is answered, so it must be harmless to repeat."""
-        retries = self._retries(outlast_outages)
+        retries = self._retries(request, outlast_outages)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -147,7 +149,7 @@ class Calls:
 
         The parts belong to one moment, so a broken answer is asked for again whole.
         """
-        retries = self._retries(outlast_outages=False)
+        retries = self._retries(request, outlast_outages=False)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -167,7 +169,7 @@ class Calls:
         self, request: WatchRequest, *, outlast_outages: bool = False
     ) -> AsyncGenerator[Batch[Event], None]:
         """A watch's events. After a failure the watch resumes from the last position received."""
-        retries = self._retries(outlast_outages)
+        retries = self._retries(request, outlast_outages)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -242,7 +244,7 @@ class Calls:
         running = any(a.number == request.attempt and not a.cause for a in attempts)
         yield Batch(())
         # A running attempt may be silent for hours, so following it counts as open from here on.
-        retries = self._retries(outlast_outages=request.follow and running)
+        retries = self._retries(request, outlast_outages=request.follow and running)
         while True:
             try:
                 with self._trying(retries) as stubs:
@@ -280,7 +282,9 @@ class Calls:
             raise _gone("Pod", ref)
         return found.pod, found.position
 
-    def _retries(self, outlast_outages: bool) -> Retries:
+    def _retries(self, request: Message, outlast_outages: bool) -> Retries:
+        """The retries of a new call. Raises ResourceExhausted if no try could succeed."""
+        check_size(request)
         retries = Retries(self.connection, self._timeout)
         if outlast_outages:
             retries.outlast_outages()
@@ -298,6 +302,15 @@ class Calls:
             if self._closed:
                 raise _closed() from None
             raise
+
+
+def check_size(request: Message) -> None:
+    """Raise ResourceExhausted for a request that is larger than a server takes."""
+    if (size := request.ByteSize()) > MAX_REQUEST_BYTES:
+        raise ResourceExhausted(
+            f"the {request.DESCRIPTOR.name} has {size_text(size)}, and the limit on a request is "
+            f"{size_text(MAX_REQUEST_BYTES)}; send less at a time"
+        )
 
 
 def _revision(event: Event) -> int:

@@ -13,6 +13,7 @@ from podyard._agent.attempt import sanitize_message
 from podyard._agent.attempt_table import AttemptTable
 from podyard._agent.outbox import Outbox
 from podyard._agent.stream import Stream
+from podyard._calls import check_size
 from podyard._connection import RETRYABLE, Connection
 from podyard._internal.agent_hooks import HasResetInstructions
 from podyard._internal.backoff import Backoff
@@ -122,6 +123,7 @@ class Session:
             position=self._position,
             sequence=self._hello_sequence,
         )
+        check_size(hello)
         self._outbox.requeue_unacknowledged()
         connection = self._connection
         route = self._connection.route

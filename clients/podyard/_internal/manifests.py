@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 
 from podyard._internal.documents.errors import FieldError, ManifestError
 from podyard._internal.kinds import Manifest
+from podyard._internal.limits import MAX_DUMP_BYTES
 from podyard.manifests._convert import converter
 from podyard.manifests._objects import collect
 from podyard.manifests._reader import Warn, parse, parse_messages, read_files
@@ -32,7 +33,7 @@ def read_snapshot(path: str | os.PathLike[str], warn: Warn) -> list[tuple[str, M
     """
     context = ReadContext(is_dump=True)
     found: list[tuple[str, Manifest]] = []
-    for source, data in read_files(os.fspath(path), warn):
+    for source, data in read_files(os.fspath(path), warn, MAX_DUMP_BYTES):
         reported = len(context.warnings)
         found += ((source, message) for message in parse_messages(data, source, context))
         for warning in list(context.warnings)[reported:]:

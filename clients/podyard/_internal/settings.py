@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from podyard._errors import InvalidArgument, Unauthenticated
+from podyard._internal.limits import MAX_SETTINGS_BYTES, read_file
 
 DEFAULT_SERVER = "127.0.0.1:7451"
 
@@ -53,7 +54,7 @@ def given_token(token: str | None) -> str | None:
 def stored_token(path: Path) -> str | None:
     """The token in a file, or None if the file is missing or empty."""
     try:
-        text = path.read_text(encoding="ascii", errors="replace")
+        text = read_file(path, MAX_SETTINGS_BYTES).decode("ascii", "replace")
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

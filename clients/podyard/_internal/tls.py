@@ -4,11 +4,11 @@ import os
 import re
 import ssl
 from dataclasses import dataclass
-from pathlib import Path
 
 import grpc
 
 from podyard._errors import InvalidArgument
+from podyard._internal.limits import MAX_SETTINGS_BYTES, read_file
 
 File = str | os.PathLike[str]
 
@@ -130,7 +130,7 @@ def _identity(cert: str, key: str) -> tuple[bytes, bytes]:
 
 def _read(path: str, what: str) -> bytes:
     try:
-        return Path(os.path.expanduser(path)).read_bytes()
+        return read_file(os.path.expanduser(path), MAX_SETTINGS_BYTES)
     except OSError as error:
         raise InvalidArgument(
             f"cannot read the {what} {path}: {error.strerror}; check its path and its permissions"

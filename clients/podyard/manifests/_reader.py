@@ -1,5 +1,6 @@
 """Files, folders and dicts as messages."""
 
+import errno
 import os
 import sys
 import warnings
@@ -10,6 +11,7 @@ from typing import Any
 from podyard._internal.documents.errors import FieldError, ManifestError
 from podyard._internal.documents.loading import load
 from podyard._internal.kinds import Manifest
+from podyard._internal.limits import MAX_MANIFEST_BYTES, read_file, read_stream
 from podyard.manifests._objects import collect, convert_one
 from podyard.manifests._unsupported import ReadContext
 
@@ -72,19 +74,25 @@ def _python_warning(text: str) -> None:
     warnings.warn(text, stacklevel=3)
 
 
-def read_files(path: str, warn: Warn) -> Iterator[tuple[str, bytes]]:
-    """The name and the contents of each file that a path means: a file, a folder or "-"."""
+def read_files(
+    path: str, warn: Warn, limit: int = MAX_MANIFEST_BYTES
+) -> Iterator[tuple[str, bytes]]:
+    """The name and the contents of each file that a path means: a file, a folder or "-".
+
+    Raises ManifestError, also for a file of more than `limit` bytes.
+    """
     try:
         if path == "-":
-            yield "<stdin>", sys.stdin.buffer.read()
+            yield "<stdin>", read_stream(sys.stdin.buffer, limit, "<stdin>")
         elif os.path.isdir(path):
             for file in _folder(Path(path), warn):
-                yield str(file), file.read_bytes()
+                yield str(file), read_file(file, limit)
         else:
-            with open(path, "rb") as opened:
-                yield path, opened.read()
+            yield path, read_file(path, limit)
     except OSError as error:
         remedy = "give the path of a file or a folder, or - for standard input"
+        if error.errno == errno.EFBIG:
+            remedy = "split it into several files"
         raise ManifestError(f"{error.strerror}; {remedy}", str(error.filename or path)) from None
 
 

@@ -5,14 +5,29 @@ import re
 from collections.abc import Iterator, Sequence
 
 from podyard import PodyardError
+from podyard._internal.limits import MAX_OBJECT_BYTES, MAX_REQUEST_BYTES, size_text
 from podyard_cli.applying.inputs import Input, ItemT
 
 # The server's limit on a batch, and half of its limit on a request.
 _BATCH_OBJECTS = 10_000
-_BATCH_BYTES = 16 * 2**20
+_BATCH_BYTES = MAX_REQUEST_BYTES // 2
 _ITEM_ERROR = re.compile(
     r"(?:pods|jobs|nodes|objects)\[(\d+)\](?:\.|: | )?([\w.\[\]]*)(.*)", re.DOTALL
 )
+
+
+def check_sizes(inputs: Sequence[Input[ItemT]]) -> None:
+    """Fail for an object that no batch has room for.
+
+    The server judges smaller ones, since it does not count what it clears, such as a pod's status.
+    """
+    for entry in inputs:
+        if (size := entry.item.ByteSize()) > _BATCH_BYTES:
+            raise entry.failure(
+                f"it has {size_text(size)}, and the limits are {size_text(MAX_OBJECT_BYTES)} for "
+                f"an object and {size_text(MAX_REQUEST_BYTES)} for a request; keep large data in "
+                "files that the pod reads"
+            )
 
 
 def batches(inputs: Sequence[Input[ItemT]]) -> Iterator[list[Input[ItemT]]]:

@@ -11,7 +11,7 @@ from podyard._internal.kinds import Manifest
 from podyard.v1.explanation_pb2 import Placement
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
-from podyard_cli.applying.batches import batches, camel_case, locating_errors
+from podyard_cli.applying.batches import batches, camel_case, check_sizes, locating_errors
 from podyard_cli.applying.comparison import ApplyDiff, ChangedPod, compare
 from podyard_cli.applying.inputs import Input, read_inputs
 from podyard_cli.applying.outcomes import Outcome, send_nodes, send_objects
@@ -46,6 +46,7 @@ def apply(
     if not filename:
         raise UsageFailure("there is nothing to apply; give -f FILE, -f FOLDER or -f -")
     inputs = read_inputs(filename, namespace)
+    check_sizes(inputs)
     with_client(server, lambda client: _apply(client, inputs, dry_run))
 
 

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from podyard._internal.limits import MAX_OBJECT_BYTES
 from podyard.quantity import parse_quantity
 from podyard.v1 import meta_pb2
 from podyard.v1.job_service_pb2 import CancelJobRequest, DeleteJobRequest
@@ -18,7 +19,6 @@ from podyard_service.engine.model.resources import MAX_AMOUNT
 from podyard_service.engine.model.selectors import Expression, Selector
 
 MAX_BATCH = 10_000
-MAX_OBJECT_BYTES = 512 * 1024
 MAX_LABELS = 1000  # also annotations
 MAX_TERMS = 100  # conditions in a selector, and items of other lists that scheduling goes through
 MAX_VALUES = 10_000

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from podyard._internal.documents.document import Document
 from podyard._internal.documents.errors import FieldError, ManifestError
 from podyard._internal.documents.loading import load
+from podyard._internal.limits import MAX_SETTINGS_BYTES, read_file
 from podyard_service.config.errors import ConfigError
 from podyard_service.config.fields import Field
 from podyard_service.config.policy import read_policy
@@ -43,7 +43,7 @@ def _document(path: str) -> Document:
     """The one YAML or JSON document in a file."""
     remedy = "give a file with one KubeSchedulerConfiguration or one Policy"
     try:
-        data = Path(path).read_bytes()
+        data = read_file(path, MAX_SETTINGS_BYTES)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}; {remedy}") from None
     try:

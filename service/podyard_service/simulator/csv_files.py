@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from podyard._internal.limits import MAX_DUMP_BYTES, read_file
 from podyard_service.simulator.errors import SimulationError
 
 _LINES_ABOVE_HEADER = 20
@@ -75,7 +76,7 @@ def read_rows(path: Path, required: Sequence[str]) -> list[Row]:
 
 def _text(path: Path) -> str:
     try:
-        data = path.read_bytes()
+        data = read_file(path, MAX_DUMP_BYTES)
     except OSError as error:
         raise SimulationError(f"cannot read {path}: {error.strerror}") from None
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

@@ -20,6 +20,7 @@ from podyard_service.simulator.replay import LONGEST_RUN
 from podyard_service.simulator.workload import MOST_PODS, Item, Workload
 
 _MAX_PROCS = re.compile(r";\s*MaxProcs\s*:\s*0*([1-9][0-9]{0,17})\b", re.IGNORECASE)
+_LONGEST_LINE = 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
 _NAMESPACE = "default"
 
@@ -140,10 +141,15 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             data = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
             wide = data.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             with io.TextIOWrapper(data, "utf-16" if wide else "utf-8-sig", "replace") as text:
-                for number, line in enumerate(text, 1):
+                for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
                     if "\0" in line:
                         raise SimulationError(
                             f"{path}:{number}: this is neither text nor gzip; unpack the log"
+                        )
+                    if len(line) == _LONGEST_LINE:
+                        raise SimulationError(
+                            f"{path}:{number}: the line reaches the limit of {_LONGEST_LINE} "
+                            "characters; give a log with one job to a line"
                         )
                     # Joined files have a byte order mark inside, and DOS ends a file with Ctrl-Z.
                     if stripped := line.strip("\ufeff\x1a").strip():

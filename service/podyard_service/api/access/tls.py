@@ -8,6 +8,8 @@ from typing import NamedTuple, NoReturn
 
 import grpc
 
+from podyard._internal.limits import MAX_SETTINGS_BYTES, read_file
+
 
 class TlsError(Exception):
     """A certificate or a key cannot be used. The message is one line, which names the file."""
@@ -73,7 +75,7 @@ def _authority(path: Path) -> bytes:
 
 def _contents(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        return read_file(path, MAX_SETTINGS_BYTES)
     except OSError as error:
         raise TlsError(f"cannot read {path}: {error.strerror}") from None
 
