@@ -3,6 +3,8 @@ lint:
   use:
     - STANDARD
     - COMMENTS
+  ignore:
+    - podyard/_internal
 breaking:
   use:
     - FILE

@@ -5,16 +5,16 @@ from pathlib import Path
 from tools.generate_stubs import generate
 
 ROOT = Path(__file__).parent.parent
-STUBS = ROOT / "clients/podyard/v1"
+STUBS = ROOT / "clients/podyard"
 
 
 def generated(folder):
-    return {path.name: path.read_text() for path in folder.glob("*_pb2*")}
+    return {path.name: path.read_text() for path in folder.glob("*/*_pb2*")}
 
 
 def test_committed_stubs_match_the_protos(tmp_path):
     generate(tmp_path)
-    assert generated(tmp_path / "podyard/v1") == generated(STUBS), "run `make stubs`"
+    assert generated(tmp_path / "podyard") == generated(STUBS), "run `make stubs`"
 
 
 def test_dependency_floors_are_the_generators_stamps():

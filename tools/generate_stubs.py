@@ -16,7 +16,7 @@ def generate(target: Path) -> None:
     outputs += [f"--{name}_out=quiet:{target}" for name in ("mypy", "mypy_grpc")]
     command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTO}", *plugins, *outputs]
     subprocess.run([*command, *sources], check=True)
-    for path in target.glob("podyard/v1/*_pb2_grpc.py*"):
+    for path in target.glob("podyard/*/*_pb2_grpc.py*"):
         if "_service_" not in path.name:
             path.unlink()
 

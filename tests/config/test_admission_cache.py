@@ -1,7 +1,5 @@
 """What admission remembers stays bounded."""
 
-import asyncio
-
 import pytest
 
 from podyard_service.admission.pods import PodAdmission
@@ -16,5 +14,5 @@ def test_refused_pods_do_not_pile_up():
         message.spec.gpu.share_milli = 500
         message.metadata.annotations["note"] = f"{index:0100000}"
         with pytest.raises(Invalid, match="excludes a request for whole GPUs"):
-            asyncio.run(admission.admit([message], "tester"))
+            list(admission.admit([message], "tester"))
     assert sum(len(data) for data, _ in admission._parsed_specs) <= 2**20

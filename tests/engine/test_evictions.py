@@ -113,7 +113,7 @@ def test_a_node_that_is_not_ready_loses_its_pods_after_five_minutes(world):
 )
 def test_a_drain_evicts_no_faster_than_the_budget_allows(world, limit):
     def once():
-        response = world.engine.drain_node("a", None, world.now)
+        response = world.whole(world.engine.drain_node, "a", None)
         world.step()
         return len(response.evicted), set(response.blocked.values()), response.remaining
 
@@ -135,7 +135,7 @@ def test_a_drain_evicts_no_faster_than_the_budget_allows(world, limit):
 def test_a_drained_pod_that_tolerates_the_cordon_stays_away_until_it_is_lifted(world):
     world.add(node("a"))
     world.submit(pod("p", tolerations=[{"operator": "Exists"}]))
-    world.engine.drain_node("a", None, world.now)
+    world.whole(world.engine.drain_node, "a", None)
     world.evicted()
     assert world["p"].status_reason.message == "0/1 nodes are available: 1 node(s) had drained it."
     world.patch("a", unschedulable=False)
@@ -146,8 +146,8 @@ def test_a_pod_that_a_drain_has_ended_counts_against_its_budget_until_it_is_dele
     world.add(node("a"))
     world.apply(budget("web", {"app": "web"}, max_unavailable=1))
     world.submit(*(pod(f"p{i}", labels={"app": "web"}, requeue="Never") for i in range(3)))
-    assert world.engine.drain_node("a", None, world.now).evicted == ["default/p2"]
+    assert world.whole(world.engine.drain_node, "a", None).evicted == ["default/p2"]
     world.evicted()
-    assert not world.engine.drain_node("a", None, world.now).evicted
+    assert not world.whole(world.engine.drain_node, "a", None).evicted
     world.delete("p2")
-    assert world.engine.drain_node("a", None, world.now).evicted == ["default/p1"]
+    assert world.whole(world.engine.drain_node, "a", None).evicted == ["default/p1"]

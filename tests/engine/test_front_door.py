@@ -9,7 +9,7 @@ from podyard._internal.kinds import OBJECT_KINDS, wrapped
 from podyard.v1.node_pb2 import NodePatch
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard_service.admission.jobs import admit_jobs
-from podyard_service.admission.objects import admit_objects
+from podyard_service.admission.objects import admitted_objects
 from podyard_service.admission.pods import updated
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import RequestError
@@ -29,7 +29,7 @@ def with_missing_class(template):
 
 
 def objects(*messages):
-    return admit_objects(list(map(wrapped, messages)))
+    return list(admitted_objects(list(map(wrapped, messages))))
 
 
 def jobs(*messages):

@@ -43,7 +43,7 @@ EVICTIONS = {
     "preemption": lambda world: world.submit(pod("high", 4, queue="a", priority=9)),
     "reclaim": lambda world: world.submit(pod("owed", 4, queue="b")),
     "cancel": lambda world: world.cancel("p", YEAR),
-    "drain": lambda world: world.engine.drain_node("n", YEAR, world.now),
+    "drain": lambda world: world.whole(world.engine.drain_node, "n", YEAR),
     "taint": lambda world: world.add(node("n", taints=[{"key": "k", "effect": "NoExecute"}])),
     "node deleted": lambda world: world.engine.delete_node("n", True, world.now),
 }

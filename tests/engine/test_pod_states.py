@@ -89,7 +89,7 @@ def break_a_plugin(world):
 
 
 def drain(world):
-    world.engine.drain_node("n", None, world.now)
+    world.whole(world.engine.drain_node, "n", None)
 
 
 def report(build=None, name="p", **fields):

@@ -5,7 +5,7 @@ import pytest
 from podyard._internal.kinds import wrapped
 from podyard.v1 import object_service_pb2 as rpc
 from podyard_service import explain_offline
-from podyard_service.admission.objects import admit_objects
+from podyard_service.admission.objects import admitted_objects
 from podyard_service.engine.errors import Invalid, WrongState
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.scheduling.decider import Decider
@@ -66,7 +66,9 @@ def test_dry_runs_see_their_own_choices_and_leave_nothing(world):
         submissions([user("p", "one"), user("q", "two")]), world.now
     )
     assert [placement.node_name for _, placement in answers] == ["b", ""]
-    world.engine.apply_objects(admit_objects(list(map(wrapped, pair("x")))), 0, dry_run=True)
+    world.engine.apply_objects(
+        list(admitted_objects(list(map(wrapped, pair("x"))))), 0, dry_run=True
+    )
     assert not world.engine.take_changes().objects
     world.submit(user("q", "two"))
     assert (bound_to(world, "one"), bound_to(world, "two")) == ("", "v")

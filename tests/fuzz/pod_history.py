@@ -104,7 +104,7 @@ class PodHistory(History):
         elif chance < 0.25:
             world.engine.delete_node(name, True, world.now)
         elif chance < 0.3:
-            world.engine.drain_node(name, None, world.now)
+            world.whole(world.engine.drain_node, name, None)
         else:
             world.patch(name, **random.patch(rng))
         world.step()

@@ -33,14 +33,14 @@ def test_a_known_job_gets_its_own_owner_and_namespace():
 @pytest.mark.parametrize("name", ["", "Not a name", "x" * 201, "a"])
 def test_a_known_job_has_its_name_checked(name):
     with pytest.raises(Invalid, match=r"jobs\[1\].metadata.name"):
-        JobAdmission().admit([job("a"), job(name)], "ann")
+        list(JobAdmission().admit([job("a"), job(name)], "ann"))
 
 
 def test_a_refused_job_is_refused_again():
     admit = JobAdmission().admit
     for _ in range(2):
         with pytest.raises(Invalid, match="retries"):
-            admit([job("a", retries=-1)], "ann")
+            list(admit([job("a", retries=-1)], "ann"))
 
 
 def test_a_full_cache_is_emptied(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 from podyard_service.admission.pods import PodAdmission
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
+from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts
@@ -41,7 +42,7 @@ def drive(store, scenario):
 
 
 async def submit(scheduler, name):
-    submissions = await PodAdmission().admit([pod(name)], "tester")
+    submissions = list(PodAdmission().admit([pod(name)], "tester"))
     await scheduler.call(lambda step: step.engine.submit_pods(submissions, step.now))
 
 
@@ -64,12 +65,9 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
 ):
     async def scenario(scheduler, health):
         stream, streams, commit = AgentStream("agent"), scheduler.agent_streams, store.commit
-        await scheduler.call(
-            lambda step: (step.engine.register_nodes([node("n")], 0), streams.claim(stream, ["n"])),
-            after_commit=lambda step: streams.welcome(
-                step.engine, stream, (), (), step.position, step.now
-            ),
-        )
+        await scheduler.call(lambda step: step.engine.register_nodes([node("n")], 0))
+        streams.claim(stream, ["n"])
+        streams.welcome(stream, AgentMessages({}, {}), scheduler.history.position)
         await stream.receive()
         before = scheduler.history.position
 

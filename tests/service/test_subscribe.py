@@ -81,9 +81,9 @@ def test_deleting_a_node_stops_its_pods_and_tells_the_agent(wire):
 
 def test_a_reader_that_falls_behind_is_dropped_and_resynchronises(wire):
     stream = wire.subscribe(nodes=[node("n", pods=1000)])
-    large = [{"args": ["x" * 500_000]}]
     for batch in range(20):
-        wire.submit(*(pod(f"p{batch}-{i}", containers=large) for i in range(10)))
+        names = [f"p{batch}-{i}" for i in range(10)]
+        wire.submit(*(pod(name, containers=[{"args": ["x" * 500_000, name]}]) for name in names))
     failure("RESOURCE_EXHAUSTED", list, stream.responses)
     again, binds = wire.subscribe(node_names=["n"]), 0
     while binds < 200:

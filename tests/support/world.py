@@ -9,8 +9,8 @@ from podyard._internal.kinds import wrapped
 from podyard.v1 import node_pb2, pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
 from podyard_service.admission.jobs import admit_jobs
-from podyard_service.admission.nodes import admit_nodes, admit_patch
-from podyard_service.admission.objects import admit_objects
+from podyard_service.admission.nodes import admit_patch, admitted_nodes
+from podyard_service.admission.objects import admitted_objects
 from podyard_service.admission.pods import template_of, updated
 from podyard_service.config import load_profiles
 from podyard_service.engine.core import Engine
@@ -21,12 +21,18 @@ from podyard_service.engine.model.pod import Phase, SubQueue
 from podyard_service.engine.model.submissions import JobUpdate, Submission
 from podyard_service.engine.preemption.evaluator import PreemptionEvaluator, nomination_holds
 from podyard_service.engine.settings import EngineSettings
+from podyard_service.engine.slices import Unhurried, whole
 from podyard_service.engine.state.view import OneNode
 from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.journal import Journal
 from podyard_service.loop.loader import StoredRows
 from podyard_storage.records import Position
 from tests.support import builders
+
+
+class NoTime(Unhurried):
+    def has_time(self):
+        return False
 
 
 class World:
@@ -68,6 +74,10 @@ class World:
         self.position = Position(commit.term, commit.revision)
         return changes
 
+    def whole(self, method, *args):
+        """The result of a sliced command or query, which is made to yield whenever it can."""
+        return whole(method(*args, NoTime(self.now)))
+
     def reloaded(self):
         engine = self.new_engine()
         engine.restore(StoredRows(self.store))
@@ -81,7 +91,7 @@ class World:
         self.step()
 
     def add(self, *nodes, settle=True):
-        admit_nodes("nodes", nodes)
+        nodes = list(admitted_nodes("nodes", nodes))
         self.engine.register_nodes(nodes, self.now)
         self.step(settle)
 
@@ -91,7 +101,9 @@ class World:
         self.step(settle)
 
     def apply(self, *objects, settle=True):
-        outcomes = self.engine.apply_objects(admit_objects(list(map(wrapped, objects))), self.now)
+        outcomes = self.engine.apply_objects(
+            list(admitted_objects(list(map(wrapped, objects)))), self.now
+        )
         self.step(settle)
         return outcomes
 

@@ -16,7 +16,7 @@ from podyard_cli.targets import listing
 from podyard_cli.terminal import note
 from podyard_service.admission.jobs import admit_jobs
 from podyard_service.admission.nodes import admit_node
-from podyard_service.admission.objects import admit_objects
+from podyard_service.admission.objects import admitted_objects
 from podyard_service.admission.pods import PodAdmission
 from podyard_service.config import load_profiles
 from podyard_service.engine.errors import RequestError
@@ -63,7 +63,7 @@ class ClusterCopy(Snapshot):
 
     def apply_objects(self, objects: Iterable[ApiObject]) -> None:
         """Apply objects that the server has checked."""
-        self._engine.apply_objects(admit_objects([*map(wrapped, objects)]), time.time())
+        self._engine.apply_objects(list(admitted_objects([*map(wrapped, objects)])), time.time())
 
     def register_node(self, node: Node) -> None:
         """Register a node. As on the server, what its agent or an operator has set stays."""
@@ -85,7 +85,7 @@ class ClusterCopy(Snapshot):
 
     async def placements(self, pods: Iterable[Pod]) -> list[Placement]:
         try:
-            submissions = await PodAdmission().admit([*map(copied, pods)], "")
+            submissions = list(PodAdmission().admit([*map(copied, pods)], ""))
             outcomes = self._engine.queries.dry_run(submissions, time.time())
             return [placement for _, placement in outcomes]
         except RequestError as error:

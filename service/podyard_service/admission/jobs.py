@@ -1,6 +1,6 @@
 """Admission of jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from podyard._internal.enums import enum_names
 from podyard.v1 import job_pb2, pod_pb2
@@ -49,10 +49,9 @@ class JobAdmission:
 
     def admit(
         self, jobs: Sequence[job_pb2.Job], owner: str, account: str = ""
-    ) -> list[JobSubmission]:
-        """Check a batch of jobs, and return a submission for each. The messages are not changed."""
+    ) -> Iterator[JobSubmission]:
+        """Check a batch of jobs, and yield a submission for each. The messages are not changed."""
         checks.batch("jobs", jobs)
-        submissions = []
         named: set[tuple[str, str]] = set()
         for index, job in enumerate(jobs):
             try:
@@ -61,10 +60,9 @@ class JobAdmission:
                     if (submission.namespace, name) in named:
                         raise Invalid("metadata.name", f"{name!r} is in the batch twice")
                     named.add((submission.namespace, name))
-                submissions.append(submission)
+                yield submission
             except Invalid as error:
                 raise error.within(f"jobs[{index}]") from None
-        return submissions
 
     def _admit(self, job: job_pb2.Job, owner: str, account: str) -> JobSubmission:
         metadata = job.metadata
@@ -133,7 +131,7 @@ class JobAdmission:
 
 def admit_jobs(jobs: Sequence[job_pb2.Job], owner: str, account: str = "") -> list[JobSubmission]:
     """Admit one batch of jobs, for a caller that has no more."""
-    return JobAdmission().admit(jobs, owner, account)
+    return list(JobAdmission().admit(jobs, owner, account))
 
 
 def _check_name(name: str, prefix: str) -> None:

@@ -1,7 +1,7 @@
 """Admission of nodes and of patches to nodes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from podyard.v1 import node_pb2
 from podyard_service.admission import checks
@@ -15,8 +15,8 @@ _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MAX_REASON_LENGTH = 256
 
 
-def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
-    """Check a batch of nodes, and clear what only the server may set."""
+def admitted_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> Iterator[node_pb2.Node]:
+    """Check each node of a batch, clear what only the server may set, and yield it."""
     names: set[str] = set()
     for index, node in enumerate(nodes):
         try:
@@ -28,6 +28,7 @@ def admit_nodes(field: str, nodes: Sequence[node_pb2.Node]) -> None:
             names.add(node.metadata.name)
         except Invalid as error:
             raise error.within(f"{field}[{index}]") from None
+        yield node
 
 
 def admit_node(node: node_pb2.Node) -> None:

@@ -1,7 +1,7 @@
 """Admission of the objects other than pods, jobs and nodes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, ApiObject, unwrapped
 from podyard.v1 import objects_pb2 as objects
@@ -15,8 +15,8 @@ from podyard_service.engine.model.queue import ORDERS
 _LIMIT = re.compile(r"[0-9]{1,9}|(100|[0-9]{1,2})%")
 
 
-def admit_objects(wrappers: Sequence[objects.Object]) -> list[ApiObject]:
-    """Unwrap and check a batch of objects, and clear what only the server may set."""
+def admitted_objects(wrappers: Sequence[objects.Object]) -> Iterator[ApiObject]:
+    """Unwrap and check each object of a batch, clear what only the server may set, and yield it."""
     checks.batch("objects", wrappers)
     admitted: dict[Key, ApiObject] = {}
     for index, wrapper in enumerate(wrappers):
@@ -33,7 +33,7 @@ def admit_objects(wrappers: Sequence[objects.Object]) -> list[ApiObject]:
                 raise Invalid("metadata.name", f"{message.metadata.name!r} is in the batch twice")
         except Invalid as error:
             raise error.within(f"objects[{index}].{field}") from None
-    return list(admitted.values())
+        yield message
 
 
 def check_object(message: ApiObject, stated_status: bool = False) -> None:

@@ -1,8 +1,7 @@
 """Admission of pods: each is checked, and reduced to a name and a template."""
 
-import asyncio
 import ipaddress
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from podyard.v1 import pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
@@ -22,7 +21,6 @@ PREEMPTION_POLICIES = ("", "PreemptLowerPriority", "Never")
 
 _MAX_CACHED_BYTES = 2**20
 _ENTRY_OVERHEAD_BYTES = 1024
-_NEW_TEMPLATES_PER_YIELD = 200
 _SMALL_POD_BYTES = 4096  # a pod up to this size is quick to read, whatever it holds
 
 # By the bytes of a pod without its quantities, and whether the pod is best-effort.
@@ -50,17 +48,15 @@ class PodAdmission:
         self._parsed_specs: ParsedSpecs = {}
         self._cached_bytes = 0
 
-    async def admit(
+    def admit(
         self, pods: Sequence[pod_pb2.Pod], owner: str, account: str = ""
-    ) -> list[Submission]:
-        """Check a batch of pods, and return a submission for each.
+    ) -> Iterator[Submission]:
+        """Check a batch of pods, and yield a submission for each.
 
         The messages are consumed. No part of them is kept, since a part pins the whole request.
         """
         checks.batch("pods", pods)
-        submissions = []
         named: set[tuple[str, str]] = set()
-        new = 0
         for index, pod in enumerate(pods):
             try:
                 metadata = pod.metadata
@@ -75,21 +71,16 @@ class PodAdmission:
                     data = _set_server_fields(pod, owner, account)
                     template = self._in_use(data) or _check_template(pod, data, self._parsed_specs)
                     self._templates[key] = template
-                    new += 1
                 if prefix:
-                    submissions.append(Submission(template, prefix, generate=True))
+                    yield Submission(template, prefix, generate=True)
                 else:
                     checks.name("metadata.name", name)
                     if (template.namespace, name) in named:
                         raise Invalid("metadata.name", f"{name!r} is in the batch twice")
                     named.add((template.namespace, name))
-                    submissions.append(Submission(template, name))
+                    yield Submission(template, name)
             except Invalid as error:
                 raise error.within(f"pods[{index}]") from None
-            if new == _NEW_TEMPLATES_PER_YIELD:
-                new = 0
-                await asyncio.sleep(0)
-        return submissions
 
     def _make_room(self, pod_bytes: int) -> None:
         """Count a pod that is about to be checked, and empty both caches if they are full.

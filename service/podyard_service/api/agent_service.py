@@ -9,12 +9,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from podyard.v1 import agent_service_pb2 as rpc
 from podyard.v1 import node_pb2
 from podyard_service.admission import checks
-from podyard_service.admission.nodes import admit_nodes
+from podyard_service.admission.nodes import admitted_nodes
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.paging import position_message
 from podyard_service.engine.errors import Invalid, RequestError, WrongState
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.records import Position
 
@@ -65,7 +66,7 @@ class AgentService:
 
     async def _attach(self, stream: AgentStream, hello: rpc.Hello, caller: Caller) -> None:
         """Apply a Hello in a step. After that step's commit, the stream gets the whole state."""
-        names = _admit_hello(hello)
+        names = await _admit_hello(hello)
         caller.require_nodes(names)
         held = {(each.uid, each.attempt) for each in hello.held}
         described = {node.metadata.name for node in hello.nodes}
@@ -81,17 +82,19 @@ class AgentService:
             if gone and not hello.position.term:
                 engine.queries.node(gone[0])  # raises NotFound
             served = sorted(names.difference(gone))
-            agent_streams.check_free(step.engine, stream, served)
+            step.on_event_loop(lambda: agent_streams.check_free(engine, stream, served, step.now))
             engine.register_nodes(hello.nodes, step.now, by_agent=True)
-            agent_streams.claim(stream, served)
+            step.on_event_loop(lambda: agent_streams.claim(stream, served))
             engine.attach_agent(served, stream.instance, held, step.now, ahead)
 
         def welcome(step: Step) -> None:
-            agent_streams.welcome(step.engine, stream, held, gone, step.position, step.now)
+            state = agent_streams.whole_state(step.engine, stream, held, gone, step.now)
+            step.on_event_loop(lambda: agent_streams.welcome(stream, state, step.position))
 
         if hello.position.term and not self._scheduler.history.holds(_position(hello)):
             await self._scheduler.catch_up()
-        await self._scheduler.call(attach, len(names), after_commit=welcome)
+        await self._scheduler.call(attach, len(names))
+        await self._scheduler.read(welcome)
 
     def _is_ahead(self, step: Step, hello: rpc.Hello, names: set[str]) -> bool:
         """Whether the agent has seen more than a restored backup holds. Raises if it must not join.
@@ -170,7 +173,7 @@ class AgentService:
 
     async def _redescribe(self, stream: AgentStream, nodes: Sequence[node_pb2.Node]) -> None:
         checks.batch("nodes.nodes", nodes, least=0)
-        admit_nodes("nodes.nodes", nodes)
+        nodes = await pacer().collect(admitted_nodes("nodes.nodes", nodes))
 
         def apply(step: Step) -> None:
             served = [each for each in nodes if each.metadata.name in stream.node_names]
@@ -233,13 +236,13 @@ def _position(hello: rpc.Hello) -> Position:
     return Position(hello.position.term, hello.position.revision)
 
 
-def _admit_hello(hello: rpc.Hello) -> set[str]:
+async def _admit_hello(hello: rpc.Hello) -> set[str]:
     """Check a Hello, and return the names of all its nodes."""
     if not hello.instance_id:
         raise Invalid("hello.instance_id", "is required")
     checks.identifier("hello.instance_id", hello.instance_id)
     checks.batch("hello.nodes", hello.nodes, least=0)
-    admit_nodes("hello.nodes", hello.nodes)
+    await pacer().collect(admitted_nodes("hello.nodes", hello.nodes))
     checks.at_most("hello.node_names", hello.node_names, _MAX_NODES)
     checks.at_most("hello.held", hello.held, _MAX_HELD)
     for name in hello.node_names:

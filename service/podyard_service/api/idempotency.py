@@ -1,6 +1,7 @@
 """Turns a request's id into the key under which the scheduler loop keeps its receipt."""
 
 import hashlib
+from collections.abc import Iterable
 
 from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
@@ -8,15 +9,19 @@ from podyard_service.loop.receipts import IdempotencyKey
 
 
 def idempotency_key(
-    caller: Caller, request_id: str, *fingerprint_fields: object
+    caller: Caller, request_id: str, *fingerprint_fields: object, contents: Iterable[bytes] = ()
 ) -> IdempotencyKey | None:
     """The key of a request, or None if the request has no id.
 
     `fingerprint_fields` say what the request does, since its own bytes differ between processes.
     Receipts store a hash of their repr, so a change to them breaks retries across an upgrade.
+    `contents` are what it submits, as the server has serialised it, with maps in order.
     """
     if not request_id:
         return None
     checks.identifier("request_id", request_id)
     fingerprint = hashlib.blake2b(repr(fingerprint_fields).encode(), digest_size=12).hexdigest()
-    return IdempotencyKey(f"{caller.name}/{request_id}", fingerprint)
+    digest = hashlib.blake2b(digest_size=8)
+    for data in contents:
+        digest.update(data)
+    return IdempotencyKey(f"{caller.name}/{request_id}", fingerprint + digest.hexdigest())

@@ -1,6 +1,7 @@
 """JobService. ListJobs reads the database; the other calls go through the scheduler loop."""
 
 import asyncio
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from podyard.v1 import job_pb2
@@ -21,7 +22,8 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.model.status_reason import Reason
-from podyard_service.engine.model.submissions import JobUpdate
+from podyard_service.engine.model.submissions import JobSubmission, JobUpdate
+from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
@@ -44,7 +46,8 @@ class JobService:
     async def submit_jobs(
         self, request: rpc.SubmitJobsRequest, caller: Caller
     ) -> rpc.SubmitJobsResponse:
-        submissions = self._admission.admit(request.jobs, caller.name, caller.account)
+        admitted = self._admission.admit(request.jobs, caller.name, caller.account)
+        submissions = await pacer().collect(admitted)
         parsed_specs = dict.fromkeys(t.parsed for each in submissions for t in each.templates)
         for parsed in parsed_specs:
             entitlements.require_namespaces_and_queue(caller, parsed)
@@ -62,7 +65,8 @@ class JobService:
         names = [(each.namespace, each.name) for each in stated]
         idempotency = None
         if not request.dry_run:
-            idempotency = idempotency_key(caller, request.request_id, "jobs", names)
+            specs = _serialised(submissions)
+            idempotency = idempotency_key(caller, request.request_id, "jobs", names, contents=specs)
         return await self._scheduler.call_once(
             submit, rpc.SubmitJobsResponse, idempotency, _JOB_WEIGHT * len(names)
         )
@@ -139,7 +143,7 @@ class JobService:
             pod = queries.next_task(queries.job(*ref))
             return rpc.ExplainJobResponse(explanation=explained(step, pod, page, caller))
 
-        return await self._scheduler.read(explain, _HEAVY)
+        return await self._scheduler.read(explain)
 
     async def cancel_job(
         self, request: rpc.CancelJobRequest, caller: Caller
@@ -188,6 +192,15 @@ class JobService:
             return response
 
         return await self._scheduler.read(total)
+
+
+def _serialised(submissions: Iterable[JobSubmission]) -> Iterator[bytes]:
+    """Each job without its name. A run of jobs that share a message is serialised once."""
+    message, data = None, b""
+    for each in submissions:
+        if each.message is not message:
+            message, data = each.message, each.message.SerializeToString(deterministic=True)
+        yield data
 
 
 def _ref(ref: rpc.JobRef, caller: Caller) -> tuple[str, str, str]:

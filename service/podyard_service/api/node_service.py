@@ -9,11 +9,13 @@ from podyard.quantity import format_quantity
 from podyard.v1 import node_pb2
 from podyard.v1 import node_service_pb2 as rpc
 from podyard_service.admission import checks
-from podyard_service.admission.nodes import admit_nodes, admit_patch
+from podyard_service.admission.nodes import admit_patch, admitted_nodes
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.template import Template
+from podyard_service.engine.slices import Sliced
+from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
@@ -29,12 +31,12 @@ class NodeService:
         self, request: rpc.RegisterNodesRequest, caller: Caller
     ) -> rpc.RegisterNodesResponse:
         checks.batch("nodes", request.nodes)
-        admit_nodes("nodes", request.nodes)
-        caller.require_nodes(node.metadata.name for node in request.nodes)
+        nodes = await pacer().collect(admitted_nodes("nodes", request.nodes))
+        caller.require_nodes(node.metadata.name for node in nodes)
         # What an agent states never replaces an operator's description.
         created, updated = await self._scheduler.call(
             lambda step: step.engine.register_nodes(
-                request.nodes, step.now, by_agent=caller.is_agent, dry_run=request.dry_run
+                nodes, step.now, by_agent=caller.is_agent, dry_run=request.dry_run
             ),
             len(request.nodes),
         )
@@ -108,9 +110,11 @@ class NodeService:
     ) -> rpc.DrainNodeResponse:
         checks.name("name", request.name)
         grace = checks.grace(request)
-        return await self._scheduler.call(
-            lambda step: step.engine.drain_node(request.name, grace, step.now)
-        )
+
+        def drain(step: Step) -> Sliced[rpc.DrainNodeResponse]:
+            return step.engine.drain_node(request.name, grace, step)
+
+        return await self._scheduler.call(drain)
 
     async def delete_node(
         self, request: rpc.DeleteNodeRequest, caller: Caller
@@ -119,7 +123,7 @@ class NodeService:
 
         def delete(step: Step) -> rpc.DeleteNodeResponse:
             lost = step.engine.delete_node(request.name, request.force, step.now)
-            self._scheduler.agent_streams.retire(request.name)
+            step.on_event_loop(lambda: self._scheduler.agent_streams.retire(request.name))
             return rpc.DeleteNodeResponse(lost_attempts=lost)
 
         idempotency = idempotency_key(

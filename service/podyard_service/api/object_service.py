@@ -6,12 +6,13 @@ from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped, wrapped
 from podyard.v1 import object_service_pb2 as rpc
 from podyard.v1 import objects_pb2
 from podyard_service.admission import checks
-from podyard_service.admission.objects import admit_objects, key_of
+from podyard_service.admission.objects import admitted_objects, key_of
 from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_object
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.objects import Key
+from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
 
@@ -29,7 +30,7 @@ class ObjectService:
     async def apply_objects(
         self, request: rpc.ApplyObjectsRequest, caller: Caller
     ) -> rpc.ApplyObjectsResponse:
-        messages = admit_objects(request.objects)
+        messages = await pacer().collect(admitted_objects(request.objects))
         if not caller.is_admin:
             for message in messages:
                 _require_own(caller, Key.of(message))

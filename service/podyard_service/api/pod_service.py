@@ -1,9 +1,8 @@
 """PodService. Changes go through the scheduler loop; gets and lists read the database."""
 
 import asyncio
-import math
-from collections import deque
 from collections.abc import AsyncGenerator
+from itertools import chain
 from typing import TypeVar
 
 from podyard.v1 import agent_service_pb2, pod_pb2
@@ -20,8 +19,10 @@ from podyard_service.api.explaining import dry_run, explainer
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.model.pod import Cause, Phase, Pod
+from podyard_service.engine.slices import Sliced
 from podyard_service.loop.agent_messages import POD_STATUS_BYTES
 from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.pacing import pacer
 from podyard_service.loop.rows import SUB_QUEUE_NUMBERS, fill_pod
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.records import PodFilter
@@ -30,9 +31,7 @@ from podyard_storage.store import Store
 _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
 
 _SUB_QUEUE_NAMES = {number: str(name) for name, number in SUB_QUEUE_NUMBERS.items()}
-_EXPLAIN_WEIGHT = 500  # it costs about as much as submitting this many pods
-_STOPPED_BYTES = 8 * 2**20
-_WHOLE_STEP = 10_000  # a weight after which a step takes no other call
+_STOPPED_TOGETHER_BYTES = 32 * 2**20
 _LOG_CHUNK_BYTES = 256 * 1024
 _LOG_WAIT_SECONDS = 5.0
 _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
@@ -55,7 +54,8 @@ class PodService:
         inbox, and `StepRunner.run_step` calls it. The response comes back after that step's commit,
         which may also have bound the pods.
         """
-        submissions = await self._admission.admit(request.pods, caller.name, caller.account)
+        admitted = self._admission.admit(request.pods, caller.name, caller.account)
+        submissions = await pacer().collect(admitted)
         parsed_specs = entitlements.specs_to_check(caller, submissions)
         for parsed in parsed_specs:
             entitlements.require_namespaces_and_queue(caller, parsed)
@@ -69,7 +69,7 @@ class PodService:
             return dry_run(step, submissions, caller)
 
         if request.dry_run:
-            return await self._scheduler.call(submit_dry_run, len(submissions))
+            return await self._scheduler.read(submit_dry_run)
         fingerprint_fields = "\n".join(
             f"{each.template.namespace}/{each.name}" for each in submissions
         )
@@ -82,7 +82,13 @@ class PodService:
                 add(namespace=pod.shape.namespace, name=pod.name, uid=pod.uid)
             return response
 
-        idempotency = idempotency_key(caller, request.request_id, "submit", fingerprint_fields)
+        idempotency = idempotency_key(
+            caller,
+            request.request_id,
+            "submit",
+            fingerprint_fields,
+            contents=(each.template.data for each in submissions),
+        )
         return await self._scheduler.call_once(
             submit, rpc.SubmitPodsResponse, idempotency, len(submissions)
         )
@@ -172,7 +178,7 @@ class PodService:
     async def explain_pod(
         self, request: rpc.ExplainPodRequest, caller: Caller
     ) -> rpc.ExplainPodResponse:
-        return await self._scheduler.call(explainer(request, caller), _EXPLAIN_WEIGHT)
+        return await self._scheduler.read(explainer(request, caller))
 
     def get_demand(
         self, request: rpc.GetDemandRequest, caller: Caller
@@ -211,45 +217,30 @@ class PodService:
         for each in {its_namespace for its_namespace, _, _ in refs} or {namespace}:
             caller.require_namespace(each)
 
-        rest: deque[Pod] = deque()
-
-        def begin(step: Step) -> _Stopped:
-            queries = step.engine.queries
+        def stop(step: Step) -> Sliced[_Stopped]:
+            engine, queries = step.engine, step.engine.queries
             if selector:
-                found = queries.pods_matching(namespace, selector)
+                pods = yield from queries.pods_matching(namespace, selector, step)
             else:
-                found = [queries.pod(*ref) for ref in refs]
-            pods = dict.fromkeys(found)
-            response = kind(matched=len(pods), stopping=sum(bool(pod.node) for pod in pods))
-            rest.clear()
+                pods = list(dict.fromkeys(queries.pod(*ref) for ref in refs))
             # Those that wait go first, or they would be bound to the room that the others free.
-            rest.extend(sorted(pods, key=lambda pod: not pod.sub_queue))
-            stop_more(step)
+            waiting = [pod for pod in pods if pod.sub_queue]
+            others = [pod for pod in pods if not pod.sub_queue]
+            response = kind(matched=len(pods), stopping=sum(1 for pod in others if pod.node))
+            # A retry could not name pods that are gone, so named ones go in one commit if they can.
+            together = not selector and _template_bytes(pods) <= _STOPPED_TOGETHER_BYTES
+            for pod in chain(waiting, others):
+                if not together and not step.has_time():
+                    yield
+                if not pod.removed:
+                    engine.stop_pod(pod, cause, grace, step.now)
             return response
-
-        def stop_more(step: Step) -> None:
-            """Each event holds a whole pod, so a selector's matches are spread over commits."""
-            room = _STOPPED_BYTES if selector else math.inf
-            while rest and room > 0:
-                if pod := step.engine.queries.pod_with_uid(rest.popleft().uid):
-                    room -= len(pod.template.data) + POD_STATUS_BYTES
-                    step.engine.stop_pod(pod, cause, grace, step.now)
 
         terms = sorted((key, operator, sorted(values)) for key, operator, values in selector)
         idempotency = idempotency_key(
             caller, request.request_id, cause, refs, namespace, terms, grace
         )
-        if not selector:
-            return await self._scheduler.call_once(begin, kind, idempotency, len(refs))
-        # Its receipt is written last, so that a retry finishes what an outage has cut short.
-        if answer := await self._scheduler.stored_response(kind, idempotency):
-            return answer
-        response = await self._scheduler.call(begin, _WHOLE_STEP)
-        while rest:
-            await self._scheduler.call(stop_more, _WHOLE_STEP)
-        if idempotency:
-            return await self._scheduler.call_once(lambda step: response, kind, idempotency)
-        return response
+        return await self._scheduler.call_once(stop, kind, idempotency, len(refs) or 1)
 
     async def read_logs(
         self, request: rpc.ReadLogsRequest, caller: Caller
@@ -262,7 +253,7 @@ class PodService:
         ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
         ask.wait_seconds = _LOG_WAIT_SECONDS if request.follow else 0
         # This goes through the loop, so that the request reaches the agent after the Bind.
-        ask.uid, ask.attempt, node = await self._scheduler.call(
+        ask.uid, ask.attempt, node = await self._scheduler.read(
             lambda step: _find_attempt(
                 step, step.engine.queries.pod(namespace, name, uid), request.attempt
             )
@@ -283,6 +274,10 @@ class PodService:
                 ask.offset = chunk.offset + len(chunk.data)
             if chunk.finished or not (chunk.data or request.follow):
                 return
+
+
+def _template_bytes(pods: list[Pod]) -> int:
+    return sum(len(template.data) for template in {pod.template for pod in pods})
 
 
 def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:

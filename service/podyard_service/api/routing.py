@@ -1,5 +1,6 @@
 """Serves a service from its descriptor, so that no RPC can miss authentication or error mapping."""
 
+import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Callable
@@ -20,6 +21,7 @@ from podyard_service.api.object_service import COUNTED_KINDS
 from podyard_service.api.streams import Streams
 from podyard_service.engine import errors
 from podyard_service.loop import errors as loop_errors
+from podyard_service.loop.pacing import Origin, origin, pacer
 from podyard_storage.errors import StoreError
 
 _Context = grpc.aio.ServicerContext[Any, Any]
@@ -48,6 +50,7 @@ _SERVED_BY_FOLLOWERS = (
     "ListTokens",
     "RevokeToken",
 )
+_PARSED_INLINE_BYTES = 2**20  # a larger request is parsed on a thread
 _DETAIL_BYTES = 1500  # escaped, it must stay under gRPC's 8 KiB limit on metadata
 
 _log = logging.getLogger(__name__)
@@ -117,9 +120,12 @@ def _handler(
     rpc = f"{method.containing_service.name}.{method.name}"
     of_agent = method.containing_service.name == "AgentService"
 
-    async def authenticate(metadata: Metadata) -> Caller:
+    is_list = method.name.startswith("List")
+
+    async def authenticate(metadata: Metadata, context: _Context) -> Caller:
         caller = await keyring.identify(metadata)
         permissions.require(caller, rpc)
+        origin.set(Origin(method.name, caller.name, keyring.pacer_of(caller, context.peer)))
         return caller
 
     def forwards(data: Any, metadata: Metadata) -> bool:
@@ -135,24 +141,34 @@ def _handler(
             checks.known_fields(request)
         return request
 
+    async def parse_any_size(data: bytes) -> Message:
+        if len(data) <= _PARSED_INLINE_BYTES:
+            return parse(data)
+        async with pacer().long_reads:
+            return await asyncio.to_thread(parse, data)
+
     async def parse_each(requests: AsyncIterator[bytes]) -> AsyncIterator[Message]:
         async for data in requests:
-            yield parse(data)
+            yield await parse_any_size(data)
 
     async def unary(data: bytes, context: _Context) -> Any:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = await authenticate(metadata)
+            caller = await authenticate(metadata, context)
             if forwards(data, metadata):
                 return await forwarder.unary(path, data, metadata)
-            return (await serve(parse(data), caller)).SerializeToString()
+            request = await parse_any_size(data)
+            if is_list:
+                async with pacer().long_reads:
+                    return (await serve(request, caller)).SerializeToString()
+            return (await serve(request, caller)).SerializeToString()
         except Exception as error:
             await context.abort(*status_of(method.name, error))
 
     async def streaming(data: Any, context: _Context) -> None:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = await authenticate(metadata)
+            caller = await authenticate(metadata, context)
             if forwards(data, metadata):
                 source = forwarder.stream(path, data, metadata)
             elif method.client_streaming:

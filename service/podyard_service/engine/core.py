@@ -27,6 +27,7 @@ from podyard_service.engine.model.template import Template
 from podyard_service.engine.parts import Parts
 from podyard_service.engine.queries import Queries
 from podyard_service.engine.settings import EngineSettings
+from podyard_service.engine.slices import Slice, Sliced
 
 _SWEPT_AT_A_TIME = 32  # shapes
 
@@ -144,11 +145,11 @@ class Engine:
         """Apply an operator's patch to a node."""
         return self._parts.nodes.update(name, patch, now)
 
-    def drain_node(self, name: str, grace: int | None, now: float) -> DrainNodeResponse:
+    def drain_node(self, name: str, grace: int | None, step: Slice) -> Sliced[DrainNodeResponse]:
         """Cordon a node, and evict those of its pods that disruption budgets allow to go now."""
         parts = self._parts
-        node = parts.nodes.update(name, node_pb2.NodePatch(unschedulable=True), now)
-        return drain(node, parts.budgets, parts.lifecycle, grace, now)
+        node = parts.nodes.update(name, node_pb2.NodePatch(unschedulable=True), step.now)
+        return drain(node, parts.budgets, parts.lifecycle, grace, step)
 
     def delete_node(self, name: str, force: bool, now: float) -> int:
         """Remove a node, which must be empty unless `force`. Returns the attempts that it lost."""

@@ -45,6 +45,7 @@ class Parts:
     ) -> None:
         self.profiles = profiles
         self.rng = rng
+        self.settings = settings
 
         # What is known.
         self.changes = changes = Changes()

@@ -7,7 +7,8 @@ from podyard.v1 import pod_pb2
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
-from podyard_service.loop.agent_stream import AgentStream
+from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
+from podyard_service.loop.agent_stream import AgentStream, SharedParts
 from podyard_service.loop.rows import fill_eviction
 from podyard_storage.records import Position
 
@@ -18,6 +19,9 @@ POD_STATUS_BYTES = 384  # a pod's name, uid and status, less their texts of any 
 _EVICT_BYTES = 512
 
 
+_Message = tuple[agent.SubscribeResponse, list[SharedParts]]
+
+
 class AgentMessages:
     """The Binds and Evicts of one commit, or of one welcome, in messages for each stream.
 
@@ -25,7 +29,7 @@ class AgentMessages:
     with no stream are dropped: a new stream starts from the whole state.
 
     Invariants:
-    - Nothing reaches a stream before `send`.
+    - Nothing reaches a stream before `send`, which alone needs the event loop's thread.
     - A message passes MESSAGE_BYTES, by estimate, only if it holds a single decision.
     """
 
@@ -35,22 +39,30 @@ class AgentMessages:
         """`retired` holds the streams of nodes that this commit deletes."""
         self._streams = streams
         self._retired = retired
-        self._batches: dict[AgentStream, list[agent.SubscribeResponse]] = {}
+        self._batches: dict[AgentStream, list[_Message]] = {}
         self._gangs: dict[Job, bytes] = {}
         self._bytes: dict[AgentStream, int] = {}
 
-    def bind(self, pod: Pod, message: pod_pb2.Pod, size: int) -> None:
-        """Add a Bind of the pod's last attempt. `size` estimates the bytes of `message`."""
+    def bind(self, pod: Pod, message: pod_pb2.Pod, size: int, template: bytes = b"") -> None:
+        """Add a Bind of the pod's last attempt.
+
+        `size` estimates the bytes of `message`, and `template` is given if the message lacks it.
+        """
         attempt = pod.attempts[-1]
         job = pod.shape.job
         if stream := self._streams.get(attempt.node_name):
             gang = self._membership(job) if job and job.is_gang else b""
-            bind = self._batch(stream, size + len(gang)).binds.add()
+            binds = self._batch(stream, size + len(template) + len(gang)).binds
+            bind = binds.add()
             bind.pod.CopyFrom(message)
             bind.attempt = attempt.number
             if gang:
-                bind.gang.MergeFromString(gang)
                 bind.gang.rank = pod.index
+            if template or len(gang) > LARGE_TEMPLATE_BYTES:
+                _, shared = self._batches[stream][-1]
+                shared.append(SharedParts(len(binds) - 1, template, gang))
+            elif gang:
+                bind.gang.MergeFromString(gang)
 
     def _membership(self, job: Job) -> bytes:
         """The part of a Membership that all members of a gang share, serialised."""
@@ -85,16 +97,17 @@ class AgentMessages:
         for name, stream in self._retired.items():
             self._batch(stream, _EVICT_BYTES).removed_nodes.append(name)
         for stream, batches in self._batches.items():
-            for batch in batches:
+            for batch, _ in batches:
                 batch.decisions.position.term = position.term
                 batch.decisions.position.revision = position.revision
-            stream.send(*batches)
+            stream.send_all(batches)
 
     def _batch(self, stream: AgentStream, size: int) -> agent.Decisions:
         """The stream's last message, or a new one if that lacks room for `size` bytes."""
         used = self._bytes.get(stream, MESSAGE_BYTES) + size
         if used > MESSAGE_BYTES:
-            self._batches.setdefault(stream, []).append(agent.SubscribeResponse())
+            self._batches.setdefault(stream, []).append((agent.SubscribeResponse(), []))
             used = size
         self._bytes[stream] = used
-        return self._batches[stream][-1].decisions
+        message, _ = self._batches[stream][-1]
+        return message.decisions

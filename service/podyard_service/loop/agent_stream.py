@@ -4,14 +4,43 @@ import asyncio
 import itertools
 import time
 from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from podyard.v1 import agent_service_pb2 as agent
 from podyard_service.engine.errors import RequestError
 from podyard_service.loop.errors import Overrun, Unavailable
+from podyard_service.loop.pacing import pacer
 
 BACKLOG_BYTES = 32 * 2**20
 
 _LOG_ANSWER_SECONDS = 15
+
+
+class SharedParts(NamedTuple):
+    """The large parts of a Bind that many others have too. They are added as it is sent."""
+
+    bind: int  # its index in the message
+    template: bytes  # a serialised Pod, or nothing
+    gang: bytes  # a serialised Membership, or nothing
+
+
+class _Outgoing(NamedTuple):
+    """An entry of an outbox."""
+
+    data: bytes  # a serialised SubscribeResponse
+    shared: Sequence[SharedParts]
+    size: int  # the bytes that it keeps in memory
+    sent_at: float
+
+    def whole(self) -> bytes:
+        message = agent.SubscribeResponse.FromString(self.data)
+        for index, template, gang in self.shared:
+            bind = message.decisions.binds[index]
+            bind.pod.MergeFromString(template)
+            if gang:
+                bind.gang.MergeFromString(gang)
+        return message.SerializeToString()
 
 
 class AgentStream:
@@ -31,15 +60,21 @@ class AgentStream:
         self.heard = time.monotonic()  # when the agent's last message came
         self.node_names: set[str] = set()
         self.closed: RequestError | None = None
-        self._outbox: deque[tuple[bytes, float]] = deque()  # with the time of sending
+        self._outbox: deque[_Outgoing] = deque()
         self._backlog = 0
         self._allowed = BACKLOG_BYTES
         self._ready = asyncio.Event()
         self._log_ids = itertools.count(1)
         self._log_answers: dict[int, asyncio.Future[agent.LogChunk]] = {}
 
-    def send(self, *messages: agent.SubscribeResponse) -> None:
-        """Put messages in the outbox, or close the stream if the agent is too far behind."""
+    def send(self, message: agent.SubscribeResponse) -> None:
+        """Put a message in the outbox, or close the stream if the agent is too far behind."""
+        self.send_all([(message, ())])
+
+    def send_all(
+        self, messages: Iterable[tuple[agent.SubscribeResponse, Sequence[SharedParts]]]
+    ) -> None:
+        """As `send`, for one burst of messages, each with the parts that its Binds still lack."""
         if self.closed:
             return
         if self._backlog > self._allowed:
@@ -47,10 +82,14 @@ class AgentStream:
             return
         before = self._backlog
         now = time.monotonic()
-        for message in messages:
+        counted: set[bytes] = set()
+        for message, shared in messages:
             data = message.SerializeToString()
-            self._outbox.append((data, now))
-            self._backlog += len(data)
+            parts = {part for each in shared for part in (each.template, each.gang)} - counted
+            counted |= parts
+            size = len(data) + sum(map(len, parts))
+            self._outbox.append(_Outgoing(data, shared, size, now))
+            self._backlog += size
         # One burst, however large, is no sign of a slow reader.
         self._allowed = max(self._allowed, BACKLOG_BYTES + self._backlog - before)
         self._ready.set()
@@ -63,16 +102,13 @@ class AgentStream:
             self._allowed = BACKLOG_BYTES
             self._ready.clear()
             await self._ready.wait()
-        data, _ = self._outbox.popleft()
-        self._backlog -= len(data)
-        return data
+        outgoing = self._outbox.popleft()
+        self._backlog -= outgoing.size
+        return await pacer().run(outgoing.whole) if outgoing.shared else outgoing.data
 
     def lag(self) -> float:
         """For how many seconds the oldest message has waited."""
-        if not self._outbox:
-            return 0.0
-        _, sent_at = self._outbox[0]
-        return time.monotonic() - sent_at
+        return time.monotonic() - self._outbox[0].sent_at if self._outbox else 0.0
 
     def close(self, reason: RequestError) -> None:
         if self.closed:

@@ -1,6 +1,5 @@
 """Which stream serves which node, and what a new stream is told first."""
 
-import time
 from collections.abc import Collection, Iterable
 
 from podyard.v1 import agent_service_pb2 as agent
@@ -9,7 +8,7 @@ from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import AlreadyExists, NotFound, RequestError
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.pod import Eviction
-from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS
+from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS, LARGE_TEMPLATE_BYTES
 from podyard_service.loop.agent_messages import POD_STATUS_BYTES, AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Replaced, Unavailable
@@ -24,7 +23,8 @@ class AgentStreams:
     """The open streams of agents, by the nodes that they serve.
 
     A stream claims its nodes in the step that applies its Hello, and serves them from its welcome,
-    which follows that step's commit.
+    which follows that step's commit. The methods belong to the event loop's thread, except for
+    `whole_state` and `messages`.
 
     Invariants:
     - At most one stream claims a node, and a stream's `node_names` are exactly its claims.
@@ -39,7 +39,9 @@ class AgentStreams:
         self._retired: dict[str, AgentStream] = {}  # of the nodes that this step deletes
         self._streams: set[AgentStream] = set()
 
-    def check_free(self, engine: Engine, stream: AgentStream, names: Iterable[str]) -> None:
+    def check_free(
+        self, engine: Engine, stream: AgentStream, names: Iterable[str], now: float
+    ) -> None:
         """Raise if another instance has one of the nodes, or may still be running pods on it."""
         for name in names:
             holder = self._claims.get(name)
@@ -53,9 +55,7 @@ class AgentStreams:
             if node and node.pods and node.agent_instance not in ("", stream.instance):
                 left = self.leases.seconds_left(name) + engine.queries.lease_margin()
                 if node.silent_since is not None:
-                    left = max(
-                        left, node.silent_since + engine.queries.lease_margin() - time.time()
-                    )
+                    left = max(left, node.silent_since + engine.queries.lease_margin() - now)
                 if left > 0:
                     raise Unavailable(
                         f"node {name} holds pods under another agent's lease for {left:.0f} s more"
@@ -72,19 +72,8 @@ class AgentStreams:
             for name in names:
                 self.leases.served(name)
 
-    def welcome(
-        self,
-        engine: Engine,
-        stream: AgentStream,
-        held: Held,
-        gone: Iterable[str],
-        at: Position,
-        now: float,
-    ) -> None:
-        """Send the whole desired state. The engine must be exactly as committed at `at`.
-
-        `gone` names the nodes that were deleted while the agent was away.
-        """
+    def welcome(self, stream: AgentStream, state: AgentMessages, at: Position) -> None:
+        """Send the `whole_state` as it is at `at`, and from then on each commit's decisions."""
         if stream.closed:
             return
         position = meta_pb2.Position(term=at.term, revision=at.revision)
@@ -95,9 +84,20 @@ class AgentStreams:
         )
         stream.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(stream.node_names, stream))
-        messages = AgentMessages(self.serving, dict.fromkeys(gone, stream))
+        state.send(at)
+
+    @staticmethod
+    def whole_state(
+        engine: Engine, stream: AgentStream, held: Held, gone: Iterable[str], now: float
+    ) -> AgentMessages:
+        """All that a new stream's agent must run or stop. The engine must be as committed.
+
+        `gone` names the nodes that were deleted while the agent was away.
+        """
+        names = stream.node_names
+        messages = AgentMessages(dict.fromkeys(names, stream), dict.fromkeys(gone, stream))
         unwanted = set(held)
-        for name in stream.node_names:
+        for name in names:
             for pod in engine.queries.nodes()[name].pods:
                 attempt = pod.attempts[-1]
                 unwanted.discard((pod.uid, attempt.number))
@@ -107,9 +107,13 @@ class AgentStreams:
                     continue
                 row = to_row(pod)
                 message = pod_pb2.Pod()
-                fill_pod(message, row, pod.template.data)
-                size = len(pod.template.data) + len(row.attempts) + POD_STATUS_BYTES
-                messages.bind(pod, message, size)
+                template = pod.template.data
+                inline, later = (
+                    (b"", template) if len(template) > LARGE_TEMPLATE_BYTES else (template, b"")
+                )
+                fill_pod(message, row, inline)
+                size = len(inline) + len(row.attempts) + POD_STATUS_BYTES
+                messages.bind(pod, message, size, later)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:
@@ -118,7 +122,7 @@ class AgentStreams:
             if other and same and other.attempts[-1].number == number:
                 continue  # it runs on a node that another of the agent's streams serves
             messages.evict_on(stream, Evict("", uid, number, eviction), now)
-        messages.send(at)
+        return messages
 
     def retire(self, name: str) -> None:
         """Take a node that this step deletes from its stream. The commit tells the agent."""

@@ -53,6 +53,7 @@ class Counters:
         self.tries_per_pod = Histogram((1, 2, 4, 8, 16))
         self.victims = Histogram((1, 2, 4, 8, 16, 32, 64))
         self.commit_seconds = Histogram(_COMMIT_SECONDS)
+        self.step_seconds = Histogram(_COMMIT_SECONDS)
         self.commit_failures = 0
 
     def count(self, changes: Changes, try_seconds: Sequence[float], now: float) -> None:

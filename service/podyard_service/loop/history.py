@@ -1,14 +1,12 @@
 """The committed events, in order: the latest from memory and the rest from the database."""
 
 import asyncio
-import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable
 
-from podyard._internal.kinds import Manifest, unwrapped
-from podyard.v1 import watch_service_pb2 as watch
 from podyard_service.loop.errors import Unavailable, UnknownPosition
+from podyard_service.loop.event_page import Page
+from podyard_service.loop.pacing import pacer
 from podyard_storage.records import RESTORED, Compaction, EventPage, Position, Term
 from podyard_storage.store import Store
 
@@ -17,41 +15,6 @@ _TAIL_PAGES = 1024
 _PAGES_PER_READ = 256
 _EVENTS_PER_READ = 256  # a stalled watcher keeps what it has read
 _EVENTS_PER_POLL = 10_000
-
-
-def subject_of(event: watch.Event) -> Manifest:
-    """The pod, node, job or other object that an event is about."""
-    if event.HasField("other"):
-        return unwrapped(event.other)
-    if event.HasField("job"):
-        return event.job
-    return event.pod if event.HasField("pod") else event.node
-
-
-class Page:
-    """A page of committed events. It is parsed at most once, for all watchers."""
-
-    def __init__(self, stored: EventPage) -> None:
-        self.first = stored.first_revision
-        self.last = stored.last_revision
-        self.created_at = stored.created_at
-        self.data = stored.data
-
-    @cached_property
-    def events(self) -> Sequence[watch.Event]:
-        return watch.WatchResponse.FromString(self.data).events
-
-    @cached_property
-    def kinds(self) -> set[str]:
-        return {type(subject_of(event)).__name__ for event in self.events}
-
-    @cached_property
-    def by_name(self) -> dict[str, list[int]]:
-        """The indexes of each name's events."""
-        found: dict[str, list[int]] = {}
-        for index, event in enumerate(self.events):
-            found.setdefault(subject_of(event).metadata.name, []).append(index)
-        return found
 
 
 class History:
@@ -93,9 +56,8 @@ class History:
             self._tail_bytes -= len(self._tail.popleft().data)
         self.wake()
 
-    def lag(self) -> float:
+    def lag(self, now: float) -> float:
         """The lag of the slowest watcher, in seconds."""
-        now = time.time()
         return max(now - min(self.sending.values(), default=now), 0.0)
 
     def wake(self) -> None:
@@ -174,9 +136,10 @@ class History:
                 pages.append(page)
             return pages[::-1]
         # Pages of single events are small, and there are a great many of them.
-        stored = await asyncio.to_thread(
-            self._store.events_after, revision, _PAGES_PER_READ, _EVENTS_PER_READ
-        )
+        async with pacer().long_reads:
+            stored = await asyncio.to_thread(
+                self._store.events_after, revision, _PAGES_PER_READ, _EVENTS_PER_READ
+            )
         if not stored or stored[0].first_revision > revision + 1:
             raise UnknownPosition("the events after the position are no longer kept; list again")
         return [Page(page) for page in stored if page.last_revision <= published]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from podyard._internal import event_page_pb2
 from podyard._internal.kinds import wrapped
 from podyard.v1 import watch_service_pb2 as watch
 from podyard.v1.job_service_pb2 import Usage
@@ -10,11 +11,13 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
 from podyard_service.loop.agent_messages import MESSAGE_BYTES, POD_STATUS_BYTES, AgentMessages
 from podyard_service.loop.past_use_rows import past_use_key, past_use_row
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
 
+_MOST_SHARED_BYTES = 8 * 2**20  # of templates in one page
 _TYPE_FIELDS = {
     each: watch.Event(type=each).SerializeToString() for each in watch.EventType.values()
 }
@@ -23,8 +26,8 @@ _TYPE_FIELDS = {
 class Journal:
     """Gives each object that a step has changed the next revision, a row and one event.
 
-    A row for each event would double the rows written, so events are stored in pages, each of which
-    is the WatchResponse that holds them.
+    A row for each event would double the rows written, so events are stored in pages. A large
+    template is stored once in a page, however many pods have it.
 
     Invariants:
     - A journal records one step, and neither writes to the database nor sends anything.
@@ -38,9 +41,12 @@ class Journal:
         self._commit = Commit(base.term, base.revision, base.revision)
         self._now = now
         self._messages = messages
-        self._page = watch.WatchResponse()
-        self._job_events: list[bytes] = []  # the page's last events, each as a WatchResponse
+        self._page = event_page_pb2.EventPage()
+        self._job_events: list[bytes] = []  # the page's last events, each as a page
         self._page_bytes = 0
+        self._large_templates: set[int] = set()  # the ids of those that some event has had
+        self._shared: dict[int, int] = {}  # by id: a template's index in the page
+        self._shared_bytes = 0
 
     def record(self, changes: Changes) -> Commit:
         """Build the step's transaction, and add its Binds and Evicts to the `AgentMessages`.
@@ -153,9 +159,17 @@ class Journal:
         removed = pod.removed
         pod.revision = commit.revision + 1
         row = to_row(pod)
+        shared = b""
+        if len(template) > LARGE_TEMPLATE_BYTES:
+            if row.template_id in self._large_templates:
+                template, shared = b"", template
+            self._large_templates.add(row.template_id)
         size = len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
         message = self._open_event(size, stored, removed).pod
         fill_pod(message, row, template)
+        if shared:
+            message.metadata.namespace = row.namespace
+            self._refer_to_template(row.template_id, shared)
         if not removed:
             if stored:
                 commit.changed_pods.append(row)
@@ -164,7 +178,16 @@ class Journal:
         elif stored:
             commit.deleted_pods.append(pod.arrival)
         if bound and pod.node:
-            self._messages.bind(pod, message, size)
+            self._messages.bind(pod, message, size, shared)
+
+    def _refer_to_template(self, id: int, data: bytes) -> None:
+        """Note that the last event's pod lacks this template, and add that to the page once."""
+        page = self._page
+        if id not in self._shared:
+            self._shared[id] = len(page.templates)
+            self._shared_bytes += len(data)
+            page.templates.append(data)
+        page.template_of[len(page.events) - 1] = self._shared[id]
 
     def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
         """Take the next revision, and add its event to a page that has room for `size` bytes."""
@@ -174,7 +197,7 @@ class Journal:
         return event
 
     def _take_revision(self, size: int) -> None:
-        if self._page_bytes + size > MESSAGE_BYTES:
+        if self._page_bytes + size > MESSAGE_BYTES or self._shared_bytes > _MOST_SHARED_BYTES:
             self._close_page()
         self._page_bytes += size
         self._commit.revision += 1
@@ -184,9 +207,10 @@ class Journal:
             last = self._commit.revision
             data = b"".join([self._page.SerializeToString(), *self._job_events])  # it parses as one
             self._commit.events.append(EventPage(last - count + 1, last, self._now, data))
-            self._page = watch.WatchResponse()
+            self._page = event_page_pb2.EventPage()
             self._job_events.clear()
-            self._page_bytes = 0
+            self._shared.clear()
+            self._page_bytes = self._shared_bytes = 0
 
 
 def _type_of(stored: bool, gone: bool) -> watch.EventType.ValueType:

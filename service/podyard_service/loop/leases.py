@@ -8,6 +8,7 @@ from podyard_service.engine.core import Engine
 _HEARTBEATS_PER_LEASE = 6
 _RUSH_NODES = 20  # that return within one heartbeat's interval
 _RUSH_LEASES = 3
+_EXPIRED_AT_A_TIME = 2000
 
 
 class Leases:
@@ -24,22 +25,19 @@ class Leases:
         self.seconds = seconds
         self.heartbeat = seconds / _HEARTBEATS_PER_LEASE
         self.tick = min(self.heartbeat / 4, 0.5)
-        self._engine: Engine | None = None
         self._unserved: dict[str, float] = {}  # nodes with no stream whose lease still runs
         self._restarted_at = self._reviewed = time.monotonic()
         self._interrupted = False
         self._returns: deque[float] = deque(maxlen=_RUSH_NODES)  # the times of the latest
 
-    def begin(self, engine: Engine) -> None:
+    def begin(self, engine: Engine, now: float) -> None:
         """Start a whole lease for each reachable node with an agent, in an engine just loaded."""
-        self._engine = engine
-        self._restarted_at = self._reviewed = now = time.monotonic()
+        self._restarted_at = self._reviewed = begun = time.monotonic()
         nodes = engine.queries.nodes().values()
-        self._unserved = {n.name: now for n in nodes if n.agent_instance and n.silent_since is None}
-        engine.restart_leases(time.time())
-
-    def end(self) -> None:
-        self._engine = None
+        self._unserved = {
+            n.name: begun for n in nodes if n.agent_instance and n.silent_since is None
+        }
+        engine.restart_leases(now)
 
     def served(self, name: str) -> None:
         """Note that a node has a stream, or is gone."""
@@ -57,28 +55,26 @@ class Leases:
         )
 
     def review(self, outage: bool) -> bool:
-        """Whether `enforce` has something to do. Call this every `tick`."""
+        """Whether `take_expired` or `take_stall` has something to give. Call this every `tick`."""
         self._detect_stall(outage)
         return not outage and (self._interrupted or bool(self._expired()))
 
-    def enforce(self, now: float) -> None:
-        """Mark the nodes whose leases have run out as unreachable. Call this inside a step."""
-        if self._engine is None:
-            return
-        self.check_for_stall(now)
-        for name in self._expired():
+    def take_expired(self) -> list[str]:
+        """Some of the nodes whose leases have run out, for a step to mark as unreachable."""
+        self._detect_stall(outage=False)
+        names = self._expired()[:_EXPIRED_AT_A_TIME]
+        for name in names:
             del self._unserved[name]
-            self._engine.mark_unreachable(name, now)
+        return names
 
-    def check_for_stall(self, now: float) -> None:
-        """Restart the engine's leases if this process has stood still or had an outage.
+    def take_stall(self) -> bool:
+        """Whether this process has stood still or had an outage since the last call.
 
-        Call this before the engine acts on deadlines that may have passed meanwhile.
+        The engine's leases must then restart, before it acts on deadlines that have passed.
         """
         self._detect_stall(outage=False)
-        if self._interrupted and self._engine:
-            self._interrupted = False
-            self._engine.restart_leases(now)
+        stalled, self._interrupted = self._interrupted, False
+        return stalled
 
     def _detect_stall(self, outage: bool) -> None:
         # Nobody could be heard while this process stood still or had lost its database.

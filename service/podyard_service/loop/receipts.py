@@ -18,6 +18,10 @@ class IdempotencyKey(NamedTuple):
     key: str  # the caller and its request id
     fingerprint: str  # tells a retry from another request under the same id
 
+    def matches(self, stored: str) -> bool:
+        """Whether a receipt's fingerprint is this request's. Those of 0.1.0 lack the last part."""
+        return self.fingerprint.startswith(stored)
+
 
 def compress(answer: bytes) -> bytes:
     """A response as its receipt stores it: compressed, unless it is small.

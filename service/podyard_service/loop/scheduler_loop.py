@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from google.protobuf.message import Message
 
@@ -18,15 +17,19 @@ from podyard_service.engine.model.template import Template
 from podyard_service.engine.settings import DEFAULT_LEASE_SECONDS
 from podyard_service.garbage_collection import freezing_new_objects
 from podyard_service.loop.agent_streams import AgentStreams
+from podyard_service.loop.clock import SteadyClock
 from podyard_service.loop.counters import Counters
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
 from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
+from podyard_service.loop.inbox import Apply, Call, Inbox, Step
 from podyard_service.loop.leadership import LEASE_SECONDS, Leadership
 from podyard_service.loop.loader import StoredRows
+from podyard_service.loop.pacing import Origin, Pacer, origin
 from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, decompress
-from podyard_service.loop.steps import Call, DuplicateRequest, Sinks, Step, StepRunner
+from podyard_service.loop.step_times import LongestStep
+from podyard_service.loop.steps import DuplicateRequest, StepRunner, Surroundings
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import Position, Term
 from podyard_storage.store import Store
@@ -38,24 +41,24 @@ _M = TypeVar("_M", bound=Message)
 
 _FOLLOW_SECONDS = 0.1
 _LONGEST_PAUSE = 1.0
+_HUNG_SECONDS = 120  # a step that takes longer costs this server the lead
 _NO_LEADER = "no server leads at the moment"
 
 _log = logging.getLogger(__name__)
 
 
 class SchedulerLoop:
-    """The one task that changes the engine, and the inbox through which servicers reach it.
+    """The one task that drives the engine, and the inboxes through which servicers reach it.
 
     A servicer passes a function to `call`, `call_once` or `read`, and waits. The task in `run`
-    wakes, and hands the inbox to `StepRunner.run_step`, which applies the function, commits and
-    answers. Calls that arrive during a commit share the next one.
+    wakes, and has `StepRunner` apply the function, commit and answer. Calls that arrive during a
+    step share the next one.
 
     Invariants:
-    - The inbox is used only on the event loop's thread, and calls leave it in order of arrival.
-    - No call enters the inbox through `enqueue` during an outage.
+    - No call enters an inbox through `enqueue` or `read` during an outage.
     - An engine whose step has raised is dropped, with all agents' streams. The next one is loaded
       from the database.
-    - Commits and loads run on one thread, so they never overlap.
+    - Steps, reads and loads run on one thread, so they never overlap.
     """
 
     def __init__(
@@ -69,13 +72,27 @@ class SchedulerLoop:
     ) -> None:
         self.counters = counters
         self._wake = asyncio.Event()
+        self.clock = SteadyClock()
+        self.longest_step = LongestStep()
         self.history = History(store, self._watch_outage)
         self.agent_streams = AgentStreams(node_lease)
         self.leadership = Leadership(store, address, self._wake.set)
         self._dispatcher = ExtenderDispatcher(self._take_extender_result)
-        self._thread = ThreadPoolExecutor(1, "podyard-commit")
-        self._sinks = Sinks(
-            store, self._thread, self.history, self.agent_streams, self._dispatcher, counters
+        self._thread = ThreadPoolExecutor(1, "podyard-engine")
+        self._commands = Inbox()
+        self._reads = Inbox()
+        self._own = Origin("the server", "", Pacer())  # of the calls that no client has made
+        self._surroundings = Surroundings(
+            self._commands,
+            self._reads,
+            self.clock,
+            store,
+            self._thread,
+            self.history,
+            self.agent_streams,
+            self._dispatcher,
+            self.longest_step,
+            counters,
         )
         self._store = store
         self._new_engine = new_engine
@@ -83,7 +100,6 @@ class SchedulerLoop:
         self._healthy: bool | None = None
         self._runner: StepRunner | None = None
         self._outage: str | None = "the server is starting"
-        self._inbox: deque[Call[Any]] = deque()
         self._polled = asyncio.Event()  # set, and replaced, when a follower's next poll is done
         self._loaded = False  # whether any engine has been loaded in this process
         self._stopping = False
@@ -119,55 +135,42 @@ class SchedulerLoop:
         return self._runner.engine.queries.template_in_use(data) if self._runner else None
 
     async def call(
-        self,
-        apply: Callable[[Step], _T],
-        weight: int = 1,
-        key: IdempotencyKey | None = None,
-        after_commit: Callable[[Step], None] | None = None,
+        self, apply: Apply[_T], weight: int = 1, key: IdempotencyKey | None = None
     ) -> _T:
-        """Run `apply` in the next step, and return its result once that step is committed.
+        """Run `apply` in a step, and return its result once that step is committed.
 
-        `weight` is the call's cost, counted in submitted pods. `after_commit` runs right after the
-        step is published, while the engine equals the database. Cancelling the caller does not
+        `weight` is the call's cost, counted in submitted pods. Cancelling the caller does not
         cancel the call.
         """
-        return await self.enqueue(apply, weight, key, after_commit)
+        return await self.enqueue(apply, weight, key)
 
     def enqueue(
-        self,
-        apply: Callable[[Step], _T],
-        weight: int = 1,
-        key: IdempotencyKey | None = None,
-        after_commit: Callable[[Step], None] | None = None,
+        self, apply: Apply[_T], weight: int = 1, key: IdempotencyKey | None = None
     ) -> asyncio.Future[_T]:
-        """Put a call in the inbox and wake the loop: `call` without the wait.
+        """Put a command in the inbox and wake the loop: `call` without the wait.
 
-        `StepRunner.run_step` takes it from there, and resolves the future. Calls are applied and
-        answered in this order. Raises Unavailable during an outage.
+        `StepRunner.run_step` takes it from there, and resolves the future. One caller's commands
+        are begun in this order. Raises Unavailable during an outage.
         """
+        return self._put(self._commands, apply, weight, key)
+
+    async def read(self, query: Apply[_T]) -> _T:
+        """Run `query` between steps, while the engine equals the database. It changes nothing."""
+        return await self._put(self._reads, query, 1, None)
+
+    def _put(
+        self, inbox: Inbox, apply: Apply[_T], weight: int, key: IdempotencyKey | None
+    ) -> asyncio.Future[_T]:
         if outage := self.outage:
             raise Unavailable(outage)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        self._inbox.append(Call(apply, future, weight, key, after_commit))
+        inbox.add(Call(apply, future, origin.get(self._own), weight, key))
         self._wake.set()
         return future
 
-    async def read(self, query: Callable[[Step], _T], weight: int = 1) -> _T:
-        """Run `query` between steps, while the engine equals the database. It changes nothing."""
-        result: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-
-        def after_commit(step: Step) -> None:
-            try:
-                result.set_result(query(step))
-            except Exception as error:
-                result.set_exception(error)
-
-        await self.call(lambda step: None, weight, after_commit=after_commit)
-        return result.result()
-
     async def call_once(
         self,
-        apply: Callable[[Step], _M],
+        apply: Apply[_M],
         kind: type[_M],
         key: IdempotencyKey | None,
         weight: int = 1,
@@ -176,19 +179,19 @@ class SchedulerLoop:
         try:
             return await self.call(apply, weight, key)
         except DuplicateRequest:
-            answer = await self.stored_response(kind, key)
+            answer = await self._stored_response(kind, key)
         if answer is None:
             raise Unavailable("the request's id has just expired")
         return answer
 
-    async def stored_response(self, kind: type[_M], key: IdempotencyKey | None) -> _M | None:
+    async def _stored_response(self, kind: type[_M], key: IdempotencyKey | None) -> _M | None:
         """The response in the key's receipt, if any. Raises Invalid if another request made it."""
         if not key:
             return None
         receipt = await asyncio.to_thread(self._store.get_receipt, key.key)
         if not receipt:
             return None
-        if receipt.fingerprint != key.fingerprint:
+        if not key.matches(receipt.fingerprint):
             raise Invalid("request_id", "was already used for a different request")
         return kind.FromString(decompress(receipt.response))
 
@@ -229,7 +232,7 @@ class SchedulerLoop:
             self._stopped = True
             self.history.wake()
             await self.leadership.resign()
-            self._thread.shutdown()
+            await asyncio.to_thread(self._thread.shutdown)  # a step may need this thread to end
             await self._dispatcher.close()
 
     def stop(self) -> None:
@@ -245,11 +248,7 @@ class SchedulerLoop:
             elif self._runner is None:
                 await self._recover()
             else:
-                await self._runner.run_step(self._inbox)
-                if self._runner.committed:
-                    self._failures = 0
-                now = time.time()
-                await self._sleep(0 if self._inbox else self._runner.due(now) - now)
+                await self._work(self._runner)
         except Superseded:
             if not self._store.shared:
                 raise
@@ -263,6 +262,16 @@ class SchedulerLoop:
         except Exception:
             _log.exception("a step failed; reloading from the database")
             await self._fail("the scheduler failed and is reloading")
+
+    async def _work(self, runner: StepRunner) -> None:
+        """Run a step if one is needed, answer the reads that wait, and sleep until the next."""
+        if self._commands or runner.due <= self.clock.now():
+            await runner.run_step()
+            if runner.committed:
+                self._failures = 0
+        if self._reads:
+            await runner.run_reads()
+        await self._sleep(0 if self._commands or self._reads else runner.due - self.clock.now())
 
     async def _fail(self, cause: str) -> None:
         self._drop_engine(cause)
@@ -281,7 +290,7 @@ class SchedulerLoop:
 
     async def _follow(self) -> None:
         """Drop what is left of a lost lead, or else pause. Then poll the database once."""
-        if self._runner or self._inbox:
+        if self._runner or self._commands or self._reads:
             self._drop_engine(_NO_LEADER)
             self._fail_inbox()
         else:
@@ -315,18 +324,18 @@ class SchedulerLoop:
         """Build an engine from the database, and start to take calls."""
         term = self.leadership.term
         engine, position, terms, receipts = await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._read_all, term
+            self._thread, self._read_all, term, self.clock.now()
         )
         if position.term != term:
             self.leadership.term = position.term
-        self._runner = StepRunner(engine, receipts, self._sinks)
+        self._runner = StepRunner(engine, receipts, self._surroundings)
         self._outage = None
         self.history.reset(position, terms)
-        self.agent_streams.leases.begin(engine)
+        self.agent_streams.leases.begin(engine, self.clock.now())
         await self._set_health(True)
 
-    def _read_all(self, term: str) -> tuple[Engine, Position, list[Term], Receipts]:
-        """Read the whole database, on the commit thread. Raises Superseded and StoreError."""
+    def _read_all(self, term: str, now: float) -> tuple[Engine, Position, list[Term], Receipts]:
+        """Read the whole database, on the engine's thread. Raises Superseded and StoreError."""
         store = self._store
         known = self.history.position
         if self._failures and store.shared:
@@ -342,7 +351,7 @@ class SchedulerLoop:
         with freezing_new_objects(thaw_first=self._loaded):
             self._loaded = True
             engine.restore(StoredRows(store))
-        receipts = Receipts(store.load_receipt_keys(time.time() - WINDOW_SECONDS))
+        receipts = Receipts(store.load_receipt_keys(now - WINDOW_SECONDS))
         if store.position() != position:
             raise StoreError("the database changed while it was being read")
         return engine, position, store.terms(), receipts
@@ -354,6 +363,9 @@ class SchedulerLoop:
             await asyncio.sleep(leases.tick)
             if self._runner is None:
                 continue
+            busy = self._runner.busy_seconds
+            if busy > _HUNG_SECONDS and self._store.shared:
+                self.leadership.step_down()
             outage = self.outage
             if outage and self._healthy:
                 _log.warning("this server cannot take changes: %s", outage)
@@ -361,11 +373,17 @@ class SchedulerLoop:
             if outage:
                 self.agent_streams.drop_all(Unavailable(outage))
                 self._fail_inbox()
-            if leases.review(outage=bool(outage)):
+            # A returning agent is not let in during a step, so a long one counts as a stall.
+            if leases.review(outage=bool(outage) or busy > leases.heartbeat):
                 future = asyncio.get_running_loop().create_future()
                 future.add_done_callback(lambda done: done.exception())
-                self._inbox.append(Call(lambda s: leases.enforce(s.now), future, 1, None, None))
+                self._commands.add(Call(self._expire_leases, future, self._own))
                 self._wake.set()
+
+    def _expire_leases(self, step: Step) -> None:
+        """Mark nodes whose leases have run out as unreachable. Later ticks see to any others."""
+        for name in step.on_event_loop(self.agent_streams.leases.take_expired):
+            step.engine.mark_unreachable(name, step.now)
 
     async def _take_extender_result(self, request: ExtenderRequest, result: ExtenderResult) -> None:
         """Give an extender's result to the engine that asked, unless that has been dropped.
@@ -408,8 +426,7 @@ class SchedulerLoop:
         self._runner = None
         self._outage = cause
         self.agent_streams.drop_all(Unavailable(cause))
-        self.agent_streams.leases.end()
 
     def _fail_inbox(self) -> None:
-        while self._inbox:
-            self._inbox.popleft().answer(Unavailable(self.outage))
+        for call in (*self._commands.drain(), *self._reads.drain()):
+            call.answer(Unavailable(self.outage))

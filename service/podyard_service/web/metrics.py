@@ -52,6 +52,7 @@ class _Collector(Collector):
     def _of_server(self) -> Iterator[Metric]:
         scheduler = self._scheduler
         streams = self._streams
+        now = scheduler.clock.now()
         yield GaugeMetricFamily(
             "podyard_leader", "1 if this server leads.", scheduler.leadership.is_leader
         )
@@ -60,6 +61,18 @@ class _Collector(Collector):
             "podyard_revision",
             "The latest committed revision that this server knows of.",
             scheduler.history.position.revision,
+        )
+        yield GaugeMetricFamily(
+            "podyard_clock_offset_seconds",
+            "How far the system's clock is ahead of the server's, which does not follow its jumps.",
+            scheduler.clock.offset,
+        )
+        longest = scheduler.longest_step.latest()
+        yield _gauges(
+            "podyard_longest_step_seconds",
+            "The longest step of the last five minutes, by the cause of its longest part.",
+            "cause",
+            {longest.cause: longest.seconds} if longest else {},
         )
         yield _gauges(
             "podyard_open_streams",
@@ -71,7 +84,7 @@ class _Collector(Collector):
             "podyard_stream_lag_seconds",
             "The age of the oldest news that the slowest stream has yet to take.",
             "stream",
-            {"agent": scheduler.agent_streams.lag(), "watch": scheduler.history.lag()},
+            {"agent": scheduler.agent_streams.lag(), "watch": scheduler.history.lag(now)},
         )
 
 
@@ -106,6 +119,11 @@ def _of_work(counters: Counters) -> Iterator[Metric]:
         sum(counters.victims.counts),
     )
     yield _histogram("podyard_preemption_victims", "Victims of a nomination.", counters.victims)
+    yield _histogram(
+        "podyard_step_duration_seconds",
+        "The time that a step takes, during which calls to the engine wait.",
+        counters.step_seconds,
+    )
     yield _histogram(
         "podyard_commit_duration_seconds",
         "The time that a successful commit takes.",

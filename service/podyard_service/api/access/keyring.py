@@ -7,11 +7,13 @@ import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, CreateTokenRequest, Token
 from podyard_service.api.access.auth import Caller, Unauthenticated, bearer
 from podyard_service.engine.errors import AlreadyExists, WrongState
 from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.pacing import Pacer
 from podyard_storage.errors import StoreError
 from podyard_storage.records import TokenRow
 from podyard_storage.store import Store
@@ -59,6 +61,7 @@ class Keyring:
         self._on_gone = on_gone
         self._rows: dict[str, TokenRow] = {}
         self._callers: dict[str, Caller] = {}  # by digest
+        self._pacers: WeakValueDictionary[Caller | str, Pacer] = WeakValueDictionary()
         self._thread = ThreadPoolExecutor(1, "podyard-tokens")
         self._missed = asyncio.Event()  # set when a call brings an unknown token
         self._next_reread: asyncio.Future[str] = asyncio.Future()  # why it failed, if it did
@@ -80,6 +83,14 @@ class Keyring:
         if failure:
             raise Unavailable(f"the token cannot be checked: {failure}")
         raise Unauthenticated("the token is not valid")
+
+    def pacer_of(self, caller: Caller, peer: Callable[[], str]) -> Pacer:
+        """The pacer that all of a token's calls share. Without tokens, each connection has one."""
+        key = peer() if self._open_to_all else caller
+        pacer = self._pacers.get(key)
+        if pacer is None:
+            pacer = self._pacers[key] = Pacer()
+        return pacer
 
     async def all(self) -> list[TokenRow]:
         """All tokens as they are now, by name. Raises StoreError."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from random import Random
 
 from podyard_service.engine.errors import AlreadyExists, NotFound, WrongState
@@ -16,6 +17,7 @@ from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.settings import Retention
+from podyard_service.engine.slices import Slice, Sliced, in_batches
 
 
 class PodIndex:
@@ -55,12 +57,15 @@ class PodIndex:
     def has(self, namespace: str, name: str) -> bool:
         return name in self._by_name.get(namespace, ())
 
-    def select(self, namespace: str, selector: Selector) -> list[Pod]:
-        """The pods of a namespace whose labels match."""
-        pods = self._by_name.get(namespace, {}).values()
-        families: set[Family] = {pod.shape.family for pod in pods}
-        matching = {family for family in families if selector.matches(family.labels)}
-        return [pod for pod in pods if pod.shape.family in matching]
+    def select(self, namespace: str, selector: Selector, step: Slice) -> Sliced[list[Pod]]:
+        """The pods that a namespace has now, and whose labels match."""
+        matches = cache(lambda family: selector.matches(family.labels))
+        found: list[Pod] = []
+        for pods in in_batches(list(self._by_name.get(namespace, {}).values()), 500):
+            if not step.has_time():
+                yield
+            found += (pod for pod in pods if matches(pod.shape.family))
+        return found
 
     def names_for(self, submissions: Sequence[Submission], rng: Random) -> list[str]:
         """The stated names, and unused ones in place of prefixes. Raises AlreadyExists."""

@@ -14,6 +14,7 @@ from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.past_use import EndedUse, User
 from podyard_service.engine.model.pod import Eviction, Pod
+from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
 
 
 class TryResult(StrEnum):
@@ -71,6 +72,15 @@ class Changes:
     tries: list[tuple[str, TryResult | None, int]] = field(default_factory=list)
     preemptions: list[int] = field(default_factory=list)  # how many victims each had
 
+    # Large templates by their ids, and what they and large jobs add to `weight`.
+    _large_templates: set[int] = field(default_factory=set)
+    _extra_weight: int = 0
+
+    @property
+    def weight(self) -> int:
+        """What it costs to commit, counted in small pods."""
+        return len(self.pods) + len(self.jobs) + len(self.nodes) + self._extra_weight
+
     def mark(self, record: Pod | Job | Node) -> None:
         """Have a changed record stored, and have the job that it belongs to reconciled.
 
@@ -78,10 +88,19 @@ class Changes:
         """
         if isinstance(record, Pod):
             self.pods[record] = None
+            template = record.template
+            if (
+                len(template.data) > LARGE_TEMPLATE_BYTES
+                and template.id not in self._large_templates
+            ):
+                self._large_templates.add(template.id)
+                self._extra_weight += len(template.data) // LARGE_TEMPLATE_BYTES
             if job := record.shape.job:
                 job.mark_dirty(record)
         elif isinstance(record, Job):
-            self.jobs[record] = None
+            if record not in self.jobs:
+                self.jobs[record] = None
+                self._extra_weight += record.summary.size_in_bytes // LARGE_TEMPLATE_BYTES
             record.mark_dirty()
         else:
             self.nodes.setdefault(record, record.labels)

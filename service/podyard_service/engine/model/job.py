@@ -30,6 +30,7 @@ class SpecSummary(NamedTuple):
     group_sizes: tuple[int, ...]
     group_ends: tuple[int, ...]
     min_members: int  # how many pods must be bound together
+    size_in_bytes: int
 
     @classmethod
     def of(cls, spec: job_pb2.JobSpec) -> SpecSummary:
@@ -44,6 +45,7 @@ class SpecSummary(NamedTuple):
             group_sizes=sizes,
             group_ends=tuple(accumulate(sizes)),
             min_members=(spec.gang.min_members or sum(sizes)) if is_gang else 1,
+            size_in_bytes=spec.ByteSize(),
         )
 
     @property

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from podyard_service.engine.model.job import Job
 
 DEFAULT_GRACE_SECONDS = 30
+LARGE_TEMPLATE_BYTES = 2048  # a larger one is not copied for each of its pods
 
 
 class ParsedSpec(NamedTuple):

@@ -31,6 +31,7 @@ from podyard_service.engine.queries.node_columns import NodeColumns
 from podyard_service.engine.queries.placeholders import placeholder_pod
 from podyard_service.engine.queries.queue_status import owner_statuses, queue_status
 from podyard_service.engine.queries.sub_queues import SubQueueSummary, summarise
+from podyard_service.engine.slices import Slice, Sliced
 
 _ALL_NODES = NodePage()
 
@@ -47,6 +48,10 @@ class Queries:
         self.node_columns = NodeColumns(parts.cluster)
 
     # When to schedule.
+
+    def may_change_more(self) -> bool:
+        """Whether the changes so far leave room for more commands in the same step."""
+        return self._parts.changes.weight < self._parts.settings.slice_weight
 
     def has_pod_to_try(self) -> bool:
         return self._parts.queue.head() is not None
@@ -79,8 +84,8 @@ class Queries:
         """Every pod that has a record, in order of arrival."""
         return iter(self._parts.pods)
 
-    def pods_matching(self, namespace: str, selector: Selector) -> list[Pod]:
-        return self._parts.pods.select(namespace, selector)
+    def pods_matching(self, namespace: str, selector: Selector, step: Slice) -> Sliced[list[Pod]]:
+        return self._parts.pods.select(namespace, selector, step)
 
     def template_in_use(self, data: bytes) -> Template | None:
         """The template with these bytes, if some pod has it. It needs no admission again."""

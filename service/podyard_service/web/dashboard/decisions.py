@@ -7,7 +7,8 @@ from podyard.v1 import pod_pb2
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_DELETED
 from podyard_service.api.access.auth import Caller
 from podyard_service.loop.errors import UnknownPosition
-from podyard_service.loop.history import History, Page
+from podyard_service.loop.event_page import Page
+from podyard_service.loop.history import History
 from podyard_service.web.dashboard.access import Json, visible_message
 from podyard_storage.records import Position
 

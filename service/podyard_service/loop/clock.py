@@ -1,0 +1,37 @@
+"""The server's clock, which follows the system's but never jumps."""
+
+import logging
+import time
+
+_SLEW = 0.01  # the most by which a second is stretched or shortened to close a gap
+_LOGGED_JUMP_SECONDS = 1.0
+# Unlike time.monotonic, these also count the time for which the machine was suspended.
+_UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+_log = logging.getLogger(__name__)
+
+
+class SteadyClock:
+    """Gives the time that the engine is told, in seconds since 1970.
+
+    The engine measures time limits, retries and usage by it. If it jumped with the system's clock,
+    pods would be killed early and billed for hours that never passed. So it starts at the system's
+    time, and closes any later gap by running slightly fast or slow, as an NTP daemon does.
+    """
+
+    def __init__(self) -> None:
+        self.offset = 0.0  # how far the system's clock was ahead at the last reading
+        self._uptime = time.clock_gettime(_UPTIME)
+        self._time = time.time()
+
+    def now(self) -> float:
+        uptime = time.clock_gettime(_UPTIME)
+        elapsed = uptime - self._uptime
+        gap = time.time() - (self._time + elapsed)
+        if abs(jump := gap - self.offset) > _LOGGED_JUMP_SECONDS:
+            _log.warning("the system's clock has jumped by %+.0f s; durations ignore that", jump)
+        correction = max(-_SLEW * elapsed, min(gap, _SLEW * elapsed))
+        self._uptime = uptime
+        self._time += elapsed + correction
+        self.offset = gap - correction
+        return self._time
