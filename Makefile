@@ -29,12 +29,14 @@ test-long: $(READY)
 
 test-all: test test-long
 
-FAULTS ?= 200
+FAULTS ?= 1000
+LOOPBACK_FAULTS ?= 50
 SEED ?= 1
 
 chaos: $(READY)
-	$(BIN)/python -m tests.chaos --db sqlite --faults $(FAULTS) --seed $(SEED)
-	$(BIN)/python -m tests.chaos --db postgres --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos --loopback sqlite --faults $(LOOPBACK_FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos --loopback postgres --faults $(LOOPBACK_FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.chaos --faults $(FAULTS) --seed $(SEED)
 
 fuzz: $(READY)
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -1,4 +1,4 @@
-"""Servers, agents and their database as real processes, with a proxy on each connection."""
+"""Servers, agents and their database as real processes, on loopback behind proxies."""
 
 import os
 import re
@@ -29,14 +29,13 @@ _LEADER = "SELECT address FROM podyard_leader WHERE expires_at > extract(epoch F
 class Member:
     """A process that can be started again and again. All its runs share one log."""
 
-    def __init__(self, cluster, name, args, bug=None):
+    def __init__(self, cluster, name, args):
         self.name = name
         self.log = cluster.folder / f"{name}.log"
         self.process = None
         self.struck_at = None  # when it was last killed, terminated or frozen
         self._cluster = cluster
-        self._args = args
-        self._bug = bug
+        self._args = list(map(str, args))
         self._log_start = 0
 
     def spawn(self):
@@ -45,12 +44,12 @@ class Member:
         with open(os.devnull) as nothing, self.log.open("ab") as output:
             self._log_start = output.tell()
             streams = {"stdin": nothing, "stdout": output, "stderr": output}
-            options = {"env": self._cluster.site.env, "cwd": _ROOT, **streams}
-            if self._bug:
-                planted = [sys.executable, "-m", "tests.chaos.planted", self._bug]
-                self.process = subprocess.Popen([*planted, *self._args], **options)
-            else:
-                self.process = start(self._args, fresh=restart, **options)
+            self.process = self._start(
+                fresh=restart, env=self._cluster.site.env, cwd=_ROOT, **streams
+            )
+
+    def _start(self, **options):
+        return start(self._args, **options)
 
     def revive(self):
         self.spawn()
@@ -83,19 +82,13 @@ class Member:
         return code
 
 
-class Replica(Member):
-    """Clients and other replicas reach it through `front`, and it PostgreSQL through `back`."""
+class Server(Member):
+    """A `podyard serve` that clients and other servers reach at `address`."""
 
-    def __init__(self, cluster, name):
-        self.front, self.back, url = Proxy(), None, cluster.url
-        self.address = self.front.address
-        if postgres := cluster.postgres:
-            folder = Path(tempfile.mkdtemp(dir=postgres.folder))
-            self.back = Proxy(postgres.socket, folder / postgres.socket.name)
-            url = url.replace(str(postgres.folder), str(folder))
-        flags = ["--db", url, "--listen", "127.0.0.1:0", "--advertise", self.address]
-        lease = ["--node-lease", f"{cluster.node_lease}s"]
-        super().__init__(cluster, name, ["serve", *flags, *lease], cluster.bug)
+    def __init__(self, cluster, name, address, flags):
+        common = ["--advertise", address, "--node-lease", f"{cluster.node_lease}s"]
+        super().__init__(cluster, name, ["serve", *flags, *common])
+        self.address = address
         self.wire = None
 
     @property
@@ -121,13 +114,15 @@ class Replica(Member):
         eventually(lambda: self.process.poll() is not None or listening.search(self.output()), 90)
         if not (found := listening.search(self.output())):
             return False
-        self.front.target = found[1]
-        self.reconnect()
+        self._listening(found[1])
         return True
+
+    def _listening(self, address):
+        self.reconnect()
 
     def reconnect(self):
         """A new channel has no backoff to sit out."""
-        self.wire = Wire(self)
+        self.wire = Wire(self, self._cluster.ca_file)
 
     def healthy(self):
         stub = health_pb2_grpc.HealthStub(self.wire.channel)
@@ -143,6 +138,36 @@ class Replica(Member):
         limits = resource.RLIM_INFINITY if size is None else size, resource.RLIM_INFINITY
         psutil.Process(self.process.pid).rlimit(resource.RLIMIT_FSIZE, limits)
 
+    def close(self):
+        """Release what it needs between its runs."""
+
+
+class Replica(Server):
+    """Clients and other replicas reach it through `front`, and it PostgreSQL through `back`."""
+
+    def __init__(self, cluster, name):
+        self.front, self.back, url = Proxy(), None, cluster.url
+        if postgres := cluster.postgres:
+            folder = Path(tempfile.mkdtemp(dir=postgres.folder))
+            self.back = Proxy(postgres.socket, folder / postgres.socket.name)
+            url = url.replace(str(postgres.folder), str(folder))
+        flags = ["--db", url, "--listen", "127.0.0.1:0"]
+        super().__init__(cluster, name, self.front.address, flags)
+
+    def _start(self, *, fresh, **options):
+        if bug := self._cluster.bug:
+            planted = [sys.executable, "-m", "tests.chaos.planted", bug]
+            return subprocess.Popen([*planted, *self._args], **options)
+        return super()._start(fresh=fresh, **options)
+
+    def _listening(self, address):
+        self.front.target = address
+        super()._listening(address)
+
+    def close(self):
+        for proxy in filter(None, (self.front, self.back)):
+            proxy.close()
+
     def kill(self):
         self.front.target = None  # the port may go to another program
         super().kill()
@@ -155,9 +180,12 @@ class Replica(Member):
 class Cluster:
     """On SQLite unless `postgres` is given. `bug` names one of `planted.BUGS` for its servers."""
 
-    def __init__(self, postgres=None, node_lease=30, bug=None):
+    server_class, agent_class = Replica, Member
+    ca_file = None  # without TLS
+
+    def __init__(self, postgres=None, node_lease=30, bug=None, parent="/tmp"):
         # Pods may run as another user, to whom pytest's own folders are closed.
-        self.folder = Path(tempfile.mkdtemp(prefix="podyard-chaos-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="podyard-chaos-", dir=parent))
         self.folder.chmod(0o711)
         self.site = Site(self.folder)
         self.postgres = postgres
@@ -184,7 +212,7 @@ class Cluster:
 
     def serve(self, count=1):
         """Start more replicas, and return them. The very first one leads."""
-        new = [Replica(self, f"server-{len(self.replicas) + n}") for n in range(count)]
+        new = [self.server_class(self, f"server-{len(self.replicas) + n}") for n in range(count)]
         self.replicas += new
         for group in (new[:1], new[1:]):
             for replica in group:
@@ -196,7 +224,7 @@ class Cluster:
     def add_agent(self, name, addresses=None):
         flags = ["--name", name, "--cpu", str(AGENT_CPUS), "--ignore-pressure"]
         server = ["--server", addresses or self.addresses]
-        self.agents.append(Member(self, name, ["agent", *flags, *server]))
+        self.agents.append(self.agent_class(self, name, ["agent", *flags, *server]))
         self.agents[-1].spawn()
         return self.agents[-1]
 
@@ -226,6 +254,5 @@ class Cluster:
             if member.process:
                 member.kill()
         for replica in self.replicas:
-            for proxy in filter(None, (replica.front, replica.back)):
-                proxy.close()
+            replica.close()
         self.site.close()

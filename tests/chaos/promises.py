@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from itertools import groupby, pairwise
 
-from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
+from podyard.v1.pod_pb2 import CAUSE_NODE_LOST, CAUSE_TIMED_OUT
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_ADDED
 from tests.chaos.record import apply, attempts, finished, revision, subject
 
@@ -125,18 +125,12 @@ def no_node_is_overcommitted(record):
     def excess(holders):
         used = Counter()
         for uid, node in holders:
-            used[node] += int(last[uid].spec.containers[0].resources.requests["cpu"])
+            used[node] += _cpus(last[uid])
         return [(node, cpus) for node, cpus in used.items() if cpus > offered.get(node, 0)]
 
-    # Within one commit a bind may come before the exit that made room for it.
-    holding = {}
-    for commit in _commits(record):
-        for event in commit:
-            apply(event, holding)
-            if finished(event.pod) or not event.pod.status.node_name:
-                holding.pop(event.pod.metadata.uid, None)
-        for node, cpus in excess((uid, pod.status.node_name) for uid, pod in holding.items()):
-            yield f"{node} has {cpus} CPUs bound at revision {revision(commit[-1])}"
+    for at, bound in _bound_pods(record):
+        for node, cpus in excess((uid, pod.status.node_name) for uid, pod in bound.items()):
+            yield f"{node} has {cpus} CPUs bound at revision {at}"
 
     counted = {key for key, each in attempts(record).items() if each.cause != CAUSE_NODE_LOST}
     marks = [mark for mark in record.marks if (mark.uid, mark.attempt) in counted]
@@ -149,6 +143,33 @@ def no_node_is_overcommitted(record):
                 yield f"{node} ran pods with {cpus} CPUs when pod {mark.uid} started"
         if final[mark[1:]] == index:
             running.discard(mark[1:])
+
+
+@promise
+def no_queue_passes_its_limit(record):
+    queues = {
+        event.other.queue.metadata.name: event.other.queue.spec
+        for event in record.history
+        if event.other.HasField("queue")
+    }
+    for at, bound in _bound_pods(record):
+        used = Counter()
+        for pod in bound.values():
+            name = pod.spec.queue
+            while name in queues:
+                used[name] += _cpus(pod)
+                name = queues[name].parent
+        for name, cpus in used.items():
+            if "cpu" in queues[name].limit and cpus > int(queues[name].limit["cpu"]):
+                yield f"queue {name} has {cpus} CPUs bound at revision {at}"
+
+
+@promise
+def no_time_limit_ends_early(record):
+    """Pods run for seconds, and their limits are half an hour."""
+    for (uid, number), attempt in attempts(record).items():
+        if CAUSE_TIMED_OUT in (attempt.cause, attempt.eviction.cause):
+            yield f"attempt {number} of pod {uid} was stopped for its time limit"
 
 
 @promise
@@ -176,6 +197,8 @@ def lists_agree_with_watches(record):
     for at, listed in sorted(record.listed, key=lambda each: each[0]):
         while reached < at and (event := next(events, None)):
             apply(event, pods)
+            if finished(event.pod):
+                pods.pop(event.pod.metadata.uid, None)
             reached = revision(event)
         if listed != {uid: pod.metadata.revision for uid, pod in pods.items()}:
             yield f"the list at revision {at} is not what the events up to there add up to"
@@ -203,6 +226,24 @@ def nothing_fails_unexplained(record):
 
 def _last_states(record):
     return {e.pod.metadata.uid: e.pod for e in record.history if e.HasField("pod")}
+
+
+def _cpus(pod):
+    return int(pod.spec.containers[0].resources.requests["cpu"])
+
+
+def _bound_pods(record):
+    """The last revision of each commit, and the pods that hold room after it, by uid.
+
+    Within one commit a bind may come before the exit that made room for it.
+    """
+    bound = {}
+    for commit in _commits(record):
+        for event in commit:
+            apply(event, bound)
+            if finished(event.pod) or not event.pod.status.node_name:
+                bound.pop(event.pod.metadata.uid, None)
+        yield revision(commit[-1]), bound
 
 
 def _commits(record):

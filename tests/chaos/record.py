@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from podyard._internal.kinds import unwrapped
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_DELETED
+
+UNFINISHED = ("Pending", "Running")
 
 
 class Mark(NamedTuple):
@@ -22,7 +25,7 @@ class Record:
     cancelled: set = field(default_factory=set)  # uids, once acknowledged
     deleted: set = field(default_factory=set)
     watched: dict = field(default_factory=dict)  # by watcher: its events since revision 0
-    listed: list = field(default_factory=list)  # (revision, {uid: the pod's revision})
+    listed: list = field(default_factory=list)  # (revision, {uid: revision} of unfinished pods)
     marks: list = field(default_factory=list)
     surprises: list = field(default_factory=list)  # errors that no outage explains
     # Read from a server that was started after all others had been killed.
@@ -32,6 +35,9 @@ class Record:
 
 
 def subject(event):
+    """The pod, node, job or other object that an event is about."""
+    if event.HasField("other"):
+        return unwrapped(event.other)
     return getattr(event, event.WhichOneof("object"))
 
 

@@ -1,6 +1,7 @@
 """One run: traffic, rounds of faults that overlap, a time to settle, and then the audit."""
 
 import contextlib
+import math
 import threading
 import time
 from collections import Counter, defaultdict
@@ -12,9 +13,8 @@ import grpc
 
 from podyard.v1.pod_pb2 import Cause
 from podyard.v1.pod_service_pb2 import SubmitPodsRequest
-from tests.chaos import faults
+from tests.chaos import decks, faults
 from tests.chaos.calls import patiently
-from tests.chaos.cluster import Cluster
 from tests.chaos.record import Record, attempts, finished, revision
 from tests.chaos.traffic import ALL_KINDS, Traffic
 from tests.support.processes import eventually
@@ -22,9 +22,10 @@ from tests.support.processes import eventually
 NODE_LEASE = 3
 
 _AGENTS = 3
-_MOST_AT_ONCE = 5
+_MOST_AT_ONCE = 7
 _PATIENCE = 60
 _CALM_SECONDS = 0.7
+_POLL_SECONDS = 0.1
 
 
 class Session:
@@ -33,26 +34,23 @@ class Session:
     `settling` is how long pods and watchers may take to finish after the last fault.
     """
 
-    def __init__(self, postgres, seed, replicas=3, bug=None, settling=90, tell=lambda line: None):
+    def __init__(self, cluster, deck, seed, replicas=3, settling=90, tell=lambda line: None):
         self.record = Record()
         self.applied = Counter()
         self.failovers = defaultdict(list)  # seconds from a fault until a new pod is bound
-        self.cluster = Cluster(postgres, NODE_LEASE, bug)
+        self.cluster = cluster
+        self._deck = deck
         self._traffic = Traffic(self.cluster, self.record, seed)
-        self._replicas = replicas if postgres else 1
+        self._replicas = replicas if cluster.postgres else 1
         self._random = Random(seed)
-        self._timed = faults.timed(bool(postgres))
         self._settling, self._tell = settling, tell
         self._busy, self._choosing = set(), threading.Lock()
 
-    def __enter__(self):
-        return self
+    def run(self, count, rounds=None, seconds=math.inf):
+        """Apply `count` faults, or as many as start within `seconds`, and return the Record.
 
-    def __exit__(self, *exc_info):
-        self.cluster.__exit__(*exc_info)
-
-    def run(self, count, rounds=None):
-        """Apply `count` faults, from `rounds` or else by the seed, and return the Record."""
+        `rounds` are lists of the faults' names. Without them the seed decides.
+        """
         cluster = self.cluster
         cluster.serve(self._replicas)
         for number in range(_AGENTS):
@@ -60,7 +58,7 @@ class Session:
         try:
             self._traffic.start()
             self._await("a pod to start", self._traffic.has_run_pods)
-            self._apply(count, rounds or self._deal())
+            self._apply(count, rounds or self._deal(), time.monotonic() + seconds)
             self._traffic.stop_writing(self._settling)
             self._await("the pods to finish", self._has_settled, self._settling)
             for agent in cluster.agents:
@@ -76,11 +74,11 @@ class Session:
                 self.record.surprises.append(f"{member.name} has logged a traceback")
         return self.record
 
-    def _apply(self, count, rounds):
+    def _apply(self, count, rounds, deadline):
         with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
-            for dealt in rounds:
-                dealt = dealt[: count - self.applied.total()]
-                if not dealt or self.record.surprises:
+            for names in rounds:
+                dealt = [self._deck[name] for name in names[: count - self.applied.total()]]
+                if not dealt or self.record.surprises or time.monotonic() > deadline:
                     return
                 told = ", ".join(map(str, dealt))
                 self._tell(f"{time.strftime('%X')} {self.applied.total():4}  {told}")
@@ -96,8 +94,8 @@ class Session:
 
     def _deal(self):
         """The timed faults alone, and then as from a pack of cards, so that every kind comes up."""
-        yield from ([fault] for fault in self._timed)
-        deck, hand = faults.deck(bool(self.cluster.postgres)), []
+        deck, hand = list(self._deck), []
+        yield from ([name] for name in decks.TIMED if name in deck)
         while True:
             size = self._random.randint(1, _MOST_AT_ONCE)
             if len(hand) < size:
@@ -106,12 +104,12 @@ class Session:
             del hand[:size]
 
     def _strike(self, fault, random, undisturbed):
-        victim = self._await(f"a {fault.victim}", lambda: self._claim(fault.victim, random))
+        victim = self._await(f"a {fault.victim}", lambda: self._claim(fault, random))
         if not victim:
             return False
         try:
             with ThreadPoolExecutor(1) as thread:
-                if undisturbed and fault in self._timed:
+                if undisturbed and str(fault) in decks.TIMED:
                     thread.submit(
                         self._time_failover, fault, victim, victim.process, victim.struck_at
                     )
@@ -119,12 +117,12 @@ class Session:
         except faults.Missed:
             return False
         finally:
-            self._busy.remove(victim)
+            self._busy.remove((victim, fault.part))
         return True
 
-    def _claim(self, kind, random):
-        """A victim that no other fault has. A second blow to the leader may hit its successor."""
-        cluster = self.cluster
+    def _claim(self, fault, random):
+        """A victim whose part is free. A second blow to the leader may hit its successor."""
+        cluster, kind = self.cluster, fault.victim
         leader = cluster.leader() if kind in ("leader", "follower") else None
         candidates = {
             "leader": [leader],
@@ -133,8 +131,10 @@ class Session:
             "database": [cluster.postgres],
         }[kind]
         with self._choosing:
-            if free := [each for each in candidates if each and each not in self._busy]:
-                self._busy.add(victim := random.choice(free))
+            if free := [
+                each for each in candidates if each and (each, fault.part) not in self._busy
+            ]:
+                self._busy.add((victim := random.choice(free), fault.part))
                 return victim
         return None
 
@@ -154,7 +154,7 @@ class Session:
 
         def submit(pods, request_id):
             request = SubmitPodsRequest(pods=pods, request_id=request_id)
-            return eventually(lambda: answer(request), _PATIENCE)
+            return eventually(lambda: answer(request), _PATIENCE, _POLL_SECONDS)
 
         def answer(request):
             with contextlib.suppress(grpc.RpcError):
@@ -165,7 +165,7 @@ class Session:
         self._await("scheduling to resume", lambda: self._traffic.place(submit))
 
     def _has_settled(self):
-        time.sleep(0.2)
+        time.sleep(0.5)
         with contextlib.suppress(grpc.RpcError):
             return all(
                 finished(pod) and pod.metadata.uid not in self.record.deleted
@@ -177,7 +177,7 @@ class Session:
     def _await(self, what, probe, timeout=_PATIENCE):
         """A service that does not recover ends the faults, and is audited all the same."""
         try:
-            return eventually(probe, timeout)
+            return eventually(probe, timeout, _POLL_SECONDS)
         except AssertionError:
             self.record.surprises.append(f"waited in vain for {what}")
             return None
@@ -214,6 +214,8 @@ def tally(record):
         "pods cancelled or deleted": len(record.cancelled | record.deleted),
         "attempts started": sum(mark.word == "start" for mark in record.marks),
         "attempts preempted": causes["CAUSE_PREEMPTED"],
+        "attempts reclaimed by another queue": causes["CAUSE_RECLAIMED"],
+        "attempts stopped with their gang": causes["CAUSE_GANG_STOPPED"],
         "attempts lost with their node": causes["CAUSE_NODE_LOST"],
         "events": len(record.history),
         "lists": len(record.listed),

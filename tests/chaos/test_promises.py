@@ -4,18 +4,18 @@ import copy
 
 import pytest
 
-from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
+from podyard.v1.pod_pb2 import CAUSE_NODE_LOST, CAUSE_TIMED_OUT
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_ADDED, EVENT_TYPE_MODIFIED, Event
 from tests.chaos.promises import PROMISES, broken
 from tests.chaos.record import Mark, Record, subject
-from tests.support.builders import job, node, pod
+from tests.support.builders import job, node, pod, queue
 
 
 def sound():
     """On a node with room for one, `a` is lost and runs again, and then `b` runs."""
 
     def state(uid, kind, phase, *causes):
-        message = pod(uid, cpu=1, labels={"fate": "runs"}, at_most_once=True)
+        message = pod(uid, cpu=1, labels={"fate": "runs"}, at_most_once=True, queue="team")
         message.metadata.uid = message.metadata.annotations["ticket"] = uid
         message.status.phase, message.status.node_name = phase, "n"
         for number, cause in enumerate(causes, 1):
@@ -66,7 +66,20 @@ def split_a_gang(record):
     record.history.append(member)
 
 
+def limit_the_parent_queue(record):
+    for number, each in enumerate([queue("team", parent="lab"), queue("lab", limit=0)], 6):
+        each.metadata.revision = number
+        record.history.append(Event(type=EVENT_TYPE_ADDED, other={"queue": each}))
+
+
+def time_out(record):
+    for events in (record.history, record.watched["w"]):
+        events[4].pod.status.attempts[0].eviction.cause = CAUSE_TIMED_OUT
+
+
 BREACHES = [
+    ("no_queue_passes_its_limit", limit_the_parent_queue),
+    ("no_time_limit_ends_early", time_out),
     ("every_job_runs_each_task_to_its_end", lambda r: r.jobs.update(lost="lost")),
     ("no_gang_is_partly_bound", split_a_gang),
     ("no_acknowledged_pod_is_lost", lambda r: r.pods.pop("a")),

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import threading
 import traceback
+from collections import deque
 from random import Random
 
 import grpc
@@ -11,13 +12,22 @@ import grpc
 import podyard
 from podyard._internal.kinds import OBJECT_KINDS
 from podyard.v1.job_pb2 import Job
+from podyard.v1.watch_service_pb2 import WatchRequest
 from tests.chaos.cluster import AGENT_CPUS
-from tests.chaos.record import Mark, apply, finished
+from tests.chaos.record import UNFINISHED, Mark, apply, finished
+from tests.support.builders import queue
 
 ALL_KINDS = ["Pod", "Node", "Job", *OBJECT_KINDS]
 
 _MOST_UNFINISHED = 15
 _DESK = "desk"  # a node with no agent, whose pods cost no process
+# Of the agents' nine CPUs. Either team can borrow enough to have some taken back.
+_QUEUES = [
+    queue("lab", limit=8),
+    queue("red", parent="lab", guarantee=3, limit=6),
+    queue("blue", parent="lab", guarantee=4, weight=2),
+]
+_TIME_LIMIT = 1800  # which no pod comes near, unless a clock's step of an hour counts
 _OUTAGES = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.CANCELLED,
@@ -41,6 +51,7 @@ class Traffic:
         self._marks.chmod(0o666)
         self._tickets = itertools.count()
         self._open = {}  # the refs of pods that are to run, until they are cancelled or deleted
+        self._placed = deque()  # the refs of pods on the desk
         self._unfinished = {}  # as the roaming watcher sees them
         self._enough, self._over = threading.Event(), threading.Event()
         self._writers, self._readers = [], []
@@ -50,6 +61,7 @@ class Traffic:
         with self._client(timeout=60) as client:
             self.start_position = client.list_pods().position
             self.start_position.revision = 0
+            client.apply_objects(_QUEUES)
             client.register_nodes(
                 [podyard.node(_DESK, cpu=1000, pods=1000, taints=[f"{_DESK}:NoSchedule"])]
             )
@@ -83,7 +95,8 @@ class Traffic:
     def place(self, submit):
         """Have `submit(pods, request_id)` add a pod that is bound in the commit that admits it."""
         pod = self._pod("placed", cpu=1, node_name=_DESK, tolerations=[f"{_DESK}:NoSchedule"])
-        return self._acknowledged(submit, [pod])[0]
+        self._placed += self._acknowledged(submit, [pod])
+        return True
 
     def _submit(self, client, random):
         if len(self._unfinished) < _MOST_UNFINISHED:
@@ -120,7 +133,9 @@ class Traffic:
 
     def _place(self, client, random):
         """Keeps commits coming, so that a fault is likely to meet one."""
-        self._delete(client, self.place(self._submitter(client)), grace=0)
+        self.place(self._submitter(client))
+        while self._placed:
+            self._delete(client, self._placed.popleft(), grace=0)
         return random.uniform(0, 0.2)
 
     def _delete(self, client, ref, grace):
@@ -148,6 +163,8 @@ class Traffic:
             cpu=random.choice([1, 1, 1, 2]),
             priority=random.choice([0, 0, 0, 10, 100]),
             grace_period=1,
+            queue=random.choice(["", "red", "red", "blue", "blue"]),
+            time_limit=random.choice([None, _TIME_LIMIT]),
         )
         pod.spec.at_most_once = random.random() < 0.3
         seconds = random.choice([0, 0, 1])
@@ -195,14 +212,17 @@ class Traffic:
         position = self.start_position
         while not self._over.wait(0.05):
             with _outlasting_outages():
-                for response in replica.wire.watch(after=position, kinds=ALL_KINDS):
+                # The deadline ends a watch whose server died behind a partition.
+                wire, request = replica.wire, WatchRequest(after=position, kinds=ALL_KINDS)
+                for response in wire.watches.Watch(request, **wire.call | {"timeout": 10}):
                     events.extend(response.events)
                     position = response.position
 
     def _list(self, replica):
+        """It leaves finished pods out, since a long run has thousands."""
         while not self._over.wait(2):
             with _outlasting_outages():
-                page = replica.wire.list(page_size=5000)
+                page = replica.wire.list(page_size=5000, phases=UNFINISHED)
                 if not page.next_page_token:
                     pods = {pod.metadata.uid: pod.metadata.revision for pod in page.pods}
                     self._record.listed.append((page.position.revision, pods))
@@ -217,7 +237,8 @@ class Traffic:
         addresses = [each.address for each in self._cluster.replicas]
         first %= len(addresses)
         servers = ",".join(addresses[first:] + addresses[:first])
-        return podyard.Client(servers, token=self._cluster.site.token, timeout=timeout)
+        access = {"token": self._cluster.site.token, "ca_file": self._cluster.ca_file}
+        return podyard.Client(servers, timeout=timeout, **access)
 
     def _spawn(self, work, *args):
         def guarded():

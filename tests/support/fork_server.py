@@ -10,6 +10,7 @@ teardown. A test of such things needs a new interpreter: see `fresh` in processe
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import gc
 import importlib
@@ -31,9 +32,12 @@ _LIBRARIES = ("psycopg", "sqlalchemy.dialects.postgresql", "yaml")
 
 
 class Fork:
-    """A forked `podyard` command, with the part of `subprocess.Popen` that the tests use."""
+    """A forked `podyard` command, with the part of `subprocess.Popen` that the tests use.
 
-    def __init__(self, args, *, env, cwd, stdin, stdout, stderr):
+    `network` is the file of a network namespace for it to enter.
+    """
+
+    def __init__(self, args, *, env, cwd, stdin, stdout, stderr, network=None):
         self.args = args
         self.returncode = None
         self._ended = threading.Event()
@@ -41,7 +45,7 @@ class Fork:
         with theirs:
             descriptors = [each.fileno() for each in (theirs, stdin, stdout, stderr)]
             socket.send_fds(_requests(), [b"."], descriptors)
-        connection.send((args, env, str(cwd)))
+        connection.send((args, env, str(cwd), network))
         self.pid = connection.recv()
         threading.Thread(target=self._await_exit, args=(connection,), daemon=True).start()
 
@@ -145,15 +149,23 @@ def _take_streams(descriptors):
     sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
 
 
+def _enter(namespace):
+    with open(namespace) as file:
+        if ctypes.CDLL(None, use_errno=True).setns(file.fileno(), 0):
+            raise OSError(ctypes.get_errno(), f"cannot enter {namespace}")
+
+
 def _main():
     from podyard_cli.main import main
 
     _preload()
     caller, *streams = _serve(socket.socket(fileno=int(sys.argv[1])))
     with Connection(caller) as connection:
-        args, env, cwd = connection.recv()
+        args, env, cwd, network = connection.recv()
         _fork_and_report(connection)
     _take_streams(streams)
+    if network:
+        _enter(network)
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

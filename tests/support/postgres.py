@@ -36,7 +36,7 @@ def find_binaries():
     newest_first = sorted(installed, key=lambda folder: float(folder.parent.name), reverse=True)
     for folder in [*map(Path, os.get_exec_path()), *newest_first]:
         if all(os.access(folder / name, os.X_OK) for name in ("initdb", "postgres")):
-            return folder
+            return (folder / "postgres").resolve().parent  # where the other programs are too
     return None
 
 
@@ -49,7 +49,7 @@ def missing(what):
 class PostgresServer:
     """A PostgreSQL process with its data. It survives its own crash even without `fsync`."""
 
-    def __init__(self, fsync=True):
+    def __init__(self, fsync=True, parent="/tmp"):
         self._fsync = fsync
         self._binaries = find_binaries() or missing("PostgreSQL")
         try:
@@ -61,13 +61,14 @@ class PostgresServer:
         self._process = None
         self._numbers = itertools.count()
         # A socket's path must be short, and pytest's own folders are closed to other users.
-        self.folder = Path(tempfile.mkdtemp(prefix="podyard-pg-", dir="/tmp"))
+        self.folder = Path(tempfile.mkdtemp(prefix="podyard-pg-", dir=parent))
         self.socket = self.folder / ".s.PGSQL.5432"
-        self._as_owner = []
+        self._listen, self._env = "", {}  # its TCP address, and more variables
+        self._prefix = []  # of every command
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
-            self._as_owner = [
+            self._prefix = [
                 sys.executable,
                 "-c",
                 _AS_USER,
@@ -77,8 +78,11 @@ class PostgresServer:
 
     def initialize(self):
         options = ["--username=podyard", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        self._run("initdb", "--no-sync", *options, "data")
+
+    def _run(self, program, *args):
         done = subprocess.run(
-            [*self._as_owner, self._binaries / "initdb", "--no-sync", *options, "data"],
+            [*self._prefix, self._binaries / program, *args],
             capture_output=True,
             text=True,
             cwd=self.folder,
@@ -90,11 +94,12 @@ class PostgresServer:
         if self._process is not None:
             return
         log = self.folder / "log"
-        options = ["-D", "data", "-k", self.folder, "-h", "", "-p5432"]
+        options = ["-D", "data", "-k", self.folder, "-h", self._listen, "-p5432"]
         options += ["-c", f"fsync={self._fsync}"]
         with log.open("ab") as output:
             self._process = subprocess.Popen(
-                [*self._as_owner, self._binaries / "postgres", *options],
+                [*self._prefix, self._binaries / "postgres", *options],
+                env=os.environ | self._env,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

@@ -17,12 +17,12 @@ from tests.support.fork_server import Fork
 PODYARD = [sys.executable, "-m", "podyard_cli"]
 
 
-def eventually(probe, timeout=30):
+def eventually(probe, timeout=30, pause=0.02):
     """The first true value that `probe` returns."""
     deadline = time.monotonic() + timeout
     while not (value := probe()):
         assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

@@ -23,9 +23,13 @@ from podyard.v1 import (
 
 
 class Wire:
-    def __init__(self, site):
+    def __init__(self, site, ca_file=None):
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        self.channel = grpc.insecure_channel(site.address, options)
+        if ca_file:
+            credentials = grpc.ssl_channel_credentials(ca_file.read_bytes())
+            self.channel = grpc.secure_channel(site.address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(site.address, options)
         self.call = {"metadata": [("authorization", f"Bearer {site.token}")], "timeout": 60}
         self.pods = pod_service_pb2_grpc.PodServiceStub(self.channel)
         self.nodes = node_service_pb2_grpc.NodeServiceStub(self.channel)
