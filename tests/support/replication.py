@@ -102,10 +102,10 @@ class ReplicatedPostgres:
 
     def url(self, ca_file):
         """The URL by which other hosts find whichever server is the primary."""
-        hosts = ",".join(each.host.address for each in self.servers)
+        hosts = ",".join(f"{each.host.address}:5432" for each in self.servers)
         options = "target_session_attrs=read-write&connect_timeout=2"
         tls = f"sslmode=verify-full&sslrootcert={ca_file}"
-        return f"postgresql://podyard@/postgres?host={hosts}&port=5432,5432&{options}&{tls}"
+        return f"postgresql://podyard@{hosts}/postgres?{options}&{tls}"
 
     def query(self, _url, statement):
         """Ask the primary, as `PostgresServer.query` does, but never through the network."""
