@@ -208,9 +208,11 @@ class Session:
 def tally(record):
     """How much there was to check."""
     causes = Counter(Cause.Name(attempt.cause) for attempt in attempts(record).values())
+    gangs = {e.job.metadata.uid for e in record.history if e.job.spec.HasField("gang")}
     return {
         "pods acknowledged": len(record.acknowledged),
         "jobs acknowledged": len(record.jobs),
+        "gangs among them": len(gangs),
         "pods cancelled or deleted": len(record.cancelled | record.deleted),
         "attempts started": sum(mark.word == "start" for mark in record.marks),
         "attempts preempted": causes["CAUSE_PREEMPTED"],

@@ -19,7 +19,8 @@ from tests.support.builders import queue
 
 ALL_KINDS = ["Pod", "Node", "Job", *OBJECT_KINDS]
 
-_MOST_UNFINISHED = 15
+# Each kind has a bound of its own, or plain pods would crowd jobs out.
+_MOST_PLAIN_PODS, _MOST_JOB_PODS = 10, 5
 _DESK = "desk"  # a node with no agent, whose pods cost no process
 # Of the agents' nine CPUs. Either team can borrow enough to have some taken back.
 _QUEUES = [
@@ -99,7 +100,7 @@ class Traffic:
         return True
 
     def _submit(self, client, random):
-        if len(self._unfinished) < _MOST_UNFINISHED:
+        if self._count_unfinished(of_jobs=False) < _MOST_PLAIN_PODS:
             pods = [self._random_pod(random) for _ in range(random.choice([1, 1, 3]))]
             for ref in self._acknowledged(self._submitter(client), pods):
                 self._open[ref.uid] = ref
@@ -107,7 +108,7 @@ class Traffic:
 
     def _submit_job(self, client, random):
         """An array or a gang. Nobody cancels it, so every task has to run to its end."""
-        if len(self._unfinished) < _MOST_UNFINISHED:
+        if self._count_unfinished(of_jobs=True) < _MOST_JOB_PODS:
             while (template := self._random_pod(random)).metadata.labels["fate"] != "runs":
                 pass
             ticket = template.metadata.annotations["ticket"]
@@ -118,7 +119,11 @@ class Traffic:
             )
             refs = self._retried(lambda: client.submit_jobs([job], request_id=ticket)).jobs
             self._record.jobs[ticket] = refs[0].uid
-        return random.uniform(0.5, 3)
+        return random.uniform(0.5, 2)
+
+    def _count_unfinished(self, of_jobs):
+        pods = list(self._unfinished.values())
+        return sum(bool(pod.status.job_name) == of_jobs for pod in pods)
 
     def _end(self, client, random):
         """Mostly recent pods, which wait or run."""
