@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing
+from fnmatch import fnmatch
 from functools import partial
 
 import pytest
@@ -54,14 +55,22 @@ def parse_arguments():
     add("--faults", type=int, default=200, metavar="N")
     add("--minutes", type=float, default=math.inf, metavar="M", help="start no fault after this")
     add("--seed", type=int, default=1, metavar="S")
-    add("--only", action="append", metavar="FAULT", help="such as 'isolate leader'; repeatable")
+    add("--only", action="append", metavar="FAULTS", help="such as 'isolate *'; repeatable")
+    add("--skip", action="append", default=[], metavar="FAULTS", help="the same, to leave out")
     options = parser.parse_args()
     if options.faults < 0:
         parser.error("--faults must be 0 or more")
     deck = _DECKS[options.loopback]
-    if unknown := set(options.only or ()) - deck.keys():
-        parser.error(f"there is no fault {min(unknown)!r}; there are: {', '.join(deck)}")
-    return options, {name: deck[name] for name in options.only or deck}
+
+    def matching(patterns):
+        for pattern in patterns:
+            if not (found := [name for name in deck if fnmatch(name, pattern)]):
+                parser.error(f"no fault matches {pattern!r}; there are: {', '.join(deck)}")
+            yield from found
+
+    if not (chosen := set(matching(options.only or ["*"])) - set(matching(options.skip))):
+        parser.error("--skip leaves no fault")
+    return options, {name: fault for name, fault in deck.items() if name in chosen}
 
 
 def make_cluster(options, stack):

@@ -1,0 +1,66 @@
+"""Pairs of faults across hosts that a random run meets only now and then, each as a small case."""
+
+import contextlib
+import time
+
+import grpc
+import pytest
+
+from podyard.v1.pod_service_pb2 import SubmitPodsRequest
+from tests.chaos.calls import names, patiently
+from tests.chaos.hosts import HostCluster
+from tests.support import namespaces
+from tests.support.builders import node, pod, running
+from tests.support.processes import eventually
+
+pytestmark = pytest.mark.long
+
+_HOUR = 3600
+
+
+@pytest.mark.xfail(strict=True, reason="a steady clock keeps the error that it started with")
+@namespaces.isolated
+def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_leads():
+    cluster = HostCluster(node_lease=30)
+    leader, follower = cluster.serve(2)
+    follower.kill()
+    follower.clock.set_offset(_HOUR)
+    follower.revive()
+    follower.clock.set_offset(0)
+    leader.wire.register(node("n"))
+    leader.wire.submit(pod("limited", cpu=1, active_deadline_seconds=_HOUR // 2))
+    eventually(lambda: leader.wire.get("limited").status.node_name)
+    leader.wire.report(running(leader.wire.get("limited").metadata.uid))
+    leader.terminate()
+    for name in ("one-step", "another"):
+        patiently(follower.wire.submit, pod(name))
+    assert not follower.wire.get("limited").status.attempts[0].HasField("eviction")
+
+
+@pytest.mark.xfail(strict=True, reason="the lease runs on the database's wall clock")
+@namespaces.isolated
+def test_a_frozen_leader_is_replaced_though_the_databases_clock_steps_back():
+    cluster = HostCluster(node_lease=30)
+    leader, follower = cluster.serve(2)
+    leader.freeze()
+    cluster.postgres.clock.set_offset(-_HOUR)
+    eventually(lambda: "leads now" in follower.output(), timeout=20)
+
+
+@pytest.mark.xfail(strict=True, reason="a commit shows once its wait for the standby is ended")
+@namespaces.isolated
+def test_no_read_shows_a_commit_that_a_failover_then_loses():
+    cluster = HostCluster(node_lease=30)
+    leader, follower = cluster.serve(2)
+    database, shown = cluster.postgres, set()
+    request = SubmitPodsRequest(pods=[pod("unreplicated")])
+    with cluster.network.impaired([(database.primary.host, database.standby.host)], loss=1):
+        submit = leader.wire.pods.SubmitPods.future(request, **leader.wire.call)
+        for _ in range(12):  # for longer than the leader's lease
+            time.sleep(0.5)
+            with contextlib.suppress(grpc.RpcError):
+                shown.update(names(follower.wire.list().pods))
+        submit.cancel()
+        database.stop()
+        database.promote()
+    assert shown <= set(names(patiently(follower.wire.list).pods))
