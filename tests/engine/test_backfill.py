@@ -16,7 +16,7 @@ def tick(world):
 
 def outlook(world, name):
     status = job_pb2.JobStatus()
-    status.MergeFrom(world.engine.queries.job_estimate(world.job(name), world.now))
+    status.MergeFrom(world.whole(world.engine.queries.job_estimate, world.job(name)))
     start = status.estimated_start_time.seconds or None
     return status.place_in_line, start and start - 1000, list(status.reserved_nodes)
 

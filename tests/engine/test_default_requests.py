@@ -73,7 +73,7 @@ def test_dry_runs_and_explain_see_the_defaults(world):
     world.apply(*QUEUES)
     world.add(node("n", 3))
     queries, batch = world.engine.queries, submissions([pod(name, queue="a") for name in "pq"])
-    assert [each.node_name for _, each in queries.dry_run(batch, world.now)] == ["n", ""]
+    assert [each.node_name for _, each in world.whole(queries.dry_run, batch)] == ["n", ""]
     assert queries.placeholder(batch[0].template).shape.requests["cpu"] == 2000
 
 

@@ -8,7 +8,8 @@ from tests.support.builders import ZONE, apart, job, node, pod, queue, refused, 
 def wanted(world):
     """CPUs of each pod, and how many pods."""
     return [
-        (each.shape.requests["cpu"] // 1000, each.count) for each in world.engine.queries.demand()
+        (each.shape.requests["cpu"] // 1000, each.count)
+        for each in world.whole(world.engine.queries.demand)
     ]
 
 
@@ -19,7 +20,7 @@ def test_pods_that_are_alike_make_one_entry_in_order_of_rank(world):
     world.submit(pod("b", 2), pod("urgent", 3, priority=5))
     world.submit(pod("untried", 9), settle=False)
     assert wanted(world) == [(3, 1), (2, 2)]
-    urgent, plain = world.engine.queries.demand()
+    urgent, plain = world.whole(world.engine.queries.demand)
     assert (urgent.since, plain.since) == (1010, 1000)
     assert plain.status_reason.rejected_by == ("NodeResourcesFit",)
     world.add(node("big", 16))
@@ -33,7 +34,7 @@ def test_a_nominee_is_left_out_and_its_victim_waits_from_its_exit(world):
     assert (world.exiting(), wanted(world)) == (["low"], [(2, 1)])
     world.advance(7)
     world.evicted()
-    assert [each.since for each in world.engine.queries.demand()] == [1000, 1007]
+    assert [each.since for each in world.whole(world.engine.queries.demand)] == [1000, 1007]
 
 
 def test_a_pod_in_backoff_is_left_out(world):
@@ -77,10 +78,10 @@ def test_a_gang_says_how_many_must_fit_at_once(world):
     groups = [{"count": 1, "template": pod("", 2)}, {"count": 5, "template": pod("", 1)}]
     world.start(job("g", tasks=groups, gang={"min_members": 3, "topology_key": ZONE}))
     world.start(job("fixed", 4, pod("", 9), gang={}))
-    found = world.engine.queries.demand()
+    found = world.whole(world.engine.queries.demand)
     assert [(each.count, each.at_once) for each in found] == [(1, 1), (5, 2), (4, 4)]
     world.add(zoned("n", "x", 4))
-    extra = world.engine.queries.demand()[0]
+    extra = world.whole(world.engine.queries.demand)[0]
     assert (extra.count, extra.at_once, extra.domain) == (3, 0, "x")
 
 
@@ -134,7 +135,7 @@ def test_pods_that_differ_only_in_what_no_rule_reads_make_one_entry(world):
             for i in range(20)
         )
     )
-    (entry,) = world.engine.queries.demand()
+    (entry,) = world.whole(world.engine.queries.demand)
     assert (entry.count, entry.labels) == (20, {"app": "a"})
 
 
@@ -159,7 +160,7 @@ def test_jobs_of_one_task_share_an_entry_and_other_jobs_have_their_own(world):
     world.start(*(job(f"gang-{i}", 3, pod("", 2), gang={}) for i in range(2)))
     world.submit(pod("plain", 2))
     world.update_job("one-0", held=True)
-    found = world.engine.queries.demand()
+    found = world.whole(world.engine.queries.demand)
     assert [(each.job and each.job.name, each.count, each.at_once) for each in found] == [
         (None, 5, 0),
         ("lone", 1, 0),

@@ -42,7 +42,7 @@ def test_until_then_it_holds_no_room_and_is_no_demand(world):
     world.add(node("n", 4))
     world.start(at(1200, count=8, gang={}), job("other", 1, pod("", 4)))
     assert world.tasks("other") == [0]
-    assert world.engine.queries.demand() == []
+    assert world.whole(world.engine.queries.demand) == []
     explanation = world.engine.queries.explain(
         world.engine.queries.next_task(world.job("j")), world.now
     )

@@ -101,7 +101,7 @@ def test_a_dry_run_counts_its_own_earlier_pods_and_leaves_no_trace(world):
     world.add(node("n", 3))
     world.submit(pod("old", 1), pod("young", 1))
     batch = [pod("last", 1), *(pod(name, 1, priority=5) for name in ("a", "b", "c"))]
-    outcomes = dict(world.engine.queries.dry_run(submissions(batch), world.now))
+    outcomes = dict(world.whole(world.engine.queries.dry_run, submissions(batch)))
     assert outcomes["a"].node_name == "n"
     assert (outcomes["b"].victims, outcomes["c"].victims) == (["default/young"], ["default/old"])
     assert outcomes["last"].message == "0/1 nodes are available: 1 Insufficient cpu."
@@ -113,4 +113,4 @@ def test_a_dry_run_preempts_beside_its_own_pods_that_are_alike(world):
     world.add(node("n", 4))
     world.submit(pod("low", 1, priority=-1))
     batch = submissions([pod("a", 1), pod("b", 1), pod("c", 2)])
-    assert dict(world.engine.queries.dry_run(batch, world.now))["c"].victims == ["default/low"]
+    assert dict(world.whole(world.engine.queries.dry_run, batch))["c"].victims == ["default/low"]

@@ -13,8 +13,10 @@ from podyard_service.admission.objects import admitted_objects
 from podyard_service.admission.pods import updated
 from podyard_service.engine.core import Engine
 from podyard_service.engine.errors import RequestError
+from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.submissions import JobUpdate
+from podyard_service.engine.slices import Unhurried
 from tests.fuzz.pod_history import stored_form
 from tests.support.builders import job, node, pod, priority_class, queue
 from tests.support.world import World, submissions
@@ -59,7 +61,7 @@ REFUSED = [
         "update_node",
         lambda w: ("n", NodePatch(unschedulable=True, set_allocatable=TOO_MANY_RESOURCES), w.now),
     ),
-    ("drain_node", lambda w: ("missing", None, w.now)),
+    ("drain_node", lambda w: ("missing", None, Unhurried(w.now))),
     ("delete_node", lambda w: ("n", False, w.now)),
     ("attach_agent", lambda w: (["n", "missing"], "agent", (), w.now)),
     (
@@ -81,7 +83,8 @@ def test_a_refused_command_has_no_effect(command, arguments):
     with pytest.raises(RequestError):
         getattr(world.engine, command)(*arguments(world))
     assert repr(stored_form(world.engine)) == before
-    assert not any(vars(world.engine.take_changes()).values())
+    changes = world.engine.take_changes()
+    assert changes == Changes(step=changes.step)
     assert not world.engine.queries.has_pod_to_try()
     world.check()
 

@@ -208,7 +208,7 @@ def test_a_job_and_its_usage_outlast_restarts_and_the_retention_of_its_pods(tmp_
     world.advance(5)
     world.restart()
     assert (names(world), world.engine.queries.jobs()) == ([], {})
-    usage = world.engine.queries.usage(0, 9, world.now)
+    usage = world.whole(world.engine.queries.usage, 0, 9)
     assert usage == {("tester", "default"): {"cpu": 60, "pods": 30}}
     world.store.close()
 

@@ -22,7 +22,7 @@ def times(world, name):
 
 
 def cpu_seconds(world):
-    return sum(each["cpu"] for each in world.engine.queries.usage(0, 1, world.now).values())
+    return sum(each["cpu"] for each in world.whole(world.engine.queries.usage, 0, 1).values())
 
 
 @pytest.mark.parametrize(

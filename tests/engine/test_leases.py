@@ -22,13 +22,14 @@ def seconds_until_lost(world, returns_a_second):
     world.add(*map(node, names))
     world.engine.attach_agent(names, "agent", (), world.now)
     leases = module.Leases(30)
-    leases.begin(world.engine)
+    leases.begin(world.engine, world.now)
     for second in range(1, 200):
         world.now += 1
         for _ in range(min(returns_a_second, len(names) - 1)):
             leases.served(names.pop())
         if leases.review(outage=False):
-            leases.enforce(world.now)
+            for name in leases.take_expired():
+                world.engine.mark_unreachable(name, world.now)
         if world.engine.queries.node("n0").silent_since is not None:
             return second, sum(
                 n.silent_since is not None for n in world.engine.queries.nodes().values()

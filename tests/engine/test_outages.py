@@ -159,7 +159,7 @@ def test_a_reservation_lies_after_the_outage_and_is_kept(world):
     world.add(node("n", 4, outages=[outage(1100, 1200)]))
     world.start(job("big", 4, timed("", 500), gang={}))
     world.start(job("short", 1, timed("", 50)), job("later", 1, timed("", 500)))
-    estimate = world.engine.queries.job_estimate(world.job("big"), world.now)
+    estimate = world.whole(world.engine.queries.job_estimate, world.job("big"))
     assert (estimate.estimated_start_time.seconds, estimate.reserved_nodes) == (1200, ["n"])
     assert world.binds == [("short-0", "n")]
     world.report("short-0")

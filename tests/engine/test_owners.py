@@ -120,7 +120,7 @@ def test_demand_stops_at_the_owner_limit(world):
     world.apply(queue("a", owner_limit={"cpu": "3"}))
     for owner in ("ann", "bob"):
         run_array(world, owner)
-    assert [each.count for each in world.engine.queries.demand()] == [3, 3]
+    assert [each.count for each in world.whole(world.engine.queries.demand)] == [3, 3]
 
 
 def test_a_pod_at_its_owners_limit_says_so_and_starts_when_one_ends(world):

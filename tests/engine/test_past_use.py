@@ -252,7 +252,7 @@ def test_past_use_goes_with_its_queue_or_its_half_life(store):
     world.apply(decaying("a"), decaying("b"))
     world.restart()
     assert (past(world, "a"), past(world, "b")) == (0, 0)
-    assert world.engine.queries.usage(0, 9, world.now)["tester", "a"]["cpu"] == 8 * HOUR
+    assert world.whole(world.engine.queries.usage, 0, 9)["tester", "a"]["cpu"] == 8 * HOUR
 
 
 @pytest.mark.parametrize("owner", ["", "a/b"])

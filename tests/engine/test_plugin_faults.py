@@ -117,7 +117,7 @@ def test_a_plugin_that_raises_or_answers_nonsense_costs_a_backoff(reach, fault):
     with pytest.raises(PluginError):
         world.explain("p")
     with pytest.raises(WrongState, match="a plugin failed on pod default/q"):
-        world.engine.queries.dry_run(submissions([pod("q", 1)]), world.now)
+        world.whole(world.engine.queries.dry_run, submissions([pod("q", 1)]))
     world.check()
 
 
@@ -128,7 +128,7 @@ def test_the_engines_own_fault_is_not_blamed_on_a_plugin(world, monkeypatch):
     with pytest.raises(ValueError, match="no"):
         world.explain("first")
     with pytest.raises(ValueError, match="no"):
-        world.engine.queries.dry_run(submissions([pod("q", 1)]), world.now)
+        world.whole(world.engine.queries.dry_run, submissions([pod("q", 1)]))
     with pytest.raises(ValueError, match="no"):
         world.submit(pod("second", 1))
     monkeypatch.undo()

@@ -8,7 +8,7 @@ from tests.support.world import World, submissions
 
 
 def estimate(world, name):
-    status = world.engine.queries.job_estimate(world.job(name), world.now)
+    status = world.whole(world.engine.queries.job_estimate, world.job(name))
     start = status.estimated_start_time.seconds
     return start - 1000 if start else None, list(status.reserved_nodes)
 
@@ -228,7 +228,7 @@ def test_work_that_passes_a_lower_nominee_under_a_limit_displaces_it_at_once(wor
 def test_a_question_leaves_no_affinity_term_behind(world):
     world.add(node("n", labels={"rack": "r"}))
     shy = pod("shy", 1, affinity=apart(term("rack", app="db")))
-    assert world.engine.queries.dry_run(submissions([shy]), world.now)[0][1].node_name == "n"
+    assert world.whole(world.engine.queries.dry_run, submissions([shy]))[0][1].node_name == "n"
     assert world.parts.cluster.pod_counts.selectors == []
 
 

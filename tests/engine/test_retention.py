@@ -35,7 +35,7 @@ def test_finished_pods_go_by_the_time_they_finished_also_after_a_restart(tmp_pat
 
 
 def test_too_many_finished_pods_go_in_small_steps():
-    world = World(finished_pods=Retention(10**9, 10))
+    world = World(finished_pods=Retention(10**9, 10), slice_weight=1000)
     world.submit(*(pod(f"p{i}") for i in range(2500)))
     for name in kept(world):
         world.cancel(name, settle=False)

@@ -37,7 +37,7 @@ def test_a_new_order_applies_to_waiting_work_and_outlasts_a_restart(store):
     world = World(store=store)
     world.start(job("long", 1, task(1, HOUR)), job("short", 1, task(1, 60)))
     world.apply(short_first())
-    estimate = world.engine.queries.job_estimate(world.job("short"), world.now)
+    estimate = world.whole(world.engine.queries.job_estimate, world.job("short"))
     assert estimate.place_in_line == 1
     world.restart()
     world.add(node("n", 1))

@@ -62,8 +62,8 @@ def test_a_volume_is_taken_in_the_commit_that_binds_the_pod(world):
 def test_dry_runs_see_their_own_choices_and_leave_nothing(world):
     world.apply(storage_class(), volume("v", of="local", on="b"))
     world.apply(claim("one", of="local"), claim("two", of="local"))
-    answers = world.engine.queries.dry_run(
-        submissions([user("p", "one"), user("q", "two")]), world.now
+    answers = world.whole(
+        world.engine.queries.dry_run, submissions([user("p", "one"), user("q", "two")])
     )
     assert [placement.node_name for _, placement in answers] == ["b", ""]
     world.engine.apply_objects(

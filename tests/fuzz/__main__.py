@@ -6,12 +6,12 @@ import sys
 from collections import Counter
 
 from tests.fuzz.history import HistoryFailed
-from tests.fuzz.job_history import JobHistory
+from tests.fuzz.job_history import JobHistory, SlicedJobHistory
 from tests.fuzz.pod_history import PodHistory
 from tests.fuzz.promises.checks import PROMISES
 from tests.fuzz.promises.machine import PromiseHistory
 
-MACHINES = {each.name: each for each in (PodHistory, JobHistory, PromiseHistory)}
+MACHINES = {each.name: each for each in (PodHistory, JobHistory, SlicedJobHistory, PromiseHistory)}
 
 
 def main(arguments=None):

@@ -4,6 +4,7 @@ import tempfile
 import traceback
 from collections import Counter
 from random import Random
+from types import MappingProxyType
 
 import pytest
 
@@ -32,6 +33,7 @@ class History:
 
     name = ""  # by which `python -m tests.fuzz` knows it
     length = 0  # in rules
+    settings = MappingProxyType({})  # of the engine
 
     def __init__(self, world):
         self.world = world
@@ -48,7 +50,7 @@ class History:
         """Returns what the history has seen. Raises HistoryFailed."""
         with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
             store = Store.open(f"{folder}/podyard.db")
-            history = cls(RecordingWorld(store=store, seed=seed))
+            history = cls(RecordingWorld(store=store, seed=seed, **cls.settings))
             history.watch_decisions(patch)
             try:
                 history._run(Random(seed))

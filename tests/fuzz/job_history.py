@@ -1,6 +1,7 @@
 """The state machine again, with jobs, gangs, queues, reservations and shared GPUs."""
 
 from collections import Counter
+from types import MappingProxyType
 
 from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.pod import SubQueue
@@ -55,7 +56,7 @@ class JobHistory(PodHistory):
     def change_a_job(self, rng):
         world, engine = self.world, self.world.engine
         for job in rng.sample(self.jobs(), min(len(self.jobs()), 2)):
-            engine.queries.job_estimate(job, world.now)
+            world.whole(engine.queries.job_estimate, job)
             chance = rng.random()
             if job.progress.ending or job.finished_at is not None:
                 continue
@@ -81,7 +82,7 @@ class JobHistory(PodHistory):
             for p in engine.queries.pods()
             if p.sub_queue is SubQueue.UNSCHEDULABLE and not p.nominated
         )
-        demands, tasks = engine.queries.demand(), Counter()
+        demands, tasks = self.world.whole(engine.queries.demand), Counter()
         for demand in demands:
             assert 0 <= demand.at_once <= demand.count > 0
             tasks[demand.job] += demand.count
@@ -190,3 +191,10 @@ class JobHistory(PodHistory):
 
         patch.setattr(Applier, "_bind", checked_bind)
         patch.setattr(Applier, "_preempt", checked_preempt)
+
+
+class SlicedJobHistory(JobHistory):
+    """The same, where any gang is too large for one step, so that others act on unfinished work."""
+
+    name = "sliced-jobs"
+    settings = MappingProxyType({"slice_weight": 2})

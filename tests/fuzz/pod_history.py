@@ -120,7 +120,7 @@ class PodHistory(History):
     @rule
     def ask_or_restart(self, rng):
         world = self.world
-        world.engine.queries.dry_run(submissions(self.batch(rng)), world.now)
+        world.whole(world.engine.queries.dry_run, submissions(self.batch(rng)))
         for name in self.pods(lambda pod: pod.nominated or rng.random() < 0.1):
             world.explain(name)
         world.step(settle=False)

@@ -8,7 +8,7 @@ from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.pod_state import PodState
 from tests.fuzz.__main__ import main
-from tests.fuzz.job_history import JobHistory
+from tests.fuzz.job_history import JobHistory, SlicedJobHistory
 from tests.fuzz.pod_history import PodHistory
 from tests.fuzz.promises.checks import PROMISES
 from tests.fuzz.promises.machine import PromiseHistory
@@ -23,6 +23,10 @@ def test_random_histories_keep_every_invariant():
 def test_random_histories_of_jobs_keep_every_invariant():
     seen = sum(map(JobHistory.play, range(20)), Counter())
     assert min(seen[each] for each in ("bind", "backfill", "preemption", "reclaim")) > 0
+
+
+def test_random_histories_keep_every_invariant_between_slices():
+    assert sum(map(SlicedJobHistory.play, range(10)), Counter())["bind"] > 0
 
 
 def test_a_planted_fault_is_printed_as_a_transcript_that_can_be_played_again(monkeypatch, capsys):

@@ -465,6 +465,7 @@ class JobProgress(_message.Message):
     RESERVED_START_FIELD_NUMBER: _builtins.int
     RESERVED_LIMITS_FIELD_NUMBER: _builtins.int
     RESERVED_SENIORITY_FIELD_NUMBER: _builtins.int
+    ENDING_GRACE_SECONDS_FIELD_NUMBER: _builtins.int
     next_index: _builtins.int
     """The lowest index that has never had a pod."""
     failed_runs: _builtins.int
@@ -485,6 +486,8 @@ class JobProgress(_message.Message):
     """
     reserved_seniority: _builtins.int
     """Of two reservations that cannot both be kept, the one with the lesser number is."""
+    ending_grace_seconds: _builtins.int
+    """If it is ending: the grace period that its pods get, in place of their own."""
     @_builtins.property
     def again(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Lower indexes that need a pod again."""
@@ -522,13 +525,19 @@ class JobProgress(_message.Message):
         reserved_start: _builtins.float | None = ...,
         reserved_limits: _abc.Iterable[_builtins.str] | None = ...,
         reserved_seniority: _builtins.int = ...,
+        ending_grace_seconds: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "reserved_start", b"reserved_start"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ending_grace_seconds", b"_ending_grace_seconds", "_reserved_start", b"_reserved_start", "ending_grace_seconds", b"ending_grace_seconds", "reserved_start", b"reserved_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_limits", b"reserved_limits", "reserved_seniority", b"reserved_seniority", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ending_grace_seconds", b"_ending_grace_seconds", "_reserved_start", b"_reserved_start", "again", b"again", "counted", b"counted", "ending", b"ending", "ending_grace_seconds", b"ending_grace_seconds", "failed_runs", b"failed_runs", "failing_nodes", b"failing_nodes", "next_index", b"next_index", "preemption_policy", b"preemption_policy", "reserved_limits", b"reserved_limits", "reserved_seniority", b"reserved_seniority", "reserved_start", b"reserved_start", "restarting", b"restarting", "stray_failures", b"stray_failures", "succeeded", b"succeeded", "time_limits", b"time_limits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ending_grace_seconds: _TypeAlias = _typing.Literal["ending_grace_seconds"]  # noqa: Y015
+    _WhichOneofArgType__ending_grace_seconds: _TypeAlias = _typing.Literal["_ending_grace_seconds", b"_ending_grace_seconds"]  # noqa: Y015
     _WhichOneofReturnType__reserved_start: _TypeAlias = _typing.Literal["reserved_start"]  # noqa: Y015
     _WhichOneofArgType__reserved_start: _TypeAlias = _typing.Literal["_reserved_start", b"_reserved_start"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ending_grace_seconds) -> _WhichOneofReturnType__ending_grace_seconds | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reserved_start) -> _WhichOneofReturnType__reserved_start | None: ...
 
 Global___JobProgress: _TypeAlias = JobProgress  # noqa: Y015

@@ -22,6 +22,7 @@ from podyard_service.config import load_profiles
 from podyard_service.engine.errors import RequestError
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.model.objects import copied
+from podyard_service.engine.slices import Unhurried, whole
 from podyard_service.offline import Snapshot
 
 
@@ -86,7 +87,7 @@ class ClusterCopy(Snapshot):
     async def placements(self, pods: Iterable[Pod]) -> list[Placement]:
         try:
             submissions = list(PodAdmission().admit([*map(copied, pods)], ""))
-            outcomes = self._engine.queries.dry_run(submissions, time.time())
+            outcomes = whole(self._engine.queries.dry_run(submissions, Unhurried(time.time())))
             return [placement for _, placement in outcomes]
         except RequestError as error:
             raise InvalidArgument(str(error)) from None

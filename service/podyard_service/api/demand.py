@@ -1,4 +1,4 @@
-"""GetDemand: one read of the engine, sent in parts."""
+"""GetDemand: one query of the engine, sent in parts."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -9,6 +9,8 @@ from podyard_service.admission import checks
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_demand
 from podyard_service.engine.queries.demand import Demand
+from podyard_service.engine.slices import Sliced
+from podyard_service.loop.inbox import Step
 from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 _PART_BYTES = 2**20
@@ -24,7 +26,12 @@ async def demand(
     """
     if namespace := request.namespace:
         caller.require_namespace(checks.namespace("namespace", namespace))
-    demands, now = await scheduler.read(lambda step: (step.engine.queries.demand(), step.now))
+
+    def read(step: Step) -> Sliced[list[Demand]]:
+        return step.engine.queries.demand(step)
+
+    demands: list[Demand] = await scheduler.read(read)
+    now = scheduler.clock.now()
     part = rpc.GetDemandResponse()
     used = 0
     for waiting in demands:

@@ -15,6 +15,7 @@ from podyard_service.engine.errors import Invalid, PluginError, WrongState
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queries.explain import NodePage
+from podyard_service.engine.slices import Sliced
 from podyard_service.loop.scheduler_loop import Step
 
 _DRY_RUN_BYTES = 3 * 2**20
@@ -59,10 +60,10 @@ def explainer(
 
 def dry_run(
     step: Step, submissions: Sequence[Submission], caller: Caller
-) -> rpc.SubmitPodsResponse:
+) -> Sliced[rpc.SubmitPodsResponse]:
     """The response to SubmitPods with `dry_run`: what would become of each pod."""
     response = rpc.SubmitPodsResponse(position=paging.position_message(step.position))
-    outcomes = step.engine.queries.dry_run(submissions, step.now)
+    outcomes = yield from step.engine.queries.dry_run(submissions, step)
     for submission, (name, placement) in zip(submissions, outcomes, strict=True):
         response.pods.add(namespace=submission.template.namespace, name=name)
         censor_placement(caller, placement)

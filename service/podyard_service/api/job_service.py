@@ -1,8 +1,9 @@
 """JobService. ListJobs reads the database; the other calls go through the scheduler loop."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from podyard.v1 import job_pb2
 from podyard.v1 import job_service_pb2 as rpc
@@ -23,6 +24,8 @@ from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.model.submissions import JobSubmission, JobUpdate
+from podyard_service.engine.slices import Sliced
+from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
@@ -30,6 +33,7 @@ from podyard_storage.store import Store
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
 _JOB_WEIGHT = 2  # submitting a job costs about as much as submitting this many pods
+_MEMBERS_SECONDS = 5
 _HEAVY = 500  # about as costly as submitting this many pods
 # To change these on another's job, or to release it, a caller must be able to submit it.
 _NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}
@@ -52,13 +56,17 @@ class JobService:
         for parsed in parsed_specs:
             entitlements.require_namespaces_and_queue(caller, parsed)
 
+        gangs: list[rpc.JobRef] = []
+
         def submit(step: Step) -> rpc.SubmitJobsResponse:
             for parsed in parsed_specs:
                 entitlements.require_priority(caller, parsed, step.engine.queries.objects())
             response = rpc.SubmitJobsResponse(position=paging.position_message(step.position))
             for job in step.engine.submit_jobs(submissions, step.now, request.dry_run):
                 made = job.metadata
-                response.jobs.add(namespace=made.namespace, name=made.name, uid=made.uid)
+                ref = response.jobs.add(namespace=made.namespace, name=made.name, uid=made.uid)
+                if job.spec.HasField("gang"):
+                    gangs.append(ref)
             return response
 
         stated = (each.metadata for each in request.jobs)
@@ -67,19 +75,35 @@ class JobService:
         if not request.dry_run:
             specs = _serialised(submissions)
             idempotency = idempotency_key(caller, request.request_id, "jobs", names, contents=specs)
-        return await self._scheduler.call_once(
+        response = await self._scheduler.call_once(
             submit, rpc.SubmitJobsResponse, idempotency, _JOB_WEIGHT * len(names)
         )
+        if gangs and not request.dry_run:
+            await self._await_members(gangs)
+        return response
+
+    async def _await_members(self, gangs: list[rpc.JobRef]) -> None:
+        """Wait a while for new gangs to have all their pods, which may take several steps."""
+
+        def created(step: Step) -> Sliced[Any]:
+            jobs = step.engine.queries.jobs()
+            for ref in gangs:
+                while (job := jobs.get((ref.namespace, ref.name))) and job.lacks_members:
+                    yield
+
+        with contextlib.suppress(TimeoutError, Unavailable):
+            await asyncio.wait_for(self._scheduler.read(created), _MEMBERS_SECONDS)
 
     async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:
         ref = _ref(request.job, caller)
 
-        def get(step: Step) -> rpc.GetJobResponse:
+        def get(step: Step) -> Sliced[rpc.GetJobResponse]:
             job = step.engine.queries.job(*ref)
+            estimate = yield from step.engine.queries.job_estimate(job, step)
             position = paging.position_message(step.position)
             message = step.engine.queries.job_message(job)
             response = rpc.GetJobResponse(job=message, position=position)
-            response.job.status.MergeFrom(step.engine.queries.job_estimate(job, step.now))
+            response.job.status.MergeFrom(estimate)
             censor_job(caller, response.job)
             return response
 
@@ -122,11 +146,12 @@ class JobService:
         checks.between("parallelism", request.parallelism, 0, 2**31 - 1)
         checks.between("replicas", request.replicas, 0, MAX_TASKS)
 
-        def update(step: Step) -> rpc.UpdateJobResponse:
+        def update(step: Step) -> Sliced[rpc.UpdateJobResponse]:
             job = step.engine.queries.open_job(*ref)
             _check_applies(request, job)
             change = _authorised_update(request, job, caller, step.engine.queries.objects())
             step.engine.update_job(job, change, step.now)
+            yield from _until_pods_follow(job)
             return rpc.UpdateJobResponse()
 
         idempotency = idempotency_key(caller, request.request_id, "update job", str(request))
@@ -165,13 +190,15 @@ class JobService:
         ref = _ref(request.job, caller)
         grace = checks.grace(request)
 
-        def end(step: Step) -> _Ended:
+        def end(step: Step) -> Sliced[_Ended]:
             job = step.engine.queries.job(*ref)
             if reason is Reason.DELETED:
                 step.engine.delete_job(job, grace, step.now)
             else:
                 step.engine.cancel_job(job, grace, step.now)
-            return kind(stopping=job.bound)
+            response = kind(stopping=job.bound)
+            yield from _until_pods_follow(job)
+            return response
 
         idempotency = idempotency_key(caller, request.request_id, reason.value, ref, grace)
         return await self._scheduler.call_once(end, kind, idempotency, _HEAVY)
@@ -183,9 +210,9 @@ class JobService:
         first = request.since.seconds // DAY
         last = request.until.seconds // DAY if request.HasField("until") else 2**62
 
-        def total(step: Step) -> rpc.GetUsageResponse:
+        def total(step: Step) -> Sliced[rpc.GetUsageResponse]:
             response = rpc.GetUsageResponse()
-            totals = step.engine.queries.usage(first, last, step.now)
+            totals = yield from step.engine.queries.usage(first, last, step)
             for (who, queue), seconds in sorted(totals.items()):
                 if owner in ("", who) and request.queue in ("", queue):
                     response.usages.add(owner=who, queue=queue, resource_seconds=seconds)
@@ -201,6 +228,12 @@ def _serialised(submissions: Iterable[JobSubmission]) -> Iterator[bytes]:
         if each.message is not message:
             message, data = each.message, each.message.SerializeToString(deterministic=True)
         yield data
+
+
+def _until_pods_follow(job: Job) -> Sliced[None]:
+    """Let steps pass until a change to a large job has reached all its pods."""
+    while job.pods_to_review:
+        yield
 
 
 def _ref(ref: rpc.JobRef, caller: Caller) -> tuple[str, str, str]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 
 from podyard.quantity import format_quantity
 from podyard.v1 import node_pb2
@@ -14,10 +14,12 @@ from podyard_service.api import paging
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.template import Template
-from podyard_service.engine.slices import Sliced
+from podyard_service.engine.slices import Sliced, in_batches
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
 from podyard_storage.store import Store
+
+_NODES_AT_A_TIME = 500
 
 
 class NodeService:
@@ -33,14 +35,27 @@ class NodeService:
         checks.batch("nodes", request.nodes)
         nodes = await pacer().collect(admitted_nodes("nodes", request.nodes))
         caller.require_nodes(node.metadata.name for node in nodes)
-        # What an agent states never replaces an operator's description.
-        created, updated = await self._scheduler.call(
-            lambda step: step.engine.register_nodes(
-                nodes, step.now, by_agent=caller.is_agent, dry_run=request.dry_run
-            ),
-            len(request.nodes),
-        )
-        return rpc.RegisterNodesResponse(created=created, updated=updated)
+
+        def register(step: Step) -> Sliced[rpc.RegisterNodesResponse]:
+            # What an agent states never replaces an operator's description.
+            apply = partial(step.engine.register_nodes, by_agent=caller.is_agent)
+            batches = list(in_batches(nodes, _NODES_AT_A_TIME))
+            if len(batches) > 1 and not request.dry_run:  # so that a fault in any refuses all
+                step.engine.queries.check_resources_of(nodes)
+                for batch in batches:
+                    apply(batch, step.now, dry_run=True)
+                    if not step.has_time():
+                        yield
+            response = rpc.RegisterNodesResponse()
+            for index, batch in enumerate(batches):
+                if index and not step.has_time():
+                    yield
+                created, updated = apply(batch, step.now, dry_run=request.dry_run)
+                response.created += created
+                response.updated += updated
+            return response
+
+        return await self._scheduler.call(register, min(len(nodes), _NODES_AT_A_TIME))
 
     async def update_node(
         self, request: rpc.UpdateNodeRequest, caller: Caller

@@ -64,7 +64,7 @@ class PodService:
             for parsed in parsed_specs:
                 entitlements.require_priority(caller, parsed, step.engine.queries.objects())
 
-        def submit_dry_run(step: Step) -> rpc.SubmitPodsResponse:
+        def submit_dry_run(step: Step) -> Sliced[rpc.SubmitPodsResponse]:
             check_priorities(step)
             return dry_run(step, submissions, caller)
 

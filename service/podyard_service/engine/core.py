@@ -217,11 +217,13 @@ class Engine:
         now: float,
         proceed: Callable[[], bool] = lambda: True,
         begin: Callable[[], None] = lambda: None,
+        hurried: bool = False,
     ) -> None:
         """Act on the deadlines that have come, and then try pods.
 
         `begin` is called before the first try, and `proceed` after each, so the caller can time the
-        tries. It stops when `proceed` says no, or when no pod is left to try.
+        tries. It stops when `proceed` says no, or when no pod is left to try. `hurried` says that
+        tries take real time, which no queue should lose to another's backlog.
         """
         parts = self._parts
         parts.past_use.advance(now)
@@ -229,7 +231,7 @@ class Engine:
         parts.nodes.end_outages(now)
         if parts.queue.wake_for_guarantees(now):
             parts.reclaim_deadlines.enforce_all(now)
-        parts.cycle.run(now, proceed, begin)
+        parts.cycle.run(now, proceed, begin, hurried)
         parts.job_controller.collect_garbage(now)
 
     def answer_extenders(self, request: ExtenderRequest, result: ExtenderResult) -> None:

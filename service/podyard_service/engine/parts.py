@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
+from functools import partial
 from random import Random
 
 from podyard_service.engine.framework.hooks import ReadsGpuDemand
@@ -18,6 +19,7 @@ from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.timeouts import Timeouts
 from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
 from podyard_service.engine.lifecycle.usage import UsageLedger
+from podyard_service.engine.model.allowance import Allowance
 from podyard_service.engine.model.catalog import Catalog
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.planner.context import PlannerContext
@@ -45,16 +47,16 @@ class Parts:
     ) -> None:
         self.profiles = profiles
         self.rng = rng
-        self.settings = settings
 
         # What is known.
         self.changes = changes = Changes()
+        new_allowance = partial(Allowance, changes, settings.slice_weight)
         self.catalog = catalog = Catalog(changes)
         self.cluster = cluster = Cluster()
         self.pods = pods = PodIndex(catalog, rng, settings.finished_pods)
         self.turns = turns = Turns(cluster.queue_tree)
         self.reservations = reservations = Reservations(turns)
-        self.queue = queue = SchedulingQueue(cluster, reservations, turns, changes)
+        self.queue = queue = SchedulingQueue(cluster, reservations, turns, changes, new_allowance())
         self.ledger = ledger = UsageLedger(changes)
         self.past_use = past_use = PastUseLedger(cluster, changes)
         self.unreachable = unreachable = UnreachableNodes(cluster, settings.node_lease)
@@ -67,9 +69,9 @@ class Parts:
         # What changes it.
         self.resolver = resolver = ClassResolver(cluster, profiles)
         self.lifecycle = lifecycle = PodLifecycle(cluster, pods, queue, ledger, past_use, changes)
-        self.timeouts = Timeouts(pods, queue, lifecycle, unreachable)
+        self.timeouts = Timeouts(pods, queue, lifecycle, unreachable, new_allowance)
         self.job_controller = job_controller = JobController(
-            pods, queue, lifecycle, changes, settings.finished_pods
+            pods, queue, lifecycle, changes, settings.finished_pods, new_allowance
         )
         self.job_commands = JobCommands(
             cluster, pods, lifecycle, resolver, job_controller, changes, rng

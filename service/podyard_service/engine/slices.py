@@ -20,6 +20,9 @@ class Slice(Protocol):
     def has_time(self) -> bool:
         """Whether the work may go on without a yield."""
 
+    def restart_time(self) -> None:
+        """Do not count the time so far, which the work has needed to get back to where it was."""
+
 
 class Unhurried(NamedTuple):
     """A slice that never ends, for a user of the engine who has nothing else to do."""
@@ -28,6 +31,9 @@ class Unhurried(NamedTuple):
 
     def has_time(self) -> bool:
         return True
+
+    def restart_time(self) -> None:
+        pass
 
 
 def whole(work: Sliced[_T]) -> _T:

@@ -16,6 +16,7 @@ from podyard_storage.records import Position
 
 _T = TypeVar("_T")
 
+_CALLS_SECONDS = 0.05  # after this, a step begins no further call, and sliced ones yield
 _STEP_WEIGHT = 2500  # a step takes calls that bring up to this many objects, or one larger call
 
 
@@ -29,12 +30,17 @@ class Step:
         self.engine = engine
         self.now = 0.0
         self.position = Position("", 0)  # the latest that is committed
-        self.calls_end = 0.0  # on the performance counter: when the calls' part of the step is over
+        self._calls_end = 0.0
         self._event_loop = asyncio.get_running_loop()
 
     def has_time(self) -> bool:
         """Whether a call may go on. If not, one that works in slices yields."""
-        return time.perf_counter() < self.calls_end and self.engine.queries.may_change_more()
+        if self.engine.queries.change_weight() >= self.engine.settings.slice_weight:
+            return False
+        return time.perf_counter() < self._calls_end
+
+    def restart_time(self) -> None:
+        self._calls_end = time.perf_counter() + _CALLS_SECONDS
 
     def on_event_loop(self, function: Callable[[], _T]) -> _T:
         """Call a function on the event loop's thread, to which streams and leases belong."""

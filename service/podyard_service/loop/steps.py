@@ -30,7 +30,6 @@ from podyard_storage.store import Store
 
 _T = TypeVar("_T")
 
-_CALLS_SECONDS = 0.05  # after this, a step begins no further call, and sliced ones yield
 _CYCLE_SECONDS = 0.02
 _CYCLE_SECONDS_PER_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
 _BACKLOG_SECONDS = 0.1  # for a step that no call waits for
@@ -206,7 +205,7 @@ class StepRunner:
     # On the engine's thread.
 
     def _read(self, progress: _Progress) -> None:
-        self._step.calls_end = time.perf_counter() + _CALLS_SECONDS
+        self._step.restart_time()
         for call in progress.calls:
             progress.begun += 1
             try:
@@ -222,7 +221,7 @@ class StepRunner:
     def _change(self, progress: _Progress) -> tuple[Changes, Commit | None, AgentMessages]:
         """All of a step but its publishing."""
         engine, step = self.engine, self._step
-        step.calls_end = time.perf_counter() + _CALLS_SECONDS
+        step.restart_time()
         for call in progress.calls:
             progress.begun += 1
             self._apply(call, progress)
@@ -271,6 +270,7 @@ class StepRunner:
         engine, now, clock = self.engine, self._step.now, time.perf_counter
         try_seconds = progress.try_seconds
         start = last = pause = clock()
+        most_weight = engine.queries.change_weight() + 2 * engine.settings.slice_weight
 
         def begin() -> None:
             nonlocal last, pause
@@ -284,13 +284,15 @@ class StepRunner:
             try_seconds.append(last - before)
             if last < pause:
                 return True
+            if engine.queries.change_weight() > most_weight:
+                return False
             asked = self._pause_cycle(progress, start)
             go_on = asyncio.run_coroutine_threadsafe(asked, self._event_loop).result()
             last = clock()
             pause = last + SLICE_SECONDS
             return go_on
 
-        engine.schedule(now, proceed, begin)
+        engine.schedule(now, proceed, begin, hurried=True)
         due = engine.queries.next_work(now)
         self.due = self._next_sweep if due is None else min(due, self._next_sweep)
         progress.watch.lap("scheduling")

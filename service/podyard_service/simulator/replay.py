@@ -23,7 +23,7 @@ from podyard_service.simulator.workload_loader import WorkloadLoader
 
 LONGEST_RUN = 100 * 365 * 86400.0
 
-_SETTINGS = EngineSettings(finished_pods=Retention(math.inf, 100_000))
+_SETTINGS = EngineSettings(finished_pods=Retention(math.inf, 100_000), slice_weight=2**62)
 _MOST_IDLE_STEPS = 50_000
 _LONGEST_BACKOFF = 64  # times the first
 _DEFAULT_BACKOFF = 10

@@ -172,8 +172,8 @@ class PromiseHistory(History):
         for work in rng.sample(world.cluster.waiting, min(3, len(world.cluster.waiting))):
             pod = queries.next_task(world.job(work.job)) if work.job else world[work.name]
             queries.explain(pod, world.now)
-        queries.demand()
-        queries.dry_run(submissions([self.workload.pod(rng, "dry")]), world.now)
+        world.whole(queries.demand)
+        world.whole(queries.dry_run, submissions([self.workload.pod(rng, "dry")]))
 
     def stream(self, rng):
         """Add work without end, until every job that waits and could fit has started a task."""

@@ -64,7 +64,7 @@ def reservations_of(world, cluster):
     """Ask GetJob about every waiting job: the reservations, and who has only an estimate."""
     found, estimated = {}, set()
     for name in dict.fromkeys(work.job for work in cluster.waiting if work.job):
-        status = world.engine.queries.job_estimate(world.job(name), world.now)
+        status = world.whole(world.engine.queries.job_estimate, world.job(name))
         start = status.estimated_start_time.ToMicroseconds() / 1e6 or None
         if status.reserved_nodes:
             found[name] = model.Reservation(frozenset(status.reserved_nodes), start)

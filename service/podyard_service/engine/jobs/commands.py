@@ -2,10 +2,11 @@
 
 from collections.abc import Container, Sequence
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from random import Random
 from typing import NamedTuple
 
-from podyard.v1 import job_pb2, pod_pb2
+from podyard.v1 import job_pb2
 from podyard_service.engine.errors import AlreadyExists, Invalid, WrongState
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.lifecycle.class_resolver import ClassResolver
@@ -123,7 +124,7 @@ class JobCommands:
         check_not_ended(job)
         if update.templates is not None:
             priority = self._resolver.resolve_new_priority(update.templates[0].parsed)
-            self._set_priority(job, update.templates, priority)
+            self._set_priority(job, update.templates, priority, now)
         if update.held is not None:
             self._set_held(job, update.held)
         if update.parallelism is not None:
@@ -157,14 +158,14 @@ class JobCommands:
         for tasks, template in zip(job.summary.group_sizes, job.templates, strict=True):
             self._cluster.gpu_demand.note(template.parsed.family, template.resources, tasks)
 
-    def _set_priority(self, job: Job, templates: Sequence[Template], priority: Priority) -> None:
+    def _set_priority(
+        self, job: Job, templates: Sequence[Template], priority: Priority, now: float
+    ) -> None:
         for group, template in zip(job.spec.tasks, templates, strict=True):
             group.template.ParseFromString(template.data)
         _write_priority(job.status, priority)
         job.load_spec(job.summary, templates)
-        for pod in job.live_pods:
-            template, scheduling_class = job.task(pod.index)
-            self._lifecycle.replace_template(pod, template, scheduling_class, pod.backoff_until)
+        self._controller.review(job, job.live_pods, now)
 
     def _set_held(self, job: Job, held: bool) -> None:
         if job.spec.held and not held:
@@ -185,13 +186,10 @@ class JobCommands:
         job.load_spec(SpecSummary.of(job.spec), job.templates)
         progress.next_index = min(progress.next_index, replicas)
         progress.again[:] = [index for index in progress.again if index < replicas]
-        for pod in job.live_pods:
-            if pod.index >= replicas:
-                self._lifecycle.stop(pod, pod_pb2.CAUSE_DELETED, None, now)
+        surplus = (pod for pod in job.live_pods if pod.index >= replicas)
+        self._controller.review(job, chain(job.pods_to_review or (), surplus), now)
         # A replica still terminating from an earlier scale-down is replaced once it has gone.
-        terminating = {
-            pod.index for pod in job.live_pods if pod.node and pod.index >= progress.next_index
-        }
+        terminating = {pod.index for pod in job.live_pods if pod.index >= progress.next_index}
         if returning := [index for index in terminating if index < replicas]:
             gap = range(progress.next_index, max(returning) + 1)
             progress.again.extend(index for index in gap if index not in terminating)

@@ -1,10 +1,12 @@
 """The job controller, which keeps each job's pods in line with its spec."""
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.engine.errors import NotFound, WrongState
+from podyard_service.engine.jobs.backlog import JobBacklog
 from podyard_service.engine.jobs.deadlines import JobDeadlines
 from podyard_service.engine.jobs.dependencies import Dependencies, drop_dependencies
 from podyard_service.engine.jobs.index_ranges import with_index
@@ -12,6 +14,7 @@ from podyard_service.engine.jobs.podless import PodlessJobs
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.retention import FinishedRecords
+from podyard_service.engine.model.allowance import Allowance
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.objects import copied
@@ -21,16 +24,19 @@ from podyard_service.engine.model.status_reason import NO_REASON, Reason, Status
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
 
-_REMOVED_AT_A_TIME = 5000
+_UPDATING = StatusReason(Reason.JOB_UPDATING, "the job's pods are being created or changed")
 _READY = (PodState.ACTIVE, PodState.PARKED)
 
 
 class JobController:
     """The job controller. It creates a job's pods, and updates the job's status from them.
 
-    A job never goes through the scheduling cycle: its pods do. A gang gets all its pods at once.
-    An array has one waiting pod at a time, and gets the next when that one is bound or nominated.
-    So an array of a million tasks costs little until they run.
+    A job never goes through the scheduling cycle: its pods do. A gang gets all its pods before any
+    is tried. An array has one waiting pod at a time, and gets the next when that one is bound or
+    nominated. So an array of a million tasks costs little until they run.
+
+    Creating or changing a large job's pods takes several steps. The job is in the backlog
+    meanwhile, and none of its pods is placed.
 
     Invariants:
     - A job is in `dirty_jobs` whenever it or one of its pods has changed since `reconcile`.
@@ -45,6 +51,7 @@ class JobController:
         lifecycle: PodLifecycle,
         changes: Changes,
         retention: Retention,
+        new_allowance: Callable[[], Allowance],
     ) -> None:
         self.jobs: dict[tuple[str, str], Job] = {}  # by namespace and name
         self.dirty_jobs: dict[Job, None] = {}
@@ -57,6 +64,12 @@ class JobController:
         self._new_dependants: list[Job] = []  # added since the last reconcile
         self._deadlines = JobDeadlines(lambda job: job.deadline)
         self._starts = JobDeadlines(lambda job: job.earliest_start)
+        self._ended_dependencies: deque[tuple[Job, Job]] = deque()  # a dependant, and its cause
+        self._backlog = JobBacklog()
+        self._for_pods = new_allowance()  # that are created or changed
+        self._for_timers = new_allowance()
+        self._for_dependants = new_allowance()
+        self._for_removals = new_allowance()
         self._pods = pods
         self._queue = queue
         self._lifecycle = lifecycle
@@ -94,13 +107,18 @@ class JobController:
 
     def reconcile(self, now: float) -> None:
         """Bring every dirty job's pods and status up to date, and end the overdue jobs."""
-        self._deadlines.mark_due(now)
-        self._starts.mark_due(now)
+        for timer in (self._deadlines, self._starts):
+            for job in self._for_timers.take(timer.due(now)):
+                job.mark_dirty()
         self._dependencies.mark_due(now)
         for job in self._new_dependants:
-            self._resolve_finished_dependencies(job, now)
+            self._note_finished_dependencies(job)
         self._new_dependants.clear()
+        self._resolve_dependencies(now)
         self.reconcile_dirty(now)
+        while self._backlog and self._for_pods.left > 0:
+            self._backlog.next_turn().mark_dirty()
+            self.reconcile_dirty(now)
 
     def reconcile_dirty(self, now: float) -> None:
         """The part of `reconcile` that is needed after a try, when no time has passed."""
@@ -111,27 +129,29 @@ class JobController:
                 while job.dirty_pods:
                     self._reconcile_job(job, now)
                 self.podless.recount(job)
+                if self._backlog or job.pods_to_review or job.is_gang:
+                    self._update_backlog(job)
                 if job.has_reservation:
                     self.changed_holders[job] = None
                 del self.dirty_jobs[job]
 
     def collect_garbage(self, now: float) -> None:
         """Remove the jobs that are deleted or past their retention, a bounded amount at a time."""
-        allowance = _REMOVED_AT_A_TIME
-        for job in list(self._deleting):
-            while job.pods and allowance:
-                allowance -= 1
-                pod, _ = job.pods.popitem()
+        if self._ended_dependencies:  # after a restart, only a finished job tells how it ended
+            return
+        allowance = self._for_removals
+        for job in allowance.take(iter(list(self._deleting))):
+            for pod in allowance.take(job.pods.popitem()[0] for _ in range(len(job.pods))):
                 self._lifecycle.remove(pod)
             if not job.pods:
                 self._remove(job)
-        for job in self._finished.expired(now):
+        for job in allowance.take(self._finished.expired(now)):
             if job not in self._deleting:
                 self._remove(job)
 
     def due(self) -> float | None:
         """When `reconcile` or `collect_garbage` next has something to do."""
-        if self.dirty_jobs or self._deleting:
+        if self.dirty_jobs or self._deleting or self._backlog or self._ended_dependencies:
             return 0.0
         timers = self._deadlines, self._starts, self._dependencies
         times = self._finished.due(), *(each.earliest() for each in timers)
@@ -148,8 +168,29 @@ class JobController:
             self._changes.mark(job)
         if job.finished_at is not None and reason is Reason.DELETED:
             self._deleting[job] = None
-        for pod in list(job.live_pods):
-            self._lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, grace, now)
+        if grace is not None and job.live_pods:
+            job.progress.ending_grace_seconds = grace
+            self._changes.mark(job)
+        self.review(job, job.live_pods, now)
+
+    def review(self, job: Job, pods: Iterable[Pod], now: float) -> None:
+        """Bring these pods in line with a job that has changed: some at once, the rest later."""
+        job.pods_to_review = deque(pods)
+        self._review_some(job, now)
+        if job.pods_to_review:
+            job.mark_dirty()
+
+    def resume(self, job: Job) -> None:
+        """Take up a stored job once it has its pods. A change may not have reached them all."""
+        self.podless.recount(job)
+        progress, priority = job.progress, job.status.priority
+        pods = [
+            pod
+            for pod in job.live_pods
+            if progress.ending or pod.index >= job.size or pod.shape.priority != priority
+        ]
+        if pods:
+            job.pods_to_review = deque(pods)
 
     def wake_pods(self, job: Job) -> None:
         """Have a job's parked pods tried again."""
@@ -157,12 +198,18 @@ class JobController:
             if pod.sub_queue is SubQueue.UNSCHEDULABLE:
                 self._queue.wake_group(pod)
 
-    def _resolve_finished_dependencies(self, job: Job, now: float) -> None:
-        """Resolve those of a new or a stored job's dependencies that had finished before."""
+    def _note_finished_dependencies(self, job: Job) -> None:
+        """Find those of a new or a stored job's dependencies that had finished before."""
         for name in self._dependencies.awaited_by(job):
             other = self.jobs.get((job.namespace, name))
             if other and other.finished_at is not None:
-                self._resolve_dependency(job, other, now)
+                self._ended_dependencies.append((job, other))
+
+    def _resolve_dependencies(self, now: float) -> None:
+        if self._ended_dependencies:
+            for job, finished in self._for_dependants.take_from(self._ended_dependencies):
+                if self._dependencies.awaits(job, finished):
+                    self._resolve_dependency(job, finished, now)
 
     def _resolve_dependency(self, job: Job, finished: Job, now: float) -> None:
         """Let a job stop waiting for one that has finished, or end it if that went otherwise."""
@@ -178,6 +225,8 @@ class JobController:
         marked = job in self._changes.jobs  # then it is stored, whether it changes or not
         before = b"" if marked else job.status.SerializeToString()
         job.too_early = job.too_early and now < (job.earliest_start or 0)
+        if job.pods_to_review:
+            self._review_some(job, now)
         self._count_dirty_pods(job)
         if (job.summary.stops_early or job.fatal_failure) and not progress.ending:
             self._apply_failure_policy(job, now)
@@ -189,6 +238,35 @@ class JobController:
         self._update_status(job, now)
         if not marked and job.status.SerializeToString() != before:
             self._changes.mark(job)
+
+    def _update_backlog(self, job: Job) -> None:
+        if job.finished_at is None and (job.pods_to_review or job.lacks_members):
+            self._backlog.add(job)
+        elif job in self._backlog:
+            self._backlog.discard(job)
+            self.wake_pods(job)
+
+    def _review_some(self, job: Job, now: float) -> None:
+        """Stop, evict or change the next of `pods_to_review`, as the job now has it."""
+        assert job.pods_to_review is not None
+        lifecycle, progress = self._lifecycle, job.progress
+        has_grace = progress.HasField("ending_grace_seconds")
+        grace = progress.ending_grace_seconds if has_grace else None
+        for pod in self._for_pods.take_from(job.pods_to_review):
+            if pod.finished_at is not None:
+                continue
+            if progress.ending:
+                lifecycle.stop(pod, pod_pb2.CAUSE_CANCELLED, grace, now)
+                continue
+            template, scheduling_class = job.task(pod.index)
+            if (template.data, scheduling_class) != (pod.template.data, pod.shape.scheduling_class):
+                lifecycle.replace_template(pod, template, scheduling_class, pod.backoff_until)
+            if pod.index >= job.size:
+                lifecycle.stop(pod, pod_pb2.CAUSE_DELETED, None, now)
+            elif progress.restarting and _is_staying(pod):
+                message = f"the gang of job {job} fell below its {job.min_members} members"
+                lifecycle.evict(pod, pod_pb2.CAUSE_GANG_STOPPED, message, None, now)
+        job.pods_to_review = job.pods_to_review or None
 
     def _count_dirty_pods(self, job: Job) -> None:
         """Bring `ready_pods`, `live_pods` and the counts of results up to date."""
@@ -240,11 +318,8 @@ class JobController:
         hosts = (pod.node.address for pod in job.live_pods if pod.node)
         if job.bound and status.rendezvous.address not in hosts:
             status.rendezvous.address = next(pod.node.address for pod in job.live_pods if pod.node)
-        if progress.restarting and job.staying:
-            message = f"the gang of job {job} fell below its {job.min_members} members"
-            for pod in job.live_pods:
-                if pod.node and not pod.attempts[-1].eviction:
-                    self._lifecycle.evict(pod, pod_pb2.CAUSE_GANG_STOPPED, message, None, now)
+        if progress.restarting and job.staying and not job.pods_to_review:
+            self.review(job, (pod for pod in job.live_pods if _is_staying(pod)), now)
         if progress.restarting and not job.bound and (job.live_pods or progress.again):
             progress.again.extend(progress.succeeded)
             progress.ClearField("succeeded")
@@ -255,20 +330,37 @@ class JobController:
 
     def _create_pods(self, job: Job, now: float) -> None:
         """Give pods to the tasks whose turn it is: first those that run again, then new ones."""
-        spec, progress = job.spec, job.progress
+        spec = job.spec
         if spec.held or job.awaits_dependencies or job.too_early:
             return
-        for _ in range(job.uncreated_count):
-            if not job.is_gang and (job.ready_pods or 0 < spec.parallelism <= len(job.live_pods)):
-                return
-            if not job.is_array and progress.again:
-                index = progress.again.pop()
-            else:
-                index = progress.next_index
-                progress.next_index += 1
-            pod = self._pods.create_task(job, index, now)
-            job.pods[pod] = job.live_pods[pod] = job.ready_pods[pod] = None
-            self._lifecycle.enqueue(pod)
+        if job.is_gang:
+            self._create_members(job, now)
+            return
+        if not job.ready_pods and not 0 < spec.parallelism <= len(job.live_pods):
+            self._create_pod(job, now)
+
+    def _create_members(self, job: Job, now: float) -> None:
+        """Create as many of a gang's pods as the step allows."""
+        wanted = job.uncreated_count
+        # Its first try would otherwise have all of them to park, in one step.
+        park = job in self._backlog or wanted > self._for_pods.left
+        for _ in self._for_pods.take(iter(range(wanted))):
+            pod = self._create_pod(job, now)
+            if park:
+                pod.status_reason = _UPDATING
+                self._lifecycle.park(pod)
+
+    def _create_pod(self, job: Job, now: float) -> Pod:
+        progress = job.progress
+        if not job.is_array and progress.again:
+            index = progress.again.pop()
+        else:
+            index = progress.next_index
+            progress.next_index += 1
+        pod = self._pods.create_task(job, index, now)
+        job.pods[pod] = job.live_pods[pod] = job.ready_pods[pod] = None
+        self._lifecycle.enqueue(pod)
+        return pod
 
     def _update_status(self, job: Job, now: float) -> None:
         status, progress = job.status, job.progress
@@ -315,8 +407,9 @@ class JobController:
         self._dependencies.discard(job)
         if ending == Reason.DELETED:
             self._deleting[job] = None
-        for dependant in self._dependencies.dependants_of(job):
-            self._resolve_dependency(dependant, job, now)
+        job.pods_to_review = None
+        self._ended_dependencies += ((each, job) for each in self._dependencies.dependants_of(job))
+        self._resolve_dependencies(now)
 
     def _remove(self, job: Job) -> None:
         self._dependencies.before_removal(job)
@@ -341,7 +434,13 @@ def blocking_reason(job: Job) -> StatusReason | None:
     if job.progress.restarting:
         message = f"the gang of job {job} waits for its members to stop"
         return StatusReason(Reason.RESTARTING, message)
+    if job.pods_to_review or job.lacks_members:
+        return _UPDATING
     return None
+
+
+def _is_staying(pod: Pod) -> bool:
+    return bool(pod.node) and not pod.attempts[-1].eviction
 
 
 def current_message(job: Job) -> job_pb2.Job:

@@ -1,6 +1,6 @@
 """The times at which whole jobs are due: their deadlines, and their earliest starts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from podyard_service.engine.heap import Heap
 from podyard_service.engine.model.job import Job
@@ -31,8 +31,8 @@ class JobDeadlines:
         job = self._heap.first()
         return self._time_of(job) if job else None
 
-    def mark_due(self, now: float) -> None:
-        """Mark the jobs whose times have come as dirty, and forget them."""
+    def due(self, now: float) -> Iterator[Job]:
+        """Forget and yield the jobs whose times have come."""
         while (job := self._heap.first()) and (self._time_of(job) or 0) <= now:
             self.discard(job)
-            job.mark_dirty()
+            yield job

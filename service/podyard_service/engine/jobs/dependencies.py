@@ -49,6 +49,9 @@ class Dependencies:
         """The names of the jobs that this one waits for."""
         return tuple(self._conditions.get(job, ()))
 
+    def awaits(self, job: Job, other: Job) -> bool:
+        return other.name in self._conditions.get(job, ())
+
     def dependants_of(self, job: Job) -> Iterable[Job]:
         return tuple(self._dependants.get((job.namespace, job.name), ()))
 

@@ -1,11 +1,10 @@
 """Which finished pods and jobs are to be removed, because they are too old or too many."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
 
 from podyard_service.engine.settings import Retention
-
-_AT_A_TIME = 1000
 
 
 class _Record(Protocol):
@@ -50,13 +49,11 @@ class FinishedRecords(Generic[_R]):
             return 0.0
         return _finish_time(next(iter(self._records))) + self._retention.seconds
 
-    def expired(self, now: float) -> list[_R]:
-        """Take out the expired records, a limited number at a time so that no step grows long."""
-        records: list[_R] = []
-        while len(records) < _AT_A_TIME and (due := self.due()) is not None and due <= now:
+    def expired(self, now: float) -> Iterator[_R]:
+        """Take out and yield the expired records."""
+        while (due := self.due()) is not None and due <= now:
             record, _ = self._records.popitem(last=False)
-            records.append(record)
-        return records
+            yield record
 
 
 def _finish_time(record: _Record) -> float:

@@ -1,15 +1,20 @@
 """What happens to pods because time has passed."""
 
+from collections.abc import Callable, Iterator
+
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.taint_eviction import taint_eviction
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.unreachable_nodes import UnreachableNodes
+from podyard_service.engine.model.allowance import Allowance
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.taints import UNREACHABLE
 from podyard_service.engine.queue.deadlines import Deadlines
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
+
+_DuePods = Callable[[float], Iterator[Pod]]
 
 
 class Timeouts:
@@ -25,11 +30,20 @@ class Timeouts:
         queue: SchedulingQueue,
         lifecycle: PodLifecycle,
         unreachable: UnreachableNodes,
+        new_allowance: Callable[[], Allowance],
     ) -> None:
         self._pods = pods
         self._queue = queue
         self._lifecycle = lifecycle
         self._unreachable = unreachable
+        # Each kind has its own allowance, so that a mass of one kind does not delay the others.
+        self._kinds: list[tuple[Allowance, _DuePods, Callable[[Pod, float], None]]] = [
+            (new_allowance(), lifecycle.time_limits.due, self._end_time_limit),
+            (new_allowance(), lifecycle.grace_periods.due, self._end_grace_period),
+            (new_allowance(), lifecycle.taint_evictions.due, self._end_toleration),
+            (new_allowance(), queue.backoff.due, lambda pod, now: lifecycle.enqueue(pod)),
+            (new_allowance(), pods.finished.expired, lambda pod, now: lifecycle.remove(pod)),
+        ]
 
     def deadlines(self) -> tuple[float | None, ...]:
         """The next deadline of each kind, or None for a kind that has none."""
@@ -42,18 +56,10 @@ class Timeouts:
         )
 
     def run(self, now: float) -> None:
-        """Act on the deadlines that have come."""
-        lifecycle = self._lifecycle
-        for pod in lifecycle.time_limits.due(now):
-            self._end_time_limit(pod, now)
-        for pod in lifecycle.grace_periods.due(now):
-            self._end_grace_period(pod, now)
-        for pod in lifecycle.taint_evictions.due(now):
-            self._end_toleration(pod, now)
-        for pod in self._queue.backoff.due(now):
-            lifecycle.enqueue(pod)
-        for pod in self._pods.finished.expired(now):
-            lifecycle.remove(pod)
+        """Act on the deadlines that have come, as many as one step allows."""
+        for allowance, due, act in self._kinds:
+            for pod in allowance.take(due(now)):
+                act(pod, now)
 
     def _end_time_limit(self, pod: Pod, now: float) -> None:
         attempt, limit = pod.attempts[-1], pod.shape.scheduling_class.time_limit

@@ -8,6 +8,7 @@ from podyard_service.engine.model.accounts import DAY, Account, Seconds
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.charges import GPU, charge_of
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.slices import Slice, Sliced, in_batches
 
 _Entry = tuple[Account, str, float]  # an account, a resource, and its resource-seconds
 
@@ -30,22 +31,31 @@ class UsageLedger:
             totals[resource] = totals.get(resource, 0.0) + seconds
 
     def totals(
-        self, bound: Iterable[Pod], first_day: int, last_day: int, now: float
-    ) -> dict[tuple[str, str], Seconds]:
-        """The use on these days by owner and queue, with that of the `bound` pods so far."""
+        self, bound: Iterable[Pod], first_day: int, last_day: int, step: Slice
+    ) -> Sliced[dict[tuple[str, str], Seconds]]:
+        """The use on these days by owner and queue, with that of the `bound` pods so far.
+
+        It is the use as of the first slice, although attempts may end or begin before the last.
+        """
+        now = step.now
         ended = (
             (account, resource, seconds)
-            for account, totals in self.accounts.items()
+            for account, totals in [(a, t.copy()) for a, t in self.accounts.items()]
             for resource, seconds in totals.items()
         )
-        running = (
-            entry for pod in bound for entry in _entries(pod, pod.attempts[-1].bound_at, now)
-        )
+        running = (entry for pod in bound for entry in _entries(pod, _last_bind(pod, now), now))
         found: dict[tuple[str, str], Seconds] = defaultdict(lambda: defaultdict(float))
-        for account, resource, seconds in chain(ended, running):
-            if first_day <= account.day <= last_day:
-                found[account.owner, account.queue][resource] += seconds
+        for entries in in_batches(chain(ended, running), 1000):
+            for account, resource, seconds in entries:
+                if first_day <= account.day <= last_day:
+                    found[account.owner, account.queue][resource] += seconds
+            if not step.has_time():
+                yield
         return found
+
+
+def _last_bind(pod: Pod, before: float) -> float:
+    return next((each.bound_at for each in pod.attempts[::-1] if each.bound_at <= before), before)
 
 
 def _entries(pod: Pod, start: float, end: float) -> Iterator[_Entry]:

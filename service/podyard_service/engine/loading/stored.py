@@ -90,4 +90,4 @@ def restore(parts: Parts, stored: StoredState) -> None:
             parts.cluster.gpu_demand.note(pod.shape.family, pod.shape.resources)
         parts.lifecycle.restore(pod, parts.cluster.nodes[nominated] if nominated else None)
     for job in parts.job_controller.jobs.values():
-        parts.job_controller.podless.recount(job)  # now that it has its pods
+        parts.job_controller.resume(job)

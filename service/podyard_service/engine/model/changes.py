@@ -72,6 +72,8 @@ class Changes:
     tries: list[tuple[str, TryResult | None, int]] = field(default_factory=list)
     preemptions: list[int] = field(default_factory=list)  # how many victims each had
 
+    step: int = 0  # how many times changes have been taken before these
+
     # Large templates by their ids, and what they and large jobs add to `weight`.
     _large_templates: set[int] = field(default_factory=set)
     _extra_weight: int = 0
@@ -112,6 +114,6 @@ class Changes:
 
     def take(self) -> Changes:
         """Move the contents out, leaving this object empty."""
-        taken = Changes()
+        taken = Changes(step=self.step + 1)
         taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
         return taken

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from itertools import accumulate
@@ -87,6 +88,7 @@ class Job:
         "name",
         "namespace",
         "pods",
+        "pods_to_review",
         "progress",
         "queue_name",
         "ready_pods",
@@ -122,6 +124,8 @@ class Job:
         self.live_pods: dict[Pod, None] = {}  # the unfinished ones
         self.ready_pods: dict[Pod, None] = {}  # those in activeQ, or parked with no nomination
         self.dirty_pods: dict[Pod, None] = {}  # those that have changed since the last reconcile
+        # The live pods that a change to the job may not have reached yet. None stands for none.
+        self.pods_to_review: deque[Pod] | None = None
         self.ended_dependencies: set[str] = set()  # those that `status.waiting_for` still lists
         self.bound = 0  # how many of its pods hold room on a node
         self.staying = 0  # how many of those have not been told to stop
@@ -194,6 +198,13 @@ class Job:
         """How many tasks are still to get a pod. Only gangs and replicas run a task again."""
         new = self.size - self.progress.next_index
         return new if self.is_array else new + len(self.progress.again)
+
+    @property
+    def lacks_members(self) -> bool:
+        """Whether it is a gang that is free to start, and has yet to get some of its pods."""
+        if not self.is_gang or not self.uncreated_count or self.progress.ending:
+            return False
+        return not (self.spec.held or self.awaits_dependencies or self.too_early)
 
     @property
     def deadline(self) -> float | None:

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     DEPENDENCIES = "Dependencies"
     BEGIN_TIME = "BeginTime"
     RESTARTING = "Restarting"
+    JOB_UPDATING = "JobUpdating"
 
     # How a pod's last attempt ended.
     COMPLETED = "Completed"

@@ -1,10 +1,12 @@
 """The engine's front door for reads: `Engine.queries`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from types import MappingProxyType
+from typing import TypeVar
 
 from podyard._internal.kinds import ApiObject
-from podyard.v1 import job_pb2, objects_pb2
+from podyard.v1 import job_pb2, node_pb2, objects_pb2
 from podyard.v1.explanation_pb2 import Explanation, Placement
 from podyard_service.engine.errors import WrongState
 from podyard_service.engine.framework.profile import Profile
@@ -33,6 +35,8 @@ from podyard_service.engine.queries.queue_status import owner_statuses, queue_st
 from podyard_service.engine.queries.sub_queues import SubQueueSummary, summarise
 from podyard_service.engine.slices import Slice, Sliced
 
+_T = TypeVar("_T")
+
 _ALL_NODES = NodePage()
 
 
@@ -49,9 +53,9 @@ class Queries:
 
     # When to schedule.
 
-    def may_change_more(self) -> bool:
-        """Whether the changes so far leave room for more commands in the same step."""
-        return self._parts.changes.weight < self._parts.settings.slice_weight
+    def change_weight(self) -> int:
+        """What the changes so far would cost to commit, as `Changes.weight` has it."""
+        return self._parts.changes.weight
 
     def has_pod_to_try(self) -> bool:
         return self._parts.queue.head() is not None
@@ -102,10 +106,9 @@ class Queries:
         """The length and the first pods of each sub-queue, within some namespaces or in all."""
         return summarise(self._parts.queue, namespaces)
 
-    def demand(self) -> list[Demand]:
+    def demand(self, step: Slice) -> Sliced[list[Demand]]:
         """The work that waits for lack of nodes."""
-        with self._parts.cluster.anticipating():
-            return demand_of(self._parts)
+        return self._anticipating(demand_of(self._parts, step))
 
     # What would happen.
 
@@ -130,10 +133,11 @@ class Queries:
         scheduling_class = self._parts.resolver.resolve(template.parsed)
         return placeholder_pod(self._parts.catalog, template, scheduling_class)
 
-    def dry_run(self, submissions: Sequence[Submission], now: float) -> list[tuple[str, Placement]]:
+    def dry_run(
+        self, submissions: Sequence[Submission], step: Slice
+    ) -> Sliced[list[tuple[str, Placement]]]:
         """Each pod's name and what would become of it, if it were the next to be tried."""
-        with self._parts.cluster.anticipating():
-            return dry_run(self._parts, submissions, now)
+        return self._anticipating(dry_run(self._parts, submissions, step))
 
     # Jobs.
 
@@ -154,10 +158,9 @@ class Queries:
         """Every job that has a record, by namespace and name, the newest last."""
         return MappingProxyType(self._parts.job_controller.jobs)
 
-    def job_estimate(self, job: Job, now: float) -> job_pb2.JobStatus:
+    def job_estimate(self, job: Job, step: Slice) -> Sliced[job_pb2.JobStatus]:
         """A waiting job's place in line, reserved nodes and estimated start. Ask between steps."""
-        with self._parts.cluster.anticipating():
-            return job_estimate(self._parts, job, now)
+        return self._anticipating(job_estimate(self._parts, job, step))
 
     def next_task(self, job: Job) -> Pod:
         """The pod that explains a job: its first waiting one, or a placeholder for its next task.
@@ -173,10 +176,12 @@ class Queries:
         template, scheduling_class = job.task(job.progress.next_index)
         return placeholder_pod(self._parts.catalog, template, scheduling_class)
 
-    def usage(self, first_day: int, last_day: int, now: float) -> dict[tuple[str, str], Seconds]:
+    def usage(
+        self, first_day: int, last_day: int, step: Slice
+    ) -> Sliced[dict[tuple[str, str], Seconds]]:
         """The resource-seconds of these days, by owner and queue."""
-        bound = (pod for node in self.nodes().values() for pod in node.pods)
-        return self._parts.ledger.totals(bound, first_day, last_day, now)
+        bound = list(chain.from_iterable(node.pods for node in self.nodes().values()))
+        return self._parts.ledger.totals(bound, first_day, last_day, step)
 
     # Nodes.
 
@@ -190,6 +195,13 @@ class Queries:
         """What a node's pods request of each resource that it offers."""
         free = self._parts.cluster.free
         return {name: n - int(free(name)[node.row]) for name, n in node.allocatable.items()}
+
+    def check_resources_of(self, messages: Iterable[node_pb2.Node]) -> None:
+        """Raise Exhausted if the nodes would together bring too many kinds of resource."""
+        offers = ((each.status.capacity, each.status.allocatable) for each in messages)
+        self._parts.cluster.check_resource_names(
+            {*chain.from_iterable(chain.from_iterable(offers))}
+        )
 
     def lease_margin(self) -> float:
         """For how many seconds after its lease has run out an agent may still be killing pods."""
@@ -221,3 +233,14 @@ class Queries:
         self, budget: objects_pb2.PodDisruptionBudget
     ) -> objects_pb2.PodDisruptionBudgetStatus:
         return self._parts.budgets.status(Budget.of(budget))
+
+    def _anticipating(self, query: Sliced[_T]) -> Sliced[_T]:
+        """The same query, with each of its slices inside `Cluster.anticipating`."""
+        while True:
+            with self._parts.cluster.anticipating():
+                try:
+                    next(query)
+                except StopIteration as end:
+                    result: _T = end.value
+                    return result
+            yield

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter, itemgetter
 
 from podyard_service.engine.jobs.controller import blocking_reason
@@ -14,8 +15,9 @@ from podyard_service.engine.model.queue import QueueUsage
 from podyard_service.engine.model.shape import Family, Shape
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason
 from podyard_service.engine.parts import Parts
-from podyard_service.engine.queries.placement_keys import PlacementKeys
+from podyard_service.engine.queries.placement_keys import PlacementKeys, constraints_of
 from podyard_service.engine.queries.present_nodes import PresentNodes
+from podyard_service.engine.slices import Slice, Sliced, in_batches
 from podyard_service.engine.state.queue_tree import QueueTree
 
 _Limit = tuple[QueueUsage, str]  # a queue, and a resource that it limits
@@ -49,19 +51,29 @@ class Demand:
             self.labels = dict(self.labels.items() & other.labels.items())
 
 
-def demand_of(parts: Parts) -> list[Demand]:
+def demand_of(parts: Parts, step: Slice) -> Sliced[list[Demand]]:
     """All demand, in order of rank. It visits each parked task, but no parked plain pod."""
+    ranked: list[tuple[int, Demand]] = []
+    for lots in _parked(parts):
+        ranked += lots
+        if not step.has_time():
+            yield
     by_work: dict[Job | Shape, list[Demand]] = {}  # a job's demands are judged together
     families: set[Family] = set()
-    for _, demand in sorted(_parked(parts), key=itemgetter(0)):
+    for _, demand in sorted(ranked, key=itemgetter(0)):
         by_work.setdefault(demand.job or demand.shape, []).append(demand)
         families.add(demand.shape.family)
+        constraints_of(demand.shape.family)  # it is slow the first time
+        if not step.has_time():
+            yield
     keys = PlacementKeys(parts.cluster, parts.profiles, families)
     nodes = PresentNodes(parts.cluster, parts.profiles)
     tree = parts.cluster.queue_tree
     allowance = _Allowance(tree)
     merged: dict[Hashable, Demand] = {}
     for work, parked in by_work.items():
+        if not step.has_time():
+            yield
         job = work if isinstance(work, Job) and _has_own_entries(work) else None
         demands = _startable(parts, job, _by_shape(parked), keys, nodes)
         if tree.limited:
@@ -82,26 +94,32 @@ def _has_own_entries(job: Job) -> bool:
     return job.size > 1 or job.is_gang
 
 
-def _parked(parts: Parts) -> Iterator[tuple[int, Demand]]:
-    """The parked pods that no node can take, and that are not nominated, each lot with its rank."""
-    for first, pods, diagnosis in parts.queue.parked_groups():
+def _parked(parts: Parts) -> Iterator[Iterable[tuple[int, Demand]]]:
+    """The parked pods that no node can take, and that are not nominated, in lots with their ranks.
+
+    Each item takes little time, and the engine may go on between two.
+    """
+    for _, pods, diagnosis in list(parts.queue.parked_groups()):
+        if not (first := pods.first()):
+            continue
         reason = diagnosis.status_reason if diagnosis else first.status_reason
         if first.nominated or reason.reason is not Reason.UNSCHEDULABLE:
             continue
         if first.shape.job:
-            yield from _parked_tasks(pods, reason)
+            yield from (_parked_tasks(some, reason) for some in in_batches(list(pods), 2000))
             continue
         since = _waiting_since(first)
         if first.attempts:  # it is the first by rank, but may have come back only now
             since = min(since, _waiting_since(next(iter(pods))))
-        yield first.rank, Demand.of(first.shape, len(pods), since, reason)
+        yield [(first.rank, Demand.of(first.shape, len(pods), since, reason))]
 
 
 def _parked_tasks(pods: Iterable[Pod], reason: StatusReason) -> Iterator[tuple[int, Demand]]:
     """One parked group's tasks, whose jobs are alike. The jobs of a single task make one lot."""
     lots: dict[Shape | None, list[Pod]] = {}
+    is_blocked = cache(blocking_reason)
     for pod in pods:
-        if (job := pod.shape.job) and not blocking_reason(job):
+        if pod.sub_queue and (job := pod.shape.job) and not is_blocked(job):
             lots.setdefault(pod.shape if _has_own_entries(job) else None, []).append(pod)
     for shape, lot in lots.items():
         first = min(lot, key=attrgetter("rank"))

@@ -9,6 +9,7 @@ from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.parts import Parts
 from podyard_service.engine.planner.forecast import Forecast
 from podyard_service.engine.planner.waiting_work import next_work_of
+from podyard_service.engine.slices import Slice, Sliced, in_batches
 from podyard_service.engine.state.columns import as_bits
 from podyard_service.engine.state.precedence import was_ahead
 from podyard_service.engine.state.reservation import Reservation
@@ -20,14 +21,15 @@ _LISTED_NODES = 100
 _log = logging.getLogger(__name__)
 
 
-def job_estimate(parts: Parts, job: Job, now: float) -> job_pb2.JobStatus:
+def job_estimate(parts: Parts, job: Job, step: Slice) -> Sliced[job_pb2.JobStatus]:
     """A status with only those three fields, as far as they are known."""
     estimate = job_pb2.JobStatus()
     start = UNLIMITED
     if job.too_early and not job.spec.held and not job.awaits_dependencies:
         start = job.earliest_start or start
     elif job.ready_pods and not job.spec.held:
-        estimate.place_in_line = _place_in_line(parts, job)
+        estimate.place_in_line = yield from _place_in_line(parts, job, step)
+    now = step.now
     try:
         reservation = parts.reservations.by_job.get(job)
         if reservation and reservation.nodes:
@@ -47,14 +49,18 @@ def job_estimate(parts: Parts, job: Job, now: float) -> job_pb2.JobStatus:
     return estimate
 
 
-def _place_in_line(parts: Parts, job: Job) -> int:
+def _place_in_line(parts: Parts, job: Job, step: Slice) -> Sliced[int]:
     """Its place among the waiting jobs of its queue, from 1."""
-    pod = _first_pod(job)
-    return 1 + sum(
-        other is not job and parts.turns.precedes(_first_pod(other), pod)
-        for other in parts.job_controller.jobs.values()
-        if other.ready_pods and not other.spec.held and other.queue_name == job.queue_name
-    )
+    pod, place = _first_pod(job), 1
+    for others in in_batches(list(parts.job_controller.jobs.values()), 1000):
+        if not step.has_time():
+            yield
+        place += sum(
+            other is not job and parts.turns.precedes(_first_pod(other), pod)
+            for other in others
+            if other.ready_pods and other.queue_name == job.queue_name and not other.spec.held
+        )
+    return place
 
 
 def _first_pod(job: Job) -> Pod:

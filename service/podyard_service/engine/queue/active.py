@@ -1,6 +1,7 @@
 """activeQ, divided by Queue object, and which queue's turn it is."""
 
 from collections import defaultdict
+from collections.abc import Container
 from functools import reduce
 
 from podyard_service.engine.heap import Heap
@@ -79,6 +80,16 @@ class ActivePods:
                 return pod
             self._drop_out(queue)
         return None
+
+    def passed_over(self, served: Container[tuple[str, str]]) -> list[Heap[int, Pod]]:
+        """The heaps that have pods, but for those of these queues and owners. Shortest first."""
+        heaps = (
+            heap
+            for name, tenant in self.tenants.items()
+            for owner, heap in tenant.heaps.items()
+            if heap and (name, owner) not in served
+        )
+        return sorted(heaps, key=len)
 
     def _head_of(self, tenant: Tenant) -> Pod | None:
         if not tenant.by_owner:

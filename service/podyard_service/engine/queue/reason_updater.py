@@ -1,10 +1,12 @@
 """Keeps the reasons of parked pods current, within a bound on the rows that this writes."""
 
+from collections import deque
 from itertools import islice
 from typing import NamedTuple
 
+from podyard_service.engine.model.allowance import Allowance
 from podyard_service.engine.model.changes import Changes
-from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.pod import Pod, SubQueue
 from podyard_service.engine.model.status_reason import StatusReason
 from podyard_service.engine.queue.parked import Group, ParkedPods
 
@@ -31,18 +33,32 @@ class ReasonUpdater:
     - What is still pending after a whole interval's allowance is dropped.
     """
 
-    def __init__(self, parked: ParkedPods, changes: Changes) -> None:
+    def __init__(self, parked: ParkedPods, changes: Changes, allowance: Allowance) -> None:
         self._parked = parked
         self._changes = changes
         self._pending: dict[Group, _Update] = {}
         self._allowance = _MOST_PODS  # how many pods may still be updated in this interval
         self._next_interval = 0.0
+        self._members: deque[Pod] = deque()  # of gangs, which are all to get their new reasons
+        self._reasons_of_members: dict[Pod, StatusReason] = {}
+        self._for_members = allowance
 
     def set_reason(self, pod: Pod, reason: StatusReason) -> None:
         """Give one pod a reason at once. That counts as a try."""
         pod.status_reason = reason
+        self._reasons_of_members.pop(pod, None)
         pod.tries += 1
         self._changes.mark(pod)
+
+    def update_member(self, pod: Pod, reason: StatusReason) -> None:
+        """Have a parked member of a gang get a reason. A large gang's do so over several steps."""
+        if pod not in self._reasons_of_members:
+            self._members.append(pod)
+        self._reasons_of_members[pod] = reason
+
+    def is_due_another(self, pod: Pod) -> bool:
+        """Whether `update_member` has given the pod a reason that it has yet to get."""
+        return pod in self._reasons_of_members
 
     def update_group(self, pod: Pod, reason: StatusReason) -> None:
         """Have the reason from a parked pod's new try passed on to its group."""
@@ -61,10 +77,14 @@ class ReasonUpdater:
 
     def due(self) -> float | None:
         """When `run` can next do something."""
+        if self._members:
+            return 0.0
         return self._next_interval if self._pending else None
 
     def run(self, now: float) -> None:
         """Apply pending updates, the latest first, as far as the allowance goes."""
+        if self._members:
+            self._update_members()
         if not self._pending:
             return
         new_interval = now >= self._next_interval
@@ -82,3 +102,10 @@ class ReasonUpdater:
                 self._allowance -= 1
         if new_interval:
             self._pending.clear()
+
+    def _update_members(self) -> None:
+        for pod in self._for_members.take_from(self._members):
+            reason = self._reasons_of_members.pop(pod, None)
+            if reason and reason != pod.status_reason and pod.sub_queue is SubQueue.UNSCHEDULABLE:
+                self.set_reason(pod, reason)
+                self.supersede(pod)

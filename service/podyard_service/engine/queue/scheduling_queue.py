@@ -1,11 +1,12 @@
 """The scheduling queue, through which the rest of the engine uses this folder."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from podyard_service.engine.framework.diagnosis import Diagnosis
 from podyard_service.engine.framework.interface import Event
 from podyard_service.engine.heap import Heap
+from podyard_service.engine.model.allowance import Allowance
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.node import Node
@@ -42,7 +43,12 @@ class SchedulingQueue:
     """
 
     def __init__(
-        self, cluster: Cluster, reservations: Reservations, turns: Turns, changes: Changes
+        self,
+        cluster: Cluster,
+        reservations: Reservations,
+        turns: Turns,
+        changes: Changes,
+        allowance: Allowance,
     ) -> None:
         self._cluster = cluster
         self._turns = turns
@@ -53,7 +59,7 @@ class SchedulingQueue:
         self.nominator = Nominator(cluster)
         self.extender_queue = ExtenderQueue()
         self.reclaim_timer = ReclaimTimer(cluster.queue_tree)
-        self.reasons = ReasonUpdater(self.parked, changes)
+        self.reasons = ReasonUpdater(self.parked, changes, allowance)
         self.length = 0
         self.parked_count = 0  # how many are in unschedulableQ
         self.generation = 0  # raised whenever a pod leaves a sub-queue, or comes or goes on a node
@@ -73,6 +79,13 @@ class SchedulingQueue:
         if self._cluster.nominees.by_row:
             return self.nominator.head(head)
         return head
+
+    def passed_over(self, tried: Iterable[Shape]) -> Iterator[Pod]:
+        """The pods in activeQ of those who had no turn in these tries. Try each before the next."""
+        served = {(each.queue_name, owner) for each in tried for owner in (each.owner, "")}
+        for heap in self._active.passed_over(served):
+            while self.head() and (pod := heap.first()):  # `head` applies the events so far
+                yield pod
 
     # Pods coming and going.
 

@@ -248,21 +248,28 @@ class Applier:
         does not hold for like pods.
         """
         queue, reason = self._queue, diagnosis.status_reason
+        last_group = last_reason = None
+        changed = False
         for pod in pods:
             newly_parked = pod.sub_queue is SubQueue.ACTIVE
             if newly_parked:
                 self._lifecycle.park(pod)
-            queue.regroup(pod, pod_specific)
-            if pod_specific:
-                changed = reason != pod.status_reason
-            else:
-                changed = len(pods) > 1 and reason.differs_in_kind(pod.status_reason)
-            if newly_parked or preempted or changed:
+            # A gang's members share a group and mostly a reason, and it may have 10,000.
+            if pod.nominated or queue.parked.group_of(pod) is not last_group:
+                queue.regroup(pod, pod_specific)
+            if pod.status_reason is not last_reason:
+                last_reason = pod.status_reason
+                changed = len(pods) > 1 and reason.differs_in_kind(last_reason)
+            if newly_parked or preempted or (pod_specific and reason != pod.status_reason):
                 queue.reasons.set_reason(pod, reason)
                 queue.reasons.supersede(pod)
+            elif changed or queue.reasons.is_due_another(pod):
+                queue.reasons.update_member(pod, reason)
             elif not pod_specific and pod is pods[0]:
                 queue.reasons.update_group(pod, reason)
-            queue.put_to_sleep(pod, diagnosis, pool)
+            if pod.nominated or queue.parked.group_of(pod) is not last_group:
+                queue.put_to_sleep(pod, diagnosis, pool)
+                last_group = queue.parked.group_of(pod)
 
 
 def _waiting_with(pod: Pod) -> list[Pod]:

@@ -1,7 +1,8 @@
 """The scheduling cycle: take the next pod, decide what becomes of it, and apply that."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 from podyard_service.engine.errors import PluginError
 from podyard_service.engine.framework.bind import Bind
@@ -9,6 +10,7 @@ from podyard_service.engine.framework.ranking_cache import RankingCache
 from podyard_service.engine.jobs.controller import JobController
 from podyard_service.engine.model.changes import Changes, TryResult
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.planner.plan import Plan
 from podyard_service.engine.planner.replanner import Replanner
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
@@ -35,11 +37,13 @@ _RESULTS: dict[type, TryResult] = {
     Failure: TryResult.ERROR,
 }
 
+_OUT_OF_TURN = 32  # tries in one run
+
 _log = logging.getLogger(__name__)
 
 
 class SchedulingCycle:
-    """Tries waiting pods one at a time, as kube-scheduler does. It has no state of its own."""
+    """Tries waiting pods one at a time, as kube-scheduler does."""
 
     def __init__(
         self,
@@ -60,14 +64,26 @@ class SchedulingCycle:
         self._plan = plan
         self._replanner = replanner
         self._changes = changes
+        self._tried: set[Shape] = set()  # in the last run, if that was cut short
 
-    def run(self, now: float, proceed: Callable[[], bool], begin: Callable[[], None]) -> None:
-        """Try pods until none is left or, after a try, `proceed` says no."""
+    def run(
+        self, now: float, proceed: Callable[[], bool], begin: Callable[[], None], hurried: bool
+    ) -> None:
+        """Try pods until none is left or, after a try, `proceed` says no.
+
+        Fair share divides room, not the cycle's time, and a try that fails changes no turn. So if
+        `hurried`, a few pods of the queues that had no turn in the last run go first.
+        """
         self._queue.parked.advance(now)
         self._plan.wake_at_reserved_starts(now)
         self._reconcile_jobs(now)
+        pods: Iterator[Pod] = iter(self._queue.head, None)
+        if hurried and self._tried:
+            pods = chain(islice(self._queue.passed_over(self._tried), _OUT_OF_TURN), pods)
+        tried: set[Shape] = set()
         begin()
-        while pod := self._queue.head():
+        for pod in pods:
+            tried.add(pod.shape)
             self._try(pod, now)
             if self._job_controller.dirty_jobs:
                 self._job_controller.reconcile_dirty(now)
@@ -75,6 +91,9 @@ class SchedulingCycle:
                 self._reconcile_jobs(now)
             if not proceed():
                 break
+        else:
+            tried.clear()
+        self._tried = tried
         self._queue.reasons.run(now)
         self._reconcile_jobs(now)
 
