@@ -87,6 +87,7 @@ from podyard.v1.pod_service_pb2 import (
     Tolerations,
     UpdatePodRequest,
 )
+from podyard.v1.server_service_pb2 import GetServerInfoResponse
 from podyard.v1.token_service_pb2 import (
     CreateTokenRequest,
     CreateTokenResponse,
@@ -150,6 +151,10 @@ class AsyncClient:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.close()
+
+    async def server_info(self) -> GetServerInfoResponse:
+        """The version and the features of the server that the client uses now, and its leader."""
+        return await self._calls.server_info()
 
     async def submit(
         self, pods: Iterable[Pod], *, request_id: str | None = None, dry_run: bool = False

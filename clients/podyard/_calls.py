@@ -12,7 +12,9 @@ from grpc.aio import AioRpcError
 from podyard._connection import Connection
 from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError, ResourceExhausted
 from podyard._internal.limits import MAX_REQUEST_BYTES, size_text
+from podyard._internal.release import FIRST_VERSION
 from podyard._objects import object_of
+from podyard._older_servers import is_about_unknown_field, lack_of_features
 from podyard._retries import Retries
 from podyard._route import Stubs, unavailable
 from podyard._stream import Batch
@@ -40,6 +42,7 @@ from podyard.v1.pod_service_pb2 import (
     ReadLogsRequest,
     ReadLogsResponse,
 )
+from podyard.v1.server_service_pb2 import GetServerInfoRequest, GetServerInfoResponse
 from podyard.v1.watch_service_pb2 import EVENT_TYPE_DELETED, Event, WatchRequest, WatchResponse
 
 if TYPE_CHECKING:
@@ -98,7 +101,7 @@ class Calls:
                 retries.route.heard()
                 return response
             except AioRpcError as error:
-                await retries.pause_or_raise(error)
+                await self._pause_or_raise(retries, error, request)
 
     async def pages(
         self,
@@ -163,7 +166,7 @@ class Calls:
                 retries.route.heard()
                 return found
             except AioRpcError as error:
-                await retries.pause_or_raise(error)
+                await self._pause_or_raise(retries, error, request)
 
     async def events(
         self, request: WatchRequest, *, outlast_outages: bool = False
@@ -192,7 +195,7 @@ class Calls:
                 raise self.connection.timeout_error(retries.route) from None
             except AioRpcError as error:
                 failure = error
-            await retries.pause_or_raise(failure)
+            await self._pause_or_raise(retries, failure, request)
 
     def pod_states(self, ref: PodRef) -> AsyncGenerator[Batch[Pod], None]:
         return self._states(Pod, ref, lambda outlast_outages: self._find_pod(ref, outlast_outages))
@@ -261,7 +264,7 @@ class Calls:
                     finally:
                         call.cancel()
             except AioRpcError as error:
-                await retries.pause_or_raise(error)
+                await self._pause_or_raise(retries, error, request)
 
     async def find_job(self, ref: JobRef, outlast_outages: bool = False) -> tuple[Job, Position]:
         """The job and the server's position. Raises NotFound if `ref` has another job's uid."""
@@ -272,6 +275,30 @@ class Calls:
         if ref.uid and found.job.metadata.uid != ref.uid:
             raise _gone("Job", ref)
         return found.job, found.position
+
+    async def server_info(self) -> GetServerInfoResponse:
+        """The server's answer to GetServerInfo, or the one that stands for release 0.1.0."""
+        try:
+            return await self.unary(
+                lambda stubs: stubs.servers.GetServerInfo, GetServerInfoRequest()
+            )
+        except PodyardError as error:
+            if error.code is not StatusCode.UNIMPLEMENTED:
+                raise
+        # Any other gRPC server would have said the same. This call, too, is open to every role.
+        await self.unary(lambda stubs: stubs.nodes.ListNodes, ListNodesRequest(page_size=1))
+        return GetServerInfoResponse(version=FIRST_VERSION)
+
+    async def name_missing_feature(self, error: AioRpcError, request: Message) -> None:
+        """Raise InvalidArgument with a feature's name if the request was refused for lack of it."""
+        if is_about_unknown_field(error) and (
+            lack := lack_of_features(request, await self.server_info())
+        ):
+            raise lack from None
+
+    async def _pause_or_raise(self, retries: Retries, error: AioRpcError, request: Message) -> None:
+        await self.name_missing_feature(error, request)
+        await retries.pause_or_raise(error)
 
     async def _find_pod(self, ref: PodRef, outlast_outages: bool = False) -> tuple[Pod, Position]:
         request = GetPodRequest(namespace=ref.namespace, name=ref.name)

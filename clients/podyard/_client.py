@@ -140,6 +140,7 @@ class Client:
         self.close()
 
     close = _blocking(AsyncClient.close)
+    server_info = _blocking(AsyncClient.server_info)
 
     submit = _blocking(AsyncClient.submit)
     get_pod = _blocking(AsyncClient.get_pod)

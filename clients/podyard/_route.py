@@ -19,6 +19,7 @@ from podyard.v1 import (
     node_service_pb2_grpc,
     object_service_pb2_grpc,
     pod_service_pb2_grpc,
+    server_service_pb2_grpc,
     token_service_pb2_grpc,
     watch_service_pb2_grpc,
 )
@@ -54,6 +55,7 @@ class Stubs:
         self.nodes = node_service_pb2_grpc.NodeServiceStub(channel)
         self.objects = object_service_pb2_grpc.ObjectServiceStub(channel)
         self.agents = agent_service_pb2_grpc.AgentServiceStub(channel)
+        self.servers = server_service_pb2_grpc.ServerServiceStub(channel)
         self.tokens = token_service_pb2_grpc.TokenServiceStub(channel)
         self.watches = watch_service_pb2_grpc.WatchServiceStub(channel)
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from podyard import PodyardError
+from podyard._internal import release
 from podyard._internal.kinds import KINDS
 from podyard_cli.kinds import ALIASES
 from podyard_cli.options import Namespace, Server
@@ -42,6 +43,7 @@ _MODULES = {
     "db": "db",
     "token": "token",
     "simulate": "simulate",
+    "version": "version",
     "completion": "completion",
 }
 _HELP = ("-h", "--help")
@@ -79,9 +81,7 @@ def podyard(
 ) -> None:
     """Place pods on nodes with kube-scheduler's rules, without Kubernetes."""
     if version:
-        from importlib import metadata
-
-        say(f"podyard {metadata.version('podyard')}")
+        say(f"podyard {release.version()}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

@@ -16,12 +16,14 @@ import grpc
 from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from podyard._internal.limits import MAX_REQUEST_BYTES
 from podyard.v1 import (
     agent_service_pb2,
     job_service_pb2,
     node_service_pb2,
     object_service_pb2,
     pod_service_pb2,
+    server_service_pb2,
     token_service_pb2,
     watch_service_pb2,
 )
@@ -35,6 +37,7 @@ from podyard_service.api.object_service import ObjectService
 from podyard_service.api.pod_service import PodService
 from podyard_service.api.reflection import add_reflection
 from podyard_service.api.routing import Middleware, add_service
+from podyard_service.api.server_service import ServerService
 from podyard_service.api.streams import Streams
 from podyard_service.api.token_service import TokenService
 from podyard_service.api.watch_service import WatchService
@@ -57,11 +60,12 @@ SERVICES = (
     watch_service_pb2.DESCRIPTOR.services_by_name["WatchService"],
     agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
     token_service_pb2.DESCRIPTOR.services_by_name["TokenService"],
+    server_service_pb2.DESCRIPTOR.services_by_name["ServerService"],
 )
 
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would share the port in silence
-    ("grpc.max_receive_message_length", 32 * 2**20),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.http2.min_ping_interval_without_data_ms", 4000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -153,7 +157,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
             )
             forwarder = Forwarder(scheduler.leadership, lambda leader: dial(leader, calling))
             middleware = Middleware(keyring, streams, forwarder)
-            backend = Backend(scheduler, middleware, _servicers(scheduler, store, keyring))
+            backend = Backend(scheduler, middleware, _servicers(scheduler, store, keyring, address))
             # Before the load, which may outlast a liveness probe's patience.
             site = await _open_site(stack, settings, address, backend) if settings.http else ""
             await scheduler.start()
@@ -173,7 +177,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
 
 
 def _servicers(
-    scheduler: SchedulerLoop, store: Store, keyring: Keyring
+    scheduler: SchedulerLoop, store: Store, keyring: Keyring, advertised: str
 ) -> dict[ServiceDescriptor, object]:
     servicers = (
         PodService(scheduler, store),
@@ -183,6 +187,7 @@ def _servicers(
         WatchService(scheduler),
         AgentService(scheduler),
         TokenService(keyring),
+        ServerService(scheduler.leadership, advertised),
     )
     return dict(zip(SERVICES, servicers, strict=True))
 

@@ -109,7 +109,8 @@ def test_help_lists_every_command(capsys):
     listed = re.findall(r"^  ([a-z]+)  ", capsys.readouterr().out, re.MULTILINE)
     assert " ".join(listed) == (
         "serve agent run apply update get describe explain logs watch wait hold release scale"
-        " cancel delete cordon uncordon taint drain usage dashboard simulate completion db token"
+        " cancel delete cordon uncordon taint drain usage dashboard simulate version completion db"
+        " token"
     )
 
 

@@ -7,6 +7,7 @@ import inspect
 
 import grpc
 
+from podyard._internal.release import FEATURES
 from podyard.agent import Agent
 from podyard.v1 import agent_service_pb2 as pb
 from podyard.v1.agent_service_pb2_grpc import add_AgentServiceServicer_to_server
@@ -82,7 +83,9 @@ class Script:
     async def accept(self, heartbeat=60, term="t", revision=1, lease=0):
         peer = await self.peers.get()
         position = Position(term=term, revision=revision)
-        welcome = pb.Welcome(position=position, heartbeat_seconds=heartbeat, lease_seconds=lease)
+        welcome = pb.Welcome(
+            position=position, heartbeat_seconds=heartbeat, lease_seconds=lease, features=FEATURES
+        )
         await peer.send(welcome=welcome)
         return peer
 

@@ -1,6 +1,7 @@
 """The Agent base class against a server that each test scripts, over a real socket."""
 
 import asyncio
+from importlib import metadata
 
 import grpc
 import pytest
@@ -25,6 +26,7 @@ async def test_the_hello_says_who_the_agent_is_and_what_it_holds(script):
         node_names=["b"],
         held=[pb.AttemptRef(uid="kept", attempt=3)],
         position=position,
+        version=metadata.version("podyard"),
     )
     assert (await peer.report()).HasField("running")
     await peer.decide(binds=[pb.Bind(pod=pod("kept"), attempt=3)])

@@ -96,6 +96,7 @@ EXPECTED = {
     ),
     "Subscribe": ("agent*", lambda w: {"hello": {"instance_id": "i", "node_names": [f"{w}-new"]}}),
     "ReportStatus": ("agent*", report),
+    "GetServerInfo": ("submitter agent viewer", lambda w: {}),
     "CreateToken": ("", lambda w: {"token": {"name": "viewer", "role": "ROLE_VIEWER"}}),
     "ListTokens": ("", lambda w: {}),
     "RevokeToken": ("", lambda w: {"name": "missing"}),

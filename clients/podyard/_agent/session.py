@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 import grpc
@@ -13,10 +13,11 @@ from podyard._agent.attempt import sanitize_message
 from podyard._agent.attempt_table import AttemptTable
 from podyard._agent.outbox import Outbox
 from podyard._agent.stream import Stream
-from podyard._calls import check_size
+from podyard._calls import Calls, check_size
 from podyard._connection import RETRYABLE, Connection
 from podyard._internal.agent_hooks import HasResetInstructions
 from podyard._internal.backoff import Backoff
+from podyard._internal.release import AGENT_FEATURES, version
 from podyard._internal.well_known import TASK_INDEX
 from podyard._route import QUIET_SECONDS, Route
 from podyard.v1.agent_service_pb2 import (
@@ -38,6 +39,7 @@ log = logging.getLogger("podyard.agent")
 
 # Even with many labels and images, a batch stays well under the server's limit on a request.
 _NODE_BATCH = 500
+_CALL_SECONDS = 30.0
 
 
 class Session:
@@ -75,6 +77,8 @@ class Session:
         self._last_errors: dict[Route, str] = {}
         self._history_mismatch_logged = False
         self._has_run = False
+        self._was_welcomed = False
+        self._missing_features: list[str] = []
         self.attempts = AttemptTable(
             agent.start, agent.stop, agent.extend if extends else None, self._report
         )
@@ -122,6 +126,8 @@ class Session:
             held=self.attempts.refs(),
             position=self._position,
             sequence=self._hello_sequence,
+            version=version(),
+            reconnecting=self._was_welcomed,
         )
         check_size(hello)
         self._outbox.requeue_unacknowledged()
@@ -137,6 +143,9 @@ class Session:
             elif error.code() in RETRYABLE:
                 self._log_outage(route, str(connection.error(error, route)))
             else:
+                described = Hello(nodes=[each for each in self._nodes.values() if each is not None])
+                calls = Calls(connection, _CALL_SECONDS)
+                await calls.name_missing_feature(error, SubscribeRequest(hello=described))
                 raise connection.error(error, route) from None
         return not self._nodes
 
@@ -164,6 +173,8 @@ class Session:
                 # This may be another database, whose revisions say nothing about the old one's.
                 await self._set_position(response.welcome.position)
                 log.info("connected to the server at %s", route.address)
+                self._log_missing_features(response.welcome.features)
+                self._was_welcomed = True
                 self._last_errors.clear()
                 self._history_mismatch_logged = False
                 self._agent.connected.set()
@@ -246,6 +257,17 @@ class Session:
         if isinstance(self._agent, HasResetInstructions):
             return await self._agent.reset_instructions()
         return "stop them and start the agent afresh, as a new instance"
+
+    def _log_missing_features(self, features: Collection[str]) -> None:
+        """Log what an older server ignores of this agent's messages, when that changes."""
+        missing = [each for each in AGENT_FEATURES if each not in features]
+        if missing and missing != self._missing_features:
+            log.warning(
+                "the server is older than this agent, and lacks the features %s; pods run all "
+                "the same",
+                ", ".join(missing),
+            )
+        self._missing_features = missing
 
     def _log_outage(self, route: Route, problem: str) -> None:
         """Log why a server cannot be used, unless that is the last error of some server already.

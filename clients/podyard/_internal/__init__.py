@@ -9,6 +9,7 @@ Something belongs here only if the SDK and one of those packages must agree on i
 - `well_known`, `enums`: names that mean the same on every side.
 - `taints`, `selectors`: kubectl's text forms.
 - `settings`, `tls`, `backoff`: how a client finds a server, trusts it and tries it again.
+- `release`: the version, and the names of the server's features.
 - `limits`: how large a request or a file may be.
 - `agent_hooks`: what the node agent needs of `podyard.agent` beyond its public names.
 - `documents`: YAML and JSON, with errors that name the line.

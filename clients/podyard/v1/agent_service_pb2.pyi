@@ -134,6 +134,8 @@ class Hello(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     POSITION_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    RECONNECTING_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """A random id of up to 128 characters, kept for as long as the agent remembers its attempts.
     When another instance takes over a node, the attempts there are lost and their pods requeued.
@@ -141,6 +143,13 @@ class Hello(_message.Message):
     sequence: _builtins.int
     """Optional. It rises from one stream to the next, as a clock's reading does, so that a delayed
     Hello cannot displace a newer stream.
+    """
+    version: _builtins.str
+    """Optional. The agent's version, for people: up to 128 characters. Its nodes show it."""
+    reconnecting: _builtins.bool
+    """The agent has had a Welcome for these nodes since it started. Then one in `nodes` that is gone
+    is answered in removed_nodes, and not registered again, unless the server's history lacks the
+    position.
     """
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_node_pb2.Node]:
@@ -171,10 +180,12 @@ class Hello(_message.Message):
         held: _abc.Iterable[Global___AttemptRef] | None = ...,
         position: _meta_pb2.Position | None = ...,
         sequence: _builtins.int = ...,
+        version: _builtins.str = ...,
+        reconnecting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "instance_id", b"instance_id", "node_names", b"node_names", "nodes", b"nodes", "position", b"position", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "instance_id", b"instance_id", "node_names", b"node_names", "nodes", b"nodes", "position", b"position", "reconnecting", b"reconnecting", "sequence", b"sequence", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -213,6 +224,7 @@ class Welcome(_message.Message):
     POSITION_FIELD_NUMBER: _builtins.int
     HEARTBEAT_SECONDS_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     heartbeat_seconds: _builtins.float
     """Seconds between heartbeats. The server drops a stream that is silent for a whole lease. The
     agent should drop one sooner, such as after four of these, to have time for another.
@@ -226,16 +238,21 @@ class Welcome(_message.Message):
     def position(self) -> _meta_pb2.Position:
         """The server's position."""
 
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The leader's features, as GetServerInfo names them."""
+
     def __init__(
         self,
         *,
         position: _meta_pb2.Position | None = ...,
         heartbeat_seconds: _builtins.float = ...,
         lease_seconds: _builtins.float = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "lease_seconds", b"lease_seconds", "position", b"position"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "heartbeat_seconds", b"heartbeat_seconds", "lease_seconds", b"lease_seconds", "position", b"position"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

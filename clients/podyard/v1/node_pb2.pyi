@@ -237,8 +237,11 @@ class NodeStatus(_message.Message):
     OVERRIDES_FIELD_NUMBER: _builtins.int
     SILENT_SINCE_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
     agent_instance: _builtins.str
     """Set by the server: the agent instance that owns the node. Empty if it never had an agent."""
+    agent_version: _builtins.str
+    """Set by the server: the version that its agent stated when it last subscribed, if any."""
     @_builtins.property
     def capacity(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Quantities by resource: all that the machine has."""
@@ -285,10 +288,11 @@ class NodeStatus(_message.Message):
         overrides: Global___NodePatch | None = ...,
         silent_since: _timestamp_pb2.Timestamp | None = ...,
         addresses: _abc.Iterable[Global___NodeAddress] | None = ...,
+        agent_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["overrides", b"overrides", "silent_since", b"silent_since"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "agent_instance", b"agent_instance", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested", "silent_since", b"silent_since"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "agent_instance", b"agent_instance", "agent_version", b"agent_version", "allocatable", b"allocatable", "capacity", b"capacity", "conditions", b"conditions", "images", b"images", "overrides", b"overrides", "requested", b"requested", "silent_since", b"silent_since"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -183,6 +183,7 @@ def _node(node: Node, pods: list[Pod]) -> Iterator[str]:
         since = node.status.silent_since
         yield from field("Unreachable", f"since {time_text(since)} ({summaries.age(since)} ago)")
     yield from field("Agent", node.status.agent_instance or NONE)
+    yield from field("Agent version", summaries.agent_version(node))
     yield from listing("Taints", [*map(taint_text, node.spec.taints)] or [NONE])
     yield from listing("Outages", map(summaries.outage_text, node.spec.outages))
     yield from listing("Overrides", summaries.overrides(node))

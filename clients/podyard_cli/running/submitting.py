@@ -36,6 +36,8 @@ _JOB_FLAGS = {
     r"spec\.active_deadline_seconds": "--deadline",
     r"spec\.earliest_start_time": "--begin",
     r"spec\.gang\.preferred_topology_keys[^:]*": "--preferred-topology-key",
+    r"spec\.max_failures": "--max-failures",
+    r"spec\.max_losses": "--max-losses",
     r"spec\.failure_rules[^:]*": "--on-failure",
 }
 

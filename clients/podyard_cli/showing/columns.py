@@ -148,6 +148,7 @@ def _node(node: Node, wide: bool) -> dict[str, str]:
     }
     if wide:
         others = summaries.allocatable(node).keys() - usual
+        row["VERSION"] = summaries.agent_version(node)
         row["OTHER"] = summaries.joined({r: summaries.node_usage(node, r) for r in others})
         row["LABELS"] = summaries.joined(node.metadata.labels)
         row["OVERRIDES"] = "; ".join(summaries.overrides(node))

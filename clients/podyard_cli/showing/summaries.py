@@ -126,6 +126,12 @@ def node_status(node: Node) -> str:
     return ",".join(words)
 
 
+def agent_version(node: Node) -> str:
+    """The version of a node's agent, as one word. Empty if the node never had an agent."""
+    unstated = "<unknown>" if node.status.agent_instance else ""
+    return "_".join(node.status.agent_version.split()) or unstated
+
+
 def outage_text(outage: Outage) -> str:
     """An outage, as in "from 2030-03-01T08:00:00Z until 2030-03-01T12:00:00Z: new disks"."""
     start, end = (

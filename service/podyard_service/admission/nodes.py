@@ -39,6 +39,7 @@ def admit_node(node: node_pb2.Node) -> None:
     metadata.ClearField("namespace")
     status.ClearField("requested")
     status.ClearField("agent_instance")
+    status.ClearField("agent_version")
     status.ClearField("overrides")
     checks.object_size(node.ByteSize())
     checks.known_fields(node)

@@ -78,14 +78,19 @@ class AgentService:
             if stream.closed:
                 raise stream.closed
             ahead = self._is_ahead(step, hello, names)
-            gone[:] = sorted(n for n in names - described if n not in step.engine.queries.nodes())
+            # What this history has registered and no longer holds was deleted, and must stay so.
+            registered = hello.reconnecting and self._scheduler.history.holds(_position(hello))
+            expected = names if registered else names - described
+            gone[:] = sorted(name for name in expected if name not in engine.queries.nodes())
             if gone and not hello.position.term:
                 engine.queries.node(gone[0])  # raises NotFound
             served = sorted(names.difference(gone))
             step.on_event_loop(lambda: agent_streams.check_free(engine, stream, served, step.now))
-            engine.register_nodes(hello.nodes, step.now, by_agent=True)
+            kept = described.difference(gone)
+            nodes = [node for node in hello.nodes if node.metadata.name in kept]
+            engine.register_nodes(nodes, step.now, by_agent=True)
             step.on_event_loop(lambda: agent_streams.claim(stream, served))
-            engine.attach_agent(served, stream.instance, held, step.now, ahead)
+            engine.attach_agent(served, stream.instance, held, step.now, ahead, hello.version)
 
         def welcome(step: Step) -> None:
             state = agent_streams.whole_state(step.engine, stream, held, gone, step.now)
@@ -241,6 +246,7 @@ async def _admit_hello(hello: rpc.Hello) -> set[str]:
     if not hello.instance_id:
         raise Invalid("hello.instance_id", "is required")
     checks.identifier("hello.instance_id", hello.instance_id)
+    checks.identifier("hello.version", hello.version)
     checks.batch("hello.nodes", hello.nodes, least=0)
     await pacer().collect(admitted_nodes("hello.nodes", hello.nodes))
     checks.at_most("hello.node_names", hello.node_names, _MAX_NODES)

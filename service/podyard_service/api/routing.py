@@ -42,6 +42,7 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
 }
 _SERVED_BY_FOLLOWERS = (
     "GetPod",
+    "GetServerInfo",
     "ListJobs",
     "ListNodes",
     "ListPods",

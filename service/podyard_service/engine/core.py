@@ -164,6 +164,7 @@ class Engine:
         held: Collection[tuple[str, int]],
         now: float,
         ahead: bool = False,
+        version: str = "",
     ) -> None:
         """Give nodes to an agent instance that holds these (uid, attempt) pairs.
 
@@ -173,7 +174,7 @@ class Engine:
         """
         nodes = [self._parts.nodes.find(name) for name in names]
         for node in nodes:
-            self._parts.nodes.attach(node, instance, held, now, ahead)
+            self._parts.nodes.attach(node, instance, held, now, ahead, version)
 
     def refuse_agent(self, names: Iterable[str], instance: str, now: float) -> None:
         """Note that an agent was turned away. It lives, so its nodes' pods are not given up."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from podyard._internal.release import FEATURES
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import meta_pb2, pod_pb2
 from podyard_service.engine.core import Engine
@@ -81,6 +82,7 @@ class AgentStreams:
             position=position,
             heartbeat_seconds=self.leases.heartbeat,
             lease_seconds=self.leases.seconds,
+            features=sorted(FEATURES),
         )
         stream.send(agent.SubscribeResponse(welcome=greeting))
         self.serving.update(dict.fromkeys(stream.node_names, stream))

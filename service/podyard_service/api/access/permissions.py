@@ -44,6 +44,7 @@ ROLES = {
     "WatchService.Watch": _ALL,
     "AgentService.Subscribe": _AGENTS,
     "AgentService.ReportStatus": _AGENTS,
+    "ServerService.GetServerInfo": _ALL,
     "TokenService.CreateToken": _ADMINS,
     "TokenService.ListTokens": _ADMINS,
     "TokenService.RevokeToken": _ADMINS,

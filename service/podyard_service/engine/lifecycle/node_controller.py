@@ -136,7 +136,13 @@ class NodeController:
         return len(pods)
 
     def attach(
-        self, node: Node, instance: str, held: Collection[tuple[str, int]], now: float, ahead: bool
+        self,
+        node: Node,
+        instance: str,
+        held: Collection[tuple[str, int]],
+        now: float,
+        ahead: bool,
+        version: str,
     ) -> None:
         """Give a node to an agent instance, as `Engine.attach_agent` describes."""
         replaced = node.agent_instance not in ("", instance)
@@ -151,6 +157,9 @@ class NodeController:
             self._changes.mark(node)
             node.message.status.agent_instance = instance
             self._unreachable.note_new_agent()
+        if node.message.status.agent_version != version:
+            self._changes.mark(node)
+            node.message.status.agent_version = version
         self._unreachable.forget_refusal(node.name)
         if node.silent_since is not None:
             self._set_message(node, _new_message(node, node.sources, None, now))
@@ -242,6 +251,7 @@ def _new_message(
     new.metadata.revision = old.metadata.revision
     new.metadata.creation_timestamp.CopyFrom(old.metadata.creation_timestamp)
     new.status.agent_instance = old.status.agent_instance
+    new.status.agent_version = old.status.agent_version
     return new
 
 
