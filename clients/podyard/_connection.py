@@ -9,6 +9,7 @@ from grpc.aio import AioRpcError, Channel
 from podyard._errors import PermissionDenied, PodyardError, Unauthenticated, Unavailable, error_for
 from podyard._internal.settings import find_servers, given_token, stored_token, token_path
 from podyard._internal.tls import Tls, hang_up_advice
+from podyard._internal.well_known import RETRY_HERE
 from podyard._outage_log import OutageLog
 from podyard._route import Route
 
@@ -64,9 +65,14 @@ class Connection:
         return any(route.is_connected() for route in self.routes)
 
     def leave(self, route: Route, failure: AioRpcError) -> None:
-        """Move to the next server, unless another call that met the failure already has."""
+        """Move to the next server, unless another call that met the failure already has.
+
+        A server that is taking over the lead asks to be tried again instead: the next one may be
+        the leader that has frozen, which would take seconds to find out.
+        """
         route.failure = failure
-        if route is self.route:
+        stay = any(key == RETRY_HERE for key, _ in failure.trailing_metadata() or ())
+        if route is self.route and not stay:
             self.route = self.routes[(self.routes.index(route) + 1) % len(self.routes)]
 
     def is_mismatched(self) -> bool:

@@ -155,7 +155,7 @@ async def running(settings: Settings) -> AsyncIterator[Server]:
                 settings.engine.node_lease,
                 Counters(profiles) if settings.http else None,
             )
-            forwarder = Forwarder(scheduler.leadership, lambda leader: dial(leader, calling))
+            forwarder = Forwarder(scheduler, lambda leader: dial(leader, calling))
             middleware = Middleware(keyring, streams, forwarder)
             backend = Backend(scheduler, middleware, _servicers(scheduler, store, keyring, address))
             # Before the load, which may outlast a liveness probe's patience.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, Table, literal
+from sqlalchemy import ColumnElement, Connection, Engine, Select, Table, false, literal
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from podyard_storage.errors import StoreError
@@ -56,8 +56,12 @@ class Database(ABC):
 
         On a shared database they may write, and each commits by itself.
         """
-        with self.translating_errors(), self._autocommit.connect() as connection:
+        with self.translating_errors(), self.connect() as connection:
             yield connection
+
+    def connect(self) -> Connection:
+        """Return such a connection to keep. Call this, and use it, in `translating_errors`."""
+        return self._autocommit.connect()
 
     @contextmanager
     def writing_exclusively(self) -> Iterator[Connection]:
@@ -81,6 +85,14 @@ class Database(ABC):
         It is infinite on a database for one server, so that no lease ever runs there.
         """
         return literal(math.inf)
+
+    def hold_leader_lock(self, connection: Connection) -> str:
+        """Take a lock that ends with the connection. Return the words by which a lease names it."""
+        return ""
+
+    def leader_lock_is_released(self) -> ColumnElement[bool]:
+        """Return SQL for whether the lock that the lease names is known to be free."""
+        return false()
 
     def shorten_timeouts(self, connection: Connection) -> None:  # noqa: B027
         """For the rest of the transaction, wait only briefly for locks, and never idle for long."""

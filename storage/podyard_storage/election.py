@@ -9,6 +9,7 @@ from sqlalchemy import Connection, func, insert, select, update
 from podyard_storage import queries
 from podyard_storage.database import Database
 from podyard_storage.errors import StoreError
+from podyard_storage.lease import Lease
 from podyard_storage.records import RESTORED, Position
 from podyard_storage.schema import leader, state, terms
 
@@ -18,14 +19,16 @@ class LeaderStatus(NamedTuple):
 
     position: Position
     leader: str  # its address; empty if no lease is running
+    disconnected: bool  # whether a lease is running, but the connection that held it has ended
 
 
 class LeaderElection:
-    """Begins terms, and on a shared database acquires and renews the lease that goes with one.
+    """Begins terms, and on a shared database acquires the lease that goes with one.
 
     A term fences every write, so safety needs no clock. The lease says only when to take over. It
     runs on the database's clock, and is renewed in a row and a statement of its own, so that a long
-    commit cannot delay it and a frozen server cannot hold its lock.
+    commit cannot delay it and a frozen server cannot hold its lock. There is no need to wait
+    for its end once the leader's connection has ended, as it does when the process dies.
 
     Invariants, which hold in the database:
     - One term is current, once the first has begun, and only its commits are accepted.
@@ -36,14 +39,19 @@ class LeaderElection:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._now = now = database.clock()
-        self._leader_address = select(leader.c.address).where(leader.c.expires_at > now)
-        self._status = queries.POSITION.add_columns(self._leader_address.scalar_subquery())
+        running = leader.c.expires_at > now
+        released = database.leader_lock_is_released()
+        self._vacant = ~running | released
+        self._status = queries.POSITION.add_columns(
+            select(leader.c.address).where(running).scalar_subquery(),
+            select(released).select_from(leader).where(running).scalar_subquery(),
+        )
 
     def status(self) -> LeaderStatus:
-        """Read the stored position and the leader's address, in one statement."""
+        """Read the stored position and the state of the lease, in one statement."""
         with self._database.autocommitting() as connection:
-            term, revision, address = connection.execute(self._status).one()
-        return LeaderStatus(Position(term or "", revision), address or "")
+            term, revision, address, released = connection.execute(self._status).one()
+        return LeaderStatus(Position(term or "", revision), address or "", bool(released))
 
     def begin_term(self, restored: bool = False) -> Position:
         """Begin a term, whoever leads. From now on, commits of earlier terms are refused.
@@ -54,12 +62,15 @@ class LeaderElection:
             return begin_term(connection, restored)
 
     def try_acquire(self, address: str, seconds: float) -> Position | None:
-        """Begin a term with a lease of `seconds`, or return None if the lease cannot be had yet."""
-        expired = update(leader).where(leader.c.expires_at <= self._now)
+        """Begin a term with a lease of `seconds`, or return None if the lease cannot be had yet.
+
+        The previous leader may be alive, and trust its own lease until that would have ended.
+        """
+        vacant = update(leader).where(self._vacant)
         try:
             with self._database.writing() as connection:
                 self._database.shorten_timeouts(connection)
-                if not connection.execute(expired.values(address=address)).rowcount:
+                if not connection.execute(vacant.values(address=address)).rowcount:
                     return None
                 position = _new_term(connection, "")
                 connection.execute(
@@ -68,7 +79,8 @@ class LeaderElection:
             return position
         except StoreError:
             # A server that froze inside a transaction would keep its locks for good.
-            if self.status().leader or self._database.terminate_writers():
+            status = self.status()
+            if (status.leader and not status.disconnected) or self._database.terminate_writers():
                 return None
             raise
 
@@ -80,14 +92,9 @@ class LeaderElection:
         if self.status().position.term == term:
             self._database.terminate_writers()
 
-    def renew(self, term: str, seconds: float) -> bool:
-        """Have the lease end `seconds` from now, and return False if the term is over.
-
-        With 0 seconds this gives up the lease.
-        """
-        renewal = update(leader).where(leader.c.term == term)
-        with self._database.autocommitting() as connection:
-            return bool(connection.execute(renewal.values(expires_at=self._now + seconds)).rowcount)
+    def lease(self, term: str) -> Lease:
+        """Return the means to renew the lease that `try_acquire` has given to a term."""
+        return Lease(self._database, term)
 
 
 def begin_term(connection: Connection, restored: bool) -> Position:

@@ -26,7 +26,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql
 
 from podyard_migrations import HEAD
-from podyard_storage import usage_lock
+from podyard_storage import leader_lock, usage_lock
 from podyard_storage.database import Database, Rows, key_of, on_conflict
 from podyard_storage.errors import StoreError
 from podyard_storage.hosts import Hosts
@@ -117,6 +117,12 @@ class Postgres(Database):
 
     def clock(self) -> ColumnElement[float]:
         return literal_column("extract(epoch FROM clock_timestamp())::float8", Double)
+
+    def hold_leader_lock(self, connection: Connection) -> str:
+        return leader_lock.hold(connection)
+
+    def leader_lock_is_released(self) -> ColumnElement[bool]:
+        return leader_lock.IS_RELEASED
 
     def shorten_timeouts(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET LOCAL lock_timeout = '250ms'")

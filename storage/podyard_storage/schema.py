@@ -49,7 +49,7 @@ leader = Table(
     "podyard_leader",
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
-    Column("term", Text, nullable=False),
+    Column("term", Text, nullable=False),  # and after it the leader's lock: see `leader_lock`
     Column("address", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
     CheckConstraint("id = 1", name="one_row"),

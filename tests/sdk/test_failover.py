@@ -8,6 +8,7 @@ import pytest
 
 import podyard
 from podyard import Client, Unavailable
+from podyard._internal.well_known import RETRY_HERE
 from podyard.agent import Agent
 from tests.support.proxy import Proxy
 
@@ -61,6 +62,32 @@ def test_an_idle_watch_and_an_agent_leave_a_silent_server(site, replicas):
         return None
 
     assert asyncio.run(scenario()) == "n"
+
+
+def test_a_server_that_is_taking_over_is_not_left(replicas):
+    other, _ = replicas
+    refusals = iter(range(3))
+
+    def answer(_, context):
+        if next(refusals, None) is not None:
+            context.set_trailing_metadata([(RETRY_HERE, "1")])
+            context.abort(grpc.StatusCode.UNAVAILABLE, "loading")
+        return b""
+
+    class Successor(grpc.GenericRpcHandler):
+        def service(self, details):
+            return grpc.unary_unary_rpc_method_handler(answer)
+
+    with ThreadPoolExecutor() as pool:
+        successor = grpc.server(pool, [Successor()])
+        address = f"127.0.0.1:{successor.add_insecure_port('127.0.0.1:0')}"
+        successor.start()
+        try:
+            with Client([address, other.address]) as client:
+                client.submit([podyard.pod("a")])
+        finally:
+            successor.stop(None).wait()
+    assert (next(refusals, None), other.requests) == (None, 0)
 
 
 def test_a_server_that_is_down_or_keeps_refusing_is_left(site):

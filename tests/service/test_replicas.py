@@ -152,7 +152,9 @@ def test_a_killed_leader_is_replaced_and_its_pods_run_on(cluster):
     with podyard.Client(cluster.addresses, token=leader.token, timeout=60) as client:
         client.submit([long], request_id="long")
         client.wait("long", until=lambda pod: pod.status.phase == "Running", timeout=60)
-        seen = events(follower.wire.watch(names=["short"], after=follower.wire.list().position))
+        watch = follower.wire.watch(names=["short"], after=follower.wire.list().position)
+        next(watch)
+        seen = events(watch)
         leader.kill()
 
         [ref] = client.submit([long], request_id="long").pods

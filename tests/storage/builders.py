@@ -7,6 +7,13 @@ from podyard_storage.errors import StoreError
 from podyard_storage.records import Commit, NodeRow, PodRow
 from podyard_storage.store import Store
 
+# Only the leader's lock is an advisory one that is not shared.
+END_LEASE_CONNECTION = """
+    SELECT pg_terminate_backend(pid, 10000) FROM pg_locks
+    WHERE locktype = 'advisory' AND mode = 'ExclusiveLock'
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
 
 def pod(arrival, **fields):
     return PodRow(

@@ -1,10 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import RESTORED, Commit
-from tests.storage.builders import pod, sql, write
+from tests.storage.builders import END_LEASE_CONNECTION, pod, sql, write
 from tests.support.processes import eventually
 
 LONG = 3600
@@ -15,6 +16,19 @@ def replicas(postgres_url, open_store):
     return open_store(postgres_url), open_store(postgres_url)
 
 
+@pytest.fixture
+def lease_of():
+    """A function that gives a term's lease, which is disconnected when the test ends."""
+    with ExitStack() as stack:
+
+        def lease_of(store, position):
+            lease = store.election.lease(position.term)
+            stack.callback(lease.disconnect)
+            return lease
+
+        yield lease_of
+
+
 def test_a_term_that_marks_a_restore_says_so(store):
     write(store)
     earlier = store.position()
@@ -22,35 +36,84 @@ def test_a_term_that_marks_a_restore_says_so(store):
     assert restored.revision == 1
     assert restored.term.endswith(RESTORED)
     assert not earlier.term.endswith(RESTORED)
-    assert store.election.status() == (restored, "")
+    assert store.election.status() == (restored, "", False)
 
 
-def test_a_running_lease_keeps_others_from_the_lead(replicas):
+def test_a_running_lease_keeps_others_from_the_lead(replicas, lease_of):
     first, second = replicas
     position = first.election.try_acquire("a:1", LONG)
     assert second.election.try_acquire("b:1", LONG) is None
-    assert second.election.status() == (position, "a:1")
-    assert first.election.renew(position.term, LONG)
+    assert second.election.status() == (position, "a:1", False)
+    assert lease_of(first, position).renew(LONG)
     write(first, new_pods=[pod(1)])
 
 
-def test_a_lease_that_is_given_up_passes_on_and_its_term_is_over(replicas):
+def test_a_lease_that_is_given_up_passes_on_and_its_term_is_over(replicas, lease_of):
     first, second = replicas
     old = first.election.try_acquire("a:1", LONG)
-    assert first.election.renew(old.term, 0)
+    assert lease_of(first, old).renew(0)
     new = second.election.try_acquire("b:1", LONG)
-    assert not first.election.renew(old.term, LONG)
+    assert not lease_of(first, old).renew(LONG)
     with pytest.raises(Superseded):
         first.commit(Commit(old.term, 0, 1, new_pods=[pod(1)]))
-    assert first.election.status() == (new, "b:1")
+    assert first.election.status() == (new, "b:1", False)
 
 
-def test_beginning_a_term_ends_a_running_lease(replicas):
+def test_a_lease_passes_on_once_its_connection_has_ended(replicas, lease_of):
+    first, second = replicas
+    old = first.election.try_acquire("a:1", LONG)
+    lease = lease_of(first, old)
+    assert lease.renew(LONG)
+    assert second.election.try_acquire("b:1", LONG) is None
+    lease.disconnect()
+    assert eventually(lambda: second.election.status().disconnected)
+    new = second.election.try_acquire("b:1", LONG)
+    assert not lease.renew(LONG)
+    with pytest.raises(Superseded):
+        first.commit(Commit(old.term, 0, 1, new_pods=[pod(1)]))
+    assert first.election.status() == (new, "b:1", False)
+
+
+def test_a_leader_that_reconnects_first_keeps_its_lease(replicas, lease_of, postgres_url):
+    first, second = replicas
+    position = first.election.try_acquire("a:1", LONG)
+    lease = lease_of(first, position)
+    assert lease.renew(LONG)
+    sql(postgres_url, END_LEASE_CONNECTION)
+    assert second.election.status().disconnected
+    with pytest.raises(StoreError):
+        lease.renew(LONG)
+    assert lease.renew(LONG)
+    assert second.election.try_acquire("b:1", LONG) is None
+    assert second.election.status() == (position, "a:1", False)
+
+
+def test_a_restart_of_postgresql_deposes_no_leader(replicas, lease_of, postgres_server):
+    first, second = replicas
+    position = first.election.try_acquire("a:1", LONG)
+    assert lease_of(first, position).renew(LONG)
+    postgres_server.stop()
+    postgres_server.start()
+    assert second.election.try_acquire("b:1", LONG) is None
+    assert second.election.status() == (position, "a:1", False)
+
+
+def test_a_lease_that_names_no_lock_must_run_out(replicas, postgres_url):
+    """A leader of 0.1.0 writes such a lease, and holds no lock."""
+    first, second = replicas
+    position = first.election.try_acquire("a:1", LONG)
+    first.close()
+    assert sql(postgres_url, "SELECT term FROM podyard_leader") == [(position.term,)]
+    assert second.election.try_acquire("b:1", LONG) is None
+    assert second.election.status() == (position, "a:1", False)
+
+
+def test_beginning_a_term_ends_a_running_lease(replicas, lease_of):
     first, second = replicas
     old = first.election.try_acquire("a:1", LONG)
     new = second.election.begin_term()
-    assert not first.election.renew(old.term, LONG)
-    assert first.election.status() == (new, "")
+    assert not lease_of(first, old).renew(LONG)
+    assert first.election.status() == (new, "", False)
 
 
 def test_of_many_contenders_one_wins(postgres_url, open_store):
@@ -75,15 +138,15 @@ def test_the_lead_is_taken_from_a_writer_stuck_in_a_transaction(replicas, postgr
         stuck.exec_driver_sql("INSERT INTO templates VALUES (1, '')")
         # Well before PostgreSQL's own timeout of 30 s would end it.
         new = eventually(lambda: second.election.try_acquire("b:1", LONG), timeout=20)
-    assert first.election.status() == (new, "b:1")
+    assert first.election.status() == (new, "b:1", False)
     assert sql(postgres_url, "SELECT * FROM templates") == []
 
 
-def test_a_slow_writer_whose_lease_runs_is_left_alone(replicas):
+def test_a_slow_writer_whose_lease_runs_is_left_alone(replicas, lease_of):
     first, second = replicas
     position = first.election.try_acquire("a:1", LONG)
     with first._database.writing() as slow:
         slow.exec_driver_sql("UPDATE podyard_state SET revision = 1")
-        assert first.election.renew(position.term, LONG)
+        assert lease_of(first, position).renew(LONG)
         assert second.election.try_acquire("b:1", LONG) is None
     assert second.position() == (position.term, 1)

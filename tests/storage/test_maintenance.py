@@ -309,5 +309,9 @@ def test_a_replica_that_missed_an_upgrade_can_neither_lead_nor_read(postgres_url
     others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     eventually(lambda: not sql(postgres_url, f"SELECT pg_terminate_backend(pid) {others}"))
     sql(postgres_url, "UPDATE alembic_version SET version_num = '9999'")
-    for call in (store.position, store.election.begin_term, lambda: store.election.renew(term, 1)):
+    for call in (
+        store.position,
+        store.election.begin_term,
+        lambda: store.election.lease(term).renew(1),
+    ):
         assert "upgrade Podyard" in failure(call)

@@ -1,14 +1,16 @@
 """A follower passes calls on to the leader, unread and with the caller's credentials."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from typing import Any, NamedTuple
 
 import grpc
 
+from podyard._internal.well_known import RETRY_HERE
 from podyard_service.engine.errors import RequestError
-from podyard_service.loop.errors import Unavailable
-from podyard_service.loop.leadership import Leadership
+from podyard_service.loop.errors import LeaderChanging, Unavailable
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -20,6 +22,8 @@ CHANNEL_OPTIONS = (
 
 _FORWARDED = "podyard-forwarded"
 _LEADER_CHECK_SECONDS = 0.1
+_HOLD_SECONDS = 1.0
+_HOLD_CHECK_SECONDS = 0.01
 
 Metadata = Iterable[tuple[str, str | bytes]]
 
@@ -40,25 +44,30 @@ class _Connection(NamedTuple):
 
 
 class Forwarder:
-    """Passes a follower's calls on to the leader.
+    """Passes a follower's calls on to the leader, and holds calls while the lead passes on.
 
     Invariants:
     - New calls go to the current leader, and a channel to an earlier one is soon closed.
     - Of a call's metadata only `authorization` is passed on, with a mark that it was forwarded.
     """
 
-    def __init__(self, leadership: Leadership, dial: Callable[[str], grpc.aio.Channel]) -> None:
-        self._leadership = leadership
+    def __init__(self, scheduler: SchedulerLoop, dial: Callable[[str], grpc.aio.Channel]) -> None:
+        self._scheduler = scheduler
+        self._leadership = scheduler.leadership
         self._dial = dial
         self._open: _Connection | None = None
         self._guards: set[asyncio.Task[None]] = set()
         self._closed = False
+        self._holding: asyncio.Task[None] | None = None  # one for all the calls that are held
+        self._hold_until = 0.0
 
-    def applies(self, metadata: Metadata) -> bool:
+    async def applies(self, metadata: Metadata) -> bool:
         """Whether this server follows a leader, and the call has not been forwarded already.
 
-        A call is passed on only once, so two servers that disagree cannot bounce it.
+        A call is passed on only once, so two servers that disagree cannot bounce it. During a
+        failover the answer takes a moment, or is LeaderChanging.
         """
+        await self._wait_for_leader()
         leadership = self._leadership
         if leadership.term or not leadership.leader or self._closed:
             return False
@@ -90,7 +99,39 @@ class Forwarder:
 
     async def close(self) -> None:
         self._closed = True
-        await asyncio.gather(*self._guards)
+        await asyncio.gather(*self._guards, *filter(None, [self._holding]))
+
+    async def _wait_for_leader(self) -> None:
+        """Hold a call for a moment, while no leader can be reached or this server loads to lead.
+
+        A caller that was refused would back off, and return well after the new leader is ready.
+        Raises LeaderChanging if this server is still loading then.
+        """
+        if not self._awaits_leader():
+            return
+        self._hold_until = time.monotonic() + _HOLD_SECONDS
+        if self._holding is None or self._holding.done():
+            self._holding = asyncio.create_task(self._hold())
+        await asyncio.wait([self._holding], timeout=_HOLD_SECONDS)
+        if self._scheduler.taking_over:
+            raise LeaderChanging(self._scheduler.outage)
+
+    def _awaits_leader(self) -> bool:
+        """Whether this server is sound, but has no leader that could take a call."""
+        if self._closed:
+            return False
+        if self._leadership.term:
+            return self._scheduler.taking_over
+        if not self._scheduler.ready:
+            return False
+        if not self._leadership.leader:
+            return True
+        state = self._channel().channel.get_state(try_to_connect=True)
+        return state is not grpc.ChannelConnectivity.READY
+
+    async def _hold(self) -> None:
+        while self._awaits_leader() and time.monotonic() < self._hold_until:  # noqa: ASYNC110
+            await asyncio.sleep(_HOLD_CHECK_SECONDS)
 
     def _channel(self) -> _Connection:
         address = self._leadership.leader
@@ -110,6 +151,11 @@ class Forwarder:
         await opened.channel.close(None)
 
 
+def trailers_of(error: Exception) -> tuple[tuple[str, str], ...]:
+    """The trailing metadata of a call that ends with this error."""
+    return ((RETRY_HERE, "1"),) if isinstance(error, LeaderChanging) else ()
+
+
 def _passed_on(metadata: Metadata) -> tuple[tuple[str, str | bytes], ...]:
     credentials = [(key, value) for key, value in metadata if key == "authorization"]
     return (*credentials, (_FORWARDED, "1"))
@@ -119,8 +165,10 @@ def _translated(error: BaseException, address: str) -> BaseException:
     """The error to raise for one that a forwarded call has met."""
     if isinstance(error, grpc.aio.AioRpcError):
         if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-            return Unavailable(f"the leader at {address} cannot answer: {error.details()}")
+            changing = any(key == RETRY_HERE for key, _ in error.trailing_metadata() or ())
+            kind = LeaderChanging if changing else Unavailable
+            return kind(f"the leader at {address} cannot answer: {error.details()}")
         return LeaderError(error.code(), error.details() or "")
     task = asyncio.current_task()
     # gRPC also cancels the calls of a channel that closes.
-    return error if task and task.cancelling() else Unavailable("the leader has changed")
+    return error if task and task.cancelling() else LeaderChanging("the leader has changed")

@@ -16,7 +16,7 @@ from podyard_service.admission import checks
 from podyard_service.api.access import permissions
 from podyard_service.api.access.auth import Caller, Denied, Unauthenticated
 from podyard_service.api.access.keyring import Keyring
-from podyard_service.api.forwarding import Forwarder, LeaderError, Metadata
+from podyard_service.api.forwarding import Forwarder, LeaderError, Metadata, trailers_of
 from podyard_service.api.object_service import COUNTED_KINDS
 from podyard_service.api.streams import Streams
 from podyard_service.engine import errors
@@ -92,7 +92,7 @@ async def call_unary(
     """Answer a call from within this process as one from the network. `status_of` reads errors."""
     caller = await middleware.keyring.identify(metadata)
     permissions.require(caller, f"{method.containing_service.name}.{method.name}")
-    if middleware.forwarder.applies(metadata) and _needs_leader(method, lambda: request):
+    if _needs_leader(method, lambda: request) and await middleware.forwarder.applies(metadata):
         path = f"/{method.containing_service.full_name}/{method.name}"
         answer = await middleware.forwarder.unary(path, request.SerializeToString(), metadata)
         return message_factory.GetMessageClass(method.output_type).FromString(answer)
@@ -129,8 +129,8 @@ def _handler(
         origin.set(Origin(method.name, caller.name, keyring.pacer_of(caller, context.peer)))
         return caller
 
-    def forwards(data: Any, metadata: Metadata) -> bool:
-        return forwarder.applies(metadata) and _needs_leader(method, lambda: parse(data))
+    async def forwards(data: Any, metadata: Metadata) -> bool:
+        return _needs_leader(method, lambda: parse(data)) and await forwarder.applies(metadata)
 
     def parse(data: bytes) -> Message:
         try:
@@ -156,7 +156,7 @@ def _handler(
         try:
             metadata = context.invocation_metadata() or ()
             caller = await authenticate(metadata, context)
-            if forwards(data, metadata):
+            if await forwards(data, metadata):
                 return await forwarder.unary(path, data, metadata)
             request = await parse_any_size(data)
             if is_list:
@@ -164,13 +164,13 @@ def _handler(
                     return (await serve(request, caller)).SerializeToString()
             return (await serve(request, caller)).SerializeToString()
         except Exception as error:
-            await context.abort(*status_of(method.name, error))
+            await context.abort(*status_of(method.name, error), trailers_of(error))
 
     async def streaming(data: Any, context: _Context) -> None:
         try:
             metadata = context.invocation_metadata() or ()
             caller = await authenticate(metadata, context)
-            if forwards(data, metadata):
+            if await forwards(data, metadata):
                 source = forwarder.stream(path, data, metadata)
             elif method.client_streaming:
                 source = serve(parse_each(data), caller)
@@ -185,7 +185,7 @@ def _handler(
                     except grpc.aio.InternalError:  # the client has gone, or its token has
                         break
         except Exception as error:
-            await context.abort(*status_of(method.name, error))
+            await context.abort(*status_of(method.name, error), trailers_of(error))
 
     if method.client_streaming:
         return grpc.stream_stream_rpc_method_handler(streaming)

@@ -187,9 +187,9 @@ class Engine:
         """Taint a node whose lease has run out. Its pods are given up as their tolerations end."""
         self._parts.nodes.mark_unreachable(name, now)
 
-    def restart_leases(self, now: float) -> None:
-        """Give up no pod for a whole lease, after a time in which no agent could be heard."""
-        self._parts.unreachable.restart_leases(now)
+    def restart_leases(self, start: float) -> None:
+        """Give up no pod for a whole lease from `start`, until which no agent could be heard."""
+        self._parts.unreachable.restart_leases(start)
 
     # Other objects.
 

@@ -7,6 +7,10 @@ class Unavailable(RequestError):
     """The server cannot answer now, so try again. A change may or may not have been committed."""
 
 
+class LeaderChanging(Unavailable):
+    """The lead is passing on, and this server will soon answer. Another may be the frozen one."""
+
+
 class Overrun(RequestError):
     """The caller reads too slowly."""
 

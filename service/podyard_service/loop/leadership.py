@@ -1,119 +1,114 @@
 """Whether this server leads, and who does otherwise."""
 
 import asyncio
-import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from podyard_storage.errors import StoreError
+from podyard_service.loop.lease_keeper import LEASE_SECONDS, LeaseKeeper
 from podyard_storage.records import Position
 from podyard_storage.store import Store
 
-LEASE_SECONDS = 3.0
-
-_RENEWAL_SECONDS = 0.5
-_TRUSTED_SHARE = 0.9  # of the lease, in case this machine's clock runs slow
+# A failover costs a load, so a leader that has merely lost a connection gets time to make another.
+_RECONNECT_SECONDS = 0.1
 
 _log = logging.getLogger(__name__)
 
 
 class Leadership:
-    """This server's part in the election: it takes, renews and gives up the leader's lease.
+    """This server's part in the election: it takes, keeps and gives up the leader's lease.
 
     On SQLite a file lock keeps other servers out, so this one always leads.
 
     Invariants:
-    - On a shared database, `is_leader` turns false before the lease can have run out: its time
-      counts from before the request that won or renewed it.
+    - On a shared database there is a `_keeper` exactly while there is a `term`.
+    - Once `overlap_seconds` is 0, `is_leader` is false on every server of an earlier term.
     - `leader` is never this server's own address.
     """
 
     def __init__(self, store: Store, address: str, on_change: Callable[[], None]) -> None:
         self.term = ""  # this server's own, for as long as it knows of no later one
         self.leader = ""  # while it follows: the leader's address, if there is one
-        self.failure = ""  # why the lease was not renewed
         self._store = store
         self._address = address
         self._on_change = on_change
-        self._valid_until = 0.0
-        self._renewing: asyncio.Task[None] | None = None
-        self._thread = ThreadPoolExecutor(1, "podyard-lease")
+        self._keeper: LeaseKeeper | None = None
+        self._thread = ThreadPoolExecutor(1, "podyard-election")
 
     @property
     def is_leader(self) -> bool:
-        """Whether this server has a term, and no other server can be leading."""
-        return bool(self.term) and (not self._store.shared or time.monotonic() < self._valid_until)
+        """Whether this server has a term, and a lease that runs as far as it can know."""
+        return self._keeper.is_valid if self._keeper else bool(self.term)
+
+    @property
+    def failure(self) -> str:
+        """Why the lease was not renewed, if that is known."""
+        return self._keeper.failure if self._keeper else ""
+
+    @property
+    def overlap_seconds(self) -> float:
+        """For how much longer an earlier leader may answer heartbeats, and so extend node leases.
+
+        It can commit nothing meanwhile.
+        """
+        return self._keeper.overlap_seconds if self._keeper else 0
 
     async def contend(self) -> Position:
-        """Look at the database, and take the lead if it is free. Raises StoreError."""
+        """Look at the database, and take the lead if it is free. Raises StoreError.
+
+        Call it only while this server has no term.
+        """
         loop = asyncio.get_running_loop()
         election = self._store.election
         if not self._store.shared:
             position = await loop.run_in_executor(self._thread, election.begin_term)
             self.term = position.term
             return position
-        self._stop_renewing()
-        position, leader = await loop.run_in_executor(self._thread, election.status)
+        position, leader, disconnected = await loop.run_in_executor(self._thread, election.status)
         # A lease under this server's own address is that of its last run, or of its last term.
         known = self.leader
         self.leader = "" if leader == self._address else leader
         if self.leader not in ("", known):
             _log.info("this server follows %s", leader, extra={"leader": leader})
-        if leader:
+        if disconnected:
+            await asyncio.sleep(_RECONNECT_SECONDS)
+        elif leader:
             return position
-        start = time.monotonic()
+        asked_at = time.monotonic()
         acquired = await loop.run_in_executor(
             self._thread, election.try_acquire, self._address, LEASE_SECONDS
         )
         if acquired:
             _log.info("this server leads now")
             self.term = acquired.term
-            self.failure = ""
-            self._valid_until = start + LEASE_SECONDS * _TRUSTED_SHARE
-            self._renewing = asyncio.create_task(self._renew(acquired.term))
+            self.leader = ""
+            on_lost = functools.partial(self._lose, acquired.term)
+            self._keeper = LeaseKeeper(election.lease(acquired.term), asked_at, on_lost)
         return acquired or position
 
     def step_down(self) -> None:
-        """Give up a term that another server has superseded."""
+        """Give up this server's term, and go on as a follower."""
         if self.term:
             _log.warning("this server leads no more")
-        self.term = ""
-        self._stop_renewing()
+        self._give_up()
 
     async def resign(self) -> None:
-        """End the lease, so that another server can take over at once."""
-        term = self.term
-        self.term = ""
-        self._stop_renewing()
-        if term and self._store.shared:
-            giving_up = self._thread.submit(self._store.election.renew, term, 0)
-            with contextlib.suppress(StoreError, TimeoutError):
-                await asyncio.wait_for(asyncio.wrap_future(giving_up), LEASE_SECONDS)
+        """End the lease, so that another server can take over at once, and contend no more."""
+        keeper = self._keeper
+        self._give_up()
+        if keeper:
+            await keeper.wait_until_given_up()
         self._thread.shutdown(wait=False)
 
-    def _stop_renewing(self) -> None:
-        if self._renewing:
-            self._renewing.cancel()
-            self._renewing = None
+    def _lose(self, term: str) -> None:
+        if term == self.term:
+            self.step_down()
+            self._on_change()
 
-    async def _renew(self, term: str) -> None:
-        """Renew the lease until it is lost. Only a server whose event loop turns keeps the lead."""
-        loop = asyncio.get_running_loop()
-        renew = self._store.election.renew
-        while True:
-            await asyncio.sleep(_RENEWAL_SECONDS)
-            start = time.monotonic()
-            try:
-                held = await loop.run_in_executor(self._thread, renew, term, LEASE_SECONDS)
-            except StoreError as error:
-                self.failure = str(error)
-                continue
-            if not held:
-                self._renewing = None
-                self.step_down()
-                self._on_change()
-                return
-            self.failure = ""
-            self._valid_until = start + LEASE_SECONDS * _TRUSTED_SHARE
+    def _give_up(self) -> None:
+        keeper, self._keeper = self._keeper, None
+        self.term = ""
+        if keeper:
+            keeper.give_up()

@@ -18,7 +18,8 @@ class Leases:
 
     Invariants:
     - The lease of a node that has a stream does not run out.
-    - No lease runs out within `seconds` of a load, an outage or a stall of this process.
+    - No lease runs out within `seconds` of a load, an outage or a stall of this process, nor
+      of the last moment at which an earlier leader could extend it.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -30,14 +31,18 @@ class Leases:
         self._interrupted = False
         self._returns: deque[float] = deque(maxlen=_RUSH_NODES)  # the times of the latest
 
-    def begin(self, engine: Engine, now: float) -> None:
-        """Start a whole lease for each reachable node with an agent, in an engine just loaded."""
-        self._restarted_at = self._reviewed = begun = time.monotonic()
+    def begin(self, engine: Engine, now: float, overlap: float) -> None:
+        """Start a whole lease for each reachable node with an agent, in an engine just loaded.
+
+        The leases start after `overlap` seconds, in which an earlier leader may still extend them.
+        """
+        self._reviewed = begun = time.monotonic()
+        self._restarted_at = begun + overlap
         nodes = engine.queries.nodes().values()
         self._unserved = {
             n.name: begun for n in nodes if n.agent_instance and n.silent_since is None
         }
-        engine.restart_leases(now)
+        engine.restart_leases(now + overlap)
 
     def served(self, name: str) -> None:
         """Note that a node has a stream, or is gone."""
@@ -80,7 +85,7 @@ class Leases:
         # Nobody could be heard while this process stood still or had lost its database.
         now = time.monotonic()
         if outage or now - self._reviewed > self.seconds / 3:
-            self._restarted_at = now
+            self._restarted_at = max(now, self._restarted_at)
             self._interrupted = True
         self._reviewed = now
 

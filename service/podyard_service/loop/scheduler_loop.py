@@ -24,7 +24,8 @@ from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
 from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
 from podyard_service.loop.inbox import Apply, Call, Inbox, Step
-from podyard_service.loop.leadership import LEASE_SECONDS, Leadership
+from podyard_service.loop.leadership import Leadership
+from podyard_service.loop.lease_keeper import LEASE_SECONDS
 from podyard_service.loop.loader import StoredRows
 from podyard_service.loop.pacing import Origin, Pacer, origin
 from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, decompress
@@ -43,6 +44,7 @@ _FOLLOW_SECONDS = 0.1
 _LONGEST_PAUSE = 1.0
 _HUNG_SECONDS = 120  # a step that takes longer costs this server the lead
 _NO_LEADER = "no server leads at the moment"
+_TAKING_OVER = "this server has just taken the lead, and is loading"
 
 _log = logging.getLogger(__name__)
 
@@ -114,6 +116,11 @@ class SchedulerLoop:
         if not self.leadership.term:
             return _NO_LEADER
         return f"the database failed: {self.leadership.failure or 'it does not answer in time'}"
+
+    @property
+    def taking_over(self) -> bool:
+        """Whether this server has just taken the lead, and has yet to load."""
+        return self._outage == _TAKING_OVER
 
     @property
     def ready(self) -> bool:
@@ -210,7 +217,7 @@ class SchedulerLoop:
 
     async def start(self) -> None:
         """Load the engine, or begin to follow. Raises StoreError."""
-        # After a crash, the lease of its own last run has to end first.
+        # The lease of its own last run has to end first, unless PostgreSQL saw that run end.
         deadline = time.monotonic() + LEASE_SECONDS
         await self._contend()
         while not (self.leadership.term or self.leadership.leader) and time.monotonic() < deadline:
@@ -308,7 +315,7 @@ class SchedulerLoop:
         position = await self.leadership.contend()
         self._failures = 0
         if self.leadership.term:
-            self._outage = "this server has just taken the lead, and is loading"
+            self._outage = _TAKING_OVER
         else:
             self._outage = _NO_LEADER
             await self.history.follow(position)
@@ -331,7 +338,8 @@ class SchedulerLoop:
         self._runner = StepRunner(engine, receipts, self._surroundings)
         self._outage = None
         self.history.reset(position, terms)
-        self.agent_streams.leases.begin(engine, self.clock.now())
+        overlap = self.leadership.overlap_seconds
+        self.agent_streams.leases.begin(engine, self.clock.now(), overlap)
         await self._set_health(True)
 
     def _read_all(self, term: str, now: float) -> tuple[Engine, Position, list[Term], Receipts]:
@@ -361,9 +369,9 @@ class SchedulerLoop:
         leases = self.agent_streams.leases
         while True:
             await asyncio.sleep(leases.tick)
-            if self._runner is None:
+            if (runner := self._runner) is None:
                 continue
-            busy = self._runner.busy_seconds
+            busy = runner.busy_seconds
             if busy > _HUNG_SECONDS and self._store.shared:
                 self.leadership.step_down()
             outage = self.outage
@@ -372,6 +380,7 @@ class SchedulerLoop:
             await self._set_health(not outage)
             if outage:
                 self.agent_streams.drop_all(Unavailable(outage))
+                runner.release_callers(Unavailable(outage))
                 self._fail_inbox()
             # A returning agent is not let in during a step, so a long one counts as a stall.
             if leases.review(outage=bool(outage) or busy > leases.heartbeat):

@@ -136,6 +136,11 @@ class StepRunner:
         await self._on_thread(self._read, progress)
         self._finish(self._around.reads, progress)
 
+    def release_callers(self, error: Unavailable) -> None:
+        """Answer the calls of the step under way, whose commit may hang, so they go elsewhere."""
+        for call in self._running.calls if self._running else ():
+            call.answer(error)
+
     # On the event loop's thread.
 
     def _begin(self, inbox: Inbox) -> _Progress:

@@ -185,7 +185,7 @@ class NodeController:
         self._lifecycle.lose(pod, message, now)
         if parsed.at_most_once and node.agent_instance and pod.sub_queue:
             # The agent may not hear of this, and then runs the attempt until its lease ends.
-            safe_at = now + self._unreachable.lease + self._unreachable.margin
+            safe_at = self._unreachable.leases_end(now)
             self._lifecycle.enqueue(pod, max(safe_at, pod.backoff_until or 0))
 
     def _add(self, sources: NodeSources, now: float) -> None:

@@ -40,9 +40,13 @@ class UnreachableNodes:
         self._paused = False  # by a mass outage
         self._counts: _NodeCounts | None = None
 
-    def restart_leases(self, now: float) -> None:
-        """Give every agent a whole lease to come back."""
-        self._not_before = now + self.lease + self.margin
+    def restart_leases(self, start: float) -> None:
+        """Give every agent a whole lease to come back, from `start`, which may lie ahead."""
+        self._not_before = self.leases_end(start)
+
+    def leases_end(self, now: float) -> float:
+        """When an agent that is not heard after `now` has killed its at-most-once pods."""
+        return max(now + self.lease + self.margin, self._not_before)
 
     def note_refusal(self, name: str, now: float) -> None:
         """Note that the node's agent lives but may not join, so its pods may still be running."""
