@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from random import Random
+from subprocess import TimeoutExpired
 
 import grpc
 
@@ -104,6 +105,7 @@ class Session:
             del hand[:size]
 
     def _strike(self, fault, random, undisturbed):
+        time.sleep(random.choice([0, 0, 0.2, 1]))  # so that some faults meet a recovery
         victim = self._await(f"a {fault.victim}", lambda: self._claim(fault, random))
         if not victim:
             return False
@@ -116,6 +118,8 @@ class Session:
                 fault.strike(self.cluster, victim, random)
         except faults.Missed:
             return False
+        except (AssertionError, TimeoutExpired) as error:  # the audit may yet tell why
+            self.record.surprises.append(f"no recovery from {fault}: {error}")
         finally:
             self._busy.remove((victim, fault.part))
         return True

@@ -22,6 +22,8 @@ from tests.support.wire import Wire
 
 pytestmark = pytest.mark.long
 
+_HARNESS = [sys.executable, "-m", "tests.chaos"]
+_ROOT = Path(__file__).parents[2]
 _PORT = 7
 # It answers each datagram with the datagram, and the count of those that have reached it.
 _ECHO = f"""
@@ -118,6 +120,15 @@ def test_each_host_has_its_own_wall_clock_and_takes_only_tls():
         database.primary.query(cluster.url.replace("verify-full", "disable"), "SELECT 1")
 
 
+@pytest.mark.parametrize(("ci", "code"), [("", 0), ("true", 1)])
+def test_a_run_that_cannot_make_hosts_says_why_and_fails_only_in_ci(ci, code):
+    done = subprocess.run(
+        _HARNESS, env={"PATH": "/nowhere", "CI": ci}, cwd=_ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == code
+    assert re.search("network namespaces needs? ", done.stdout + done.stderr)
+
+
 def machine_state():
     commands = (["ip", "-brief", "link"], ["ip", "rule"], ["ip", "route"])
     return [subprocess.check_output(each) for each in commands], Path("/run/netns/router").exists()
@@ -133,8 +144,8 @@ def has_ended(process):
 def test_a_run_that_is_ended_leaves_no_process_and_never_showed_its_network(number):
     namespaces.require()
     before = machine_state()
-    command = [sys.executable, "-m", "tests.chaos", "--only", "isolate agent", "--minutes", "1"]
-    with subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE) as run:
+    command = [*_HARNESS, "--only", "isolate agent", "--minutes", "1"]
+    with subprocess.Popen(command, cwd=_ROOT, stdout=subprocess.PIPE) as run:
         try:
             assert b"isolate agent" in run.stdout.readline()
             processes = psutil.Process(run.pid).children(recursive=True)
