@@ -11,6 +11,7 @@ import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -19,7 +20,18 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks import scratch
-from benchmarks.scale import agents, backlog, churn, jobs, million, parked, preemption
+from benchmarks.scale import (
+    agents,
+    backlog,
+    bystander,
+    churn,
+    heavy_calls,
+    idle_watches,
+    jobs,
+    million,
+    parked,
+    preemption,
+)
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup
 from benchmarks.servers import RunError
@@ -39,6 +51,12 @@ BENCHMARKS: dict[str, Callable[[Setup], Awaitable[list[Figure]]]] = {
     "backlog-limit": backlog.under_a_limit,
     "backlog-queues": backlog.in_many_queues,
     "backlog-label": backlog.label_change,
+    "bystander-waiting-gangs": partial(bystander.measure, heavy_calls.waiting_gangs),
+    "bystander-running-gangs": partial(bystander.measure, heavy_calls.running_gangs),
+    "bystander-pods": partial(bystander.measure, heavy_calls.unlike_pods),
+    "bystander-arrays": partial(bystander.measure, heavy_calls.arrays),
+    "bystander-cluster": partial(bystander.measure, heavy_calls.cluster_changes),
+    "idle-watches": idle_watches.measure,
 }
 
 _TIMEOUT_SECONDS = 1200

@@ -40,6 +40,14 @@ class Rig:
         self._driver = driver
         self._names = itertools.count()
 
+    @property
+    def address(self) -> str:
+        return self._driver.address
+
+    @property
+    def token(self) -> str:
+        return self._driver.token
+
     def client(self) -> AsyncClient:
         return AsyncClient(self._driver.address, token=self._driver.token)
 
@@ -94,13 +102,13 @@ class Rig:
         await self.fleet.until_binds(total)
         return len(pods) / (self.fleet.last_bind - start)
 
-    async def settle(self) -> None:
-        """Wait until the server uses under a quarter of a core."""
+    async def settle(self, share: float = 0.25) -> None:
+        """Wait until the server uses under this share of a core."""
         while True:
             before = self.cpu_seconds()
             await asyncio.sleep(0.2)
             self.fleet.check()
-            if self.cpu_seconds() - before < 0.05:
+            if self.cpu_seconds() - before < 0.2 * share:
                 return
 
     async def crash_and_restart(self) -> float:

@@ -45,7 +45,7 @@ from podyard_service.config import ConfigError, load_profiles
 from podyard_service.engine.core import Engine
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.settings import EngineSettings
-from podyard_service.garbage_collection import collect_rarely
+from podyard_service.interpreter import keep_pauses_short
 from podyard_service.loop.counters import Counters
 from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_service.web.backend import Backend
@@ -120,7 +120,7 @@ class Server:
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Server]:
     """Serves inside the block. Leaving it finishes the commit under way and ends the streams."""
-    collect_rarely()
+    keep_pauses_short()
     async with AsyncExitStack() as stack:
         beyond_loopback = bool(settings.tls) or settings.allow_plaintext
         host = _check_address("--listen", settings.listen, beyond_loopback)

@@ -1,10 +1,11 @@
 import asyncio
 import math
+from functools import partial
 
 import pytest
 
 from benchmarks.idle_agent import Attempt
-from benchmarks.scale import backlog, jobs, parked, preemption
+from benchmarks.scale import backlog, bystander, heavy_calls, idle_watches, jobs, parked, preemption
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.fleet import Fleet
 from benchmarks.scale.rig import Setup, template
@@ -21,6 +22,8 @@ from podyard.v1.pod_pb2 import Pod
         (backlog.under_a_limit, "Binds for each, of jobs", 0.1, 8),
         (backlog.in_many_queues, "Binds for each, of jobs", 0.1, 8),
         (backlog.label_change, "a label change with jobs waiting", 0, math.inf),
+        (idle_watches.measure, "time that the watches add", -100, math.inf),
+        (partial(bystander.measure, heavy_calls.arrays), "  slowest bind", 1, math.inf),
         (jobs.basic, "jobs against pods", 0, math.inf),
     ],
 )

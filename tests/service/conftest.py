@@ -1,6 +1,7 @@
 import pytest
 
 from podyard.v1.node_service_pb2 import ListNodesRequest
+from podyard_storage.store import Store
 from tests.support.wire import Wire
 
 
@@ -17,3 +18,10 @@ def wire(shared_site):
     if refs:
         wire.delete(targets={"pods": refs})
     wire.channel.close()
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store.open(str(tmp_path / "podyard.db"))
+    yield store
+    store.close()

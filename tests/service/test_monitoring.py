@@ -210,7 +210,7 @@ def test_the_site_answers_during_the_load_and_cancels_its_handlers_at_the_end(
     )
     monkeypatch.setattr(dashboard, "add_routes", lambda app, _: app.router.add_get("/", forever))
     monkeypatch.setattr(web.SockSite, "start", start_and_tell)
-    monkeypatch.setattr("podyard_service.server.collect_rarely", lambda: None)
+    monkeypatch.setattr("podyard_service.server.keep_pauses_short", lambda: None)
 
     async def serve():
         async with running(Settings(str(tmp_path / "db"), "127.0.0.1:0", None, http=HTTP[1])):

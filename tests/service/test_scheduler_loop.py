@@ -1,49 +1,16 @@
 """The scheduler loop on a real store whose commits can be made to fail."""
 
 import asyncio
-from random import Random
 
 import pytest
 
-from podyard_service.admission.pods import PodAdmission
-from podyard_service.config import load_profiles
-from podyard_service.engine.core import Engine
 from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts
-from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_storage.errors import StoreError, Superseded
-from podyard_storage.store import Store
-from tests.support.builders import node, pod
-
-
-@pytest.fixture
-def store(tmp_path):
-    store = Store.open(str(tmp_path / "podyard.db"))
-    yield store
-    store.close()
-
-
-def drive(store, scenario):
-    async def main():
-        health = asyncio.Queue()
-        scheduler = SchedulerLoop(store, lambda: Engine(load_profiles(), Random()), health.put)
-        await scheduler.start()
-        assert await health.get()
-        working = asyncio.create_task(scheduler.run())
-        try:
-            await asyncio.wait_for(scenario(scheduler, health), 30)
-        finally:
-            scheduler.stop()
-            await working
-
-    asyncio.run(main())
-
-
-async def submit(scheduler, name):
-    submissions = list(PodAdmission().admit([pod(name)], "tester"))
-    await scheduler.call(lambda step: step.engine.submit_pods(submissions, step.now))
+from tests.service.driving import drive, submit
+from tests.support.builders import node
 
 
 def known(step):

@@ -333,7 +333,7 @@ def _run_each(
     chosen: Sequence["Variant"], run: Callable[["Variant", _Progress], _Result]
 ) -> list[_Result]:
     """Run the simulation for each profile in turn, each with a progress bar."""
-    from podyard_service.garbage_collection import collect_rarely
+    from podyard_service.interpreter import collect_rarely
 
     collect_rarely()
     results = []

@@ -28,6 +28,7 @@ from podyard_service.engine.slices import Sliced
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
+from podyard_storage.records import ObjectRow
 from podyard_storage.store import Store
 
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
@@ -120,19 +121,19 @@ class JobService:
         page = await asyncio.to_thread(self._store.list_jobs, prefix, after, size)
         position = position or page.position
         response = rpc.ListJobsResponse(position=paging.position_message(position))
-        more = page.more
-        used = 0
-        for row in page.rows:
-            if used > paging.PAGE_BYTES:
-                more = True
-                break
-            after = row.key
+
+        def add(row: ObjectRow) -> int:
             job = job_pb2.Job.FromString(row.data)
             in_phase = not request.phases or job.status.phase in request.phases
-            if in_phase and selector.matches(job.metadata.labels):
-                censor_job(caller, job)
-                response.jobs.append(job)
-                used += len(row.data)
+            if not in_phase or not selector.matches(job.metadata.labels):
+                return 0
+            censor_job(caller, job)
+            response.jobs.append(job)
+            return len(row.data)
+
+        seen = await paging.fill(page.rows, add, size)
+        after = page.rows[seen - 1].key if seen else after
+        more = page.more or seen < len(page.rows)
         if more or later:
             response.next_page_token = paging.write_token(after if more else later[0], position)
         return response

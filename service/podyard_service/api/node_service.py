@@ -17,6 +17,7 @@ from podyard_service.engine.model.template import Template
 from podyard_service.engine.slices import Sliced, in_batches
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
+from podyard_storage.records import NodeRow
 from podyard_storage.store import Store
 
 _NODES_AT_A_TIME = 500
@@ -88,17 +89,17 @@ class NodeService:
         page = await asyncio.to_thread(self._store.list_nodes, after, size)
         position = position or page.position
         response = rpc.ListNodesResponse(position=paging.position_message(position))
-        more = page.more
-        used = 0
-        for row in page.rows:
-            if used > paging.PAGE_BYTES:
-                more = True
-                break
-            after = row.name
+
+        def add(row: NodeRow) -> int:
             node = node_pb2.Node.FromString(row.data)
-            if caller.has_node(row.name) and selector.matches(node.metadata.labels):
-                response.nodes.append(node)
-                used += len(row.data)
+            if not caller.has_node(row.name) or not selector.matches(node.metadata.labels):
+                return 0
+            response.nodes.append(node)
+            return len(row.data)
+
+        seen = await paging.fill(page.rows, add, size)
+        after = page.rows[seen - 1].name if seen else after
+        more = page.more or seen < len(page.rows)
         if more:
             response.next_page_token = paging.write_token(after, position)
         if not self._scheduler.outage:

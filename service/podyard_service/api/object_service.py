@@ -1,6 +1,8 @@
 """ObjectService: applies, reads and deletes the objects other than pods, jobs and nodes."""
 
 import asyncio
+from collections.abc import Iterable
+from typing import Any
 
 from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped, wrapped
 from podyard.v1 import object_service_pb2 as rpc
@@ -12,8 +14,10 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_object
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.objects import Key
+from podyard_service.engine.slices import Sliced
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
+from podyard_storage.records import ObjectRow
 from podyard_storage.store import Store
 
 COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their status
@@ -72,24 +76,22 @@ class ObjectService:
         page = await asyncio.to_thread(self._store.list_objects, prefix, after, size)
         position = position or page.position
         response = rpc.ListObjectsResponse(position=paging.position_message(position))
-        more = page.more
-        used = 0
-        for row in page.rows:
-            if used > paging.PAGE_BYTES:
-                more = True
-                break
-            after = row.key
+
+        def add(row: ObjectRow) -> int:
             wrapper = objects_pb2.Object.FromString(row.data)
-            if selector.matches(unwrapped(wrapper).metadata.labels):
-                censor_object(caller, wrapper)
-                response.objects.append(wrapper)
-                used += len(row.data)
+            if not selector.matches(unwrapped(wrapper).metadata.labels):
+                return 0
+            censor_object(caller, wrapper)
+            response.objects.append(wrapper)
+            return len(row.data)
+
+        seen = await paging.fill(page.rows, add, size)
+        after = page.rows[seen - 1].key if seen else after
+        more = page.more or seen < len(page.rows)
         if more or later:
             response.next_page_token = paging.write_token(after if more else later[0], position)
         if request.kind in COUNTED_KINDS:
-            await self._scheduler.read(
-                lambda step: [_fill_status(step, o) for o in response.objects]
-            )
+            await self._scheduler.read(lambda step: _fill_statuses(step, response.objects))
         return response
 
     async def delete_object(
@@ -122,6 +124,13 @@ def _prefixes(request: rpc.ListObjectsRequest, caller: Caller, after: str) -> li
         own = sorted(f"{request.kind}/{each}/" for each in caller.namespaces)
         return [each for each in own if each > after or after.startswith(each)] or own[-1:]
     return [f"{request.kind}/"]
+
+
+def _fill_statuses(step: Step, objects: Iterable[objects_pb2.Object]) -> Sliced[Any]:
+    for each in objects:
+        _fill_status(step, each)
+        if not step.has_time():
+            yield
 
 
 def _fill_status(step: Step, shown: objects_pb2.Object) -> objects_pb2.Object:

@@ -2,16 +2,19 @@
 
 import base64
 import json
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from podyard.v1 import meta_pb2
 from podyard_service.engine.errors import Invalid
+from podyard_service.loop.pacing import pacer
 from podyard_storage.records import Position
 
 PAGE_BYTES = 2 * 2**20
 
 _DEFAULT_SIZE = 500
 _MAX_SIZE = 5000
+_Row = TypeVar("_Row")
 _Key = TypeVar("_Key", int, str)
 
 
@@ -19,6 +22,25 @@ def page_size(asked: int) -> int:
     if asked < 0:
         raise Invalid("page_size", "is negative")
     return min(asked or _DEFAULT_SIZE, _MAX_SIZE)
+
+
+async def fill(rows: Sequence[_Row], add: Callable[[_Row], int], most: int) -> int:
+    """Offer rows to a response until it has `most`, or is full. Returns how many were offered.
+
+    `add` returns the bytes that it has added, or 0 if the row does not belong in the list.
+    """
+
+    def offer() -> Iterator[None]:
+        used = count = 0
+        for row in rows:
+            if count == most or used > PAGE_BYTES:
+                return
+            if size := add(row):
+                used += size
+                count += 1
+            yield
+
+    return len(await pacer().collect(offer()))
 
 
 def write_token(last: int | str, position: Position) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from functools import cache
 from itertools import chain
 from typing import TypeVar
 
@@ -25,7 +26,7 @@ from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.rows import SUB_QUEUE_NUMBERS, fill_pod
 from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
-from podyard_storage.records import PodFilter
+from podyard_storage.records import PodFilter, PodRow
 from podyard_storage.store import Store
 
 _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
@@ -117,29 +118,25 @@ class PodService:
         limit = max(size, _SELECTOR_SCAN) if selector or restricted else size
         page = await asyncio.to_thread(self._store.list_pods, where, after, limit)
         position = position or page.position
-        templates = {
-            id: data
-            for id, data in page.templates.items()
-            if not selector or selector.matches(pod_pb2.Pod.FromString(data).metadata.labels)
-        }
         response = rpc.ListPodsResponse(position=paging.position_message(position))
-        more = page.more
-        used = 0
-        for row in page.rows:
-            if len(response.pods) == size or used > paging.PAGE_BYTES:
-                more = True
-                break
-            after = row.arrival
-            if restricted and not (
-                caller.has_namespace(row.namespace) and caller.has_node(row.node_name or "")
-            ):
-                continue
-            if (template := templates.get(row.template_id)) is not None:
-                fill_pod(response.pods.add(), row, template)
-                used += len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
-        if not caller.is_admin:
-            for pod in response.pods:
-                censor_pod(caller, pod)
+
+        @cache
+        def matches(template_id: int) -> bool:
+            template = pod_pb2.Pod.FromString(page.templates[template_id])
+            return selector.matches(template.metadata.labels)
+
+        def add(row: PodRow) -> int:
+            visible = caller.has_namespace(row.namespace) and caller.has_node(row.node_name or "")
+            if (restricted and not visible) or (selector and not matches(row.template_id)):
+                return 0
+            pod, template = response.pods.add(), page.templates[row.template_id]
+            fill_pod(pod, row, template)
+            censor_pod(caller, pod)
+            return len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
+
+        seen = await paging.fill(page.rows, add, size)
+        after = page.rows[seen - 1].arrival if seen else after
+        more = page.more or seen < len(page.rows)
         if more:
             response.next_page_token = paging.write_token(after, position)
         return response

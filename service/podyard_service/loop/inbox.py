@@ -30,7 +30,7 @@ class Step:
         self.engine = engine
         self.now = 0.0
         self.position = Position("", 0)  # the latest that is committed
-        self._calls_end = 0.0
+        self._calls_start = self._calls_end = 0.0
         self._event_loop = asyncio.get_running_loop()
 
     def has_time(self) -> bool:
@@ -39,8 +39,14 @@ class Step:
             return False
         return time.perf_counter() < self._calls_end
 
+    def begin_calls(self) -> None:
+        self._calls_start = time.perf_counter()
+        self._calls_end = self._calls_start + _CALLS_SECONDS
+
     def restart_time(self) -> None:
-        self._calls_end = time.perf_counter() + _CALLS_SECONDS
+        """Give as much time again as has gone into getting back, so that work stays linear."""
+        now = time.perf_counter()
+        self._calls_end = now + max(now - self._calls_start, _CALLS_SECONDS)
 
     def on_event_loop(self, function: Callable[[], _T]) -> _T:
         """Call a function on the event loop's thread, to which streams and leases belong."""

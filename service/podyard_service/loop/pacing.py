@@ -10,6 +10,7 @@ _T = TypeVar("_T")
 
 SLICE_SECONDS = 0.01  # for so long, one party may work before others get a turn
 _BUSY_SECONDS = 200e-6  # of CPU time in one pause; with less, the event loop counts as idle
+_LONGEST_PAUSE_SECONDS = 0.1  # of one caller's work, after a slice
 _READS_AT_ONCE = 2
 
 
@@ -30,7 +31,7 @@ class Pacer:
         if self._used > SLICE_SECONDS or self._line.locked():
             async with self._line:
                 if self._used > SLICE_SECONDS:
-                    await yield_to_event_loop()
+                    await yield_to_event_loop(_LONGEST_PAUSE_SECONDS)
                     self._used = 0
         start = time.perf_counter()
         try:
@@ -73,13 +74,13 @@ def pacer() -> Pacer:
     return current.pacer if current else Pacer()
 
 
-async def yield_to_event_loop() -> None:
-    """Leave the event loop to others for as long as they use it, up to a slice.
+async def yield_to_event_loop(seconds: float) -> None:
+    """Leave the event loop to others for as long as they use it, up to `seconds`.
 
     gRPC accepts one call in each turn of the event loop. With one turn a slice, it would take a
     minute to let in 5,000 agents, and their leases would run out.
     """
-    end = time.perf_counter() + SLICE_SECONDS
+    end = time.perf_counter() + seconds
     used = time.thread_time()
     pause = 0.0
     while time.perf_counter() < end:

@@ -15,7 +15,7 @@ from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.settings import DEFAULT_LEASE_SECONDS
-from podyard_service.garbage_collection import freezing_new_objects
+from podyard_service.interpreter import freezing_new_objects
 from podyard_service.loop.agent_streams import AgentStreams
 from podyard_service.loop.clock import SteadyClock
 from podyard_service.loop.counters import Counters

@@ -204,13 +204,13 @@ class StepRunner:
             seconds = _BACKLOG_SECONDS
         if time.perf_counter() >= start + seconds:
             return False
-        await yield_to_event_loop()
+        await yield_to_event_loop(SLICE_SECONDS)
         return True
 
     # On the engine's thread.
 
     def _read(self, progress: _Progress) -> None:
-        self._step.restart_time()
+        self._step.begin_calls()
         for call in progress.calls:
             progress.begun += 1
             try:
@@ -226,7 +226,7 @@ class StepRunner:
     def _change(self, progress: _Progress) -> tuple[Changes, Commit | None, AgentMessages]:
         """All of a step but its publishing."""
         engine, step = self.engine, self._step
-        step.restart_time()
+        step.begin_calls()
         for call in progress.calls:
             progress.begun += 1
             self._apply(call, progress)

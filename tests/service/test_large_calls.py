@@ -1,0 +1,53 @@
+"""Calls that take several steps answer as if they had taken one."""
+
+from podyard_service.loop.receipts import IdempotencyKey
+from tests.support.builders import job, node, pod
+from tests.support.wire import Wire, failure
+
+MEMBERS = 6000  # more than two slices
+
+
+def test_a_large_gang_has_its_pods_after_its_submit_and_none_waits_after_its_cancel(site):
+    site.serve()
+    wire = Wire(site)
+    wire.submit_jobs(job("g", MEMBERS, gang={}))
+    assert wire.of_jobs("GetJob", job={"name": "g"}).job.status.waiting == MEMBERS
+    wire.of_jobs("CancelJob", job={"name": "g"})
+    assert not wire.list(phases=["Pending"]).pods
+    assert wire.of_jobs("GetJob", job={"name": "g"}).job.status.phase == "Failed"
+
+
+def test_many_nodes_are_refused_together(wire):
+    def offering(index):
+        return node(f"n{index}", resources={f"example.com/r{index}": "1"})
+
+    failure("RESOURCE_EXHAUSTED", wire.register, *map(offering, range(501, -20, -1)))
+    failure("NOT_FOUND", wire.delete_node, "n501")
+
+
+def test_a_request_id_is_for_one_request_even_if_names_are_generated(wire):
+    def unnamed(command):
+        message = pod("", containers=[{"command": [command]}])
+        message.metadata.generate_name = "p-"
+        return message
+
+    def unnamed_job(command):
+        message = job("", 1, unnamed(command), held=True)
+        message.metadata.generate_name = "j-"
+        return message
+
+    first = wire.submit(unnamed("a"), request_id="pods")
+    assert wire.submit(unnamed("a"), request_id="pods") == first
+    assert "request_id" in failure("INVALID_ARGUMENT", wire.submit, unnamed("b"), request_id="pods")
+
+    def submit_job(command):
+        return wire.of_jobs("SubmitJobs", jobs=[unnamed_job(command)], request_id="jobs")
+
+    assert submit_job("a") == submit_job("a")
+    assert "request_id" in failure("INVALID_ARGUMENT", submit_job, "b")
+
+
+def test_a_receipt_of_the_first_release_still_answers_its_retry():
+    key = IdempotencyKey("ann/1", "a" * 24 + "b" * 16)
+    assert key.matches("a" * 24)
+    assert not key.matches("a" * 24 + "c" * 16)
