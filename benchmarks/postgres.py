@@ -6,6 +6,7 @@ import os
 import pwd
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,26 +17,37 @@ from benchmarks.servers import RunError
 
 START_SECONDS = 60
 
+# Popen's own `user` forks this process, and gRPC's threads can crash the copy before it execs.
+_AS_USER = """
+import os, sys
+os.setgroups([])
+os.setgid(int(sys.argv[2]))
+os.setuid(int(sys.argv[1]))
+os.execv(sys.argv[3], sys.argv[3:])
+"""
+
 
 @contextlib.contextmanager
 def private_server(folder: Path) -> Iterator[str]:
-    """Its URL. Enter before gRPC is used: changing user forks, which gRPC's threads can crash."""
+    """Run the server inside the block, and give its URL."""
     programs = _programs()
     with tempfile.TemporaryDirectory(prefix="bench-pg-", dir=folder) as home:
         log = Path(home, "log")
         how: dict[str, Any] = {"cwd": home, "env": {}, "stdin": subprocess.DEVNULL}
+        as_owner = []
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
             os.chown(home, nobody.pw_uid, nobody.pw_gid)
-            how |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            as_owner = [sys.executable, "-c", _AS_USER, str(nobody.pw_uid), str(nobody.pw_gid)]
         with log.open("wb") as output:
             how |= {"stdout": output, "stderr": output}
             options = ["--username=podyard", "--auth=trust", "--encoding=UTF8", "--locale=C"]
-            if subprocess.run([programs / "initdb", *options, "data"], **how).returncode:
+            initdb = [*as_owner, str(programs / "initdb"), *options, "data"]
+            if subprocess.run(initdb, **how).returncode:
                 raise RunError(f"initdb failed: {log.read_text()[-500:]}")
             # In a session of its own it outlives a Ctrl-C until the last database is dropped.
             command = [str(programs / "postgres"), "-D", "data", "-k", home, "-h", "", "-p5432"]
-            server = subprocess.Popen(command, start_new_session=True, **how)
+            server = subprocess.Popen([*as_owner, *command], start_new_session=True, **how)
         try:
             deadline = time.monotonic() + START_SECONDS
             while "ready to accept connections" not in log.read_text():

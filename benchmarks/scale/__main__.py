@@ -25,6 +25,7 @@ from benchmarks.scale import (
     backlog,
     bystander,
     churn,
+    failover,
     heavy_calls,
     idle_watches,
     jobs,
@@ -57,6 +58,10 @@ BENCHMARKS: dict[str, Callable[[Setup], Awaitable[list[Figure]]]] = {
     "bystander-arrays": partial(bystander.measure, heavy_calls.arrays),
     "bystander-cluster": partial(bystander.measure, heavy_calls.cluster_changes),
     "idle-watches": idle_watches.measure,
+    "failover": failover.killed,
+    "failover-frozen": failover.frozen,
+    "failover-cut-off": failover.cut_off,
+    "failover-million": failover.million,
 }
 
 _TIMEOUT_SECONDS = 1200

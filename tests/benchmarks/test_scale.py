@@ -5,7 +5,16 @@ from functools import partial
 import pytest
 
 from benchmarks.idle_agent import Attempt
-from benchmarks.scale import backlog, bystander, heavy_calls, idle_watches, jobs, parked, preemption
+from benchmarks.scale import (
+    backlog,
+    bystander,
+    failover,
+    heavy_calls,
+    idle_watches,
+    jobs,
+    parked,
+    preemption,
+)
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.fleet import Fleet
 from benchmarks.scale.rig import Setup, template
@@ -31,6 +40,13 @@ from podyard.v1.pod_pb2 import Pod
 def test_a_tiny_run_gives_its_figures(tmp_path, measure, figure, least, most):
     figures = asyncio.run(measure(Setup(tmp_path, None, 0.004)))
     assert least <= {each.what: each.value for each in figures}[figure] <= most
+
+
+@pytest.mark.parametrize("measure", [failover.cut_off, failover.million])
+@pytest.mark.long
+def test_a_tiny_failover_ends_with_a_bind(tmp_path, postgres_url, measure):
+    figures = asyncio.run(measure(Setup(tmp_path, postgres_url, 0.004)))
+    assert 0 < figures[0].value <= figures[-1].value
 
 
 def test_a_bind_beyond_a_nodes_capacity_fails_the_run():
