@@ -328,7 +328,8 @@ class JobStatus(_message.Message):
     reason: _builtins.str
     """One word for why it waits or how it ends: "Held", "Dependencies", "BeginTime",
     "Unschedulable", "QueueLimit", "Completed", "TasksFailed", "DependencyFailed",
-    "DeadlineExceeded", "Cancelled" or "Deleted".
+    "DeadlineExceeded", "Cancelled" or "Deleted". "JobUpdating" is for a moment, while a large
+    job's pods are created or changed.
     """
     message: _builtins.str
     """The same for people."""
