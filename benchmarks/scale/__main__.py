@@ -32,6 +32,7 @@ from benchmarks.scale import (
     million,
     parked,
     preemption,
+    record,
 )
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup
@@ -40,6 +41,7 @@ from podyard import PodyardError
 
 BENCHMARKS: dict[str, Callable[[Setup], Awaitable[list[Figure]]]] = {
     "million": million.measure,
+    "record": record.measure,
     "parked": parked.one_shape,
     "parked-shapes": parked.many_shapes,
     "agents": agents.measure,

@@ -14,15 +14,12 @@ _ROUNDS = 3
 
 
 async def measure(setup: Setup) -> list[Figure]:
-    small = []
-    for _ in range(_ROUNDS):
-        async with rigged(setup, plain_nodes(setup.of(5000))) as rig:
-            small.append(await _basic(rig, setup))
+    small = await basic_rate_when_small(setup)
     async with rigged(setup, plain_nodes(setup.of(50_000))) as rig:
         jobs = [template(f"job-{n}", 4001 + n, 1000 + n) for n in range(setup.of(_JOBS))]
         waiting = itertools.chain.from_iterable([job] * _PODS_A_JOB for job in jobs)
         await rig.send(rig.requests(waiting))
-        large = median([await _basic(rig, setup) for _ in range(_ROUNDS)])
+        large = median([await basic_rate(rig, setup) for _ in range(_ROUNDS)])
         before = rig.peak_memory_mib()
         killed = await rig.crash_and_restart()
         await rig.place([template("probe")])
@@ -36,12 +33,21 @@ async def measure(setup: Setup) -> list[Figure]:
         return [
             Figure("peak memory", peak, "MiB", at_most=1536),
             Figure("basic", large, "pods/s"),
-            Figure("basic, against 5,000 idle nodes", 100 * large / median(small), "%", 50),
+            Figure("basic, against 5,000 idle nodes", 100 * large / small, "%", 50),
             Figure("kill -9 to the next Bind", restart, "s", at_most=30),
         ]
 
 
-async def _basic(rig: Rig, setup: Setup) -> float:
+async def basic_rate(rig: Rig, setup: Setup) -> float:
     await rig.place([template("warm-up", 10, 10)])
     await rig.settle()
     return await rig.place([template("basic")] * setup.of(10_000))
+
+
+async def basic_rate_when_small(setup: Setup) -> float:
+    """The median rate on new servers with 5,000 idle nodes."""
+    rates = []
+    for _ in range(_ROUNDS):
+        async with rigged(setup, plain_nodes(setup.of(5000))) as rig:
+            rates.append(await basic_rate(rig, setup))
+    return median(rates)
