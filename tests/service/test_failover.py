@@ -5,15 +5,20 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
 
 import grpc
 import pytest
 
 from podyard._internal.well_known import RETRY_HERE
+from podyard.v1.agent_service_pb2 import DESCRIPTOR
 from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
-from podyard_service.api import forwarding
+from podyard_service.api import forwarding, routing
+from podyard_service.api.streams import Streams
 from podyard_service.loop import lease_keeper
+from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.leadership import Leadership
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_storage.store import Store
 from tests.chaos.calls import drain, names, patiently
 from tests.chaos.cluster import Cluster
@@ -160,6 +165,25 @@ def test_a_call_is_held_until_this_server_has_taken_the_lead_and_loaded(monkeypa
     asyncio.run(scenario())
 
 
+def test_a_token_that_is_revoked_while_its_stream_is_held_ends_the_stream(monkeypatch):
+    monkeypatch.setattr(routing.permissions, "require", Mock())
+    streams, caller, context = Streams(), Mock(is_server=False), AsyncMock()
+
+    async def hold(metadata):
+        streams.end(caller)
+        await asyncio.sleep(0.01)
+
+    keyring = Mock(identify=AsyncMock(return_value=caller))
+    middleware = routing.Middleware(keyring, streams, Mock(applies=hold))
+    method = DESCRIPTOR.services_by_name["AgentService"].methods_by_name["Subscribe"]
+    context.invocation_metadata = tuple
+    asyncio.run(routing._handler(method, Mock(), middleware).stream_stream(None, context))
+    assert context.abort.call_args.args[:2] == (
+        grpc.StatusCode.UNAUTHENTICATED,
+        "the token was revoked",
+    )
+
+
 @contextlib.asynccontextmanager
 async def leading(url):
     """A server's leadership, and another server's view of the election."""
@@ -171,6 +195,25 @@ async def leading(url):
             yield leadership, changed, other.election
         finally:
             await leadership.resign()
+
+
+def test_a_follower_that_stops_does_not_claim_to_have_caught_up(postgres_url):
+    async def scenario(store):
+        async with leading(postgres_url):
+            follower = SchedulerLoop(store, Mock(), AsyncMock(), "b:1")
+            await follower.start()
+            running = asyncio.create_task(follower.run())
+            await asyncio.sleep(0)
+            catching_up = asyncio.create_task(follower.catch_up())
+            await asyncio.sleep(0)
+            follower.stop()
+            await running
+            for call in (catching_up, follower.catch_up()):
+                with pytest.raises(Unavailable):
+                    await call
+
+    with contextlib.closing(Store.open(postgres_url)) as store:
+        asyncio.run(scenario(store))
 
 
 @pytest.mark.long

@@ -166,17 +166,19 @@ def _handler(
         except Exception as error:
             await context.abort(*status_of(method.name, error), trailers_of(error))
 
+    async def responses_to(data: Any, metadata: Metadata, caller: Caller) -> Any:
+        if await forwards(data, metadata):
+            return forwarder.stream(path, data, metadata)
+        return serve(parse_each(data) if method.client_streaming else parse(data), caller)
+
     async def streaming(data: Any, context: _Context) -> None:
         try:
             metadata = context.invocation_metadata() or ()
             caller = await authenticate(metadata, context)
-            if await forwards(data, metadata):
-                source = forwarder.stream(path, data, metadata)
-            elif method.client_streaming:
-                source = serve(parse_each(data), caller)
-            else:
-                source = serve(parse(data), caller)
-            async with streams.held(caller, of_agent), aclosing(source) as responses:
+            async with (
+                streams.held(caller, of_agent),
+                aclosing(await responses_to(data, metadata, caller)) as responses,
+            ):
                 async for each in responses:
                     try:
                         await context.write(

@@ -204,11 +204,11 @@ class SchedulerLoop:
 
     async def catch_up(self) -> None:
         """Return once `history` has all that was committed before. Raises Unavailable."""
-        if not self.leadership.term:
+        if not self.leadership.term and not self._stopping:
             self._wake.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._polled.wait(), 5)
-                if self._healthy and not self.leadership.term:
+                if self._healthy and not self.leadership.term and not self._stopping:
                     return
         await self.call(lambda step: None)
         # A leader that has just been replaced must not call its successor's positions unknown.
@@ -237,6 +237,7 @@ class SchedulerLoop:
             self._drop_engine("the server is stopping")
             self._fail_inbox()
             self._stopped = True
+            self._polled.set()
             self.history.wake()
             await self.leadership.resign()
             await asyncio.to_thread(self._thread.shutdown)  # a step may need this thread to end
