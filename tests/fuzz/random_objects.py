@@ -54,6 +54,8 @@ def pod(rng, name):
         scope = (
             {"namespace_selector": {"match_labels": {"team": "a"}}} if rng.random() < 0.2 else {}
         )
+        if rng.random() < 0.2:  # the pods of all other apps
+            scope |= {"label_selector": {}, "mismatch_label_keys": ["app"]}
         return build.term(rng.choice([HOST, ZONE]), app=rng.choice(APPS)) | scope
 
     def wish(kind):

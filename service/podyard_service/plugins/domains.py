@@ -5,6 +5,7 @@ import numpy as np
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.node_labels import label_column
+from podyard_service.engine.state.pod_counts import CountParts
 from podyard_service.engine.state.view import View
 
 
@@ -28,11 +29,11 @@ class Domains:
         """The column's sum over each domain, by code. The first is over the nodes in none."""
         return np.bincount(self.codes, column, len(self.values)).astype(float, copy=False)
 
-    def around(self, column: Numbers, view: View) -> Numbers:
+    def around(self, count: CountParts, view: View) -> Numbers:
         """For each node, the sum over its domain; 0 if it is in none."""
         if self.single:
-            return view.take(column) * view.take(self.labelled)
-        sums = self.sums(column)
+            return count.take(view) * view.take(self.labelled)
+        sums = self.sums(count.take())
         sums[0] = 0
         return sums[view.take(self.codes)]
 

@@ -15,7 +15,7 @@ from podyard_service.engine.framework.interface import (
 )
 from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.state.columns import Mask, Numbers
-from podyard_service.engine.state.counts import Count
+from podyard_service.engine.state.counts import CountWithExceptions
 from podyard_service.engine.state.view import View
 from podyard_service.plugins.domains import Domains
 from podyard_service.plugins.pod_terms import SelectedByTerms, term_owners_by_key
@@ -76,20 +76,20 @@ class InterPodAffinity(Plugin):
 class _DomainCount:
     """A count of pods, summed over each node's topology domain."""
 
-    def __init__(self, context: Context, key: str, count: Count) -> None:
+    def __init__(self, context: Context, key: str, count: CountWithExceptions) -> None:
         self.count = count
         self.domains = Domains.of(context.cluster, key)
-        self.column = context.cluster.pod_counts.column(count)
+        self.parts = context.cluster.pod_counts.parts(count)
 
     def __call__(self, view: View) -> Numbers:
-        sums = self.domains.around(self.column, view)
+        sums = self.domains.around(self.parts, view)
         if view.hypothetical:
             sums = sums + view.added(self.count) * view.take(self.domains.labelled)
         return sums
 
     def anywhere(self) -> float:
         """The count over all nodes that are in some domain."""
-        return float(self.column @ self.domains.labelled)
+        return float(self.parts.take() @ self.domains.labelled)
 
 
 class _Required(Filter):
@@ -155,7 +155,7 @@ class _Required(Filter):
             return unmet
         # The first pod of a group that must stay together may go wherever the labels are.
         labelled = np.array([part.domains.labelled for part in affinity])
-        others = affinity[0].column @ labelled.any(axis=0) + view.added(affinity[0].count)
+        others = affinity[0].parts.take() @ labelled.any(axis=0) + view.added(affinity[0].count)
         first: Mask = (others == 0) & view.take(np.logical_and.reduce(labelled))
         return unmet & ~first
 

@@ -1,6 +1,6 @@
 """Counts for inter-pod affinity: the pods that terms select, and the pods that have terms."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from podyard_service.engine.framework.interface import Context
 from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.shape import Family
-from podyard_service.engine.state.counts import Anchors, Count
+from podyard_service.engine.state.counts import Anchors, Count, CountWithExceptions
 
 _NAME_LABEL = "kubernetes.io/metadata.name"
 
@@ -39,7 +39,7 @@ class _Resolved(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SelectedByTerms(Count):
+class SelectedByTerms(CountWithExceptions):
     """Counts the pods that every one of some terms selects."""
 
     terms: tuple[_Resolved, ...]
@@ -66,21 +66,51 @@ class SelectedByTerms(Count):
         selector = self.terms[0].term.selector
         return () if selector is None else selector.anchors()
 
+    def exceptions(self) -> Iterable[Hashable]:
+        return [label for each in self.terms for label in each.term.exceptions()]
+
+    def with_exceptions(self, traits: frozenset[Hashable]) -> Count:
+        terms = (_Resolved(term.with_exceptions(traits), declared) for term, declared in self.terms)
+        return SelectedByTerms(tuple(terms))
+
     def __str__(self) -> str:
         return " and ".join(dict.fromkeys(str(each.term.selector) for each in self.terms))
 
 
 @dataclass(frozen=True)
-class TermOwners(Count):
-    """Counts the pods that have some terms. Each such term of a pod adds its weight."""
+class TermOwners(CountWithExceptions):
+    """Counts the pods that have terms with some bases. Each such term of a pod adds its weight.
 
-    weights: frozenset[tuple[AffinityTerm, int]]
+    A term does not count if one of its exceptions is in `excepted`.
+    """
+
+    weights: frozenset[tuple[AffinityTerm, int]]  # by base term
+    excepted: frozenset[tuple[AffinityTerm, str, str]]  # each a base term, a key and a value
 
     def weigh(self, family: Family) -> int:
-        return sum(weight * family.affinity_terms.count(term) for term, weight in self.weights)
+        return sum(
+            weight
+            for term, its_base in zip(family.affinity_terms, family.base_terms, strict=True)
+            for base, weight in self.weights
+            if base == its_base and not self._is_excepted(term, base)
+        )
 
     def anchors(self) -> Anchors:
-        return [term for term, _ in self.weights]
+        return [base for base, _ in self.weights]
+
+    def exceptions(self) -> Iterable[Hashable]:
+        return self.excepted
+
+    def with_exceptions(self, traits: frozenset[Hashable]) -> Count:
+        return TermOwners(self.weights, self.excepted & traits)
+
+    def _is_excepted(self, term: AffinityTerm, base: AffinityTerm) -> bool:
+        return any(
+            operator == "NotIn" and key == its_key and value in values
+            for each, key, value in self.excepted
+            if each == base
+            for its_key, operator, values in term.selector or ()
+        )
 
 
 def term_owners_by_key(
@@ -88,19 +118,30 @@ def term_owners_by_key(
 ) -> dict[str, TermOwners]:
     """By topology key: the pods with a term that selects the context's pod.
 
-    Terms for which `weight_of` gives 0 are left out.
+    A term selects it if the term's base does, and the term excepts none of the pod's labels. Terms
+    for which `weight_of` gives 0 are left out.
     """
     family = context.family
-    found: dict[str, set[tuple[AffinityTerm, int]]] = {}
+    found: dict[str, list[AffinityTerm]] = {}
     labels = _labels(context.cluster.objects, family.namespace)
-    for term in context.cluster.pod_counts.terms_near(family):
-        in_scope = family.namespace in term.namespaces or (
-            term.namespace_selector is not None and term.namespace_selector.matches(labels)
+    for base in context.cluster.pod_counts.terms_near(family):
+        in_scope = family.namespace in base.namespaces or (
+            base.namespace_selector is not None and base.namespace_selector.matches(labels)
         )
-        matches = term.selector is not None and term.selector.matches(family.labels)
-        if in_scope and matches and weight_of(term):
-            found.setdefault(term.key, set()).add((term, weight_of(term)))
-    return {key: TermOwners(frozenset(weights)) for key, weights in found.items()}
+        matches = base.selector is not None and base.selector.matches(family.labels)
+        if in_scope and matches and weight_of(base):
+            found.setdefault(base.key, []).append(base)
+
+    def owners(bases: list[AffinityTerm]) -> TermOwners:
+        excepted = (
+            (base, key, family.labels[key])
+            for base in bases
+            for key, operator, _ in base.selector or ()
+            if operator == "NotIn" and key in family.labels
+        )
+        return TermOwners(frozenset((base, weight_of(base)) for base in bases), frozenset(excepted))
+
+    return {key: owners(bases) for key, bases in found.items()}
 
 
 def _labels(objects: Objects, namespace: str) -> dict[str, str]:

@@ -90,7 +90,7 @@ class _Constraint:
         self.count = Selected(family.namespace, selector)
         self.itself = int(self.count.weigh(family))  # 1 if the pod matches its own selector
         # An empty selector counts no bound pod, although it does count nominees.
-        self.column = cluster.pod_counts.column(Selected(family.namespace, selector or None))
+        self.parts = cluster.pod_counts.parts(Selected(family.namespace, selector or None))
         self.included = cluster.present
         if stated.node_affinity_policy != "Ignore":
             self.included = nodes_allowed(cluster, context.spec)
@@ -105,7 +105,7 @@ class _Constraint:
 
     def sums(self) -> Numbers:
         """The matching pods in each domain, by code."""
-        return self.domains.sums(self.column * self.factor)
+        return self.domains.sums(self.parts.take() * self.factor)
 
 
 def _fully_labelled(constraints: list[_Constraint]) -> Mask:
@@ -204,7 +204,7 @@ class _Soft(Scorer):
         """The pods in each node's domain, and how many domains the nodes are in."""
         domains = constraint.domains
         if domains.key == _HOSTNAME:
-            return nodes.take(constraint.column), nodes.size
+            return constraint.parts.take(nodes), nodes.size
         sums = constraint.sums()
         codes = nodes.take(domains.codes)
         seen = np.zeros(len(sums), bool)

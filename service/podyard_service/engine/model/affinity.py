@@ -1,6 +1,6 @@
 """A pod's affinity and anti-affinity terms, as values."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from podyard.v1 import constraints_pb2, pod_pb2
@@ -16,6 +16,20 @@ class AffinityTerm(NamedTuple):
     selector: Selector | None  # None matches no pod
     namespaces: frozenset[str]
     namespace_selector: Selector | None
+
+    def exceptions(self) -> list[tuple[str, str]]:
+        """The labels that the "NotIn" requirements of its selector name."""
+        return self.selector.exceptions() if self.selector else []
+
+    def with_exceptions(self, labels: frozenset[Hashable]) -> "AffinityTerm":
+        """The term with only those of its exceptions that are among `labels`."""
+        if not self.selector or not any(each.operator == "NotIn" for each in self.selector):
+            return self
+        return self._replace(selector=self.selector.with_exceptions(labels))
+
+    def base(self) -> "AffinityTerm":
+        """The term with no exceptions. Pods that each except their own label share it."""
+        return self.with_exceptions(frozenset())
 
 
 def terms_of(pod: pod_pb2.Pod) -> Iterator[AffinityTerm]:

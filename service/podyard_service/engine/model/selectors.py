@@ -1,7 +1,7 @@
 """Label selectors, compiled into values that can be compared and used as keys."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from podyard.v1 import constraints_pb2, meta_pb2
@@ -77,6 +77,25 @@ class Selector(frozenset[Requirement]):
             return None
         shortest = min(listing, key=lambda each: (len(each.values), each.key))
         return [(shortest.key, value) for value in shortest.values]
+
+    def exceptions(self) -> list[tuple[str, str]]:
+        """The labels that its "NotIn" requirements name. No match has one of them."""
+        listing = (each for each in self if each.operator == "NotIn")
+        return [(each.key, value) for each in listing for value in each.values]
+
+    def with_exceptions(self, labels: frozenset[Hashable]) -> "Selector":
+        """The selector with only those of its exceptions that are among `labels`.
+
+        A "NotIn" requirement that is left with no value stays, and accepts everything.
+        """
+
+        def kept(each: Requirement) -> Requirement:
+            if each.operator != "NotIn":
+                return each
+            values = frozenset(value for value in each.values if (each.key, value) in labels)
+            return Requirement(each.key, "NotIn", values)
+
+        return Selector(map(kept, self))
 
     def __str__(self) -> str:
         return ",".join(sorted(map(_as_text, self))) or "any labels"

@@ -73,6 +73,7 @@ class Family:
     __slots__ = (
         "__weakref__",
         "affinity_terms",
+        "base_terms",
         "claims",
         "data",
         "flags",
@@ -100,6 +101,7 @@ class Family:
         self.gpu_models = frozenset(spec.gpu.models) or _ANY_MODEL
         self.tolerations = tolerations_of(spec.tolerations)
         self.affinity_terms = tuple(terms_of(pod)) if spec.HasField("affinity") else ()
+        self.base_terms = tuple(term.base() for term in self.affinity_terms)
         self.ports = tuple(host_ports(spec))
         # Copies, since a part of a message would keep the whole alive.
         parse = volumes_pb2.Volume.FromString
@@ -114,11 +116,15 @@ class Family:
     def traits(self) -> Iterator[Hashable]:
         """The keys under which bound pods are indexed, so that a `Count` need not ask them all.
 
-        They are each label as (key, value), each affinity term, each host port's number, each claim
-        as ("claim", namespace, name), the field name of each volume's source, and ("gpu", device).
+        They are each label as (key, value), each affinity term's base, each of a term's exceptions
+        as (base, key, value), each host port's number, each claim as ("claim", namespace, name),
+        the field name of each volume's source, and ("gpu", device).
         """
         yield from self.labels.items()
-        yield from self.affinity_terms
+        for term, base in zip(self.affinity_terms, self.base_terms, strict=True):
+            yield base
+            if term is not base:
+                yield from ((base, *label) for label in term.exceptions())
         yield from (port.number for port in self.ports)
         yield from (volume.WhichOneof("source") for volume in self.volumes)
         yield from (("claim", *claim) for claim in self.claims)

@@ -59,7 +59,10 @@ class PlacementKeys:
         self._named_values: dict[str, set[str]] = defaultdict(set)  # by the label's key
         self._tested_keys: set[str] = set()  # a selector asks whether a pod has these at all
         self._keys: dict[Family, Hashable] = {}
-        selectors = {*cluster.pod_counts.selectors, *_selectors_of_groups(cluster.objects)}
+        selectors = set(_selectors_of_groups(cluster.objects))
+        nominated = (pod.shape.family for pod in cluster.nominees)
+        for family in (*cluster.pod_counts.families_with_terms(), *nominated):
+            selectors.update(term.selector for term in family.affinity_terms if term.selector)
         for family in waiting:
             selectors.update(constraints_of(family).selectors)
         for selector in selectors:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from podyard_service.engine.model.selectors import Selector
@@ -34,6 +34,36 @@ class Count(ABC):
         return self.weigh(shape.family)
 
 
+class CountWithExceptions(Count):
+    """A count that leaves out pods with certain traits, as a "NotIn" requirement does.
+
+    `PodCounts.parts` uses that to share work between counts that differ only in those traits.
+    """
+
+    @abstractmethod
+    def exceptions(self) -> Iterable[Hashable]:
+        """The traits. Leaving one out changes no weight but those of the families that have it."""
+
+    @abstractmethod
+    def with_exceptions(self, traits: frozenset[Hashable]) -> Count:
+        """The same count with only these of its exceptions."""
+
+
+@dataclass(frozen=True)
+class Excepted(Count):
+    """The count of the pods that `wider` has and `narrower` lacks, since it excepts `traits`."""
+
+    wider: Count
+    narrower: Count
+    traits: frozenset[Hashable]
+
+    def weigh(self, family: Family) -> int:
+        return self.wider.weigh(family) - self.narrower.weigh(family)
+
+    def anchors(self) -> Anchors:
+        return self.traits
+
+
 def try_weigh(weigh: Callable[[_Pods], int], pods: _Pods) -> float | None:
     """A pod's weight, or None if `weigh` raises or gives no number.
 
@@ -56,7 +86,7 @@ class EveryPod(Count):
 
 
 @dataclass(frozen=True)
-class Selected(Count):
+class Selected(CountWithExceptions):
     """The count of a namespace's pods that a selector matches. None matches no pod."""
 
     namespace: str
@@ -73,6 +103,12 @@ class Selected(Count):
 
     def anchors(self) -> Anchors:
         return () if self.selector is None else self.selector.anchors()
+
+    def exceptions(self) -> Iterable[Hashable]:
+        return self.selector.exceptions() if self.selector else ()
+
+    def with_exceptions(self, traits: frozenset[Hashable]) -> Count:
+        return replace(self, selector=self.selector and self.selector.with_exceptions(traits))
 
 
 class ByAnchor(Generic[_T]):
@@ -102,6 +138,10 @@ class ByAnchor(Generic[_T]):
             del self._items[anchor][item]
             if not self._items[anchor]:
                 del self._items[anchor]
+
+    def size_at(self, anchor: Hashable) -> int:
+        """How many items have this anchor."""
+        return len(self._items.get(anchor, ()))
 
     def near(self, traits: Iterable[Hashable]) -> dict[_T, None]:
         """The items that are anchored at one of these traits, and those that are unanchored."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import islice
+from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +11,30 @@ from podyard_service.engine.model.affinity import AffinityTerm
 from podyard_service.engine.model.selectors import Selector
 from podyard_service.engine.model.shape import Family
 from podyard_service.engine.state.columns import Numbers
-from podyard_service.engine.state.counts import ByAnchor, Count, try_weigh
+from podyard_service.engine.state.counts import (
+    ByAnchor,
+    Count,
+    CountWithExceptions,
+    Excepted,
+    try_weigh,
+)
+from podyard_service.engine.state.view import View
 
 _CACHED_CELLS = 4_000_000  # counts times nodes
+
+
+class CountParts(NamedTuple):
+    """A count on each node, as one live column less some others."""
+
+    base: Numbers
+    excepted: list[Numbers]
+
+    def take(self, view: View | None = None) -> Numbers:
+        """The count on the view's rows as they are, or on all rows. Do not change the result."""
+        counts = view.take(self.base) if view else self.base
+        for column in self.excepted:
+            counts = counts - (view.take(column) if view else column)
+        return counts
 
 
 class _BoundFamily:
@@ -32,15 +55,15 @@ class PodCounts:
     count is computed once, over the families that have one of its anchors. From then on, each pod
     that comes or goes updates only the columns in which it weighs something.
 
-    It also indexes the affinity terms of bound and nominated pods, for the pods that they may
-    select.
+    It also indexes the bases of the affinity terms of bound and nominated pods, for the pods that
+    they may select.
 
     Invariants:
     - `_families` holds exactly the families that have a bound pod.
     - Each column in `_columns` is whole and exact. One whose count fails on a family is discarded,
       and `needs_reset` then holds until `reset`, since rules may still read that column.
-    - `_terms` has each term with a selector of every bound or nominated pod, and may have stale
-      ones. While rules are valid, `selectors` only grows.
+    - `_terms` has each base term with a selector of every bound or nominated pod, and may have
+      stale ones. While rules are valid, `selectors` only grows.
     """
 
     def __init__(self) -> None:
@@ -74,6 +97,35 @@ class PodCounts:
                 bound.columns.append((column, weight))
         return column
 
+    def parts(self, count: CountWithExceptions) -> CountParts:
+        """What `column` gives, as a difference of columns that are cheaper to keep up.
+
+        Say that each pod keeps away from all tenants but its own. With a column for each pod, every
+        pod would weigh in every column, which is quadratic. So the pods share one column of all
+        tenants, and each subtracts its own tenant's, which is anchored at that label.
+
+        Several exceptions are taken off in steps, the most common first. An exception that many
+        pods state is then one shared step, whatever rarer ones each pod adds. One that is as common
+        as the count's own anchors stays in the base, since taking it off would spare nothing.
+        """
+        steps: dict[int, set[Hashable]] = {}
+        for trait in count.exceptions():
+            steps.setdefault(self._commonness([trait]), set()).add(trait)
+        anchors = count.anchors()
+        limit = inf if anchors is None else self._commonness(anchors)
+        if min(steps, default=inf) >= limit:
+            return CountParts(self.column(count), [])
+        traits = frozenset().union(*(steps.pop(each) for each in list(steps) if each >= limit))
+        wider = count.with_exceptions(traits)
+        parts = CountParts(self.column(wider), [])
+        for commonness in sorted(steps, reverse=True):
+            traits |= steps[commonness]
+            narrower = count.with_exceptions(traits)
+            excepted = Excepted(wider, narrower, frozenset(steps[commonness]))
+            parts.excepted.append(self.column(excepted))
+            wider = narrower
+        return parts
+
     def total(self, count: Count) -> int:
         """The count over all nodes. It is computed anew, and takes no column."""
         return sum(bound.pods * weight for bound, weight in self._weighed(count))
@@ -89,8 +141,12 @@ class PodCounts:
         """How many of a bound family's pods each row has."""
         return self._families[family].rows
 
+    def families_with_terms(self) -> Iterable[Family]:
+        """The bound families that have an affinity term with a selector."""
+        return self.families(self._terms)
+
     def terms_near(self, family: Family) -> Iterable[AffinityTerm]:
-        """The terms of bound and nominated pods that may select the family, and some stale ones."""
+        """Bound and nominated pods' base terms that may select the family, and some stale ones."""
         return self._terms_by_label.near(family.labels.items())
 
     def count(self, family: Family, row: int, sign: int) -> None:
@@ -107,8 +163,8 @@ class PodCounts:
             self._remove_family(family)
 
     def learn_terms(self, family: Family) -> None:
-        """Index the family's affinity terms, for `terms_near` and `selectors`."""
-        for term in family.affinity_terms:
+        """Index the family's base terms, for `terms_near` and `selectors`."""
+        for term in family.base_terms:
             if term.selector is not None and term not in self._terms:
                 self._terms[term] = None
                 self._terms_by_label.add(term, term.selector.anchors())
@@ -144,6 +200,12 @@ class PodCounts:
             self.learn_terms(family)
         self._term_limit = 2 * len(self._terms) + 256
         self._column_limit = max(256, _CACHED_CELLS // max(size, 1000))
+
+    def _commonness(self, traits: Iterable[Hashable]) -> int:
+        """The order of magnitude of the bound families and the counts that have these traits."""
+        by_trait = self._families_by_trait
+        users = sum(len(by_trait.get(each, ())) + self._counts.size_at(each) for each in traits)
+        return (users // 4).bit_length()
 
     def _weighed(self, count: Count) -> Iterator[tuple[_BoundFamily, int]]:
         """The bound families that weigh something in a count, each with one pod's weight."""
