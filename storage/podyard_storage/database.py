@@ -98,7 +98,10 @@ class Database(ABC):
         """For the rest of the transaction, wait only briefly for locks, and never idle for long."""
 
     def terminate_writers(self) -> bool:
-        """End other servers' transactions that hold the fence. Return True if there were any."""
+        """End other servers' transactions that hold the fence. Return True if there were any.
+
+        A takeover or a renewal that has only just begun is left to finish.
+        """
         return False
 
     def close(self) -> None:

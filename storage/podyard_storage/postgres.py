@@ -46,12 +46,19 @@ _WRITER_SETTINGS = """
 # A server's copies share its system identifier, but not the microsecond at which it started.
 _IDENTITY = "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()"
 
+# Whoever writes the lease is renewing it or taking over. It is spared for so long, or else slow
+# followers would end each other's takeovers.
+_TAKEOVER_SECONDS = 2
 _TERMINATE_WRITERS = """
-    SELECT pg_terminate_backend(pid) FROM (
-        SELECT DISTINCT pid FROM pg_locks
+    SELECT CASE WHEN NOT coalesce(spared, false) THEN pg_terminate_backend(pid) END FROM (
+        SELECT pid, bool_or(
+            relation = 'podyard_leader'::regclass AND xact_start > now() - make_interval(secs => %s)
+        ) AS spared
+        FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
         WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
         AND relation IN ('podyard_state'::regclass, 'podyard_leader'::regclass)
         AND mode = 'RowExclusiveLock' AND granted AND pid <> pg_backend_pid()
+        GROUP BY pid
     ) AS holders
 """
 
@@ -131,7 +138,7 @@ class Postgres(Database):
 
     def terminate_writers(self) -> bool:
         with self.autocommitting() as connection:
-            return bool(connection.exec_driver_sql(_TERMINATE_WRITERS).all())
+            return bool(connection.exec_driver_sql(_TERMINATE_WRITERS, (_TAKEOVER_SECONDS,)).all())
 
     def prepare(self) -> None:
         with self.writing() as connection:

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from podyard_storage import postgres
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import RESTORED, Commit
 from tests.storage.builders import END_LEASE_CONNECTION, pod, sql, write
@@ -140,6 +141,16 @@ def test_the_lead_is_taken_from_a_writer_stuck_in_a_transaction(replicas, postgr
         new = eventually(lambda: second.election.try_acquire("b:1", LONG), timeout=20)
     assert first.election.status() == (new, "b:1", False)
     assert sql(postgres_url, "SELECT * FROM templates") == []
+
+
+def test_one_contender_does_not_end_anothers_takeover(replicas, monkeypatch):
+    monkeypatch.setattr(postgres, "_TAKEOVER_SECONDS", LONG)
+    first, second = replicas
+    with first._database.writing() as slow:
+        slow.exec_driver_sql("UPDATE podyard_leader SET address = 'a:1', expires_at = 1e18")
+        slow.exec_driver_sql("UPDATE podyard_state SET id = 1")
+        assert second.election.try_acquire("b:1", LONG) is None
+    assert second.election.status().leader == "a:1"
 
 
 def test_a_slow_writer_whose_lease_runs_is_left_alone(replicas, lease_of):
