@@ -1,9 +1,10 @@
 """The store's reads. Each is built once: building costs more than running."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import add
 from typing import Any
 
-from sqlalchemy import Integer, Select, bindparam, case, func, select
+from sqlalchemy import Integer, LargeBinary, Select, bindparam, case, func, select
 
 from podyard_storage.schema import (
     INT64,
@@ -65,6 +66,14 @@ TEMPLATES = (
     .where(templates.c.id.in_(bindparam("ids", expanding=True)))
     .order_by(templates.c.id)
 )
+
+
+@cache
+def sizes_of(query: Select[Any]) -> Select[Any]:
+    """Build the query for the key and the bytes of each row of another, without reading them."""
+    key, *others = query.selected_columns
+    lengths = [func.length(each) for each in others if isinstance(each.type, LargeBinary)]
+    return query.with_only_columns(key, reduce(add, lengths).label("size"))
 
 
 @cache

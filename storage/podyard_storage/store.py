@@ -2,13 +2,15 @@
 
 import secrets
 import zlib
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 from sqlalchemy import Connection, Select, Table, bindparam, delete, select, update
 
 from podyard_storage import queries, schema
-from podyard_storage.database import Database, value_columns
+from podyard_storage.database import Database, Rows, value_columns
 from podyard_storage.election import LeaderElection
 from podyard_storage.errors import StoreError, Superseded
 from podyard_storage.records import (
@@ -31,7 +33,7 @@ from podyard_storage.urls import database_at
 
 __all__ = ["Store"]
 
-_PAGE_TEMPLATE_BYTES = 8 << 20
+_PAGE_BYTES = 8 << 20
 _LOAD_BATCH = 2_000
 _PROBE_BYTES = 2**20
 _COMPACTED_PAGES = 5_000
@@ -250,11 +252,8 @@ class Store:
 
     def list_nodes(self, after: str, limit: int) -> NodePage:
         """Nodes whose names, as bytes, sort after `after`."""
-        values = {"after": after.partition("\0")[0], "limit": limit + 1}
-        with self._database.reading() as connection:
-            position = _position(connection)
-            found = self._database.fetch(connection, queries.NODES, values)
-        return NodePage([NodeRow._make(row) for row in found[:limit]], position, len(found) > limit)
+        rows, position, more = self._page(queries.NODES, {"after": after.partition("\0")[0]}, limit)
+        return NodePage(list(map(NodeRow._make, rows)), position, more)
 
     def list_objects(self, prefix: str, after: str, limit: int) -> ObjectPage:
         """Objects whose keys start with `prefix`, which ends in "/", and sort after `after`."""
@@ -266,11 +265,25 @@ class Store:
 
     def _list(self, query: Select[Any], prefix: str, after: str, limit: int) -> ObjectPage:
         before = prefix[:-1] + "0" if prefix else "~"
-        values = {"after": max(after, prefix), "before": before, "limit": limit + 1}
+        values = {"after": max(after, prefix), "before": before}
+        rows, position, more = self._page(query, values, limit)
+        return ObjectPage(list(map(ObjectRow._make, rows)), position, more)
+
+    def _page(
+        self, query: Select[Any], values: dict[str, Any], limit: int
+    ) -> tuple[Rows, Position, bool]:
+        """Up to `limit` rows, the position, and whether more follow.
+
+        Large rows shorten a page, but never empty it.
+        """
+        fetch = self._database.fetch
         with self._database.reading() as connection:
             position = _position(connection)
-            found = self._database.fetch(connection, query, values)
-        return ObjectPage(list(map(ObjectRow._make, found[:limit])), position, len(found) > limit)
+            sizes = fetch(connection, queries.sizes_of(query), values | {"limit": limit + 1})
+            totals = list(accumulate(size for _, size in sizes[:limit]))
+            count = max(bisect_right(totals, _PAGE_BYTES), 1)
+            rows = fetch(connection, query, values | {"limit": count})
+        return rows, position, len(sizes) > len(rows)
 
     def bound_templates(self, first: str, last: str) -> list[tuple[str, bytes, int]]:
         """Count the unfinished pods on a range of nodes, as (node name, template, count)."""
@@ -324,7 +337,7 @@ def _within_template_budget(found: Sequence[Sequence[Any]]) -> list[PodRow]:
         if row.template_id not in counted:
             counted.add(row.template_id)
             total += template_size or 0
-            if rows and total > _PAGE_TEMPLATE_BYTES:
+            if rows and total > _PAGE_BYTES:
                 break
         rows.append(row)
     return rows

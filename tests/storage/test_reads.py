@@ -1,8 +1,9 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from podyard_storage.records import EventPage, PodFilter
+from podyard_storage.records import EventPage, ObjectRow, PodFilter
 from tests.storage.builders import bound, connect, node, pod, sql, write
 
 MIB = 1 << 20
@@ -61,6 +62,19 @@ def test_large_templates_shorten_a_page_but_never_empty_it(store):
         ([5], [3], True),
         ([6], [1], False),
     ]
+
+
+def test_large_rows_shorten_a_page_but_never_empty_it(store):
+    sizes = {"a": 3, "b": 3, "c": 3, "d": 9, "e": 1}
+    write(
+        store,
+        nodes=[node(name, patch=bytes(size * MIB)) for name, size in sizes.items()],
+        jobs=[ObjectRow(name, bytes(size * MIB), 1) for name, size in sizes.items()],
+    )
+    for read in (store.list_nodes, partial(store.list_jobs, "")):
+        pages = [read(after, 100) for after in ("", "b", "c", "d")]
+        found = [("".join(row[0] for row in page.rows), page.more) for page in pages]
+        assert found == [("ab", True), ("c", True), ("d", True), ("e", False)]
 
 
 def test_times_are_listed_exactly(store):

@@ -5,6 +5,7 @@ import time
 
 _SLEW = 0.01  # the most by which a second is stretched or shortened to close a gap
 _LOGGED_JUMP_SECONDS = 1.0
+_FOLLOWED_GAP_SECONDS = 30.0  # far more than a step and a poll take
 # Unlike time.monotonic, these also count the time for which the machine was suspended.
 _UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -35,3 +36,14 @@ class SteadyClock:
         self._time += elapsed + correction
         self.offset = gap - correction
         return self._time
+
+    def follow(self, leaders_time: float) -> None:
+        """Take over the time that the leader had a moment ago, if it is far from this clock's.
+
+        The stored deadlines are by the leader's clock, and must mean the same after a failover.
+        """
+        gap = leaders_time - self.now()
+        if abs(gap) > _FOLLOWED_GAP_SECONDS:
+            _log.warning("the leader's clock is %+.0f s from this server's, which follows it", gap)
+            self._time += gap
+            self.offset -= gap

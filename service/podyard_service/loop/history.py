@@ -56,6 +56,11 @@ class History:
             self._tail_bytes -= len(self._tail.popleft().data)
         self.wake()
 
+    @property
+    def latest_time(self) -> float | None:
+        """When the latest events were made, if they are in memory."""
+        return self._tail[-1].created_at if self._tail else None
+
     def lag(self, now: float) -> float:
         """The lag of the slowest watcher, in seconds."""
         return max(now - min(self.sending.values(), default=now), 0.0)

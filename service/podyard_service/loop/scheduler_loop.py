@@ -41,6 +41,7 @@ _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
 
 _FOLLOW_SECONDS = 0.1
+_FRESH_SECONDS = 5.0  # after a longer gap between two polls, what is new may be old
 _LONGEST_PAUSE = 1.0
 _HUNG_SECONDS = 120  # a step that takes longer costs this server the lead
 _NO_LEADER = "no server leads at the moment"
@@ -103,6 +104,7 @@ class SchedulerLoop:
         self._runner: StepRunner | None = None
         self._outage: str | None = "the server is starting"
         self._polled = asyncio.Event()  # set, and replaced, when a follower's next poll is done
+        self._last_poll = 0.0  # when it began
         self._loaded = False  # whether any engine has been loaded in this process
         self._stopping = False
         self._stopped = False
@@ -313,6 +315,8 @@ class SchedulerLoop:
 
     async def _contend(self) -> None:
         """Take the lead if it is free, and otherwise read the leader's new events."""
+        last_poll, self._last_poll = self._last_poll, time.monotonic()
+        known = self.history.position
         position = await self.leadership.contend()
         self._failures = 0
         if self.leadership.term:
@@ -320,6 +324,9 @@ class SchedulerLoop:
         else:
             self._outage = _NO_LEADER
             await self.history.follow(position)
+            is_news = position != known and time.monotonic() - last_poll < _FRESH_SECONDS
+            if is_news and (leaders_time := self.history.latest_time):
+                self.clock.follow(leaders_time)
             await self._set_health(True)
 
     async def _recover(self) -> None:
