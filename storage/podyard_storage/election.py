@@ -20,6 +20,7 @@ class LeaderStatus(NamedTuple):
     position: Position
     leader: str  # its address; empty if no lease is running
     disconnected: bool  # whether a lease is running, but the connection that held it has ended
+    ends_at: float  # by the database's clock; each renewal changes it
 
 
 class LeaderElection:
@@ -45,13 +46,20 @@ class LeaderElection:
         self._status = queries.POSITION.add_columns(
             select(leader.c.address).where(running).scalar_subquery(),
             select(released).select_from(leader).where(running).scalar_subquery(),
+            select(leader.c.expires_at).scalar_subquery(),
         )
 
     def status(self) -> LeaderStatus:
         """Read the stored position and the state of the lease, in one statement."""
         with self._database.autocommitting() as connection:
-            term, revision, address, released = connection.execute(self._status).one()
-        return LeaderStatus(Position(term or "", revision), address or "", bool(released))
+            term, revision, address, released, ends_at = connection.execute(self._status).one()
+        return LeaderStatus(Position(term or "", revision), address or "", bool(released), ends_at)
+
+    def end_unrenewed_lease(self, ends_at: float) -> None:
+        """End the lease now, unless it has been renewed since `status` gave this end."""
+        unrenewed = update(leader).where(leader.c.expires_at == ends_at)
+        with self._database.autocommitting() as connection:
+            connection.execute(unrenewed.values(expires_at=0))
 
     def begin_term(self, restored: bool = False) -> Position:
         """Begin a term, whoever leads. From now on, commits of earlier terms are refused.

@@ -49,6 +49,7 @@ _IDENTITY = "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || cur
 # Whoever writes the lease is renewing it or taking over. It is spared for so long, or else slow
 # followers would end each other's takeovers.
 _TAKEOVER_SECONDS = 2
+# A commit that waits for a standby is spared. Once ended, it would show, and could still be lost.
 _TERMINATE_WRITERS = """
     SELECT CASE WHEN NOT coalesce(spared, false) THEN pg_terminate_backend(pid) END FROM (
         SELECT pid, bool_or(
@@ -58,6 +59,7 @@ _TERMINATE_WRITERS = """
         WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
         AND relation IN ('podyard_state'::regclass, 'podyard_leader'::regclass)
         AND mode = 'RowExclusiveLock' AND granted AND pid <> pg_backend_pid()
+        AND pid NOT IN (SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep')
         GROUP BY pid
     ) AS holders
 """

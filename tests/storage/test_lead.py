@@ -37,14 +37,14 @@ def test_a_term_that_marks_a_restore_says_so(store):
     assert restored.revision == 1
     assert restored.term.endswith(RESTORED)
     assert not earlier.term.endswith(RESTORED)
-    assert store.election.status() == (restored, "", False)
+    assert store.election.status()[:3] == (restored, "", False)
 
 
 def test_a_running_lease_keeps_others_from_the_lead(replicas, lease_of):
     first, second = replicas
     position = first.election.try_acquire("a:1", LONG)
     assert second.election.try_acquire("b:1", LONG) is None
-    assert second.election.status() == (position, "a:1", False)
+    assert second.election.status()[:3] == (position, "a:1", False)
     assert lease_of(first, position).renew(LONG)
     write(first, new_pods=[pod(1)])
 
@@ -57,7 +57,7 @@ def test_a_lease_that_is_given_up_passes_on_and_its_term_is_over(replicas, lease
     assert not lease_of(first, old).renew(LONG)
     with pytest.raises(Superseded):
         first.commit(Commit(old.term, 0, 1, new_pods=[pod(1)]))
-    assert first.election.status() == (new, "b:1", False)
+    assert first.election.status()[:3] == (new, "b:1", False)
 
 
 def test_a_lease_passes_on_once_its_connection_has_ended(replicas, lease_of):
@@ -72,7 +72,7 @@ def test_a_lease_passes_on_once_its_connection_has_ended(replicas, lease_of):
     assert not lease.renew(LONG)
     with pytest.raises(Superseded):
         first.commit(Commit(old.term, 0, 1, new_pods=[pod(1)]))
-    assert first.election.status() == (new, "b:1", False)
+    assert first.election.status()[:3] == (new, "b:1", False)
 
 
 def test_a_leader_that_reconnects_first_keeps_its_lease(replicas, lease_of, postgres_url):
@@ -86,7 +86,7 @@ def test_a_leader_that_reconnects_first_keeps_its_lease(replicas, lease_of, post
         lease.renew(LONG)
     assert lease.renew(LONG)
     assert second.election.try_acquire("b:1", LONG) is None
-    assert second.election.status() == (position, "a:1", False)
+    assert second.election.status()[:3] == (position, "a:1", False)
 
 
 def test_a_restart_of_postgresql_deposes_no_leader(replicas, lease_of, postgres_server):
@@ -96,7 +96,7 @@ def test_a_restart_of_postgresql_deposes_no_leader(replicas, lease_of, postgres_
     postgres_server.stop()
     postgres_server.start()
     assert second.election.try_acquire("b:1", LONG) is None
-    assert second.election.status() == (position, "a:1", False)
+    assert second.election.status()[:3] == (position, "a:1", False)
 
 
 def test_a_lease_that_names_no_lock_must_run_out(replicas, postgres_url):
@@ -106,7 +106,7 @@ def test_a_lease_that_names_no_lock_must_run_out(replicas, postgres_url):
     first.close()
     assert sql(postgres_url, "SELECT term FROM podyard_leader") == [(position.term,)]
     assert second.election.try_acquire("b:1", LONG) is None
-    assert second.election.status() == (position, "a:1", False)
+    assert second.election.status()[:3] == (position, "a:1", False)
 
 
 def test_beginning_a_term_ends_a_running_lease(replicas, lease_of):
@@ -114,7 +114,7 @@ def test_beginning_a_term_ends_a_running_lease(replicas, lease_of):
     old = first.election.try_acquire("a:1", LONG)
     new = second.election.begin_term()
     assert not lease_of(first, old).renew(LONG)
-    assert first.election.status() == (new, "", False)
+    assert first.election.status()[:3] == (new, "", False)
 
 
 def test_of_many_contenders_one_wins(postgres_url, open_store):
@@ -139,7 +139,7 @@ def test_the_lead_is_taken_from_a_writer_stuck_in_a_transaction(replicas, postgr
         stuck.exec_driver_sql("INSERT INTO templates VALUES (1, '')")
         # Well before PostgreSQL's own timeout of 30 s would end it.
         new = eventually(lambda: second.election.try_acquire("b:1", LONG), timeout=20)
-    assert first.election.status() == (new, "b:1", False)
+    assert first.election.status()[:3] == (new, "b:1", False)
     assert sql(postgres_url, "SELECT * FROM templates") == []
 
 

@@ -35,6 +35,7 @@ class Leadership:
         self._address = address
         self._on_change = on_change
         self._keeper: LeaseKeeper | None = None
+        self._seen_lease = 0.0, 0.0  # its end, and since when it has had that end
         self._thread = ThreadPoolExecutor(1, "podyard-election")
 
     @property
@@ -66,7 +67,8 @@ class Leadership:
             position = await loop.run_in_executor(self._thread, election.begin_term)
             self.term = position.term
             return position
-        position, leader, disconnected = await loop.run_in_executor(self._thread, election.status)
+        status = await loop.run_in_executor(self._thread, election.status)
+        position, leader, disconnected, ends_at = status
         # A lease under this server's own address is that of its last run, or of its last term.
         known = self.leader
         self.leader = "" if leader == self._address else leader
@@ -75,6 +77,8 @@ class Leadership:
         if disconnected:
             await asyncio.sleep(_RECONNECT_SECONDS)
         elif leader:
+            if self._is_overdue(ends_at):
+                await loop.run_in_executor(self._thread, election.end_unrenewed_lease, ends_at)
             return position
         asked_at = time.monotonic()
         acquired = await loop.run_in_executor(
@@ -87,6 +91,14 @@ class Leadership:
             on_lost = functools.partial(self._lose, acquired.term)
             self._keeper = LeaseKeeper(election.lease(acquired.term), asked_at, on_lost)
         return acquired or position
+
+    def _is_overdue(self, ends_at: float) -> bool:
+        """Whether a lease has outlasted its length, as when the database's clock is set back."""
+        seen_end, since = self._seen_lease
+        if ends_at != seen_end:
+            self._seen_lease = ends_at, time.monotonic()
+            return False
+        return time.monotonic() - since > LEASE_SECONDS
 
     def step_down(self) -> None:
         """Give up this server's term, and go on as a follower."""
