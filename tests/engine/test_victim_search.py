@@ -107,3 +107,25 @@ def test_leaps_and_single_steps_agree_under_a_budget(monkeypatch):
         stepwise = victims(world, plan)
         monkeypatch.setattr(matrix, "_LEAP_CELLS", 10**9)
         assert victims(world, plan) == stepwise
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_search_that_is_kept_between_like_preemptors_agrees_with_a_new_one(seed):
+    world = crowded(rng := Random(seed))
+    parts, nominations = world.parts, 0
+    sizes = [(7, "1Gi"), (rng.randint(2, 4), "3Gi")]
+    for index in range(40):
+        world.submit(pod(f"p{index}", *rng.choice(sizes), priority=5), settle=False)
+        shape = world[f"p{index}"].shape
+        rules = parts.rankings.of(shape).rules
+        kept = parts.preemption.search(rules, shape)
+        fresh = PreemptionEvaluator(parts.cluster, parts.budgets).search(rules, shape)
+        assert [*map(kept.candidate, kept.best())] == [*map(fresh.candidate, fresh.best())]
+        for row in range(parts.cluster.size):
+            ignored = parts.cluster.nominees.by_row.get(row, [])[:1]
+            assert rules.fits(row, ignored) != rules.unfit(OneNode(row), ignored=ignored)[0]
+        world.step()
+        nominations += bool(world[f"p{index}"].nominated)
+        if rng.random() < 0.3:
+            world.evicted()
+    assert nominations > 15

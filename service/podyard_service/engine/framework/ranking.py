@@ -156,8 +156,11 @@ class Ranking:
             self._totals = self._evaluate(self.rules.everywhere)
             self._next_totals = None
             return
-        rows = np.array(changed, np.intp)
-        self._totals[rows] = self._evaluate(View(rows))
+        rows = np.array(list(set(changed)), np.intp)
+        if len(rows) == 1 and self.rules.lacking(changed[0]):  # as after a preemption
+            self._totals[rows] = _UNFIT
+        else:
+            self._totals[rows] = self._evaluate(View(rows))
         if self._next_totals is not None:
             self._next_totals[rows] = _UNKNOWN
 

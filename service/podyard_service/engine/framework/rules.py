@@ -30,8 +30,8 @@ from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.counts import Count
-from podyard_service.engine.state.nominees import WithNominees
-from podyard_service.engine.state.view import View
+from podyard_service.engine.state.nominees import WithNominees, counts_against
+from podyard_service.engine.state.view import OneNode, View
 
 
 class RuleSet:
@@ -144,22 +144,25 @@ class PreparedRules(RuleSet):
             family_rules.filtering_by_shape,
             family_rules.scoring_by_shape,
         )
+        self.own_pods_filters: list[Filter] = []
+        self.cluster_filters: list[Filter] = []
+        self.needs_only = True  # whether `needs` is all that the filters ask of a node's own pods
+        self._needs: Amounts = {}
         filters = self.filters.values()
-        self.own_pods_filters = [rule for rule in filters if rule.reach is Reach.OWN_PODS]
-        self.cluster_filters = [rule for rule in filters if rule.reach is Reach.CLUSTER]
         self._reserving = [rule for rule in filters if isinstance(rule, ReservesObjects)]
+        for rule in filters:
+            if rule.reach is Reach.OWN_PODS:
+                self.own_pods_filters.append(rule)
+                if isinstance(rule, NeedsResources):
+                    self._needs |= rule.needs
+                self.needs_only &= isinstance(rule, NeedsResources) and rule.needs_only
+            elif rule.reach is Reach.CLUSTER:
+                self.cluster_filters.append(rule)
 
     @property
     def may_preempt(self) -> bool:
         """Whether both the pod and its profile allow preemption."""
         return self.shape.preempts and self.profile.preempts
-
-    @property
-    def needs_only(self) -> bool:
-        """Whether `needs` is all that the filters ask of a node's own pods."""
-        return all(
-            isinstance(rule, NeedsResources) and rule.needs_only for rule in self.own_pods_filters
-        )
 
     def heeds(self) -> frozenset[Count]:
         """The pods whose coming or going can change the filters' answer for another node."""
@@ -167,12 +170,28 @@ class PreparedRules(RuleSet):
             return frozenset(count for rule in self.cluster_filters for count in rule.heeds)
 
     def needs(self) -> Amounts:
-        """What a node must have free to pass."""
-        needs: Amounts = {}
-        for rule in self.own_pods_filters:
-            if isinstance(rule, NeedsResources):
-                needs |= rule.needs
-        return needs
+        """What a node must have free to pass. Do not change the result."""
+        return self._needs
+
+    def lacking(self, row: int, ignored: Collection[Pod] = ()) -> Amounts:
+        """How much more of each of `needs` one node would have to have free, beside its nominees.
+
+        Nominees in `ignored` do not count. Resources of which it has enough are left out.
+        """
+        cluster, shape = self.cluster, self.shape
+        nominees = [
+            pod.shape.requests
+            for pod in cluster.nominees.by_row.get(row, ())
+            if counts_against(pod, shape.priority, shape.queue_name) and pod not in ignored
+        ]
+        lacking = {}
+        for resource, amount in self.needs().items():
+            amount -= int(cluster.free(resource).item(row))
+            for requests in nominees:
+                amount += requests.get(resource, 0)
+            if amount > 0:
+                lacking[resource] = amount
+        return lacking
 
     def invalidating_counts(self) -> frozenset[Count]:
         """Counts of the pods whose placement could invalidate a nomination of this shape."""
@@ -216,6 +235,16 @@ class PreparedRules(RuleSet):
                         break  # what passes with the nominees passes without them
         return unfit
 
+    def fits(self, row: int, ignored: Collection[Pod] = ()) -> bool:
+        """Whether one node passes every filter. Nominees in `ignored` do not count against the pod.
+
+        On one node the filters' time is all in calls of NumPy, so where they ask only for resources
+        plain arithmetic answers.
+        """
+        if self.cluster_filters or not self.needs_only:
+            return not self.unfit(OneNode(row), ignored=ignored)[0]
+        return not (self.ruled_out[row] or self.lacking(row, ignored))
+
     def rejections(self, view: View) -> Iterator[tuple[Plugin, Rejection]]:
         """Each filter's rejections, cut down to the nodes that report them.
 
@@ -229,19 +258,19 @@ class PreparedRules(RuleSet):
                 rejected = view.take(early.nodes)
                 yield plugin, early._replace(nodes=rejected & reached)
                 reached = reached & ~rejected
-        passing = reached.copy()
+        passing = reached
         for each in self.views_to_check(view):
             for plugin, rule in filters:
-                if not passing.any() and not self.profile.reports_all:
+                if not np.count_nonzero(passing) and not self.profile.reports_all:
                     return
                 with plugin_calls:
                     for reason, nodes, final in rule.check(each):
                         reporting = np.logical_and(nodes, reached)
-                        passing &= ~reporting
+                        passing = passing > reporting  # and not, in one pass
                         yield plugin, Rejection(str(reason), reporting, bool(final))
                 if not self.profile.reports_all:
-                    reached = passing.copy()
-            reached = passing.copy()
+                    reached = passing
+            reached = passing
 
     def reserve(self, row: int) -> list[ApiObject]:
         """The objects that change when the pod is bound to this row, such as its claims."""

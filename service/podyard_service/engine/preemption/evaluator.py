@@ -39,13 +39,11 @@ class PreemptionEvaluator:
         """The current search among pods of lower priority, or None if the shape can evict none."""
         if not rules.may_preempt or not self._cluster.has_pod_below(shape.priority):
             return None
-        self._bound_pods.refresh()
         key = rules.shape, shape.queue_name, self._cluster.queue_tree.generation
         search = self._searches.use(key)
         if search is None or search.rules is not rules:
             search = self._searches[key] = VictimSearch(rules, self._bound_pods, shape)
-        most_victims = len(self._bound_pods.ids)  # no node has more pods
-        search.update(tuple(self._budgets.eviction_limits(most_victims)))
+        search.update(self._budgets)
         return search
 
     def choose(

@@ -73,6 +73,22 @@ def cost_bounds(rules: PreparedRules, bound_pods: BoundPodMatrix, rows: Rows | N
     return costs
 
 
+def could_make_room(rules: PreparedRules, row: int) -> bool:
+    """Whether one node would have what is needed without its lower and its terminating pods."""
+    node, priority = rules.cluster.rows[row], rules.shape.priority
+    if node is None or rules.ruled_out[row]:
+        return False
+    for resource, lacking in rules.lacking(row).items():
+        for pod in node.pods:
+            if pod.shape.priority < priority or pod.shape.family.flags.terminating:
+                lacking -= pod.shape.requests.get(resource, 0)
+                if lacking <= 0:
+                    break
+        else:
+            return False
+    return True
+
+
 def at_most(costs: Numbers, limit: Numbers) -> Mask:
     """Which nodes cost no more than `limit`, by the first criterion in which they differ."""
     last, *earlier = reversed(Cost)

@@ -7,8 +7,13 @@ import numpy as np
 from podyard_service.engine.framework.rules import PreparedRules
 from podyard_service.engine.model.candidate import Candidate
 from podyard_service.engine.model.shape import Shape
-from podyard_service.engine.preemption.disruption_budgets import EvictionLimit
-from podyard_service.engine.preemption.victim_bounds import Cost, at_most, cost_bounds
+from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets, EvictionLimit
+from podyard_service.engine.preemption.victim_bounds import (
+    Cost,
+    at_most,
+    cost_bounds,
+    could_make_room,
+)
 from podyard_service.engine.state.bound_pods import PRIORITY_OFFSET, BoundPodMatrix, WithoutPods
 from podyard_service.engine.state.columns import Mask, Numbers, Rows
 from podyard_service.engine.state.timeline import start_of
@@ -17,6 +22,7 @@ from podyard_service.engine.state.view import View
 _FEW_ROWS = 4  # up to so many rows, one round over all slots is cheaper than several over a few
 _FIRST_DEPTH = 4  # the slots that the first round empties, at least
 _EARLY_ROUNDS = 3  # searches of the rows with the least bound, before all that might still win
+_NO_ROWS: Rows = np.zeros(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class VictimSearch:
     - Where `Cost.VIOLATIONS` is infinite, no eviction helps, and the other costs mean nothing.
     - Elsewhere, the costs are a lower bound where `_bounded` is set. If it is not set, they are
       exact, and `_victims` marks the victims' slots in the matrix of bound pods.
+    - The matrix is current for each row on which evictions may help. Others may be stale.
+    - Unless it is empty, `_best` is what `best` would find with no row excluded.
     """
 
     def __init__(self, rules: PreparedRules, bound_pods: BoundPodMatrix, shape: Shape) -> None:
@@ -74,28 +82,43 @@ class VictimSearch:
         self._costs: Numbers = np.zeros((len(Cost), 0))
         self._bounded: Mask = np.zeros(0, bool)
         self._victims: Mask = np.zeros((0, 0), bool)
+        self._best = _NO_ROWS
 
-    def update(self, limits: tuple[EvictionLimit, ...]) -> None:
-        """Give a new lower bound to each row that may have changed. Refresh the matrix first."""
-        rules, cluster = self.rules, self.rules.cluster
-        same_limits = limits == self._limits
-        if same_limits and self._pod_generation == cluster.pod_generation:
-            return
+    def update(self, budgets: DisruptionBudgets) -> None:
+        """Give a new lower bound to each row that may have changed.
+
+        Loading a row into the matrix and bounding it takes some sixty calls of NumPy. But the row
+        that changed is mostly the one that the last preemptor took, and often no eviction helps
+        there any more. Plain arithmetic finds that out, and the cheapest of the other rows stand.
+        """
+        rules, cluster, bound_pods = self.rules, self.rules.cluster, self._bound_pods
         changed = cluster.changed_since(self._pod_generation)
         self._pod_generation = cluster.pod_generation
-        self._limits = limits
-        extent = self._bound_pods.ids.shape
-        all_stale = rules.cluster_filters or not same_limits or self._victims.shape != extent
-        if changed is None or all_stale:
-            self._costs = cost_bounds(rules, self._bound_pods, None)
-            self._costs[Cost.VIOLATIONS, rules.ruled_out] = np.inf
-            self._bounded = np.isfinite(self._costs[Cost.VIOLATIONS])
-            self._victims = np.zeros(extent, bool)
+        limits: tuple[EvictionLimit, ...] = ()
+        if budgets.all():
+            bound_pods.refresh()
+            limits = tuple(budgets.eviction_limits(len(bound_pods.ids)))  # no node has more pods
+        if changed is None or limits != self._limits or (changed and rules.cluster_filters):
+            self._limits = limits
+            self._bound_all()
             return
-        rows = np.array(list(set(changed)), np.intp)
-        rows = rows[~rules.ruled_out[rows]]
-        self._costs[:, rows] = cost_bounds(rules, self._bound_pods, rows)
-        self._bounded[rows] = np.isfinite(self._costs[Cost.VIOLATIONS, rows])
+        hopeful = []
+        for row in set(changed):
+            if could_make_room(rules, row):
+                hopeful.append(row)
+            elif self._costs[Cost.VIOLATIONS, row] < np.inf:
+                self._costs[Cost.VIOLATIONS, row] = np.inf
+                self._bounded[row] = False
+                self._best = self._best[self._best != row]
+        if hopeful:
+            bound_pods.refresh()
+        if self._victims.shape != bound_pods.ids.shape:
+            self._bound_all()
+        elif hopeful:
+            rows = np.array(hopeful, np.intp)
+            self._costs[:, rows] = cost_bounds(rules, bound_pods, rows)
+            self._bounded[rows] = np.isfinite(self._costs[Cost.VIOLATIONS, rows])
+            self._best = _NO_ROWS
 
     def candidate_rows(self, excluded: Mask | None = None) -> Rows:
         """Every row on which evictions make room, bar the excluded. This searches all rows."""
@@ -103,7 +126,15 @@ class VictimSearch:
         return self._possible_rows(excluded)
 
     def best(self, excluded: Mask | None = None) -> Rows:
-        """The cheapest of `candidate_rows`, found by searching as few rows as possible.
+        """The cheapest of `candidate_rows`. Do not change the result."""
+        if excluded is not None:
+            return self._find_best(excluded)
+        if not len(self._best):
+            self._best = self._find_best(None)
+        return self._best
+
+    def _find_best(self, excluded: Mask | None) -> Rows:
+        """The cheapest rows, found by searching as few rows as possible.
 
         An exact cost that no bound undercuts has won. So the rows with the least bounds are
         searched first. If that does not settle it, all rows that might beat the best so far follow.
@@ -144,6 +175,15 @@ class VictimSearch:
             victims=[pods[slot] for slot in self._victims[:, row].nonzero()[0][::-1]],
             violations=int(self._costs[Cost.VIOLATIONS, row]),
         )
+
+    def _bound_all(self) -> None:
+        """Forget all results, and give every row a lower bound."""
+        self._bound_pods.refresh()
+        self._costs = cost_bounds(self.rules, self._bound_pods, None)
+        self._costs[Cost.VIOLATIONS, self.rules.ruled_out] = np.inf
+        self._bounded = np.isfinite(self._costs[Cost.VIOLATIONS])
+        self._victims = np.zeros(self._bound_pods.ids.shape, bool)
+        self._best = _NO_ROWS
 
     def _possible_rows(self, excluded: Mask | None) -> Rows:
         """The rows on which evictions help, or may help for all that their bounds say."""

@@ -36,8 +36,8 @@ class WakeFilter:
         """
         columns = self._columns
         fits = self._fit_beside_reservations(slots, rows, None, now)
-        if self._cluster.has_pod_below(int(columns.preempts_below[slots].max())):
-            unfit = np.flatnonzero(~fits)
+        unfit = (~fits).nonzero()[0]
+        if len(unfit) and self._cluster.has_pod_below(int(columns.preempts_below[slots].max())):
             unfit = unfit[self._could_make_room(slots[unfit], rows)]
             fits[unfit] = self._fit_with_evictions(slots[unfit], rows, now)
         return fits
@@ -144,18 +144,21 @@ class WakeFilter:
     def _fit(self, slots: Rows, rows: Rows, room: Mapping[str, Numbers]) -> Mask:
         """For each slot: whether the rows that are open to it have each resource that it needs."""
         columns, ruled_out = self._columns, self._columns.ruled_out
-        if len(ruled_out) * len(rows) <= _INSPECTED_CELLS:
+        set_ids = ruled_out.id_of_slot[slots]
+        allowed = None  # as if every slot had the empty set
+        if np.count_nonzero(set_ids) and len(ruled_out) * len(rows) <= _INSPECTED_CELLS:
             allowed = ruled_out.allowed(rows)
-            set_ids = ruled_out.id_of_slot[slots]
-        else:  # as if every slot had the empty set
-            allowed = np.ones((1, len(rows)), bool)
-            set_ids = np.zeros(len(slots), np.intp)
-        fits: Mask = np.logical_or.reduce(allowed, axis=1)[set_ids]
-        has_gang = columns.is_gang[slots].any()
+            fits: Mask = np.logical_or.reduce(allowed, axis=1)[set_ids]
+        else:
+            fits = np.full(len(slots), len(rows) > 0)
+        has_gang = np.count_nonzero(columns.is_gang[slots])
         for resource, column in columns.needs.items():
-            free, needs = room[resource], column[slots]
-            most_free = (allowed * free[rows]).max(axis=1, initial=0)  # for each set
-            fits &= needs <= most_free[set_ids]
+            free = room[resource]
+            if allowed is None:
+                most_free = np.maximum.reduce(free[rows], initial=0)
+            else:
+                most_free = (allowed * free[rows]).max(axis=1, initial=0)[set_ids]
+            fits &= column[slots] <= most_free
             if has_gang:
                 fits &= columns.gang_needs[resource][slots] <= np.maximum(free, 0).sum()
         return fits
