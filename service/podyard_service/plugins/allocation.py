@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from podyard_service.engine.framework.interface import Reach, Scorer
+from podyard_service.engine.framework.interface import Scorer
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Numbers
 from podyard_service.engine.state.view import View
-from podyard_service.plugins.usage import Usage
+from podyard_service.plugins.usage import Usage, UsageScorer
 
 Weighted = list[tuple[Usage, int]]  # the scored resources, with their weights
 Strategy = Callable[[Shape, Weighted], Scorer]
@@ -49,10 +49,8 @@ def curve(points: Sequence[tuple[int, int]]) -> Numbers:
     return np.array([at(x) for x in range(101)], float)
 
 
-class _Mean(Scorer):
+class _Mean(UsageScorer):
     """Scores by the weighted mean of a percentage, over the resources that the node has."""
-
-    reach = Reach.OWN_PODS
 
     def __init__(
         self, shape: Shape, usages: Weighted, percent: Callable[[Usage, View, Shape], Numbers]
@@ -61,11 +59,11 @@ class _Mean(Scorer):
         self._usages = usages
         self._percent = percent
 
-    def score(self, view: View) -> Numbers:
+    def score_size(self, view: View, shape: Shape) -> Numbers:
         total: Numbers | None = None
         weights: Numbers | int = 0
         for usage, weight in self._usages:
-            percent = self._percent(usage, view, self._shape)
+            percent = self._percent(usage, view, shape)
             if weight != 1:
                 percent *= weight
             total = percent if total is None else np.add(total, percent, out=total)
@@ -76,24 +74,22 @@ class _Mean(Scorer):
         return np.floor(total, out=total)
 
 
-class _Curve(Scorer):
+class _Curve(UsageScorer):
     """Scores each resource by a table, and takes the rounded weighted mean.
 
     Only the resources that the node has and that score above 0 count.
     """
-
-    reach = Reach.OWN_PODS
 
     def __init__(self, shape: Shape, usages: Weighted, table: Numbers) -> None:
         self._shape = shape
         self._usages = usages
         self._table = table
 
-    def score(self, view: View) -> Numbers:
+    def score_size(self, view: View, shape: Shape) -> Numbers:
         total = view.filled(0)
         weights = view.filled(0)
         for usage, weight in self._usages:
-            scores = self._table[usage.percent_used(view, self._shape).astype(np.intp)]
+            scores = self._table[usage.percent_used(view, shape).astype(np.intp)]
             scores *= view.take(usage.offered)
             total += weight * scores
             weights += weight * (scores > 0)

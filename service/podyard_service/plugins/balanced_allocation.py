@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from podyard_service.engine.framework.interface import Context, Plugin, Reach, Scorer
+from podyard_service.engine.framework.hooks import AlikeForAllSizes
+from podyard_service.engine.framework.interface import Context, Plugin, Scorer
 from podyard_service.engine.model.resources import Requested
 from podyard_service.engine.model.shape import Shape
 from podyard_service.engine.state.columns import Mask, Numbers
 from podyard_service.engine.state.view import View
-from podyard_service.plugins.usage import Usage, is_scored
+from podyard_service.plugins.usage import Usage, UsageScorer, is_scored
 
 
-class BalancedAllocation(Plugin):
+class BalancedAllocation(Plugin, AlikeForAllSizes):
     """Scores nodes by the balance of `resources`, for a pod that requests any of them."""
 
     name = "NodeResourcesBalancedAllocation"
@@ -30,30 +31,28 @@ class BalancedAllocation(Plugin):
         return _Balance(shape, usages)
 
 
-class _Balance(Scorer):
+class _Balance(UsageScorer):
     """Scores 100 less the standard deviation of the resources' percentages in use.
 
     The operations keep kube-scheduler's order, since the result is cut to a whole number.
     """
 
-    reach = Reach.OWN_PODS
-
     def __init__(self, shape: Shape, usages: list[Usage]) -> None:
         self._shape = shape
         self._usages = usages
 
-    def score(self, view: View) -> Numbers:
+    def score_size(self, view: View, shape: Shape) -> Numbers:
         usages = self._usages
-        fractions = [usage.fraction(view, self._shape) for usage in usages]
+        fractions = [usage.fraction(view, shape) for usage in usages]
         if len(usages) == 2 and usages[0].everywhere and usages[1].everywhere:
-            deviation = fractions[0]
-            deviation -= fractions[1]
-            np.abs(deviation, out=deviation)
-            deviation *= 0.5
+            # The deviation is half the gap. Halving is exact, so it can be left until last.
+            scores = fractions[0]
+            scores -= fractions[1]
+            np.subtract(2.0, np.abs(scores, out=scores), out=scores)
+            scores *= 50.0
         else:
             deviation = _deviation(np.array(fractions), [view.take(u.offered) for u in usages])
-        scores = np.subtract(1.0, deviation, out=deviation)
-        scores *= 100.0
+            scores = (1.0 - deviation) * 100.0
         return np.floor(scores, out=scores)
 
 

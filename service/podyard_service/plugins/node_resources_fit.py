@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from podyard.quantity import format_quantity
-from podyard_service.engine.framework.hooks import NeedsResources
+from podyard_service.engine.framework.hooks import AlikeForAllSizes, NeedsResources
 from podyard_service.engine.framework.interface import (
     Context,
     Event,
@@ -23,7 +23,7 @@ from podyard_service.plugins.allocation import Strategy, least_allocated
 from podyard_service.plugins.usage import Usage, is_scored
 
 
-class NodeResourcesFit(Plugin):
+class NodeResourcesFit(Plugin, AlikeForAllSizes):
     """Filters nodes by their free resources, and scores them by `strategy`."""
 
     name = "NodeResourcesFit"

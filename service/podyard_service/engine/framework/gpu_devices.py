@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from podyard_service.engine.framework.hooks import AlikeForAllSizes
 from podyard_service.engine.framework.interface import (
     Context,
     Event,
@@ -84,7 +85,7 @@ class Devices:
         return used, whole
 
 
-class GpuDevices(Plugin):
+class GpuDevices(Plugin, AlikeForAllSizes):
     """The plugin that fits shares of GPUs, whole GPUs beside them, and GPU models."""
 
     name = "GpuDevices"

@@ -9,6 +9,9 @@ from collections.abc import Iterable
 from podyard._internal.kinds import ApiObject
 from podyard_service.engine.framework.interface import Rejection
 from podyard_service.engine.model.resources import Amounts
+from podyard_service.engine.model.shape import Shape
+from podyard_service.engine.state.columns import Numbers
+from podyard_service.engine.state.view import View
 
 
 class NeedsResources:
@@ -19,6 +22,25 @@ class NeedsResources:
 
     needs: Amounts
     needs_only = True  # it rejects no other node
+
+
+class AlikeForAllSizes:
+    """A plugin that reads of a shape only its family and its amounts, so `FirstTry` can serve it.
+
+    Shapes of one family that request the same resources get the same kinds of rule from it. The
+    `needs` of its filter are the shape's requests for some of those resources.
+    """
+
+
+class ScoresAnySize:
+    """A scorer of Reach.OWN_PODS that also serves other shapes that request the same resources."""
+
+    def score_size(self, view: View, shape: Shape) -> Numbers:
+        """What `score` would give for that shape.
+
+        It reads nodes only through the view's `take` and `added`, from columns that shapes share.
+        """
+        raise NotImplementedError
 
 
 class NarrowsNodes:

@@ -62,23 +62,21 @@ def take_resources(
         requests, best_effort = _take_requests(container, read)
         init.append((requests, is_sidecar(container)))
         best_effort_init &= best_effort
-    overhead = read(spec.overhead) if spec.overhead else {}
-    spec.ClearField("overhead")
+    overhead = {}
+    if spec.overhead:
+        overhead = read(spec.overhead)
+        spec.ClearField("overhead")
 
-    padded = [_with_assumed(each) for each in main] or [_ASSUMED]
+    padded = list(map(_with_assumed, main)) or [_ASSUMED]
     assumed = assumed_main = _peak_requests(padded, [], {})
     if init or overhead:
         padded_init = [(_with_assumed(each), sidecar) for each, sidecar in init]
         assumed = _with_assumed(_peak_requests(padded, padded_init, overhead))
-    real = {name: amount for name, amount in _peak_requests(main, init, overhead).items() if amount}
-    real["pods"] = 1
-    return PodResources(
-        requests=real,
-        assumed=assumed,
-        assumed_main=assumed_main,
-        best_effort=best_effort_main and best_effort_init,
-        best_effort_main=best_effort_main,
-    )
+    real = _peak_requests(main, init, overhead) | {"pods": 1}
+    if 0 in real.values():
+        real = {name: amount for name, amount in real.items() if amount}
+    best_effort = best_effort_main and best_effort_init
+    return PodResources(real, assumed, assumed_main, best_effort, best_effort_main)
 
 
 def _take_requests(
@@ -102,7 +100,10 @@ def _take_requests(
 
 def _with_assumed(requests: Amounts) -> Amounts:
     """The requests for CPU and memory alone, with a default for each that is not stated."""
-    return {name: requests.get(name, default) for name, default in _ASSUMED.items()}
+    return {
+        "cpu": requests.get("cpu", _ASSUMED["cpu"]),
+        "memory": requests.get("memory", _ASSUMED["memory"]),
+    }
 
 
 def _peak_requests(

@@ -34,7 +34,6 @@ from podyard_service.engine.scheduling.futile_reclaims import would_lose_reclaim
 from podyard_service.engine.scheduling.planned_try import PlannedTry
 from podyard_service.engine.scheduling.waiting_reasons import blocked
 from podyard_service.engine.state.reservations import Reservations
-from podyard_service.engine.state.view import OneNode
 
 AVOID_SECONDS = 120  # for how long a plain pod avoids a node that refused it
 _AVOIDED_BY_TASKS = (*FAILURES, pod_pb2.CAUSE_NODE_LOST)
@@ -81,6 +80,8 @@ class Decider:
                 return self.place(pod, self._rng, now)
             if job.is_array and not (pod.attempts or pod.nominated or job.progress.failing_nodes):
                 # The planner would choose the same, but setting it up takes longer than a bind.
+                if bind := self._rankings.bind_if_new(pod.shape, self._rng):
+                    return bind
                 ranking = self._rankings.of(pod.shape)
                 if (row := ranking.pick(self._rng)) is not None:
                     return Bind.to(ranking.rules, row)
@@ -101,10 +102,12 @@ class Decider:
 
     def place(self, pod: Pod, rng: Random, now: float) -> Bind | Wait | Withdraw:
         """kube-scheduler's decision for one pod: bind to a best node, preempt, or wait."""
+        if not pod.attempts and (bind := self._rankings.bind_if_new(pod.shape, rng)):
+            return bind
         exclusions = self.exclusions([pod]) if pod.attempts else []
         ranking = self._rankings.of(pod.shape)
         rules, nominated, excluded = ranking.rules, pod.nominated, union(exclusions)
-        if nominated and not rules.unfit(OneNode(nominated.row), ignored=(pod,))[0]:
+        if nominated and rules.fits(nominated.row, ignored=(pod,)):
             return Bind.to(rules, nominated.row)
         row = ranking.pick(rng, self._avoided_rows(pod, now) if pod.attempts else (), excluded)
         if row is not None:
