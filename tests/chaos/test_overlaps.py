@@ -18,7 +18,6 @@ pytestmark = pytest.mark.long
 _HOUR = 3600
 
 
-@pytest.mark.xfail(strict=True, reason="a steady clock keeps the error that it started with")
 @namespaces.isolated
 def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_leads():
     cluster = HostCluster(node_lease=30)
@@ -37,7 +36,6 @@ def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_lea
     assert not follower.wire.get("limited").status.attempts[0].HasField("eviction")
 
 
-@pytest.mark.xfail(strict=True, reason="the lease runs on the database's wall clock")
 @namespaces.isolated
 def test_a_frozen_leader_is_replaced_though_the_databases_clock_steps_back():
     cluster = HostCluster(node_lease=30)
@@ -47,7 +45,6 @@ def test_a_frozen_leader_is_replaced_though_the_databases_clock_steps_back():
     eventually(lambda: "leads now" in follower.output(), timeout=20)
 
 
-@pytest.mark.xfail(strict=True, reason="a commit shows once its wait for the standby is ended")
 @namespaces.isolated
 def test_no_read_shows_a_commit_that_a_failover_then_loses():
     cluster = HostCluster(node_lease=30)
