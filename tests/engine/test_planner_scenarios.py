@@ -274,3 +274,18 @@ def test_a_job_preempts_under_its_own_limit_once_its_parent_has_room(world):
     assert not world.exiting()
     world.report("other-0")
     assert world.exiting() == ["low-0"]
+
+
+def test_a_share_backfills_on_the_one_of_two_equally_full_gpus_that_stays_busy(world):
+    def share(milli, seconds):
+        template = task(1, seconds)
+        template.spec.gpu.share_milli = milli
+        return template
+
+    world.add(node("n", 8, gpu=2))
+    world.start(job("short", 1, share(600, 50)), job("long", 1, share(600, 5000)))
+    world.start(job("whole", 1, task(1, 10, gpu=1)))
+    world.start(job("backfill", 1, share(300, 500)))
+    assert world["backfill-0"].attempts[-1].devices == world["long-0"].attempts[-1].devices
+    run_until(world, 60)
+    assert started(world, "whole") == 50

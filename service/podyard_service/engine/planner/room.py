@@ -189,8 +189,11 @@ class Room(View):
             return [each.key for each in terms]
         return []
 
-    def choices_on(self, shape: Shape, row: int) -> Iterator[Shape]:
-        """The shapes that a pod can have on a row where it fits: one for each GPU that differs."""
+    def choices_on(self, shape: Shape, row: int, time_passes: bool) -> Iterator[Shape]:
+        """The shapes that a pod can have on a row where it fits: one for each GPU that differs.
+
+        GPUs with equal loads differ if `time_passes`, since their pods may end at different times.
+        """
         share = shape.family.gpu_share
         if not share:
             yield shape
@@ -198,13 +201,13 @@ class Room(View):
         devices = Devices(self.cluster)
         used, whole = devices.state(self)
         loads = used[: devices.count, row].tolist()
-        for load in sorted(set(loads), reverse=True):
-            if load + share <= WHOLE_GPU and (load or whole[row] >= 1):
-                key = shape, loads.index(load)
-                if key not in self._on_device:
-                    attempt = Attempt(0, "", 0, devices=(loads.index(load),))
-                    self._on_device[key] = self._catalog.with_flags(shape, (attempt,))
-                yield self._on_device[key]
+        for device, load in sorted(enumerate(loads), key=lambda each: -each[1]):
+            differs = device == loads.index(load) or (time_passes and load)
+            if differs and load + share <= WHOLE_GPU and (load or whole[row] >= 1):
+                if (shape, device) not in self._on_device:
+                    attempt = Attempt(0, "", 0, devices=(device,))
+                    self._on_device[shape, device] = self._catalog.with_flags(shape, (attempt,))
+                yield self._on_device[shape, device]
 
     # As a View.
 

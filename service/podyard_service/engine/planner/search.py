@@ -155,7 +155,7 @@ class Search:
         stage, shape, closed = self._stages[index], shapes[0], []
         while (row := self._next_row(stage, shape, open, taken, left)) is not None:
             taken[row] += 1
-            for choice in list(self.room.choices_on(shape, row)):
+            for choice in list(self.room.choices_on(shape, row, index + 1 < len(self._stages))):
                 if left == 1:
                     then = self._place_shape(index, shapes[1:], nodes)
                 else:
