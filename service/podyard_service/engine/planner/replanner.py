@@ -1,6 +1,7 @@
 """Keeps the reservations true as jobs, nodes and pods change."""
 
 import logging
+from collections import Counter
 from operator import attrgetter
 
 from podyard_service.engine.errors import PluginError
@@ -17,6 +18,7 @@ from podyard_service.engine.state.reservation import Reservation
 from podyard_service.engine.state.reservations import Reservations, connected
 from podyard_service.engine.state.timeline import UNLIMITED
 
+_MOST_ROUNDS = 16
 _keep_order = attrgetter("keep_order")
 _log = logging.getLogger(__name__)
 
@@ -55,7 +57,17 @@ class Replanner:
         )
 
     def catch_up(self, now: float) -> None:
-        """Follow changes to jobs, nodes and pods. The caller reconciles jobs before and after."""
+        """Follow changes to jobs, nodes and pods, until none is left. Reconcile the jobs first.
+
+        A forecast can count on room that the check of all reservations together then denies. So a
+        start is brought forward only so often, or it could go back and forth without end.
+        """
+        brought_forward: Counter[Reservation] = Counter()
+        while self.has_work:
+            self._follow_changes(brought_forward, now)
+            self._job_controller.reconcile(now)
+
+    def _follow_changes(self, brought_forward: Counter[Reservation], now: float) -> None:
         reservations, events = self._reservations, self._queue.reservation_events
         holders = self._job_controller.changed_holders
         while holders:
@@ -73,7 +85,8 @@ class Replanner:
         for each in sorted(eased, key=_keep_order):
             if reservations.by_job.get(each.job) is each:
                 self._queue.reservation_eased(each)
-                if each.start > now:
+                if each.start > now and brought_forward[each] < _MOST_ROUNDS:
+                    brought_forward[each] += 1
                     self._bring_forward(each, now)
 
     def _follow_job(self, job: Job, renew: bool) -> None:

@@ -114,6 +114,5 @@ class SchedulingCycle:
 
     def _reconcile_jobs(self, now: float) -> None:
         self._job_controller.reconcile(now)
-        while self._replanner.has_work:
+        if self._replanner.has_work:
             self._replanner.catch_up(now)
-            self._job_controller.reconcile(now)
