@@ -63,6 +63,10 @@ class Devices:
         self._counts = list(map(_OnDevice, range(self.count)))
         self._columns = [cluster.pod_counts.column(each) for each in self._counts]
 
+    def unassigned(self, view: View) -> Numbers | int:
+        """The thousandths that nominees' shares will take on each node, on devices yet unknown."""
+        return view.added(_OnDevice(NO_DEVICE))
+
     def state(self, view: View) -> tuple[Numbers, Numbers]:
         """The thousandths in use, by device and node, and each node's number of free whole GPUs."""
         totals = list(map(view.total, self._columns, self._counts))
@@ -71,7 +75,7 @@ class Devices:
         if not view.hypothetical:
             return used, whole
         whole = whole - view.added(_GPUS)
-        unassigned = view.added(_OnDevice(NO_DEVICE))
+        unassigned = self.unassigned(view)
         if np.any(unassigned):
             # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
             unassigned = unassigned + view.filled(0)

@@ -201,9 +201,13 @@ class Room(View):
         devices = Devices(self.cluster)
         used, whole = devices.state(self)
         loads = used[: devices.count, row].tolist()
+        # An unused GPU that is held only for nominees' shares can take this one beside them.
+        nominated = np.broadcast_to(devices.unassigned(self), self.size)[row]
+        joins_nominees = used[devices.count :, row].any() and nominated + share <= WHOLE_GPU
+        may_open = whole[row] >= 1 or joins_nominees
         for device, load in sorted(enumerate(loads), key=lambda each: -each[1]):
             differs = device == loads.index(load) or (time_passes and load)
-            if differs and load + share <= WHOLE_GPU and (load or whole[row] >= 1):
+            if differs and load + share <= WHOLE_GPU and (load or may_open):
                 if (shape, device) not in self._on_device:
                     attempt = Attempt(0, "", 0, devices=(device,))
                     self._on_device[shape, device] = self._catalog.with_flags(shape, (attempt,))
