@@ -2,30 +2,24 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from itertools import islice
 
-from podyard.v1 import job_pb2, pod_pb2
+from podyard.v1 import pod_pb2
 from podyard_service.engine.errors import NotFound, WrongState
 from podyard_service.engine.jobs.backlog import JobBacklog
 from podyard_service.engine.jobs.deadlines import JobDeadlines
-from podyard_service.engine.jobs.dependencies import Dependencies, drop_dependencies
-from podyard_service.engine.jobs.index_ranges import with_index
+from podyard_service.engine.jobs.dependencies import Dependencies
 from podyard_service.engine.jobs.podless import PodlessJobs
+from podyard_service.engine.jobs.status import UPDATING, count_dirty_pods, update_status
 from podyard_service.engine.lifecycle.pod_index import PodIndex
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.lifecycle.retention import FinishedRecords
 from podyard_service.engine.model.allowance import Allowance
 from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
-from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
-from podyard_service.engine.model.pod_state import PodState
-from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason, utc_text
+from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
-
-_UPDATING = StatusReason(Reason.JOB_UPDATING, "the job's pods are being created or changed")
-_READY = (PodState.ACTIVE, PodState.PARKED)
 
 
 class JobController:
@@ -227,15 +221,16 @@ class JobController:
         job.too_early = job.too_early and now < (job.earliest_start or 0)
         if job.pods_to_review:
             self._review_some(job, now)
-        self._count_dirty_pods(job)
+        count_dirty_pods(job)
         if (job.summary.stops_early or job.fatal_failure) and not progress.ending:
             self._apply_failure_policy(job, now)
         if job.is_gang and not progress.ending:
             self._keep_gang_whole(job, now)
         if job.uncreated_count and not progress.ending:
             self._create_pods(job, now)
-        self._count_dirty_pods(job)
-        self._update_status(job, now)
+        count_dirty_pods(job)
+        if update_status(job, now):
+            self._retire(job, now)
         if not marked and job.status.SerializeToString() != before:
             self._changes.mark(job)
 
@@ -267,18 +262,6 @@ class JobController:
                 message = f"the gang of job {job} fell below its {job.min_members} members"
                 lifecycle.evict(pod, pod_pb2.CAUSE_GANG_STOPPED, message, None, now)
         job.pods_to_review = job.pods_to_review or None
-
-    def _count_dirty_pods(self, job: Job) -> None:
-        """Bring `ready_pods`, `live_pods` and the counts of results up to date."""
-        while job.dirty_pods:
-            pod, _ = job.dirty_pods.popitem()
-            if pod.state in _READY:
-                job.ready_pods[pod] = None
-            else:
-                job.ready_pods.pop(pod, None)
-            if pod.finished_at is not None and pod in job.live_pods:
-                del job.live_pods[pod]
-                _count_result(job, pod)
 
     def _apply_failure_policy(self, job: Job, now: float) -> None:
         """End a job for a failure rule, for too many failed tasks, or for its deadline."""
@@ -347,7 +330,7 @@ class JobController:
         for _ in self._for_pods.take(iter(range(wanted))):
             pod = self._create_pod(job, now)
             if park:
-                pod.status_reason = _UPDATING
+                pod.status_reason = UPDATING
                 self._lifecycle.park(pod)
 
     def _create_pod(self, job: Job, now: float) -> Pod:
@@ -362,42 +345,8 @@ class JobController:
         self._lifecycle.enqueue(pod)
         return pod
 
-    def _update_status(self, job: Job, now: float) -> None:
-        status, progress = job.status, job.progress
-        ending = progress.ending
-        uncreated = 0 if ending else job.uncreated_count
-        status.bound = job.bound
-        status.waiting = uncreated + len(job.live_pods) - job.bound
-        if job.bound:
-            status.phase = Phase.RUNNING
-        if not job.live_pods and (ending or not (uncreated or job.spec.keep_running)):
-            self._finish(job, now)
-        elif not ending:
-            why = blocking_reason(job) or (_first_pods_reason(job) if job.ready_pods else NO_REASON)
-            if why is not NO_REASON or status.reason or status.message:
-                status.reason = why.reason
-                status.message = why.message
-
-    def _finish(self, job: Job, now: float) -> None:
-        status = job.status
-        if job.progress.ending == Reason.DEADLINE_EXCEEDED and 0 < status.succeeded == job.size:
-            # No task had to be stopped. Their results came late, as when the server was down.
-            job.progress.ending = ""
-        ending = job.progress.ending
-        if not ending and status.failed:
-            status.reason = Reason.TASKS_FAILED
-            status.message = f"{status.failed} of its {job.size} tasks failed"
-        elif not ending:
-            status.reason = Reason.COMPLETED
-            status.message = ""
-        status.phase = Phase.FAILED if ending or status.failed else Phase.SUCCEEDED
-        status.ClearField("rendezvous")
-        job.finished_at = now
-        if (
-            not ending and len(job.pods) >= job.size > 0
-        ):  # its last task may have been reported late
-            job.finished_at = max(pod.finished_at or now for pod in job.pods)
-        status.finish_time.FromMicroseconds(round(job.finished_at * 1e6))
+    def _retire(self, job: Job, now: float) -> None:
+        """Stop following a job that has just finished, and tell those that wait for it."""
         self._finished.add(job)
         self._deadlines.discard(job)
         self._starts.discard(job)
@@ -405,7 +354,7 @@ class JobController:
         if not self.unfinished[job.queue_name]:
             del self.unfinished[job.queue_name]
         self._dependencies.discard(job)
-        if ending == Reason.DELETED:
+        if job.progress.ending == Reason.DELETED:
             self._deleting[job] = None
         job.pods_to_review = None
         self._ended_dependencies += ((each, job) for each in self._dependencies.dependants_of(job))
@@ -421,53 +370,5 @@ class JobController:
         self._changes.mark(job)
 
 
-def blocking_reason(job: Job) -> StatusReason | None:
-    """Why none of a job's pods may be placed, whatever room there is."""
-    if job.spec.held:
-        return StatusReason(Reason.HELD, f"job {job} is held")
-    if job.awaits_dependencies:
-        names = (each.job for each in job.status.waiting_for)
-        awaited = islice((name for name in names if name not in job.ended_dependencies), 10)
-        return StatusReason(Reason.DEPENDENCIES, f"waits for job(s) {', '.join(awaited)}")
-    if job.too_early and (start := job.earliest_start):
-        return StatusReason(Reason.BEGIN_TIME, f"job {job} may not start before {utc_text(start)}")
-    if job.progress.restarting:
-        message = f"the gang of job {job} waits for its members to stop"
-        return StatusReason(Reason.RESTARTING, message)
-    if job.pods_to_review or job.lacks_members:
-        return _UPDATING
-    return None
-
-
 def _is_staying(pod: Pod) -> bool:
     return bool(pod.node) and not pod.attempts[-1].eviction
-
-
-def current_message(job: Job) -> job_pb2.Job:
-    """A copy of a job's message, without the dependencies that have ended since it was stored."""
-    message = copied(job.message)
-    if job.ended_dependencies and (reason := blocking_reason(job)):
-        drop_dependencies(message.status, job.ended_dependencies)
-        message.status.message = reason.message
-    return message
-
-
-def _count_result(job: Job, pod: Pod) -> None:
-    """Count a finished pod in its job's status. A replica's task gets a new pod instead."""
-    status, progress = job.status, job.progress
-    if job.spec.keep_running:
-        if pod.index < job.size and not progress.ending:
-            progress.again.append(pod.index)
-    elif pod.phase is Phase.SUCCEEDED:
-        status.succeeded += 1
-        if job.is_gang:
-            progress.succeeded.append(pod.index)
-    elif not progress.ending or pod.status_reason.reason is not Reason.CANCELLED:
-        status.failed += 1
-        status.failed_indexes = with_index(status.failed_indexes, pod.index)
-
-
-def _first_pods_reason(job: Job) -> StatusReason:
-    """Why the job's first ready pod waits, if it is parked."""
-    pod = next(iter(job.ready_pods))
-    return pod.status_reason if pod.state is PodState.PARKED else NO_REASON

@@ -1,7 +1,7 @@
 """Reads the work that a waiting pod or a job stands for."""
 
-from podyard_service.engine.jobs.controller import blocking_reason
 from podyard_service.engine.jobs.gangs import min_members_of
+from podyard_service.engine.jobs.status import blocking_reason
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.planner.context import PlannerContext

@@ -11,7 +11,7 @@ from podyard.v1.explanation_pb2 import Explanation, Placement
 from podyard_service.engine.errors import WrongState
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.jobs.commands import check_not_ended
-from podyard_service.engine.jobs.controller import current_message
+from podyard_service.engine.jobs.status import current_message
 from podyard_service.engine.lifecycle.default_requests import DefaultRequests
 from podyard_service.engine.model.accounts import Seconds
 from podyard_service.engine.model.job import Job

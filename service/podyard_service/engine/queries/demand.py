@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter, itemgetter
 
-from podyard_service.engine.jobs.controller import blocking_reason
 from podyard_service.engine.jobs.gangs import min_members_of
+from podyard_service.engine.jobs.status import blocking_reason
 from podyard_service.engine.model.charges import charge_of
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
@@ -69,7 +69,7 @@ def demand_of(parts: Parts, step: Slice) -> Sliced[list[Demand]]:
     keys = PlacementKeys(parts.cluster, parts.profiles, families)
     nodes = PresentNodes(parts.cluster, parts.profiles)
     tree = parts.cluster.queue_tree
-    allowance = _Allowance(tree)
+    room = _RoomUnderLimits(tree)
     merged: dict[Hashable, Demand] = {}
     for work, parked in by_work.items():
         if not step.has_time():
@@ -77,7 +77,7 @@ def demand_of(parts: Parts, step: Slice) -> Sliced[list[Demand]]:
         job = work if isinstance(work, Job) and _has_own_entries(work) else None
         demands = _startable(parts, job, _by_shape(parked), keys, nodes)
         if tree.limited:
-            demands = allowance.grant(demands)
+            demands = room.grant(demands)
         if job and job.is_gang:
             demands = _lacking_room(job, demands, nodes)
         for demand in demands:
@@ -212,7 +212,7 @@ def _covers(shape: Shape, other: Shape, keys: PlacementKeys) -> bool:
     )
 
 
-class _Allowance:
+class _RoomUnderLimits:
     """What is left under the queues' limits. A node for anything beyond it would stand idle."""
 
     def __init__(self, tree: QueueTree) -> None:

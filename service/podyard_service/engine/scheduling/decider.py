@@ -4,7 +4,7 @@ from random import Random
 
 from podyard.v1 import pod_pb2
 from podyard_service.engine.framework.bind import Bind
-from podyard_service.engine.jobs.controller import blocking_reason
+from podyard_service.engine.jobs.status import blocking_reason
 from podyard_service.engine.lifecycle.failing_nodes import suspect_nodes
 from podyard_service.engine.model.extenders import ExtenderSet
 from podyard_service.engine.model.failure_rules import FAILURES
