@@ -52,17 +52,17 @@ class _FreezeSurvivors:
 
 
 @contextmanager
-def freezing_new_objects(thaw_first: bool) -> Iterator[None]:
-    """Hide what the block loads from the collector, which would walk every pod for seconds.
-
-    With `thaw_first`, an earlier engine that was hidden in this way is freed first.
-    """
-    if thaw_first:
-        gc.unfreeze()
-        gc.collect()
+def freezing_new_objects() -> Iterator[None]:
+    """Hide what the block loads from the collector, which would walk every pod for seconds."""
     gc.disable()
     try:
         yield
         gc.freeze()
     finally:
         gc.enable()
+
+
+def collect_frozen_objects() -> None:
+    """Free what was hidden from the collector, such as an engine that has been dropped."""
+    gc.unfreeze()
+    gc.collect()

@@ -21,6 +21,7 @@ class LeaderStatus(NamedTuple):
     leader: str  # its address; empty if no lease is running
     disconnected: bool  # whether a lease is running, but the connection that held it has ended
     ends_at: float  # by the database's clock; each renewal changes it
+    leaders_time: float  # by the leader's own clock, at that renewal; 0 if it has not said
 
 
 class LeaderElection:
@@ -47,13 +48,18 @@ class LeaderElection:
             select(leader.c.address).where(running).scalar_subquery(),
             select(released).select_from(leader).where(running).scalar_subquery(),
             select(leader.c.expires_at).scalar_subquery(),
+            select(leader.c.term).scalar_subquery(),
         )
 
     def status(self) -> LeaderStatus:
         """Read the stored position and the state of the lease, in one statement."""
         with self._database.autocommitting() as connection:
-            term, revision, address, released, ends_at = connection.execute(self._status).one()
-        return LeaderStatus(Position(term or "", revision), address or "", bool(released), ends_at)
+            row = connection.execute(self._status).one()
+        term, revision, address, released, ends_at, leases_term = row
+        words = leases_term.split()
+        leaders_time = float(words[3]) if len(words) > 3 else 0
+        position = Position(term or "", revision)
+        return LeaderStatus(position, address or "", bool(released), ends_at, leaders_time)
 
     def end_unrenewed_lease(self, ends_at: float) -> None:
         """End the lease now, unless it has been renewed since `status` gave this end."""

@@ -1,9 +1,9 @@
 """The advisory lock that shows whether the leader is still connected to PostgreSQL.
 
 When a process dies its connections end, and PostgreSQL frees their locks at once. So the leader
-holds a lock with a random key, and writes "TERM KEY START" as the term of its lease. START is when
-PostgreSQL started: after a restart or a failover every lock is free, which says nothing about the
-leader. Nor does a lease with a bare term, as 0.1.0 writes it.
+holds a lock with a random key, and begins the term of its lease with "TERM KEY START". START is
+when PostgreSQL started: after a restart or a failover every lock is free, which says nothing about
+the leader. Nor does a lease with a bare term, as 0.1.0 writes it.
 """
 
 import secrets

@@ -20,10 +20,11 @@ class Lease:
         self._connection: Connection | None = None
         self._lock = ""  # what tells others of the connection's lock
 
-    def renew(self, seconds: float) -> bool:
+    def renew(self, seconds: float, leaders_time: float = 0) -> bool:
         """Have the lease end `seconds` from now, and return False if the term is over.
 
-        With 0 seconds this gives up the lease. A StoreError leaves it disconnected.
+        With 0 seconds this gives up the lease. `leaders_time` is for followers to set their clocks
+        by, and is stored as the fourth word of the term. A StoreError leaves it disconnected.
         """
         database = self._database
         try:
@@ -34,7 +35,7 @@ class Lease:
                 renewal = (
                     update(leader)
                     .where((leader.c.term + " ").startswith(f"{self._term} "))
-                    .values(term=f"{self._term} {self._lock}")
+                    .values(term=f"{self._term} {self._lock} {leaders_time:.3f}")
                     .values(expires_at=database.clock() + seconds)
                 )
                 return bool(self._connection.execute(renewal).rowcount)

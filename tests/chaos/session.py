@@ -219,6 +219,9 @@ def tally(record):
         "gangs among them": len(gangs),
         "pods cancelled or deleted": len(record.cancelled | record.deleted),
         "attempts started": sum(mark.word == "start" for mark in record.marks),
+        "at-most-once pods": len(
+            {e.pod.metadata.uid for e in record.history if e.pod.spec.at_most_once}
+        ),
         "attempts preempted": causes["CAUSE_PREEMPTED"],
         "attempts reclaimed by another queue": causes["CAUSE_RECLAIMED"],
         "attempts stopped with their gang": causes["CAUSE_GANG_STOPPED"],

@@ -22,14 +22,14 @@ _HOUR = 3600
 def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_leads():
     cluster = HostCluster(node_lease=30)
     leader, follower = cluster.serve(2)
-    follower.kill()
-    follower.clock.set_offset(_HOUR)
-    follower.revive()
-    follower.clock.set_offset(0)
     leader.wire.register(node("n"))
     leader.wire.submit(pod("limited", cpu=1, active_deadline_seconds=_HOUR // 2))
     eventually(lambda: leader.wire.get("limited").status.node_name)
     leader.wire.report(running(leader.wire.get("limited").metadata.uid))
+    follower.kill()
+    follower.clock.set_offset(_HOUR)
+    follower.revive()  # and from here on the leader commits nothing
+    eventually(lambda: "which follows it" in follower.output())
     leader.terminate()
     for name in ("one-step", "another"):
         patiently(follower.wire.submit, pod(name))
@@ -50,9 +50,11 @@ def test_no_read_shows_a_commit_that_a_failover_then_loses():
     cluster = HostCluster(node_lease=30)
     leader, follower = cluster.serve(2)
     database, shown = cluster.postgres, set()
+    leader.wire.submit(pod("replicated"))
     request = SubmitPodsRequest(pods=[pod("unreplicated")])
     with cluster.network.impaired([(database.primary.host, database.standby.host)], loss=1):
         submit = leader.wire.pods.SubmitPods.future(request, **leader.wire.call)
+        eventually(database.is_waiting)
         for _ in range(12):  # for longer than the leader's lease
             time.sleep(0.5)
             with contextlib.suppress(grpc.RpcError):
@@ -60,4 +62,4 @@ def test_no_read_shows_a_commit_that_a_failover_then_loses():
         submit.cancel()
         database.stop()
         database.promote()
-    assert shown <= set(names(patiently(follower.wire.list).pods))
+    assert {"replicated"} == shown == set(names(patiently(follower.wire.list).pods))

@@ -34,7 +34,10 @@ def test_every_promise_is_kept_across_hosts():
         ["drop_outgoing agent", "delay_packets database", "kill leader"],
         ["fail_over_silently database", "drop_incoming agent"],
     ]
-    assert_kept(run(HostCluster(NODE_LEASE), decks.HOSTS, rounds))
+    record = run(HostCluster(NODE_LEASE), decks.HOSTS, rounds)
+    assert_kept(record)
+    for checked in ("gangs among them", "pods cancelled or deleted", "at-most-once pods"):
+        assert tally(record)[checked], checked
 
 
 def test_every_promise_is_kept_on_sqlite():

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from datetime import datetime
 
 import pytest
 
@@ -142,7 +143,10 @@ def test_a_share_of_a_gpu_is_charged_until_the_time_limit_ends_the_task(cli):
     for line in ("Job: +t, task 0", "GPU devices: +[01]", "Time limit: +1s", ".*gpu=0.5"):
         assert re.search(f"^{line}$", described, re.MULTILINE)
     (used,) = json.loads(cli("usage --since 1d --queue default -o json"))["items"]
-    assert used["resourceSeconds"]["nvidia.com/gpu"] >= 0.5
+    (attempt,) = json.loads(cli("get pod t-0 -o json"))["status"]["attempts"]
+    start, end = (datetime.fromisoformat(attempt[key]) for key in ("startTime", "endTime"))
+    half = (end - start).total_seconds() / 2
+    assert used["resourceSeconds"]["nvidia.com/gpu"] == pytest.approx(half, abs=0.001)
 
 
 def test_queues_and_replicas_are_applied_changed_and_deleted(shell, cli, tmp_path):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from podyard_service.loop import leases as module
+from podyard_service.loop import node_leases as module
 from tests.support.builders import node, pod
 
 
@@ -21,7 +21,7 @@ def seconds_until_lost(world, returns_a_second, overlap=0):
     names = [f"n{i}" for i in range(1000)]
     world.add(*map(node, names))
     world.engine.attach_agent(names, "agent", (), world.now)
-    leases = module.Leases(30)
+    leases = module.NodeLeases(30)
     leases.begin(world.engine, world.now, overlap)
     for second in range(1, 200):
         world.now += 1
@@ -54,7 +54,7 @@ def test_neither_a_stall_nor_a_forced_delete_cuts_that_wait_short(world, clock):
     world.add(node("n"))
     world.attach("n")
     world.submit(pod("p", at_most_once=True))
-    leases = module.Leases(30)
+    leases = module.NodeLeases(30)
     leases.begin(world.engine, world.now, overlap=3)
     leases.review(outage=True)
     world.engine.restart_leases(world.now)

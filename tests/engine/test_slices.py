@@ -3,6 +3,7 @@
 import pytest
 
 from podyard_service.admission.jobs import admit_jobs
+from podyard_service.engine.errors import WrongState
 from podyard_service.engine.model.pod import SubQueue
 from podyard_service.engine.slices import Unhurried, whole
 from podyard_storage.store import Store
@@ -188,16 +189,16 @@ def test_a_small_gang_does_not_wait_for_another_owners_large_ones():
     assert world.job("small").bound == 2
 
 
-@pytest.mark.parametrize("hurried", [False, True])
-def test_a_queue_gets_tries_although_another_never_runs_out_of_them(world, hurried):
+@pytest.mark.parametrize("share_tries", [False, True])
+def test_a_queue_gets_tries_although_another_never_runs_out_of_them(world, share_tries):
     world.add(node("n", 2))
     world.apply(queue("a"), queue("b"))
     world.submit(pod("running", 1, queue="b"))
     world.submit(*(pod(f"a{i}", 3 + i, queue="a") for i in range(50)), settle=False)
     world.submit(pod("passing", 1, queue="b"), settle=False)
     for _ in range(2):
-        world.engine.schedule(world.now, lambda: False, hurried=hurried)
-    assert (world["passing"].sub_queue is SubQueue.ACTIVE) is not hurried
+        world.engine.schedule(world.now, lambda: False, share_tries=share_tries)
+    assert (world["passing"].sub_queue is SubQueue.ACTIVE) is not share_tries
 
 
 def test_a_dry_run_in_slices_gives_what_one_in_a_piece_gives(world):
@@ -233,3 +234,15 @@ def test_usage_is_as_of_its_first_slice(world):
     world.now += 10
     world.report("p1499")
     assert whole(reading)["tester", "default"]["cpu"] == 15_000
+
+
+def test_a_drain_stops_when_its_node_is_uncordoned(world):
+    world.add(node("n", 2))
+    world.submit(pod("a", 1), pod("b", 1))
+    draining = world.engine.drain_node("n", None, NoTime(world.now))
+    next(draining)
+    next(draining)
+    world.patch("n", unschedulable=False)
+    with pytest.raises(WrongState, match="uncordoned"):
+        next(draining)
+    assert sum(bool(world[name].attempts[0].eviction) for name in "ab") == 1

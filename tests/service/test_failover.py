@@ -16,6 +16,7 @@ from podyard.v1.pod_pb2 import CAUSE_NODE_LOST
 from podyard_service.api import forwarding, routing
 from podyard_service.api.streams import Streams
 from podyard_service.loop import lease_keeper
+from podyard_service.loop.clock import SteadyClock
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.leadership import Leadership
 from podyard_service.loop.scheduler_loop import SchedulerLoop
@@ -189,7 +190,7 @@ async def leading(url):
     """A server's leadership, and another server's view of the election."""
     with contextlib.closing(Store.open(url)) as own, contextlib.closing(Store.open(url)) as other:
         changed = asyncio.Event()
-        leadership = Leadership(own, "a:1", changed.set)
+        leadership = Leadership(own, "a:1", SteadyClock(), changed.set)
         await leadership.contend()
         try:
             yield leadership, changed, other.election
@@ -226,7 +227,7 @@ def test_a_lease_is_renewed_while_the_event_loop_is_busy(postgres_url, monkeypat
     async def scenario():
         async with leading(postgres_url) as (leadership, _, _):
             first = expiry()
-            eventually(lambda: expiry() > first + lease_keeper.LEASE_SECONDS)  # this blocks
+            eventually(lambda: expiry() > first + lease_keeper.LEADER_LEASE_SECONDS)  # this blocks
             assert eventually(lambda: leadership.is_leader)
 
     asyncio.run(scenario())

@@ -18,8 +18,8 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from podyard_cli.serving.log_format import JsonFormat, TextFormat
+from podyard_service.loop import scheduler_loop
 from podyard_service.loop.counters import Histogram
-from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_service.server import Settings, running
 from podyard_service.web import dashboard
 from tests.service.holders import admin, replicas
@@ -190,7 +190,7 @@ def test_a_failed_commit_counts_for_nothing_and_ends_readiness(site):
 def test_the_site_answers_during_the_load_and_cancels_its_handlers_at_the_end(
     tmp_path, monkeypatch
 ):
-    may_load, read_all = threading.Event(), SchedulerLoop._read_all
+    may_load, load = threading.Event(), scheduler_loop.load
     entered, cancelled, ports = asyncio.Event(), asyncio.Event(), asyncio.Queue()
     start = web.SockSite.start
 
@@ -206,7 +206,7 @@ def test_the_site_answers_during_the_load_and_cancels_its_handlers_at_the_end(
         ports.put_nowait(site.name.rpartition(":")[2])
 
     monkeypatch.setattr(
-        SchedulerLoop, "_read_all", lambda *args: may_load.wait(60) and read_all(*args)
+        scheduler_loop, "load", lambda *args, **named: may_load.wait(60) and load(*args, **named)
     )
     monkeypatch.setattr(dashboard, "add_routes", lambda app, _: app.router.add_get("/", forever))
     monkeypatch.setattr(web.SockSite, "start", start_and_tell)

@@ -4,14 +4,25 @@ import asyncio
 import logging
 import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from podyard.v1.job_service_pb2 import DeleteJobRequest, SubmitJobsRequest
 from podyard.v1.pod_service_pb2 import SubmitPodsResponse
+from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
+from podyard_service.api.access.auth import Caller
+from podyard_service.api.job_service import JobService
 from podyard_service.loop import clock, pacing, step_times
+from podyard_service.loop.calls import Call
+from podyard_service.loop.errors import Unavailable
+from podyard_service.loop.inbox import Inbox
 from podyard_service.loop.pacing import Origin, Pacer, origin
 from podyard_service.loop.receipts import IdempotencyKey
-from tests.service.driving import drive
+from tests.service.driving import drive, submit
+from tests.support.builders import job
+
+ADMIN = Caller(Token(name="ann", role=ROLE_ADMIN))
 
 
 def become(name):
@@ -30,6 +41,35 @@ def test_one_callers_flood_does_not_hold_up_anothers_call(store):
 
     drive(store, scenario)
     assert (order.index("light"), len(order)) == (1, 51)
+
+
+def test_two_callers_whose_calls_each_fill_a_step_do_not_starve_a_third():
+    inbox, served = Inbox(), []
+    origins = {name: Origin("ExplainPod", name, Pacer()) for name in ("a", "b", "light")}
+
+    def arrive(name):
+        inbox.add(Call(None, None, origins[name]))
+
+    arrive("a")
+    arrive("light")
+    for during_the_step in "baba":
+        first, *not_begun = inbox.take()
+        served.append(first.origin.caller)
+        arrive(during_the_step)
+        inbox.put_back(not_begun)
+        inbox.end_turns([first])
+    assert served == ["a", "light", "b", "a"]
+
+
+def test_calls_that_are_put_back_stay_ahead_of_their_callers_later_ones():
+    inbox, ann = Inbox(), Origin("SubmitPods", "ann", Pacer())
+    calls = [Call(number, None, ann) for number in range(3)]
+    for call in calls[:2]:
+        inbox.add(call)
+    taken = inbox.take()
+    inbox.add(calls[2])
+    inbox.put_back(taken)
+    assert inbox.take() == calls
 
 
 def test_a_callers_own_calls_keep_their_order(store):
@@ -82,6 +122,30 @@ def test_a_sliced_call_has_a_receipt_only_once_it_is_done(store):
     assert found == [None] * 3
 
 
+def test_a_caller_is_answered_when_publishing_fails(store, monkeypatch):
+    async def scenario(scheduler, _):
+        monkeypatch.setattr(scheduler.history, "append", Mock(side_effect=RuntimeError))
+        with pytest.raises(Unavailable, match="the scheduler failed"):
+            await submit(scheduler, "p")
+
+    drive(store, scenario)
+
+
+def test_a_change_to_a_large_job_has_its_receipt_before_its_pods_have_followed(store):
+    request = DeleteJobRequest(job={"name": "g"}, request_id="1")
+    with_receipt = []
+
+    async def scenario(scheduler, _):
+        service = JobService(scheduler, store)
+        await service.submit_jobs(SubmitJobsRequest(jobs=[job("g", 6000, gang={})]), ADMIN)
+        commit = store.commit
+        store.commit = lambda each: with_receipt.append(bool(each.receipts)) or commit(each)
+        await service.delete_job(request, ADMIN)
+
+    drive(store, scenario)
+    assert with_receipt[:2] == [True, False]
+
+
 def test_the_event_loop_turns_during_a_step_and_a_long_one_is_named(store, monkeypatch, caplog):
     monkeypatch.setattr(step_times, "_LOGGED_SECONDS", 0.2)
     release = threading.Event()
@@ -100,7 +164,7 @@ def test_the_event_loop_turns_during_a_step_and_a_long_one_is_named(store, monke
 
 
 def test_a_pacer_lets_others_run_between_its_slices(monkeypatch):
-    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(pacing, "TURN_SECONDS", 0)
     order = []
 
     async def note(name):

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from functools import partial
 
 from podyard.v1 import agent_service_pb2 as rpc
 from podyard.v1 import node_pb2
@@ -14,9 +15,10 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.paging import position_message
 from podyard_service.engine.errors import Invalid, RequestError, WrongState
 from podyard_service.loop.agent_stream import AgentStream
+from podyard_service.loop.calls import Step
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
-from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_storage.records import Position
 
 _HEARTBEAT = rpc.SubscribeResponse(heartbeat=rpc.Heartbeat())
@@ -68,7 +70,7 @@ class AgentService:
         """Apply a Hello in a step. After that step's commit, the stream gets the whole state."""
         names = await _admit_hello(hello)
         caller.require_nodes(names)
-        held = {(each.uid, each.attempt) for each in hello.held}
+        held = set(await pacer().collect(_admitted_attempts(hello)))
         described = {node.metadata.name for node in hello.nodes}
         agent_streams = self._scheduler.agent_streams
         gone: list[str] = []
@@ -251,10 +253,14 @@ async def _admit_hello(hello: rpc.Hello) -> set[str]:
     await pacer().collect(admitted_nodes("hello.nodes", hello.nodes))
     checks.at_most("hello.node_names", hello.node_names, _MAX_NODES)
     checks.at_most("hello.held", hello.held, _MAX_HELD)
-    for name in hello.node_names:
-        checks.name("hello.node_names", name)
-    for each in hello.held:
-        checks.identifier("hello.held", each.uid)
+    await pacer().collect(map(partial(checks.name, "hello.node_names"), hello.node_names))
     if not hello.nodes and not hello.node_names and not hello.held:
         raise Invalid("hello", "names no node")
     return {*hello.node_names, *(node.metadata.name for node in hello.nodes)}
+
+
+def _admitted_attempts(hello: rpc.Hello) -> Iterator[tuple[str, int]]:
+    """The uid and the number of each attempt that the agent holds."""
+    for each in hello.held:
+        checks.identifier("hello.held", each.uid)
+        yield each.uid, each.attempt

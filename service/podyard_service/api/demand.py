@@ -10,7 +10,7 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.access.visibility import censor_demand
 from podyard_service.engine.queries.demand import Demand
 from podyard_service.engine.slices import Sliced
-from podyard_service.loop.inbox import Step
+from podyard_service.loop.calls import Step
 from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 _PART_BYTES = 2**20

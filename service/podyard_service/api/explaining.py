@@ -16,7 +16,7 @@ from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.submissions import Submission
 from podyard_service.engine.queries.explain import NodePage
 from podyard_service.engine.slices import Sliced
-from podyard_service.loop.scheduler_loop import Step
+from podyard_service.loop.calls import Step
 
 _DRY_RUN_BYTES = 3 * 2**20
 

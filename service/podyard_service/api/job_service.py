@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, TypeVar
+
+from google.protobuf.message import Message
 
 from podyard.v1 import job_pb2
 from podyard.v1 import job_service_pb2 as rpc
@@ -25,12 +28,15 @@ from podyard_service.engine.model.pod import Phase
 from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.model.submissions import JobSubmission, JobUpdate
 from podyard_service.engine.slices import Sliced
+from podyard_service.loop.calls import Step
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
-from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
-from podyard_storage.records import ObjectRow
+from podyard_service.loop.receipts import IdempotencyKey
+from podyard_service.loop.scheduler_loop import SchedulerLoop
+from podyard_storage.records import ObjectPage, ObjectRow
 from podyard_storage.store import Store
 
+_Response = TypeVar("_Response", bound=Message)
 _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
 _JOB_WEIGHT = 2  # submitting a job costs about as much as submitting this many pods
@@ -80,20 +86,40 @@ class JobService:
             submit, rpc.SubmitJobsResponse, idempotency, _JOB_WEIGHT * len(names)
         )
         if gangs and not request.dry_run:
-            await self._await_members(gangs)
+            refs = [(each.namespace, each.name) for each in gangs]
+            with contextlib.suppress(TimeoutError, Unavailable):
+                async with asyncio.timeout(_MEMBERS_SECONDS):
+                    await self._wait_while(lambda job: job.lacks_members, refs)
         return response
 
-    async def _await_members(self, gangs: list[rpc.JobRef]) -> None:
-        """Wait a while for new gangs to have all their pods, which may take several steps."""
+    async def _wait_while(
+        self, lags: Callable[[Job], object], names: Iterable[tuple[str, str]]
+    ) -> None:
+        """Let steps pass until the pods of these jobs no longer lag behind them."""
 
-        def created(step: Step) -> Sliced[Any]:
+        def wait(step: Step) -> Sliced[Any]:
             jobs = step.engine.queries.jobs()
-            for ref in gangs:
-                while (job := jobs.get((ref.namespace, ref.name))) and job.lacks_members:
+            for name in names:
+                while (job := jobs.get(name)) and lags(job):
                     yield
 
-        with contextlib.suppress(TimeoutError, Unavailable):
-            await asyncio.wait_for(self._scheduler.read(created), _MEMBERS_SECONDS)
+        await self._scheduler.read(wait)
+
+    async def _change(
+        self,
+        ref: tuple[str, str, str],
+        apply: Callable[[Step], _Response],
+        kind: type[_Response],
+        key: IdempotencyKey | None,
+    ) -> _Response:
+        """Change a job once for each request id, and wait until that has reached all its pods.
+
+        The receipt is committed with the change itself. The job's pods follow by themselves, also
+        after a failover, so a retry must not make the change again.
+        """
+        response = await self._scheduler.call_once(apply, kind, key, _HEAVY)
+        await self._wait_while(lambda job: job.pods_to_review, [ref[:2]])
+        return response
 
     async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:
         ref = _ref(request.job, caller)
@@ -115,14 +141,11 @@ class JobService:
         checks.at_most("phases", request.phases, checks.MAX_TERMS)
         for phase in request.phases:
             checks.one_of("phases", phase, tuple(Phase))
-        after, position = paging.read_token(request.page_token, "")
-        prefix, *later = _prefixes(request.namespace, caller, after)
-        size = paging.page_size(request.page_size)
-        page = await asyncio.to_thread(self._store.list_jobs, prefix, after, size)
-        position = position or page.position
-        response = rpc.ListJobsResponse(position=paging.position_message(position))
+        listing = paging.Listing(request.page_token, request.page_size, "")
+        prefix, *later = _prefixes(request.namespace, caller, listing.after)
+        response = rpc.ListJobsResponse()
 
-        def add(row: ObjectRow) -> int:
+        def add(_: ObjectPage, row: ObjectRow) -> int:
             job = job_pb2.Job.FromString(row.data)
             in_phase = not request.phases or job.status.phase in request.phases
             if not in_phase or not selector.matches(job.metadata.labels):
@@ -131,11 +154,8 @@ class JobService:
             response.jobs.append(job)
             return len(row.data)
 
-        seen = await paging.fill(page.rows, add, size)
-        after = page.rows[seen - 1].key if seen else after
-        more = page.more or seen < len(page.rows)
-        if more or later:
-            response.next_page_token = paging.write_token(after if more else later[0], position)
+        read = partial(self._store.list_jobs, prefix, listing.after, listing.size)
+        await listing.fill(response, read, add, lambda row: row.key, next(iter(later), None))
         return response
 
     async def update_job(
@@ -147,16 +167,15 @@ class JobService:
         checks.between("parallelism", request.parallelism, 0, 2**31 - 1)
         checks.between("replicas", request.replicas, 0, MAX_TASKS)
 
-        def update(step: Step) -> Sliced[rpc.UpdateJobResponse]:
+        def update(step: Step) -> rpc.UpdateJobResponse:
             job = step.engine.queries.open_job(*ref)
             _check_applies(request, job)
             change = _authorised_update(request, job, caller, step.engine.queries.objects())
             step.engine.update_job(job, change, step.now)
-            yield from _until_pods_follow(job)
             return rpc.UpdateJobResponse()
 
         idempotency = idempotency_key(caller, request.request_id, "update job", str(request))
-        return await self._scheduler.call_once(update, rpc.UpdateJobResponse, idempotency, _HEAVY)
+        return await self._change(ref, update, rpc.UpdateJobResponse, idempotency)
 
     async def explain_job(
         self, request: rpc.ExplainJobRequest, caller: Caller
@@ -191,18 +210,16 @@ class JobService:
         ref = _ref(request.job, caller)
         grace = checks.grace(request)
 
-        def end(step: Step) -> Sliced[_Ended]:
+        def end(step: Step) -> _Ended:
             job = step.engine.queries.job(*ref)
             if reason is Reason.DELETED:
                 step.engine.delete_job(job, grace, step.now)
             else:
                 step.engine.cancel_job(job, grace, step.now)
-            response = kind(stopping=job.bound)
-            yield from _until_pods_follow(job)
-            return response
+            return kind(stopping=job.bound)
 
         idempotency = idempotency_key(caller, request.request_id, reason.value, ref, grace)
-        return await self._scheduler.call_once(end, kind, idempotency, _HEAVY)
+        return await self._change(ref, end, kind, idempotency)
 
     async def get_usage(self, request: rpc.GetUsageRequest, caller: Caller) -> rpc.GetUsageResponse:
         if caller.is_submitter and request.owner not in ("", caller.name):
@@ -229,12 +246,6 @@ def _serialised(submissions: Iterable[JobSubmission]) -> Iterator[bytes]:
         if each.message is not message:
             message, data = each.message, each.message.SerializeToString(deterministic=True)
         yield data
-
-
-def _until_pods_follow(job: Job) -> Sliced[None]:
-    """Let steps pass until a change to a large job has reached all its pods."""
-    while job.pods_to_review:
-        yield
 
 
 def _ref(ref: rpc.JobRef, caller: Caller) -> tuple[str, str, str]:

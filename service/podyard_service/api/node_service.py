@@ -15,9 +15,10 @@ from podyard_service.api.access.auth import Caller
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.slices import Sliced, in_batches
+from podyard_service.loop.calls import Step
 from podyard_service.loop.pacing import pacer
-from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
-from podyard_storage.records import NodeRow
+from podyard_service.loop.scheduler_loop import SchedulerLoop
+from podyard_storage.records import NodePage, NodeRow
 from podyard_storage.store import Store
 
 _NODES_AT_A_TIME = 500
@@ -84,28 +85,23 @@ class NodeService:
         self, request: rpc.ListNodesRequest, caller: Caller
     ) -> rpc.ListNodesResponse:
         selector = checks.selector("selector", request.selector)
-        after, position = paging.read_token(request.page_token, "")
-        size = paging.page_size(request.page_size)
-        page = await asyncio.to_thread(self._store.list_nodes, after, size)
-        position = position or page.position
-        response = rpc.ListNodesResponse(position=paging.position_message(position))
+        listing = paging.Listing(request.page_token, request.page_size, "")
+        response = rpc.ListNodesResponse()
 
-        def add(row: NodeRow) -> int:
+        def add(_: NodePage, row: NodeRow) -> int:
             node = node_pb2.Node.FromString(row.data)
             if not caller.has_node(row.name) or not selector.matches(node.metadata.labels):
                 return 0
             response.nodes.append(node)
             return len(row.data)
 
-        seen = await paging.fill(page.rows, add, size)
-        after = page.rows[seen - 1].name if seen else after
-        more = page.more or seen < len(page.rows)
-        if more:
-            response.next_page_token = paging.write_token(after, position)
+        read = partial(self._store.list_nodes, listing.after, listing.size)
+        await listing.fill(response, read, add, lambda row: row.name)
         if not self._scheduler.outage:
             await self._scheduler.read(lambda step: _fill_requested(step, response.nodes))
         elif response.nodes:
-            await asyncio.to_thread(self._fill_requested_from_store, response.nodes)
+            async with pacer().threads:
+                await asyncio.to_thread(self._fill_requested_from_store, response.nodes)
         return response
 
     def _fill_requested_from_store(self, nodes: Sequence[node_pb2.Node]) -> None:

@@ -1,7 +1,7 @@
 """ObjectService: applies, reads and deletes the objects other than pods, jobs and nodes."""
 
-import asyncio
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from podyard._internal.kinds import NAMESPACED, OBJECT_KINDS, unwrapped, wrapped
@@ -15,9 +15,10 @@ from podyard_service.api.access.visibility import censor_object
 from podyard_service.api.idempotency import idempotency_key
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.slices import Sliced
+from podyard_service.loop.calls import Step
 from podyard_service.loop.pacing import pacer
-from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
-from podyard_storage.records import ObjectRow
+from podyard_service.loop.scheduler_loop import SchedulerLoop
+from podyard_storage.records import ObjectPage, ObjectRow
 from podyard_storage.store import Store
 
 COUNTED_KINDS = ("PodDisruptionBudget", "Queue")  # the engine works out their status
@@ -70,14 +71,11 @@ class ObjectService:
         checks.one_of("kind", request.kind, sorted(OBJECT_KINDS))
         checks.namespace("namespace", request.namespace)
         selector = checks.selector("selector", request.selector)
-        after, position = paging.read_token(request.page_token, "")
-        prefix, *later = _prefixes(request, caller, after)
-        size = paging.page_size(request.page_size)
-        page = await asyncio.to_thread(self._store.list_objects, prefix, after, size)
-        position = position or page.position
-        response = rpc.ListObjectsResponse(position=paging.position_message(position))
+        listing = paging.Listing(request.page_token, request.page_size, "")
+        prefix, *later = _prefixes(request, caller, listing.after)
+        response = rpc.ListObjectsResponse()
 
-        def add(row: ObjectRow) -> int:
+        def add(_: ObjectPage, row: ObjectRow) -> int:
             wrapper = objects_pb2.Object.FromString(row.data)
             if not selector.matches(unwrapped(wrapper).metadata.labels):
                 return 0
@@ -85,11 +83,8 @@ class ObjectService:
             response.objects.append(wrapper)
             return len(row.data)
 
-        seen = await paging.fill(page.rows, add, size)
-        after = page.rows[seen - 1].key if seen else after
-        more = page.more or seen < len(page.rows)
-        if more or later:
-            response.next_page_token = paging.write_token(after if more else later[0], position)
+        read = partial(self._store.list_objects, prefix, listing.after, listing.size)
+        await listing.fill(response, read, add, lambda row: row.key, next(iter(later), None))
         if request.kind in COUNTED_KINDS:
             await self._scheduler.read(lambda step: _fill_statuses(step, response.objects))
         return response

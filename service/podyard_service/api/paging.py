@@ -1,9 +1,11 @@
 """Page sizes and tokens. A token holds the last key and the first page's position."""
 
+import asyncio
 import base64
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
 from podyard.v1 import meta_pb2
 from podyard_service.engine.errors import Invalid
@@ -24,11 +26,55 @@ def page_size(asked: int) -> int:
     return min(asked or _DEFAULT_SIZE, _MAX_SIZE)
 
 
-async def fill(rows: Sequence[_Row], add: Callable[[_Row], int], most: int) -> int:
-    """Offer rows to a response until it has `most`, or is full. Returns how many were offered.
+class _Page(Protocol):
+    """What the store returns for a list."""
 
-    `add` returns the bytes that it has added, or 0 if the row does not belong in the list.
-    """
+    @property
+    def rows(self) -> Sequence[Any]: ...
+    @property
+    def position(self) -> Position: ...
+    @property
+    def more(self) -> bool: ...
+
+
+_P = TypeVar("_P", bound=_Page)
+
+
+class Listing(Generic[_Key]):
+    """One page of a list: where it begins, and how many items it may have."""
+
+    def __init__(self, page_token: str, asked_size: int, first: _Key) -> None:
+        self.size = page_size(asked_size)
+        self.after: _Key
+        self.after, self._position = read_token(page_token, first)
+
+    async def fill(
+        self,
+        response: Any,
+        read: Callable[[], _P],
+        add: Callable[[_P, Any], int],
+        key_of: Callable[[Any], _Key],
+        next_range: _Key | None = None,
+    ) -> None:
+        """Read rows on a thread, offer them to a response, and set its position and its token.
+
+        `add` returns the bytes that it has added, or 0 if the row does not belong in the list.
+        The list goes on at `next_range`, if given, once `read` has no more rows.
+        """
+        async with pacer().threads:
+            page = await asyncio.to_thread(read)
+            offered = await _offer(page.rows, partial(add, page), self.size)
+        position = self._position or page.position
+        response.position.CopyFrom(position_message(position))
+        if page.more or offered < len(page.rows):
+            last = key_of(page.rows[offered - 1]) if offered else self.after
+            response.next_page_token = write_token(last, position)
+        elif next_range is not None:
+            response.next_page_token = write_token(next_range, position)
+
+
+async def _offer(rows: Sequence[_Row], add: Callable[[_Row], int], most: int) -> int:
+    """Offer rows until `most` are taken, or the page is full. Returns how many were offered."""
 
     def offer() -> Iterator[None]:
         used = count = 0

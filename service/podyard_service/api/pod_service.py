@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import TypeVar
 
@@ -22,11 +22,12 @@ from podyard_service.engine.errors import Invalid, NotFound, WrongState
 from podyard_service.engine.model.pod import Cause, Phase, Pod
 from podyard_service.engine.slices import Sliced
 from podyard_service.loop.agent_messages import POD_STATUS_BYTES
+from podyard_service.loop.calls import Step
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.rows import SUB_QUEUE_NUMBERS, fill_pod
-from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
-from podyard_storage.records import PodFilter, PodRow
+from podyard_service.loop.scheduler_loop import SchedulerLoop
+from podyard_storage.records import PodFilter, PodPage, PodRow
 from podyard_storage.store import Store
 
 _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
@@ -110,35 +111,29 @@ class PodService:
     async def list_pods(self, request: rpc.ListPodsRequest, caller: Caller) -> rpc.ListPodsResponse:
         where = _filter(request, caller)
         selector = checks.selector("selector", request.selector)
-        size = paging.page_size(request.page_size)
-        after, position = paging.read_token(request.page_token, 0)
+        listing = paging.Listing(request.page_token, request.page_size, 0)
         restricted = (caller.is_submitter and not where.namespace) or (
             caller.is_agent and not where.node_name
         )
-        limit = max(size, _SELECTOR_SCAN) if selector or restricted else size
-        page = await asyncio.to_thread(self._store.list_pods, where, after, limit)
-        position = position or page.position
-        response = rpc.ListPodsResponse(position=paging.position_message(position))
+        limit = max(listing.size, _SELECTOR_SCAN) if selector or restricted else listing.size
+        response = rpc.ListPodsResponse()
 
         @cache
-        def matches(template_id: int) -> bool:
-            template = pod_pb2.Pod.FromString(page.templates[template_id])
-            return selector.matches(template.metadata.labels)
+        def matches(template: bytes) -> bool:
+            return selector.matches(pod_pb2.Pod.FromString(template).metadata.labels)
 
-        def add(row: PodRow) -> int:
+        def add(page: PodPage, row: PodRow) -> int:
+            template = page.templates[row.template_id]
             visible = caller.has_namespace(row.namespace) and caller.has_node(row.node_name or "")
-            if (restricted and not visible) or (selector and not matches(row.template_id)):
+            if (restricted and not visible) or (selector and not matches(template)):
                 return 0
-            pod, template = response.pods.add(), page.templates[row.template_id]
+            pod = response.pods.add()
             fill_pod(pod, row, template)
             censor_pod(caller, pod)
             return len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
 
-        seen = await paging.fill(page.rows, add, size)
-        after = page.rows[seen - 1].arrival if seen else after
-        more = page.more or seen < len(page.rows)
-        if more:
-            response.next_page_token = paging.write_token(after, position)
+        read = partial(self._store.list_pods, where, listing.after, limit)
+        await listing.fill(response, read, add, lambda row: row.arrival)
         return response
 
     async def update_pod(

@@ -90,13 +90,22 @@ async def call_unary(
     metadata: Metadata,
 ) -> Any:
     """Answer a call from within this process as one from the network. `status_of` reads errors."""
-    caller = await middleware.keyring.identify(metadata)
-    permissions.require(caller, f"{method.containing_service.name}.{method.name}")
+    caller = await _authenticate(method, middleware.keyring, metadata, peer=lambda: "in-process")
     if _needs_leader(method, lambda: request) and await middleware.forwarder.applies(metadata):
         path = f"/{method.containing_service.full_name}/{method.name}"
         answer = await middleware.forwarder.unary(path, request.SerializeToString(), metadata)
         return message_factory.GetMessageClass(method.output_type).FromString(answer)
     return await _serving(servicer, method)(request, caller)
+
+
+async def _authenticate(
+    method: MethodDescriptor, keyring: Keyring, metadata: Metadata, peer: Callable[[], str]
+) -> Caller:
+    """Find the caller, check that it may use the RPC, and make it the running task's origin."""
+    caller = await keyring.identify(metadata)
+    permissions.require(caller, f"{method.containing_service.name}.{method.name}")
+    origin.set(Origin(method.name, caller.name, keyring.pacer_of(caller, peer)))
+    return caller
 
 
 def _serving(servicer: object, method: MethodDescriptor) -> Any:
@@ -118,16 +127,7 @@ def _handler(
     streams = middleware.streams
     forwarder = middleware.forwarder
     path = f"/{method.containing_service.full_name}/{method.name}"
-    rpc = f"{method.containing_service.name}.{method.name}"
     of_agent = method.containing_service.name == "AgentService"
-
-    is_list = method.name.startswith("List")
-
-    async def authenticate(metadata: Metadata, context: _Context) -> Caller:
-        caller = await keyring.identify(metadata)
-        permissions.require(caller, rpc)
-        origin.set(Origin(method.name, caller.name, keyring.pacer_of(caller, context.peer)))
-        return caller
 
     async def forwards(data: Any, metadata: Metadata) -> bool:
         return _needs_leader(method, lambda: parse(data)) and await forwarder.applies(metadata)
@@ -145,7 +145,7 @@ def _handler(
     async def parse_any_size(data: bytes) -> Message:
         if len(data) <= _PARSED_INLINE_BYTES:
             return parse(data)
-        async with pacer().long_reads:
+        async with pacer().threads:
             return await asyncio.to_thread(parse, data)
 
     async def parse_each(requests: AsyncIterator[bytes]) -> AsyncIterator[Message]:
@@ -155,13 +155,10 @@ def _handler(
     async def unary(data: bytes, context: _Context) -> Any:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = await authenticate(metadata, context)
+            caller = await _authenticate(method, keyring, metadata, context.peer)
             if await forwards(data, metadata):
                 return await forwarder.unary(path, data, metadata)
             request = await parse_any_size(data)
-            if is_list:
-                async with pacer().long_reads:
-                    return (await serve(request, caller)).SerializeToString()
             return (await serve(request, caller)).SerializeToString()
         except Exception as error:
             await context.abort(*status_of(method.name, error), trailers_of(error))
@@ -174,7 +171,7 @@ def _handler(
     async def streaming(data: Any, context: _Context) -> None:
         try:
             metadata = context.invocation_metadata() or ()
-            caller = await authenticate(metadata, context)
+            caller = await _authenticate(method, keyring, metadata, context.peer)
             async with (
                 streams.held(caller, of_agent),
                 aclosing(await responses_to(data, metadata, caller)) as responses,

@@ -12,7 +12,7 @@ from podyard_service.api.event_filter import EventFilter
 from podyard_service.api.paging import position_message
 from podyard_service.loop.agent_messages import MESSAGE_BYTES
 from podyard_service.loop.event_page import Page
-from podyard_service.loop.pacing import SLICE_SECONDS, pacer
+from podyard_service.loop.pacing import TURN_SECONDS, pacer
 from podyard_service.loop.scheduler_loop import SchedulerLoop
 from podyard_service.loop.watch_index import WatchIndex
 from podyard_storage.records import Position
@@ -99,7 +99,7 @@ class _Unsent:
                 return page.data + self._stamped(rpc.WatchResponse(), page.last)
             found = self._filter.interest.events_of(page)
             self._indexes.extend(index for index in found if page.first + index > self._after)
-        response, added, end = rpc.WatchResponse(), 0, time.perf_counter() + SLICE_SECONDS
+        response, added, end = rpc.WatchResponse(), 0, time.perf_counter() + TURN_SECONDS
         while self._indexes:
             index = self._indexes.popleft()
             if self._filter.passes(page, index):

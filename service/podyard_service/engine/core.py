@@ -218,13 +218,13 @@ class Engine:
         now: float,
         proceed: Callable[[], bool] = lambda: True,
         begin: Callable[[], None] = lambda: None,
-        hurried: bool = False,
+        share_tries: bool = False,
     ) -> None:
         """Act on the deadlines that have come, and then try pods.
 
         `begin` is called before the first try, and `proceed` after each, so the caller can time the
-        tries. It stops when `proceed` says no, or when no pod is left to try. `hurried` says that
-        tries take real time, which no queue should lose to another's backlog.
+        tries. It stops when `proceed` says no, or when no pod is left to try. Where tries take real
+        time, `share_tries` keeps one queue's backlog from taking them all.
         """
         parts = self._parts
         parts.past_use.advance(now)
@@ -232,7 +232,7 @@ class Engine:
         parts.nodes.end_outages(now)
         if parts.queue.wake_for_guarantees(now):
             parts.reclaim_deadlines.enforce_all(now)
-        parts.cycle.run(now, proceed, begin, hurried)
+        parts.cycle.run(now, proceed, begin, share_tries)
         parts.job_controller.collect_garbage(now)
 
     def answer_extenders(self, request: ExtenderRequest, result: ExtenderResult) -> None:

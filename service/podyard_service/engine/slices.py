@@ -20,8 +20,8 @@ class Slice(Protocol):
     def has_time(self) -> bool:
         """Whether the work may go on without a yield."""
 
-    def restart_time(self) -> None:
-        """Do not count the time so far, which the work has needed to get back to where it was."""
+    def extend_after_replay(self) -> None:
+        """Give more time to work that has spent this slice repeating what earlier ones did."""
 
 
 class Unhurried(NamedTuple):
@@ -32,7 +32,7 @@ class Unhurried(NamedTuple):
     def has_time(self) -> bool:
         return True
 
-    def restart_time(self) -> None:
+    def extend_after_replay(self) -> None:
         pass
 
 

@@ -13,7 +13,7 @@ from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS, LARGE_T
 from podyard_service.loop.agent_messages import POD_STATUS_BYTES, AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Replaced, Unavailable
-from podyard_service.loop.leases import Leases
+from podyard_service.loop.node_leases import NodeLeases
 from podyard_service.loop.rows import fill_pod, to_row
 from podyard_storage.records import Position
 
@@ -33,7 +33,7 @@ class AgentStreams:
     """
 
     def __init__(self, lease_seconds: float) -> None:
-        self.leases = Leases(lease_seconds)
+        self.leases = NodeLeases(lease_seconds)
         # These three are by node name.
         self.serving: dict[str, AgentStream] = {}  # they get each commit's decisions
         self._claims: dict[str, AgentStream] = {}  # also those whose Hello is being committed

@@ -56,11 +56,6 @@ class History:
             self._tail_bytes -= len(self._tail.popleft().data)
         self.wake()
 
-    @property
-    def latest_time(self) -> float | None:
-        """When the latest events were made, if they are in memory."""
-        return self._tail[-1].created_at if self._tail else None
-
     def lag(self, now: float) -> float:
         """The lag of the slowest watcher, in seconds."""
         return max(now - min(self.sending.values(), default=now), 0.0)
@@ -141,7 +136,7 @@ class History:
                 pages.append(page)
             return pages[::-1]
         # Pages of single events are small, and there are a great many of them.
-        async with pacer().long_reads:
+        async with pacer().threads:
             stored = await asyncio.to_thread(
                 self._store.events_after, revision, _PAGES_PER_READ, _EVENTS_PER_READ
             )

@@ -3,16 +3,19 @@
 import asyncio
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from podyard_service.loop.lease_keeper import LEASE_SECONDS, LeaseKeeper
+from podyard_service.loop.clock import SteadyClock
+from podyard_service.loop.lease_keeper import LEADER_LEASE_SECONDS, LeaseKeeper
 from podyard_storage.records import Position
 from podyard_storage.store import Store
 
 # A failover costs a load, so a leader that has merely lost a connection gets time to make another.
 _RECONNECT_SECONDS = 0.1
+_FRESH_SECONDS = 5.0  # after a longer gap between two polls, a renewal that is new may be old
 
 _log = logging.getLogger(__name__)
 
@@ -28,14 +31,18 @@ class Leadership:
     - `leader` is never this server's own address.
     """
 
-    def __init__(self, store: Store, address: str, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, address: str, clock: SteadyClock, on_change: Callable[[], None]
+    ) -> None:
         self.term = ""  # this server's own, for as long as it knows of no later one
         self.leader = ""  # while it follows: the leader's address, if there is one
         self._store = store
         self._address = address
+        self._clock = clock
         self._on_change = on_change
         self._keeper: LeaseKeeper | None = None
         self._seen_lease = 0.0, 0.0  # its end, and since when it has had that end
+        self._last_poll = -math.inf  # when it began
         self._thread = ThreadPoolExecutor(1, "podyard-election")
 
     @property
@@ -67,8 +74,14 @@ class Leadership:
             position = await loop.run_in_executor(self._thread, election.begin_term)
             self.term = position.term
             return position
+        last_poll, self._last_poll = self._last_poll, time.monotonic()
         status = await loop.run_in_executor(self._thread, election.status)
-        position, leader, disconnected, ends_at = status
+        position, leader, disconnected, ends_at, leaders_time = status
+        seen_end, seen_since = self._seen_lease
+        if renewed := ends_at != seen_end:
+            self._seen_lease = ends_at, time.monotonic()
+            if leader and leaders_time and time.monotonic() - last_poll < _FRESH_SECONDS:
+                self._clock.follow(leaders_time)
         # A lease under this server's own address is that of its last run, or of its last term.
         known = self.leader
         self.leader = "" if leader == self._address else leader
@@ -77,28 +90,22 @@ class Leadership:
         if disconnected:
             await asyncio.sleep(_RECONNECT_SECONDS)
         elif leader:
-            if self._is_overdue(ends_at):
+            # A lease outlasts its length when the database's clock is set back.
+            if not renewed and time.monotonic() - seen_since > LEADER_LEASE_SECONDS:
                 await loop.run_in_executor(self._thread, election.end_unrenewed_lease, ends_at)
             return position
         asked_at = time.monotonic()
         acquired = await loop.run_in_executor(
-            self._thread, election.try_acquire, self._address, LEASE_SECONDS
+            self._thread, election.try_acquire, self._address, LEADER_LEASE_SECONDS
         )
         if acquired:
             _log.info("this server leads now")
             self.term = acquired.term
             self.leader = ""
             on_lost = functools.partial(self._lose, acquired.term)
-            self._keeper = LeaseKeeper(election.lease(acquired.term), asked_at, on_lost)
+            lease = election.lease(acquired.term)
+            self._keeper = LeaseKeeper(lease, asked_at, self._clock, on_lost)
         return acquired or position
-
-    def _is_overdue(self, ends_at: float) -> bool:
-        """Whether a lease has outlasted its length, as when the database's clock is set back."""
-        seen_end, since = self._seen_lease
-        if ends_at != seen_end:
-            self._seen_lease = ends_at, time.monotonic()
-            return False
-        return time.monotonic() - since > LEASE_SECONDS
 
     def step_down(self) -> None:
         """Give up this server's term, and go on as a follower."""

@@ -8,10 +8,11 @@ import threading
 import time
 from collections.abc import Callable
 
+from podyard_service.loop.clock import SteadyClock
 from podyard_storage.errors import StoreError
 from podyard_storage.lease import Lease
 
-LEASE_SECONDS = 3.0
+LEADER_LEASE_SECONDS = 3.0
 
 _RENEWAL_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
@@ -29,14 +30,17 @@ class LeaseKeeper:
     - Only the thread uses the lease, and it ends the connection when it returns.
     """
 
-    def __init__(self, lease: Lease, asked_at: float, on_lost: Callable[[], None]) -> None:
+    def __init__(
+        self, lease: Lease, asked_at: float, clock: SteadyClock, on_lost: Callable[[], None]
+    ) -> None:
         """Start to renew a lease that was just won. `on_lost` is called on the event loop."""
         self.failure = ""  # why the lease was not renewed
         self._lease = lease
+        self._clock = clock
         self._on_lost = on_lost
         self._event_loop = asyncio.get_running_loop()
         self._won_at = self._last_turn = time.monotonic()
-        self._valid_until = asked_at + LEASE_SECONDS * _TRUSTED_SHARE
+        self._valid_until = asked_at + LEADER_LEASE_SECONDS * _TRUSTED_SHARE
         self._stop_sender, self._stop_receiver = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="podyard-lease", daemon=True)
         self._thread.start()
@@ -52,7 +56,7 @@ class LeaseKeeper:
         One that was replaced because its connection ended may live on, and not know of that until
         its lease ends. It won or renewed that lease before this one was won.
         """
-        return max(self._won_at + LEASE_SECONDS - time.monotonic(), 0)
+        return max(self._won_at + LEADER_LEASE_SECONDS - time.monotonic(), 0)
 
     def give_up(self) -> None:
         """Have the thread end the lease. The caller must no longer act as the leader."""
@@ -60,7 +64,7 @@ class LeaseKeeper:
 
     async def wait_until_given_up(self) -> None:
         """Wait for the thread, but no longer than the lease takes to end by itself."""
-        await asyncio.to_thread(self._thread.join, LEASE_SECONDS)
+        await asyncio.to_thread(self._thread.join, LEADER_LEASE_SECONDS)
 
     def _run(self) -> None:
         try:
@@ -91,9 +95,9 @@ class LeaseKeeper:
 
     def _renew(self) -> bool:
         asked_at = time.monotonic()
-        if not self._lease.renew(LEASE_SECONDS):
+        if not self._lease.renew(LEADER_LEASE_SECONDS, self._clock.now()):
             return False
-        self._valid_until = asked_at + LEASE_SECONDS * _TRUSTED_SHARE
+        self._valid_until = asked_at + LEADER_LEASE_SECONDS * _TRUSTED_SHARE
         self.failure = ""
         return True
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from podyard._internal.kinds import ApiObject, unwrapped
 from podyard.v1 import job_pb2, node_pb2, objects_pb2
 from podyard.v1.job_service_pb2 import Usage
+from podyard_service.engine.core import Engine
 from podyard_service.engine.loading.stored import References
 from podyard_service.engine.model.accounts import Account, Seconds
 from podyard_service.engine.model.node import Node
@@ -12,9 +13,38 @@ from podyard_service.engine.model.node_sources import NodeSources
 from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.past_use import EndedUse, User
 from podyard_service.engine.model.pod import Pod
+from podyard_service.interpreter import freezing_new_objects
 from podyard_service.loop.past_use_rows import PAST_PREFIX, read_past_use
+from podyard_service.loop.receipts import WINDOW_SECONDS, Receipts
 from podyard_service.loop.rows import from_row
+from podyard_storage.errors import StoreError, Superseded
+from podyard_storage.records import Position, Term
 from podyard_storage.store import Store
+
+
+def load(
+    store: Store, engine: Engine, term: str, known: Position, now: float, after_failure: bool
+) -> tuple[Position, list[Term], Receipts]:
+    """Read the whole database into a new engine. Raises Superseded and StoreError.
+
+    `term` is this server's, and `known` the last position that it has seen. The position that comes
+    back has a new term if the database has lost commits since.
+    """
+    if after_failure and store.shared:
+        store.election.abort_orphaned_commit(term)
+    position = store.position()
+    if position.term != term or (known.term == term and position.revision < known.revision):
+        if store.shared or (position.term != term and term in dict(store.terms())):
+            raise Superseded("another server has taken over the database; run only one")
+        position = store.election.begin_term()  # the file was put back to an earlier state
+    if after_failure:
+        store.probe(position)
+    with freezing_new_objects():
+        engine.restore(StoredRows(store))
+    receipts = Receipts(store.load_receipt_keys(now - WINDOW_SECONDS))
+    if store.position() != position:
+        raise StoreError("the database changed while it was being read")
+    return position, store.terms(), receipts
 
 
 class StoredRows:

@@ -11,7 +11,7 @@ _RUSH_LEASES = 3
 _EXPIRED_AT_A_TIME = 2000
 
 
-class Leases:
+class NodeLeases:
     """Finds the nodes whose agents have been silent for a whole lease.
 
     A heartbeat costs no commit and no engine work: only a lease that runs out does.

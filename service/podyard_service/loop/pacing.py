@@ -8,29 +8,30 @@ from typing import NamedTuple, TypeVar
 
 _T = TypeVar("_T")
 
-SLICE_SECONDS = 0.01  # for so long, one party may work before others get a turn
+TURN_SECONDS = 0.01  # for so long, one party may work before others get a turn
 _BUSY_SECONDS = 200e-6  # of CPU time in one pause; with less, the event loop counts as idle
-_LONGEST_PAUSE_SECONDS = 0.1  # of one caller's work, after a slice
-_READS_AT_ONCE = 2
+_LONGEST_PAUSE_SECONDS = 0.1  # of one caller's work, after a turn
+_THREADS_AT_ONCE = 2
 
 
 class Pacer:
     """One caller's turns on the event loop. All its calls share one pacer.
 
     Work whose size the caller chooses, such as checking a batch or filtering events, goes through
-    `run`. After each slice of such work, all that caller's work waits while others have a turn.
+    `run`. After each turn of such work, all that caller's work waits while others have theirs.
     """
 
     def __init__(self) -> None:
-        self.long_reads = asyncio.Semaphore(_READS_AT_ONCE)  # held for a list, or for old events
+        # Held to read a list or old events, and to parse a large request.
+        self.threads = asyncio.Semaphore(_THREADS_AT_ONCE)
         self._used = 0.0  # seconds, since the last pause
         self._line = asyncio.Lock()
 
     async def run(self, work: Callable[[], _T], extra_seconds: float = 0) -> _T:
         """Call `work` at this caller's next turn. `extra_seconds` are for what follows from it."""
-        if self._used > SLICE_SECONDS or self._line.locked():
+        if self._used > TURN_SECONDS or self._line.locked():
             async with self._line:
-                if self._used > SLICE_SECONDS:
+                if self._used > TURN_SECONDS:
                     await yield_to_event_loop(_LONGEST_PAUSE_SECONDS)
                     self._used = 0
         start = time.perf_counter()
@@ -40,11 +41,11 @@ class Pacer:
             self._used += time.perf_counter() - start + extra_seconds
 
     async def collect(self, items: Iterator[_T]) -> list[_T]:
-        """All the items of an iterator that is slow, taken a slice at a time."""
+        """All the items of an iterator that is slow, taken over several turns."""
         found: list[_T] = []
 
         def take_some() -> bool:
-            end = time.perf_counter() + SLICE_SECONDS
+            end = time.perf_counter() + TURN_SECONDS
             for item in items:
                 found.append(item)
                 if time.perf_counter() > end:
@@ -77,8 +78,8 @@ def pacer() -> Pacer:
 async def yield_to_event_loop(seconds: float) -> None:
     """Leave the event loop to others for as long as they use it, up to `seconds`.
 
-    gRPC accepts one call in each turn of the event loop. With one turn a slice, it would take a
-    minute to let in 5,000 agents, and their leases would run out.
+    gRPC accepts one call in each turn of the event loop. With one turn in a pause, it would take
+    a minute to let in 5,000 agents, and their leases would run out.
     """
     end = time.perf_counter() + seconds
     used = time.thread_time()

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -15,33 +16,30 @@ from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
 from podyard_service.engine.model.template import Template
 from podyard_service.engine.settings import DEFAULT_LEASE_SECONDS
-from podyard_service.interpreter import freezing_new_objects
+from podyard_service.interpreter import collect_frozen_objects
 from podyard_service.loop.agent_streams import AgentStreams
+from podyard_service.loop.calls import Apply, Call, Step
 from podyard_service.loop.clock import SteadyClock
 from podyard_service.loop.counters import Counters
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
 from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
-from podyard_service.loop.inbox import Apply, Call, Inbox, Step
+from podyard_service.loop.inbox import Inbox
 from podyard_service.loop.leadership import Leadership
-from podyard_service.loop.lease_keeper import LEASE_SECONDS
-from podyard_service.loop.loader import StoredRows
+from podyard_service.loop.lease_keeper import LEADER_LEASE_SECONDS
+from podyard_service.loop.loader import load
 from podyard_service.loop.pacing import Origin, Pacer, origin
-from podyard_service.loop.receipts import WINDOW_SECONDS, IdempotencyKey, Receipts, decompress
+from podyard_service.loop.receipts import IdempotencyKey, decompress
 from podyard_service.loop.step_times import LongestStep
-from podyard_service.loop.steps import DuplicateRequest, StepRunner, Surroundings
+from podyard_service.loop.steps import DuplicateRequest, StepContext, StepRunner
 from podyard_storage.errors import StoreError, Superseded
-from podyard_storage.records import Position, Term
 from podyard_storage.store import Store
-
-__all__ = ["SchedulerLoop", "Step"]
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=Message)
 
 _FOLLOW_SECONDS = 0.1
-_FRESH_SECONDS = 5.0  # after a longer gap between two polls, what is new may be old
 _LONGEST_PAUSE = 1.0
 _HUNG_SECONDS = 120  # a step that takes longer costs this server the lead
 _NO_LEADER = "no server leads at the moment"
@@ -79,13 +77,13 @@ class SchedulerLoop:
         self.longest_step = LongestStep()
         self.history = History(store, self._watch_outage)
         self.agent_streams = AgentStreams(node_lease)
-        self.leadership = Leadership(store, address, self._wake.set)
+        self.leadership = Leadership(store, address, self.clock, self._wake.set)
         self._dispatcher = ExtenderDispatcher(self._take_extender_result)
         self._thread = ThreadPoolExecutor(1, "podyard-engine")
         self._commands = Inbox()
         self._reads = Inbox()
         self._own = Origin("the server", "", Pacer())  # of the calls that no client has made
-        self._surroundings = Surroundings(
+        self._context = StepContext(
             self._commands,
             self._reads,
             self.clock,
@@ -104,8 +102,7 @@ class SchedulerLoop:
         self._runner: StepRunner | None = None
         self._outage: str | None = "the server is starting"
         self._polled = asyncio.Event()  # set, and replaced, when a follower's next poll is done
-        self._last_poll = 0.0  # when it began
-        self._loaded = False  # whether any engine has been loaded in this process
+        self._dropped = False  # whether an engine has been dropped, and not yet freed
         self._stopping = False
         self._stopped = False
         self._failures = 0  # since the last commit
@@ -220,7 +217,7 @@ class SchedulerLoop:
     async def start(self) -> None:
         """Load the engine, or begin to follow. Raises StoreError."""
         # The lease of its own last run has to end first, unless PostgreSQL saw that run end.
-        deadline = time.monotonic() + LEASE_SECONDS
+        deadline = time.monotonic() + LEADER_LEASE_SECONDS
         await self._contend()
         while not (self.leadership.term or self.leadership.leader) and time.monotonic() < deadline:
             await asyncio.sleep(_FOLLOW_SECONDS)
@@ -315,8 +312,7 @@ class SchedulerLoop:
 
     async def _contend(self) -> None:
         """Take the lead if it is free, and otherwise read the leader's new events."""
-        last_poll, self._last_poll = self._last_poll, time.monotonic()
-        known = self.history.position
+        self._free_dropped_engine()
         position = await self.leadership.contend()
         self._failures = 0
         if self.leadership.term:
@@ -324,9 +320,6 @@ class SchedulerLoop:
         else:
             self._outage = _NO_LEADER
             await self.history.follow(position)
-            is_news = position != known and time.monotonic() - last_poll < _FRESH_SECONDS
-            if is_news and (leaders_time := self.history.latest_time):
-                self.clock.follow(leaders_time)
             await self._set_health(True)
 
     async def _recover(self) -> None:
@@ -337,40 +330,26 @@ class SchedulerLoop:
 
     async def _load(self) -> None:
         """Build an engine from the database, and start to take calls."""
-        term = self.leadership.term
-        engine, position, terms, receipts = await asyncio.get_running_loop().run_in_executor(
-            self._thread, self._read_all, term, self.clock.now()
+        self._free_dropped_engine()
+        term, engine = self.leadership.term, self._new_engine()
+        read = partial(load, self._store, engine, term, self.history.position, self.clock.now())
+        position, terms, receipts = await asyncio.get_running_loop().run_in_executor(
+            self._thread, partial(read, after_failure=self._failures > 0)
         )
         if position.term != term:
             self.leadership.term = position.term
-        self._runner = StepRunner(engine, receipts, self._surroundings)
+        self._runner = StepRunner(engine, receipts, self._context)
         self._outage = None
         self.history.reset(position, terms)
         overlap = self.leadership.overlap_seconds
         self.agent_streams.leases.begin(engine, self.clock.now(), overlap)
         await self._set_health(True)
 
-    def _read_all(self, term: str, now: float) -> tuple[Engine, Position, list[Term], Receipts]:
-        """Read the whole database, on the engine's thread. Raises Superseded and StoreError."""
-        store = self._store
-        known = self.history.position
-        if self._failures and store.shared:
-            store.election.abort_orphaned_commit(term)
-        position = store.position()
-        if position.term != term or (known.term == term and position.revision < known.revision):
-            if store.shared or (position.term != term and term in dict(store.terms())):
-                raise Superseded("another server has taken over the database; run only one")
-            position = store.election.begin_term()  # the file was put back to an earlier state
-        if self._failures:
-            store.probe(position)
-        engine = self._new_engine()
-        with freezing_new_objects(thaw_first=self._loaded):
-            self._loaded = True
-            engine.restore(StoredRows(store))
-        receipts = Receipts(store.load_receipt_keys(now - WINDOW_SECONDS))
-        if store.position() != position:
-            raise StoreError("the database changed while it was being read")
-        return engine, position, store.terms(), receipts
+    def _free_dropped_engine(self) -> None:
+        """This stops every thread for a while, so it must not follow the winning of a lease."""
+        if self._dropped:
+            self._dropped = False
+            collect_frozen_objects()
 
     async def _watchdog(self) -> None:
         """Keep health and node leases true while no step runs, or while one hangs."""
@@ -440,6 +419,7 @@ class SchedulerLoop:
         A commit whose outcome is unknown may have happened, so agents must start from the whole
         state too.
         """
+        self._dropped |= self._runner is not None
         self._runner = None
         self._outage = cause
         self.agent_streams.drop_all(Unavailable(cause))

@@ -18,9 +18,8 @@ class Stopwatch:
     """The parts of one step: calls by RPC and caller, timers, scheduling, events and commit."""
 
     def __init__(self) -> None:
-        self.parts: dict[tuple[str, str], float] = defaultdict(
-            float
-        )  # seconds, by cause and caller
+        # Seconds, by cause and caller.
+        self.parts: dict[tuple[str, str], float] = defaultdict(float)
         self.start = self._last = time.perf_counter()
 
     def lap(self, cause: str, caller: str = "") -> None:
@@ -54,9 +53,9 @@ class LongestStep:
     def __init__(self) -> None:
         self._steps: deque[TimedStep] = deque()
 
-    def add(self, watch: Stopwatch) -> None:
-        seconds = watch.seconds
-        parts = sorted(watch.parts.items(), key=lambda part: -part[1])[:_LOGGED_PARTS]
+    def add(self, stopwatch: Stopwatch) -> None:
+        seconds = stopwatch.seconds
+        parts = sorted(stopwatch.parts.items(), key=lambda part: -part[1])[:_LOGGED_PARTS]
         if not parts:
             return
         (cause, _), _ = parts[0]

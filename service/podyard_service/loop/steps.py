@@ -13,15 +13,16 @@ from podyard_service.engine.errors import RequestError
 from podyard_service.engine.model.changes import Changes
 from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.agent_streams import AgentStreams
+from podyard_service.loop.calls import Call, Step
 from podyard_service.loop.clock import SteadyClock
 from podyard_service.loop.counters import Counters
+from podyard_service.loop.cycle_budget import CycleBudget
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.extender_dispatcher import ExtenderDispatcher
 from podyard_service.loop.gauges import Gauges
 from podyard_service.loop.history import History
-from podyard_service.loop.inbox import Call, Inbox, Step
+from podyard_service.loop.inbox import Inbox
 from podyard_service.loop.journal import Journal
-from podyard_service.loop.pacing import SLICE_SECONDS, yield_to_event_loop
 from podyard_service.loop.receipts import Receipts, compress
 from podyard_service.loop.step_times import LongestStep, Stopwatch
 from podyard_storage.errors import StoreError
@@ -30,9 +31,6 @@ from podyard_storage.store import Store
 
 _T = TypeVar("_T")
 
-_CYCLE_SECONDS = 0.02
-_CYCLE_SECONDS_PER_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
-_BACKLOG_SECONDS = 0.1  # for a step that no call waits for
 _SWEEP_SECONDS = 300
 _SWEEP_PAUSE_SECONDS = 0.2  # between its parts
 _COMPACTION_SECONDS = 1.0
@@ -44,7 +42,7 @@ class DuplicateRequest(Exception):
     """The request's id has a receipt, so the call was not applied again."""
 
 
-class Surroundings(NamedTuple):
+class StepContext(NamedTuple):
     """Where steps get their calls and their time, and where their results go.
 
     These outlast any one engine.
@@ -69,7 +67,7 @@ class _Progress:
     calls: list[Call[Any]]
     begun: int = 0  # how many of the calls
     culprit: Call[Any] | None = None  # the call whose function has failed
-    watch: Stopwatch = field(default_factory=Stopwatch)
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
     receipts: list[Receipt] = field(default_factory=list)
     try_seconds: list[float] = field(default_factory=list)
 
@@ -87,23 +85,23 @@ class StepRunner:
     - After any exception from `run_step`, the runner and its engine must be dropped.
     """
 
-    def __init__(self, engine: Engine, receipts: Receipts, around: Surroundings) -> None:
+    def __init__(self, engine: Engine, receipts: Receipts, context: StepContext) -> None:
         self.engine = engine
         self.gauges = Gauges(engine)
         self.committed = False  # whether any of its commits has succeeded
         self.due = 0.0  # when a step is next needed, if no call comes first
         self._step = Step(engine)
         self._receipts = receipts
-        self._around = around
+        self._context = context
         self._event_loop = asyncio.get_running_loop()
         self._running: _Progress | None = None
-        self._next_sweep = around.clock.now() + _SWEEP_SECONDS
+        self._next_sweep = context.clock.now() + _SWEEP_SECONDS
         self._last_compaction = 0.0
 
     @property
     def busy_seconds(self) -> float:
         """For how long the step under way has run."""
-        return time.perf_counter() - self._running.watch.start if self._running else 0.0
+        return time.perf_counter() - self._running.stopwatch.start if self._running else 0.0
 
     async def run_step(self) -> None:
         """Apply commands from the inbox, schedule, commit and publish, and then answer the calls.
@@ -111,30 +109,26 @@ class StepRunner:
         Each answer resumes a servicer that waits in `SchedulerLoop.call`. A call that raises a
         RequestError fails alone.
         """
-        around = self._around
-        progress = self._begin(around.commands)
-        if around.agent_streams.leases.take_stall():
-            self.engine.restart_leases(self._step.now)
+        context = self._context
+        progress = self._begin(context.commands)
         try:
+            if context.agent_streams.leases.take_stall():
+                self.engine.restart_leases(self._step.now)
             changes, commit, messages = await self._on_thread(self._change, progress)
+            if commit:
+                self._publish(commit, messages)
+            context.dispatcher.send(changes.extender_requests)
         except Exception as error:
             self._fail(progress, error)
             raise
-        if commit:
-            position = Position(commit.term, commit.revision)
-            messages.send(position)
-            if commit.compaction:
-                around.history.compact(commit.compaction)
-            around.history.append(position, commit.events)
-        around.dispatcher.send(changes.extender_requests)
-        self._finish(around.commands, progress)
+        self._finish(context.commands, progress)
         self._update_metrics(changes, progress, committed=commit is not None)
 
     async def run_reads(self) -> None:
         """Answer queries from the inbox, while the engine equals the database."""
-        progress = self._begin(self._around.reads)
+        progress = self._begin(self._context.reads)
         await self._on_thread(self._read, progress)
-        self._finish(self._around.reads, progress)
+        self._finish(self._context.reads, progress)
 
     def release_callers(self, error: Unavailable) -> None:
         """Answer the calls of the step under way, whose commit may hang, so they go elsewhere."""
@@ -144,16 +138,24 @@ class StepRunner:
     # On the event loop's thread.
 
     def _begin(self, inbox: Inbox) -> _Progress:
-        self._step.now = self._around.clock.now()
-        self._step.position = self._around.history.position
+        self._step.now = self._context.clock.now()
+        self._step.position = self._context.history.position
         return _Progress(inbox.take())
 
     async def _on_thread(self, work: Callable[[_Progress], _T], progress: _Progress) -> _T:
         self._running = progress
         try:
-            return await self._event_loop.run_in_executor(self._around.thread, work, progress)
+            return await self._event_loop.run_in_executor(self._context.thread, work, progress)
         finally:
             self._running = None
+
+    def _publish(self, commit: Commit, messages: AgentMessages) -> None:
+        """Tell agents and watchers what has been committed."""
+        position = Position(commit.term, commit.revision)
+        messages.send(position)
+        if commit.compaction:
+            self._context.history.compact(commit.compaction)
+        self._context.history.append(position, commit.events)
 
     def _finish(self, inbox: Inbox, progress: _Progress) -> None:
         """Answer the calls that are done, and return the others to the inbox."""
@@ -165,13 +167,13 @@ class StepRunner:
             else:
                 inbox.add(call)
         inbox.end_turns(begun)
-        self._around.longest_step.add(progress.watch)
+        self._context.longest_step.add(progress.stopwatch)
 
     def _fail(self, progress: _Progress, error: Exception) -> None:
         """Answer the calls of a step that has failed. If one broke it, the rest go again."""
         if culprit := progress.culprit:
             culprit.answer(error)
-            self._around.commands.put_back([c for c in progress.calls if c is not culprit])
+            self._context.commands.put_back([c for c in progress.calls if c is not culprit])
             return
         cause = str(error) if isinstance(error, StoreError) else "the scheduler failed"
         for call in progress.calls:
@@ -179,33 +181,15 @@ class StepRunner:
 
     def _update_metrics(self, changes: Changes, progress: _Progress, committed: bool) -> None:
         self.gauges.update(changes.nodes)
-        if counters := self._around.counters:
-            counters.count(changes, progress.try_seconds, self._around.clock.now())
-            counters.step_seconds.add([progress.watch.seconds])
+        if counters := self._context.counters:
+            counters.count(changes, progress.try_seconds, self._context.clock.now())
+            counters.step_seconds.add([progress.stopwatch.seconds])
             if committed:
-                counters.commit_seconds.add([progress.watch.parts["commit", ""]])
+                counters.commit_seconds.add([progress.stopwatch.parts["commit", ""]])
         if _log.isEnabledFor(logging.DEBUG):
             for pod in changes.binds:
                 node = pod.attempts[-1].node_name
                 _log.debug("pod %s is bound to %s", pod, node, extra={"pod": pod, "node": node})
-
-    async def _pause_cycle(self, progress: _Progress, start: float) -> bool:
-        """Give the event loop a turn, and return whether the cycle may then go on.
-
-        A commit costs an fsync and a message to each stream, so a backlog gets long steps, as do
-        the calls that have brought many pods. Other callers end such a step early.
-        """
-        commands, begun = self._around.commands, progress.calls[: progress.begun]
-        weight = sum(call.weight for call in begun)
-        seconds = _CYCLE_SECONDS + weight * _CYCLE_SECONDS_PER_OBJECT
-        if self._around.reads or commands.has_others_than({c.origin.pacer for c in begun}):
-            seconds = min(seconds, _BACKLOG_SECONDS)
-        elif not weight and not commands:
-            seconds = _BACKLOG_SECONDS
-        if time.perf_counter() >= start + seconds:
-            return False
-        await yield_to_event_loop(SLICE_SECONDS)
-        return True
 
     # On the engine's thread.
 
@@ -219,7 +203,7 @@ class StepRunner:
                     call.advance(self._step)
             except Exception as error:
                 call.done, call.error = True, error
-            progress.watch.lap_of_call(call.origin)
+            progress.stopwatch.lap_of_call(call.origin)
             if not self._step.has_time():
                 break
 
@@ -230,7 +214,7 @@ class StepRunner:
         for call in progress.calls:
             progress.begun += 1
             self._apply(call, progress)
-            progress.watch.lap_of_call(call.origin)
+            progress.stopwatch.lap_of_call(call.origin)
             if not step.has_time():
                 break
         swept = False
@@ -240,15 +224,15 @@ class StepRunner:
         self._schedule(progress)
 
         changes = engine.take_changes()
-        messages = self._around.agent_streams.messages()
+        messages = self._context.agent_streams.messages()
         commit = Journal(step.position, step.now, messages).record(changes)
         commit.receipts = progress.receipts
-        progress.watch.lap("events")
+        progress.stopwatch.lap("events")
         # After a sweep even an empty step is committed, so that old events and receipts go.
         if not (commit.events or commit.receipts or swept):
             return changes, None, messages
         self._commit(commit)
-        progress.watch.lap("commit")
+        progress.stopwatch.lap("commit")
         return changes, commit, messages
 
     def _apply(self, call: Call[Any], progress: _Progress) -> None:
@@ -271,36 +255,20 @@ class StepRunner:
             progress.receipts.append(Receipt(key.key, key.fingerprint, answer, now))
 
     def _schedule(self, progress: _Progress) -> None:
-        """Have the engine act on its timers and try pods, in slices."""
-        engine, now, clock = self.engine, self._step.now, time.perf_counter
-        try_seconds = progress.try_seconds
-        start = last = pause = clock()
-        most_weight = engine.queries.change_weight() + 2 * engine.settings.slice_weight
+        """Have the engine act on its timers, and try pods for as long as this step may."""
+        engine, now, context = self.engine, self._step.now, self._context
+        begun = progress.calls[: progress.begun]
+        budget = CycleBudget(engine, begun, context.commands, context.reads, self._event_loop)
+        progress.try_seconds = budget.try_seconds
 
         def begin() -> None:
-            nonlocal last, pause
-            progress.watch.lap("timers")
-            last = clock()
-            pause = last + SLICE_SECONDS
+            progress.stopwatch.lap("timers")
+            budget.begin()
 
-        def proceed() -> bool:
-            nonlocal last, pause
-            before, last = last, clock()
-            try_seconds.append(last - before)
-            if last < pause:
-                return True
-            if engine.queries.change_weight() > most_weight:
-                return False
-            asked = self._pause_cycle(progress, start)
-            go_on = asyncio.run_coroutine_threadsafe(asked, self._event_loop).result()
-            last = clock()
-            pause = last + SLICE_SECONDS
-            return go_on
-
-        engine.schedule(now, proceed, begin, hurried=True)
+        engine.schedule(now, budget.proceed, begin, share_tries=True)
         due = engine.queries.next_work(now)
         self.due = self._next_sweep if due is None else min(due, self._next_sweep)
-        progress.watch.lap("scheduling")
+        progress.stopwatch.lap("scheduling")
 
     def _commit(self, commit: Commit) -> None:
         """Write the transaction. Now and then it also deletes old rows."""
@@ -311,9 +279,9 @@ class StepRunner:
             kept_seconds, kept_events = self.engine.settings.events
             commit.compaction = Compaction(now - kept_seconds, commit.revision - kept_events)
         try:
-            self._around.store.commit(commit)
+            self._context.store.commit(commit)
         except Exception:
-            if counters := self._around.counters:
+            if counters := self._context.counters:
                 counters.commit_failures += 1
             raise
         self.committed = True

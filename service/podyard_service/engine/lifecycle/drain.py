@@ -2,6 +2,7 @@
 
 from podyard.v1 import pod_pb2
 from podyard.v1.node_service_pb2 import DrainNodeResponse
+from podyard_service.engine.errors import WrongState
 from podyard_service.engine.lifecycle.pod_lifecycle import PodLifecycle
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.preemption.disruption_budgets import DisruptionBudgets
@@ -19,6 +20,8 @@ def drain(
     for index, pod in enumerate(sorted(node.pods, key=lambda pod: -pod.rank)):
         if not step.has_time():
             yield
+            if not node.message.spec.unschedulable:
+                raise WrongState(f"node {node.name} was uncordoned while it was being drained")
         if pod.node is not node:
             continue
         blocking_budgets = [

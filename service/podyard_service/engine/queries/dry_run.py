@@ -46,7 +46,7 @@ def dry_run(
         with Trial(parts.cluster, parts.catalog, step.now) as trial:
             for outcome in outcomes.values():
                 _apply(outcome, trial)
-            step.restart_time()
+            step.extend_after_replay()
             while waiting:
                 index = waiting.popleft()
                 template = submissions[index].template

@@ -67,18 +67,18 @@ class SchedulingCycle:
         self._tried: set[Shape] = set()  # in the last run, if that was cut short
 
     def run(
-        self, now: float, proceed: Callable[[], bool], begin: Callable[[], None], hurried: bool
+        self, now: float, proceed: Callable[[], bool], begin: Callable[[], None], share_tries: bool
     ) -> None:
         """Try pods until none is left or, after a try, `proceed` says no.
 
-        Fair share divides room, not the cycle's time, and a try that fails changes no turn. So if
-        `hurried`, a few pods of the queues that had no turn in the last run go first.
+        Fair share divides room, not the cycle's time, and a try that fails changes no turn. So with
+        `share_tries`, a few pods of the queues that had no turn in the last run go first.
         """
         self._queue.parked.advance(now)
         self._plan.wake_at_reserved_starts(now)
         self._reconcile_jobs(now)
         pods: Iterator[Pod] = iter(self._queue.head, None)
-        if hurried and self._tried:
+        if share_tries and self._tried:
             pods = chain(islice(self._queue.passed_over(self._tried), _OUT_OF_TURN), pods)
         tried: set[Shape] = set()
         begin()

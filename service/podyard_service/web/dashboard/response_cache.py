@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from podyard_service.engine.cache import Cache
 from podyard_service.engine.core import Engine
-from podyard_service.loop.scheduler_loop import SchedulerLoop, Step
+from podyard_service.loop.calls import Step
+from podyard_service.loop.scheduler_loop import SchedulerLoop
 
 _T = TypeVar("_T")
 

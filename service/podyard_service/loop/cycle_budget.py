@@ -1,0 +1,73 @@
+"""For how long one step may try pods."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from podyard_service.engine.core import Engine
+from podyard_service.loop.calls import Call
+from podyard_service.loop.inbox import Inbox
+from podyard_service.loop.pacing import TURN_SECONDS, yield_to_event_loop
+
+_LEAST_SECONDS = 0.02
+_SECONDS_PER_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
+_BACKLOG_SECONDS = 0.1  # for a step that no call waits for
+
+
+class CycleBudget:
+    """Times the tries of one step, and says when the step must commit.
+
+    A commit costs an fsync and a message to each stream, so a backlog gets long steps, as do the
+    calls that have brought many pods. Other callers end such a step early.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        begun: Sequence[Call[Any]],
+        commands: Inbox,
+        reads: Inbox,
+        event_loop: asyncio.AbstractEventLoop,
+    ) -> None:
+        """`begun` are the step's own calls, and the inboxes hold those that wait for its end."""
+        self.try_seconds: list[float] = []
+        self._queries = engine.queries
+        self._most_weight = engine.queries.change_weight() + 2 * engine.settings.slice_weight
+        self._begun = begun
+        self._commands = commands
+        self._reads = reads
+        self._event_loop = event_loop
+        self._start = self._last_try = self._next_pause = time.perf_counter()
+
+    def begin(self) -> None:
+        """Start a turn of tries."""
+        self._last_try = time.perf_counter()
+        self._next_pause = self._last_try + TURN_SECONDS
+
+    def proceed(self) -> bool:
+        """Whether another try may follow. The engine's thread calls this after each."""
+        now = time.perf_counter()
+        self.try_seconds.append(now - self._last_try)
+        self._last_try = now
+        if now < self._next_pause:
+            return True
+        if self._queries.change_weight() > self._most_weight:
+            return False
+        go_on = asyncio.run_coroutine_threadsafe(self._pause(), self._event_loop).result()
+        self.begin()
+        return go_on
+
+    async def _pause(self) -> bool:
+        """If time is left, give the event loop a turn and return True. It owns the inboxes."""
+        if time.perf_counter() >= self._start + self._seconds():
+            return False
+        await yield_to_event_loop(TURN_SECONDS)
+        return True
+
+    def _seconds(self) -> float:
+        weight = sum(call.weight for call in self._begun)
+        seconds = _LEAST_SECONDS + weight * _SECONDS_PER_OBJECT
+        if self._reads or self._commands.has_others_than({c.origin.pacer for c in self._begun}):
+            return min(seconds, _BACKLOG_SECONDS)
+        return seconds if weight or self._commands else _BACKLOG_SECONDS
