@@ -23,7 +23,7 @@ from podyard._connection import Connection
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.objects_pb2 import Queue
 
-_AIMS_MS = {"GetPod": 250, "GetJob": 250, "bind": 1000}
+_AIMS_MS = {"GetPod": 250, "GetJob": 250, "estimate": 250, "bind": 1000}
 _BUSY_SHARE = 0.3  # of a core; the bystander alone needs less
 
 

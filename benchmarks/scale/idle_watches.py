@@ -11,7 +11,7 @@ from podyard._connection import Connection
 from podyard.v1.watch_service_pb2 import WatchRequest
 from podyard.v1.watch_service_pb2_grpc import WatchServiceStub
 
-_ROUNDS = 5
+_ROUNDS = 15
 
 
 async def measure(setup: Setup) -> list[Figure]:

@@ -51,6 +51,7 @@ OBJECTS, JOBS = (
     .limit(_LIMIT)
     for table in (objects, jobs)
 )
+JOB = select(jobs).where(jobs.c.key == bindparam("key"))
 _USES = (
     select(pods.c.node_name, pods.c.template_id, func.count().label("pods"))
     .where(pods.c.node_name >= bindparam("first"), pods.c.node_name <= bindparam("last"))

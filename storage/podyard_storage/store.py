@@ -263,6 +263,13 @@ class Store:
         """List jobs as `list_objects` lists objects, except that `prefix` may be empty."""
         return self._list(queries.JOBS, prefix, after, limit)
 
+    def get_job(self, key: str) -> ObjectPage:
+        """A page with the job of this key, or with none."""
+        with self._database.reading() as connection:
+            position = _position(connection)
+            rows = self._database.fetch(connection, queries.JOB, {"key": key})
+        return ObjectPage(list(map(ObjectRow._make, rows)), position, False)
+
     def _list(self, query: Select[Any], prefix: str, after: str, limit: int) -> ObjectPage:
         before = prefix[:-1] + "0" if prefix else "~"
         values = {"after": max(after, prefix), "before": before}

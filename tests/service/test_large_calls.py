@@ -1,5 +1,8 @@
 """Calls that take several steps answer as if they had taken one."""
 
+import pytest
+
+from podyard.v1.pod_pb2 import Pod
 from podyard_service.loop.receipts import IdempotencyKey
 from tests.support.builders import job, node, pod
 from tests.support.wire import Wire, failure
@@ -51,3 +54,12 @@ def test_a_receipt_of_the_first_release_still_answers_its_retry():
     key = IdempotencyKey("ann/1", "a" * 24 + "b" * 16)
     assert key.matches("a" * 24)
     assert not key.matches("a" * 24 + "c" * 16)
+
+
+@pytest.mark.parametrize("count", [3, 20_001])
+def test_an_unknown_field_is_refused_in_a_large_request_too(wire, count):
+    pods = [pod("p", containers=[{"command": ["x" * 2**20]}]), *[Pod()] * (count - 2), pod("last")]
+    pods[-1].spec.MergeFromString(b"\xf8\x7f\x01")  # field 2047
+    refusal = failure("INVALID_ARGUMENT", wire.submit, *pods)
+    assert "does not know" in refusal
+    assert ("pods[2].spec" in refusal) is (count == 3)

@@ -8,11 +8,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from podyard.v1.job_service_pb2 import DeleteJobRequest, SubmitJobsRequest
+from podyard.v1.job_service_pb2 import DeleteJobRequest, GetJobRequest, SubmitJobsRequest
 from podyard.v1.pod_service_pb2 import SubmitPodsResponse
 from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.job_service import JobService
+from podyard_service.engine.errors import NotFound, WrongState
 from podyard_service.loop import clock, pacing, step_times
 from podyard_service.loop.calls import Call
 from podyard_service.loop.errors import Unavailable
@@ -20,7 +21,7 @@ from podyard_service.loop.inbox import Inbox
 from podyard_service.loop.pacing import Origin, Pacer, origin
 from podyard_service.loop.receipts import IdempotencyKey
 from tests.service.driving import drive, submit
-from tests.support.builders import job
+from tests.support.builders import job, node, pod
 
 ADMIN = Caller(Token(name="ann", role=ROLE_ADMIN))
 
@@ -195,3 +196,31 @@ def test_the_clock_ignores_a_jump_and_closes_the_gap_slowly(monkeypatch, caplog,
     assert after(100) - 1e9 == pytest.approx(103 + jump / 3600)
     assert after(360_000) == system.wall
     assert caplog.text.count(f"jumped by {jump:+} s") == 1
+
+
+def test_during_a_long_step_only_a_waiting_job_has_to_wait_for_the_engine(store):
+    release = threading.Event()
+
+    async def scenario(scheduler, _):
+        service = JobService(scheduler, store)
+
+        def get(name, uid=""):
+            request = GetJobRequest(job={"name": name, "uid": uid})
+            return asyncio.create_task(service.get_job(request, ADMIN))
+
+        await scheduler.call(lambda s: s.engine.register_nodes([node("n", 1)], s.now))
+        jobs = [job(name, 1, pod("", 1)) for name in ("bound", "waiting")]
+        await service.submit_jobs(SubmitJobsRequest(jobs=jobs), ADMIN)
+        expected = await get("bound")
+        step = scheduler.enqueue(lambda step: release.wait(20))
+        waiting, missing, another = get("waiting"), get("missing"), get("bound", "another-uid")
+        assert await get("bound") == expected
+        assert not step.done()
+        release.set()
+        assert (await waiting).job.status.place_in_line == 1
+        with pytest.raises(NotFound):
+            await missing
+        with pytest.raises(WrongState):
+            await another
+
+    drive(store, scenario)

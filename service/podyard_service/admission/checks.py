@@ -1,8 +1,9 @@
 """Checks of single fields. Each takes the field's path, and raises Invalid with it."""
 
 import re
-from collections.abc import Collection, Mapping, Sized
+from collections.abc import Collection, Iterator, Mapping, Sized
 from functools import lru_cache
+from itertools import islice
 
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -30,6 +31,7 @@ _DNS_LABEL = re.compile(_WORD)
 _DNS_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})*")
 _LABEL_TEXT = re.compile("[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9])?")
 _YEAR_2200 = 7_258_118_400  # up to here a float holds a time to the microsecond
+_UNKNOWN_FIELD = "has a field that this server does not know; upgrade the server"
 _SEARCHED_BYTES = 2**20  # in a larger message, an unknown field's path is not looked for
 _NATIVE_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _SIZED_RESOURCES = ("hugepages-", "attachable-volumes-")
@@ -227,7 +229,7 @@ def object_size(size: int) -> None:
         raise Invalid("", f"is {size} bytes; the limit is {MAX_OBJECT_BYTES}")
 
 
-def known_fields(message: Message) -> None:
+def known_fields(message: Message, at: str = "") -> None:
     """Refuse a message with a field that this server does not know.
 
     Such a field may be a constraint or a dry run, which must not be ignored.
@@ -235,27 +237,41 @@ def known_fields(message: Message) -> None:
     data = message.SerializeToString()
     message.DiscardUnknownFields()
     if message.ByteSize() != len(data):
-        path = ""
         if len(data) <= _SEARCHED_BYTES:
-            path = _unknown(type(message).FromString(data)) or ""
-        problem = "has a field that this server does not know; upgrade the server"
-        raise Invalid(path.removeprefix("."), problem)
+            at += _unknown(type(message).FromString(data)) or ""
+        raise Invalid(at.removeprefix("."), _UNKNOWN_FIELD)
+
+
+def known_fields_by_part(message: Message) -> None:
+    """As `known_fields`, for a large batch. Other threads cannot run while protobuf works."""
+    if len(UnknownFieldSet(message)):
+        raise Invalid("", _UNKNOWN_FIELD)
+    parts = _parts(message)
+    for at, part in islice(parts, 2 * MAX_BATCH):
+        known_fields(part, at)
+    if next(parts, None):  # so many are checked sooner in one piece
+        known_fields(message)
 
 
 def _unknown(message: Message) -> str | None:
     """The path to the first part that has an unknown field, or None if no part has one."""
     if len(UnknownFieldSet(message)):
         return ""
+    for at, part in _parts(message):
+        if (path := _unknown(part)) is not None:
+            return at + path
+    return None
+
+
+def _parts(message: Message) -> Iterator[tuple[str, Message]]:
+    """The messages that are directly inside this one, each with its path."""
     for field, value in message.ListFields():
         if not field.message_type or field.message_type.GetOptions().map_entry:
             continue
         if field.is_repeated:
-            for index, part in enumerate(value):
-                if (path := _unknown(part)) is not None:
-                    return f".{field.name}[{index}]{path}"
-        elif (path := _unknown(value)) is not None:
-            return f".{field.name}{path}"
-    return None
+            yield from ((f".{field.name}[{index}]", part) for index, part in enumerate(value))
+        else:
+            yield f".{field.name}", value
 
 
 def clear_server_fields(metadata: meta_pb2.ObjectMeta) -> None:

@@ -1,4 +1,4 @@
-"""JobService. ListJobs reads the database; the other calls go through the scheduler loop."""
+"""JobService. Lists read the database, and changes go through the scheduler loop."""
 
 import asyncio
 import contextlib
@@ -41,6 +41,7 @@ _Ended = TypeVar("_Ended", rpc.CancelJobResponse, rpc.DeleteJobResponse)
 
 _JOB_WEIGHT = 2  # submitting a job costs about as much as submitting this many pods
 _MEMBERS_SECONDS = 5
+_BUSY_SECONDS = 0.05  # an engine that has not answered by then is in a long step
 _HEAVY = 500  # about as costly as submitting this many pods
 # To change these on another's job, or to release it, a caller must be able to submit it.
 _NEEDS_ADOPTION = {"parallelism", "priority", "priority_class_name", "replicas"}
@@ -122,6 +123,7 @@ class JobService:
         return response
 
     async def get_job(self, request: rpc.GetJobRequest, caller: Caller) -> rpc.GetJobResponse:
+        """Ask the engine. If that is busy, the database will do for a job that has no estimate."""
         ref = _ref(request.job, caller)
 
         def get(step: Step) -> Sliced[rpc.GetJobResponse]:
@@ -131,10 +133,30 @@ class JobService:
             message = step.engine.queries.job_message(job)
             response = rpc.GetJobResponse(job=message, position=position)
             response.job.status.MergeFrom(estimate)
-            censor_job(caller, response.job)
             return response
 
-        return await self._scheduler.read(get)
+        asking: asyncio.Future[rpc.GetJobResponse] = self._scheduler.enqueue_read(get)
+        try:
+            await asyncio.wait([asking], timeout=_BUSY_SECONDS)
+            stored = None if asking.done() else await self._stored_unless_waiting(*ref)
+            response = stored or await asking
+        finally:
+            if not asking.cancel():
+                asking.exception()  # or asyncio would log one that nobody has awaited
+        censor_job(caller, response.job)
+        return response
+
+    async def _stored_unless_waiting(
+        self, namespace: str, name: str, uid: str
+    ) -> rpc.GetJobResponse | None:
+        """The job from the database, unless it waits, in which case the engine knows more."""
+        page = await asyncio.to_thread(self._store.get_job, f"{namespace}/{name}")
+        if not page.rows:
+            return None
+        job = job_pb2.Job.FromString(page.rows[0].data)
+        if job.status.waiting or job.status.waiting_for or uid not in ("", job.metadata.uid):
+            return None
+        return rpc.GetJobResponse(job=job, position=paging.position_message(page.position))
 
     async def list_jobs(self, request: rpc.ListJobsRequest, caller: Caller) -> rpc.ListJobsResponse:
         selector = checks.selector("selector", request.selector)

@@ -139,7 +139,8 @@ def _handler(
             raise errors.Invalid("request", f"is not a {method.input_type.name}") from None
         # An agent may be newer than the server, and its news must still get through.
         if not of_agent:
-            checks.known_fields(request)
+            is_small = len(data) <= _PARSED_INLINE_BYTES
+            (checks.known_fields if is_small else checks.known_fields_by_part)(request)
         return request
 
     async def parse_any_size(data: bytes) -> Message:

@@ -162,7 +162,11 @@ class SchedulerLoop:
 
     async def read(self, query: Apply[_T]) -> _T:
         """Run `query` between steps, while the engine equals the database. It changes nothing."""
-        return await self._put(self._reads, query, 1, None)
+        return await self.enqueue_read(query)
+
+    def enqueue_read(self, query: Apply[_T]) -> asyncio.Future[_T]:
+        """`read` without the wait. Cancelling the future withdraws the query."""
+        return self._put(self._reads, query, 1, None)
 
     def _put(
         self, inbox: Inbox, apply: Apply[_T], weight: int, key: IdempotencyKey | None

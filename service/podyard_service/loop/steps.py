@@ -203,6 +203,8 @@ class StepRunner:
                     call.advance(self._step)
             except Exception as error:
                 call.done, call.error = True, error
+            if call.done and progress.begun < len(progress.calls):  # the next may take long
+                self._event_loop.call_soon_threadsafe(call.answer, call.error)
             progress.stopwatch.lap_of_call(call.origin)
             if not self._step.has_time():
                 break
