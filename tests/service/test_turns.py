@@ -62,6 +62,18 @@ def test_two_callers_whose_calls_each_fill_a_step_do_not_starve_a_third():
     assert served == ["a", "light", "b", "a"]
 
 
+def test_a_sliced_call_lets_all_of_anothers_calls_go_first_but_is_passed_over_only_once():
+    inbox, light = Inbox(), Origin("GetJob", "light", Pacer())
+    sliced = Call("sliced", None, Origin("SubmitPods", "heavy", Pacer()))
+    inbox.resume(sliced)
+    for name in "abc":
+        inbox.add(Call(name, None, light))
+    taken = inbox.take()
+    assert [call.apply for call in taken] == ["a", "b", "c", "sliced"]
+    inbox.put_back(taken[1:])
+    assert [call.apply for call in inbox.take()] == ["b", "sliced", "c"]
+
+
 def test_calls_that_are_put_back_stay_ahead_of_their_callers_later_ones():
     inbox, ann = Inbox(), Origin("SubmitPods", "ann", Pacer())
     calls = [Call(number, None, ann) for number in range(3)]

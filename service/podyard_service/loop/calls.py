@@ -70,6 +70,7 @@ class Call(Generic[_T]):
     origin: Origin
     weight: int = 1  # its cost, counted in submitted pods
     key: IdempotencyKey | None = None
+    had_last_turn: bool = False  # it is sliced, and no step has passed it over since its last slice
     done: bool = False
     result: Any = None
     error: Exception | None = None

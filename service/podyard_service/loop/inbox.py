@@ -17,7 +17,7 @@ class Inbox:
 
     Invariants:
     - It is used only on the event loop's thread.
-    - One caller's calls leave it in order of arrival.
+    - One caller's calls are begun in order of arrival.
     - No line is empty, and the lines are in the order of their next turns.
     """
 
@@ -33,8 +33,20 @@ class Inbox:
     def add(self, call: Call[Any]) -> None:
         self._lines.setdefault(call.origin.pacer, deque()).append(call)
 
+    def resume(self, call: Call[Any]) -> None:
+        """Queue the next slice of a call."""
+        call.had_last_turn = True
+        self.add(call)
+
     def take(self) -> list[Call[Any]]:
-        """The calls for one step. A large call waits for a step of its own, and so delays none."""
+        """The calls for one step. One that has just had a slice comes last.
+
+        Otherwise each call of another caller would wait for a slice of its own.
+        """
+        return sorted(self._take_in_turn(), key=lambda call: call.had_last_turn)
+
+    def _take_in_turn(self) -> list[Call[Any]]:
+        """A large call waits for a step of its own, and so delays none."""
         calls: list[Call[Any]] = []
         weight = 0
         while self._lines:
@@ -53,6 +65,7 @@ class Inbox:
             return
         lines: dict[Pacer, deque[Call[Any]]] = {}
         for call in calls:
+            call.had_last_turn = False
             lines.setdefault(call.origin.pacer, deque()).append(call)
         for caller, line in self._lines.items():
             if returned := lines.get(caller):

@@ -165,7 +165,7 @@ class StepRunner:
             if call.done:
                 call.answer(call.error)
             else:
-                inbox.add(call)
+                inbox.resume(call)
         inbox.end_turns(begun)
         self._context.longest_step.add(progress.stopwatch)
 
