@@ -56,6 +56,7 @@ BENCHMARKS: dict[str, Callable[[Setup], Awaitable[list[Figure]]]] = {
     "backlog-label": backlog.label_change,
     "bystander-waiting-gangs": partial(bystander.measure, heavy_calls.waiting_gangs),
     "bystander-running-gangs": partial(bystander.measure, heavy_calls.running_gangs),
+    "bystander-affinities": partial(bystander.measure, heavy_calls.affinities),
     "bystander-pods": partial(bystander.measure, heavy_calls.unlike_pods),
     "bystander-arrays": partial(bystander.measure, heavy_calls.arrays),
     "bystander-cluster": partial(bystander.measure, heavy_calls.cluster_changes),

@@ -84,6 +84,47 @@ def running_gangs(setup: Setup) -> Iterator[tuple[str, Sequence[Message]]]:
         yield f"{label}, cancelled", [jobs.CancelJobRequest(job=jobs.JobRef(name=name))]
 
 
+def affinities(setup: Setup) -> Iterator[tuple[str, Sequence[Message]]]:
+    own = {"labelSelector": {"matchLabels": {"app": "heavy"}}}
+    spread = [
+        own | {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "ScheduleAnyway"}
+        for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+    ]
+    apart = [own | {"topologyKey": "kubernetes.io/hostname"}]
+    one_each = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}
+    for label, size, task in (
+        ("a gang of 2,000, spread twice", 2000, _pod("", topologySpreadConstraints=spread)),
+        ("a gang of 5,000, one to a node", 5000, _pod("", affinity=one_each)),
+    ):
+        gang = _job(f"g{size}", setup.of(size), task, gang=True)
+        yield label, [jobs.SubmitJobsRequest(jobs=[gang])]
+        ref = jobs.JobRef(name=gang.metadata.name)
+        yield f"{label}, cancelled", [jobs.CancelJobRequest(job=ref)]
+    labelled = _unlike("l", setup.of(5000))
+    for each in labelled:
+        each.metadata.labels["own"] = each.metadata.name
+    yield "5,000 pods with unlike labels", [pods.SubmitPodsRequest(pods=labelled)]
+    picky = _pod("picky")
+    affinity = picky.spec.affinity
+    for number in range(100):
+        avoided = affinity.pod_anti_affinity.preferred_during_scheduling_ignored_during_execution
+        term = avoided.add(weight=1).pod_affinity_term
+        term.topology_key = "kubernetes.io/hostname"
+        liked = affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
+        preference = liked.add(weight=1).preference
+        for key in range(10):
+            preference.match_expressions.add(key=f"k{number}-{key}", operator="Exists")
+        for key in range(2):
+            term.label_selector.match_expressions.add(
+                key=f"k{number}-{key}", operator="DoesNotExist"
+            )
+    yield "a pod with the most conditions", [pods.SubmitPodsRequest(pods=[picky])]
+    listing = pods.ListPodsRequest()
+    values = [f"v{number}" for number in range(_BATCH)]
+    listing.selector.match_expressions.add(key="own", operator="In", values=values)
+    yield "20 lists by 10,000 values", [listing] * 20
+
+
 def unlike_pods(setup: Setup) -> Iterator[tuple[str, Sequence[Message]]]:
     count = setup.of(_BATCH)
     batch = _unlike("p", count)

@@ -33,9 +33,9 @@ async def measure(setup: Setup) -> list[Figure]:
 
 
 def _request(number: int) -> WatchRequest:
-    """By job, namespace, selector, name and node in turn."""
+    """By job, namespace, label, name, node and the lack of a label in turn."""
     request, name = WatchRequest(), f"idle-{number}"
-    match number % 5:
+    match number % 6:
         case 0:
             request.job_name = name
         case 1:
@@ -46,6 +46,10 @@ def _request(number: int) -> WatchRequest:
             request.names.append(name)
         case 4:
             request.node_name = name
+        case 5:
+            request.selector.match_expressions.add(
+                key="app", operator="NotIn", values=["basic", name]
+            )
     return request
 
 

@@ -26,6 +26,6 @@ def drive(store, scenario):
     asyncio.run(main())
 
 
-async def submit(scheduler, name):
-    submissions = list(PodAdmission().admit([pod(name)], "tester"))
+async def submit(scheduler, name, **fields):
+    submissions = list(PodAdmission().admit([pod(name, **fields)], "tester"))
     await scheduler.call(lambda step: step.engine.submit_pods(submissions, step.now))

@@ -63,3 +63,27 @@ def test_an_unknown_field_is_refused_in_a_large_request_too(wire, count):
     refusal = failure("INVALID_ARGUMENT", wire.submit, *pods)
     assert "does not know" in refusal
     assert ("pods[2].spec" in refusal) is (count == 3)
+
+
+def spread_over(*keys):
+    own = {"label_selector": {"match_labels": {"app": "a"}}, "max_skew": 1}
+    return [own | {"topology_key": key, "when_unsatisfiable": "ScheduleAnyway"} for key in keys]
+
+
+def test_a_gang_is_refused_by_its_members_times_their_terms(wire):
+    apart = [{"topology_key": "kubernetes.io/hostname", "label_selector": {}}]
+    affinity = {"pod_anti_affinity": {"required_during_scheduling_ignored_during_execution": apart}}
+    task = pod("", affinity=affinity, topology_spread_constraints=spread_over("zone", "rack"))
+    wire.submit_jobs(job("most", 2000, task, gang={}, held=True), job("a", 2001, task, held=True))
+    refusal = failure("INVALID_ARGUMENT", wire.submit_jobs, job("more", 2001, task, gang={}))
+    assert "4002 terms" in refusal
+
+
+def test_a_pod_and_a_selector_are_refused_by_their_conditions_in_all(wire):
+    message = pod("picky", topology_spread_constraints=spread_over("a", "b", "c"))
+    for each in message.spec.topology_spread_constraints:
+        each.label_selector.match_labels.update({f"k{n}": "v" for n in range(66)})
+    assert "201 conditions" in failure("INVALID_ARGUMENT", wire.submit, message)
+    half = {"key": "k", "operator": "In", "values": ["v"] * 5001}
+    selector = {"match_expressions": [half, half]}
+    assert "10002 values" in failure("INVALID_ARGUMENT", wire.list, selector=selector)

@@ -14,7 +14,7 @@ from podyard.v1.token_service_pb2 import ROLE_ADMIN, Token
 from podyard_service.api.access.auth import Caller
 from podyard_service.api.job_service import JobService
 from podyard_service.engine.errors import NotFound, WrongState
-from podyard_service.loop import clock, pacing, step_times
+from podyard_service.loop import clock, cycle_budget, pacing, step_times
 from podyard_service.loop.calls import Call
 from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.inbox import Inbox
@@ -174,6 +174,14 @@ def test_the_event_loop_turns_during_a_step_and_a_long_one_is_named(store, monke
     with caplog.at_level(logging.WARNING):
         drive(store, scenario)
     assert "s SubmitPods by ann" in caplog.text
+
+
+def test_a_slow_try_is_named_with_its_owner(store, monkeypatch, caplog):
+    monkeypatch.setattr(cycle_budget, "TURN_SECONDS", 0)
+    monkeypatch.setattr(cycle_budget, "_LOGGED_TRY_SECONDS", 0)
+    with caplog.at_level(logging.WARNING):
+        drive(store, lambda scheduler, _: submit(scheduler, "slow"))
+    assert "one try of pod default/slow of tester took" in caplog.text
 
 
 def test_a_pacer_lets_others_run_between_its_slices(monkeypatch):

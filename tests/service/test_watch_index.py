@@ -28,6 +28,7 @@ def test_an_idle_watch_reads_no_page(store, monkeypatch):
         {"kinds": ["Job", "Node", "Queue"]},
         {"selector": {"match_labels": {"a": "b"}}},
         {"selector": {"match_expressions": [{"key": "a", "operator": "Exists"}]}},
+        {"selector": {"match_expressions": [{"key": "app", "operator": "DoesNotExist"}]}},
     ]
 
     async def scenario(scheduler, _):
@@ -40,7 +41,7 @@ def test_an_idle_watch_reads_no_page(store, monkeypatch):
         *sleeping, woken = [asyncio.ensure_future(anext(each)) for each in watches]
         await asyncio.sleep(0)
         for number in range(10):
-            await submit(scheduler, f"p{number}")
+            await submit(scheduler, f"p{number}", labels={"app": "a"})
         await woken
         for each in sleeping:
             each.cancel()
@@ -71,6 +72,14 @@ def test_each_filter_gives_its_part_of_all_events(wire):
         ({"names": ["p3", "last"]}, lambda p: p.metadata.name in ("p3", "last")),
         ({"node_name": "n1"}, lambda p: p.status.node_name == "n1"),
         ({"selector": {"match_labels": {"x": "1"}}}, lambda p: p.metadata.labels.get("x") == "1"),
+        (
+            {
+                "selector": {
+                    "match_expressions": [{"key": "x", "operator": "NotIn", "values": ["2"]}]
+                }
+            },
+            lambda p: p.metadata.labels.get("x") != "2",
+        ),
         (
             {"namespace": "b", "node_name": "n1", "selector": {"match_labels": {"x": "1"}}},
             lambda p: (

@@ -181,6 +181,9 @@ def selector(field: str, message: meta_pb2.LabelSelector) -> Selector:
     """Check a label selector, and return it parsed."""
     labels(f"{field}.match_labels", message.match_labels, MAX_TERMS)
     at_most(f"{field}.match_expressions", message.match_expressions, MAX_TERMS)
+    values = sum(len(each.values) for each in message.match_expressions)
+    if values > MAX_VALUES:
+        raise Invalid(field, f"holds {values} values in all; the limit is {MAX_VALUES}")
     for index, each in enumerate(message.match_expressions):
         requirement(f"{field}.match_expressions[{index}]", each)
     return Selector.of(message)

@@ -5,15 +5,18 @@ from typing import TypeVar
 
 from podyard.v1 import constraints_pb2 as constraints
 from podyard.v1 import node_pb2
+from podyard.v1.pod_pb2 import PodSpec
 from podyard_service.admission import checks
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.selectors import integer
 from podyard_service.engine.model.taints import EFFECTS, NO_EXECUTE
 
 _T = TypeVar("_T")
+_PodTerm = constraints.PodAffinityTerm | constraints.TopologySpreadConstraint
 _REQUIRED = "required_during_scheduling_ignored_during_execution"
 _PREFERRED = "preferred_during_scheduling_ignored_during_execution"
 _MAX_NODE_CONDITIONS = 1000  # a term can name only one node
+_MAX_POD_CONDITIONS = 200  # each may be tested against every kind of pod that is bound
 _POLICIES = ("", "Honor", "Ignore")
 
 
@@ -107,6 +110,35 @@ def spread(field: str, items: Sequence[constraints.TopologySpreadConstraint]) ->
         if (each.topology_key, action) in seen:
             raise Invalid(at, "has the key and action of an earlier constraint")
         seen.add((each.topology_key, action))
+
+
+def pod_terms(spec: PodSpec) -> Iterator[_PodTerm]:
+    """All of a pod's terms that select other pods: of affinity, anti-affinity and spreading."""
+    for terms in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity):
+        yield from getattr(terms, _REQUIRED)
+        yield from (each.pod_affinity_term for each in getattr(terms, _PREFERRED))
+    yield from spec.topology_spread_constraints
+
+
+def count_pod_conditions(field: str, spec: PodSpec) -> None:
+    """Check the number of conditions in all of a pod's terms that select other pods."""
+    selectors = ((each.label_selector, each.match_label_keys) for each in pod_terms(spec))
+    total = sum(
+        max(len(selector.match_labels) + len(selector.match_expressions) + len(keys), 1)
+        for selector, keys in selectors
+    )
+    if total > _MAX_POD_CONDITIONS:
+        raise Invalid(
+            field,
+            f"has {total} conditions on other pods, in its affinity and spreading; "
+            f"the limit is {_MAX_POD_CONDITIONS}",
+        )
+
+
+def keeps_one_to_a_node(spec: PodSpec) -> bool:
+    """Whether a pod has a required anti-affinity among the pods of each node."""
+    terms = getattr(spec.affinity.pod_anti_affinity, _REQUIRED)
+    return any(each.topology_key == "kubernetes.io/hostname" for each in terms)
 
 
 def _count_conditions(field: str, terms: Sequence[constraints.NodeSelectorTerm]) -> None:

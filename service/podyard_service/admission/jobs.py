@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from podyard._internal.enums import enum_names
 from podyard.v1 import job_pb2, pod_pb2
 from podyard_service.admission import checks
-from podyard_service.admission.constraint_checks import each_of
+from podyard_service.admission.constraint_checks import each_of, keeps_one_to_a_node, pod_terms
 from podyard_service.admission.pods import ParsedSpecs, template_of
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.failure_rules import RULE_CAUSES, RuleAction
@@ -17,6 +17,7 @@ MAX_TASKS = 1_000_000
 MAX_MEMBERS = 10_000
 
 _MAX_NAME_LENGTH = 200  # leaves room for a task's index and a suffix
+_MAX_MEMBERS_TERMS = 4000
 _MAX_DEPENDENCIES = 10_000
 _MAX_RETRIES = 1_000_000
 _MAX_LOSSES = 10  # they are counted among the attempts that a pod's record keeps
@@ -171,6 +172,25 @@ def _check_run_policy(spec: job_pb2.JobSpec, size: int) -> None:
             raise Invalid("spec.keep_running", "does not apply to gangs")
         checks.between("spec.gang.min_members", spec.gang.min_members, 0, size)
         _check_topology(spec.gang)
+        _count_members_terms(spec)
+
+
+def _count_members_terms(spec: job_pb2.JobSpec) -> None:
+    """Refuse a gang whose placing would hold up other tenants for more than about a second.
+
+    A gang is placed in one step, and each member's terms are worked out anew after the last one's
+    bind. Keeping members one to a node takes only arithmetic.
+    """
+    total = 0
+    for group in spec.tasks:
+        pod = group.template.spec
+        total += group.count * (len(list(pod_terms(pod))) - keeps_one_to_a_node(pod))
+    if total > _MAX_MEMBERS_TERMS:
+        raise Invalid(
+            "spec.tasks",
+            f"the gang's members have {total} terms of pod affinity and spreading together; the "
+            f"limit is {_MAX_MEMBERS_TERMS}, so state fewer, or use the gang's topology keys",
+        )
 
 
 def _check_topology(gang: job_pb2.Gang) -> None:

@@ -218,6 +218,8 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
     if spec.HasField("affinity"):
         constraint_checks.affinity("spec.affinity", spec.affinity)
     constraint_checks.spread("spec.topology_spread_constraints", spec.topology_spread_constraints)
+    if spec.HasField("affinity") or spec.topology_spread_constraints:
+        constraint_checks.count_pod_conditions("spec", spec)
     volume_checks.pod_volumes("spec.volumes", spec.volumes)
     checks.one_of("spec.restart_policy", spec.restart_policy, ("", "Never", "OnFailure", "Always"))
     checks.one_of("spec.requeue", spec.requeue, ("", "Always", "Never"))

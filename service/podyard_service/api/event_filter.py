@@ -74,7 +74,8 @@ class EventFilter:
             for kind in self._kinds
             for namespace in (namespaces if kind in NAMESPACED else {""})
         }
-        return Interest(scopes, field, frozenset(values))
+        selector = self._selector if field == event_page.EVERY_EVENT else None
+        return Interest(scopes, field, frozenset(values), selector)
 
     def _narrowest_filter(self) -> tuple[str, frozenset[str] | list[str]]:
         """The field that is likely to pass the fewest events, and the values that pass."""

@@ -1,6 +1,7 @@
 """For how long one step may try pods."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from podyard_service.loop.pacing import TURN_SECONDS, yield_to_event_loop
 _LEAST_SECONDS = 0.02
 _SECONDS_PER_OBJECT = 150e-6  # a pod that binds in the step that admits it is written once
 _BACKLOG_SECONDS = 0.1  # for a step that no call waits for
+_LOGGED_TRY_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
 
 
 class CycleBudget:
@@ -52,6 +56,8 @@ class CycleBudget:
         self._last_try = now
         if now < self._next_pause:
             return True
+        if (seconds := self.try_seconds[-1]) >= _LOGGED_TRY_SECONDS:
+            _log.warning("one try of %s took %.2f s", self._queries.work_in_try(), seconds)
         if self._queries.change_weight() > self._most_weight:
             return False
         go_on = asyncio.run_coroutine_threadsafe(self._pause(), self._event_loop).result()

@@ -17,6 +17,7 @@ JOB = "job"
 NODE = "node"
 LABEL = "label"  # its values are "KEY=VALUE", and "KEY" for any value
 
+_FEW_LABEL_SETS = 16
 _KINDS = {"pod": "Pod", "job": "Job", "node": "Node"}
 
 
@@ -88,6 +89,21 @@ class Page:
             kind = _KINDS.get(field) or type(subject).__name__
             found.setdefault((kind, subject.metadata.namespace), []).append(index)
         return {Scope(*key): indexes for key, indexes in found.items()}
+
+    @cached_property
+    def label_sets(self) -> list[dict[str, str]] | None:
+        """The distinct labels of the events' objects, before and after; None if they are many."""
+        found: list[dict[str, str]] = []
+        for index, event in enumerate(self.events):
+            sets = [self.labels(index)]
+            if event.HasField("previous"):
+                sets.append(event.previous.labels)
+            for labels in sets:
+                if (plain := {key: labels[key] for key in labels}) not in found:
+                    found.append(plain)
+            if len(found) > _FEW_LABEL_SETS:
+                return None
+        return found
 
     def by_value(self, scope: Scope, field: str) -> Mapping[str, list[int]]:
         """A scope's events, under each value that they have in a field."""

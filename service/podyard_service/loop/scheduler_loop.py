@@ -41,6 +41,7 @@ _M = TypeVar("_M", bound=Message)
 
 _FOLLOW_SECONDS = 0.1
 _LONGEST_PAUSE = 1.0
+_LOGGED_SECONDS = 10  # a step that is still under way is logged this often
 _HUNG_SECONDS = 120  # a step that takes longer costs this server the lead
 _NO_LEADER = "no server leads at the moment"
 _TAKING_OVER = "this server has just taken the lead, and is loading"
@@ -363,7 +364,11 @@ class SchedulerLoop:
             if (runner := self._runner) is None:
                 continue
             busy = runner.busy_seconds
-            if busy > _HUNG_SECONDS and self._store.shared:
+            if busy // _LOGGED_SECONDS > max(busy - leases.tick, 0) // _LOGGED_SECONDS:
+                work = runner.engine.queries.work_in_try()
+                _log.warning("a step has run for %.0f s%s", busy, work and f", and tries {work}")
+            if busy > _HUNG_SECONDS and self._store.shared and self.leadership.term:
+                _log.error("a step of over %d s costs this server the lead", _HUNG_SECONDS)
                 self.leadership.step_down()
             outage = self.outage
             if outage and self._healthy:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from podyard_service.engine.errors import RequestError
+from podyard_service.engine.model.selectors import Selector
 from podyard_service.loop.event_page import Page, Scope
 from podyard_service.loop.history import History
 from podyard_service.loop.pacing import Pacer
@@ -26,10 +27,20 @@ class Interest(NamedTuple):
     scopes: Collection[Scope]
     field: str
     values: frozenset[str]
+    # Given if no value narrows the events, as with a selector that only rules labels out.
+    selector: Selector | None = None
+
+    def rules_out(self, page: Page) -> bool:
+        """Whether the selector is known to match no event of the page."""
+        if not self.selector or page.label_sets is None:
+            return False
+        return not any(map(self.selector.matches, page.label_sets))
 
     def events_of(self, page: Page) -> list[int]:
         """The indexes of those events, in order."""
         found: set[int] = set()
+        if self.rules_out(page):
+            return []
         for scope in page.scopes:
             if scope in self.scopes or Scope(scope.kind, "") in self.scopes:
                 by_value = page.by_value(scope, self.field)
@@ -116,12 +127,13 @@ class WatchIndex:
                 for field, entries in self._entries.get(key, {}).items():
                     for value in _common(entries, page.by_value(scope, field)):
                         for entry in entries[value]:
-                            entry.last_hit = max(entry.last_hit, page.last)
-                            _wake(entry, self._position)
+                            if not entry.interest.rules_out(page):
+                                entry.last_hit = max(entry.last_hit, page.last)
+                                _wake(entry, self._position)
         self._position = Position(self._history.position.term, page.last)
 
     def _add(self, entry: Entry) -> None:
-        scopes, field, values = entry.interest
+        scopes, field, values, _ = entry.interest
         self._all.add(entry)
         for scope in scopes:
             entries = self._entries.setdefault(scope, {}).setdefault(field, {})
@@ -129,7 +141,7 @@ class WatchIndex:
                 entries.setdefault(value, set()).add(entry)
 
     def _remove(self, entry: Entry) -> None:
-        scopes, field, values = entry.interest
+        scopes, field, values, _ = entry.interest
         self._all.remove(entry)
         for scope in scopes:
             by_field = self._entries[scope]

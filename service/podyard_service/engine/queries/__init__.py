@@ -158,6 +158,13 @@ class Queries:
         """Every job that has a record, by namespace and name, the newest last."""
         return MappingProxyType(self._parts.job_controller.jobs)
 
+    def work_in_try(self) -> str:
+        """Names the pod or job that the cycle is trying, if any. Any thread may ask."""
+        if not (pod := self._parts.cycle.trying):
+            return ""
+        work = f"job {pod.shape.job}" if pod.shape.job else f"pod {pod}"
+        return f"{work} of {pod.template.parsed.owner}"
+
     def job_estimate(self, job: Job, step: Slice) -> Sliced[job_pb2.JobStatus]:
         """A waiting job's place in line, reserved nodes and estimated start. Ask between steps."""
         return self._anticipating(job_estimate(self._parts, job, step))

@@ -64,6 +64,7 @@ class SchedulingCycle:
         self._plan = plan
         self._replanner = replanner
         self._changes = changes
+        self.trying: Pod | None = None  # the pod of the try under way, or of the last
         self._tried: set[Shape] = set()  # in the last run, if that was cut short
 
     def run(
@@ -84,6 +85,7 @@ class SchedulingCycle:
         begin()
         for pod in pods:
             tried.add(pod.shape)
+            self.trying = pod
             self._try(pod, now)
             if self._job_controller.dirty_jobs:
                 self._job_controller.reconcile_dirty(now)
@@ -93,7 +95,7 @@ class SchedulingCycle:
                 break
         else:
             tried.clear()
-        self._tried = tried
+        self._tried, self.trying = tried, None
         self._queue.reasons.run(now)
         self._reconcile_jobs(now)
 

@@ -32,6 +32,13 @@ class NodeClasses(Generic[_V]):
         self._blank = blank
         self._seen = -1  # the count of the cluster's `node_log` when the codes were last current
 
+    def all_blank(self) -> Self:
+        """Make the codes current without a look at the nodes, which are known to be blank."""
+        self.values = {self._blank: 0}
+        self.codes = np.zeros(self._cluster.size, np.intp)
+        self._seen = self._cluster.node_log.count
+        return self
+
     def current(self) -> Self:
         """Bring the codes up to date, and return this object.
 

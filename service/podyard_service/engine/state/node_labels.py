@@ -13,9 +13,19 @@ from podyard_service.engine.state.node_classes import NodeClasses
 
 def label_column(cluster: Cluster, key: str) -> NodeClasses[str | None]:
     """The nodes' current classes by one label's value. A node without the label has code 0."""
-    return cluster.indexes.get_or_build(
-        ("label", key), lambda: NodeClasses(cluster, lambda node: node.labels.get(key), None)
-    ).current()
+
+    def build() -> NodeClasses[str | None]:
+        classes = NodeClasses(cluster, lambda node: node.labels.get(key), None)
+        # A pod may name a thousand keys, but only operators choose those that nodes have.
+        return classes if key in _label_keys(cluster) else classes.all_blank()
+
+    return cluster.indexes.get_or_build(("label", key), build).current()
+
+
+def _label_keys(cluster: Cluster) -> set[str]:
+    return cluster.derived.get_or_build(
+        "label keys", lambda: {key for node in cluster.nodes.values() for key in node.labels}
+    )
 
 
 def nodes_matching(cluster: Cluster, selector: Selector) -> Mask:
