@@ -150,7 +150,8 @@ def placements(cluster, work, pods, nodes=None, start=None):
     if not under_limits(cluster, work, pods):
         return
     nodes = cluster.nodes if nodes is None else nodes
-    nodes = [node for node in nodes if node.name not in work.lost]
+    if work.lost and _could_run_elsewhere(cluster, work):
+        nodes = [node for node in nodes if node.name not in work.lost]
     start = cluster.now if start is None else start
 
     def extend(placed, first):
@@ -178,6 +179,12 @@ def fits(cluster, work, pods):
 
 def could_ever_fit(cluster, work):
     return _fits_when_empty(cluster.nodes, cluster.queues, work)
+
+
+def _could_run_elsewhere(cluster, work):
+    """A job gives a failing node up only for those tasks that another could ever run."""
+    others = tuple(node for node in cluster.nodes if node.name not in work.lost)
+    return _fits_when_empty(others, cluster.queues, work._replace(lost=frozenset()))
 
 
 @lru_cache(maxsize=1024)

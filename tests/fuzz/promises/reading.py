@@ -87,9 +87,11 @@ def with_stored_starts(world, reservations):
 
 def work_of(world, pod):
     """The piece of work that a pod is, or is a member of."""
-    if pod.job_name and (job := world.job(pod.job_name)).message.spec.HasField("gang"):
+    if not pod.job_name:
+        return _work(pod.template.data)._replace(name=pod.name, job="")
+    if (job := world.job(pod.job_name)).message.spec.HasField("gang"):
         return _job_work(job)
-    return _work(pod.template.data)._replace(name=pod.name, job=pod.job_name)
+    return _work(pod.template.data)._replace(name=pod.name, job=job.name, lost=_lost(job))
 
 
 def _job_work(job):
@@ -100,10 +102,13 @@ def _job_work(job):
     if spec.HasField("gang"):
         pairs = zip(groups, spec.tasks, strict=True)
         tasks = tuple(task for work, group in pairs for task in work.tasks * group.count)
-    lost = frozenset(each.name for each in job.status.progress.failing_nodes if each.excluded)
     return groups[0]._replace(
-        name=job.name, job=job.name, tasks=tasks, topology=spec.gang.topology_key, lost=lost
+        name=job.name, job=job.name, tasks=tasks, topology=spec.gang.topology_key, lost=_lost(job)
     )
+
+
+def _lost(job):
+    return frozenset(each.name for each in job.status.progress.failing_nodes if each.excluded)
 
 
 @lru_cache(maxsize=1024)
