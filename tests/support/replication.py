@@ -15,6 +15,9 @@ max_wal_size = 64MB
 wal_keep_size = 128MB
 wal_retrieve_retry_interval = 200ms
 """
+# A standby heeds no connect_timeout. If its primary crashes behind a partition, in the middle of a
+# handshake, only TCP can tell it to try again.
+_KEEPALIVES = "keepalives_idle=2 keepalives_interval=1 keepalives_count=8 tcp_user_timeout=10000"
 _ACCESS = """
 local all,replication all trust
 hostssl all,replication all all trust
@@ -50,7 +53,7 @@ class PostgresHost(PostgresServer):
         shutil.rmtree(data, ignore_errors=True)
         source = ["--dbname", primary.url("postgres"), "--checkpoint=fast"]
         self._run("pg_basebackup", *source, "--no-sync", "--no-manifest", "--pgdata=data")
-        upstream = f"host={primary.host.address} user=podyard sslmode=require connect_timeout=2"
+        upstream = f"host={primary.host.address} user=podyard sslmode=require {_KEEPALIVES}"
         (data / "postgresql.auto.conf").write_text(f"primary_conninfo = '{upstream}'\n")
         (data / "standby.signal").touch()
         self.start()
