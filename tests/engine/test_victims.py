@@ -70,3 +70,22 @@ def test_a_nominee_moves_at_once_when_an_outage_is_planned_on_its_node(world):
     first = world["high-0"].nominated.name
     world.patch(first, add_outages=[outage(1060, 1100)])
     assert world["high-0"].nominated.name != first
+
+
+@pytest.mark.parametrize("deadline", ["reservation", "outage"])
+def test_a_victim_that_would_be_slow_to_leave_hides_no_quick_one(world, deadline):
+    world.add(node("n", 4))
+    world.apply(queue("a", 2), queue("b", 2))
+    slow = pod(
+        "slow", 2, queue="a", active_deadline_seconds=90, termination_grace_period_seconds=10
+    )
+    quick = pod("quick", 1, queue="a", active_deadline_seconds=100)
+    quick.spec.termination_grace_period_seconds = 0
+    world.submit(slow, quick)
+    if deadline == "reservation":
+        world.start(job("wide", 1, task(4, 50, queue="b")))
+    else:
+        world.patch("n", add_outages=[outage(1100, 1200)])
+    # It ends in time only if it starts at once.
+    world.start(job("owed", 1, task(2, 95, queue="b")))
+    assert [each.uid for each in world.evicts] == [world["quick"].uid]

@@ -59,7 +59,7 @@ class Evictable:
             for job in cluster.gangs
         }
         self._elastic = [gang for gang, spare in self._members_above_minimum.items() if spare > 0]
-        self._gone_by = np.where(
+        self.gone_by = np.where(
             self.terminating, timeline.end, np.minimum(timeline.end, now + timeline.grace)
         )
 
@@ -153,7 +153,7 @@ class Evictable:
     def assumed_gone(self, chosen: Mask) -> AssumedGone:
         slots = self.whole(chosen)
         return AssumedGone(
-            slots, self._gone_by, float(self._gone_by.max(where=slots, initial=self._now))
+            slots, self.gone_by, float(self.gone_by.max(where=slots, initial=self._now))
         )
 
     def _find_borrowed(self, cluster: Cluster, work: Work, others: Mask) -> None:

@@ -128,6 +128,13 @@ class Fit:
         end = self.work.end(start)
         return [each for each in self.respected if each.nodes and not each.is_after(end)]
 
+    def count_outlasted(self, start: float) -> int:
+        """How many reservations, and nodes with outages, the work would run into from then."""
+        end, outages = self.work.end(start), self._cluster.outages
+        closed = outages.overlapping(self._now, end) if outages else None
+        reservations = sum(not each.is_after(end) for each in self.respected)
+        return reservations + (0 if closed is None else int(closed.sum()))
+
     def contested(self, start: float) -> dict[Reservation, Rows]:
         """For each reservation, the rows on which the work might delay it. On others it cannot."""
         found = {each: self._contested_rows(each) for each in self.outlasted(start)}

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -62,10 +63,12 @@ class VictimChoice:
 
     def choose(self) -> Preemption | None:
         evictable, timeline = self._evictable, self._timeline
-        if not evictable.slots.any() or not self._try(evictable.slots):
-            return None
-        self._tiers = evictable.tiers()
-        choice = self._within_borrowed(evictable.slots, [], _MOST_DEPTH)
+        choices = (
+            self._within_borrowed(candidates, [], _MOST_DEPTH)
+            for candidates in self._ever_sooner_gone()
+            if self._try(candidates)
+        )
+        choice = next(filter(None, choices), None)
         if choice is None:
             self._fit.gave_up |= self._trials < 0
             return None
@@ -82,6 +85,24 @@ class VictimChoice:
             awaited=timeline.pods_at(assumed.slots & evictable.terminating),
             assumed=assumed,
         )
+
+    @cached_property
+    def _tiers(self) -> Numbers:
+        return self._evictable.tiers()
+
+    def _ever_sooner_gone(self) -> Iterator[Mask]:
+        """Yield all candidates, and then only those that leave in time for each earlier deadline.
+
+        More victims are not always better. The work starts when the slowest has gone, and may then
+        run into a reservation or an outage that it would otherwise have ended before.
+        """
+        evictable, slots = self._evictable, self._evictable.slots
+        while slots.any():
+            yield slots
+            starts = np.unique(evictable.gone_by[slots]).tolist()
+            outlasted = self._fit.count_outlasted
+            first_as_late = bisect_left(starts, outlasted(starts[-1]), key=outlasted)
+            slots = slots & ~evictable.whole(slots & (evictable.gone_by >= starts[first_as_late]))
 
     # Taking no more than is borrowed.
 
