@@ -5,6 +5,7 @@ import itertools
 import threading
 import traceback
 from collections import deque
+from queue import Empty, SimpleQueue
 from random import Random
 
 import grpc
@@ -29,6 +30,7 @@ _QUEUES = [
     queue("blue", parent="lab", guarantee=4, weight=2),
 ]
 _TIME_LIMIT = 1800  # which no pod comes near, unless a clock's step of an hour counts
+_WATCH_SECONDS = 10
 _OUTAGES = (
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.CANCELLED,
@@ -216,10 +218,14 @@ class Traffic:
         events = self._record.watched[f"the watcher of {replica.name}"] = []
         position = self.start_position
         while not self._over.wait(0.05):
-            with _outlasting_outages():
-                # The deadline ends a watch whose server died behind a partition.
-                wire, request = replica.wire, WatchRequest(after=position, kinds=ALL_KINDS)
-                for response in wire.watches.Watch(request, **wire.call | {"timeout": 10}):
+            # The deadline ends a watch whose server died behind a partition.
+            wire, request = replica.wire, WatchRequest(after=position, kinds=ALL_KINDS)
+            call = wire.watches.Watch(request, **wire.call | {"timeout": _WATCH_SECONDS})
+            # gRPC's blocking client has been seen to hang for good in a call that had failed.
+            responses = SimpleQueue()
+            self._spawn(_read_all, call, responses)
+            with contextlib.suppress(Empty):
+                while response := responses.get(timeout=2 * _WATCH_SECONDS):
                     events.extend(response.events)
                     position = response.position
 
@@ -256,6 +262,14 @@ class Traffic:
         thread = threading.Thread(target=guarded, daemon=True)
         thread.start()
         return thread
+
+
+def _read_all(call, responses):
+    """Put a call's responses in a queue, and then None."""
+    with _outlasting_outages():
+        for response in call:
+            responses.put(response)
+    responses.put(None)
 
 
 @contextlib.contextmanager

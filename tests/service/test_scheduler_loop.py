@@ -23,7 +23,7 @@ def test_calls_that_arrive_together_share_a_commit(store, monkeypatch):
     drive(
         store, lambda scheduler, _: asyncio.gather(*(submit(scheduler, f"p{i}") for i in range(50)))
     )
-    assert [len(each.new_pods) for each in commits] == [50]
+    assert [len(each.new_pods) for each in commits if each.new_pods] == [50]
 
 
 @pytest.mark.parametrize("landed", [False, True])

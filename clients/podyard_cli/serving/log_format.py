@@ -58,6 +58,8 @@ def start_logging(format: str | None, level: str | None) -> None:
     logging.basicConfig(level=max(number, logging.INFO), handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("alembic").setLevel(max(number, logging.WARNING))
+    # It would add a traceback to the store's one line whenever it closes a dead connection.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
     for name in _OWN_LOGGERS:
         logging.getLogger(name).setLevel(number)
 
