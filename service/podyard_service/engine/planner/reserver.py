@@ -95,7 +95,9 @@ class Reserver:
             if not reservations.is_vacant(waits_for, overridden):
                 return waits_for
         if not limit and self._is_obstructed(planned.start, now):
-            return None
+            # If room that another job holds is in its way, it must be in line when that is let go.
+            pool = pool._replace(waits_for=WaitsFor.ANY_OVERLAP)
+            return None if reservations.is_vacant(pool) else pool
         if overridden:
             self._overriders.add((work.first.arrival, limit))
         self._make(reservation, planned, others, overridden, now)
