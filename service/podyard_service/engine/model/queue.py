@@ -65,6 +65,7 @@ class QueueUsage:
         self.past: Averages = {}  # its past use, as `PastUseLedger` last gave it
         self.served = 0  # greater if one of its pods was bound later; it breaks ties of `key`
         self.served_until = 0.0  # before this time, none of its jobs goes out of turn
+        self.unlimited_served_until = 0.0  # nor, before this one, any with no time limit
         self.key = 0.0  # its fair-share sort key: among siblings, the least is served first
 
     def __str__(self) -> str:

@@ -116,7 +116,8 @@ class GroupColumns:
         self.queue.set(slot, tree.queue_of(shape))
         account = tree.account_of(shape)
         self.account.set(slot, account)
-        self.served_until[slot] = account.served_until
+        unlimited = 0.0 if shape.max_duration else account.unlimited_served_until
+        self.served_until[slot] = max(account.served_until, unlimited)
         self.priority[slot] = shape.priority
         self.is_job[slot] = shape.job is not None
 

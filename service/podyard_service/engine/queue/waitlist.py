@@ -123,7 +123,8 @@ class Waitlist:
         passed = passed[~self._vacant[columns.pool.codes[passed]]]
         own = columns.account.codes[passed] == columns.account.code(account)
         end = _served_until(reservation.end, now)
-        columns.served_until[passed[own]] = columns.overdue_at[passed[own]] = end
+        waits_until = np.where(self._must_wait_for(reservation.end)[passed[own]], end, now)
+        columns.served_until[passed[own]] = columns.overdue_at[passed[own]] = waits_until
         others = passed[~own]
         at = np.maximum(columns.served_until[others], end)
         columns.overdue_at[others] = np.minimum(columns.overdue_at[others], at)
@@ -131,16 +132,28 @@ class Waitlist:
     def note_out_of_turn(self, account: QueueUsage, end: float, now: float) -> None:
         """Note that an account has gone out of turn, and may not again until that work's end."""
         columns = self._columns
-        account.served_until = max(account.served_until, _served_until(end, now))
-        own = columns.account.codes == columns.account.code(account)
-        columns.served_until[own] = account.served_until
-        columns.overdue_at[own] = np.maximum(columns.overdue_at[own], account.served_until)
+        until = _served_until(end, now)
+        if end < UNLIMITED:
+            account.served_until = max(account.served_until, until)
+        else:
+            account.unlimited_served_until = until
+        own = (columns.account.codes == columns.account.code(account)) & self._must_wait_for(end)
+        columns.served_until[own] = np.maximum(columns.served_until[own], until)
+        columns.overdue_at[own] = np.maximum(columns.overdue_at[own], until)
 
     def note_not_served(self, account: QueueUsage) -> None:
         """Note that a job which was counted as taking a day has lost its reservation instead."""
         columns = self._columns
         own = columns.account.codes == columns.account.code(account)
-        columns.served_until[own] = account.served_until = 0.0
+        columns.served_until[own] = account.served_until = account.unlimited_served_until = 0.0
+
+    def _must_wait_for(self, end: float) -> Mask:
+        """The slots whose jobs wait for their account's work with this end, to go out of turn.
+
+        A job with a time limit gives its room back, and so need not wait a day for one without.
+        """
+        waits: Mask = (self._columns.duration >= UNLIMITED) | (end < UNLIMITED)
+        return waits
 
     def _reconsider(self, now: float) -> bool:
         """Have the jobs whose starts were unknown forecast again, since that may have changed.
