@@ -11,6 +11,7 @@ from typing import NamedTuple
 from benchmarks.servers import RunError
 
 PREFIX = Path(__file__).parents[1] / ".peers"
+HYPERQUEUE = "hyperqueue==0.27.0"
 
 
 class Needs(NamedTuple):
@@ -71,3 +72,17 @@ def _missing(peer: str) -> list[str]:
 def _find(name: str) -> str | None:
     folders = (os.environ.get("PEER_BIN"), str(PREFIX / "bin"), os.environ.get("PATH"))
     return shutil.which(name, path=os.pathsep.join(filter(None, folders)))
+
+
+def provide_hyperqueue() -> bool:
+    """Whether HyperQueue's own wheel can run, after installing it in an environment of its own."""
+    folder = PREFIX / "hyperqueue"
+    python = str(folder / "bin" / "python")
+    if not (folder / "ready").exists():
+        print(f"Installing {HYPERQUEUE} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", str(folder)])
+        if subprocess.run([python, "-m", "pip", "install", "--quiet", HYPERQUEUE]).returncode:
+            print("Running without HyperQueue", file=sys.stderr)
+            return False
+        (folder / "ready").touch()
+    return True

@@ -27,10 +27,19 @@ def find_account(name: str) -> Account:
         name=entry.pw_name,
         uid=entry.pw_uid,
         gid=entry.pw_gid,
-        groups=os.getgrouplist(entry.pw_name, entry.pw_gid),
+        groups=_groups_of(entry),
         home=entry.pw_dir,
         shell=entry.pw_shell,
     )
+
+
+def _groups_of(entry: pwd.struct_passwd) -> list[int]:
+    """An account's groups, as far as a process can have them, with its own group first."""
+    try:
+        groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    except OverflowError:  # macOS takes a signed id, which nobody's 4294967294 is not
+        groups = []
+    return list(dict.fromkeys([entry.pw_gid, *groups]))[: os.sysconf("SC_NGROUPS_MAX")]
 
 
 def can_access(account: Account, path: Path, rights: int) -> bool:

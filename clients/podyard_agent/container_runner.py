@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import re
+import resource
 import signal
 import subprocess
 import time
@@ -90,13 +91,13 @@ class ContainerRunner(ProcessRunner):
     - `needs_removal` is set before anything is created, and unset only by a removal that succeeded.
     """
 
-    def __init__(self, command: CommandSpec, spec: LaunchSpec, attempt_path: Path) -> None:
+    def __init__(self, command: CommandSpec, spec: LaunchSpec) -> None:
         super().__init__(command, spec)
         self._image = command["image"]
         self._name = self._image["container"]
         self._podman = self._image["client"]["podman"]
         # The clients' working directory, for what they read and what they answer.
-        self._client_dir = attempt_path / self._name
+        self._client_dir = Path(spec["work_dir"], self._name)
         self._calls: _Calls | None = None
         self._subcommand = ""
         self._output = subprocess.DEVNULL
@@ -121,14 +122,17 @@ class ContainerRunner(ProcessRunner):
         self.starting = True
         self.cleaning_up = False
         self.out_of_memory = False
-        self._client_dir.mkdir(0o700, exist_ok=True)
+        self._client_dir.mkdir(0o700, parents=True, exist_ok=True)
         (self._client_dir / "in").write_bytes(b"")
         (self._client_dir / "oom").unlink(missing_ok=True)
         self._calls = self._run()
         self._call(next(self._calls))
 
-    def handle_child_exit(self, pid: int, status: int) -> bool:
-        """Take any child's wait status, and make the next call. Return True if the run is over."""
+    def pids(self) -> list[int]:
+        return super().pids() + ([self._kill_call.process.pid] if self._kill_call else [])
+
+    def handle_child_exit(self, pid: int, status: int, used: resource.struct_rusage) -> bool:
+        """Take a client's wait status, and make the next call. Return True if the run is over."""
         kill_call = self._kill_call
         if kill_call and kill_call.process.pid == pid:
             self._kill_call = None
@@ -144,6 +148,7 @@ class ContainerRunner(ProcessRunner):
             return False
         self.process.returncode = code = exit_code_of(status)
         self.process = None
+        self._end_session()
         text = (self._client_dir / "out").read_text("utf-8", "replace")
         errors = (self._client_dir / "errors").read_text("utf-8", "replace")
         try:
@@ -300,6 +305,7 @@ class ContainerRunner(ProcessRunner):
                 self.process = self._spawn(arguments, self._output, self._output)
             else:
                 self.process = self._spawn(arguments, out.fileno(), err.fileno())
+        self._note_session(self.process.pid)
 
     def _spawn(self, arguments: list[str], out: int, errors: int) -> subprocess.Popen[bytes]:
         client = self._image["client"]
@@ -311,7 +317,7 @@ class ContainerRunner(ProcessRunner):
                 stdin=given,
                 stdout=out,
                 stderr=errors,
-                process_group=0,
+                start_new_session=True,
             )
 
     def _kill_client(self) -> None:

@@ -5,6 +5,7 @@ that is frozen or stuck on a disk, and a supervisor's death kills its process gr
 """
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import signal
@@ -12,7 +13,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
+from functools import cache
 
 # Both count the time in which the machine was suspended, and all processes read them alike.
 _CLOCK = time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC
@@ -84,27 +85,11 @@ class KillPipe:
             os.close(end)
 
 
-def kill_children() -> bool:
-    """Kill this process's children, adopted ones too. Return False if it could signal none."""
-    if sys.platform != "linux":
-        return False
-    found = False
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError):
-            fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
-            parent_pid = int(fields[1])
-            if parent_pid == os.getpid():
-                os.kill(int(pid), signal.SIGKILL)
-                found = True
-    return found
-
-
+@cache
 def _kernel_timer() -> Callable[[float], object]:
     """Return a function that sets when the kernel kills this process, with 0 for never."""
     if sys.platform == "linux":
-        with contextlib.suppress(ImportError, OSError):
-            import ctypes
-
+        with contextlib.suppress(OSError):
             libc = ctypes.CDLL(None)
             if not hasattr(libc, "timer_create"):
                 libc = ctypes.CDLL("librt.so.1")

@@ -1,4 +1,4 @@
-"""JSON files that a reader sees whole or not at all."""
+"""Writes that outlive a crash, and reads that never wait."""
 
 import fcntl
 import json
@@ -7,18 +7,33 @@ import sys
 from pathlib import Path
 from typing import Any
 
+_SECTOR_BYTES = 512
+_PIPE_BYTES = 2**20  # the most that a pipe holds
 
-def write_json(path: Path, value: object, *, durable: bool = True) -> None:
-    """Replace a JSON file atomically. A durable one also outlives a loss of power from then on."""
+
+def write_json(path: Path, value: object) -> None:
+    """Replace a JSON file atomically, so that it outlives a loss of power from then on."""
     draft = path.with_suffix(".draft")
     with draft.open("w", encoding="ascii") as file:
         json.dump(value, file)
-        if durable:
-            file.flush()
-            _sync(file.fileno())
+        file.flush()
+        sync_data(file.fileno())
     draft.replace(path)
-    if durable:
-        sync_directory(path.parent)
+    sync_directory(path.parent)
+
+
+def overwrite_json(path: Path, value: object) -> None:
+    """As `write_json`, for a value that is small and changes often. It needs no room on the disk.
+
+    A disk writes one sector whole or not at all.
+    """
+    data = json.dumps(value).encode().ljust(_SECTOR_BYTES)
+    if len(data) > _SECTOR_BYTES or not path.exists():
+        write_json(path, value)
+        return
+    with path.open("r+b", buffering=0) as file:
+        file.write(data.ljust(os.fstat(file.fileno()).st_size))
+        sync_data(file.fileno())
 
 
 def read_json(path: Path) -> Any:
@@ -35,12 +50,13 @@ def sync_directory(path: Path) -> None:
     """Make a directory's entries durable."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        _sync(descriptor)
+        sync_data(descriptor)
     finally:
         os.close(descriptor)
 
 
-def _sync(descriptor: int) -> None:
+def sync_data(descriptor: int) -> None:
+    """Make what a file holds durable."""
     if sys.platform == "darwin":
         # There fsync stops at the drive's cache, and not every filesystem offers more.
         try:
@@ -48,4 +64,12 @@ def _sync(descriptor: int) -> None:
         except OSError:
             os.fsync(descriptor)
     else:
-        os.fsync(descriptor)
+        os.fdatasync(descriptor)
+
+
+def read_available(pipe: int) -> bytes:
+    """Read what a non-blocking pipe holds."""
+    try:
+        return os.read(pipe, _PIPE_BYTES)
+    except BlockingIOError:
+        return b""

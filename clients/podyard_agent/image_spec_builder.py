@@ -17,11 +17,11 @@ import psutil
 
 from podyard.agent import Attempt
 from podyard.v1.pod_pb2 import Container
-from podyard_agent.attempt_dir import PEERS_FILE
 from podyard_agent.cgroup import CPU_PERIOD, cpu_quota
 from podyard_agent.image_names import is_image_name, podman_names, qualified
 from podyard_agent.launch_spec import Account, ImageSpec
 from podyard_agent.runtime import Runtime
+from podyard_agent.scratch import PEERS_FILE
 
 _SCRATCH = "/podyard/scratch"
 _PEERS = "/podyard/peers"

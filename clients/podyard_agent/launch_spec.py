@@ -1,7 +1,7 @@
 """The launch spec: all that a supervisor needs to run one attempt.
 
-It is stored as plan.json in the attempt's directory. A newer agent reads the specs of an older
-one when it adopts their attempts, so the keys here are a stored format and must not change.
+It is stored in the attempt's record. A newer agent reads the specs of an older one when it adopts
+their attempts, so the keys here are a stored format and must not change.
 """
 
 from typing import Literal, NotRequired, TypedDict
@@ -93,3 +93,9 @@ class LaunchSpec(TypedDict):
     deadline: float | None
     # When the agent began to start the attempt, on the same clock.
     started_at: NotRequired[float]
+    # Since 0.2.0. A supervisor is of its agent's release, so it can count on these.
+    owner: NotRequired[str]
+    time_limit: NotRequired[int]  # in seconds from `started_at`; 0 for none
+    log_dir: NotRequired[str]
+    # A directory in the state folder that is the attempt's alone. It is made if it is needed.
+    work_dir: NotRequired[str]

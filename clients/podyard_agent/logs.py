@@ -53,6 +53,7 @@ class LogWriter:
         if self._segment is not None and self._bytes_left:
             return self._segment
         self.close()
+        self._log_dir.mkdir(exist_ok=True)  # only now, since many attempts write nothing
         starts = _segment_offsets(self._log_dir)
         # A segment that the disk refused entirely must not push real output out.
         if starts and not _segment_path(self._log_dir, starts[-1]).stat().st_size:

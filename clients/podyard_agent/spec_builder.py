@@ -12,12 +12,12 @@ from podyard.quantity import parse_quantity
 from podyard.v1.pod_pb2 import Container
 from podyard_agent import deadline
 from podyard_agent.accounts import can_access, find_account
-from podyard_agent.attempt_dir import PEERS_FILE
 from podyard_agent.cgroup_parent import CONTROLLERS, CgroupParent
 from podyard_agent.gpus import cuda_variables
 from podyard_agent.image_spec_builder import UnsupportedContainer, build_image_spec
 from podyard_agent.launch_spec import Account, CommandSpec, LaunchSpec
 from podyard_agent.runtime import Runtime
+from podyard_agent.scratch import PEERS_FILE
 
 # All that a pod inherits. The agent's own environment may hold its token and other secrets.
 _INHERITED = (
@@ -54,13 +54,16 @@ def base_environment() -> dict[str, str]:
     return {"PATH": os.defpath} | inherited
 
 
-def build_launch_spec(attempt: Attempt, scratch: Path, options: LaunchOptions) -> LaunchSpec:
+def build_launch_spec(
+    attempt: Attempt, work_dir: Path, log_dir: Path, options: LaunchOptions
+) -> LaunchSpec:
     """Describe how to run an attempt. Raises Refusal if this agent cannot run it. Blocks."""
     metadata = attempt.pod.metadata
     pod_spec = attempt.pod.spec
     if not pod_spec.containers:
         raise Refusal("the pod has no container, so there is nothing to run", permanent=True)
     account = None
+    scratch = work_dir / "scratch"
     base = base_environment()
     if options.pod_user is not None:
         account = _account(metadata.account or options.pod_user, attempt.node_name)
@@ -144,6 +147,11 @@ def build_launch_spec(attempt: Attempt, scratch: Path, options: LaunchOptions) -
         peers=peers,
         movable=movable,
         deadline=lease_deadline_of(attempt) if pod_spec.at_most_once else None,
+        started_at=deadline.now(),
+        owner=metadata.owner,
+        time_limit=attempt.pod.status.time_limit_seconds,
+        log_dir=str(log_dir),
+        work_dir=str(work_dir),
     )
 
 

@@ -3,18 +3,20 @@
     lock           held by the one agent that uses the directory
     identity.json  the node's name and the instance id
     position.json  the latest point that the agent has seen of the server's history
-    attempts/      a directory for each attempt, until the server has acknowledged its end
-    logs/          a directory for each attempt, for as long as there is room
-    trash/         what is about to be removed
+    supervisors/   a directory for each supervisor, with the records of its attempts
+    work/          a directory for each attempt that needs one, such as for its scratch directory
+    logs/          a directory for each attempt that has output, for as long as there is room
+    attempts/      only if release 0.1.0 has used the folder: see `attempt_dir`
+    trash/         likewise: what that release was about to remove
 
 Every method that touches the disk blocks.
 """
 
 import contextlib
 import os
-import shutil
 import uuid
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 import filelock
@@ -22,15 +24,21 @@ import filelock
 from podyard.v1.meta_pb2 import Position
 from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.errors import AgentError
-from podyard_agent.files import read_json, sync_directory, write_json
+from podyard_agent.files import overwrite_json, read_json, sync_directory, write_json
 from podyard_agent.launch_spec import LaunchSpec
-from podyard_agent.logs import log_size
-from podyard_agent.supervisor_client import may_have_run
-
-KEPT_LOGS = 1000
-KEPT_LOG_BYTES = 2**30
+from podyard_agent.old_logs import OldLogs
+from podyard_agent.record import ReadableRecord
+from podyard_agent.scratch import remove_scratch, remove_tree
+from podyard_agent.supervisor_dir import SupervisorDir
 
 _BEFORE_IDENTITY = {"lock", "identity.draft", "lost+found"}
+
+
+class Recovered(NamedTuple):
+    """A supervisor of an earlier agent, alive or not, and the attempts that its records hold."""
+
+    directory: SupervisorDir
+    attempts: list[tuple[ReadableRecord, LaunchSpec]]
 
 
 class StateDir:
@@ -39,8 +47,8 @@ class StateDir:
     Invariants:
     - From `open` to `close` it holds the lock, so no other agent uses the directory.
     - A directory belongs to the node that it was first opened for.
-    - Only the logs in `_old_logs` are dropped for room, and those are of forgotten attempts.
-    - An attempt's directory or log is removed by a rename into the trash, so it goes whole.
+    - Only the logs in `old_logs` are dropped for room, and those are of forgotten attempts.
+    - An attempt's files are removed before its record is cleared, so a crash leaves none behind.
     """
 
     def __init__(self, path: Path, node_name: str) -> None:
@@ -48,16 +56,15 @@ class StateDir:
         self.node_name = node_name
         self.instance_id = ""
         self.position: Position | None = None
-        # The attempts that the directory held when it was opened.
-        self.recovered: list[LaunchSpec] = []
+        self.recovered: list[Recovered] = []  # as of `open`
         self._identity = path / "identity.json"
         self._position = path / "position.json"
-        self._attempts = path / "attempts"
+        self._supervisors = path / "supervisors"
+        self._work = path / "work"
         self._logs = path / "logs"
-        self._trash = path / "trash"
+        self.old_logs = OldLogs(self._logs)
+        self._litter: list[Path] = []
         self._lock = filelock.FileLock(path / "lock", blocking=False, thread_local=False)
-        # The sizes of the logs of forgotten attempts, oldest first.
-        self._old_logs: dict[str, int] = {}
 
     def open(self) -> None:
         """Lock the directory and read it. Raises AgentError."""
@@ -83,36 +90,38 @@ class StateDir:
     def close(self) -> None:
         self._lock.release()
 
-    def attempt(self, uid: str, number: int) -> AttemptDir:
-        return AttemptDir(self._attempts / _directory_name(uid, number))
+    def new_supervisor(self) -> SupervisorDir:
+        """Name a directory that does not exist yet."""
+        return SupervisorDir(self._supervisors / uuid.uuid4().hex)
 
-    def attempts(self) -> list[AttemptDir]:
-        return [AttemptDir(path) for path in self._attempts.iterdir() if path.is_dir()]
+    def work_dir(self, uid: str, number: int) -> Path:
+        return self._work / _directory_name(uid, number)
 
     def log(self, uid: str, number: int) -> Path:
         """Return the directory of an attempt's log."""
         return self._logs / _directory_name(uid, number)
 
     def save_position(self, position: Position) -> None:
-        write_json(self._position, {"term": position.term, "revision": position.revision})
+        overwrite_json(self._position, {"term": position.term, "revision": position.revision})
 
-    def forget(self, uid: str, number: int) -> None:
-        """Drop an attempt's record, and the oldest logs if there are too many. One call at a time.
+    def discard(self, record: ReadableRecord, spec: LaunchSpec) -> None:
+        """Remove an attempt's files but for its log, and clear its record. Raises OSError.
 
         If a crash undoes this, the attempt's end is reported again, which is harmless.
         """
-        self._move_to_trash(self.attempt(uid, number).path)
-        self._retain_log(self.log(uid, number))
+        if spec["account"] or "work_dir" in spec:  # or else it goes with its `AttemptDir`
+            remove_scratch(spec)
+        if any("image" in each for each in spec["commands"]):
+            remove_tree(self.work_dir(spec["uid"], spec["number"]))
+        with contextlib.suppress(FileNotFoundError):
+            record.clear()
 
-    def empty_trash(self) -> None:
-        """Delete what is in the trash, with any scratch directory that lies outside."""
-        for path in self._trash.iterdir():
-            if (link := AttemptDir(path).outside).is_symlink():
-                shutil.rmtree(link.readlink(), ignore_errors=True)
-            shutil.rmtree(path, ignore_errors=True)
-            if path.exists():
-                _make_writable(path)
-                shutil.rmtree(path, ignore_errors=True)
+    def remove_litter(self) -> None:
+        """Remove what `open` found of attempts that never started, or are forgotten."""
+        for path in self._litter:
+            if (outside := path / "outside").is_symlink():  # 0.1.0's link to a scratch directory
+                remove_tree(outside.readlink())
+            remove_tree(path)
 
     def _lock_and_identify(self) -> None:
         """Create and lock the directory, and read or create the agent's identity."""
@@ -139,51 +148,31 @@ class StateDir:
 
     def _load(self) -> None:
         """Read the position, recover the attempts that may have run, and index the old logs."""
-        for path in (self._attempts, self._logs, self._trash):
+        for path in (self._supervisors, self._work, self._logs):
             path.mkdir(exist_ok=True)
         sync_directory(self.path)
         if position := read_json(self._position):
             self.position = Position(term=position["term"], revision=position["revision"])
-        for attempt_dir in self.attempts():
-            if may_have_run(attempt_dir) and (spec := attempt_dir.read_spec()):
-                self.recovered.append(spec)
+        for directory in map(SupervisorDir, _subdirectories(self._supervisors)):
+            held = [(each, spec) for each in directory.records() if (spec := each.read_spec())]
+            self.recovered.append(Recovered(directory, [*held]))
+        for old in map(AttemptDir, _subdirectories(self.path / "attempts")):
+            if old.may_have_run() and (spec := old.read_spec()):
+                self.recovered.append(Recovered(old, [(old, spec)]))
             else:
-                # The server sends its Bind again.
-                self._move_to_trash(self._logs / attempt_dir.path.name)
-                self._move_to_trash(attempt_dir.path)
-        held = {_directory_name(spec["uid"], spec["number"]) for spec in self.recovered}
-        logs = filter(Path.is_dir, self._logs.iterdir())
-        for path in sorted(logs, key=lambda path: path.stat().st_mtime):
-            if path.name not in held:
-                self._retain_log(path, touch=False)
+                self._litter.append(old.path)  # the server sends its Bind again
+        specs = (spec for each in self.recovered for _, spec in each.attempts)
+        in_use = {_directory_name(spec["uid"], spec["number"]) for spec in specs}
+        for path in _subdirectories(self._work):
+            if path.name not in in_use:  # its attempt may yet come, and need the name
+                self._litter.append(path.rename(self._work / uuid.uuid4().hex))
+        self._litter += _subdirectories(self.path / "trash")
+        self.old_logs.load(in_use)
 
-    def _retain_log(self, log: Path, *, touch: bool = True) -> None:
-        """Count a log among the old ones, and drop the oldest while there are too many."""
-        with contextlib.suppress(FileNotFoundError):
-            self._old_logs[log.name] = log_size(log)
-            if touch:
-                # The next agent orders the logs by this time.
-                os.utime(log)
-        while len(self._old_logs) > KEPT_LOGS or sum(self._old_logs.values()) > KEPT_LOG_BYTES:
-            oldest = next(iter(self._old_logs))
-            del self._old_logs[oldest]
-            self._move_to_trash(self._logs / oldest)
 
-    def _move_to_trash(self, path: Path) -> None:
-        """Rename a path into the trash. That is atomic and quick, however large it has grown."""
-        with contextlib.suppress(FileNotFoundError):
-            path.rename(self._trash / uuid.uuid4().hex)
+def _subdirectories(path: Path) -> list[Path]:
+    return [each for each in path.iterdir() if each.is_dir()] if path.exists() else []
 
 
 def _directory_name(uid: str, number: int) -> str:
     return f"{quote(uid, safe='')}-{number}"
-
-
-def _make_writable(top: Path) -> None:
-    """Make every directory below `top` writable, since build tools leave read-only ones behind."""
-    for parent, directories, _ in os.walk(top):
-        for name in directories:
-            path = Path(parent, name)
-            if not path.is_symlink():
-                with contextlib.suppress(OSError):
-                    path.chmod(0o700)

@@ -1,17 +1,14 @@
-"""The agent's side of a supervisor: starting it, giving it orders and waiting for its end."""
+"""The agent's side of one supervisor: starting it, giving it orders and hearing its notices."""
 
 import asyncio
-import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import AsyncGenerator
 from pathlib import Path
 
-from podyard_agent.attempt_dir import PEERS_FILE, AttemptDir
-from podyard_agent.files import sync_directory, write_json
-from podyard_agent.launch_spec import LaunchSpec
+from podyard_agent.files import sync_directory
 from podyard_agent.spec_builder import base_environment
+from podyard_agent.supervisor_dir import SupervisorDir
 
 # Without `site` it starts sooner, and finds this very package whatever is installed.
 _PROGRAM = (
@@ -22,113 +19,104 @@ _PROGRAM = (
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 # macOS does not always report the end of a FIFO to an event loop.
 _POLL_SECONDS = 0.2 if sys.platform == "darwin" else 5.0
+_CROWDED_BYTES = 4096  # a FIFO that holds so much may have been full
 
 
-def launch(spec: LaunchSpec, attempt_dir: AttemptDir, log: Path) -> subprocess.Popen[bytes]:
-    """Record the attempt durably, then start its supervisor. Blocks.
+def launch(directory: SupervisorDir) -> subprocess.Popen[bytes]:
+    """Make a supervisor's directory, and start it. Blocks, and may raise OSError.
 
     `alive` is open from before the fork, so after a crash a supervisor that exists is always seen.
     """
-    log.mkdir(exist_ok=True)
-    attempt_dir.path.mkdir()
-    attempt_dir.unstarted.touch()
-    scratch = Path(spec["scratch"]) if spec["account"] else attempt_dir.scratch
-    if spec["account"]:
-        # The parent stays root's, so the pod cannot swap what the agent later removes.
-        attempt_dir.outside.symlink_to(scratch.parent)
-        scratch.parent.mkdir(0o700)
-        scratch.parent.chmod(0o711)
-    scratch.mkdir(0o700)
-    if spec["peers"] is not None:
-        peers = scratch.with_name(PEERS_FILE)
-        peers.write_text("".join(f"{address}\n" for address in spec["peers"]))
-        peers.chmod(0o644)
-    with contextlib.ExitStack() as stack:
-        fifos = []
-        for path in (attempt_dir.alive, attempt_dir.orders):
+    directory.path.mkdir()
+    fifos: list[int] = []
+    try:
+        for path in (directory.alive, directory.orders):
             os.mkfifo(path, 0o600)
             fifos.append(os.open(path, os.O_RDWR))
-            stack.callback(os.close, fifos[-1])
-        write_json(attempt_dir.spec, spec)
-        sync_directory(attempt_dir.path.parent)
+        sync_directory(directory.path.parent)
         loader = {name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ}
-        import_root = Path(__file__).parent.parent
-        arguments = map(str, (import_root, attempt_dir.path, log, *fifos))
+        arguments = map(str, (Path(__file__).parent.parent, directory.path, *fifos))
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _PROGRAM, *arguments],
             cwd="/",
             env=base_environment() | loader,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=fifos,
             start_new_session=True,
         )
-
-
-def send_stop(attempt_dir: AttemptDir, grace: float) -> None:
-    """Order a supervisor to stop its attempt within `grace` seconds."""
-    _send(attempt_dir, f"stop {grace:.3f}")
-
-
-def send_deadline(attempt_dir: AttemptDir, moment: float) -> None:
-    """Give an at-most-once attempt's supervisor a new lease deadline."""
-    _send(attempt_dir, f"until {moment!r}")
-
-
-def _send(attempt_dir: AttemptDir, line: str) -> None:
-    """Write one line to the `orders` FIFO. An order to a supervisor that is gone has no effect."""
-    orders = os.open(attempt_dir.orders, os.O_RDWR | os.O_NONBLOCK)
-    try:
-        os.write(orders, f"{line}\n".encode())
     finally:
-        os.close(orders)
+        for fifo in fifos:
+            os.close(fifo)
 
 
-def is_supervised(attempt_dir: AttemptDir) -> bool:
-    """Whether the attempt's supervisor is alive."""
-    if not attempt_dir.alive.exists():
-        return False
-    alive = os.open(attempt_dir.alive, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        return bool(os.read(alive, 1))
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(alive)
+class SupervisorClient:
+    """Gives one supervisor orders, and wakes those who follow its records. It never blocks.
 
+    Invariants:
+    - `news` has an event for each record that is in use.
+    - Once `is_gone`, it stays so, and every event has been set since.
+    """
 
-def may_have_run(attempt_dir: AttemptDir) -> bool:
-    """Whether a command of the attempt may have started. If not, none ever will."""
-    # In this order: without a supervisor, the mark no longer changes.
-    return is_supervised(attempt_dir) or not attempt_dir.unstarted.exists()
+    def __init__(
+        self, directory: SupervisorDir, process: subprocess.Popen[bytes] | None = None
+    ) -> None:
+        """Start to listen. A supervisor that an earlier agent started has no `process`."""
+        self.directory = directory
+        self.process = process
+        self.news: dict[str, asyncio.Event] = {}  # by record
+        self.is_gone = False
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._alive: int | None = None
+        try:
+            self._alive = os.open(directory.alive, os.O_RDONLY | os.O_NONBLOCK)
+        except FileNotFoundError:  # backups and copies leave FIFOs out
+            self.is_gone = True
+        else:
+            self._loop.add_reader(self._alive, self.read_notices)
+            self.read_notices()  # old ones may hide that the supervisor has gone
+            self._poll()
 
-
-async def watch_progress(attempt_dir: AttemptDir) -> AsyncGenerator[None, None]:
-    """Yield at once, and then whenever there is new progress, until the supervisor is gone."""
-    loop = asyncio.get_running_loop()
-    readable = asyncio.Event()
-    try:
-        alive = os.open(attempt_dir.alive, os.O_RDONLY | os.O_NONBLOCK)
-    except FileNotFoundError:
-        # Backups and copies leave FIFOs out.
-        return
-    try:
-        yield
-        while True:
+    def order(self, line: str, record: str) -> None:
+        """Write a line to `orders`. An order to a supervisor that is gone has no effect."""
+        if not self.is_gone:
+            orders = os.open(self.directory.orders, os.O_RDWR | os.O_NONBLOCK)
             try:
-                if not os.read(alive, 4096):
-                    return
-            except BlockingIOError:
-                readable.clear()
-                loop.add_reader(alive, readable.set)
-                timer = loop.call_later(_POLL_SECONDS, readable.set)
-                try:
-                    await readable.wait()
-                finally:
-                    timer.cancel()
-                    loop.remove_reader(alive)
-            else:
-                yield
-    finally:
-        os.close(alive)
+                os.write(orders, f"{line} {record}".rstrip().encode() + b"\n")
+            finally:
+                os.close(orders)
+
+    def read_notices(self) -> None:
+        """Wake those whose records have news, or all if the supervisor has gone."""
+        if self._alive is None:
+            return
+        try:
+            data = os.read(self._alive, 2**20)
+        except BlockingIOError:
+            return
+        if not data:
+            self.is_gone = True
+            self._stop_listening()
+        names_records = data.endswith(b"\n") and len(data) < _CROWDED_BYTES
+        for name in self.news.keys() & data.decode().split() if names_records else self.news:
+            self.news[name].set()
+
+    def close(self) -> None:
+        """Stop listening, and let the supervisor exit once its attempts have ended."""
+        self._stop_listening()
+        if self.process and self.process.stdin:
+            self.process.stdin.close()
+
+    def _poll(self) -> None:
+        self._timer = self._loop.call_later(_POLL_SECONDS, self._poll)
+        self.read_notices()
+
+    def _stop_listening(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._alive is not None:
+            self._loop.remove_reader(self._alive)
+            os.close(self._alive)
+            self._alive = None

@@ -113,6 +113,6 @@ def test_uid_0_is_refused_whatever_the_server_says(tmp_path):
     pod.metadata.account = "root"
     with pytest.raises(podyard.Refusal, match="uid 0") as raised:
         build_launch_spec(
-            podyard.Attempt(pod, 1, print), tmp_path, LaunchOptions(pod_user="nobody")
+            podyard.Attempt(pod, 1, print), tmp_path, tmp_path, LaunchOptions(pod_user="nobody")
         )
     assert raised.value.permanent

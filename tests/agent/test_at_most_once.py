@@ -9,11 +9,8 @@ import pytest
 import podyard
 from podyard.v1.agent_service_pb2 import Exited, StatusReport
 from podyard.v1.pod_pb2 import CAUSE_NODE_LOST, CAUSE_SUCCEEDED
-from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.deadline import now
-from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
-from podyard_agent.supervisor_client import launch
-from tests.agent.yard import GATE, Yard, alive
+from tests.agent.yard import GATE, Yard, alive, launch_spec, supervise
 from tests.support.processes import eventually
 from tests.support.proxy import Proxy
 
@@ -74,7 +71,7 @@ def test_attempt_1_ends_before_attempt_2_begins_and_late_reports_change_nothing(
         else:
             agent.send_signal(signal.SIGCONT)
         # The agent forgets an attempt once the server has acknowledged its end.
-        eventually(lambda: not any((yard.home / "agents" / "n1" / "attempts").iterdir()))
+        eventually(lambda: not yard.held("n1"))
         late = StatusReport(uid=before.metadata.uid, attempt=1, exited=Exited())
         assert yard.client.report_status([late]).ignored == 1
         assert yard.client.get_pod("j") == before
@@ -107,7 +104,7 @@ def test_an_ordinary_pod_runs_on_until_its_node_returns_and_is_then_stopped(tmp_
         before = yard.running("j")
         cable.cut()
         cable.flow()
-        eventually(lambda: not any((yard.home / "agents" / "n1" / "attempts").iterdir()))
+        eventually(lambda: not yard.held("n1"))
         assert (alive(first), alive(second)) == (False, True)
         assert yard.client.get_pod("j") == before
         assert "Unreachable" not in yard.run("get", "node", "n1").stdout
@@ -154,8 +151,6 @@ def test_it_survives_the_loss_of_the_leader(tmp_path, postgres_url, fault):
 
 def test_a_supervisor_starts_nothing_once_the_lease_is_over(tmp_path):
     pod = podyard.pod("late", command=["touch", str(tmp_path / "ran")], at_most_once=True)
-    folder = AttemptDir(tmp_path / "attempt")
-    plan = build_launch_spec(podyard.Attempt(pod, 1, print), folder.scratch, LaunchOptions())
-    launch(plan | {"deadline": now()}, folder, tmp_path / "log").wait(30)
-    assert not folder.unstarted.exists()
+    spec = launch_spec(podyard.Attempt(pod, 1, print), tmp_path)
+    assert supervise(spec | {"deadline": now()}, tmp_path)["sessions"] == []
     assert not (tmp_path / "ran").exists()

@@ -147,14 +147,17 @@ def test_cached_images_are_reported_as_pods_name_them(yard):
 
 def test_containers_outlive_the_agent_but_neither_a_kill_nor_their_supervisor(yard):
     script = f"setsid sleep 600 & echo up; {IDLE}"
-    yard.client.submit([boxed(name, script, requeue="Never") for name in ("deaf", "orphan")])
     for name in ("deaf", "orphan"):
+        yard.client.submit([boxed(name, script, requeue="Never")])
         until_it_says(yard, name, "up\n")
+        # The next agent has a supervisor of its own.
+        yard.kill(yard.first_agent)
+        if name == "deaf":
+            yard.first_agent = yard.agent("a", *FLAGS)
     deaf, orphan = (min(processes_of(yard, n), key=lambda p: p.pid) for n in ("deaf", "orphan"))
     own = Path("/proc/self/cgroup").read_text().splitlines()
     for line in (each for each in own if ":memory:" in each):
         assert line.rstrip("/") + "/" in Path(f"/proc/{deaf.pid}/cgroup").read_text()
-    yard.kill(yard.first_agent)
     next(each for each in orphan.parents() if "podyard_agent" in str(each.cmdline())).kill()
     yard.agent("a", *FLAGS)
     assert yard.ended("orphan").cause == CAUSE_NODE_LOST

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from podyard_agent import host, node_stats
+from podyard_agent import node_status, node_stats
 from podyard_agent.errors import AgentError
 from podyard_agent.health import ConditionTracker, parse_thresholds
 from podyard_agent.main import AgentSettings, run_agent
@@ -101,8 +101,8 @@ def test_a_running_agent_sends_a_condition_when_it_changes_and_only_then(yard, m
         nodes = yard.client.list_nodes(selector="kubernetes.io/hostname=tight")
         return not free and [statuses(node)["MemoryPressure"] for node in nodes] == ["True"]
 
-    monkeypatch.setattr(host, "_HEALTH_SECONDS", 0.05)
-    monkeypatch.setattr(host, "read_node_stats", read)
+    monkeypatch.setattr(node_status, "_HEALTH_SECONDS", 0.05)
+    monkeypatch.setattr(node_status, "read_node_stats", read)
     monkeypatch.setattr(host.HostAgent, "redescribe", record)
     settings = AgentSettings(
         name="tight", gpus=0, state_dir=yard.folder / "tight", server=yard.address, token=yard.token

@@ -10,12 +10,9 @@ from podyard import manifests
 from podyard.v1.agent_service_pb2 import Membership
 from podyard.v1.job_pb2 import Job
 from podyard_agent.address import address_towards, parse_address
-from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.errors import AgentError
 from podyard_agent.machine import GPU, GPU_MODEL, describe_machine
-from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
-from podyard_agent.supervisor_client import launch
-from tests.agent.yard import GATE
+from tests.agent.yard import GATE, launch_spec, supervise
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "manifests" / "batch"
 LISTING = """GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-aa11)
@@ -121,10 +118,7 @@ def test_a_pods_own_variables_override_the_gangs_but_not_its_index_or_its_gpus()
 def test_a_member_of_the_largest_gang_starts_and_finds_its_peers_in_a_file(tmp_path):
     peers = [f"node-{n}.{'x' * 200}" for n in range(10_000)]
     script = f"echo ${{PODYARD_PEERS-unset}} | cat - $PODYARD_PEERS_FILE > {tmp_path}/seen"
-    attempt, folder = member(1, peers, command=["sh", "-c", script]), AttemptDir(tmp_path / "a")
-    launch(
-        build_launch_spec(attempt, folder.scratch, LaunchOptions()), folder, tmp_path / "log"
-    ).wait()
+    supervise(launch_spec(member(1, peers, command=["sh", "-c", script]), tmp_path), tmp_path)
     assert (tmp_path / "seen").read_text().splitlines() == ["unset", *peers]
 
 
@@ -133,7 +127,7 @@ def test_a_gpu_that_the_agent_may_not_use_is_neither_offered_nor_given(tmp_path,
     with pytest.raises(AgentError, match="names 1; lower --gpus"):
         describe_machine("a", {GPU: "2"}, {})
     with pytest.raises(podyard.Refusal, match="lacks number 1"):
-        build_launch_spec(member(0, ["a"], devices=[1]), tmp_path, LaunchOptions())
+        launch_spec(member(0, ["a"], devices=[1]), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.cgroup import Cgroup
 from podyard_agent.cgroup_parent import find_cgroup_parent
 from podyard_cli.commands.run import run
@@ -21,6 +20,8 @@ def test_limits_hold_and_their_cgroups_go(yard):
         missing("a cgroup that the agent may divide")
     yard.submit("hog", "head -c 200000000 /dev/zero | tail >/dev/null", limits={"memory": "16Mi"})
     yard.submit("shot", "kill -9 $$", limits={"memory": "16Mi"})
+    yard.submit("piped", "tail /dev/zero | cat", limits={"memory": "16Mi"})
+    assert "OOMKilled" in yard.ended("piped").message
     assert "137 (OOMKilled: out of memory, with a limit of 16Mi)" in yard.ended("hog").message
     assert yard.ended("shot").message == "container main ended with exit code 137"
 
@@ -29,9 +30,8 @@ def test_limits_hold_and_their_cgroups_go(yard):
         hidden = f"env -i setsid sh -c 'echo $$ > {name}.hidden; exec sleep 600'"
         script = f"echo $PPID > {name}.pid; {hidden} & {GATE}"
         yard.submit(name, script, limits={"cpu": "250m", "memory": "64Mi"}, requeue="Never")
-        child, uid = yard.process(f"{name}.hidden"), yard.client.get_pod(name).metadata.uid
-        plan = AttemptDir(yard.home / "agents" / "a" / "attempts" / f"{uid}-1").read_spec()
-        cgroup = plan["commands"][0]["cgroup"]
+        child = yard.process(f"{name}.hidden")
+        cgroup = yard.held("a")[name]["commands"][0]["cgroup"]
         folders = {key: Path(folder) for key, folder in cgroup["folders"].items()}
         quota = folders["cpu"] / ("cpu.max" if cgroup["unified"] else "cpu.cfs_quota_us")
         assert quota.read_text().split()[0] == "25000"

@@ -69,16 +69,15 @@ def test_gpus_count_only_if_nvidia_smi_lists_them(tmp_path, monkeypatch, script,
     assert describe_machine("a", {}, {}).status.capacity.get(GPU) == gpus
 
 
-def test_a_session_that_reuses_a_supervisors_pid_is_left_alone():
+def test_a_session_that_reuses_an_attempts_id_is_left_alone():
     with subprocess.Popen(
         ["sh", "-c", "sleep 60 & echo $!"], stdout=subprocess.PIPE, start_new_session=True
     ) as leader:
         member = psutil.Process(int(leader.stdout.readline()))
     try:
         then = time.time() - 3600
-        progress = {"supervisor_pid": leader.pid, "began": then, "updated": then}
-        assert kill_orphans("no-such-uid", 1, progress) == []
-        assert kill_orphans("no-such-uid", 1, progress | {"updated": time.time()}) == [member.pid]
+        assert kill_orphans("no-such-uid", 1, [(leader.pid, then, then)]) == []
+        assert kill_orphans("no-such-uid", 1, [(leader.pid, then, time.time())]) == [member.pid]
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             member.kill()

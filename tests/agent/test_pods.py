@@ -1,5 +1,6 @@
 """How the node agent runs and stops pods."""
 
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import podyard
 from podyard.v1.pod_pb2 import CAUSE_CANCELLED, CAUSE_REFUSED, CAUSE_SUCCEEDED, Container
 from podyard_agent.logs import SEGMENT_BYTES, SEGMENTS
+from podyard_agent.supervisor_pool import MOST_ATTEMPTS
 from tests.agent.yard import GATE, alive
 from tests.support.processes import eventually
 
@@ -71,8 +73,7 @@ def test_the_scratch_folder_goes_and_the_log_stays(yard):
     yard.ended("scratch")
     scratch = Path(yard.output("scratch").strip())
     assert scratch.is_relative_to(yard.folder.resolve())
-    trash = yard.home / "agents" / "a" / "trash"
-    eventually(lambda: not scratch.exists() and not any(trash.iterdir()))
+    eventually(lambda: not scratch.parent.exists())
     assert yard.output("scratch") == f"{scratch}\n"
 
 
@@ -82,6 +83,7 @@ def test_the_scratch_folder_goes_and_the_log_stays(yard):
         ("no-program", {"command": ["no-such-program"]}, 127, "'no-such-program': no such program"),
         ("no-mode", {"command": ["/etc/passwd"]}, 126, "Permission denied"),
         ("no-folder", {"command": ["true"], "working_dir": "/no/such"}, 126, "folder /no/such"),
+        ("too-long", {"command": ["true"], "env": {"BIG": "x" * 200_000}}, 126, "variable BIG has"),
         ("no-output", {"command": ["true"], "output_path": "no/such"}, 126, "output file"),
     ],
 )
@@ -204,3 +206,46 @@ def test_the_log_is_bounded_and_the_output_file_is_whole(yard):
     assert kept == bytes(size - 2 * SEGMENT_BYTES) + b"end\n"
     assert copy.read_bytes() == b"before\n" + bytes(size) + b"end\n"
     copy.unlink()
+
+
+def test_a_pod_that_wrote_nothing_has_an_empty_log(yard):
+    yard.submit("silent", "true")
+    yard.ended("silent")
+    eventually(lambda: "silent" not in yard.held("a"))
+    assert yard.output("silent") == ""
+
+
+def test_an_attempt_records_what_it_has_used(yard):
+    script = "my $text = 'x' x (100 * 2**20); 1 while (times)[0] + (times)[1] < 0.3"
+    yard.submit("busy", 'perl -e "$SCRIPT"; sleep 0.5', env={"SCRIPT": script})
+    usage = yard.ended("busy").usage
+    assert 0.3 <= usage.cpu_seconds < 0.8
+    assert 100 * 2**20 < usage.peak_memory_bytes < 250 * 2**20
+
+
+def test_pods_share_supervisors_which_outlast_them_and_keep_no_descriptor(yard):
+    yard.agent("shared")
+    names = [f"shared{n}" for n in range(MOST_ATTEMPTS + 1)]
+    for name in names:
+        yard.submit(name, f"echo $PPID > {name}.pid; echo hello; exec sleep 600", "shared")
+    supervisors = Counter(yard.process(f"{name}.pid") for name in names)
+    assert sorted(supervisors.values()) == [1, MOST_ATTEMPTS]
+    for name in names:
+        yard.client.cancel(name)
+    assert {yard.ended(name).exit_code for name in names} == {143}
+    assert len({each.num_fds() for each in supervisors}) == 1
+    yard.submit("later", "echo $PPID > later.pid", "shared")
+    assert yard.process("later.pid") in supervisors
+
+
+def test_the_end_of_a_pod_leaves_its_neighbours_daemon_alone(yard):
+    yard.submit("earlier", f"{GATE}")
+    yard.running("earlier")
+    yard.submit("neighbour", f"(setsid sh -c 'echo $$ > neighbour.pid; exec sleep 600' &); {GATE}")
+    daemon = yard.process("neighbour.pid")
+    yard.release("earlier")
+    yard.ended("earlier")
+    assert alive(daemon)
+    yard.release("neighbour")
+    yard.ended("neighbour")
+    assert not alive(daemon)

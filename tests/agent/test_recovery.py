@@ -19,9 +19,8 @@ def submit_gated(yard, name, node, then="true"):
 
 
 def finish(yard, name, shell):
-    supervisor = shell.parent()
     yard.release(name)
-    eventually(lambda: not alive(supervisor))
+    eventually(lambda: not shell.is_running())
 
 
 @pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
@@ -57,7 +56,7 @@ def test_no_pod_runs_twice_when_the_agent_is_killed_amid_its_starts(yard):
     script = "echo $PODYARD_POD_NAME >> burst.runs"
     options = {"working_dir": str(yard.folder), "node_name": "burst"}
     yard.client.submit(podyard.pod(name, command=["sh", "-c", script], **options) for name in names)
-    eventually(lambda: any((yard.home / "agents" / "burst" / "attempts").iterdir()))
+    eventually(lambda: yard.held("burst"))
     yard.kill(agent)
     yard.agent("burst")
     assert {(end.number, end.cause) for end in map(yard.ended, names)} == {(1, CAUSE_SUCCEEDED)}
@@ -81,21 +80,28 @@ def test_the_grace_period_ends_without_the_agent(yard):
 def test_a_pod_that_loses_its_supervisor_is_ended_before_it_is_requeued(yard):
     agent = yard.agent("orphans")
     shells = {}
-    for name in ("watched", "shut-down", "rebooted", "orphaned"):
-        # Its second attempt succeeds only if the first is gone.
-        first = f'echo $$ > {name}.pid; exec env -i TMPDIR="$TMPDIR" sleep 100'
-        second = f"! grep -s '^State:.[^Z]' /proc/$(cat {name}.pid)/status"
-        yard.submit(name, f"if [ $PODYARD_ATTEMPT = 1 ]; then {first}; fi; {second}", "orphans")
-        yard.running(name)
-        shells[name] = yard.process(f"{name}.pid")
-    shells["watched"].parent().kill()
-    shells["shut-down"].parent().terminate()
+
+    def start(*names):
+        """Pods that share a supervisor. A second attempt succeeds only if the first is gone."""
+        for name in names:
+            first = f'echo $$ > {name}.pid; exec env -i TMPDIR="$TMPDIR" sleep 100'
+            second = f"! grep -s '^State:.[^Z]' /proc/$(cat {name}.pid)/status"
+            script = f"if [ $PODYARD_ATTEMPT = 1 ]; then {first}; fi; {second}"
+            yard.submit(name, script, "orphans")
+            yard.running(name)
+            shells[name] = yard.process(f"{name}.pid")
+        (supervisor,) = {shells[name].parent() for name in names}
+        return supervisor
+
+    start("watched", "beside-it").kill()
     yard.ended("watched")
+    yard.ended("beside-it")
+    start("shut-down").terminate()
     yard.ended("shut-down")
+    supervisor = start("rebooted", "orphaned")
     yard.kill(agent)
-    shells["rebooted"].parent().kill()
+    supervisor.kill()
     shells["rebooted"].kill()
-    shells["orphaned"].parent().kill()
     yard.agent("orphans")
     for name in shells:
         attempts = yard.client.wait(name, timeout=30).status.attempts
@@ -123,7 +129,7 @@ def test_an_agent_whose_node_is_deleted_stops_its_pods_and_exits(yard):
     yard.client.delete_node("doomed", force=True)
     assert agent.wait(30) == 0
     assert not alive(shell)
-    assert not any((yard.home / "agents" / "doomed" / "attempts").iterdir())
+    assert not yard.held("doomed")
 
 
 def test_pods_outlive_the_server_and_a_server_with_another_history_cannot_stop_them(tmp_path):

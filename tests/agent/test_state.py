@@ -2,19 +2,17 @@
 
 import contextlib
 import stat
-import sys
+import subprocess
 
 import pytest
 
-from podyard import pod
-from podyard.agent import Attempt
 from podyard.v1.meta_pb2 import Position
-from podyard_agent import logs, state_dir
+from podyard_agent import logs, old_logs
 from podyard_agent.errors import AgentError
 from podyard_agent.logs import LogWriter, read_log
-from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
+from podyard_agent.record import LONGEST_MESSAGE, MOST_SESSIONS, Record, Result, Usage
+from podyard_agent.scratch import remove_tree
 from podyard_agent.state_dir import StateDir
-from podyard_agent.supervisor_client import launch
 
 
 @contextlib.contextmanager
@@ -31,9 +29,17 @@ def refusal(path, name="a"):
 
 
 def run(state, uid, output):
-    state.log(uid, 1).mkdir()
     with contextlib.closing(LogWriter(state.log(uid, 1))) as writer:
         writer.write(output)
+
+
+def end(state, uid, owner="ann", output=bytes(10)):
+    run(state, uid, output)
+    state.old_logs.add([(state.log(uid, 1).name, owner)])
+
+
+def logs_in(folder):
+    return sorted(path.parent.name.removesuffix("-1") for path in folder.glob("logs/*/*.log"))
 
 
 def test_the_folder_is_private_and_keeps_the_instance_and_the_position(tmp_path):
@@ -66,26 +72,54 @@ def test_an_unusable_or_damaged_folder_is_named(tmp_path):
     assert "choose another with --state-dir" in refusal(tmp_path / "identity.json")
 
 
-def test_an_attempt_that_a_crash_left_without_a_plan_can_start_afresh(tmp_path):
-    with opened(tmp_path) as state:
-        state.attempt("p", 1).path.mkdir()
+@pytest.mark.parametrize("files", [[], ["unstarted", "plan.json"]])
+def test_an_attempt_that_the_first_release_never_started_can_start_afresh(tmp_path, files):
+    with opened(tmp_path):
+        (tmp_path / "attempts" / "p-1").mkdir(parents=True)
+        for name in files:
+            (tmp_path / "attempts" / "p-1" / name).write_text('{"uid": "p", "number": 1}')
     with opened(tmp_path) as state:
         assert state.recovered == []
-        assert not state.attempt("p", 1).path.exists()
+        state.remove_litter()
+    assert not any((tmp_path / "attempts").iterdir())
 
 
-def test_an_attempt_whose_supervisor_never_came_up_can_start_afresh(tmp_path, monkeypatch):
-    with opened(tmp_path) as state:
-        for uid, python in (("ran", sys.executable), ("stillborn", "true")):
-            monkeypatch.setattr(sys, "executable", python)
-            folder = state.attempt(uid, 1)
-            plan = build_launch_spec(
-                Attempt(pod(command=["true"]), 1, None), tmp_path, LaunchOptions()
-            )
-            launch(plan | {"uid": uid}, folder, state.log(uid, 1)).wait()
-    with opened(tmp_path) as state:
-        assert [plan["uid"] for plan in state.recovered] == ["ran"]
-        assert not state.attempt("stillborn", 1).path.exists()
+def test_a_record_shows_no_status_of_an_earlier_attempt_and_no_torn_part(tmp_path):
+    record, status = Record(tmp_path / "0"), {"sessions": [], "restarts": 0, "message": "é"}
+    first, second = ({"uid": "p", "number": n, "env": "secret" * 30_000} for n in (1, 2))
+    record.write_spec(first)
+    record.write_status(first, status)
+    assert (record.read_spec(), record.read_status(first)) == (first, status)
+    assert record.read_status(second) is None
+    whole = record.path.read_bytes()
+    record.path.write_bytes(whole.replace(b'"restarts":0', b'"restarts":1').replace(b"sec", b"SEC"))
+    assert (record.read_spec(), record.read_status(first)) == (None, None)
+    record.path.write_bytes(whole)
+    record.clear()
+    assert record.read_spec() is None
+    assert b"secret" not in record.path.read_bytes()
+
+
+def test_the_largest_status_fits_its_record(tmp_path):
+    record, spec = Record(tmp_path / "0"), {"uid": "u" * 64, "number": 2**31}
+    result = dict.fromkeys(Result.__annotations__, -1.2345678901234567e-10)
+    sessions = [[4_194_304, 9_999_999_999.9, 9_999_999_999.9]] * MOST_SESSIONS
+    status = {"sessions": sessions, "restarts": 2**31, "message": "\1" * LONGEST_MESSAGE}
+    status["result"] = result | {"usage": dict.fromkeys(Usage.__annotations__, 2**63)}
+    record.write_spec(spec)
+    record.write_status(spec, status)
+    assert (record.read_spec(), record.read_status(spec)) == (spec, status)
+
+
+def test_a_tree_of_any_depth_is_removed_and_no_link_is_followed(tmp_path):
+    kept, top = tmp_path / "kept", tmp_path / "top"
+    for folder in (kept, top):
+        folder.mkdir()
+    (kept / "file").touch()
+    script = "for (1..1500) { mkdir 'd'; chdir 'd'; symlink $ARGV[0], 'link' } chmod 0500, '.'"
+    subprocess.run(["perl", "-e", script, kept], cwd=top, check=True)
+    remove_tree(top)
+    assert (top.exists(), (kept / "file").exists()) == (False, True)
 
 
 def test_no_uid_names_a_path_outside_the_folder(tmp_path):
@@ -94,21 +128,27 @@ def test_no_uid_names_a_path_outside_the_folder(tmp_path):
 
 @pytest.mark.parametrize(("limit", "value"), [("KEPT_LOGS", 2), ("KEPT_LOG_BYTES", 25)])
 def test_the_oldest_logs_of_ended_attempts_make_room(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(state_dir, limit, value)
+    monkeypatch.setattr(old_logs, limit, value)
     with opened(tmp_path) as state:
-        run(state, "p", bytes(10))
-        state.forget("p", 1)
+        end(state, "p")
     with opened(tmp_path) as state:
         run(state, "live", bytes(100))
         for uid in "qr":
-            run(state, uid, bytes(10))
-            state.forget(uid, 1)
-        state.empty_trash()
-    assert sorted(path.parent.name for path in tmp_path.glob("*/*/*.log")) == [
-        "live-1",
-        "q-1",
-        "r-1",
-    ]
+            end(state, uid)
+    assert logs_in(tmp_path) == ["live", "q", "r"]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("KEPT_LOGS", 2), ("KEPT_LOG_BYTES", 35)])
+def test_one_owners_logs_do_not_push_out_anothers(tmp_path, monkeypatch, limit, value):
+    monkeypatch.setattr(old_logs, limit, value)
+    with opened(tmp_path) as state:
+        end(state, "bobs", "bob b")
+        end(state, "silent", "bob b", b"")
+    for number in range(20):
+        with opened(tmp_path) as state:
+            end(state, f"a{number}")
+    assert logs_in(tmp_path) == ["a18", "a19", "bobs"]
+    assert "silent-1" in state.old_logs
 
 
 def test_offsets_count_from_the_first_byte_ever_written(tmp_path, monkeypatch):
@@ -123,9 +163,9 @@ def test_offsets_count_from_the_first_byte_ever_written(tmp_path, monkeypatch):
 
 
 def test_output_that_the_disk_refuses_leaves_a_gap(tmp_path):
-    folder = tmp_path / "log"
+    folder = tmp_path / "logs" / "log"
     with contextlib.closing(LogWriter(folder)) as writer:
         writer.write(b"lost")
-        folder.mkdir()
+        folder.parent.mkdir()
         writer.write(b"kept")
     assert read_log(folder, 0, 100) == (4, b"kept", False)

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from podyard.v1.pod_pb2 import CAUSE_SUCCEEDED
-from tests.agent.yard import GATE, Yard, alive
+from podyard.v1.pod_pb2 import CAUSE_SUCCEEDED, CAUSE_TIMED_OUT
+from tests.agent.yard import GATE, Yard
 from tests.support.processes import eventually
 
 pytestmark = pytest.mark.long
@@ -22,11 +22,11 @@ def test_the_nodes_own_times_count(tmp_path, victim, fault):
         processes = {"server": yard.serve(), "agent": yard.agent("a")}
         yard.submit("p", f"echo $$ > p.pid; {GATE}", cpu=1, time_limit=LIMIT)
         bound = yard.running("p").status.attempts[-1].bind_time.ToMicroseconds() / 1e6
-        supervisor = yard.process("p.pid").parent()
+        shell = yard.process("p.pid")
         processes[victim].send_signal(fault)
         released = time.time()
         yard.release("p")
-        eventually(lambda: not alive(supervisor))
+        eventually(lambda: not shell.is_running())
         # The outage outlasts both the pod and its limit.
         back = max(time.time() + 3, bound + LIMIT + 1)
         time.sleep(back - time.time())
@@ -43,3 +43,16 @@ def test_the_nodes_own_times_count(tmp_path, victim, fault):
         assert (attempt.cause, attempt.HasField("eviction")) == (CAUSE_SUCCEEDED, False)
         (usage,) = yard.client.usage()
         assert usage.resource_seconds["cpu"] == pytest.approx(end - start, abs=0.001)
+
+
+@pytest.mark.parametrize("victim", ["server", "agent"])
+def test_a_pod_stops_at_its_time_limit_though_no_one_tells_it_to(tmp_path, victim):
+    with contextlib.closing(Yard(tmp_path)) as yard:
+        processes = {"server": yard.serve(), "agent": yard.agent("a")}
+        yard.submit("p", f"echo $$ > p.pid; {GATE}", time_limit=3)
+        shell = yard.process("p.pid")
+        processes[victim].send_signal(signal.SIGSTOP)
+        eventually(lambda: not shell.is_running())
+        processes[victim].send_signal(signal.SIGCONT)
+        attempt = yard.ended("p")
+        assert (attempt.number, attempt.cause, attempt.exit_code) == (1, CAUSE_TIMED_OUT, 143)

@@ -3,6 +3,10 @@
 import psutil
 
 import podyard
+from podyard_agent.scratch import make_scratch
+from podyard_agent.spec_builder import LaunchOptions, build_launch_spec
+from podyard_agent.supervisor_client import launch
+from podyard_agent.supervisor_dir import SupervisorDir
 from tests.support.processes import Site, eventually
 
 # Shell text that waits until the test calls `yard.release`.
@@ -59,6 +63,12 @@ class Yard(Site):
         """The last attempt of a pod, once the pod has finished."""
         return self.client.wait(name, timeout=90).status.attempts[-1]
 
+    def held(self, node):
+        """The launch specs in an agent's records, by pod name. It clears those that have ended."""
+        supervisors = (self.home / "agents" / node / "supervisors").iterdir()
+        records = (record for each in supervisors for record in SupervisorDir(each).records())
+        return {spec["name"]: spec for each in records if (spec := each.read_spec())}
+
     def output(self, name, **options):
         return b"".join(piece.data for piece in self.client.logs(name, **options)).decode()
 
@@ -73,3 +83,16 @@ def alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def launch_spec(attempt, folder, **options):
+    return build_launch_spec(attempt, folder / "work", folder / "log", LaunchOptions(**options))
+
+
+def supervise(spec, folder):
+    """Have a supervisor run an attempt, as if its agent had died before it gave the order."""
+    directory = SupervisorDir(folder / "supervisor")
+    with launch(directory):
+        make_scratch(spec)
+        directory.record("0").write_spec(spec)
+    return directory.record("0").read_status(spec)

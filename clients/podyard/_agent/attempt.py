@@ -7,7 +7,7 @@ from podyard._agent.environment import gang_variables, identity_variables
 from podyard._agent.lease import now
 from podyard._internal.agent_hooks import LEASE_EXPIRED_MESSAGE
 from podyard.v1.agent_service_pb2 import Exited, Lost, Membership, Refused, Running, StatusReport
-from podyard.v1.pod_pb2 import Container, Pod
+from podyard.v1.pod_pb2 import AttemptUsage, Container, Pod
 
 
 class Refusal(Exception):
@@ -122,26 +122,36 @@ class Attempt:
         message: str = "",
         signalled: bool | None = None,
         run_seconds: float | None = None,
+        usage: AttemptUsage | None = None,
     ) -> None:
         """Report that the attempt has ended and its resources are free.
 
         A negative code, as `subprocess` gives for signal N, is reported as 128 + N. `signalled`
         says whether it had been told to stop; by default, whether `Agent.stop` was called.
         `run_seconds` is how long it lasted from the call of `Agent.start`; by default, until now.
+        `usage` is what it has used, if that was measured.
         """
         signalled = self._stopping if signalled is None else signalled
         if signalled and self._lease_expiring:
-            self.lost(LEASE_EXPIRED_MESSAGE, run_seconds=run_seconds)
+            self.lost(LEASE_EXPIRED_MESSAGE, run_seconds=run_seconds, usage=usage)
             return
         exited = Exited(exit_code=128 - code if code < 0 else code, signalled=signalled)
-        self._report(StatusReport(exited=exited, run_seconds=self._run(run_seconds)), message)
+        report = StatusReport(exited=exited, run_seconds=self._run(run_seconds), usage=usage)
+        self._report(report, message)
 
-    def lost(self, message: str = "", *, run_seconds: float | None = None) -> None:
+    def lost(
+        self,
+        message: str = "",
+        *,
+        run_seconds: float | None = None,
+        usage: AttemptUsage | None = None,
+    ) -> None:
         """Report that nothing of the attempt runs any more and its result is unknown.
 
-        The pod is requeued. `run_seconds` is as for `exited`.
+        The pod is requeued. `run_seconds` and `usage` are as for `exited`.
         """
-        self._report(StatusReport(lost=Lost(), run_seconds=self._run(run_seconds)), message)
+        report = StatusReport(lost=Lost(), run_seconds=self._run(run_seconds), usage=usage)
+        self._report(report, message)
 
     def restarted(self, count: int, *, message: str = "") -> None:
         """Report how often the containers have been restarted so far.

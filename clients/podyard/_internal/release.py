@@ -22,6 +22,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
     ),
     "job-deadlines": ("JobSpec.active_deadline_seconds",),
     "lasting-node-deletion": (),
+    "measured-use": (),
     "owner-limits": ("QueueSpec.owner_limit",),
     "owner-shares": ("QueueSpec.share_among_owners",),
     "past-use": ("QueueSpec.usage_half_life_seconds",),
@@ -31,7 +32,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
 }
 
 # Those that every agent uses. A server that lacks them ignores that part of the agent's messages.
-AGENT_FEATURES = ("agent-versions", "attempt-times", "lasting-node-deletion")
+AGENT_FEATURES = ("agent-versions", "attempt-times", "lasting-node-deletion", "measured-use")
 
 _FEATURE_OF_FIELD = {f"podyard.v1.{field}": name for name in FEATURES for field in FEATURES[name]}
 

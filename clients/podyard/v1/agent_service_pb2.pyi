@@ -534,6 +534,7 @@ class StatusReport(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     AGE_SECONDS_FIELD_NUMBER: _builtins.int
     RUN_SECONDS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The pod's uid."""
     attempt: _builtins.int
@@ -567,6 +568,10 @@ class StatusReport(_message.Message):
     def lost(self) -> Global___Lost:
         """It is gone, with no known result. The pod is requeued."""
 
+    @_builtins.property
+    def usage(self) -> _pod_pb2.AttemptUsage:
+        """With `exited` or `lost`: what the attempt has used. A negative or infinite amount counts as 0."""
+
     def __init__(
         self,
         *,
@@ -580,10 +585,11 @@ class StatusReport(_message.Message):
         lost: Global___Lost | None = ...,
         age_seconds: _builtins.float | None = ...,
         run_seconds: _builtins.float | None = ...,
+        usage: _pod_pb2.AttemptUsage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "exited", b"exited", "lost", b"lost", "refused", b"refused", "run_seconds", b"run_seconds", "running", b"running", "state", b"state"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "exited", b"exited", "lost", b"lost", "refused", b"refused", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "attempt", b"attempt", "exited", b"exited", "lost", b"lost", "message", b"message", "refused", b"refused", "restart_count", b"restart_count", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "attempt", b"attempt", "exited", b"exited", "lost", b"lost", "message", b"message", "refused", b"refused", "restart_count", b"restart_count", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "uid", b"uid", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age_seconds: _TypeAlias = _typing.Literal["age_seconds"]  # noqa: Y015
     _WhichOneofArgType__age_seconds: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds"]  # noqa: Y015

@@ -727,6 +727,7 @@ class Attempt(_message.Message):
     RESTART_COUNT_FIELD_NUMBER: _builtins.int
     EVICTION_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1. With the pod's uid it names the attempt."""
     node_name: _builtins.str
@@ -763,6 +764,10 @@ class Attempt(_message.Message):
     def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The GPUs that are its own, or that it has a share of, counted from 0 on the node."""
 
+    @_builtins.property
+    def usage(self) -> Global___AttemptUsage:
+        """What it has used, once it has ended and if its node has measured that."""
+
     def __init__(
         self,
         *,
@@ -777,16 +782,43 @@ class Attempt(_message.Message):
         restart_count: _builtins.int = ...,
         eviction: Global___Eviction | None = ...,
         devices: _abc.Iterable[_builtins.int] | None = ...,
+        usage: Global___AttemptUsage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "cause", b"cause", "devices", b"devices", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "message", b"message", "node_name", b"node_name", "number", b"number", "restart_count", b"restart_count", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code", "bind_time", b"bind_time", "cause", b"cause", "devices", b"devices", "end_time", b"end_time", "eviction", b"eviction", "exit_code", b"exit_code", "message", b"message", "node_name", b"node_name", "number", b"number", "restart_count", b"restart_count", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
 
 Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
+
+@_typing.final
+class AttemptUsage(_message.Message):
+    """What an attempt's processes have used, as its node has measured it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CPU_SECONDS_FIELD_NUMBER: _builtins.int
+    PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    cpu_seconds: _builtins.float
+    """CPU time, in user and kernel mode together."""
+    peak_memory_bytes: _builtins.int
+    """The most memory that they held at once."""
+    def __init__(
+        self,
+        *,
+        cpu_seconds: _builtins.float = ...,
+        peak_memory_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "peak_memory_bytes", b"peak_memory_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AttemptUsage: _TypeAlias = AttemptUsage  # noqa: Y015
 
 @_typing.final
 class Eviction(_message.Message):

@@ -171,6 +171,8 @@ def _encode_status(pod: Pod) -> bytes:
             message.restart_count = attempt.restarts
         if attempt.devices:
             message.devices.extend(attempt.devices)
+        if attempt.usage is not None:
+            message.usage.MergeFromString(attempt.usage)
         if attempt.eviction:
             fill_eviction(message.eviction, attempt.eviction)
     return status.SerializeToString()
@@ -190,6 +192,7 @@ def _decode_attempt(message: pod_pb2.Attempt) -> Attempt:
         message.restart_count,
         _eviction(message.eviction) if has("eviction") else None,
         tuple(message.devices),
+        message.usage.SerializeToString() if has("usage") else None,
     )
 
 

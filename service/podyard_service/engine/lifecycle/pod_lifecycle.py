@@ -270,6 +270,16 @@ class PodLifecycle:
             # Not earlier: `job_retry` tells by the eviction that a failure was no peer's doing.
             attempt.eviction = None
 
+    def time_out(self, pod: Pod, now: float) -> None:
+        """Evict a bound pod that has reached its time limit."""
+        attempt, limit = pod.attempts[-1], pod.shape.scheduling_class.time_limit
+        # Reservations count on the grace period starting at the limit. So it does, unless this
+        # step is more than a second late, which must not eat up the grace period.
+        since = max(attempt.bound_at + limit, now - 1)
+        # They count on its end too, so it also bounds a longer one that a cancel or a drain gave.
+        message = f"it reached its time limit of {limit} s"
+        self.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
+
     def stop(self, pod: Pod, cause: Cause, grace: int | None, now: float) -> None:
         """Cancel or delete a pod in any state. A bound one is evicted first."""
         message = f"the pod was {_REASONS[cause].lower()}"

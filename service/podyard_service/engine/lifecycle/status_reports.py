@@ -23,10 +23,14 @@ def apply_report(lifecycle: PodLifecycle, pod: Pod, report: StatusReport, now: f
         return
     attempt.message = message
     attempt.restarts = restarts
+    if state in ("exited", "lost") and report.HasField("usage"):
+        attempt.usage = _sound_usage(report.usage)
     if state == "running":
         lifecycle.note_running(pod, _reported_start(attempt, report, now))
     elif state == "exited":
         attempt.exit_code = report.exited.exit_code
+        if report.exited.signalled and not attempt.eviction and _reached_limit(pod, report):
+            lifecycle.time_out(pod, now)
         cause = _cause_of_exit(attempt, report.exited)
         lifecycle.end_attempt(pod, cause, now, ran=_reported_run(attempt, report, now))
     elif state == "refused" and attempt.started_at is None:
@@ -35,6 +39,18 @@ def apply_report(lifecycle: PodLifecycle, pod: Pod, report: StatusReport, now: f
     else:
         message = message or f"node {attempt.node_name} lost track of it"
         lifecycle.lose(pod, message, now, _reported_run(attempt, report, now))
+
+
+def _sound_usage(usage: pod_pb2.AttemptUsage) -> bytes:
+    """The known amounts of a report, serialised, with 0 for those that cannot be."""
+    amounts = {field.name: value for field, value in usage.ListFields() if 0 < value < math.inf}
+    return pod_pb2.AttemptUsage(**amounts).SerializeToString()
+
+
+def _reached_limit(pod: Pod, report: StatusReport) -> bool:
+    """Whether an attempt ran to its time limit. Its node then stops it without being told."""
+    limit = pod.shape.scheduling_class.time_limit
+    return 0 < limit <= report.run_seconds
 
 
 def _reported_start(attempt: Attempt, report: StatusReport, now: float) -> float:

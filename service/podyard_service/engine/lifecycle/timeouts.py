@@ -38,7 +38,7 @@ class Timeouts:
         self._unreachable = unreachable
         # Each kind has its own allowance, so that a mass of one kind does not delay the others.
         self._kinds: list[tuple[Allowance, _DuePods, Callable[[Pod, float], None]]] = [
-            (new_allowance(), lifecycle.time_limits.due, self._end_time_limit),
+            (new_allowance(), lifecycle.time_limits.due, lifecycle.time_out),
             (new_allowance(), lifecycle.grace_periods.due, self._end_grace_period),
             (new_allowance(), lifecycle.taint_evictions.due, self._end_toleration),
             (new_allowance(), queue.backoff.due, lambda pod, now: lifecycle.enqueue(pod)),
@@ -60,15 +60,6 @@ class Timeouts:
         for allowance, due, act in self._kinds:
             for pod in allowance.take(due(now)):
                 act(pod, now)
-
-    def _end_time_limit(self, pod: Pod, now: float) -> None:
-        attempt, limit = pod.attempts[-1], pod.shape.scheduling_class.time_limit
-        # Reservations count on the grace period starting at the limit. So it does, unless this
-        # step is more than a second late, which must not eat up the grace period.
-        since = max(attempt.bound_at + limit, now - 1)
-        # They count on its end too, so it also bounds a longer one that a cancel or a drain gave.
-        message = f"it reached its time limit of {limit} s"
-        self._lifecycle.evict(pod, pod_pb2.CAUSE_TIMED_OUT, message, None, since)
 
     def _end_grace_period(self, pod: Pod, now: float) -> None:
         """Where no agent would ever confirm the exit, the deadline stands in for it."""

@@ -70,6 +70,7 @@ class Attempt:
     restarts: int = 0  # of its containers, by the agent
     eviction: Eviction | None = None
     devices: tuple[int, ...] = ()  # the indexes of its GPUs
+    usage: bytes | None = None  # an AttemptUsage, serialised; no decision depends on it
 
 
 @dataclass(slots=True, eq=False)

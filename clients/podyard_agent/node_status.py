@@ -1,0 +1,124 @@
+"""Keeps the server up to date on this node's conditions, address and cached images."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+
+from podyard.v1.node_pb2 import Node
+from podyard_agent.address import address_towards
+from podyard_agent.health import ConditionTracker
+from podyard_agent.node_stats import read_node_stats
+from podyard_agent.runtime import RuntimeFailure, RuntimeFinder, cached_images
+from podyard_agent.thread_pool import ThreadPool
+
+log = logging.getLogger("podyard.agent")
+
+_HEALTH_SECONDS = 5.0
+_IMAGES_SECONDS = 60.0
+# The least time between two listings, however many pods ask for one.
+_IMAGES_PAUSE = 2.0
+_ROUTE_POLL_SECONDS = 1.0
+
+
+class NodeStatus:
+    """Watches the machine, and sends the node's description whenever that changes."""
+
+    def __init__(
+        self,
+        node: Node,
+        servers: list[str],
+        state_path: Path,
+        threads: ThreadPool,
+        tracker: ConditionTracker,
+        runtimes: RuntimeFinder | None,
+        send: Callable[[Node], None],
+    ) -> None:
+        """Without `runtimes`, it reports no images."""
+        self.images_stale = asyncio.Event()  # set it when a pod may have pulled one
+        self._node = node
+        self._servers = servers
+        self._state_path = state_path
+        self._threads = threads
+        self._tracker = tracker
+        self._runtimes = runtimes
+        self._send = send
+
+    async def start(self, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
+        """Describe the node as it is now, and have `spawn` start the tasks that keep that up."""
+        if not await self._find_address():
+            spawn(self._await_address())
+        # The first check always describes the node anew, with its address.
+        await self._check_health()
+        spawn(self._watch_health())
+        if self._runtimes:
+            spawn(self._watch_images(self._runtimes))
+
+    async def _watch_images(self, runtimes: RuntimeFinder) -> None:
+        """Report the cached images at intervals, and sooner when a pod may have pulled one."""
+        problem = ""
+        while True:
+            self.images_stale.clear()
+            try:
+                await self._report_images(runtimes)
+                problem = ""
+            except RuntimeFailure as error:
+                if str(error) != problem:
+                    problem = str(error)
+                    log.warning("cannot list the cached images: %s", problem)
+            await asyncio.sleep(_IMAGES_PAUSE)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.images_stale.wait(), _IMAGES_SECONDS)
+
+    async def _report_images(self, runtimes: RuntimeFinder) -> None:
+        if isinstance(runtime := await runtimes.find(), str):
+            return
+        images = await cached_images(runtime.client)
+        reported = self._node.status.images
+        if images != list(reported):
+            del reported[:]
+            reported.extend(images)
+            self._send(self._node)
+
+    async def _find_address(self) -> bool:
+        """Detect the node's address unless it has one. Return whether it has one now."""
+        addresses = self._node.status.addresses
+        if not addresses and (found := await self._threads.call(address_towards, self._servers)):
+            addresses.append(found)
+        if addresses:
+            log.info("other nodes are told to reach this one at %s", addresses[0].address)
+        return bool(addresses)
+
+    async def _await_address(self) -> None:
+        """Poll until the node has an address, since an agent may start before the network does."""
+        while not await self._find_address():  # noqa: ASYNC110 (nothing announces a route)
+            await asyncio.sleep(_ROUTE_POLL_SECONDS)
+        self._send(self._node)
+
+    async def _watch_health(self) -> None:
+        while True:
+            await asyncio.sleep(_HEALTH_SECONDS)
+            try:
+                await self._check_health()
+            except Exception:
+                log.exception("cannot check the machine's health; trying again")
+
+    async def _check_health(self) -> None:
+        """Measure the machine, and send the node's conditions if they have changed."""
+        reported = self._node.status.conditions
+        stats = await self._threads.call(read_node_stats, self._state_path)
+        writable = await self._threads.call(os.access, self._state_path, os.W_OK)
+        conditions = self._tracker.conditions(stats, writable, time.monotonic())
+        changed = [each for each in conditions if each not in reported]
+        for each in changed:
+            if each.message:
+                log.warning("%s is %s: %s", each.type, each.status, each.message)
+            elif reported:
+                log.info("%s is %s again", each.type, each.status)
+        if changed:
+            del reported[:]
+            reported.extend(conditions)
+            self._send(self._node)

@@ -1,0 +1,84 @@
+"""Making and removing an attempt's scratch directory."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from podyard_agent.launch_spec import LaunchSpec
+
+PEERS_FILE = "peers"  # beside a gang member's scratch directory: each rank's address, one to a line
+
+
+def make_scratch(spec: LaunchSpec) -> None:
+    """Make the scratch directory and its parent, which is the attempt's alone. Raises OSError.
+
+    The parent stays the agent's, so a pod of another account cannot swap what is later removed.
+    """
+    scratch = Path(spec["scratch"])
+    scratch.parent.mkdir(0o700)
+    scratch.mkdir(0o700)
+    if account := spec["account"]:
+        scratch.parent.chmod(0o711)
+        os.chown(scratch, account["uid"], account["gid"])
+    if spec["peers"] is not None:
+        peers = scratch.with_name(PEERS_FILE)
+        peers.write_text("".join(f"{address}\n" for address in spec["peers"]))
+        peers.chmod(0o644)
+
+
+def remove_scratch(spec: LaunchSpec) -> None:
+    """Remove the scratch directory and its parent, as far as they can be removed."""
+    parent = os.path.dirname(spec["scratch"])
+    try:
+        os.rmdir(spec["scratch"])
+        os.rmdir(parent)
+    except OSError:
+        remove_tree(parent)
+
+
+def remove_tree(top: Path | str) -> None:
+    """Remove a directory and all in it, as far as possible, and follow no link.
+
+    `shutil.rmtree` needs a descriptor and a level of recursion for each level of the tree, whose
+    depth a pod chooses. This moves directories up to the top instead.
+    """
+    with contextlib.suppress(OSError), _opened(str(top), None) as root:
+        waiting = _empty(root, root)
+        while waiting:
+            name = waiting.pop()
+            with contextlib.suppress(OSError):
+                try:
+                    os.rmdir(name, dir_fd=root)
+                except OSError:
+                    with _opened(name, root) as directory:
+                        waiting += _empty(directory, root)
+                    os.rmdir(name, dir_fd=root)
+        os.rmdir(top)
+
+
+def _empty(directory: int, root: int) -> list[str]:
+    """Delete a directory's files, and move its directories to `root`. Returns their names there."""
+    with os.scandir(directory) as scan:
+        entries = [(each.name, each.is_dir(follow_symlinks=False)) for each in scan]
+    # Files go first, since on a full disk a move may need their room.
+    moved = []
+    for name, is_directory in sorted(entries, key=lambda entry: entry[1]):
+        with contextlib.suppress(OSError):
+            if not is_directory:
+                os.unlink(name, dir_fd=directory)
+                continue
+            if os.geteuid():  # build tools leave read-only directories, which only root can empty
+                os.chmod(name, 0o700, dir_fd=directory)
+            os.rename(name, new := os.urandom(16).hex(), src_dir_fd=directory, dst_dir_fd=root)
+            moved.append(new)
+    return moved
+
+
+@contextlib.contextmanager
+def _opened(name: str, parent: int | None) -> Iterator[int]:
+    directory = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    try:
+        yield directory
+    finally:
+        os.close(directory)
