@@ -31,6 +31,7 @@ from benchmarks import (
     report,
     scratch,
     summary,
+    tasks,
     workloads,
 )
 from benchmarks.driver import Driver
@@ -59,8 +60,8 @@ def parse() -> argparse.Namespace:
     add(
         "--workloads",
         nargs="+",
-        choices=list(workloads.WORKLOADS),
-        default=aimed,
+        choices=[*workloads.WORKLOADS, "tasks"],
+        default=[*aimed, "tasks"],
         help="default: those with an aim",
     )
     add("--peers", nargs="+", choices=[*PEERS, "none"], default=list(PEERS))
@@ -224,11 +225,15 @@ def main() -> int:
         signal.signal(number, signal.default_int_handler)
     try:
         args.dir = scratch.disk_folder(args.dir)
-        with contextlib.ExitStack() as stack:
-            runs = uvloop.run(run_all(args, find_systems(args, stack)))
-        if not runs:
-            raise RunError("none of these systems can run these workloads")
-        publish(args, runs)
+        runs = []
+        if set(args.workloads) - {"tasks"}:
+            with contextlib.ExitStack() as stack:
+                runs = uvloop.run(run_all(args, find_systems(args, stack)))
+            if not runs:
+                raise RunError("none of these systems can run these workloads")
+            publish(args, runs)
+        if "tasks" in args.workloads:
+            tasks.report(args.dir, args.pods or tasks.COUNT, args.repeats, "none" not in args.peers)
     except (RunError, OSError) as error:
         print(f"benchmarks: {error}", file=sys.stderr)
         return 1

@@ -4,7 +4,6 @@ The clock runs from the submit of one array to the end of its last task. Podyard
 settings, with fsync and authentication, and a real agent. Each run has fresh servers on loopback.
 """
 
-import argparse
 import asyncio
 import contextlib
 import os
@@ -22,11 +21,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import peers, scratch
+from benchmarks import peers
 from benchmarks.podyard_driver import Podyard
 from benchmarks.servers import RunError, Servers
 from podyard import AsyncClient, job, pod
 
+COUNT = 5000
 SLOTS = 32
 COMMANDS = {
     "`true`": ["true"],
@@ -162,23 +162,3 @@ def report(directory: Path, count: int, repeats: int, with_peers: bool) -> None:
         with fresh() as folder:
             mib = asyncio.run(memory_per_pod(Path(folder)))
         print(f"Podyard's memory on a node with {_RESIDENTS} pods: {mib:.2f} MiB a pod")
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.tasks", description=__doc__)
-    add = parser.add_argument
-    add("--tasks", type=int, default=5000, choices=range(1, 100_001), metavar="N")
-    add("--repeats", type=int, default=3, choices=range(1, 100), metavar="N")
-    add("--peers", action=argparse.BooleanOptionalAction, default=True)
-    add("--dir", type=Path, help="where the servers keep their data; it must be on a disk")
-    args = parser.parse_args()
-    try:
-        report(scratch.disk_folder(args.dir), args.tasks, args.repeats, args.peers)
-    except (RunError, OSError) as error:
-        print(f"benchmarks: {error}", file=sys.stderr)
-        return 1
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

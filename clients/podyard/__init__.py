@@ -7,9 +7,11 @@ __all__ = [
     "Agent",
     "AlreadyExists",
     "AsyncClient",
+    "AsyncExecStream",
     "AsyncStream",
     "Attempt",
     "Client",
+    "ExecStream",
     "FailedPrecondition",
     "InvalidArgument",
     "NotFound",
@@ -31,7 +33,7 @@ __all__ = [
 if TYPE_CHECKING:
     from podyard._async_client import AsyncClient, finished
     from podyard._builders import node, pod
-    from podyard._client import Client, Stream
+    from podyard._client import Client, ExecStream, Stream
     from podyard._errors import (
         AlreadyExists,
         FailedPrecondition,
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
         Unauthenticated,
         Unavailable,
     )
+    from podyard._exec import AsyncExecStream
     from podyard._job_builder import job
     from podyard._objects import object_of
     from podyard._stream import AsyncStream
@@ -56,6 +59,8 @@ else:
         "AsyncStream": "_stream",
         "Attempt": "agent",
         "Client": "_client",
+        "AsyncExecStream": "_exec",
+        "ExecStream": "_client",
         "Refusal": "agent",
         "Stream": "_client",
         "finished": "_async_client",

@@ -11,6 +11,7 @@ from podyard._builders import Quantity, quantities, timestamp
 from podyard._calls import Calls, Request, Response, Work
 from podyard._connection import Connection
 from podyard._errors import InvalidArgument
+from podyard._exec import AsyncExecStream
 from podyard._internal.backoff import Backoff
 from podyard._internal.kinds import ApiObject, unwrapped, wrapped
 from podyard._internal.selectors import Selector, label_selector
@@ -21,6 +22,8 @@ from podyard._route import Stubs
 from podyard._stream import AsyncStream
 from podyard.v1.agent_service_pb2 import ReportStatusRequest, ReportStatusResponse, StatusReport
 from podyard.v1.constraints_pb2 import Toleration
+from podyard.v1.exec_pb2 import Attach, ExecCommand, ExecTarget, WindowSize
+from podyard.v1.exec_service_pb2 import ExecRequest, MeasurePodsRequest, SignalPodRequest
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import (
@@ -67,7 +70,7 @@ from podyard.v1.object_service_pb2 import (
     ObjectRef,
 )
 from podyard.v1.objects_pb2 import Object
-from podyard.v1.pod_pb2 import Pod, SchedulingQueue
+from podyard.v1.pod_pb2 import Measurement, Pod, SchedulingQueue
 from podyard.v1.pod_service_pb2 import (
     CancelPodsRequest,
     CancelPodsResponse,
@@ -324,6 +327,56 @@ class AsyncClient:
             pod=_ref(pod, namespace), attempt=attempt, offset=offset, follow=follow
         )
         return AsyncStream(self._calls.output(request))
+
+    async def exec(
+        self,
+        pod: str | PodRef,
+        command: Iterable[str],
+        *,
+        namespace: str = "default",
+        container: str = "",
+        terminal: tuple[int, int] | None = None,
+        term: str = "",
+    ) -> AsyncExecStream:
+        """Run a command in a running pod. With `terminal`, as rows and columns, it gets one."""
+        if isinstance(command, str):
+            raise TypeError('command is a list of words, such as ["sh", "-c", "echo hi"]')
+        stated = ExecCommand(argv=command, container=container, tty=bool(terminal), term=term)
+        target = ExecTarget(command=stated, window_size=_window_size(terminal))
+        return await self._calls.exec(ExecRequest(pod=_ref(pod, namespace), target=target))
+
+    async def attach(
+        self,
+        pod: str | PodRef,
+        *,
+        namespace: str = "default",
+        terminal: tuple[int, int] | None = None,
+    ) -> AsyncExecStream:
+        """Take the standard streams of an interactive pod that runs."""
+        target = ExecTarget(attach=Attach(), window_size=_window_size(terminal))
+        return await self._calls.exec(ExecRequest(pod=_ref(pod, namespace), target=target))
+
+    async def connect(
+        self, pod: str | PodRef, port: int, *, namespace: str = "default"
+    ) -> AsyncExecStream:
+        """Open a TCP connection to a port on which a running pod listens."""
+        target = ExecTarget(port=port)
+        return await self._calls.exec(ExecRequest(pod=_ref(pod, namespace), target=target))
+
+    async def signal(
+        self, pod: str | PodRef, name: str, *, namespace: str = "default", to_group: bool = False
+    ) -> None:
+        """Send a signal, such as "USR1", to the first process of each of a pod's containers."""
+        request = SignalPodRequest(pod=_ref(pod, namespace), signal=name, to_group=to_group)
+        await self._calls.unary(lambda stubs: stubs.execs.SignalPod, request)
+
+    async def measure(
+        self, pods: Iterable[str | PodRef], *, namespace: str = "default"
+    ) -> list[Measurement]:
+        """What up to 10,000 pods use now, by uid. Those that are not measured are left out."""
+        request = MeasurePodsRequest(pods=[_ref(each, namespace) for each in pods])
+        response = await self._calls.unary(lambda stubs: stubs.execs.MeasurePods, request)
+        return list(response.measurements)
 
     async def demand(self, *, namespace: str = "") -> list[Demand]:
         """For autoscalers: the work that waits for lack of nodes, by shape, at one moment."""
@@ -738,3 +791,7 @@ def _targets(pods: Iterable[str | PodRef], selector: Selector | None, namespace:
         selector=label_selector(selector),
         namespace=namespace,
     )
+
+
+def _window_size(terminal: tuple[int, int] | None) -> WindowSize | None:
+    return WindowSize(rows=terminal[0], columns=terminal[1]) if terminal else None

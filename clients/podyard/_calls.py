@@ -11,6 +11,7 @@ from grpc.aio import AioRpcError
 
 from podyard._connection import Connection
 from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError, ResourceExhausted
+from podyard._exec import AsyncExecStream
 from podyard._internal.limits import MAX_REQUEST_BYTES, size_text
 from podyard._internal.release import FIRST_VERSION
 from podyard._objects import object_of
@@ -18,6 +19,7 @@ from podyard._older_servers import is_about_unknown_field, lack_of_features
 from podyard._retries import Retries
 from podyard._route import Stubs, unavailable
 from podyard._stream import Batch
+from podyard.v1.exec_service_pb2 import ExecRequest
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import (
@@ -265,6 +267,28 @@ class Calls:
                         call.cancel()
             except AioRpcError as error:
                 await self._pause_or_raise(retries, error, request)
+
+    async def exec(self, request: ExecRequest) -> AsyncExecStream:
+        """Open an Exec. A command is not tried again if the server may have started it."""
+        await self._find_pod(request.pod)  # with retries, so the server in use is one that answers
+        retries = self._retries(request, outlast_outages=False)
+        while True:
+            with self._trying(retries) as stubs:
+                call = stubs.execs.Exec(metadata=retries.metadata())
+                try:
+                    with contextlib.suppress(asyncio.InvalidStateError):  # the read says why
+                        await call.write(request)
+                    await call.read()
+                    return AsyncExecStream(call, self.connection)
+                except AioRpcError as error:
+                    failure = error
+                except BaseException:
+                    call.cancel()
+                    raise
+            not_started = "is not connected" in (failure.details() or "")
+            if request.target.HasField("command") and not not_started:
+                raise self.connection.error(failure)
+            await self._pause_or_raise(retries, failure, request)
 
     async def find_job(self, ref: JobRef, outlast_outages: bool = False) -> tuple[Job, Position]:
         """The job and the server's position. Raises NotFound if `ref` has another job's uid."""

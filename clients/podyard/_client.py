@@ -6,9 +6,11 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from podyard._async_client import AsyncClient
+from podyard._exec import AsyncExecStream
 from podyard._internal.tls import File
 from podyard._loop_thread import loop_thread
 from podyard._stream import AsyncStream
+from podyard.v1.exec_pb2 import ExecOutput
 from podyard.v1.meta_pb2 import Position
 
 P = ParamSpec("P")
@@ -51,6 +53,41 @@ class Stream(Generic[T]):
         self.close()
 
 
+class ExecStream:
+    """A blocking AsyncExecStream. With much input, write on one thread and read on another."""
+
+    def __init__(self, client: "Client", stream: AsyncExecStream) -> None:
+        self._client = client  # as in Stream
+        self._stream = stream
+
+    @property
+    def exit_code(self) -> int | None:
+        """A command's, once the iteration has ended."""
+        return self._stream.exit_code
+
+    def write(self, data: bytes) -> None:
+        loop_thread.run(lambda: self._stream.write(data))
+
+    def end_input(self) -> None:
+        loop_thread.run(self._stream.end_input)
+
+    def resize(self, rows: int, columns: int) -> None:
+        loop_thread.run(lambda: self._stream.resize(rows, columns))
+
+    def __iter__(self) -> Iterator[ExecOutput]:
+        while (output := loop_thread.run(self._stream._read)) is not None:
+            yield output
+
+    def close(self) -> None:
+        loop_thread.run(self._stream.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
@@ -76,6 +113,18 @@ def _streaming(
             return await make()
 
         return Stream(self, loop_thread.run(opened))
+
+    return call
+
+
+def _entering(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, AsyncExecStream]],
+) -> Callable[Concatenate["Client", P], ExecStream]:
+    """A method that returns an ExecStream, from one that returns an AsyncExecStream."""
+
+    @functools.wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> ExecStream:
+        return ExecStream(self, loop_thread.run(_bound(method, self._client, args, kwargs)))
 
     return call
 
@@ -153,6 +202,11 @@ class Client:
     follow = _streaming(AsyncClient.follow)
     watch = _streaming(AsyncClient.watch)
     logs = _streaming(AsyncClient.logs)
+    exec = _entering(AsyncClient.exec)
+    attach = _entering(AsyncClient.attach)
+    connect = _entering(AsyncClient.connect)
+    signal = _blocking(AsyncClient.signal)
+    measure = _blocking(AsyncClient.measure)
     demand = _blocking(AsyncClient.demand)
 
     submit_jobs = _blocking(AsyncClient.submit_jobs)

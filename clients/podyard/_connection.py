@@ -98,6 +98,12 @@ class Connection:
             )
         if code is StatusCode.DEADLINE_EXCEEDED:
             return self.timeout_error(route)
+        if code is StatusCode.UNIMPLEMENTED:
+            return error_for(
+                code,
+                f"the server at {route.address} lacks this call ({details}); if it is an older "
+                "Podyard, as `podyard version` shows, upgrade it",
+            )
         if code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
             return error_for(code, details)
         route.failure = error

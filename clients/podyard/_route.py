@@ -15,6 +15,7 @@ from grpc.aio import AioRpcError
 from podyard._internal.tls import Tls
 from podyard.v1 import (
     agent_service_pb2_grpc,
+    exec_service_pb2_grpc,
     job_service_pb2_grpc,
     node_service_pb2_grpc,
     object_service_pb2_grpc,
@@ -55,6 +56,7 @@ class Stubs:
         self.nodes = node_service_pb2_grpc.NodeServiceStub(channel)
         self.objects = object_service_pb2_grpc.ObjectServiceStub(channel)
         self.agents = agent_service_pb2_grpc.AgentServiceStub(channel)
+        self.execs = exec_service_pb2_grpc.ExecServiceStub(channel)
         self.servers = server_service_pb2_grpc.ServerServiceStub(channel)
         self.tokens = token_service_pb2_grpc.TokenServiceStub(channel)
         self.watches = watch_service_pb2_grpc.WatchServiceStub(channel)

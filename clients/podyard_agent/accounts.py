@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -63,6 +64,20 @@ def can_access(account: Account, path: Path, rights: int) -> bool:
         return grants(path, rights) and all(grants(each, os.X_OK) for each in above)
     except OSError:
         return False
+
+
+def hand_over(descriptor: int, account: Account | None) -> None:
+    """Make an open file the account's. Writing to /dev/stdout, for one, opens a pipe anew."""
+    is_pipe_without_owner = sys.platform != "linux" and stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+    if account and not is_pipe_without_owner:
+        os.fchown(descriptor, account["uid"], account["gid"])
+
+
+def become(account: Account) -> None:
+    """Change this process to an account for good."""
+    os.setgroups(account["groups"])
+    os.setregid(account["gid"], account["gid"])
+    os.setreuid(account["uid"], account["uid"])
 
 
 @contextlib.contextmanager

@@ -6,6 +6,8 @@ import re
 import socket
 from collections.abc import Iterable, Iterator
 
+import psutil
+
 from podyard.v1.node_pb2 import NodeAddress
 from podyard_agent.errors import AgentError
 
@@ -40,6 +42,16 @@ def address_towards(servers: Iterable[str]) -> NodeAddress | None:
                 return NodeAddress(type="InternalIP", address=address)
             found = found or NodeAddress(type="InternalIP", address=address)
     return found
+
+
+def interface_of(address: str) -> str:
+    """The network interface that has an address or a host name, or "" if none has. Blocks."""
+    try:
+        wanted = {each[4][0] for each in socket.getaddrinfo(address, None)}
+    except (OSError, UnicodeError):
+        return ""
+    interfaces = psutil.net_if_addrs().items()
+    return next((name for name, own in interfaces if wanted & {each.address for each in own}), "")
 
 
 def _source_addresses(server: str) -> Iterator[str]:

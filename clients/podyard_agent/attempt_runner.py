@@ -1,21 +1,29 @@
 """Runs one attempt inside a supervisor."""
 
 import contextlib
+import math
+import os
 import resource
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterator
 
+from podyard_agent.attempt_clients import ABSENCE_SECONDS, AttemptClients
 from podyard_agent.children import kill_children
+from podyard_agent.console import Streams
 from podyard_agent.container_runner import ContainerRunner
 from podyard_agent.deadline import LeaseDeadline, now
 from podyard_agent.launch_spec import LaunchSpec
 from podyard_agent.output import Output
+from podyard_agent.poller import Poller
 from podyard_agent.process_runner import ProcessRunner, StartError
 from podyard_agent.record import LONGEST_MESSAGE, MOST_SESSIONS, Result, Status, Usage
 from podyard_agent.scratch import remove_scratch
+from podyard_agent.supervisor_socket import Declined, Request, grant
 
 _TERMINATED = 128 + signal.SIGTERM
+_HUNG_UP = 128 + signal.SIGHUP
 _SUPERVISOR_FAILED = 125
 # Nothing tells when a process group becomes empty, so a stopping pod is polled.
 _POLL_SECONDS = 0.05
@@ -35,7 +43,7 @@ class AttemptRunner:
         the agent's order to stop, or the time limit   sets `_signalled`, unless the work had ended
         a signal to the supervisor                     sets `_interrupted`
         the lease running low                          sets `_lease_expired`
-        a container that cannot start                  sets `_failure`
+        a container that cannot start, or no client    sets `_failure`
         the work ending, or an init container failing  sets none of them
 
     Invariants:
@@ -44,8 +52,14 @@ class AttemptRunner:
     - No container starts before the init containers ahead of it are done.
     """
 
-    def __init__(self, spec: LaunchSpec, publish: Callable[[Status], None]) -> None:
-        """`publish` is given the attempt's status after each start and each message."""
+    def __init__(
+        self,
+        spec: LaunchSpec,
+        poller: Poller,
+        publish: Callable[[Status], None],
+        wake: Callable[[], None],
+    ) -> None:
+        """`publish` gets the status after each start and each message. `wake` asks for a step."""
         self.spec = spec
         self._publish = publish
         self._runners = [
@@ -53,9 +67,13 @@ class AttemptRunner:
             for each in spec["commands"]
         ]
         self._non_sidecars = [each for each in self._runners if each.role != "sidecar"]
-        self._output = Output(spec)
-        self.output = self._output.reader  # call `read_output` when this descriptor is readable
+        self._first = next(each for each in self._runners if each.role == "main")
+        self._output = Output(spec, poller)
+        self._clients = AttemptClients(spec, poller, wake)
         self._limit_at = spec["started_at"] + spec["time_limit"] if spec["time_limit"] else None
+        self._warn_at = None
+        if self._limit_at and "warning" in spec and spec["warning"][1] < spec["time_limit"]:
+            self._warn_at = self._limit_at - spec["warning"][1]
         self._broken = False
         # When to kill whatever is left. Once it is set, nothing starts.
         self._kill_at: float | None = None
@@ -72,15 +90,44 @@ class AttemptRunner:
 
     def pids(self) -> list[int]:
         """The supervisor's children whose exits `handle_child_exit` must be told."""
-        return [pid for runner in self._runners for pid in runner.pids()]
+        return [pid for runner in self._runners for pid in runner.pids()] + self._clients.pids()
 
-    def read_output(self) -> None:
-        self._output.pass_on()
+    def serve(self, connection: socket.socket, request: Request) -> None:
+        """Do what a client asks, and take over the connection. Raises Declined and OSError."""
+        size = request.get("size", (0, 0))
+        if "signal" in request:
+            for runner in self._running(self._non_sidecars):
+                runner.send_signal(request["signal"], request["to_group"])
+            with connection:
+                grant(connection)
+        elif command := request.get("command"):
+            name = command["container"] or self._first.name
+            if not (named := [each for each in self._runners if each.name == name]):
+                raise Declined(f"it has no container {name[:80]!r}")
+            self._clients.run(connection, self._running(named)[0], command, size)
+        else:
+            self._clients.attach(connection, size)
+
+    def group_start(self) -> tuple[ProcessRunner, Streams] | None:
+        """For a new attempt: its only command, if `start_group` may start that."""
+        is_simple = len(self._runners) == 1 and "console" not in self.spec
+        if is_simple and self._kill_at is None and self._first.needs_only_its_account:
+            return self._first, self._output.streams
+        return None
+
+    def note_group_start(self, outcome: int | StartError) -> None:
+        if isinstance(outcome, StartError):
+            self._fail(outcome)
+        else:
+            self._first.note_start(outcome)
+            self._publish_run(self._first)
 
     def handle_child_exit(self, pid: int, status: int, used: resource.struct_rusage) -> None:
-        runner = next(each for each in self._runners if pid in each.pids())
+        runner = next((each for each in self._runners if pid in each.pids()), None)
         with self._containing_faults():
-            if runner.handle_child_exit(pid, status, used):
+            if runner is None:
+                self._clients.handle_child_exit(pid, status, used)
+            elif runner.handle_child_exit(pid, status, used):
                 self._handle_exit(runner)
             elif runner.starting:
                 self._publish_start(runner)
@@ -106,9 +153,10 @@ class AttemptRunner:
         """Start and stop what is due. Return False once all is over."""
         with self._containing_faults():
             self._check_lease()
-            if self._limit_at is not None and now() >= self._limit_at:
-                self._limit_at = None
-                self.stop(self.spec["grace_seconds"])
+            self._check_time_limit()
+            if self._kill_at is None and time.monotonic() >= self._clients.abandoned_at:
+                why = f"it is interactive, and has had no client for {ABSENCE_SECONDS} s"
+                self._fail(StartError(why, _HUNG_UP))
             if self._kill_at is None:
                 self._start_due()
             if self._kill_at is not None:
@@ -124,8 +172,9 @@ class AttemptRunner:
         times = [each.start_at for each in self._unblocked() if each.start_at is not None]
         if self._lease:
             times.append(moment + min(self._lease.stop_at - now(), _LEASE_POLL_SECONDS))
-        if self._limit_at is not None:
-            times.append(moment + self._limit_at - now())
+        times += [moment + each - now() for each in (self._limit_at, self._warn_at) if each]
+        if self._clients.abandoned_at < math.inf:
+            times.append(self._clients.abandoned_at)
         return min(times, default=None)
 
     def close(self) -> Status:
@@ -135,6 +184,7 @@ class AttemptRunner:
         for runner in self._runners:
             runner.release()
         exit_code, message = self._outcome()
+        self._clients.close(exit_code)
         self._output.close()
         self._message = "; ".join(filter(None, (message, self._working_dir_note())))
         status = self._status()
@@ -174,8 +224,30 @@ class AttemptRunner:
                 self._lease_expired = True
             self._stop_within(self._lease.kill_at - now())
 
+    def _check_time_limit(self) -> None:
+        """Send the warning signal, and later begin to shut down, each when it is due."""
+        if self._warn_at is not None and now() >= self._warn_at:
+            self._warn_at = None
+            for runner in self._non_sidecars:
+                if runner.is_running:
+                    runner.send_signal(self.spec["warning"][0], to_group=False)
+        if self._limit_at is not None and now() >= self._limit_at:
+            self._limit_at = None
+            self.stop(self.spec["grace_seconds"])
+
+    def _running(self, runners: list[ProcessRunner]) -> list[ProcessRunner]:
+        """Those of these runners whose commands run. Raises Declined if there is none."""
+        if running := [each for each in runners if each.is_running]:
+            return running
+        raise Declined(
+            f"{runners[-1].label} does not run now",
+            too_early=any(each.starting for each in runners),
+        )
+
     def _unblocked(self) -> list[ProcessRunner]:
-        """List the runners that wait for no init container, and for no sidecar's start."""
+        """List the runners that wait for no client, no init container and no sidecar's start."""
+        if "console" in self.spec and not self._clients.console:
+            return []
         for index, runner in enumerate(self._runners):
             unfinished_init = runner.role == "init" and not runner.done
             unstarted_sidecar = runner.role == "sidecar" and runner.blocks_later_containers
@@ -194,9 +266,13 @@ class AttemptRunner:
             self._check_lease()  # an earlier start may have taken long
             if self._lease_expired:
                 return
-            runner.start(self._output.writer)
-            self._message = self._message or runner.working_dir_note
-            self._publish(self._status())
+            console = self._clients.console if runner is self._first else None
+            runner.start(console.inner if console else self._output.streams)
+            self._publish_run(runner)
+
+    def _publish_run(self, runner: ProcessRunner) -> None:
+        self._message = self._message or runner.working_dir_note
+        self._publish(self._status())
 
     def _publish_start(self, runner: ProcessRunner) -> None:
         """Log a starting container's message, if it has one, and publish its new session."""
@@ -204,6 +280,9 @@ class AttemptRunner:
             self._message = runner.status_message
             runner.status_message = ""
             self._output.add_notice(self._message)
+            if runner is self._first and (console := self._clients.console):
+                # Nothing else has written there yet, so this cannot block.
+                os.write(console.inner.stderr, f"podyard: {self._message}\n".encode())
         self._publish(self._status())
 
     def _handle_exit(self, runner: ProcessRunner) -> None:
@@ -248,6 +327,7 @@ class AttemptRunner:
 
     def _continue_shutdown(self, deadline: float) -> None:
         """Terminate the containers, sidecars last, and kill them all at the deadline."""
+        self._clients.hang_up_if_absent()
         for runner in self._non_sidecars:
             runner.terminate()
             runner.poll()
@@ -257,14 +337,14 @@ class AttemptRunner:
                 runner.terminate()
                 runner.poll()
         if time.monotonic() >= deadline:
-            self._killed |= any(runner.process for runner in self._non_sidecars)
+            self._killed |= any(runner.pid for runner in self._non_sidecars)
             for runner in self._runners:
                 runner.kill()
             if self._lease:
                 kill_children()
 
     def _fail(self, failure: StartError) -> None:
-        """End the attempt because something could not start.
+        """End the attempt because something could not start, or its client has gone.
 
         No restart policy applies: trying again on this node would fail in the same way.
         """

@@ -1,17 +1,23 @@
 """Follows one attempt to its end, kills what it has left behind, and reports how it ended."""
 
+import contextlib
 import logging
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from podyard._internal.agent_hooks import LEASE_EXPIRED_MESSAGE
 from podyard._internal.backoff import Backoff
+from podyard._internal.limits import OUTPUT_TAIL_BYTES
 from podyard.agent import Attempt
 from podyard.v1.pod_pb2 import AttemptUsage
 from podyard_agent.cgroup import Cgroup
+from podyard_agent.deadline import now
 from podyard_agent.launch_spec import LaunchSpec
-from podyard_agent.orphans import kill_orphans
+from podyard_agent.logs import read_tail
+from podyard_agent.meter import Meter
+from podyard_agent.processes import Session, kill_orphans
 from podyard_agent.record import Status
 from podyard_agent.runtime import RuntimeFailure, remove_container
 from podyard_agent.supervisor_pool import Slot
@@ -28,10 +34,16 @@ class AttemptWatcher:
     It reports the end only once nothing of the attempt runs: no process, and no container.
     """
 
-    def __init__(self, attempt: Attempt, spec: LaunchSpec, slot: Slot, threads: ThreadPool) -> None:
+    def __init__(
+        self, attempt: Attempt, spec: LaunchSpec, slot: Slot, log_dir: Path, threads: ThreadPool
+    ) -> None:
         self.attempt = attempt
         self.spec = spec
         self.slot = slot
+        self.has_image = any("image" in each for each in spec["commands"])
+        self.meter = Meter(attempt.uid, spec.get("started_at", now()))
+        self.was_interrupted = False
+        self._log_dir = log_dir
         self._threads = threads
 
     async def run(self, on_message: Callable[[], None]) -> None:
@@ -44,11 +56,17 @@ class AttemptWatcher:
             try:
                 status = await self._last_status(on_message)
                 await self._kill_leftovers(status)
+                await self._keep_output(status)
                 await self._report_end(status)
             except Exception:
                 log.exception("cannot watch %s; trying again", self.attempt)
                 self.slot.news.set()
                 await backoff.sleep()
+
+    def read_sessions(self) -> list[Session]:
+        """The sessions of the attempt's commands. With images they hold only clients. Blocks."""
+        status = None if self.has_image else self._read_status()
+        return status["sessions"] if status else []
 
     async def _last_status(self, on_message: Callable[[], None]) -> Status | None:
         """Report restarts and messages, until there is a result or the supervisor is gone."""
@@ -59,7 +77,7 @@ class AttemptWatcher:
                 await news.wait()
                 news.clear()
             was_gone = supervisor.is_gone
-            status = await self._threads.call(self._read_status)
+            status = await self._threads.call_in_batch(Status, self._read_status)
             if was_gone or (status and "result" in status):
                 return status
             if status and status["message"]:
@@ -112,6 +130,15 @@ class AttemptWatcher:
                     log.warning(text, self.attempt, image["container"], error)
                     await backoff.sleep()
 
+    async def _keep_output(self, status: Status | None) -> None:
+        """Have the end of the output go to the server, unless the attempt has plainly succeeded."""
+        result = status.get("result") if status else None
+        was_stopped = result and (result["signalled"] or result["interrupted"] or result["lapsed"])
+        if not result or result["exit_code"] or was_stopped:
+            with contextlib.suppress(OSError):
+                offset, data = await self._threads.call(read_tail, self._log_dir, OUTPUT_TAIL_BYTES)
+                self.attempt.keep_output(data, offset)
+
     async def _report_end(self, status: Status | None) -> None:
         attempt = self.attempt
         if not status or "result" not in status:
@@ -119,8 +146,9 @@ class AttemptWatcher:
             return
         result = status["result"]
         run_seconds = result.get("run_seconds")
-        usage = AttemptUsage(**result["usage"]) if "usage" in result else None
+        usage = self.meter.usage(result.get("usage"))
         if result["interrupted"]:
+            self.was_interrupted = True
             self._report_lost(run_seconds, usage)
         elif result["lapsed"]:
             log.warning("%s was stopped as its lease ran out", attempt)
@@ -146,7 +174,7 @@ class AttemptWatcher:
             why = f"the agent's supervisor exited with {code}; check Podyard's installation there"
             self.attempt.exited(125, message=why, signalled=False)
         else:
-            self._report_lost(None, None)
+            self._report_lost(None, self.meter.usage(None))
 
     def _report_lost(self, run_seconds: float | None, usage: AttemptUsage | None) -> None:
         log.warning("lost %s", self.attempt)

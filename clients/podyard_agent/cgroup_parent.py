@@ -4,13 +4,13 @@ import contextlib
 import errno
 import logging
 import os
-import re
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from podyard_agent.launch_spec import CgroupSpec
+from podyard_agent.mounts import unescape_mountinfo
 
 log = logging.getLogger("podyard.agent")
 
@@ -104,15 +104,10 @@ def _own_cgroups(proc: Path) -> Iterator[tuple[str, Path]]:
             controllers = [""]
         else:
             continue
-        root, point = map(_unescaped, mount.split(" ")[3:5])
+        root, point = map(unescape_mountinfo, mount.split(" ")[3:5])
         for name in controllers:
             if (own := paths.get(name)) and own.is_relative_to(root) and ".." not in own.parts:
                 yield name, point / own.relative_to(root)
-
-
-def _unescaped(text: str) -> Path:
-    """Decode a path from mountinfo, which writes some characters as octal escapes."""
-    return Path(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), text))
 
 
 def _prepare_v1(own: Path, controller: str) -> Path:

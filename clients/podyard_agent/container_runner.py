@@ -12,13 +12,24 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import NamedTuple
 
+from podyard_agent import mounts
+from podyard_agent.console import Streams
 from podyard_agent.launch_spec import CommandSpec, ImageSpec, LaunchSpec
-from podyard_agent.process_runner import ProcessRunner, StartError, exit_code_of
+from podyard_agent.process_runner import (
+    ExecRunner,
+    ProcessRunner,
+    StartError,
+    exit_code_of,
+    spawn,
+    take_terminal,
+)
+from podyard_agent.supervisor_socket import Command
 
 _RUNTIME_FAILED = 125
 _KILLED = 128 + signal.SIGKILL
@@ -26,6 +37,10 @@ _RESEND_SECONDS = 0.2
 # How long a client may go on once its container is to be killed.
 _CLIENT_GRACE = 5.0
 _LONGEST_ERROR_LINE = 400
+_PULL_PAUSES = (1, 2, 4, 8, 16, 32)  # the seconds before each further try
+# What a registry says when trying again would not help.
+_LASTING_PULL_ERROR = re.compile("blocked|denied|manifest unknown|not found|unauthorized", re.I)
+_NO_STREAMS = Streams(subprocess.DEVNULL, subprocess.DEVNULL)
 
 
 class _CallResult(NamedTuple):
@@ -39,8 +54,8 @@ class _CallResult(NamedTuple):
 class _KillCall(NamedTuple):
     """A call of the client that is sending the container a signal."""
 
-    process: subprocess.Popen[bytes]
-    sent: signal.Signals
+    pid: int
+    sent: str
 
 
 # Yields a client's arguments, and is sent what came of that call.
@@ -48,7 +63,7 @@ _Calls = Generator[list[str], _CallResult, None]
 
 
 class _Stopped(Exception):
-    """The runner was terminated before its command started."""
+    """The run ends before its command has started: it was terminated, or must pull again."""
 
 
 def error_line(errors: str) -> str:
@@ -83,7 +98,7 @@ class ContainerRunner(ProcessRunner):
     """Runs one container from an image, as a series of calls to the runtime's client.
 
     The generator `_run` yields each call's arguments, and is resumed when the supervisor reaps that
-    call. So `process` is the current call, and not the container.
+    call. So `pid` is the current call, and not the container.
 
     Invariants:
     - `_calls` is set for as long as a run is under way.
@@ -100,9 +115,11 @@ class ContainerRunner(ProcessRunner):
         self._client_dir = Path(spec["work_dir"], self._name)
         self._calls: _Calls | None = None
         self._subcommand = ""
-        self._output = subprocess.DEVNULL
+        self._streams = _NO_STREAMS
+        self._stop_signal = "SIGTERM"
+        self._failed_pulls = 0
         # The signal that the container has yet to get, and the call that is sending one.
-        self._pending_signal: signal.Signals | None = None
+        self._pending_signal: str | None = None
         self._kill_call: _KillCall | None = None
         self._send_at = 0.0
         self._killed_at: float | None = None
@@ -115,9 +132,17 @@ class ContainerRunner(ProcessRunner):
     def blocks_later_containers(self) -> bool:
         return self.exit_code is None and (self.starting or self.start_at is not None)
 
-    def start(self, output: int) -> None:
+    @property
+    def needs_only_its_account(self) -> bool:
+        return False
+
+    @property
+    def is_running(self) -> bool:
+        return self._calls is not None and self._subcommand == "start"
+
+    def start(self, streams: Streams) -> None:
         self.start_at = None
-        self._output = output
+        self._streams = streams
         self._killed_at = None
         self.starting = True
         self.cleaning_up = False
@@ -129,25 +154,24 @@ class ContainerRunner(ProcessRunner):
         self._call(next(self._calls))
 
     def pids(self) -> list[int]:
-        return super().pids() + ([self._kill_call.process.pid] if self._kill_call else [])
+        return super().pids() + ([self._kill_call.pid] if self._kill_call else [])
 
     def handle_child_exit(self, pid: int, status: int, used: resource.struct_rusage) -> bool:
         """Take a client's wait status, and make the next call. Return True if the run is over."""
         kill_call = self._kill_call
-        if kill_call and kill_call.process.pid == pid:
+        if kill_call and kill_call.pid == pid:
             self._kill_call = None
-            kill_call.process.returncode = exit_code_of(status)
-            if kill_call.process.returncode:
+            if status:
                 # The call fails while the container is still on its way up.
                 self._send_at = time.monotonic() + _RESEND_SECONDS
             else:
                 self._send_at = 0.0
                 if self._pending_signal == kill_call.sent:
                     self._pending_signal = None
-        if self._calls is None or self.process is None or self.process.pid != pid:
+        if self._calls is None or self.pid != pid:
             return False
-        self.process.returncode = code = exit_code_of(status)
-        self.process = None
+        code = exit_code_of(status)
+        self.pid = None
         self._end_session()
         text = (self._client_dir / "out").read_text("utf-8", "replace")
         errors = (self._client_dir / "errors").read_text("utf-8", "replace")
@@ -155,14 +179,30 @@ class ContainerRunner(ProcessRunner):
             self._call(self._calls.send(_CallResult(code, text.strip(), errors)))
         except StopIteration:
             self._calls = None
-        return self._calls is None
+        return self.done
+
+    def runner_beside(self, command: Command) -> ExecRunner:
+        """A runner for the client's call that runs a command inside the container."""
+        client = self._image["client"]
+        options = ["--interactive", *["--tty"] * command["tty"], *self._no_detach_keys()]
+        options += [f"--env={name}={value}" for name, value in command["env"].items()]
+        argv = [client["program"], "exec", *options, self._name, *command["argv"]]
+        call = CommandSpec(name="", role="main", argv=argv, working_dir="/", env=client["env"])
+        as_agent = self._spec.copy()
+        as_agent["account"] = None
+        as_agent["ulimits"] = {}
+        return ExecRunner(call, as_agent)
+
+    def send_signal(self, name: str, to_group: bool) -> None:
+        """Have the runtime send the container's first process a signal."""
+        self._spawn(["kill", f"--signal=SIG{name}", self._name], _NO_STREAMS)
 
     def terminate(self) -> None:
-        """Have `poll` send the container SIGTERM, and abort any pull."""
+        """Have `poll` send the container its image's stop signal, and abort any pull."""
         self.start_at = None
         if not self.terminated:
             self.terminated = True
-            self._pending_signal = signal.SIGTERM
+            self._pending_signal = self._stop_signal
             if self._subcommand == "pull":
                 self._kill_client()
 
@@ -173,7 +213,7 @@ class ContainerRunner(ProcessRunner):
             return
         if self._killed_at is None:
             self.terminated = True
-            self._pending_signal = signal.SIGKILL
+            self._pending_signal = "SIGKILL"
             self._killed_at = time.monotonic()
         if self._subcommand == "pull" or time.monotonic() > self._killed_at + _CLIENT_GRACE:
             # Each further call gets its own time. What stays unremoved falls to the agent.
@@ -187,9 +227,8 @@ class ContainerRunner(ProcessRunner):
         being_sent = self._kill_call and self._kill_call.sent == self._pending_signal
         if self._pending_signal and ready and not being_sent:
             self._cancel_kill_call()
-            arguments = ["kill", f"--signal={self._pending_signal.name}", self._name]
-            process = self._spawn(arguments, subprocess.DEVNULL, subprocess.DEVNULL)
-            self._kill_call = _KillCall(process, self._pending_signal)
+            arguments = ["kill", f"--signal={self._pending_signal}", self._name]
+            self._kill_call = _KillCall(self._spawn(arguments, _NO_STREAMS), self._pending_signal)
 
     def _run(self) -> _Calls:
         """Yield the calls of one run: create the container, start it, inspect it and remove it."""
@@ -197,7 +236,8 @@ class ContainerRunner(ProcessRunner):
             yield from self._create()
             self.starting = False
             self._started_at = time.monotonic()
-            attached = yield ["start", "--attach", self._name]
+            interactive = ["--interactive", *self._no_detach_keys()] * self._is_interactive()
+            attached = yield ["start", "--attach", *interactive, self._name]
             self._cancel_kill_call()
             self.exit_code = attached.code
             self.cleaning_up = True
@@ -206,7 +246,7 @@ class ContainerRunner(ProcessRunner):
             self.failure = failure
         except _Stopped:
             pass
-        self.starting = False
+        self.starting = self.start_at is not None
         if self.needs_removal:
             container, *secrets = removal_calls(self._image)
             self.needs_removal = bool((yield container).code)
@@ -216,34 +256,65 @@ class ContainerRunner(ProcessRunner):
     def _create(self) -> _Calls:
         """Yield the calls that pull the image if need be, and create the container."""
         image = self._image
-        if not (found := (yield from self._find_image())):
-            self.status_message = f"pulling the image {image['image']}"
-            what = f"this node lacks the image {image['image']}, and cannot pull it"
-            self._require((yield ["pull", "--quiet", image["source"]]), what)
-            self.status_message = f"pulled the image {image['image']}"
-            if not (found := (yield from self._find_image())):
-                raise StartError(f"the image {image['image']} is gone again", _RUNTIME_FAILED)
+        found = yield from self._provide_image()
         self.needs_removal = True
         what = f"cannot create {self.label} from {image['image']}"
         options = [*image["options"]]
+        options += ["--interactive"] * self._is_interactive()
+        options += ["--tty"] * self._streams.is_terminal
         for secret, name in zip(_secret_names(image), image["secrets"], strict=True):
             (self._client_dir / "secret").write_bytes(image["secrets"][name].encode())
             self._require((yield ["secret", "create", secret, "secret"]), what)
             options.append(f"--secret={secret},type=env,target={name}")
         lines = "".join(f"{name}={value}\n" for name, value in image["variables"].items())
         (self._client_dir / "env").write_bytes(lines.encode())
+        mounted = [mounts.resolve(each, self._account) for each in image["mounts"]]
+        options += [each.option for each in mounted]
         create = ["create", *options, "--env-file=env", "--", found, *image["arguments"]]
-        self._require((yield create), what)
+        self._require((yield [*image["client"].get("create_options", ()), *create]), what)
         if self._podman:
             yield from self._initialise()
+            if mounted and self._account and sys.platform == "linux":
+                result = yield ["container", "inspect", "--format={{.State.Pid}}", self._name]
+                self._require(result, what)
+                mounts.verify(mounted, int(result.text))
+
+    def _provide_image(self) -> Generator[list[str], _CallResult, str]:
+        """Return the image's id, after a pull if its pull policy calls for one."""
+        name, policy = self._image["image"], self._image["pull_policy"]
+        if policy != "Always" and (found := (yield from self._find_image())):
+            return found
+        if policy == "Never":
+            why = f"this node lacks the image {name}, and its pull policy is Never"
+            raise StartError(why, _RUNTIME_FAILED)
+        self.status_message = f"pulling the image {name}"
+        result = yield ["pull", "--quiet", self._image["source"]]
+        self._raise_if_terminated()
+        why = error_line(result.errors)
+        may_pass = result.code and not _LASTING_PULL_ERROR.search(why)
+        if may_pass and self._failed_pulls < len(_PULL_PAUSES):
+            pause = _PULL_PAUSES[self._failed_pulls]
+            self._failed_pulls += 1
+            self.status_message = f"cannot pull the image {name}: {why}; trying again in {pause} s"
+            self.start_at = time.monotonic() + pause
+            raise _Stopped
+        lack = "" if policy == "Always" else f" lacks the image {name}, and"
+        self._require(result, f"this node{lack} cannot pull {'it' if lack else name}")
+        self._failed_pulls = 0
+        self.status_message = f"pulled the image {name}"
+        if not (found := (yield from self._find_image())):
+            raise StartError(f"the image {name} is gone again", _RUNTIME_FAILED)
+        return found
 
     def _find_image(self) -> Generator[list[str], _CallResult, str]:
-        """Return the id of the cached image, or "" if it is not cached."""
+        """Return the id of the cached image, or "" if it is not cached. Note its stop signal."""
         for name in self._image["local_names"]:
-            result = yield ["image", "inspect", "--format={{.Id}}", "--", name]
+            result = yield ["image", "inspect", "--format={{.Id}} {{json .Config}}", "--", name]
             self._raise_if_terminated()
             if not result.code:
-                return result.text
+                found, _, settings = result.text.partition(" ")
+                self._stop_signal = (json.loads(settings) or {}).get("StopSignal") or "SIGTERM"
+                return found
         return ""
 
     def _initialise(self) -> _Calls:
@@ -290,6 +361,13 @@ class ContainerRunner(ProcessRunner):
             why = error_line(result.errors) or f"the runtime exited with {result.code}"
             raise StartError(f"{what}: {why}", _RUNTIME_FAILED)
 
+    def _is_interactive(self) -> bool:
+        return self._streams.stdin != subprocess.DEVNULL
+
+    def _no_detach_keys(self) -> list[str]:
+        """The option that lets Ctrl-P through. Docker must have keys, and gets unlikely ones."""
+        return ["--detach-keys=" + ("" if self._podman else ",".join(["ctrl-^", "ctrl-]"] * 8))]
+
     def _raise_if_terminated(self) -> None:
         if self.terminated:
             raise _Stopped
@@ -298,40 +376,34 @@ class ContainerRunner(ProcessRunner):
         """Start the run's next call. Only `start` writes to the pod's log."""
         self._subcommand = arguments[0]
         with (
+            (self._client_dir / "in").open("rb") as given,
             (self._client_dir / "out").open("wb") as out,
             (self._client_dir / "errors").open("wb") as err,
         ):
-            if self._subcommand == "start":
-                self.process = self._spawn(arguments, self._output, self._output)
-            else:
-                self.process = self._spawn(arguments, out.fileno(), err.fileno())
-        self._note_session(self.process.pid)
+            files = Streams(out.fileno(), err.fileno(), given.fileno())
+            self.pid = self._spawn(arguments, self._streams if self.is_running else files)
+        self._note_session(self.pid)
 
-    def _spawn(self, arguments: list[str], out: int, errors: int) -> subprocess.Popen[bytes]:
+    def _spawn(self, arguments: list[str], streams: Streams) -> int:
         client = self._image["client"]
-        with (self._client_dir / "in").open("rb") as given:
-            return subprocess.Popen(
-                [client["program"], *arguments],
-                cwd=self._client_dir,
-                env=client["env"],
-                stdin=given,
-                stdout=out,
-                stderr=errors,
-                start_new_session=True,
-            )
+        return spawn(
+            [client["program"], *arguments],
+            streams,
+            cwd=self._client_dir,
+            env=client["env"],
+            preexec_fn=take_terminal if streams.is_terminal else None,
+        )
 
     def _kill_client(self) -> None:
-        if self.process:
-            _kill_group(self.process)
+        if self.pid:
+            _kill_group(self.pid)
 
     def _cancel_kill_call(self) -> None:
         if self._kill_call:
-            _kill_group(self._kill_call.process)
-            # The supervisor reaps it, and Popen must not try to.
-            self._kill_call.process.returncode = _KILLED
+            _kill_group(self._kill_call.pid)
             self._kill_call = None
 
 
-def _kill_group(client: subprocess.Popen[bytes]) -> None:
+def _kill_group(client: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(client.pid, signal.SIGKILL)
+        os.killpg(client, signal.SIGKILL)

@@ -9,21 +9,39 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from pathlib import Path
 
-from podyard._internal.agent_hooks import HasResetInstructions, is_lease_expiring
+from podyard._internal.agent_hooks import (
+    AnswersQuestions,
+    CannotDo,
+    ExecEnd,
+    HasResetInstructions,
+    is_lease_expiring,
+)
+from podyard._internal.requests import pod_requests
 from podyard._internal.tls import File
 from podyard.agent import Agent, Attempt, Refusal
-from podyard.v1.agent_service_pb2 import LogChunk, LogRequest
+from podyard.v1.agent_service_pb2 import (
+    AttemptRef,
+    ExecOrder,
+    LogChunk,
+    LogRequest,
+    MeasureOrder,
+    SignalOrder,
+)
 from podyard.v1.meta_pb2 import ObjectMeta, Position
 from podyard.v1.node_pb2 import Node
-from podyard.v1.pod_pb2 import Pod, PodSpec, PodStatus
+from podyard.v1.pod_pb2 import Measurement, Pod, PodSpec, PodStatus
+from podyard_agent import entry
 from podyard_agent.attempt_watcher import AttemptWatcher
+from podyard_agent.cpu_pinning import CpuPool
 from podyard_agent.deadline import now
 from podyard_agent.health import ConditionTracker
+from podyard_agent.health_check import HealthCheck
 from podyard_agent.launch_spec import LaunchSpec
 from podyard_agent.logs import LogWriter, read_log
 from podyard_agent.node_status import NodeStatus
 from podyard_agent.record import Record
 from podyard_agent.runtime import RuntimeFinder
+from podyard_agent.sampler import Sampler
 from podyard_agent.scratch import make_scratch
 from podyard_agent.spec_builder import LaunchOptions, build_launch_spec, lease_deadline_of
 from podyard_agent.state_dir import StateDir
@@ -37,7 +55,7 @@ _LARGEST_CHUNK = 2**20
 _TIDY_SECONDS = 5.0
 
 
-class HostAgent(Agent, HasResetInstructions):
+class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
     """The node agent: it hands each attempt to a supervisor, and reports what that records.
 
     `supervisor_dir` describes the states in which it may find an attempt.
@@ -54,7 +72,9 @@ class HostAgent(Agent, HasResetInstructions):
         state: StateDir,
         threads: ThreadPool,
         tracker: ConditionTracker,
+        health_check: HealthCheck | None,
         options: LaunchOptions,
+        cpus: CpuPool,
         runtimes: RuntimeFinder,
         *,
         server: str,
@@ -76,6 +96,7 @@ class HostAgent(Agent, HasResetInstructions):
         self._state = state
         self._threads = threads
         self._options = options
+        self._cpus = cpus
         self._runtimes = runtimes
         self._supervisors = SupervisorPool(state, threads)
         self._node_status = NodeStatus(
@@ -84,11 +105,13 @@ class HostAgent(Agent, HasResetInstructions):
             state.path,
             threads,
             tracker,
+            health_check,
             None if options.ignore_images else runtimes,
             self.redescribe,
         )
         self._attempts: dict[tuple[str, int], Attempt] = {}
         self._watchers: dict[Attempt, AttemptWatcher] = {}
+        self._sampler = Sampler(self._watchers.values(), threads)
         self._forgotten: list[Attempt] = []  # those whose files have yet to be removed
         self._has_forgotten = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -98,6 +121,7 @@ class HostAgent(Agent, HasResetInstructions):
         try:
             await self._adopt_recovered()
             self._spawn(self._tidy())
+            self._spawn(self._sampler.run())
             await self._node_status.start(self._spawn)
             await super().run()
             while self._forgotten:  # noqa: ASYNC110 (only once, when the node has been deleted)
@@ -120,9 +144,13 @@ class HostAgent(Agent, HasResetInstructions):
             options = replace(options, runtime=await self._runtimes.find())
         try:
             slot = await self._supervisors.take(Tenant(pod.metadata.account, pod.spec.at_most_once))
+            cpus = self._cpus.take(_whole_cpus(pod)) if options.enforce_requests else []
             try:
-                spec = await self._threads.call(self._record, attempt, slot, options, started_at)
+                spec = await self._threads.call_in_batch(
+                    slot.supervisor, self._record, attempt, slot, options, cpus, started_at
+                )
             except Exception:
+                self._cpus.release(cpus)
                 self._supervisors.release(slot)
                 raise
         except OSError as error:
@@ -171,6 +199,17 @@ class HostAgent(Agent, HasResetInstructions):
                 return LogChunk(data=data, offset=offset, finished=ended and not more)
             await asyncio.sleep(_LOG_POLL_SECONDS)
 
+    async def enter(self, order: ExecOrder) -> ExecEnd:
+        return await entry.enter(self._require_running(order.attempt), order, self._threads)
+
+    async def send_signal(self, order: SignalOrder) -> None:
+        await entry.send_signal(self._require_running(order.attempt), order, self._threads)
+
+    async def measure(self, order: MeasureOrder) -> list[Measurement]:
+        await self._sampler.refresh()
+        watchers = filter(None, map(self._running, order.attempts))
+        return [each.meter.latest for each in watchers if each.meter.latest.memory_bytes]
+
     async def save_position(self, position: Position) -> None:
         try:
             await self._threads.call(self._state.save_position, position)
@@ -188,20 +227,34 @@ class HostAgent(Agent, HasResetInstructions):
         stop = f"run `kill {' '.join(map(str, pids))}`, wait for them to end, " if pids else ""
         return f"{stop}stop the agent and remove {self._state.path}"
 
+    def _running(self, ref: AttemptRef) -> AttemptWatcher | None:
+        attempt = self._attempts.get((ref.uid, ref.attempt))
+        return self._watchers.get(attempt) if attempt and not attempt.ended else None
+
+    def _require_running(self, ref: AttemptRef) -> AttemptWatcher:
+        if watcher := self._running(ref):
+            return watcher
+        raise CannotDo("it does not run on its node")
+
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     def _record(
-        self, attempt: Attempt, slot: Slot, options: LaunchOptions, started_at: float
+        self,
+        attempt: Attempt,
+        slot: Slot,
+        options: LaunchOptions,
+        cpus: list[int],
+        started_at: float,
     ) -> LaunchSpec:
         """Make the scratch directory and write the record. Blocks. Raises Refusal and OSError."""
         assert isinstance(slot.record, Record)
         key = attempt.uid, attempt.number
         log_dir = self._state.log(*key)
         try:
-            spec = build_launch_spec(attempt, self._state.work_dir(*key), log_dir, options)
+            spec = build_launch_spec(attempt, self._state.work_dir(*key), log_dir, options, cpus)
         except Refusal as refusal:
             _log_refusal(log_dir, str(refusal))
             raise
@@ -232,20 +285,26 @@ class HostAgent(Agent, HasResetInstructions):
                 attempt = self.adopt(pod, spec["number"], time_left=math.inf, age=age)
                 self._attempts[attempt.uid, attempt.number] = attempt
                 log.info("adopted %s", attempt)
+                self._cpus.reserve(spec.get("cpus", ()))
                 slot.news.set()
                 self._watch(attempt, spec, slot)
         self._state.recovered.clear()
 
     def _watch(self, attempt: Attempt, spec: LaunchSpec, slot: Slot) -> None:
-        watcher = self._watchers[attempt] = AttemptWatcher(attempt, spec, slot, self._threads)
+        log_dir = self._state.log(attempt.uid, attempt.number)
+        watcher = AttemptWatcher(attempt, spec, slot, log_dir, self._threads)
+        self._watchers[attempt] = watcher
 
         def on_message() -> None:
-            if _uses_image(attempt.pod):
+            if watcher.has_image:
                 self._node_status.images_stale.set()
 
         async def watch() -> None:
             await watcher.run(on_message)
             self._supervisors.mark_ended(slot)
+            if watcher.was_interrupted:
+                self._supervisors.retire(slot)
+            self._cpus.release(spec.get("cpus", ()))
 
         self._spawn(watch())
 
@@ -286,6 +345,12 @@ class HostAgent(Agent, HasResetInstructions):
 
 def _uses_image(pod: Pod) -> bool:
     return any(each.image for each in (*pod.spec.init_containers, *pod.spec.containers))
+
+
+def _whole_cpus(pod: Pod) -> int:
+    """How many CPUs a pod requests, or 0 if that is no whole number."""
+    count, rest = divmod(pod_requests(pod.spec)["cpu"], 1000)
+    return 0 if rest else count
 
 
 def _pod_from_spec(spec: LaunchSpec, node_name: str) -> Pod:

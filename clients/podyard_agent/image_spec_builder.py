@@ -10,7 +10,7 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -19,9 +19,9 @@ from podyard.agent import Attempt
 from podyard.v1.pod_pb2 import Container
 from podyard_agent.cgroup import CPU_PERIOD, cpu_quota
 from podyard_agent.image_names import is_image_name, podman_names, qualified
-from podyard_agent.launch_spec import Account, ImageSpec
+from podyard_agent.launch_spec import Account, ImageSpec, MountSpec
 from podyard_agent.runtime import Runtime
-from podyard_agent.scratch import PEERS_FILE
+from podyard_agent.scratch import PEERS_FILE, empty_dir
 
 _SCRATCH = "/podyard/scratch"
 _PEERS = "/podyard/peers"
@@ -45,16 +45,21 @@ def build_image_spec(
     account: Account | None,
     scratch: Path,
     limits: Mapping[str, int],
+    cpus: Sequence[int],
     gpus: str,
+    defaults: Mapping[str, str],
+    allowed_mounts: Mapping[str, bool],
 ) -> ImageSpec:
     """Describe how the runtime is to run a container. Raises UnsupportedContainer.
 
-    `gpus` names the pod's devices as the host does.
+    `gpus` names the pod's devices as the host does. `defaults` are variables that its own override.
     """
     _check_supported(container, attempt)
     podman = runtime.client["podman"]
     name = f"podyard-{uuid.uuid4().hex}"
-    variables, secrets = _split_variables(_environment(container, attempt, gpus, podman), podman)
+    variables, secrets = _split_variables(
+        {**defaults, **_environment(container, attempt, gpus, podman)}, podman
+    )
     metadata = attempt.pod.metadata
     options = [
         f"--name={name}",
@@ -69,6 +74,8 @@ def build_image_spec(
         *_security_options(container, runtime, account),
         *_limit_options(limits, runtime),
     ]
+    if cpus and "cpuset" in runtime.controllers:
+        options.append(f"--cpuset-cpus={','.join(map(str, cpus))}")
     if attempt.gang is not None:
         options.append(f"--volume={scratch.with_name(PEERS_FILE)}:{_PEERS}:ro,z")
     if podman:
@@ -100,6 +107,8 @@ def build_image_spec(
         working_dir=working_dir,
         variables=variables,
         secrets=secrets,
+        pull_policy=container.image_pull_policy,
+        mounts=list(_mounts(container, attempt, scratch, allowed_mounts)),
     )
 
 
@@ -125,6 +134,37 @@ def _check_supported(container: Container, attempt: Attempt) -> None:
                 f"maps host port {port.host_port} to {port.container_port}, but containers use "
                 "the node's network; make the two equal"
             )
+
+
+def _mounts(
+    container: Container, attempt: Attempt, scratch: Path, allowed: Mapping[str, bool]
+) -> Iterator[MountSpec]:
+    """Yield the mounts of those kinds of volume that the agent knows. It leaves the others out."""
+    volumes = {each.name: each for each in attempt.pod.spec.volumes}
+    for mount in container.volume_mounts:
+        if (volume := volumes.get(mount.name)) is None:
+            continue
+        if volume.HasField("host_path"):
+            root, folders = posixpath.join("/", volume.host_path.path), allowed
+        elif volume.HasField("empty_dir") or mount.name in attempt.local_volumes:
+            root = attempt.local_volumes.get(mount.name) or str(empty_dir(scratch, mount.name))
+            folders = {os.path.realpath(root): True}
+        else:
+            continue
+        target = "/" + posixpath.normpath("/" + mount.mount_path).lstrip("/")
+        if ":" in target or target == "/":
+            raise UnsupportedContainer(f"cannot have a mount at {target[:200]!r}; choose another")
+        yield MountSpec(
+            volume=mount.name,
+            root=root,
+            sub_path=mount.sub_path,
+            kind=volume.host_path.type,
+            readable=list(folders),
+            writable=[each for each in folders if folders[each]],
+            target=target,
+            read_only=mount.read_only or volume.persistent_volume_claim.read_only,
+            private=volume.HasField("empty_dir"),
+        )
 
 
 def _environment(container: Container, attempt: Attempt, gpus: str, podman: bool) -> dict[str, str]:

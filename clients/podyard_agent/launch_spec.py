@@ -34,6 +34,25 @@ class RuntimeClient(TypedDict):
     podman: bool
     program: str
     env: dict[str, str]
+    # Since 0.2.0: the client's own options for the call that creates a container.
+    create_options: NotRequired[list[str]]
+
+
+class MountSpec(TypedDict):
+    """A file or a folder of the node that appears in a container."""
+
+    volume: str  # the volume's name, for messages
+    root: str
+    sub_path: str
+    # What `root` must be: "Directory", "File", or anything if empty.
+    kind: str
+    # With its links resolved, the mount must lie in one of these, and may be written only in some.
+    readable: list[str]
+    writable: list[str]
+    target: str
+    read_only: bool
+    # Whether the folder is the attempt's alone, and so may get its SELinux label.
+    private: bool
 
 
 class ImageSpec(TypedDict):
@@ -54,6 +73,9 @@ class ImageSpec(TypedDict):
     # The environment: what fits on a line of a file, and what Podman must pass as a secret.
     variables: dict[str, str]
     secrets: dict[str, str]
+    # Since 0.2.0.
+    pull_policy: NotRequired[str]
+    mounts: NotRequired[list[MountSpec]]
 
 
 class CommandSpec(TypedDict):
@@ -99,3 +121,16 @@ class LaunchSpec(TypedDict):
     log_dir: NotRequired[str]
     # A directory in the state folder that is the attempt's alone. It is made if it is needed.
     work_dir: NotRequired[str]
+    # Each of the rest is there only if it applies.
+    error_path: NotRequired[str]
+    archive_path: NotRequired[str]
+    # What an interactive pod's first container gets.
+    console: NotRequired[Literal["terminal", "pipes"]]
+    # A signal's name, and how many seconds before the time limit it is sent.
+    warning: NotRequired[tuple[str, int]]
+    has_gpus: NotRequired[bool]
+    # The CPUs that the attempt is pinned to.
+    cpus: NotRequired[list[int]]
+    # For plain processes. The soft limits go by names such as "stack", with -1 for none.
+    umask: NotRequired[int]
+    ulimits: NotRequired[dict[str, int]]

@@ -88,6 +88,19 @@ def read_log(log_dir: Path, offset: int, max_bytes: int) -> tuple[int, bytes, bo
             return offset, b"", False
 
 
+def read_tail(log_dir: Path, max_bytes: int) -> tuple[int, bytes]:
+    """Read a log's last bytes, back to any gap. Returns their offset too. Raises OSError."""
+    starts = _segment_offsets(log_dir)
+    end = starts[-1] + _segment_path(log_dir, starts[-1]).stat().st_size if starts else 0
+    offset, tail, more = max(0, end - max_bytes), b"", True
+    while more:
+        start, data, more = read_log(log_dir, offset + len(tail), max_bytes)
+        if start > offset + len(tail):
+            offset, tail = start, b""
+        tail += data
+    return offset, tail
+
+
 def log_size(log_dir: Path) -> int:
     return sum(_segment_path(log_dir, start).stat().st_size for start in _segment_offsets(log_dir))
 

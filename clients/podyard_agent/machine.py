@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import psutil
 
@@ -13,8 +13,7 @@ from podyard.quantity import format_quantity, parse_quantity
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.node_pb2 import Node, NodeStatus
 from podyard_agent.errors import AgentError
-from podyard_agent.gpus import find_models, visible_devices
-from podyard_agent.spec_builder import base_environment
+from podyard_agent.gpus import Gpu, visible_devices
 
 log = logging.getLogger("podyard.agent")
 
@@ -41,8 +40,10 @@ def node_name(given: str | None) -> str:
     return given
 
 
-def describe_machine(name: str, resources: Mapping[str, str], labels: Mapping[str, str]) -> Node:
-    """Build this machine's Node. Given resources and labels override detected ones. Blocks."""
+def describe_machine(
+    name: str, resources: Mapping[str, str], labels: Mapping[str, str], found: Sequence[Gpu] = ()
+) -> Node:
+    """Build this machine's Node. Given resources and labels override detected ones."""
     for resource, quantity in resources.items():
         try:
             parse_quantity(resource, quantity)
@@ -52,7 +53,7 @@ def describe_machine(name: str, resources: Mapping[str, str], labels: Mapping[st
         "cpu": str(_count_cpus()),
         "memory": format_quantity("memory", psutil.virtual_memory().total),
     }
-    gpus, model = _describe_gpus(resources.get(GPU), GPU_MODEL in labels)
+    gpus, model = _describe_gpus(found, resources.get(GPU), GPU_MODEL in labels)
     if gpus:
         capacity[GPU] = str(gpus)
     machine = platform.machine().lower()
@@ -75,8 +76,8 @@ def _count_cpus() -> int:
     return os.cpu_count() or 1
 
 
-def _describe_gpus(stated: str | None, labelled: bool) -> tuple[int, str]:
-    """Return how many GPUs to offer, and their model, or "" if that is mixed or not looked up.
+def _describe_gpus(found: Sequence[Gpu], stated: str | None, labelled: bool) -> tuple[int, str]:
+    """Return how many GPUs to offer, and their model, or "" if that is mixed or unknown.
 
     `stated` is the count that the operator gave, and `labelled` says whether they gave the model.
     """
@@ -86,9 +87,7 @@ def _describe_gpus(stated: str | None, labelled: bool) -> tuple[int, str]:
             f"cannot offer {count} GPU(s), since the agent's CUDA_VISIBLE_DEVICES names "
             f"{len(visible)}; lower --gpus, or unset the variable"
         )
-    if count is not None and (labelled or not count):
-        return count, ""
-    models = find_models(base_environment())[:count]
+    models = [gpu.model for gpu in found[:count]]
     kinds = sorted(set(models))
     if len(kinds) > 1 and not labelled:
         log.warning(

@@ -10,11 +10,15 @@ from pathlib import Path
 from podyard import AlreadyExists, InvalidArgument, PodyardError
 from podyard._internal.settings import find_servers, home, token_path
 from podyard._internal.taints import taint_list
+from podyard.quantity import parse_quantity
 from podyard_agent.accounts import DEFAULT_USER, can_access, find_account
 from podyard_agent.address import parse_address
-from podyard_agent.cgroup_parent import find_cgroup_parent
+from podyard_agent.cgroup_parent import CgroupParent, find_cgroup_parent
+from podyard_agent.cpu_pinning import CpuPool, find_numa_nodes
 from podyard_agent.errors import AgentError
+from podyard_agent.gpus import find_gpus
 from podyard_agent.health import ConditionTracker, parse_thresholds
+from podyard_agent.health_check import HealthCheck
 from podyard_agent.host import HostAgent
 from podyard_agent.machine import GPU, describe_machine, node_name
 from podyard_agent.runtime import RuntimeFinder
@@ -55,6 +59,13 @@ class AgentSettings:
     allow_privileged: Sequence[str] = ()
     ignore_images: bool = False
     pod_user: str | None = None
+    enforce_requests: bool = False
+    # Folders, each of which may end in ":ro".
+    allow_mount: Sequence[str] = ()
+    secrets_dir: Path | str | None = None
+    archive_logs: Path | str | None = None
+    health_check: str | None = None
+    health_check_seconds: float = 30.0
     server: str | Sequence[str] | None = None
     token: str | None = field(default=None, repr=False)
     # An empty path means none, whatever the environment says.
@@ -79,25 +90,40 @@ async def run_agent(settings: AgentSettings) -> None:
     state = StateDir(state_path, name)
     pool = ThreadPool()
     try:
-        node = await pool.call(describe_machine, name, resources, settings.labels)
+        gpus = [] if resources.get(GPU) == "0" else await pool.call(find_gpus, base_environment())
+        node = describe_machine(name, resources, settings.labels, gpus)
         node.spec.taints.extend(taint_list(settings.taints))
         if settings.address is not None:
             node.status.addresses.append(parse_address(settings.address))
         server = ",".join(find_servers(settings.server))
         pod_user = await pool.call(_pod_user, settings)
+        allowed_mounts = dict(map(_allowed_mount, settings.allow_mount))
+        secrets_dir = _folder("--secrets-dir", settings.secrets_dir)
+        archive_dir = _folder("--archive-logs", settings.archive_logs)
+        health_check = _health_check(settings)
         await pool.call(state.open)
         options = LaunchOptions(
             pod_user=pod_user,
             ignore_images=settings.ignore_images,
             privileged_namespaces=frozenset(settings.allow_privileged),
             cgroups=await pool.call(find_cgroup_parent),
+            gpus=gpus,
+            enforce_requests=settings.enforce_requests,
+            allowed_mounts=allowed_mounts,
+            secrets_dir=secrets_dir,
+            archive_dir=archive_dir,
         )
+        cpus = CpuPool(find_numa_nodes() if settings.enforce_requests else [])
+        if settings.enforce_requests:
+            _log_enforcement(options.cgroups, cpus, node.status.capacity["cpu"])
         agent = HostAgent(
             node,
             state,
             pool,
             tracker,
+            health_check,
             options,
+            cpus,
             runtimes,
             server=server,
             token=settings.token,
@@ -136,6 +162,43 @@ def _runtimes(settings: AgentSettings) -> RuntimeFinder:
     return RuntimeFinder(choice, base_environment())
 
 
+def _folder(flag: str, given: Path | str | None) -> Path | None:
+    """The existing folder that a flag names, with its links resolved."""
+    if given is None:
+        return None
+    if not (given and os.path.isdir(path := os.path.expanduser(given))):
+        raise AgentError(f"{flag} {str(given)!r} is no folder; create it, or name another")
+    return Path(os.path.realpath(path))
+
+
+def _allowed_mount(given: str) -> tuple[str, bool]:
+    """A folder of --allow-mount, and whether containers may write there."""
+    path = given.removesuffix(":ro")
+    return str(_folder("--allow-mount", path)), path == given
+
+
+def _health_check(settings: AgentSettings) -> HealthCheck | None:
+    if settings.health_check is None:
+        return None
+    if not settings.health_check.strip():
+        raise AgentError("--health-check is empty; give a command, or leave the flag out")
+    return HealthCheck(settings.health_check, settings.health_check_seconds)
+
+
+def _log_enforcement(cgroups: CgroupParent, cpus: CpuPool, offered: str) -> None:
+    """Say what --enforce-requests can do on this machine."""
+    if "memory" in cgroups.folders:
+        log.info("a memory request is also a limit")
+    else:
+        log.warning("processes' memory requests are not enforced, for lack of a cgroup")
+    if count := sum(map(len, cpus.numa_nodes)):
+        log.info("whole CPUs are pinned, from %d in %d NUMA node(s)", count, len(cpus.numa_nodes))
+        if parse_quantity("cpu", offered) > 1000 * count:
+            log.warning("the node offers more CPUs than it has, so some pods will not be pinned")
+    else:
+        log.warning("CPUs are not pinned, which this system cannot do")
+
+
 def _state_path(given: Path | str | None, name: str) -> Path:
     return Path(given or home() / "agents" / name).expanduser().absolute()
 
@@ -143,7 +206,7 @@ def _state_path(given: Path | str | None, name: str) -> Path:
 def _pod_user(settings: AgentSettings) -> str | None:
     """Return the account for pods that name none, or None if the agent is not root. Blocks.
 
-    Raises AgentError if that account could read the agent's token or key.
+    Raises AgentError if that account could read the agent's token, key or secrets.
     """
     if os.geteuid() != 0:
         if settings.pod_user is not None:
@@ -157,4 +220,8 @@ def _pod_user(settings: AgentSettings) -> str | None:
     for secret in (token_path(), settings.key_file or os.environ.get("PODYARD_KEY_FILE")):
         if secret and can_access(account, Path(secret).expanduser(), os.R_OK):
             raise AgentError(f"pods could read {secret}; keep it to root, as with `chmod 600`")
+    if (folder := _folder("--secrets-dir", settings.secrets_dir)) and can_access(
+        account, folder, os.X_OK
+    ):
+        raise AgentError(f"pods could read the secrets in {folder}; run `chmod 700` on it")
     return account["name"]

@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 
-from podyard.v1.node_pb2 import Node
+from podyard._internal.well_known import CONTAINER_RUNTIME, HEALTH_CHECK, UNHEALTHY
+from podyard.v1.node_pb2 import Node, NodeCondition
 from podyard_agent.address import address_towards
 from podyard_agent.health import ConditionTracker
+from podyard_agent.health_check import HealthCheck
 from podyard_agent.node_stats import read_node_stats
 from podyard_agent.runtime import RuntimeFailure, RuntimeFinder, cached_images
 from podyard_agent.thread_pool import ThreadPool
@@ -34,6 +36,7 @@ class NodeStatus:
         state_path: Path,
         threads: ThreadPool,
         tracker: ConditionTracker,
+        health_check: HealthCheck | None,
         runtimes: RuntimeFinder | None,
         send: Callable[[Node], None],
     ) -> None:
@@ -44,6 +47,7 @@ class NodeStatus:
         self._state_path = state_path
         self._threads = threads
         self._tracker = tracker
+        self._health_check = health_check
         self._runtimes = runtimes
         self._send = send
 
@@ -54,6 +58,9 @@ class NodeStatus:
         # The first check always describes the node anew, with its address.
         await self._check_health()
         spawn(self._watch_health())
+        if self._health_check:
+            await self._run_health_check(self._health_check)
+            spawn(self._repeat_health_check(self._health_check))
         if self._runtimes:
             spawn(self._watch_images(self._runtimes))
 
@@ -75,7 +82,9 @@ class NodeStatus:
 
     async def _report_images(self, runtimes: RuntimeFinder) -> None:
         if isinstance(runtime := await runtimes.find(), str):
+            self._set_conditions([_condition(CONTAINER_RUNTIME, "NoRuntime", runtime)])
             return
+        self._set_conditions([_condition(CONTAINER_RUNTIME, "NoRuntime", "")])
         images = await cached_images(runtime.client)
         reported = self._node.status.images
         if images != list(reported):
@@ -108,17 +117,42 @@ class NodeStatus:
 
     async def _check_health(self) -> None:
         """Measure the machine, and send the node's conditions if they have changed."""
-        reported = self._node.status.conditions
         stats = await self._threads.call(read_node_stats, self._state_path)
         writable = await self._threads.call(os.access, self._state_path, os.W_OK)
-        conditions = self._tracker.conditions(stats, writable, time.monotonic())
+        self._set_conditions(self._tracker.conditions(stats, writable, time.monotonic()))
+
+    async def _repeat_health_check(self, check: HealthCheck) -> None:
+        while True:
+            await asyncio.sleep(check.interval)
+            await self._run_health_check(check)
+
+    async def _run_health_check(self, check: HealthCheck) -> None:
+        """Run the operator's check. While it fails, a taint keeps new pods away."""
+        problem = await check.problem()
+        taints = self._node.spec.taints
+        for taint in [each for each in taints if each.key == UNHEALTHY]:
+            taints.remove(taint)
+        if problem:
+            taints.add(key=UNHEALTHY, effect="NoSchedule")
+        self._set_conditions([_condition(HEALTH_CHECK, "CheckFailed", problem)])
+
+    def _set_conditions(self, conditions: list[NodeCondition]) -> None:
+        """Replace the node's conditions of these types, and send them if they have changed."""
+        reported = self._node.status.conditions
         changed = [each for each in conditions if each not in reported]
         for each in changed:
-            if each.message:
+            earlier = next((old for old in reported if old.type == each.type), None)
+            if each.message and each.type != CONTAINER_RUNTIME:  # which its finder logs
                 log.warning("%s is %s: %s", each.type, each.status, each.message)
-            elif reported:
+            elif earlier and not each.message:
                 log.info("%s is %s again", each.type, each.status)
+            (earlier or reported.add()).CopyFrom(each)
         if changed:
-            del reported[:]
-            reported.extend(conditions)
             self._send(self._node)
+
+
+def _condition(kind: str, reason: str, problem: str) -> NodeCondition:
+    """A condition that is true unless there is a problem."""
+    if problem:
+        return NodeCondition(type=kind, status="False", reason=reason, message=problem)
+    return NodeCondition(type=kind, status="True")

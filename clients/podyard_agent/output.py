@@ -1,79 +1,133 @@
-"""The way of an attempt's output: from its pipe to its log, and to the pod's output file."""
+"""The way of an attempt's output: from its pipes to its log, and to the files that it goes to."""
 
+import contextlib
 import os
-import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from podyard_agent.accounts import acting_as
+from podyard_agent.accounts import acting_as, hand_over
+from podyard_agent.console import Streams
 from podyard_agent.files import read_available
 from podyard_agent.launch_spec import LaunchSpec
 from podyard_agent.logs import LogWriter
+from podyard_agent.poller import Poller
 from podyard_agent.process_runner import StartError
+
+_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class Output:
-    """The pipe to which all of an attempt's containers write."""
+    """The pipe to which all of an attempt's containers write, and another if errors go apart."""
 
-    def __init__(self, spec: LaunchSpec) -> None:
-        self.reader, self.writer = os.pipe()
-        os.set_blocking(self.reader, False)
-        self._account = spec["account"]
-        self._path = spec["output_path"]
+    def __init__(self, spec: LaunchSpec, poller: Poller) -> None:
+        self._spec = spec
+        self._poller = poller
         self._log = LogWriter(Path(spec["log_dir"]))
-        self._file: int | None = None
+        self._archive = _File(spec.get("archive_path", ""), spec, self._note_failure)
+        self._pipes: dict[int, _File] = {}  # by the end that is read
+        self._writers: list[int] = []
+        for path in (spec["output_path"], *filter(None, [spec.get("error_path")])):
+            reader, writer = os.pipe()
+            os.set_blocking(reader, False)
+            self._pipes[reader] = _File(path, spec, self._note_failure)
+            self._writers.append(writer)
+            poller.watch(reader, partial(self._pass_on, reader))
+        self.streams = Streams(self._writers[0], self._writers[-1])
 
     def open(self) -> None:
-        """Open the pod's `output_path`, if any, with the account's rights. Raises StartError."""
-        if (account := self._account) and sys.platform == "linux":
-            # Writing to /dev/stdout opens the pipe anew.
-            os.fchown(self.writer, account["uid"], account["gid"])
-        if self._path:
+        """Open the files that the pod names, with the account's rights. Raises StartError."""
+        account = self._spec["account"]
+        for writer, file in zip(self._writers, self._pipes.values(), strict=True):
+            hand_over(writer, account)
             try:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
-                with acting_as(account):
-                    self._file = os.open(self._path, flags, 0o666)
+                file.open_as_pod()
             except OSError as error:
                 user = f" as {account['name']}" if account else ""
-                why = f"cannot open the output file {self._path} on this node{user}"
+                why = f"cannot open the output file {file.path} on this node{user}"
                 raise StartError(f"{why}: {error.strerror}") from None
-
-    def pass_on(self) -> None:
-        """Keep what the pipe holds."""
-        if data := read_available(self.reader):
-            self._write(data)
 
     def add_notice(self, text: str) -> None:
         """Add a line of Podyard's own, after what the pod has written so far."""
-        self.pass_on()
-        self._write(self._log.format_notice(text))
+        for reader in self._pipes:
+            self._pass_on(reader)
+        *_, errors = self._pipes.values()
+        self._write(self._log.format_notice(text), errors)
 
     def close(self) -> None:
-        self.pass_on()
+        for reader, file in self._pipes.items():
+            self._pass_on(reader)
+            file.close()
+            self._poller.unwatch(reader)
+        self._archive.close()
         self._log.close()
-        self._close_file()
-        os.close(self.reader)
-        os.close(self.writer)
+        for descriptor in (*self._pipes, *self._writers):
+            os.close(descriptor)
 
-    def _write(self, data: bytes) -> None:
-        """Write to the log and to the output file. An output file that fails is given up."""
+    def _pass_on(self, reader: int) -> None:
+        if data := read_available(reader):
+            self._write(data, self._pipes[reader])
+
+    def _write(self, data: bytes, file: "_File") -> None:
         self._log.write(data)
-        try:
-            while data and self._file is not None:
-                # Root's writes would pass quotas, and leave a file its set-user-id bit.
-                with acting_as(self._account):
-                    data = data[os.write(self._file, data) :]
-        except OSError as error:
-            self._close_file()
-            self._log_failure(error)
+        self._archive.open_as_archive()  # only now, since many attempts write nothing
+        self._archive.write(data)
+        file.write(data)
 
-    def _close_file(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
+    def _note_failure(self, path: str, error: OSError) -> None:
+        self._log.write(self._log.format_notice(f"stopped writing to {path}: {error.strerror}"))
+
+
+class _File:
+    """A file that receives output, unless its path is empty. One that fails is given up."""
+
+    def __init__(
+        self, path: str, spec: LaunchSpec, on_failure: Callable[[str, OSError], None]
+    ) -> None:
+        self.path = path
+        self._spec = spec
+        self._on_failure = on_failure
+        self._descriptor: int | None = None
+        self._was_tried = not path
+
+    def open_as_pod(self) -> None:
+        """Open it with the pod's account and umask. Raises OSError."""
+        if self.path:
+            with acting_as(self._spec["account"]):
+                own_umask = os.umask(0)
+                try:
+                    mode = 0o666 & ~self._spec.get("umask", own_umask)
+                    self._descriptor = os.open(self.path, _APPEND, mode)
+                finally:
+                    os.umask(own_umask)
+
+    def open_as_archive(self) -> None:
+        """Create it with the agent's rights for the pod's account alone, unless that was tried."""
+        if not self._was_tried:
+            self._was_tried = True
             try:
-                os.close(file)
-            except OSError as error:  # NFS may tell of a failed write only now
-                self._log_failure(error)
+                os.makedirs(os.path.dirname(self.path), exist_ok=True)
+                self._descriptor = os.open(self.path, _APPEND | os.O_EXCL, 0o600)
+            except OSError as error:
+                self._on_failure(self.path, error)
+            else:
+                with contextlib.suppress(OSError):  # NFS may not let root give a file away
+                    hand_over(self._descriptor, self._spec["account"])
 
-    def _log_failure(self, error: OSError) -> None:
-        text = f"stopped writing to {self._path}: {error.strerror}"
-        self._log.write(self._log.format_notice(text))
+    def write(self, data: bytes) -> None:
+        try:
+            while data and self._descriptor is not None:
+                # Root's writes would pass quotas, and leave a file its set-user-id bit.
+                with acting_as(self._spec["account"]):
+                    data = data[os.write(self._descriptor, data) :]
+        except OSError as error:
+            self.close()
+            self._on_failure(self.path, error)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            try:
+                os.close(descriptor)
+            except OSError as error:  # NFS may tell of a failed write only now
+                self._on_failure(self.path, error)

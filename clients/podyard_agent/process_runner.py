@@ -2,19 +2,23 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import resource
 import signal
 import subprocess
 import sys
+import termios
 import time
 from typing import Any
 
-from podyard_agent.accounts import acting_as
+from podyard_agent.accounts import acting_as, become
 from podyard_agent.cgroup import Cgroup
+from podyard_agent.console import Streams
 from podyard_agent.deadline import KillPipe
-from podyard_agent.launch_spec import CommandSpec, LaunchSpec
+from podyard_agent.launch_spec import Account, CommandSpec, LaunchSpec
 from podyard_agent.record import MOST_SESSIONS, Usage
+from podyard_agent.supervisor_socket import Command
 
 _FIRST_BACKOFF = 1.0
 _LONGEST_BACKOFF = 300.0
@@ -37,6 +41,25 @@ def exit_code_of(status: int) -> int:
     return 128 - code if code < 0 else code
 
 
+def spawn(argv: list[str], streams: Streams, **options: Any) -> int:
+    """Start a program in a session of its own, with Popen's options, and return its pid."""
+    process = subprocess.Popen(
+        argv,
+        stdin=streams.stdin,
+        stdout=streams.stdout,
+        stderr=streams.stderr,
+        start_new_session=True,
+        **options,
+    )
+    process.returncode = 0  # the supervisor reaps it, and Popen must not try to
+    return process.pid
+
+
+def take_terminal() -> None:
+    """In a new session: make standard input its controlling terminal, for Ctrl-C and resizes."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
 class ProcessRunner:
     """Starts, signals and restarts one container's command, as the supervisor directs.
 
@@ -45,7 +68,7 @@ class ProcessRunner:
     again.
 
     Invariants:
-    - `process` is set from a start until the supervisor has reaped that process.
+    - `pid` is set from a start until the supervisor has reaped that process.
     - `terminate` and `kill` cancel any start that is scheduled.
     - `terminated` is never unset, so a runner gets SIGTERM once.
     """
@@ -58,9 +81,10 @@ class ProcessRunner:
         self._kill_pipe: KillPipe | None = None
         # Why it runs in the scratch directory, if it was to run elsewhere.
         self.working_dir_note = ""
+        self.name = command["name"]
         self.role = command["role"]
         self.label = f"container {command['name']}" if command["name"] else "the command"
-        self.process: subprocess.Popen[bytes] | None = None
+        self.pid: int | None = None
         # The process group, for as long as it may have members.
         self.group: int | None = None
         # The exit code of the latest run that has ended.
@@ -94,9 +118,14 @@ class ProcessRunner:
         """Whether nothing of the container runs, and no start is scheduled."""
         return self.start_at is None and self.group is None
 
+    @property
+    def is_running(self) -> bool:
+        """Whether the container's own command runs."""
+        return self.pid is not None
+
     def pids(self) -> list[int]:
         """Its children of the supervisor that have yet to be reaped."""
-        return [self.process.pid] if self.process else []
+        return [self.pid] if self.pid else []
 
     @property
     def blocks_later_containers(self) -> bool:
@@ -113,28 +142,35 @@ class ProcessRunner:
             return f"{text} (OOMKilled: out of memory, with a limit of {limit})"
         return f"{text} (OOMKilled: out of memory)"
 
-    def start(self, output: int) -> None:
-        """Start a run, with stdout and stderr on the descriptor `output`. Raises StartError."""
-        argv = self._command["argv"]
+    @property
+    def needs_only_its_account(self) -> bool:
+        """Whether a start takes nothing in the child but a change to another account."""
+        return bool(self._account) and not self._needs_setup_in_child()
+
+    def start(self, streams: Streams) -> None:
+        """Start a run. Raises StartError."""
         self.start_at = None
         self._make_cgroup()
         if self._kill_pipe:
             self._kill_pipe.close()
         self._kill_pipe = None if self._spec["deadline"] is None else KillPipe()
+        self.note_start(self.spawn(streams, self._account))
+
+    def spawn(self, streams: Streams, account: Account | None) -> int:
+        """Make the process, as an account or else as this process's user. Raises StartError."""
+        argv = self._command["argv"]
         try:
             # Popen would enter the directory as root.
-            with acting_as(self._account):
+            with acting_as(account):
                 env = self._command["env"] | {"PWD": self._enter_working_dir()}
                 program = _find_program(argv[0], env)
-            self.process = subprocess.Popen(
+            return spawn(
                 argv,
+                streams,
                 executable=program,
                 env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                **self._child_settings(),
+                umask=self._spec.get("umask", -1),
+                **self._child_settings(streams.is_terminal, account),
             )
         except subprocess.SubprocessError:
             why = f"this node's agent may not run {argv[0]!r}{self._as_user}"
@@ -143,9 +179,13 @@ class ProcessRunner:
             raise self._exec_error(error) from None
         finally:
             os.chdir("/")
-        self.group = self.process.pid
+
+    def note_start(self, pid: int) -> None:
+        """Take on a process from `spawn`, which is a child of the supervisor by now."""
+        self.start_at = None
+        self.pid = self.group = pid
         self._started_at = time.monotonic()
-        self._note_session(self.process.pid)
+        self._note_session(pid)
 
     def _note_session(self, pid: int) -> None:
         now = round(time.time(), 1)
@@ -171,11 +211,15 @@ class ProcessRunner:
             )
         return StartError(f"{what}{self._as_user}: {error.strerror}")
 
-    def _child_settings(self) -> dict[str, Any]:
+    def _needs_setup_in_child(self) -> bool:
+        is_confined = self._cgroup or "cpus" in self._spec or "ulimits" in self._spec
+        return bool(is_confined) or self._spec["deadline"] is not None
+
+    def _child_settings(self, has_terminal: bool, account: Account | None) -> dict[str, Any]:
         """What Popen must do before the exec. Running Python there makes a start much slower."""
-        if self._cgroup or self._kill_pipe:
-            return {"preexec_fn": self._before_exec}
-        if account := self._account:
+        if has_terminal or self._needs_setup_in_child():
+            return {"preexec_fn": lambda: self._before_exec(has_terminal)}
+        if account:
             return {
                 "user": account["uid"],
                 "group": account["gid"],
@@ -192,17 +236,21 @@ class ProcessRunner:
                 raise StartError(why) from None
             self._earlier_oom_kills = self._cgroup.oom_kills()
 
-    def _before_exec(self) -> None:
-        """In the child: join the cgroup, change to the pod's account, and arm the kill pipe.
+    def _before_exec(self, has_terminal: bool) -> None:
+        """In the child: take on the limits, change to the pod's account, and arm the kill pipe.
 
         Joining the cgroup takes the rights that the child then gives up.
         """
         if self._cgroup:
             self._cgroup.join()
-        if account := self._account:
-            os.setgroups(account["groups"])
-            os.setregid(account["gid"], account["gid"])
-            os.setreuid(account["uid"], account["uid"])
+        if sys.platform == "linux" and "cpus" in self._spec:
+            os.sched_setaffinity(0, self._spec["cpus"])
+        for name, wanted in self._spec.get("ulimits", {}).items():
+            _set_soft_limit(getattr(resource, f"RLIMIT_{name.upper()}"), wanted)
+        if has_terminal:
+            take_terminal()
+        if self._account:
+            become(self._account)
         if self._kill_pipe:
             self._kill_pipe.arm()
 
@@ -222,9 +270,8 @@ class ProcessRunner:
 
     def handle_child_exit(self, pid: int, status: int, used: resource.struct_rusage) -> bool:
         """Take the wait status of one of `pids`. Return True if that ends a run."""
-        assert self.process
-        self.process.returncode = self.exit_code = exit_code_of(status)
-        self.process = None
+        self.exit_code = exit_code_of(status)
+        self.pid = None
         self._end_session()
         usage = self.usage = self.usage or Usage(cpu_seconds=0, peak_memory_bytes=0)
         usage["cpu_seconds"] += used.ru_utime + used.ru_stime
@@ -243,6 +290,19 @@ class ProcessRunner:
         self.start_at = now + delay
         return delay
 
+    def runner_beside(self, command: Command) -> "ExecRunner":
+        """A runner for a client's command, with this container's surroundings."""
+        own = self._command.copy()
+        own["argv"] = command["argv"]
+        own["env"] = own["env"] | command["env"]
+        return ExecRunner(own, self._spec)
+
+    def send_signal(self, name: str, to_group: bool) -> None:
+        """Send a signal, such as "USR1", to the running command or to its process group."""
+        assert self.pid
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            (os.killpg if to_group else os.kill)(self.pid, signal.Signals[f"SIG{name}"])
+
     def terminate(self) -> None:
         """Ask the container to stop with SIGTERM, unless it was asked already."""
         self.start_at = None
@@ -258,12 +318,12 @@ class ProcessRunner:
         self._signal(signal.SIGKILL)
         if self._cgroup:
             self._cgroup.kill()
-        if self.process is None:
+        if self.pid is None:
             self.group = None
         else:
             # It may have left its group.
             with contextlib.suppress(PermissionError):
-                os.kill(self.process.pid, signal.SIGKILL)
+                os.kill(self.pid, signal.SIGKILL)
 
     def release(self) -> None:
         """Empty and remove the cgroup, at the attempt's end.
@@ -278,7 +338,7 @@ class ProcessRunner:
 
     def poll(self) -> None:
         """Make progress with stopping: note whether the process group has become empty."""
-        if self.process is None and not self._signal(0):
+        if self.pid is None and not self._signal(0):
             self.group = None
 
     def _signal(self, number: int) -> bool:
@@ -291,6 +351,31 @@ class ProcessRunner:
             # macOS denies permission for a group of zombies.
             return False
         return True
+
+
+class ExecRunner(ProcessRunner):
+    """Runs a client's command once, in a container's cgroup, and leaves that cgroup as it is."""
+
+    def start(self, streams: Streams) -> None:
+        try:
+            super().start(streams)
+        finally:
+            self._cgroup = None
+
+    def release(self) -> None:
+        """Kill what is left of the command's process group."""
+        self.kill()
+        if self.pid:
+            self.exit_code = 128 + signal.SIGKILL
+        super().release()
+
+
+def _set_soft_limit(kind: int, wanted: int) -> None:
+    """Come as near to a soft limit as the hard limit allows. -1 means no limit."""
+    _, hard = resource.getrlimit(kind)
+    is_beyond = wanted < 0 or (hard != resource.RLIM_INFINITY and wanted > hard)
+    with contextlib.suppress(ValueError):  # macOS refuses some values below the hard limit
+        resource.setrlimit(kind, (hard if is_beyond else wanted, hard))
 
 
 def _find_program(name: str, env: dict[str, str]) -> str:

@@ -30,6 +30,7 @@ _SETTINGS = re.compile(
 )
 _ANSWER_SECONDS = 20.0
 _POLL_SECONDS = 0.02
+_ENGINE_FORMAT = "--format={{.Endpoints.docker.Host}}"
 _MOST_IMAGES = 50
 _MOST_NAMES = 16
 _DOCKER_UNITS = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
@@ -135,14 +136,31 @@ async def remove_container(image: ImageSpec) -> None:
             await _call_client(image["client"], secret, harmless="no such secret")
 
 
+async def wait_for_exit(process: subprocess.Popen[bytes], seconds: float) -> int | None:
+    """A program's exit code, or None if it still runs after so long.
+
+    This polls, since a thread that waited for a hung program would hold up the agent's exit.
+    """
+    deadline = time.monotonic() + seconds
+    while process.poll() is None and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(_POLL_SECONDS)
+    return process.returncode
+
+
 async def _probe(client: RuntimeClient) -> Runtime:
     """Ask a client what its runtime can do. Raises RuntimeFailure."""
     answer = await _call_client(client, ["info", "--format={{json .}}"])
     parse = _parse_podman_info if client["podman"] else _parse_docker_info
     try:
-        return parse(client, json.loads(answer))
+        runtime = parse(client, json.loads(answer))
     except (AttributeError, LookupError, TypeError, ValueError):
         raise RuntimeFailure("its answer to `info` is unreadable") from None
+    if not client["podman"]:
+        # The client would give containers the proxies in its settings, with any password. So
+        # containers are created with no settings, and the engine is named instead.
+        engine = await _call_client(client, ["context", "inspect", _ENGINE_FORMAT])
+        client["create_options"] = ["--config=.", f"--host={engine.strip()}"]
+    return runtime
 
 
 def _parse_podman_info(client: RuntimeClient, info: Any) -> Runtime:
@@ -165,9 +183,16 @@ def _parse_docker_info(client: RuntimeClient, info: Any) -> Runtime:
         raise RuntimeFailure(
             error_line("\n".join(info.get("ServerErrors") or ["it has no engine"]))
         )
-    flags = {"memory": info.get("MemoryLimit"), "cpu": info.get("CpuCfsQuota")}
-    rootless = "name=rootless" in (info.get("SecurityOptions") or ())
-    return Runtime(client, rootless, frozenset(name for name, works in flags.items() if works))
+    security = info.get("SecurityOptions") or ()
+    if "name=userns" in security:
+        raise RuntimeFailure("with userns-remap, its engine refuses the node's network")
+    if rootless := "name=rootless" in security:
+        log.warning(
+            "Docker is rootless, so containers do not share the node's network: gangs cannot meet, "
+            "and no port can be reached"
+        )
+    flags = {"memory": "MemoryLimit", "cpu": "CpuCfsQuota", "cpuset": "CPUSet"}
+    return Runtime(client, rootless, frozenset(name for name in flags if info.get(flags[name])))
 
 
 async def _podman_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
@@ -189,7 +214,7 @@ async def _docker_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
     )
     images: dict[str, tuple[int, list[str]]] = {}
     for row in map(json.loads, listing.splitlines()):
-        number, unit = re.findall(r"([0-9.]+) ?([kMGT]?B)", row["Size"])[0]
+        number, unit = re.findall(r"([0-9.]+(?:e\+[0-9]+)?) ?([kMGT]?B)", row["Size"])[0]
         _, names = images.setdefault(row["ID"], (round(float(number) * _DOCKER_UNITS[unit]), []))
         for mark, version in ((":", row["Tag"]), ("@", row["Digest"])):
             if version and "<none>" not in (row["Repository"], version):
@@ -200,8 +225,7 @@ async def _docker_images(client: RuntimeClient) -> list[tuple[int, list[str]]]:
 async def _call_client(client: RuntimeClient, arguments: Sequence[str], harmless: str = "") -> str:
     """Run the runtime's client, and return its output. Raises RuntimeFailure.
 
-    A failure whose error output contains `harmless` counts as success. This polls, since a thread
-    that waited for a hung runtime would hold up the agent's exit.
+    A failure whose error output contains `harmless` counts as success.
     """
     try:
         with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as errors:
@@ -213,12 +237,9 @@ async def _call_client(client: RuntimeClient, arguments: Sequence[str], harmless
                 stdout=answer,
                 stderr=errors,
             )
-            deadline = time.monotonic() + _ANSWER_SECONDS
             try:
-                while process.poll() is None:
-                    if time.monotonic() > deadline:
-                        raise RuntimeFailure(f"it did not answer in {_ANSWER_SECONDS:g} s")
-                    await asyncio.sleep(_POLL_SECONDS)
+                if await wait_for_exit(process, _ANSWER_SECONDS) is None:
+                    raise RuntimeFailure(f"it did not answer in {_ANSWER_SECONDS:g} s")
             finally:
                 process.kill()
             answer.seek(0)

@@ -10,17 +10,26 @@ from podyard_agent.launch_spec import LaunchSpec
 PEERS_FILE = "peers"  # beside a gang member's scratch directory: each rank's address, one to a line
 
 
+def empty_dir(scratch: Path, volume: str) -> Path:
+    """The directory of an emptyDir volume, beside the scratch directory."""
+    return scratch.with_name(f"volume-{volume}")
+
+
 def make_scratch(spec: LaunchSpec) -> None:
-    """Make the scratch directory and its parent, which is the attempt's alone. Raises OSError.
+    """Make the scratch directory and any emptyDir, in a parent of their own. Raises OSError.
 
     The parent stays the agent's, so a pod of another account cannot swap what is later removed.
     """
     scratch = Path(spec["scratch"])
     scratch.parent.mkdir(0o700)
-    scratch.mkdir(0o700)
-    if account := spec["account"]:
+    images = (each["image"] for each in spec["commands"] if "image" in each)
+    empty_dirs = {each["root"] for image in images for each in image["mounts"] if each["private"]}
+    for directory in (spec["scratch"], *empty_dirs):
+        os.mkdir(directory, 0o700)
+        if account := spec["account"]:
+            os.chown(directory, account["uid"], account["gid"])
+    if spec["account"]:
         scratch.parent.chmod(0o711)
-        os.chown(scratch, account["uid"], account["gid"])
     if spec["peers"] is not None:
         peers = scratch.with_name(PEERS_FILE)
         peers.write_text("".join(f"{address}\n" for address in spec["peers"]))

@@ -1,21 +1,27 @@
 """Turns a bound pod into the launch spec that runs it on this machine."""
 
 import os
+import re
+import resource
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from podyard._internal.well_known import INHERITED_FOLDER
+from podyard._internal.requests import container_requests
+from podyard._internal.well_known import INHERITED_FOLDER, INHERITED_ULIMITS, ULIMITS, UMASK
 from podyard.agent import Attempt, Refusal
 from podyard.quantity import parse_quantity
 from podyard.v1.pod_pb2 import Container
 from podyard_agent import deadline
 from podyard_agent.accounts import can_access, find_account
+from podyard_agent.address import interface_of
 from podyard_agent.cgroup_parent import CONTROLLERS, CgroupParent
-from podyard_agent.gpus import cuda_variables
+from podyard_agent.gpus import Gpu, cuda_variables
 from podyard_agent.image_spec_builder import UnsupportedContainer, build_image_spec
 from podyard_agent.launch_spec import Account, CommandSpec, LaunchSpec
+from podyard_agent.pod_secrets import with_secrets
 from podyard_agent.runtime import Runtime
 from podyard_agent.scratch import PEERS_FILE
 
@@ -46,6 +52,12 @@ class LaunchOptions:
     runtime: Runtime | str = "it has no runtime"
     privileged_namespaces: frozenset[str] = frozenset()
     cgroups: CgroupParent = field(default_factory=CgroupParent)
+    gpus: Sequence[Gpu] = ()
+    enforce_requests: bool = False
+    # The folders that containers may mount, with their links resolved, and whether to write to.
+    allowed_mounts: Mapping[str, bool] = field(default_factory=dict)
+    secrets_dir: Path | None = None
+    archive_dir: Path | None = None
 
 
 def base_environment() -> dict[str, str]:
@@ -55,9 +67,13 @@ def base_environment() -> dict[str, str]:
 
 
 def build_launch_spec(
-    attempt: Attempt, work_dir: Path, log_dir: Path, options: LaunchOptions
+    attempt: Attempt,
+    work_dir: Path,
+    log_dir: Path,
+    options: LaunchOptions,
+    cpus: Sequence[int] = (),
 ) -> LaunchSpec:
-    """Describe how to run an attempt. Raises Refusal if this agent cannot run it. Blocks."""
+    """Describe how to run an attempt, pinned to any `cpus`. Blocks. Raises Refusal."""
     metadata = attempt.pod.metadata
     pod_spec = attempt.pod.spec
     if not pod_spec.containers:
@@ -69,7 +85,7 @@ def build_launch_spec(
         account = _account(metadata.account or options.pod_user, attempt.node_name)
         base = _environment_of(account, base)
         scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
-    cuda = _cuda_variables(attempt)
+    cuda = _cuda_variables(attempt, options.gpus)
     peers = None
     if attempt.gang is not None:
         peers = list(attempt.gang.peers)
@@ -77,16 +93,20 @@ def build_launch_spec(
 
     def command(container: Container, role: Literal["init", "sidecar", "main"]) -> CommandSpec:
         working_dir = str(scratch / container.working_dir)
-        limits = _limits(container)
+        limits = _limits(container, options.enforce_requests)
+        defaults = _defaults(container, attempt, options.enforce_requests)
+        container = with_secrets(container, metadata.namespace, options.secrets_dir)
         command_spec = CommandSpec(
             name=container.name,
             role=role,
             argv=[*container.command, *container.args],
             working_dir=working_dir,
-            env=base | attempt.environment(container) | {"PWD": working_dir} | cuda,
+            env=base | defaults | attempt.environment(container) | {"PWD": working_dir} | cuda,
         )
         if "memory" in limits:
-            command_spec["memory_limit"] = container.resources.limits["memory"]
+            command_spec["memory_limit"] = _stated_limits(container, options.enforce_requests)[
+                "memory"
+            ]
         try:
             if container.image and not options.ignore_images:
                 command_spec["image"] = build_image_spec(
@@ -96,7 +116,10 @@ def build_launch_spec(
                     account=account,
                     scratch=scratch,
                     limits=limits,
+                    cpus=cpus,
                     gpus=cuda["CUDA_VISIBLE_DEVICES"],
+                    defaults=defaults,
+                    allowed_mounts=options.allowed_mounts,
                 )
             elif not container.command:
                 node = attempt.node_name
@@ -115,16 +138,15 @@ def build_launch_spec(
         for container in pod_spec.init_containers
     ]
     main = [command(container, "main") for container in pod_spec.containers]
-    has_relative_output = bool(pod_spec.output_path) and not os.path.isabs(pod_spec.output_path)
+    paths = pod_spec.output_path, pod_spec.error_path
+    has_relative_output = any(path and not os.path.isabs(path) for path in paths)
     if "image" in main[0] and has_relative_output:
         raise Refusal(
             "the output path is relative to a working folder that lies in an image, not on the "
             "node; make it absolute",
             permanent=True,
         )
-    output_path = ""
-    if pod_spec.output_path:
-        output_path = os.path.join(main[0]["working_dir"], pod_spec.output_path)
+    output_path, error_path = (p and os.path.join(main[0]["working_dir"], p) for p in paths)
     # Someone who chose the directory, has an account or keeps output there would miss the files.
     movable = (
         account is not None
@@ -133,7 +155,7 @@ def build_launch_spec(
         and not has_relative_output
     )
     has_grace = pod_spec.HasField("termination_grace_period_seconds")
-    return LaunchSpec(
+    spec = LaunchSpec(
         uid=metadata.uid,
         number=attempt.number,
         namespace=metadata.namespace,
@@ -153,6 +175,58 @@ def build_launch_spec(
         log_dir=str(log_dir),
         work_dir=str(work_dir),
     )
+    if error_path and error_path != output_path:
+        spec["error_path"] = error_path
+    if cpus:
+        spec["cpus"] = list(cpus)
+    _add_options(spec, attempt, options)
+    _add_inherited(spec, metadata.annotations)
+    return spec
+
+
+def _add_options(spec: LaunchSpec, attempt: Attempt, options: LaunchOptions) -> None:
+    """Add those keys of a launch spec that most pods go without."""
+    stated = attempt.pod.spec
+    if stated.HasField("interactive"):
+        spec["console"] = "terminal" if stated.interactive.tty else "pipes"
+    if stated.HasField("warning_signal"):
+        spec["warning"] = stated.warning_signal.name, stated.warning_signal.seconds_before
+    if attempt.devices:
+        spec["has_gpus"] = True
+    if options.archive_dir:
+        # With the uid, a name could be longer than a file's may be.
+        file = f"{spec['name'][:180]}.{spec['uid']}.{spec['number']}.log"
+        spec["archive_path"] = str(options.archive_dir / spec["namespace"] / file)
+
+
+def _add_inherited(spec: LaunchSpec, annotations: Mapping[str, str]) -> None:
+    """Add the submitter's umask, and those of its soft limits that are not the agent's anyway."""
+    if UMASK in annotations:
+        if not re.fullmatch(r"0?[0-7]{1,3}", annotations[UMASK]):
+            raise Refusal(f"its annotation {UMASK} is no octal number like 022", permanent=True)
+        spec["umask"] = int(annotations[UMASK], 8)
+    for each in filter(None, annotations.get(ULIMITS, "").split(",")):
+        name, _, value = each.strip().partition("=")
+        if name not in INHERITED_ULIMITS or not re.fullmatch(r"-1|[0-9]{1,18}", value):
+            raise Refusal(
+                f"its annotation {ULIMITS} is not like stack=-1,nofile=1024; it can set "
+                f"{', '.join(INHERITED_ULIMITS)}",
+                permanent=True,
+            )
+        if int(value) != resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0]:
+            spec.setdefault("ulimits", {})[name] = int(value)
+
+
+def _defaults(container: Container, attempt: Attempt, enforce_requests: bool) -> dict[str, str]:
+    """The variables that follow from this node, and that the pod's own override."""
+    variables = {}
+    if enforce_requests and (millicores := container_requests(container)["cpu"]):
+        variables["OMP_NUM_THREADS"] = str(max(1, millicores // 1000))
+    gang = attempt.gang
+    # Otherwise gloo gives out what the host's name resolves to, which on Debian is 127.0.1.1.
+    if gang and gang.rank < len(gang.peers) and (interface := interface_of(gang.peers[gang.rank])):
+        variables["GLOO_SOCKET_IFNAME"] = interface
+    return variables
 
 
 def lease_deadline_of(attempt: Attempt) -> float:
@@ -163,9 +237,9 @@ def lease_deadline_of(attempt: Attempt) -> float:
     return deadline.now() + attempt.time_left
 
 
-def _cuda_variables(attempt: Attempt) -> dict[str, str]:
+def _cuda_variables(attempt: Attempt, gpus: Sequence[Gpu]) -> dict[str, str]:
     try:
-        return cuda_variables(attempt.devices)
+        return cuda_variables(attempt.devices, gpus)
     except IndexError:
         raise Refusal(
             f"node {attempt.node_name} offers more GPUs than its agent's CUDA_VISIBLE_DEVICES "
@@ -195,12 +269,17 @@ def _environment_of(account: Account, base: dict[str, str]) -> dict[str, str]:
     return env
 
 
-def _limits(container: Container) -> dict[str, int]:
-    """Return a container's CPU and memory limits, in millicores and bytes.
+def _stated_limits(container: Container, enforce_requests: bool) -> Mapping[str, str]:
+    """A container's limits as it spells them. Unless it is enforced, a request limits nothing."""
+    limits, requests = container.resources.limits, container.resources.requests
+    if enforce_requests and parse_quantity("memory", requests.get("memory", "0")):
+        return {**limits, "memory": requests["memory"]}
+    return limits
 
-    As in Kubernetes, a request limits nothing, and neither does a limit of 0.
-    """
-    stated = container.resources.limits
+
+def _limits(container: Container, enforce_requests: bool) -> dict[str, int]:
+    """Return a container's CPU and memory limits, in millicores and bytes. 0 is no limit."""
+    stated = _stated_limits(container, enforce_requests)
     amounts = {name: parse_quantity(name, stated[name]) for name in CONTROLLERS if name in stated}
     return {name: amount for name, amount in amounts.items() if amount}
 

@@ -13,6 +13,7 @@ import os
 import resource
 import select
 import signal
+import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,12 +22,17 @@ from pathlib import Path
 from podyard_agent.attempt_runner import AttemptRunner
 from podyard_agent.children import become_subreaper, kill_children, list_children
 from podyard_agent.files import read_available
+from podyard_agent.group_start import start_group
+from podyard_agent.poller import Poller
 from podyard_agent.record import Record, Status
 from podyard_agent.supervisor_dir import SupervisorDir
+from podyard_agent.supervisor_socket import Declined, decline, read_request
 
 _INTERRUPTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _AGENT = 0  # standard input, which ends when the agent has no more work for this supervisor
 _RETRY_SECONDS = 1.0
+_STARTS_A_ROUND = 16
+_SMALLEST_GROUP = 3
 
 
 @dataclass(slots=True)
@@ -38,11 +44,12 @@ class _Entry:
     # The supervisor's children from before the attempt's start, which cannot be its orphans.
     strangers: set[int]
     due: float | None = 0.0  # when to step the runner, on the monotonic clock
+    is_new: bool = True
     last_status: Status | None = None  # set at the attempt's end
 
 
 class Supervisor:
-    """Waits for orders, exits, output and timers, and passes each to the attempt that it concerns.
+    """Waits for orders, requests, exits and timers, and passes each to the attempt concerned.
 
     Invariants:
     - An attempt is in `_entries` from its start until its result is in its record.
@@ -50,20 +57,24 @@ class Supervisor:
     - An at-most-once attempt is alone here, so all children are its own. The agent sees to that.
     """
 
-    def __init__(self, directory: SupervisorDir, alive: int, orders: int) -> None:
+    def __init__(self, directory: SupervisorDir, alive: int, orders: int, listener: int) -> None:
         self._directory = directory
         self._alive = alive
         self._orders = orders
         self._entries: dict[str, _Entry] = {}  # by record
-        self._by_output: dict[int, _Entry] = {}
         self._begun: dict[str, tuple[str, int]] = {}
+        self._news: set[str] = set()  # the records that the agent has yet to be told of
         self._has_agent = True
         self._interrupted = False
         self._sees_orphans = become_subreaper()
         self._signals, wakeup = os.pipe()
-        self._poll = select.poll()
-        for descriptor in (self._signals, orders, _AGENT):
-            self._poll.register(descriptor, select.POLLIN)
+        self._listener = socket.socket(fileno=listener)
+        self._listener.setblocking(False)
+        self._poller = Poller()
+        self._poller.watch(self._signals, self._take_signals)
+        self._poller.watch(orders, self._take_orders)
+        self._poller.watch(_AGENT, self._take_orders)
+        self._poller.watch(listener, self._take_request)
         for descriptor in (self._signals, wakeup, orders, alive):
             os.set_blocking(descriptor, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -73,21 +84,42 @@ class Supervisor:
     def run(self) -> None:
         """Serve until no attempt is left, and the agent is gone or a signal has come."""
         while self._entries or (self._has_agent and not self._interrupted):
-            ready = dict(self._poll.poll(self._timeout()))
-            for descriptor in ready.keys() & self._by_output.keys():
-                self._by_output[descriptor].runner.read_output()
-            if self._signals in ready:
-                self._take_signals()
-            if self._orders in ready or _AGENT in ready:
-                self._take_orders()
-            now = time.monotonic()
-            for entry in [e for e in self._entries.values() if e.due is not None and e.due <= now]:
-                self._step(entry)
+            self._poller.wait(self._timeout())
+            self._step_those_due(_STARTS_A_ROUND)
 
     def _timeout(self) -> float | None:
-        """The milliseconds until some attempt is due, or None if only an event can bring that."""
+        """The seconds until some attempt is due, or None if only an event can bring that."""
         times = [each.due for each in self._entries.values() if each.due is not None]
-        return min(max(0.0, min(times) - time.monotonic()), 3600) * 1000 if times else None
+        return min(max(0.0, min(times) - time.monotonic()), 3600) if times else None
+
+    def _step_those_due(self, most_starts: int | None) -> None:
+        """Step the attempts that are due, but of new ones only a few.
+
+        So the first exits are on their way to the server while the rest start.
+        """
+        now = time.monotonic()
+        due = [each for each in self._entries.values() if each.due is not None and each.due <= now]
+        new = [each for each in due if each.is_new][:most_starts]
+        for entry in due:
+            if not entry.is_new:
+                self._step(entry)
+        self._send_notices()
+        self._start_as_group([each.runner for each in new[:_STARTS_A_ROUND]])
+        for entry in new:
+            entry.is_new = False
+            self._step(entry)
+        self._send_notices()
+
+    def _start_as_group(self, new: list[AttemptRunner]) -> None:
+        """Start those of these attempts that are cheaper to start together."""
+        if self._sees_orphans and new and (account := new[0].spec["account"]):
+            alike = (each for each in new if each.spec["account"] == account)
+            starts = {each: start for each in alike if (start := each.group_start())}
+            if len(starts) >= _SMALLEST_GROUP:
+                with contextlib.suppress(OSError):  # no fork, and so no start
+                    outcomes = start_group(account, list(starts.values()))
+                    for runner, outcome in zip(starts, outcomes, strict=False):
+                        runner.note_group_start(outcome)
 
     def _take_signals(self) -> None:
         # The pipe is emptied before reaping, so that a later exit wakes the loop again.
@@ -112,7 +144,7 @@ class Supervisor:
         # In between, since the next agent may give orders about what this one left unstarted.
         if self._has_agent and select.select([_AGENT], [], [], 0)[0]:
             self._has_agent = False
-            self._poll.unregister(_AGENT)
+            self._poller.unwatch(_AGENT)
             for record in self._directory.records():
                 self._begin(record)
         for order, *arguments, name in map(str.split, lines):
@@ -125,6 +157,28 @@ class Supervisor:
                     entry.runner.stop(float(arguments[0]))
                 elif order == "until":
                     entry.runner.extend(float(arguments[0]))
+
+    def _take_request(self) -> None:
+        """Pass a client's request to its attempt, after the orders that were given before it."""
+        self._take_orders()
+        self._step_those_due(None)
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            return
+        try:
+            request = read_request(connection)
+            for entry in self._entries.values():
+                spec = entry.runner.spec
+                is_meant = (spec["uid"], spec["number"]) == (request["uid"], request["number"])
+                if is_meant and entry.last_status is None:
+                    entry.runner.serve(connection, request)
+                    return
+            raise Declined("it has ended")
+        except Declined as declined:
+            decline(connection, declined)
+        except Exception as error:  # no request may end the attempts
+            decline(connection, Declined(f"its supervisor failed: {error!r}"))
 
     def _begin(self, record: Record) -> None:
         """Take on the attempt in a record, unless it has none or that was begun before."""
@@ -141,12 +195,14 @@ class Supervisor:
             with contextlib.suppress(OSError):  # a full disk stops no pod
                 record.write_status(spec, status)
             if status["message"]:
-                self._notify(record)
+                self._news.add(record.name)
 
-        runner = AttemptRunner(spec, publish)
+        def wake() -> None:
+            entry.due = 0.0
+
+        runner = AttemptRunner(spec, self._poller, publish, wake)
         entry = _Entry(record, runner, list_children() if self._sees_orphans else set())
-        self._entries[record.name] = self._by_output[runner.output] = entry
-        self._poll.register(runner.output, select.POLLIN)
+        self._entries[record.name] = entry
 
     def _step(self, entry: _Entry) -> None:
         if entry.last_status is None:
@@ -165,7 +221,7 @@ class Supervisor:
             entry.due = time.monotonic() + _RETRY_SECONDS
             return
         del self._entries[entry.record.name]
-        self._notify(entry.record)
+        self._news.add(entry.record.name)
 
     def _end(self, entry: _Entry) -> Status:
         """Close an attempt whose containers are done, and return its last status."""
@@ -175,8 +231,6 @@ class Supervisor:
             while kill_children():
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(-1, 0)
-        del self._by_output[runner.output]
-        self._poll.unregister(runner.output)
         status = runner.close()
         if self._sees_orphans:
             # Any process that the attempt has left has an ancestor that is now a child of this one.
@@ -184,9 +238,12 @@ class Supervisor:
             status["result"]["no_orphans"] = not list_children().difference(entry.strangers, known)
         return status
 
-    def _notify(self, record: Record) -> None:
-        with contextlib.suppress(BlockingIOError):  # the FIFO fills up while no agent reads it
-            os.write(self._alive, f"{record.name}\n".encode())
+    def _send_notices(self) -> None:
+        """Tell the agent of all news at once, so that it reports them in one message."""
+        if self._news:
+            with contextlib.suppress(BlockingIOError):  # the FIFO fills up while no agent reads it
+                os.write(self._alive, "".join(f"{name}\n" for name in self._news).encode())
+            self._news.clear()
 
 
 def _exited_children() -> Iterator[tuple[int, int, resource.struct_rusage]]:
@@ -195,6 +252,6 @@ def _exited_children() -> Iterator[tuple[int, int, resource.struct_rusage]]:
             yield child
 
 
-def main(path: str, alive: str, orders: str) -> None:
-    """Run the supervisor of a directory, given the inherited descriptors of its FIFOs."""
-    Supervisor(SupervisorDir(Path(path)), int(alive), int(orders)).run()
+def main(path: str, *descriptors: str) -> None:
+    """Run the supervisor of a directory, given the descriptors of its FIFOs and its socket."""
+    Supervisor(SupervisorDir(Path(path)), *map(int, descriptors)).run()

@@ -9,6 +9,7 @@ from pathlib import Path
 from podyard_agent.files import sync_directory
 from podyard_agent.spec_builder import base_environment
 from podyard_agent.supervisor_dir import SupervisorDir
+from podyard_agent.supervisor_socket import listen
 
 # Without `site` it starts sooner, and finds this very package whatever is installed.
 _PROGRAM = (
@@ -28,14 +29,15 @@ def launch(directory: SupervisorDir) -> subprocess.Popen[bytes]:
     `alive` is open from before the fork, so after a crash a supervisor that exists is always seen.
     """
     directory.path.mkdir()
-    fifos: list[int] = []
+    inherited: list[int] = []
     try:
         for path in (directory.alive, directory.orders):
             os.mkfifo(path, 0o600)
-            fifos.append(os.open(path, os.O_RDWR))
+            inherited.append(os.open(path, os.O_RDWR))
+        inherited.append(listen(directory.socket).detach())
         sync_directory(directory.path.parent)
         loader = {name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ}
-        arguments = map(str, (Path(__file__).parent.parent, directory.path, *fifos))
+        arguments = map(str, (Path(__file__).parent.parent, directory.path, *inherited))
         return subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _PROGRAM, *arguments],
             cwd="/",
@@ -43,12 +45,12 @@ def launch(directory: SupervisorDir) -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=fifos,
+            pass_fds=inherited,
             start_new_session=True,
         )
     finally:
-        for fifo in fifos:
-            os.close(fifo)
+        for descriptor in inherited:
+            os.close(descriptor)
 
 
 class SupervisorClient:

@@ -6,6 +6,7 @@
                run NAME           the record has a new launch spec
                stop SECONDS NAME  stop its attempt, with this grace period
                until MOMENT NAME  its at-most-once attempt has this new deadline
+    socket   for what the agent asks on behalf of clients: see `supervisor_socket`
     pid      the supervisor's process id, for messages only
     0, 1 ... the records: see `record`
 
@@ -33,6 +34,7 @@ class SupervisorDir:
         self.path = path
         self.alive = path / "alive"
         self.orders = path / "orders"
+        self.socket = path / "socket"
         self.pid = path / "pid"
 
     def record(self, name: str) -> Record:

@@ -34,7 +34,7 @@ class _Member:
     """One supervisor of the pool."""
 
     client: SupervisorClient
-    tenant: Tenant | None  # None for an earlier agent's, which takes no new attempts
+    tenant: Tenant | None  # None if it takes no new attempts, as an earlier agent's does not
     running: set[str] = field(default_factory=set)  # the records whose attempts have not ended
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -82,6 +82,10 @@ class SupervisorPool:
     def mark_ended(self, slot: Slot) -> None:
         """Let another attempt have this one's share of its supervisor."""
         self._members[slot.supervisor].running.discard(slot.record.name)
+
+    def retire(self, slot: Slot) -> None:
+        """Give no more attempts to this one's supervisor, which a signal has told to exit."""
+        self._members[slot.supervisor].tenant = None
 
     def release(self, slot: Slot) -> None:
         """Let another attempt have this one's record."""

@@ -27,6 +27,10 @@ _MODULES = {
     "describe": "describe",
     "explain": "explain",
     "logs": "logs",
+    "exec": "enter",
+    "port-forward": "enter",
+    "signal": "enter",
+    "top": "top",
     "watch": "watch",
     "wait": "wait",
     "hold": "job_control",
@@ -64,7 +68,8 @@ def _app(arguments: list[str]) -> typer.Typer:
     wants_help = not set(_HELP).isdisjoint(arguments)
     needed = list(_MODULES) if wants_help or not mentioned else mentioned
     for name in needed:
-        function = getattr(import_module(f"podyard_cli.commands.{_MODULES[name]}"), name)
+        module = import_module(f"podyard_cli.commands.{_MODULES[name]}")
+        function = getattr(module, name.replace("-", "_"))
         if isinstance(function, typer.Typer):  # a group of commands
             app.add_typer(function, name=name)
             continue

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import termios
 
 # Control characters, line separators, the marks that reorder text, and undecodable bytes.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -35,7 +36,8 @@ def say(text: str, flush: bool = False) -> None:
 
 def note(text: str) -> None:
     """Print one line that is not part of the result."""
-    print(printable(text), file=sys.stderr, flush=True)
+    is_raw = sys.stderr.isatty() and not termios.tcgetattr(sys.stderr)[1] & termios.OPOST
+    print(printable(text), end="\r\n" if is_raw else "\n", file=sys.stderr, flush=True)
 
 
 def discard_stdout() -> None:

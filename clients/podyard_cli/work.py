@@ -7,7 +7,7 @@ from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
 from podyard_cli.kinds import ALIASES, kind_named
 from podyard_cli.targets import Key, Targets, existing, parse_targets, read
-from podyard_cli.terminal import UsageFailure
+from podyard_cli.terminal import Failure, UsageFailure
 
 _KINDS = ("Pod", "Job")
 
@@ -38,6 +38,21 @@ class WorkTargets:
             except NotFound:
                 pass
         return await read(client, key)
+
+
+async def running_pods(client: AsyncClient, wanted: WorkTargets) -> list[Pod]:
+    """The named pods, and the running tasks of the named jobs in the order of their indexes."""
+    pods = []
+    for item in await wanted.find(client):
+        if isinstance(item, Pod):
+            pods.append(item)
+            continue
+        name, namespace = item.metadata.name, item.metadata.namespace
+        listing = client.list_pods(namespace=namespace, job_name=name, phases=("Running",))
+        if not (tasks := [pod async for pod in listing]):
+            raise Failure(f"no task of job {name} runs")
+        pods += sorted(tasks, key=lambda pod: pod.status.task_index)
+    return pods
 
 
 def parse_work(

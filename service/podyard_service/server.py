@@ -19,6 +19,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from podyard._internal.limits import MAX_REQUEST_BYTES
 from podyard.v1 import (
     agent_service_pb2,
+    exec_service_pb2,
     job_service_pb2,
     node_service_pb2,
     object_service_pb2,
@@ -30,6 +31,7 @@ from podyard.v1 import (
 from podyard_service.api.access.keyring import Keyring, OwnToken
 from podyard_service.api.access.tls import Tls, TlsError
 from podyard_service.api.agent_service import AgentService
+from podyard_service.api.exec_service import ExecService
 from podyard_service.api.forwarding import CHANNEL_OPTIONS, Forwarder
 from podyard_service.api.job_service import JobService
 from podyard_service.api.node_service import NodeService
@@ -59,6 +61,7 @@ SERVICES = (
     object_service_pb2.DESCRIPTOR.services_by_name["ObjectService"],
     watch_service_pb2.DESCRIPTOR.services_by_name["WatchService"],
     agent_service_pb2.DESCRIPTOR.services_by_name["AgentService"],
+    exec_service_pb2.DESCRIPTOR.services_by_name["ExecService"],
     token_service_pb2.DESCRIPTOR.services_by_name["TokenService"],
     server_service_pb2.DESCRIPTOR.services_by_name["ServerService"],
 )
@@ -186,6 +189,7 @@ def _servicers(
         ObjectService(scheduler, store),
         WatchService(scheduler),
         AgentService(scheduler),
+        ExecService(scheduler),
         TokenService(keyring),
         ServerService(scheduler.leadership, advertised),
     )

@@ -12,6 +12,7 @@ from podyard_storage.schema import (
     jobs,
     nodes,
     objects,
+    outputs,
     pods,
     receipts,
     state,
@@ -24,6 +25,9 @@ _LIMIT = bindparam("limit", type_=INT64)
 POSITION = select(state.c.term, state.c.revision)
 TERMS = select(terms).order_by(terms.c.number)
 NODES = select(nodes).where(nodes.c.name > bindparam("after")).order_by(nodes.c.name).limit(_LIMIT)
+OUTPUT = select(outputs).where(
+    outputs.c.pod == bindparam("pod"), outputs.c.attempt == bindparam("attempt")
+)
 RECEIPT = select(receipts).where(receipts.c.key == bindparam("key"))
 RECEIPT_KEYS = (
     select(receipts.c.created_at, receipts.c.key)

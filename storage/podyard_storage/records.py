@@ -65,6 +65,15 @@ class ObjectRow(NamedTuple):
     revision: int
 
 
+class OutputRow(NamedTuple):
+    """The end of the output of an attempt that did not succeed. It goes when its pod does."""
+
+    pod: int  # its arrival
+    attempt: int
+    start: int  # the offset of the first byte
+    data: bytes
+
+
 class EventPage(NamedTuple):
     """The events of consecutive revisions, both ends included."""
 
@@ -122,6 +131,7 @@ class Commit:
     deleted_jobs: list[str] = field(default_factory=list)
     usages: list[ObjectRow] = field(default_factory=list)  # by "day/queue/owner" or "past/..."
     deleted_usages: list[str] = field(default_factory=list)
+    outputs: list[OutputRow] = field(default_factory=list)
     events: list[EventPage] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)  # each replaces any with its key
     expire_receipts_before: float | None = None

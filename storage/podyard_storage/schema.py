@@ -140,6 +140,15 @@ events = Table(
     CheckConstraint("first_revision <= last_revision", name="ordered"),
 )
 
+outputs = Table(
+    "outputs",
+    metadata,
+    Column("pod", INT64, primary_key=True, autoincrement=False),
+    Column("attempt", Integer, primary_key=True, autoincrement=False),
+    Column("start", INT64, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
 receipts = Table(
     "receipts",
     metadata,

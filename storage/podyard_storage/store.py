@@ -21,6 +21,7 @@ from podyard_storage.records import (
     NodeRow,
     ObjectPage,
     ObjectRow,
+    OutputRow,
     PodFilter,
     PodPage,
     PodRow,
@@ -45,6 +46,10 @@ _POD_CHANGES = tuple(
     if name not in ("arrival", "uid", "namespace", "name", "created_at", "job_name")
 )
 _NODE_CHANGES = value_columns(schema.nodes)
+_KEPT_OUTPUTS = 10  # of one pod's latest attempts, as its status has
+_DROP_OUTPUTS = delete(schema.outputs).where(
+    schema.outputs.c.pod == bindparam("of"), schema.outputs.c.attempt <= bindparam("last")
+)
 _OBJECT_CHANGES = value_columns(schema.objects)  # jobs and usages have the same columns
 _RECEIPT_CHANGES = value_columns(schema.receipts)
 _ADVANCE = (
@@ -115,6 +120,7 @@ class Store:
         with database.writing() as connection:
             self._advance(connection, commit)
             database.delete(connection, schema.pods, commit.deleted_pods)
+            database.delete(connection, schema.outputs, commit.deleted_pods)
             database.delete(connection, schema.templates, commit.deleted_templates)
             database.delete(connection, schema.nodes, commit.deleted_nodes)
             database.delete(connection, schema.objects, commit.deleted_objects)
@@ -131,6 +137,12 @@ class Store:
             database.insert(connection, schema.objects, commit.objects, _OBJECT_CHANGES)
             database.insert(connection, schema.jobs, commit.jobs, _OBJECT_CHANGES)
             database.insert(connection, schema.usages, commit.usages, _OBJECT_CHANGES)
+            if commit.outputs:
+                stale = [
+                    {"of": row.pod, "last": row.attempt - _KEPT_OUTPUTS} for row in commit.outputs
+                ]
+                connection.execute(_DROP_OUTPUTS, stale)
+                database.insert(connection, schema.outputs, commit.outputs)
             database.insert(connection, schema.events, events)
             database.insert(connection, schema.receipts, commit.receipts, _RECEIPT_CHANGES)
 
@@ -297,6 +309,11 @@ class Store:
         with self._database.reading() as connection:
             rows = connection.execute(queries.BOUND, {"first": first, "last": last})
             return [(node, data, pods) for node, data, pods in rows]
+
+    def get_output(self, pod: int, attempt: int) -> OutputRow | None:
+        with self._database.reading() as connection:
+            row = connection.execute(queries.OUTPUT, {"pod": pod, "attempt": attempt}).first()
+        return None if row is None else OutputRow._make(row)
 
     def get_receipt(self, key: str) -> Receipt | None:
         if _unstorable(key):

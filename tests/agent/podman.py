@@ -12,7 +12,7 @@ from tests.support.postgres import missing
 
 IMAGE = "box:1"
 
-_APPLETS = "sh cat echo grep head id pwd setsid sleep tail touch"
+_APPLETS = "sh cat echo grep head id ln pwd setsid sleep stty tail touch"
 
 
 class PodmanYard(Yard):
@@ -63,7 +63,7 @@ class PodmanYard(Yard):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def import_image(self):
+    def import_image(self, name=IMAGE, *more_changes):
         archive = self.folder / "box.tar"
         with tarfile.open(archive, "w", dereference=True) as tar:
             tar.add(shutil.which("busybox"), "bin/busybox")
@@ -72,7 +72,9 @@ class PodmanYard(Yard):
                 link.type, link.linkname = tarfile.SYMTYPE, "busybox"
                 tar.addfile(link)
         changes = ('ENTRYPOINT ["echo", "entry"]', 'CMD ["default"]', "WORKDIR /bin", "ENV OWN=1")
-        self.podman("import", *(f"--change={each}" for each in changes), archive, IMAGE)
+        self.podman(
+            "import", *(f"--change={each}" for each in changes + more_changes), archive, name
+        )
 
     def containers(self, pod):
         label = f"--filter=label=podyard.pod=default/{pod}"

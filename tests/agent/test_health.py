@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from podyard_agent import node_status, node_stats
+from podyard_agent import host, node_stats, node_status
 from podyard_agent.errors import AgentError
 from podyard_agent.health import ConditionTracker, parse_thresholds
 from podyard_agent.main import AgentSettings, run_agent
@@ -105,7 +105,12 @@ def test_a_running_agent_sends_a_condition_when_it_changes_and_only_then(yard, m
     monkeypatch.setattr(node_status, "read_node_stats", read)
     monkeypatch.setattr(host.HostAgent, "redescribe", record)
     settings = AgentSettings(
-        name="tight", gpus=0, state_dir=yard.folder / "tight", server=yard.address, token=yard.token
+        name="tight",
+        gpus=0,
+        state_dir=yard.folder / "tight",
+        server=yard.address,
+        token=yard.token,
+        ignore_images=True,
     )
 
     async def scenario():
@@ -116,3 +121,18 @@ def test_a_running_agent_sends_a_condition_when_it_changes_and_only_then(yard, m
 
     asyncio.run(scenario())
     assert sent == ["False", "True"]
+
+
+def test_a_node_takes_no_work_while_its_health_check_fails(yard):
+    broken = yard.folder / "broken"
+    broken.write_text("checking\n/data is not mounted\n")
+    check = f"! cat {broken} 2>/dev/null"
+    yard.agent("checked", "--health-check", check, "--health-check-interval", "0.1")
+    yard.submit("patient", "true", node="checked")
+    waiting = yard.client.wait("patient", until=lambda pod: pod.status.message, timeout=60)
+    assert "1 node(s) had untolerated taint" in waiting.status.message
+    described = yard.run("describe", "node", "checked").stdout
+    assert ("Ready,Unhealthy" in described, "/data is not mounted" in described) == (True, True)
+    broken.unlink()
+    assert yard.ended("patient").exit_code == 0
+    assert statuses(yard.client.get_node("checked"))["HealthCheck"] == "True"

@@ -11,6 +11,7 @@ from podyard.v1.agent_service_pb2 import Membership
 from podyard.v1.job_pb2 import Job
 from podyard_agent.address import address_towards, parse_address
 from podyard_agent.errors import AgentError
+from podyard_agent.gpus import find_gpus
 from podyard_agent.machine import GPU, GPU_MODEL, describe_machine
 from tests.agent.yard import GATE, launch_spec, supervise
 
@@ -100,13 +101,11 @@ def test_an_elastic_gang_meets_at_a_store_that_only_its_first_member_serves():
         "RDZV_BACKEND": "c10d",
         "RDZV_ENDPOINT": "[fd00::1]:29500",
         "RDZV_ID": "ns.j",
-        "RDZV_CONF": "is_host=0",
+        "RDZV_CONF": "is_host=0,read_timeout=600",
         "MAX_RESTARTS": "3",
     }
-    assert [variables(member(n, ["a", "a"], 1), "PET_RDZV_")["CONF"][-1] for n in (0, 1)] == [
-        "1",
-        "0",
-    ]
+    settings = [variables(member(n, ["a", "a"], 1), "PET_RDZV_")["CONF"] for n in (0, 1)]
+    assert [each.partition(",")[0] for each in settings] == ["is_host=1", "is_host=0"]
 
 
 def test_a_pods_own_variables_override_the_gangs_but_not_its_index_or_its_gpus():
@@ -134,11 +133,11 @@ def test_a_gpu_that_the_agent_may_not_use_is_neither_offered_nor_given(tmp_path,
     ("visible", "stated", "count", "model"),
     [
         (None, {}, "3", None),
-        (None, {GPU: "2"}, "2", "NVIDIA-A100-SXM4-40GB"),
+        (None, {GPU: "1"}, "1", "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"),
         ("1,0", {}, "2", "NVIDIA-A100-SXM4-40GB"),
         ("GPU-bb,-1,0", {}, "1", "Tesla-T4"),
         ("2,9,0", {}, "1", "Tesla-T4"),
-        ("MIG-cc33", {}, "1", "NVIDIA-A100-SXM4-40GB"),
+        ("MIG-cc33", {}, "1", "NVIDIA-A100-SXM4-40GB-MIG-1g.5gb"),
         ("", {}, None, None),
     ],
 )
@@ -152,9 +151,13 @@ def test_the_node_has_the_visible_gpus_and_their_model_if_it_is_one(
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    node = describe_machine("a", stated, {})
+    found = find_gpus(os.environ)
+    node = describe_machine("a", stated, {}, found)
     assert (node.status.capacity.get(GPU), node.metadata.labels.get(GPU_MODEL)) == (count, model)
-    assert describe_machine("a", stated, {GPU_MODEL: "mine"}).metadata.labels[GPU_MODEL] == "mine"
+    assert (
+        describe_machine("a", stated, {GPU_MODEL: "mine"}, found).metadata.labels[GPU_MODEL]
+        == "mine"
+    )
 
 
 def test_an_address_is_a_host_with_no_port(yard):

@@ -14,7 +14,7 @@ from podyard.quantity import parse_quantity
 from podyard_agent import gpus as gpu_finder
 from podyard_agent.machine import GPU, describe_machine, node_name
 from podyard_agent.main import AgentError, AgentSettings, run_agent
-from podyard_agent.orphans import kill_orphans
+from podyard_agent.processes import kill_orphans
 
 
 @pytest.mark.parametrize(
@@ -52,21 +52,35 @@ def test_memory_and_the_cpus_that_the_agent_may_use_are_detected(monkeypatch):
     assert node.metadata.labels["kubernetes.io/arch"] not in ("", "x86_64", "aarch64")
 
 
+def card(number):
+    return f"echo 'GPU {number}: A100 (UUID: GPU-{number}a)'; "
+
+
+def slices(*ids):
+    return "".join(f"echo '  MIG 1g.5gb      Device  0: (UUID: {each})'; " for each in ids)
+
+
 @pytest.mark.parametrize(
-    ("script", "seconds", "gpus"),
+    ("script", "seconds", "names"),
     [
-        ("printf 'GPU 0: A100\\n  MIG 1g.5gb Device 0:\\nGPU 1: A100\\n'", 20, "2"),
-        ("echo 'GPU 0: A100'; exit 9", 20, None),
-        ("exec sleep 60", 0.1, None),
+        (card(0) + card(1), 20, "0,1"),
+        (card(0) + slices("MIG-x", "MIG-y") + card(1), 20, "MIG-x,MIG-y,GPU-1a"),
+        (card(0) + card(2) + card(3), 20, "GPU-0a,GPU-2a,GPU-3a"),
+        (card(0) + "echo 'Unable to determine the device handle for gpu'; exit 255", 20, "GPU-0a"),
+        ("echo 'NVIDIA-SMI has failed'; exit 9", 20, ""),
+        ("exec sleep 60", 0.1, ""),
     ],
 )
-def test_gpus_count_only_if_nvidia_smi_lists_them(tmp_path, monkeypatch, script, seconds, gpus):
+def test_pods_get_the_healthy_gpus_or_their_slices(tmp_path, monkeypatch, script, seconds, names):
     program = tmp_path / "nvidia-smi"
     program.write_text(f"#!/bin/sh\n{script}\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gpu_finder, "_NVIDIA_SMI_SECONDS", seconds)
-    assert describe_machine("a", {}, {}).status.capacity.get(GPU) == gpus
+    found = gpu_finder.find_gpus(os.environ)
+    count = int(describe_machine("a", {}, {}, found).status.capacity.get(GPU, 0))
+    assert gpu_finder.cuda_variables(range(count), found)["CUDA_VISIBLE_DEVICES"] == names
 
 
 def test_a_session_that_reuses_an_attempts_id_is_left_alone():

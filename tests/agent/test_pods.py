@@ -1,8 +1,10 @@
 """How the node agent runs and stops pods."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
+import psutil
 import pytest
 
 import podyard
@@ -249,3 +251,28 @@ def test_the_end_of_a_pod_leaves_its_neighbours_daemon_alone(yard):
     yard.release("neighbour")
     yard.ended("neighbour")
     assert not alive(daemon)
+
+
+def test_commands_that_start_together_each_get_their_own_account_folder_and_error(yard):
+    yard.agent("together", "--cpu", "64")
+    yard.submit("first", "true", node="together")
+    yard.ended("first")
+    # Its supervisor is frozen, so all the orders reach it at once.
+    (pid,) = (yard.home / "agents/together/supervisors").glob("*/pid")
+    supervisor = psutil.Process(int(pid.read_text()))
+    supervisor.suspend()
+    script = "echo $PODYARD_POD_NAME $(id -u) $(id -G) $PWD; kill -0 $0 2>/dev/null && echo may"
+    cases = {f"g{n}": {"command": ["sh", "-c", script, str(supervisor.pid)]} for n in range(6)}
+    cases["g2"] |= {"working_dir": "/no/such"}
+    cases["g4"] = {"command": ["no-such-program"]}
+    common = {"node_name": "together", "working_dir": "/usr"}
+    yard.client.submit([podyard.pod(name, **common | cases[name]) for name in cases])
+    for name in cases:
+        yard.running(name)
+    supervisor.resume()
+    codes = [yard.ended(name).exit_code for name in cases]
+    is_root = os.geteuid() == 0
+    assert codes == [*[int(is_root)] * 2, 126, int(is_root), 127, int(is_root)]
+    if is_root:
+        assert yard.output("g3") == "g3 65534 65534 /usr\n"
+    assert yard.ended("g5").usage.peak_memory_bytes

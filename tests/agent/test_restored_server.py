@@ -29,7 +29,7 @@ def test_the_agent_keeps_its_pods_and_joins_only_after_an_explicit_restore(tmp_p
             yard.ended("b")
             yard.submit("a", f"echo $$ > a.pid; {GATE}")
             shell = yard.process("a.pid")
-            eventually(lambda: len(list((state / "attempts").iterdir())) == 1)
+            eventually(lambda: len(yard.held("a")) == 1)
 
             cable.stall()
             yard.kill(yard.server)

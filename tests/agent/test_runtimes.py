@@ -39,7 +39,9 @@ def test_docker_counts_once_it_has_an_engine(yard, docker):
     done = yard.run("run", *flags.split(), "--", "--privileged", "-v")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (7, "hello")
     calls = re.sub(r"podyard-\w{32}", "NAME", (docker / "calls").read_text()).splitlines()
-    (create,) = (each for each in calls if each.startswith("create"))
+    (create,) = (each for each in calls if " create " in each)
+    # With its own settings, the client would give the container their proxies.
+    assert create.startswith("--config=. --host=unix:///engine.sock create ")
     options, _, rest = create.partition(" -- ")
     assert rest == "sha256:abc -v"
     assert {
@@ -57,7 +59,8 @@ def test_docker_counts_once_it_has_an_engine(yard, docker):
     assert ("KEY=sesame\n" in variables, "PATH=" in variables) == (True, False)
 
     images = eventually(lambda: yard.client.get_node("a").status.images)
-    assert (len(images), images[0].size_bytes, "app:60" in images[0].names) == (50, 60500000, True)
+    assert [each.size_bytes for each in images[:2]] == [10**9, 60500000]
+    assert (len(images), "app:60" in images[1].names) == (50, True)
 
     (docker / "stuck").touch()
     yard.submit("stuck", "true", image="app:60")
@@ -72,6 +75,46 @@ def test_docker_counts_once_it_has_an_engine(yard, docker):
     attempt = yard.ended("slow")
     assert attempt.cause == CAUSE_CANCELLED
     assert attempt.message == "stopped before container main started"
+
+
+def test_a_failed_pull_is_tried_again_and_the_policy_says_when_to_pull(yard, docker):
+    (docker / "engine").touch()
+    yard.agent("c", "--runtime", "docker")
+
+    def run(policy):
+        flags = f"--wait --image app:60 --node-selector kubernetes.io/hostname=c --pull {policy}"
+        done = yard.run("run", *flags.split())
+        return done, (docker / "calls").read_text().count("pull --quiet")
+
+    done, pulls = run("never")
+    assert (done.returncode, pulls, "its pull policy is Never" in done.stderr) == (125, 0, True)
+    (docker / "outage").mkdir()
+    done, pulls = run("IfNotPresent")
+    assert (done.returncode, pulls) == (7, 2)
+    assert "HTTP status: 503; trying again in 1 s" in done.stdout
+    assert (run("IfNotPresent")[1], run("Always")[1]) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [("userns", "with userns-remap, its engine refuses"), ("rootless", "Docker is rootless, so")],
+)
+def test_an_engine_without_the_nodes_network_is_named_at_the_start(yard, docker, option, words):
+    (docker / "engine").write_text(f"name={option}")
+    agent = yard.agent(option, "--runtime", "docker")
+    eventually(lambda: words in agent.log.read_text())
+
+
+def test_a_pod_with_an_image_waits_for_a_node_with_a_runtime(yard, docker):
+    yard.agent("bare", "--label", "pool=images")
+    conditions = lambda: yard.client.get_node("bare").status.conditions  # noqa: E731
+    eventually(lambda: any(each.reason == "NoRuntime" for each in conditions()))
+    yard.submit("choosy", "true", node="", image="app:60", node_selector={"pool": "images"})
+    waiting = yard.client.wait("choosy", until=lambda pod: pod.status.message, timeout=60)
+    assert "1 node(s) had no container runtime" in waiting.status.message
+    (docker / "engine").touch()
+    yard.agent("equipped", "--label", "pool=images", "--runtime", "docker")
+    assert yard.ended("choosy").node_name == "equipped"
 
 
 def test_a_hung_runtime_holds_up_no_plain_pod(yard, docker):

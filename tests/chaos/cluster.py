@@ -38,6 +38,11 @@ class Member:
         self._args = list(map(str, args))
         self._log_start = 0
 
+    @property
+    def state_dir(self):
+        """An agent's."""
+        return self._cluster.site.home / "agents" / self.name
+
     def spawn(self):
         """Start the process. A restart gets a new interpreter, as in `Site.serve`."""
         restart = self.log.exists()

@@ -10,7 +10,7 @@ from tests.chaos.cluster import CAN_LIMIT_FILES
 class Fault(NamedTuple):
     strike: Callable  # takes the cluster, the victim and a Random
     victim: str  # "leader", "follower", "agent" or "database"
-    part: str  # "process", "network" or "clock": each part of a victim has one fault at a time
+    part: str  # such as "process" or "network": each part of a victim has one fault at a time
 
     def __str__(self):
         return f"{self.strike.__name__} {self.victim}"
@@ -23,7 +23,11 @@ def _deck(strikes, victims, part="process"):
 
 
 _SIGNALS = [faults.kill, faults.terminate, faults.freeze]
-_EVERYWHERE = _deck(_SIGNALS, "leader agent") | _deck([faults.outlast_lease], "agent")
+_EVERYWHERE = (
+    _deck(_SIGNALS, "leader agent")
+    | _deck([faults.outlast_lease], "agent")
+    | _deck([faults.kill_supervisor, faults.freeze_supervisor], "agent", "supervisor")
+)
 _IMPAIRMENTS = [
     host_faults.isolate,
     host_faults.partition,
@@ -54,6 +58,7 @@ HOSTS = (
     | _deck(_IMPAIRMENTS, "leader follower agent database", "network")
     | _deck([host_faults.cut_off_database], "leader follower", "network")
     | _deck([host_faults.cut_off_standby], "database", "network")
+    | _deck([host_faults.fill_agents_disk], "agent", "disk")
     | _deck(_STEPS, "leader follower agent database", "clock")
 )
 SQLITE = (

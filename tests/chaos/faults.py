@@ -5,8 +5,11 @@ import signal
 import time
 
 import grpc
+import psutil
 
 from podyard.v1.pod_service_pb2 import ListPodsRequest
+
+_FATAL_SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM)
 
 
 class Missed(Exception):
@@ -49,6 +52,32 @@ def outlast_lease(cluster, agent, random):
     while time.monotonic() < deadline and not given_up():
         time.sleep(0.2)
     mend()
+
+
+def kill_supervisor(cluster, agent, random):
+    _busy_supervisor(agent, random, lambda it: it.send_signal(random.choice(_FATAL_SIGNALS)))
+
+
+def freeze_supervisor(cluster, agent, random):
+    supervisor = _busy_supervisor(agent, random, psutil.Process.suspend)
+    hold(cluster, random)
+    with contextlib.suppress(psutil.NoSuchProcess):  # the kernel kills it to keep a lease
+        supervisor.resume()
+
+
+def _busy_supervisor(agent, random, strike):
+    """Strike one of an agent's supervisors that runs a pod, and return it."""
+    deadline = time.monotonic() + 5
+    while time.monotonic() < deadline:
+        files = list(agent.state_dir.glob("supervisors/*/pid"))
+        for file in random.sample(files, len(files)):
+            with contextlib.suppress(OSError, ValueError, psutil.Error):
+                process = psutil.Process(int(file.read_text()))
+                if str(file.parent) in process.cmdline() and process.children():
+                    strike(process)
+                    return process
+        time.sleep(0.1)
+    raise Missed
 
 
 def restart(cluster, database, random):

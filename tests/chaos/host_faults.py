@@ -1,8 +1,11 @@
-"""Faults of a cluster across hosts: in the network, in wall clocks, and PostgreSQL's failover.
+"""Faults of a cluster across hosts: in the network, clocks and disks, and PostgreSQL's failover.
 
 A fault in the network counts only if the router has dropped or delayed a packet for it.
 """
 
+import contextlib
+import itertools
+import shutil
 import time
 
 from tests.chaos.faults import Missed, hold
@@ -117,3 +120,18 @@ def _step(cluster, clock, seconds, random):
     clock.set_offset(seconds)
     hold(cluster, random)
     clock.set_offset(0)
+
+
+def fill_agents_disk(cluster, agent, random):
+    """Use up the space of the state folder's disk, and half of the time its inodes too."""
+    filler = agent.state_dir / "filler"
+    filler.mkdir()
+    with contextlib.suppress(OSError):
+        (filler / "large").write_bytes(bytes(2**25))
+    if random.random() < 0.5:
+        with contextlib.suppress(OSError):
+            for number in itertools.count():
+                (filler / str(number)).touch()
+    assert shutil.disk_usage(filler).free < 2**20
+    hold(cluster, random)
+    shutil.rmtree(filler)

@@ -1,5 +1,7 @@
 """A cluster whose servers, agents and PostgreSQL servers each have a host, and talk over TLS."""
 
+import subprocess
+
 from tests.chaos.cluster import Cluster, Member, Server
 from tests.support import namespaces, wall_clock
 from tests.support.certificates import Authority
@@ -21,6 +23,10 @@ class HostAgent(HostMember):
     def __init__(self, cluster, name, args):
         self.host, self.clock = cluster.add_host(name)
         super().__init__(cluster, name, [*args, "--ca-file", str(cluster.ca_file)])
+        # A small disk of its own, which a fault can fill.
+        self.state_dir.mkdir(parents=True)
+        options = "size=16m,nr_inodes=5000"
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "disk", self.state_dir], check=True)
 
 
 class HostServer(HostMember, Server):
@@ -51,6 +57,11 @@ class HostCluster(Cluster):
         self.url = self.postgres.url(self.ca_file)
         for server in pair:
             (self.folder / f"{server.name}.log").symlink_to(server.folder / "log")
+
+    def stop(self):
+        super().stop()
+        for agent in self.agents:
+            subprocess.run(["umount", agent.state_dir], check=True)
 
     def add_host(self, name):
         """A new host, and its wall clock."""

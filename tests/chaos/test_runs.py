@@ -33,6 +33,7 @@ def test_every_promise_is_kept_across_hosts():
         ["fail_over_during_commit database", "step_clock_forward leader"],
         ["drop_outgoing agent", "delay_packets database", "kill leader"],
         ["fail_over_silently database", "drop_incoming agent"],
+        ["kill_supervisor agent", "fill_agents_disk agent"],
     ]
     record = run(HostCluster(NODE_LEASE), decks.HOSTS, rounds)
     assert_kept(record)
@@ -41,7 +42,7 @@ def test_every_promise_is_kept_across_hosts():
 
 
 def test_every_promise_is_kept_on_sqlite():
-    rounds = [["kill leader", "kill agent", "freeze agent"]]
+    rounds = [["kill leader", "kill agent", "freeze agent"], ["kill_supervisor agent"]]
     assert_kept(run(Cluster(None, NODE_LEASE), decks.SQLITE, rounds))
 
 

@@ -65,6 +65,10 @@ EXPECTED = {
         lambda w: {"targets": {"namespace": f"{w}s", "selector": {"match_labels": {"a": "b"}}}},
     ),
     "ReadLogs": ("submitter*", lambda w: {"pod": ref(w)}),
+    "Exec": ("submitter*", lambda w: {"pod": ref(w), "target": {"port": 80}}),
+    "SignalPod": ("submitter*", lambda w: {"pod": ref(w), "signal": "HUP"}),
+    "MeasurePods": ("submitter* viewer", lambda w: {"pods": [ref("our"), ref(w)]}),
+    "ServeExec": ("agent", lambda w: {"key": "guess"}),
     "GetDemand": ("submitter* viewer", lambda w: {"namespace": f"{w}s"}),
     "SubmitJobs": (
         "submitter*",

@@ -34,7 +34,7 @@ def test_a_doubtful_commit_publishes_nothing_and_memory_follows_the_database(
         stream, streams, commit = AgentStream("agent"), scheduler.agent_streams, store.commit
         await scheduler.call(lambda step: step.engine.register_nodes([node("n")], 0))
         streams.claim(stream, ["n"])
-        streams.welcome(stream, AgentMessages({}, {}), scheduler.history.position)
+        streams.welcome(stream, AgentMessages({}, {}, None), scheduler.history.position)
         await stream.receive()
         before = scheduler.history.position
 

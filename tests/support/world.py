@@ -68,7 +68,7 @@ class World:
         self.evicts += changes.evicts
         self.extender_requests += changes.extender_requests
         self.written = [pod.name for pod in changes.pods]
-        commit = Journal(self.position, self.now, AgentMessages({}, {})).record(changes)
+        commit = Journal(self.position, self.now, AgentMessages({}, {}, None)).record(changes)
         if self.store:
             self.store.commit(commit)
         self.position = Position(commit.term, commit.revision)

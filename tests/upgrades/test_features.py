@@ -31,9 +31,11 @@ def released_fields():
 def test_every_field_that_an_old_server_would_refuse_belongs_to_a_feature():
     released, added = released_fields(), set()
     # An agent's own messages are exempt from the refusal, and so is what only a server writes.
-    seen = {"JobStatus", "QueueStatus"}
+    seen = {"Attempt", "JobStatus", "QueueStatus"}
     services = [each for each in SERVICES if each.name != "AgentService"]
     messages = [method.input_type for service in services for method in service.methods]
+    # A call that an old server lacks is refused as such.
+    seen |= {each.name for each in messages if f"{each.name}." not in "".join(released)}
     for message in messages:
         if message.name not in seen and not message.GetOptions().map_entry:
             seen.add(message.name)

@@ -95,34 +95,29 @@ def test_old_agents_and_clients_carry_on_under_a_new_server(yard):
     yard.agent("a", "--runtime", "none")
     assert client.get_node("a").status.agent_version == VERSION
     assert alive(shells["lives"])
+    assert "an agent of 0.1.0 started it" in yard.run("exec", "lives", "true").stderr
+    assert client.measure(["lives"])[0].memory_bytes
     yard.release("lives")
     attempt = yard.ended("lives")
     assert (attempt.number, attempt.exit_code) == (1, 3)
     assert yard.output("lives") == "before\nafter\n"
 
 
-def test_replicas_are_upgraded_one_by_one_with_the_leader_last(yard, postgres_url):
+def test_replicas_are_all_stopped_and_then_upgraded(yard, postgres_url):
     database = ("--db", postgres_url)
-    leader, follower = (yard.replica(*database, old=True) for _ in range(2))
-    yard.address = f"{leader.address},{follower.address}"
+    replicas = [yard.replica(*database, old=True) for _ in range(2)]
+    yard.address = ",".join(each.address for each in replicas)
+    client = yard.client
     yard.old_agent("a")
     shell = gated(yard, "lives", at_most_once=True)
 
-    stop(follower)
-    yard.replica(*database, listen=follower.address)
+    for old in replicas:
+        stop(old)
+    for old in replicas:
+        yard.replica(*database, listen=old.address)
     shown = json.loads(yard.run("version", "-o", "json").stdout)["servers"]
-    assert [each["version"] for each in shown] == ["0.1.0", VERSION]
-    assert shown[1]["leader"] == leader.address
-    yard.client.close()
-    yard.client = client = podyard.Client(follower.address, token=yard.token)
-    yard.submit("between", "true")
-    assert yard.ended("between").exit_code == 0
-    with pytest.raises(podyard.InvalidArgument, match=r"failure-rules.* which the leader lacks"):
-        client.submit_jobs([job_with_new_features()])
-
-    stop(leader)
-    eventually(lambda: client.server_info().leader == follower.address)
-    yard.replica(*database, listen=leader.address)
+    assert [each["version"] for each in shown] == [VERSION, VERSION]
+    assert "0.2.0 or later" in yard.run("exec", "lives", "true").stderr
     client.apply_objects([Queue(metadata={"name": "fair"})])
     client.submit_jobs([job_with_new_features()])
     assert client.wait_job("rules", timeout=60).status.phase == "Succeeded"

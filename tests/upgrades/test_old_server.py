@@ -33,6 +33,12 @@ def test_an_agent_and_the_everyday_commands_work(old_yard):
     assert "Succeeded" in ok("describe job j")
     assert "<unknown>" in ok("get nodes -o wide")
     assert "admin" in ok("usage")
+    ok("run --name long -- sleep 600")
+    old_yard.running("long")
+    assert "Running" in ok("describe pod long")
+    for line in ("exec long true", "signal HUP long", "top"):
+        assert "if it is an older Podyard" in old_yard.run(*line.split()).stderr
+    ok("cancel long")
     assert ok("version").splitlines()[2].split()[:2] == [old_yard.address, "0.1.0"]
     for line in ("get queues", "drain a", "uncordon a", "delete job j", "delete node a"):
         ok(line)
@@ -47,6 +53,12 @@ def test_an_agent_and_the_everyday_commands_work(old_yard):
         ("--max-failures 1", "failure-limits"),
         ("--max-losses 1", "failure-limits"),
         ("--deadline 1h", "job-deadlines"),
+        ("--error /tmp/errors", "error-file"),
+        ("--secret db", "secrets"),
+        ("--signal USR1", "signals"),
+        ("--pull Never --image app", "image-pull-policy"),
+        ("--mount /a:/b --image app", "mounts"),
+        ("--stdin", "exec"),
         ("--begin +1h", "earliest-start"),
         ("--preferred-topology-key rack --nodes 2", "preferred-topology"),
     ],

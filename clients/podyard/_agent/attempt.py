@@ -6,7 +6,16 @@ from collections.abc import Callable
 from podyard._agent.environment import gang_variables, identity_variables
 from podyard._agent.lease import now
 from podyard._internal.agent_hooks import LEASE_EXPIRED_MESSAGE
-from podyard.v1.agent_service_pb2 import Exited, Lost, Membership, Refused, Running, StatusReport
+from podyard._internal.limits import OUTPUT_TAIL_BYTES
+from podyard.v1.agent_service_pb2 import (
+    Exited,
+    Lost,
+    Membership,
+    OutputTail,
+    Refused,
+    Running,
+    StatusReport,
+)
 from podyard.v1.pod_pb2 import AttemptUsage, Container, Pod
 
 
@@ -35,17 +44,22 @@ class Attempt:
         "_ended",
         "_lease_deadline",
         "_lease_expiring",
+        "_output_tail",
         "_restarts",
         "_send",
         "_started_at",
         "_stopping",
         "gang",
+        "local_volumes",
         "number",
         "pod",
     )
 
     gang: Membership | None
     """For a member of a gang: its rank, its peers and where they meet."""
+
+    local_volumes: dict[str, str]
+    """For each of the pod's volumes whose claim is bound to a local volume: that volume's path."""
 
     def __init__(
         self,
@@ -55,6 +69,8 @@ class Attempt:
         gang: Membership | None = None,
     ) -> None:
         self.gang = gang
+        self.local_volumes = {}
+        self._output_tail: OutputTail | None = None
         self.pod = pod
         self.number = number
         self._send = send
@@ -91,7 +107,7 @@ class Attempt:
         """The variables for one of the pod's containers.
 
         The container's own override those of the gang, but not those that name the pod, its job
-        and its GPUs.
+        and its GPUs. Those that come from secrets are empty or missing: look them up on the node.
         """
         devices = self.devices
         variables: dict[str, str] = {}
@@ -153,6 +169,14 @@ class Attempt:
         report = StatusReport(lost=Lost(), run_seconds=self._run(run_seconds), usage=usage)
         self._report(report, message)
 
+    def keep_output(self, data: bytes, offset: int = 0) -> None:
+        """Before reporting the end, give the last of the output, which starts at `offset`.
+
+        Unless the attempt has succeeded, the server keeps up to 16 KiB of that with the pod.
+        """
+        kept = data[-OUTPUT_TAIL_BYTES:]
+        self._output_tail = OutputTail(data=kept, offset=offset + len(data) - len(kept))
+
     def restarted(self, count: int, *, message: str = "") -> None:
         """Report how often the containers have been restarted so far.
 
@@ -184,6 +208,8 @@ class Attempt:
         if message:
             report.message = sanitize_message(message)
         self._ended = not report.HasField("running")
+        if self._ended and self._output_tail:
+            report.output_tail.CopyFrom(self._output_tail)
         self._send(report)
 
 

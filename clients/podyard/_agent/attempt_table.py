@@ -122,6 +122,7 @@ class AttemptTable:
             pod.CopyFrom(bind.pod)
             gang.CopyFrom(bind.gang)
             entry = self._add(pod, bind.attempt, gang if bind.HasField("gang") else None)
+            entry.attempt.local_volumes.update(bind.local_volumes)
             if pod.spec.at_most_once:
                 self._set_lease(entry, lease_deadline)
             self._spawn(self._call_start(entry))

@@ -7,6 +7,8 @@ from podyard.v1.pod_pb2 import Pod
 _LONGEST_PEERS = 64 * 2**10
 # torchrun's default is 0, with which the first member to leave would end all the others.
 _ELASTIC_RESTARTS = 3
+# With the default of 60 s, rank 0 gives up while the others are still on their way to it.
+_RENDEZVOUS_SECONDS = 600
 
 
 def identity_variables(pod: Pod, number: int) -> dict[str, str]:
@@ -67,6 +69,8 @@ def _torchrun_variables(pod: Pod, gang: Membership, gpus: int) -> dict[str, str]
         "PET_RDZV_BACKEND": "c10d",
         "PET_RDZV_ENDPOINT": f"{host}:{port}",
         "PET_RDZV_ID": f"{pod.metadata.namespace}.{pod.status.job_name}",
-        "PET_RDZV_CONF": f"is_host={int(serves)}",
+        "PET_RDZV_CONF": f"is_host={int(serves)},read_timeout={_RENDEZVOUS_SECONDS}",
         "PET_MAX_RESTARTS": str(_ELASTIC_RESTARTS),
+        # With the shared store, a member that joins late or returns has all the others fail.
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }

@@ -5,8 +5,8 @@ from itertools import count, islice
 
 from podyard.v1.agent_service_pb2 import StatusBatch, StatusReport
 
-# With the longest messages, a batch stays well under the server's limit on a request.
-_MAX_BATCH_REPORTS = 2000
+# With the longest messages and outputs, a batch stays under the server's limit on a request.
+_MAX_BATCH_REPORTS = 1000
 
 # A newer report replaces an unsent one of its kind. An end never replaces a start, so the server
 # learns of both, in order.

@@ -12,10 +12,11 @@ import grpc
 from podyard._agent.attempt import sanitize_message
 from podyard._agent.attempt_table import AttemptTable
 from podyard._agent.outbox import Outbox
+from podyard._agent.questions import Questions
 from podyard._agent.stream import Stream
 from podyard._calls import Calls, check_size
 from podyard._connection import RETRYABLE, Connection
-from podyard._internal.agent_hooks import HasResetInstructions
+from podyard._internal.agent_hooks import AnswersQuestions, HasResetInstructions
 from podyard._internal.backoff import Backoff
 from podyard._internal.release import AGENT_FEATURES, version
 from podyard._internal.well_known import TASK_INDEX
@@ -82,6 +83,9 @@ class Session:
         self.attempts = AttemptTable(
             agent.start, agent.stop, agent.extend if extends else None, self._report
         )
+        self._questions = (
+            Questions(agent, connection) if isinstance(agent, AnswersQuestions) else None
+        )
         self._outbox = Outbox(self.attempts.set_age)
 
     async def run(self) -> None:
@@ -128,6 +132,7 @@ class Session:
             sequence=self._hello_sequence,
             version=version(),
             reconnecting=self._was_welcomed,
+            answers_questions=self._questions is not None,
         )
         check_size(hello)
         self._outbox.requeue_unacknowledged()
@@ -186,6 +191,8 @@ class Session:
                 await self._release(self._outbox.acknowledge(response.status_ack.sequence))
             case "log_request":
                 stream.spawn(self._answer_log_request(stream, response.log_request))
+            case "question" if self._questions:
+                self._questions.take(response.question, stream)
             case "heartbeat":
                 self.attempts.renew(stream.lease.deadline)
                 # A server that welcomes and then fails at once is not hammered.
@@ -199,6 +206,7 @@ class Session:
             status = bind.pod.status
             if status.job_name:
                 spec.output_path = spec.output_path.replace(TASK_INDEX, str(status.task_index))
+                spec.error_path = spec.error_path.replace(TASK_INDEX, str(status.task_index))
             self.attempts.bind(bind, lease_deadline)
         for evict in decisions.evicts:
             self.attempts.evict(evict)
@@ -235,7 +243,7 @@ class Session:
     def _report(self, report: StatusReport) -> None:
         self._outbox.add(report)
         if self._stream:
-            self._stream.flush()
+            self._stream.flush(soon=report.HasField("running"))
 
     async def _log_history_mismatch(self, route: Route) -> None:
         """Log that the server lacks history that the agent has seen, once until the next Welcome.

@@ -37,3 +37,7 @@ def read_stream(stream: BinaryIO, limit: int, name: str) -> bytes:
         if len(chunk) < _CHUNK_BYTES:  # at a terminal, another read would wait for another Ctrl-D
             break
     return b"".join(chunks)
+
+
+# Of the end of a failed attempt's output, which the server keeps.
+OUTPUT_TAIL_BYTES = 16 * 2**10

@@ -14,25 +14,38 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "attempt-times": (),
     "default-requests": ("QueueSpec.default_requests",),
     "earliest-start": ("JobSpec.earliest_start_time",),
+    "error-file": ("PodSpec.error_path",),
+    "exec": ("PodSpec.interactive",),
     "failure-limits": ("JobSpec.max_failures", "JobSpec.max_losses"),
     "failure-rules": ("JobSpec.failure_rules",),
     "grace-limits": (
         "QueueSpec.max_grace_period_seconds",
         "QueueSpec.reclaim_grace_period_seconds",
     ),
+    "image-pull-policy": ("Container.image_pull_policy",),
     "job-deadlines": ("JobSpec.active_deadline_seconds",),
     "lasting-node-deletion": (),
     "measured-use": (),
+    "mounts": ("Container.volume_mounts", "Volume.empty_dir", "Volume.host_path"),
     "owner-limits": ("QueueSpec.owner_limit",),
     "owner-shares": ("QueueSpec.share_among_owners",),
     "past-use": ("QueueSpec.usage_half_life_seconds",),
     "planned-outages": ("NodePatch.add_outages", "NodePatch.clear_outages", "NodeSpec.outages"),
     "preferred-topology": ("Gang.preferred_topology_keys",),
     "queue-order": ("QueueSpec.order",),
+    "secrets": ("Container.env_from", "EnvVar.value_from"),
+    "signals": ("PodSpec.warning_signal",),
+    "stored-output": (),
 }
 
 # Those that every agent uses. A server that lacks them ignores that part of the agent's messages.
-AGENT_FEATURES = ("agent-versions", "attempt-times", "lasting-node-deletion", "measured-use")
+AGENT_FEATURES = (
+    "agent-versions",
+    "attempt-times",
+    "lasting-node-deletion",
+    "measured-use",
+    "stored-output",
+)
 
 _FEATURE_OF_FIELD = {f"podyard.v1.{field}": name for name in FEATURES for field in FEATURES[name]}
 

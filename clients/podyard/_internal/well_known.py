@@ -11,3 +11,34 @@ INHERITED_FOLDER = "podyard/inherited-working-dir"
 
 # The trailer of an UNAVAILABLE after which a client should try the same server again.
 RETRY_HERE = "podyard-retry-here"
+
+# Annotations with the submitter's umask, in octal, and soft limits, as in "stack=-1,nofile=1024",
+# where -1 is no limit. They are annotations so that `podyard run` works with any server.
+UMASK = "podyard/umask"
+ULIMITS = "podyard/ulimits"
+INHERITED_ULIMITS = ("core", "memlock", "nofile", "stack")
+
+# The condition that is "False" on a node whose agent cannot run images.
+CONTAINER_RUNTIME = "ContainerRuntime"
+
+# The condition that is "False", and the taint, on a node whose health check fails.
+HEALTH_CHECK = "HealthCheck"
+UNHEALTHY = "podyard/unhealthy"
+
+# The signals that a pod can be sent. Linux and macOS have them all.
+SIGNALS = (
+    "ALRM",
+    "CONT",
+    "HUP",
+    "INT",
+    "KILL",
+    "QUIT",
+    "STOP",
+    "TERM",
+    "TSTP",
+    "URG",
+    "USR1",
+    "USR2",
+    "WINCH",
+    "XCPU",
+)

@@ -60,7 +60,10 @@ _REASONS = {
     "podFailurePolicy": "every failure of a task counts as one, and no eviction does",
     "successPolicy": "a job succeeds only when all its tasks have",
     "portworxVolume": "Podyard does not count it against an attach limit",
-    "valueFrom": "Podyard does not act on it, so the variable is empty",
+    **dict.fromkeys(
+        ("configMapKeyRef", "fieldRef", "fileKeyRef", "resourceFieldRef"),
+        "Podyard does not act on it, so the variable is empty",
+    ),
 }
 
 

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from podyard.v1 import exec_pb2 as _exec_pb2
 from podyard.v1 import job_pb2 as _job_pb2
 from podyard.v1 import meta_pb2 as _meta_pb2
 from podyard.v1 import node_pb2 as _node_pb2
@@ -33,6 +34,7 @@ class SubscribeRequest(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     LOG_CHUNK_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello:
         """First, and only once."""
@@ -53,6 +55,10 @@ class SubscribeRequest(_message.Message):
     def nodes(self) -> Global___NodeBatch:
         """New descriptions of nodes that the stream serves."""
 
+    @_builtins.property
+    def answer(self) -> Global___Answer:
+        """The answer to a Question."""
+
     def __init__(
         self,
         *,
@@ -61,12 +67,13 @@ class SubscribeRequest(_message.Message):
         status: Global___StatusBatch | None = ...,
         log_chunk: Global___LogChunk | None = ...,
         nodes: Global___NodeBatch | None = ...,
+        answer: Global___Answer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "heartbeat", b"heartbeat", "hello", b"hello", "log_chunk", b"log_chunk", "message", b"message", "nodes", b"nodes", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "status", "log_chunk", "nodes"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "status", "log_chunk", "nodes", "answer"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -83,6 +90,7 @@ class SubscribeResponse(_message.Message):
     STATUS_ACK_FIELD_NUMBER: _builtins.int
     LOG_REQUEST_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome:
         """First, and only once."""
@@ -103,6 +111,10 @@ class SubscribeResponse(_message.Message):
     def heartbeat(self) -> Global___Heartbeat:
         """The answer to a Heartbeat."""
 
+    @_builtins.property
+    def question(self) -> Global___Question:
+        """Only for an agent that has said that it answers them."""
+
     def __init__(
         self,
         *,
@@ -111,12 +123,13 @@ class SubscribeResponse(_message.Message):
         status_ack: Global___StatusAck | None = ...,
         log_request: Global___LogRequest | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
+        question: Global___Question | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "heartbeat", b"heartbeat", "log_request", b"log_request", "message", b"message", "status_ack", b"status_ack", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "heartbeat", b"heartbeat", "log_request", b"log_request", "message", b"message", "question", b"question", "status_ack", b"status_ack", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "heartbeat", b"heartbeat", "log_request", b"log_request", "message", b"message", "status_ack", b"status_ack", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "heartbeat", b"heartbeat", "log_request", b"log_request", "message", b"message", "question", b"question", "status_ack", b"status_ack", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["welcome", "decisions", "status_ack", "log_request", "heartbeat"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["welcome", "decisions", "status_ack", "log_request", "heartbeat", "question"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -136,6 +149,7 @@ class Hello(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     RECONNECTING_FIELD_NUMBER: _builtins.int
+    ANSWERS_QUESTIONS_FIELD_NUMBER: _builtins.int
     instance_id: _builtins.str
     """A random id of up to 128 characters, kept for as long as the agent remembers its attempts.
     When another instance takes over a node, the attempts there are lost and their pods requeued.
@@ -151,6 +165,8 @@ class Hello(_message.Message):
     is answered in removed_nodes, and not registered again, unless the server's history lacks the
     position.
     """
+    answers_questions: _builtins.bool
+    """The agent answers Questions."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[_node_pb2.Node]:
         """Nodes to register and to serve. What RegisterNodes stated of them, and these do not, is kept."""
@@ -182,10 +198,11 @@ class Hello(_message.Message):
         sequence: _builtins.int = ...,
         version: _builtins.str = ...,
         reconnecting: _builtins.bool = ...,
+        answers_questions: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["position", b"position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "instance_id", b"instance_id", "node_names", b"node_names", "nodes", b"nodes", "position", b"position", "reconnecting", b"reconnecting", "sequence", b"sequence", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers_questions", b"answers_questions", "held", b"held", "instance_id", b"instance_id", "node_names", b"node_names", "nodes", b"nodes", "position", b"position", "reconnecting", b"reconnecting", "sequence", b"sequence", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -353,9 +370,30 @@ class Bind(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LocalVolumesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     POD_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     GANG_FIELD_NUMBER: _builtins.int
+    LOCAL_VOLUMES_FIELD_NUMBER: _builtins.int
     attempt: _builtins.int
     """The attempt's number."""
     @_builtins.property
@@ -366,16 +404,21 @@ class Bind(_message.Message):
     def gang(self) -> Global___Membership:
         """For a member of a gang."""
 
+    @_builtins.property
+    def local_volumes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each of the pod's volumes whose claim is bound to a local volume: that volume's path."""
+
     def __init__(
         self,
         *,
         pod: _pod_pb2.Pod | None = ...,
         attempt: _builtins.int = ...,
         gang: Global___Membership | None = ...,
+        local_volumes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gang", b"gang", "pod", b"pod"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gang", b"gang", "pod", b"pod"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "gang", b"gang", "local_volumes", b"local_volumes", "pod", b"pod"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -535,6 +578,7 @@ class StatusReport(_message.Message):
     AGE_SECONDS_FIELD_NUMBER: _builtins.int
     RUN_SECONDS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    OUTPUT_TAIL_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """The pod's uid."""
     attempt: _builtins.int
@@ -572,6 +616,10 @@ class StatusReport(_message.Message):
     def usage(self) -> _pod_pb2.AttemptUsage:
         """With `exited` or `lost`: what the attempt has used. A negative or infinite amount counts as 0."""
 
+    @_builtins.property
+    def output_tail(self) -> Global___OutputTail:
+        """With `exited` or `lost`, unless the attempt has succeeded: the end of its output."""
+
     def __init__(
         self,
         *,
@@ -586,10 +634,11 @@ class StatusReport(_message.Message):
         age_seconds: _builtins.float | None = ...,
         run_seconds: _builtins.float | None = ...,
         usage: _pod_pb2.AttemptUsage | None = ...,
+        output_tail: Global___OutputTail | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "exited", b"exited", "lost", b"lost", "refused", b"refused", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "exited", b"exited", "lost", b"lost", "output_tail", b"output_tail", "refused", b"refused", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "attempt", b"attempt", "exited", b"exited", "lost", b"lost", "message", b"message", "refused", b"refused", "restart_count", b"restart_count", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "uid", b"uid", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds", "_run_seconds", b"_run_seconds", "age_seconds", b"age_seconds", "attempt", b"attempt", "exited", b"exited", "lost", b"lost", "message", b"message", "output_tail", b"output_tail", "refused", b"refused", "restart_count", b"restart_count", "run_seconds", b"run_seconds", "running", b"running", "state", b"state", "uid", b"uid", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age_seconds: _TypeAlias = _typing.Literal["age_seconds"]  # noqa: Y015
     _WhichOneofArgType__age_seconds: _TypeAlias = _typing.Literal["_age_seconds", b"_age_seconds"]  # noqa: Y015
@@ -605,6 +654,32 @@ class StatusReport(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_state) -> _WhichOneofReturnType_state | None: ...
 
 Global___StatusReport: _TypeAlias = StatusReport  # noqa: Y015
+
+@_typing.final
+class OutputTail(_message.Message):
+    """The end of an attempt's output. The server keeps up to the last 16 KiB for as long as the pod."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """The bytes."""
+    offset: _builtins.int
+    """Where they start, counted from the start of the output."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputTail: _TypeAlias = OutputTail  # noqa: Y015
 
 @_typing.final
 class Running(_message.Message):
@@ -769,6 +844,180 @@ class LogChunk(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LogChunk: _TypeAlias = LogChunk  # noqa: Y015
+
+@_typing.final
+class Question(_message.Message):
+    """Asks the agent to do something for a client, who waits for the Answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    EXEC_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    MEASURE_FIELD_NUMBER: _builtins.int
+    ABANDONED_EXEC_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """The Answer repeats it."""
+    abandoned_exec: _builtins.str
+    """The key of an Exec whose client has gone; it needs no Answer. The end of the ServeExec would
+    say so too, but may wait behind input that the target does not read.
+    """
+    @_builtins.property
+    def exec(self) -> Global___ExecOrder:
+        """Reach a target, and open a ServeExec for it."""
+
+    @_builtins.property
+    def signal(self) -> Global___SignalOrder:
+        """Send a signal."""
+
+    @_builtins.property
+    def measure(self) -> Global___MeasureOrder:
+        """Measure attempts."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        exec: Global___ExecOrder | None = ...,
+        signal: Global___SignalOrder | None = ...,
+        measure: Global___MeasureOrder | None = ...,
+        abandoned_exec: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["abandoned_exec", b"abandoned_exec", "exec", b"exec", "measure", b"measure", "question", b"question", "signal", b"signal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abandoned_exec", b"abandoned_exec", "exec", b"exec", "id", b"id", "measure", b"measure", "question", b"question", "signal", b"signal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_question: _TypeAlias = _typing.Literal["exec", "signal", "measure", "abandoned_exec"]  # noqa: Y015
+    _WhichOneofArgType_question: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_question) -> _WhichOneofReturnType_question | None: ...
+
+Global___Question: _TypeAlias = Question  # noqa: Y015
+
+@_typing.final
+class ExecOrder(_message.Message):
+    """Reach a target inside an attempt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    key: _builtins.str
+    """The first message of the ServeExec repeats it."""
+    caller: _builtins.str
+    """The client's token's name, for the node's log."""
+    @_builtins.property
+    def attempt(self) -> Global___AttemptRef:
+        """The attempt."""
+
+    @_builtins.property
+    def target(self) -> _exec_pb2.ExecTarget:
+        """What to reach."""
+
+    def __init__(
+        self,
+        *,
+        attempt: Global___AttemptRef | None = ...,
+        target: _exec_pb2.ExecTarget | None = ...,
+        key: _builtins.str = ...,
+        caller: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "target", b"target"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "caller", b"caller", "key", b"key", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExecOrder: _TypeAlias = ExecOrder  # noqa: Y015
+
+@_typing.final
+class SignalOrder(_message.Message):
+    """Send a signal to an attempt's containers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    TO_GROUP_FIELD_NUMBER: _builtins.int
+    signal: _builtins.str
+    """The signal's name without "SIG"."""
+    to_group: _builtins.bool
+    """As in a SignalPodRequest."""
+    @_builtins.property
+    def attempt(self) -> Global___AttemptRef:
+        """The attempt."""
+
+    def __init__(
+        self,
+        *,
+        attempt: Global___AttemptRef | None = ...,
+        signal: _builtins.str = ...,
+        to_group: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "signal", b"signal", "to_group", b"to_group"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SignalOrder: _TypeAlias = SignalOrder  # noqa: Y015
+
+@_typing.final
+class MeasureOrder(_message.Message):
+    """Measure what attempts use now."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___AttemptRef]:
+        """The attempts."""
+
+    def __init__(
+        self,
+        *,
+        attempts: _abc.Iterable[Global___AttemptRef] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MeasureOrder: _TypeAlias = MeasureOrder  # noqa: Y015
+
+@_typing.final
+class Answer(_message.Message):
+    """The agent has done what a Question asks, or says why not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """The Question's id."""
+    error: _builtins.str
+    """If not empty: why it could not be done."""
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[_pod_pb2.Measurement]:
+        """For a MeasureOrder."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        error: _builtins.str = ...,
+        measurements: _abc.Iterable[_pod_pb2.Measurement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "id", b"id", "measurements", b"measurements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
 @_typing.final
 class ReportStatusRequest(_message.Message):

@@ -223,6 +223,9 @@ class PodSpec(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     ACTIVE_DEADLINE_SECONDS_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
+    ERROR_PATH_FIELD_NUMBER: _builtins.int
+    INTERACTIVE_FIELD_NUMBER: _builtins.int
+    WARNING_SIGNAL_FIELD_NUMBER: _builtins.int
     node_name: _builtins.str
     """Pins the pod to this node. It still has to pass the filters there."""
     priority: _builtins.int
@@ -257,6 +260,8 @@ class PodSpec(_message.Message):
     """The Queue that it counts against; "default" if empty. An unknown one is refused."""
     active_deadline_seconds: _builtins.int
     """The time limit of each attempt, from its bind. Then it is evicted, and fails."""
+    error_path: _builtins.str
+    """As `output_path`, for standard error, which then does not go to that file."""
     @_builtins.property
     def containers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Container]:
         """Run side by side. A pod that only wants a placement needs no command or image."""
@@ -293,6 +298,14 @@ class PodSpec(_message.Message):
     def gpu(self) -> Global___GpuRequest:
         """A share of a GPU, or the models that will do. Whole GPUs are the resource "nvidia.com/gpu"."""
 
+    @_builtins.property
+    def interactive(self) -> Global___Interactive:
+        """Makes the first container's standard streams a client's, which attaches through Exec."""
+
+    @_builtins.property
+    def warning_signal(self) -> Global___WarningSignal:
+        """A signal that announces the time limit."""
+
     def __init__(
         self,
         *,
@@ -318,10 +331,13 @@ class PodSpec(_message.Message):
         queue: _builtins.str = ...,
         active_deadline_seconds: _builtins.int | None = ...,
         gpu: Global___GpuRequest | None = ...,
+        error_path: _builtins.str = ...,
+        interactive: Global___Interactive | None = ...,
+        warning_signal: Global___WarningSignal | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds", "_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "active_deadline_seconds", b"active_deadline_seconds", "affinity", b"affinity", "gpu", b"gpu", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds", "_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "active_deadline_seconds", b"active_deadline_seconds", "affinity", b"affinity", "gpu", b"gpu", "interactive", b"interactive", "priority", b"priority", "termination_grace_period_seconds", b"termination_grace_period_seconds", "warning_signal", b"warning_signal"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds", "_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "active_deadline_seconds", b"active_deadline_seconds", "affinity", b"affinity", "at_most_once", b"at_most_once", "containers", b"containers", "gpu", b"gpu", "host_network", b"host_network", "init_containers", b"init_containers", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "queue", b"queue", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds", "_priority", b"_priority", "_termination_grace_period_seconds", b"_termination_grace_period_seconds", "active_deadline_seconds", b"active_deadline_seconds", "affinity", b"affinity", "at_most_once", b"at_most_once", "containers", b"containers", "error_path", b"error_path", "gpu", b"gpu", "host_network", b"host_network", "init_containers", b"init_containers", "interactive", b"interactive", "node_name", b"node_name", "node_selector", b"node_selector", "output_path", b"output_path", "overhead", b"overhead", "preemption_policy", b"preemption_policy", "priority", b"priority", "priority_class_name", b"priority_class_name", "queue", b"queue", "requeue", b"requeue", "restart_policy", b"restart_policy", "scheduler_name", b"scheduler_name", "termination_grace_period_seconds", b"termination_grace_period_seconds", "tolerations", b"tolerations", "topology_spread_constraints", b"topology_spread_constraints", "volumes", b"volumes", "warning_signal", b"warning_signal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__active_deadline_seconds: _TypeAlias = _typing.Literal["active_deadline_seconds"]  # noqa: Y015
     _WhichOneofArgType__active_deadline_seconds: _TypeAlias = _typing.Literal["_active_deadline_seconds", b"_active_deadline_seconds"]  # noqa: Y015
@@ -337,6 +353,56 @@ class PodSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__termination_grace_period_seconds) -> _WhichOneofReturnType__termination_grace_period_seconds | None: ...
 
 Global___PodSpec: _TypeAlias = PodSpec  # noqa: Y015
+
+@_typing.final
+class Interactive(_message.Message):
+    """The first container starts once a client has attached, and its output goes to that client alone.
+    The attempt fails when it has had no client for 30 seconds. The restart policy must be "Never".
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TTY_FIELD_NUMBER: _builtins.int
+    tty: _builtins.bool
+    """Whether the container gets a terminal, and not pipes."""
+    def __init__(
+        self,
+        *,
+        tty: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tty", b"tty"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Interactive: _TypeAlias = Interactive  # noqa: Y015
+
+@_typing.final
+class WarningSignal(_message.Message):
+    """A signal for the first process of each container, some time before the time limit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SECONDS_BEFORE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name without "SIG", such as "USR1"."""
+    seconds_before: _builtins.int
+    """How long before the limit. Nothing is sent if the limit is no longer than that."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        seconds_before: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "seconds_before", b"seconds_before"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WarningSignal: _TypeAlias = WarningSignal  # noqa: Y015
 
 @_typing.final
 class GpuRequest(_message.Message):
@@ -382,6 +448,9 @@ class Container(_message.Message):
     RESTART_POLICY_FIELD_NUMBER: _builtins.int
     PORTS_FIELD_NUMBER: _builtins.int
     SECURITY_CONTEXT_FIELD_NUMBER: _builtins.int
+    ENV_FROM_FIELD_NUMBER: _builtins.int
+    VOLUME_MOUNTS_FIELD_NUMBER: _builtins.int
+    IMAGE_PULL_POLICY_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique within the pod. A pod's only container may go without."""
     image: _builtins.str
@@ -390,6 +459,8 @@ class Container(_message.Message):
     """Where the command starts; by default the image's folder, or a scratch folder of the attempt."""
     restart_policy: _builtins.str
     """For init containers only: "Always" makes a sidecar, which runs until the containers end."""
+    image_pull_policy: _builtins.str
+    """When the image is pulled: "IfNotPresent" (the default, whatever the tag), "Always" or "Never"."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The program and its first arguments. No shell is involved. It replaces both the entrypoint
@@ -416,6 +487,14 @@ class Container(_message.Message):
     def security_context(self) -> Global___SecurityContext:
         """The rights that it asks for."""
 
+    @_builtins.property
+    def env_from(self) -> _containers.RepeatedCompositeFieldContainer[Global___EnvFromSource]:
+        """Secrets whose keys all become variables. Those in `env` win."""
+
+    @_builtins.property
+    def volume_mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___VolumeMount]:
+        """With an image: where the pod's volumes appear."""
+
     def __init__(
         self,
         *,
@@ -429,14 +508,159 @@ class Container(_message.Message):
         restart_policy: _builtins.str = ...,
         ports: _abc.Iterable[Global___ContainerPort] | None = ...,
         security_context: Global___SecurityContext | None = ...,
+        env_from: _abc.Iterable[Global___EnvFromSource] | None = ...,
+        volume_mounts: _abc.Iterable[Global___VolumeMount] | None = ...,
+        image_pull_policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["resources", b"resources", "security_context", b"security_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "env", b"env", "image", b"image", "name", b"name", "ports", b"ports", "resources", b"resources", "restart_policy", b"restart_policy", "security_context", b"security_context", "working_dir", b"working_dir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["args", b"args", "command", b"command", "env", b"env", "env_from", b"env_from", "image", b"image", "image_pull_policy", b"image_pull_policy", "name", b"name", "ports", b"ports", "resources", b"resources", "restart_policy", b"restart_policy", "security_context", b"security_context", "volume_mounts", b"volume_mounts", "working_dir", b"working_dir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Container: _TypeAlias = Container  # noqa: Y015
+
+@_typing.final
+class VolumeMount(_message.Message):
+    """Where one of the pod's volumes appears in a container."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MOUNT_PATH_FIELD_NUMBER: _builtins.int
+    READ_ONLY_FIELD_NUMBER: _builtins.int
+    SUB_PATH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The volume's name. One that is no hostPath, emptyDir or bound local volume is left out."""
+    mount_path: _builtins.str
+    """A path in the container."""
+    read_only: _builtins.bool
+    """Whether the container may only read it."""
+    sub_path: _builtins.str
+    """A relative path in the volume, to mount in place of the whole."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        mount_path: _builtins.str = ...,
+        read_only: _builtins.bool = ...,
+        sub_path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mount_path", b"mount_path", "name", b"name", "read_only", b"read_only", "sub_path", b"sub_path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VolumeMount: _TypeAlias = VolumeMount  # noqa: Y015
+
+@_typing.final
+class EnvFromSource(_message.Message):
+    """Variables from all the keys of a secret."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREFIX_FIELD_NUMBER: _builtins.int
+    SECRET_REF_FIELD_NUMBER: _builtins.int
+    prefix: _builtins.str
+    """Goes before each variable's name."""
+    @_builtins.property
+    def secret_ref(self) -> Global___SecretEnvSource:
+        """The secret."""
+
+    def __init__(
+        self,
+        *,
+        prefix: _builtins.str = ...,
+        secret_ref: Global___SecretEnvSource | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["secret_ref", b"secret_ref"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["prefix", b"prefix", "secret_ref", b"secret_ref"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnvFromSource: _TypeAlias = EnvFromSource  # noqa: Y015
+
+@_typing.final
+class SecretEnvSource(_message.Message):
+    """Names a secret. The node looks it up among those of the pod's namespace; the server never has it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The secret's name."""
+    optional: _builtins.bool
+    """Whether the pod runs without it. Otherwise it fails."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        optional: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "optional", b"optional"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SecretEnvSource: _TypeAlias = SecretEnvSource  # noqa: Y015
+
+@_typing.final
+class EnvVarSource(_message.Message):
+    """Where a variable's value comes from."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECRET_KEY_REF_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def secret_key_ref(self) -> Global___SecretKeySelector:
+        """One key of a secret."""
+
+    def __init__(
+        self,
+        *,
+        secret_key_ref: Global___SecretKeySelector | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["secret_key_ref", b"secret_key_ref"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["secret_key_ref", b"secret_key_ref"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EnvVarSource: _TypeAlias = EnvVarSource  # noqa: Y015
+
+@_typing.final
+class SecretKeySelector(_message.Message):
+    """Names one key of a secret, which the node looks up."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    OPTIONAL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The secret's name."""
+    key: _builtins.str
+    """The key."""
+    optional: _builtins.bool
+    """Whether the pod runs without it. Otherwise it fails."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        key: _builtins.str = ...,
+        optional: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "name", b"name", "optional", b"optional"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SecretKeySelector: _TypeAlias = SecretKeySelector  # noqa: Y015
 
 @_typing.final
 class SecurityContext(_message.Message):
@@ -508,19 +732,25 @@ class EnvVar(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
+    VALUE_FROM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Not empty, and without '='."""
     value: _builtins.str
     """Taken literally."""
+    @_builtins.property
+    def value_from(self) -> Global___EnvVarSource:
+        """In place of a value."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         value: _builtins.str = ...,
+        value_from: Global___EnvVarSource | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["value_from", b"value_from"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "value", b"value", "value_from", b"value_from"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -802,23 +1032,71 @@ class AttemptUsage(_message.Message):
 
     CPU_SECONDS_FIELD_NUMBER: _builtins.int
     PEAK_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    GPU_SECONDS_FIELD_NUMBER: _builtins.int
+    PEAK_GPU_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     cpu_seconds: _builtins.float
     """CPU time, in user and kernel mode together."""
     peak_memory_bytes: _builtins.int
     """The most memory that they held at once."""
+    gpu_seconds: _builtins.float
+    """The time for which they kept GPUs busy, summed over the devices."""
+    peak_gpu_memory_bytes: _builtins.int
+    """The most GPU memory that they held at once."""
     def __init__(
         self,
         *,
         cpu_seconds: _builtins.float = ...,
         peak_memory_bytes: _builtins.int = ...,
+        gpu_seconds: _builtins.float = ...,
+        peak_gpu_memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "peak_memory_bytes", b"peak_memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cpu_seconds", b"cpu_seconds", "gpu_seconds", b"gpu_seconds", "peak_gpu_memory_bytes", b"peak_gpu_memory_bytes", "peak_memory_bytes", b"peak_memory_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AttemptUsage: _TypeAlias = AttemptUsage  # noqa: Y015
+
+@_typing.final
+class Measurement(_message.Message):
+    """What a running attempt uses at one moment, as its node measures it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UID_FIELD_NUMBER: _builtins.int
+    CPUS_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    GPUS_FIELD_NUMBER: _builtins.int
+    GPU_MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    uid: _builtins.str
+    """The pod's uid."""
+    cpus: _builtins.float
+    """How many CPUs it has kept busy lately."""
+    memory_bytes: _builtins.int
+    """The memory that it holds."""
+    gpus: _builtins.float
+    """How many GPUs it has kept busy lately. Unset if the node cannot tell."""
+    gpu_memory_bytes: _builtins.int
+    """The GPU memory that it holds."""
+    def __init__(
+        self,
+        *,
+        uid: _builtins.str = ...,
+        cpus: _builtins.float = ...,
+        memory_bytes: _builtins.int = ...,
+        gpus: _builtins.float | None = ...,
+        gpu_memory_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpus", b"_gpus", "gpus", b"gpus"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpus", b"_gpus", "cpus", b"cpus", "gpu_memory_bytes", b"gpu_memory_bytes", "gpus", b"gpus", "memory_bytes", b"memory_bytes", "uid", b"uid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpus: _TypeAlias = _typing.Literal["gpus"]  # noqa: Y015
+    _WhichOneofArgType__gpus: _TypeAlias = _typing.Literal["_gpus", b"_gpus"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpus) -> _WhichOneofReturnType__gpus | None: ...
+
+Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 
 @_typing.final
 class Eviction(_message.Message):

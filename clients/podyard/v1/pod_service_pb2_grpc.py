@@ -146,7 +146,8 @@ class PodServiceServicer:
 
     def ReadLogs(self, request, context):
         """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
-        or its node has no agent, UNAVAILABLE while that agent is away.
+        or its node has no agent, UNAVAILABLE while that agent is away. In place of those, an attempt
+        that did not succeed gives the end of its output, which the server keeps.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -56,7 +56,8 @@ class PodServiceStub:
     """Ends pods as CancelPods does, and removes each record, freeing its name, once it has stopped."""
     ReadLogs: _grpc.UnaryStreamMultiCallable[_pod_service_pb2.ReadLogsRequest, _pod_service_pb2.ReadLogsResponse]
     """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
-    or its node has no agent, UNAVAILABLE while that agent is away.
+    or its node has no agent, UNAVAILABLE while that agent is away. In place of those, an attempt
+    that did not succeed gives the end of its output, which the server keeps.
     """
     GetDemand: _grpc.UnaryStreamMultiCallable[_pod_service_pb2.GetDemandRequest, _pod_service_pb2.GetDemandResponse]
     """For autoscalers: the work that waits for lack of nodes, by shape. The stream gives one moment's
@@ -91,7 +92,8 @@ class PodServiceAsyncStub(PodServiceStub):
     """Ends pods as CancelPods does, and removes each record, freeing its name, once it has stopped."""
     ReadLogs: _aio.UnaryStreamMultiCallable[_pod_service_pb2.ReadLogsRequest, _pod_service_pb2.ReadLogsResponse]  # type: ignore[assignment]
     """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
-    or its node has no agent, UNAVAILABLE while that agent is away.
+    or its node has no agent, UNAVAILABLE while that agent is away. In place of those, an attempt
+    that did not succeed gives the end of its output, which the server keeps.
     """
     GetDemand: _aio.UnaryStreamMultiCallable[_pod_service_pb2.GetDemandRequest, _pod_service_pb2.GetDemandResponse]  # type: ignore[assignment]
     """For autoscalers: the work that waits for lack of nodes, by shape. The stream gives one moment's
@@ -171,7 +173,8 @@ class PodServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_pod_service_pb2.ReadLogsResponse], _abc.AsyncIterator[_pod_service_pb2.ReadLogsResponse]]:
         """Streams a pod's output from its node's agent. FAILED_PRECONDITION if the pod was never bound
-        or its node has no agent, UNAVAILABLE while that agent is away.
+        or its node has no agent, UNAVAILABLE while that agent is away. In place of those, an attempt
+        that did not succeed gives the end of its output, which the server keeps.
         """
 
     @_abc_1.abstractmethod

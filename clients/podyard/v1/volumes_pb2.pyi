@@ -22,7 +22,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Volume(_message.Message):
-    """Storage that a pod uses. Podyard places the pod by it, and neither attaches nor mounts it."""
+    """Storage that a pod uses. Podyard places the pod by it. The node agent mounts only a hostPath, an
+    emptyDir and a claim that is bound to a local volume.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -34,6 +36,8 @@ class Volume(_message.Message):
     CINDER_FIELD_NUMBER: _builtins.int
     ISCSI_FIELD_NUMBER: _builtins.int
     RBD_FIELD_NUMBER: _builtins.int
+    HOST_PATH_FIELD_NUMBER: _builtins.int
+    EMPTY_DIR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique within the pod."""
     @_builtins.property
@@ -64,6 +68,14 @@ class Volume(_message.Message):
     def rbd(self) -> Global___RBDVolumeSource:
         """A Ceph block device."""
 
+    @_builtins.property
+    def host_path(self) -> Global___HostPathVolumeSource:
+        """A file or a folder of the node."""
+
+    @_builtins.property
+    def empty_dir(self) -> Global___EmptyDirVolumeSource:
+        """A folder that lasts as long as the attempt."""
+
     def __init__(
         self,
         *,
@@ -75,16 +87,63 @@ class Volume(_message.Message):
         cinder: Global___CinderVolumeSource | None = ...,
         iscsi: Global___ISCSIVolumeSource | None = ...,
         rbd: Global___RBDVolumeSource | None = ...,
+        host_path: Global___HostPathVolumeSource | None = ...,
+        empty_dir: Global___EmptyDirVolumeSource | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aws_elastic_block_store", b"aws_elastic_block_store", "azure_disk", b"azure_disk", "cinder", b"cinder", "gce_persistent_disk", b"gce_persistent_disk", "iscsi", b"iscsi", "persistent_volume_claim", b"persistent_volume_claim", "rbd", b"rbd", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aws_elastic_block_store", b"aws_elastic_block_store", "azure_disk", b"azure_disk", "cinder", b"cinder", "empty_dir", b"empty_dir", "gce_persistent_disk", b"gce_persistent_disk", "host_path", b"host_path", "iscsi", b"iscsi", "persistent_volume_claim", b"persistent_volume_claim", "rbd", b"rbd", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aws_elastic_block_store", b"aws_elastic_block_store", "azure_disk", b"azure_disk", "cinder", b"cinder", "gce_persistent_disk", b"gce_persistent_disk", "iscsi", b"iscsi", "name", b"name", "persistent_volume_claim", b"persistent_volume_claim", "rbd", b"rbd", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aws_elastic_block_store", b"aws_elastic_block_store", "azure_disk", b"azure_disk", "cinder", b"cinder", "empty_dir", b"empty_dir", "gce_persistent_disk", b"gce_persistent_disk", "host_path", b"host_path", "iscsi", b"iscsi", "name", b"name", "persistent_volume_claim", b"persistent_volume_claim", "rbd", b"rbd", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["persistent_volume_claim", "aws_elastic_block_store", "gce_persistent_disk", "azure_disk", "cinder", "iscsi", "rbd"]  # noqa: Y015
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["persistent_volume_claim", "aws_elastic_block_store", "gce_persistent_disk", "azure_disk", "cinder", "iscsi", "rbd", "host_path", "empty_dir"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
 
 Global___Volume: _TypeAlias = Volume  # noqa: Y015
+
+@_typing.final
+class HostPathVolumeSource(_message.Message):
+    """A file or a folder of the node. It must lie in a folder that the node's operator allows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    TYPE_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """An absolute path."""
+    type: _builtins.str
+    """What must be there: "Directory", "File", or anything if empty. Kubernetes' other types are
+    taken too, but nothing is ever created.
+    """
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        type: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path", b"path", "type", b"type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostPathVolumeSource: _TypeAlias = HostPathVolumeSource  # noqa: Y015
+
+@_typing.final
+class EmptyDirVolumeSource(_message.Message):
+    """A folder that starts empty, lies on the node's disk, and is removed with the attempt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EmptyDirVolumeSource: _TypeAlias = EmptyDirVolumeSource  # noqa: Y015
 
 @_typing.final
 class PersistentVolumeClaimVolumeSource(_message.Message):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from podyard_cli.durations import seconds
 from podyard_cli.options import Labels, Resources, Server, pairs, quantities
 
 
@@ -71,6 +72,29 @@ def agent(
             help="As root, run the pods whose token names no account as this; by default nobody.",
         ),
     ] = None,
+    enforce_requests: Annotated[
+        bool,
+        Option(
+            "--enforce-requests", help="Limit pods to their memory requests, and pin whole CPUs."
+        ),
+    ] = False,
+    allow_mount: Annotated[
+        list[str] | None,
+        Option(metavar="DIR[:ro]", help="Let containers mount what lies in it. Repeatable."),
+    ] = None,
+    secrets_dir: Annotated[
+        str | None, Option(metavar="DIR", help="Where pods' secrets are, as NAMESPACE/SECRET/KEY.")
+    ] = None,
+    archive_logs: Annotated[
+        str | None, Option(metavar="DIR", help="Also keep each attempt's whole output there.")
+    ] = None,
+    health_check: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="A shell command. While it fails, the node takes no work."),
+    ] = None,
+    health_check_interval: Annotated[
+        str, Option(metavar="DURATION", help="The pause between health checks.")
+    ] = "30s",
     server: Server = None,
 ) -> None:
     """Offer this machine as a node and run the pods bound to it.
@@ -99,6 +123,12 @@ def agent(
         allow_privileged=[each for value in allow_privileged or () for each in value.split(",")],
         ignore_images=ignore_images,
         pod_user=pod_user,
+        enforce_requests=enforce_requests,
+        allow_mount=allow_mount or (),
+        secrets_dir=secrets_dir,
+        archive_logs=archive_logs,
+        health_check=health_check,
+        health_check_seconds=seconds("--health-check-interval", health_check_interval, least=0.1),
         server=server,
     )
     daemon.run_until_signal(daemon.agent(settings))

@@ -1,11 +1,12 @@
 """`podyard describe`."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound
+from podyard import AsyncClient, FailedPrecondition, InvalidArgument, NotFound, PodyardError
 from podyard._internal.enums import enum_names
 from podyard._internal.kinds import Manifest
 from podyard._internal.taints import taint_text, toleration_text
@@ -15,7 +16,7 @@ from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node
 from podyard.v1.objects_pb2 import Queue
-from podyard.v1.pod_pb2 import Attempt, Cause, Pod
+from podyard.v1.pod_pb2 import Attempt, Cause, Measurement, Pod
 from podyard_cli.durations import duration_text
 from podyard_cli.options import AllNamespaces, Namespace, Objects, Selector, Server
 from podyard_cli.session import with_client
@@ -33,10 +34,12 @@ from podyard_cli.showing.fields import (
 )
 from podyard_cli.showing.job_descriptions import job_lines, queue_lines
 from podyard_cli.showing.tables import NONE
+from podyard_cli.showing.use import use_lines
 from podyard_cli.targets import Targets, job_ref, parse_targets, pod_ref
 from podyard_cli.terminal import note, say
 
 _CONSTRAINTS = ("affinity", "topologySpreadConstraints", "volumes")
+_MEASURE_SECONDS = 1.0
 
 
 def describe(
@@ -72,7 +75,7 @@ async def _describe(client: AsyncClient, targets: Targets) -> None:
 async def _lines(client: AsyncClient, item: Manifest) -> Iterator[str]:
     """The description of one object, for which this may fetch related ones."""
     if isinstance(item, Pod):
-        return _pod(item, await _explanation(client, item))
+        return _pod(item, await _explanation(client, item), await _measurement(client, item))
     if isinstance(item, Job):
         if item.status.waiting and not item.status.place_in_line:  # Lists leave that out.
             with contextlib.suppress(NotFound):
@@ -102,7 +105,16 @@ async def _explanation(client: AsyncClient, pod: Pod) -> Explanation:
     return Explanation()
 
 
-def _pod(pod: Pod, explanation: Explanation) -> Iterator[str]:
+async def _measurement(client: AsyncClient, pod: Pod) -> Measurement | None:
+    """What a running pod uses now, if its agent and the server can tell."""
+    if pod.status.phase == "Running":
+        with contextlib.suppress(PodyardError, TimeoutError):
+            async with asyncio.timeout(_MEASURE_SECONDS):
+                return next(iter(await client.measure([pod_ref(pod)])), None)
+    return None
+
+
+def _pod(pod: Pod, explanation: Explanation, now: Measurement | None) -> Iterator[str]:
     spec = pod.spec
     status = pod.status
     yield from metadata_lines(pod.metadata)
@@ -137,6 +149,11 @@ def _pod(pod: Pod, explanation: Explanation) -> Iterator[str]:
     yield from field("Restart policy", spec.restart_policy or "Never")
     yield from field("At most once", "yes" if spec.at_most_once else "")
     yield from field("Output file", spec.output_path)
+    yield from field("Error file", spec.error_path)
+    yield from field("Interactive", "yes" if spec.HasField("interactive") else "")
+    if (warning := spec.warning_signal).name:
+        before = duration_text(warning.seconds_before)
+        yield from field("Warning", f"SIG{warning.name}, {before} before the time limit")
     stated = to_dict(pod).get("spec", {})
     if constraints := {key: stated[key] for key in _CONSTRAINTS if key in stated}:
         yield from _outline("Constraints", constraints)
@@ -147,6 +164,7 @@ def _pod(pod: Pod, explanation: Explanation) -> Iterator[str]:
         yield from container_lines("Container", container)
     header = ("#", "NODE", "BOUND", "STARTED", "ENDED", "RESULT", "EXIT", "RESTARTS", "MESSAGE")
     yield from table("Attempts", header, [_attempt(attempt) for attempt in status.attempts])
+    yield from use_lines(pod, now)
     if evictions := [_eviction(each) for each in status.attempts if each.eviction.cause]:
         yield from table("Evictions", ("#", "CAUSE", "BY", "DEADLINE", "WHY"), evictions)
 

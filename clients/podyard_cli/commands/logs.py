@@ -28,6 +28,9 @@ def logs(
     attempt: Annotated[
         int | None, Option(metavar="N", min=1, max=2**31 - 1, help="By default the latest.")
     ] = None,
+    tail: Annotated[
+        int | None, Option(metavar="N", min=0, help="Only the last N lines, of each task.")
+    ] = None,
     namespace: Namespace = None,
     server: Server = None,
 ) -> None:
@@ -39,19 +42,21 @@ def logs(
     async def work(client: AsyncClient) -> None:
         (item,) = await wanted.find(client)
         if isinstance(item, Pod):
-            await _pod_logs(client, item, attempt or 0, follow)
+            await _pod_logs(client, item, attempt or 0, follow, tail)
         elif attempt:
             name = item.metadata.name
             raise Failure(f"--attempt is for one pod; `podyard get pods --job {name}` lists them")
         elif follow and not finished(item):
+            if tail is not None:
+                raise Failure("--tail with -f is for one pod; leave one out, or name a task's pod")
             await JobFollower(client, job_ref(item)).follow_to_end()
         else:
-            await _job_logs(client, item)
+            await _job_logs(client, item, tail)
 
     with_client(server, work)
 
 
-async def _job_logs(client: AsyncClient, job: Job) -> None:
+async def _job_logs(client: AsyncClient, job: Job, tail: int | None) -> None:
     """Print the output of each task's latest attempt, task after task."""
     pods = [pod for pod in await tasks_of(client, job) if pod.status.attempts]
     if not pods:
@@ -62,7 +67,12 @@ async def _job_logs(client: AsyncClient, job: Job) -> None:
     for pod in pods:
         try:
             await copy_output(
-                client, pod_ref(pod), attempt=0, follow=False, prefix=task_prefix(job, pod)
+                client,
+                pod_ref(pod),
+                attempt=0,
+                follow=False,
+                prefix=task_prefix(job, pod),
+                tail=tail,
             )
         except PodyardError as error:
             missing += 1
@@ -71,7 +81,9 @@ async def _job_logs(client: AsyncClient, job: Job) -> None:
         raise Failure(f"the output of {missing} of the {len(pods)} tasks is missing")
 
 
-async def _pod_logs(client: AsyncClient, pod: Pod, attempt: int, follow: bool) -> None:
+async def _pod_logs(
+    client: AsyncClient, pod: Pod, attempt: int, follow: bool, tail: int | None
+) -> None:
     """Print the output of one attempt of a pod. Attempt 0 is the latest."""
     ref = pod_ref(pod)
     if pod.status.queue and follow and not attempt:
@@ -82,7 +94,7 @@ async def _pod_logs(client: AsyncClient, pod: Pod, attempt: int, follow: bool) -
             raise Failure(f"pod {ref.name} has no output, since it never ran: {pod_detail(pod)}")
         raise Failure(f"pod {ref.name} has not started ({pod_detail(pod)}); add -f to wait for it")
     try:
-        await copy_output(client, ref, attempt, follow)
+        await copy_output(client, ref, attempt, follow, tail=tail)
     except Unavailable as error:
         _, put_off, why = str(error).partition(" cannot answer now: ")
         if not put_off or "agent" not in why:

@@ -28,9 +28,10 @@ from podyard_cli.options import (
     quantities,
     tolerations,
 )
-from podyard_cli.running import job_flags
+from podyard_cli.running import job_flags, pod_flags
 from podyard_cli.running.environment import pod_environment
 from podyard_cli.running.foreground import run_in_foreground
+from podyard_cli.running.interactive import Relay, wants_terminal
 from podyard_cli.running.submitting import describe_dry_run, submit
 from podyard_cli.session import with_client
 from podyard_cli.terminal import Failure, UsageFailure, say
@@ -118,6 +119,15 @@ def run(
             help="Also append its output to this file on the node; for tasks, out-{index}.log.",
         ),
     ] = None,
+    error: Annotated[
+        str | None, Option(metavar="FILE", help="As --output, for standard error alone.")
+    ] = None,
+    mount: pod_flags.Mounts = None,
+    secret: pod_flags.Secrets = None,
+    pull: pod_flags.Pull = None,
+    warning_signal: pod_flags.WarningSignal = None,
+    stdin: pod_flags.Stdin = False,
+    tty: pod_flags.Tty = False,
     wait: Annotated[
         bool, Option("--wait", help="Show its output, exit with its code, cancel it on Ctrl-C.")
     ] = False,
@@ -134,6 +144,8 @@ def run(
 
     The command starts in this folder, with this environment and with no shell. With --image
     it gets neither folder nor environment, and the image's own command is the default.
+
+    With -i or -t it runs as if in this terminal: `podyard run -it -- bash`.
     """
     _check_command(command, image)
     if wait and dry_run:
@@ -144,6 +156,11 @@ def run(
     earliest_start = None if begin is None else moment("--begin", begin, datetime.now(UTC))
     output_path = _output_path(output, per_task=bool(array or nodes), in_image=bool(image))
     resources = _resources(cpu, memory, resource, limit, gpu)
+    relay = Relay(stdin, wants_terminal(tty)) if stdin or tty else None
+    annotations = {} if image else pod_flags.inherited_settings()
+    if workdir is None and not image:
+        annotations[INHERITED_FOLDER] = "true"
+    variables = [*["TERM"] * bool(tty and "TERM" in os.environ), *(env or ())]
     try:
         pod = podyard.pod(
             name or "",
@@ -166,13 +183,20 @@ def run(
             restart_policy=policy,
             grace_period=grace_period,
             at_most_once=at_most_once,
-            annotations={INHERITED_FOLDER: "true"} if workdir is None and not image else None,
-            env=pod_environment(not no_env and not image, env or []),
+            annotations=annotations,
+            env=pod_environment(not no_env and not image, variables),
             working_dir=(workdir or "") if image else _working_folder(workdir),
             output_path=output_path,
+            error_path=_output_path(error, per_task=bool(array or nodes), in_image=bool(image)),
         )
+        pod_flags.add_mounts(pod.spec, mount or [])
     except UnicodeError:
         raise Failure("a variable or the folder's path is not UTF-8 text; rename it") from None
+    pod_flags.add_secrets(pod.spec, secret or [])
+    if pull is not None:
+        pod_flags.set_pull_policy(pod.spec, pull)
+    if warning_signal is not None:
+        pod_flags.set_warning_signal(pod.spec, warning_signal)
     work: Pod | Job = pod
     has_policy = retries is not None or on_failure or max_failures or max_losses
     if as_job or array or nodes or earliest_start or after or has_policy or deadline is not None:
@@ -196,7 +220,21 @@ def run(
             earliest_start=earliest_start,
             one_per_node=nodes is not None,
         )
-    _send(work, server, wait, dry_run)
+    if relay:
+        _make_interactive(work, relay.has_terminal)
+    _send(work, server, not dry_run and (wait or bool(relay)), dry_run, relay)
+
+
+def _make_interactive(work: Pod | Job, has_terminal: bool) -> None:
+    if isinstance(work, Job):
+        raise UsageFailure("-i and -t are for one pod; submit the job, and use `podyard exec -it`")
+    if work.spec.output_path or work.spec.error_path:
+        raise UsageFailure("with -i or -t the output comes here; leave out --output and --error")
+    if work.spec.restart_policy != "Never":
+        raise UsageFailure("an interactive pod is not restarted; leave out --restart")
+    work.spec.interactive.tty = has_terminal
+    work.spec.interactive.SetInParent()
+    work.spec.requeue = "Never"
 
 
 def _check_command(command: list[str] | None, image: str | None) -> None:
@@ -275,11 +313,15 @@ def _working_folder(given: str | None) -> str:
         raise Failure("the current folder is gone; change to another, or give --workdir") from None
 
 
-def _send(work: Pod | Job, server: str | None, wait: bool, dry_run: bool) -> None:
+def _send(
+    work: Pod | Job, server: str | None, wait: bool, dry_run: bool, relay: Relay | None
+) -> None:
     """Submit the pod or job and print its name, or follow it to its end, or make a dry run."""
     if wait:
         kind = type(work).__name__.lower()
-        raise Exit(with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind)))
+        raise Exit(
+            with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind, relay))
+        )
     if dry_run:
         say(with_client(server, lambda client: describe_dry_run(client, work)))
     else:

@@ -17,6 +17,7 @@ from podyard.v1.pod_pb2 import (
     Pod,
 )
 from podyard.v1.pod_service_pb2 import PodRef
+from podyard_cli.running.interactive import Relay, attach
 from podyard_cli.running.job_output import JobFollower
 from podyard_cli.running.output import copy_output
 from podyard_cli.showing.summaries import pod_detail
@@ -26,16 +27,24 @@ from podyard_cli.terminal import Failure, discard_stdout, note
 _QUIET_SECONDS = 2.0
 
 
+class _Detached(Exception):
+    """The way to an interactive pod is cut."""
+
+
 async def run_in_foreground(
-    client: AsyncClient, submission: Awaitable[PodRef | JobRef], kind: str = "pod"
+    client: AsyncClient,
+    submission: Awaitable[PodRef | JobRef],
+    kind: str = "pod",
+    relay: Relay | None = None,
 ) -> int:
     """Submit the pod or job, follow it to its end, and give the exit code.
 
-    A first SIGINT or SIGTERM cancels it, a second kills it, and a third stops waiting.
+    A first SIGINT or SIGTERM cancels it, a second kills it, and a third stops waiting. An
+    interactive pod has a `relay`, and a hangup cancels it too.
     """
     signals: asyncio.Queue[int] = asyncio.Queue()
     # Signals are held from before the submission, so that none leaves a pod behind unseen.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * bool(relay)):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     submitting = asyncio.ensure_future(submission)
     if (early := await _signal_before(submitting, signals)) is not None:
@@ -45,7 +54,7 @@ async def run_in_foreground(
             return 128 + early
         signals.put_nowait(early)
     ref = submitting.result()
-    following = asyncio.create_task(_follow_to_end(client, ref))
+    following = asyncio.create_task(_follow_to_end(client, ref, relay))
     try:
         received = await _signal_before(following, signals)
         if received is None:
@@ -69,18 +78,23 @@ async def run_in_foreground(
         discard_stdout()
         await _cancel(client, ref)
         raise
+    except _Detached as error:
+        await _cancel(client, ref)
+        raise Failure(f"pod {ref.name} is cancelled, since it cannot be reached: {error}") from None
     finally:
         following.cancel()
         await asyncio.gather(following, return_exceptions=True)
 
 
-async def _follow_to_end(client: AsyncClient, ref: PodRef | JobRef) -> Callable[[], int]:
+async def _follow_to_end(
+    client: AsyncClient, ref: PodRef | JobRef, relay: Relay | None
+) -> Callable[[], int]:
     """Follow a pod or a job to its end, and return the function that gives the exit code.
 
     That function may print or raise, so it is not called after a signal.
     """
     if isinstance(ref, PodRef):
-        return partial(_exit_code, await _PodFollower(client, ref).follow_to_end())
+        return partial(_exit_code, await _PodFollower(client, ref, relay).follow_to_end())
     follower = JobFollower(client, ref)
     return partial(follower.exit_code, await follower.follow_to_end())
 
@@ -143,8 +157,9 @@ class _PodFollower:
     - No note is printed twice in a row.
     """
 
-    def __init__(self, client: AsyncClient, ref: PodRef) -> None:
+    def __init__(self, client: AsyncClient, ref: PodRef, relay: Relay | None) -> None:
         self._client = client
+        self._relay = relay
         self._ref = ref
         self._copies: dict[int, asyncio.Task[None]] = {}
         self._last_report = ""
@@ -210,6 +225,12 @@ class _PodFollower:
     async def _copy_after(self, earlier: list[asyncio.Task[None]], number: int) -> None:
         if earlier:
             await asyncio.wait(earlier)
+        if self._relay:
+            try:
+                await attach(self._client, self._ref, self._relay)
+            except PodyardError as error:
+                raise _Detached(error) from None
+            return
         try:
             await copy_output(
                 self._client, self._ref, number, follow=True, is_over=lambda: self._over

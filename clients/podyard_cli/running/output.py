@@ -1,22 +1,15 @@
 """Copies an attempt's output to stdout."""
 
 import asyncio
-import os
-import select
-import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 
 from podyard import AsyncClient, AsyncStream, PodyardError, Unavailable
 from podyard.v1.pod_service_pb2 import PodRef, ReadLogsResponse
+from podyard_cli.running.writing import write
 from podyard_cli.terminal import note
 
 _PATIENCE_SECONDS = 30.0
 _LONGEST_LINE = 2**20
-
-# A write whose copy was cancelled ends before the next copy's first.
-_writing = threading.Lock()
 
 
 async def copy_output(
@@ -26,8 +19,9 @@ async def copy_output(
     follow: bool,
     is_over: Callable[[], bool] = lambda: False,
     prefix: str = "",
+    tail: int | None = None,
 ) -> None:
-    """Copy one attempt's output to stdout.
+    """Copy one attempt's output to stdout. With `tail`, begin so many lines before its end.
 
     Once `is_over`, all the output exists, and a long silence raises Unavailable.
 
@@ -35,11 +29,18 @@ async def copy_output(
     """
     lines = _LinePrefixer(prefix.encode())
     try:
-        await _copy(client.logs(pod, attempt=attempt, follow=follow), is_over, lines)
+        offset = 0
+        if tail is not None:
+            last, found, offset = await _last_lines(client.logs(pod, attempt=attempt), tail)
+            attempt = found or attempt
+            await write(lines.add(last))
+        if follow or tail is None:
+            pieces = client.logs(pod, attempt=attempt, follow=follow, offset=offset)
+            await _copy(pieces, offset, is_over, lines)
     except PodyardError:
-        await _write(lines.rest())
+        await write(lines.rest())
         raise
-    await _write(lines.rest())
+    await write(lines.rest())
 
 
 class _LinePrefixer:
@@ -75,11 +76,27 @@ class _LinePrefixer:
         return self._prefix + line.rstrip(b"\r\n") + b"\n"
 
 
+async def _last_lines(pieces: AsyncStream[ReadLogsResponse], count: int) -> tuple[bytes, int, int]:
+    """The last lines of some output, its attempt if it has any, and the offset of its end."""
+    data, attempt, end = bytearray(), 0, 0
+    async with pieces:
+        async for piece in pieces:
+            data += piece.data
+            attempt, end = piece.attempt, piece.offset + len(piece.data)
+    start = len(data) - data.endswith(b"\n")
+    for _ in range(count):
+        if (start := data.rfind(b"\n", 0, start)) < 0:
+            break
+    return bytes(data[start + 1 :]), attempt, end
+
+
 async def _copy(
-    pieces: AsyncStream[ReadLogsResponse], is_over: Callable[[], bool], lines: _LinePrefixer
+    pieces: AsyncStream[ReadLogsResponse],
+    expected: int,
+    is_over: Callable[[], bool],
+    lines: _LinePrefixer,
 ) -> None:
     """Write each piece of output, and note the gaps where the node has dropped some."""
-    expected = 0
     gaps = []
     async with pieces:
         while piece := await _next_piece(pieces, is_over):
@@ -91,7 +108,7 @@ async def _copy(
                         " `podyard run --output FILE` keeps all of a pod's"
                     )
             expected = piece.offset + len(piece.data)
-            await _write(lines.add(piece.data))
+            await write(lines.add(piece.data))
     if len(gaps) > 1:
         note(f"podyard: in all, {sum(gaps)} bytes of output are missing, in {len(gaps)} places")
 
@@ -110,36 +127,3 @@ async def _next_piece(
                 raise Unavailable(
                     "its node does not answer; `podyard logs` shows it once the agent is back"
                 ) from None
-
-
-async def _write(data: bytes) -> None:
-    """Write to stdout without blocking the event loop.
-
-    A reader that stalls, as a pager does, must hold up neither signals nor the exit. So this uses a
-    daemon thread, and passes by the lock of `sys.stdout`, which the exit takes.
-    """
-    if not data:
-        return
-    written: Future[None] = Future()
-    written.set_running_or_notify_cancel()
-    descriptor = sys.stdout.fileno()
-
-    def work() -> None:
-        try:
-            with _writing:
-                _write_all(descriptor, memoryview(data))
-        except OSError as error:
-            written.set_exception(error)
-        else:
-            written.set_result(None)
-
-    threading.Thread(target=work, daemon=True).start()
-    await asyncio.wrap_future(written)
-
-
-def _write_all(descriptor: int, data: memoryview) -> None:
-    while data:
-        try:
-            data = data[os.write(descriptor, data) :]
-        except BlockingIOError:
-            select.select([], [descriptor], [])

@@ -42,6 +42,13 @@ def container_lines(role: str, container: Container) -> Iterator[str]:
     yield from field("  Folder", container.working_dir)
     yield from field("  Requests", summaries.joined(container.resources.requests))
     yield from field("  Limits", summaries.joined(container.resources.limits))
+    mounts = container.volume_mounts
+    yield from listing(
+        "  Mounts", (f"{m.mount_path} from {m.name}{' (ro)' * m.read_only}" for m in mounts)
+    )
+    secrets = [each.secret_ref.name for each in container.env_from]
+    secrets += [each.value_from.secret_key_ref.name for each in container.env]
+    yield from field("  Secrets", ", ".join(sorted(set(secrets) - {""})))
     if container.env:
         # Values are often secrets, and descriptions get pasted into chats.
         yield from field("  Variables", f"{len(container.env)} (`get -o yaml` shows them)")

@@ -1,18 +1,18 @@
 """Pods, jobs and nodes in a few words, for tables and descriptions."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from podyard._internal import requests
 from podyard._internal.taints import taint_text
-from podyard._internal.well_known import GPU
-from podyard.quantity import format_quantity, parse_quantity
+from podyard._internal.well_known import GPU, HEALTH_CHECK
+from podyard.quantity import format_quantity
 from podyard.v1 import pod_pb2
 from podyard.v1.job_pb2 import Job
 from podyard.v1.node_pb2 import Node, Outage
-from podyard.v1.pod_pb2 import Container, Pod
+from podyard.v1.pod_pb2 import Pod
 
 QUEUES = {
     pod_pb2.SCHEDULING_QUEUE_ACTIVE: "activeQ",
@@ -60,26 +60,10 @@ def pod_detail(pod: Pod) -> str:
 
 
 def pod_requests(pod: Pod) -> str:
-    """What the pod holds on a node: its containers and sidecars, or its hungriest init step."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in pod.spec.init_containers:
-        peak |= running + _requests(container)
-        if container.restart_policy == "Always":
-            running += _requests(container)
-    for container in pod.spec.containers:
-        running += _requests(container)
-    total = (running | peak) + _amounts(pod.spec.overhead)
+    """What the pod holds on a node, as text."""
+    total = requests.pod_requests(pod.spec)
     share = {GPU: f"{pod.spec.gpu.share_milli / 1000:g}"} if pod.spec.gpu.share_milli else {}
     return joined({name: format_quantity(name, amount) for name, amount in total.items()} | share)
-
-
-def _requests(container: Container) -> Counter[str]:
-    return _amounts({**container.resources.limits, **container.resources.requests})
-
-
-def _amounts(quantities: Mapping[str, str]) -> Counter[str]:
-    return Counter({name: parse_quantity(name, text) for name, text in quantities.items()})
 
 
 def job_size(job: Job) -> int:
@@ -118,6 +102,8 @@ def node_status(node: Node) -> str:
     if node.status.HasField("silent_since"):
         words = ["NotReady", "Unreachable"]
     words += (kind for kind in _BAD_CONDITIONS if conditions.get(kind) == "True")
+    if conditions.get(HEALTH_CHECK) == "False":
+        words.append("Unhealthy")
     if node.spec.unschedulable:
         words.append("SchedulingDisabled")
     if node.spec.outages:

@@ -3,9 +3,10 @@
 import ipaddress
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from podyard._internal.well_known import SIGNALS
 from podyard.v1 import pod_pb2
 from podyard.v1.pod_service_pb2 import UpdatePodRequest
-from podyard_service.admission import checks, constraint_checks, volume_checks
+from podyard_service.admission import checks, constraint_checks, container_checks, volume_checks
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.charges import GPU
 from podyard_service.engine.model.identity import SUFFIX_LENGTH
@@ -224,6 +225,15 @@ def _check_spec(spec: pod_pb2.PodSpec) -> None:
     checks.one_of("spec.restart_policy", spec.restart_policy, ("", "Never", "OnFailure", "Always"))
     checks.one_of("spec.requeue", spec.requeue, ("", "Always", "Never"))
     checks.no_nul("spec.output_path", spec.output_path)
+    checks.no_nul("spec.error_path", spec.error_path)
+    if spec.HasField("interactive") and spec.restart_policy not in ("", "Never"):
+        raise Invalid("spec.restart_policy", "must be Never for an interactive pod")
+    if spec.HasField("warning_signal"):
+        warning = spec.warning_signal
+        checks.one_of("spec.warning_signal.name", warning.name, SIGNALS)
+        checks.between(
+            "spec.warning_signal.seconds_before", warning.seconds_before, 1, MAX_TIME_LIMIT
+        )
     grace = spec.termination_grace_period_seconds
     checks.between("spec.termination_grace_period_seconds", grace, 0, checks.MAX_GRACE_SECONDS)
     _check_containers(spec)
@@ -246,7 +256,8 @@ def _check_containers(spec: pod_pb2.PodSpec) -> None:
                 if container.restart_policy not in policies:
                     raise Invalid("restart_policy", "only an init container takes one: Always")
                 names.add(container.name)
-                _check_container(container)
+                container_checks.process(container)
+                container_checks.mounts(container.volume_mounts)
                 _check_ports(container.ports, spec.host_network)
             except Invalid as error:
                 raise error.within(f"spec.{field}[{index}]") from None
@@ -263,15 +274,3 @@ def _check_ports(ports: Sequence[pod_pb2.ContainerPort], host_network: bool) -> 
             ipaddress.ip_address(port.host_ip or ANY_ADDRESS)
         except ValueError:
             raise Invalid(f"{at}.host_ip", f"{checks.quoted(port.host_ip)} is no address") from None
-
-
-def _check_container(container: pod_pb2.Container) -> None:
-    """Check that a container's image, command and environment can be handed to a process."""
-    checks.no_nul("image", container.image)
-    checks.no_nul("working_dir", container.working_dir)
-    checks.no_nul("command", "".join(container.command))
-    checks.no_nul("args", "".join(container.args))
-    for index, variable in enumerate(container.env):
-        if not variable.name or "=" in variable.name:
-            raise Invalid(f"env[{index}].name", "must not be empty or hold '='")
-        checks.no_nul(f"env[{index}]", variable.name + variable.value)

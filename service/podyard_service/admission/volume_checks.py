@@ -14,6 +14,16 @@ _ACCESS_MODES = ("ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOnc
 _VOLUME_MODES = ("", "Filesystem", "Block")
 _VOLUME_PHASES = ("", "Pending", "Available", "Bound", "Released", "Failed")
 _CLAIM_PHASES = ("", "Pending", "Bound", "Lost")
+_HOST_PATH_TYPES = (
+    "",
+    "BlockDevice",
+    "CharDevice",
+    "Directory",
+    "DirectoryOrCreate",
+    "File",
+    "FileOrCreate",
+    "Socket",
+)
 # The fields that each source of a volume must have.
 _REQUIRED = {
     "persistent_volume_claim": ("claim_name",),
@@ -25,6 +35,8 @@ _REQUIRED = {
     "rbd": ("monitors", "image"),
     "csi": ("driver", "volume_handle"),
     "local": ("path",),
+    "host_path": ("path",),
+    "empty_dir": (),
 }
 
 
@@ -37,6 +49,8 @@ def pod_volumes(field: str, items: Sequence[volumes.Volume]) -> None:
         names.add(volume.name)
         _source(at, volume)
         checks.between(f"{at}.iscsi.lun", volume.iscsi.lun, 0, 255)
+        checks.no_nul(f"{at}.host_path.path", volume.host_path.path)
+        checks.one_of(f"{at}.host_path.type", volume.host_path.type, _HOST_PATH_TYPES)
         if claim := volume.persistent_volume_claim.claim_name:
             checks.name(f"{at}.persistent_volume_claim.claim_name", claim)
 

@@ -54,6 +54,7 @@ class AgentService:
         if first is None or not first.HasField("hello"):
             raise Invalid("hello", "must be the first message")
         stream = AgentStream(first.hello.instance_id, first.hello.sequence)
+        stream.answers_questions = first.hello.answers_questions
         reader = None
         try:
             await self._attach(stream, first.hello, caller)
@@ -145,7 +146,9 @@ class AgentService:
                         while pending and (len(pending) > most or pending[0].done()):
                             await pending.popleft()
                     case "log_chunk":
-                        stream.answer_log(request.log_chunk)
+                        stream.take_reply(request.log_chunk)
+                    case "answer":
+                        stream.take_reply(request.answer)
                     case "nodes":
                         await self._redescribe(stream, request.nodes.nodes)
                     case "hello":

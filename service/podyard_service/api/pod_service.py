@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import TypeVar
 
-from podyard.v1 import agent_service_pb2, pod_pb2
+from podyard.v1 import pod_pb2
 from podyard.v1 import pod_service_pb2 as rpc
 from podyard_service.admission import checks
 from podyard_service.admission.constraint_checks import each_of
@@ -18,12 +18,12 @@ from podyard_service.api.access.visibility import censor_pod
 from podyard_service.api.demand import demand
 from podyard_service.api.explaining import dry_run, explainer
 from podyard_service.api.idempotency import idempotency_key
-from podyard_service.engine.errors import Invalid, NotFound, WrongState
+from podyard_service.api.log_reader import LogReader
+from podyard_service.engine.errors import Invalid, NotFound
 from podyard_service.engine.model.pod import Cause, Phase, Pod
 from podyard_service.engine.slices import Sliced
 from podyard_service.loop.agent_messages import POD_STATUS_BYTES
 from podyard_service.loop.calls import Step
-from podyard_service.loop.errors import Unavailable
 from podyard_service.loop.pacing import pacer
 from podyard_service.loop.rows import SUB_QUEUE_NUMBERS, fill_pod
 from podyard_service.loop.scheduler_loop import SchedulerLoop
@@ -34,8 +34,6 @@ _Stopped = TypeVar("_Stopped", rpc.CancelPodsResponse, rpc.DeletePodsResponse)
 
 _SUB_QUEUE_NAMES = {number: str(name) for name, number in SUB_QUEUE_NUMBERS.items()}
 _STOPPED_TOGETHER_BYTES = 32 * 2**20
-_LOG_CHUNK_BYTES = 256 * 1024
-_LOG_WAIT_SECONDS = 5.0
 _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
 
 
@@ -46,6 +44,7 @@ class PodService:
         self._scheduler = scheduler
         self._store = store
         self._admission = PodAdmission(scheduler.template_in_use)
+        self.read_logs = LogReader(scheduler, store).read_logs
 
     async def submit_pods(
         self, request: rpc.SubmitPodsRequest, caller: Caller
@@ -234,39 +233,6 @@ class PodService:
         )
         return await self._scheduler.call_once(stop, kind, idempotency, len(refs) or 1)
 
-    async def read_logs(
-        self, request: rpc.ReadLogsRequest, caller: Caller
-    ) -> AsyncGenerator[rpc.ReadLogsResponse]:
-        """Stream the output of an attempt, which is fetched in chunks from its node's agent."""
-        namespace, name, uid = checks.pod_ref("pod", request.pod)
-        caller.require_namespace(namespace)
-        checks.between("attempt", request.attempt, 0, 2**31 - 1)
-        checks.between("offset", request.offset, 0, 2**62)
-        ask = agent_service_pb2.LogRequest(offset=request.offset, max_bytes=_LOG_CHUNK_BYTES)
-        ask.wait_seconds = _LOG_WAIT_SECONDS if request.follow else 0
-        # This goes through the loop, so that the request reaches the agent after the Bind.
-        ask.uid, ask.attempt, node = await self._scheduler.read(
-            lambda step: _find_attempt(
-                step, step.engine.queries.pod(namespace, name, uid), request.attempt
-            )
-        )
-        while True:
-            stream = self._scheduler.agent_streams.serving.get(node)
-            if stream is None:
-                raise Unavailable(f"the agent of node {node} is not connected")
-            chunk = await stream.read_log(ask)
-            if chunk.error:
-                raise NotFound(
-                    f"node {node} has no output of pod {namespace}/{name}: {chunk.error}"
-                )
-            if chunk.data:
-                yield rpc.ReadLogsResponse(
-                    data=chunk.data, offset=chunk.offset, attempt=ask.attempt
-                )
-                ask.offset = chunk.offset + len(chunk.data)
-            if chunk.finished or not (chunk.data or request.follow):
-                return
-
 
 def _template_bytes(pods: list[Pod]) -> int:
     return sum(len(template.data) for template in {pod.template for pod in pods})
@@ -296,16 +262,3 @@ def _filter(request: rpc.ListPodsRequest, caller: Caller) -> PodFilter:
         node_name=request.node_name,
         job_name=request.job_name,
     )
-
-
-def _find_attempt(step: Step, pod: Pod, number: int) -> tuple[str, int, str]:
-    """The pod's uid, and the number and node of an attempt. Number 0 means the last."""
-    if not pod.attempts:
-        raise WrongState(f"pod {pod} has not been bound to a node, so it has no output")
-    for attempt in reversed(pod.attempts):
-        if number in (0, attempt.number):
-            node = step.engine.queries.nodes().get(attempt.node_name)
-            if node is None or not node.agent_instance:
-                raise WrongState(f"node {attempt.node_name} has no agent to ask for the output")
-            return pod.uid, attempt.number, node.name
-    raise NotFound(f"pod {pod} has no record of attempt {number}")

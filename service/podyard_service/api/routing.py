@@ -127,7 +127,7 @@ def _handler(
     streams = middleware.streams
     forwarder = middleware.forwarder
     path = f"/{method.containing_service.full_name}/{method.name}"
-    of_agent = method.containing_service.name == "AgentService"
+    of_agent = method.name in ("Subscribe", "ServeExec")
 
     async def forwards(data: Any, metadata: Metadata) -> bool:
         return _needs_leader(method, lambda: parse(data)) and await forwarder.applies(metadata)

@@ -8,6 +8,7 @@ entry names a reader from `plugin_args`. The classic profile's rules have a list
 from podyard_service.config import plugin_args
 from podyard_service.config.plugin_spec import PluginSpec, Point
 from podyard_service.plugins.balanced_allocation import BalancedAllocation
+from podyard_service.plugins.container_runtime import ContainerRuntime
 from podyard_service.plugins.gpu_pack import GpuPacking
 from podyard_service.plugins.image_locality import ImageLocality
 from podyard_service.plugins.inter_pod_affinity import InterPodAffinity
@@ -121,6 +122,11 @@ _TABLE = (
         name="ImageLocality",
         factory=ImageLocality,
         points=(Point.SCORE,),
+    ),
+    PluginSpec(
+        name="ContainerRuntime",
+        factory=ContainerRuntime,
+        points=(Point.FILTER,),
     ),
     PluginSpec(
         name="GpuPacking",

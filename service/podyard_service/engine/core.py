@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from random import Random
 
 from podyard._internal.kinds import ApiObject
+from podyard._internal.limits import OUTPUT_TAIL_BYTES
 from podyard.v1 import job_pb2, node_pb2
 from podyard.v1.agent_service_pb2 import StatusReport
 from podyard.v1.node_service_pb2 import DrainNodeResponse
 from podyard.v1.object_service_pb2 import ApplyOutcome
+from podyard.v1.pod_pb2 import CAUSE_SUCCEEDED, CAUSE_UNSPECIFIED
 from podyard_service.engine.errors import Exhausted, WrongState
 from podyard_service.engine.framework.profile import Profile
 from podyard_service.engine.lifecycle.default_requests import DefaultRequests
@@ -15,7 +17,7 @@ from podyard_service.engine.lifecycle.drain import drain
 from podyard_service.engine.lifecycle.status_reports import apply_report
 from podyard_service.engine.loading.dumps import DumpImport
 from podyard_service.engine.loading.stored import StoredState, restore
-from podyard_service.engine.model.changes import Changes
+from podyard_service.engine.model.changes import Changes, OutputTail
 from podyard_service.engine.model.extenders import ExtenderRequest, ExtenderResult
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
@@ -30,6 +32,8 @@ from podyard_service.engine.settings import EngineSettings
 from podyard_service.engine.slices import Slice, Sliced
 
 _SWEPT_AT_A_TIME = 32  # shapes
+
+_NOTHING_TO_KEEP = (CAUSE_UNSPECIFIED, CAUSE_SUCCEEDED)  # the attempt runs on, or has succeeded
 
 
 class Engine:
@@ -92,7 +96,13 @@ class Engine:
         pod = self._parts.pods.by_uid.get(report.uid)
         if not pod or not pod.node or pod.attempts[-1].number != report.attempt:
             return False
+        attempt = pod.attempts[-1]
         apply_report(self._parts.lifecycle, pod, report, now)
+        if report.HasField("output_tail") and attempt.cause not in _NOTHING_TO_KEEP:
+            whole = report.output_tail.data
+            data = whole[-OUTPUT_TAIL_BYTES:]
+            offset = min(max(report.output_tail.offset, 0), 2**62) + len(whole) - len(data)
+            self._parts.changes.output_tails.append(OutputTail(pod, attempt.number, offset, data))
         return True
 
     # Jobs.

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import pod_pb2
+from podyard.v1.volumes_pb2 import PersistentVolume, PersistentVolumeClaim
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.job import Job
+from podyard_service.engine.model.objects import Objects
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
 from podyard_service.loop.agent_stream import AgentStream, SharedParts
@@ -34,11 +36,15 @@ class AgentMessages:
     """
 
     def __init__(
-        self, streams: Mapping[str, AgentStream], retired: Mapping[str, AgentStream]
+        self,
+        streams: Mapping[str, AgentStream],
+        retired: Mapping[str, AgentStream],
+        objects: Objects,
     ) -> None:
         """`retired` holds the streams of nodes that this commit deletes."""
         self._streams = streams
         self._retired = retired
+        self._objects = objects
         self._batches: dict[AgentStream, list[_Message]] = {}
         self._gangs: dict[Job, bytes] = {}
         self._bytes: dict[AgentStream, int] = {}
@@ -56,6 +62,8 @@ class AgentMessages:
             bind = binds.add()
             bind.pod.CopyFrom(message)
             bind.attempt = attempt.number
+            if pod.shape.family.claims:
+                bind.local_volumes.update(_local_volumes(pod, self._objects))
             if gang:
                 bind.gang.rank = pod.index
             if template or len(gang) > LARGE_TEMPLATE_BYTES:
@@ -111,3 +119,18 @@ class AgentMessages:
         self._bytes[stream] = used
         message, _ = self._batches[stream][-1]
         return message.decisions
+
+
+def _local_volumes(pod: Pod, objects: Objects) -> dict[str, str]:
+    """The path of each local volume that one of the pod's claims is bound to, by the pod's name."""
+    paths = {}
+    for each in pod_pb2.Pod.FromString(pod.template.data).spec.volumes:
+        name = each.persistent_volume_claim.claim_name
+        claim = objects.get(PersistentVolumeClaim, name, pod.shape.namespace)
+        volume = objects.get(PersistentVolume, claim.spec.volume_name) if claim else None
+        if volume and volume.spec.HasField("local"):
+            # A submitter writes its own claims, so only the volume's word for the binding counts.
+            holder = volume.spec.claim_ref
+            if (holder.namespace or "default", holder.name) == (pod.shape.namespace, name):
+                paths[each.name] = volume.spec.local.path
+    return paths

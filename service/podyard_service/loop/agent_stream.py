@@ -14,7 +14,8 @@ from podyard_service.loop.pacing import pacer
 
 BACKLOG_BYTES = 32 * 2**20
 
-_LOG_ANSWER_SECONDS = 15
+_ANSWER_SECONDS = 15
+_Reply = agent.LogChunk | agent.Answer
 
 
 class SharedParts(NamedTuple):
@@ -44,7 +45,7 @@ class _Outgoing(NamedTuple):
 
 
 class AgentStream:
-    """The outbox of one agent's Subscribe call, and its open requests for logs.
+    """The outbox of one agent's Subscribe call, and the requests that await its answers.
 
     `AgentMessages.send` fills the outbox, and `AgentService.subscribe` empties it.
 
@@ -59,13 +60,14 @@ class AgentStream:
         self.sequence = sequence  # higher for each later stream of that instance
         self.heard = time.monotonic()  # when the agent's last message came
         self.node_names: set[str] = set()
+        self.answers_questions = False
         self.closed: RequestError | None = None
         self._outbox: deque[_Outgoing] = deque()
         self._backlog = 0
         self._allowed = BACKLOG_BYTES
         self._ready = asyncio.Event()
-        self._log_ids = itertools.count(1)
-        self._log_answers: dict[int, asyncio.Future[agent.LogChunk]] = {}
+        self._request_ids = itertools.count(1)
+        self._replies: dict[int, asyncio.Future[_Reply]] = {}
 
     def send(self, message: agent.SubscribeResponse) -> None:
         """Put a message in the outbox, or close the stream if the agent is too far behind."""
@@ -116,24 +118,37 @@ class AgentStream:
         self.closed = reason
         self._outbox.clear()
         self._ready.set()
-        for answer in self._log_answers.values():
+        for answer in self._replies.values():
             if not answer.done():
                 answer.set_exception(Unavailable("the node's agent went away"))
 
     async def read_log(self, request: agent.LogRequest) -> agent.LogChunk:
         """Ask the agent for a chunk of a pod's output, and wait for it. Raises Unavailable."""
+        request.id = next(self._request_ids)
+        message = agent.SubscribeResponse(log_request=request)
+        reply = await self._request(request.id, message, request.wait_seconds + _ANSWER_SECONDS)
+        return reply if isinstance(reply, agent.LogChunk) else agent.LogChunk(error=reply.error)
+
+    async def ask(self, question: agent.Question, seconds: float = _ANSWER_SECONDS) -> agent.Answer:
+        """Ask the agent a question, and wait for the answer. Raises Unavailable."""
+        question.id = next(self._request_ids)
+        reply = await self._request(
+            question.id, agent.SubscribeResponse(question=question), seconds
+        )
+        return reply if isinstance(reply, agent.Answer) else agent.Answer(error=reply.error)
+
+    def take_reply(self, reply: _Reply) -> None:
+        if (awaited := self._replies.get(reply.id)) and not awaited.done():
+            awaited.set_result(reply)
+
+    async def _request(self, id: int, message: agent.SubscribeResponse, seconds: float) -> _Reply:
         if self.closed:
             raise Unavailable("the node's agent went away")
-        request.id = next(self._log_ids)
-        answer = self._log_answers[request.id] = asyncio.Future[agent.LogChunk]()
+        reply = self._replies[id] = asyncio.Future[_Reply]()
         try:
-            self.send(agent.SubscribeResponse(log_request=request))
-            return await asyncio.wait_for(answer, request.wait_seconds + _LOG_ANSWER_SECONDS)
+            self.send(message)
+            return await asyncio.wait_for(reply, seconds)
         except TimeoutError:
             raise Unavailable("the node's agent does not answer") from None
         finally:
-            del self._log_answers[request.id]
-
-    def answer_log(self, chunk: agent.LogChunk) -> None:
-        if (answer := self._log_answers.get(chunk.id)) and not answer.done():
-            answer.set_result(chunk)
+            del self._replies[id]

@@ -97,7 +97,9 @@ class AgentStreams:
         `gone` names the nodes that were deleted while the agent was away.
         """
         names = stream.node_names
-        messages = AgentMessages(dict.fromkeys(names, stream), dict.fromkeys(gone, stream))
+        messages = AgentMessages(
+            dict.fromkeys(names, stream), dict.fromkeys(gone, stream), engine.queries.objects()
+        )
         unwanted = set(held)
         for name in names:
             for pod in engine.queries.nodes()[name].pods:
@@ -137,11 +139,11 @@ class AgentStreams:
             else:
                 self.drop(stream, NotFound(f"node {name} was deleted"))
 
-    def messages(self) -> AgentMessages:
+    def messages(self, engine: Engine) -> AgentMessages:
         """An empty batch for the step that is about to be committed."""
         retired = self._retired
         self._retired = {}
-        return AgentMessages(self.serving, retired)
+        return AgentMessages(self.serving, retired, engine.queries.objects())
 
     def lag(self) -> float:
         """The lag of the slowest stream, in seconds."""

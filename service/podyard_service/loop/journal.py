@@ -15,7 +15,7 @@ from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
 from podyard_service.loop.agent_messages import MESSAGE_BYTES, POD_STATUS_BYTES, AgentMessages
 from podyard_service.loop.past_use_rows import past_use_key, past_use_row
 from podyard_service.loop.rows import fill_pod, to_row
-from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, Position
+from podyard_storage.records import Commit, EventPage, NodeRow, ObjectRow, OutputRow, Position
 
 _MOST_SHARED_BYTES = 8 * 2**20  # of templates in one page
 _TYPE_FIELDS = {
@@ -65,6 +65,9 @@ class Journal:
         bound = set(changes.binds)
         for pod in changes.pods:
             self._record_pod(pod, pod in bound)
+        for pod, attempt, offset, data in changes.output_tails:
+            if not pod.removed:
+                commit.outputs.append(OutputRow(pod.arrival, attempt, offset, data))
         for job in changes.jobs:  # after their pods, so that a job's end is its last event
             self._record_job(job)
         returned = {row.key for row in commit.jobs}

@@ -226,7 +226,7 @@ class StepRunner:
         self._schedule(progress)
 
         changes = engine.take_changes()
-        messages = self._context.agent_streams.messages()
+        messages = self._context.agent_streams.messages(engine)
         commit = Journal(step.position, step.now, messages).record(changes)
         commit.receipts = progress.receipts
         progress.stopwatch.lap("events")

@@ -34,6 +34,15 @@ class Evict(NamedTuple):
     eviction: Eviction
 
 
+class OutputTail(NamedTuple):
+    """The end of the output of an attempt that did not succeed. The engine only passes it on."""
+
+    pod: Pod
+    attempt: int
+    offset: int
+    data: bytes
+
+
 class ObjectChange(NamedTuple):
     """An object before and after. None means that it does not exist."""
 
@@ -60,6 +69,7 @@ class Changes:
     objects: dict[Key, ObjectChange] = field(default_factory=dict)
     usages: dict[Account, Seconds] = field(default_factory=dict)  # the new totals
     past_uses: dict[User, EndedUse | None] = field(default_factory=dict)  # None drops one
+    output_tails: list[OutputTail] = field(default_factory=list)
     new_templates: dict[int, bytes] = field(default_factory=dict)
     dropped_templates: list[int] = field(default_factory=list)
 

@@ -79,6 +79,7 @@ class Family:
         "flags",
         "gpu_models",
         "gpu_share",
+        "has_image",
         "key",
         "labels",
         "namespace",
@@ -102,6 +103,7 @@ class Family:
         self.tolerations = tolerations_of(spec.tolerations)
         self.affinity_terms = tuple(terms_of(pod)) if spec.HasField("affinity") else ()
         self.base_terms = tuple(term.base() for term in self.affinity_terms)
+        self.has_image = any(each.image for each in (*spec.containers, *spec.init_containers))
         self.ports = tuple(host_ports(spec))
         # Copies, since a part of a message would keep the whole alive.
         parse = volumes_pb2.Volume.FromString

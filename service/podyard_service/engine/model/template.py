@@ -101,9 +101,12 @@ def _keep_what_plugins_read(pod: pod_pb2.Pod) -> pod_pb2.Pod:
     spec.ClearField("queue")
     spec.ClearField("active_deadline_seconds")
     spec.ClearField("output_path")
+    spec.ClearField("error_path")
+    spec.ClearField("interactive")
+    spec.ClearField("warning_signal")
     for index in reversed(range(len(spec.volumes))):
         spec.volumes[index].ClearField("name")
-        if not spec.volumes[index].WhichOneof("source"):
+        if spec.volumes[index].WhichOneof("source") in (None, "empty_dir", "host_path"):
             del spec.volumes[index]
     for container in (*spec.containers, *spec.init_containers):
         container.ClearField("name")
@@ -111,6 +114,9 @@ def _keep_what_plugins_read(pod: pod_pb2.Pod) -> pod_pb2.Pod:
         container.ClearField("args")
         container.ClearField("working_dir")
         container.ClearField("env")
+        container.ClearField("env_from")
+        container.ClearField("volume_mounts")
+        container.ClearField("image_pull_policy")
         container.ClearField("resources")
         container.ClearField("security_context")
     return pod

@@ -1,0 +1,96 @@
+"""The flags of `podyard run` for a pod's streams, mounts, secrets and signals."""
+
+import os
+import resource
+from typing import Annotated
+
+from typer import Option
+
+from podyard._internal.well_known import INHERITED_ULIMITS, SIGNALS, ULIMITS, UMASK
+from podyard.v1.pod_pb2 import PodSpec
+from podyard_cli.durations import time_limit
+from podyard_cli.terminal import UsageFailure
+
+_WARNING_SECONDS = "60"
+_PULL_POLICIES = {"always": "Always", "ifnotpresent": "IfNotPresent", "never": "Never"}
+
+Stdin = Annotated[bool, Option("--stdin", "-i", help="Pass standard input on to the command.")]
+Tty = Annotated[bool, Option("--tty", "-t", help="Give the command a terminal.")]
+Mounts = Annotated[
+    list[str] | None,
+    Option(
+        "--mount",
+        metavar="HOST:PATH[:ro]",
+        help="With --image: have a folder or a file of the node at PATH. Repeatable.",
+    ),
+]
+Secrets = Annotated[
+    list[str] | None,
+    Option("--secret", metavar="NAME", help="Make variables of a secret on the node. Repeatable."),
+]
+Pull = Annotated[
+    str | None, Option(metavar="POLICY", help="With --image: IfNotPresent, Always or Never.")
+]
+WarningSignal = Annotated[
+    str | None,
+    Option(
+        "--signal",
+        metavar="SIGNAL[@DURATION]",
+        help="Send this before the time limit: USR1@5m. By default a minute before.",
+    ),
+]
+
+
+def add_mounts(spec: PodSpec, mounts: list[str]) -> None:
+    (container,) = spec.containers
+    for number, text in enumerate(mounts, 1):
+        if not container.image:
+            raise UsageFailure(
+                "--mount needs --image; a plain command sees the node's files anyway"
+            )
+        host, _, rest = text.partition(":")
+        path, _, mode = rest.partition(":")
+        if not (host and path.startswith("/") and mode in ("", "ro", "rw")):
+            raise UsageFailure(f"--mount {text!r} is not like /data:/data or ./in:/in:ro")
+        name = f"mount-{number}"
+        spec.volumes.add(name=name).host_path.path = os.path.abspath(os.path.expanduser(host))
+        container.volume_mounts.add(name=name, mount_path=path, read_only=mode == "ro")
+
+
+def add_secrets(spec: PodSpec, names: list[str]) -> None:
+    for name in names:
+        spec.containers[0].env_from.add().secret_ref.name = name
+
+
+def set_pull_policy(spec: PodSpec, text: str) -> None:
+    (container,) = spec.containers
+    if not container.image:
+        raise UsageFailure("--pull needs --image")
+    if not (policy := _PULL_POLICIES.get(text.lower().replace("-", ""))):
+        raise UsageFailure(f"--pull {text!r} is no policy; say IfNotPresent, Always or Never")
+    container.image_pull_policy = policy
+
+
+def set_warning_signal(spec: PodSpec, text: str) -> None:
+    name, _, before = text.partition("@")
+    spec.warning_signal.name = signal_name(name)
+    spec.warning_signal.seconds_before = round(time_limit("--signal", before or _WARNING_SECONDS))
+    if 0 < spec.active_deadline_seconds <= spec.warning_signal.seconds_before:
+        raise UsageFailure("--signal would come before the start; give less after @ than --time")
+
+
+def signal_name(text: str) -> str:
+    """A signal's name as the server takes it, from "usr1" or "SIGUSR1"."""
+    if (name := text.upper().removeprefix("SIG")) not in SIGNALS:
+        raise UsageFailure(f"{text!r} is no signal's name; say one of {', '.join(SIGNALS)}")
+    return name
+
+
+def inherited_settings() -> dict[str, str]:
+    """The annotations with this process's umask and soft limits."""
+    os.umask(umask := os.umask(0))
+    limits = []
+    for name in INHERITED_ULIMITS:
+        soft, _ = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
+        limits.append(f"{name}={soft if 0 <= soft < 10**18 else -1}")
+    return {UMASK: f"{umask:03o}", ULIMITS: ",".join(limits)}
