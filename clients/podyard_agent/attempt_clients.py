@@ -15,7 +15,6 @@ from podyard_agent.process_runner import ExecRunner, ProcessRunner, StartError
 from podyard_agent.supervisor_socket import Command, Declined, grant
 
 MOST_COMMANDS = 16
-ABSENCE_SECONDS = 30  # for which an interactive pod waits for a client
 
 
 class AttemptClients:
@@ -30,7 +29,7 @@ class AttemptClients:
         """`wake` is called when a client comes to the console, or leaves it."""
         self.console: Console | None = None  # an interactive pod's, from its first client on
         # When an interactive pod has lacked a client for too long, on the monotonic clock.
-        self.abandoned_at = time.monotonic() + ABSENCE_SECONDS if "console" in spec else math.inf
+        self.abandoned_at = time.monotonic() + spec.get("absence_seconds", math.inf)
         self._spec = spec
         self._poller = poller
         self._wake = wake
@@ -65,7 +64,7 @@ class AttemptClients:
         """Start a command beside a container. Raises Declined and OSError."""
         if len(self._commands) >= MOST_COMMANDS:
             raise Declined(f"{MOST_COMMANDS} commands run in it already, which is the most")
-        runner = container.runner_beside(command)
+        runner = container.exec_runner(command)
         with contextlib.closing(Console(command["tty"], self._spec["account"])) as console:
             console.resize(size)
             try:
@@ -112,7 +111,7 @@ class AttemptClients:
         if self._attached:
             self._dismiss(self._attached, exit_code)
             self._attached = None
-            self.abandoned_at = time.monotonic() + ABSENCE_SECONDS
+            self.abandoned_at = time.monotonic() + self._spec["absence_seconds"]
         self._wake()
 
     def _end_command(self, runner: ExecRunner) -> None:

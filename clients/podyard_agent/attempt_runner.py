@@ -2,14 +2,13 @@
 
 import contextlib
 import math
-import os
 import resource
 import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
 
-from podyard_agent.attempt_clients import ABSENCE_SECONDS, AttemptClients
+from podyard_agent.attempt_clients import AttemptClients
 from podyard_agent.children import kill_children
 from podyard_agent.console import Streams
 from podyard_agent.container_runner import ContainerRunner
@@ -96,7 +95,10 @@ class AttemptRunner:
         """Do what a client asks, and take over the connection. Raises Declined and OSError."""
         size = request.get("size", (0, 0))
         if "signal" in request:
-            for runner in self._running(self._non_sidecars):
+            running = self._running(self._non_sidecars)
+            if any(each.is_being_signalled for each in running):
+                raise Declined("an earlier signal is still on its way", too_early=True)
+            for runner in running:
                 runner.send_signal(request["signal"], request["to_group"])
             with connection:
                 grant(connection)
@@ -108,14 +110,14 @@ class AttemptRunner:
         else:
             self._clients.attach(connection, size)
 
-    def group_start(self) -> tuple[ProcessRunner, Streams] | None:
-        """For a new attempt: its only command, if `start_group` may start that."""
+    def batch_start(self) -> tuple[ProcessRunner, Streams] | None:
+        """For a new attempt: its only command, if `start_batch` may start that."""
         is_simple = len(self._runners) == 1 and "console" not in self.spec
-        if is_simple and self._kill_at is None and self._first.needs_only_its_account:
+        if is_simple and self._kill_at is None and self._first.can_start_in_batch:
             return self._first, self._output.streams
         return None
 
-    def note_group_start(self, outcome: int | StartError) -> None:
+    def note_batch_start(self, outcome: int | StartError) -> None:
         if isinstance(outcome, StartError):
             self._fail(outcome)
         else:
@@ -155,7 +157,9 @@ class AttemptRunner:
             self._check_lease()
             self._check_time_limit()
             if self._kill_at is None and time.monotonic() >= self._clients.abandoned_at:
-                why = f"it is interactive, and has had no client for {ABSENCE_SECONDS} s"
+                why = (
+                    f"it is interactive, and has had no client for {self.spec['absence_seconds']} s"
+                )
                 self._fail(StartError(why, _HUNG_UP))
             if self._kill_at is None:
                 self._start_due()
@@ -280,9 +284,6 @@ class AttemptRunner:
             self._message = runner.status_message
             runner.status_message = ""
             self._output.add_notice(self._message)
-            if runner is self._first and (console := self._clients.console):
-                # Nothing else has written there yet, so this cannot block.
-                os.write(console.inner.stderr, f"podyard: {self._message}\n".encode())
         self._publish(self._status())
 
     def _handle_exit(self, runner: ProcessRunner) -> None:

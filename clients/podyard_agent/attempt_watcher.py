@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import psutil
+
 from podyard._internal.agent_hooks import LEASE_EXPIRED_MESSAGE
 from podyard._internal.backoff import Backoff
 from podyard._internal.limits import OUTPUT_TAIL_BYTES
@@ -42,6 +44,7 @@ class AttemptWatcher:
         self.slot = slot
         self.has_image = any("image" in each for each in spec["commands"])
         self.meter = Meter(attempt.uid, spec.get("started_at", now()))
+        self.is_reported_running = False
         self.was_interrupted = False
         self._log_dir = log_dir
         self._threads = threads
@@ -68,6 +71,17 @@ class AttemptWatcher:
         status = None if self.has_image else self._read_status()
         return status["sessions"] if status else []
 
+    def may_own(self, process: psutil.Process) -> bool:
+        """Whether a process has the attempt's account. Anyone could copy its variables. Blocks."""
+        images = (each["image"] for each in self.spec["commands"] if "image" in each)
+        if not (account := self.spec["account"]) or any(
+            "--privileged" in i["options"] for i in images
+        ):
+            return True
+        with contextlib.suppress(psutil.Error):
+            return process.uids().real == account["uid"]
+        return False
+
     async def _last_status(self, on_message: Callable[[], None]) -> Status | None:
         """Report restarts and messages, until there is a result or the supervisor is gone."""
         supervisor, news = self.slot.supervisor, self.slot.news
@@ -77,7 +91,7 @@ class AttemptWatcher:
                 await news.wait()
                 news.clear()
             was_gone = supervisor.is_gone
-            status = await self._threads.call_in_batch(Status, self._read_status)
+            status = await self._threads.call_in_batch(None, self._read_status)
             if was_gone or (status and "result" in status):
                 return status
             if status and status["message"]:
@@ -155,8 +169,8 @@ class AttemptWatcher:
             attempt.lost(LEASE_EXPIRED_MESSAGE, run_seconds=run_seconds, usage=usage)
         else:
             log.info("%s exited with %d", attempt, result["exit_code"])
-            if status["restarts"]:
-                attempt.restarted(status["restarts"])
+            if status["restarts"] or not self.is_reported_running:
+                attempt.restarted(status["restarts"])  # which reports it as running
             attempt.exited(
                 result["exit_code"],
                 message=status["message"],

@@ -121,6 +121,7 @@ class ContainerRunner(ProcessRunner):
         # The signal that the container has yet to get, and the call that is sending one.
         self._pending_signal: str | None = None
         self._kill_call: _KillCall | None = None
+        self._signal_calls: set[int] = set()  # those of `send_signal`
         self._send_at = 0.0
         self._killed_at: float | None = None
 
@@ -133,12 +134,16 @@ class ContainerRunner(ProcessRunner):
         return self.exit_code is None and (self.starting or self.start_at is not None)
 
     @property
-    def needs_only_its_account(self) -> bool:
+    def can_start_in_batch(self) -> bool:
         return False
 
     @property
     def is_running(self) -> bool:
         return self._calls is not None and self._subcommand == "start"
+
+    @property
+    def is_being_signalled(self) -> bool:
+        return bool(self._signal_calls)
 
     def start(self, streams: Streams) -> None:
         self.start_at = None
@@ -154,10 +159,12 @@ class ContainerRunner(ProcessRunner):
         self._call(next(self._calls))
 
     def pids(self) -> list[int]:
-        return super().pids() + ([self._kill_call.pid] if self._kill_call else [])
+        kill_calls = [self._kill_call.pid] if self._kill_call else []
+        return [*super().pids(), *kill_calls, *self._signal_calls]
 
     def handle_child_exit(self, pid: int, status: int, used: resource.struct_rusage) -> bool:
         """Take a client's wait status, and make the next call. Return True if the run is over."""
+        self._signal_calls.discard(pid)
         kill_call = self._kill_call
         if kill_call and kill_call.pid == pid:
             self._kill_call = None
@@ -181,7 +188,7 @@ class ContainerRunner(ProcessRunner):
             self._calls = None
         return self.done
 
-    def runner_beside(self, command: Command) -> ExecRunner:
+    def exec_runner(self, command: Command) -> ExecRunner:
         """A runner for the client's call that runs a command inside the container."""
         client = self._image["client"]
         options = ["--interactive", *["--tty"] * command["tty"], *self._no_detach_keys()]
@@ -195,7 +202,8 @@ class ContainerRunner(ProcessRunner):
 
     def send_signal(self, name: str, to_group: bool) -> None:
         """Have the runtime send the container's first process a signal."""
-        self._spawn(["kill", f"--signal=SIG{name}", self._name], _NO_STREAMS)
+        arguments = ["kill", f"--signal=SIG{name}", self._name]
+        self._signal_calls.add(self._spawn(arguments, _NO_STREAMS))
 
     def terminate(self) -> None:
         """Have `poll` send the container its image's stop signal, and abort any pull."""

@@ -115,7 +115,13 @@ class ConsoleEnd(ExecEnd):
 class PortEnd(ExecEnd):
     """A TCP connection to a pod."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        on_close: Callable[[], None],
+    ) -> None:
+        self._on_close = on_close
         self._reader = reader
         self._writer = writer
 
@@ -136,6 +142,7 @@ class PortEnd(ExecEnd):
 
     def close(self) -> None:
         self._writer.transport.abort()
+        self._on_close()
 
 
 def _read(descriptor: int) -> bytes | None:

@@ -30,10 +30,10 @@ from podyard.v1.agent_service_pb2 import (
 from podyard.v1.meta_pb2 import ObjectMeta, Position
 from podyard.v1.node_pb2 import Node
 from podyard.v1.pod_pb2 import Measurement, Pod, PodSpec, PodStatus
-from podyard_agent import entry
 from podyard_agent.attempt_watcher import AttemptWatcher
 from podyard_agent.cpu_pinning import CpuPool
 from podyard_agent.deadline import now
+from podyard_agent.exec_targets import ExecTargets
 from podyard_agent.health import ConditionTracker
 from podyard_agent.health_check import HealthCheck
 from podyard_agent.launch_spec import LaunchSpec
@@ -42,17 +42,17 @@ from podyard_agent.node_status import NodeStatus
 from podyard_agent.record import Record
 from podyard_agent.runtime import RuntimeFinder
 from podyard_agent.sampler import Sampler
-from podyard_agent.scratch import make_scratch
 from podyard_agent.spec_builder import LaunchOptions, build_launch_spec, lease_deadline_of
 from podyard_agent.state_dir import StateDir
-from podyard_agent.supervisor_pool import Slot, SupervisorPool, Tenant
+from podyard_agent.supervisor_pool import SharingKey, Slot, SupervisorPool
 from podyard_agent.thread_pool import ThreadPool
 
 log = logging.getLogger("podyard.agent")
 
 _LOG_POLL_SECONDS = 0.05
 _LARGEST_CHUNK = 2**20
-_TIDY_SECONDS = 5.0
+_TIDY_SECONDS = 2.0
+_SHORT_SECONDS = 0.08
 
 
 class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
@@ -112,6 +112,7 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
         self._attempts: dict[tuple[str, int], Attempt] = {}
         self._watchers: dict[Attempt, AttemptWatcher] = {}
         self._sampler = Sampler(self._watchers.values(), threads)
+        self._targets = ExecTargets()
         self._forgotten: list[Attempt] = []  # those whose files have yet to be removed
         self._has_forgotten = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -120,6 +121,7 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
         """Adopt the attempts in the state directory, start the background tasks, and serve."""
         try:
             await self._adopt_recovered()
+            await self._targets.kill_abandoned(list(self._watchers.values()))
             self._spawn(self._tidy())
             self._spawn(self._sampler.run())
             await self._node_status.start(self._spawn)
@@ -131,6 +133,7 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._targets.close()
             # A supervisor looks at its records for the last time when it is let go.
             await self._threads.close()
             self._supervisors.close()
@@ -143,22 +146,37 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
         if _uses_image(pod) and not options.ignore_images:
             options = replace(options, runtime=await self._runtimes.find())
         try:
-            slot = await self._supervisors.take(Tenant(pod.metadata.account, pod.spec.at_most_once))
+            slot = await self._supervisors.take(
+                SharingKey(pod.metadata.account, pod.spec.at_most_once)
+            )
             cpus = self._cpus.take(_whole_cpus(pod)) if options.enforce_requests else []
             try:
                 spec = await self._threads.call_in_batch(
-                    slot.supervisor, self._record, attempt, slot, options, cpus, started_at
+                    slot.supervisor.directory.ledger.sync,
+                    self._record,
+                    attempt,
+                    slot,
+                    options,
+                    cpus,
+                    started_at,
                 )
             except Exception:
                 self._cpus.release(cpus)
+                with contextlib.suppress(OSError):  # it is written already if only the sync failed
+                    await self._threads.call(slot.record.clear)
                 self._supervisors.release(slot)
                 raise
         except OSError as error:
             why = f"the agent on {attempt.node_name} cannot start pods now: {error}"
             raise Refusal(why, permanent=False) from None
-        self._watch(attempt, spec, slot)
-        await self._order_run(attempt, slot)
-        log.info("started %s", attempt)
+        watching = self._watch(attempt, spec, slot)
+        slot.order("run")
+        if not pod.spec.HasField("interactive"):
+            # So a short task's start is reported with its end, which saves the server a commit.
+            await asyncio.wait([watching], timeout=_SHORT_SECONDS)
+        if not attempt.ended:
+            self._watchers[attempt].is_reported_running = True
+            log.info("started %s", attempt)
 
     async def stop(self, attempt: Attempt, grace: float) -> None:
         """Tell the attempt's supervisor to stop it within `grace` seconds."""
@@ -200,15 +218,15 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
             await asyncio.sleep(_LOG_POLL_SECONDS)
 
     async def enter(self, order: ExecOrder) -> ExecEnd:
-        return await entry.enter(self._require_running(order.attempt), order, self._threads)
+        return await self._targets.enter(self._require_running(order.attempt), order)
 
     async def send_signal(self, order: SignalOrder) -> None:
-        await entry.send_signal(self._require_running(order.attempt), order, self._threads)
+        await self._targets.send_signal(self._require_running(order.attempt), order)
 
     async def measure(self, order: MeasureOrder) -> list[Measurement]:
         await self._sampler.refresh()
         watchers = filter(None, map(self._running, order.attempts))
-        return [each.meter.latest for each in watchers if each.meter.latest.memory_bytes]
+        return [latest for each in watchers if (latest := each.meter.latest)]
 
     async def save_position(self, position: Position) -> None:
         try:
@@ -236,10 +254,11 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
             return watcher
         raise CannotDo("it does not run on its node")
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return task
 
     def _record(
         self,
@@ -260,20 +279,12 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
             raise
         spec["started_at"] = started_at
         try:
-            make_scratch(spec)
-            slot.record.write_spec(spec)
+            self._state.scratch.make(spec)
+            slot.supervisor.directory.ledger.write(slot.record, spec)
         except OSError:
-            self._state.discard(slot.record, spec)
+            self._state.discard(slot.supervisor.directory, slot.record, spec)
             raise
         return spec
-
-    async def _order_run(self, attempt: Attempt, slot: Slot) -> None:
-        """Give the order to run a recorded attempt. It is too late to refuse, so this retries."""
-        while not attempt.ended:
-            with contextlib.suppress(OSError):
-                slot.order("run")
-                return
-            await asyncio.sleep(1)
 
     async def _adopt_recovered(self) -> None:
         for directory, attempts in self._state.recovered:
@@ -290,7 +301,7 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
                 self._watch(attempt, spec, slot)
         self._state.recovered.clear()
 
-    def _watch(self, attempt: Attempt, spec: LaunchSpec, slot: Slot) -> None:
+    def _watch(self, attempt: Attempt, spec: LaunchSpec, slot: Slot) -> asyncio.Task[None]:
         log_dir = self._state.log(attempt.uid, attempt.number)
         watcher = AttemptWatcher(attempt, spec, slot, log_dir, self._threads)
         self._watchers[attempt] = watcher
@@ -306,7 +317,7 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
                 self._supervisors.retire(slot)
             self._cpus.release(spec.get("cpus", ()))
 
-        self._spawn(watch())
+        return self._spawn(watch())
 
     async def _tidy(self) -> None:
         """Remove the files of forgotten attempts, in batches, and let idle supervisors go."""
@@ -322,16 +333,20 @@ class HostAgent(Agent, AnswersQuestions, HasResetInstructions):
                 if watcher := self._watchers.pop(attempt, None):
                     self._supervisors.release(watcher.slot)
             await self._supervisors.dismiss_idle()
-            with contextlib.suppress(TimeoutError):
+            try:
                 async with asyncio.timeout(_TIDY_SECONDS):
                     await self._has_forgotten.wait()
+            except TimeoutError:
+                await self._threads.call(self._state.scratch.drop_all)
 
     def _remove_files(self, attempts: list[Attempt]) -> None:
         state = self._state
         for attempt in attempts:
             try:
                 if watcher := self._watchers.get(attempt):
-                    state.discard(watcher.slot.record, watcher.spec)
+                    state.discard(
+                        watcher.slot.supervisor.directory, watcher.slot.record, watcher.spec
+                    )
             except OSError as error:
                 log.warning("cannot clear the record of %s: %s", attempt, error)
         try:

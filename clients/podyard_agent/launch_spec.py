@@ -126,6 +126,8 @@ class LaunchSpec(TypedDict):
     archive_path: NotRequired[str]
     # What an interactive pod's first container gets.
     console: NotRequired[Literal["terminal", "pipes"]]
+    # For how many seconds it waits for a client.
+    absence_seconds: NotRequired[int]
     # A signal's name, and how many seconds before the time limit it is sent.
     warning: NotRequired[tuple[str, int]]
     has_gpus: NotRequired[bool]

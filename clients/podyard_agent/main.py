@@ -97,7 +97,7 @@ async def run_agent(settings: AgentSettings) -> None:
             node.status.addresses.append(parse_address(settings.address))
         server = ",".join(find_servers(settings.server))
         pod_user = await pool.call(_pod_user, settings)
-        allowed_mounts = dict(map(_allowed_mount, settings.allow_mount))
+        allowed_mounts = _allowed_mounts(settings.allow_mount)
         secrets_dir = _folder("--secrets-dir", settings.secrets_dir)
         archive_dir = _folder("--archive-logs", settings.archive_logs)
         health_check = _health_check(settings)
@@ -171,10 +171,14 @@ def _folder(flag: str, given: Path | str | None) -> Path | None:
     return Path(os.path.realpath(path))
 
 
-def _allowed_mount(given: str) -> tuple[str, bool]:
-    """A folder of --allow-mount, and whether containers may write there."""
-    path = given.removesuffix(":ro")
-    return str(_folder("--allow-mount", path)), path == given
+def _allowed_mounts(given: Sequence[str]) -> dict[str, bool]:
+    """The folders of --allow-mount, and for each whether containers may write there."""
+    folders = [(str(_folder("--allow-mount", e.removesuffix(":ro"))), e) for e in given]
+    writable = [path for path, text in folders if not text.endswith(":ro")]
+    for path, text in folders:
+        if text.endswith(":ro") and any(map(Path(path).is_relative_to, writable)):
+            raise AgentError(f"--allow-mount {text} lies in a writable one, which would undo :ro")
+    return {path: path in writable for path, _ in folders}
 
 
 def _health_check(settings: AgentSettings) -> HealthCheck | None:

@@ -46,13 +46,19 @@ class Meter:
     """Adds up one attempt's samples."""
 
     def __init__(self, uid: str, started_at: float) -> None:
-        self.latest = Measurement(uid=uid)
+        self._latest = Measurement(uid=uid)
         self._total = AttemptUsage()
-        self._sample: Sample | None = None
+        self._sample: Sample | None = None  # the latest, from the first that had a process on
         self._sampled_at = started_at
         self._ended_cpu_seconds = 0.0
 
+    @property
+    def latest(self) -> Measurement | None:
+        return self._latest if self._sample else None
+
     def add(self, sample: Sample) -> None:
+        if not (sample.parents or self._sample):
+            return
         seconds = max(now() - self._sampled_at, 1e-3)
         if earlier := self._sample:
             # A process that has ended is in its parent's time, if that is one of the attempt's.
@@ -62,7 +68,7 @@ class Meter:
                 for process, used in earlier.cpu_seconds.items()
                 if process not in sample.parents and earlier.parents[process] not in pids
             )
-        total, latest = self._total, self.latest
+        total, latest = self._total, self._latest
         cpu = max(total.cpu_seconds, self._ended_cpu_seconds + sum(sample.cpu_seconds.values()))
         latest.cpus = (cpu - total.cpu_seconds) / seconds
         latest.memory_bytes = sample.memory_bytes

@@ -23,6 +23,7 @@ _HEALTH_SECONDS = 5.0
 _IMAGES_SECONDS = 60.0
 # The least time between two listings, however many pods ask for one.
 _IMAGES_PAUSE = 2.0
+_SEARCH_SECONDS = 3.0  # more, while there is no runtime: pods with an image wait for one
 _ROUTE_POLL_SECONDS = 1.0
 
 
@@ -51,7 +52,7 @@ class NodeStatus:
         self._runtimes = runtimes
         self._send = send
 
-    async def start(self, spawn: Callable[[Coroutine[None, None, None]], None]) -> None:
+    async def start(self, spawn: Callable[[Coroutine[None, None, None]], object]) -> None:
         """Describe the node as it is now, and have `spawn` start the tasks that keep that up."""
         if not await self._find_address():
             spawn(self._await_address())
@@ -59,7 +60,8 @@ class NodeStatus:
         await self._check_health()
         spawn(self._watch_health())
         if self._health_check:
-            await self._run_health_check(self._health_check)
+            # The node joins without waiting, since a check that hangs must not cost it its lease.
+            self._set_health("the health check has yet to answer")
             spawn(self._repeat_health_check(self._health_check))
         if self._runtimes:
             spawn(self._watch_images(self._runtimes))
@@ -78,7 +80,8 @@ class NodeStatus:
                     log.warning("cannot list the cached images: %s", problem)
             await asyncio.sleep(_IMAGES_PAUSE)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.images_stale.wait(), _IMAGES_SECONDS)
+                pause = _IMAGES_SECONDS if runtimes.has_found else _SEARCH_SECONDS
+                await asyncio.wait_for(self.images_stale.wait(), pause)
 
     async def _report_images(self, runtimes: RuntimeFinder) -> None:
         if isinstance(runtime := await runtimes.find(), str):
@@ -123,12 +126,11 @@ class NodeStatus:
 
     async def _repeat_health_check(self, check: HealthCheck) -> None:
         while True:
+            self._set_health(await check.problem())
             await asyncio.sleep(check.interval)
-            await self._run_health_check(check)
 
-    async def _run_health_check(self, check: HealthCheck) -> None:
-        """Run the operator's check. While it fails, a taint keeps new pods away."""
-        problem = await check.problem()
+    def _set_health(self, problem: str) -> None:
+        """Report the operator's check. While it has a problem, a taint keeps new pods away."""
         taints = self._node.spec.taints
         for taint in [each for each in taints if each.key == UNHEALTHY]:
             taints.remove(taint)

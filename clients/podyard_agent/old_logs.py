@@ -29,6 +29,7 @@ class OldLogs:
         self._owners: dict[str, str] = {}  # by the log's name, oldest first
         self._sizes: defaultdict[str, dict[str, int]] = defaultdict(dict)  # by owner, likewise
         self._bytes: Counter[str] = Counter()  # by owner
+        self._on_disk: set[str] = set()
         self._index_lines = 0
 
     def __contains__(self, name: str) -> bool:
@@ -64,6 +65,7 @@ class OldLogs:
     def _keep(self, name: str, owner: str) -> None:
         try:
             size = log_size(self._directory / name)
+            self._on_disk.add(name)
         except FileNotFoundError:
             size = 0
         self._owners[name] = owner
@@ -79,7 +81,9 @@ class OldLogs:
         name = next(iter(self._sizes[owner]))
         del self._owners[name]
         self._bytes[owner] -= self._sizes[owner].pop(name)
-        remove_tree(self._directory / name)
+        if name in self._on_disk:
+            self._on_disk.remove(name)
+            remove_tree(self._directory / name)
 
     def _rewrite_index(self) -> None:
         self._index_lines = len(self._owners)

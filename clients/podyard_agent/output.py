@@ -1,4 +1,4 @@
-"""The way of an attempt's output: from its pipes to its log, and to the files that it goes to."""
+"""Copies an attempt's output from its pipes to its log, its output files and the archive."""
 
 import contextlib
 import os
@@ -27,18 +27,20 @@ class Output:
         self._archive = _File(spec.get("archive_path", ""), spec, self._note_failure)
         self._pipes: dict[int, _File] = {}  # by the end that is read
         self._writers: list[int] = []
-        for path in (spec["output_path"], *filter(None, [spec.get("error_path")])):
-            reader, writer = os.pipe()
-            os.set_blocking(reader, False)
-            self._pipes[reader] = _File(path, spec, self._note_failure)
-            self._writers.append(writer)
-            poller.watch(reader, partial(self._pass_on, reader))
-        self.streams = Streams(self._writers[0], self._writers[-1])
+
+    @property
+    def streams(self) -> Streams:
+        return Streams(self._writers[0], self._writers[-1])
 
     def open(self) -> None:
-        """Open the files that the pod names, with the account's rights. Raises StartError."""
+        """Make the pipes, and open the files that the pod names. Raises StartError and OSError."""
         account = self._spec["account"]
-        for writer, file in zip(self._writers, self._pipes.values(), strict=True):
+        for path in (self._spec["output_path"], *filter(None, [self._spec.get("error_path")])):
+            reader, writer = os.pipe()
+            os.set_blocking(reader, False)
+            file = self._pipes[reader] = _File(path, self._spec, self._note_failure)
+            self._writers.append(writer)
+            self._poller.watch(reader, partial(self._pass_on, reader))
             hand_over(writer, account)
             try:
                 file.open_as_pod()
@@ -51,7 +53,7 @@ class Output:
         """Add a line of Podyard's own, after what the pod has written so far."""
         for reader in self._pipes:
             self._pass_on(reader)
-        *_, errors = self._pipes.values()
+        errors = next(reversed(self._pipes.values()), None)
         self._write(self._log.format_notice(text), errors)
 
     def close(self) -> None:
@@ -68,11 +70,12 @@ class Output:
         if data := read_available(reader):
             self._write(data, self._pipes[reader])
 
-    def _write(self, data: bytes, file: "_File") -> None:
+    def _write(self, data: bytes, file: "_File | None") -> None:
         self._log.write(data)
         self._archive.open_as_archive()  # only now, since many attempts write nothing
         self._archive.write(data)
-        file.write(data)
+        if file:
+            file.write(data)
 
     def _note_failure(self, path: str, error: OSError) -> None:
         self._log.write(self._log.format_notice(f"stopped writing to {path}: {error.strerror}"))

@@ -123,6 +123,11 @@ class ProcessRunner:
         """Whether the container's own command runs."""
         return self.pid is not None
 
+    @property
+    def is_being_signalled(self) -> bool:
+        """Whether `send_signal` has yet to take effect."""
+        return False
+
     def pids(self) -> list[int]:
         """Its children of the supervisor that have yet to be reaped."""
         return [self.pid] if self.pid else []
@@ -143,8 +148,8 @@ class ProcessRunner:
         return f"{text} (OOMKilled: out of memory)"
 
     @property
-    def needs_only_its_account(self) -> bool:
-        """Whether a start takes nothing in the child but a change to another account."""
+    def can_start_in_batch(self) -> bool:
+        """Whether the child needs a change to another account, and no other setup."""
         return bool(self._account) and not self._needs_setup_in_child()
 
     def start(self, streams: Streams) -> None:
@@ -290,7 +295,7 @@ class ProcessRunner:
         self.start_at = now + delay
         return delay
 
-    def runner_beside(self, command: Command) -> "ExecRunner":
+    def exec_runner(self, command: Command) -> "ExecRunner":
         """A runner for a client's command, with this container's surroundings."""
         own = self._command.copy()
         own["argv"] = command["argv"]

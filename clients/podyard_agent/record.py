@@ -1,7 +1,7 @@
 """A record: the file through which the agent and a supervisor tell each other of one attempt.
 
     from byte 0     the status, which the supervisor writes
-    from byte 8192  the launch spec, which the agent writes and makes durable before it starts
+    from byte 8192  the launch spec, which the agent writes before it starts; see also `ledger`
 
 Each part is one line: a checksum, a space and JSON. A part that is being written, or that a loss of
 power has torn, fails its checksum and reads as absent.
@@ -70,7 +70,7 @@ class Status(TypedDict):
 
 
 class ReadableRecord(Protocol):
-    """A `Record`, or the `AttemptDir` that stands for one in the state folder of release 0.1.0."""
+    """A `Record`, or a `LegacyAttemptDir`, which stands for one of release 0.1.0."""
 
     @property
     def name(self) -> str:
@@ -90,22 +90,23 @@ class Record:
         self.path = path
         self.name = path.name
 
-    def write_spec(self, spec: LaunchSpec) -> None:
-        """Give the record to an attempt, durably. From now on the attempt may have started."""
+    def write_spec(self, spec: LaunchSpec, *, durable: bool = True) -> None:
+        """Give the record to an attempt. From now on the attempt may have started."""
         with self._open(os.O_WRONLY | os.O_CREAT) as file:
             is_new = not os.fstat(file).st_size
-            _write(file, b"\n" * _STATUS_BYTES + _encode(spec), 0)
-            sync_data(file)
+            _write(file, b"\n" * _STATUS_BYTES + encode(spec), 0)
+            if durable:
+                sync_data(file)
         if is_new:
             sync_directory(self.path.parent)
 
     def read_spec(self) -> LaunchSpec | None:
         with self._open(os.O_RDONLY) as file:
-            spec: LaunchSpec | None = _decode(os.pread(file, os.fstat(file).st_size, _STATUS_BYTES))
+            spec: LaunchSpec | None = decode(os.pread(file, os.fstat(file).st_size, _STATUS_BYTES))
         return spec
 
     def write_status(self, spec: LaunchSpec, status: Status, *, durable: bool = False) -> None:
-        line = _encode([spec["uid"], spec["number"], status])
+        line = encode([spec["uid"], spec["number"], status])
         assert len(line) <= _STATUS_BYTES
         with self._open(os.O_WRONLY) as file:
             _write(file, line, 0)
@@ -115,7 +116,7 @@ class Record:
     def read_status(self, spec: LaunchSpec) -> Status | None:
         """The status of this attempt. After a loss of power, the record may have another's."""
         with self._open(os.O_RDONLY) as file:
-            found = _decode(os.pread(file, _STATUS_BYTES, 0))
+            found = decode(os.pread(file, _STATUS_BYTES, 0))
         return found[2] if found and found[:2] == [spec["uid"], spec["number"]] else None
 
     def clear(self) -> None:
@@ -142,12 +143,14 @@ def _write(file: int, data: bytes, offset: int) -> None:
         data, offset = data[written:], offset + written
 
 
-def _encode(value: object) -> bytes:
+def encode(value: object) -> bytes:
+    """A line with a checksum and JSON."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     data = text.encode(errors="surrogatepass")
     return b"%08x %b\n" % (zlib.crc32(data), data)
 
 
-def _decode(part: bytes) -> Any:
+def decode(part: bytes) -> Any:
+    """The value on the first line, or None if that is empty or torn."""
     checksum, _, data = part.partition(b"\n")[0].partition(b" ")
     return json.loads(data) if checksum == b"%08x" % zlib.crc32(data) else None

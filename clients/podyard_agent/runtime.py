@@ -71,6 +71,10 @@ class RuntimeFinder:
         self._searching = asyncio.Lock()
         self._problem = ""
 
+    @property
+    def has_found(self) -> bool:
+        return self._found is not None
+
     async def find(self) -> Runtime | str:
         """Return the runtime, or why there is none.
 

@@ -16,6 +16,8 @@ log = logging.getLogger("podyard.agent")
 
 _PERIOD_SECONDS = 1.0
 _CPU_SHARE = 0.02  # of one core; with many processes, the period grows to keep to this
+_CPU_SHARE_WHEN_ASKED = 0.1
+_LEAST_SECONDS = 0.2  # between two samples
 
 
 class Sampler:
@@ -41,16 +43,17 @@ class Sampler:
                 log.exception("cannot measure the pods; trying again")
 
     async def refresh(self) -> None:
-        """Add a sample to each meter, unless that was done a moment ago."""
+        """Add a sample to each meter, as far as the budget for clients' questions allows."""
+        asked_at = time.monotonic()
         async with self._sampling:
-            watchers = self._running()
-            is_recent = time.monotonic() < self._sampled_at + _PERIOD_SECONDS / 2
-            if not is_recent or not all(each.meter.latest.memory_bytes for each in watchers):
+            pause = max(_LEAST_SECONDS, self._cost_seconds / _CPU_SHARE_WHEN_ASKED)
+            wait = self._sampled_at + pause - time.monotonic()
+            if self._sampled_at < asked_at and wait <= _LEAST_SECONDS:
+                await asyncio.sleep(wait)
+                watchers, self._sampled_at = self._running(), time.monotonic()
                 samples = await self._threads.call(self._sample, watchers)
-                self._sampled_at = time.monotonic()
                 for watcher, sample in zip(watchers, samples, strict=True):
-                    if sample.parents:
-                        watcher.meter.add(sample)
+                    watcher.meter.add(sample)
 
     def _running(self) -> list[AttemptWatcher]:
         return [each for each in self._watchers if not each.attempt.ended]
@@ -60,7 +63,10 @@ class Sampler:
         sessions = {(w.attempt.uid, w.attempt.number): w.read_sessions() for w in watchers}
         processes = ProcessTable().by_attempt(sessions).values()
         gpu_use = self._gpus.read() if any(each.spec.get("has_gpus") for each in watchers) else None
-        samples = [take_sample(each, gpu_use) for each in processes]
+        samples = [
+            take_sample(filter(watcher.may_own, found), gpu_use)
+            for watcher, found in zip(watchers, processes, strict=True)
+        ]
         self._cost_seconds = time.thread_time() - start
         return samples
 

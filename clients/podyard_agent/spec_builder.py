@@ -3,14 +3,22 @@
 import os
 import re
 import resource
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 from podyard._internal.requests import container_requests
-from podyard._internal.well_known import INHERITED_FOLDER, INHERITED_ULIMITS, ULIMITS, UMASK
+from podyard._internal.well_known import (
+    CLIENT_ABSENCE_SECONDS,
+    INHERITED_FOLDER,
+    INHERITED_ULIMITS,
+    ULIMITS,
+    UMASK,
+)
 from podyard.agent import Attempt, Refusal
 from podyard.quantity import parse_quantity
 from podyard.v1.pod_pb2 import Container
@@ -82,7 +90,9 @@ def build_launch_spec(
     scratch = work_dir / "scratch"
     base = base_environment()
     if options.pod_user is not None:
-        account = _account(metadata.account or options.pod_user, attempt.node_name)
+        account = _account(
+            metadata.account or options.pod_user, attempt.node_name, int(time.monotonic())
+        )
         base = _environment_of(account, base)
         scratch = Path(base.get("TMPDIR", "/tmp"), f"podyard-{uuid.uuid4().hex}", "scratch")
     cuda = _cuda_variables(attempt, options.gpus)
@@ -189,6 +199,7 @@ def _add_options(spec: LaunchSpec, attempt: Attempt, options: LaunchOptions) -> 
     stated = attempt.pod.spec
     if stated.HasField("interactive"):
         spec["console"] = "terminal" if stated.interactive.tty else "pipes"
+        spec["absence_seconds"] = CLIENT_ABSENCE_SECONDS
     if stated.HasField("warning_signal"):
         spec["warning"] = stated.warning_signal.name, stated.warning_signal.seconds_before
     if attempt.devices:
@@ -248,7 +259,9 @@ def _cuda_variables(attempt: Attempt, gpus: Sequence[Gpu]) -> dict[str, str]:
         ) from None
 
 
-def _account(name: str, node_name: str) -> Account:
+@lru_cache(maxsize=64)
+def _account(name: str, node_name: str, _second: int) -> Account:
+    """An account. It is looked up once a second at most, since that may ask a directory server."""
     try:
         return find_account(name)
     except LookupError as error:

@@ -6,7 +6,7 @@
     supervisors/   a directory for each supervisor, with the records of its attempts
     work/          a directory for each attempt that needs one, such as for its scratch directory
     logs/          a directory for each attempt that has output, for as long as there is room
-    attempts/      only if release 0.1.0 has used the folder: see `attempt_dir`
+    attempts/      only if release 0.1.0 has used the folder: see `legacy_attempt_dir`
     trash/         likewise: what that release was about to remove
 
 Every method that touches the disk blocks.
@@ -22,13 +22,14 @@ from urllib.parse import quote
 import filelock
 
 from podyard.v1.meta_pb2 import Position
-from podyard_agent.attempt_dir import AttemptDir
 from podyard_agent.errors import AgentError
 from podyard_agent.files import overwrite_json, read_json, sync_directory, write_json
 from podyard_agent.launch_spec import LaunchSpec
+from podyard_agent.legacy_attempt_dir import LegacyAttemptDir
 from podyard_agent.old_logs import OldLogs
-from podyard_agent.record import ReadableRecord
-from podyard_agent.scratch import remove_scratch, remove_tree
+from podyard_agent.record import ReadableRecord, Record
+from podyard_agent.scratch import remove_tree
+from podyard_agent.spare_scratch import SpareScratch
 from podyard_agent.supervisor_dir import SupervisorDir
 
 _BEFORE_IDENTITY = {"lock", "identity.draft", "lost+found"}
@@ -63,6 +64,7 @@ class StateDir:
         self._work = path / "work"
         self._logs = path / "logs"
         self.old_logs = OldLogs(self._logs)
+        self.scratch = SpareScratch()
         self._litter: list[Path] = []
         self._lock = filelock.FileLock(path / "lock", blocking=False, thread_local=False)
 
@@ -88,6 +90,7 @@ class StateDir:
             ) from None
 
     def close(self) -> None:
+        self.scratch.drop_all()
         self._lock.release()
 
     def new_supervisor(self) -> SupervisorDir:
@@ -104,16 +107,18 @@ class StateDir:
     def save_position(self, position: Position) -> None:
         overwrite_json(self._position, {"term": position.term, "revision": position.revision})
 
-    def discard(self, record: ReadableRecord, spec: LaunchSpec) -> None:
+    def discard(self, directory: SupervisorDir, record: ReadableRecord, spec: LaunchSpec) -> None:
         """Remove an attempt's files but for its log, and clear its record. Raises OSError.
 
         If a crash undoes this, the attempt's end is reported again, which is harmless.
         """
-        if spec["account"] or "work_dir" in spec:  # or else it goes with its `AttemptDir`
-            remove_scratch(spec)
+        if spec["account"] or "work_dir" in spec:  # or else it goes with its `LegacyAttemptDir`
+            self.scratch.remove(spec)
         if any("image" in each for each in spec["commands"]):
             remove_tree(self.work_dir(spec["uid"], spec["number"]))
         with contextlib.suppress(FileNotFoundError):
+            if isinstance(record, Record):
+                directory.ledger.clear(record.name)
             record.clear()
 
     def remove_litter(self) -> None:
@@ -154,9 +159,11 @@ class StateDir:
         if position := read_json(self._position):
             self.position = Position(term=position["term"], revision=position["revision"])
         for directory in map(SupervisorDir, _subdirectories(self._supervisors)):
+            if not directory.is_alive():
+                directory.ledger.restore()
             held = [(each, spec) for each in directory.records() if (spec := each.read_spec())]
             self.recovered.append(Recovered(directory, [*held]))
-        for old in map(AttemptDir, _subdirectories(self.path / "attempts")):
+        for old in map(LegacyAttemptDir, _subdirectories(self.path / "attempts")):
             if old.may_have_run() and (spec := old.read_spec()):
                 self.recovered.append(Recovered(old, [(old, spec)]))
             else:

@@ -20,9 +20,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from podyard_agent.attempt_runner import AttemptRunner
+from podyard_agent.batch_start import start_batch
 from podyard_agent.children import become_subreaper, kill_children, list_children
 from podyard_agent.files import read_available
-from podyard_agent.group_start import start_group
 from podyard_agent.poller import Poller
 from podyard_agent.record import Record, Status
 from podyard_agent.supervisor_dir import SupervisorDir
@@ -31,20 +31,24 @@ from podyard_agent.supervisor_socket import Declined, decline, read_request
 _INTERRUPTS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _AGENT = 0  # standard input, which ends when the agent has no more work for this supervisor
 _RETRY_SECONDS = 1.0
-_STARTS_A_ROUND = 16
-_SMALLEST_GROUP = 3
+# Each message, commit and fork costs as much as several short tasks do. So those go through the
+# loop of exit, report, bind and start in batches, two of which keep a supervisor and a server busy.
+_BATCH = 16
+_SMALLEST_BATCH = 3
+_SHORT_SECONDS = 0.06
+_GATHER_SECONDS = 0.02  # for which news may wait for that of attempts that have just started
 
 
 @dataclass(slots=True)
-class _Entry:
+class _Supervised:
     """One attempt of a supervisor's."""
 
     record: Record
     runner: AttemptRunner
-    # The supervisor's children from before the attempt's start, which cannot be its orphans.
-    strangers: set[int]
+    # Those from before the attempt's start, which cannot be its own.
+    earlier_strays: set[int]
     due: float | None = 0.0  # when to step the runner, on the monotonic clock
-    is_new: bool = True
+    started_at: float | None = None  # when it was first stepped, on the same clock
     last_status: Status | None = None  # set at the attempt's end
 
 
@@ -61,9 +65,12 @@ class Supervisor:
         self._directory = directory
         self._alive = alive
         self._orders = orders
-        self._entries: dict[str, _Entry] = {}  # by record
+        self._entries: dict[str, _Supervised] = {}  # by record
         self._begun: dict[str, tuple[str, int]] = {}
         self._news: set[str] = set()  # the records that the agent has yet to be told of
+        self._unread: set[str] = set()  # the records that could not be read, to try again
+        self._gather_until = 0.0
+        self._known_strays: set[int] | None = None  # what `_strays` gave since the last reaping
         self._has_agent = True
         self._interrupted = False
         self._sees_orphans = become_subreaper()
@@ -85,11 +92,19 @@ class Supervisor:
         """Serve until no attempt is left, and the agent is gone or a signal has come."""
         while self._entries or (self._has_agent and not self._interrupted):
             self._poller.wait(self._timeout())
-            self._step_those_due(_STARTS_A_ROUND)
+            self._known_strays = None
+            unread, self._unread = self._unread, set()
+            for name in unread:
+                self._begin(self._directory.record(name))
+            self._step_those_due(_BATCH)
 
     def _timeout(self) -> float | None:
         """The seconds until some attempt is due, or None if only an event can bring that."""
         times = [each.due for each in self._entries.values() if each.due is not None]
+        if self._news:
+            times.append(self._gather_until)
+        if self._unread:
+            times.append(time.monotonic() + _RETRY_SECONDS)
         return min(max(0.0, min(times) - time.monotonic()), 3600) if times else None
 
     def _step_those_due(self, most_starts: int | None) -> None:
@@ -99,27 +114,28 @@ class Supervisor:
         """
         now = time.monotonic()
         due = [each for each in self._entries.values() if each.due is not None and each.due <= now]
-        new = [each for each in due if each.is_new][:most_starts]
+        new = [each for each in due if each.started_at is None][:most_starts]
         for entry in due:
-            if not entry.is_new:
+            if entry.started_at is not None:
                 self._step(entry)
         self._send_notices()
-        self._start_as_group([each.runner for each in new[:_STARTS_A_ROUND]])
+        self._start_as_batch([each.runner for each in new[:_BATCH]])
         for entry in new:
-            entry.is_new = False
+            entry.started_at = time.monotonic()
             self._step(entry)
         self._send_notices()
 
-    def _start_as_group(self, new: list[AttemptRunner]) -> None:
+    def _start_as_batch(self, new: list[AttemptRunner]) -> None:
         """Start those of these attempts that are cheaper to start together."""
         if self._sees_orphans and new and (account := new[0].spec["account"]):
             alike = (each for each in new if each.spec["account"] == account)
-            starts = {each: start for each in alike if (start := each.group_start())}
-            if len(starts) >= _SMALLEST_GROUP:
+            starts = {each: start for each in alike if (start := each.batch_start())}
+            if len(starts) >= _SMALLEST_BATCH:
                 with contextlib.suppress(OSError):  # no fork, and so no start
-                    outcomes = start_group(account, list(starts.values()))
+                    self._known_strays = None
+                    outcomes = start_batch(account, list(starts.values()))
                     for runner, outcome in zip(starts, outcomes, strict=False):
-                        runner.note_group_start(outcome)
+                        runner.note_batch_start(outcome)
 
     def _take_signals(self) -> None:
         # The pipe is emptied before reaping, so that a later exit wakes the loop again.
@@ -132,21 +148,36 @@ class Supervisor:
 
     def _reap(self) -> None:
         """Collect every child that has exited, and tell its attempt."""
-        for pid, status, usage in _exited_children():
-            for entry in self._entries.values():
-                entry.strangers.discard(pid)
-                if pid in entry.runner.pids():
+        self._known_strays = None
+        owners = self._owners()
+        for pid, status, usage in list(_exited_children()):
+            if entry := owners.get(pid):
+                if pid in entry.runner.pids():  # an earlier exit may have made it let go
                     entry.runner.handle_child_exit(pid, status, usage)
-                    entry.due = 0.0
+                entry.due = 0.0
+            else:
+                for entry in self._entries.values():
+                    entry.earlier_strays.discard(pid)
+
+    def _owners(self) -> dict[int, _Supervised]:
+        return {pid: each for each in self._entries.values() for pid in each.runner.pids()}
+
+    def _strays(self) -> set[int]:
+        """The children that no attempt knows of: the orphans that their processes have left."""
+        if self._known_strays is None:
+            self._known_strays = list_children() - self._owners().keys()
+        return self._known_strays
 
     def _take_orders(self) -> None:
         lines = read_available(self._orders).decode().splitlines()
-        # In between, since the next agent may give orders about what this one left unstarted.
+        # An agent that has gone may have left records without an order to run. They are begun
+        # before these lines are handled, which may be the next agent's orders about them.
         if self._has_agent and select.select([_AGENT], [], [], 0)[0]:
             self._has_agent = False
             self._poller.unwatch(_AGENT)
-            for record in self._directory.records():
-                self._begin(record)
+            with contextlib.suppress(FileNotFoundError):  # the state folder has been removed
+                for record in self._directory.records():
+                    self._begin(record)
         for order, *arguments, name in map(str.split, lines):
             if order == "run":
                 self._begin(self._directory.record(name))
@@ -182,7 +213,13 @@ class Supervisor:
 
     def _begin(self, record: Record) -> None:
         """Take on the attempt in a record, unless it has none or that was begun before."""
-        spec = record.read_spec()
+        try:
+            spec = record.read_spec()
+            earlier_strays = set(self._strays()) if self._sees_orphans else set()
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError):
+                self._unread.add(record.name)
+            return
         if spec is None or self._begun.get(record.name) == (key := (spec["uid"], spec["number"])):
             return
         self._begun[record.name] = key
@@ -201,10 +238,10 @@ class Supervisor:
             entry.due = 0.0
 
         runner = AttemptRunner(spec, self._poller, publish, wake)
-        entry = _Entry(record, runner, list_children() if self._sees_orphans else set())
+        entry = _Supervised(record, runner, earlier_strays)
         self._entries[record.name] = entry
 
-    def _step(self, entry: _Entry) -> None:
+    def _step(self, entry: _Supervised) -> None:
         if entry.last_status is None:
             if entry.runner.step():
                 entry.due = entry.runner.due()
@@ -222,8 +259,10 @@ class Supervisor:
             return
         del self._entries[entry.record.name]
         self._news.add(entry.record.name)
+        if entry.started_at and time.monotonic() > entry.started_at + _SHORT_SECONDS:
+            self._gather_until = entry.started_at  # only short tasks gain by waiting
 
-    def _end(self, entry: _Entry) -> Status:
+    def _end(self, entry: _Supervised) -> Status:
         """Close an attempt whose containers are done, and return its last status."""
         runner = entry.runner
         if runner.spec["deadline"] is not None:
@@ -231,16 +270,24 @@ class Supervisor:
             while kill_children():
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(-1, 0)
+        is_plain = not runner.pids()  # or else a client's command is about to be killed
         status = runner.close()
         if self._sees_orphans:
             # Any process that the attempt has left has an ancestor that is now a child of this one.
-            known = (pid for each in self._entries.values() for pid in each.runner.pids())
-            status["result"]["no_orphans"] = not list_children().difference(entry.strangers, known)
+            with contextlib.suppress(OSError):
+                status["result"]["no_orphans"] = is_plain and self._strays() <= entry.earlier_strays
         return status
 
     def _send_notices(self) -> None:
         """Tell the agent of all news at once, so that it reports them in one message."""
-        if self._news:
+        if not self._news:
+            return
+        starts = (each.started_at for each in self._entries.values() if each.started_at)
+        if not self._gather_until:
+            self._gather_until = time.monotonic() + _GATHER_SECONDS
+        is_alone = max(starts, default=0.0) < time.monotonic() - _GATHER_SECONDS
+        if is_alone or len(self._news) >= _BATCH or time.monotonic() >= self._gather_until:
+            self._gather_until = 0.0
             with contextlib.suppress(BlockingIOError):  # the FIFO fills up while no agent reads it
                 os.write(self._alive, "".join(f"{name}\n" for name in self._news).encode())
             self._news.clear()

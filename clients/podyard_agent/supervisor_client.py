@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,8 @@ _PROGRAM = (
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 # macOS does not always report the end of a FIFO to an event loop.
 _POLL_SECONDS = 0.2 if sys.platform == "darwin" else 5.0
+_LONGEST_ORDER = 64  # in bytes
+_RETRY_SECONDS = 0.2
 _CROWDED_BYTES = 4096  # a FIFO that holds so much may have been full
 
 
@@ -35,6 +38,8 @@ def launch(directory: SupervisorDir) -> subprocess.Popen[bytes]:
             os.mkfifo(path, 0o600)
             inherited.append(os.open(path, os.O_RDWR))
         inherited.append(listen(directory.socket).detach())
+        directory.ledger.create()
+        sync_directory(directory.path)
         sync_directory(directory.path.parent)
         loader = {name: os.environ[name] for name in _LOADER_VARIABLES if name in os.environ}
         arguments = map(str, (Path(__file__).parent.parent, directory.path, *inherited))
@@ -71,6 +76,7 @@ class SupervisorClient:
         self.is_gone = False
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
+        self._unsent: list[bytes] = []
         self._alive: int | None = None
         try:
             self._alive = os.open(directory.alive, os.O_RDONLY | os.O_NONBLOCK)
@@ -82,13 +88,10 @@ class SupervisorClient:
             self._poll()
 
     def order(self, line: str, record: str) -> None:
-        """Write a line to `orders`. An order to a supervisor that is gone has no effect."""
-        if not self.is_gone:
-            orders = os.open(self.directory.orders, os.O_RDWR | os.O_NONBLOCK)
-            try:
-                os.write(orders, f"{line} {record}".rstrip().encode() + b"\n")
-            finally:
-                os.close(orders)
+        """Give an order, unless the supervisor is gone. Those of one turn of the loop go as one."""
+        if not self._unsent:
+            self._loop.call_soon(self._send_orders)
+        self._unsent.append(f"{line} {record}".rstrip().encode() + b"\n")
 
     def read_notices(self) -> None:
         """Wake those whose records have news, or all if the supervisor has gone."""
@@ -110,6 +113,24 @@ class SupervisorClient:
         self._stop_listening()
         if self.process and self.process.stdin:
             self.process.stdin.close()
+
+    def _send_orders(self) -> None:
+        """Write whole lines to `orders`, and try again later for as long as that fails."""
+        try:
+            while self._unsent and not self.is_gone:
+                orders = os.open(self.directory.orders, os.O_RDWR | os.O_NONBLOCK)
+                try:
+                    lines = self._unsent[: select.PIPE_BUF // _LONGEST_ORDER]
+                    os.write(orders, b"".join(lines))
+                    del self._unsent[: len(lines)]
+                finally:
+                    os.close(orders)
+        except FileNotFoundError:  # the state folder has been removed
+            pass
+        except OSError:
+            self._loop.call_later(_RETRY_SECONDS, self._send_orders)
+            return
+        self._unsent.clear()
 
     def _poll(self) -> None:
         self._timer = self._loop.call_later(_POLL_SECONDS, self._poll)

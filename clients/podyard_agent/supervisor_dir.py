@@ -7,6 +7,7 @@
                stop SECONDS NAME  stop its attempt, with this grace period
                until MOMENT NAME  its at-most-once attempt has this new deadline
     socket   for what the agent asks on behalf of clients: see `supervisor_socket`
+    ledger   which attempts may have started, in case power is lost: see `ledger`
     pid      the supervisor's process id, for messages only
     0, 1 ... the records: see `record`
 
@@ -24,6 +25,7 @@ Supervisors keep running while the agent is upgraded, so the names and lines are
 import os
 from pathlib import Path
 
+from podyard_agent.ledger import Ledger
 from podyard_agent.record import Record
 
 
@@ -35,6 +37,7 @@ class SupervisorDir:
         self.alive = path / "alive"
         self.orders = path / "orders"
         self.socket = path / "socket"
+        self.ledger = Ledger(path / "ledger")
         self.pid = path / "pid"
 
     def record(self, name: str) -> Record:

@@ -15,17 +15,17 @@ from podyard_agent.supervisor_client import SupervisorClient, launch
 from podyard_agent.supervisor_dir import SupervisorDir
 from podyard_agent.thread_pool import ThreadPool
 
-# So many attempts are lost with one supervisor, or wait while it is stuck on a file system.
+# Of one supervisor. More would save memory, but all share its death, or its wait for a hung disk.
 MOST_ATTEMPTS = 32
 
 _IDLE_SECONDS = 30.0
 
 
-class Tenant(NamedTuple):
+class SharingKey(NamedTuple):
     """What attempts must have in common to share a supervisor."""
 
     account: str
-    # The kernel kills a supervisor to keep a lease, so these take turns.
+    # Such attempts have a supervisor one at a time, since the kernel may kill it to keep a lease.
     at_most_once: bool
 
 
@@ -34,7 +34,7 @@ class _Member:
     """One supervisor of the pool."""
 
     client: SupervisorClient
-    tenant: Tenant | None  # None if it takes no new attempts, as an earlier agent's does not
+    key: SharingKey | None  # None if it takes no new attempts, as an earlier agent's does not
     running: set[str] = field(default_factory=set)  # the records whose attempts have not ended
     idle_since: float = field(default_factory=time.monotonic)
 
@@ -68,14 +68,14 @@ class SupervisorPool:
         member = self._add(SupervisorClient(directory), None)
         return [self._occupy(member, record) for record in records]
 
-    async def take(self, tenant: Tenant) -> Slot:
+    async def take(self, key: SharingKey) -> Slot:
         """A free slot, with a new supervisor if need be. Raises OSError."""
-        if not (member := self._find_room(tenant)):
+        if not (member := self._find_room(key)):
             async with self._launching:
-                if not (member := self._find_room(tenant)):
+                if not (member := self._find_room(key)):
                     directory = self._state.new_supervisor()
                     process = await self._threads.call(_launch, directory)
-                    member = self._add(SupervisorClient(directory, process), tenant)
+                    member = self._add(SupervisorClient(directory, process), key)
         name = next(n for n in map(str, itertools.count()) if n not in member.client.news)
         return self._occupy(member, member.client.directory.record(name))
 
@@ -85,7 +85,7 @@ class SupervisorPool:
 
     def retire(self, slot: Slot) -> None:
         """Give no more attempts to this one's supervisor, which a signal has told to exit."""
-        self._members[slot.supervisor].tenant = None
+        self._members[slot.supervisor].key = None
 
     def release(self, slot: Slot) -> None:
         """Let another attempt have this one's record."""
@@ -96,7 +96,7 @@ class SupervisorPool:
     async def dismiss_idle(self, after_seconds: float = _IDLE_SECONDS) -> None:
         """Let go of the supervisors that hold nothing, and are unusable or have long been idle."""
         for client, member in list(self._members.items()):
-            is_usable = member.tenant and not client.is_gone
+            is_usable = member.key and not client.is_gone
             waits = is_usable and time.monotonic() < member.idle_since + after_seconds
             if client in self._members and not (client.news or waits):
                 del self._members[client]
@@ -117,15 +117,15 @@ class SupervisorPool:
         for client in self._members:
             client.close()
 
-    def _find_room(self, tenant: Tenant) -> _Member | None:
-        most = 1 if tenant.at_most_once else MOST_ATTEMPTS
+    def _find_room(self, key: SharingKey) -> _Member | None:
+        most = 1 if key.at_most_once else MOST_ATTEMPTS
         for client, member in self._members.items():
-            if member.tenant == tenant and len(member.running) < most and not client.is_gone:
+            if member.key == key and len(member.running) < most and not client.is_gone:
                 return member
         return None
 
-    def _add(self, client: SupervisorClient, tenant: Tenant | None) -> _Member:
-        member = self._members[client] = _Member(client, tenant)
+    def _add(self, client: SupervisorClient, key: SharingKey | None) -> _Member:
+        member = self._members[client] = _Member(client, key)
         return member
 
     def _occupy(self, member: _Member, record: ReadableRecord) -> Slot:

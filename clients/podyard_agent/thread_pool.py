@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
@@ -12,6 +12,7 @@ _Result = TypeVar("_Result")
 
 
 _Call = tuple[Callable[[], Any], asyncio.Future[Any]]
+_Finish = Callable[[], None] | None
 
 
 class ThreadPool:
@@ -22,23 +23,24 @@ class ThreadPool:
 
     def __init__(self) -> None:
         self._executor = ThreadPoolExecutor(8, thread_name_prefix="podyard-agent")
-        self._batches: dict[Hashable, list[_Call]] = {}
+        self._batches: dict[_Finish, list[_Call]] = {}
 
     async def call(self, work: Callable[[*_Arguments], _Result], *args: *_Arguments) -> _Result:
         return await asyncio.get_running_loop().run_in_executor(self._executor, work, *args)
 
     async def call_in_batch(
-        self, key: Hashable, work: Callable[[*_Arguments], _Result], *args: *_Arguments
+        self, finish: _Finish, work: Callable[[*_Arguments], _Result], *args: *_Arguments
     ) -> _Result:
-        """As `call`, but the calls with one key from one turn of the loop share a thread.
+        """As `call`, but the calls with one `finish` from one turn of the loop share a thread.
 
-        For short work, waking a thread and then the loop costs more than the work does.
+        For short work, waking a thread and then the loop costs more than the work does. Any
+        `finish` is called once after them all, and if it raises, they all do.
         """
         loop = asyncio.get_running_loop()
-        if key not in self._batches:
-            loop.call_soon(self._start_batch, key)
+        if finish not in self._batches:
+            loop.call_soon(self._start_batch, finish)
         result: asyncio.Future[_Result] = loop.create_future()
-        self._batches.setdefault(key, []).append((partial(work, *args), result))
+        self._batches.setdefault(finish, []).append((partial(work, *args), result))
         return await result
 
     def start(self, work: Callable[[*_Arguments], object], *args: *_Arguments) -> None:
@@ -50,17 +52,22 @@ class ThreadPool:
         """Wait for the work under way, which goes on even if its caller was cancelled."""
         await asyncio.to_thread(self._executor.shutdown, cancel_futures=True)
 
-    def _start_batch(self, key: Hashable) -> None:
-        self.start(_run_batch, self._batches.pop(key), asyncio.get_running_loop())
+    def _start_batch(self, finish: _Finish) -> None:
+        self.start(_run_batch, self._batches.pop(finish), finish, asyncio.get_running_loop())
 
 
-def _run_batch(calls: list[_Call], loop: asyncio.AbstractEventLoop) -> None:
+def _run_batch(calls: list[_Call], finish: _Finish, loop: asyncio.AbstractEventLoop) -> None:
     outcomes: list[tuple[asyncio.Future[Any], Callable[[Any], None], Any]] = []
     for work, future in calls:
         try:
             outcomes.append((future, future.set_result, work()))
         except Exception as error:
             outcomes.append((future, future.set_exception, error))
+    try:
+        if finish:
+            finish()
+    except Exception as error:
+        outcomes = [(future, future.set_exception, error) for _, future in calls]
 
     def deliver() -> None:
         for future, settle, outcome in outcomes:

@@ -131,8 +131,13 @@ def test_a_node_takes_no_work_while_its_health_check_fails(yard):
     yard.submit("patient", "true", node="checked")
     waiting = yard.client.wait("patient", until=lambda pod: pod.status.message, timeout=60)
     assert "1 node(s) had untolerated taint" in waiting.status.message
-    described = yard.run("describe", "node", "checked").stdout
-    assert ("Ready,Unhealthy" in described, "/data is not mounted" in described) == (True, True)
+    eventually(lambda: "/data is not mounted" in yard.run("describe", "node", "checked").stdout)
+    assert "Ready,Unhealthy" in yard.run("get", "node", "checked").stdout
     broken.unlink()
     assert yard.ended("patient").exit_code == 0
     assert statuses(yard.client.get_node("checked"))["HealthCheck"] == "True"
+
+
+def test_a_health_check_that_hangs_does_not_keep_the_agent_from_joining(yard):
+    yard.agent("hung", "--health-check", "sleep 600")
+    assert statuses(yard.client.get_node("hung"))["HealthCheck"] == "False"

@@ -32,6 +32,9 @@ def test_the_host_name_is_made_a_valid_node_name(monkeypatch, host, name):
         ({"name": "../x"}, "not a node name"),
         ({"cpu": "lots"}, "cpu: 'lots' is not a quantity"),
         ({"gpus": -1}, "negative"),
+        ({"allow_mount": ["/", "/usr:ro"]}, "would undo :ro"),
+        ({"archive_logs": "/no/such"}, "is no folder"),
+        ({"health_check": " "}, "is empty"),
         ({"server": "nowhere"}, "not HOST:PORT"),
     ],
 )

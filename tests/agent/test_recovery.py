@@ -3,6 +3,7 @@
 import contextlib
 import signal
 
+import psutil
 import pytest
 
 import podyard
@@ -162,3 +163,22 @@ def test_closing_a_site_ends_the_pods_of_an_agent_that_is_gone(tmp_path):
         yard.kill(agent)
         assert alive(shell)
     eventually(lambda: not alive(shell) and not alive(supervisor))
+
+
+@pytest.mark.parametrize("loss", ["the file", "its contents"])
+def test_an_attempt_whose_record_a_loss_of_power_has_undone_does_not_start_again(yard, loss):
+    node = f"power-{loss.split()[1]}"
+    agent = yard.agent(node)
+    yard.submit(node, f"echo $PPID >> {node}.pid; {GATE}", node=node, requeue="Never")
+    supervisor = yard.process(f"{node}.pid")
+    yard.kill(agent)
+    for process in (*supervisor.children(recursive=True), supervisor)[::-1]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    eventually(lambda: not alive(supervisor))
+    (record,) = (yard.home / "agents" / node).glob("supervisors/*/0")
+    record.unlink() if loss == "the file" else record.write_bytes(b"")
+    agent = yard.agent(node)
+    assert yard.ended(node).cause == CAUSE_NODE_LOST
+    assert f"adopted default/{node}" in agent.log.read_text()
+    assert yard.line(f"{node}.pid") == str(supervisor.pid)

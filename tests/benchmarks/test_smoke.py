@@ -41,6 +41,14 @@ def test_a_tiny_mixed_run_of_podyard_alone_is_verified_and_reported(tmp_path):
 
 
 @pytest.mark.long
+def test_a_few_real_tasks_are_timed_beside_xargs():
+    done = bench("--peers none --workloads tasks --pods 40")
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"prints a line *\| [\d,]+ *\| [\d,]+ *\|", done.stdout)
+    assert re.search(r"300 pods: \d\.\d\d MiB a pod", done.stdout)
+
+
+@pytest.mark.long
 def test_a_peer_that_fails_leaves_podyards_row(tmp_path):
     (tmp_path / "nomad").write_text("#!/bin/sh\necho out of order >&2\nexit 3\n")
     (tmp_path / "nomad").chmod(0o755)

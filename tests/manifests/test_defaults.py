@@ -108,7 +108,9 @@ def test_a_dumped_controller_only_lends_its_selector(version, kind, selector, ex
 def test_a_volume_with_no_bearing_on_placement_keeps_its_name():
     pod, warnings = one("kind: Pod\nspec: {volumes: [{name: a, downwardAPI: {}}]}")
     assert to_dict(pod)["spec"] == {"volumes": [{"name": "a"}]}
-    assert warnings == ["f: ignored Pod field spec.volumes[].downwardAPI: Podyard does not act on it"]
+    assert warnings == [
+        "f: ignored Pod field spec.volumes[].downwardAPI: Podyard does not act on it"
+    ]
 
 
 @pytest.mark.parametrize("status", ["true", "True", True])

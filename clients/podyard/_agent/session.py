@@ -243,7 +243,7 @@ class Session:
     def _report(self, report: StatusReport) -> None:
         self._outbox.add(report)
         if self._stream:
-            self._stream.flush(soon=report.HasField("running"))
+            self._stream.flush()
 
     async def _log_history_mismatch(self, route: Route) -> None:
         """Log that the server lacks history that the agent has seen, once until the next Welcome.

@@ -15,7 +15,6 @@ from podyard.v1.agent_service_pb2 import Heartbeat, Hello, SubscribeRequest, Sub
 # Long enough for a busy server to register thousands of nodes.
 _WELCOME_SECONDS = 60.0
 _SILENT_HEARTBEATS = 4
-_SOON_SECONDS = 0.02
 
 
 class Stream:
@@ -43,7 +42,6 @@ class Stream:
         self._welcomed = False
         self._read_timeout = _WELCOME_SECONDS
         self._wake = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self.spawn(self._write())
 
@@ -75,15 +73,9 @@ class Stream:
         self._queue.append(request)
         self.flush()
 
-    def flush(self, *, soon: bool = False) -> None:
-        """Have the writer look at the outbox. What gathers there during a write is one batch.
-
-        A report that frees nothing can go `soon`: perhaps with others, or with its attempt's end.
-        """
-        if not soon:
-            self._wake.set()
-        elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_SOON_SECONDS, self._wake.set)
+    def flush(self) -> None:
+        """Have the writer look at the outbox. What gathers there during a write is one batch."""
+        self._wake.set()
 
     def spawn(self, work: Coroutine[None, None, None]) -> None:
         """Run something for no longer than the stream lives."""
@@ -103,9 +95,6 @@ class Stream:
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
             while True:
                 self._wake.clear()
-                if self._timer:
-                    self._timer.cancel()
-                    self._timer = None
                 # Neither busy logs nor busy status may starve the other, or the heartbeats.
                 for _ in range(len(self._queue)):
                     await self._call.write(self._queue.popleft())

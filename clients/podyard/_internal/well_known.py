@@ -25,6 +25,9 @@ CONTAINER_RUNTIME = "ContainerRuntime"
 HEALTH_CHECK = "HealthCheck"
 UNHEALTHY = "podyard/unhealthy"
 
+# For how long an interactive pod waits for a client.
+CLIENT_ABSENCE_SECONDS = 30
+
 # The signals that a pod can be sent. Linux and macOS have them all.
 SIGNALS = (
     "ALRM",

@@ -13,7 +13,7 @@ from podyard import AsyncClient, AsyncExecStream, PodyardError, finished
 from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.completing import names_of
 from podyard_cli.options import Namespace, Server
-from podyard_cli.running.interactive import Relay, wants_terminal
+from podyard_cli.running.interactive import LocalStreams, wants_terminal
 from podyard_cli.running.pod_flags import Stdin, Tty, signal_name
 from podyard_cli.session import with_client
 from podyard_cli.targets import pod_ref
@@ -41,17 +41,17 @@ def exec(
 
     It has the pod's account, environment, folder, limits and GPUs: `podyard exec -it POD -- bash`.
     """
-    relay = Relay(stdin, wants_terminal(tty))
+    streams = LocalStreams(stdin, wants_terminal(tty))
 
     async def work(client: AsyncClient) -> int:
         stream = await client.exec(
             await _one_pod(client, pod, namespace),
             command,
             container=container,
-            terminal=relay.size(),
-            term=os.environ.get("TERM", "") if relay.has_terminal else "",
+            terminal=streams.size(),
+            term=os.environ.get("TERM", "") if streams.has_terminal else "",
         )
-        return await relay.run(stream)
+        return await streams.run(stream)
 
     raise Exit(with_client(server, work))
 

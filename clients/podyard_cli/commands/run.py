@@ -31,7 +31,7 @@ from podyard_cli.options import (
 from podyard_cli.running import job_flags, pod_flags
 from podyard_cli.running.environment import pod_environment
 from podyard_cli.running.foreground import run_in_foreground
-from podyard_cli.running.interactive import Relay, wants_terminal
+from podyard_cli.running.interactive import LocalStreams, wants_terminal
 from podyard_cli.running.submitting import describe_dry_run, submit
 from podyard_cli.session import with_client
 from podyard_cli.terminal import Failure, UsageFailure, say
@@ -156,7 +156,7 @@ def run(
     earliest_start = None if begin is None else moment("--begin", begin, datetime.now(UTC))
     output_path = _output_path(output, per_task=bool(array or nodes), in_image=bool(image))
     resources = _resources(cpu, memory, resource, limit, gpu)
-    relay = Relay(stdin, wants_terminal(tty)) if stdin or tty else None
+    streams = LocalStreams(stdin, wants_terminal(tty)) if stdin or tty else None
     annotations = {} if image else pod_flags.inherited_settings()
     if workdir is None and not image:
         annotations[INHERITED_FOLDER] = "true"
@@ -220,9 +220,9 @@ def run(
             earliest_start=earliest_start,
             one_per_node=nodes is not None,
         )
-    if relay:
-        _make_interactive(work, relay.has_terminal)
-    _send(work, server, not dry_run and (wait or bool(relay)), dry_run, relay)
+    if streams:
+        _make_interactive(work, streams.has_terminal)
+    _send(work, server, not dry_run and (wait or bool(streams)), dry_run, streams)
 
 
 def _make_interactive(work: Pod | Job, has_terminal: bool) -> None:
@@ -314,13 +314,13 @@ def _working_folder(given: str | None) -> str:
 
 
 def _send(
-    work: Pod | Job, server: str | None, wait: bool, dry_run: bool, relay: Relay | None
+    work: Pod | Job, server: str | None, wait: bool, dry_run: bool, streams: LocalStreams | None
 ) -> None:
     """Submit the pod or job and print its name, or follow it to its end, or make a dry run."""
     if wait:
         kind = type(work).__name__.lower()
         raise Exit(
-            with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind, relay))
+            with_client(server, lambda c: run_in_foreground(c, submit(c, work), kind, streams))
         )
     if dry_run:
         say(with_client(server, lambda client: describe_dry_run(client, work)))

@@ -62,7 +62,8 @@ async def _show(client: AsyncClient, wanted: WorkTargets, clear: bool) -> None:
         note("no such pod runs")
         return
     header = ("NAMESPACE", "NAME", "NODE", *LIVE_COLUMNS)
-    shown = slice(bool(wanted.targets.namespace), None if any(row[-1] for row in rows) else -2)
+    has_gpus = any(row[-1] for row in rows)
+    shown = slice(1 if wanted.targets.namespace else 0, None if has_gpus else -2)
     print_table(header[shown], [row[shown] for row in rows], headed=True)
     sys.stdout.flush()
 

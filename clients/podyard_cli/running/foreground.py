@@ -17,7 +17,7 @@ from podyard.v1.pod_pb2 import (
     Pod,
 )
 from podyard.v1.pod_service_pb2 import PodRef
-from podyard_cli.running.interactive import Relay, attach
+from podyard_cli.running.interactive import LocalStreams, attach
 from podyard_cli.running.job_output import JobFollower
 from podyard_cli.running.output import copy_output
 from podyard_cli.showing.summaries import pod_detail
@@ -35,16 +35,16 @@ async def run_in_foreground(
     client: AsyncClient,
     submission: Awaitable[PodRef | JobRef],
     kind: str = "pod",
-    relay: Relay | None = None,
+    streams: LocalStreams | None = None,
 ) -> int:
     """Submit the pod or job, follow it to its end, and give the exit code.
 
     A first SIGINT or SIGTERM cancels it, a second kills it, and a third stops waiting. An
-    interactive pod has a `relay`, and a hangup cancels it too.
+    interactive pod has `streams`, and a hangup cancels it too.
     """
     signals: asyncio.Queue[int] = asyncio.Queue()
     # Signals are held from before the submission, so that none leaves a pod behind unseen.
-    for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * bool(relay)):
+    for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * bool(streams)):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     submitting = asyncio.ensure_future(submission)
     if (early := await _signal_before(submitting, signals)) is not None:
@@ -54,7 +54,7 @@ async def run_in_foreground(
             return 128 + early
         signals.put_nowait(early)
     ref = submitting.result()
-    following = asyncio.create_task(_follow_to_end(client, ref, relay))
+    following = asyncio.create_task(_follow_to_end(client, ref, streams))
     try:
         received = await _signal_before(following, signals)
         if received is None:
@@ -87,14 +87,14 @@ async def run_in_foreground(
 
 
 async def _follow_to_end(
-    client: AsyncClient, ref: PodRef | JobRef, relay: Relay | None
+    client: AsyncClient, ref: PodRef | JobRef, streams: LocalStreams | None
 ) -> Callable[[], int]:
     """Follow a pod or a job to its end, and return the function that gives the exit code.
 
     That function may print or raise, so it is not called after a signal.
     """
     if isinstance(ref, PodRef):
-        return partial(_exit_code, await _PodFollower(client, ref, relay).follow_to_end())
+        return partial(_exit_code, await _PodFollower(client, ref, streams).follow_to_end())
     follower = JobFollower(client, ref)
     return partial(follower.exit_code, await follower.follow_to_end())
 
@@ -157,9 +157,9 @@ class _PodFollower:
     - No note is printed twice in a row.
     """
 
-    def __init__(self, client: AsyncClient, ref: PodRef, relay: Relay | None) -> None:
+    def __init__(self, client: AsyncClient, ref: PodRef, streams: LocalStreams | None) -> None:
         self._client = client
-        self._relay = relay
+        self._streams = streams
         self._ref = ref
         self._copies: dict[int, asyncio.Task[None]] = {}
         self._last_report = ""
@@ -197,6 +197,8 @@ class _PodFollower:
         elif pod.status.phase == "Running" and pod.status.attempts[-1].eviction.cause:
             if pod.status.attempts[-1].eviction.cause not in (CAUSE_CANCELLED, CAUSE_DELETED):
                 self._note(f"is being stopped: {pod_detail(pod)}")
+        elif pod.status.phase == "Running" and self._streams and pod.status.attempts[-1].message:
+            self._note(f"says: {pod.status.attempts[-1].message}")  # others' logs show this
         elif pod.status.phase == "Running" and (
             self._last_report or pod.status.attempts[-1].number > 1
         ):
@@ -225,9 +227,9 @@ class _PodFollower:
     async def _copy_after(self, earlier: list[asyncio.Task[None]], number: int) -> None:
         if earlier:
             await asyncio.wait(earlier)
-        if self._relay:
+        if self._streams:
             try:
-                await attach(self._client, self._ref, self._relay)
+                await attach(self._client, self._ref, self._streams)
             except PodyardError as error:
                 raise _Detached(error) from None
             return

@@ -14,13 +14,13 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from podyard import AsyncClient, AsyncExecStream, FailedPrecondition, NotFound, Unavailable
+from podyard._internal.well_known import CLIENT_ABSENCE_SECONDS
 from podyard.v1.pod_service_pb2 import PodRef
 from podyard_cli.running.writing import write
 from podyard_cli.terminal import note
 
 _STDIN, _STDERR = 0, 2
 _PIECE_BYTES = 2**16
-_RETURN_SECONDS = 30  # for which an interactive pod waits for its client
 
 
 def wants_terminal(asked: bool) -> bool:
@@ -31,7 +31,7 @@ def wants_terminal(asked: bool) -> bool:
     return asked
 
 
-class Relay:
+class LocalStreams:
     """Passes input and output between this process and one AsyncExecStream after another."""
 
     def __init__(self, has_input: bool, has_terminal: bool) -> None:
@@ -113,15 +113,15 @@ class Relay:
                 termios.tcsetattr(_STDIN, termios.TCSADRAIN, saved)
 
 
-async def attach(client: AsyncClient, pod: PodRef, relay: Relay) -> None:
+async def attach(client: AsyncClient, pod: PodRef, streams: LocalStreams) -> None:
     """Stay with an interactive pod to its end. Raises Unavailable if the way to it is cut.
 
     A terminal outlasts a short outage. Pipes do not, since bytes that were on their way are lost.
     """
-    give_up_at = time.monotonic() + _RETURN_SECONDS
+    give_up_at = time.monotonic() + CLIENT_ABSENCE_SECONDS
     while True:
         try:
-            stream = await client.attach(pod, terminal=relay.size())
+            stream = await client.attach(pod, terminal=streams.size())
         except FailedPrecondition:
             if await _runs_on(client, pod):
                 raise
@@ -134,13 +134,13 @@ async def attach(client: AsyncClient, pod: PodRef, relay: Relay) -> None:
             await asyncio.sleep(0.5)
             continue
         try:
-            await relay.run(stream)
+            await streams.run(stream)
             return
         except Unavailable as error:
-            if not relay.has_terminal:
+            if not streams.has_terminal:
                 raise
             note(f"podyard: {error}; reconnecting")
-            give_up_at = time.monotonic() + _RETURN_SECONDS
+            give_up_at = time.monotonic() + CLIENT_ABSENCE_SECONDS
 
 
 async def _runs_on(client: AsyncClient, pod: PodRef) -> bool:

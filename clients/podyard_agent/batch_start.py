@@ -24,7 +24,7 @@ _LONGEST_TEXT = 300  # so that all answers fit in a pipe
 _KILLED = 128 + signal.SIGKILL
 
 
-def start_group(
+def start_batch(
     account: Account, starts: Sequence[tuple[ProcessRunner, Streams]]
 ) -> list[int | StartError]:
     """Spawn these runners' commands in order, and give each one's pid or error. Raises OSError.

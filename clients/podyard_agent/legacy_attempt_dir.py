@@ -19,7 +19,7 @@ from podyard_agent.record import Status
 from podyard_agent.supervisor_dir import SupervisorDir
 
 
-class AttemptDir(SupervisorDir):
+class LegacyAttemptDir(SupervisorDir):
     """Such a directory, as a supervisor's directory and as its only record."""
 
     name = ""
