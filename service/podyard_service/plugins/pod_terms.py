@@ -60,6 +60,8 @@ class SelectedByTerms(CountWithExceptions):
         return cls(tuple(map(resolved, terms)))
 
     def weigh(self, family: Family) -> int:
+        if len(self.terms) == 1:  # by far the most common, and run for every bound family
+            return self.terms[0].selects(family)
         return all(each.selects(family) for each in self.terms)
 
     def anchors(self) -> Anchors:

@@ -68,7 +68,10 @@ class Selector(frozenset[Requirement]):
         return Selector((*self, *more))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(each.accepts(labels.get(each.key)) for each in self)
+        for each in self:  # noqa: SIM110 (a generator would double the time)
+            if not each.accepts(labels.get(each.key)):
+                return False
+        return True
 
     def anchors(self) -> list[tuple[str, str]] | None:
         """Labels of which every match has at least one, or None if there are no such labels."""

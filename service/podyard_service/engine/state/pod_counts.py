@@ -88,8 +88,9 @@ class PodCounts:
         if column is None:
             column = np.zeros(self._size)
             weighed = list(self._weighed(count))
-            for bound, weight in weighed:
-                column[list(bound.rows)] += weight * np.array(list(bound.rows.values()))
+            rows = [row for bound, _ in weighed for row in bound.rows]
+            sums = [weight * pods for bound, weight in weighed for pods in bound.rows.values()]
+            column += np.bincount(np.array(rows, np.intp), sums, self._size)
             # Only a whole column is registered, since `weigh` may have raised above.
             self._counts.add(count, count.anchors())
             self._columns[count] = column
