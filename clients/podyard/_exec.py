@@ -9,7 +9,7 @@ import grpc
 from grpc.aio import AioRpcError
 
 from podyard._connection import Connection
-from podyard._errors import Unavailable
+from podyard._errors import PodyardError, Unavailable
 from podyard.v1.exec_pb2 import EndOfInput, ExecInput, ExecOutput, WindowSize
 from podyard.v1.exec_service_pb2 import ExecRequest, ExecResponse
 
@@ -73,12 +73,16 @@ class AsyncExecStream:
             if not response.output.HasField("closed"):
                 return response.output
             self.exit_code = response.output.closed.exit_code
+            self._call.cancel()
         return None
 
     async def _send(self, piece: ExecInput) -> None:
         # If a write fails the call is over, and the reader is told why.
         async with self._writing:
-            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
+            with (
+                contextlib.suppress(PodyardError, asyncio.InvalidStateError),
+                self._translating_errors(),
+            ):
                 await self._call.write(ExecRequest(input=piece))
 
     @contextlib.contextmanager
@@ -86,6 +90,8 @@ class AsyncExecStream:
         try:
             yield
         except AioRpcError as error:
+            if error.code() is grpc.StatusCode.INTERNAL:  # a write has met the call's end
+                raise Unavailable("the connection to the pod was cut off") from None
             raise self._connection.error(error) from None
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():

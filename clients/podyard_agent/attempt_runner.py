@@ -111,7 +111,7 @@ class AttemptRunner:
             self._clients.attach(connection, size)
 
     def batch_start(self) -> tuple[ProcessRunner, Streams] | None:
-        """For a new attempt: its only command, if `start_batch` may start that."""
+        """For a new attempt: its only command, if a `Batch` may start that."""
         is_simple = len(self._runners) == 1 and "console" not in self.spec
         if is_simple and self._kill_at is None and self._first.can_start_in_batch:
             return self._first, self._output.streams

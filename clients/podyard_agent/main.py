@@ -173,7 +173,7 @@ def _folder(flag: str, given: Path | str | None) -> Path | None:
 
 def _allowed_mounts(given: Sequence[str]) -> dict[str, bool]:
     """The folders of --allow-mount, and for each whether containers may write there."""
-    folders = [(str(_folder("--allow-mount", e.removesuffix(":ro"))), e) for e in given]
+    folders = [(str(_folder("--allow-mount", re.sub(":r[ow]$", "", e))), e) for e in given]
     writable = [path for path, text in folders if not text.endswith(":ro")]
     for path, text in folders:
         if text.endswith(":ro") and any(map(Path(path).is_relative_to, writable)):

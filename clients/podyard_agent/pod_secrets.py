@@ -3,24 +3,30 @@
 import os
 from pathlib import Path
 
+from podyard._internal.well_known import CHOSEN_VARIABLES
 from podyard.agent import Refusal
+from podyard.v1.meta_pb2 import ObjectMeta
 from podyard.v1.pod_pb2 import Container
 
 _LARGEST_BYTES = 2**17  # Linux starts no program with a longer variable
 
 
-def with_secrets(container: Container, namespace: str, folder: Path | None) -> Container:
+def with_secrets(container: Container, metadata: ObjectMeta, folder: Path | None) -> Container:
     """The container with plain values in place of its secrets. Blocks. Raises Refusal."""
     if not container.env_from and not any(each.HasField("value_from") for each in container.env):
         return container
-    secrets = _Secrets(namespace, folder)
+    secrets = _Secrets(metadata.namespace, folder)
     env: dict[str, str] = {}
     for source in container.env_from:
         if source.HasField("secret_ref"):
             name = source.secret_ref.name
             for key in secrets.keys(name, source.secret_ref.optional):
                 env[source.prefix + key] = secrets.value(name, key)
+    is_copied = CHOSEN_VARIABLES in metadata.annotations
+    chosen = metadata.annotations[CHOSEN_VARIABLES].split(",") if is_copied else ()
     for variable in container.env:
+        if is_copied and variable.name in env and variable.name not in chosen:
+            continue
         ref = variable.value_from.secret_key_ref
         if not ref.name:
             env[variable.name] = variable.value

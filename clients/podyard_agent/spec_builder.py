@@ -105,7 +105,7 @@ def build_launch_spec(
         working_dir = str(scratch / container.working_dir)
         limits = _limits(container, options.enforce_requests)
         defaults = _defaults(container, attempt, options.enforce_requests)
-        container = with_secrets(container, metadata.namespace, options.secrets_dir)
+        container = with_secrets(container, metadata, options.secrets_dir)
         command_spec = CommandSpec(
             name=container.name,
             role=role,

@@ -10,17 +10,17 @@ name and `main`'s arguments are on the command line of every running supervisor.
 
 import contextlib
 import os
-import resource
 import select
 import signal
 import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from podyard_agent.attempt_runner import AttemptRunner
-from podyard_agent.batch_start import start_batch
+from podyard_agent.batch_start import Batch, Exit
 from podyard_agent.children import become_subreaper, kill_children, list_children
 from podyard_agent.files import read_available
 from podyard_agent.poller import Poller
@@ -66,6 +66,7 @@ class Supervisor:
         self._alive = alive
         self._orders = orders
         self._entries: dict[str, _Supervised] = {}  # by record
+        self._batches: dict[int, Batch] = {}  # by the pid of its fork
         self._begun: dict[str, tuple[str, int]] = {}
         self._news: set[str] = set()  # the records that the agent has yet to be told of
         self._unread: set[str] = set()  # the records that could not be read, to try again
@@ -131,11 +132,18 @@ class Supervisor:
             alike = (each for each in new if each.spec["account"] == account)
             starts = {each: start for each in alike if (start := each.batch_start())}
             if len(starts) >= _SMALLEST_BATCH:
-                with contextlib.suppress(OSError):  # no fork, and so no start
-                    self._known_strays = None
-                    outcomes = start_batch(account, list(starts.values()))
-                    for runner, outcome in zip(starts, outcomes, strict=False):
-                        runner.note_batch_start(outcome)
+                try:
+                    batch = Batch(account, list(starts.values()))
+                except OSError:
+                    return  # each is started by itself
+                self._batches[batch.pid] = batch
+                self._poller.watch(batch.pipe, partial(self._hear, batch))
+                for runner, outcome in zip(starts, batch.wait_for_starts(), strict=False):
+                    runner.note_batch_start(outcome)
+                self._hear(batch)
+
+    def _hear(self, batch: Batch) -> None:
+        self._pass_on(batch.exits())
 
     def _take_signals(self) -> None:
         # The pipe is emptied before reaping, so that a later exit wakes the loop again.
@@ -148,9 +156,23 @@ class Supervisor:
 
     def _reap(self) -> None:
         """Collect every child that has exited, and tell its attempt."""
+        for batch in self._batches.values():
+            batch.kill_if_stopped()
+            self._hear(batch)
+        exits = list(_exited_children())
+        self._pass_on(exits)
+        for batch in [self._batches.pop(pid) for pid, _, _ in exits if pid in self._batches]:
+            self._hear(batch)
+            self._pass_on(batch.untold_exits(list_children))
+            self._poller.unwatch(batch.pipe)
+            os.close(batch.pipe)
+
+    def _pass_on(self, exits: list[Exit]) -> None:
+        if not exits:
+            return
         self._known_strays = None
         owners = self._owners()
-        for pid, status, usage in list(_exited_children()):
+        for pid, status, usage in exits:
             if entry := owners.get(pid):
                 if pid in entry.runner.pids():  # an earlier exit may have made it let go
                     entry.runner.handle_child_exit(pid, status, usage)
@@ -165,7 +187,7 @@ class Supervisor:
     def _strays(self) -> set[int]:
         """The children that no attempt knows of: the orphans that their processes have left."""
         if self._known_strays is None:
-            self._known_strays = list_children() - self._owners().keys()
+            self._known_strays = list_children().difference(self._owners(), self._batches)
         return self._known_strays
 
     def _take_orders(self) -> None:
@@ -293,7 +315,7 @@ class Supervisor:
             self._news.clear()
 
 
-def _exited_children() -> Iterator[tuple[int, int, resource.struct_rusage]]:
+def _exited_children() -> Iterator[Exit]:
     with contextlib.suppress(ChildProcessError):
         while (child := os.wait4(-1, os.WNOHANG))[0]:
             yield child

@@ -45,6 +45,17 @@ def test_a_command_has_the_pods_account_variables_folder_and_gpus(yard):
     assert re.search(r"\w+ enters pod default/host: runs \['sh'", yard.server.log.read_text())
 
 
+def test_a_command_that_ends_before_its_input_does_loses_nothing(yard):
+    async def race(client):
+        for _ in range(40):
+            async with await client.exec("host", ["echo", "x"]) as stream:
+                await asyncio.sleep(0.005)
+                await stream.end_input()
+                assert ([each.stdout async for each in stream], stream.exit_code) == ([b"x\n"], 0)
+
+    with_client(yard, race)
+
+
 @pytest.mark.parametrize("command", [("exec", "-i", "host"), ("run", "-i", *ON_A)])
 def test_piped_bytes_arrive_whole_in_both_directions(yard, command):
     data = os.urandom(5 * 2**20)

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from pathlib import Path
 
-import psutil
 import pytest
 
 import podyard
@@ -12,6 +11,7 @@ from podyard.v1.pod_pb2 import CAUSE_CANCELLED, CAUSE_REFUSED, CAUSE_SUCCEEDED, 
 from podyard_agent.logs import SEGMENT_BYTES, SEGMENTS
 from podyard_agent.supervisor_pool import MOST_ATTEMPTS
 from tests.agent.yard import GATE, alive
+from tests.support.postgres import missing
 from tests.support.processes import eventually
 
 
@@ -230,12 +230,14 @@ def test_pods_share_supervisors_which_outlast_them_and_keep_no_descriptor(yard):
     names = [f"shared{n}" for n in range(MOST_ATTEMPTS + 1)]
     for name in names:
         yard.submit(name, f"echo $PPID > {name}.pid; echo hello; exec sleep 600", "shared")
-    supervisors = Counter(yard.process(f"{name}.pid") for name in names)
+    # A command's parent is its supervisor, or the fork of that which has started its batch.
+    parents = (yard.process(f"{name}.pid") for name in names)
+    supervisors = Counter(p.parent() if p.parent().cmdline() == p.cmdline() else p for p in parents)
     assert sorted(supervisors.values()) == [1, MOST_ATTEMPTS]
     for name in names:
         yard.client.cancel(name)
     assert {yard.ended(name).exit_code for name in names} == {143}
-    assert len({each.num_fds() for each in supervisors}) == 1
+    eventually(lambda: len({each.num_fds() for each in supervisors}) == 1)
     yard.submit("later", "echo $PPID > later.pid", "shared")
     assert yard.process("later.pid") in supervisors
 
@@ -253,26 +255,49 @@ def test_the_end_of_a_pod_leaves_its_neighbours_daemon_alone(yard):
     assert not alive(daemon)
 
 
-def test_commands_that_start_together_each_get_their_own_account_folder_and_error(yard):
-    yard.agent("together", "--cpu", "64")
-    yard.submit("first", "true", node="together")
-    yard.ended("first")
-    # Its supervisor is frozen, so all the orders reach it at once.
-    (pid,) = (yard.home / "agents/together/supervisors").glob("*/pid")
-    supervisor = psutil.Process(int(pid.read_text()))
+def start_together(yard, node, cases):
+    """Have pods reach one supervisor at once, by freezing it meanwhile. Returns the supervisor."""
+    yard.agent(node, "--cpu", "64")
+    yard.submit(f"{node}-first", f"echo $PPID > {node}.pid", node=node)
+    yard.ended(f"{node}-first")
+    supervisor = yard.process(f"{node}.pid")
     supervisor.suspend()
-    script = "echo $PODYARD_POD_NAME $(id -u) $(id -G) $PWD; kill -0 $0 2>/dev/null && echo may"
-    cases = {f"g{n}": {"command": ["sh", "-c", script, str(supervisor.pid)]} for n in range(6)}
-    cases["g2"] |= {"working_dir": "/no/such"}
-    cases["g4"] = {"command": ["no-such-program"]}
-    common = {"node_name": "together", "working_dir": "/usr"}
+    common = {
+        "node_name": node,
+        "working_dir": str(yard.folder),
+        "env": {"SUP": str(supervisor.pid)},
+    }
     yard.client.submit([podyard.pod(name, **common | cases[name]) for name in cases])
     for name in cases:
         yard.running(name)
     supervisor.resume()
-    codes = [yard.ended(name).exit_code for name in cases]
-    is_root = os.geteuid() == 0
-    assert codes == [*[int(is_root)] * 2, 126, int(is_root), 127, int(is_root)]
-    if is_root:
+    return supervisor
+
+
+def test_commands_that_start_together_each_get_their_own_account_folder_and_error(yard):
+    script = "echo $PODYARD_POD_NAME $(id -u) $(id -G) $PWD; kill -0 $SUP 2>/dev/null"
+    cases = {f"g{n}": {"command": ["sh", "-c", script], "working_dir": "/usr"} for n in range(6)}
+    cases["g0"] = {"command": ["setpriv", "--pdeathsig=KILL", "sleep", "0.3"]}
+    cases["g2"] |= {"working_dir": "/no/such"}
+    cases["g4"] = {"command": ["no-such-program"]}
+    start_together(yard, "together", cases)
+    denied = int(os.geteuid() == 0)
+    assert [yard.ended(name).exit_code for name in cases] == [0, denied, 126, denied, 127, denied]
+    if denied:
         assert yard.output("g3") == "g3 65534 65534 /usr\n"
     assert yard.ended("g5").usage.peak_memory_bytes
+
+
+@pytest.mark.parametrize("blow", ["kill", "suspend"])
+def test_commands_that_started_together_do_not_depend_on_their_parent(yard, blow):
+    if os.geteuid():
+        missing("an agent that runs as root")
+    script = f"echo $PPID > $PODYARD_POD_NAME.pid; {GATE}; exit 3"
+    cases = {f"{blow}{n}": {"command": ["sh", "-c", script]} for n in range(4)}
+    supervisor = start_together(yard, blow, cases)
+    (parent,) = {yard.process(f"{name}.pid") for name in cases}
+    assert parent.parent() == supervisor
+    getattr(parent, blow)()
+    for name in cases:
+        yard.release(name)
+    assert [(yard.ended(name).number, yard.ended(name).exit_code) for name in cases] == [(1, 3)] * 4

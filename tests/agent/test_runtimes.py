@@ -65,7 +65,7 @@ def test_docker_counts_once_it_has_an_engine(yard, docker):
     (docker / "stuck").touch()
     yard.submit("stuck", "true", image="app:60")
     eventually(lambda: "keeps its resources until" in agent.log.read_text())
-    assert yard.client.get_pod("stuck").status.phase == "Running"
+    yard.running("stuck")
     (docker / "stuck").unlink()
     assert yard.ended("stuck").exit_code == 7
 

@@ -113,7 +113,8 @@ def test_a_secret_reaches_its_namespaces_pods_and_never_the_server(yard, secrets
     yard.agent("keeper", "--secrets-dir", secrets)
     flags = ("--wait", "--node-selector", "kubernetes.io/hostname=keeper", "--secret", "db")
     check = ("--", "sh", "-c", "echo $PASSWORD | rev")
-    assert yard.run("run", *flags, *check).stdout == "emases nepo\n"
+    assert yard.run("run", *flags, *check, env={"PASSWORD": "stale"}).stdout == "emases nepo\n"
+    assert yard.run("run", *flags, "-e", "PASSWORD=own", *check).stdout == "nwo\n"
     assert (
         "cannot read the secret other/db" in yard.run("run", "-n", "other", *flags, *check).stderr
     )
@@ -123,7 +124,8 @@ def test_a_secret_reaches_its_namespaces_pods_and_never_the_server(yard, secrets
 
 def resolved(folder, **fields):
     pod = from_dict({"kind": "Pod", "spec": {"containers": [fields]}})
-    container = with_secrets(pod.spec.containers[0], "default", folder)
+    pod.metadata.namespace = "default"
+    container = with_secrets(pod.spec.containers[0], pod.metadata, folder)
     return {each.name: each.value for each in container.env}
 
 

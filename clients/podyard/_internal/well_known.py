@@ -18,6 +18,10 @@ UMASK = "podyard/umask"
 ULIMITS = "podyard/ulimits"
 INHERITED_ULIMITS = ("core", "memlock", "nofile", "stack")
 
+# The annotation of a pod whose variables were copied from a shell, and so give way to secrets. It
+# names, with commas between them, those that were set on purpose.
+CHOSEN_VARIABLES = "podyard/chosen-variables"
+
 # The condition that is "False" on a node whose agent cannot run images.
 CONTAINER_RUNTIME = "ContainerRuntime"
 

@@ -212,7 +212,9 @@ class ExecOutput(_message.Message):
 
     @_builtins.property
     def closed(self) -> Global___Closed:
-        """Last. A stream that ends without it was cut off."""
+        """Last. The call ends once the client has ended its side.
+        One that ends without this message was cut off.
+        """
 
     def __init__(
         self,

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from typer import Argument, Exit, Option
 
 import podyard
-from podyard._internal.well_known import GPU, INHERITED_FOLDER
+from podyard._internal.well_known import CHOSEN_VARIABLES, GPU, INHERITED_FOLDER
 from podyard.quantity import parse_quantity
 from podyard.v1.job_pb2 import Job
 from podyard.v1.pod_pb2 import Pod
@@ -160,6 +160,8 @@ def run(
     annotations = {} if image else pod_flags.inherited_settings()
     if workdir is None and not image:
         annotations[INHERITED_FOLDER] = "true"
+    if secret:
+        annotations[CHOSEN_VARIABLES] = ",".join(each.partition("=")[0] for each in env or ())
     variables = [*["TERM"] * bool(tty and "TERM" in os.environ), *(env or ())]
     try:
         pod = podyard.pod(

@@ -9,7 +9,7 @@ from typer import Option
 from podyard._internal.well_known import INHERITED_ULIMITS, SIGNALS, ULIMITS, UMASK
 from podyard.v1.pod_pb2 import PodSpec
 from podyard_cli.durations import time_limit
-from podyard_cli.terminal import UsageFailure
+from podyard_cli.terminal import UsageFailure, note
 
 _WARNING_SECONDS = "60"
 _PULL_POLICIES = {"always": "Always", "ifnotpresent": "IfNotPresent", "never": "Never"}
@@ -72,11 +72,18 @@ def set_pull_policy(spec: PodSpec, text: str) -> None:
 
 
 def set_warning_signal(spec: PodSpec, text: str) -> None:
-    name, _, before = text.partition("@")
+    name, at, before = text.partition("@")
     spec.warning_signal.name = signal_name(name)
-    spec.warning_signal.seconds_before = round(time_limit("--signal", before or _WARNING_SECONDS))
+    spec.warning_signal.seconds_before = round(
+        time_limit("--signal", before if at else _WARNING_SECONDS)
+    )
     if 0 < spec.active_deadline_seconds <= spec.warning_signal.seconds_before:
-        raise UsageFailure("--signal would come before the start; give less after @ than --time")
+        seconds = spec.warning_signal.seconds_before
+        raise UsageFailure(
+            f"--signal comes {seconds} s before the limit; give less, as in {name}@5s"
+        )
+    if not spec.active_deadline_seconds:
+        note("warning: without --time, the signal comes only if the queue gives a time limit")
 
 
 def signal_name(text: str) -> str:

@@ -122,6 +122,7 @@ def _naming_flags() -> Iterator[None]:
         for pattern, flag in _JOB_FLAGS.items():
             problem = re.sub(rf"^jobs\[0\]\.{pattern}", flag, problem)
         problem = re.sub(r"^(pods|jobs)\[0\](\.spec\.tasks\[0\]\.template)?(\.|: )", "", problem)
+        problem = re.sub(r"(\.env_from)\[\d+\]\.secret_ref\.name", r"\1", problem)
         for field, flag in _FLAGS.items():
             problem = re.sub(rf"^{re.escape(field)}\b", flag, problem)
         raise Failure(problem) from error

@@ -30,6 +30,7 @@ class Relay:
         self.node = node
         self.key = secrets.token_hex(16)
         self.agent: asyncio.Future[_AgentEnd] = asyncio.Future()
+        self._is_closed = False
 
     async def outputs(self, requests: AsyncIterator[ExecRequest]) -> AsyncGenerator[ExecOutput]:
         """Pass the client's input on, and yield the agent's output up to its Closed."""
@@ -37,11 +38,14 @@ class Relay:
         if not self.agent.done():
             raise Unavailable(f"the agent of node {self.node} has not opened its stream")
         agent = self.agent.result()
-        passing = asyncio.create_task(_pass_input(requests, agent.inputs))
+        passing = asyncio.create_task(self._pass_input(requests, agent.inputs))
         try:
             async for request in agent.requests:
                 yield request.output
                 if request.output.HasField("closed"):
+                    # Some clients lose what they have yet to read if a write meets the call's end.
+                    self.close()
+                    await passing
                     return
             if passing.done() and isinstance(error := passing.exception(), RequestError):
                 raise error
@@ -50,8 +54,26 @@ class Relay:
             passing.cancel()
 
     def close(self) -> None:
-        if self.agent.done():
-            _end(self.agent.result().inputs)
+        """End the agent's call."""
+        if self.agent.done() and not self._is_closed:
+            self._is_closed = True
+            inputs = self.agent.result().inputs
+            if inputs.full():
+                inputs.get_nowait()
+            inputs.put_nowait(None)
+
+    async def _pass_input(
+        self, requests: AsyncIterator[ExecRequest], inputs: "asyncio.Queue[ExecInput | None]"
+    ) -> None:
+        try:
+            async for request in requests:
+                if len(request.input.data) > _LARGEST_INPUT_BYTES:
+                    raise Invalid("input.data", f"is over {_LARGEST_INPUT_BYTES} bytes")
+                if not self._is_closed:
+                    await inputs.put(request.input)
+        except RequestError:
+            self.close()
+            raise
 
 
 class ExecRelays:
@@ -84,22 +106,3 @@ class ExecRelays:
         relay.agent.set_result(_AgentEnd(requests, inputs))
         while (each := await inputs.get()) is not None:
             yield ServeExecResponse(input=each)
-
-
-async def _pass_input(
-    requests: AsyncIterator[ExecRequest], inputs: "asyncio.Queue[ExecInput | None]"
-) -> None:
-    try:
-        async for request in requests:
-            if len(request.input.data) > _LARGEST_INPUT_BYTES:
-                raise Invalid("input.data", f"is over {_LARGEST_INPUT_BYTES} bytes")
-            await inputs.put(request.input)
-    except RequestError:
-        _end(inputs)
-        raise
-
-
-def _end(inputs: "asyncio.Queue[ExecInput | None]") -> None:
-    if inputs.full():
-        inputs.get_nowait()
-    inputs.put_nowait(None)

@@ -48,14 +48,14 @@ class ExecService:
         if not caller.is_admin and found.owner != caller.name:
             _log.warning("%s was refused entry to pod %s", caller.name, found.pod)
             raise caller.denied(f"enter pod {found.pod}, which belongs to {found.owner}")
-        what = _describe(first.target)
-        _log.info("%s enters pod %s: %s", caller.name, found.pod, what, extra={"pod": found.pod})
         with self._relays.open(found.node) as relay:
             order = agent.ExecOrder(
                 attempt=found.ref, target=first.target, key=relay.key, caller=caller.name
             )
             try:
                 await self._ask(found, agent.Question(exec=order))
+                text, what = "%s enters pod %s: %s", _describe(first.target)
+                _log.info(text, caller.name, found.pod, what, extra={"pod": found.pod})
                 async with contextlib.aclosing(relay.outputs(requests)) as outputs:
                     async for output in outputs:
                         yield rpc.ExecResponse(output=output)

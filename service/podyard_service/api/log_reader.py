@@ -56,7 +56,7 @@ class LogReader:
         self, found: FoundAttempt, offset: int, follow: bool
     ) -> AsyncGenerator[agent.LogChunk]:
         if not found.has_agent:
-            raise WrongState(f"node {found.node} has no agent to ask for the output")
+            raise WrongState(f"node {found.node} has no agent to ask for the output, or is gone")
         ask = agent.LogRequest(uid=found.ref.uid, attempt=found.ref.attempt, offset=offset)
         ask.max_bytes = _LOG_CHUNK_BYTES
         ask.wait_seconds = _LOG_WAIT_SECONDS if follow else 0
