@@ -162,9 +162,9 @@ def _pod(pod: Pod, explanation: Explanation, now: Measurement | None) -> Iterato
         yield from container_lines(role, container)
     for container in spec.containers:
         yield from container_lines("Container", container)
+    yield from use_lines(pod, now)
     header = ("#", "NODE", "BOUND", "STARTED", "ENDED", "RESULT", "EXIT", "RESTARTS", "MESSAGE")
     yield from table("Attempts", header, [_attempt(attempt) for attempt in status.attempts])
-    yield from use_lines(pod, now)
     if evictions := [_eviction(each) for each in status.attempts if each.eviction.cause]:
         yield from table("Evictions", ("#", "CAUSE", "BY", "DEADLINE", "WHY"), evictions)
 
