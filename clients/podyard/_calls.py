@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import Message
 from grpc import StatusCode
-from grpc.aio import AioRpcError
+from grpc.aio import AioRpcError, StreamStreamCall
 
 from podyard._connection import Connection
 from podyard._errors import InvalidArgument, NotFound, OutOfRange, PodyardError, ResourceExhausted
@@ -19,7 +19,7 @@ from podyard._older_servers import is_about_unknown_field, lack_of_features
 from podyard._retries import Retries
 from podyard._route import Stubs, unavailable
 from podyard._stream import Batch
-from podyard.v1.exec_service_pb2 import ExecRequest
+from podyard.v1.exec_service_pb2 import ExecRequest, ExecResponse
 from podyard.v1.explanation_pb2 import Explanation
 from podyard.v1.job_pb2 import Job
 from podyard.v1.job_service_pb2 import (
@@ -60,6 +60,8 @@ Page = TypeVar("Page", ListPodsResponse, ListJobsResponse, ListNodesResponse, Li
 Work = TypeVar("Work", Pod, Job)
 
 _EXPLAINED_NODES = 5000  # the server's limit on one answer
+
+_REFUSAL_SECONDS = 2.0
 
 
 class Calls:
@@ -285,6 +287,10 @@ class Calls:
                 except BaseException:
                     call.cancel()
                     raise
+                if failure.code() is StatusCode.INTERNAL:
+                    failure = (
+                        await _refusal(stubs.execs.Exec(metadata=retries.metadata())) or failure
+                    )
             not_started = "is not connected" in (failure.details() or "")
             if request.target.HasField("command") and not not_started:
                 raise self.connection.error(failure)
@@ -374,3 +380,20 @@ def _closed() -> PodyardError:
 
 def _gone(kind: str, ref: PodRef | JobRef) -> NotFound:
     return NotFound(f"{kind.lower()} {ref.namespace}/{ref.name} was deleted")
+
+
+async def _refusal(call: "StreamStreamCall[ExecRequest, ExecResponse]") -> AioRpcError | None:
+    """The error with which a server ends a call before its first message, if it does.
+
+    When a write meets such an end, gRPC reports an internal error in place of the server's.
+    """
+    try:
+        async with asyncio.timeout(_REFUSAL_SECONDS):
+            await call.read()
+    except AioRpcError as error:
+        return error
+    except TimeoutError:
+        pass
+    finally:
+        call.cancel()
+    return None

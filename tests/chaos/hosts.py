@@ -60,7 +60,7 @@ class HostCluster(Cluster):
 
     def stop(self):
         super().stop()
-        for agent in self.agents:
+        for agent in (each for each in self.agents if each.state_dir.is_mount()):
             subprocess.run(["umount", agent.state_dir], check=True)
 
     def add_host(self, name):

@@ -106,7 +106,7 @@ def test_a_server_that_is_down_is_one_line(site, closed_port):
 
 def test_help_lists_every_command(capsys):
     assert dispatch(["--help", "run"]) == 0
-    listed = re.findall(r"^  ([a-z-]+)  ", capsys.readouterr().out, re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]*)  ", capsys.readouterr().out, re.MULTILINE)
     assert " ".join(listed) == (
         "serve agent run apply update get describe explain logs exec port-forward signal top watch"
         " wait hold release scale cancel delete cordon uncordon taint drain usage dashboard"

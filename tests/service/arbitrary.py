@@ -72,6 +72,12 @@ USUAL = {
     "Dependency.job": ["a"],
     "Dependency.condition": ["", "Succeeded", "Failed"],
     "Timestamp.seconds": [1, 4_000_000_000],
+    "WarningSignal.name": ["USR1", "TERM"],
+    "signal": ["USR1", "TERM"],
+    "image_pull_policy": ["Always", "Never"],
+    "mount_path": [f"/{name}" for name in UNLIKE],
+    "HostPathVolumeSource.type": ["", "Directory"],
+    "SecretKeySelector.key": NAMES,
     "order": ["Arrival", "ShortFirst"],
     "parent": ["", "a"],
     **dict.fromkeys(
@@ -86,10 +92,11 @@ NEEDED = set(
     capacity access_modes container_port provisioner pod_affinity_term node_selector_terms
     label_selector claim_name volume_id pd_name disk_name disk_uri target_portal iqn monitors
     driver volume_handle path required kind type status uid attempt instance_id min_available
-    jobs job tasks template action exit_codes RBDVolumeSource.image""".split()  # noqa: SIM905
+    jobs job tasks template action exit_codes seconds_before mount_path argv signal
+    RBDVolumeSource.image""".split()  # noqa: SIM905
 )
 RARE = {"match_fields", "max_unavailable", "dry_run", "limits", "mismatch_label_keys", "position"}
-RARE |= {"except_exit_codes", "causes", "keep_running"}
+RARE |= {"except_exit_codes", "causes", "keep_running", "interactive", "value_from"}
 ODD_TEXTS = ["", "\0", "a\0", "-", "A", "é" * 70, "a" * 254, "a/b", "%", "1e999", "-1", "nan", "٣"]
 ODD_TEXTS += ["9" * 5000, "a\n", "Exists", "Gt", "pods", "9223372036854775807", "{0}", "*"]
 ODD_NUMBERS = [0, -1, 2**31 - 1, -(2**31), 10**9, 65536]

@@ -84,7 +84,7 @@ def test_no_server_waits_for_the_lease_of_one_that_has_died(cluster):
 @pytest.mark.long
 def test_a_leader_whose_connection_ends_makes_another_and_keeps_its_term(cluster):
     [server] = cluster.serve()
-    term, key, _ = leader_lock(cluster.url)
+    term, key, *_ = leader_lock(cluster.url)
     assert sql(cluster.url, END_LEASE_CONNECTION) == [(True,)]
     eventually(lambda: leader_lock(cluster.url)[1] != key)
     assert patiently(server.wire.submit, pod("p"), request_id="p").position.term == term
