@@ -39,11 +39,14 @@ def load(
         position = store.election.begin_term()  # the file was put back to an earlier state
     if after_failure:
         store.probe(position)
-    with freezing_new_objects():
-        engine.restore(StoredRows(store))
-    receipts = Receipts(store.load_receipt_keys(now - WINDOW_SECONDS))
-    if store.position() != position:
-        raise StoreError("the database changed while it was being read")
+    try:
+        with freezing_new_objects():
+            engine.restore(StoredRows(store))
+        receipts = Receipts(store.load_receipt_keys(now - WINDOW_SECONDS))
+    finally:
+        # Also after an error: if a successor has been writing, the rows may not fit together.
+        if store.position() != position:
+            raise StoreError("the database changed while it was being read")
     return position, store.terms(), receipts
 
 
