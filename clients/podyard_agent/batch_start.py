@@ -19,11 +19,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from podyard_agent.accounts import become
+from podyard_agent.children import Exit, exited_children
 from podyard_agent.console import Streams
 from podyard_agent.launch_spec import Account
 from podyard_agent.process_runner import ProcessRunner, StartError
 
-Exit = tuple[int, int, resource.struct_rusage]  # as from wait4
 Start = tuple[ProcessRunner, Streams]
 
 _POLL_SECONDS = 0.1
@@ -32,14 +32,14 @@ _NO_USAGE = resource.struct_rusage((0.0, 0.0, *[0] * 14))
 
 
 class Batch:
-    """The supervisor's side of the fork, which writes a line for each start and then each exit."""
+    """The supervisor's side of the fork, which writes a line of starts, and then lines of exits."""
 
     def __init__(self, account: Account, starts: Sequence[Start]) -> None:
         """Make the fork. Raises OSError, and then nothing has started."""
         self._starts = starts
         self._running: set[int] = set()
         self._unread = b""
-        self.has_closed = False  # the pipe has come to its end
+        self._has_closed = False  # the pipe has come to its end
         self.pipe, writer = os.pipe()
         try:
             self.pid = os.fork()
@@ -53,23 +53,26 @@ class Batch:
         os.set_blocking(self.pipe, False)
 
     def wait_for_starts(self) -> list[int | StartError]:
-        """Each command's pid or error, in order. Any beyond the list's end were not tried."""
-        while self._unread.count(b"\n") < len(self._starts) and not self.has_closed:
+        """Each command's pid or error, in order."""
+        while b"\n" not in self._unread and not self._has_closed:
             if not select.select([self.pipe], [], [], _POLL_SECONDS)[0]:
                 self.kill_if_stopped()
             self._read()
+        if not (lines := self._lines(most=1)):
+            # Any of them may have started, and so must not start again.
+            return [StartError("it was killed as it started", _KILLED)] * len(self._starts)
         outcomes: list[int | StartError] = []
-        for (runner, _), answer in zip(self._starts, self._lines(len(self._starts)), strict=False):
+        for (runner, _), answer in zip(self._starts, lines[0], strict=True):
             number, error, runner.working_dir_note = answer
             outcomes.append(StartError(error, number) if error else number)
         self._running = {each for each in outcomes if isinstance(each, int)}
-        # After an early end the next may have started, and so must not start again.
-        return [*outcomes, StartError("it was killed as it started", _KILLED)][: len(self._starts)]
+        return outcomes
 
     def exits(self) -> list[Exit]:
         """The exits that the fork has told of since the last call."""
         self._read()
-        found = [(pid, status, resource.struct_rusage(used)) for pid, status, used in self._lines()]
+        told = (each for line in self._lines() for each in line)
+        found = [(pid, status, resource.struct_rusage(used)) for pid, status, used in told]
         self._running.difference_update(pid for pid, _, _ in found)
         return found
 
@@ -86,7 +89,7 @@ class Batch:
         with contextlib.suppress(BlockingIOError):
             data = os.read(self.pipe, 2**16)
             self._unread += data
-            self.has_closed = not data
+            self._has_closed = not data
 
     def _lines(self, most: int = -1) -> list[Any]:
         *lines, self._unread = self._unread.split(b"\n", most)
@@ -96,8 +99,10 @@ class Batch:
 def _serve(account: Account, starts: Sequence[Start], pipe: int) -> NoReturn:
     """Be the fork."""
 
-    def tell(*values: object) -> None:
-        os.write(pipe, json.dumps(values).encode() + b"\n")
+    def tell(items: Sequence[object]) -> None:
+        data = json.dumps(items).encode() + b"\n"
+        while data:
+            data = data[os.write(pipe, data) :]
 
     try:
         signal.set_wakeup_fd(-1)  # or the supervisor would take this process's signals for its own
@@ -105,18 +110,22 @@ def _serve(account: Account, starts: Sequence[Start], pipe: int) -> NoReturn:
         try:
             become(account)
         except OSError as error:
-            for _ in starts:
-                tell(126, f"this node's agent may not run it as {account['name']}: {error}", "")
+            why = f"this node's agent may not run it as {account['name']}: {error.strerror}"
+            tell([(126, why, "")] * len(starts))
             os._exit(0)
-        for runner, streams in starts:
-            try:
-                tell(runner.spawn(streams, None), "", runner.working_dir_note)
-            except StartError as error:
-                tell(error.exit_code, str(error), runner.working_dir_note)
+        tell([_spawn(*each) for each in starts])
         # Above all the FIFO `alive`, by which the agent knows that the supervisor has died.
         os.closerange(0, pipe)
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         while True:
-            tell(*os.wait4(-1, 0))  # which raises when no child is left
+            tell([os.wait4(-1, 0), *exited_children()])  # which raises when no child is left
     finally:
         os._exit(0)
+
+
+def _spawn(runner: ProcessRunner, streams: Streams) -> tuple[int, str, str]:
+    """A command's pid, or else its exit code and its error, and then its note."""
+    try:
+        return runner.spawn(streams, None), "", runner.working_dir_note
+    except StartError as error:
+        return error.exit_code, str(error), runner.working_dir_note

@@ -3,9 +3,13 @@
 import contextlib
 import ctypes
 import os
+import resource
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+
+Exit = tuple[int, int, resource.struct_rusage]  # as from wait4
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -18,6 +22,13 @@ def become_subreaper() -> bool:
     return sys.platform == "linux" and not ctypes.CDLL(None).prctl(
         _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0
     )
+
+
+def exited_children() -> Iterator[Exit]:
+    """Reap the children that have exited, without waiting."""
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.wait4(-1, os.WNOHANG))[0]:
+            yield child
 
 
 def list_children() -> set[int]:

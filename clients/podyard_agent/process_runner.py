@@ -390,7 +390,7 @@ def _find_program(name: str, env: dict[str, str]) -> str:
     """
     if "/" in name:
         return name
-    paths = (os.path.join(each or ".", name) for each in os.get_exec_path(env))
+    paths = (os.path.join(each or ".", name) for each in env.get("PATH", os.defpath).split(":"))
     first_file = ""
     for path in filter(os.path.isfile, paths):
         if os.access(path, os.X_OK, effective_ids=True):

@@ -14,14 +14,19 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from podyard_agent.attempt_runner import AttemptRunner
-from podyard_agent.batch_start import Batch, Exit
-from podyard_agent.children import become_subreaper, kill_children, list_children
+from podyard_agent.batch_start import Batch
+from podyard_agent.children import (
+    Exit,
+    become_subreaper,
+    exited_children,
+    kill_children,
+    list_children,
+)
 from podyard_agent.files import read_available
 from podyard_agent.poller import Poller
 from podyard_agent.record import Record, Status
@@ -138,7 +143,7 @@ class Supervisor:
                     return  # each is started by itself
                 self._batches[batch.pid] = batch
                 self._poller.watch(batch.pipe, partial(self._hear, batch))
-                for runner, outcome in zip(starts, batch.wait_for_starts(), strict=False):
+                for runner, outcome in zip(starts, batch.wait_for_starts(), strict=True):
                     runner.note_batch_start(outcome)
                 self._hear(batch)
 
@@ -159,7 +164,7 @@ class Supervisor:
         for batch in self._batches.values():
             batch.kill_if_stopped()
             self._hear(batch)
-        exits = list(_exited_children())
+        exits = list(exited_children())
         self._pass_on(exits)
         for batch in [self._batches.pop(pid) for pid, _, _ in exits if pid in self._batches]:
             self._hear(batch)
@@ -313,12 +318,6 @@ class Supervisor:
             with contextlib.suppress(BlockingIOError):  # the FIFO fills up while no agent reads it
                 os.write(self._alive, "".join(f"{name}\n" for name in self._news).encode())
             self._news.clear()
-
-
-def _exited_children() -> Iterator[Exit]:
-    with contextlib.suppress(ChildProcessError):
-        while (child := os.wait4(-1, os.WNOHANG))[0]:
-            yield child
 
 
 def main(path: str, *descriptors: str) -> None:
