@@ -44,6 +44,9 @@ class _OnDevice(Count):
         return [("gpu", self.device)]
 
 
+_UNASSIGNED = _OnDevice(NO_DEVICE)
+
+
 class Devices:
     """Each node's GPUs, device by device. A device with any share on it is no longer a whole one.
 
@@ -62,10 +65,14 @@ class Devices:
         self.count = max(int(most), cluster.shared_devices)
         self._counts = list(map(_OnDevice, range(self.count)))
         self._columns = [cluster.pod_counts.column(each) for each in self._counts]
+        self._unassigned = cluster.pod_counts.column(_UNASSIGNED)
 
-    def unassigned(self, view: View) -> Numbers | int:
-        """The thousandths that nominees' shares will take on each node, on devices yet unknown."""
-        return view.added(_OnDevice(NO_DEVICE))
+    def unassigned(self, view: View) -> Numbers:
+        """The thousandths that nominees' shares will take on each node, on devices yet unknown.
+
+        The column counts too, since a `Room` moves the pods that affinity heeds in the columns.
+        """
+        return view.total(self._unassigned, _UNASSIGNED)
 
     def state(self, view: View) -> tuple[Numbers, Numbers]:
         """The thousandths in use, by device and node, and each node's number of free whole GPUs."""
@@ -76,9 +83,8 @@ class Devices:
             return used, whole
         whole = whole - view.added(_GPUS)
         unassigned = self.unassigned(view)
-        if np.any(unassigned):
+        if unassigned.any():
             # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
-            unassigned = unassigned + view.filled(0)
             holds = (used > 0) & (used + unassigned <= WHOLE_GPU)
             held = holds.any(axis=0)
             if held.any():

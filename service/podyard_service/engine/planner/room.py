@@ -202,7 +202,7 @@ class Room(View):
         used, whole = devices.state(self)
         loads = used[: devices.count, row].tolist()
         # An unused GPU that is held only for nominees' shares can take this one beside them.
-        nominated = np.broadcast_to(devices.unassigned(self), self.size)[row]
+        nominated = devices.unassigned(self)[row]
         joins_nominees = used[devices.count :, row].any() and nominated + share <= WHOLE_GPU
         may_open = whole[row] >= 1 or joins_nominees
         for device, load in sorted(enumerate(loads), key=lambda each: -each[1]):
