@@ -3,7 +3,7 @@
 import pytest
 
 from podyard_service.admission.jobs import admit_jobs
-from tests.engine.test_batch_decisions import run_until, stagger, started, task
+from tests.engine.test_batch_decisions import gang, run_until, stagger, started, task
 from tests.support.builders import (
     GPU,
     ZONE,
@@ -289,3 +289,19 @@ def test_a_share_backfills_on_the_one_of_two_equally_full_gpus_that_stays_busy(w
     assert world["backfill-0"].attempts[-1].devices == world["long-0"].attempts[-1].devices
     run_until(world, 60)
     assert started(world, "whole") == 50
+
+
+def test_a_gang_evicts_nobody_for_the_gpu_of_a_nominee_that_its_affinity_counts(world):
+    world.add(zoned("gpus", "a", 4, gpu=2), zoned("neighbour", "a", 0), zoned("cpus", "b", 1))
+    attach_agents(world)
+    world.start(job("first", 1, pod("", 2, gpu=1)), job("second", 1, pod("", 2, gpu=1)))
+    share = pod("", 2, labels={"shy": "yes"}, priority=5)
+    share.spec.gpu.share_milli = 300
+    world.start(job("share", 1, share))
+    assert world["share-0"].nominated.name == "gpus"
+    term = {"label_selector": {"match_labels": {"shy": "yes"}}, "topology_key": ZONE}
+    apart = {"pod_anti_affinity": {"required_during_scheduling_ignored_during_execution": [term]}}
+    world.start(gang("g", task(1, gpu=2, priority=5), task(1, priority=5, affinity=apart)))
+    evicted = [name for name in ("first-0", "second-0") if world[name].attempts[-1].eviction]
+    assert len(evicted) == 1
+    assert not world["g-0"].nominated
