@@ -305,3 +305,17 @@ def test_a_gang_evicts_nobody_for_the_gpu_of_a_nominee_that_its_affinity_counts(
     evicted = [name for name in ("first-0", "second-0") if world[name].attempts[-1].eviction]
     assert len(evicted) == 1
     assert not world["g-0"].nominated
+
+
+@pytest.mark.parametrize(("members", "milli", "gpus"), [(3, 600, 3), (5, 400, 3), (4, 500, 2)])
+@pytest.mark.parametrize("extra", [0, 1])
+def test_nominees_hold_as_many_gpus_as_their_shares_need(world, members, milli, gpus, extra):
+    world.add(node("n", 8, gpu=4))
+    attach_agents(world)
+    world.start(job("old", 1, pod("", 8)))
+    share = pod("", 1, priority=5)
+    share.spec.gpu.share_milli = milli
+    world.start(job("g", members, share))
+    assert world[f"g-{members - 1}"].nominated
+    world.start(job("whole", 1, pod("", gpu=4 - gpus + extra)))
+    assert world.tasks("whole") == ([] if extra else [0])

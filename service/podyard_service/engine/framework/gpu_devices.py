@@ -84,15 +84,40 @@ class Devices:
         whole = whole - view.added(_GPUS)
         unassigned = self.unassigned(view)
         if unassigned.any():
-            # Nominees' shares count as one, on the tightest device that holds it, or on whole ones.
+            # Nominees' shares go together on the tightest device that holds them, or on whole ones.
             holds = (used > 0) & (used + unassigned <= WHOLE_GPU)
             held = holds.any(axis=0)
             if held.any():
                 tightest = np.where(holds, used, 0).argmax(axis=0)
                 used[tightest, np.arange(view.size)] += unassigned * held
-            whole = whole - np.ceil(unassigned / WHOLE_GPU) * ~held
-            used = np.vstack([used, unassigned % WHOLE_GPU * ~held])
+            opened, emptiest = np.minimum(unassigned, 1) * ~held, unassigned * ~held
+            if (unassigned > WHOLE_GPU).any():
+                for at, loads in _packed_shares(view, unassigned > WHOLE_GPU).items():
+                    opened[at], emptiest[at] = len(loads), min(loads)
+            whole = whole - opened
+            used = np.vstack([used, emptiest % WHOLE_GPU])
         return used, whole
+
+
+def _packed_shares(view: View, nodes: Mask) -> dict[int, list[int]]:
+    """The loads of the unused GPUs that nominees' shares would open on these nodes, by first fit.
+
+    Their sum says too little: three shares of 0.6 need three GPUs.
+    """
+    shares = [
+        (share, move.at)
+        for move in view.moves()
+        if move.sign > 0 and nodes[move.at] and (share := _UNASSIGNED.weigh(move.shape.family))
+    ]
+    by_node: dict[int, list[int]] = {}
+    for share, at in sorted(shares, reverse=True):
+        loads = by_node.setdefault(at, [])
+        device = next((i for i, load in enumerate(loads) if load + share <= WHOLE_GPU), None)
+        if device is None:
+            loads.append(share)
+        else:
+            loads[device] += share
+    return by_node
 
 
 class GpuDevices(Plugin, AlikeForAllSizes):
