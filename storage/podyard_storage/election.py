@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, insert, select, update
 from podyard_storage import queries
 from podyard_storage.database import Database
 from podyard_storage.errors import StoreError
-from podyard_storage.lease import Lease
+from podyard_storage.lease import Lease, describe_holder, holders_time
 from podyard_storage.records import RESTORED, Position
 from podyard_storage.schema import leader, state, terms
 
@@ -21,6 +21,7 @@ class LeaderStatus(NamedTuple):
     leader: str  # its address; empty if no lease is running
     disconnected: bool  # whether a lease is running, but the connection that held it has ended
     ends_at: float  # by the database's clock; each renewal changes it
+    seconds_left: float  # until that end; negative after it
     leaders_time: float  # by the leader's own clock, at that renewal; 0 if it has not said
 
 
@@ -48,6 +49,7 @@ class LeaderElection:
             select(leader.c.address).where(running).scalar_subquery(),
             select(released).select_from(leader).where(running).scalar_subquery(),
             select(leader.c.expires_at).scalar_subquery(),
+            select(leader.c.expires_at - now).scalar_subquery(),
             select(leader.c.term).scalar_subquery(),
         )
 
@@ -55,17 +57,17 @@ class LeaderElection:
         """Read the stored position and the state of the lease, in one statement."""
         with self._database.autocommitting() as connection:
             row = connection.execute(self._status).one()
-        term, revision, address, released, ends_at, leases_term = row
-        words = leases_term.split()
-        leaders_time = float(words[3]) if len(words) > 3 else 0
+        term, revision, address, released, ends_at, seconds_left, holder = row
         position = Position(term or "", revision)
-        return LeaderStatus(position, address or "", bool(released), ends_at, leaders_time)
+        return LeaderStatus(
+            position, address or "", bool(released), ends_at, seconds_left, holders_time(holder)
+        )
 
     def end_unrenewed_lease(self, ends_at: float) -> None:
         """End the lease now, unless it has been renewed since `status` gave this end."""
         unrenewed = update(leader).where(leader.c.expires_at == ends_at)
         with self._database.autocommitting() as connection:
-            connection.execute(unrenewed.values(expires_at=0))
+            connection.execute(unrenewed.values(expires_at=self._now))
 
     def begin_term(self, restored: bool = False) -> Position:
         """Begin a term, whoever leads. From now on, commits of earlier terms are refused.
@@ -75,7 +77,7 @@ class LeaderElection:
         with self._database.writing() as connection:
             return begin_term(connection, restored)
 
-    def try_acquire(self, address: str, seconds: float) -> Position | None:
+    def try_acquire(self, address: str, seconds: float, leaders_time: float = 0) -> Position | None:
         """Begin a term with a lease of `seconds`, or return None if the lease cannot be had yet.
 
         The previous leader may be alive, and trust its own lease until that would have ended.
@@ -87,8 +89,9 @@ class LeaderElection:
                 if not connection.execute(vacant.values(address=address)).rowcount:
                     return None
                 position = _new_term(connection, "")
+                holder = describe_holder(position.term, leaders_time)
                 connection.execute(
-                    update(leader).values(term=position.term, expires_at=self._now + seconds)
+                    update(leader).values(term=holder, expires_at=self._now + seconds)
                 )
             return position
         except StoreError:

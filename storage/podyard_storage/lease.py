@@ -7,6 +7,20 @@ from podyard_storage.errors import StoreError
 from podyard_storage.schema import leader
 
 
+def describe_holder(term: str, leaders_time: float, lock: str = "- -") -> str:
+    """What the lease's `term` column holds: the term, its lock's two words and the leader's time.
+
+    Other servers set their clocks by that time. 0.1.0 writes the term alone.
+    """
+    return f"{term} {lock} {leaders_time:.3f}"
+
+
+def holders_time(holder: str) -> float:
+    """The leader's time in a text of `describe_holder`, or 0 if it has none."""
+    words = holder.split()
+    return float(words[3]) if len(words) > 3 else 0
+
+
 class Lease:
     """One term's lease. It is renewed on a connection of its own, by one thread at a time.
 
@@ -23,8 +37,7 @@ class Lease:
     def renew(self, seconds: float, leaders_time: float = 0) -> bool:
         """Have the lease end `seconds` from now, and return False if the term is over.
 
-        With 0 seconds this gives up the lease. `leaders_time` is for followers to set their clocks
-        by, and is stored as the fourth word of the term. A StoreError leaves it disconnected.
+        With 0 seconds this gives up the lease. A StoreError leaves it disconnected.
         """
         database = self._database
         try:
@@ -35,7 +48,7 @@ class Lease:
                 renewal = (
                     update(leader)
                     .where((leader.c.term + " ").startswith(f"{self._term} "))
-                    .values(term=f"{self._term} {self._lock} {leaders_time:.3f}")
+                    .values(term=describe_holder(self._term, leaders_time, self._lock))
                     .values(expires_at=database.clock() + seconds)
                 )
                 return bool(self._connection.execute(renewal).rowcount)

@@ -18,9 +18,8 @@ pytestmark = pytest.mark.long
 _HOUR = 3600
 
 
-@namespaces.isolated
-def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_leads():
-    cluster = HostCluster(node_lease=30)
+def start_a_limited_pod(cluster):
+    """Return the leader, under which the pod runs, and a dead follower whose clock is ahead."""
     leader, follower = cluster.serve(2)
     leader.wire.register(node("n"))
     leader.wire.submit(pod("limited", cpu=1, active_deadline_seconds=_HOUR // 2))
@@ -28,12 +27,50 @@ def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_lea
     leader.wire.report(running(leader.wire.get("limited").metadata.uid))
     follower.kill()
     follower.clock.set_offset(_HOUR)
+    return leader, follower
+
+
+def has_ended_the_limit(server):
+    for name in ("one-step", "another"):
+        patiently(server.wire.submit, pod(name))
+    return server.wire.get("limited").status.attempts[0].HasField("eviction")
+
+
+@namespaces.isolated
+def test_a_server_that_started_with_a_wrong_clock_ends_no_time_limit_when_it_leads():
+    leader, follower = start_a_limited_pod(HostCluster(node_lease=30))
     follower.revive()  # and from here on the leader commits nothing
     eventually(lambda: "which follows it" in follower.output())
     leader.terminate()
-    for name in ("one-step", "another"):
-        patiently(follower.wire.submit, pod(name))
-    assert not follower.wire.get("limited").status.attempts[0].HasField("eviction")
+    assert not has_ended_the_limit(follower)
+
+
+@namespaces.isolated
+def test_a_server_with_a_wrong_clock_takes_the_time_of_a_leader_that_has_just_stopped():
+    leader, follower = start_a_limited_pod(HostCluster(node_lease=30))
+    leader.terminate()
+    follower.revive()
+    assert not has_ended_the_limit(follower)
+
+
+@namespaces.isolated
+def test_a_server_takes_a_dead_leaders_time_though_the_databases_clock_steps_back():
+    cluster = HostCluster(node_lease=30)
+    leader, follower = start_a_limited_pod(cluster)
+    leader.kill()
+    cluster.postgres.clock.set_offset(-_HOUR)
+    follower.revive()
+    assert not has_ended_the_limit(follower)
+
+
+@namespaces.isolated
+def test_an_hour_without_any_server_counts_towards_a_time_limit():
+    cluster = HostCluster(node_lease=30)
+    leader, follower = start_a_limited_pod(cluster)
+    leader.kill()
+    cluster.postgres.clock.set_offset(_HOUR)
+    follower.revive()
+    assert has_ended_the_limit(follower)
 
 
 @namespaces.isolated

@@ -99,14 +99,19 @@ def test_a_restart_of_postgresql_deposes_no_leader(replicas, lease_of, postgres_
     assert second.election.status()[:3] == (position, "a:1", False)
 
 
-def test_a_lease_that_names_no_lock_must_run_out(replicas, postgres_url):
-    """A leader of 0.1.0 writes such a lease, and holds no lock."""
+@pytest.mark.parametrize("bare_term", [False, True])
+def test_a_lease_that_names_no_lock_must_run_out(replicas, postgres_url, bare_term):
+    """A lease names none until it is renewed. A leader of 0.1.0 writes the term alone."""
     first, second = replicas
-    position = first.election.try_acquire("a:1", LONG)
+    position = first.election.try_acquire("a:1", LONG, leaders_time=12.5)
     first.close()
-    assert sql(postgres_url, "SELECT term FROM podyard_leader") == [(position.term,)]
+    if bare_term:
+        sql(postgres_url, f"UPDATE podyard_leader SET term = '{position.term}'")
     assert second.election.try_acquire("b:1", LONG) is None
-    assert second.election.status()[:3] == (position, "a:1", False)
+    status = second.election.status()
+    assert status[:3] == (position, "a:1", False)
+    assert status.leaders_time == (0 if bare_term else 12.5)
+    assert 0 < status.seconds_left <= LONG
 
 
 def test_beginning_a_term_ends_a_running_lease(replicas, lease_of):

@@ -86,7 +86,7 @@ class LeaseKeeper:
                     self._valid_until = 0
             # A successor of 0.1.0 allows for no overlap, so the lease lasts until that is over.
             with contextlib.suppress(StoreError):
-                self._lease.renew(self.overlap_seconds)
+                self._lease.renew(self.overlap_seconds, self._clock.now())
         finally:
             self._valid_until = 0
             self._lease.disconnect()
