@@ -58,6 +58,10 @@ async def _podyard(folder: Path, slots: int) -> AsyncIterator[tuple[AsyncClient,
             await _run_array(client, "warm-up", ["true"], 1)
             yield client, psutil.Process(servers.running["agent"].pid)
     finally:
+        if agent := servers.running.get("agent"):
+            agent.terminate()  # so that it removes its spare scratch folders
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(agent.wait, 5)
         servers.kill()
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import time
 from collections.abc import Coroutine
 from dataclasses import replace
@@ -213,7 +212,8 @@ class HostAgent(Agent, AnswersQuestions, EnforcesTimeLimits, HasResetInstruction
                     read_log, log_dir, request.offset, size
                 )
             except FileNotFoundError:
-                if attempt is None and os.path.basename(log_dir) not in self._state.old_logs:
+                name = directory_name(request.uid, request.attempt)
+                if attempt is None and name not in self._state.old_logs:
                     return LogChunk(
                         error=f"node {self._state.node_name} has no log of this attempt: it never "
                         "started there, or its log made room for newer ones"

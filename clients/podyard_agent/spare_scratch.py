@@ -33,9 +33,8 @@ class SpareScratch:
         scratch, spares = spec["scratch"], self._of(spec)
         parent = os.path.dirname(scratch)
         with contextlib.suppress(OSError):
-            is_as_made = stat.S_IMODE(os.lstat(scratch).st_mode) == 0o700 and not os.listdir(
-                scratch
-            )
+            mode = stat.S_IMODE(os.lstat(scratch).st_mode)
+            is_as_made = mode == 0o700 and not os.listdir(scratch)
             is_own = "work_dir" in spec and _is_plain(spec)
             if is_as_made and is_own and len(spares) < _MOST_SPARES:
                 spare = new_scratch_parent(os.path.dirname(parent))
