@@ -12,7 +12,6 @@ from podyard_service.api.access.visibility import censor_pod
 from podyard_service.api.list_filters import names_of, time_bound
 from podyard_service.engine.errors import Invalid
 from podyard_service.engine.model.pod import Phase
-from podyard_service.loop.agent_messages import POD_STATUS_BYTES
 from podyard_service.loop.outlines import omit_spec
 from podyard_service.loop.rows import SUB_QUEUE_NUMBERS, fill_pod
 from podyard_storage.records import PodFilter, PodPage, PodRow
@@ -20,6 +19,7 @@ from podyard_storage.store import Store
 
 _SUB_QUEUE_NAMES = {number: str(name) for name, number in SUB_QUEUE_NUMBERS.items()}
 _REMEMBERED_TEMPLATES = 128  # a count meets them all, and they may be large
+_STATUS_BYTES = 384  # a pod's name, uid and status, less their texts of any length
 _SELECTOR_SCAN = 2000  # rows read for one page, of which a selector may keep few
 
 
@@ -62,7 +62,7 @@ class PodLists:
             pod, template = response.pods.add(), shown(page.templates[row.template_id])
             fill_pod(pod, row, template)
             censor_pod(caller, pod)
-            return len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
+            return len(template) + len(row.attempts) + len(row.message) + _STATUS_BYTES
 
         read = partial(self._store.list_pods, where, newest_first=request.newest_first)
         key_of = attrgetter("arrival")

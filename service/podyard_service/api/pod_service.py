@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeVar
 
 from podyard.v1 import pod_pb2
@@ -64,7 +64,7 @@ class PodService:
         inbox, and `StepRunner.run_step` calls it. The response comes back after that step's commit,
         which may also have bound the pods.
         """
-        entitlements.fill_defaults(caller, request.pods[: checks.MAX_BATCH])
+        entitlements.fill_defaults(caller, islice(request.pods, checks.MAX_BATCH))
         author = caller.authorship(request.on_behalf_of)
         submissions = await admit_all(self._admission.admit(request.pods, *author))
         parsed_specs = entitlements.specs_to_check(caller, submissions)

@@ -1,6 +1,8 @@
 """Binds and Evicts, gathered for each stream while their commit is still to come."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 from podyard.v1 import agent_service_pb2 as agent
 from podyard.v1 import pod_pb2
@@ -12,16 +14,33 @@ from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
 from podyard_service.loop.agent_stream import AgentStream, SharedParts
 from podyard_service.loop.rows import fill_eviction
+from podyard_service.loop.wire_format import message_field
 from podyard_storage.records import Position
 
 # gRPC clients refuse messages over 4 MiB by default, so batches close at about this size.
 MESSAGE_BYTES = 2**20
-POD_STATUS_BYTES = 384  # a pod's name, uid and status, less their texts of any length
 
+_BIND_BYTES = 64  # without its pod and its gang
 _EVICT_BYTES = 512
+_BINDS_FIELD = agent.Decisions.BINDS_FIELD_NUMBER
+_POD_FIELD = agent.Bind.POD_FIELD_NUMBER
 
 
-_Message = tuple[agent.SubscribeResponse, list[SharedParts]]
+@dataclass(slots=True)
+class _Batch:
+    """The decisions that go into one message."""
+
+    binds: list[bytes] = field(default_factory=list)  # each serialised as a field of Decisions
+    shared: list[SharedParts] = field(default_factory=list)  # what those still lack
+    others: agent.Decisions = field(default_factory=agent.Decisions)
+    size: int = 0
+
+    def encode(self, position: Position) -> bytes:
+        """The SubscribeResponse, serialised."""
+        self.others.position.term = position.term
+        self.others.position.revision = position.revision
+        decisions = b"".join([*self.binds, self.others.SerializeToString()])
+        return message_field(agent.SubscribeResponse.DECISIONS_FIELD_NUMBER, decisions)
 
 
 class AgentMessages:
@@ -45,36 +64,42 @@ class AgentMessages:
         self._streams = streams
         self._retired = retired
         self._objects = objects
-        self._batches: dict[AgentStream, list[_Message]] = {}
+        self._batches: dict[AgentStream, list[_Batch]] = {}
         self._gangs: dict[Job, bytes] = {}
-        self._bytes: dict[AgentStream, int] = {}
 
-    def bind(self, pod: Pod, message: pod_pb2.Pod, size: int, template: bytes = b"") -> None:
+    def bind(self, pod: Pod, data: bytes, template: bytes = b"") -> None:
         """Add a Bind of the pod's last attempt.
 
-        `size` estimates the bytes of `message`, and `template` is given if the message lacks it.
+        `data` is the pod's message, serialised, and `template` is given if that lacks it.
         """
         attempt = pod.attempts[-1]
+        if not (stream := self._streams.get(attempt.node_name)):
+            return
         job = pod.shape.job
-        if stream := self._streams.get(attempt.node_name):
-            gang = self._membership(job) if job and job.is_gang else b""
-            binds = self._batch(stream, size + len(template) + len(gang)).binds
-            bind = binds.add()
-            bind.pod.CopyFrom(message)
-            bind.attempt = attempt.number
-            if job:
-                bind.job_number = number = job.status.number
-                bind.task_number = number + (job.position_of(pod.index) if job.is_array else 0)
-                bind.task_count = job.size
-            if pod.shape.family.claims:
-                bind.local_volumes.update(_local_volumes(pod, self._objects))
-            if gang:
-                bind.gang.rank = pod.index
-            if template or len(gang) > LARGE_TEMPLATE_BYTES:
-                _, shared = self._batches[stream][-1]
-                shared.append(SharedParts(len(binds) - 1, template, gang))
-            elif gang:
+        gang = self._membership(job) if job and job.is_gang else b""
+        batch = self._batch(stream, len(data) + len(template) + len(gang) + _BIND_BYTES)
+        if template or len(gang) > LARGE_TEMPLATE_BYTES:
+            batch.shared.append(SharedParts(len(batch.binds), template, gang))
+            gang = b""
+        if job or pod.shape.family.claims:
+            fields = self._bind_without_pod(pod, gang).SerializeToString()
+        else:
+            fields = _plain_bind(attempt.number)
+        batch.binds.append(message_field(_BINDS_FIELD, message_field(_POD_FIELD, data) + fields))
+
+    def _bind_without_pod(self, pod: Pod, gang: bytes) -> agent.Bind:
+        bind = agent.Bind()
+        bind.attempt = pod.attempts[-1].number
+        if job := pod.shape.job:
+            bind.job_number = number = job.status.number
+            bind.task_number = number + (job.position_of(pod.index) if job.is_array else 0)
+            bind.task_count = job.size
+            if job.is_gang:
                 bind.gang.MergeFromString(gang)
+                bind.gang.rank = pod.index
+        if pod.shape.family.claims:
+            bind.local_volumes.update(_local_volumes(pod, self._objects))
+        return bind
 
     def _membership(self, job: Job) -> bytes:
         """The part of a Membership that all members of a gang share, serialised."""
@@ -97,7 +122,7 @@ class AgentMessages:
         if pod.node and (stream := self._streams.get(pod.node.name)):
             ref = agent.AttemptRef(uid=pod.uid, attempt=pod.attempts[-1].number)
             seconds = pod.shape.scheduling_class.time_limit
-            self._batch(stream, _EVICT_BYTES).time_limits.add(attempt=ref, seconds=seconds)
+            self._batch(stream, _EVICT_BYTES).others.time_limits.add(attempt=ref, seconds=seconds)
 
     def evict(self, evict: Evict, now: float) -> None:
         """Add an Evict for the stream that serves the attempt's node, if there is one."""
@@ -105,7 +130,8 @@ class AgentMessages:
             self.evict_on(stream, evict, now)
 
     def evict_on(self, stream: AgentStream, evict: Evict, now: float) -> None:
-        message = self._batch(stream, _EVICT_BYTES).evicts.add(uid=evict.uid, attempt=evict.attempt)
+        evicts = self._batch(stream, _EVICT_BYTES).others.evicts
+        message = evicts.add(uid=evict.uid, attempt=evict.attempt)
         message.grace_seconds = max(0.0, evict.eviction.deadline - now)
         fill_eviction(message.eviction, evict.eviction)
 
@@ -115,22 +141,23 @@ class AgentMessages:
         `AgentService.subscribe` takes them from there, through `AgentStream.receive`.
         """
         for name, stream in self._retired.items():
-            self._batch(stream, _EVICT_BYTES).removed_nodes.append(name)
+            self._batch(stream, _EVICT_BYTES).others.removed_nodes.append(name)
         for stream, batches in self._batches.items():
-            for batch, _ in batches:
-                batch.decisions.position.term = position.term
-                batch.decisions.position.revision = position.revision
-            stream.send_all(batches)
+            stream.send_all((batch.encode(position), batch.shared) for batch in batches)
 
-    def _batch(self, stream: AgentStream, size: int) -> agent.Decisions:
-        """The stream's last message, or a new one if that lacks room for `size` bytes."""
-        used = self._bytes.get(stream, MESSAGE_BYTES) + size
-        if used > MESSAGE_BYTES:
-            self._batches.setdefault(stream, []).append((agent.SubscribeResponse(), []))
-            used = size
-        self._bytes[stream] = used
-        message, _ = self._batches[stream][-1]
-        return message.decisions
+    def _batch(self, stream: AgentStream, size: int) -> _Batch:
+        """The stream's last batch, or a new one if that lacks room for `size` bytes."""
+        batches = self._batches.setdefault(stream, [])
+        if not batches or batches[-1].size + size > MESSAGE_BYTES:
+            batches.append(_Batch())
+        batches[-1].size += size
+        return batches[-1]
+
+
+@lru_cache(maxsize=64)
+def _plain_bind(attempt: int) -> bytes:
+    """The Bind of a pod with no job and no claim, serialised without the pod."""
+    return agent.Bind(attempt=attempt).SerializeToString()
 
 
 def _local_volumes(pod: Pod, objects: Objects) -> dict[str, str]:

@@ -71,12 +71,10 @@ class AgentStream:
 
     def send(self, message: agent.SubscribeResponse) -> None:
         """Put a message in the outbox, or close the stream if the agent is too far behind."""
-        self.send_all([(message, ())])
+        self.send_all([(message.SerializeToString(), ())])
 
-    def send_all(
-        self, messages: Iterable[tuple[agent.SubscribeResponse, Sequence[SharedParts]]]
-    ) -> None:
-        """As `send`, for one burst of messages, each with the parts that its Binds still lack."""
+    def send_all(self, messages: Iterable[tuple[bytes, Sequence[SharedParts]]]) -> None:
+        """As `send`, for a burst of serialised messages, each with what its Binds still lack."""
         if self.closed:
             return
         if self._backlog > self._allowed:
@@ -85,8 +83,7 @@ class AgentStream:
         before = self._backlog
         now = time.monotonic()
         counted: set[bytes] = set()
-        for message, shared in messages:
-            data = message.SerializeToString()
+        for data, shared in messages:
             parts = {part for each in shared for part in (each.template, each.gang)} - counted
             counted |= parts
             size = len(data) + sum(map(len, parts))

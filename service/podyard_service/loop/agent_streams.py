@@ -10,11 +10,11 @@ from podyard_service.engine.errors import AlreadyExists, NotFound, RequestError
 from podyard_service.engine.model.changes import Evict
 from podyard_service.engine.model.pod import Eviction
 from podyard_service.engine.model.template import DEFAULT_GRACE_SECONDS, LARGE_TEMPLATE_BYTES
-from podyard_service.loop.agent_messages import POD_STATUS_BYTES, AgentMessages
+from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Replaced, Unavailable
 from podyard_service.loop.node_leases import NodeLeases
-from podyard_service.loop.rows import fill_pod, to_row
+from podyard_service.loop.rows import bare_template, encode_pod, to_row
 from podyard_storage.records import Position
 
 Held = Collection[tuple[str, int]]  # the uid and number of each attempt that an agent has
@@ -109,15 +109,10 @@ class AgentStreams:
                 if attempt.eviction:
                     messages.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
                     continue
-                row = to_row(pod)
-                message = pod_pb2.Pod()
-                template = pod.template.data
-                inline, later = (
-                    (b"", template) if len(template) > LARGE_TEMPLATE_BYTES else (template, b"")
-                )
-                fill_pod(message, row, inline)
-                size = len(inline) + len(row.attempts) + POD_STATUS_BYTES
-                messages.bind(pod, message, size, later)
+                template, later = pod.template.data, b""
+                if len(template) > LARGE_TEMPLATE_BYTES:
+                    template, later = bare_template(pod.shape.namespace), template
+                messages.bind(pod, encode_pod(to_row(pod), template), later)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:

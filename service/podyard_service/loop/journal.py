@@ -6,16 +6,18 @@ from podyard._internal import event_page_pb2
 from podyard._internal.kinds import wrapped
 from podyard.v1 import watch_service_pb2 as watch
 from podyard.v1.job_service_pb2 import Usage
+from podyard.v1.meta_pb2 import ObjectMeta
 from podyard_service.engine.model.changes import Changes, ObjectChange
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
-from podyard_service.loop.agent_messages import MESSAGE_BYTES, POD_STATUS_BYTES, AgentMessages
+from podyard_service.loop.agent_messages import MESSAGE_BYTES, AgentMessages
 from podyard_service.loop.outlines import history_record
 from podyard_service.loop.past_use_rows import past_use_key, past_use_row
-from podyard_service.loop.rows import fill_pod, to_row
+from podyard_service.loop.rows import bare_template, encode_pod, to_row
+from podyard_service.loop.wire_format import message_field
 from podyard_storage.records import (
     Commit,
     EventPage,
@@ -29,6 +31,8 @@ from podyard_storage.records import (
 )
 
 _MOST_SHARED_BYTES = 8 * 2**20  # of templates in one page
+_EVENTS_FIELD = event_page_pb2.EventPage.EVENTS_FIELD_NUMBER
+_POD_FIELD = watch.Event.POD_FIELD_NUMBER
 _TYPE_FIELDS = {
     each: watch.Event(type=each).SerializeToString() for each in watch.EventType.values()
 }
@@ -53,8 +57,8 @@ class Journal:
         self._now = now
         self._messages = messages
         self._earlier_labels: Mapping[Pod | Job, dict[str, str]] = {}
-        self._page = event_page_pb2.EventPage()
-        self._job_events: list[bytes] = []  # the page's last events, each as a page
+        self._page = event_page_pb2.EventPage()  # the open page, but for its events
+        self._events: list[bytes] = []  # those, each serialised as a field of the page
         self._page_bytes = 0
         self._large_templates: set[int] = set()  # the ids of those that some event has had
         self._shared: dict[int, int] = {}  # by id: a template's index in the page
@@ -112,13 +116,11 @@ class Journal:
         commit = self._commit
         metadata = node.message.metadata
         stored = bool(metadata.revision)
-        event = self._open_event(node.message.ByteSize(), stored, node.removed)
-        metadata.revision = commit.revision
-        event.node.CopyFrom(node.message)
-        if stored and labels != node.labels:
-            self._note_labels(event, labels)
+        metadata.revision = commit.revision + 1
+        data = node.message.SerializeToString()
+        earlier = labels if labels != node.labels else None
+        self._add_event(watch.Event.NODE_FIELD_NUMBER, data, stored, node.removed, earlier)
         if not node.removed:
-            data = node.message.SerializeToString()
             sources = node.sources
             row = NodeRow(
                 node.name,
@@ -142,32 +144,26 @@ class Journal:
             before = None
         if not (message := after or before):
             return
-        event = self._open_event(message.ByteSize(), before is not None, after is None)
-        message.metadata.revision = commit.revision
-        event.other.CopyFrom(wrapped(message))
+        message.metadata.revision = commit.revision + 1
+        data = wrapped(message).SerializeToString()
+        earlier = None
         if before and before.metadata.labels != message.metadata.labels:
-            self._note_labels(event, before.metadata.labels)
+            earlier = before.metadata.labels
+        self._add_event(watch.Event.OTHER_FIELD_NUMBER, data, bool(before), not after, earlier)
         if after:
-            data = event.other.SerializeToString()
             commit.objects.append(ObjectRow("/".join(key), data, commit.revision))
         else:
             commit.deleted_objects.append("/".join(key))
 
     def _record_job(self, job: Job) -> None:
-        """Record a job. Its event wraps the row's bytes, since parsing them again is slow."""
         commit = self._commit
         message = job.message
         metadata = message.metadata
         stored = bool(metadata.revision)
         metadata.revision = commit.revision + 1
         data = message.SerializeToString()
-        self._take_revision(len(data))
-        event = _TYPE_FIELDS[_type_of(stored, job.removed)]
-        event += _message_field(watch.Event.JOB_FIELD_NUMBER, data)
-        if stored and (labels := self._earlier_labels.get(job)) is not None:
-            self._note_labels(extra := watch.Event(), labels)
-            event += extra.SerializeToString()
-        self._job_events.append(_message_field(watch.WatchResponse.EVENTS_FIELD_NUMBER, event))
+        earlier = self._earlier_labels.get(job)
+        self._add_event(watch.Event.JOB_FIELD_NUMBER, data, stored, job.removed, earlier)
         if not job.removed:
             row = JobRow(
                 str(job),
@@ -183,12 +179,6 @@ class Journal:
         elif stored:
             commit.deleted_jobs.append(str(job))
 
-    def _note_labels(self, event: watch.Event, labels: Mapping[str, str]) -> None:
-        """Add the earlier labels, so that a watcher sees an object leave its selector."""
-        event.previous.SetInParent()
-        event.previous.labels.update(labels)
-        self._page_bytes += event.previous.ByteSize()
-
     def _record_pod(self, pod: Pod, bound: bool) -> None:
         """Record a pod, and its Bind if this step has `bound` it and it still has its node."""
         commit = self._commit
@@ -200,16 +190,11 @@ class Journal:
         shared = b""
         if len(template) > LARGE_TEMPLATE_BYTES:
             if row.template_id in self._large_templates:
-                template, shared = b"", template
+                template, shared = bare_template(row.namespace), template
             self._large_templates.add(row.template_id)
-        size = len(template) + len(row.attempts) + len(row.message) + POD_STATUS_BYTES
-        event = self._open_event(size, stored, removed)
-        if stored and pod in self._earlier_labels:
-            self._note_labels(event, self._earlier_labels[pod])
-        message = event.pod
-        fill_pod(message, row, template)
+        data = encode_pod(row, template)
+        self._add_event(_POD_FIELD, data, stored, removed, self._earlier_labels.get(pod))
         if shared:
-            message.metadata.namespace = row.namespace
             self._refer_to_template(row.template_id, shared)
         if not removed:
             if stored:
@@ -219,7 +204,7 @@ class Journal:
         elif stored:
             commit.deleted_pods.append(pod.arrival)
         if bound and pod.node:
-            self._messages.bind(pod, message, size, shared)
+            self._messages.bind(pod, data, shared)
 
     def _refer_to_template(self, id: int, data: bytes) -> None:
         """Note that the last event's pod lacks this template, and add that to the page once."""
@@ -228,28 +213,38 @@ class Journal:
             self._shared[id] = len(page.templates)
             self._shared_bytes += len(data)
             page.templates.append(data)
-        page.template_of[len(page.events) - 1] = self._shared[id]
+        page.template_of[len(self._events) - 1] = self._shared[id]
 
-    def _open_event(self, size: int, stored: bool, gone: bool) -> watch.Event:
-        """Take the next revision, and add its event to a page that has room for `size` bytes."""
-        self._take_revision(size)
-        event = self._page.events.add()
-        event.type = _type_of(stored, gone)
-        return event
+    def _add_event(
+        self,
+        field: int,
+        data: bytes,
+        stored: bool,
+        gone: bool,
+        earlier_labels: Mapping[str, str] | None,
+    ) -> None:
+        """Take the next revision for an event that has a serialised object in this field.
 
-    def _take_revision(self, size: int) -> None:
-        if self._page_bytes + size > MESSAGE_BYTES or self._shared_bytes > _MOST_SHARED_BYTES:
+        `earlier_labels` are given if they have changed, so that a watcher sees the object leave
+        its selector.
+        """
+        event = _TYPE_FIELDS[_type_of(stored, gone)] + message_field(field, data)
+        if stored and earlier_labels is not None:
+            event += watch.Event(previous=ObjectMeta(labels=earlier_labels)).SerializeToString()
+        event = message_field(_EVENTS_FIELD, event)
+        if self._page_bytes + len(event) > MESSAGE_BYTES or self._shared_bytes > _MOST_SHARED_BYTES:
             self._close_page()
-        self._page_bytes += size
+        self._events.append(event)
+        self._page_bytes += len(event)
         self._commit.revision += 1
 
     def _close_page(self) -> None:
-        if count := len(self._page.events) + len(self._job_events):
+        if count := len(self._events):
             last = self._commit.revision
-            data = b"".join([self._page.SerializeToString(), *self._job_events])  # it parses as one
+            data = b"".join([*self._events, self._page.SerializeToString()])
             self._commit.events.append(EventPage(last - count + 1, last, self._now, data))
             self._page = event_page_pb2.EventPage()
-            self._job_events.clear()
+            self._events.clear()
             self._shared.clear()
             self._page_bytes = self._shared_bytes = 0
 
@@ -270,12 +265,3 @@ def _type_of(stored: bool, gone: bool) -> watch.EventType.ValueType:
     if gone:
         return watch.EVENT_TYPE_DELETED
     return watch.EVENT_TYPE_MODIFIED if stored else watch.EVENT_TYPE_ADDED
-
-
-def _message_field(number: int, data: bytes) -> bytes:
-    """A field that holds a serialised message, in protobuf's wire format. `number` is below 16."""
-    head, size = [number << 3 | 2], len(data)
-    while size > 0x7F:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size]) + data

@@ -6,9 +6,11 @@ from functools import lru_cache
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from podyard.v1 import pod_pb2
+from podyard.v1.meta_pb2 import ObjectMeta
 from podyard_service.engine.loading.stored import References
 from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason, StatusReason
+from podyard_service.loop.wire_format import message_field, split_first_field
 from podyard_storage.records import PodRow
 
 # kubectl copies a whole manifest into this annotation, environment values included.
@@ -19,6 +21,10 @@ SUB_QUEUE_NUMBERS: dict[str, pod_pb2.SchedulingQueue.ValueType] = {
     SubQueue.UNSCHEDULABLE: pod_pb2.SCHEDULING_QUEUE_UNSCHEDULABLE,
 }
 
+_METADATA_FIELD = pod_pb2.Pod.METADATA_FIELD_NUMBER
+_STATUS_FIELD = pod_pb2.Pod.STATUS_FIELD_NUMBER
+# Pods that are recorded one after another mostly have the same template.
+_split_template = lru_cache(maxsize=8)(split_first_field)
 # Drivers bind exact strings fastest, and an enum's `value` is a slow property.
 _TEXT: dict[str, str] = {each: each.value for each in (*Phase, *SubQueue, *Reason)}
 _PHASES = {each.value: each for each in Phase}
@@ -83,8 +89,27 @@ def from_row(row: PodRow, references: References) -> Pod:
 def fill_pod(message: pod_pb2.Pod, row: PodRow, template: bytes) -> None:
     """Write the whole pod into an empty message."""
     message.MergeFromString(template)
-    metadata = message.metadata
-    status = message.status
+    _fill_from_row(message.metadata, message.status, row)
+
+
+def encode_pod(row: PodRow, template: bytes) -> bytes:
+    """The message of `fill_pod`, serialised. The template's bytes are copied, and not parsed."""
+    metadata, status = ObjectMeta(), pod_pb2.PodStatus()
+    _fill_from_row(metadata, status, row)
+    shared_metadata, spec = _split_template(template)
+    return (
+        message_field(_METADATA_FIELD, shared_metadata + metadata.SerializeToString())
+        + spec
+        + message_field(_STATUS_FIELD, status.SerializeToString())
+    )
+
+
+def bare_template(namespace: str) -> bytes:
+    """What `encode_pod` is given in place of a large template, which is merged in later."""
+    return pod_pb2.Pod(metadata=ObjectMeta(namespace=namespace)).SerializeToString()
+
+
+def _fill_from_row(metadata: ObjectMeta, status: pod_pb2.PodStatus, row: PodRow) -> None:
     metadata.name = row.name
     metadata.uid = row.uid
     metadata.revision = row.revision
@@ -204,8 +229,14 @@ def _eviction(message: pod_pb2.Eviction) -> Eviction:
 
 
 def _stamp(timestamp: Timestamp, seconds: float) -> None:
-    timestamp.seconds, micros = divmod(round(seconds * 1e6), 1_000_000)
-    timestamp.nanos = micros * 1000
+    timestamp.seconds, timestamp.nanos = _seconds_and_nanos(seconds)
+
+
+@lru_cache(maxsize=64)
+def _seconds_and_nanos(seconds: float) -> tuple[int, int]:
+    """A time, rounded to microseconds. All that happens in one step has the same time."""
+    whole, micros = divmod(round(seconds * 1e6), 1_000_000)
+    return whole, micros * 1000
 
 
 def _seconds(timestamp: Timestamp) -> float:
