@@ -77,7 +77,7 @@ class LeaderElection:
         with self._database.writing() as connection:
             return begin_term(connection, restored)
 
-    def try_acquire(self, address: str, seconds: float, leaders_time: float = 0) -> Position | None:
+    def try_acquire(self, address: str, seconds: float, leaders_time: float) -> Position | None:
         """Begin a term with a lease of `seconds`, or return None if the lease cannot be had yet.
 
         The previous leader may be alive, and trust its own lease until that would have ended.

@@ -8,9 +8,10 @@ from podyard_storage.schema import leader
 
 
 def describe_holder(term: str, leaders_time: float, lock: str = "- -") -> str:
-    """What the lease's `term` column holds: the term, its lock's two words and the leader's time.
+    """What the lease's `term` column holds: "TERM KEY START TIME". 0.1.0 writes the term alone.
 
-    Other servers set their clocks by that time. 0.1.0 writes the term alone.
+    KEY and START name a `leader_lock`, and are dashes until the first renewal. TIME is by the
+    leader's clock, and other servers set theirs by it.
     """
     return f"{term} {lock} {leaders_time:.3f}"
 
@@ -34,7 +35,7 @@ class Lease:
         self._connection: Connection | None = None
         self._lock = ""  # what tells others of the connection's lock
 
-    def renew(self, seconds: float, leaders_time: float = 0) -> bool:
+    def renew(self, seconds: float, leaders_time: float) -> bool:
         """Have the lease end `seconds` from now, and return False if the term is over.
 
         With 0 seconds this gives up the lease. A StoreError leaves it disconnected.

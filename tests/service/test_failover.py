@@ -199,6 +199,33 @@ async def leading(url):
             await leadership.resign()
 
 
+@pytest.mark.parametrize(
+    ("was_running", "ended_ago", "takes_it"),
+    [(False, 5, True), (False, -3600, True), (False, 25, False), (True, 5, False)],
+)
+def test_only_a_server_that_starts_takes_the_time_of_a_leader_that_has_just_gone(
+    postgres_url, was_running, ended_ago, takes_it
+):
+    """The lease's time is ten minutes old. A lease that ends in an hour shows a clock set back."""
+
+    async def clock_after_a_poll(store):
+        clock = SteadyClock()
+        leadership = Leadership(store, "b:1", clock, Mock())
+        term = store.election.try_acquire("a:1", 3600, time.time()).term
+        if was_running:
+            await leadership.contend()
+        lease = store.election.lease(term)
+        lease.renew(-ended_ago, time.time() - 600)
+        lease.disconnect()
+        await leadership.contend()
+        await leadership.resign()
+        return clock.now()
+
+    with contextlib.closing(Store.open(postgres_url)) as store:
+        behind = time.time() - asyncio.run(clock_after_a_poll(store))
+    assert (behind > 300) == takes_it
+
+
 def test_a_follower_that_stops_does_not_claim_to_have_caught_up(postgres_url):
     async def scenario(store):
         async with leading(postgres_url):
@@ -247,11 +274,11 @@ def test_a_server_whose_event_loop_hangs_leaves_the_lead_to_others(
             eventually(lambda: other.status().disconnected)  # this blocks
             assert not leadership.is_leader
             if replaced:
-                assert other.try_acquire("b:1", 3600)
+                assert other.try_acquire("b:1", 3600, 0)
                 await changed.wait()
                 assert leadership.term == ""
             else:
                 await asyncio.to_thread(eventually, lambda: leadership.is_leader)
-                assert other.try_acquire("b:1", 3600) is None
+                assert other.try_acquire("b:1", 3600, 0) is None
 
     asyncio.run(scenario())

@@ -279,7 +279,7 @@ def test_a_damaged_or_foreign_target_is_left_alone(backup, tmp_path):
 
 
 def test_a_copy_keeps_the_id_the_terms_and_the_revision(store, database_url, target):
-    store.election.try_acquire("gone:1", 3600)
+    store.election.try_acquire("gone:1", 3600, 0)
     fill(store)
     store.close()
     before = rows(database_url)
@@ -318,13 +318,13 @@ def test_the_schema_is_not_changed_under_an_older_replica(postgres_url, open_sto
 
 def test_a_replica_that_missed_an_upgrade_can_neither_lead_nor_read(postgres_url, open_store):
     store = open_store(postgres_url)
-    term = store.election.try_acquire("a:1", 3600).term
+    term = store.election.try_acquire("a:1", 3600, 0).term
     others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     eventually(lambda: not sql(postgres_url, f"SELECT pg_terminate_backend(pid) {others}"))
     sql(postgres_url, "UPDATE alembic_version SET version_num = '9999'")
     for call in (
         store.position,
         store.election.begin_term,
-        lambda: store.election.lease(term).renew(1),
+        lambda: store.election.lease(term).renew(1, 0),
     ):
         assert "upgrade Podyard" in failure(call)

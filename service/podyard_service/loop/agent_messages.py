@@ -20,7 +20,6 @@ from podyard_storage.records import Position
 # gRPC clients refuse messages over 4 MiB by default, so batches close at about this size.
 MESSAGE_BYTES = 2**20
 
-_BIND_BYTES = 64  # without its pod and its gang
 _EVICT_BYTES = 512
 _BINDS_FIELD = agent.Decisions.BINDS_FIELD_NUMBER
 _POD_FIELD = agent.Bind.POD_FIELD_NUMBER
@@ -32,7 +31,7 @@ class _Batch:
 
     binds: list[bytes] = field(default_factory=list)  # each serialised as a field of Decisions
     shared: list[SharedParts] = field(default_factory=list)  # what those still lack
-    others: agent.Decisions = field(default_factory=agent.Decisions)
+    others: agent.Decisions = field(default_factory=agent.Decisions)  # all but the Binds
     size: int = 0
 
     def encode(self, position: Position) -> bytes:
@@ -77,15 +76,18 @@ class AgentMessages:
             return
         job = pod.shape.job
         gang = self._membership(job) if job and job.is_gang else b""
-        batch = self._batch(stream, len(data) + len(template) + len(gang) + _BIND_BYTES)
+        later_gang = b""
         if template or len(gang) > LARGE_TEMPLATE_BYTES:
-            batch.shared.append(SharedParts(len(batch.binds), template, gang))
-            gang = b""
+            gang, later_gang = b"", gang
         if job or pod.shape.family.claims:
             fields = self._bind_without_pod(pod, gang).SerializeToString()
         else:
             fields = _plain_bind(attempt.number)
-        batch.binds.append(message_field(_BINDS_FIELD, message_field(_POD_FIELD, data) + fields))
+        bind = message_field(_BINDS_FIELD, message_field(_POD_FIELD, data) + fields)
+        batch = self._batch(stream, len(bind) + len(template) + len(later_gang))
+        if template or later_gang:
+            batch.shared.append(SharedParts(len(batch.binds), template, later_gang))
+        batch.binds.append(bind)
 
     def _bind_without_pod(self, pod: Pod, gang: bytes) -> agent.Bind:
         bind = agent.Bind()

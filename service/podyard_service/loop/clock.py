@@ -4,10 +4,9 @@ import logging
 import threading
 import time
 
-FOLLOWED_GAP_SECONDS = 30.0  # far more than a renewal of the lease and a poll take
-
 _SLEW = 0.01  # the most by which a second is stretched or shortened to close a gap
 _LOGGED_JUMP_SECONDS = 1.0
+_FOLLOWED_GAP_SECONDS = 30.0  # far more than a renewal of the lease and a poll take
 # Unlike time.monotonic, these also count the time for which the machine was suspended.
 _UPTIME = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
@@ -51,7 +50,7 @@ class SteadyClock:
         The stored deadlines are by the leader's clock, and must mean the same after a failover.
         """
         gap = leaders_time - self.now()
-        if abs(gap) > FOLLOWED_GAP_SECONDS:
+        if abs(gap) > _FOLLOWED_GAP_SECONDS:
             _log.warning("the leader's clock is %+.0f s from this server's, which follows it", gap)
             with self._lock:
                 self._time += gap

@@ -57,8 +57,8 @@ class Journal:
         self._now = now
         self._messages = messages
         self._earlier_labels: Mapping[Pod | Job, dict[str, str]] = {}
-        self._page = event_page_pb2.EventPage()  # the open page, but for its events
-        self._events: list[bytes] = []  # those, each serialised as a field of the page
+        self._page = event_page_pb2.EventPage()  # the open page, without its events
+        self._events: list[bytes] = []  # the open page's events, each serialised as a field
         self._page_bytes = 0
         self._large_templates: set[int] = set()  # the ids of those that some event has had
         self._shared: dict[int, int] = {}  # by id: a template's index in the page

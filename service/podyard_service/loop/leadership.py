@@ -3,19 +3,22 @@
 import asyncio
 import functools
 import logging
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from podyard_service.loop.clock import FOLLOWED_GAP_SECONDS, SteadyClock
+from podyard_service.loop.clock import SteadyClock
 from podyard_service.loop.lease_keeper import LEADER_LEASE_SECONDS, LeaseKeeper
-from podyard_storage.election import LeaderStatus
 from podyard_storage.records import Position
 from podyard_storage.store import Store
 
 # A failover costs a load, so a leader that has merely lost a connection gets time to make another.
 _RECONNECT_SECONDS = 0.1
-_FRESH_SECONDS = 5.0  # after a poll that took longer, the time that it read is out of date
+_FRESH_SECONDS = 5.0  # after a longer gap between two polls, a renewal that is new may be old
+# A server that starts takes the time of a leader whose lease ended this recently. That time is then
+# too close to a right clock's for `SteadyClock.follow` to change it.
+_RECENT_SECONDS = 20.0
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +45,8 @@ class Leadership:
         self._on_change = on_change
         self._keeper: LeaseKeeper | None = None
         self._seen_lease = 0.0, 0.0  # its end, and since when it has had that end
+        self._last_poll = -math.inf  # when it began
+        self._has_seen_lease = False
         self._thread = ThreadPoolExecutor(1, "podyard-election")
 
     @property
@@ -73,21 +78,27 @@ class Leadership:
             position = await loop.run_in_executor(self._thread, election.begin_term)
             self.term = position.term
             return position
-        asked_at = time.monotonic()
+        last_poll, self._last_poll = self._last_poll, time.monotonic()
         status = await loop.run_in_executor(self._thread, election.status)
-        position, leader, ends_at = status.position, status.leader, status.ends_at
-        if time.monotonic() - asked_at > _FRESH_SECONDS:
-            return position
-        self._take_leaders_time(status)
+        position, leader, disconnected, ends_at, seconds_left, leaders_time = status
         seen_end, seen_since = self._seen_lease
         if renewed := ends_at != seen_end:
             self._seen_lease = ends_at, time.monotonic()
+        if self._has_seen_lease:
+            time_is_fresh = (
+                renewed and bool(leader) and time.monotonic() - last_poll < _FRESH_SECONDS
+            )
+        else:  # there may be no leader left to renew it, so the database's clock must tell its age
+            time_is_fresh = seconds_left > -_RECENT_SECONDS
+        self._has_seen_lease = True
+        if leaders_time and time_is_fresh:
+            self._clock.follow(leaders_time)
         # A lease under this server's own address is that of its last run, or of its last term.
         known = self.leader
         self.leader = "" if leader == self._address else leader
         if self.leader not in ("", known):
             _log.info("this server follows %s", leader, extra={"leader": leader})
-        if status.disconnected:
+        if disconnected:
             await asyncio.sleep(_RECONNECT_SECONDS)
         elif leader:
             # A lease outlasts its length when the database's clock is set back.
@@ -124,20 +135,6 @@ class Leadership:
         if keeper:
             await keeper.wait_until_given_up()
         self._thread.shutdown(wait=False)
-
-    def _take_leaders_time(self, status: LeaderStatus) -> None:
-        """Set the clock by the last leader's, living or not, unless its lease ended long ago.
-
-        The database's clock says how long ago that was, and may jump too. It is trusted for less
-        than the gap that `follow` ignores, so that it cannot move a right clock ahead.
-        """
-        since_end = max(-status.seconds_left, 0)
-        if not status.leaders_time or since_end >= FOLLOWED_GAP_SECONDS:
-            return
-        # If that clock was set back, the age is unknown, and a server with a time keeps its own.
-        is_first_poll = not self._seen_lease[1]
-        if status.seconds_left <= LEADER_LEASE_SECONDS or is_first_poll:
-            self._clock.follow(status.leaders_time + since_end)
 
     def _lose(self, term: str) -> None:
         if term == self.term:

@@ -17,7 +17,10 @@ def message_field(number: int, data: bytes) -> bytes:
 
 
 def split_first_field(data: bytes) -> tuple[bytes, bytes]:
-    """The serialised message in field number 1, which is written first, and the other fields."""
+    """The serialised message in field number 1, and the fields after it.
+
+    protobuf writes that field first. If `data` lacks it, the first result is empty.
+    """
     if not data or data[0] != 1 << 3 | _LENGTH_DELIMITED:
         return b"", data
     start, size = 1, 0
