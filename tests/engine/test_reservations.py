@@ -53,6 +53,20 @@ def test_no_start_is_promised_while_an_earlier_plain_pod_could_take_the_room(wor
     assert estimate(world, "wide") == (100, ["n"])
 
 
+def test_no_start_is_promised_while_an_earlier_plain_pod_could_move_a_job_into_the_room(world):
+    cpu, gpu = {"pool": "cpu"}, {"pool": "gpu"}
+    world.add(node("c", 2, labels=cpu), node("g1", 2, labels=gpu), node("g2", 2, labels=gpu))
+    world.start(job("on-c", 1, task(2, 50, node_selector=cpu)))
+    world.start(job("on-g", 1, task(2, 50, node_selector=gpu)))
+    world.start(job("longer", 1, task(2, 60, node_selector=gpu)))
+    world.start(job("anywhere", 1, task(2, 100)))
+    world.submit(pod("plain", 2, node_selector=cpu))
+    world.start(job("gang", 2, task(2, 10, node_selector=gpu), gang={}))
+    assert estimate(world, "gang") == (None, ["g1", "g2"])
+    world.cancel("anywhere-0")
+    assert estimate(world, "gang") == (60, ["g1", "g2"])
+
+
 def test_plain_pods_get_their_share_beside_another_queues_array(world):
     world.add(node("n", 4))
     world.apply(queue("a"), queue("b"))

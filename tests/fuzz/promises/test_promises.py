@@ -213,6 +213,7 @@ def test_a_planted_preemptor_that_never_starts_had_a_needless_victim(monkeypatch
         pytest.param(763763, id="a nominee with a GPU share is also counted for anti-affinity"),
         pytest.param(775380, id="three nominees have 0.6 of a GPU each"),
         pytest.param(794324, id="a job holds room under a limit, and has no start on nodes"),
+        pytest.param(908143, id="an earlier plain pod moves one reservation onto another"),
     ],
 )
 def test_a_rare_history_keeps_the_promises(seed):

@@ -13,6 +13,7 @@ from podyard_service.engine.slices import Slice, Sliced, in_batches
 from podyard_service.engine.state.columns import as_bits
 from podyard_service.engine.state.precedence import was_ahead
 from podyard_service.engine.state.reservation import Reservation
+from podyard_service.engine.state.reservations import connected
 from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Work
 
@@ -68,7 +69,10 @@ def _first_pod(job: Job) -> Pod:
 
 
 def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
-    """Whether a plain pod that was ahead in line could take its room, so that no start is sure."""
+    """Whether a plain pod that was ahead in line could take its room, so that no start is sure.
+
+    A pod of another pool can do that too, by moving a reservation that could use both pools.
+    """
     cluster, holder = parts.cluster, reservation.work.first
     for pod, _, _ in parts.queue.parked_groups():
         shape = pod.shape
@@ -80,6 +84,9 @@ def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
         suited = ~rules.ruled_out
         for resource, amount in rules.needs().items():
             suited &= cluster.allocatable(resource) >= amount
-        if reservation.is_touched_by(Work([pod], cluster.queue_tree), as_bits(suited)):
+        rows = as_bits(suited)
+        for each in connected(rows, parts.reservations.on_nodes):
+            rows |= each.nodes
+        if reservation.is_touched_by(Work([pod], cluster.queue_tree), rows):
             return True
     return False
