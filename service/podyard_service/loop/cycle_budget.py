@@ -37,7 +37,9 @@ class CycleBudget:
         """`begun` are the step's own calls, and the inboxes hold those that wait for its end."""
         self.try_seconds: list[float] = []
         self._queries = engine.queries
-        self._most_weight = engine.queries.change_weight() + 2 * engine.settings.slice_weight
+        self._slice_weight = engine.settings.slice_weight
+        self._most_weight = 0
+        self._timers_seconds = 0.0
         self._begun = begun
         self._commands = commands
         self._reads = reads
@@ -45,7 +47,17 @@ class CycleBudget:
         self._start = self._last_try = self._next_pause = time.perf_counter()
 
     def begin(self) -> None:
-        """Start a turn of tries."""
+        """Start the tries. What the step's timers have used is not taken from them.
+
+        Otherwise each step of a mass change would have one try. A job that those changes wake
+        would get it every time, and no pod behind that job would be tried until they end.
+        """
+        now = time.perf_counter()
+        self._timers_seconds, self._start = now - self._start, now
+        self._most_weight = self._queries.change_weight() + 2 * self._slice_weight
+        self._begin_turn()
+
+    def _begin_turn(self) -> None:
         self._last_try = time.perf_counter()
         self._next_pause = self._last_try + TURN_SECONDS
 
@@ -61,7 +73,7 @@ class CycleBudget:
         if self._queries.change_weight() > self._most_weight:
             return False
         go_on = asyncio.run_coroutine_threadsafe(self._pause(), self._event_loop).result()
-        self.begin()
+        self._begin_turn()
         return go_on
 
     async def _pause(self) -> bool:
@@ -73,7 +85,8 @@ class CycleBudget:
 
     def _seconds(self) -> float:
         weight = sum(call.weight for call in self._begun)
-        seconds = _LEAST_SECONDS + weight * _SECONDS_PER_OBJECT
+        least = max(_LEAST_SECONDS, min(self._timers_seconds, _BACKLOG_SECONDS))
+        seconds = least + weight * _SECONDS_PER_OBJECT
         if self._reads or self._commands.has_others_than({c.origin.pacer for c in self._begun}):
             return min(seconds, _BACKLOG_SECONDS)
         return seconds if weight or self._commands else _BACKLOG_SECONDS
