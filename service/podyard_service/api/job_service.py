@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -70,7 +71,7 @@ class JobService:
     async def submit_jobs(
         self, request: rpc.SubmitJobsRequest, caller: Caller
     ) -> rpc.SubmitJobsResponse:
-        entitlements.fill_job_defaults(caller, request.jobs[: checks.MAX_BATCH])
+        entitlements.fill_job_defaults(caller, islice(request.jobs, checks.MAX_BATCH))
         author = caller.authorship(request.on_behalf_of)
         submissions = await admit_all(self._admission.admit(request.jobs, *author))
         parsed_specs = dict.fromkeys(t.parsed for each in submissions for t in each.templates)
