@@ -69,7 +69,7 @@ class JobCommands:
         stated = {(each.namespace, each.name) for each in submissions}
         prepared: dict[_Name, PreparedJob] = {}
         # By the id of a message, which many jobs may share.
-        completed: dict[int, tuple[bytes, SpecSummary]] = {}
+        completed: dict[int, tuple[job_pb2.Job, SpecSummary]] = {}
         for index, (given, templates, namespace, name, _) in enumerate(submissions):
             if (namespace, name) in existing:
                 raise AlreadyExists(
@@ -86,11 +86,12 @@ class JobCommands:
                     _check_dependencies(given, existing, stated)
                 except Invalid as error:
                     raise error.within(f"jobs[{index}]") from None
-                # Joined messages parse as one.
-                data = given.SerializeToString() + job_pb2.Job(status=status).SerializeToString()
-                completed[id(given)] = data, SpecSummary.of(given.spec)
-            data, summary = completed[id(given)]
-            message = job_pb2.Job.FromString(data)
+                whole = job_pb2.Job(status=status)
+                whole.MergeFrom(given)
+                completed[id(given)] = whole, SpecSummary.of(given.spec)
+            whole, summary = completed[id(given)]
+            message = job_pb2.Job()
+            message.CopyFrom(whole)  # a copy takes half the memory of a parsed message
             message.metadata.name = name
             prepared[namespace, name] = PreparedJob(message, summary, templates)
         if dependants := [e.message for e in prepared.values() if e.summary.has_dependencies]:
