@@ -1,7 +1,9 @@
 """Pairs of faults across hosts that a random run meets only now and then, each as a small case."""
 
 import contextlib
+import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -100,3 +102,18 @@ def test_no_read_shows_a_commit_that_a_failover_then_loses():
         database.stop()
         database.promote()
     assert {"replicated"} == shown == set(names(patiently(follower.wire.list).pods))
+
+
+@namespaces.isolated
+def test_a_standby_is_copied_though_the_primarys_clock_steps_meanwhile():
+    database = HostCluster(node_lease=30).postgres
+    database.stop()
+    database.promote()
+    offsets = itertools.cycle([_HOUR, 0])
+    with ThreadPoolExecutor() as pool:
+        copying = pool.submit(database.standby.follow, database.primary)
+        while not copying.done():
+            database.clock.set_offset(next(offsets))
+            time.sleep(0.02)
+        copying.result()
+    assert database.standby.value("SELECT pg_is_in_recovery()")

@@ -51,7 +51,9 @@ class PostgresHost(PostgresServer):
         """Start as a standby, from a new copy of the primary's data."""
         data = self.folder / "data"
         shutil.rmtree(data, ignore_errors=True)
-        source = ["--dbname", primary.url("postgres"), "--checkpoint=fast"]
+        # The primary times a copy out by its wall clock, which a fault may step meanwhile.
+        url = primary.url("postgres") + "&options=-cwal_sender_timeout%3D0"
+        source = ["--dbname", url, "--checkpoint=fast"]
         self._run("pg_basebackup", *source, "--no-sync", "--no-manifest", "--pgdata=data")
         upstream = f"host={primary.host.address} user=podyard sslmode=require {_KEEPALIVES}"
         (data / "postgresql.auto.conf").write_text(f"primary_conninfo = '{upstream}'\n")
