@@ -14,7 +14,7 @@ from podyard_service.loop.agent_messages import AgentMessages
 from podyard_service.loop.agent_stream import AgentStream
 from podyard_service.loop.errors import Replaced, Unavailable
 from podyard_service.loop.node_leases import NodeLeases
-from podyard_service.loop.rows import bare_template, encode_pod, to_row
+from podyard_service.loop.rows import encode_pod, to_row
 from podyard_storage.records import Position
 
 Held = Collection[tuple[str, int]]  # the uid and number of each attempt that an agent has
@@ -111,7 +111,7 @@ class AgentStreams:
                     continue
                 template, later = pod.template.data, b""
                 if len(template) > LARGE_TEMPLATE_BYTES:
-                    template, later = bare_template(pod.shape.namespace), template
+                    template, later = b"", template
                 messages.bind(pod, encode_pod(to_row(pod), template), later)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)

@@ -105,7 +105,7 @@ def encode_pod(row: PodRow, template: bytes) -> bytes:
 
 
 def bare_template(namespace: str) -> bytes:
-    """What `encode_pod` is given in place of a large template, which is merged in later."""
+    """What an event has in place of a large template: the namespace, by which watches find it."""
     return pod_pb2.Pod(metadata=ObjectMeta(namespace=namespace)).SerializeToString()
 
 

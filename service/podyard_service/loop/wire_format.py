@@ -1,7 +1,7 @@
 """Builds protobuf messages out of parts that are serialised already.
 
-A message's bytes are its fields' bytes, one after another. Joining those is several times quicker
-than copying a pod into each message that holds it, and serialising it again there.
+A message's bytes are its fields' bytes, one after another. Joining those spares copying a pod
+into each message that holds it, and serialising it again there.
 
 A field that is not repeated must come only once, since protobuf.js keeps just the last one.
 """
