@@ -153,9 +153,8 @@ def test_gangs_and_limits_on_2000_nodes_on_a_dark_phone(site, page):
     detail.get_by_role("link", name="4h", exact=True).click()
     expect(detail).to_contain_text("over the next 4h")
     expect(detail.locator(".plan-row", has_text="train")).to_contain_text(["giant"] * 4)
+    # As time passes a block moves, and is drawn anew. Many blocks link to the same job.
     reserved = detail.locator(".lane .move").nth(2)
-    reserved.focus()
-    for _ in range(2):  # the second is asked for only once the first has been drawn
-        with page.expect_response("**/api/plan?hours=4"):
-            pass
+    reserved.evaluate("link => { link.focus(); link.title = 'out of date'; }")
+    expect(reserved).to_have_attribute("title", re.compile("^Reserved"))
     expect(reserved).to_be_focused()

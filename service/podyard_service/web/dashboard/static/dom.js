@@ -48,14 +48,20 @@ export function listRoute(kind, filters) {
 
 export const listLink = (kind, filters, ...children) => anchor(listRoute(kind, filters), children);
 
-/** Runs `redraw`. If that replaces the link that has the focus, the link's successor gets it. */
+/**
+ * Runs `redraw`. If that replaces the link that has the focus, the link's successor gets it.
+ * Several links may have one address, as a gang's blocks in the plan do: the third follows the third.
+ */
 export function keepingFocus(redraw) {
   const focused = document.activeElement, href = focused?.getAttribute("href");
   const area = focused?.closest("main > [id], main");
+  if (!href || !area) return redraw();
+  const alike = () => [...area.querySelectorAll("a")].filter((each) => each.getAttribute("href") === href);
+  const index = alike().indexOf(focused);
   redraw();
-  if (!href || !area || focused.isConnected) return;
-  const same = [...area.querySelectorAll("a")].find((each) => each.getAttribute("href") === href);
-  (same ?? area.querySelector("a"))?.focus({ preventScroll: true });
+  if (focused.isConnected) return;
+  const successors = alike();
+  (successors[index] ?? successors.at(-1) ?? area.querySelector("a"))?.focus({ preventScroll: true });
 }
 
 /** To a pod's or a job's page, or without a namespace to a node's. */
