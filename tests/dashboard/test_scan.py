@@ -13,7 +13,7 @@ from podyard_service.web.dashboard import list_sources, task_counts
 from podyard_service.web.dashboard.list_filters import Filters
 from podyard_service.web.dashboard.list_sources import Jobs, Nodes, Pods
 from podyard_service.web.dashboard.scan import Bounds, scan
-from podyard_storage import store as store_module
+from podyard_storage import reader
 from podyard_storage.records import JobRow, TemplateRow
 from podyard_storage.store import Store
 from tests.storage import builders as rows
@@ -89,7 +89,7 @@ def test_counting_stops_at_its_limit(pages):
 
 
 def test_rows_too_large_for_one_read_shorten_a_page_and_none_is_lost(pages, monkeypatch):
-    monkeypatch.setattr(store_module, "_PAGE_BYTES", 1)
+    monkeypatch.setattr(reader, "_PAGE_BYTES", 1)
     bounds = Bounds(seconds=600)
     assert numbers_in(pages(Jobs, bounds, display_name="rare")) == list(RARE)
     assert numbers_in(pages(Nodes, bounds, state="cordoned")) == sorted(RARE)
