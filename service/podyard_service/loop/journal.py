@@ -13,6 +13,7 @@ from podyard_service.engine.model.node import Node
 from podyard_service.engine.model.objects import Key
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.template import LARGE_TEMPLATE_BYTES
+from podyard_service.engine.model.timestamps import seconds_of
 from podyard_service.loop.agent_messages import MESSAGE_BYTES, AgentMessages
 from podyard_service.loop.outlines import history_record
 from podyard_service.loop.past_use_rows import past_use_key, past_use_row
@@ -173,7 +174,7 @@ class Journal:
                 job.templates[0].parsed.owner,
                 job.queue_name,
                 job.status.phase,
-                metadata.creation_timestamp.seconds + metadata.creation_timestamp.nanos / 1e9,
+                seconds_of(metadata.creation_timestamp),
             )
             commit.jobs.append(row)
         elif stored:

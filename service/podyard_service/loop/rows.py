@@ -3,13 +3,12 @@
 import sys
 from functools import lru_cache
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from podyard.v1 import pod_pb2
 from podyard.v1.meta_pb2 import ObjectMeta
 from podyard_service.engine.loading.stored import References
 from podyard_service.engine.model.pod import Attempt, Eviction, Phase, Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason, StatusReason
+from podyard_service.engine.model.timestamps import seconds_of, set_time
 from podyard_service.loop.wire_format import message_field, split_first_field
 from podyard_storage.records import PodRow
 
@@ -82,7 +81,7 @@ def from_row(row: PodRow, references: References) -> Pod:
         pod.index = status.task_index
         pod.failures = status.failures
         if status.HasField("finish_time"):
-            pod.finished_at = _seconds(status.finish_time)
+            pod.finished_at = seconds_of(status.finish_time)
     return pod
 
 
@@ -113,7 +112,7 @@ def _fill_from_row(metadata: ObjectMeta, status: pod_pb2.PodStatus, row: PodRow)
     metadata.name = row.name
     metadata.uid = row.uid
     metadata.revision = row.revision
-    _stamp(metadata.creation_timestamp, row.created_at)
+    set_time(metadata.creation_timestamp, row.created_at)
     status.phase = row.phase
     status.priority = row.priority
     status.arrival = row.arrival
@@ -132,7 +131,7 @@ def _fill_from_row(metadata: ObjectMeta, status: pod_pb2.PodStatus, row: PodRow)
         if row.nominated_node:
             status.nominated_node_name = row.nominated_node
         if row.backoff_until is not None:
-            _stamp(status.backoff_until, row.backoff_until)
+            set_time(status.backoff_until, row.backoff_until)
     elif row.node_name:
         status.node_name = row.node_name
         attempt = status.attempts[-1]
@@ -146,7 +145,7 @@ def fill_eviction(message: pod_pb2.Eviction, eviction: Eviction) -> None:
     message.cause = eviction.cause
     message.message = eviction.message
     message.preemptor = eviction.preemptor
-    _stamp(message.deadline, eviction.deadline)
+    set_time(message.deadline, eviction.deadline)
 
 
 @lru_cache(maxsize=4096)
@@ -176,18 +175,18 @@ def _encode_status(pod: Pod) -> bytes:
     if pod.shape.max_duration:
         status.time_limit_seconds = pod.shape.scheduling_class.time_limit
     if pod.finished_at:
-        _stamp(status.finish_time, pod.finished_at)
+        set_time(status.finish_time, pod.finished_at)
     if not pod.shape.preempts:
         status.preemption_policy = "Never"
     for attempt in pod.attempts:
         message = status.attempts.add()
         message.number = attempt.number
         message.node_name = attempt.node_name
-        _stamp(message.bind_time, attempt.bound_at)
+        set_time(message.bind_time, attempt.bound_at)
         if attempt.started_at is not None:
-            _stamp(message.start_time, attempt.started_at)
+            set_time(message.start_time, attempt.started_at)
         if attempt.ended_at is not None:
-            _stamp(message.end_time, attempt.ended_at)
+            set_time(message.end_time, attempt.ended_at)
             message.cause = attempt.cause
         if attempt.exit_code is not None:
             message.exit_code = attempt.exit_code
@@ -210,9 +209,9 @@ def _decode_attempt(message: pod_pb2.Attempt) -> Attempt:
     return Attempt(
         message.number,
         sys.intern(message.node_name),
-        _seconds(message.bind_time),
-        _seconds(message.start_time) if has("start_time") else None,
-        _seconds(message.end_time) if has("end_time") else None,
+        seconds_of(message.bind_time),
+        seconds_of(message.start_time) if has("start_time") else None,
+        seconds_of(message.end_time) if has("end_time") else None,
         message.cause,
         message.exit_code if has("exit_code") else None,
         message.message,
@@ -225,19 +224,4 @@ def _decode_attempt(message: pod_pb2.Attempt) -> Attempt:
 
 
 def _eviction(message: pod_pb2.Eviction) -> Eviction:
-    return Eviction(message.cause, message.message, _seconds(message.deadline), message.preemptor)
-
-
-def _stamp(timestamp: Timestamp, seconds: float) -> None:
-    timestamp.seconds, timestamp.nanos = _seconds_and_nanos(seconds)
-
-
-@lru_cache(maxsize=64)
-def _seconds_and_nanos(seconds: float) -> tuple[int, int]:
-    """A time, rounded to microseconds. All that happens in one step has the same time."""
-    whole, micros = divmod(round(seconds * 1e6), 1_000_000)
-    return whole, micros * 1000
-
-
-def _seconds(timestamp: Timestamp) -> float:
-    return timestamp.seconds + timestamp.nanos / 1e9
+    return Eviction(message.cause, message.message, seconds_of(message.deadline), message.preemptor)

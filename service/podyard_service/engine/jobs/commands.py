@@ -25,6 +25,7 @@ from podyard_service.engine.model.shape import SchedulingClass
 from podyard_service.engine.model.status_reason import Reason
 from podyard_service.engine.model.submissions import JobSubmission, JobUpdate
 from podyard_service.engine.model.template import Template
+from podyard_service.engine.model.timestamps import set_time
 from podyard_service.engine.state.cluster import Cluster
 
 _Name = tuple[str, str]  # a job's namespace and name
@@ -100,13 +101,11 @@ class JobCommands:
 
     def add(self, prepared: Sequence[PreparedJob], now: float) -> None:
         """Create the jobs that `prepare` has returned."""
-        seconds, micros = divmod(round(now * 1e6), 1_000_000)
         uids = new_uids(self._rng, now, len(prepared))
         for (message, summary, templates), uid in zip(prepared, uids, strict=True):
             metadata = message.metadata
             metadata.uid = uid
-            created = metadata.creation_timestamp
-            created.seconds, created.nanos = seconds, micros * 1000
+            set_time(metadata.creation_timestamp, now)
             message.status.arrival = self._pods.next_arrival()
             message.status.number = self.last_number + 1
             self.last_number += summary.numbers

@@ -24,6 +24,7 @@ from podyard_service.engine.model.changes import Changes
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Phase, Pod, SubQueue
 from podyard_service.engine.model.status_reason import Reason
+from podyard_service.engine.model.timestamps import set_time
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.settings import Retention
 
@@ -309,7 +310,7 @@ class JobController:
         spec, status = job.spec, job.status
         seconds = spec.active_deadline_seconds
         if job.deadline is None and not (spec.held or job.awaits_dependencies or job.too_early):
-            status.deadline.FromMicroseconds(round((now + seconds) * 1e6))
+            set_time(status.deadline, now + seconds)
             self._deadlines.add(job)
         work_left = spec.keep_running or status.succeeded + status.failed < job.size
         if work_left and job.is_overdue(now):

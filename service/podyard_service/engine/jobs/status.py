@@ -11,6 +11,7 @@ from podyard_service.engine.model.objects import copied
 from podyard_service.engine.model.pod import Phase, Pod
 from podyard_service.engine.model.pod_state import PodState
 from podyard_service.engine.model.status_reason import NO_REASON, Reason, StatusReason, utc_text
+from podyard_service.engine.model.timestamps import set_time
 
 UPDATING = StatusReason(Reason.JOB_UPDATING, "the job's pods are being created or changed")
 
@@ -74,7 +75,7 @@ def _set_outcome(job: Job, now: float) -> None:
     # Its last task may have been reported late. After a retry, its pods may be of an earlier run.
     if not (ending or job.progress.retried) and len(job.pods) >= job.size > 0:
         job.finished_at = max(pod.finished_at or now for pod in job.pods)
-    status.finish_time.FromMicroseconds(round(job.finished_at * 1e6))
+    set_time(status.finish_time, job.finished_at)
 
 
 def failure_text(job: Job) -> str:
@@ -150,7 +151,7 @@ def _result_of(pod: Pod) -> job_pb2.TaskResult:
     result = job_pb2.TaskResult(index=pod.index, reason=why.reason, message=why.message)
     if pod.attempts:
         attempt = pod.attempts[-1]
-        result.start_time.FromMicroseconds(round((attempt.started_at or attempt.bound_at) * 1e6))
+        set_time(result.start_time, attempt.started_at or attempt.bound_at)
         if attempt.exit_code is not None:
             result.exit_code = attempt.exit_code
     return result

@@ -20,6 +20,7 @@ from podyard_service.engine.model.node_sources import (
 from podyard_service.engine.model.outage import MAX_OUTAGES, Outage
 from podyard_service.engine.model.pod import Eviction, Pod
 from podyard_service.engine.model.status_reason import utc_text
+from podyard_service.engine.model.timestamps import set_time
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 
@@ -192,7 +193,7 @@ class NodeController:
         message = sources.described()
         set_transition_times(message, node_pb2.Node(), now)
         message.metadata.uid = new_uid(self._rng, now)
-        message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
+        set_time(message.metadata.creation_timestamp, now)
         node = Node(message, sources)
         self._cluster.add_node(node)
         self._queue.nodes_changed(node)

@@ -11,6 +11,7 @@ from podyard_service.engine.lifecycle.object_kinds import hooks_by_kind, users_o
 from podyard_service.engine.model.changes import Changes, ObjectChange
 from podyard_service.engine.model.identity import new_uid
 from podyard_service.engine.model.objects import Key, copied
+from podyard_service.engine.model.timestamps import set_time
 from podyard_service.engine.queue.scheduling_queue import SchedulingQueue
 from podyard_service.engine.state.cluster import Cluster
 from podyard_service.engine.volumes.claims import ClaimBinder
@@ -127,7 +128,7 @@ class ObjectController:
     def _store(self, message: ApiObject, now: float) -> Key:
         if not message.metadata.uid:
             message.metadata.uid = new_uid(self._rng, now)
-            message.metadata.creation_timestamp.FromMicroseconds(int(now * 1e6))
+            set_time(message.metadata.creation_timestamp, now)
         key = Key.of(message)
         self._set(key, message)
         return key

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from podyard.v1.node_pb2 import Node, NodePatch, NodeStatus, Taint
 from podyard_service.engine.model.outage import Outage
 from podyard_service.engine.model.taints import EFFECTS, NO_EXECUTE, NO_SCHEDULE, UNREACHABLE
+from podyard_service.engine.model.timestamps import set_time
 
 DEFAULT_POD_SLOTS = 110
 
@@ -118,7 +119,7 @@ class NodeSources(NamedTuple):
 def set_unreachable(node: Node, since: float) -> None:
     """Give a node whose lease has run out the taints and the condition that Kubernetes gives it."""
     clear_unreachable(node)
-    node.status.silent_since.FromMicroseconds(round(since * 1e6))
+    set_time(node.status.silent_since, since)
     node.spec.taints.extend(Taint(key=UNREACHABLE, effect=e) for e in (NO_SCHEDULE, NO_EXECUTE))
     _drop(node.status.conditions, lambda condition: condition.type == "Ready")
     node.status.conditions.add(

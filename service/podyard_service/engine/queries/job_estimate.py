@@ -6,6 +6,7 @@ from podyard.v1 import job_pb2
 from podyard_service.engine.errors import PluginError
 from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
+from podyard_service.engine.model.timestamps import set_time
 from podyard_service.engine.parts import Parts
 from podyard_service.engine.planner.forecast import Forecast
 from podyard_service.engine.planner.waiting_work import next_work_of
@@ -46,7 +47,7 @@ def job_estimate(parts: Parts, job: Job, step: Slice) -> Sliced[job_pb2.JobStatu
     except PluginError:
         _log.exception("a plugin failed on job %s", job)
     if now < start < UNLIMITED:
-        estimate.estimated_start_time.FromMicroseconds(round(start * 1e6))
+        set_time(estimate.estimated_start_time, start)
     return estimate
 
 
