@@ -67,6 +67,21 @@ def test_no_start_is_promised_while_an_earlier_plain_pod_could_move_a_job_into_t
     assert estimate(world, "gang") == (60, ["g1", "g2"])
 
 
+@pytest.mark.parametrize("who_repels", ["the pod", "the job"])
+def test_no_start_is_promised_while_an_earlier_plain_pod_could_close_the_zone(world, who_repels):
+    cpu, gpu, zone = {"pool": "cpu"}, {"pool": "gpu"}, {"zone": "z"}
+    world.add(node("c", 2, labels=cpu | zone), node("g", 2, labels=gpu | zone))
+    world.start(job("on-c", 1, task(2, 50, node_selector=cpu)))
+    world.start(job("on-g", 1, task(2, 60, node_selector=gpu)))
+    repelling, repelled = {"affinity": apart(term("zone", app="a"))}, {"labels": {"app": "a"}}
+    of_pod, of_job = (repelling, repelled) if who_repels == "the pod" else (repelled, repelling)
+    world.submit(pod("plain", 2, node_selector=cpu, **of_pod))
+    world.start(job("wide", 1, task(2, 10, node_selector=gpu, **of_job)))
+    assert estimate(world, "wide") == (None, ["g"])
+    world.cancel("plain")
+    assert estimate(world, "wide") == (60, ["g"])
+
+
 def test_plain_pods_get_their_share_beside_another_queues_array(world):
     world.add(node("n", 4))
     world.apply(queue("a"), queue("b"))

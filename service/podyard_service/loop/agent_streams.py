@@ -109,10 +109,10 @@ class AgentStreams:
                 if attempt.eviction:
                     messages.evict(Evict(name, pod.uid, attempt.number, attempt.eviction), now)
                     continue
-                template, later = pod.template.data, b""
-                if len(template) > LARGE_TEMPLATE_BYTES:
-                    template, later = b"", template
-                messages.bind(pod, encode_pod(to_row(pod), template), later)
+                inline, shared = pod.template.data, b""
+                if len(inline) > LARGE_TEMPLATE_BYTES:  # it is merged in as the Bind is sent
+                    inline, shared = b"", pod.template.data
+                messages.bind(pod, encode_pod(to_row(pod), inline), shared)
         reason = "the server no longer counts this attempt"
         eviction = Eviction(pod_pb2.CAUSE_SUPERSEDED, reason, now + DEFAULT_GRACE_SECONDS)
         for uid, number in unwanted:

@@ -47,10 +47,11 @@ class CycleBudget:
         self._start = self._last_try = self._next_pause = time.perf_counter()
 
     def begin(self) -> None:
-        """Start the tries. What the step's timers have used is not taken from them.
+        """Start the tries. They get as long as the step's timers took, up to a backlog's time.
 
-        Otherwise each step of a mass change would have one try. A job that those changes wake
-        would get it every time, and no pod behind that job would be tried until they end.
+        A change to many pods, such as a large array's new priority, keeps the timers busy for many
+        steps. If each had one try, a job that those changes wake would get it every time, and no
+        pod behind that job would be tried until they end.
         """
         now = time.perf_counter()
         self._timers_seconds, self._start = now - self._start, now

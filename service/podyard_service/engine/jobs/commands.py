@@ -92,7 +92,7 @@ class JobCommands:
                 completed[id(given)] = whole, SpecSummary.of(given.spec)
             whole, summary = completed[id(given)]
             message = job_pb2.Job()
-            message.CopyFrom(whole)  # a copy takes half the memory of a parsed message
+            message.CopyFrom(whole)  # for a small job, this can take half the memory of parsing
             message.metadata.name = name
             prepared[namespace, name] = PreparedJob(message, summary, templates)
         if dependants := [e.message for e in prepared.values() if e.summary.has_dependencies]:

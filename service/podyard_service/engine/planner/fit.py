@@ -51,6 +51,19 @@ class OverLimit(NamedTuple):
     reservation: Reservation | None = None
 
 
+def is_linked(work: Work, reservation: Reservation) -> bool:
+    """Whether affinity or spreading lets work delay a reserved job from any node."""
+    heeds = reservation.requirements.heeds
+    for family in {shape.family for shape in work.by_shape}:
+        if any(try_weigh(count.weigh, family) != 0 for count in heeds) or any(
+            term.anti and selects(term, other.family, surely=False)
+            for term in family.affinity_terms
+            for other in reservation.work.by_shape
+        ):
+            return True
+    return False
+
+
 class Fit:
     """One piece of work against the cluster as it is, and the reservations that it must respect.
 
@@ -271,15 +284,9 @@ class Fit:
         That is all rows if affinity or spreading links the two, and else the reserved ones. For one
         pod beside a placement that has its nodes to itself, it is only those with too little left.
         """
-        cluster, shapes, theirs = self._cluster, self.work.by_shape, reservation.work.by_shape
-        heeds = reservation.requirements.heeds
-        for family in {shape.family for shape in shapes}:
-            if any(try_weigh(count.weigh, family) != 0 for count in heeds) or any(
-                term.anti and selects(term, other.family, surely=False)
-                for term in family.affinity_terms
-                for other in theirs
-            ):
-                return np.flatnonzero(cluster.present)
+        cluster = self._cluster
+        if is_linked(self.work, reservation):
+            return np.flatnonzero(cluster.present)
         if (
             len(self.work.pods) > 1
             or not reservation.requirements.needs_only

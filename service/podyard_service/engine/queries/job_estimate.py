@@ -1,6 +1,9 @@
 """Where a waiting job stands: its place in line, its reserved nodes and its estimated start."""
 
 import logging
+from collections.abc import Collection, Iterable
+from functools import reduce
+from operator import or_
 
 from podyard.v1 import job_pb2
 from podyard_service.engine.errors import PluginError
@@ -8,6 +11,7 @@ from podyard_service.engine.model.job import Job
 from podyard_service.engine.model.pod import Pod
 from podyard_service.engine.model.timestamps import set_time
 from podyard_service.engine.parts import Parts
+from podyard_service.engine.planner.fit import is_linked
 from podyard_service.engine.planner.forecast import Forecast
 from podyard_service.engine.planner.waiting_work import next_work_of
 from podyard_service.engine.slices import Slice, Sliced, in_batches
@@ -72,9 +76,11 @@ def _first_pod(job: Job) -> Pod:
 def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
     """Whether a plain pod that was ahead in line could take its room, so that no start is sure.
 
-    A pod of another pool can do that too, by moving a reservation that could use both pools.
+    A pod of another pool can do that too: through affinity, or by moving another reservation.
     """
     cluster, holder = parts.cluster, reservation.work.first
+    near = _reservations_that_bear_on(reservation, parts.reservations.on_nodes)
+    near_nodes = _pools_of(near)
     for pod, _, _ in parts.queue.parked_groups():
         shape = pod.shape
         if shape.job or not was_ahead(pod, reservation):
@@ -85,9 +91,22 @@ def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
         suited = ~rules.ruled_out
         for resource, amount in rules.needs().items():
             suited &= cluster.allocatable(resource) >= amount
-        rows = as_bits(suited)
-        for each in connected(rows, parts.reservations.on_nodes):
-            rows |= each.nodes
-        if reservation.is_touched_by(Work([pod], cluster.queue_tree), rows):
+        work, rows = Work([pod], cluster.queue_tree), as_bits(suited)
+        if rows & near_nodes or reservation.is_touched_by(work, rows):
+            return True
+        if any(is_linked(work, each) for each in near):
             return True
     return False
+
+
+def _reservations_that_bear_on(
+    reservation: Reservation, everyone: Collection[Reservation]
+) -> list[Reservation]:
+    """The reservation itself, and those whose moves could delay it, if only through others."""
+    linked = [each for each in everyone if is_linked(each.work, reservation)]
+    return connected(_pools_of([reservation, *linked]), everyone)
+
+
+def _pools_of(reservations: Iterable[Reservation]) -> int:
+    """All their nodes, as bits."""
+    return reduce(or_, (each.nodes for each in reservations), 0)

@@ -50,7 +50,7 @@ export const listLink = (kind, filters, ...children) => anchor(listRoute(kind, f
 
 /**
  * Runs `redraw`. If that replaces the link that has the focus, the link's successor gets it.
- * Several links may have one address, as a gang's blocks in the plan do: the third follows the third.
+ * Among links with one address, such as a gang's blocks in the plan, that is the one in its position.
  */
 export function keepingFocus(redraw) {
   const focused = document.activeElement, href = focused?.getAttribute("href");
