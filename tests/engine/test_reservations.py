@@ -2,9 +2,10 @@
 
 import pytest
 
+from podyard_service.engine.slices import whole
 from tests.engine.test_batch_decisions import run_until, stagger, started, task
 from tests.support.builders import apart, job, node, pod, queue, term
-from tests.support.world import World, submissions
+from tests.support.world import NoTime, World, submissions
 
 
 def estimate(world, name):
@@ -80,6 +81,19 @@ def test_no_start_is_promised_while_an_earlier_plain_pod_could_close_the_zone(wo
     assert estimate(world, "wide") == (None, ["g"])
     world.cancel("plain")
     assert estimate(world, "wide") == (60, ["g"])
+
+
+@pytest.mark.parametrize(("cancelled", "start"), [("elsewhere-2", 1100), ("wide-0", 0)])
+def test_an_estimate_beside_many_shapes_lets_other_commands_in(world, cancelled, start):
+    world.add(node("n", 2))
+    world.start(job("old", 1, task(2, 100)))
+    world.submit(*(pod(f"elsewhere-{i}", 1, node_selector={"no": str(i)}) for i in range(3)))
+    world.start(job("wide", 1, task(2, 10)))
+    query = world.engine.queries.job_estimate(world.job("wide"), NoTime(world.now))
+    for _ in range(3):  # one slice counts the jobs ahead, and then each shape takes one
+        next(query)
+    world.cancel(cancelled)
+    assert whole(query).estimated_start_time.seconds == start
 
 
 def test_plain_pods_get_their_share_beside_another_queues_array(world):

@@ -35,22 +35,22 @@ def job_estimate(parts: Parts, job: Job, step: Slice) -> Sliced[job_pb2.JobStatu
         start = job.earliest_start or start
     elif job.ready_pods and not job.spec.held:
         estimate.place_in_line = yield from _place_in_line(parts, job, step)
-    now = step.now
     try:
         reservation = parts.reservations.by_job.get(job)
         if reservation and reservation.nodes:
             nodes = (parts.cluster.rows[row] for row in reservation.rows[:_LISTED_NODES])
             estimate.reserved_nodes.extend(sorted(node.name for node in nodes if node))
-            if not _may_be_passed(parts, reservation):
+            may_be_passed = yield from _may_be_passed(parts, reservation, step)
+            if not may_be_passed and parts.reservations.by_job.get(job) is reservation:
                 start = reservation.start
         elif estimate.place_in_line and (work := next_work_of(job, parts.planner_context)):
             planned = Forecast(
-                parts.planner_context, work, parts.reservations.near(work), now
+                parts.planner_context, work, parts.reservations.near(work), step.now
             ).earliest()
             start = planned.start if planned else start
     except PluginError:
         _log.exception("a plugin failed on job %s", job)
-    if now < start < UNLIMITED:
+    if step.now < start < UNLIMITED:
         set_time(estimate.estimated_start_time, start)
     return estimate
 
@@ -73,7 +73,7 @@ def _first_pod(job: Job) -> Pod:
     return next(iter(job.ready_pods))
 
 
-def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
+def _may_be_passed(parts: Parts, reservation: Reservation, step: Slice) -> Sliced[bool]:
     """Whether a plain pod that was ahead in line could take its room, so that no start is sure.
 
     A pod of another pool can do that too: through affinity, or by moving another reservation.
@@ -81,10 +81,13 @@ def _may_be_passed(parts: Parts, reservation: Reservation) -> bool:
     cluster, holder = parts.cluster, reservation.work.first
     near = _reservations_that_bear_on(reservation, parts.reservations.on_nodes)
     near_nodes = _pools_of(near)
-    for pod, _, _ in parts.queue.parked_groups():
-        shape = pod.shape
-        if shape.job or not was_ahead(pod, reservation):
+    for _, pods, _ in list(parts.queue.parked_groups()):
+        if not step.has_time():
+            yield
+        pod = pods.first()
+        if not pod or pod.shape.job or not was_ahead(pod, reservation):
             continue
+        shape = pod.shape
         if shape.queue_name == holder.shape.queue_name and shape.priority > holder.shape.priority:
             continue  # every start is promised only against work of its own priority or less
         rules = parts.rankings.of(shape).rules
