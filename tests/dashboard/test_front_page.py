@@ -132,7 +132,7 @@ def test_a_refresh_keeps_the_focus_and_what_was_typed(site, base, page, expect):
         page.goto(f"{base}#/jobs")
         page.get_by_label("owner").fill("half typ")
         client.submit_jobs([job("newest")])
-        expect(page.locator("#detail")).to_contain_text("newest")
+        expect(page.locator("#detail")).to_contain_text("default/newest")
         expect(page.get_by_label("owner")).to_be_focused()
         expect(page.get_by_label("owner")).to_have_value("half typ")
 

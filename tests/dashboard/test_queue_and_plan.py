@@ -155,6 +155,13 @@ def test_gangs_and_limits_on_2000_nodes_on_a_dark_phone(site, page):
     expect(detail.locator(".plan-row", has_text="train")).to_contain_text(["giant"] * 4)
     # As time passes a block moves, and is drawn anew. Many blocks link to the same job.
     reserved = detail.locator(".lane .move").nth(2)
-    reserved.evaluate("link => { link.focus(); link.title = 'out of date'; }")
+    # In one step: `reserved.evaluate` takes two, and a refresh may replace the block between them.
+    page.evaluate(
+        """() => {
+            const link = document.querySelectorAll("#detail .lane .move")[2];
+            link.focus();
+            link.title = "out of date";
+        }"""
+    )
     expect(reserved).to_have_attribute("title", re.compile("^Reserved"))
     expect(reserved).to_be_focused()
