@@ -1,8 +1,9 @@
 """A page of committed events, with the indexes by which watches find theirs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podyard._internal.event_page_pb2 import EventPage as PageMessage
 from podyard._internal.kinds import Manifest, unwrapped
@@ -18,7 +19,8 @@ NODE = "node"
 LABEL = "label"  # its values are "KEY=VALUE", and "KEY" for any value
 
 _FEW_LABEL_SETS = 16
-_KINDS = {"pod": "Pod", "job": "Job", "node": "Node"}
+
+_Labels = frozenset[tuple[str, str]]
 
 
 class Scope(NamedTuple):
@@ -30,11 +32,11 @@ class Scope(NamedTuple):
 
 def subject_of(event: Event) -> Manifest:
     """The pod, node, job or other object that an event is about."""
-    if event.HasField("other"):
-        return unwrapped(event.other)
+    if event.HasField("pod"):
+        return event.pod
     if event.HasField("job"):
         return event.job
-    return event.pod if event.HasField("pod") else event.node
+    return unwrapped(event.other) if event.HasField("other") else event.node
 
 
 class Page:
@@ -77,32 +79,39 @@ class Page:
     def labels(self, index: int) -> Mapping[str, str]:
         if index in self._templates:
             return self._templates[index][1].metadata.labels
-        return subject_of(self.events[index]).metadata.labels
+        labels: Mapping[str, str] = self._subjects[index].metadata.labels
+        return labels
+
+    @cached_property
+    def _subjects(self) -> list[Any]:
+        """Each event's object. Reaching into a message is slow, so all indexes share this list."""
+        return [subject_of(event) for event in self.events]
 
     @cached_property
     def scopes(self) -> dict[Scope, list[int]]:
         """The events of each scope."""
-        found: dict[tuple[str, str], list[int]] = {}
-        for index, event in enumerate(self.events):
-            field = event.WhichOneof("object") or "other"
-            subject = unwrapped(event.other) if field == "other" else getattr(event, field)
-            kind = _KINDS.get(field) or type(subject).__name__
-            found.setdefault((kind, subject.metadata.namespace), []).append(index)
-        return {Scope(*key): indexes for key, indexes in found.items()}
+        found: defaultdict[tuple[type, str], list[int]] = defaultdict(list)
+        for index, subject in enumerate(self._subjects):
+            found[type(subject), subject.metadata.namespace].append(index)
+        return {Scope(kind.__name__, namespace): each for (kind, namespace), each in found.items()}
 
     @cached_property
     def label_sets(self) -> list[dict[str, str]] | None:
         """The distinct labels of the events' objects, before and after; None if they are many."""
-        found: list[dict[str, str]] = []
-        for index, event in enumerate(self.events):
-            sets = [self.labels(index)]
-            if event.HasField("previous"):
-                sets.append(event.previous.labels)
-            for labels in sets:
-                if (plain := {key: labels[key] for key in labels}) not in found:
-                    found.append(plain)
-            if len(found) > _FEW_LABEL_SETS:
-                return None
+        distinct = {labels for scope in self.scopes for labels in self._by_labels[scope]}
+        return None if len(distinct) > _FEW_LABEL_SETS else [dict(each) for each in distinct]
+
+    @cached_property
+    def _by_labels(self) -> dict[Scope, dict[_Labels, list[int]]]:
+        """Each scope's events, under their objects' labels and those that these had before."""
+        found: dict[Scope, dict[_Labels, list[int]]] = {}
+        for scope, indexes in self.scopes.items():
+            by_labels: defaultdict[_Labels, list[int]] = defaultdict(list)
+            found[scope] = by_labels
+            for index in indexes:
+                by_labels[_frozen(self.labels(index))].append(index)
+                if (event := self.events[index]).HasField("previous"):
+                    by_labels[_frozen(event.previous.labels)].append(index)
         return found
 
     def by_value(self, scope: Scope, field: str) -> Mapping[str, list[int]]:
@@ -111,32 +120,26 @@ class Page:
             return {"": self.scopes[scope]}
         if (found := self._indexes.get((scope, field))) is None:
             found = self._indexes[scope, field] = {}
-            for index, value in self._values(scope, field):
-                found.setdefault(value, []).append(index)
+            if field == LABEL:
+                for labels, indexes in self._by_labels[scope].items():
+                    for key, value in labels:
+                        found.setdefault(key, []).extend(indexes)
+                        found.setdefault(f"{key}={value}", []).extend(indexes)
+            else:
+                for index, value in self._values(scope, field):
+                    found.setdefault(value, []).append(index)
         return found
 
-    def _values(self, scope: Scope, field: str) -> Iterable[tuple[int, str]]:
-        events, indexes = self.events, self.scopes[scope]
-        if field == LABEL:
-            return self._label_values(indexes)
-        if scope.kind == "Pod" and field == NAME:
-            return ((i, events[i].pod.metadata.name) for i in indexes)
+    def _values(self, scope: Scope, field: str) -> list[tuple[int, str]]:
+        subjects, indexes = self._subjects, self.scopes[scope]
         if scope.kind == "Pod" and field == JOB:
-            return ((i, events[i].pod.status.job_name) for i in indexes)
-        if scope.kind == "Pod":
-            return ((i, each.node_name) for i in indexes for each in events[i].pod.status.attempts)
+            return [(i, subjects[i].status.job_name) for i in indexes]
+        if scope.kind == "Pod" and field == NODE:  # a slice is quicker than protobuf's iterator
+            return [(i, each.node_name) for i in indexes for each in subjects[i].status.attempts[:]]
         if field in (NAME, scope.kind.lower()):  # a job's own job, or a node's own node
-            return ((i, subject_of(events[i]).metadata.name) for i in indexes)
-        return ()
+            return [(i, subjects[i].metadata.name) for i in indexes]
+        return []
 
-    def _label_values(self, indexes: list[int]) -> Iterator[tuple[int, str]]:
-        """An event has its object's labels, and those that the object had before the change."""
-        for index in indexes:
-            event = self.events[index]
-            sets = [self.labels(index)]
-            if event.HasField("previous"):
-                sets.append(event.previous.labels)
-            for labels in sets:
-                for key in labels:
-                    yield index, key
-                    yield index, f"{key}={labels[key]}"
+
+def _frozen(labels: Mapping[str, str]) -> _Labels:
+    return frozenset([(key, labels[key]) for key in labels])  # a protobuf map's `items` is slower
