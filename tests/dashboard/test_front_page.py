@@ -137,6 +137,39 @@ def test_a_refresh_keeps_the_focus_and_what_was_typed(site, base, page, expect):
         expect(page.get_by_label("owner")).to_have_value("half typ")
 
 
+def test_a_control_that_is_redrawn_hands_the_focus_on(site, base, page, expect):
+    memory = page.locator("#resources").get_by_role("button", name="Memory")
+    memory.press("Enter")
+    expect(memory).to_have_attribute("aria-pressed", "true")
+    expect(memory).to_be_focused()
+
+    with Client(site.address, token=site.token) as client:
+        client.submit(pod(f"more-{i}", 9) for i in range(50))
+        page.goto(f"{base}#/pods")
+        onward = page.get_by_role("link", name="Next page")
+        onward.focus()
+        address = onward.get_attribute("href")
+        client.submit([pod("latest", 9)])
+    expect(onward).not_to_have_attribute("href", address)
+    expect(onward).to_be_focused()
+
+
+def test_a_page_that_loads_slowly_leaves_the_focus_in_the_search_box(base, page, expect):
+    page.evaluate(
+        """() => {
+            const ask = fetch, allowed = new Promise((allow) => { window.allowAnswers = allow; });
+            window.fetch = (...request) => allowed.then(() => ask(...request));
+        }"""
+    )
+    page.locator("#lists").get_by_role("link", name="Jobs").click()
+    expect(page.locator("#overview")).to_be_hidden()
+    search = page.get_by_label("Search", exact=True)
+    search.focus()
+    page.evaluate("allowAnswers()")
+    expect(page.locator("#detail")).to_contain_text("default/array")
+    expect(search).to_be_focused()
+
+
 def test_offline_retries_and_jobs_keep_their_order_over_a_restart(site, page, expect, http_address):
     site.serve("--http", http_address)
     arrived = [f"job-{7 * i % 55}" for i in range(55)]

@@ -148,7 +148,6 @@ def test_from_the_front_page_to_a_failed_job_and_through_the_lists(site, page):
     for key in ("Tab", "Tab", "Tab", "Enter"):
         page.keyboard.press(key)
     expect(page).to_have_url(f"{base}#/job/default/broken")
-    # A page takes the focus when it is first drawn, which must not be between typing and Enter.
     expect(page.locator("#detail h1")).to_have_text("default/broken")
 
     page.get_by_label("Search", exact=True).fill("ide-")

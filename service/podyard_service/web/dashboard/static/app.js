@@ -85,9 +85,9 @@ function show(data, page) {
       ". Open that server's --http address for the counts of waiting pods, the node map and the queues' shares. The lists, the search and the other pages work here too.",
     ],
   );
-  // On a new page, the next Tab goes to its first link.
+  // On a new page the next Tab goes to its first link, unless the user has gone elsewhere meanwhile.
   if (!shownAt) {
-    $(page ? "detail" : "overview").focus({ preventScroll: true });
+    if (document.activeElement === document.body) $(page ? "detail" : "overview").focus({ preventScroll: true });
     scrollTo(0, history.state?.scroll ?? 0);
   }
   shownAt = data.now;
@@ -126,6 +126,7 @@ function navigate() {
   const [path, query] = location.hash.split("?"), [, kind, ...names] = path.split("/");
   document.title = printable([names.join("/") || kind, "Podyard"].filter(Boolean).join(" · "));
   if (kind === "search") $("find").q.value = new URLSearchParams(query).get("q") ?? "";
+  document.activeElement?.blur();
   $("overview").hidden = $("detail").hidden = true;
   fill($("detail"));
   shownAt = 0;

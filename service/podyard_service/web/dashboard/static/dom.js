@@ -49,19 +49,21 @@ export function listRoute(kind, filters) {
 export const listLink = (kind, filters, ...children) => anchor(listRoute(kind, filters), children);
 
 /**
- * Runs `redraw`. If that replaces the link that has the focus, the link's successor gets it.
- * Among links with one address, such as a gang's blocks in the plan, that is the one in its position.
+ * Runs `redraw`. If that replaces the control that has the focus, its successor gets it: a control
+ * with the same address, or else the same text, or else any. Of several, it is the one in its position.
  */
 export function keepingFocus(redraw) {
-  const focused = document.activeElement, href = focused?.getAttribute("href");
-  const area = focused?.closest("main > [id], main");
-  if (!href || !area) return redraw();
-  const alike = () => [...area.querySelectorAll("a")].filter((each) => each.getAttribute("href") === href);
-  const index = alike().indexOf(focused);
+  const focused = document.activeElement, area = focused?.closest("main > [id], main");
+  const controls = () => [...(area?.querySelectorAll("a[href], button, [tabindex='0']") ?? [])];
+  const before = controls();
   redraw();
-  if (focused.isConnected) return;
-  const successors = alike();
-  (successors[index] ?? successors.at(-1) ?? area.querySelector("a"))?.focus({ preventScroll: true });
+  if (!before.includes(focused) || focused.isConnected) return;
+  for (const key of [(each) => each.href ?? each.value, (each) => each.textContent, () => "any"]) {
+    const isAlike = (each) => key(each) === key(focused);
+    const successors = controls().filter(isAlike);
+    const successor = successors[before.filter(isAlike).indexOf(focused)] ?? successors.at(-1);
+    if (successor) return successor.focus({ preventScroll: true });
+  }
 }
 
 /** To a pod's or a job's page, or without a namespace to a node's. */

@@ -1,6 +1,6 @@
 // The nodes, one cell each, on a canvas: 50,000 elements would be too slow to lay out.
 
-import { $, el, fill, listLink, route, styled } from "./dom.js";
+import { $, el, fill, keepingFocus, listLink, route, styled } from "./dom.js";
 import { bar } from "./parts.js";
 import { amount, count, percent, resourceName } from "./words.js";
 
@@ -42,7 +42,7 @@ export class NodeMap {
     $("node-order").onchange = () => this.#draw();
     $("resources").onclick = ({ target }) => {
       this.#chosen = target.closest("button")?.value ?? this.#chosen;
-      this.#draw();
+      keepingFocus(() => this.#draw());
     };
     canvas.onpointermove = (event) => this.#pick(this.#at(event));
     canvas.onpointerleave = canvas.onblur = () => this.#pick(-1);
