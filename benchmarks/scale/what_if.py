@@ -30,6 +30,9 @@ async def _measure(setup: Setup, shapes: list[bytes]) -> list[Figure]:
         await rig.place([template("resident", 1000)] * (4 * len(nodes)))
         await rig.send(rig.requests(itertools.islice(itertools.cycle(shapes), setup.of(100_000))))
         await rig.settle()
+        # On a busy machine a server can seem to rest, with pods left that it has yet to park.
+        while await anext(client.list_pods(queues=["SCHEDULING_QUEUE_ACTIVE"]), None):
+            await rig.settle()
         waits, cpu = [], rig.cpu_seconds()
         for _ in range(_ASKED):
             start = time.monotonic()
