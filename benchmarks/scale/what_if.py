@@ -8,6 +8,7 @@ import podyard
 from benchmarks.scale.figure import Figure
 from benchmarks.scale.rig import Setup, plain_nodes, rigged, template
 from benchmarks.servers import RunError
+from podyard.v1.pod_pb2 import SCHEDULING_QUEUE_ACTIVE
 
 _ASKED = 3
 
@@ -31,7 +32,7 @@ async def _measure(setup: Setup, shapes: list[bytes]) -> list[Figure]:
         await rig.send(rig.requests(itertools.islice(itertools.cycle(shapes), setup.of(100_000))))
         await rig.settle()
         # On a busy machine a server can seem to rest, with pods left that it has yet to park.
-        while await anext(client.list_pods(queues=["SCHEDULING_QUEUE_ACTIVE"]), None):
+        while await anext(client.list_pods(queues=[SCHEDULING_QUEUE_ACTIVE]), None):
             await rig.settle()
         waits, cpu = [], rig.cpu_seconds()
         for _ in range(_ASKED):
