@@ -1,9 +1,7 @@
 """Where a waiting job stands: its place in line, its reserved nodes and its estimated start."""
 
 import logging
-from collections.abc import Collection, Iterable
-from functools import reduce
-from operator import or_
+from collections.abc import Collection
 
 from podyard.v1 import job_pb2
 from podyard_service.engine.errors import PluginError
@@ -18,7 +16,7 @@ from podyard_service.engine.slices import Slice, Sliced, in_batches
 from podyard_service.engine.state.columns import as_bits
 from podyard_service.engine.state.precedence import was_ahead
 from podyard_service.engine.state.reservation import Reservation
-from podyard_service.engine.state.reservations import connected
+from podyard_service.engine.state.reservations import connected, pools_of
 from podyard_service.engine.state.timeline import UNLIMITED
 from podyard_service.engine.state.work import Work
 
@@ -80,7 +78,7 @@ def _may_be_passed(parts: Parts, reservation: Reservation, step: Slice) -> Slice
     """
     cluster, holder = parts.cluster, reservation.work.first
     near = _reservations_that_bear_on(reservation, parts.reservations.on_nodes)
-    near_nodes = _pools_of(near)
+    near_nodes = pools_of(near)
     for _, pods, _ in list(parts.queue.parked_groups()):
         if not step.has_time():
             yield
@@ -107,9 +105,4 @@ def _reservations_that_bear_on(
 ) -> list[Reservation]:
     """The reservation itself, and those whose moves could delay it, if only through others."""
     linked = [each for each in everyone if is_linked(each.work, reservation)]
-    return connected(_pools_of([reservation, *linked]), everyone)
-
-
-def _pools_of(reservations: Iterable[Reservation]) -> int:
-    """All their nodes, as bits."""
-    return reduce(or_, (each.nodes for each in reservations), 0)
+    return connected(pools_of([reservation, *linked]), everyone)

@@ -36,7 +36,7 @@ from podyard_service.engine.scheduling.waiting_reasons import diagnose_work, wit
 from podyard_service.engine.state.columns import mask_of
 from podyard_service.engine.state.counts import Count, try_weigh
 from podyard_service.engine.state.reservation import Reservation
-from podyard_service.engine.state.reservations import Reservations
+from podyard_service.engine.state.reservations import Reservations, pools_of
 from podyard_service.engine.state.work import Work
 
 
@@ -162,8 +162,7 @@ class PlannedTry:
         if not reservations:
             return []
         work, rows = self.work, sum({1 << each.node.row for each in places.values()})
-        for each in moved:
-            rows |= each.nodes
+        rows |= pools_of(moved)
         has_terms = any(shape.family.affinity_terms for shape in work.by_shape)
         return [
             each

@@ -100,12 +100,19 @@ class Reservations:
         return True
 
 
+def pools_of(reservations: Iterable[Reservation]) -> int:
+    """All the nodes of their pools, as bits."""
+    nodes = 0
+    for each in reservations:
+        nodes |= each.nodes
+    return nodes
+
+
 def connected(nodes: int, reservations: Iterable[Reservation]) -> list[Reservation]:
     """The reservations whose pools share a node with these, or with such a reservation's pool."""
     rest = [each for each in reservations if each.nodes]
     found: set[Reservation] = set()
     while joining := [each for each in rest if each not in found and each.nodes & nodes]:
         found.update(joining)
-        for each in joining:
-            nodes |= each.nodes
+        nodes |= pools_of(joining)
     return [each for each in rest if each in found]
